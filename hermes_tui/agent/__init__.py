@@ -1,0 +1,1 @@
+"""Internal. The engines that continue a conversation."""

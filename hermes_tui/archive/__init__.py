@@ -1,0 +1,1 @@
+"""Internal. The one facade over store, index and notes."""

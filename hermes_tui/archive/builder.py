@@ -1,0 +1,23 @@
+"""The process that builds the index for the app, so that the app keeps its frame rate."""
+
+import os
+import sys
+from pathlib import Path
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.profiles import Profile
+from hermes_tui.errors import UserError
+
+
+def main() -> None:
+    """Prints `done total` lines, and stops when nobody reads them."""
+    if hasattr(os, "nice"):
+        os.nice(10)
+    try:
+        archive = Archive(Profile("", Path(sys.argv[1]), "file"), read_only=True)
+        archive.refresh()
+        print(0, 0, flush=True)
+        archive.update_index(lambda done, total: print(done, total, flush=True))
+    except (UserError, BrokenPipeError, KeyboardInterrupt):
+        os._exit(1)
+    sys.exit(1 if archive.index is None else 0)

@@ -1,0 +1,144 @@
+"""The thread that keeps an open archive current while Hermes writes."""
+
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.processes import helper_command
+from hermes_tui.errors import UserError
+from hermes_tui.index.cache_file import remove_orphans
+from hermes_tui.store.database import Stamp
+
+_POLL_SECONDS = 0.25
+_CLOSE_AFTER_SECONDS = 5
+_INDEX_HERE_BELOW = 1000
+_CATALOGUE_HERE_BELOW_BYTES = 50_000_000
+_RETRY_BUILDER_SECONDS = 30
+
+
+class Status(NamedTuple):
+    version: object = None
+    """Differs whenever the conversations do."""
+    progress: tuple[int, int] | None = None
+    """Messages done and to do, while the index is being built."""
+    problem: str | None = None
+
+
+class Keeper:
+    """While nothing changes it costs a `stat` four times a second, and holds neither transaction nor connection."""
+
+    def __init__(self, archive: Archive, report: Callable[[Status], None]) -> None:
+        self._archive = archive
+        self._report = report
+        self._status = Status()
+        self._reporting = threading.Lock()
+        self._wake = threading.Event()
+        self._catalogued = threading.Event()
+        self._stopping = False
+        self._builder: subprocess.Popen[str] | None = None
+        self._builder_failed_at = -float("inf")
+        self._thread = threading.Thread(target=self._run, name="keeper", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def look_now(self) -> None:
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        self._catalogued.set()
+        if builder := self._builder:
+            builder.kill()
+        if self._thread.is_alive():
+            self._thread.join(1)
+
+    def _update(self, change: Callable[[Status], Status]) -> None:
+        with self._reporting:
+            before, self._status = self._status, change(self._status)
+            if self._status != before and not self._stopping:
+                self._report(self._status)
+
+    def _run(self) -> None:
+        remove_orphans()
+        seen: Stamp | None = None
+        settled, indexed, woken = False, False, False
+        while not self._stopping:
+            try:
+                stamp = self._archive.store.database.stamp()
+                if stamp != seen or woken or (not settled and stamp.settled):
+                    settled = stamp.settled
+                    self._refresh(stamp)
+                    seen, indexed = stamp, False
+                indexed = indexed or self._index()
+                self._archive.store.database.close_if_idle(_CLOSE_AFTER_SECONDS)
+            except UserError as error:
+                seen, problem = None, str(error)
+                self._update(lambda status: status._replace(problem=problem))  # noqa: B023
+            woken = self._wake.wait(_POLL_SECONDS)
+            self._wake.clear()
+
+    def _refresh(self, stamp: Stamp) -> None:
+        archive = self._archive
+        if stamp.size > _CATALOGUE_HERE_BELOW_BYTES and archive.index and self._status.version is None:
+            if archive.cached(lambda: archive.catalogue.meta()).get("inode") != stamp.inode:
+                # Resolving every session takes seconds and memory that this process would keep.
+                self._start_builder()
+                self._catalogued.wait()
+        archive.refresh()
+        meta = archive.cached(lambda: archive.catalogue.meta())
+        problem = archive.damage_report()
+        self._update(lambda status: status._replace(version=(meta.get("epoch"), meta.get("version")), problem=problem))
+
+    def _index(self) -> bool:
+        """Whether the index needs no more attention until the next change."""
+        archive = self._archive
+
+        def outstanding() -> tuple[int, bool]:
+            index = archive.index
+            return (index.current_backlog(archive.catalogue).rows, index.holds_deleted_text()) if index else (0, False)
+
+        if self._builder is not None:
+            return False
+        rows, tainted = archive.cached(outstanding)
+        builder_works = time.monotonic() - self._builder_failed_at > _RETRY_BUILDER_SECONDS
+        if builder_works and (rows >= _INDEX_HERE_BELOW or tainted):
+            self._update(lambda status: status._replace(progress=(0, rows) if rows else None))
+            self._start_builder()
+            return False
+        done = archive.update_index(self._progress, wait=False, purge=not builder_works)
+        self._update(lambda status: status._replace(progress=None))
+        return done and not archive.cached(outstanding)[1]
+
+    def _progress(self, done: int, total: int) -> None:
+        if total:
+            self._update(lambda status: status._replace(progress=(done, total)))
+
+    def _start_builder(self) -> None:
+        if self._builder is not None or self._stopping:
+            return
+        command = [*helper_command("hermes_tui.archive.builder"), str(self._archive.profile.database)]
+        try:
+            self._builder = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+            )
+        except OSError:
+            self._builder_failed_at = time.monotonic()
+            self._catalogued.set()
+            return
+        threading.Thread(target=self._follow, args=(self._builder,), name="builder", daemon=True).start()
+
+    def _follow(self, builder: "subprocess.Popen[str]") -> None:
+        with builder:
+            for line in builder.stdout or ():
+                self._catalogued.set()
+                self._progress(*map(int, line.split()))
+        if builder.returncode:
+            self._builder_failed_at = time.monotonic()
+        self._builder = None
+        self._catalogued.set()
+        self._wake.set()

@@ -1,0 +1,86 @@
+"""From a query's filters to a set of conversations."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.history.decode import tool_calls
+from hermes_tui.index.catalogue import NOTHING, Chain, Condition, among, condition_for, in_state
+from hermes_tui.index.documents import Scope, documents
+from hermes_tui.index.query import Filter, Query
+from hermes_tui.text.fold import fold
+
+Checkpoint = Callable[[], None]
+
+
+def _unindexed(archive: Archive) -> tuple[list[Chain], set[str]]:
+    """The chains that the index cannot speak for, and all the roots whose indexed data is not to be used."""
+    if archive.index is None:
+        return archive.catalogue.chains(), set()
+    backlog = archive.index.current_backlog(archive.catalogue)
+    return backlog.outdated, {chain.root for chain in backlog.outdated} | set(backlog.gone)
+
+
+def tool_calls_by_conversation(archive: Archive, checkpoint: Checkpoint = lambda: None) -> dict[str, Counter[str]]:
+    """From the index as far as it goes, and from the database for the rest: this never waits for a build."""
+    chains, stale = _unindexed(archive)
+    found = archive.index.tool_calls(stale) if archive.index else {}
+    for chain in chains:
+        checkpoint()
+        callers = [entry.id for entry in archive.transcript(chain.parts).entries if entry.role == "assistant" and entry.piece != "summary"]
+        for start in range(0, len(callers), 500):
+            rows = archive.store.messages.rows(callers[start : start + 500]).values()
+            names = [fold(call.name) for row in rows for call in tool_calls(row.tool_calls) if call.name]
+            found.setdefault(chain.conversation, Counter()).update(names)
+    return found
+
+
+def _having_role(archive: Archive, wanted: Filter, checkpoint: Checkpoint) -> set[str]:
+    scope = Scope.of(Query(filters=(wanted._replace(negated=False),)))
+    chains, stale = _unindexed(archive)
+    found = archive.index.conversations_with(scope, stale) if archive.index else set()
+    for chain in chains:
+        checkpoint()
+        if chain.conversation not in found and any(map(scope.holds, documents(archive.transcript(chain.parts)))):
+            found.add(chain.conversation)
+    return found
+
+
+def _active_on(archive: Archive, wanted: Filter, overlapping: Condition) -> Condition:
+    """A conversation that only spans the day counts if it has a message on it."""
+    edge = Condition("last_active < ? OR started_at >= ?", (wanted.high, wanted.low))
+    spanning = archive.conversations(archive.catalogue.ids(overlapping & ~edge))
+    busy = [c.id for c in spanning if archive.store.messages.any_between((c.chain + c.subagents)[:900], wanted.low, wanted.high)]
+    return (overlapping & edge) | among(busy)
+
+
+def filter_condition(archive: Archive, query: Query, checkpoint: Checkpoint = lambda: None) -> Condition:
+    """With terms, `role:` and `tool:` choose the messages to search; without, they choose conversations."""
+    marks, where = archive.marks(), Condition()
+    for wanted in query.filters:
+        if wanted.key == "role":
+            if query.required:
+                continue
+            condition = among(_having_role(archive, wanted, checkpoint))
+        elif wanted.key == "tool":
+            if query.required and not wanted.negated:
+                continue
+            calls = tool_calls_by_conversation(archive, checkpoint)
+            condition = among([key for key, names in calls.items() if any(name in names for name in wanted.values)])
+        else:
+            condition = condition_for(wanted, marks)
+            condition = _active_on(archive, wanted, condition) if wanted.key == "on" else condition
+        where &= ~condition if wanted.negated else condition
+    return where
+
+
+def put_away(archive: Archive, query: Query, *, automated: bool = True) -> Condition:
+    """What a list leaves out, unless a filter asks for it."""
+    asked = [each for each in query.filters if not each.negated]
+    states = {state for each in asked if each.key == "is" for state in each.values}
+    keys = {each.key for each in asked}
+    if "id" in keys or states & {"archived", "hidden"}:
+        return NOTHING
+    hidden = in_state("archived", archive.marks()) | Condition("hidden")
+    wants_automated = "automated" in states or keys & {"source", "job"}
+    return hidden | Condition("automated") if automated and not wants_automated else hidden

@@ -1,0 +1,1 @@
+"""Internal. Folders, profiles, settings, providers and prices."""

@@ -1,0 +1,59 @@
+"""A profile's .env and config.yaml. Keys are read when needed and never copied anywhere."""
+
+import io
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hermes_tui.config.files import read_config_text
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import _
+
+SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW(OR)?D|CREDENTIAL", re.IGNORECASE)
+
+
+def read_dotenv(folder: Path) -> dict[str, str]:
+    text = read_config_text(folder / ".env")
+    if not text:
+        return {}
+    from dotenv.parser import parse_stream
+
+    values: dict[str, str] = {}
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.key and binding.value is not None:
+            values[binding.key] = expand(binding.value, {**os.environ, **values}).strip()
+    return values
+
+
+def expand(text: str, variables: dict[str, str]) -> str:
+    """Fill in `${NAME}`. One that is not set stays, so that a message can name it."""
+    return re.sub(r"\$\{(\w+)\}", lambda match: variables.get(match[1], match[0]), text)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / "config.yaml"
+    text = read_config_text(path)
+    if not text.strip():
+        return {}
+    import yaml
+
+    try:
+        config = yaml.load(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        # The parser's own message quotes the line, which may hold a key.
+        mark = getattr(error, "problem_mark", None)
+        reason = getattr(error, "problem", None) or getattr(error, "reason", None) or type(error).__name__
+        message = _("{path} is not valid YAML (line {line}): {reason}.")
+        raise UserError(message.format(path=path, line=mark.line + 1 if mark else "?", reason=reason)) from None
+    if config is not None and not isinstance(config, dict):
+        raise UserError(_("{path} must hold lines of the form “name: value”.").format(path=path))
+    return config or {}
+
+
+def secrets_of(folder: Path) -> list[str]:
+    """The values of the profile's secret variables."""
+    with suppress(UserError):
+        return [value for name, value in read_dotenv(folder).items() if SECRET_NAME.search(name)]
+    return []

@@ -1,0 +1,131 @@
+"""Finding Hermes' profiles by Hermes' rules, and our own."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from hermes_tui.config.files import read_config_text
+from hermes_tui.config.folders import data_folder
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import _
+
+DATABASE_NAME = "state.db"
+OWN_PREFIX = "own:"
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+
+
+class Profile(NamedTuple):
+    name: str
+    database: Path
+    kind: Literal["hermes", "own", "demo", "file"]
+
+    @property
+    def folder(self) -> Path:
+        return self.database.parent
+
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self.database)
+
+
+class NoProfile(UserError):
+    """There is no history on this machine yet."""
+
+
+def _platform_default() -> Path:
+    dotted = Path.home() / ".hermes"
+    if sys.platform == "win32":
+        local = Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData" / "Local") / "hermes"
+        return dotted if dotted.is_dir() and not local.is_dir() else local
+    return dotted
+
+
+def _hermes_home() -> Path | None:
+    value = os.environ.get("HERMES_HOME", "").strip()
+    return Path(os.path.abspath(os.path.expanduser(value))) if value else None
+
+
+def hermes_root() -> Path:
+    default, home = _platform_default(), _hermes_home()
+    if home is None or home.resolve().is_relative_to(default.resolve()):
+        return default
+    return home.parent.parent if home.parent.name == "profiles" else home
+
+
+def _named_folders(parent: Path) -> list[Path]:
+    try:
+        folders = sorted(parent.iterdir())
+    except OSError:
+        return []
+    return [
+        folder
+        for folder in folders
+        if _NAME.fullmatch(folder.name)
+        and os.path.isdir(folder)
+        and not os.path.exists(parent / ".deleted" / folder.name)
+    ]
+
+
+def own_profile(name: str = "default") -> Profile:
+    if not _NAME.fullmatch(name):
+        raise UserError(_("“{name}” is not a profile name: use a-z, 0-9, - and _.").format(name=name))
+    return Profile(OWN_PREFIX + name, data_folder() / "profiles" / name / DATABASE_NAME, "own")
+
+
+def all_profiles() -> list[Profile]:
+    root = hermes_root()
+    found = [Profile("default", root / DATABASE_NAME, "hermes")] if os.path.isdir(root) else []
+    found += [
+        Profile(folder.name, folder / DATABASE_NAME, "hermes")
+        for folder in _named_folders(root / "profiles")
+        if folder.name != "default"
+    ]
+    return found + [own_profile(folder.name) for folder in _named_folders(data_folder() / "profiles")]
+
+
+def named_profile(name: str) -> Profile:
+    name = name.strip().lower()
+    if name.startswith(OWN_PREFIX):
+        return own_profile(name.removeprefix(OWN_PREFIX))
+    profiles = all_profiles()
+    for wanted in (name, OWN_PREFIX + name):
+        for profile in profiles:
+            if profile.name == wanted:
+                return profile
+    known = ", ".join(profile.name for profile in profiles) or _("none")
+    raise UserError(_("There is no profile “{name}” (profiles found: {known}).").format(name=name, known=known))
+
+
+def active_profile() -> Profile:
+    """The profile that Hermes would open, or ours where Hermes has no history."""
+    home = _hermes_home()
+    if home is not None and home.parent.name == "profiles":
+        return Profile(home.name, home / DATABASE_NAME, "hermes")
+    root = hermes_root()
+    if name := read_config_text(root / "active_profile").strip():
+        return named_profile(name)
+    default = Profile("default", (home or root) / DATABASE_NAME, "hermes")
+    if default.exists:
+        return default
+    for profile in all_profiles():
+        if profile.exists:
+            return profile
+    if os.path.isfile(default.folder / "config.yaml"):
+        return default
+    raise NoProfile(
+        _("No Hermes history was found in {folder}. Try --demo, --db FILE or HERMES_HOME.").format(
+            folder=default.folder
+        )
+    )
+
+
+def profile_of_file(file: str) -> Profile:
+    path = Path(os.path.abspath(os.path.expanduser(file)))
+    if os.path.isdir(path):
+        path /= DATABASE_NAME
+    for profile in all_profiles():
+        if os.path.realpath(profile.database) == os.path.realpath(path):
+            return profile
+    return Profile(path.name, path, "file")

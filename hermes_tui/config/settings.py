@@ -1,0 +1,121 @@
+"""The one declaration of settings.toml. A misspelt name or a wrong value is named, never skipped."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+
+from hermes_tui.config.files import read_config_text, require_readable
+from hermes_tui.config.folders import settings_file
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import _
+
+
+class ProviderSettings(NamedTuple):
+    """Overrides for the profile's config.yaml. Empty and zero mean "not set"."""
+
+    base_url: str = ""
+    model: str = ""
+    key_env: str = ""
+    protocol: Literal["", "chat", "messages"] = ""
+    context_length: int = 0
+    max_tokens: int = 0
+
+
+class AgentSettings(NamedTuple):
+    engine: Literal["auto", "builtin", "hermes"] = "auto"
+    context: Literal["compress", "window", "full"] = "compress"
+    own_compression: Literal["child", "in_place"] = "child"
+    tools: bool = True
+    chat_tools: bool = False
+    max_steps: int = 40
+    command_timeout: int = 180
+    hermes_python: str = ""
+    hermes_timeout: int = 300
+
+
+class Price(NamedTuple):
+    """Dollars per million tokens. A negative cache price stands for the input price."""
+
+    input: float = 0
+    output: float = 0
+    cache_read: float = -1
+    cache_write: float = -1
+
+
+class Settings(NamedTuple):
+    language: Literal["auto", "en", "zh_CN", "zh_TW"] = "auto"
+    theme: str = ""
+    export_folder: str = ""
+    kitty_keyboard: bool = False
+    provider: ProviderSettings = ProviderSettings()
+    agent: AgentSettings = AgentSettings()
+    prices: Mapping[str, Price] = {}
+    keys: Mapping[str, str] = {}
+
+
+Table = TypeVar("Table", Settings, ProviderSettings, AgentSettings, Price)
+
+
+def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError:
+    from difflib import get_close_matches
+
+    message = _("{path}: there is no setting “{name}”.").format(path=settings_file(), name=prefix + name)
+    if close := get_close_matches(name.lower(), list(known), n=1):
+        message += " " + _("Did you mean “{name}”?").format(name=prefix + close[0])
+    return UserError(message)
+
+
+def _wrong_value(name: str, expected: str) -> UserError:
+    return UserError(_("{path}: “{name}” must be {expected}.").format(path=settings_file(), name=name, expected=expected))
+
+
+def _plain(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
+
+
+def _convert(value: object, kind: Any, name: str) -> object:
+    if get_origin(kind) is Literal:
+        for choice in get_args(kind):
+            if isinstance(value, str) and _plain(value) == choice.lower():
+                return choice
+        raise _wrong_value(name, " | ".join(f'"{choice}"' for choice in get_args(kind) if choice))
+    if kind is str:
+        if not isinstance(value, str):
+            raise _wrong_value(name, _("text in quotes"))
+        return require_readable(value.strip(), name, settings_file())
+    if kind is bool:
+        if not isinstance(value, bool):
+            raise _wrong_value(name, "true | false")
+        return value
+    if kind in (int, float):
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e12:
+            raise _wrong_value(name, _("a number, zero or more"))
+        return kind(value)
+    if not isinstance(value, dict):
+        raise _wrong_value(name, _("a table"))
+    if get_origin(kind) is Mapping:
+        return {key: _convert(item, get_args(kind)[1], f"{name}.{key}") for key, item in value.items()}
+    return _table(kind, value, name + ".")
+
+
+def _table(kind: type[Table], values: dict[str, object], prefix: str) -> Table:
+    fields: dict[str, Any] = {}
+    for written, value in values.items():
+        name = _plain(written)
+        if name not in kind._fields:
+            raise unknown_name(written, kind._fields, prefix)
+        fields[name] = _convert(value, kind.__annotations__[name], prefix + name)
+    return kind(**fields)
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    path = path or settings_file()
+    text = read_config_text(path)
+    if not text:
+        return Settings()
+    import tomllib
+
+    try:
+        return _table(Settings, tomllib.loads(text), "")
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(_("{path} is not valid TOML: {reason}.").format(path=path, reason=error)) from error

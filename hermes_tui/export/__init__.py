@@ -1,0 +1,1 @@
+"""Internal. Markdown, HTML and JSONL."""

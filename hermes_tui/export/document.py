@@ -1,0 +1,166 @@
+"""A conversation as a stream of things to write, shared by Markdown and HTML."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.export.redact import Redactor
+from hermes_tui.history.labels import speaker
+from hermes_tui.history.records import Message, Row
+from hermes_tui.history.transcript import Entry, Transcript
+from hermes_tui.history.turns import ToolUse, group_entries, split_group
+from hermes_tui.text.safe import one_line
+
+Format = Literal["md", "html", "jsonl"]
+
+
+class Options(NamedTuple):
+    format: Format = "md"
+    tools: bool = True
+    reasoning: bool = True
+    subagents: bool = True
+    system_prompt: bool = False
+    redact: bool = False
+    force: bool = False
+
+
+class Selection(NamedTuple):
+    """A conversation, one part of it, or a range of its messages."""
+
+    family: Family
+    part: str | None = None
+    message_range: tuple[int, int] | None = None
+
+    @property
+    def chain(self) -> tuple[str, ...]:
+        return (self.part,) if self.part else self.family.conversation.chain
+
+    @property
+    def is_whole(self) -> bool:
+        return self.part is None and self.message_range is None
+
+
+class Turn(NamedTuple):
+    message: Message | None
+    speaker: str
+    tools: list[ToolUse]
+
+
+class Compression(NamedTuple):
+    at: float | None
+
+
+class SubagentStart(NamedTuple):
+    id: str
+
+
+Block = Turn | Compression | SubagentStart
+
+
+def iso_time(moment: float | None) -> str | None:
+    return None if moment is None else datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")
+
+
+class Document:
+    def __init__(self, archive: Archive, selection: Selection, options: Options, redactor: Redactor | None) -> None:
+        self._archive = archive
+        self.selection = selection
+        self.options = options
+        self.redactor = redactor
+
+    def masked(self, text: str) -> str:
+        return self.redactor.text(text) if self.redactor else text
+
+    def _rows(self, ids: Sequence[int]) -> dict[int, Row]:
+        rows, redactor = self._archive.store.messages.rows(ids), self.redactor
+        if redactor is None:
+            return rows
+        shown = ("content", "tool_calls", "tool_name", "reasoning", "reasoning_content", "codex_message_items")
+        return {
+            key: row._replace(**{name: redactor.cell(text) for name in shown if (text := getattr(row, name))})  # type: ignore[arg-type]
+            for key, row in rows.items()
+        }
+
+    def sessions(self) -> list[str]:
+        """The sessions that are written, sub-agents last."""
+        whole = self.selection.is_whole and self.options.subagents
+        return [*self.selection.chain, *(self.selection.family.conversation.subagents if whole else ())]
+
+    def raw_session(self, session_id: str) -> tuple[dict[str, object], Iterator[dict[str, object]]]:
+        store = self._archive.store
+        row = store.sessions.raw(session_id) or {"id": session_id}
+        row["system_prompt"] = store.sessions.system_prompt(session_id)
+        low, high = self.selection.message_range or (-(2**63), 2**63)
+        return row, (message for message in store.messages.raw(session_id) if low <= int(str(message["id"])) <= high)
+
+    def title(self) -> str:
+        """Masked before it is shortened: half a secret has no shape to be known by."""
+        family, part = self.selection.family, self.selection.part
+        conversation = family.conversation._replace(chain=self.selection.chain)
+        title = family.lineage.sessions[part].title if part else conversation.title
+        return one_line(self.masked(title or self._archive.first_prompt(conversation)), 100) or one_line(conversation.id)
+
+    def facts(self) -> dict[str, object]:
+        family, part = self.selection.family, self.selection.part
+        conversation, sessions = family.conversation, family.lineage.sessions
+        first, last = sessions[self.selection.chain[0]], sessions[self.selection.chain[-1]]
+        usage = last.usage if part else conversation.usage_total
+        facts: dict[str, object] = {
+            "title": self.title(),
+            "session_id": part or conversation.id,
+            "conversation_id": conversation.id,
+            "chain": list(self.selection.chain),
+            "subagents": [] if part else list(conversation.subagents),
+            "source": first.source,
+            "model": last.model if part else conversation.model,
+            "cwd": last.cwd if part else conversation.cwd,
+            "started_at": iso_time(first.started_at),
+            "last_active": iso_time(last.last_active if part else conversation.last_active),
+            "end_reason": last.end_reason,
+            "input_tokens": usage.input,
+            "output_tokens": usage.output,
+            "cache_read_tokens": usage.cache_read,
+            "cache_write_tokens": usage.cache_write,
+            "reasoning_tokens": usage.reasoning,
+            "api_call_count": usage.api_calls,
+            "cost_usd": None if usage.cost is None else round(usage.cost, 6),
+            "cost": usage.cost_label,
+            "unpriced_sessions": usage.unpriced,
+        }
+        if tags := self._archive.marks().tags.get(conversation.id):
+            facts["tags"] = list(map(self.masked, tags))
+        if self.selection.message_range:
+            facts["message_range"] = list(self.selection.message_range)
+        return {name: self.masked(value) if isinstance(value, str) else value for name, value in facts.items()}
+
+    def system_prompt(self) -> str | None:
+        prompt = self._archive.store.sessions.system_prompt(self.selection.chain[-1]) if self.options.system_prompt else None
+        return prompt and self.masked(prompt)
+
+    def blocks(self) -> Iterator[Block]:
+        yield from self._chain_blocks(self.selection.chain)
+        if self.selection.is_whole and self.options.subagents:
+            for chain in self.selection.family.lineage.subagent_chains(self.selection.chain[0]):
+                yield SubagentStart(one_line(chain[0]))
+                yield from self._chain_blocks(chain)
+
+    def _chain_blocks(self, chain: Sequence[str]) -> Iterator[Block]:
+        transcript: Transcript = self._archive.transcript(chain)
+        groups = group_entries(transcript.entries)
+        if span := self.selection.message_range:
+            groups = [group for group in groups if span[0] <= group[0].id <= span[1]]
+        remaining = iter(groups)
+        while batch := list(islice(remaining, 100)):
+            entries: list[Entry] = [entry for group in batch for entry in group]
+            messages = dict(transcript.messages(entries, self._rows))
+            for group in batch:
+                if group[0].key in transcript.boundaries:
+                    yield Compression(transcript.boundaries[group[0].key])
+                message, tools = split_group([messages[entry] for entry in group if entry in messages])
+                if message and not self.options.reasoning:
+                    message = message._replace(reasoning="")
+                tools = tools if self.options.tools else []
+                if tools or (message and (message.text or message.reasoning)):
+                    yield Turn(message, self.masked(speaker(message)), tools)

@@ -1,0 +1,57 @@
+"""Safe, readable file names, and files that appear whole or not at all."""
+
+import hashlib
+import os
+import re
+import secrets
+import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_TITLE_BYTES = 120
+
+
+def _slug(text: str, most_bytes: int) -> str:
+    kept = "".join(char if unicodedata.category(char)[0] in "LNM" or char == "_" else "-" for char in text)
+    slug = re.sub("-+", "-", unicodedata.normalize("NFC", kept)).strip("-")
+    return slug.encode()[:most_bytes].decode(errors="ignore").strip("-")
+
+
+def file_stem(title: str, session_id: str) -> str:
+    """The id makes it unique, and keeps it from being a device name such as CON."""
+    safe_id = _slug(session_id, 40)
+    if safe_id != session_id or session_id != session_id.lower():
+        safe_id += f"-{zlib.crc32(session_id.encode()):08x}"
+    return f"{_slug(title, _TITLE_BYTES) or 'untitled'}-{safe_id}"
+
+
+def digest_of(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+@contextmanager
+def staged(folder: Path, chunks: Iterable[bytes]) -> Iterator[tuple[Path, str]]:
+    """A private temporary file in `folder` and its digest. It is removed unless the caller renames it."""
+    path = folder / f".hermes-tui-{secrets.token_hex(6)}.tmp"
+    digest = hashlib.sha256()
+    try:
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            for chunk in chunks:
+                file.write(chunk)
+                digest.update(chunk)
+            file.flush()
+            os.fsync(file.fileno())
+        yield path, digest.hexdigest()
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with staged(path.parent, [data]) as (temporary, _digest):
+        temporary.replace(path)

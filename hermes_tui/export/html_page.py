@@ -1,0 +1,95 @@
+"""One self-contained HTML page. It runs no script and loads nothing, and its policy tells the browser so too."""
+
+from collections.abc import Iterator, Sequence
+from html import escape
+from pathlib import Path
+
+from markdown_it.token import Token
+
+from hermes_tui.export.document import Compression, Document, SubagentStart, Turn
+from hermes_tui.export.images import inline_image
+from hermes_tui.export.markdown import tool_summary
+from hermes_tui.history.payload import readable
+from hermes_tui.text.figures import local_time
+from hermes_tui.text.i18n import _
+from hermes_tui.text.markdown import is_too_nested, is_web_address, parser
+from hermes_tui.text.safe import sanitise
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+_SHOWN_FACTS = ("session_id", "source", "model", "started_at", "input_tokens", "output_tokens", "cache_read_tokens", "cost")
+_PARSE_BELOW = 1_000_000
+
+
+def _text(text: str) -> str:
+    return escape(sanitise(text))
+
+
+def _link(url: str, label: str) -> str:
+    return f'<a href="{_text(url)}" rel="noreferrer">{_text(label)}</a>'
+
+
+def _preformatted(text: str) -> str:
+    return f"<pre>{_text(text)}</pre>"
+
+
+def _rendered(text: str) -> str:
+    if len(text) > _PARSE_BELOW or is_too_nested(text):
+        return _preformatted(text)
+    tokens = parser().parse(sanitise(text))
+    for token in tokens:
+        for position, child in enumerate(token.children or ()):
+            if child.type == "image" and token.children:  # Showing it would fetch it.
+                link = _link(str(child.attrs["src"]), f"[image] {child.content}")
+                token.children[position] = Token("html_inline", "", 0, content=link)
+    # Entities such as &#x202e; are decoded by the parser.
+    return sanitise(parser().renderer.render(tokens, parser().options, {}))
+
+
+def _folded(summary: str, body: str) -> str:
+    return f"<details><summary>{_text(summary)}</summary>{body}</details>\n"
+
+
+def _images(urls: Sequence[str]) -> str:
+    inline = [f'<p><img alt="image" src="{_text(url)}"></p>' for url in urls if inline_image(url)]
+    return "".join(inline + [f"<p>{_link(url, url)}</p>" for url in urls if is_web_address(url)])
+
+
+def _turn(turn: Turn) -> Iterator[str]:
+    message = turn.message
+    voice = "tool" if message is None else message.role if message.kind == "message" else message.kind
+    when = f" <time>{local_time(message.timestamp)}</time>" if message and message.timestamp else ""
+    yield f'<article class="{voice}"><header><b>{_text(turn.speaker)}</b>{when}</header>\n'
+    if message:
+        if message.preamble:
+            yield _folded(_("context"), _preformatted(message.preamble))
+        if message.reasoning:
+            yield _folded(_("reasoning"), _rendered(message.reasoning))
+        yield _rendered(message.text) + _images(message.images)
+    for use in turn.tools:
+        body = _preformatted(readable(use.call.arguments)) if use.call else ""
+        body += _preformatted(readable(use.result.text)) + _images(use.result.images) if use.result else ""
+        yield _folded(tool_summary(use), body)
+    yield "</article>\n"
+
+
+def html_page(document: Document) -> Iterator[str]:
+    facts = document.facts()
+    title = _text(str(facts["title"]))
+    style = (Path(__file__).parent / "page.css").read_text(encoding="utf-8")
+    listed = "".join(f"<div><dt>{name}</dt> <dd>{_text(str(facts[name]))}</dd></div>" for name in _SHOWN_FACTS if facts[name])
+    yield (
+        '<!doctype html>\n<html><head><meta charset="utf-8">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>{title}</title>\n<style>\n{style}</style></head>\n<body><h1>{title}</h1>\n<dl>{listed}</dl>\n"
+    )
+    if prompt := document.system_prompt():
+        yield _folded(_("system prompt"), _preformatted(prompt))
+    for block in document.blocks():
+        if isinstance(block, Compression):
+            yield f'<div class="rule">{_text(_("Compressed {when}").format(when=local_time(block.at)))}</div>\n'
+        elif isinstance(block, SubagentStart):
+            yield f"<h2>{_text(_('Sub-agent {id}').format(id=block.id))}</h2>\n"
+        else:
+            yield from _turn(block)
+    yield "</body></html>\n"

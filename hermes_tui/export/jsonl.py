@@ -1,0 +1,40 @@
+"""JSONL in Hermes' layout: a session per line, with every column and every row, compacted and undone ones too."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from hermes_tui.export.document import Document
+from hermes_tui.history.decode import stored_content
+from hermes_tui.history.payload import parse_json
+from hermes_tui.text.safe import to_json
+
+_IDENTIFIERS = ("id", "session_id", "parent_session_id")
+
+
+def _value(document: Document, name: str, cell: object) -> object:
+    if isinstance(cell, bytes):
+        cell = cell.hex() if name == "display_identity" else cell.decode(errors="replace")
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return None
+    if not isinstance(cell, str):
+        return cell
+    text = document.redactor.cell(cell) if document.redactor and name not in _IDENTIFIERS else cell
+    # Hermes exports these two decoded.
+    decoded = stored_content(text) if name == "content" else parse_json(text) if name == "tool_calls" else None
+    try:
+        return decoded if decoded is not None and (isinstance(decoded, str) or to_json([[[decoded]]])) else text
+    except (ValueError, RecursionError):
+        return text
+
+
+def _object(document: Document, row: Mapping[str, object]) -> str:
+    return to_json({name: _value(document, name, cell) for name, cell in row.items()})
+
+
+def jsonl(document: Document) -> Iterator[str]:
+    for session_id in document.sessions():
+        session, messages = document.raw_session(session_id)
+        yield _object(document, session).removesuffix("}") + ', "messages": ['
+        for position, message in enumerate(messages):
+            yield (", " if position else "") + _object(document, message)
+        yield "]}\n"

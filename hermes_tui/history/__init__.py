@@ -1,0 +1,1 @@
+"""Internal. Typed records and pure rules: decoding, lineage, transcripts, usage."""

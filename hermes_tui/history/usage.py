@@ -1,0 +1,95 @@
+"""Tokens and cost, in Hermes' meaning."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hermes_tui.text.figures import UNKNOWN, dollars
+from hermes_tui.text.i18n import _
+
+
+class Usage(NamedTuple):
+    """`input` leaves out cached tokens, and `reasoning` is a part of `output`."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+    api_calls: int = 0
+    actual: float = 0.0
+    estimated: float = 0.0
+    # How many rows have a known price, how many of those a subscription covers, and how many sessions have none.
+    priced: int = 0
+    included: int = 0
+    unpriced: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    @property
+    def cost(self) -> float | None:
+        return self.actual + self.estimated if self.priced else None
+
+    @property
+    def cache_hit_rate(self) -> float | None:
+        return self.cache_read / self.prompt_tokens if self.prompt_tokens else None
+
+    @property
+    def cost_label(self) -> str:
+        """A trailing `+` means that some sessions are unpriced."""
+        if self.cost:
+            return dollars(self.cost) + ("+" if self.unpriced else "")
+        if self.unpriced:
+            return _("unpriced")
+        if self.included:
+            return _("included")
+        return _("free") if self.priced and self.tokens else UNKNOWN
+
+
+class ModelUsage(NamedTuple):
+    """A row of `session_model_usage`. With a task it is extra; without, it repeats part of the session's counters."""
+
+    model: str
+    task: str
+    usage: Usage
+    last_seen: float | None
+
+
+def total(usages: Iterable[Usage]) -> Usage:
+    rows = list(usages)
+    if len(rows) == 1:
+        return rows[0]
+    return Usage(*map(sum, zip(*rows, strict=True)))
+
+
+def with_cost(counters: Usage, actual: float, estimated: float, status: str | None) -> Usage:
+    """Attach a stored cost. Hermes stores an unknown price as 0.0, so zero counts only if the status vouches for it."""
+    if actual > 0:
+        return counters._replace(actual=actual, priced=1)
+    if estimated > 0:
+        return counters._replace(estimated=estimated, priced=1)
+    if status == "included":
+        return counters._replace(priced=1, included=1)
+    if status in ("estimated", "actual"):
+        return counters._replace(priced=1)
+    return counters._replace(unpriced=1) if counters.tokens else counters
+
+
+def split_by_model(model: str, whole: Usage, rows: Iterable[ModelUsage]) -> list[tuple[str, Usage]]:
+    """Share a session's counters among the models that it used, so that the shares add up to `whole` exactly."""
+    others = [row for row in rows if not row.task and row.model != model]
+    shares: list[tuple[str, Usage]] = []
+    left = whole
+    for row in others:
+        counters = [min(used, remaining) for used, remaining in zip(row.usage[:6], left[:6], strict=True)]
+        cost = row.usage.cost or 0.0
+        actual, estimated = min(cost, left.actual), min(cost, left.estimated)
+        share = Usage(*counters)._replace(actual=actual, estimated=estimated, priced=int(actual + estimated > 0))
+        shares.append((row.model, share))
+        left = Usage._make((*(had - gave for had, gave in zip(left[:8], share[:8], strict=True)), *left[8:]))
+    return [*shares, (model, left)]

@@ -1,0 +1,1 @@
+"""Internal. The disposable cache: catalogue, full-text index, query language."""

@@ -1,0 +1,160 @@
+"""An SQLite file that may be thrown away, shared between threads and between instances of the app."""
+
+import json
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hermes_tui.config.folders import cache_folder, make_private_file
+from hermes_tui.store.database import primary_code
+from hermes_tui.store.migrations import use_wal
+
+_SOURCE_FILE = "source.txt"
+_WAIT_SECONDS = 60
+_ENVIRONMENT_FAULTS = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_BUSY,
+)
+
+
+class CacheFailure(Exception):
+    """A cache file let us down. If it is `damaged`, starting afresh will help; otherwise the disk is at fault."""
+
+    def __init__(self, file: "CacheFile", cause: Exception) -> None:
+        super().__init__(str(cause))
+        self.file = file
+        self.damaged = isinstance(cause, sqlite3.Error) and primary_code(cause) not in _ENVIRONMENT_FAULTS
+
+
+def folder_for(database: Path) -> Path:
+    source = os.fsencode(os.path.realpath(database))
+    return cache_folder() / "index" / f"{zlib.crc32(source):08x}{zlib.adler32(source):08x}"
+
+
+def label_folder(database: Path) -> None:
+    """Say whose cache this is, so that it can be removed when the database is gone."""
+    label = folder_for(database) / _SOURCE_FILE
+    if not os.path.exists(label):
+        make_private_file(label).write_bytes(os.fsencode(os.path.realpath(database)))
+
+
+def remove_folder(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_orphans() -> None:
+    """The index holds a database's words, so it must not outlive the database."""
+    with suppress(OSError):
+        for folder in (cache_folder() / "index").iterdir():
+            with suppress(OSError):
+                source = (folder / _SOURCE_FILE).read_bytes()
+                if source and not os.path.exists(source):
+                    remove_folder(folder)
+
+
+class CacheFile:
+    """With no path it lives in memory, for when the cache folder cannot be written."""
+
+    def __init__(self, path: Path | None, version: int, tables: Sequence[str]) -> None:
+        self.path = path
+        self._version = version
+        self._tables = ("CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT)", *tables)
+        self._idle: list[tuple[int, sqlite3.Connection]] = []
+
+    def _inode(self) -> int:
+        try:
+            return os.stat(self.path).st_ino if self.path else 0
+        except OSError:
+            return -1
+
+    def _connect(self) -> sqlite3.Connection:
+        target = make_private_file(self.path).as_uri() if self.path else f"file:{id(self)}?mode=memory&cache=shared"
+        connection = sqlite3.connect(target, _WAIT_SECONDS, uri=True, isolation_level=None, check_same_thread=False)
+        try:
+            for pragma in ("synchronous = NORMAL", "secure_delete = ON", "read_uncommitted = ON", "temp_store = MEMORY"):
+                connection.execute(f"PRAGMA {pragma}")
+            if self._version_of(connection) == 0:
+                use_wal(connection)
+                connection.execute("BEGIN IMMEDIATE")
+                if self._version_of(connection) == 0:
+                    for statement in (*self._tables, f"PRAGMA user_version = {self._version}"):
+                        connection.execute(statement)
+                connection.execute("COMMIT")
+            if self._version_of(connection) != self._version:
+                raise sqlite3.DatabaseError("written by another version")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @staticmethod
+    def _version_of(connection: sqlite3.Connection) -> int:
+        return int(connection.execute("PRAGMA user_version").fetchall()[0][0])
+
+    def _take(self) -> tuple[int, sqlite3.Connection]:
+        with suppress(IndexError):
+            while True:
+                inode, connection = self._idle.pop()
+                if inode == self._inode():
+                    return inode, connection
+                connection.close()  # Another instance has started the file afresh.
+        connection = self._connect()
+        return self._inode(), connection
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        try:
+            inode, connection = self._take()
+            try:
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield connection
+                connection.commit()
+            finally:
+                connection.rollback()
+                self._idle.append((inode, connection))
+        except (sqlite3.Error, OSError) as error:
+            raise CacheFailure(self, error) from error
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        with self.transaction() as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    def scrub(self) -> None:
+        """Overwrite deleted text in the file itself and empty the WAL, which still holds it."""
+        with self.transaction() as connection:
+            connection.commit()
+            connection.execute("PRAGMA busy_timeout = 2000")
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            connection.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000}")
+
+    def discard(self) -> None:
+        self.close()
+        for suffix in ("-wal", "-shm", "") if self.path else ():
+            with suppress(OSError):
+                os.remove(f"{self.path}{suffix}")
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for _inode, connection in idle:
+            connection.close()
+
+
+def read_meta(connection: sqlite3.Connection) -> dict[str, Any]:
+    try:
+        return {key: json.loads(value) for key, value in connection.execute("SELECT key, value FROM meta")}
+    except (ValueError, TypeError) as error:
+        raise sqlite3.DatabaseError("unreadable meta table") from error
+
+
+def write_meta(connection: sqlite3.Connection, **values: object) -> None:
+    connection.executemany("REPLACE INTO meta VALUES (?, ?)", [(key, json.dumps(value)) for key, value in values.items()])

@@ -1,0 +1,184 @@
+"""The catalogue: one row per conversation, resolved once, for lists, filters and totals."""
+
+import json
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from hermes_tui.history.records import Conversation
+from hermes_tui.history.usage import Usage
+from hermes_tui.index.cache_file import CacheFile, read_meta
+from hermes_tui.index.catalogue_sync import TABLES, TITLE_SEPARATOR, VERSION, CatalogueSync
+from hermes_tui.index.query import Filter
+from hermes_tui.index.terms import Term
+from hermes_tui.store.store import Store
+from hermes_tui.text.fold import fold
+
+Order = Literal["activity", "start", "cost", "tokens", "size"]
+_ORDER_COLUMNS = {"activity": "last_active", "start": "started_at", "cost": "cost", "tokens": "tokens", "size": "size"}
+_AMONG = "IN (SELECT value FROM json_each(?))"
+
+
+class Marks(NamedTuple):
+    """What the user's notes add to conversations, by id."""
+
+    pinned: frozenset[str] = frozenset()
+    archived: frozenset[str] = frozenset()
+    tags: Mapping[str, Sequence[str]] = {}
+
+
+class Condition(NamedTuple):
+    sql: str = "1"
+    values: tuple[object, ...] = ()
+
+    def __and__(self, other: "Condition") -> "Condition":
+        return Condition(f"({self.sql}) AND ({other.sql})", self.values + other.values)
+
+    def __or__(self, other: "Condition") -> "Condition":
+        return Condition(f"({self.sql}) OR ({other.sql})", self.values + other.values)
+
+    def __invert__(self) -> "Condition":
+        return Condition(f"NOT coalesce({self.sql}, 0)", self.values)
+
+
+NOTHING = Condition("0")
+
+
+def among(ids: Collection[str]) -> Condition:
+    return Condition(f"id {_AMONG}", (json.dumps([*ids]),)) if ids else NOTHING
+
+
+def in_state(state: str, marks: Marks) -> Condition:
+    if state in ("archived", "pinned"):
+        return Condition(state) | among(getattr(marks, state))
+    return Condition("parts > 1" if state == "chain" else state)
+
+
+def _named(key: str, value: str, marks: Marks) -> Condition:
+    if key == "is":
+        return in_state(value, marks)
+    if key == "source":
+        return Condition("? IN (source, surface)", (value,))
+    if key == "job":
+        return Condition("job = ?", (value,))
+    if key == "tag":
+        return among([owner for owner, tags in marks.tags.items() if value in map(fold, tags)])
+    if key == "id":
+        return Condition("id IN (SELECT conversation FROM sessions WHERE id >= ? AND id < ?)", (value, value + "\U0010ffff"))
+    if key == "cwd":
+        value = fold(os.path.expanduser(value)).rstrip("/\\") or value
+    return Condition(f"instr({ {'title': 'titles', 'model': 'models', 'cwd': 'folders'}[key] }, ?)", (value,))
+
+
+def condition_for(wanted: Filter, marks: Marks) -> Condition:
+    """A filter that the catalogue can answer, before any negation."""
+    if wanted.key == "after":
+        return Condition("last_active >= ?", (wanted.low,))
+    if wanted.key == "before":
+        return Condition("coalesce(started_at, last_active) < ?", (wanted.low,))
+    if wanted.key == "on":
+        return Condition("last_active >= ? AND coalesce(started_at, 0) < ?", (wanted.low, wanted.high))
+    if wanted.operator:
+        return Condition(f"round({wanted.key}, 9) {wanted.operator} ?", (wanted.low,))
+    alternatives = [_named(wanted.key, value, marks) for value in wanted.values]
+    return Condition(" OR ".join(f"({each.sql})" for each in alternatives), sum((each.values for each in alternatives), ()))
+
+
+class Chain(NamedTuple):
+    """The unit of indexing: a conversation's own parts, or one sub-agent's."""
+
+    root: str
+    conversation: str
+    parts: list[str]
+    signature: str
+    """Changes when rows are added, removed, undone or compacted."""
+    revision: str
+    """Changes when the text of existing rows may have."""
+    last_active: float
+    rows: int
+
+
+class Spend(NamedTuple):
+    conversation: str
+    session: str
+    at: float | None
+    model: str
+    provider: str | None
+    task: str
+    usage: Usage
+    surface: str = ""
+    job: str | None = None
+
+
+class Job(NamedTuple):
+    name: str
+    runs: int
+    newest: str
+    usage: Usage
+
+
+def _conversation(record: str) -> Conversation:
+    fields: list[Any] = json.loads(record)
+    fields[1:3] = tuple(fields[1]), tuple(fields[2])
+    fields[13:15] = Usage._make(fields[13]), Usage._make(fields[14])
+    return Conversation._make(fields)
+
+
+class Catalogue:
+    def __init__(self, store: Store, folder: Path | None) -> None:
+        self.file = CacheFile(folder and folder / "catalogue.db", VERSION, TABLES)
+        self.sync = CatalogueSync(store, self.file)
+
+    def meta(self) -> dict[str, Any]:
+        with self.file.transaction() as connection:
+            return read_meta(connection)
+
+    def select(self, columns: str, where: Condition, rest: str = "") -> list[Any]:
+        return self.file.query(f"SELECT {columns} FROM conversations WHERE {where.sql} {rest}", where.values)
+
+    def ids(self, where: Condition, order: Order = "activity", limit: int | None = None) -> list[str]:
+        keys = ", ".join(f"{column} DESC" for column in dict.fromkeys((_ORDER_COLUMNS[order], "last_active", "id")))
+        return [key for (key,) in self.select("id", where, f"ORDER BY {keys} LIMIT {limit or -1}")]
+
+    def count(self, where: Condition) -> int:
+        return int(self.select("count(*)", where)[0][0])
+
+    def conversations(self, ids: Sequence[str]) -> dict[str, Conversation]:
+        rows = self.file.query(f"SELECT conversation, record FROM records WHERE conversation {_AMONG}", (json.dumps(ids),))
+        return {key: _conversation(record) for key, record in rows}
+
+    def titled(self, term: Term) -> set[str]:
+        rows = self.select("id, titles", Condition("instr(titles, ?)", (term.text.partition(" ")[0],)))
+        return {key for key, titles in rows if term.occurs_in(titles)}
+
+    def distinct(self, column: Literal["surface", "job", "models", "folders"]) -> list[str]:
+        rows = self.select(column, Condition(f"{column} > ''"), f"GROUP BY {column} ORDER BY count(*) DESC LIMIT 200")
+        return list(dict.fromkeys(value for (joined,) in rows for value in joined.split(TITLE_SEPARATOR)))
+
+    def chains(self, *, newer_than: int = 0, conversations: Collection[str] | None = None) -> list[Chain]:
+        where, value = ("version > ?", newer_than) if conversations is None else (f"conversation {_AMONG}", json.dumps([*conversations]))
+        rows = self.file.query(f"SELECT {', '.join(Chain._fields)} FROM chains WHERE {where}", (value,))
+        return [Chain(root, owner, json.loads(parts), *rest) for root, owner, parts, *rest in rows]
+
+    def chain_count(self) -> int:
+        return int(self.file.query("SELECT count(*) FROM chains")[0][0])
+
+    def chain_roots(self) -> set[str]:
+        return {root for (root,) in self.file.query("SELECT root FROM chains")}
+
+    def spend(self, where: Condition) -> list[Spend]:
+        rows = self.file.query(
+            f"SELECT spend.*, surface, job FROM conversations JOIN spend ON conversation = id WHERE {where.sql}", where.values
+        )
+        return [Spend._make((*row[:6], Usage._make(row[6:17]), *row[17:])) for row in rows]
+
+    def jobs(self, where: Condition) -> list[Job]:
+        """Cron jobs by their latest run."""
+        sums = ", ".join(f"total({name})" for name in Usage._fields)
+        rows = self.file.query(
+            f"SELECT job, count(DISTINCT id), id, max(coalesce(last_active, 0)), {sums} FROM conversations"
+            f" JOIN spend ON conversation = id WHERE job IS NOT NULL AND ({where.sql}) GROUP BY job ORDER BY 4 DESC",
+            where.values,
+        )
+        return [Job(name, runs, newest, Usage._make(usage)) for name, runs, newest, _at, *usage in rows]

@@ -1,0 +1,103 @@
+"""What a search term matches, and the tokens by which the index finds it.
+
+A word is a run of letters and digits. In scripts written without spaces each character is a token of its own, and a
+boundary token follows each run, so that a phrase of characters cannot match across punctuation.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from hermes_tui.text.fold import fold
+
+_UNSPACED = (
+    (0x0E00, 0x0EFF),  # Thai, Lao
+    (0x1000, 0x109F),  # Myanmar
+    (0x1100, 0x11FF),  # Hangul jamo
+    (0x1780, 0x17FF),  # Khmer
+    (0x3005, 0x3007),  # 々 〆 〇
+    (0x3040, 0x31FF),  # Kana, Bopomofo
+    (0x3400, 0x9FFF),  # Han
+    (0xAC00, 0xD7FF),  # Hangul
+    (0xF900, 0xFAFF),
+    (0x20000, 0x3FFFF),
+)
+_BOUNDARY = "·"
+_NON_ASCII = re.compile("[^\x00-\x7f]+")
+_TOKEN = re.compile("[^\x00-/:-@[-`{-\x7f]+")
+
+
+def is_unspaced(char: str) -> bool:
+    return char >= "\u0e00" and any(low <= ord(char) <= high for low, high in _UNSPACED)
+
+
+def is_word_character(char: str) -> bool:
+    return char.isalnum() and not is_unspaced(char)
+
+
+class _Spellings(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        char = chr(code)
+        self[code] = f"\x02{char}\x03" if is_unspaced(char) else char if char.isalnum() else " "
+        return self[code]
+
+
+_SPELLINGS = _Spellings()
+
+
+def _spell(run: re.Match[str]) -> str:
+    return run[0].translate(_SPELLINGS).replace("\x03\x02", " ").replace("\x03", f" {_BOUNDARY} ")
+
+
+def indexed_form(text: str) -> str:
+    """Text that SQLite's plain ASCII tokenizer splits into exactly our tokens."""
+    if not text.isascii():
+        text = _NON_ASCII.sub(_spell, fold(text))
+    return text.replace("\x00", " ")
+
+
+@lru_cache(maxsize=256)
+def _pattern(text: str) -> re.Pattern[str]:
+    return re.compile(r"\s+".join(map(re.escape, text.split(" "))))
+
+
+class Term(NamedTuple):
+    """Literal text, folded. Where it starts or ends in a word, that is the start or end of a word in the match."""
+
+    text: str
+    prefix: bool = False
+
+    @classmethod
+    def of(cls, typed: str, *, prefix: bool = False) -> "Term":
+        text = " ".join(fold(typed).split())
+        return cls(text, prefix and is_word_character(text[-1:]))
+
+    @property
+    def tokens(self) -> list[str]:
+        tokens = _TOKEN.findall(indexed_form(self.text))
+        return tokens[:-1] if tokens[-1:] == [_BOUNDARY] else tokens
+
+    @property
+    def exact(self) -> bool:
+        """Whether the tokens alone decide a match. If not, they give candidates to confirm against the text."""
+        return all(map(is_word_character, self.text)) or all(map(is_unspaced, self.text))
+
+    def spans(self, folded: str) -> Iterator[tuple[int, int]]:
+        starts_word = is_word_character(self.text[0])
+        ends_word = is_word_character(self.text[-1]) and not self.prefix
+        pattern, position = _pattern(self.text), 0
+        while found := pattern.search(folded, position):
+            start, end = found.span()
+            if (starts_word and is_word_character(folded[start - 1 : start] if start else "")) or (
+                ends_word and is_word_character(folded[end : end + 1])
+            ):
+                position = start + 1
+                continue
+            while self.prefix and is_word_character(folded[end : end + 1]):
+                end += 1
+            yield start, end
+            position = end
+
+    def occurs_in(self, folded: str) -> bool:
+        return next(self.spans(folded), None) is not None

@@ -1,0 +1,122 @@
+"""The full-text index: what it holds, and what it still lacks.
+
+It is split into shards of at most `SHARD_SIZE` messages. Before SQLite 3.43 a contentless table cannot forget text,
+so deleted text is purged by rebuilding its shard; and the first page of a search reads only the newest shard.
+"""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_tui.index.cache_file import CacheFile, read_meta, write_meta
+from hermes_tui.index.catalogue import Catalogue, Chain
+from hermes_tui.index.documents import Scope
+from hermes_tui.index.fts import Fts5
+from hermes_tui.store.locks import ProcessLock
+
+VERSION = 1
+SHARD_SIZE = 16_384
+SHARD_BITS = 20
+"""A document's id is its shard's number, shifted by this, plus its place in the shard."""
+_TABLES = (
+    """CREATE TABLE shards (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, size INT, newest REAL, takes_appends INT, holds_deleted INT)""",
+    """CREATE TABLE chains (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, root TEXT UNIQUE, conversation TEXT, signature TEXT, revision TEXT,
+        rows INT, tool_calls TEXT, damaged INT)""",
+    "CREATE INDEX chains_by_conversation ON chains (conversation)",
+    """CREATE TABLE docs (
+        id INTEGER PRIMARY KEY, chain INT, shown INT, weight INT, message_id INT, piece INT, role INT, tools TEXT,
+        checksum INT)""",
+    "CREATE INDEX docs_by_chain ON docs (chain)",
+)
+AMONG = "IN (SELECT value FROM json_each(?))"
+
+
+class Backlog(NamedTuple):
+    """How the index differs from the catalogue."""
+
+    outdated: list[Chain]
+    """Newest first."""
+    gone: list[str]
+    rows: int
+    """About how many messages must be read."""
+    state: list[object]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.outdated and not self.gone
+
+
+def shard_table(number: int) -> str:
+    return f"text_{number}"
+
+
+class TextIndex:
+    def __init__(self, folder: Path, engine: Fts5) -> None:
+        self.engine = engine
+        self.file = CacheFile(folder / "text.db", VERSION * 10 + engine.number, _TABLES)
+        self._lock_path = folder / "text.lock"
+
+    def writer_lock(self) -> ProcessLock:
+        return ProcessLock(self._lock_path)
+
+    def backlog(self, catalogue: Catalogue, connection: sqlite3.Connection) -> Backlog:
+        meta = catalogue.meta()
+        state = [meta.get("epoch"), meta.get("version")]
+        epoch, version = read_meta(connection).get("state") or (None, 0)
+        if [epoch, version] == state:
+            return Backlog([], [], 0, state)
+        candidates = catalogue.chains(newer_than=version if epoch == state[0] else 0)
+        sql = f"SELECT root, conversation, signature, revision, rows FROM chains WHERE root {AMONG}"
+        known = {row[0]: row[1:] for row in connection.execute(sql, (json.dumps([c.root for c in candidates]),))}
+        outdated, rows = [], 0
+        for chain in candidates:
+            conversation, signature, revision, indexed_rows = known.get(chain.root, (None, None, None, 0))
+            if (conversation, signature, revision) != (chain.conversation, chain.signature, chain.revision):
+                outdated.append(chain)
+                rows += max(1, chain.rows - indexed_rows) if signature and revision == chain.revision else chain.rows
+        ((indexed,),) = connection.execute("SELECT count(*) FROM chains")
+        gone: list[str] = []
+        if indexed + len(candidates) - len(known) != catalogue.chain_count():
+            gone = list({root for (root,) in connection.execute("SELECT root FROM chains")} - catalogue.chain_roots())
+        return Backlog(sorted(outdated, key=lambda chain: -chain.last_active), gone, rows, state)
+
+    def current_backlog(self, catalogue: Catalogue) -> Backlog:
+        with self.file.transaction() as connection:
+            return self.backlog(catalogue, connection)
+
+    def holds_deleted_text(self) -> bool:
+        return bool(self.file.query("SELECT 1 FROM shards WHERE holds_deleted LIMIT 1"))
+
+    def met_damage(self) -> bool:
+        with self.file.transaction() as connection:
+            if not read_meta(connection).get("met_damage"):
+                return False
+            return bool(connection.execute("SELECT 1 FROM chains WHERE damaged LIMIT 1").fetchall())
+
+    def distrust(self, conversation_ids: Collection[str]) -> None:
+        """Have these conversations read again, because a hit in them turned out to be stale."""
+        with self.file.transaction(write=True) as connection:
+            connection.execute(f"UPDATE chains SET revision = '' WHERE conversation {AMONG}", (json.dumps([*conversation_ids]),))
+            write_meta(connection, state=None)
+
+    def tool_calls(self, skipped_roots: Collection[str]) -> dict[str, Counter[str]]:
+        """For each conversation, how often each tool was called."""
+        found: dict[str, Counter[str]] = {}
+        for root, owner, counts in self.file.query("SELECT root, conversation, tool_calls FROM chains WHERE tool_calls > ''"):
+            if root not in skipped_roots:
+                found.setdefault(owner, Counter()).update(json.loads(counts))
+        return found
+
+    def conversations_with(self, scope: Scope, skipped_roots: Collection[str]) -> set[str]:
+        condition, values = scope.sql()
+        sql = f"SELECT root, conversation FROM chains WHERE EXISTS (SELECT 1 FROM docs d WHERE d.chain = number AND {condition})"
+        return {owner for root, owner in self.file.query(sql, values) if root not in skipped_roots}
+
+    def size_on_disk(self) -> int:
+        ((pages,),), ((page_size,),) = self.file.query("PRAGMA page_count"), self.file.query("PRAGMA page_size")
+        return int(pages * page_size)

@@ -1,0 +1,1 @@
+"""Internal. What the user adds: pins, tags, drafts, run records."""

@@ -1,0 +1,99 @@
+"""The notes file: one for all profiles, versioned, and never rebuilt."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hermes_tui.config.folders import make_private_file
+from hermes_tui.errors import UserError
+from hermes_tui.store.database import explain
+from hermes_tui.store.migrations import migrate
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import valid_unicode
+
+VERSION_TABLE = "notes_version"
+MIGRATIONS = [
+    [
+        """CREATE TABLE marks (
+            database TEXT NOT NULL, conversation TEXT NOT NULL, kind TEXT NOT NULL, value TEXT NOT NULL,
+            PRIMARY KEY (database, kind, conversation, value))""",
+        """CREATE TABLE memory (
+            database TEXT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL,
+            PRIMARY KEY (database, kind, key))""",
+        """CREATE TABLE runs (
+            database TEXT NOT NULL, input_id TEXT NOT NULL, conversation TEXT NOT NULL, session TEXT NOT NULL,
+            after_id INTEGER NOT NULL, timestamp REAL NOT NULL, engine TEXT NOT NULL,
+            outcome TEXT, reason TEXT NOT NULL, calls TEXT NOT NULL,
+            PRIMARY KEY (database, input_id))""",
+        "CREATE INDEX runs_by_conversation ON runs (database, conversation, timestamp)",
+    ]
+]
+
+
+class NotesFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._connection: sqlite3.Connection | None = None
+        self._lock = threading.RLock()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(make_private_file(self.path), 30, isolation_level=None, check_same_thread=False)
+        try:
+            connection.execute("PRAGMA secure_delete = ON")
+            migrate(connection, VERSION_TABLE, MIGRATIONS, self.path)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                self._connection = self._connection or self._connect()
+                yield self._connection
+            except sqlite3.Error as error:
+                if type(error) is sqlite3.DatabaseError:
+                    message = _("The notes file {path} is damaged. Move it away to start with empty notes.")
+                    raise UserError(message.format(path=self.path)) from error
+                raise UserError(str(explain(error, self.path))) from error
+            except OSError as error:
+                raise UserError(_("Cannot write {path}: {reason}.").format(path=self.path, reason=error.strerror)) from error
+
+    def read(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
+        """Browsing goes on without the notes if they cannot be read; the next write says why."""
+        if self._connection is None and not os.path.exists(self.path):
+            return []
+        try:
+            with self._connected() as connection:
+                return connection.execute(sql, _clean(values)).fetchall()
+        except UserError:
+            return []
+
+    def write(self, *statements: tuple[str, Sequence[object]]) -> None:
+        with self._connected() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                for sql, values in statements:
+                    connection.execute(sql, _clean(values))
+
+    def problem(self) -> str | None:
+        try:
+            self.write()
+        except UserError as error:
+            return str(error)
+        return None
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = None
+
+
+def _clean(values: Sequence[object]) -> list[object]:
+    return [valid_unicode(value) if isinstance(value, str) else value for value in values]

@@ -1,0 +1,1 @@
+"""Internal. The only code that opens a state.db."""

@@ -1,0 +1,96 @@
+"""When appending to a session would harm someone's history."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from hermes_tui.store.database import Cells, StoreError
+from hermes_tui.store.schema import Schema
+from hermes_tui.text.i18n import _
+
+Query = Callable[[str, Sequence[object]], list[Cells]]
+_FILLED_BY_US = {"sessions": {"id", "source", "started_at"}, "messages": {"session_id", "role", "timestamp"}}
+_SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "drvfs", "fuse.sshfs", "fuse.rclone")
+
+
+class Hazard(NamedTuple):
+    reason: str
+    file_is_writable: bool
+    """Whether a fork in the same file is safe."""
+
+
+class Unsafe(StoreError):
+    def __init__(self, hazard: Hazard) -> None:
+        super().__init__(hazard.reason)
+        self.hazard = hazard
+
+
+def shared_file_system(path: str, mounts_file: str = "/proc/self/mounts") -> str | None:
+    """The type of the file system, if it is one across which SQLite's locks fail. Known on Linux only."""
+    try:
+        with open(mounts_file, encoding="utf-8", errors="replace") as mounts:
+            entries = [line.split()[1:3] for line in mounts]
+    except OSError:
+        return None
+    above = [
+        (len(folder), order, kind)
+        for order, (folder, kind) in enumerate(entries)
+        if os.path.commonpath([path, folder := folder.replace("\\040", " ")]) == folder
+    ]
+    kind = max(above)[2] if above else ""
+    return kind if kind.startswith(_SHARED_FILE_SYSTEMS) else None
+
+
+def schema_hazard(schema: Schema) -> Hazard | None:
+    """What rules out adding rows anywhere in this file."""
+    if "messages_fts_cjk_insert" in schema.objects:
+        return Hazard(_("This database uses Hermes' cjk_unicode61 tokenizer, which only Hermes can load."), False)
+    for table, filled in _FILLED_BY_US.items():
+        if unknown := sorted(schema.mandatory[table] - filled):
+            message = _("This database requires a column that hermes-tui does not know: {column}.")
+            return Hazard(message.format(column=f"{table}.{unknown[0]}"), False)
+    return None
+
+
+def session_hazard(query: Query, schema: Schema, chain: Sequence[str], holder: str = "") -> Hazard | None:
+    """What rules out appending to the last session of `chain` right now. `holder` is our own lease."""
+    tip, now, marks = chain[-1], time.time(), ",".join("?" * len(chain))
+    rows = query(f"SELECT {schema.select('sessions', 'end_reason handoff_state chat_id')} FROM sessions WHERE id = ?", [tip])
+    if not rows:
+        return Hazard(_("The session's own row is missing from the database."), True)
+    end_reason, handoff, chat_id = rows[0]
+    if end_reason == "compression":
+        return Hazard(_("The session ended by compression, so Hermes would never see a turn added to it."), True)
+    if handoff in ("pending", "running"):
+        return Hazard(_("Hermes is handing this conversation over to another platform."), True)
+    checks = (
+        (
+            "compression_locks",
+            f"session_id IN ({marks}) AND expires_at > ?",
+            [*chain, now],
+            _("Hermes is compressing this conversation."),
+        ),
+        (
+            "session_turn_leases",
+            f"conversation_id IN ({marks}) AND expires_at > ? AND holder <> ?",
+            [*chain, now, holder],
+            _("Hermes holds the turn lease: a turn is running in this conversation."),
+        ),
+        (
+            "session_admissions",
+            f"target_session_id IN ({marks}, ?) AND status <> 'terminal'",
+            [*chain, chat_id],
+            _("Hermes' gateway has a turn queued for this conversation."),
+        ),
+        (
+            "worker_executions",
+            f"session_id IN ({marks}, ?) AND status <> 'terminal'",
+            [*chain, chat_id],
+            _("Hermes' gateway has a turn queued for this conversation."),
+        ),
+    )
+    for table, condition, values, reason in checks:
+        if table in schema.objects and query(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", values):
+            return Hazard(reason, True)
+    return None

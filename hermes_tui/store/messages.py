@@ -1,0 +1,136 @@
+"""Reading `messages`."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+
+from hermes_tui.history.records import COMPACTED, LIVE, UNDONE, Row
+from hermes_tui.history.transcript import Outline, Transcript
+from hermes_tui.store import cells
+from hermes_tui.store.database import Cells, Damaged, Database
+from hermes_tui.store.schema import Schema
+
+_COLUMNS = (
+    "id role content timestamp tool_calls tool_call_id tool_name reasoning reasoning_content reasoning_details "
+    "codex_message_items api_content finish_reason display_kind display_metadata message_uid observed "
+    "_compressed_summary"
+)
+_PLAIN_TYPES = {str, type(None)}
+_BATCH = 500
+
+
+def _row(values: Cells) -> Row:
+    texts = values[1:3] + values[4:16]
+    if not _PLAIN_TYPES.issuperset(map(type, texts)):
+        texts = tuple(map(cells.text, texts))
+    flags = (cells.flag(values[16]), cells.flag(values[17]))
+    return Row._make((values[0], texts[0] or "", texts[1], cells.moment(values[3]), *texts[2:], *flags))
+
+
+class Messages:
+    def __init__(self, database: Database, schema: Schema) -> None:
+        self._database = database
+        self._schema = schema
+        self._select_rows = f"SELECT {schema.select('messages', _COLUMNS)} FROM messages"
+        compacted = schema.column("messages", "compacted", "0")
+        state = f"CASE WHEN {schema.live} THEN {LIVE} WHEN {compacted} IS 1 THEN {COMPACTED} ELSE {UNDONE} END"
+        # The cast looks past the NUL byte that opens multimodal content.
+        special = ["(role IS NOT 'tool' AND instr(substr(CAST(content AS BLOB), 1, 160), CAST('CONTEXT' AS BLOB)))"]
+        for column, test in (
+            ("display_kind", "display_kind IS 'hidden'"),
+            ("display_metadata", "instr(display_metadata, 'model_only')"),
+            ("_compressed_summary", "_compressed_summary IS 1"),
+        ):
+            special += [test] if schema.has("messages", column) else []
+        self._select_outline = f"SELECT id, role, {state}, {' OR '.join(special)} FROM messages"
+
+    def _of_session(self, select: str, session_id: str) -> list[Cells]:
+        condition, values = cells.among("session_id", [session_id])
+        try:
+            return self._database.query(f"{select} WHERE {condition}", values)
+        except Damaged:
+            pass
+        try:
+            ids = self._database.query(f"SELECT id FROM messages WHERE {condition}", values)
+        except Damaged:
+            return self._database.query(f"{select} NOT INDEXED WHERE {condition}", values)
+        return self._database.query_by_rowid(select, [row_id for (row_id,) in ids])
+
+    def outline(self, session_id: str) -> Outline:
+        rows = self._of_session(self._select_outline, session_id)
+        rows.sort()
+        roles = {row[1] for row in rows}
+        if roles <= {"user", "assistant", "tool"}:
+            return rows
+        named = [(row_id, cells.text(role) or "", state, special) for row_id, role, state, special in rows]
+        return [row for row in named if row[1] != "session_meta"]
+
+    def rows(self, ids: Sequence[int]) -> dict[int, Row]:
+        found: dict[int, Row] = {}
+        for start in range(0, len(ids), _BATCH):
+            for values in self._database.query_by_rowid(self._select_rows, ids[start : start + _BATCH]):
+                found[values[0]] = _row(values)
+        return found
+
+    def transcript(self, chain: Sequence[str]) -> Transcript:
+        return Transcript([(session_id, self.outline(session_id)) for session_id in chain], self.rows)
+
+    def live_rows(self, session_id: str) -> list[Row]:
+        ids = [row_id for row_id, _role, state, _special in self.outline(session_id) if state == LIVE]
+        rows = self.rows(ids)
+        return [rows[row_id] for row_id in ids if row_id in rows]
+
+    def ids(self, session_id: str) -> list[int]:
+        return sorted(row_id for (row_id,) in self._of_session("SELECT id FROM messages", session_id))
+
+    def opening_prompts(self, session_id: str) -> Iterator[Row]:
+        """A session's user rows that were not undone, in order and read only as far as they are wanted."""
+        ids, start, size = self.ids(session_id), 0, 4
+        while start < len(ids):
+            outline = sorted(self._database.query_by_rowid(self._select_outline, ids[start : start + size]))
+            for row_id, role, state, _special in outline:
+                if role == "user" and state != UNDONE:
+                    yield from self.rows([row_id]).values()
+            start, size = start + size, min(size * 4, _BATCH)
+
+    def raw(self, session_id: str) -> Iterator[dict[str, object]]:
+        """Every column of every row of a session, by name."""
+        names = ["id", *sorted(self._schema.columns["messages"] - {"id"})]
+        select = "SELECT " + ", ".join(f'"{name}"' for name in names) + " FROM messages"
+        ids = self.ids(session_id)
+        for start in range(0, len(ids), 100):
+            for values in sorted(self._database.query_by_rowid(select, ids[start : start + 100]), key=lambda row: row[0]):
+                yield dict(zip(names, values, strict=True))
+
+    def any_between(self, session_ids: Sequence[str], start: float, end: float) -> bool:
+        condition, values = cells.among("session_id", session_ids)
+        timestamp = self._schema.column("messages", "timestamp")
+        sql = f"SELECT 1 FROM messages WHERE {condition} AND {timestamp} >= ? AND {timestamp} < ? LIMIT 1"
+        return bool(self._database.query(sql, [*values, start, end]))
+
+    def highest_id(self) -> int:
+        return int(self._database.query("SELECT coalesce(max(id), 0) FROM messages")[0][0])
+
+    def owners_above(self, row_id: int) -> set[str]:
+        rows = self._database.query("SELECT DISTINCT +session_id FROM messages WHERE id > ?", (row_id,))
+        return {cells.key(raw_id) for (raw_id,) in rows}
+
+    def census(self) -> tuple[int, float | None]:
+        """The number of rows; and the sum of inactive ids, unless the session digests already cover it."""
+        ((rows,),) = self._database.query("SELECT count(*) FROM messages")
+        if not self._schema.has("messages", "active") or "idx_messages_session_active" in self._schema.objects:
+            return rows, None
+        return rows, self._database.query("SELECT total(id) FROM messages WHERE active IS 0")[0][0]
+
+    def fingerprints(self, ids: Sequence[int]) -> dict[int, int]:
+        """A checksum for each of these rows that exists, to tell a restored file from the one that was indexed."""
+        select = "SELECT id, CAST(session_id AS BLOB), substr(CAST(content AS BLOB), 1, 2000) FROM messages"
+        rows = self._database.query_by_rowid(select, ids)
+        return {row_id: zlib.crc32((owner or b"") + (content or b"")) for row_id, owner, content in rows}
+
+    def find_input(self, session_id: str, after_id: int, timestamp: float) -> int | None:
+        """The user row that was stored with exactly this timestamp."""
+        rows = self._database.query(
+            "SELECT id FROM messages WHERE session_id = ? AND timestamp = ? AND id > ? AND role = 'user'",
+            (session_id, timestamp, after_id),
+        )
+        return rows[0][0] if rows else None

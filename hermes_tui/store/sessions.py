@@ -1,0 +1,252 @@
+"""Reading `sessions`, and what belongs to each session."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from hermes_tui.history.payload import parse_json
+from hermes_tui.history.records import RECOVERED_SOURCE, Activity, Session, latest
+from hermes_tui.history.usage import ModelUsage, Usage, with_cost
+from hermes_tui.store import cells
+from hermes_tui.store.database import Cells, Damaged, Database
+from hermes_tui.store.schema import Schema
+
+_COUNTERS = "input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens api_call_count"
+_USAGE = f"{_COUNTERS} actual_cost_usd estimated_cost_usd cost_status"
+_TEXTS = "source created_source title model end_reason session_key cwd billing_provider billing_base_url"
+_COLUMNS = (
+    f"id parent_session_id model_config started_at ended_at last_activity_at archived hidden pinned "
+    f"tool_call_count transcript_revision {_TEXTS} {_USAGE}"
+)
+_MARKERS = ("_delegate_from", "_branched_from", "_reset_from")
+_KEYS_PER_QUERY = 500
+
+
+def _usage(values: Cells) -> Usage:
+    counters = Usage._make((*map(cells.count, values[:6]), 0.0, 0.0, 0, 0, 0))
+    return with_cost(counters, cells.money(values[6]), cells.money(values[7]), cells.text(values[8]))
+
+
+def _markers(cell: object) -> list[str | None]:
+    text = cells.text(cell)
+    config = parse_json(text) if text and "_from" in text else None
+    if not isinstance(config, dict):
+        return [None, None, None]
+    return [value if isinstance(value := config.get(marker), str) else None for marker in _MARKERS]
+
+
+def _session(row: Cells, activities: dict[str, Activity], usages: dict[str, list[ModelUsage]]) -> Session:
+    rowid, raw_id, parent, config, started, ended, heartbeat, archived, hidden, pinned, calls, revision = row[:12]
+    source, created, title, model, end_reason, session_key, cwd, provider, base_url = map(cells.text, row[12:21])
+    session_id, source = cells.key(raw_id, rowid), source or "unknown"
+    delegate_from, branched_from, reset_from = _markers(config)
+    return Session(
+        id=session_id,
+        source=source,
+        surface=(created or source) if source == "local" else source,
+        parent_id=None if parent is None else cells.key(parent),
+        title=title if title and title.strip() else None,
+        model=model,
+        started_at=cells.moment(started),
+        ended_at=cells.moment(ended),
+        end_reason=end_reason,
+        session_key=session_key,
+        delegate_from=delegate_from,
+        branched_from=branched_from,
+        reset_from=reset_from,
+        cwd=cwd,
+        provider=provider,
+        base_url=base_url,
+        archived=cells.flag(archived),
+        hidden=cells.flag(hidden),
+        pinned=cells.flag(pinned),
+        usage=_usage(row[21:]),
+        model_usage=tuple(usages.get(session_id, ())),
+        tool_calls=cells.count(calls),
+        revision=cells.count(revision),
+        heartbeat=cells.moment(heartbeat),
+        activity=activities.get(session_id, Activity()),
+    )
+
+
+def _batches(keys: Iterable[str]) -> Iterator[list[str]]:
+    listed = list(keys)
+    for start in range(0, len(listed), _KEYS_PER_QUERY):
+        yield listed[start : start + _KEYS_PER_QUERY]
+
+
+class Sessions:
+    def __init__(self, database: Database, schema: Schema) -> None:
+        self._database = database
+        self._schema = schema
+
+    def _rows(self, columns: str, condition: str = "1", values: Sequence[object] = ()) -> list[Cells]:
+        select = f"SELECT {columns} FROM sessions"
+        try:
+            return self._database.query(f"{select} WHERE {condition}", values)
+        except Damaged:
+            pass
+        try:  # The table is damaged, and an index still says which rows to try.
+            rowids = [rowid for (rowid,) in self._database.query(f"SELECT rowid FROM sessions WHERE {condition}", values)]
+        except Damaged:  # Or it is the other way round.
+            return self._database.query(f"{select} NOT INDEXED WHERE {condition}", values)
+        return self._database.query_by_rowid(select, rowids)
+
+    def activities(self, condition: str = "1", values: Sequence[object] = ()) -> dict[str, Activity]:
+        timestamp = self._schema.column("messages", "timestamp")
+        inactive = "total(id * (active IS 0))" if self._schema.has("messages", "active") else "0.0"
+        select = f"SELECT session_id, count(*), max(id), max({timestamp}), {inactive} FROM messages"
+        try:
+            rows = self._database.query(f"{select} WHERE {condition} GROUP BY 1", values)
+        except Damaged:
+            rows = self._activities_despite_damage(select, condition, values)
+        found = {}
+        for raw_id, count, last_id, newest, inactive_sum in rows:
+            session_id = cells.key(raw_id)
+            last_time = cells.moment(newest) if type(newest) is float else None
+            found[session_id] = Activity(count, last_id, last_time or self._last_readable_time(session_id), inactive_sum)
+        return found
+
+    def _activities_despite_damage(self, select: str, condition: str, values: Sequence[object]) -> list[Cells]:
+        try:
+            return self._database.query(f"{select} NOT INDEXED WHERE {condition} GROUP BY 1", values)
+        except Damaged:
+            from_index = "SELECT session_id, count(*), max(id), max(timestamp), 0.0 FROM messages"
+            return self._database.query(f"{from_index} WHERE {condition} GROUP BY 1", values)
+
+    def _last_readable_time(self, session_id: str) -> float | None:
+        condition, values = cells.among("session_id", [session_id])
+        select = f"SELECT {self._schema.column('messages', 'timestamp')} FROM messages WHERE {condition}"
+        try:
+            return latest(*(cells.moment(cell) for (cell,) in self._database.query(select, values)))
+        except Damaged:
+            return None
+
+    def _model_usage(self, condition: str, values: Sequence[object]) -> dict[str, list[ModelUsage]]:
+        found: dict[str, list[ModelUsage]] = defaultdict(list)
+        if not self._schema.has("session_model_usage", "session_id"):
+            return found
+        columns = self._schema.select("session_model_usage", f"session_id model task last_seen {_USAGE}")
+        try:
+            rows = self._database.query(f"SELECT {columns} FROM session_model_usage WHERE {condition}", values)
+        except Damaged:
+            return found
+        for raw_id, model, task, seen, *counters in rows:
+            # Only sessions count as unpriced.
+            usage = _usage(tuple(counters))._replace(unpriced=0)
+            row = ModelUsage(cells.text(model) or "", cells.text(task) or "", usage, cells.moment(seen))
+            found[cells.key(raw_id)].append(row)
+        return found
+
+    def _load(self, keys: Sequence[str] | None) -> list[Session]:
+        owner: tuple[str, Sequence[object]] = ("1", ()) if keys is None else cells.among("session_id", keys)
+        own: tuple[str, Sequence[object]] = ("1", ()) if keys is None else cells.among("id", keys)
+        activities, usages = self.activities(*owner), self._model_usage(*owner)
+        rows = self._rows("rowid, " + self._schema.select("sessions", _COLUMNS), *own)
+        sessions = [_session(row, activities, usages) for row in rows]
+        for lost in sorted(activities.keys() - {session.id for session in sessions}):
+            activity = activities[lost]
+            sessions.append(Session(lost, RECOVERED_SOURCE, RECOVERED_SOURCE, activity=activity))
+        return sessions
+
+    def everything(self) -> list[Session]:
+        """Every session, and one made up for each group of messages whose session row is gone."""
+        return self._load(None)
+
+    def by_id(self, keys: Iterable[str]) -> list[Session]:
+        return [session for batch in _batches(keys) for session in self._load(batch)]
+
+    def families(self, keys: Iterable[str]) -> list[Session]:
+        """These sessions and all that are connected to them through parents and children."""
+        known = set(keys)
+        frontier = set(known)
+        parent = self._schema.column("sessions", "parent_session_id")
+        while frontier:
+            reached: set[str] = set()
+            for batch in _batches(frontier):
+                for column in ("id", parent):
+                    for rowid, raw_id, raw_parent in self._rows(f"rowid, id, {parent}", *cells.among(column, batch)):
+                        reached.add(cells.key(raw_id, rowid))
+                        reached.update([] if raw_parent is None else [cells.key(raw_parent)])
+            frontier = reached - known
+            known |= frontier
+        return self.by_id(known)
+
+    def recently_active(self, wanted: int) -> set[str]:
+        """A quick guess that needs no scan: the owners of the highest message ids, and the newest sessions."""
+        found = {cells.key(raw, rowid) for rowid, raw in self._rows("rowid, id", "rowid > (SELECT max(rowid) - 5 FROM sessions)")}
+        try:
+            ((below,),) = self._database.query("SELECT coalesce(max(id), 0) + 1 FROM messages")
+            for _step in range(wanted * 4):
+                rows = self._database.query(
+                    "SELECT session_id, id FROM messages WHERE id < ? ORDER BY id DESC LIMIT 64", (below,)
+                )
+                found.update(cells.key(raw_id) for raw_id, _id in rows)
+                if len(found) >= wanted or not rows:
+                    break
+                below = rows[-1][1]
+        except Damaged:
+            pass
+        return found
+
+    def digests(self) -> dict[str, int]:
+        """A number per session that changes with its row, its side tasks, and the undoing of its messages.
+
+        SQLite folds each row into two cells, because handing thirty to Python would take twice as long.
+        """
+        has = self._schema.columns["sessions"].__contains__
+        texts = list(filter(has, f"{_TEXTS} parent_session_id model_config cost_status".split()))
+        counters = f"{_COUNTERS} message_count archived hidden pinned transcript_revision rewind_count"
+        numbers = [f"ifnull({name}, 0) * {7919 + 104729 * at * at}" for at, name in enumerate(filter(has, counters.split()))]
+        numbers += [f"ifnull({name}, 0) * 1000003" for name in filter(has, ("actual_cost_usd", "estimated_cost_usd"))]
+        numbers += [f"ifnull({name}, 0)" for name in filter(has, ("started_at", "ended_at", "last_activity_at"))]
+        if "idx_messages_session_active" in self._schema.objects:
+            numbers.append("(SELECT total(id) FROM messages WHERE session_id = sessions.id AND active = 0)")
+        if self._schema.has("session_model_usage", "task"):
+            numbers.append(
+                "(SELECT total(input_tokens + output_tokens * 31 + api_call_count + estimated_cost_usd * 1000003)"
+                " FROM session_model_usage WHERE session_id = sessions.id AND task > '')"
+            )
+        joined = f"CAST(printf('{'%s|' * len(texts)}', {', '.join([*texts, '0'])}) AS BLOB)"
+        rows = self._rows(f"rowid, id, {joined}, ifnull({' + '.join([*numbers, '0'])}, 0)")
+        return {
+            raw_id if type(raw_id) is str else cells.key(raw_id, rowid): zlib.crc32(text or b"") ^ hash(number)
+            for rowid, raw_id, text, number in rows
+        }
+
+    def named(self, name: str) -> list[str]:
+        """The ids that a name may stand for: an exact id, else a title, else an id prefix or a title in any case."""
+        title = self._schema.column("sessions", "title")
+        if self.by_id([name]):
+            return [name]
+        attempts: list[tuple[str, Sequence[object]]] = [
+            (f"{title} = ?", [name]),
+            ("id >= ? AND id < ?", [name, name + "\U0010ffff"]),
+            (f"{title} = ? COLLATE NOCASE OR {title} GLOB ?", [name, _glob_literal(name) + " #[0-9]*"]),
+        ]
+        for condition, values in attempts if name else ():
+            if rows := self._rows("rowid, id", condition, values):
+                return [cells.key(raw_id, rowid) for rowid, raw_id in rows]
+        return []
+
+    def system_prompt(self, session_id: str) -> str | None:
+        prompt = self._schema.column("sessions", "system_prompt")
+        if self._schema.has("sessions", "system_prompt_hash") and "system_prompts" in self._schema.objects:
+            prompt = f"coalesce((SELECT prompt FROM system_prompts WHERE hash = system_prompt_hash), {prompt})"
+        rows = self._rows(prompt, *cells.among("id", [session_id]))
+        return cells.text(rows[0][0]) if rows else None
+
+    def raw(self, session_id: str) -> dict[str, object]:
+        """Every column of a session's row, by name."""
+        names = sorted(self._schema.columns["sessions"])
+        rows = self._rows(", ".join(f'"{name}"' for name in names), *cells.among("id", [session_id]))
+        return dict(zip(names, rows[0], strict=True)) if rows else {}
+
+    def model_config(self, session_id: str) -> dict[str, object]:
+        rows = self._rows(self._schema.column("sessions", "model_config"), *cells.among("id", [session_id]))
+        config = parse_json(cells.text(rows[0][0])) if rows else None
+        return config if isinstance(config, dict) else {}
+
+
+def _glob_literal(text: str) -> str:
+    return "".join(f"[{char}]" if char in "*?[" else char for char in text)

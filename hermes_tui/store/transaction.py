@@ -1,0 +1,114 @@
+"""Short write transactions that keep Hermes' rules: no DDL, no checkpoint, no journal-mode change."""
+
+import os
+import random
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+
+from hermes_tui.store.cells import lenient_text
+from hermes_tui.store.database import Cells, Damaged, explain, primary_code
+from hermes_tui.store.hazards import Hazard, Unsafe, shared_file_system
+from hermes_tui.store.store import Store
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import valid_unicode
+
+PATIENCE_SECONDS = 120.0
+_CHECKPOINT_ABOVE_BYTES = 1_000_000
+
+
+def file_hazard(store: Store) -> Hazard | None:
+    """What rules out any write to this file."""
+    path = store.database.path
+    if store.database.damaged or store.database.schema_damaged:
+        return Hazard(_("{path} is damaged. Run “hermes doctor”.").format(path=path), False)
+    if not os.access(path, os.W_OK) or not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
+        return Hazard(_("{path} or its folder is read-only.").format(path=path), False)
+    if kind := shared_file_system(os.path.realpath(path)):
+        return Hazard(_("{path} is on a shared file system ({kind}), where writing is unsafe.").format(path=path, kind=kind), False)
+    return None
+
+
+class Transaction:
+    def __init__(self, connection: sqlite3.Connection, store: Store) -> None:
+        self._connection = connection
+        self.schema = store.schema
+
+    def query(self, sql: str, values: Sequence[object] = ()) -> list[Cells]:
+        cleaned = [valid_unicode(value) if isinstance(value, str) else value for value in values]
+        return self._connection.execute(sql, cleaned).fetchall()
+
+    def _known(self, table: str, values: Mapping[str, object]) -> dict[str, object]:
+        return {name: value for name, value in values.items() if self.schema.has(table, name)}
+
+    def insert(self, table: str, values: Mapping[str, object]) -> int:
+        """Insert the values for which this file has columns."""
+        known = {name: value for name, value in self._known(table, values).items() if value is not None}
+        self.query(f"INSERT INTO {table} ({', '.join(known)}) VALUES ({', '.join('?' * len(known))})", [*known.values()])
+        return int(self.query("SELECT last_insert_rowid()")[0][0])
+
+    def update_session(
+        self, session_id: str, assign: Mapping[str, object] | None = None, add: Mapping[str, float] | None = None
+    ) -> None:
+        assigned, added = self._known("sessions", assign or {}), self._known("sessions", add or {})
+        clauses = [f"{name} = ?" for name in assigned] + [f"{name} = coalesce({name}, 0) + ?" for name in added]
+        if clauses:
+            values = [*assigned.values(), *added.values(), session_id]
+            self.query(f"UPDATE sessions SET {', '.join(clauses)} WHERE id = ?", values)
+
+
+def _begin(connection: sqlite3.Connection, statement: str, patience: float, on_wait: Callable[[], None]) -> None:
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            connection.execute(statement)
+        except sqlite3.OperationalError as error:
+            if primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            on_wait()
+            time.sleep(random.uniform(0.02, 0.15))
+        else:
+            return
+
+
+@contextmanager
+def writing(
+    store: Store, patience: float = PATIENCE_SECONDS, on_wait: Callable[[], None] = lambda: None
+) -> Iterator[Transaction]:
+    """One transaction. `on_wait` is called about once a second while another process holds the lock."""
+    store.database.refresh()
+    if hazard := file_hazard(store):
+        raise Unsafe(hazard)
+    database = store.database
+    try:
+        # The reader outlives the writer: SQLite checkpoints and deletes the WAL when the last connection closes.
+        with (
+            database.connection(),
+            closing(sqlite3.connect(database.uri("mode=rw"), uri=True, timeout=1, isolation_level=None)) as connection,
+        ):
+            connection.text_factory = lenient_text
+            connection.execute("PRAGMA foreign_keys = ON")
+            connection.execute("PRAGMA wal_autocheckpoint = 0")
+            _begin(connection, "BEGIN IMMEDIATE", patience, on_wait)
+            if store.schema.is_own and database.stamp().wal_size > _CHECKPOINT_ABOVE_BYTES:
+                _checkpoint(store, connection)
+                _begin(connection, "BEGIN IMMEDIATE", patience, on_wait)
+            yield Transaction(connection, store)
+            _begin(connection, "COMMIT", patience, on_wait)
+    except Damaged as error:
+        raise Unsafe(Hazard(str(error), False)) from error
+    except sqlite3.Error as error:
+        raise explain(error, database.path) from error
+
+
+def _checkpoint(store: Store, holder: sqlite3.Connection) -> None:
+    """Empty our own profile's WAL while `holder` keeps every writer out.
+
+    Many SQLite versions can corrupt a file when one connection checkpoints as another starts the WAL anew.
+    """
+    with closing(sqlite3.connect(store.database.uri("mode=rw"), uri=True, isolation_level=None)) as other:
+        other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+    # Only a transaction that begins after the checkpoint starts the WAL anew.
+    holder.execute("ROLLBACK")
+    holder.execute("PRAGMA journal_size_limit = 0")

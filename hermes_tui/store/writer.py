@@ -1,0 +1,285 @@
+"""The one component that adds rows to a state.db."""
+
+import json
+import os
+import secrets
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from hermes_tui.history.decode import tool_calls
+from hermes_tui.history.records import Row
+from hermes_tui.history.usage import Usage
+from hermes_tui.store import cells
+from hermes_tui.store.database import StoreError
+from hermes_tui.store.hazards import Hazard, Unsafe, schema_hazard, session_hazard
+from hermes_tui.store.store import Store
+from hermes_tui.store.tidying import free_title
+from hermes_tui.store.transaction import Transaction, file_hazard, writing
+from hermes_tui.text.i18n import _
+
+LEASE_SECONDS = 300
+END_REASON = "tui_close"
+# Clearing any other reason would break a chain, hide a branch or send a messaging chat back to this session.
+_PLAIN_CLOSES = frozenset({"cli_close", "tui_close", "tui_shutdown"})
+_COUNTERS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens", "api_call_count")
+_COPIED_COLUMNS = ("codex_reasoning_items", "platform_message_id", "effect_disposition")
+
+
+class Moved(StoreError):
+    """Someone else changed the session since we read it."""
+
+
+class Position(NamedTuple):
+    """Where we believe a conversation ends."""
+
+    chain: tuple[str, ...]
+    last_live_id: int
+    """Zero if the tip has no live row."""
+    seen_id: int
+    """No row up to this id is news to us."""
+
+    @property
+    def tip(self) -> str:
+        return self.chain[-1]
+
+
+class NewSession(NamedTuple):
+    id: str
+    source: str
+    model: str
+    system_prompt: str
+    cwd: str | None = None
+    title: str | None = None
+    parent_id: str | None = None
+
+
+class Charge(NamedTuple):
+    """One model call's usage, and whom it was paid to."""
+
+    usage: Usage
+    model: str
+    provider: str
+    base_url: str
+    task: str = ""
+
+
+def new_session_id() -> str:
+    return f"{time.strftime('%Y%m%d_%H%M%S')}_{secrets.token_hex(4)}"
+
+
+def lease_holder(turn: str) -> str:
+    namespace = f":pidns={os.stat('/proc/self/ns/pid').st_ino}" if sys.platform == "linux" and os.path.exists("/proc/self/ns/pid") else ""
+    return f"pid={os.getpid()}{namespace}:turn={turn}:platform=hermes-tui"
+
+
+def hazard_for(store: Store, chain: Sequence[str] = (), holder: str = "") -> Hazard | None:
+    """Why a turn must not be appended to `chain`, or with no chain, why no session may be added."""
+    hazard = file_hazard(store) or schema_hazard(store.schema)
+    return hazard or (session_hazard(store.database.query, store.schema, chain, holder) if chain else None)
+
+
+class Writer:
+    def __init__(self, store: Store, holder: str = "", on_wait: Callable[[], None] = lambda: None) -> None:
+        self._store = store
+        self._holder = holder
+        self._on_wait = on_wait
+
+    def _transaction(self) -> AbstractContextManager[Transaction]:
+        self._store.refresh()
+        if hazard := schema_hazard(self._store.schema):
+            raise Unsafe(hazard)
+        return writing(self._store, on_wait=self._on_wait)
+
+    def claim_lease(self, chain: Sequence[str]) -> None:
+        """Hold Hermes off for a turn, where it has leases. Calling again renews the lease."""
+        if "session_turn_leases" not in self._store.schema.objects:
+            return
+        with self._transaction() as transaction:
+            if hazard := session_hazard(transaction.query, transaction.schema, chain, self._holder):
+                raise Unsafe(hazard)
+            now = time.time()
+            transaction.query(
+                "INSERT OR REPLACE INTO session_turn_leases (conversation_id, holder, acquired_at, expires_at)"
+                " VALUES (?, ?, ?, ?)",
+                (chain[0], self._holder, now, now + LEASE_SECONDS),
+            )
+
+    def release_lease(self) -> None:
+        if "session_turn_leases" in self._store.schema.objects:
+            with self._transaction() as transaction:
+                transaction.query("DELETE FROM session_turn_leases WHERE holder = ?", (self._holder,))
+
+    def next_timestamp(self, session_id: str) -> float:
+        """Now, or later if the session is ahead of the clock: one release of Hermes replays by timestamp."""
+        return _next_timestamp(self._store.database.query, session_id)
+
+    def append(self, at: Position, rows: Sequence[Row], charge: Charge | None = None) -> tuple[Position, list[Row]]:
+        """Add rows after `at`, or raise `Moved` or `Unsafe` and add nothing."""
+        with self._transaction() as transaction:
+            self._confirm(transaction, at)
+            stored = _insert_rows(transaction, at.tip, rows)
+            ((end_reason,),) = transaction.query(
+                f"SELECT {transaction.schema.column('sessions', 'end_reason')} FROM sessions WHERE id = ?", (at.tip,)
+            )
+            if end_reason in _PLAIN_CLOSES:
+                transaction.update_session(at.tip, {"ended_at": None, "end_reason": None})
+            if charge:
+                _add_charge(transaction, at.tip, charge)
+        return _after(at.chain, stored, at), stored
+
+    def charge(self, session_id: str, charge: Charge) -> None:
+        with self._transaction() as transaction:
+            _add_charge(transaction, session_id, charge)
+
+    def start(
+        self, session: NewSession, copies: Sequence[Row] = (), rows: Sequence[Row] = (), charge: Charge | None = None
+    ) -> tuple[Position, list[Row]]:
+        """A new conversation: empty, or a branch that opens with `copies`. `rows` are its first own turns."""
+        with self._transaction() as transaction:
+            parent = session.parent_id
+            marker = {"_branched_from": parent} if parent else {}
+            # Releases without `archived` do not read the marker, and would hide a child as a sub-agent.
+            linked = transaction.schema.has("sessions", "archived")
+            if not linked or not transaction.query("SELECT 1 FROM sessions WHERE id = ?", (parent,)):
+                parent = None
+            _insert_session(transaction, session._replace(parent_id=parent), marker)
+            stored = _insert_rows(transaction, session.id, [row._replace(uid=None) for row in copies], keep_times=True)
+            stored += _insert_rows(transaction, session.id, rows)
+            if charge:
+                _add_charge(transaction, session.id, charge)
+            empty = Position((), 0, transaction.query("SELECT coalesce(max(id), 0) FROM messages")[0][0])
+        return _after((session.id,), stored, empty), stored
+
+    def compact_in_place(self, at: Position, generation: Sequence[Row]) -> tuple[Position, list[Row]]:
+        with self._transaction() as transaction:
+            self._confirm(transaction, at)
+            transaction.query(
+                "UPDATE messages SET active = 0, compacted = 1 WHERE session_id = ? AND active IS NOT 0", (at.tip,)
+            )
+            transaction.update_session(at.tip, {"message_count": 0, "tool_call_count": 0})
+            stored = _insert_rows(transaction, at.tip, generation, keep_times=True, same_file=True)
+        return _after(at.chain, stored, at), stored
+
+    def compress_to_child(self, at: Position, child: NewSession, generation: Sequence[Row]) -> tuple[Position, list[Row]]:
+        """For our own profiles only: Hermes' gateway checks the lineage of its sessions."""
+        with self._transaction() as transaction:
+            self._confirm(transaction, at)
+            transaction.update_session(at.tip, {"ended_at": time.time(), "end_reason": "compression"})
+            _insert_session(transaction, child._replace(parent_id=at.tip), {})
+            stored = _insert_rows(transaction, child.id, generation, keep_times=True, same_file=True)
+        return _after((*at.chain, child.id), stored, at), stored
+
+    def store_system_prompt(self, session_id: str, prompt: str) -> None:
+        with self._transaction() as transaction:
+            transaction.query(
+                "UPDATE sessions SET system_prompt = ? WHERE id = ? AND trim(coalesce(system_prompt, ''), char(9, 10, 13, 32)) = ''",
+                (prompt, session_id),
+            )
+
+    def end(self, session_id: str, reason: str = END_REASON) -> None:
+        with self._transaction() as transaction:
+            transaction.query(
+                "UPDATE sessions SET ended_at = ?, end_reason = ? WHERE id = ? AND (end_reason IS NULL OR end_reason = ?)",
+                (time.time(), reason, session_id, END_REASON),
+            )
+
+    def _confirm(self, transaction: Transaction, at: Position) -> None:
+        if hazard := session_hazard(transaction.query, transaction.schema, at.chain, self._holder):
+            raise Unsafe(hazard)
+        live = transaction.schema.live
+        # Both checks go by rowid, so that their cost does not grow with the session.
+        newer = transaction.query(
+            f"SELECT 1 FROM messages WHERE id > ? AND +session_id = ? AND role <> 'session_meta' AND {live} LIMIT 1",
+            (at.seen_id, at.tip),
+        )
+        gone = at.last_live_id and not transaction.query(
+            f"SELECT 1 FROM messages WHERE id = ? AND {live}", (at.last_live_id,)
+        )
+        if newer or gone:
+            raise Moved(_("Another program changed this conversation in the meantime."))
+
+
+def _after(chain: tuple[str, ...], stored: Sequence[Row], before: Position) -> Position:
+    return Position(chain, stored[-1].id, stored[-1].id) if stored else before._replace(chain=chain)
+
+
+def _next_timestamp(query: Callable[[str, Sequence[object]], list[tuple[object, ...]]], session_id: str) -> float:
+    ((highest,),) = query("SELECT max(timestamp) FROM messages WHERE session_id = ? AND timestamp < 7e9", (session_id,))
+    return max(time.time(), (cells.moment(highest) or 0) + 0.001)
+
+
+def _insert_session(transaction: Transaction, session: NewSession, config: Mapping[str, object]) -> None:
+    transaction.insert(
+        "sessions",
+        {
+            "id": session.id,
+            "source": session.source,
+            "created_source": session.source,
+            "model": session.model,
+            "model_config": json.dumps(config) if config else None,
+            "system_prompt": session.system_prompt,
+            "parent_session_id": session.parent_id,
+            "started_at": time.time(),
+            "cwd": session.cwd,
+            "title": session.title and free_title(transaction, session.title),
+        },
+    )
+
+
+def _insert_rows(
+    transaction: Transaction, session_id: str, rows: Sequence[Row], *, keep_times: bool = False, same_file: bool = False
+) -> list[Row]:
+    stored, timestamp = [], 0.0
+    for row in rows:
+        if keep_times:
+            timestamp = max(timestamp, row.timestamp or 0) or time.time()
+        else:
+            timestamp = row.timestamp or _next_timestamp(transaction.query, session_id)
+        values: dict[str, object] = {**row._asdict(), "id": None, "session_id": session_id, "active": 1}
+        values |= {"timestamp": row.timestamp or timestamp if same_file else timestamp}
+        values |= {"message_uid": row.uid, "_compressed_summary": row.is_summary}
+        if same_file and row.id:
+            select = f"SELECT {transaction.schema.select('messages', ' '.join(_COPIED_COLUMNS))} FROM messages WHERE id = ?"
+            for original in transaction.query(select, (row.id,)):
+                values |= dict(zip(_COPIED_COLUMNS, original, strict=True))
+        stored.append(row._replace(id=transaction.insert("messages", values), timestamp=timestamp))
+    if stored:
+        calls = sum(len(tool_calls(row.tool_calls)) for row in rows)
+        transaction.update_session(
+            session_id, {"last_activity_at": max(timestamp, time.time())}, {"message_count": len(rows), "tool_call_count": calls}
+        )
+    return stored
+
+
+def _add_charge(transaction: Transaction, session_id: str, charge: Charge) -> None:
+    usage, now = charge.usage, time.time()
+    amounts: dict[str, float] = dict(zip(_COUNTERS, usage[:6], strict=True))
+    amounts["estimated_cost_usd"] = usage.cost or 0.0
+    status = "unknown" if usage.cost is None else "estimated"
+    if not charge.task:
+        columns = transaction.schema.select("sessions", "actual_cost_usd estimated_cost_usd model billing_provider billing_base_url")
+        for actual, estimated, model, provider, base_url in transaction.query(f"SELECT {columns} FROM sessions WHERE id = ?", (session_id,)):
+            # An actual cost takes the estimate's place, so it has to grow too or this call would look free.
+            added = {**amounts, "actual_cost_usd": usage.cost or 0.0} if cells.money(actual) else amounts
+            assigned: dict[str, object] = {"model": model or charge.model, "cost_status": status}
+            if not provider and not base_url:
+                assigned |= {"billing_provider": charge.provider, "billing_base_url": charge.base_url}
+            if not usage.tokens and usage.cost is None and cells.money(estimated):
+                del assigned["cost_status"]
+            transaction.update_session(session_id, assigned, added)
+    if not transaction.schema.has("session_model_usage", "task" if charge.task else "session_id"):
+        return
+    key = {"session_id": session_id, "model": charge.model, "billing_provider": charge.provider}
+    key |= {"billing_base_url": charge.base_url, "billing_mode": "", "task": charge.task}
+    key = {name: value for name, value in key.items() if transaction.schema.has("session_model_usage", name)}
+    where = " AND ".join(f"{name} = ?" for name in key)
+    if not transaction.query(f"SELECT 1 FROM session_model_usage WHERE {where}", [*key.values()]):
+        transaction.insert("session_model_usage", {**key, "first_seen": now})
+    increments = ", ".join(f"{name} = {name} + ?" for name in amounts)
+    transaction.query(
+        f"UPDATE session_model_usage SET {increments}, cost_status = ?, last_seen = ? WHERE {where}",
+        [*amounts.values(), status, now, *key.values()],
+    )

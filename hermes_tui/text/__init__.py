@@ -1,0 +1,1 @@
+"""Internal. Sanitising, folding, widths and translation."""

@@ -1,0 +1,38 @@
+"""Text measured in terminal cells. Rich is imported only for text that is not ASCII."""
+
+
+def width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def fitting(text: str, cells: int) -> int:
+    """How many characters of `text` fit in `cells`, without splitting an emoji sequence."""
+    if text.isascii():
+        return max(0, min(len(text), cells))
+    from rich.cells import split_graphemes
+
+    used = 0
+    longest_cluster = 12
+    head = text[: (cells + 1) * longest_cluster]
+    for start, _end, size in split_graphemes(head)[0]:
+        used += size
+        if used > cells:
+            return start
+    return len(head)
+
+
+def clip(text: str, cells: int) -> str:
+    if width(text) <= cells:
+        return text
+    return text[: fitting(text, cells - 1)] + "…" if cells > 0 else ""
+
+
+def pad(text: str, cells: int, *, right: bool = False) -> str:
+    """Exactly `cells` wide, aligned left or right."""
+    text = clip(text, cells)
+    space = " " * (cells - width(text))
+    return space + text if right else text + space

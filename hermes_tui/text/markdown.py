@@ -1,0 +1,48 @@
+"""The one Markdown parser configuration. Raw HTML is text, so that `List<String>` survives."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.rules_inline import StateInline
+
+MAX_NESTING = 40
+_WIDE = re.compile("[\u2e80-\ua4cf\uac00-\ud7ff\uf900-\ufaff\uff00-\uffef“”]")
+# The parser drops what is nested deeper than its limit, so such text is shown as it was written.
+_DEEPLY_NESTED = re.compile(r"^(?:[ \t]{0,8}(?:>|[-*+][ \t]|\d{1,9}[.)][ \t])){15}|^[ \t]{30,}(?:[-*+]|\d{1,9}[.)])[ \t]", re.M)
+
+
+def is_too_nested(text: str) -> bool:
+    return _DEEPLY_NESTED.search(text) is not None
+
+
+def is_web_address(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def _lenient_emphasis(state: "StateInline", silent: bool) -> bool:
+    """CommonMark leaves `**重点。**后面` unbolded, because it expects a space after the punctuation."""
+    from markdown_it.rules_inline import emphasis
+
+    start, known = state.pos, len(state.delimiters)
+    if not emphasis.tokenize(state, silent):
+        return False
+    before, after = state.src[max(0, start - 1) : start], state.src[state.pos : state.pos + 1]
+    if state.src[start] == "*" and (_WIDE.match(before) or _WIDE.match(after)):
+        for delimiter in state.delimiters[known:]:
+            delimiter.open, delimiter.close = bool(after.strip()), bool(before.strip())
+    return True
+
+
+@cache
+def parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt  # 30 ms
+
+    markdown = MarkdownIt("commonmark", {"html": False, "breaks": True, "maxNesting": MAX_NESTING})
+    # Link definitions would vanish from the page, and reach across messages.
+    markdown.enable(["table", "strikethrough"]).disable(["reference"])
+    markdown.inline.ruler.at("emphasis", _lenient_emphasis)
+    markdown.validateLink = is_web_address  # type: ignore[method-assign]
+    return markdown
