@@ -85,7 +85,7 @@ class Archive:
                 except OSError as error:
                     self.cache_problem = error.strerror
                 engine = None if self.cache_problem else best_engine()
-                self._index = engine and TextIndex(self.cache_folder, engine)
+                self._index = TextIndex(self.cache_folder, engine) if engine else None
                 self._catalogue = Catalogue(self.store, None if self.cache_problem else self.cache_folder)
             return self._catalogue
 
@@ -138,7 +138,9 @@ class Archive:
 
         def update() -> bool:
             index = self.index
-            if index is None or (index.current_backlog(self.catalogue).is_empty and not (purge and index.holds_deleted_text())):
+            if index is None or (
+                index.current_backlog(self.catalogue).is_empty and not (purge and index.holds_deleted_text())
+            ):
                 return True
             from hermes_tui.index.indexer import Indexer
 
@@ -146,16 +148,13 @@ class Archive:
 
         return self.cached(update)
 
-    def clear_cache(self) -> None:
-        self._close_cache()
-        cache_file.remove_folder(self.cache_folder)
-        self._catalogue = self._index = None
-
     def damage_report(self) -> str | None:
         damaged = self.store.database.damaged
         with suppress(CacheFailure):
             if self._catalogue:
-                damaged = damaged or self._catalogue.meta().get("damaged") or bool(self._index and self._index.met_damage())
+                damaged = (
+                    damaged or self._catalogue.meta().get("damaged") or bool(self._index and self._index.met_damage())
+                )
         message = _("{path} is damaged, so some rows are missing here. Nothing was changed; run “hermes doctor”.")
         return message.format(path=self.profile.database) if damaged else None
 
@@ -170,7 +169,9 @@ class Archive:
     def recent(self, wanted: int) -> list[Conversation]:
         """The latest conversations without the catalogue, for a first screen that does not wait for it."""
         found, marks = self.store.lineage(self.store.sessions.recently_active(wanted)).conversations(), self.marks()
-        return sorted((_with_marks(each, marks) for each in found), key=lambda c: (c.last_active or 0, c.id), reverse=True)
+        return sorted(
+            (_with_marks(each, marks) for each in found), key=lambda c: (c.last_active or 0, c.id), reverse=True
+        )
 
     def family(self, session_id: str) -> Family:
         """The chain that holds this session. For a sub-agent that is its own, not its conversation's."""
@@ -216,13 +217,10 @@ class Archive:
         if self.read_only:
             raise UserError(_("Nothing is written to a database while --read-only is on."))
 
-    def _close_cache(self) -> None:
+    def close(self) -> None:
         for cache in (self._catalogue, self._index):
             if cache is not None:
                 cache.file.close()
-
-    def close(self) -> None:
-        self._close_cache()
         self.notes.file.close()
         self.store.close()
 

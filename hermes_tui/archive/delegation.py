@@ -34,6 +34,8 @@ class Delegations:
 
         nearest_first: Sequence[str] = sorted(self.subagents, key=distance)[:40]
         goals = [value.strip() for value in searchable_values(call.arguments)]
-        by_goal = (next((child for child in nearest_first if self._goal(child) == goal), None) for goal in goals if goal)
+        by_goal = (
+            next((child for child in nearest_first if self._goal(child) == goal), None) for goal in goals if goal
+        )
         found = list(dict.fromkeys(filter(None, by_goal)))
         return found or [child for child in nearest_first[:1] if distance(child) < _STORED_WITHIN_SECONDS]

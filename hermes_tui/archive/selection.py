@@ -27,7 +27,11 @@ def tool_calls_by_conversation(archive: Archive, checkpoint: Checkpoint = lambda
     found = archive.index.tool_calls(stale) if archive.index else {}
     for chain in chains:
         checkpoint()
-        callers = [entry.id for entry in archive.transcript(chain.parts).entries if entry.role == "assistant" and entry.piece != "summary"]
+        callers = [
+            entry.id
+            for entry in archive.transcript(chain.parts).entries
+            if entry.role == "assistant" and entry.piece != "summary"
+        ]
         for start in range(0, len(callers), 500):
             rows = archive.store.messages.rows(callers[start : start + 500]).values()
             names = [fold(call.name) for row in rows for call in tool_calls(row.tool_calls) if call.name]
@@ -50,7 +54,11 @@ def _active_on(archive: Archive, wanted: Filter, overlapping: Condition) -> Cond
     """A conversation that only spans the day counts if it has a message on it."""
     edge = Condition("last_active < ? OR started_at >= ?", (wanted.high, wanted.low))
     spanning = archive.conversations(archive.catalogue.ids(overlapping & ~edge))
-    busy = [c.id for c in spanning if archive.store.messages.any_between((c.chain + c.subagents)[:900], wanted.low, wanted.high)]
+    busy = [
+        c.id
+        for c in spanning
+        if archive.store.messages.any_between((c.chain + c.subagents)[:900], wanted.low, wanted.high)
+    ]
     return (overlapping & edge) | among(busy)
 
 

@@ -9,7 +9,7 @@ from hermes_tui.config.settings import Price
 _LIST_NAMES = {"openai-api": "openai", "kimi-coding": "moonshotai", "gemini": "google", "zai": "zai"}
 
 
-def _listed(tokens: Sequence[int], model: str, provider: str, base_url: str) -> Any:
+def _listed(tokens: Sequence[float], model: str, provider: str, base_url: str) -> Any:
     import genai_prices  # 200 ms
 
     uncached, output, cache_read, cache_write = tokens[:4]
@@ -31,7 +31,7 @@ def _listed(tokens: Sequence[int], model: str, provider: str, base_url: str) -> 
 
 
 def price_of(
-    tokens: Sequence[int], model: str, provider: str, base_url: str, own_prices: Mapping[str, Price]
+    tokens: Sequence[float], model: str, provider: str, base_url: str, own_prices: Mapping[str, Price]
 ) -> float | None:
     """Dollars for (uncached input, output, cache read, cache write)."""
     if own := own_prices.get(model):

@@ -98,22 +98,25 @@ def named_profile(name: str) -> Profile:
     raise UserError(_("There is no profile “{name}” (profiles found: {known}).").format(name=name, known=known))
 
 
-def active_profile() -> Profile:
-    """The profile that Hermes would open, or ours where Hermes has no history."""
-    home = _hermes_home()
+def active_hermes_profile() -> Profile:
+    """The profile that Hermes would open, whether or not it has a database."""
+    home, root = _hermes_home(), hermes_root()
     if home is not None and home.parent.name == "profiles":
         return Profile(home.name, home / DATABASE_NAME, "hermes")
-    root = hermes_root()
-    if name := read_config_text(root / "active_profile").strip():
-        return named_profile(name)
-    default = Profile("default", (home or root) / DATABASE_NAME, "hermes")
-    if default.exists:
-        return default
-    for profile in all_profiles():
+    name = read_config_text(root / "active_profile").strip().lower()
+    return (
+        named_profile(name)
+        if name not in ("", "default")
+        else Profile("default", (home or root) / DATABASE_NAME, "hermes")
+    )
+
+
+def active_profile() -> Profile:
+    """Hermes' active profile, or ours where that has no history."""
+    default = active_hermes_profile()
+    for profile in (default, own_profile()):
         if profile.exists:
             return profile
-    if os.path.isfile(default.folder / "config.yaml"):
-        return default
     raise NoProfile(
         _("No Hermes history was found in {folder}. Try --demo, --db FILE or HERMES_HOME.").format(
             folder=default.folder

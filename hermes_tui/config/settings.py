@@ -66,7 +66,9 @@ def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError
 
 
 def _wrong_value(name: str, expected: str) -> UserError:
-    return UserError(_("{path}: “{name}” must be {expected}.").format(path=settings_file(), name=name, expected=expected))
+    return UserError(
+        _("{path}: “{name}” must be {expected}.").format(path=settings_file(), name=name, expected=expected)
+    )
 
 
 def _plain(name: str) -> str:

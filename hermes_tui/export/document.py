@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.export.redact import Redactor
 from hermes_tui.history.labels import speaker
 from hermes_tui.history.records import Message, Row
+from hermes_tui.history.redact import Redactor
 from hermes_tui.history.transcript import Entry, Transcript
 from hermes_tui.history.turns import ToolUse, group_entries, split_group
 from hermes_tui.text.safe import one_line
@@ -100,7 +100,9 @@ class Document:
         family, part = self.selection.family, self.selection.part
         conversation = family.conversation._replace(chain=self.selection.chain)
         title = family.lineage.sessions[part].title if part else conversation.title
-        return one_line(self.masked(title or self._archive.first_prompt(conversation)), 100) or one_line(conversation.id)
+        return one_line(self.masked(title or self._archive.first_prompt(conversation)), 100) or one_line(
+            conversation.id
+        )
 
     def facts(self) -> dict[str, object]:
         family, part = self.selection.family, self.selection.part
@@ -136,7 +138,9 @@ class Document:
         return {name: self.masked(value) if isinstance(value, str) else value for name, value in facts.items()}
 
     def system_prompt(self) -> str | None:
-        prompt = self._archive.store.sessions.system_prompt(self.selection.chain[-1]) if self.options.system_prompt else None
+        prompt = (
+            self._archive.store.sessions.system_prompt(self.selection.chain[-1]) if self.options.system_prompt else None
+        )
         return prompt and self.masked(prompt)
 
     def blocks(self) -> Iterator[Block]:

@@ -20,7 +20,7 @@ from hermes_tui.export.files import digest_of, file_stem, staged, write_atomical
 from hermes_tui.export.html_page import html_page
 from hermes_tui.export.jsonl import jsonl
 from hermes_tui.export.markdown import SaveImage, markdown
-from hermes_tui.export.redact import Redactor
+from hermes_tui.history.redact import Redactor
 from hermes_tui.text.i18n import _
 
 MANIFEST = ".hermes-tui-export"
@@ -83,16 +83,17 @@ class Folder:
         with suppress(OSError):
             for line in (path / MANIFEST).read_text(encoding="utf-8", errors="replace").splitlines() if mirror else ():
                 with suppress(ValueError, TypeError):
-                    key, *fields = map(str, json.loads(line))
-                    if Path(fields[0] if fields else "/").name == "".join(fields[:1]):
-                        self._records[key] = _Record(*fields)
+                    key, name, digest, inputs = map(str, json.loads(line))
+                    self._records[key] = _Record(Path(name).name, digest, inputs)
 
     def export(self, selection: Selection) -> Path:
         try:
             make_private_folder(self._path)
             return self._export(selection)
         except OSError as error:
-            raise UserError(_("Cannot write {path}: {reason}.").format(path=self._path, reason=error.strerror)) from error
+            raise UserError(
+                _("Cannot write {path}: {reason}.").format(path=self._path, reason=error.strerror)
+            ) from error
 
     def _export(self, selection: Selection) -> Path:
         options = self._exporter.options
@@ -138,8 +139,14 @@ class Folder:
     def _note(self, key: str, record: _Record) -> None:
         """Appended at once, so that an interrupted export still knows its files. `close` drops outdated lines."""
         self._records[key] = record
-        with open(self._path / MANIFEST, "a", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(
+            self._path / MANIFEST, "a", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)
+        ) as file:
             file.write(json.dumps([key, *record]) + "\n")
+
+    def summary(self) -> str:
+        message = _("{written} written, {unchanged} unchanged, in {path}")
+        return message.format(written=self.changes["written"], unchanged=self.changes["unchanged"], path=self._path)
 
     def close(self) -> None:
         if self._mirror and self.changes["written"]:

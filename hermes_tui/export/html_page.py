@@ -16,7 +16,16 @@ from hermes_tui.text.markdown import is_too_nested, is_web_address, parser
 from hermes_tui.text.safe import sanitise
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-_SHOWN_FACTS = ("session_id", "source", "model", "started_at", "input_tokens", "output_tokens", "cache_read_tokens", "cost")
+_SHOWN_FACTS = (
+    "session_id",
+    "source",
+    "model",
+    "started_at",
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cost",
+)
 _PARSE_BELOW = 1_000_000
 
 
@@ -76,7 +85,9 @@ def html_page(document: Document) -> Iterator[str]:
     facts = document.facts()
     title = _text(str(facts["title"]))
     style = (Path(__file__).parent / "page.css").read_text(encoding="utf-8")
-    listed = "".join(f"<div><dt>{name}</dt> <dd>{_text(str(facts[name]))}</dd></div>" for name in _SHOWN_FACTS if facts[name])
+    listed = "".join(
+        f"<div><dt>{name}</dt> <dd>{_text(str(facts[name]))}</dd></div>" for name in _SHOWN_FACTS if facts[name]
+    )
     yield (
         '<!doctype html>\n<html><head><meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'

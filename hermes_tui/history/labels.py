@@ -1,7 +1,9 @@
 """What the reader, the commands and the exports call things."""
 
 from hermes_tui.history.records import Link, Message
-from hermes_tui.text.i18n import N_, _
+from hermes_tui.history.usage import Usage
+from hermes_tui.text.figures import compact, dollars
+from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
 
 _REMARKS = {
@@ -32,3 +34,25 @@ def speaker(message: Message | None) -> str:
 
 def link_name(link: Link | None) -> str:
     return _(_LINKS[link]) if link else _("start")
+
+
+def usage_header() -> list[str]:
+    return [_("Input"), _("Output"), _("Cache read"), _("Cache write"), _("Reasoning"), _("API calls"), _("Cost")]
+
+
+def usage_cells(usage: Usage) -> list[str]:
+    return [*map(compact, usage[:6]), usage.cost_label]
+
+
+def cost_breakdown(usage: Usage, our_estimate: float | None = None) -> str:
+    parts = [_("actual {amount}").format(amount=dollars(usage.actual))] if usage.actual else []
+    parts += [_("estimated by Hermes {amount}").format(amount=dollars(usage.estimated))] if usage.estimated else []
+    parts += [_("{n} included in a subscription").format(n=usage.included)] if usage.included else []
+    parts += [ngettext("{n} session unpriced", "{n} sessions unpriced", usage.unpriced)] if usage.unpriced else []
+    parts += (
+        [_("our estimate for those {amount}").format(amount=dollars(our_estimate))] if our_estimate is not None else []
+    )
+    parts += (
+        [_("cache hits {rate}").format(rate=f"{usage.cache_hit_rate:.0%}")] if usage.cache_hit_rate is not None else []
+    )
+    return " · ".join(parts)

@@ -78,7 +78,9 @@ def _lines(value: object, depth: int) -> list[str]:
         return [json.dumps(value)]
     if depth >= MAX_INDENTED_DEPTH:
         return _leaves(value)
-    labelled = [(f"{key}:", item) for key, item in value.items()] if isinstance(value, dict) else [("-", i) for i in value]
+    labelled = (
+        [(f"{key}:", item) for key, item in value.items()] if isinstance(value, dict) else [("-", i) for i in value]
+    )
     lines = []
     for label, item in labelled:
         if item is None or item in ("", [], {}):

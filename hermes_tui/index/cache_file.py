@@ -81,7 +81,12 @@ class CacheFile:
         target = make_private_file(self.path).as_uri() if self.path else f"file:{id(self)}?mode=memory&cache=shared"
         connection = sqlite3.connect(target, _WAIT_SECONDS, uri=True, isolation_level=None, check_same_thread=False)
         try:
-            for pragma in ("synchronous = NORMAL", "secure_delete = ON", "read_uncommitted = ON", "temp_store = MEMORY"):
+            for pragma in (
+                "synchronous = NORMAL",
+                "secure_delete = ON",
+                "read_uncommitted = ON",
+                "temp_store = MEMORY",
+            ):
                 connection.execute(f"PRAGMA {pragma}")
             if self._version_of(connection) == 0:
                 use_wal(connection)
@@ -157,4 +162,6 @@ def read_meta(connection: sqlite3.Connection) -> dict[str, Any]:
 
 
 def write_meta(connection: sqlite3.Connection, **values: object) -> None:
-    connection.executemany("REPLACE INTO meta VALUES (?, ?)", [(key, json.dumps(value)) for key, value in values.items()])
+    connection.executemany(
+        "REPLACE INTO meta VALUES (?, ?)", [(key, json.dumps(value)) for key, value in values.items()]
+    )

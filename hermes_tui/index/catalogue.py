@@ -65,7 +65,9 @@ def _named(key: str, value: str, marks: Marks) -> Condition:
     if key == "tag":
         return among([owner for owner, tags in marks.tags.items() if value in map(fold, tags)])
     if key == "id":
-        return Condition("id IN (SELECT conversation FROM sessions WHERE id >= ? AND id < ?)", (value, value + "\U0010ffff"))
+        return Condition(
+            "id IN (SELECT conversation FROM sessions WHERE id >= ? AND id < ?)", (value, value + "\U0010ffff")
+        )
     if key == "cwd":
         value = fold(os.path.expanduser(value)).rstrip("/\\") or value
     return Condition(f"instr({ {'title': 'titles', 'model': 'models', 'cwd': 'folders'}[key] }, ?)", (value,))
@@ -82,7 +84,9 @@ def condition_for(wanted: Filter, marks: Marks) -> Condition:
     if wanted.operator:
         return Condition(f"round({wanted.key}, 9) {wanted.operator} ?", (wanted.low,))
     alternatives = [_named(wanted.key, value, marks) for value in wanted.values]
-    return Condition(" OR ".join(f"({each.sql})" for each in alternatives), sum((each.values for each in alternatives), ()))
+    return Condition(
+        " OR ".join(f"({each.sql})" for each in alternatives), sum((each.values for each in alternatives), ())
+    )
 
 
 class Chain(NamedTuple):
@@ -145,7 +149,9 @@ class Catalogue:
         return int(self.select("count(*)", where)[0][0])
 
     def conversations(self, ids: Sequence[str]) -> dict[str, Conversation]:
-        rows = self.file.query(f"SELECT conversation, record FROM records WHERE conversation {_AMONG}", (json.dumps(ids),))
+        rows = self.file.query(
+            f"SELECT conversation, record FROM records WHERE conversation {_AMONG}", (json.dumps(ids),)
+        )
         return {key: _conversation(record) for key, record in rows}
 
     def titled(self, term: Term) -> set[str]:
@@ -157,7 +163,11 @@ class Catalogue:
         return list(dict.fromkeys(value for (joined,) in rows for value in joined.split(TITLE_SEPARATOR)))
 
     def chains(self, *, newer_than: int = 0, conversations: Collection[str] | None = None) -> list[Chain]:
-        where, value = ("version > ?", newer_than) if conversations is None else (f"conversation {_AMONG}", json.dumps([*conversations]))
+        where, value = (
+            ("version > ?", newer_than)
+            if conversations is None
+            else (f"conversation {_AMONG}", json.dumps([*conversations]))
+        )
         rows = self.file.query(f"SELECT {', '.join(Chain._fields)} FROM chains WHERE {where}", (value,))
         return [Chain(root, owner, json.loads(parts), *rest) for root, owner, parts, *rest in rows]
 
@@ -169,7 +179,8 @@ class Catalogue:
 
     def spend(self, where: Condition) -> list[Spend]:
         rows = self.file.query(
-            f"SELECT spend.*, surface, job FROM conversations JOIN spend ON conversation = id WHERE {where.sql}", where.values
+            f"SELECT spend.*, surface, job FROM conversations JOIN spend ON conversation = id WHERE {where.sql}",
+            where.values,
         )
         return [Spend._make((*row[:6], Usage._make(row[6:17]), *row[17:])) for row in rows]
 

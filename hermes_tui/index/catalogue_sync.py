@@ -143,7 +143,9 @@ class CatalogueSync:
 
 
 class _Update:
-    def __init__(self, connection: sqlite3.Connection, store: Store, digests: dict[str, int], epoch: str, version: int) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, store: Store, digests: dict[str, int], epoch: str, version: int
+    ) -> None:
         self._connection = connection
         self._store = store
         self._digests = digests
@@ -160,7 +162,9 @@ class _Update:
     def families(self, changed: set[str]) -> None:
         if not changed:
             return
-        relatives = f"SELECT id, conversation FROM sessions WHERE family IN (SELECT family FROM sessions WHERE id {_AMONG})"
+        relatives = (
+            f"SELECT id, conversation FROM sessions WHERE family IN (SELECT family FROM sessions WHERE id {_AMONG})"
+        )
         # A session may have left one family and joined another, so both the old and the new ones are redone.
         before = dict(self._connection.execute(relatives, (json.dumps([*changed]),)))
         lineage = self._store.lineage(changed | before.keys())

@@ -39,7 +39,9 @@ def documents(transcript: Transcript, wanted: Sequence[Entry] | None = None) -> 
         # Old releases leave the name off a result; the call before it has it.
         earlier = reversed(transcript.entries[: transcript.entries.index(wanted[0])])
         caller = next((entry for entry in earlier if entry.role == "assistant"), None)
-        names = {call.id: call.name for _entry, m in transcript.messages([caller] if caller else []) for call in m.calls}
+        names = {
+            call.id: call.name for _entry, m in transcript.messages([caller] if caller else []) for call in m.calls
+        }
     for entry, message in transcript.messages(entries):
         if message.calls:
             names = {call.id: call.name for call in message.calls}

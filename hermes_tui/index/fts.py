@@ -7,7 +7,6 @@ from functools import cache
 from hermes_tui.index.terms import Term
 
 
-
 class Fts5:
     number = 5
 

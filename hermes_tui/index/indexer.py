@@ -89,7 +89,9 @@ class Indexer:
         self._store.database.damaged, damaged_before = False, self._store.database.damaged
         transcript = self._store.messages.transcript(chain.parts)
         known, calls = self._reconcile(connection, number, transcript, trusted=trusted)
-        wanted = [entry for entry in transcript.entries if not trusted or (entry.id, PIECES.index(entry.piece)) not in known]
+        wanted = [
+            entry for entry in transcript.entries if not trusted or (entry.id, PIECES.index(entry.piece)) not in known
+        ]
         for document in documents(transcript, wanted):
             checksum, old = _checksum(document), known.get((document.message_id, document.piece))
             if old is None or old.checksum != checksum:
@@ -107,7 +109,15 @@ class Indexer:
         connection.execute(
             "UPDATE chains SET conversation = ?, signature = ?, revision = ?, rows = ?, tool_calls = ?, damaged = ?"
             " WHERE number = ?",
-            (chain.conversation, chain.signature, chain.revision, chain.rows, json.dumps(names) if names else "", damaged, number),
+            (
+                chain.conversation,
+                chain.signature,
+                chain.revision,
+                chain.rows,
+                json.dumps(names) if names else "",
+                damaged,
+                number,
+            ),
         )
         if damaged:
             write_meta(connection, met_damage=True)
@@ -141,7 +151,8 @@ class Indexer:
             for (number,) in connection.execute("SELECT number FROM shards WHERE holds_deleted").fetchall():
                 span = (number << SHARD_BITS, ((number + 1) << SHARD_BITS) - 1)
                 connection.execute(
-                    "UPDATE chains SET signature = NULL WHERE number IN (SELECT chain FROM docs WHERE id BETWEEN ? AND ?)", span
+                    "UPDATE chains SET signature = NULL WHERE number IN (SELECT chain FROM docs WHERE id BETWEEN ? AND ?)",
+                    span,
                 )
                 connection.execute("DELETE FROM docs WHERE id BETWEEN ? AND ?", span)
                 connection.execute("DELETE FROM shards WHERE number = ?", (number,))
@@ -164,7 +175,9 @@ class _ShardWriter:
         self._engine = index.engine
         self._appending = appending
         sql = "SELECT number, size FROM shards WHERE takes_appends AND size < ? AND NOT holds_deleted"
-        self._number, self._size = (appending and connection.execute(sql, (SHARD_SIZE,)).fetchone()) or (0, SHARD_SIZE)
+        open_shard = connection.execute(sql, (SHARD_SIZE,)).fetchone() if appending else None
+        self._number: int = open_shard[0] if open_shard else 0
+        self._size: int = open_shard[1] if open_shard else SHARD_SIZE
         self._docs: list[tuple[object, ...]] = []
         self._texts: list[tuple[int, str]] = []
         self._newest = 0.0
@@ -194,7 +207,9 @@ class _ShardWriter:
         if not self._docs:
             return
         self._connection.executemany("INSERT INTO docs VALUES (?, ?, 1, ?, ?, ?, ?, ?, ?)", self._docs)
-        self._connection.executemany(f"INSERT INTO {shard_table(self._number)} (rowid, text) VALUES (?, ?)", self._texts)
+        self._connection.executemany(
+            f"INSERT INTO {shard_table(self._number)} (rowid, text) VALUES (?, ?)", self._texts
+        )
         self._size += len(self._docs)
         sql = "UPDATE shards SET size = ?, newest = max(newest, ?) WHERE number = ?"
         self._connection.execute(sql, (self._size, self._newest, self._number))

@@ -57,7 +57,10 @@ def scan_chain(
         folded = fold(document.text)
         for position, (terms, scope) in enumerate(wanted):
             if scope.holds(document) and all(term.occurs_in(folded) for term in terms):
-                yield position, Hit(chain.conversation, chain.root, document.message_id, document.piece, document.weight)
+                yield (
+                    position,
+                    Hit(chain.conversation, chain.root, document.message_id, document.piece, document.weight),
+                )
 
 
 class IndexReader:
@@ -68,7 +71,9 @@ class IndexReader:
         self._connection = connection
         self._engine = engine
         self._checkpoint = checkpoint
-        self.shards: list[tuple[int, int]] = connection.execute("SELECT number, size FROM shards ORDER BY newest DESC").fetchall()
+        self.shards: list[tuple[int, int]] = connection.execute(
+            "SELECT number, size FROM shards ORDER BY newest DESC"
+        ).fetchall()
 
     def hits(
         self,
@@ -88,7 +93,9 @@ class IndexReader:
                 continue
             limit = "" if confirm_at_most is None else f"LIMIT {confirm_at_most}"
             candidates = self._each(shard_table(number), terms, scope, "1.0", limit)
-            yield from self._confirmed([hit for hit in candidates if within is None or hit.conversation in within], terms)
+            yield from self._confirmed(
+                [hit for hit in candidates if within is None or hit.conversation in within], terms
+            )
 
     def _match(self, table: str, terms: Sequence[Term], scope: Scope) -> tuple[str, list[str]]:
         condition, values = scope.sql()

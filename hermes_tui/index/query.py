@@ -98,7 +98,9 @@ def _filter(key: str, value: str, written: str, negated: bool, now: float, *, qu
         amount = re.fullmatch(r"(>=|<=|>|<|=)?\$?(\d[\d,]{0,20}(?:\.\d+)?|\.\d+)([kmb]?)", fold(value))
         if not amount:
             return None
-        return blank._replace(operator=amount[1] or ">=", low=float(amount[2].replace(",", "")) * _MULTIPLIERS[amount[3]])
+        return blank._replace(
+            operator=amount[1] or ">=", low=float(amount[2].replace(",", "")) * _MULTIPLIERS[amount[3]]
+        )
     spelled = value if key in ("id", "job") else fold(value)
     values = tuple(filter(None, [spelled] if quoted else spelled.split(",")))
     allowed = {"is": STATES, "role": (*ROLES, "system")}.get(key)

@@ -35,7 +35,12 @@ class Search:
     """One snapshot of the index, and the chains that it does not cover."""
 
     def __init__(
-        self, store: Store, catalogue: Catalogue, reader: IndexReader | None, unindexed: list[Chain] | None, checkpoint: Checkpoint
+        self,
+        store: Store,
+        catalogue: Catalogue,
+        reader: IndexReader | None,
+        unindexed: list[Chain] | None,
+        checkpoint: Checkpoint,
     ) -> None:
         self._store = store
         self._catalogue = catalogue
@@ -106,7 +111,9 @@ class Search:
             covered += size
         return every, newest
 
-    def _indexed(self, key: _Wanted, shards: Sequence[int], within: set[str] | None, limit: int | None) -> Iterable[Hit]:
+    def _indexed(
+        self, key: _Wanted, shards: Sequence[int], within: set[str] | None, limit: int | None
+    ) -> Iterable[Hit]:
         hits = self._reader.hits(*key, shards, within=within, confirm_at_most=limit) if self._reader else ()
         return (hit for hit in hits if hit.chain not in self._stale) if self._stale else hits
 
@@ -128,7 +135,12 @@ class Search:
                 report_at = time.monotonic() + _SCAN_REPORT_SECONDS[1]
 
     def _rank(
-        self, query: Query, where: Condition, tallies: dict[_Wanted, Tally], together: Tally | None, within: set[str] | None
+        self,
+        query: Query,
+        where: Condition,
+        tallies: dict[_Wanted, Tally],
+        together: Tally | None,
+        within: set[str] | None,
     ) -> list[Match]:
         scope = Scope.of(query)
         for group in query.required:
@@ -169,12 +181,16 @@ class Search:
 
 
 @contextmanager
-def open_search(store: Store, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint) -> Iterator[Search]:
+def open_search(
+    store: Store, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint
+) -> Iterator[Search]:
     if index is None:
         yield Search(store, catalogue, None, None, checkpoint)
         return
     with index.file.transaction() as connection:
         backlog = index.backlog(catalogue, connection)
-        search = Search(store, catalogue, IndexReader(store, connection, index.engine, checkpoint), backlog.outdated, checkpoint)
+        search = Search(
+            store, catalogue, IndexReader(store, connection, index.engine, checkpoint), backlog.outdated, checkpoint
+        )
         search.ignore_chains(backlog.gone)
         yield search

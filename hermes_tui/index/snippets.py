@@ -32,7 +32,9 @@ def highlights(text: str, terms: Sequence[Term], most_per_term: int | None = Non
 def _outside_word(text: str, position: int, step: int) -> int:
     """Half a word at the edge could look like a match."""
     for _letter in range(_LONGEST_WORD):
-        if not (0 < position < len(text) and is_word_character(text[position - 1]) and is_word_character(text[position])):
+        if not (
+            0 < position < len(text) and is_word_character(text[position - 1]) and is_word_character(text[position])
+        ):
             break
         position += step
     return position
@@ -69,5 +71,7 @@ def fit_snippet(snippet: Snippet, cells: int) -> Snippet:
     rest = lead + text[start:]
     shown = rest if width(rest) <= cells else rest[: fitting(rest, cells - 1)] + "…"
     shift = len(lead) - start
-    kept = [(a + shift, min(b + shift, len(shown))) for a, b in snippet.highlights if len(lead) <= a + shift < len(shown)]
+    kept = [
+        (a + shift, min(b + shift, len(shown))) for a, b in snippet.highlights if len(lead) <= a + shift < len(shown)
+    ]
     return Snippet(snippet.message_id, shown, kept)

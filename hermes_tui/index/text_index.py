@@ -101,13 +101,17 @@ class TextIndex:
     def distrust(self, conversation_ids: Collection[str]) -> None:
         """Have these conversations read again, because a hit in them turned out to be stale."""
         with self.file.transaction(write=True) as connection:
-            connection.execute(f"UPDATE chains SET revision = '' WHERE conversation {AMONG}", (json.dumps([*conversation_ids]),))
+            connection.execute(
+                f"UPDATE chains SET revision = '' WHERE conversation {AMONG}", (json.dumps([*conversation_ids]),)
+            )
             write_meta(connection, state=None)
 
     def tool_calls(self, skipped_roots: Collection[str]) -> dict[str, Counter[str]]:
         """For each conversation, how often each tool was called."""
         found: dict[str, Counter[str]] = {}
-        for root, owner, counts in self.file.query("SELECT root, conversation, tool_calls FROM chains WHERE tool_calls > ''"):
+        for root, owner, counts in self.file.query(
+            "SELECT root, conversation, tool_calls FROM chains WHERE tool_calls > ''"
+        ):
             if root not in skipped_roots:
                 found.setdefault(owner, Counter()).update(json.loads(counts))
         return found

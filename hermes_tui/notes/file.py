@@ -27,7 +27,7 @@ MIGRATIONS = [
         """CREATE TABLE runs (
             database TEXT NOT NULL, input_id TEXT NOT NULL, conversation TEXT NOT NULL, session TEXT NOT NULL,
             after_id INTEGER NOT NULL, timestamp REAL NOT NULL, engine TEXT NOT NULL,
-            outcome TEXT, reason TEXT NOT NULL, calls TEXT NOT NULL,
+            outcome TEXT, reason TEXT NOT NULL, reply_id INTEGER NOT NULL, calls TEXT NOT NULL,
             PRIMARY KEY (database, input_id))""",
         "CREATE INDEX runs_by_conversation ON runs (database, conversation, timestamp)",
     ]
@@ -62,7 +62,9 @@ class NotesFile:
                     raise UserError(message.format(path=self.path)) from error
                 raise UserError(str(explain(error, self.path))) from error
             except OSError as error:
-                raise UserError(_("Cannot write {path}: {reason}.").format(path=self.path, reason=error.strerror)) from error
+                raise UserError(
+                    _("Cannot write {path}: {reason}.").format(path=self.path, reason=error.strerror)
+                ) from error
 
     def read(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """Browsing goes on without the notes if they cannot be read; the next write says why."""

@@ -23,6 +23,7 @@ class RunRecord(NamedTuple):
     outcome: str | None = None
     """None while the run lasts, and for good if its process died."""
     reason: str = ""
+    reply_id: int = 0
     calls: tuple[Any, ...] = ()
     """The model, side task and usage of each call that the input caused."""
 
@@ -43,7 +44,9 @@ class Notes:
         """Each mark is (conversation, value, whether it is to be present)."""
         add = "REPLACE INTO marks (database, conversation, kind, value) VALUES (?, ?, ?, ?)"
         remove = "DELETE FROM marks WHERE database = ? AND conversation = ? AND kind = ? AND value = ?"
-        self.file.write(*((add if present else remove, (self._database, key, kind, value)) for key, value, present in marks))
+        self.file.write(
+            *((add if present else remove, (self._database, key, kind, value)) for key, value, present in marks)
+        )
 
     def _scope(self, kind: MemoryKind) -> str:
         return "" if kind == "preference" else self._database
@@ -69,11 +72,13 @@ class Notes:
         self.remember("preference", "queries", list(dict.fromkeys([query, *self.queries()]))[:_QUERIES_KEPT])
 
     def save_run(self, run: RunRecord) -> None:
-        self.file.write(("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?)", (self._database, *run[:-1], json.dumps(run.calls))))
+        self.file.write(
+            ("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?)", (self._database, *run[:-1], json.dumps(run.calls)))
+        )
 
-    def _run(self, condition: str, value: str) -> RunRecord | None:
+    def _run(self, condition: str, *values: object) -> RunRecord | None:
         sql = f"SELECT {', '.join(RunRecord._fields)} FROM runs WHERE database = ? AND {condition}"
-        rows = self.file.read(sql, (self._database, value))
+        rows = self.file.read(sql, (self._database, *values))
         return RunRecord._make((*rows[0][:-1], tuple(json.loads(rows[0][-1])))) if rows else None
 
     def run(self, input_id: str) -> RunRecord | None:
@@ -81,3 +86,8 @@ class Notes:
 
     def last_run(self, conversation: str) -> RunRecord | None:
         return self._run("conversation = ? ORDER BY timestamp DESC LIMIT 1", conversation)
+
+    def run_after(self, run: RunRecord) -> RunRecord | None:
+        return self._run(
+            "conversation = ? AND timestamp > ? ORDER BY timestamp LIMIT 1", run.conversation, run.timestamp
+        )

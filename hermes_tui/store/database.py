@@ -108,7 +108,9 @@ class Database:
         except FileNotFoundError as error:
             raise StoreError(_("{path} does not exist.").format(path=self.path)) from error
         except OSError as error:
-            raise StoreError(_("Cannot read {path}: {reason}.").format(path=self.path, reason=error.strerror)) from error
+            raise StoreError(
+                _("Cannot read {path}: {reason}.").format(path=self.path, reason=error.strerror)
+            ) from error
         if not stat.S_ISREG(main.st_mode):
             raise StoreError(_("{path} is not an SQLite database.").format(path=self.path))
         try:

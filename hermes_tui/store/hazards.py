@@ -56,7 +56,9 @@ def schema_hazard(schema: Schema) -> Hazard | None:
 def session_hazard(query: Query, schema: Schema, chain: Sequence[str], holder: str = "") -> Hazard | None:
     """What rules out appending to the last session of `chain` right now. `holder` is our own lease."""
     tip, now, marks = chain[-1], time.time(), ",".join("?" * len(chain))
-    rows = query(f"SELECT {schema.select('sessions', 'end_reason handoff_state chat_id')} FROM sessions WHERE id = ?", [tip])
+    rows = query(
+        f"SELECT {schema.select('sessions', 'end_reason handoff_state chat_id')} FROM sessions WHERE id = ?", [tip]
+    )
     if not rows:
         return Hazard(_("The session's own row is missing from the database."), True)
     end_reason, handoff, chat_id = rows[0]

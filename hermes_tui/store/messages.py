@@ -74,8 +74,13 @@ class Messages:
     def transcript(self, chain: Sequence[str]) -> Transcript:
         return Transcript([(session_id, self.outline(session_id)) for session_id in chain], self.rows)
 
-    def live_rows(self, session_id: str) -> list[Row]:
-        ids = [row_id for row_id, _role, state, _special in self.outline(session_id) if state == LIVE]
+    def live_rows(self, session_id: str, last: int | None = None) -> list[Row]:
+        """The rows that the model sees; with `last`, only those among the session's last so many."""
+        if last is None:
+            outline = self.outline(session_id)
+        else:
+            outline = sorted(self._database.query_by_rowid(self._select_outline, self.ids(session_id)[-last:]))
+        ids = [row_id for row_id, role, state, _special in outline if state == LIVE and role != "session_meta"]
         rows = self.rows(ids)
         return [rows[row_id] for row_id in ids if row_id in rows]
 
@@ -98,7 +103,9 @@ class Messages:
         select = "SELECT " + ", ".join(f'"{name}"' for name in names) + " FROM messages"
         ids = self.ids(session_id)
         for start in range(0, len(ids), 100):
-            for values in sorted(self._database.query_by_rowid(select, ids[start : start + 100]), key=lambda row: row[0]):
+            for values in sorted(
+                self._database.query_by_rowid(select, ids[start : start + 100]), key=lambda row: row[0]
+            ):
                 yield dict(zip(names, values, strict=True))
 
     def any_between(self, session_ids: Sequence[str], start: float, end: float) -> bool:

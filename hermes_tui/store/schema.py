@@ -46,7 +46,9 @@ def detect(database: Database) -> Schema:
         message = _("{path} is an SQLite file, but not a Hermes database: it lacks Hermes' sessions and messages.")
         raise StoreError(message.format(path=database.path))
     mandatory = {
-        table: frozenset(name for _at, name, _type, required, default, key in rows if required and default is None and not key)
+        table: frozenset(
+            name for _at, name, _type, required, default, key in rows if required and default is None and not key
+        )
         for table, rows in described.items()
     }
     return Schema(objects, columns, mandatory)

@@ -87,7 +87,9 @@ class Sessions:
         except Damaged:
             pass
         try:  # The table is damaged, and an index still says which rows to try.
-            rowids = [rowid for (rowid,) in self._database.query(f"SELECT rowid FROM sessions WHERE {condition}", values)]
+            rowids = [
+                rowid for (rowid,) in self._database.query(f"SELECT rowid FROM sessions WHERE {condition}", values)
+            ]
         except Damaged:  # Or it is the other way round.
             return self._database.query(f"{select} NOT INDEXED WHERE {condition}", values)
         return self._database.query_by_rowid(select, rowids)
@@ -104,7 +106,9 @@ class Sessions:
         for raw_id, count, last_id, newest, inactive_sum in rows:
             session_id = cells.key(raw_id)
             last_time = cells.moment(newest) if type(newest) is float else None
-            found[session_id] = Activity(count, last_id, last_time or self._last_readable_time(session_id), inactive_sum)
+            found[session_id] = Activity(
+                count, last_id, last_time or self._last_readable_time(session_id), inactive_sum
+            )
         return found
 
     def _activities_despite_damage(self, select: str, condition: str, values: Sequence[object]) -> list[Cells]:
@@ -174,7 +178,10 @@ class Sessions:
 
     def recently_active(self, wanted: int) -> set[str]:
         """A quick guess that needs no scan: the owners of the highest message ids, and the newest sessions."""
-        found = {cells.key(raw, rowid) for rowid, raw in self._rows("rowid, id", "rowid > (SELECT max(rowid) - 5 FROM sessions)")}
+        found = {
+            cells.key(raw, rowid)
+            for rowid, raw in self._rows("rowid, id", "rowid > (SELECT max(rowid) - 5 FROM sessions)")
+        }
         try:
             ((below,),) = self._database.query("SELECT coalesce(max(id), 0) + 1 FROM messages")
             for _step in range(wanted * 4):
@@ -197,7 +204,9 @@ class Sessions:
         has = self._schema.columns["sessions"].__contains__
         texts = list(filter(has, f"{_TEXTS} parent_session_id model_config cost_status".split()))
         counters = f"{_COUNTERS} message_count archived hidden pinned transcript_revision rewind_count"
-        numbers = [f"ifnull({name}, 0) * {7919 + 104729 * at * at}" for at, name in enumerate(filter(has, counters.split()))]
+        numbers = [
+            f"ifnull({name}, 0) * {7919 + 104729 * at * at}" for at, name in enumerate(filter(has, counters.split()))
+        ]
         numbers += [f"ifnull({name}, 0) * 1000003" for name in filter(has, ("actual_cost_usd", "estimated_cost_usd"))]
         numbers += [f"ifnull({name}, 0)" for name in filter(has, ("started_at", "ended_at", "last_activity_at"))]
         if "idx_messages_session_active" in self._schema.objects:

@@ -11,7 +11,9 @@ from hermes_tui.text.i18n import _
 MAX_TITLE = 100
 _PATIENCE_SECONDS = 15
 _PROTECTED_TITLE = "Bot Chat"
-_INVISIBLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ufff9-\ufffc]")
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ufff9-\ufffc]"
+)
 
 
 def clean_title(title: str) -> str | None:

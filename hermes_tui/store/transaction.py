@@ -26,7 +26,10 @@ def file_hazard(store: Store) -> Hazard | None:
     if not os.access(path, os.W_OK) or not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
         return Hazard(_("{path} or its folder is read-only.").format(path=path), False)
     if kind := shared_file_system(os.path.realpath(path)):
-        return Hazard(_("{path} is on a shared file system ({kind}), where writing is unsafe.").format(path=path, kind=kind), False)
+        return Hazard(
+            _("{path} is on a shared file system ({kind}), where writing is unsafe.").format(path=path, kind=kind),
+            False,
+        )
     return None
 
 
@@ -45,7 +48,9 @@ class Transaction:
     def insert(self, table: str, values: Mapping[str, object]) -> int:
         """Insert the values for which this file has columns."""
         known = {name: value for name, value in self._known(table, values).items() if value is not None}
-        self.query(f"INSERT INTO {table} ({', '.join(known)}) VALUES ({', '.join('?' * len(known))})", [*known.values()])
+        self.query(
+            f"INSERT INTO {table} ({', '.join(known)}) VALUES ({', '.join('?' * len(known))})", [*known.values()]
+        )
         return int(self.query("SELECT last_insert_rowid()")[0][0])
 
     def update_session(

@@ -23,8 +23,15 @@ from hermes_tui.text.i18n import _
 LEASE_SECONDS = 300
 END_REASON = "tui_close"
 # Clearing any other reason would break a chain, hide a branch or send a messaging chat back to this session.
-_PLAIN_CLOSES = frozenset({"cli_close", "tui_close", "tui_shutdown"})
-_COUNTERS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens", "api_call_count")
+PLAIN_CLOSES = frozenset({"cli_close", "tui_close", "tui_shutdown"})
+_COUNTERS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+    "api_call_count",
+)
 _COPIED_COLUMNS = ("codex_reasoning_items", "platform_message_id", "effect_disposition")
 
 
@@ -71,7 +78,11 @@ def new_session_id() -> str:
 
 
 def lease_holder(turn: str) -> str:
-    namespace = f":pidns={os.stat('/proc/self/ns/pid').st_ino}" if sys.platform == "linux" and os.path.exists("/proc/self/ns/pid") else ""
+    namespace = (
+        f":pidns={os.stat('/proc/self/ns/pid').st_ino}"
+        if sys.platform == "linux" and os.path.exists("/proc/self/ns/pid")
+        else ""
+    )
     return f"pid={os.getpid()}{namespace}:turn={turn}:platform=hermes-tui"
 
 
@@ -124,7 +135,7 @@ class Writer:
             ((end_reason,),) = transaction.query(
                 f"SELECT {transaction.schema.column('sessions', 'end_reason')} FROM sessions WHERE id = ?", (at.tip,)
             )
-            if end_reason in _PLAIN_CLOSES:
+            if end_reason in PLAIN_CLOSES:
                 transaction.update_session(at.tip, {"ended_at": None, "end_reason": None})
             if charge:
                 _add_charge(transaction, at.tip, charge)
@@ -163,7 +174,9 @@ class Writer:
             stored = _insert_rows(transaction, at.tip, generation, keep_times=True, same_file=True)
         return _after(at.chain, stored, at), stored
 
-    def compress_to_child(self, at: Position, child: NewSession, generation: Sequence[Row]) -> tuple[Position, list[Row]]:
+    def compress_to_child(
+        self, at: Position, child: NewSession, generation: Sequence[Row]
+    ) -> tuple[Position, list[Row]]:
         """For our own profiles only: Hermes' gateway checks the lineage of its sessions."""
         with self._transaction() as transaction:
             self._confirm(transaction, at)
@@ -242,14 +255,18 @@ def _insert_rows(
         values |= {"timestamp": row.timestamp or timestamp if same_file else timestamp}
         values |= {"message_uid": row.uid, "_compressed_summary": row.is_summary}
         if same_file and row.id:
-            select = f"SELECT {transaction.schema.select('messages', ' '.join(_COPIED_COLUMNS))} FROM messages WHERE id = ?"
+            select = (
+                f"SELECT {transaction.schema.select('messages', ' '.join(_COPIED_COLUMNS))} FROM messages WHERE id = ?"
+            )
             for original in transaction.query(select, (row.id,)):
                 values |= dict(zip(_COPIED_COLUMNS, original, strict=True))
         stored.append(row._replace(id=transaction.insert("messages", values), timestamp=timestamp))
     if stored:
         calls = sum(len(tool_calls(row.tool_calls)) for row in rows)
         transaction.update_session(
-            session_id, {"last_activity_at": max(timestamp, time.time())}, {"message_count": len(rows), "tool_call_count": calls}
+            session_id,
+            {"last_activity_at": max(timestamp, time.time())},
+            {"message_count": len(rows), "tool_call_count": calls},
         )
     return stored
 
@@ -260,8 +277,12 @@ def _add_charge(transaction: Transaction, session_id: str, charge: Charge) -> No
     amounts["estimated_cost_usd"] = usage.cost or 0.0
     status = "unknown" if usage.cost is None else "estimated"
     if not charge.task:
-        columns = transaction.schema.select("sessions", "actual_cost_usd estimated_cost_usd model billing_provider billing_base_url")
-        for actual, estimated, model, provider, base_url in transaction.query(f"SELECT {columns} FROM sessions WHERE id = ?", (session_id,)):
+        columns = transaction.schema.select(
+            "sessions", "actual_cost_usd estimated_cost_usd model billing_provider billing_base_url"
+        )
+        for actual, estimated, model, provider, base_url in transaction.query(
+            f"SELECT {columns} FROM sessions WHERE id = ?", (session_id,)
+        ):
             # An actual cost takes the estimate's place, so it has to grow too or this call would look free.
             added = {**amounts, "actual_cost_usd": usage.cost or 0.0} if cells.money(actual) else amounts
             assigned: dict[str, object] = {"model": model or charge.model, "cost_status": status}

@@ -58,3 +58,7 @@ def duration(start: float | None, end: float | None) -> str:
 
 def local_time(moment: float | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
     return UNKNOWN if moment is None else time.strftime(pattern, time.localtime(moment))
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 MAX_NESTING = 40
 _WIDE = re.compile("[\u2e80-\ua4cf\uac00-\ud7ff\uf900-\ufaff\uff00-\uffef“”]")
 # The parser drops what is nested deeper than its limit, so such text is shown as it was written.
-_DEEPLY_NESTED = re.compile(r"^(?:[ \t]{0,8}(?:>|[-*+][ \t]|\d{1,9}[.)][ \t])){15}|^[ \t]{30,}(?:[-*+]|\d{1,9}[.)])[ \t]", re.M)
+_DEEPLY_NESTED = re.compile(
+    r"^(?:[ \t]{0,8}(?:>|[-*+][ \t]|\d{1,9}[.)][ \t])){15}|^[ \t]{30,}(?:[-*+]|\d{1,9}[.)])[ \t]", re.M
+)
 
 
 def is_too_nested(text: str) -> bool:

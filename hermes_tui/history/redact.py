@@ -23,15 +23,22 @@ _SHAPES = (
     r"[MNO][A-Za-z0-9_-]{23,27}\.[A-Za-z0-9_-]{6}\.[A-Za-z0-9_-]{27,}",  # Discord bot
     r"[0-9a-f]{32}\.[A-Za-z0-9]{16}",  # Z.ai
 )
-_SECRET_NAME = r"(?:api[_ -]?key|access[_-]?key|private[_-]?key|[_-]key|secret|token|passw(?:or)?d|pwd|密码|密碼|密钥|密鑰)"
+_SECRET_NAME = (
+    r"(?:api[_ -]?key|access[_-]?key|private[_-]?key|[_-]key|secret|token|passw(?:or)?d|pwd|密码|密碼|密钥|密鑰)"
+)
 _QUOTE = r"""\\*["']"""
 # In each pattern, the last group that matched is the secret.
 _PATTERNS = [
-    re.compile(r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[^-]|-(?!----)){0,20000}+(?:-----END [A-Z ]{0,40}-----)?)"),
+    re.compile(
+        r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[^-]|-(?!----)){0,20000}+(?:-----END [A-Z ]{0,40}-----)?)"
+    ),
     re.compile(rf"{_START}({'|'.join(_SHAPES)})"),
     re.compile(r":(?:\\?/){2}[^\s:/@\"]{0,200}:([^\s/\"]{1,200})@"),
     re.compile(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})", re.ASCII),
-    re.compile(r"(?i:bearer|authorization:? +(?:basic|token)) +((?=[\w.~+/=-]{0,60}[0-9=_-])[\w.~+/=-]{8,}|[A-Za-z]{20,})", re.ASCII),
+    re.compile(
+        r"(?i:bearer|authorization:? +(?:basic|token)) +((?=[\w.~+/=-]{0,60}[0-9=_-])[\w.~+/=-]{8,}|[A-Za-z]{20,})",
+        re.ASCII,
+    ),
     re.compile(
         rf"""{_SECRET_NAME}(?:{_QUOTE})?[ \t]{{0,9}}[:=：][ \t]{{0,9}}"""
         rf"""(?:{_QUOTE}([^"'\\\n]{{6,500}}){_QUOTE}|((?=[!-~]{{0,60}}[0-9!@#$%^*+])[!#-%*+\--:<-Z^-z|~]{{6,}}+(?![(\[])))""",

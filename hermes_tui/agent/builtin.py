@@ -1,0 +1,242 @@
+"""The built-in engine: one run, from the checks before sending to the record of how it ended."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from hermes_tui.agent import prompts
+from hermes_tui.agent.checks import foreign_endpoint, warn_once
+from hermes_tui.agent.context import ASSUMED_WINDOW
+from hermes_tui.agent.events import Host, Notice, Question, RunEnded
+from hermes_tui.agent.journal import Journal
+from hermes_tui.agent.loop import Loop, error_row
+from hermes_tui.agent.model import ManagedModel
+from hermes_tui.agent.planning import Plan, config_folder, make_plan, provider_for
+from hermes_tui.agent.providers.client import Client
+from hermes_tui.agent.recovery import open_calls
+from hermes_tui.agent.request import Refused, Request
+from hermes_tui.agent.target import Target, load_target
+from hermes_tui.agent.threads import to_completion
+from hermes_tui.agent.tools.approvals import Approvals
+from hermes_tui.agent.tools.workspace import read_subject
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.folders import make_private_file
+from hermes_tui.config.provider import ProfileConfig, Provider, without_password
+from hermes_tui.config.settings import ProviderSettings, Settings
+from hermes_tui.errors import UserError
+from hermes_tui.history.records import Row
+from hermes_tui.notes.notes import RunRecord
+from hermes_tui.store.hazards import Hazard, Unsafe
+from hermes_tui.store.writer import LEASE_SECONDS, Moved, NewSession, hazard_for, new_session_id
+from hermes_tui.text.i18n import _
+
+_ATTEMPTS = 3
+
+
+class BuiltinEngine:
+    def __init__(self, archive: Archive, settings: Settings) -> None:
+        self._archive = archive
+        self._settings = settings
+        self._clients: dict[str, Client] = {}
+
+    async def client(self, provider: Provider) -> Client:
+        identity = repr(
+            (provider.base_url, provider.protocol, provider.name, provider.key.value, provider.extra_headers)
+        )
+        if identity not in self._clients:
+            self._clients[identity] = await asyncio.to_thread(Client, provider)
+        return self._clients[identity]
+
+    async def close(self) -> None:
+        while self._clients:
+            await self._clients.popitem()[1].close()
+
+    def plan(self, request: Request, host: Host) -> Plan:
+        """What would be sent. Nothing is asked and nothing is stored."""
+        archive = self._archive
+        provider = provider_for(archive, self._settings, request.model)
+        approvals = Approvals(host, lambda: (archive.notes, ""))
+        return make_plan(archive, self._settings, request, load_target(archive, request), provider, approvals)
+
+    async def run(self, request: Request, host: Host, earlier: RunRecord | None = None) -> RunEnded:
+        """The caller holds the conversation's lock. With `earlier`, the input is stored already."""
+        provider = await asyncio.to_thread(provider_for, self._archive, self._settings, request.model)
+        target = await asyncio.to_thread(load_target, self._archive, request)
+        provider = await self._confirm_endpoint(request, target, provider, host)
+        client = await self.client(provider)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            request = await self._confirm_place(request, target, host)
+            run = await asyncio.to_thread(_Run, self._archive, self._settings, request, target, provider, client, host)
+            try:
+                return await run.perform(earlier)
+            except (Moved, Unsafe):  # Raised only before the input is stored.
+                if not attempts_left:
+                    raise
+                target = await asyncio.to_thread(load_target, self._archive, request)
+        raise AssertionError
+
+    async def _confirm_endpoint(self, request: Request, target: Target, provider: Provider, host: Host) -> Provider:
+        tip = target.tip
+        if tip is None or request.model:
+            return provider
+        if self._archive.store.sessions.model_config(tip.id).get("base_url"):
+            config = ProfileConfig(config_folder(self._archive.profile))
+            if url := foreign_endpoint(self._archive, tip.id, config, provider.base_url):
+                text = _("This session names the endpoint {url}, which the profile does not.").format(
+                    url=without_password(url)
+                )
+                choices = (
+                    ("profile", _("Use {model} at {url}").format(model=provider.model, url=provider.shown_url)),
+                    ("session", _("Send it to {url}, with no key").format(url=without_password(url))),
+                    ("stop", _("Cancel")),
+                )
+                answer = await host.ask(Question(text, choices))
+                if answer == "session":
+                    return config.provider(ProviderSettings(base_url=url, model=tip.model or provider.model))
+                if answer != "profile":
+                    raise Refused(
+                        _("Nothing was sent to {url}. Name a model to use the profile's provider.").format(
+                            url=without_password(url)
+                        )
+                    )
+        if tip.model and tip.model != provider.model:
+            message = _("This conversation used {old}; the reply comes from {model} at {url}.")
+            host.emit(Notice(message.format(old=tip.model, model=provider.model, url=provider.shown_url)))
+        return provider
+
+    async def _confirm_place(self, request: Request, target: Target, host: Host) -> Request:
+        family = target.family
+        if family is None or request.forks:
+            return request
+        hazard = await asyncio.to_thread(hazard_for, self._archive.store, family.conversation.chain)
+        if hazard is None and family.is_subagent:
+            hazard = Hazard(_("A sub-agent's session cannot be continued."), True)
+        if hazard is None:
+            await warn_once(self._archive, family, host)
+            return request
+        offer = _("Continue in a fork") if hazard.file_is_writable else _("Continue in a fork, in a profile of our own")
+        if await host.ask(Question(hazard.reason, (("fork", offer), ("stop", _("Cancel"))))) != "fork":
+            raise Refused(_("Nothing was sent. A fork (--fork) can continue it safely."))
+        return replace(request, fork=True)
+
+
+class _Run:
+    def __init__(
+        self,
+        archive: Archive,
+        settings: Settings,
+        request: Request,
+        target: Target,
+        provider: Provider,
+        client: Client,
+        host: Host,
+    ) -> None:
+        self._settings = settings
+        self._request = request
+        approvals = Approvals(host, lambda: (self._journal.archive.notes, self._journal.conversation))
+        self._plan = make_plan(archive, settings, request, target, provider, approvals)
+        conversation = target.family and target.family.conversation
+        self._blank = NewSession(
+            id=new_session_id(),
+            source=request.source,
+            model=provider.model,
+            system_prompt=self._plan.context.system,
+            cwd=None if request.chat else str(target.folder),
+            title=conversation and conversation.title,
+            parent_id=conversation and conversation.tip,
+        )
+        self._journal: Journal = Journal(archive, target, request, self._blank, host.emit)
+        self._model = ManagedModel(client, self._plan.context, self._journal, settings, host.emit)
+        self._loop = Loop(self._model, self._plan.tools, self._model, host.emit)
+
+    def _begin(self, earlier: RunRecord | None) -> None:
+        new_session = self._plan.target.family is None or self._request.forks
+        try:
+            if not new_session:
+                self._journal.hold_lease()
+            self._journal.begin(new_session=new_session, earlier=earlier)
+        except BaseException:
+            self._journal.close()
+            raise
+        if new_session:
+            self._plan.context.reasoning_after = self._journal.position.seen_id
+
+    async def perform(self, earlier: RunRecord | None) -> RunEnded:
+        actions: dict[str, Callable[[], Awaitable[RunEnded]]] = {
+            "send": lambda: self._loop.run(self._settings.agent.max_steps),
+            "resume": self._resume,
+            "compress": self._compress,
+            "hand_off": self._hand_off,
+        }
+        renewing = None
+        try:
+            await to_completion(lambda: self._begin(earlier))
+            renewing = asyncio.ensure_future(self._keep_lease())
+            ended = await actions[self._request.action]()
+        except asyncio.CancelledError:
+            ended = RunEnded("cancelled", _("Cancelled."))
+        except UserError as error:
+            if renewing is None:
+                raise
+            ended = RunEnded("failed", str(error))
+        finally:
+            if renewing:
+                renewing.cancel()
+        context = self._plan.context
+        learnt = context.window if context.window != ASSUMED_WINDOW else None
+        with suppress(asyncio.CancelledError):
+            await to_completion(
+                lambda: self._journal.finish(
+                    ended, binding=self._plan.binding, reasoning_after=context.reasoning_after, window=learnt
+                )
+            )
+        return ended
+
+    async def _keep_lease(self) -> None:
+        while True:
+            await asyncio.sleep(LEASE_SECONDS / 5)
+            await asyncio.to_thread(self._journal.renew_lease)
+
+    async def _resume(self) -> RunEnded:
+        """An open call is never run as itself: it is closed as unknown, and a rerun is a new, labelled call."""
+        waiting = open_calls(self._journal.rows)
+        chosen = self._request.rerun
+        rows = [
+            error_row(call, prompts.SUPERSEDED if at in chosen else prompts.SKIPPED) for at, call in enumerate(waiting)
+        ]
+        again = [call._replace(id=f"rerun_{secrets.token_hex(8)}") for at, call in enumerate(waiting) if at in chosen]
+        if again:
+            stored = [
+                {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}} for c in again
+            ]
+            rows.append(Row(0, "assistant", prompts.RERUN, tool_calls=json.dumps(stored), finish_reason="tool_calls"))
+        await self._model.add(rows)
+        await self._loop.run_calls(again)
+        return await self._loop.run(self._settings.agent.max_steps)
+
+    async def _compress(self) -> RunEnded:
+        if await self._model.compress():
+            return RunEnded("delivered", _("The conversation was compressed."))
+        return RunEnded("failed", _("There is too little to compress."))
+
+    async def _hand_off(self) -> RunEnded:
+        journal, session_id = self._journal, new_session_id()
+        if not journal.rows:
+            return RunEnded("failed", _("There is too little to compress."))
+        notes = await self._model.notes_on(journal.rows)
+        path = journal.archive.notes.file.path.parent / "handoffs" / f"{session_id}.md"
+        try:
+            make_private_file(path).write_text(notes + "\n", encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise UserError(_("Cannot write {path}: {reason}.").format(path=path, reason=error.strerror)) from error
+        prompt = prompts.system_prompt(self._blank.model, self._plan.target.folder, path)
+        await to_completion(
+            lambda: journal.start_afresh(self._blank._replace(id=session_id, system_prompt=prompt, parent_id=None))
+        )
+        journal.archive.notes.set_marks("approval", [(session_id, read_subject(path), True)])
+        return RunEnded(
+            "delivered", _("A fresh conversation has begun. The hand-off note is in {path}.").format(path=path)
+        )

@@ -1,0 +1,111 @@
+"""The questions that come before sending, for both engines."""
+
+import asyncio
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from hermes_tui.agent.events import Host, Notice, Question
+from hermes_tui.agent.request import Refused
+from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.config.provider import ProfileConfig, same_endpoint
+from hermes_tui.errors import UserError
+from hermes_tui.store.locks import ProcessLock
+from hermes_tui.text.i18n import _
+
+_LOCAL_SOURCES = frozenset(
+    {
+        "cli",
+        "tui",
+        "desktop",
+        "local",
+        "acp",
+        "api_server",
+        "cron",
+        "tool",
+        "kanban",
+        "oneshot",
+        "subagent",
+        "unknown",
+        "recovered",
+    }
+)
+_LOOKS_OPEN_SECONDS = 15 * 60
+_LOCK_WAIT_SECONDS = 300
+
+
+def conversation_lock(archive: Archive, name: str) -> ProcessLock:
+    digest = hashlib.sha256(os.fsencode(f"{os.path.realpath(archive.profile.database)}\0{name}")).hexdigest()[:24]
+    return ProcessLock(archive.notes.file.path.parent / "locks" / digest)
+
+
+@asynccontextmanager
+async def locked(archive: Archive, name: str, host: Host) -> AsyncIterator[None]:
+    """Turns of one conversation never interleave: the second waits."""
+    lock, deadline = conversation_lock(archive, name), time.monotonic() + _LOCK_WAIT_SECONDS
+    try:
+        if not lock.acquire():
+            host.emit(Notice(_("Waiting: another turn is running in this conversation.")))
+            while not lock.acquire():
+                if time.monotonic() > deadline:
+                    raise Refused(_("Another turn is still running in this conversation."))
+                await asyncio.sleep(0.1)
+    except (OSError, sqlite3.Error) as error:
+        raise UserError(
+            _("Cannot write {path}: {reason}.").format(path=archive.notes.file.path.parent, reason=error)
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def facts_about(archive: Archive, conversation: str) -> dict[str, Any]:
+    """What we remember of our own part in a conversation."""
+    return dict(archive.notes.recall("session", conversation) or {})
+
+
+def note_facts(archive: Archive, conversation: str, **facts: object) -> None:
+    archive.notes.remember("session", conversation, facts_about(archive, conversation) | facts)
+
+
+async def warn_once(archive: Archive, family: Family, host: Host) -> None:
+    conversation, tip = family.conversation, family.parts[-1]
+    facts = facts_about(archive, conversation.id)
+    if facts.get("warned") or facts.get("ours"):
+        return
+    recent = time.time() - (tip.last_active or 0) < _LOOKS_OPEN_SECONDS
+    if conversation.source not in _LOCAL_SOURCES:
+        text = _(
+            "This is a {source} chat. Your turn and the reply are stored in its history, but nothing is delivered to "
+            "{source}. Hermes may see them at the chat's next message, and may route the chat back to this session."
+        ).format(source=conversation.source)
+        unattended = None
+    elif tip.ended_at is None and recent and tip.activity.rows and facts.get("last_id") != tip.activity.last_id:
+        text = _(
+            "This conversation may be open in Hermes. That window will not see your turn, and its next compression "
+            "would drop the turn from the model's context. The stored history keeps it."
+        )
+        unattended = "go"  # It is only a guess, and must not stop a script.
+    else:
+        return
+    if (
+        await host.ask(
+            Question(text, (("go", _("Continue")), ("stop", _("Cancel"))), with_yes="go", unattended=unattended)
+        )
+        != "go"
+    ):
+        raise Refused(_("Nothing was sent."))
+    note_facts(archive, conversation.id, warned=True)
+
+
+def foreign_endpoint(archive: Archive, session_id: str, config: ProfileConfig, *also_named: str) -> str | None:
+    """The endpoint that a session asks for, if the profile does not name it."""
+    url = archive.store.sessions.model_config(session_id).get("base_url")
+    if not isinstance(url, str) or not url.strip():
+        return None
+    return None if any(same_endpoint(url, named) for named in (*config.named_urls(), *also_named)) else url.strip()

@@ -1,0 +1,89 @@
+"""Replacing the older part of a context with a summary."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from hermes_tui.agent.context import estimate_tokens
+from hermes_tui.agent.providers.reply import Overflow
+from hermes_tui.history.decode import decode, summary_parts
+from hermes_tui.history.payload import readable
+from hermes_tui.history.records import Row
+from hermes_tui.history.summaries import summary_content
+
+Ask = Callable[[str], Awaitable[str]]
+_TAIL_SHARE = 0.2
+_CHUNK_SHARE = 0.5
+_SMALLEST_CHUNK = 200
+_TOOL_TEXT = 1500
+_QUOTED_REQUEST = 2000
+
+
+def _size(row: Row) -> int:
+    return estimate_tokens(f"{(row.api_content or row.content or '')[:400_000]}{row.tool_calls or ''}")
+
+
+def split_for_compression(rows: Sequence[Row], window: int) -> tuple[Sequence[Row], Sequence[Row]]:
+    """The rows to summarise and the rows to keep. A call is never parted from its result."""
+    sizes = list(map(_size, rows))
+    budget = min(window * _TAIL_SHARE, sum(sizes) / 3)
+    starts: list[int] = []
+    used = 0
+    for position in range(len(rows) - 1, 0, -1):
+        used += sizes[position]
+        if used > budget and (starts or rows[-1].role != "user"):
+            break
+        if rows[position].role != "tool":
+            starts.append(position)
+    start = min((at for at in starts if rows[at].role == "user"), default=min(starts, default=len(rows)))
+    if start == len(rows) == 1:
+        return [], rows
+    return rows[:start], rows[start:]
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n[…]\n{text[-limit // 2 :]}"
+
+
+def _as_text(row: Row) -> str:
+    if parts := summary_parts(row):
+        return f"EARLIER NOTES:\n{parts[0]}\n\n{parts[1]}"
+    message = decode(row)
+    if row.role == "tool":
+        return f"TOOL RESULT: {_shortened(readable(message.text), _TOOL_TEXT)}"
+    calls = [f"\nCALLS {call.name}: {_shortened(call.arguments, _TOOL_TEXT)}" for call in message.calls]
+    return f"{row.role.upper()}: {message.text}{''.join(calls)}"
+
+
+def _head(text: str, tokens: int) -> str:
+    head = text[: tokens * 4]
+    while estimate_tokens(head) > tokens:
+        head = head[: len(head) * 3 // 4]
+    return head
+
+
+async def summarise(rows: Sequence[Row], window: int, ask: Ask) -> str:
+    """A history larger than the window is read in pieces, each with the notes so far."""
+    remaining, notes = "\n\n".join(map(_as_text, rows)), ""
+    budget = int(window * _CHUNK_SHARE)
+    while remaining:
+        piece = _head(remaining, max(budget, _SMALLEST_CHUNK))
+        earlier = f"NOTES SO FAR:\n{_head(notes, budget // 2)}\n\n" if notes else ""
+        try:
+            notes = await ask(f"{earlier}CONVERSATION:\n{piece}\n\nWrite the notes now.")
+        except Overflow:
+            budget = min(budget, estimate_tokens(piece)) // 2
+            if budget < _SMALLEST_CHUNK:
+                raise
+            continue
+        remaining = remaining[len(piece) :]
+    return notes
+
+
+def new_generation(notes: str, older: Sequence[Row], kept: Sequence[Row]) -> list[Row]:
+    if not any(row.role == "user" for row in kept):
+        requests = (decode(row) for row in reversed(older) if row.role == "user" and not summary_parts(row))
+        if latest := next((message for message in requests if message.is_prompt), None):
+            notes += f"\n\n## The user's latest request\n{_shortened(latest.text, _QUOTED_REQUEST)}"
+    # Copies keep their times, and one release of Hermes replays by time, so the summary is dated before them.
+    moment = ((kept[0].timestamp if kept else None) or time.time()) - 0.001
+    return [Row(0, "user", summary_content(notes), moment, is_summary=True), *kept]

@@ -1,0 +1,89 @@
+"""Building the next request. The inspector, `--dry-run` and the real call all come through here."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hermes_tui.agent.providers import chat, messages
+from hermes_tui.agent.providers.reply import Json
+from hermes_tui.agent.repair import Turn, opening_with_user, repaired
+from hermes_tui.agent.request import Policy
+from hermes_tui.config.provider import Provider
+from hermes_tui.history.records import Row
+
+ASSUMED_WINDOW = 128_000
+NEAR_LIMIT = 0.8
+_IMAGE_TOKENS = 1000
+_MESSAGE_TOKENS = 4
+# The window's start moves in big steps, so that most requests still extend the one before.
+_WINDOW_STEP = 0.3
+
+
+def estimate_tokens(text: str) -> int:
+    """About four ASCII characters to a token, and one token for any other character."""
+    plain = len(text) if text.isascii() else len(text.encode("ascii", errors="ignore"))
+    return (plain + 3) // 4 + len(text) - plain
+
+
+def turn_tokens(turn: Turn) -> int:
+    calls = sum(
+        estimate_tokens(f"{each.call.name}{each.call.arguments}{each.result}") + 2 * _MESSAGE_TOKENS
+        for each in turn.calls
+    )
+    return _MESSAGE_TOKENS + estimate_tokens(turn.text) + _IMAGE_TOKENS * len(turn.images) + calls
+
+
+@dataclass(frozen=True)
+class Prepared:
+    body: Json
+    system_tokens: int
+    tool_tokens: int
+    turn_tokens: list[int]
+    repairs: Counter[str]
+    turns_left_out: int
+
+    @property
+    def tokens(self) -> int:
+        return self.system_tokens + self.tool_tokens + sum(self.turn_tokens)
+
+
+@dataclass
+class Context:
+    provider: Provider
+    system: str
+    tools: Sequence[Json]
+    policy: Policy
+    window: int
+    reasoning_after: float = float("inf")
+    """Signed reasoning goes back only for rows after this id: those that saw this same prefix."""
+    block_order: dict[int, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def limit(self) -> int:
+        return int(self.window * NEAR_LIMIT)
+
+    def prepare(self, rows: Sequence[Row]) -> Prepared:
+        turns, repairs = repaired(rows)
+        fixed = estimate_tokens(self.system), estimate_tokens(json.dumps(self.tools)) if self.tools else 0
+        sizes = list(map(turn_tokens, turns))
+        start = self._window_start(sizes, self.limit - sum(fixed)) if self.policy == "window" else 0
+        kept = turns[start:]
+        if start and kept[0].role != "user":
+            # The request that these tool calls serve must not slide out.
+            kept = [next(turn for turn in reversed(turns[:start]) if turn.role == "user"), *kept]
+        kept = opening_with_user(kept)
+        if self.provider.protocol == "chat":
+            body = chat.body(self.provider, self.system, kept, self.tools, self.reasoning_after)
+        else:
+            body = messages.body(self.provider, self.system, kept, self.tools, self.reasoning_after, self.block_order)
+        return Prepared(body, *fixed, list(map(turn_tokens, kept)) if start else sizes, repairs, start)
+
+    @staticmethod
+    def _window_start(sizes: Sequence[int], budget: int) -> int:
+        excess, step = sum(sizes) - budget, max(1, int(budget * _WINDOW_STEP))
+        to_drop, start = -(-excess // step) * step, 0
+        while to_drop > 0 and start < len(sizes) - 1:
+            to_drop -= sizes[start]
+            start += 1
+        return start

@@ -1,0 +1,158 @@
+"""Choosing an engine, and running a request on it under the conversation's lock."""
+
+import asyncio
+import importlib
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+
+from hermes_tui.agent.builtin import BuiltinEngine
+from hermes_tui.agent.checks import locked
+from hermes_tui.agent.events import Host, RunEnded, TextDelta
+from hermes_tui.agent.hermes.engine import HermesEngine
+from hermes_tui.agent.hermes.locate import HermesUnavailable, hermes_launcher
+from hermes_tui.agent.planning import provider_for
+from hermes_tui.agent.repeats import earlier_ending, stored_input
+from hermes_tui.agent.request import EngineName, Refused, Request
+from hermes_tui.agent.threads import to_completion
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.profiles import DATABASE_NAME
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UserError
+from hermes_tui.history.records import Conversation
+from hermes_tui.store.writer import Writer
+from hermes_tui.text.i18n import _
+
+
+def choose_engine(archive: Archive, settings: Settings, wanted: str = "") -> tuple[EngineName, str]:
+    """The engine, and why."""
+    wanted = wanted or settings.agent.engine
+    if wanted != "auto":
+        return "hermes" if wanted == "hermes" else "builtin", _("as chosen")
+    if archive.profile.kind != "hermes":
+        return "builtin", _("not a Hermes profile")
+    if settings.agent.hermes_python or hermes_launcher():
+        return "hermes", _("Hermes is installed")
+    return "builtin", _("Hermes is not installed")
+
+
+def needs_builtin(request: Request) -> bool:
+    """Hermes would give a chat its memory and tools, and has no counterpart of the other two."""
+    return request.chat is not None or request.action in ("resume", "hand_off")
+
+
+class Engines:
+    """Both engines for one profile. Use it from one event loop."""
+
+    def __init__(self, archive: Archive, settings: Settings) -> None:
+        self._archive = archive
+        self._settings = settings
+        self.builtin = BuiltinEngine(archive, settings)
+        self._hermes: list[HermesEngine] = []
+
+    def _idle_hermes(self, tip: str | None = None) -> HermesEngine:
+        idle = sorted((engine for engine in self._hermes if not engine.busy), key=lambda engine: engine.session != tip)
+        if not idle:
+            self._hermes.append(HermesEngine(self._archive, self._settings))
+        return idle[0] if idle else self._hermes[-1]
+
+    async def warm(self, engine: EngineName) -> None:
+        """Do the slow part of a first send while the user is still typing."""
+        if engine == "hermes":
+            self._require_hermes_profile()
+            await self._idle_hermes().start()
+            return
+        await self.builtin.client(await asyncio.to_thread(provider_for, self._archive, self._settings))
+        await asyncio.to_thread(importlib.import_module, "genai_prices")
+
+    def _require_hermes_profile(self) -> None:
+        self._archive.require_writable()
+        if self._archive.profile.database.name != DATABASE_NAME or self._archive.profile.kind == "demo":
+            raise Refused(_("Hermes can open only a profile's own state.db. Use the built-in engine."))
+
+    async def run(self, request: Request, engine: EngineName, host: Host) -> RunEnded:
+        """Never raises for a failure that the user should hear of: the last event says how the run ended."""
+        try:
+            ended = await self._run(request, engine, host)
+        except asyncio.CancelledError:
+            ended = RunEnded("cancelled", _("Cancelled."))
+        except HermesUnavailable as error:
+            ended = RunEnded("failed", f"{error}\n" + _("The built-in engine can continue without Hermes."))
+        except UserError as error:
+            ended = RunEnded("failed", str(error))
+        host.emit(ended)
+        return ended
+
+    async def _run(self, request: Request, engine: EngineName, host: Host) -> RunEnded:
+        archive = self._archive
+        archive.require_writable()
+        if request.chat:  # Platforms number their messages within each chat.
+            request = replace(request, input_id=f"{request.chat} {request.input_id}")
+        if not (request.reset and not request.text.strip()):
+            request.check()
+        async with AsyncExitStack() as stack:
+            # A request to an existing conversation is serialised by that conversation's lock.
+            if request.chat:
+                await stack.enter_async_context(locked(archive, f"chat {request.chat}", host))
+            elif request.session is None and request.repeatable:
+                await stack.enter_async_context(locked(archive, f"input {request.input_id}", host))
+            held = await self._lock(stack, request.session, None, host)
+            earlier = archive.notes.run(request.input_id)
+            if earlier and (ended := await asyncio.to_thread(earlier_ending, archive, earlier)):
+                host.emit(TextDelta(ended.reply))
+                return ended
+            if earlier and (await asyncio.to_thread(stored_input, archive, earlier)) is None:
+                earlier = None
+            if earlier:
+                request, engine = (
+                    replace(request, session=earlier.session, fork=False, fork_after=None, fork_before=None),
+                    "builtin",
+                )
+            elif request.chat:
+                request = await to_completion(lambda: self._for_chat(request))
+                if not request.text.strip():
+                    return RunEnded("delivered", _("The chat was reset."))
+            held = await self._lock(stack, request.session, held, host)
+            if engine == "hermes" and not needs_builtin(request):
+                return await self._run_hermes(request, held and held.tip, host)
+            for hermes in self._hermes:
+                if not hermes.busy:  # It would not see our rows, and its next compression would drop them.
+                    await hermes.release()
+            return await self.builtin.run(request, host, earlier)
+
+    async def _lock(
+        self, stack: AsyncExitStack, session: str | None, held: Conversation | None, host: Host
+    ) -> Conversation | None:
+        if session is None:
+            return None
+        conversation = (await asyncio.to_thread(self._archive.family, session)).conversation
+        if held is None or held.id != conversation.id:
+            await stack.enter_async_context(locked(self._archive, conversation.id, host))
+        return conversation
+
+    async def _run_hermes(self, request: Request, tip: str | None, host: Host) -> RunEnded:
+        self._require_hermes_profile()
+        hermes = self._idle_hermes(tip)
+        hermes.busy = True
+        try:
+            return await hermes.run(request, host)
+        finally:
+            hermes.busy = False
+
+    def chat_session(self, chat: str) -> str | None:
+        session = self._archive.notes.recall("chat", chat)
+        return session if session and self._archive.store.sessions.by_id([session]) else None
+
+    def _for_chat(self, request: Request) -> Request:
+        archive, chat = self._archive, request.chat or ""
+        session = self.chat_session(chat)
+        if session and request.reset:
+            Writer(archive.store).end(archive.family(session).conversation.tip, "session_reset")
+            archive.notes.remember("chat", chat, None)
+            session = None
+        return replace(request, session=session)
+
+    async def close(self) -> None:
+        for engine in self._hermes:
+            with suppress(UserError):
+                await engine.close()
+        await self.builtin.close()

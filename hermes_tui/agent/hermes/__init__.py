@@ -1,0 +1,1 @@
+"""Internal. The engine that drives an installed Hermes."""

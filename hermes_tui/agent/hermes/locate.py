@@ -1,0 +1,110 @@
+"""Finding the installed Hermes, and the command that starts its gateway."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from hermes_tui.config.profiles import Profile, hermes_root
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import _
+
+_MODULE = "tui_gateway.entry"
+_PROBE = "import importlib.util, sys; sys.exit(importlib.util.find_spec('tui_gateway') is None)"
+_PROBE_SECONDS = 20
+_WRAPPER_DEPTH = 3
+
+
+class HermesUnavailable(UserError):
+    """Hermes is missing, too old, hangs or died. The built-in engine may still do."""
+
+
+def hermes_launcher() -> str | None:
+    return shutil.which("hermes")
+
+
+def _output(command: list[str], home: Path) -> str | None:
+    """What a command prints if it succeeds."""
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PROBE_SECONDS,
+            cwd=home,
+            env={**os.environ, "HERMES_HOME": str(home)},
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.decode(errors="replace") if done.returncode == 0 else None
+
+
+def _words(line: str) -> list[str]:
+    try:
+        return [os.path.expandvars(os.path.expanduser(word)) for word in shlex.split(line)]
+    except ValueError:
+        return []
+
+
+def _interpreters(launcher: str, depth: int = 0) -> Iterator[str]:
+    """A Python's own symlink is never resolved: that would leave its virtual environment."""
+    script = Path(os.path.realpath(launcher))
+    try:
+        with script.open("rb") as file:
+            text = file.read(8192).decode(errors="replace")
+    except OSError:
+        return
+    shebang = _words(text[2:].partition("\n")[0]) if text.startswith("#!") else []
+    executed = [word for line in re.findall(r"^\s*(?:''')?exec'? (.*)", text, re.MULTILINE) for word in _words(line)]
+    for word in (*shebang, *executed):
+        if os.path.basename(word).startswith("python"):
+            yield shutil.which(word) or word
+        elif word in executed and os.path.isfile(word) and depth < _WRAPPER_DEPTH:
+            yield from _interpreters(word, depth + 1)
+    yield from (
+        str(script.parent / name) for name in ("python", "python3", "python.exe") if (script.parent / name).exists()
+    )
+
+
+def gateway_command(home: Path, python_setting: str = "") -> list[str]:
+    if python_setting:
+        candidates, launcher = [os.path.expanduser(python_setting)], python_setting
+    elif launcher := hermes_launcher() or "":
+        printed = _output([launcher, "--print-runtime-command", "--module", _MODULE], home)
+        try:
+            command = json.loads(printed or "")
+            if isinstance(command, list) and command:
+                return list(map(str, command))
+        except ValueError:
+            pass
+        candidates = list(dict.fromkeys(_interpreters(launcher)))
+    else:
+        raise HermesUnavailable(_("Hermes is not installed: there is no “hermes” on the PATH."))
+    for python in candidates:
+        # Without -P, a hermes_bootstrap.py in the working folder would be executed.
+        if _output([python, "-P", "-c", _PROBE], home) is not None:
+            return [python, "-P", "-m", _MODULE]
+    message = _(
+        "The Hermes at {path} is too old or broken: its tui_gateway was not found. Upgrade it, or set agent.hermes_python."
+    )
+    raise HermesUnavailable(message.format(path=launcher))
+
+
+def resume_command(profile: Profile, session_id: str) -> tuple[list[str], dict[str, str]]:
+    """`hermes --resume` for a profile, and the variables that it needs. `-p` overrides the active_profile file."""
+    folder, root = profile.folder, hermes_root()
+    name = folder.name if folder.parent.name == "profiles" else "default"
+    home = folder if name == "default" and folder.parent.name != "profiles" else folder.parent.parent
+    variables = {} if home == root and "HERMES_HOME" not in os.environ else {"HERMES_HOME": str(home)}
+    return ["hermes", "-p", name, "--resume", session_id], variables
+
+
+def resume_line(profile: Profile, session_id: str, folder: Path) -> str:
+    command, variables = resume_command(profile, session_id)
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+    return " ".join(["cd", shlex.quote(str(folder)), "&&", *assignments, shlex.join(command)])

@@ -1,0 +1,92 @@
+"""Hermes' questions, in both dialects: events answered by a call (0.13 to 0.19), and requests from the server."""
+
+import asyncio
+from contextlib import suppress
+
+from hermes_tui.agent.events import Host, Question
+from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Json
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import N_, _
+
+_APPROVAL_LABELS = {"once": N_("Allow once"), "session": N_("Allow for this session"), "always": N_("Always allow")}
+_OLD_ANSWER_FIELDS = {"clarify": "answer", "sudo": "password", "secret": "value"}
+
+
+class Questions:
+    def __init__(self, gateway: Gateway, session: str, host: Host) -> None:
+        self._gateway = gateway
+        self._session = session
+        self._host = host
+        self._open: dict[object, asyncio.Task[None]] = {}
+        self._one_at_a_time = asyncio.Lock()
+
+    @property
+    def waiting(self) -> bool:
+        return any(not task.done() for task in self._open.values())
+
+    def on_event(self, kind: str, payload: Json) -> None:
+        topic, _dot, verb = kind.partition(".")
+        if kind == "request.cancel" or verb == "expire":
+            self._withdraw(payload.get("id") or payload.get("request_id"))
+        elif kind == "tool.complete":  # An approval that timed out is denied with no event of its own.
+            self._withdraw(next((key for key in self._open if isinstance(key, tuple)), None))
+        elif verb == "request" and (topic == "approval" or topic in _OLD_ANSWER_FIELDS):
+            key = ("approval", object()) if topic == "approval" else payload.get("request_id")
+            self._open[key] = asyncio.ensure_future(self._answer_event(topic, payload))
+
+    def on_request(self, message: Json) -> None:
+        if message["method"] == "approval" or message["method"] in _OLD_ANSWER_FIELDS:
+            self._open[message["id"]] = asyncio.ensure_future(self._answer_request(message))
+        else:
+            self._gateway.send(
+                {"id": message["id"], "error": {"code": METHOD_NOT_FOUND, "message": "method not found"}}
+            )
+
+    def _withdraw(self, key: object) -> None:
+        if task := self._open.pop(key, None):
+            task.cancel()
+
+    def withdraw_all(self) -> None:
+        for key in list(self._open):
+            self._withdraw(key)
+
+    async def _answer_event(self, topic: str, payload: Json) -> None:
+        answer = await self._ask(topic, payload)
+        with suppress(UserError):  # The question may have expired, and a dead Hermes is reported by the turn.
+            if topic == "approval":
+                await self._gateway.call("approval.respond", None, session_id=self._session, choice=answer)
+            else:
+                fields = {"request_id": payload.get("request_id"), _OLD_ANSWER_FIELDS[topic]: answer}
+                await self._gateway.call(f"{topic}.respond", None, **fields)
+
+    async def _answer_request(self, message: Json) -> None:
+        topic, params = message["method"], message.get("params") or {}
+        result: Json
+        if topic == "clarify":
+            result = {
+                "answers": {each.get("qid"): await self._ask(topic, each) for each in params.get("questions") or ()}
+            }
+        else:
+            result = {"choice" if topic == "approval" else "value": await self._ask(topic, params)}
+        self._gateway.send({"id": message["id"], "result": result})
+
+    async def _ask(self, topic: str, payload: Json) -> str:
+        async with self._one_at_a_time:
+            return await self._host.ask(_question(topic, payload)) or ("deny" if topic == "approval" else "")
+
+
+def _question(topic: str, payload: Json) -> Question:
+    if topic == "approval":
+        offered = payload.get("choices") or _APPROVAL_LABELS
+        choices = [(choice, _(label)) for choice, label in _APPROVAL_LABELS.items() if choice in offered]
+        text = _("Hermes asks to run this: {reason}").format(reason=payload.get("description") or "")
+        return Question(text, (*choices, ("deny", _("Deny"))), str(payload.get("command") or ""), "bash")
+    if topic == "clarify":
+        options = tuple((str(choice), str(choice)) for choice in payload.get("choices") or ())
+        return Question(str(payload.get("question")), (*options, ("", _("Skip"))) if options else (), free_text=True)
+    text = (
+        _("Hermes asks for your sudo password.")
+        if topic == "sudo"
+        else str(payload.get("prompt") or payload.get("env_var"))
+    )
+    return Question(text, free_text=True, secret=True)

@@ -1,0 +1,61 @@
+"""The next request, explained before it goes."""
+
+from dataclasses import dataclass
+
+from hermes_tui.agent.context import Prepared, estimate_tokens
+from hermes_tui.agent.planning import Plan
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.prices import price_of
+from hermes_tui.config.settings import Settings
+from hermes_tui.history.usage import Usage
+from hermes_tui.text.i18n import _, ngettext
+
+_LOCAL_COLUMNS = ("user_id", "chat_id", "thread_id", "session_key", "display_name", "git_branch", "git_repo_root")
+
+
+@dataclass(frozen=True)
+class Inspection:
+    plan: Plan
+    prepared: Prepared
+    sections: list[tuple[str, int]]
+    """A name and its estimated tokens."""
+    cached_tokens: int
+    input_cost: float | None
+    repairs: list[str]
+    stays_local: list[str]
+    last_run: list[tuple[str, str, Usage]]
+    """The model, side task and real usage of each call that the last input caused."""
+
+
+def inspect_request(archive: Archive, settings: Settings, plan: Plan, text: str) -> Inspection:
+    prepared, provider, family = plan.preview(text), plan.context.provider, plan.target.family
+    new = min(estimate_tokens(text.strip()), sum(prepared.turn_tokens))
+    sections = [
+        (_("System prompt"), prepared.system_tokens),
+        (_("Tool definitions"), prepared.tool_tokens),
+        (_("History"), sum(prepared.turn_tokens) - new),
+        (_("New input"), new),
+    ]
+    # The last reply and the new input come after what the provider has seen as a prompt.
+    cached = prepared.tokens - sum(prepared.turn_tokens[-2:]) if plan.extends_last_request else 0
+    cost = price_of(
+        (prepared.tokens - cached, 0, cached, 0), provider.model, provider.name, provider.base_url, settings.prices
+    )
+    repairs = [f"{count} × {_(repair)}" for repair, count in prepared.repairs.items()]
+    stays_local = [_("Titles, costs, token counts, tags and pins")]
+    last_run = []
+    if family:
+        row = archive.store.sessions.raw(family.conversation.tip)
+        if kept := [name for name in _LOCAL_COLUMNS if row.get(name)]:
+            stays_local.append(", ".join(kept))
+        if unseen := sum(not entry.in_context for entry in archive.transcript(family.conversation.chain).entries):
+            stays_local.append(ngettext("{n} compacted message", "{n} compacted messages", unseen))
+        if record := archive.notes.last_run(family.conversation.id):
+            last_run = [(model, task, Usage(*usage)) for model, task, usage in record.calls]
+    if prepared.turns_left_out:
+        stays_local.append(
+            ngettext(
+                "{n} turn outside the sliding window", "{n} turns outside the sliding window", prepared.turns_left_out
+            )
+        )
+    return Inspection(plan, prepared, sections, cached, cost, repairs, stays_local, last_run)

@@ -1,0 +1,221 @@
+"""A run's rows on their way into the database. A reply that was paid for is never dropped."""
+
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from hermes_tui.agent.checks import conversation_lock, note_facts
+from hermes_tui.agent.events import Event, InputStored, Located, Notice, RunEnded, StepStored
+from hermes_tui.agent.request import Request
+from hermes_tui.agent.target import Target
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.profiles import own_profile
+from hermes_tui.errors import UserError
+from hermes_tui.history.records import Row
+from hermes_tui.notes.notes import RunRecord
+from hermes_tui.store.database import StoreError
+from hermes_tui.store.hazards import Unsafe
+from hermes_tui.store.writer import (
+    PLAIN_CLOSES,
+    Charge,
+    Moved,
+    NewSession,
+    Position,
+    Writer,
+    hazard_for,
+    lease_holder,
+    new_session_id,
+)
+from hermes_tui.text.i18n import _
+
+
+class Journal:
+    """Every method blocks, so call them in a thread. `rows` is always the context as stored."""
+
+    def __init__(
+        self, archive: Archive, target: Target, request: Request, blank: NewSession, emit: Callable[[Event], None]
+    ) -> None:
+        self.archive = self._origin = archive
+        self.position = target.position
+        self.rows = list(target.rows)
+        self._target = target
+        self._request = request
+        self._blank = blank
+        self._emit = emit
+        self._holder = lease_holder(request.input_id.encode().hex()[:32])
+        self._writer = self._origin_writer = self._writer_for(archive)
+        self._record: RunRecord | None = None
+        self._told_of_wait = False
+        self._leased = False
+        self._own_lock = conversation_lock(archive, blank.id)
+        """Taken on a conversation that this run starts; the caller could lock only one that existed."""
+        self._ends_session = target.tip is not None and target.tip.end_reason in PLAIN_CLOSES
+
+    def _writer_for(self, archive: Archive) -> Writer:
+        return Writer(archive.store, self._holder, self._waiting)
+
+    def _waiting(self) -> None:
+        if not self._told_of_wait:
+            self._told_of_wait = True
+            self._emit(Notice(_("Waiting: another program holds the database's write lock.")))
+
+    @property
+    def conversation(self) -> str:
+        return self.position.chain[0] if self.position.chain else self._blank.id
+
+    def _located(self) -> None:
+        self._emit(Located(self.archive.profile, self.conversation, self.position.tip))
+
+    def hold_lease(self) -> None:
+        self._origin_writer.claim_lease(self._target.position.chain)
+        self._leased = True
+
+    def renew_lease(self) -> None:
+        if self._leased:
+            with suppress(StoreError):  # The next append notices a lease that was lost.
+                self.hold_lease()
+
+    def _save(self, record: RunRecord) -> None:
+        self._record = record
+        self.archive.notes.save_run(record)
+
+    def begin(self, *, new_session: bool, earlier: RunRecord | None = None) -> None:
+        """Record the intent, then store the input. No transaction spans both files; the timestamp ties them."""
+        request = self._request
+        if new_session:
+            self._move_where_writable()
+        session = self._blank.id if new_session else self.position.tip
+        moment = max(
+            self._writer.next_timestamp(session),
+            max((row.timestamp or 0 for row in self.rows[-50:]), default=0) + 0.001,
+        )
+        rows = [Row(0, "user", request.text, moment)] if request.action == "send" and not earlier else []
+        conversation = session if new_session else self.conversation
+        after = self.archive.store.messages.highest_id()
+        if rows or request.action == "resume" or earlier:
+            self._save(
+                earlier._replace(outcome=None)
+                if earlier
+                else RunRecord(request.input_id, conversation, session, after, moment)
+            )
+        if new_session:
+            if request.chat:
+                self._origin.notes.remember("chat", request.chat, session)
+            self._start(self._blank, rows)
+        else:
+            if self._target.system_prompt is None:
+                self._writer.store_system_prompt(session, self._blank.system_prompt)
+            self.position, stored = self._writer.append(self.position, rows)
+            self.rows += stored
+            self._located()
+        self._emit(InputStored())
+
+    def _move_where_writable(self, *, force: bool = False) -> None:
+        hazard = hazard_for(self.archive.store)
+        if (hazard or force) and self.archive.profile != own_profile():
+            self.archive = Archive(own_profile())
+            self._writer = self._writer_for(self.archive)
+            reason = f"{hazard.reason} " if hazard else ""
+            self._emit(
+                Notice(
+                    reason
+                    + _("The conversation goes on in the profile “{name}”.").format(name=self.archive.profile.name)
+                )
+            )
+
+    def _start(self, session: NewSession, rows: Sequence[Row], charge: Charge | None = None) -> None:
+        self.position, self.rows = self._writer.start(session, self.rows, rows, charge)
+        self._ends_session = self._request.chat is None
+        self._own_lock.release()
+        self._own_lock = conversation_lock(self.archive, session.id)
+        with suppress(OSError, sqlite3.Error):
+            self._own_lock.acquire()
+        self._located()
+        with suppress(UserError):
+            note_facts(self.archive, session.id, ours=True)
+
+    def fork(self, rows: Sequence[Row], charge: Charge | None = None, *, elsewhere: bool = False) -> None:
+        self._move_where_writable(force=elsewhere)
+        self._start(self._blank._replace(id=new_session_id(), parent_id=self.position.tip), rows, charge)
+        with suppress(UserError):
+            if self._request.chat and self.archive is self._origin:
+                self.archive.notes.remember("chat", self._request.chat, self.conversation)
+
+    def add(self, rows: Sequence[Row], charge: Charge | None = None) -> None:
+        try:
+            self.position, stored = self._writer.append(self.position, rows, charge)
+            self.rows += stored
+        except (Moved, Unsafe) as error:
+            self.fork(rows, charge, elsewhere=isinstance(error, Unsafe) and not error.hazard.file_is_writable)
+            self._emit(Notice(f"{error} " + _("The run goes on in a fork, {id}.").format(id=self.position.tip)))
+        except StoreError:
+            if rows and self.archive.profile != own_profile():
+                with suppress(UserError):
+                    self.fork(rows, charge, elsewhere=True)
+            raise
+        if charge:
+            self._note_call(charge)
+        self._emit(StepStored())
+
+    def _note_call(self, charge: Charge) -> None:
+        if self._record:
+            self._record = self._record._replace(calls=(*self._record.calls, (charge.model, charge.task, charge.usage)))
+
+    def charge(self, charge: Charge) -> None:
+        """A side task. Where the database has no place for one, it counts towards the session."""
+        has_tasks = self.archive.store.schema.has("session_model_usage", "task")
+        self._writer.charge(self.position.tip, charge if has_tasks else charge._replace(task=""))
+        self._note_call(charge)
+
+    def replace_context(self, generation: Sequence[Row], *, own_in_place: bool) -> None:
+        """Store a compression, in the form that this database's Hermes reads."""
+        schema = self.archive.store.schema
+        moved: tuple[Position, list[Row]] | None = None
+        with suppress(Moved, Unsafe):
+            if schema.is_own and not own_in_place:
+                family = self.archive.family(self.position.tip)
+                child = self._blank._replace(
+                    id=new_session_id(), source=family.conversation.source, title=family.conversation.title
+                )
+                moved = self._writer.compress_to_child(self.position, child, generation)
+            elif schema.has("messages", "compacted"):
+                moved = self._writer.compact_in_place(self.position, generation)
+        if moved:
+            self.position, self.rows = moved
+            self._located()
+        else:
+            self.rows = list(generation)
+            self.fork([])
+            self._emit(Notice(_("The run goes on in a fork, {id}.").format(id=self.position.tip)))
+        self._emit(StepStored())
+
+    def start_afresh(self, session: NewSession) -> None:
+        self._move_where_writable()
+        self.rows = []
+        self._start(session, [])
+
+    def finish(self, ended: RunEnded, **facts: object) -> None:
+        """Tidy up as far as the disk allows: the rows are stored already."""
+        if self._record:
+            record = self._record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=self._reply_id(ended))
+            with suppress(UserError):
+                if self.archive is not self._origin:  # A repeat of the input id is looked up where it was first sent.
+                    self._origin.notes.save_run(record._replace(reply_id=0))
+                self.archive.notes.save_run(record._replace(conversation=self.conversation))
+                note_facts(self.archive, self.conversation, last_id=self.position.last_live_id, **facts)
+        with suppress(UserError):
+            if self._ends_session and self.position.chain:
+                self._writer.end(self.position.tip)
+        self.close()
+
+    def _reply_id(self, ended: RunEnded) -> int:
+        return self.position.last_live_id if ended.outcome == "delivered" else 0
+
+    def close(self) -> None:
+        self._own_lock.release()
+        if self._leased:
+            self._leased = False
+            with suppress(UserError):
+                self._origin_writer.release_lease()
+        if self.archive is not self._origin:
+            self.archive.close()

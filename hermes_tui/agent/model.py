@@ -1,0 +1,107 @@
+"""The model as the loop sees it: it keeps the context within the window, and prices each call."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from hermes_tui.agent import prompts
+from hermes_tui.agent.compression import new_generation, split_for_compression, summarise
+from hermes_tui.agent.context import Context, Prepared
+from hermes_tui.agent.events import CallFinished, Event, Notice
+from hermes_tui.agent.journal import Journal
+from hermes_tui.agent.providers.client import Client
+from hermes_tui.agent.providers.reply import Overflow, ProviderError, Reply, StaleThinking
+from hermes_tui.agent.threads import to_completion
+from hermes_tui.config.prices import price_of
+from hermes_tui.config.settings import Settings
+from hermes_tui.history.records import Row
+from hermes_tui.history.usage import with_cost
+from hermes_tui.store.writer import Charge
+from hermes_tui.text.i18n import _
+
+_SUMMARY_TOKENS = 4000
+_WORTH_COMPRESSING = 0.1
+
+
+class ManagedModel:
+    def __init__(
+        self, client: Client, context: Context, journal: Journal, settings: Settings, emit: Callable[[Event], None]
+    ) -> None:
+        self._client = client
+        self._context = context
+        self._journal = journal
+        self._settings = settings
+        self._emit = emit
+        self._underestimate = 1.0
+
+    async def _prepare(self) -> Prepared:
+        return await asyncio.to_thread(self._context.prepare, self._journal.rows)
+
+    async def answer(self, reply: Reply) -> None:
+        context, prepared = self._context, await self._prepare()
+        near_limit = prepared.tokens * self._underestimate > context.limit
+        if (
+            context.policy == "compress"
+            and near_limit
+            and sum(prepared.turn_tokens[:-1]) > context.window * _WORTH_COMPRESSING
+        ):
+            await self.compress()
+            prepared = await self._prepare()
+        try:
+            await self._client.stream(prepared.body, reply, self._emit)
+        except (Overflow, StaleThinking) as error:
+            if reply.has_content or not await self._remedy(error, prepared):
+                raise
+            prepared = await self._prepare()
+            await self._client.stream(prepared.body, reply, self._emit)
+        self._underestimate = max(1.0, min(1.5, reply.usage.prompt_tokens / max(1, prepared.tokens)))
+
+    async def _remedy(self, error: ProviderError, prepared: Prepared) -> bool:
+        context = self._context
+        if isinstance(error, StaleThinking):
+            replayed = any(row.id > context.reasoning_after and row.reasoning_details for row in self._journal.rows)
+            context.reasoning_after = self._journal.position.seen_id
+            return replayed
+        context.window = min(context.window, int(prepared.tokens * 0.9))
+        return await self.compress() if context.policy == "compress" else context.policy == "window"
+
+    def _charge(self, reply: Reply, task: str = "") -> Charge:
+        provider, usage = self._context.provider, reply.usage
+        price = (
+            price_of(usage, provider.model, provider.name, provider.base_url, self._settings.prices)
+            if usage.tokens
+            else None
+        )
+        usage = with_cost(usage, 0, price or 0, None if price is None else "estimated")
+        self._emit(CallFinished(provider.model, task, usage))
+        return Charge(usage, provider.model, provider.name, provider.shown_url, task)
+
+    async def add(self, rows: Sequence[Row], reply: Reply | None = None) -> None:
+        await to_completion(lambda: self._journal.add(rows, self._charge(reply) if reply else None))
+        if reply and rows:
+            self._context.block_order[self._journal.rows[-1].id] = reply.block_order
+
+    async def notes_on(self, rows: Sequence[Row]) -> str:
+        context = self._context
+        provider = context.provider._replace(max_tokens=max(64, min(_SUMMARY_TOKENS, context.window // 8)))
+        summariser = Context(provider, prompts.SUMMARISER, [], "full", context.window)
+
+        async def ask(text: str) -> str:
+            reply = Reply()
+            await self._client.stream(summariser.prepare([Row(0, "user", text)]).body, reply, lambda event: None)
+            await to_completion(lambda: self._journal.charge(self._charge(reply, "compression")))
+            if not reply.text.strip():
+                raise ProviderError(_("The model gave an empty summary, so nothing was compressed."))
+            return reply.text
+
+        return await summarise(rows, context.window, ask)
+
+    async def compress(self) -> bool:
+        older, kept = split_for_compression(self._journal.rows, self._context.window)
+        if not older:
+            return False
+        self._emit(Notice(_("Compressing the older turns into a summary.")))
+        generation = new_generation(await self.notes_on(older), older, kept)
+        in_place = self._settings.agent.own_compression == "in_place"
+        await to_completion(lambda: self._journal.replace_context(generation, own_in_place=in_place))
+        self._context.reasoning_after = self._journal.position.seen_id
+        return True

@@ -1,0 +1,1 @@
+"""Internal. Chat Completions and Messages, through the official SDKs."""

@@ -1,0 +1,67 @@
+"""One model call's answer, gathered as it streams."""
+
+import json
+import secrets
+from dataclasses import dataclass, field
+from typing import Any
+
+from hermes_tui.errors import UserError
+from hermes_tui.history.records import Row
+from hermes_tui.history.usage import Usage
+
+Json = dict[str, Any]
+
+
+class ProviderError(UserError):
+    """The call failed; the message names the cause."""
+
+
+class Overflow(ProviderError):
+    """The request does not fit the model's window."""
+
+
+class StaleThinking(ProviderError):
+    """The provider rejected replayed thinking blocks."""
+
+
+def number(value: object) -> int:
+    return int(value) if isinstance(value, int | float) and 0 < value < 1e12 else 0
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    reasoning: str = ""
+    reasoning_details: list[Json] = field(default_factory=list)
+    calls: list[Json] = field(default_factory=list)
+    """In Chat Completions' form, which is how Hermes stores them."""
+    block_order: list[str] = field(default_factory=list)
+    """The types of a Messages reply's blocks. Hermes' layout has no place for the order of thinking among calls."""
+    finish_reason: str | None = None
+    usage: Usage = field(default_factory=lambda: Usage(api_calls=1))
+
+    @property
+    def has_content(self) -> bool:
+        return bool(self.text or self.reasoning or self.calls)
+
+    def row(self) -> Row:
+        seen: set[str] = set()
+        for call in self.calls:
+            call["id"] = call["id"] if call["id"] and call["id"] not in seen else f"call_{secrets.token_hex(8)}"
+            seen.add(call["id"])
+        return Row(
+            0,
+            "assistant",
+            self.text,
+            tool_calls=json.dumps(self.calls) if self.calls else None,
+            reasoning=self.reasoning or None,
+            reasoning_content=self.reasoning or None,
+            reasoning_details=json.dumps(self.reasoning_details) if self.reasoning_details else None,
+            finish_reason="tool_calls" if self.calls else self.finish_reason or "stop",
+        )
+
+    def partial_row(self, finish_reason: str) -> Row | None:
+        """What is worth keeping of a reply that did not finish. Half a tool call is not."""
+        if not (self.text.strip() or self.reasoning.strip()):
+            return None
+        return Row(0, "assistant", self.text, reasoning=self.reasoning or None, finish_reason=finish_reason)

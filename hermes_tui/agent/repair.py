@@ -1,0 +1,138 @@
+"""From stored rows to turns that a strict provider accepts. The stored rows stay as they are."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hermes_tui.history.decode import content_parts, decode, image_url, text_and_images, text_of_part, tool_calls
+from hermes_tui.history.payload import parse_json
+from hermes_tui.history.records import Row, ToolCall
+from hermes_tui.history.replay import loaded_content, replay
+from hermes_tui.text.i18n import N_
+
+UNKNOWN_RESULT = "[No result was recorded for this call. Whether it ran, and what it did, is unknown.]"
+_OPENING = "[The conversation continues.]"
+_CARRY_ON = "[Your reply was cut off. Continue it.]"
+_VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+
+
+@dataclass
+class Call:
+    call: ToolCall
+    stored_id: str
+    result: str | None = None
+
+
+@dataclass
+class Turn:
+    """A user or assistant message. An assistant's calls carry their results, so nothing can separate them."""
+
+    role: str
+    text: str
+    row: Row | None = None
+    images: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+
+
+def _content(row: Row) -> tuple[str, list[str]]:
+    if row.api_content and row.role in ("user", "assistant"):
+        return row.api_content.strip(), []
+    parts = content_parts(loaded_content(row))
+    text = "\n".join(filter(None, (text_of_part(part) for part in parts if image_url(part) is None)))
+    if not text and row.codex_message_items:
+        text = decode(row).text
+    return text.strip(), [url for part in parts if (url := image_url(part)) and url.startswith(("data:", "http"))]
+
+
+class _Repairer:
+    def __init__(self) -> None:
+        self.turns: list[Turn] = []
+        self.repairs: Counter[str] = Counter()
+        self._used_ids: set[str] = set()
+        self._unanswered: list[Call] = []
+        self._latest: list[Call] = []
+
+    def _call(self, stored: ToolCall) -> Call:
+        call_id, arguments = stored.id, stored.arguments.strip() or "{}"
+        if call_id in self._used_ids or not _VALID_ID.fullmatch(call_id):
+            call_id = f"call_repaired_{len(self._used_ids)}"
+            self.repairs[N_("a missing, repeated or invalid call id was replaced")] += 1
+        self._used_ids.add(call_id)
+        if not _is_object(arguments):
+            decoded = parse_json(arguments)
+            arguments = json.dumps(decoded if isinstance(decoded, dict) else {"unreadable_arguments": arguments})
+            self.repairs[N_("malformed arguments were wrapped")] += 1
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", stored.name)[:64] or "unknown_tool"
+        return Call(stored._replace(id=call_id, name=name, arguments=arguments), stored.id)
+
+    def add_result(self, row: Row) -> None:
+        waiting = [call for call in self._latest if call.result is None]
+        by_id = (
+            call
+            for call in (*waiting, *reversed(self._unanswered))
+            if row.tool_call_id and call.stored_id == row.tool_call_id
+        )
+        by_order = (call for call in waiting if not (call.stored_id and row.tool_call_id))
+        owner = next(by_id, None) or next(by_order, None)
+        text = text_and_images(row.content)[0].strip() or "[empty]"
+        if owner is not None:
+            owner.result = text
+            self._unanswered = [call for call in self._unanswered if call is not owner]
+        elif answered := next((call for call in self._latest if call.stored_id == (row.tool_call_id or "")), None):
+            answered.result = f"{answered.result}\n\n{text}"
+            self.repairs[N_("a second result for one call was joined to the first")] += 1
+        else:
+            self.repairs[N_("a result without a call was left out")] += 1
+
+    def add_message(self, row: Row) -> None:
+        role = "assistant" if row.role == "assistant" else "user"
+        text, images = _content(row)
+        calls = [self._call(call) for call in tool_calls(row.tool_calls)] if role == "assistant" else []
+        images = images if role == "user" else []
+        if not (text or images or calls):
+            self.repairs[N_("a blank message was left out")] += 1
+            return
+        self._unanswered += calls
+        self._latest = calls or self._latest
+        last = self.turns[-1] if self.turns else None
+        if last is None or last.role != role or last.calls:
+            self.turns.append(Turn(role, text, row, images, calls))
+            return
+        last.text = ("\n\n" if role == "user" else "\n").join(filter(None, (last.text, text)))
+        last.images, last.calls, last.row = last.images + images, calls, row
+        self.repairs[N_("two messages in a row from one side were joined")] += 1
+
+    def finish(self) -> None:
+        for call in self._unanswered:
+            call.result = UNKNOWN_RESULT
+            self.repairs[N_("a call without a result was marked as unknown")] += 1
+        if self.turns and self.turns[-1].role == "assistant" and not self.turns[-1].calls:
+            self.turns.append(Turn("user", _CARRY_ON))
+
+
+def _is_object(arguments: str) -> bool:
+    def refuse(constant: str) -> None:
+        raise ValueError(constant)
+
+    try:
+        return isinstance(json.loads(arguments, parse_constant=refuse), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def opening_with_user(turns: Sequence[Turn]) -> list[Turn]:
+    return [Turn("user", _OPENING), *turns] if turns and turns[0].role != "user" else list(turns)
+
+
+def repaired(live_rows: Sequence[Row]) -> tuple[list[Turn], Counter[str]]:
+    """The turns to send, and how often each kind of repair was needed."""
+    repairer = _Repairer()
+    for row in replay(live_rows):
+        if row.role == "tool":
+            repairer.add_result(row)
+        else:
+            repairer.add_message(row)
+    repairer.finish()
+    return opening_with_user(repairer.turns), repairer.repairs

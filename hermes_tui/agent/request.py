@@ -1,0 +1,50 @@
+"""What the user asks of an engine."""
+
+import uuid
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import _
+
+EngineName = Literal["builtin", "hermes"]
+Policy = Literal["compress", "window", "full"]
+MAX_INPUT = 2_000_000
+
+
+class Refused(UserError):
+    """Nothing was sent and nothing was stored."""
+
+
+@dataclass(frozen=True)
+class Request:
+    session: str | None = None
+    """Any session of the conversation; None starts a new one."""
+    text: str = ""
+    action: Literal["send", "resume", "compress", "hand_off"] = "send"
+    input_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    repeatable: bool = False
+    """Whether the id came from a caller, who may be sending it from two processes at once."""
+    source: str = "tui"
+    """The source of a session that this request starts."""
+    model: str = ""
+    policy: Policy | None = None
+    fork: bool = False
+    fork_after: int | None = None
+    """Fork with the history up to and including this message."""
+    fork_before: int | None = None
+    """Fork without this message and what follows: edit and resend."""
+    chat: str | None = None
+    reset: bool = False
+    rerun: frozenset[int] = frozenset()
+    """When resuming: the positions of the open calls to run anew. The others are skipped."""
+
+    @property
+    def forks(self) -> bool:
+        return self.fork or self.fork_after is not None or self.fork_before is not None
+
+    def check(self) -> None:
+        if self.action == "send" and not self.text.strip():
+            raise Refused(_("There is nothing to send."))
+        if len(self.text) > MAX_INPUT:
+            raise Refused(_("A message can have at most {limit} characters.").format(limit=f"{MAX_INPUT:,}"))

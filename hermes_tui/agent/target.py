@@ -1,0 +1,72 @@
+"""What a request continues: the session, its context, and the folder."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from hermes_tui.agent.request import Refused, Request
+from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.history.records import Row, Session
+from hermes_tui.history.transcript import piece_of
+from hermes_tui.store.writer import Position
+from hermes_tui.text.i18n import _
+
+
+@dataclass(frozen=True)
+class Target:
+    family: Family | None
+    """None for a new conversation."""
+    position: Position
+    rows: list[Row]
+    system_prompt: str | None
+    folder: Path
+
+    @property
+    def tip(self) -> Session | None:
+        return self.family.parts[-1] if self.family else None
+
+
+def working_folder(family: Family | None) -> Path:
+    stored = family.conversation.cwd if family else None
+    if stored and os.path.isdir(stored):
+        return Path(stored)
+    try:
+        return Path.cwd()
+    except OSError:
+        return Path.home()
+
+
+def _history_until(archive: Archive, family: Family, live: list[Row], message_id: int, *, inclusive: bool) -> list[Row]:
+    """A live message forks the context as it is. A compacted one forks the original turns before it."""
+    rows = live
+    if not any(row.id == message_id for row in live):
+        entries = archive.transcript(family.conversation.chain).entries
+        entries = [
+            entry for at, entry in enumerate(entries) if entry.piece != "summary" or at == 0 or entry.id == message_id
+        ]
+        stored = archive.store.messages.rows([entry.id for entry in entries])
+        rows = [piece_of(stored[entry.id], entry.piece) for entry in entries if entry.id in stored]
+    end = next((at for at, row in enumerate(rows) if row.id == message_id), None)
+    if end is None:
+        raise Refused(_("That message is no longer in this conversation."))
+    end += inclusive
+    while inclusive and end < len(rows) and rows[end].role == "tool":
+        end += 1
+    return rows[:end]
+
+
+def load_target(archive: Archive, request: Request) -> Target:
+    archive.store.refresh()
+    # Read first: a row that lands while the history is read then counts as news.
+    seen = archive.store.messages.highest_id()
+    if request.session is None:
+        return Target(None, Position((), 0, seen), [], None, working_folder(None))
+    family = archive.family(request.session)
+    tip = family.conversation.tip
+    rows = archive.store.messages.live_rows(tip)
+    last = rows[-1].id if rows else 0
+    if (cut := request.fork_after or request.fork_before) is not None:
+        rows = _history_until(archive, family, rows, cut, inclusive=request.fork_before is None)
+    prompt = archive.store.sessions.system_prompt(tip)
+    position = Position(family.conversation.chain, last, max(seen, last))
+    return Target(family, position, rows, prompt if prompt and prompt.strip() else None, working_folder(family))

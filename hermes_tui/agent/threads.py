@@ -1,0 +1,21 @@
+"""Blocking work, from asynchronous code."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+async def to_completion(work: Callable[[], Result]) -> Result:
+    """Run in a thread. A cancel takes effect only afterwards, so that we always know whether a write happened."""
+    future = asyncio.ensure_future(asyncio.to_thread(work))
+    cancelled = False
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            cancelled = True
+    if cancelled and not future.exception():
+        raise asyncio.CancelledError
+    return future.result()

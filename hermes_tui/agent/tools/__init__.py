@@ -1,0 +1,1 @@
+"""Internal. What the model may do on this machine."""

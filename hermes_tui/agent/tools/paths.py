@@ -1,0 +1,31 @@
+"""Which files are sensitive. Nothing here opens a file."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+_CREDENTIAL_FOLDERS = frozenset(
+    {".ssh", ".aws", ".gnupg", ".kube", ".docker", ".azure", "gcloud", "mcp-tokens", ".password-store"}
+)
+_CREDENTIAL_FILE = re.compile(
+    r"\.env(rc|\..*)?|.*\.env|auth\.json|.*oauth.*\.json|\.?credentials(\..*)?|secrets?\.(json|ya?ml|toml)|token\.json|"
+    r"id_(rsa|dsa|ecdsa|ed25519)(_\w+)?|.*\.(pem|key|p12|pfx|keystore|kdbx)|[._]netrc|\.npmrc|\.pypirc|\.pgpass|"
+    r"\.git-credentials|hosts\.yml|environ",
+    re.IGNORECASE,
+)
+_TEMPLATE_ENDINGS = (".example", ".sample", ".template")
+
+
+def resolved(path: str, folder: Path) -> Path:
+    return Path(os.path.realpath(folder / os.path.expanduser(path)))
+
+
+def is_credential(path: Path, private: Sequence[Path]) -> bool:
+    """`private` are the places that hold keys or other conversations."""
+    named = _CREDENTIAL_FILE.fullmatch(path.name) and not path.name.endswith(_TEMPLATE_ENDINGS)
+    return (
+        bool(named)
+        or not _CREDENTIAL_FOLDERS.isdisjoint(path.parts)
+        or any(path.is_relative_to(each) for each in private)
+    )

@@ -1,0 +1,83 @@
+"""Dispatching calls by name. Whatever a tool does, the model gets a result."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hermes_tui.errors import UserError
+from hermes_tui.history.records import ToolCall
+
+Arguments = dict[str, Any]
+MAX_RESULT = 100_000
+_TYPES: dict[str, type] = {"string": str, "integer": int, "boolean": bool}
+
+
+class ToolError(Exception):
+    """Told to the model as the call's result."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, tuple[str, str]]
+    """Name to (JSON type, description)."""
+    required: tuple[str, ...]
+    handler: Callable[[Arguments], Arguments | Awaitable[Arguments]]
+
+    @property
+    def definition(self) -> Arguments:
+        properties = {name: {"type": kind, "description": about} for name, (kind, about) in self.parameters.items()}
+        schema = {"type": "object", "properties": properties, "required": list(self.required)}
+        return {"name": self.name, "description": self.description, "parameters": schema}
+
+    def checked(self, written: str) -> Arguments:
+        try:
+            arguments = json.loads(written.strip() or "{}", strict=False)
+        except (ValueError, RecursionError) as error:
+            raise ToolError(f"The arguments are not valid JSON ({error}). The tool did not run.") from error
+        if not isinstance(arguments, dict):
+            raise ToolError("The arguments must be a JSON object. The tool did not run.")
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+        for name, (kind, _about) in self.parameters.items():
+            value = arguments.get(name)
+            if kind == "integer" and isinstance(value, str | float) and str(value).removesuffix(".0").isdecimal():
+                arguments[name] = int(float(value))
+            elif (name in self.required or value is not None) and type(value) is not _TYPES[kind]:
+                raise ToolError(f"The argument `{name}` must be given as a {kind}. The tool did not run.")
+        return arguments
+
+
+class Registry:
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+
+    @property
+    def definitions(self) -> list[Arguments]:
+        return [tool.definition for tool in self._tools.values()]
+
+    async def run(self, call: ToolCall) -> str:
+        try:
+            result = await self._dispatch(call)
+        except (ToolError, UserError, OSError, ValueError, OverflowError) as error:
+            result = {"error": str(error)}
+        encoded = json.dumps(result, ensure_ascii=False)
+        if len(encoded) <= MAX_RESULT:
+            return encoded
+        return json.dumps({"truncated": True, "start_of_result": encoded[: MAX_RESULT // 2]}, ensure_ascii=False)
+
+    async def _dispatch(self, call: ToolCall) -> Arguments:
+        tool = self._tools.get(call.name)
+        if tool is None:
+            raise ToolError(
+                f"The tool `{call.name}` is unavailable here. Available: {', '.join(self._tools) or 'none'}."
+            )
+        arguments = tool.checked(call.arguments)
+        handler = tool.handler
+        result = (
+            handler(arguments) if inspect.iscoroutinefunction(handler) else await asyncio.to_thread(handler, arguments)
+        )
+        return await result if inspect.isawaitable(result) else result

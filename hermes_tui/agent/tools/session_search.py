@@ -1,0 +1,93 @@
+"""The `session_search` tool, on our own index."""
+
+import asyncio
+import json
+
+from hermes_tui.agent.tools.approvals import Approvals
+from hermes_tui.agent.tools.process import run_process
+from hermes_tui.agent.tools.registry import Arguments, Tool, ToolError
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.searching import Searcher
+from hermes_tui.config.processes import helper_command
+from hermes_tui.index.query import parse_query
+from hermes_tui.text.figures import local_time
+from hermes_tui.text.i18n import _
+
+_MESSAGE_CHARACTERS = 1500
+_INDEXING_SECONDS = 600
+
+
+class SessionSearch:
+    def __init__(self, archive: Archive, current: str, approvals: Approvals) -> None:
+        self._archive = archive
+        self._current = current
+        self._approvals = approvals
+
+    def tool(self) -> Tool:
+        parameters = {
+            "query": ("string", 'Words, "phrases", OR, -word and prefix*. Leave out to list recent conversations.'),
+            "limit": ("integer", "The most conversations; 3 by default."),
+            "sort": ("string", "`newest` or `oldest`; best first by default."),
+            "role_filter": ("string", "Such as `user,assistant`."),
+            "session_id": ("string", "Read this conversation instead of searching."),
+            "around_message_id": ("integer", "With session_id: read around this message."),
+            "window": ("integer", "Messages on each side; 5 by default."),
+        }
+        return Tool("session_search", "Search or read the user's other conversations.", parameters, (), self._run)
+
+    async def _run(self, arguments: Arguments) -> Arguments:
+        if arguments.get("profile"):
+            raise ToolError("Other profiles are unavailable here.")
+        wanted = json.dumps(arguments, ensure_ascii=False, sort_keys=True)
+        await self._approvals.require([f"search {wanted}"], _("Let the model search your other conversations?"), wanted)
+        if arguments.get("session_id"):
+            family, _named = await asyncio.to_thread(self._archive.find, arguments["session_id"])
+            messages = await asyncio.to_thread(
+                self._around, family.conversation.id, arguments.get("around_message_id"), arguments
+            )
+            return {"success": True, "mode": "read", "session_id": family.conversation.id, "messages": messages}
+        command = [*helper_command("hermes_tui.archive.builder"), str(self._archive.profile.database)]
+        await run_process(
+            command, folder=self._archive.profile.folder, environment=None, seconds=_INDEXING_SECONDS, limit=100
+        )
+        return await asyncio.to_thread(self._search, arguments)
+
+    def _around(self, session_id: str, message_id: int | None, arguments: Arguments) -> list[Arguments]:
+        transcript = self._archive.transcript(self._archive.family(session_id).conversation.chain)
+        window = max(1, min(arguments.get("window", 5), 20))
+        centre = next((at for at, entry in enumerate(transcript.entries) if entry.id == message_id), window)
+        chosen = transcript.messages(transcript.entries[max(0, centre - window) : centre + window + 1])
+        return [{"id": m.id, "role": m.role, "content": m.text[:_MESSAGE_CHARACTERS]} for _entry, m in chosen if m.text]
+
+    def _search(self, arguments: Arguments) -> Arguments:
+        archive, searcher = self._archive, Searcher(self._archive)
+        roles = arguments.get("role_filter", "").replace(" ", "")
+        query = parse_query(arguments.get("query", "") + (f" role:{roles}" if roles else ""))
+        archive.refresh()
+        matches = [match for match in searcher.find(query).matches if match.id != self._current]
+        if arguments.get("sort") in ("newest", "oldest") or not query.required:
+            matches.sort(key=lambda match: match.last_active, reverse=arguments.get("sort") != "oldest")
+        results = []
+        for match in matches[: max(1, min(arguments.get("limit", 3), 10))]:
+            for conversation in archive.conversations([match.id]):
+                snippet = searcher.snippet(query, match, conversation)
+                result: Arguments = {
+                    "session_id": match.id,
+                    "title": archive.heading(conversation),
+                    "source": conversation.source,
+                }
+                result |= {"when": local_time(conversation.last_active), "snippet": snippet and snippet.text}
+                results.append(
+                    result
+                    | {
+                        "messages": [
+                            m for hit in match.hits[:1] for m in self._around(hit.chain, hit.message_id, arguments)
+                        ]
+                    }
+                )
+        return {
+            "success": True,
+            "mode": "search" if query.required else "recent",
+            "query": arguments.get("query", ""),
+            "results": results,
+        }

@@ -1,0 +1,188 @@
+"""The terminal and file tools, with Hermes' names and argument shapes."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hermes_tui.agent.tools.approvals import Approvals, Denied
+from hermes_tui.agent.tools.patches import file_sections
+from hermes_tui.agent.tools.paths import is_credential, resolved
+from hermes_tui.agent.tools.process import run_process
+from hermes_tui.agent.tools.registry import Arguments, Tool, ToolError
+from hermes_tui.config.processes import helper_command
+from hermes_tui.text.i18n import _
+
+_OUTPUT_BYTES = 50_000
+_LONGEST_COMMAND_SECONDS = 3600
+_FILE_SECONDS = 60
+_PATH = ("string", "A path, absolute or relative to the working folder.")
+
+
+class Workspace:
+    def __init__(
+        self, folder: Path, private: Sequence[Path], environment: Mapping[str, str], seconds: int, approvals: Approvals
+    ) -> None:
+        self._folder = Path(os.path.realpath(folder))
+        self._private = private
+        self._environment = environment
+        self._seconds = seconds
+        self._approvals = approvals
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool(
+                "terminal",
+                "Run a shell command and return its output. It cannot read input or keep running in the background.",
+                {"command": ("string", "The command."), "timeout": ("integer", "Seconds to allow."), "workdir": _PATH},
+                ("command",),
+                self._terminal,
+            ),
+            Tool(
+                "read_file",
+                "Read a text file, with line numbers.",
+                {
+                    "path": _PATH,
+                    "offset": ("integer", "The first line, from 1."),
+                    "limit": ("integer", "Lines, at most 2000."),
+                },
+                ("path",),
+                self._read_file,
+            ),
+            Tool(
+                "write_file",
+                "Create a text file or replace all of it.",
+                {"path": _PATH, "content": ("string", "The whole content.")},
+                ("path", "content"),
+                self._write_file,
+            ),
+            Tool(
+                "patch",
+                "Edit files. Mode `replace` swaps exact text in one file; mode `patch` applies a `*** Begin Patch` patch.",
+                {
+                    "mode": ("string", "`replace` (the default) or `patch`."),
+                    "path": _PATH,
+                    "old_string": ("string", "Text that occurs once."),
+                    "new_string": ("string", "What takes its place."),
+                    "replace_all": ("boolean", "Replace every occurrence."),
+                    "patch": ("string", "The patch, for mode `patch`."),
+                },
+                (),
+                self._patch,
+            ),
+            Tool(
+                "search_files",
+                "Search inside files with a regular expression, or find files by a glob.",
+                {
+                    "pattern": ("string", "The regular expression or glob."),
+                    "target": ("string", "`content` (the default) or `files`."),
+                    "path": _PATH,
+                    "file_glob": ("string", "Only files with such names."),
+                    "limit": ("integer", "The most results."),
+                    "offset": ("integer", "Results to skip."),
+                    "context": ("integer", "Lines around each match."),
+                    "output_mode": ("string", "`content`, `files_only` or `count`."),
+                },
+                ("pattern",),
+                self._search_files,
+            ),
+        ]
+
+    async def _terminal(self, arguments: Arguments) -> Arguments:
+        if arguments.get("background"):
+            raise ToolError("Background commands are unavailable here. The command did not run.")
+        command, folder = arguments["command"], resolved(arguments.get("workdir", "."), self._folder)
+        try:
+            question = _("Run this command in {folder}?").format(folder=folder)
+            await self._approvals.require([json.dumps(["run", str(folder), command])], question, command, "bash")
+        except Denied as denied:
+            return {"output": "", "exit_code": -1, "error": str(denied)}
+        seconds = max(1, min(arguments.get("timeout") or self._seconds, max(self._seconds, _LONGEST_COMMAND_SECONDS)))
+        bash = shutil.which("bash") if os.name != "nt" else None
+        finished = await run_process(
+            [bash, "-c", command] if bash else command,
+            folder=folder,
+            environment=self._environment,
+            seconds=seconds,
+            limit=_OUTPUT_BYTES,
+        )
+        if finished.exit_code is None:
+            return {"output": finished.output, "exit_code": 124, "error": f"The command timed out after {seconds} s."}
+        return {"output": finished.output.rstrip("\n"), "exit_code": finished.exit_code, "error": None}
+
+    async def _in_worker(self, job: str, arguments: Arguments) -> Arguments:
+        finished = await run_process(
+            helper_command("hermes_tui.agent.tools.file_worker"),
+            folder=self._folder,
+            environment=self._environment,
+            seconds=_FILE_SECONDS,
+            limit=200_000_000,
+            stdin=json.dumps({**arguments, "job": job}).encode(),
+        )
+        if finished.exit_code != 0:
+            raise ToolError(
+                "The file operation timed out." if finished.exit_code is None else "The file operation failed."
+            )
+        result: Arguments = json.loads(finished.output)
+        return result
+
+    async def _readable(self, written: str) -> str:
+        path = resolved(written, self._folder)
+        if is_credential(path, self._private) or is_credential(self._folder / written, ()):
+            question = _("Let the model read this? It may hold credentials or other conversations.")
+        elif not path.is_relative_to(self._folder):
+            question = _("Let the model read this? It is outside the working folder.")
+        else:
+            return str(path)
+        await self._approvals.require([read_subject(path)], question, str(path))
+        return str(path)
+
+    async def _read_file(self, arguments: Arguments) -> Arguments:
+        return await self._in_worker("read", {**arguments, "path": await self._readable(arguments["path"])})
+
+    async def _search_files(self, arguments: Arguments) -> Arguments:
+        root = await self._readable(arguments.get("path", "."))
+        return await self._in_worker("search", {**arguments, "path": root, "private": list(map(str, self._private))})
+
+    async def _edit(self, edits: list[Arguments], *, reveals_content: bool) -> tuple[Arguments, list[str], str]:
+        for edit in edits:
+            # Whether a patch applies, and its diff, tell the model what the file holds.
+            edit["path"] = (
+                await self._readable(edit["path"]) if reveals_content else str(resolved(edit["path"], self._folder))
+            )
+        paths = list(dict.fromkeys(edit["path"] for edit in edits))
+        plan = await self._in_worker("plan", {"edits": edits})
+        if "error" not in plan:
+            question = _("Change {path}?").format(path=", ".join(paths))
+            await self._approvals.require(
+                [json.dumps(["write", path]) for path in paths], question, plan["diff"], "diff"
+            )
+            plan |= await self._in_worker("write", {"edits": edits, "digest": plan["digest"]})
+        if "error" in plan:
+            raise ToolError(plan["error"])
+        return {name: plan[name] for name in ("bytes_written", "dirs_created")}, paths, plan["diff"]
+
+    async def _write_file(self, arguments: Arguments) -> Arguments:
+        result, paths, _diff = await self._edit(
+            [{"path": arguments["path"], "content": arguments["content"]}], reveals_content=False
+        )
+        return {**result, "resolved_path": paths[0], "files_modified": paths}
+
+    async def _patch(self, arguments: Arguments) -> Arguments:
+        if arguments.get("mode") == "patch":
+            edits: list[Arguments] = [
+                {"operation": operation, "path": path, "body": body}
+                for operation, path, body in file_sections(arguments.get("patch", ""))
+            ]
+        elif {"path", "old_string", "new_string"} <= arguments.keys():
+            replacement = {"old": arguments["old_string"], "new": arguments["new_string"]}
+            edits = [{"path": arguments["path"], "everywhere": arguments.get("replace_all", False), **replacement}]
+        else:
+            raise ToolError("Mode `replace` needs path, old_string and new_string.")
+        _result, paths, diff = await self._edit(edits, reveals_content=True)
+        return {"success": True, "diff": diff[:_OUTPUT_BYTES], "files_modified": paths}
+
+
+def read_subject(path: Path) -> str:
+    return json.dumps(["read", os.path.realpath(path)])

@@ -1,0 +1,172 @@
+"""`doctor`: what was found, and a remedy for each problem."""
+
+import sqlite3
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+from hermes_tui import __version__
+from hermes_tui.agent.engines import choose_engine
+from hermes_tui.agent.hermes.locate import gateway_command, hermes_launcher
+from hermes_tui.agent.planning import provider_for
+from hermes_tui.archive.archive import Archive
+from hermes_tui.cli.opening import chosen_profile
+from hermes_tui.cli.output import BOLD, styled
+from hermes_tui.config.clipboard import has_system_clipboard, is_remote
+from hermes_tui.config.folders import settings_file
+from hermes_tui.config.profiles import NoProfile, all_profiles
+from hermes_tui.config.settings import Settings, load_settings
+from hermes_tui.errors import UserError
+from hermes_tui.index.catalogue import Condition
+from hermes_tui.index.fts import best_engine
+from hermes_tui.store.writer import hazard_for
+from hermes_tui.text.figures import megabytes
+from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.safe import one_line
+
+_FEATURES = (
+    ("messages", "active"),
+    ("messages", "compacted"),
+    ("messages", "message_uid"),
+    ("sessions", "archived"),
+    ("session_model_usage", "task"),
+)
+
+
+class _Finding(NamedTuple):
+    text: str
+    remedy: str = ""
+
+
+def _settings() -> Iterator[_Finding]:
+    load_settings()
+    yield _Finding(str(settings_file()))
+
+
+def _profiles() -> Iterator[_Finding]:
+    profiles = all_profiles()
+    yield from (
+        _Finding(f"{each.name}: {each.database}" + ("" if each.exists else f" ({_('no history yet')})"))
+        for each in profiles
+    )
+    if not profiles:
+        yield _Finding(_("No profile was found. Try --demo."))
+
+
+def _sqlite() -> Iterator[_Finding]:
+    engine, version = best_engine(), sqlite3.sqlite_version_info
+    yield _Finding(f"SQLite {sqlite3.sqlite_version}" + (f", FTS{engine.number}" if engine else ""))
+    if engine is None:
+        yield _Finding(
+            _("this SQLite has no full-text search"), _("Use a Python whose SQLite has FTS5 to make search fast.")
+        )
+    if not (version >= (3, 51, 3) or (3, 50, 7) <= version < (3, 51) or (3, 44, 6) <= version < (3, 45)):
+        yield _Finding(
+            _("This SQLite has the WAL-reset bug. hermes-tui avoids it by never checkpointing Hermes' files.")
+        )
+
+
+def _database(archive: Archive) -> Iterator[_Finding]:
+    archive.refresh()
+    schema = archive.store.schema
+    count = archive.cached(lambda: archive.catalogue.count(Condition()))
+    yield _Finding(f"{archive.profile.database}: " + ngettext("{n} conversation", "{n} conversations", count))
+    features = [f"{table}.{column}" for table, column in _FEATURES if schema.has(table, column)]
+    features += sorted(
+        schema.objects & {"compression_locks", "session_turn_leases", "session_admissions", "system_prompts"}
+    )
+    yield _Finding(_("Schema features: {features}").format(features=", ".join(features) or _("none")))
+    if damage := archive.damage_report():
+        yield _Finding(damage, _("Repair it with Hermes, or restore a backup."))
+    elif hazard := hazard_for(archive.store):
+        yield _Finding(hazard.reason, _("Continue with the Hermes engine, or in a fork."))
+
+
+def _index(archive: Archive) -> Iterator[_Finding]:
+    def describe() -> _Finding:
+        if (index := archive.index) is None:
+            reason = archive.cache_problem or _("this SQLite has no full-text search")
+            text = _("There can be no index ({reason}); searches read the database instead.").format(reason=reason)
+            return _Finding(
+                text, _("Make {path} writable.").format(path=archive.cache_folder) if archive.cache_problem else ""
+            )
+        if rows := index.current_backlog(archive.catalogue).rows:
+            return _Finding(
+                _("About {n} messages are not indexed yet.").format(n=f"{rows:,}"),
+                _("Run “hermes-tui index”, or just search."),
+            )
+        return _Finding(_("The index is up to date ({size}).").format(size=megabytes(index.size_on_disk())))
+
+    yield archive.cached(describe)
+    yield _Finding(str(archive.cache_folder))
+    if archive.notes.file.path.exists() and (problem := archive.notes.file.problem()):
+        yield _Finding(problem, _("Drafts, pins and tags cannot be kept until then."))
+
+
+def _provider(archive: Archive, settings: Settings) -> Iterator[_Finding]:
+    provider = provider_for(archive, settings)
+    yield _Finding(f"{provider.name}: {provider.model}, {provider.shown_url} ({provider.protocol})")
+    yield _Finding(_("Key: {origin}").format(origin=provider.key.origin or _("none")))
+
+
+def _hermes(archive: Archive, settings: Settings) -> Iterator[_Finding]:
+    engine, why = choose_engine(archive, settings)
+    yield _Finding(_("Engine: {engine} ({why})").format(engine=engine, why=why))
+    if settings.agent.hermes_python or hermes_launcher():
+        yield _Finding(" ".join(gateway_command(archive.profile.folder, settings.agent.hermes_python)))
+    else:
+        yield _Finding(
+            _("Hermes is not installed: there is no “hermes” on the PATH."),
+            _("The built-in engine can continue without Hermes."),
+        )
+
+
+def _clipboard() -> Iterator[_Finding]:
+    if has_system_clipboard():
+        yield _Finding(_("The system clipboard (pyperclip)"))
+    else:
+        remedy = _("Allow OSC 52 in your terminal; in tmux, set set-clipboard on.")
+        yield _Finding("OSC 52", remedy if is_remote() else f"{remedy} " + _("Or install wl-clipboard or xclip."))
+
+
+def _section(title: str, check: Callable[[], Iterator[_Finding]], remedy: str = "") -> None:
+    print(styled(title, BOLD))
+    findings: list[_Finding] = []
+    try:
+        findings.extend(check())
+    except UserError as error:
+        findings.append(_Finding(str(error), remedy))
+    for finding in findings:
+        print(
+            f"  {'!' if finding.remedy else ' '} {one_line(finding.text, 1000)}"
+            + (f"\n    → {one_line(finding.remedy)}" if finding.remedy else "")
+        )
+
+
+def _raise(error: UserError) -> Iterator[_Finding]:
+    raise error
+
+
+def run_doctor(options: Namespace, settings: Settings) -> int:
+    print(f"hermes-tui {__version__}")
+    _section(_("Settings"), _settings, _("Correct or remove that line."))
+    _section(_("Profiles"), _profiles)
+    _section("SQLite", _sqlite)
+    _section(_("Clipboard"), _clipboard)
+    try:
+        archive = Archive(chosen_profile(options), read_only=True)
+    except UserError as error:
+        _section(_("Database"), partial(_raise, error), _("Choose another with --profile or --db, or try --demo."))
+        return 0 if isinstance(error, NoProfile) else 1
+    with closing(archive):
+        _section(_("Database"), lambda: _database(archive), _("Repair it with Hermes, or restore a backup."))
+        _section(_("Index"), lambda: _index(archive), _("Run “hermes-tui index --rebuild”."))
+        _section(
+            _("Provider"),
+            lambda: _provider(archive, settings),
+            _("Browsing works without one; the writer can set one up."),
+        )
+        _section("Hermes", lambda: _hermes(archive, settings), _("The built-in engine can continue without Hermes."))
+    return 0

@@ -1,0 +1,74 @@
+"""The entry point. Each command imports only what it needs: `list` has about 100 ms in all."""
+
+import gc
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hermes_tui.cli.output import tell
+from hermes_tui.cli.parser import parse_arguments
+from hermes_tui.config.settings import Settings, load_settings
+from hermes_tui.errors import UsageError, UserError
+from hermes_tui.text.i18n import _, use_language
+
+_MODULES = {"list": "listing", "index": "upkeep", "profiles": "upkeep", "completion": "upkeep"}
+_INTERRUPTED = 130
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    use_language()
+    settings, problem = Settings(), None
+    try:
+        settings = load_settings()
+    except UserError as error:
+        problem = error
+    use_language(settings.language)
+    options = parse_arguments(arguments)
+    if problem and options.command != "doctor":
+        raise problem
+    module = importlib.import_module(f"hermes_tui.cli.{_MODULES.get(options.command, options.command)}")
+    status: int | None = getattr(module, f"run_{options.command}")(options, settings)
+    sys.stdout.flush()
+    return status or 0
+
+
+def main(arguments: Sequence[str]) -> int:
+    try:
+        return _dispatch(arguments)
+    except UserError as error:
+        tell(f"hermes-tui: {error}")
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        # The reader has what it wanted. Python would complain again when it flushes at exit.
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except OSError as error:
+        tell(f"hermes-tui: {error}")
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except MemoryError:
+        tell("hermes-tui: " + _("There is not enough memory for this."))
+        return 1
+    except Exception as error:
+        from hermes_tui.config.crash import report_crash
+
+        tell(report_crash(error))
+        return 1
+
+
+def run() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    # Start-up allocates much and frees little; collecting as often as Python does by default costs a tenth of it.
+    gc.set_threshold(50_000, 20, 100)
+    status = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -1,0 +1,43 @@
+"""From the shared options to an open archive."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.cli.output import progress_bar, tell
+from hermes_tui.config.profiles import Profile, active_profile, named_profile, profile_of_file
+from hermes_tui.index.cache_file import remove_orphans
+from hermes_tui.index.query import Query
+from hermes_tui.text.i18n import _
+
+
+def chosen_profile(options: Namespace) -> Profile:
+    if options.demo:
+        from hermes_tui.demo.home import demo_profile
+
+        return demo_profile()
+    if options.db is not None:
+        return profile_of_file(options.db)
+    return active_profile() if options.profile is None else named_profile(options.profile)
+
+
+@contextmanager
+def opened(options: Namespace, profile: Profile | None = None) -> Iterator[Archive]:
+    with closing(Archive(profile or chosen_profile(options), read_only=options.read_only)) as archive:
+        yield archive
+        if damage := archive.damage_report():
+            tell(damage)
+
+
+def update_index(archive: Archive) -> None:
+    remove_orphans()
+    with progress_bar(_("Indexing")) as progress:
+        archive.update_index(progress)
+
+
+def prepare_for(archive: Archive, query: Query) -> None:
+    """Only a text query waits for the full-text index."""
+    archive.refresh()
+    if query.has_text:
+        update_index(archive)

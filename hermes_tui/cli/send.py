@@ -1,0 +1,171 @@
+"""`send`."""
+
+import asyncio
+import getpass
+import os
+import signal
+import sys
+import threading
+from argparse import Namespace
+from contextlib import suppress
+from dataclasses import replace
+
+from hermes_tui.agent.engines import Engines, choose_engine
+from hermes_tui.agent.events import Event, Located, Notice, Question, RunEnded, StepStored, TextDelta, ToolStarted
+from hermes_tui.agent.request import MAX_INPUT, Request
+from hermes_tui.archive.archive import Archive
+from hermes_tui.cli.opening import chosen_profile, opened
+from hermes_tui.cli.output import print_json, tell
+from hermes_tui.config.profiles import NoProfile, Profile, own_profile
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UsageError
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line, sanitise, valid_unicode
+
+
+class _Terminal:
+    """Shows a run's events, and asks its questions if somebody is there."""
+
+    def __init__(self, *, yes: bool, session: str | None) -> None:
+        self._yes = yes
+        self._session = session
+        self._in_line = False
+
+    def _end_line(self) -> None:
+        if self._in_line:
+            self._write("\n")
+
+    def _write(self, text: str) -> None:
+        self._in_line = not text.endswith("\n")
+        with suppress(OSError):  # A closed pipe must not cost the reply.
+            print(text, end="", flush=True)
+
+    def emit(self, event: Event) -> None:
+        if isinstance(event, TextDelta) and event.text:
+            self._write(sanitise(event.text))
+        elif isinstance(event, StepStored | RunEnded):
+            self._end_line()
+        elif isinstance(event, Notice):
+            tell(event.text)
+        elif isinstance(event, ToolStarted):
+            tell(one_line(f"▸ {event.name} {event.about}", 200))
+        elif isinstance(event, Located) and event.session != self._session:
+            self._session = event.session
+            tell(f"session: {event.session}")
+
+    async def ask(self, question: Question) -> str | None:
+        self._end_line()
+        tell("\n".join(filter(None, (question.text, question.detail))))
+        if self._yes and question.with_yes:
+            return question.with_yes
+        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+            if question.unattended is None:
+                tell(
+                    _("Give --yes to go on.")
+                    if question.with_yes
+                    else _("There is no terminal to ask on, so the answer is no.")
+                )
+            return question.unattended
+        tell("\n".join(f"  {number}. {label}" for number, (_answer, label) in enumerate(question.choices, 1)))
+        typed = await _read_line(secret=question.secret)
+        numbered = {str(number): answer for number, (answer, _label) in enumerate(question.choices, 1)}
+        return numbered.get(typed.strip(), typed if question.free_text else None)
+
+
+async def _read_line(*, secret: bool) -> str:
+    """In a daemon thread, so that Ctrl+C need not wait for Enter."""
+    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
+
+    def read() -> None:
+        line = ""
+        with suppress(EOFError, OSError):
+            print("> ", end="", file=sys.stderr, flush=True)
+            line = (
+                getpass.getpass("")
+                if secret
+                else os.read(sys.stdin.fileno(), 65536).decode(errors="replace").rstrip("\r\n")
+            )
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(lines.put_nowait, line)
+
+    threading.Thread(target=read, daemon=True).start()
+    return await lines.get()
+
+
+def _session_and_text(options: Namespace) -> tuple[str | None, str]:
+    words = list(options.words)
+    session = None if options.new or options.chat or not words else words.pop(0)
+    if options.reset and not options.chat:
+        raise UsageError(_("--reset goes with --chat."))
+    if options.chat and options.engine == "hermes":
+        raise UsageError(_("--chat uses the built-in engine, so that a chat sees nothing of Hermes' memory."))
+    textless = options.compress or (options.reset and not words)
+    if (
+        bool(words) == bool(textless)
+        or (session is None and not (options.new or options.chat))
+        or (options.compress and options.new)
+    ):
+        raise UsageError(_("Give a session (or --new, or --chat) and the text to send."))
+    text = (
+        sys.stdin.buffer.read(MAX_INPUT * 4 + 4).decode("utf-8-sig", errors="replace").removesuffix("\n")
+        if words == ["-"]
+        else " ".join(words)
+    )
+    return session, valid_unicode(text)
+
+
+def _profile(options: Namespace) -> Profile:
+    """We never create a database in Hermes' folder, so with none there a new chat starts in our own profile."""
+    try:
+        return chosen_profile(options)
+    except NoProfile:
+        if not (options.new or options.chat):
+            raise
+        return own_profile()
+
+
+async def _send(archive: Archive, settings: Settings, request: Request, options: Namespace, terminal: _Terminal) -> int:
+    engines = Engines(archive, settings)
+    run = asyncio.ensure_future(engines.run(request, choose_engine(archive, settings, options.engine)[0], terminal))
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        with suppress(AttributeError, NotImplementedError, RuntimeError):
+            asyncio.get_running_loop().add_signal_handler(getattr(signal, name), run.cancel)
+    try:
+        ended = await run
+    finally:
+        await engines.close()
+    if ended.reason:
+        tell(ended.reason if ended.outcome == "delivered" else f"hermes-tui: {ended.reason}")
+    return {"delivered": 0, "cancelled": 130}.get(ended.outcome, 1)
+
+
+def run_send(options: Namespace, settings: Settings) -> int:
+    name, text = _session_and_text(options)
+    with opened(options, _profile(options)) as archive:
+        conversation = None
+        if name is not None:
+            family, named = archive.find(name)
+            # Naming a sub-agent must not send a turn to its parent unnoticed: the engine refuses, or forks it.
+            conversation = family.at(named).conversation
+        request = Request(
+            session=conversation and conversation.id,
+            text=text,
+            action="compress" if options.compress else "send",
+            source=options.chat.partition(":")[0] if options.chat else "cli",
+            model=options.model or "",
+            policy=options.context,
+            fork=options.fork,
+            chat=options.chat,
+            reset=options.reset,
+        )
+        if options.input_id:
+            request = replace(request, input_id=options.input_id, repeatable=True)
+        terminal = _Terminal(yes=options.yes, session=conversation and conversation.tip)
+        if not options.dry_run:
+            return asyncio.run(_send(archive, settings, request, options, terminal))
+        request.check()
+        engines = Engines(archive, settings)
+        if request.chat and not request.reset:
+            request = replace(request, session=engines.chat_session(request.chat))
+        print_json(engines.builtin.plan(request, terminal).preview(text).body)
+        return 0

@@ -1,0 +1,68 @@
+"""`index`, `profiles` and `completion`."""
+
+import os
+from argparse import Namespace
+from contextlib import suppress
+
+from hermes_tui.cli.opening import chosen_profile, opened, update_index
+from hermes_tui.cli.output import print_json, print_table, tell
+from hermes_tui.cli.parser import build_parser
+from hermes_tui.config.profiles import all_profiles
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UserError
+from hermes_tui.index.cache_file import folder_for, remove_folder, remove_orphans
+from hermes_tui.text.figures import megabytes
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+
+
+def run_index(options: Namespace, settings: Settings) -> None:
+    if options.clear or options.rebuild:
+        remove_folder(folder_for(chosen_profile(options).database))
+    if options.clear:
+        remove_orphans()
+        tell(_("The index was deleted."))
+        return
+    with opened(options) as archive:
+        archive.refresh()
+        update_index(archive)
+        if archive.index is None:
+            reason = archive.cache_problem or _("this SQLite has no full-text search")
+            raise UserError(
+                _("There can be no index ({reason}); searches read the database instead.").format(reason=reason)
+            )
+        tell(_("The index is up to date ({size}).").format(size=megabytes(archive.index.size_on_disk())))
+
+
+def run_profiles(options: Namespace, settings: Settings) -> None:
+    active = None
+    with suppress(UserError):
+        active = chosen_profile(options)
+    sizes = {profile: os.path.getsize(profile.database) if profile.exists else 0 for profile in all_profiles()}
+    if options.json:
+        print_json(
+            [
+                {
+                    "name": p.name,
+                    "path": str(p.database),
+                    "kind": p.kind,
+                    "active": p == active,
+                    "exists": p.exists,
+                    "size": size,
+                }
+                for p, size in sizes.items()
+            ]
+        )
+        return
+    rows = [
+        [p.name, _("active") * (p == active), megabytes(size), one_line(str(p.database))] for p, size in sizes.items()
+    ]
+    print_table([_("Profile"), "", _("Size"), _("Database")], rows, numeric=[2], flexible=3)
+    if not rows:
+        tell(_("No profile was found. Try --demo."))
+
+
+def run_completion(options: Namespace, settings: Settings) -> None:
+    import shtab
+
+    print(shtab.complete(build_parser()[0], options.shell))

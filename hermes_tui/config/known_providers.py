@@ -1,0 +1,49 @@
+"""Hermes' names for providers, with their key variables and endpoints."""
+
+from typing import NamedTuple
+
+
+class Known(NamedTuple):
+    key_variables: tuple[str, ...]
+    base_url: str
+    url_variable: str
+    needs_key: bool = True
+
+
+# In the order in which Hermes picks one when the profile names none.
+KNOWN = {
+    "openrouter": Known(
+        ("OPENROUTER_API_KEY", "OPENAI_API_KEY"), "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL"
+    ),
+    "openai-api": Known(("OPENAI_API_KEY",), "https://api.openai.com/v1", "OPENAI_BASE_URL"),
+    "anthropic": Known(("ANTHROPIC_API_KEY",), "https://api.anthropic.com", "ANTHROPIC_BASE_URL"),
+    "alibaba": Known(
+        ("DASHSCOPE_API_KEY",), "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_BASE_URL"
+    ),
+    "deepseek": Known(("DEEPSEEK_API_KEY",), "https://api.deepseek.com/v1", "DEEPSEEK_BASE_URL"),
+    "kimi-coding": Known(("KIMI_API_KEY", "KIMI_CODING_API_KEY"), "https://api.moonshot.ai/v1", "KIMI_BASE_URL"),
+    "zai": Known(("GLM_API_KEY", "ZAI_API_KEY", "Z_AI_API_KEY"), "https://api.z.ai/api/paas/v4", "GLM_BASE_URL"),
+    "minimax": Known(("MINIMAX_API_KEY",), "https://api.minimax.io/anthropic", "MINIMAX_BASE_URL"),
+    "gemini": Known(
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "https://generativelanguage.googleapis.com/v1beta", "GEMINI_BASE_URL"
+    ),
+    "ollama-cloud": Known(("OLLAMA_API_KEY",), "https://ollama.com/v1", "OLLAMA_BASE_URL"),
+    "lmstudio": Known(("LM_API_KEY",), "http://127.0.0.1:1234/v1", "LM_BASE_URL", needs_key=False),
+    "custom": Known(("CUSTOM_API_KEY",), "", "CUSTOM_BASE_URL", needs_key=False),
+}
+ALIASES = {
+    "claude": "anthropic",
+    "dashscope": "alibaba",
+    "kimi": "kimi-coding",
+    "moonshot": "kimi-coding",
+    "glm": "zai",
+    "zhipu": "zai",
+    "google": "gemini",
+    "openai": "openai-api",
+    **dict.fromkeys(("ollama", "local", "vllm", "llamacpp", "llama.cpp"), "custom"),
+}
+HERMES_ONLY = frozenset(
+    {"nous", "openai-codex", "xai-oauth", "qwen-oauth", "minimax-oauth", "copilot", "bedrock", "vertex"}
+)
+OAUTH_VARIABLES = ("ANTHROPIC_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+KIMI_CODING_URL = "https://api.kimi.com/coding"

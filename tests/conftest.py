@@ -1,0 +1,68 @@
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from hermes_tui.text.i18n import use_language
+from tests.support.history import History
+from tests.support.model_server import ModelServer
+from tests.support.samples import SAMPLES
+
+_INHERITED = ("HERMES", "OPENAI", "ANTHROPIC", "SSH_", "LC_", "LANGUAGE", "DISPLAY", "WAYLAND", "NO_COLOR", "TEXTUAL")
+
+
+@pytest.fixture(autouse=True)
+def user_folders(tmp_path, monkeypatch):
+    """No test sees the real user's folders, keys, locale or Hermes."""
+    for name in list(os.environ):
+        if name.startswith(_INHERITED) or name.endswith(("_API_KEY", "_BASE_URL", "_TOKEN")):
+            monkeypatch.delenv(name)
+    home, work = tmp_path / "user", tmp_path / "work"
+    home.mkdir()
+    work.mkdir()
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "LOCALAPPDATA"):
+        monkeypatch.setenv(name, str(home / name.lower()))
+    folders = os.environ.get("PATH", "").split(os.pathsep)
+    monkeypatch.setenv("PATH", os.pathsep.join(each for each in folders if not Path(each, "hermes").exists()))
+    monkeypatch.setenv("HERMES_HOME", str(tmp_path / "hermes"))
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.setenv("TZ", "UTC")
+    if hasattr(time, "tzset"):
+        time.tzset()
+    monkeypatch.chdir(work)
+    use_language("en")
+    return home
+
+
+@pytest.fixture
+def history(tmp_path):
+    """An empty schema 22 database as Hermes' default profile."""
+    made = History(tmp_path / "hermes")
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as running:
+        yield running
+
+
+@pytest.fixture
+def sample_home(tmp_path):
+    """Copies a sample home such as `v22` or `head/profiles/cjk` to HERMES_HOME."""
+
+    def copy(name):
+        if not SAMPLES.is_dir():
+            pytest.skip("the sample homes are not beside this checkout")
+        home = tmp_path / "hermes"
+        home.mkdir(exist_ok=True)
+        for file in ("state.db", "expected.json"):
+            shutil.copyfile(SAMPLES / name / file, home / file)
+        return home
+
+    return copy
