@@ -31,12 +31,13 @@ def shared_file_system(path: str, mounts_file: str = "/proc/self/mounts") -> str
     try:
         with open(mounts_file, encoding="utf-8", errors="replace") as mounts:
             entries = [line.split()[1:3] for line in mounts]
+        entries = [[folder.replace("\\040", " "), kind] for folder, kind in entries]
     except OSError:
         return None
     above = [
         (len(folder), order, kind)
         for order, (folder, kind) in enumerate(entries)
-        if os.path.commonpath([path, folder := folder.replace("\\040", " ")]) == folder
+        if (path + "/").startswith(folder.rstrip("/") + "/")
     ]
     kind = max(above)[2] if above else ""
     return kind if kind.startswith(_SHARED_FILE_SYSTEMS) else None
