@@ -1,0 +1,52 @@
+"""The demo's written conversations, read from `conversations.toml`."""
+
+import tomllib
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+_SUBJECT = "<subject>"
+
+
+class Turn(NamedTuple):
+    ask: str
+    answer: str
+    think: str = ""
+    tool: str = ""
+    argument: str = ""
+    result: str = ""
+    image: bool = False
+
+
+class Script(NamedTuple):
+    title: str
+    turns: tuple[Turn, ...]
+    source: str = ""
+    shape: str = ""
+    folder: str = ""
+
+
+def _turn(table: dict[str, Any], subject: str) -> Turn:
+    filled: dict[str, Any] = {
+        key: value.replace(_SUBJECT, subject).strip() if isinstance(value, str) else value
+        for key, value in table.items()
+    }
+    return Turn(**filled)
+
+
+def load_scripts() -> dict[str, list[Script]]:
+    """The scripts of each group (`showcase`, `everyday`, `cron`): one for every subject of every entry."""
+    groups = tomllib.loads(files(__package__).joinpath("conversations.toml").read_text("utf-8"))
+    return {
+        group: [
+            Script(
+                entry["title"].replace(_SUBJECT, subject),
+                tuple(_turn(turn, subject) for turn in entry["turns"]),
+                entry.get("source", ""),
+                entry.get("shape", ""),
+                entry.get("folder", ""),
+            )
+            for entry in entries
+            for subject in entry.get("subjects", [""])
+        ]
+        for group, entries in groups.items()
+    }
