@@ -16,6 +16,7 @@ _COLUMNS = (
 )
 _PLAIN_TYPES = {str, type(None)}
 _BATCH = 500
+_RAW_BATCH = 100
 
 
 def _row(values: Cells) -> Row:
@@ -41,22 +42,14 @@ class Messages:
             ("_compressed_summary", "_compressed_summary IS 1"),
         ):
             special += [test] if schema.has("messages", column) else []
-        self._select_outline = f"SELECT id, role, {state}, {' OR '.join(special)} FROM messages"
+        self._outline_columns = f"id, role, {state}, {' OR '.join(special)}"
+        self._select_outline = f"SELECT {self._outline_columns} FROM messages"
 
-    def _of_session(self, select: str, session_id: str) -> list[Cells]:
-        condition, values = cells.among("session_id", [session_id])
-        try:
-            return self._database.query(f"{select} WHERE {condition}", values)
-        except Damaged:
-            pass
-        try:
-            ids = self._database.query(f"SELECT id FROM messages WHERE {condition}", values)
-        except Damaged:
-            return self._database.query(f"{select} NOT INDEXED WHERE {condition}", values)
-        return self._database.query_by_rowid(select, [row_id for (row_id,) in ids])
+    def _of_session(self, columns: str, session_id: str) -> list[Cells]:
+        return self._database.salvage(columns, "messages", *cells.among("session_id", [session_id]))
 
     def outline(self, session_id: str) -> Outline:
-        rows = self._of_session(self._select_outline, session_id)
+        rows = self._of_session(self._outline_columns, session_id)
         rows.sort()
         roles = {row[1] for row in rows}
         if roles <= {"user", "assistant", "tool"}:
@@ -85,7 +78,7 @@ class Messages:
         return [rows[row_id] for row_id in ids if row_id in rows]
 
     def ids(self, session_id: str) -> list[int]:
-        return sorted(row_id for (row_id,) in self._of_session("SELECT id FROM messages", session_id))
+        return sorted(row_id for (row_id,) in self._of_session("id", session_id))
 
     def opening_prompts(self, session_id: str) -> Iterator[Row]:
         """A session's user rows that were not undone, in order and read only as far as they are wanted."""
@@ -99,23 +92,35 @@ class Messages:
 
     def raw(self, session_id: str) -> Iterator[dict[str, object]]:
         """Every column of every row of a session, by name."""
-        names = ["id", *sorted(self._schema.columns["messages"] - {"id"})]
-        select = "SELECT " + ", ".join(f'"{name}"' for name in names) + " FROM messages"
+        names, columns = self._schema.every_column("messages")
         ids = self.ids(session_id)
-        for start in range(0, len(ids), 100):
-            for values in sorted(
-                self._database.query_by_rowid(select, ids[start : start + 100]), key=lambda row: row[0]
-            ):
+        for start in range(0, len(ids), _RAW_BATCH):
+            rows = self._database.query_by_rowid(f"SELECT {columns} FROM messages", ids[start : start + _RAW_BATCH])
+            for values in sorted(rows, key=lambda row: row[0]):
                 yield dict(zip(names, values, strict=True))
 
     def any_between(self, session_ids: Sequence[str], start: float, end: float) -> bool:
         condition, values = cells.among("session_id", session_ids)
         timestamp = self._schema.column("messages", "timestamp")
-        sql = f"SELECT 1 FROM messages WHERE {condition} AND {timestamp} >= ? AND {timestamp} < ? LIMIT 1"
-        return bool(self._database.query(sql, [*values, start, end]))
+        condition += f" AND {timestamp} >= ? AND {timestamp} < ?"
+        try:
+            rows = self._database.query(f"SELECT 1 FROM messages WHERE {condition} LIMIT 1", [*values, start, end])
+        except Damaged:
+            rows = self._database.salvage("1", "messages", condition, [*values, start, end])
+        return bool(rows)
 
     def highest_id(self) -> int:
         return int(self._database.query("SELECT coalesce(max(id), 0) FROM messages")[0][0])
+
+    def has_never_used(self, row_id: int) -> bool:
+        """Deleting rows leaves their ids used up; only an older copy of the file does not know them."""
+        if "sqlite_sequence" not in self._schema.objects:
+            return False
+        sql = "SELECT 1 FROM sqlite_sequence WHERE name = 'messages' AND seq < ?"
+        try:
+            return bool(self._database.query(sql, (row_id,))) and self.highest_id() < row_id
+        except Damaged:
+            return False
 
     def owners_above(self, row_id: int) -> set[str]:
         rows = self._database.query("SELECT DISTINCT +session_id FROM messages WHERE id > ?", (row_id,))
