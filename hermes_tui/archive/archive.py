@@ -14,7 +14,7 @@ from hermes_tui.history.lineage import Lineage
 from hermes_tui.history.records import Conversation, Session
 from hermes_tui.history.transcript import Transcript
 from hermes_tui.index import cache_file
-from hermes_tui.index.cache_file import CacheFailure
+from hermes_tui.index.cache_file import CacheFailure, CacheReplaced
 from hermes_tui.index.catalogue import Catalogue, Marks
 from hermes_tui.index.fts import best_engine
 from hermes_tui.index.text_index import TextIndex
@@ -109,6 +109,10 @@ class Archive:
                     with self._syncing:
                         self.catalogue.sync.run()
                 return work()
+            except CacheReplaced:
+                resync = True
+                with suppress(OSError):
+                    cache_file.label_folder(self.profile.database)
             except CacheFailure as failure:
                 if failure.file.path is None:
                     raise UserError(_("The cache failed: {reason}.").format(reason=failure)) from failure

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive
+from hermes_tui.config.crash import report_crash
 from hermes_tui.config.processes import helper_command
 from hermes_tui.errors import UserError
 from hermes_tui.index.cache_file import remove_orphans
@@ -16,7 +17,7 @@ _POLL_SECONDS = 0.25
 _CLOSE_AFTER_SECONDS = 5
 _INDEX_HERE_BELOW = 1000
 _CATALOGUE_HERE_BELOW_BYTES = 50_000_000
-_RETRY_BUILDER_SECONDS = 30
+_RETRY_SECONDS = 30
 
 
 class Status(NamedTuple):
@@ -28,7 +29,7 @@ class Status(NamedTuple):
 
 
 class Keeper:
-    """While nothing changes it costs a `stat` four times a second, and holds neither transaction nor connection."""
+    """While nothing changes it costs three `stat` calls four times a second, and holds neither transaction nor connection."""
 
     def __init__(self, archive: Archive, report: Callable[[Status], None]) -> None:
         self._archive = archive
@@ -38,6 +39,8 @@ class Keeper:
         self._wake = threading.Event()
         self._catalogued = threading.Event()
         self._stopping = False
+        self._seen: object = None
+        self._indexed = False
         self._builder: subprocess.Popen[str] | None = None
         self._builder_failed_at = -float("inf")
         self._thread = threading.Thread(target=self._run, name="keeper", daemon=True)
@@ -65,30 +68,46 @@ class Keeper:
 
     def _run(self) -> None:
         remove_orphans()
-        seen: Stamp | None = None
-        settled, indexed, woken = False, False, False
+        woken = False
         while not self._stopping:
             try:
-                stamp = self._archive.store.database.stamp()
-                if stamp != seen or woken or (not settled and stamp.settled):
-                    settled = stamp.settled
-                    self._refresh(stamp)
-                    seen, indexed = stamp, False
-                indexed = indexed or self._index()
-                self._archive.store.database.close_if_idle(_CLOSE_AFTER_SECONDS)
+                self._look(thoroughly=woken)
+                pause = _POLL_SECONDS
             except UserError as error:
-                seen, problem = None, str(error)
-                self._update(lambda status: status._replace(problem=problem))  # noqa: B023
-            woken = self._wake.wait(_POLL_SECONDS)
+                self._fail(str(error))
+                pause = _POLL_SECONDS
+            except Exception as error:
+                self._fail(report_crash(error))
+                pause = _RETRY_SECONDS
+            self._archive.store.database.close_if_idle(_CLOSE_AFTER_SECONDS)
+            woken = self._wake.wait(pause)
             self._wake.clear()
+
+    def _fail(self, problem: str) -> None:
+        self._seen = None
+        self._update(lambda status: status._replace(problem=problem))
+
+    def _look(self, *, thoroughly: bool) -> None:
+        stamp, index = self._archive.store.database.stamp(), self._archive.index
+        # A stamp is looked at again once it has settled, and so is an index that somebody has deleted.
+        now = (stamp, stamp.settled, index and index.file.inode())
+        if thoroughly or now != self._seen:
+            self._refresh(stamp)
+            self._seen, self._indexed = now, False
+        self._indexed = self._indexed or self._index()
+
+    def _is_large_and_uncatalogued(self, stamp: Stamp) -> bool:
+        archive = self._archive
+        if self._status.version is not None or stamp.size <= _CATALOGUE_HERE_BELOW_BYTES or not archive.index:
+            return False
+        return archive.cached(lambda: archive.catalogue.meta()).get("inode") != stamp.inode
 
     def _refresh(self, stamp: Stamp) -> None:
         archive = self._archive
-        if stamp.size > _CATALOGUE_HERE_BELOW_BYTES and archive.index and self._status.version is None:
-            if archive.cached(lambda: archive.catalogue.meta()).get("inode") != stamp.inode:
-                # Resolving every session takes seconds and memory that this process would keep.
-                self._start_builder()
-                self._catalogued.wait()
+        if self._is_large_and_uncatalogued(stamp):
+            # Resolving every session takes seconds and memory that this process would keep.
+            self._start_builder()
+            self._catalogued.wait()
         archive.refresh()
         meta = archive.cached(lambda: archive.catalogue.meta())
         problem = archive.damage_report()
@@ -105,7 +124,7 @@ class Keeper:
         if self._builder is not None:
             return False
         rows, tainted = archive.cached(outstanding)
-        builder_works = time.monotonic() - self._builder_failed_at > _RETRY_BUILDER_SECONDS
+        builder_works = time.monotonic() - self._builder_failed_at > _RETRY_SECONDS
         if builder_works and (rows >= _INDEX_HERE_BELOW or tainted):
             self._update(lambda status: status._replace(progress=(0, rows) if rows else None))
             self._start_builder()

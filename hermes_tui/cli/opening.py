@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from hermes_tui.archive.archive import Archive
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.config.profiles import Profile, active_profile, named_profile, profile_of_file
+from hermes_tui.errors import UserError
 from hermes_tui.index.cache_file import remove_orphans
 from hermes_tui.index.query import Query
 from hermes_tui.text.i18n import _
@@ -19,7 +20,11 @@ def chosen_profile(options: Namespace) -> Profile:
         return demo_profile()
     if options.db is not None:
         return profile_of_file(options.db)
-    return active_profile() if options.profile is None else named_profile(options.profile)
+    try:
+        return active_profile() if options.profile is None else named_profile(options.profile)
+    except UserError:
+        remove_orphans()
+        raise
 
 
 @contextmanager

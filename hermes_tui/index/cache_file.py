@@ -15,6 +15,7 @@ from hermes_tui.store.migrations import use_wal
 
 _SOURCE_FILE = "source.txt"
 _WAIT_SECONDS = 60
+_PRAGMAS = ("synchronous = NORMAL", "secure_delete = ON", "read_uncommitted = ON", "temp_store = MEMORY")
 _ENVIRONMENT_FAULTS = (
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_READONLY,
@@ -32,6 +33,10 @@ class CacheFailure(Exception):
         super().__init__(str(cause))
         self.file = file
         self.damaged = isinstance(cause, sqlite3.Error) and primary_code(cause) not in _ENVIRONMENT_FAULTS
+
+
+class CacheReplaced(CacheFailure):
+    """Another process has deleted the file or started it afresh."""
 
 
 def folder_for(database: Path) -> Path:
@@ -68,10 +73,10 @@ class CacheFile:
     def __init__(self, path: Path | None, version: int, tables: Sequence[str]) -> None:
         self.path = path
         self._version = version
-        self._tables = ("CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT)", *tables)
+        self._tables = ("CREATE TABLE meta (state BLOB, checksum INT)", *tables)
         self._idle: list[tuple[int, sqlite3.Connection]] = []
 
-    def _inode(self) -> int:
+    def inode(self) -> int:
         try:
             return os.stat(self.path).st_ino if self.path else 0
         except OSError:
@@ -81,12 +86,7 @@ class CacheFile:
         target = make_private_file(self.path).as_uri() if self.path else f"file:{id(self)}?mode=memory&cache=shared"
         connection = sqlite3.connect(target, _WAIT_SECONDS, uri=True, isolation_level=None, check_same_thread=False)
         try:
-            for pragma in (
-                "synchronous = NORMAL",
-                "secure_delete = ON",
-                "read_uncommitted = ON",
-                "temp_store = MEMORY",
-            ):
+            for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")
             if self._version_of(connection) == 0:
                 use_wal(connection)
@@ -108,13 +108,14 @@ class CacheFile:
 
     def _take(self) -> tuple[int, sqlite3.Connection]:
         with suppress(IndexError):
-            while True:
-                inode, connection = self._idle.pop()
-                if inode == self._inode():
-                    return inode, connection
-                connection.close()  # Another instance has started the file afresh.
+            inode, connection = self._idle.pop()
+            if inode == self.inode():
+                return inode, connection
+            connection.close()
+            self.close()
+            raise CacheReplaced(self, FileNotFoundError(self.path))
         connection = self._connect()
-        return self._inode(), connection
+        return self.inode(), connection
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -129,6 +130,14 @@ class CacheFile:
                 self._idle.append((inode, connection))
         except (sqlite3.Error, OSError) as error:
             raise CacheFailure(self, error) from error
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Around code that takes stored values apart: SQLite does not notice damage inside a value."""
+        try:
+            yield
+        except (ValueError, TypeError, LookupError) as error:
+            raise CacheFailure(self, sqlite3.DatabaseError("unreadable value")) from error
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         with self.transaction() as connection:
@@ -155,13 +164,14 @@ class CacheFile:
 
 
 def read_meta(connection: sqlite3.Connection) -> dict[str, Any]:
-    try:
-        return {key: json.loads(value) for key, value in connection.execute("SELECT key, value FROM meta")}
-    except (ValueError, TypeError) as error:
-        raise sqlite3.DatabaseError("unreadable meta table") from error
+    """The file's own state. All else is trusted on its word, so it carries a checksum."""
+    for encoded, checksum in connection.execute("SELECT CAST(state AS BLOB), checksum FROM meta").fetchall():
+        if zlib.crc32(encoded or b"") != checksum:
+            raise sqlite3.DatabaseError("unreadable meta table")
+        return dict(json.loads(encoded))
+    return {}
 
 
 def write_meta(connection: sqlite3.Connection, **values: object) -> None:
-    connection.executemany(
-        "REPLACE INTO meta VALUES (?, ?)", [(key, json.dumps(value)) for key, value in values.items()]
-    )
+    encoded = json.dumps(read_meta(connection) | values).encode()
+    connection.execute("REPLACE INTO meta (rowid, state, checksum) VALUES (1, ?, ?)", (encoded, zlib.crc32(encoded)))

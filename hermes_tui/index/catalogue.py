@@ -152,7 +152,8 @@ class Catalogue:
         rows = self.file.query(
             f"SELECT conversation, record FROM records WHERE conversation {_AMONG}", (json.dumps(ids),)
         )
-        return {key: _conversation(record) for key, record in rows}
+        with self.file.decoding():
+            return {key: _conversation(record) for key, record in rows}
 
     def titled(self, term: Term) -> set[str]:
         rows = self.select("id, titles", Condition("instr(titles, ?)", (term.text.partition(" ")[0],)))
@@ -169,7 +170,8 @@ class Catalogue:
             else (f"conversation {_AMONG}", json.dumps([*conversations]))
         )
         rows = self.file.query(f"SELECT {', '.join(Chain._fields)} FROM chains WHERE {where}", (value,))
-        return [Chain(root, owner, json.loads(parts), *rest) for root, owner, parts, *rest in rows]
+        with self.file.decoding():
+            return [Chain(root, owner, json.loads(parts), *rest) for root, owner, parts, *rest in rows]
 
     def chain_count(self) -> int:
         return int(self.file.query("SELECT count(*) FROM chains")[0][0])

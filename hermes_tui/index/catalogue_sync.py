@@ -14,7 +14,7 @@ from hermes_tui.store.database import Damaged, Stamp
 from hermes_tui.store.store import Store
 from hermes_tui.text.fold import fold
 
-VERSION = 1
+VERSION = 2
 TABLES = (
     """CREATE TABLE conversations (
         id TEXT PRIMARY KEY, source TEXT, surface TEXT, job TEXT, archived INT, hidden INT, pinned INT, automated INT,
@@ -98,9 +98,16 @@ class CatalogueSync:
             version = update.version - (not update.wrote)
             step = max(1, highest // _SAMPLE_SIZE)
             sample = self._store.messages.fingerprints(range(highest, 0, -step)[: _SAMPLE_SIZE * 2])
-            write_meta(connection, epoch=epoch, version=version, highest=highest, inode=stamp.inode)
-            write_meta(connection, sample=list(sample.items()), settled_stamp=stamp if settled else None)
-            write_meta(connection, damaged=self._store.database.damaged)
+            write_meta(
+                connection,
+                epoch=epoch,
+                version=version,
+                highest=highest,
+                inode=stamp.inode,
+                sample=list(sample.items()),
+                settled_stamp=stamp if settled else None,
+                damaged=self._store.database.damaged,
+            )
         self._digests = ((epoch, version), digests)
         if update.dropped_text:
             self._file.scrub()
@@ -113,7 +120,7 @@ class CatalogueSync:
 
     def _was_replaced(self, meta: dict[str, Any], stamp: Stamp) -> bool:
         """Copying a file over the old one keeps its inode, so a sample of the rows is compared too."""
-        if meta.get("inode") != stamp.inode:
+        if meta.get("inode") != stamp.inode or self._store.messages.has_never_used(meta["highest"]):
             return True
         before = dict(meta["sample"])
         return any(before[row_id] != now for row_id, now in self._store.messages.fingerprints(list(before)).items())

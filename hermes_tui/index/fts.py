@@ -49,13 +49,15 @@ class Fts4(Fts5):
         return connection.execute(sql, (initial, initial + "\U0010ffff")).fetchall()
 
 
+def works(engine: Fts5) -> bool:
+    with closing(sqlite3.connect(":memory:")) as probe:
+        try:
+            engine.create(probe, "probe")
+        except sqlite3.OperationalError:
+            return False
+    return True
+
+
 @cache
 def best_engine() -> Fts5 | None:
-    with closing(sqlite3.connect(":memory:")) as probe:
-        for engine in (Fts5(), Fts4()):
-            try:
-                engine.create(probe, "probe")
-            except sqlite3.OperationalError:
-                continue
-            return engine
-    return None
+    return next(filter(works, (Fts5(), Fts4())), None)

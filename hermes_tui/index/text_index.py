@@ -1,6 +1,6 @@
 """The full-text index: what it holds, and what it still lacks.
 
-It is split into shards of at most `SHARD_SIZE` messages. Before SQLite 3.43 a contentless table cannot forget text,
+It is split into shards of some thousand messages. Before SQLite 3.43 a contentless table cannot forget text,
 so deleted text is purged by rebuilding its shard; and the first page of a search reads only the newest shard.
 """
 
@@ -17,17 +17,17 @@ from hermes_tui.index.documents import Scope
 from hermes_tui.index.fts import Fts5
 from hermes_tui.store.locks import ProcessLock
 
-VERSION = 1
-SHARD_SIZE = 16_384
+VERSION = 2
 SHARD_BITS = 20
 """A document's id is its shard's number, shifted by this, plus its place in the shard."""
 _TABLES = (
     """CREATE TABLE shards (
         number INTEGER PRIMARY KEY AUTOINCREMENT, size INT, newest REAL, takes_appends INT, holds_deleted INT)""",
     """CREATE TABLE chains (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, root TEXT UNIQUE, conversation TEXT, signature TEXT, revision TEXT,
+        number INTEGER PRIMARY KEY, root TEXT UNIQUE, conversation TEXT, signature TEXT, revision TEXT,
         rows INT, tool_calls TEXT, damaged INT)""",
     "CREATE INDEX chains_by_conversation ON chains (conversation)",
+    "CREATE INDEX damaged_chains ON chains (number) WHERE damaged",
     """CREATE TABLE docs (
         id INTEGER PRIMARY KEY, chain INT, shown INT, weight INT, message_id INT, piece INT, role INT, tools TEXT,
         checksum INT)""",
@@ -59,10 +59,10 @@ class TextIndex:
     def __init__(self, folder: Path, engine: Fts5) -> None:
         self.engine = engine
         self.file = CacheFile(folder / "text.db", VERSION * 10 + engine.number, _TABLES)
-        self._lock_path = folder / "text.lock"
+        self.lock_path = folder / "text.lock"
 
     def writer_lock(self) -> ProcessLock:
-        return ProcessLock(self._lock_path)
+        return ProcessLock(self.lock_path)
 
     def backlog(self, catalogue: Catalogue, connection: sqlite3.Connection) -> Backlog:
         meta = catalogue.meta()
@@ -93,10 +93,7 @@ class TextIndex:
         return bool(self.file.query("SELECT 1 FROM shards WHERE holds_deleted LIMIT 1"))
 
     def met_damage(self) -> bool:
-        with self.file.transaction() as connection:
-            if not read_meta(connection).get("met_damage"):
-                return False
-            return bool(connection.execute("SELECT 1 FROM chains WHERE damaged LIMIT 1").fetchall())
+        return bool(self.file.query("SELECT 1 FROM chains WHERE damaged LIMIT 1"))
 
     def distrust(self, conversation_ids: Collection[str]) -> None:
         """Have these conversations read again, because a hit in them turned out to be stale."""
@@ -109,17 +106,18 @@ class TextIndex:
     def tool_calls(self, skipped_roots: Collection[str]) -> dict[str, Counter[str]]:
         """For each conversation, how often each tool was called."""
         found: dict[str, Counter[str]] = {}
-        for root, owner, counts in self.file.query(
-            "SELECT root, conversation, tool_calls FROM chains WHERE tool_calls > ''"
-        ):
-            if root not in skipped_roots:
-                found.setdefault(owner, Counter()).update(json.loads(counts))
+        rows = self.file.query("SELECT root, conversation, tool_calls FROM chains WHERE tool_calls > ''")
+        with self.file.decoding():
+            for root, owner, counts in rows:
+                if root not in skipped_roots:
+                    found.setdefault(owner, Counter()).update(json.loads(counts))
         return found
 
     def conversations_with(self, scope: Scope, skipped_roots: Collection[str]) -> set[str]:
         condition, values = scope.sql()
-        sql = f"SELECT root, conversation FROM chains WHERE EXISTS (SELECT 1 FROM docs d WHERE d.chain = number AND {condition})"
-        return {owner for root, owner in self.file.query(sql, values) if root not in skipped_roots}
+        docs = f"SELECT 1 FROM docs d WHERE d.chain = number AND {condition}"
+        rows = self.file.query(f"SELECT root, conversation FROM chains WHERE EXISTS ({docs})", values)
+        return {owner for root, owner in rows if root not in skipped_roots}
 
     def size_on_disk(self) -> int:
         ((pages,),), ((page_size,),) = self.file.query("PRAGMA page_count"), self.file.query("PRAGMA page_size")

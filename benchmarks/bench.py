@@ -1,0 +1,97 @@
+"""The input, and scratch folders in which nothing of the user's is seen or changed."""
+
+import os
+import shutil
+import sqlite3
+import sys
+import time
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+
+import platformdirs
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.profiles import Profile
+
+PROJECT = Path(__file__).resolve().parents[1]
+PROGRAM = [sys.executable, "-c", "from hermes_tui.cli.main import run; run()"]
+LONGEST = 20_000
+_KEPT_VARIABLES = ("PATH", "TERM", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
+_SETTLING_SECONDS = 2.1
+
+
+def generated_home(sessions: int, *, hermes_search: bool) -> Path:
+    """Made once and kept, because that takes minutes."""
+    from hermes_tui.demo.generator import generate
+
+    home = platformdirs.user_cache_path("hermes-tui-benchmarks") / f"{sessions}{'-fts' * hermes_search}"
+    if not home.exists():
+        print(f"Generating {home}", file=sys.stderr)
+        unfinished = home.with_suffix(".new")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        generate(unfinished / "state.db", sessions=sessions, longest=LONGEST, hermes_search=hermes_search)
+        unfinished.rename(home)
+    return home
+
+
+class Bench:
+    def __init__(self, source: Path, scratch: Path, hermes_python: Path | None) -> None:
+        self.source = source
+        self.scratch = scratch
+        self.hermes_python = hermes_python
+        self.environment = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+        self.environment |= {name: str(scratch / name) for name in ("HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")}
+        self.environment |= {"HERMES_HOME": str(scratch / "ours"), "LANG": "C.UTF-8"}
+        # An installed program starts from bytecode, so both programs get a place to keep it.
+        self.environment["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
+        (scratch / "HOME").mkdir()
+
+    def _copy(self, name: str) -> Path:
+        (home := self.scratch / name).mkdir()
+        for file in filter(Path.exists, (self.source / "state.db", self.source / "state.db-wal")):
+            shutil.copyfile(file, home / file.name)
+        self.settle()
+        return home
+
+    @cached_property
+    def home(self) -> Path:
+        return self._copy("ours")
+
+    @property
+    def database(self) -> Path:
+        return self.home / "state.db"
+
+    @cached_property
+    def hermes_environment(self) -> dict[str, str]:
+        """Hermes has a copy of its own, because it writes when it opens one."""
+        return self.environment | {"HERMES_HOME": str(self._copy("theirs"))}
+
+    def hermes(self, *arguments: object) -> list[object]:
+        """A command for Hermes' Python. The whole run is offline; see `__main__`."""
+        return [self.hermes_python, *arguments]
+
+    def settle(self) -> None:
+        """For a moment after a write the catalogue does not trust the file's time, and compares the rows."""
+        time.sleep(_SETTLING_SECONDS)
+
+    def archive(self) -> "closing[Archive]":
+        archive = Archive(Profile("default", self.database, "hermes"))
+        archive.refresh()
+        return closing(archive)
+
+    def query(self, sql: str) -> list[tuple]:
+        with closing(sqlite3.connect(f"{self.database.as_uri()}?mode=ro", uri=True)) as connection:
+            return connection.execute(sql).fetchall()
+
+    def append(self, count: int) -> None:
+        """Repeat the newest messages' text in the newest session, as Hermes would add to it."""
+        with closing(sqlite3.connect(self.database)) as connection, connection:
+            ((session,),) = connection.execute("SELECT id FROM sessions ORDER BY started_at DESC LIMIT 1")
+            connection.execute(
+                "INSERT INTO messages (session_id, role, content, timestamp) SELECT ?, role, content, ? FROM"
+                " (SELECT * FROM messages WHERE content NOT LIKE '[%' ORDER BY id DESC LIMIT ?) ORDER BY id",
+                (session, time.time(), count),
+            )
+            connection.execute("UPDATE sessions SET message_count = message_count + ? WHERE id = ?", (count, session))

@@ -1,0 +1,60 @@
+"""Whole processes, from start to exit."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+from benchmarks.bench import PROGRAM, Bench
+from benchmarks.measure import Cost, duration, median_of, megabytes, print_table, ratio, timed_process
+
+_HERMES = ("-c", "from hermes_cli.main import main; main()")
+_HERMES_SEARCH = (
+    "import sys; from hermes_state import SessionDB; print(SessionDB().search_messages(sys.argv[1], limit=50))"
+)
+_EVERY_DAY = 36_500
+
+
+def _ours(bench: Bench, *arguments: object, times: int = 9, before: Callable[[], object] = lambda: None) -> Cost:
+    def once() -> Cost:
+        before()
+        return timed_process([*PROGRAM, *arguments], bench.environment)
+
+    return median_of(times, once)
+
+
+def _theirs(bench: Bench, *arguments: object, times: int = 5) -> Cost | None:
+    if not bench.hermes_python:
+        return None
+    return median_of(times, lambda: timed_process(bench.hermes(*arguments), bench.hermes_environment))
+
+
+def _row(name: str, ours: Cost, theirs: Cost | None = None, target: str = "") -> Sequence[str]:
+    wall, cpu = (theirs.wall, theirs.cpu) if theirs else (None, None)
+    figures = [duration(ours.wall), duration(ours.cpu), megabytes(ours.memory), duration(wall)]
+    return [name, *figures, ratio(wall, ours.wall), ratio(cpu, ours.cpu), target]
+
+
+def main(bench: Bench) -> None:
+    ((longest,),) = bench.query("SELECT id FROM sessions ORDER BY message_count DESC LIMIT 1")
+    timed_process([*PROGRAM, "index"], bench.environment)
+    their_list = _theirs(bench, *_HERMES, "sessions", "list", "--limit", 50)
+    rows = [
+        _row("An empty Python", median_of(9, lambda: timed_process([sys.executable, "-c", ""], bench.environment))),
+        _row("`list`", _ours(bench, "list"), their_list, "3×"),
+    ]
+    for word, target in (("饕餮", "3×"), ("docker", "2×")):
+        theirs = _theirs(bench, "-c", _HERMES_SEARCH, word)
+        rows.append(_row(f"`search {word}`", _ours(bench, "search", word), theirs, target))
+    insights = _theirs(bench, *_HERMES, "insights", "--days", _EVERY_DAY, times=3)
+    rows.append(_row("`stats`", _ours(bench, "stats"), insights, "10×"))
+    export = _ours(bench, "export", longest, "--force", "-o", bench.scratch / "export", times=3)
+    rows.append(_row("`export` of the longest conversation", export, target="3 s"))
+    rows.append(_row("`list` after a new message", _ours(bench, "list", before=lambda: bench.append(1)), their_list))
+    bench.settle()
+    with bench.archive() as archive:
+        catalogue = archive.cache_folder / "catalogue.db"
+    kept = catalogue.rename(catalogue.with_suffix(".kept"))
+    missing = _ours(bench, "list", times=3, before=lambda: catalogue.unlink(missing_ok=True))
+    kept.replace(catalogue)
+    rows.append(_row("`list` with no catalogue", missing, their_list))
+    header = ["Command", "Time", "CPU time", "Memory", "Hermes", "Faster", "Faster in CPU time", "Target"]
+    print_table("Whole processes", header, rows)

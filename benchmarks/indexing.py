@@ -1,0 +1,66 @@
+"""Building the index, its size, and catching up."""
+
+import sys
+
+from benchmarks.bench import PROGRAM, Bench
+from benchmarks.measure import Cost, duration, median_of, megabytes, print_table, ratio, timed, timed_process
+
+# The same `hashsize` as ours; SQLite's default would make the baseline much slower.
+_BARE_LOAD = """
+import sqlite3, sys
+connection = sqlite3.connect(sys.argv[1], uri=True)
+connection.execute("ATTACH ? AS source", (sys.argv[2] + "?mode=ro",))
+connection.execute("CREATE VIRTUAL TABLE bare USING fts5(text, content='')")
+connection.execute(f"INSERT INTO bare (bare, rank) VALUES ('hashsize', {32 * 2**20})")
+connection.execute("INSERT INTO bare (rowid, text) SELECT id, content FROM source.messages")
+connection.commit()
+"""
+
+
+def _build(bench: Bench) -> None:
+    bare_file = bench.scratch / "bare.db"
+    load = [sys.executable, "-c", _BARE_LOAD, bare_file.as_uri(), bench.database.as_uri()]
+    bare = timed_process(load, bench.environment)
+    bare_size = bare_file.stat().st_size
+    bare_file.unlink()
+    timed_process([*PROGRAM, "index", "--clear"], bench.environment)
+    ours = timed_process([*PROGRAM, "index"], bench.environment)
+    with bench.archive() as archive:
+        size = sum(path.stat().st_size for path in archive.cache_folder.iterdir())
+    share = f"{megabytes(size)} ({size / bench.database.stat().st_size:.1%} of state.db)"
+    print_table(
+        "Index build",
+        ["", "hermes-tui", "Bare FTS5 load", "Ratio", "Target"],
+        [
+            ["Time", duration(ours.wall), duration(bare.wall), ratio(ours.wall, bare.wall), "at most 1.5×"],
+            ["CPU time", duration(ours.cpu), duration(bare.cpu), ratio(ours.cpu, bare.cpu), ""],
+            ["Peak memory", megabytes(ours.memory), megabytes(bare.memory), "", "under 300 MB"],
+            ["Size", share, megabytes(bare_size), ratio(size, bare_size), "at most 15%"],
+        ],
+    )
+
+
+def _catching_up(bench: Bench) -> None:
+    with bench.archive() as archive:
+
+        def after(messages: int) -> Cost:
+            if messages:
+                bench.append(messages)
+            return timed(lambda: (archive.refresh(), archive.update_index()))
+
+        busy = median_of(7, lambda: after(100))
+        bench.settle()
+        idle = median_of(7, lambda: after(0))
+    print_table(
+        "Catching up, catalogue and index",
+        ["After", "Time", "CPU time", "Target"],
+        [
+            ["100 new messages", duration(busy.wall), duration(busy.cpu), "50 ms"],
+            ["No change", duration(idle.wall), duration(idle.cpu), ""],
+        ],
+    )
+
+
+def main(bench: Bench) -> None:
+    _build(bench)
+    _catching_up(bench)

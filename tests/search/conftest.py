@@ -1,0 +1,32 @@
+import pytest
+
+from hermes_tui.archive import archive
+from hermes_tui.index import shard_writer
+from hermes_tui.index.fts import Fts4, Fts5, works
+
+ENGINES = {"fts5": Fts5(), "fts4": Fts4(), "scan": None}
+
+
+def _use(name, monkeypatch):
+    chosen = ENGINES[name]
+    if chosen and not works(chosen):
+        pytest.skip(f"this SQLite has no {name}")
+    monkeypatch.setattr(archive, "best_engine", lambda: chosen)
+    return chosen
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request, monkeypatch):
+    """Runs a test on FTS5, on FTS4 and with no index."""
+    return _use(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["fts5", "fts4"])
+def indexed(request, monkeypatch):
+    return _use(request.param, monkeypatch)
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    monkeypatch.setattr(shard_writer, "SHARD_SIZE", 16)
+    monkeypatch.setattr("hermes_tui.index.search._FIRST_PAGE_MESSAGES", 10)
