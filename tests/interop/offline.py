@@ -56,7 +56,11 @@ def main(command: list[str]) -> int:
         return REFUSED
     # No proxy can be reached from here, and one would swallow the requests to loopback.
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    os.execvpe(command[0], command, environment)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        print(f"Cannot run {command[0]}: {error.strerror}.", file=sys.stderr)
+    return 127
 
 
 if __name__ == "__main__":

@@ -5,12 +5,13 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from hermes_tui.agent.checks import foreign_endpoint, note_facts, warn_once
 from hermes_tui.agent.events import Host, InputStored, Located, Notice, Question, RunEnded, StepStored
 from hermes_tui.agent.hermes.gateway import Gateway, Json, RpcError
 from hermes_tui.agent.hermes.locate import gateway_command
-from hermes_tui.agent.hermes.turn import Turn
+from hermes_tui.agent.hermes.turn import Turn, start_failure
 from hermes_tui.agent.repeats import stored_input
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.target import Target, load_target, working_folder
@@ -23,6 +24,8 @@ from hermes_tui.store.hazards import session_hazard
 from hermes_tui.store.writer import NewSession, Writer, new_session_id
 from hermes_tui.text.i18n import _
 
+_AGENT_START_SECONDS = 60
+
 
 @dataclass
 class _Open:
@@ -30,10 +33,29 @@ class _Open:
 
     live_id: str
     stored_id: str
+    info: Json
     state: object = None
     """The stored rows after our last turn. Hermes would not notice if they changed."""
     model: str = ""
     told: tuple[str, str] = ("", "")
+
+    def take_info(self, host: Host, info: Json) -> None:
+        """Hermes prefers the row's model to the profile's, and works in $HOME if the row's folder is gone."""
+        self.info = info
+        model, folder = facts = str(info.get("model") or ""), str(info.get("cwd") or "")
+        if model and folder and facts != self.told and not info.get("lazy"):
+            self.told = facts
+            message = _("Hermes uses {model} and works in {folder}.")
+            host.emit(Notice(message.format(model=model, folder=os.path.normpath(folder))))
+
+
+def _resumable(family: Family) -> list[str]:
+    """The tip, and the unmarked sessions below it, which Hermes may take for its continuation."""
+    found, lineage = [family.conversation.tip], family.lineage
+    for parent in found:
+        children = (lineage.sessions[child] for child in lineage.children.get(parent, ()))
+        found.extend(child.id for child in children if not (child.delegate_from or child.branched_from))
+    return found
 
 
 class HermesEngine:
@@ -45,6 +67,7 @@ class HermesEngine:
         self._gateway: Gateway | None = None
         self._starting = asyncio.Lock()
         self._open: _Open | None = None
+        self._allowed_endpoints: set[str] = set()
         self.busy = False
 
     @property
@@ -89,21 +112,47 @@ class HermesEngine:
         gateway = await self.start()
         if family and request.forks:
             family = await asyncio.to_thread(self._fork, request, target, family)
-        opened = await (self._resume(gateway, family, host) if family else self._create(gateway))
-        if request.model and request.model != opened.model:
-            provider = ProfileConfig(self._archive.profile.folder).provider_name()
-            value = f"{request.model}{f' --provider {provider}' if provider else ''} --session"
-            await gateway.call("config.set", session_id=opened.live_id, key="model", value=value)
-            opened.model = request.model
         try:
-            if request.action == "compress":
-                result = await gateway.call("session.compress", session_id=opened.live_id)
-                if result.get("status") == "aborted" or result.get("removed") == 0:
-                    return RunEnded("failed", _("There is too little to compress."))
-                return RunEnded("delivered", _("The conversation was compressed."))
-            return await self._send(gateway, opened, request, host)
-        finally:
-            await self._settle(gateway, opened, host)
+            opened = await (self._resume(gateway, family, host) if family else self._create(gateway))
+            try:
+                return await self._perform(gateway, opened, request, host)
+            finally:
+                await self._settle(gateway, opened, host)
+        except asyncio.CancelledError:
+            # Only a turn can be interrupted. Anything else would go on after we have let go of the conversation.
+            await gateway.close(gently=False)
+            raise
+
+    async def _perform(self, gateway: Gateway, opened: _Open, request: Request, host: Host) -> RunEnded:
+        try:
+            if request.model and request.model != opened.model:
+                await self._switch_model(gateway, opened, request.model)
+            if request.action != "compress":
+                return await self._send(gateway, opened, request, host)
+            result = await gateway.call_when_free("session.compress", session_id=opened.live_id)
+        except UserError:
+            await self.release()  # An agent that could not start stays broken in memory, whatever is set afterwards.
+            raise
+        if result.get("status") == "aborted" or result.get("removed") == 0:
+            return RunEnded("failed", _("There is too little to compress."))
+        return RunEnded("delivered", _("The conversation was compressed."))
+
+    async def _switch_model(self, gateway: Gateway, opened: _Open, model: str) -> None:
+        """Waits for the agent: on one that cannot start, a switch reports success and garbles the stored provider."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(_AGENT_START_SECONDS, gateway.patience)):
+                while opened.info.get("lazy"):
+                    if (message := await gateway.receive()) is None or message.session != opened.live_id:
+                        continue
+                    if message.kind == "error":
+                        raise start_failure(gateway, message.payload.get("message"))
+                    if message.kind == "session.info":
+                        opened.info = message.payload
+        gateway.unread()  # It tells of the old model.
+        provider = ProfileConfig(self._archive.profile.folder).provider_name()
+        value = f"{model} --provider {provider} --session" if provider else f"{model} --session"
+        await gateway.call_when_free("config.set", session_id=opened.live_id, key="model", value=value)
+        opened.model, opened.info = model, opened.info | {"model": model}
 
     async def _check(self, family: Family, host: Host) -> None:
         archive, conversation = self._archive, family.conversation
@@ -114,15 +163,16 @@ class HermesEngine:
         ):
             raise Refused(f"{hazard.reason} " + _("Nothing was sent. A fork (--fork) can continue it safely."))
         await warn_once(archive, family, host)
-        if self.session != conversation.tip:
-            await self._confirm_endpoint(conversation.tip, host)
 
     async def _confirm_endpoint(self, session_id: str, host: Host) -> None:
-        if url := foreign_endpoint(self._archive, session_id, ProfileConfig(self._archive.profile.folder)):
-            text = _("Hermes would send your API key and this conversation to {url}, which the profile does not name.")
-            choices = (("go", _("Send it there")), ("stop", _("Cancel")))
-            if await host.ask(Question(text.format(url=without_password(url)), choices)) != "go":
-                raise Refused(_("Nothing was sent to {url}.").format(url=without_password(url)))
+        url = foreign_endpoint(self._archive, session_id, ProfileConfig(self._archive.profile.folder))
+        if url is None or url in self._allowed_endpoints:
+            return
+        text = _("Hermes would send your API key and this conversation to {url}, which the profile does not name.")
+        choices = (("go", _("Send it there")), ("stop", _("Cancel")))
+        if await host.ask(Question(text.format(url=without_password(url)), choices)) != "go":
+            raise Refused(_("Nothing was sent to {url}.").format(url=without_password(url)))
+        self._allowed_endpoints.add(url)
 
     def _fork(self, request: Request, target: Target, family: Family) -> Family:
         """The gateway can branch only from its end, and ends the parent; so we store the copy that it resumes."""
@@ -146,9 +196,12 @@ class HermesEngine:
         if self._open and self._open.stored_id == tip and self._open.state == await asyncio.to_thread(self._state, tip):
             return self._open
         await self.release()
+        # Resuming alone makes Hermes contact the session's endpoint.
+        for session_id in _resumable(family):
+            await self._confirm_endpoint(session_id, host)
         # Never with `lazy`: that runs commands without approval, and skips Hermes' repairs.
         result = await gateway.call("session.resume", session_id=tip)
-        opened = self._open = _Open(result["session_id"], str(result.get("resumed") or tip))
+        opened = self._open = _Open(result["session_id"], str(result.get("resumed") or tip), result.get("info") or {})
         try:
             if opened.stored_id != tip:
                 text = _("Hermes would continue the session {other}, not this conversation's tip, {tip}.").format(
@@ -165,7 +218,7 @@ class HermesEngine:
     async def _create(self, gateway: Gateway) -> _Open:
         await self.release()
         result = await gateway.call("session.create")
-        self._open = _Open(result["session_id"], str(result.get("stored_session_id") or ""))
+        self._open = _Open(result["session_id"], str(result.get("stored_session_id") or ""), result.get("info") or {})
         await self._learn_stored_id(gateway, self._open)
         return self._open
 
@@ -183,35 +236,36 @@ class HermesEngine:
         return conversation
 
     async def _send(self, gateway: Gateway, opened: _Open, request: Request, host: Host) -> RunEnded:
-        archive = self._archive
-
-        def on_info(info: Json) -> None:
-            # Hermes prefers the row's model to the profile's, and works in $HOME if the row's folder is gone.
-            facts = str(info.get("model") or ""), str(info.get("cwd") or "")
-            if facts != opened.told and all(facts):
-                opened.told = facts
-                host.emit(
-                    Notice(
-                        _("Hermes uses {model} and works in {folder}.").format(
-                            model=facts[0], folder=os.path.normpath(facts[1])
-                        )
-                    )
-                )
-
+        archive, announced = self._archive, False
         conversation = await asyncio.to_thread(self._locate, opened, host)
-        record = RunRecord(
-            request.input_id, conversation, opened.stored_id, archive.store.messages.highest_id(), time.time(), "hermes"
-        )
+        after_id = archive.store.messages.highest_id()
+        record = RunRecord(request.input_id, conversation, opened.stored_id, after_id, time.time(), "hermes")
         await asyncio.to_thread(archive.notes.save_run, record)
-        ended = await Turn(gateway, opened.live_id, host, on_info).run(request.text)
-        if ended.outcome == "delivered" or (await asyncio.to_thread(stored_input, archive, record)) is not None:
+
+        async def is_stored() -> bool:
+            nonlocal announced
+            if not announced and await asyncio.to_thread(stored_input, archive, record) is not None:
+                announced = True
+                host.emit(InputStored())
+            return announced
+
+        opened.take_info(host, opened.info)
+        turn = Turn(gateway, opened.live_id, host, partial(opened.take_info, host), is_stored)
+        try:
+            ended = await turn.run(request.text)
+        except UserError as error:
+            self._record_ending(record, RunEnded("failed", str(error)))
+            raise
+        if not await is_stored() and ended.outcome == "delivered":
             host.emit(InputStored())
-        with suppress(UserError):
-            archive.notes.save_run(record._replace(outcome=ended.outcome, reason=ended.reason))
+        self._record_ending(record, ended)
         if ended.outcome == "failed":
-            # An agent that could not start stays broken in memory, whatever is set afterwards.
             await self.release()
         return ended
+
+    def _record_ending(self, record: RunRecord, ended: RunEnded) -> None:
+        with suppress(UserError):
+            self._archive.notes.save_run(record._replace(outcome=ended.outcome, reason=ended.reason))
 
     async def _settle(self, gateway: Gateway, opened: _Open, host: Host) -> None:
         with suppress(UserError):

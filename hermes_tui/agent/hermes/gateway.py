@@ -7,11 +7,13 @@ import os
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import psutil
 
 from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.tools.process import kill_group
-from hermes_tui.config.environment import secrets_of
+from hermes_tui.config.environment import SECRET_NAME, secrets_of
 from hermes_tui.errors import UserError
 from hermes_tui.history.redact import Redactor
 from hermes_tui.text.i18n import _
@@ -19,6 +21,8 @@ from hermes_tui.text.safe import one_line
 
 Json = dict[str, Any]
 METHOD_NOT_FOUND = -32601
+_SESSION_BUSY = 4009
+_BUSY_TRIES = 50
 # The first makes tool events appear. Without the others, some sessions run dangerous commands unasked.
 _VARIABLES = {
     "HERMES_TUI_TOOL_PROGRESS": "all",
@@ -29,13 +33,34 @@ _VARIABLES = {
 _LONGEST_LINE = 2**30
 _START_SECONDS = 60
 _EXIT_SECONDS = 5
+_POLL_SECONDS = 0.25
 _STDERR_LINES = 6
 
 
 class RpcError(UserError):
-    def __init__(self, error: Json) -> None:
-        super().__init__(_("Hermes refused: {reason}").format(reason=one_line(str(error.get("message")), 400)))
-        self.code = error.get("code")
+    def __init__(self, code: object, reason: str) -> None:
+        super().__init__(_("Hermes refused: {reason}").format(reason=reason))
+        self.code = code
+
+
+class Incoming(NamedTuple):
+    """An event, or a request from the server if it has a `request_id`."""
+
+    kind: str
+    payload: Json
+    session: object = None
+    request_id: object = None
+
+
+def _object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _incoming(message: Json) -> Incoming:
+    params = _object(message.get("params"))
+    if "id" in message:
+        return Incoming(str(message["method"]), params, params.get("session_id"), message["id"])
+    return Incoming(str(params.get("type")), _object(params.get("payload")), params.get("session_id"))
 
 
 class Gateway:
@@ -46,8 +71,9 @@ class Gateway:
         self._ids = itertools.count(1)
         self._replies: dict[object, asyncio.Future[Json | None]] = {}
         self._stderr: deque[str] = deque(maxlen=_STDERR_LINES)
-        self.inbox: asyncio.Queue[Json | None] = asyncio.Queue()
-        """Events and the server's own requests. None means that the process is gone."""
+        self._inbox: asyncio.Queue[Incoming | None] = asyncio.Queue()
+        self._descendants: set[psutil.Process] = set()
+        self._closed = False
         self.alive = True
         self._readers = [asyncio.ensure_future(self._read_messages()), asyncio.ensure_future(self._drain_stderr())]
 
@@ -77,38 +103,59 @@ class Gateway:
     async def _wait_until_ready(self) -> None:
         try:
             async with asyncio.timeout(min(_START_SECONDS, self.patience)):
-                while (message := await self.inbox.get()) and (message.get("params") or {}).get(
-                    "type"
-                ) != "gateway.ready":
+                while (message := await self.receive()) is None or message.kind != "gateway.ready":
                     pass
         except TimeoutError:
             raise await self.failure(hung=True) from None
-        if message is None:
-            raise await self.failure()
         with suppress(RpcError):  # Releases up to 0.19 do not know it.
             await self.call("client.capabilities", server_requests=True)
 
     async def _read_messages(self) -> None:
         try:
             while self._process.stdout and (line := await self._process.stdout.readline()):
-                try:
-                    message = json.loads(line)
-                except ValueError:
-                    continue
-                if isinstance(message, dict) and "method" in message:
-                    self.inbox.put_nowait(message)
-                elif (
-                    isinstance(message, dict)
-                    and (waiting := self._replies.get(message.get("id")))
-                    and not waiting.done()
-                ):
-                    waiting.set_result(message)
+                with suppress(ValueError):  # Plugins may print to the same stream.
+                    self._route(_object(json.loads(line)))
         finally:
             self.alive = False
-            self.inbox.put_nowait(None)
+            self._inbox.put_nowait(None)
             for waiting in self._replies.values():
                 if not waiting.done():
                     waiting.set_result(None)
+
+    def _route(self, message: Json) -> None:
+        if "method" in message:
+            self._inbox.put_nowait(_incoming(message))
+        elif (waiting := self._replies.get(message.get("id"))) and not waiting.done():
+            waiting.set_result(message)
+
+    async def receive(self) -> Incoming | None:
+        """The next message, or None after a short silence. Raises once Hermes is gone."""
+        try:
+            async with asyncio.timeout(_POLL_SECONDS):
+                message = await self._inbox.get()
+        except TimeoutError:
+            # A child that inherited the pipe keeps it open after Hermes' death.
+            if self.alive and self._process.returncode is None:
+                return None
+            message = None
+        if message is None:
+            raise await self.failure()
+        return message
+
+    def unread(self) -> list[Incoming]:
+        """Take what has arrived since the last turn."""
+        return list(filter(None, (self._inbox.get_nowait() for _ in range(self._inbox.qsize()))))
+
+    def note_descendants(self) -> None:
+        """Hermes runs each command in a process group of its own, and after its death nothing leads to them."""
+        if self._process.returncode is None:
+            with suppress(psutil.Error):
+                self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
+
+    def printable(self, text: object, limit: int = 400) -> str:
+        """Hermes' own words as one line, without the keys that it may quote."""
+        inherited = [value for name, value in os.environ.items() if SECRET_NAME.search(name)]
+        return one_line(Redactor([*secrets_of(self._home), *inherited]).text(str(text)), limit)
 
     async def _drain_stderr(self) -> None:
         while self._process.stderr and (line := await self._process.stderr.readline()):
@@ -131,9 +178,20 @@ class Gateway:
             del self._replies[request_id]
         if reply is None:
             raise await self.failure()
-        if reply.get("error"):
-            raise RpcError(reply["error"])
-        return reply.get("result") or {}
+        if error := _object(reply.get("error")):
+            raise RpcError(error.get("code"), self.printable(error.get("message")))
+        return _object(reply.get("result"))
+
+    async def call_when_free(self, method: str, **params: object) -> Json:
+        """Hermes announces the end of a turn a moment before it takes the next request."""
+        for _attempt in range(_BUSY_TRIES):
+            try:
+                return await self.call(method, None, **params)
+            except RpcError as error:
+                if error.code != _SESSION_BUSY:
+                    raise
+            await asyncio.sleep(0.1)
+        return await self.call(method, None, **params)
 
     async def failure(self, *, hung: bool = False) -> HermesUnavailable:
         """End the process, and say what became of it."""
@@ -145,12 +203,13 @@ class Gateway:
             if hung
             else _("Hermes exited (status {status}).").format(status=self._process.returncode)
         )
-        redactor = Redactor(secrets_of(self._home))
-        return HermesUnavailable(
-            "\n".join([what, *(f"  {one_line(redactor.text(line), 200)}" for line in self._stderr)])
-        )
+        return HermesUnavailable("\n".join([what, *(f"  {self.printable(line, 200)}" for line in self._stderr)]))
 
     async def close(self, *, gently: bool = True) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self.note_descendants()
         if self._process.stdin:
             self._process.stdin.close()
         try:
@@ -158,6 +217,9 @@ class Gateway:
                 await asyncio.wait(self._readers[:1], timeout=_EXIT_SECONDS)
         finally:
             kill_group(self._process.pid)
+            for descendant in self._descendants:
+                with suppress(psutil.Error):  # psutil never signals a stranger that has got the same pid.
+                    descendant.kill()
             self.alive = False
         with suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), 2)

@@ -90,7 +90,8 @@ def gateway_command(home: Path, python_setting: str = "") -> list[str]:
         if _output([python, "-P", "-c", _PROBE], home) is not None:
             return [python, "-P", "-m", _MODULE]
     message = _(
-        "The Hermes at {path} is too old or broken: its tui_gateway was not found. Upgrade it, or set agent.hermes_python."
+        "The Hermes at {path} is too old or broken: its tui_gateway was not found. "
+        "Upgrade it, or set agent.hermes_python."
     )
     raise HermesUnavailable(message.format(path=launcher))
 
@@ -99,7 +100,7 @@ def resume_command(profile: Profile, session_id: str) -> tuple[list[str], dict[s
     """`hermes --resume` for a profile, and the variables that it needs. `-p` overrides the active_profile file."""
     folder, root = profile.folder, hermes_root()
     name = folder.name if folder.parent.name == "profiles" else "default"
-    home = folder if name == "default" and folder.parent.name != "profiles" else folder.parent.parent
+    home = folder.parent.parent if folder.parent.name == "profiles" else folder
     variables = {} if home == root and "HERMES_HOME" not in os.environ else {"HERMES_HOME": str(home)}
     return ["hermes", "-p", name, "--resume", session_id], variables
 

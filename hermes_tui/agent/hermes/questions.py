@@ -4,12 +4,13 @@ import asyncio
 from contextlib import suppress
 
 from hermes_tui.agent.events import Host, Question
-from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Json
+from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Incoming, Json
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import N_, _
 
 _APPROVAL_LABELS = {"once": N_("Allow once"), "session": N_("Allow for this session"), "always": N_("Always allow")}
 _OLD_ANSWER_FIELDS = {"clarify": "answer", "sudo": "password", "secret": "value"}
+_TOPICS = ("approval", *_OLD_ANSWER_FIELDS)
 
 
 class Questions:
@@ -28,19 +29,16 @@ class Questions:
         topic, _dot, verb = kind.partition(".")
         if kind == "request.cancel" or verb == "expire":
             self._withdraw(payload.get("id") or payload.get("request_id"))
-        elif kind == "tool.complete":  # An approval that timed out is denied with no event of its own.
-            self._withdraw(next((key for key in self._open if isinstance(key, tuple)), None))
-        elif verb == "request" and (topic == "approval" or topic in _OLD_ANSWER_FIELDS):
-            key = ("approval", object()) if topic == "approval" else payload.get("request_id")
+        elif verb == "request" and topic in _TOPICS:
+            key = payload.get("request_id") or object()
             self._open[key] = asyncio.ensure_future(self._answer_event(topic, payload))
 
-    def on_request(self, message: Json) -> None:
-        if message["method"] == "approval" or message["method"] in _OLD_ANSWER_FIELDS:
-            self._open[message["id"]] = asyncio.ensure_future(self._answer_request(message))
+    def on_request(self, request: Incoming) -> None:
+        if request.kind in _TOPICS:
+            self._open[request.request_id] = asyncio.ensure_future(self._answer_request(request))
         else:
-            self._gateway.send(
-                {"id": message["id"], "error": {"code": METHOD_NOT_FOUND, "message": "method not found"}}
-            )
+            error = {"code": METHOD_NOT_FOUND, "message": "method not found"}
+            self._gateway.send({"id": request.request_id, "error": error})
 
     def _withdraw(self, key: object) -> None:
         if task := self._open.pop(key, None):
@@ -59,8 +57,8 @@ class Questions:
                 fields = {"request_id": payload.get("request_id"), _OLD_ANSWER_FIELDS[topic]: answer}
                 await self._gateway.call(f"{topic}.respond", None, **fields)
 
-    async def _answer_request(self, message: Json) -> None:
-        topic, params = message["method"], message.get("params") or {}
+    async def _answer_request(self, request: Incoming) -> None:
+        topic, params = request.kind, request.payload
         result: Json
         if topic == "clarify":
             result = {
@@ -68,7 +66,7 @@ class Questions:
             }
         else:
             result = {"choice" if topic == "approval" else "value": await self._ask(topic, params)}
-        self._gateway.send({"id": message["id"], "result": result})
+        self._gateway.send({"id": request.request_id, "result": result})
 
     async def _ask(self, topic: str, payload: Json) -> str:
         async with self._one_at_a_time:

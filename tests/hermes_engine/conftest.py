@@ -1,0 +1,72 @@
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.hermes_engine.driver import Driver
+
+
+def write_program(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+    return path
+
+
+class ScriptedHermes:
+    def __init__(self, home):
+        self._home = home
+        self._script = {}
+        self.script(dialect="events")
+
+    def script(self, **entries):
+        self._script |= entries
+        (self._home / "script.json").write_text(json.dumps(self._script))
+
+    @property
+    def heard(self):
+        log = self._home / "heard.jsonl"
+        return [json.loads(line) for line in log.read_text().split("\n")[:-1]] if log.exists() else []
+
+    def calls(self, method):
+        return [entry["params"] for entry in self.heard if entry.get("method") == method]
+
+    def survivors(self):
+        pids = {entry["pid"] for entry in self.heard if "pid" in entry}
+        return [
+            each for each in psutil.process_iter(["status"]) if each.pid in pids and each.info["status"] != "zombie"
+        ]
+
+
+@pytest.fixture
+def gateway_package(tmp_path, monkeypatch):
+    package = tmp_path / "site" / "tui_gateway"
+    package.mkdir(parents=True)
+    shutil.copy(Path(__file__).with_name("scripted_gateway.py"), package / "entry.py")
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    return package
+
+
+@pytest.fixture
+def hermes(history, gateway_package, tmp_path):
+    """A scripted Hermes on the PATH, and a profile with the conversation `chat`."""
+    write_program(tmp_path / "bin" / "hermes", f'#!/bin/sh\nexit 2\nexec "{sys.executable}" -m hermes_cli\n')
+    history.session("chat", "Hello", "Hi", ended_at=history.clock + 900, end_reason="cli_close")
+    return ScriptedHermes(history.home)
+
+
+@pytest.fixture(params=["events", "requests"])
+def dialect(request, hermes):
+    hermes.script(dialect=request.param)
+    return request.param
+
+
+@pytest.fixture
+async def driver(hermes):
+    async with Driver() as made:
+        yield made

@@ -1,0 +1,158 @@
+"""Stands in for `tui_gateway.entry`. It follows `script.json` in its home, and logs what it hears to `heard.jsonl`."""
+
+import itertools
+import json
+import os
+import queue
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+HOME = Path(os.environ["HERMES_HOME"])
+ANSWER_FIELDS = {"approval": "choice", "clarify": "answer", "sudo": "password", "secret": "value"}
+answers, interrupted, printing, numbers = queue.Queue(), threading.Event(), threading.Lock(), itertools.count(1)
+session = {"live": "", "stored": "", "model": "test-model", "busy": 0}
+
+
+def script(key, default=None):
+    return json.loads((HOME / "script.json").read_text()).get(key, default)
+
+
+def log(entry):
+    with (HOME / "heard.jsonl").open("a") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
+def write(**message):
+    with printing:
+        print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def event(kind, payload=None, live=None):
+    write(method="event", params={"type": kind, "session_id": live or session["live"], "payload": payload})
+
+
+def store(role, content):
+    with closing(sqlite3.connect(HOME / "state.db")) as db, db:
+        values = (session["stored"], time.time())
+        db.execute("INSERT OR IGNORE INTO sessions (id, source, started_at) VALUES (?, 'tui', ?)", values)
+        db.execute(
+            "INSERT INTO messages (session_id, timestamp, role, content) VALUES (?, ?, ?, ?)", (*values, role, content)
+        )
+
+
+def ask(topic, payload):
+    if script("dialect") == "events":
+        event(f"{topic}.request", payload if topic == "approval" else {**payload, "request_id": "q1"})
+    else:
+        params = {"questions": [{"qid": "a", **payload}]} if topic == "clarify" else payload
+        write(id="q1", method=topic, params={"session_id": session["live"], **params})
+
+
+def die(words):
+    print(words, file=sys.stderr, flush=True)
+    os._exit(3)
+
+
+def spawn():
+    """A command in a process group of its own, which holds on to our pipes."""
+    log({"pid": subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"], start_new_session=True).pid})
+
+
+STEPS = {
+    "event": event,
+    "ask": ask,
+    "echo_answer": lambda: event("message.delta", {"text": answers.get()}),
+    "await_interrupt": interrupted.wait,
+    "sleep": time.sleep,
+    "print": lambda line: print(line, flush=True),
+    "spawn": spawn,
+    "die": die,
+}
+
+
+def play(text):
+    if reason := script("broken"):
+        event("error", {"message": reason})
+        return
+    interrupted.clear()
+    event("message.start")
+    if not script("stores_late"):
+        store("user", text)
+    for name, *arguments in script("turn", [["event", "message.delta", {"text": "Done."}]]):
+        STEPS[name](*arguments)
+    if script("stores_late"):
+        store("user", text)
+    store("assistant", "Done.")
+    status = "interrupted" if interrupted.is_set() else "complete"
+    event("message.complete", script("ending", {"text": "Done.", "status": status}))
+    session["busy"] = script("busy_afterwards", 0)
+    for step in script("afterwards", []):
+        event(*step)
+
+
+def info():
+    return {"model": session["model"], "cwd": script("cwd", "/srv/project")}
+
+
+def open_session(stored):
+    session.update(live=f"live{next(numbers)}", stored=stored, model=script("model", "test-model"))
+    if reason := script("broken"):
+        event("error", {"message": reason})
+    else:
+        event("session.info", info())
+    return {"session_id": session["live"], "info": {"lazy": True}}
+
+
+def result_of(method, params):
+    topic, _, verb = method.partition(".")
+    if method == "session.resume":
+        resumed = script("resumes", params["session_id"])
+        return {**open_session(resumed), "resumed": resumed}
+    if method == "session.create":
+        return open_session("made_by_hermes")
+    if method == "session.title":
+        return {"session_key": session["stored"]}
+    if method == "session.compress":
+        return script("compressed", {"status": "compressed", "removed": 4})
+    if method == "prompt.submit":
+        threading.Thread(target=play, args=(params["text"],), daemon=True).start()
+    elif method == "session.interrupt":
+        interrupted.set()
+    elif method == "config.set":
+        session["model"] = params["value"].split()[0]
+        event("session.info", info())
+    elif verb == "respond" and script("dialect") == "events":
+        answers.put(params[ANSWER_FIELDS[topic]])
+    elif method != "session.close" and (method, script("dialect")) != ("client.capabilities", "requests"):
+        return None
+    return {}
+
+
+def serve():
+    log({"pid": os.getpid(), "variables": {name: value for name, value in os.environ.items() if "HERMES" in name}})
+    for name, *arguments in script("start", []):
+        STEPS[name](*arguments)
+    event("gateway.ready")
+    for line in sys.stdin:
+        log(message := json.loads(line))
+        method = message.get("method")
+        if method is None:
+            answers.put(json.dumps(message.get("result") or message["error"]["code"]))
+        elif method == script("freezes_at"):
+            time.sleep(60)
+        elif method == "prompt.submit" and session["busy"]:
+            session["busy"] -= 1
+            write(id=message["id"], error={"code": 4009, "message": "session busy"})
+        elif (result := result_of(method, message["params"])) is None:
+            write(id=message["id"], error={"code": -32601, "message": "unknown method"})
+        else:
+            write(id=message["id"], result=result)
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,145 @@
+import asyncio
+import json
+
+import pytest
+
+from hermes_tui.agent.events import InputStored, ReasoningDelta, StepStored, TextDelta, ToolFinished, ToolStarted
+from tests.hermes_engine.driver import NEVER, until
+from tests.support.commands import cli
+
+TOOL_START = ["event", "tool.start", {"name": "terminal", "context": "ls"}]
+TOOL_END = ["event", "tool.complete", {"name": "terminal"}]
+APPROVAL = ["ask", "approval", {"command": "rm -r old", "description": "deletes", "choices": ["once", "deny"]}]
+
+
+def say(text):
+    return ["event", "message.delta", {"text": text}]
+
+
+def streamed(driver):
+    return "".join(delta.text for delta in driver.of(TextDelta))
+
+
+async def test_a_turn_streams_and_only_hermes_writes_it(hermes, dialect, driver, history):
+    noise = [["print", "a plugin's banner"], ["print", "[1]"], ["event", "message.delta", {"text": "no"}, "another"]]
+    hermes.script(turn=[["event", "reasoning.delta", {"text": "Hm."}], *noise, TOOL_START, TOOL_END, say("Done.")])
+    ended = await driver.run("chat", "List it")
+    assert (ended.outcome, ended.reply) == ("delivered", "Done.")
+    assert driver.events[-9:-3] == [
+        ReasoningDelta("Hm."),
+        InputStored(),
+        StepStored(),
+        ToolStarted("terminal", "ls"),
+        ToolFinished("terminal"),
+        TextDelta("Done."),
+    ]
+    assert history.rows("chat")[2:] == [("user", "List it"), ("assistant", "Done.")]
+
+
+async def test_text_is_not_called_stored_while_an_old_release_holds_it_in_memory(hermes, driver):
+    hermes.script(stores_late=True, turn=[say("Looking."), TOOL_START, ["await_interrupt"]])
+    run = asyncio.ensure_future(driver.run("chat", "List it"))
+    await until(lambda: driver.of(ToolStarted))
+    assert not driver.of(StepStored | InputStored)
+    run.cancel()
+    await run
+    assert driver.of(InputStored)
+
+
+async def test_warming_resumes_nothing_and_later_turns_reuse_the_session(hermes, driver):
+    await driver.engines.warm("hermes")
+    assert hermes.calls("client.capabilities") == [{"server_requests": True}]
+    assert hermes.calls("session.resume") == []
+    hermes.script(busy_afterwards=2, afterwards=[["message.complete", {"text": "A turn of Hermes' own."}]])
+    assert [(await driver.run("chat", text)).reply for text in ("One", "Two")] == ["Done.", "Done."]
+    assert len(hermes.calls("session.resume")) == 1
+    await driver.engines.close()
+    assert len(hermes.calls("session.close")) == 1
+    assert hermes.survivors() == []
+
+
+@pytest.mark.parametrize(
+    ("topic", "payload", "answer", "sent", "result"),
+    [
+        ("approval", APPROVAL[2], "once", "once", {"choice": "once"}),
+        ("approval", APPROVAL[2], None, "deny", {"choice": "deny"}),
+        ("clarify", {"question": "Which?", "choices": ["tea"]}, "茶", "茶", {"answers": {"a": "茶"}}),
+        ("sudo", {}, "hunter2", "hunter2", {"value": "hunter2"}),
+        ("secret", {"prompt": "Token?"}, "hunter2", "hunter2", {"value": "hunter2"}),
+    ],
+)
+async def test_questions_are_answered(hermes, dialect, driver, topic, payload, answer, sent, result):
+    hermes.script(turn=[TOOL_START, ["ask", topic, payload], ["echo_answer"], TOOL_END])
+    await driver.run("chat", "Go", answers=[answer])
+    assert streamed(driver) == (sent if dialect == "events" else json.dumps(result))
+    (question,) = driver.questions
+    assert question.secret == (topic in ("sudo", "secret"))
+    assert question.with_yes is None
+    if topic == "approval":
+        assert (question.detail, [choice for choice, _ in question.choices]) == ("rm -r old", ["once", "deny"])
+
+
+async def test_an_unknown_request_is_declined(hermes, driver):
+    hermes.script(dialect="requests", turn=[["ask", "hologram", {}], ["echo_answer"]])
+    await driver.run("chat", "Go")
+    assert (streamed(driver), driver.questions) == ("-32601", [])
+
+
+async def test_an_expired_approval_is_withdrawn_and_cancel_interrupts(hermes, dialect, driver):
+    expiry = TOOL_END if dialect == "events" else ["event", "request.cancel", {"id": "q1"}]
+    hermes.script(turn=[TOOL_START, APPROVAL, ["sleep", 0.2], expiry, ["await_interrupt"]])
+    run = asyncio.ensure_future(driver.run("chat", "Go", answers=[NEVER]))
+    await until(lambda: driver.withdrawn)
+    run.cancel()
+    assert (await run).outcome == "cancelled"
+    assert len(hermes.calls("session.interrupt")) == 1
+    assert hermes.calls("approval.respond") == []
+    hermes.script(turn=[])
+    assert (await driver.run("chat", "Again")).outcome == "delivered"
+    assert streamed(driver) == "Done."
+
+
+async def test_another_tool_ending_leaves_an_approval_open(hermes, driver):
+    reading = [["event", f"tool.{verb}", {"name": "read_file"}] for verb in ("start", "complete")]
+    hermes.script(turn=[TOOL_START, reading[0], APPROVAL, reading[1], ["echo_answer"], TOOL_END])
+    await driver.run("chat", "Go", answers=["once"])
+    assert streamed(driver) == "once"
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [({"text": "HTTP 401", "status": "error"}, "HTTP 401"), ({"text": None, "status": "complete"}, "empty reply")],
+)
+async def test_a_failed_turn_says_why(hermes, driver, ending, reason):
+    hermes.script(turn=[], ending=ending)
+    ended = await driver.run("chat", "Go")
+    assert ended.outcome == "failed"
+    assert reason in ended.reason
+
+
+async def test_compress(hermes, dialect, driver):
+    assert (await driver.run("chat", action="compress")).outcome == "delivered"
+    hermes.script(compressed={"status": "compressed", "removed": 0})
+    assert "too little" in (await driver.run("chat", action="compress")).reason
+    assert hermes.calls("prompt.submit") == []
+
+
+async def test_a_model_switch_is_for_this_session_only(hermes, dialect, driver, server, history):
+    server.configure(history.home)
+    await driver.run("chat", "One", model="other-model")
+    assert driver.notices == ["Hermes uses other-model and works in /srv/project."]
+    await driver.run("chat", "Two", model="other-model")
+    assert [call["value"] for call in hermes.calls("config.set")] == ["other-model --provider custom --session"]
+
+
+async def test_a_new_chat_and_a_fork(hermes, dialect, driver, history):
+    await driver.run(None, "Fresh")
+    assert driver.located.conversation == "made_by_hermes"
+    await driver.run("chat", "Aside", fork=True)
+    assert [text for _, text in history.rows(driver.located.session)] == ["Hello", "Hi", "Aside", "Done."]
+    assert len(history.rows("chat")) == 2
+
+
+def test_send_chooses_hermes_and_a_repeated_input_is_not_sent_again(hermes):
+    assert [cli("send", "chat", "Go", "--input-id", "7").out for _ in range(2)] == ["Done.\n", "Done.\n"]
+    assert len(hermes.calls("prompt.submit")) == 1

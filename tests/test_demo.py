@@ -1,0 +1,97 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.delegation import Delegations
+from hermes_tui.config.folders import cache_folder, data_folder
+from hermes_tui.demo.generator import generate
+from hermes_tui.demo.home import demo_profile
+from hermes_tui.history.records import Link
+from tests.support.commands import cli
+
+NOW = 1_790_000_000.0
+
+
+def rows(path, statement):
+    with closing(sqlite3.connect(path)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def test_the_demo_is_made_once_and_touches_no_real_data(history):
+    history.session("real", "A private matter")
+    listed = cli("--demo", "list", "--all", "--limit", 0, "--json").json
+    assert len(listed) > 200
+    assert {each["source"] for each in listed} == {"cli", "telegram", "discord", "slack", "cron"}
+    assert cli("--demo", "search", "private matter", "--json").out.strip() == "[]"
+    assert cli("--demo", "list", "--all", "--limit", 0, "--json").json == listed
+    assert not data_folder().exists()
+
+
+def test_simultaneous_first_starts_share_one_demo():
+    with ThreadPoolExecutor(3) as pool:
+        (profile,) = set(pool.map(lambda _: demo_profile(), range(3)))
+    assert [path.name for path in profile.folder.iterdir()] == ["state.db"]
+    assert rows(profile.database, "SELECT count(*) FROM sessions") == [(320,)]
+
+
+def test_an_unwritable_cache_is_named():
+    cache_folder().parent.mkdir(parents=True)
+    cache_folder().write_text("a file in the way")
+    done = cli("--demo", "list")
+    assert done.status == 1
+    assert "Cannot write" in done.err
+
+
+def test_the_newest_conversation_is_a_chain_with_a_sub_agent_and_no_repeats():
+    newest = cli("--demo", "list", "--json").json[0]
+    with closing(Archive(demo_profile())) as archive:
+        family = archive.family(newest["id"])
+        transcript = archive.transcript(family.conversation.chain)
+        messages = [message for _, message in transcript.messages(transcript.entries)]
+        calls = [call for message in messages for call in message.calls if call.name == "delegate_task"]
+        delegations = Delegations(archive, family)
+        assert [delegations.spawned_by(call, None) for call in calls] == [delegations.subagents]
+    prompts = [message.text for message in messages if message.is_prompt]
+    assert "发票" in newest["title"]
+    assert (len(family.parts), len(prompts), len(set(prompts))) == (3, 6, 6)
+
+
+def test_every_kind_of_row_and_link_occurs():
+    profile = demo_profile()
+    with closing(Archive(profile)) as archive:
+        ids = [key for (key,) in rows(profile.database, "SELECT id FROM sessions")]
+        assert set(archive.store.lineage(ids).links.values()) >= {Link.SUBAGENT, Link.BRANCH, Link.RESET}
+    for column, table, expected in (
+        ("active || compacted", "messages", {"10", "01", "00"}),
+        ("cost_status", "sessions", {"estimated", "actual", "included", "unknown"}),
+        ("archived", "sessions", {0, 1}),
+        ("task", "session_model_usage", {"", "compression", "title_generation"}),
+    ):
+        assert {value for (value,) in rows(profile.database, f"SELECT {column} FROM {table}")} == expected
+
+
+@pytest.mark.parametrize("sessions", [0, 1, 5, 60])
+def test_the_same_arguments_give_the_same_rows_and_none_is_in_the_future(tmp_path, sessions):
+    for name in ("a.db", "b.db"):
+        generate(tmp_path / name, sessions, now=NOW)
+    assert rows(tmp_path / "a.db", "SELECT * FROM messages") == rows(tmp_path / "b.db", "SELECT * FROM messages")
+    assert rows(tmp_path / "a.db", "SELECT count(*) FROM sessions") == [(sessions,)]
+    assert rows(tmp_path / "a.db", f"SELECT id FROM messages WHERE timestamp > {NOW}") == []
+    with pytest.raises(FileExistsError):
+        generate(tmp_path / "a.db")
+
+
+def test_a_large_archive_has_a_long_conversation_with_a_huge_result(tmp_path):
+    generate(path := tmp_path / "state.db", 30, longest=300)
+    of_the_long_one = "FROM messages WHERE session_id = (SELECT id FROM sessions WHERE title = 'the long one')"
+    ((count, largest),) = rows(path, f"SELECT count(*), max(length(content)) {of_the_long_one}")
+    assert count == 300
+    assert largest > 4_000_000
+
+
+def test_hermes_search_tables_are_filled(tmp_path):
+    generate(path := tmp_path / "state.db", 10, hermes_search=True)
+    assert rows(path, "SELECT rowid FROM messages_fts WHERE messages_fts MATCH 'docker'")
