@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.errors import UserError
-from hermes_tui.history.records import Conversation
+from hermes_tui.history.records import RECOVERED_SOURCE, Conversation
 from hermes_tui.notes.notes import MarkKind
-from hermes_tui.store import tidying
+from hermes_tui.store import cells, tidying
 from hermes_tui.text.i18n import _
 
 Undo = Callable[[], None]
@@ -32,15 +32,20 @@ def _mark(archive: Archive, kind: MarkKind, wanted: Iterable[tuple[str, str, boo
     return lambda: archive.notes.set_marks(kind, [(key, value, not on) for key, value, on in changes])
 
 
+def _has_archived_cell(archive: Archive, conversation: Conversation) -> bool:
+    has_row = conversation.source != RECOVERED_SOURCE and not cells.is_respelled(conversation.id)
+    return has_row and archive.store.schema.has("sessions", "archived")
+
+
 def set_archived(archive: Archive, conversations: Sequence[Conversation], archived: bool) -> Undo:
     changing = [each for each in conversations if each.archived != archived]
-    in_database = archive.store.schema.has("sessions", "archived")
-    chains = [each.chain for each in changing] if in_database else []
+    stored = {each.id: each.chain for each in changing if _has_archived_cell(archive, each)}
+    chains = list(stored.values())
     if chains:
         archive.require_writable()
         tidying.set_archived(archive.store, chains, archived)
     # A note from before Hermes gained the column must go too.
-    undo_note = _mark(archive, "archive", [(each.id, "", archived and not in_database) for each in changing])
+    undo_note = _mark(archive, "archive", [(each.id, "", archived and each.id not in stored) for each in changing])
 
     def undo() -> None:
         undo_note()

@@ -51,11 +51,8 @@ def print_table(
 ) -> None:
     if rows:
         aligned = sys.stdout.isatty()
-        print(
-            "\n".join(
-                table_lines(header, rows, numeric=numeric, flexible=flexible) if aligned else map("\t".join, rows)
-            )
-        )
+        lines = table_lines(header, rows, numeric=numeric, flexible=flexible) if aligned else map("\t".join, rows)
+        print("\n".join(lines))
 
 
 @contextmanager
@@ -66,12 +63,8 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
         nonlocal drawn
         if sys.stderr.isatty() and total > 1:
             drawn, filled = True, _BAR * done // total
-            print(
-                f"\r{label} {'━' * filled}{'·' * (_BAR - filled)} {done:,}/{total:,}\x1b[K",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            bar = "━" * filled + "·" * (_BAR - filled)
+            print(f"\r{label} {bar} {done:,}/{total:,}\x1b[K", end="", file=sys.stderr, flush=True)
 
     try:
         yield draw

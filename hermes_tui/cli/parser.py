@@ -31,7 +31,10 @@ def _count(text: str) -> int:
 def _message_range(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"(\d{1,18})?[-:](\d{1,18})?", text)):
         raise argparse.ArgumentTypeError("FIRST-LAST")
-    return int(found[1] or 0), int(found[2] or 10**18)
+    first, last = int(found[1] or 0), int(found[2] or 10**18)
+    if first > last:
+        raise argparse.ArgumentTypeError(_("the first id is above the last"))
+    return first, last
 
 
 def _chat(text: str) -> str:

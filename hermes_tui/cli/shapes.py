@@ -1,6 +1,7 @@
 """The public JSON. Keys may be added here, and never renamed or dropped."""
 
 from hermes_tui.archive.archive import Archive
+from hermes_tui.config.profiles import Profile
 from hermes_tui.history.records import Conversation
 from hermes_tui.history.usage import Usage
 
@@ -17,6 +18,17 @@ def usage_json(usage: Usage) -> Json:
         "api_call_count": usage.api_calls,
         "cost_usd": None if usage.cost is None else round(usage.cost, 12),
         "unpriced_sessions": usage.unpriced,
+    }
+
+
+def profile_json(profile: Profile, size: int, *, active: bool) -> Json:
+    return {
+        "name": profile.name,
+        "path": str(profile.database),
+        "kind": profile.kind,
+        "active": active,
+        "exists": profile.exists,
+        "size": size,
     }
 
 

@@ -61,30 +61,18 @@ def _as_json(archive: Archive, family: Family) -> Iterator[str]:
 def _as_text(archive: Archive, family: Family) -> Iterator[str]:
     conversation = family.conversation
     usage = conversation.usage_total
-    facts = (
-        conversation.id,
-        conversation.surface,
-        conversation.model,
-        _("{n} tokens").format(n=compact(usage.tokens)),
-        usage.cost_label,
-    )
-    yield f"{styled(archive.heading(conversation), BOLD)}\n{styled(one_line(' · '.join(filter(None, facts))), DIM)}\n"
+    tokens = _("{n} tokens").format(n=compact(usage.tokens))
+    facts = filter(None, (conversation.id, conversation.surface, conversation.model, tokens, usage.cost_label))
+    yield f"{styled(archive.heading(conversation), BOLD)}\n{styled(one_line(' · '.join(facts)), DIM)}\n"
     transcript = archive.transcript(conversation.chain)
     for entry, message in transcript.messages():
         if entry.key in transcript.boundaries:
-            yield (
-                "\n"
-                + styled(
-                    f"── {_('Compressed {when}').format(when=local_time(transcript.boundaries[entry.key]))} ──", DIM
-                )
-                + "\n"
-            )
-        yield f"\n{styled(speaker(message), BOLD)} {styled(f'· {local_time(message.timestamp)} · #{message.id}', DIM)}\n"
-        lines = [
-            sanitise(_text(message)),
-            *(one_line(f"▸ {call.name} {gist(call.arguments)}") for call in message.calls),
-        ]
-        yield indent("\n".join(filter(None, lines)), "  ") + "\n"
+            rule = _("Compressed {when}").format(when=local_time(transcript.boundaries[entry.key]))
+            yield f"\n{styled(f'── {rule} ──', DIM)}\n"
+        details = f"· {local_time(message.timestamp)} · #{message.id}"
+        yield f"\n{styled(speaker(message), BOLD)} {styled(details, DIM)}\n"
+        calls = (one_line(f"▸ {call.name} {gist(call.arguments)}") for call in message.calls)
+        yield indent("\n".join(filter(None, (sanitise(_text(message)), *calls))), "  ") + "\n"
 
 
 def run_show(options: Namespace, settings: Settings) -> None:

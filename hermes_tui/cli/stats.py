@@ -22,9 +22,11 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 def _details(group: Group) -> Json:
     usage = group.usage
-    details: Json = {"conversations": group.conversations, "actual_cost_usd": round(usage.actual, 12)}
-    details |= {"estimated_cost_usd": round(usage.estimated, 12), "included_sessions": usage.included}
-    return details | {
+    return {
+        "conversations": group.conversations,
+        "actual_cost_usd": round(usage.actual, 12),
+        "estimated_cost_usd": round(usage.estimated, 12),
+        "included_sessions": usage.included,
         "cache_hit_rate": usage.cache_hit_rate,
         "calls": group.calls,
         "our_estimate_usd": group.our_estimate,
@@ -52,20 +54,21 @@ def _print_table(archive: Archive, groups: list[Group], total: Group, grouping: 
     rows = [
         [
             one_line(group.key) + titles.get(group.key, ""),
-            *(f"{group.calls or '':}" for _column in calls),
+            *(str(group.calls or "") for _column in calls),
             *usage_cells(group.usage),
         ]
         for group in (*groups, total)
     ]
     print_table(["", *calls, *usage_header()], rows, numeric=range(1, len(rows[0])))
-    tell(cost_breakdown(total.usage, total.our_estimate))
+    if breakdown := cost_breakdown(total.usage, total.our_estimate):
+        tell(breakdown)
 
 
 def run_stats(options: Namespace, settings: Settings) -> None:
     with opened(options) as archive:
         where = condition_of(archive, parse_query(options.query or ""))
         grouping: Grouping = options.by or ("session" if options.session else "model")
-        if options.session:
+        if options.session is not None:
             where &= among([archive.find(options.session)[0].conversation.id])
             grouping = "part" if grouping == "session" else grouping
         stats = Stats(archive, where)

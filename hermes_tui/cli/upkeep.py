@@ -7,6 +7,7 @@ from contextlib import suppress
 from hermes_tui.cli.opening import chosen_profile, opened, update_index
 from hermes_tui.cli.output import print_json, print_table, tell
 from hermes_tui.cli.parser import build_parser
+from hermes_tui.cli.shapes import profile_json
 from hermes_tui.config.profiles import all_profiles
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
@@ -28,9 +29,8 @@ def run_index(options: Namespace, settings: Settings) -> None:
         update_index(archive)
         if archive.index is None:
             reason = archive.cache_problem or _("this SQLite has no full-text search")
-            raise UserError(
-                _("There can be no index ({reason}); searches read the database instead.").format(reason=reason)
-            )
+            message = _("There can be no index ({reason}); searches read the database instead.")
+            raise UserError(message.format(reason=reason))
         tell(_("The index is up to date ({size}).").format(size=megabytes(archive.index.size_on_disk())))
 
 
@@ -40,22 +40,11 @@ def run_profiles(options: Namespace, settings: Settings) -> None:
         active = chosen_profile(options)
     sizes = {profile: os.path.getsize(profile.database) if profile.exists else 0 for profile in all_profiles()}
     if options.json:
-        print_json(
-            [
-                {
-                    "name": p.name,
-                    "path": str(p.database),
-                    "kind": p.kind,
-                    "active": p == active,
-                    "exists": p.exists,
-                    "size": size,
-                }
-                for p, size in sizes.items()
-            ]
-        )
+        print_json([profile_json(profile, size, active=profile == active) for profile, size in sizes.items()])
         return
     rows = [
-        [p.name, _("active") * (p == active), megabytes(size), one_line(str(p.database))] for p, size in sizes.items()
+        [profile.name, _("active") if profile == active else "", megabytes(size), one_line(str(profile.database))]
+        for profile, size in sizes.items()
     ]
     print_table([_("Profile"), "", _("Size"), _("Database")], rows, numeric=[2], flexible=3)
     if not rows:

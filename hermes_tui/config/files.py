@@ -1,6 +1,7 @@
 """Reading configuration files as people save them."""
 
 import codecs
+import re
 from pathlib import Path
 
 from hermes_tui.errors import UserError
@@ -36,6 +37,12 @@ def read_config_text(path: Path) -> str:
         raise UserError(_("Cannot read {path}: {reason}.").format(path=path, reason=error.strerror)) from error
     text = data.decode(_encoding_of(data), errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x00\x1a")
+
+
+def plain_spaces(text: str) -> str:
+    """Web pages and input methods put other spaces into a line's indentation and around its first `:` or `=`."""
+    layout = r"(?m)^[^\S\n]*(?:[\w.-]+[^\S\n]*[:=][^\S\n]*)?"
+    return re.sub(layout, lambda found: re.sub("[\u00a0\u3000]", " ", found[0]), text)
 
 
 def require_readable(value: str, name: str, path: Path) -> str:

@@ -1,6 +1,7 @@
 """Where our own files live. All of them are private to the user."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -30,8 +31,6 @@ def make_private_folder(folder: Path) -> Path:
 def make_private_file(path: Path) -> Path:
     """Create `path` if it is missing. An existing file is never opened: that would drop our SQLite locks on it."""
     make_private_folder(path.parent)
-    try:
+    with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    except FileExistsError:
-        return path
     return path

@@ -104,11 +104,9 @@ def active_hermes_profile() -> Profile:
     if home is not None and home.parent.name == "profiles":
         return Profile(home.name, home / DATABASE_NAME, "hermes")
     name = read_config_text(root / "active_profile").strip().lower()
-    return (
-        named_profile(name)
-        if name not in ("", "default")
-        else Profile("default", (home or root) / DATABASE_NAME, "hermes")
-    )
+    if name in ("", "default"):
+        return Profile("default", (home or root) / DATABASE_NAME, "hermes")
+    return named_profile(name)
 
 
 def active_profile() -> Profile:
@@ -117,11 +115,8 @@ def active_profile() -> Profile:
     for profile in (default, own_profile()):
         if profile.exists:
             return profile
-    raise NoProfile(
-        _("No Hermes history was found in {folder}. Try --demo, --db FILE or HERMES_HOME.").format(
-            folder=default.folder
-        )
-    )
+    message = _("No Hermes history was found in {folder}. Try --demo, --db FILE or HERMES_HOME.")
+    raise NoProfile(message.format(folder=default.folder))
 
 
 def profile_of_file(file: str) -> Profile:

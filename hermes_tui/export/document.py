@@ -1,8 +1,8 @@
 """A conversation as a stream of things to write, shared by Markdown and HTML."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import islice
 from typing import Literal, NamedTuple
 
 from hermes_tui.archive.archive import Archive, Family
@@ -11,9 +11,19 @@ from hermes_tui.history.records import Message, Row
 from hermes_tui.history.redact import Redactor
 from hermes_tui.history.transcript import Entry, Transcript
 from hermes_tui.history.turns import ToolUse, group_entries, split_group
+from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
 Format = Literal["md", "html", "jsonl"]
+_SHOWN_CELLS = {
+    "content",
+    "tool_calls",
+    "tool_name",
+    "reasoning",
+    "reasoning_content",
+    "codex_message_items",
+    "display_kind",
+}
 
 
 class Options(NamedTuple):
@@ -63,6 +73,13 @@ def iso_time(moment: float | None) -> str | None:
     return None if moment is None else datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")
 
 
+def _masked_row(row: Row, redactor: Redactor) -> Row:
+    return Row._make(
+        redactor.cell(cell) if name in _SHOWN_CELLS and isinstance(cell, str) else cell
+        for name, cell in zip(Row._fields, row, strict=True)
+    )
+
+
 class Document:
     def __init__(self, archive: Archive, selection: Selection, options: Options, redactor: Redactor | None) -> None:
         self._archive = archive
@@ -77,16 +94,23 @@ class Document:
         rows, redactor = self._archive.store.messages.rows(ids), self.redactor
         if redactor is None:
             return rows
-        shown = ("content", "tool_calls", "tool_name", "reasoning", "reasoning_content", "codex_message_items")
-        return {
-            key: row._replace(**{name: redactor.cell(text) for name in shown if (text := getattr(row, name))})  # type: ignore[arg-type]
-            for key, row in rows.items()
-        }
+        return {key: _masked_row(row, redactor) for key, row in rows.items()}
 
     def sessions(self) -> list[str]:
         """The sessions that are written, sub-agents last."""
         whole = self.selection.is_whole and self.options.subagents
         return [*self.selection.chain, *(self.selection.family.conversation.subagents if whole else ())]
+
+    def learn_secrets(self, redactor: Redactor) -> None:
+        """Show it the whole family first, so that a secret is masked even before the place that gives it away."""
+        conversation, store = self.selection.family.conversation, self._archive.store
+        for session_id in conversation.chain + conversation.subagents:
+            prompt = {"system_prompt": store.sessions.system_prompt(session_id)}
+            for row in itertools.chain([store.sessions.raw(session_id) | prompt], store.messages.raw(session_id)):
+                for cell in row.values():
+                    if isinstance(cell, str | bytes):
+                        redactor.cell(cell if isinstance(cell, str) else cell.decode(errors="replace"))
+        redactor.count = 0
 
     def raw_session(self, session_id: str) -> tuple[dict[str, object], Iterator[dict[str, object]]]:
         store = self._archive.store
@@ -95,14 +119,20 @@ class Document:
         low, high = self.selection.message_range or (-(2**63), 2**63)
         return row, (message for message in store.messages.raw(session_id) if low <= int(str(message["id"])) <= high)
 
-    def title(self) -> str:
-        """Masked before it is shortened: half a secret has no shape to be known by."""
+    def _stored_title(self) -> str | None:
         family, part = self.selection.family, self.selection.part
-        conversation = family.conversation._replace(chain=self.selection.chain)
-        title = family.lineage.sessions[part].title if part else conversation.title
-        return one_line(self.masked(title or self._archive.first_prompt(conversation)), 100) or one_line(
-            conversation.id
-        )
+        return family.lineage.sessions[part].title if part else family.conversation.title
+
+    def title(self) -> str:
+        """The title or else the first prompt. Masked before it is shortened: half a secret has no shape."""
+        conversation = self.selection.family.conversation._replace(chain=self.selection.chain)
+        text = self._stored_title() or self._archive.first_prompt(conversation) or conversation.id
+        return one_line(self.masked(text), 100)
+
+    def heading(self) -> str:
+        """Not the first prompt, which follows at once."""
+        untitled = _("Conversation {id}").format(id=self.selection.chain[0])
+        return one_line(self.masked(self._stored_title() or untitled))
 
     def facts(self) -> dict[str, object]:
         family, part = self.selection.family, self.selection.part
@@ -110,11 +140,11 @@ class Document:
         first, last = sessions[self.selection.chain[0]], sessions[self.selection.chain[-1]]
         usage = last.usage if part else conversation.usage_total
         facts: dict[str, object] = {
-            "title": self.title(),
+            "title": self._stored_title(),
             "session_id": part or conversation.id,
             "conversation_id": conversation.id,
-            "chain": list(self.selection.chain),
-            "subagents": [] if part else list(conversation.subagents),
+            "chain": list(map(self.masked, self.selection.chain)),
+            "subagents": [] if part else list(map(self.masked, conversation.subagents)),
             "source": first.source,
             "model": last.model if part else conversation.model,
             "cwd": last.cwd if part else conversation.cwd,
@@ -138,16 +168,16 @@ class Document:
         return {name: self.masked(value) if isinstance(value, str) else value for name, value in facts.items()}
 
     def system_prompt(self) -> str | None:
-        prompt = (
-            self._archive.store.sessions.system_prompt(self.selection.chain[-1]) if self.options.system_prompt else None
-        )
+        if not self.options.system_prompt:
+            return None
+        prompt = self._archive.store.sessions.system_prompt(self.selection.chain[-1])
         return prompt and self.masked(prompt)
 
     def blocks(self) -> Iterator[Block]:
         yield from self._chain_blocks(self.selection.chain)
         if self.selection.is_whole and self.options.subagents:
             for chain in self.selection.family.lineage.subagent_chains(self.selection.chain[0]):
-                yield SubagentStart(one_line(chain[0]))
+                yield SubagentStart(one_line(self.masked(chain[0])))
                 yield from self._chain_blocks(chain)
 
     def _chain_blocks(self, chain: Sequence[str]) -> Iterator[Block]:
@@ -156,7 +186,7 @@ class Document:
         if span := self.selection.message_range:
             groups = [group for group in groups if span[0] <= group[0].id <= span[1]]
         remaining = iter(groups)
-        while batch := list(islice(remaining, 100)):
+        while batch := list(itertools.islice(remaining, 100)):
             entries: list[Entry] = [entry for group in batch for entry in group]
             messages = dict(transcript.messages(entries, self._rows))
             for group in batch:
@@ -167,4 +197,4 @@ class Document:
                     message = message._replace(reasoning="")
                 tools = tools if self.options.tools else []
                 if tools or (message and (message.text or message.reasoning)):
-                    yield Turn(message, self.masked(speaker(message)), tools)
+                    yield Turn(message, speaker(message), tools)

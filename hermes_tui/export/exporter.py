@@ -16,7 +16,7 @@ from hermes_tui.config.environment import secrets_of
 from hermes_tui.config.folders import make_private_folder
 from hermes_tui.errors import UserError
 from hermes_tui.export.document import Document, Options, Selection
-from hermes_tui.export.files import digest_of, file_stem, staged, write_atomically
+from hermes_tui.export.files import digest_of, file_stem, open_privately, staged, write_atomically
 from hermes_tui.export.html_page import html_page
 from hermes_tui.export.jsonl import jsonl
 from hermes_tui.export.markdown import SaveImage, markdown
@@ -47,11 +47,7 @@ class Exporter:
         redactor = Redactor(secrets_of(self._archive.profile.folder)) if self.options.redact else None
         document = Document(self._archive, selection, self.options, redactor)
         if redactor:
-            # A first pass learns the secrets, so that one is masked even before the place that gives it away.
-            everything = Document(self._archive, Selection(selection.family), Options(), redactor)
-            for _chunk in jsonl(everything):
-                pass
-            redactor.count = 0
+            document.learn_secrets(redactor)
         return document
 
     def chunks(self, document: Document, save_image: SaveImage | None = None) -> Iterator[str]:
@@ -69,6 +65,23 @@ class Exporter:
         tags = self._archive.marks().tags.get(family.conversation.id)
         facts = (__version__, _("You"), time.tzname, self.options._replace(force=False), members, sample, tags)
         return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+
+
+def _name_id(selection: Selection, *, redact: bool) -> str:
+    """What tells this export from the others in a folder."""
+    name = selection.chain[0]
+    if redact and Redactor().text(name) != name:
+        name = hashlib.sha256(name.encode()).hexdigest()[:16]
+    name += "-part" if selection.part else ""
+    return name + ("-{}-{}".format(*selection.message_range) if selection.message_range else "")
+
+
+def _drop_moved_images(old: Path, new: Path) -> None:
+    with suppress(OSError):
+        for image in old.iterdir():
+            if (digest := digest_of(image)) and digest == digest_of(new / image.name):
+                image.unlink()
+        old.rmdir()
 
 
 class Folder:
@@ -91,14 +104,12 @@ class Folder:
             make_private_folder(self._path)
             return self._export(selection)
         except OSError as error:
-            raise UserError(
-                _("Cannot write {path}: {reason}.").format(path=self._path, reason=error.strerror)
-            ) from error
+            message = _("Cannot write {path}: {reason}.")
+            raise UserError(message.format(path=self._path, reason=error.strerror)) from error
 
     def _export(self, selection: Selection) -> Path:
         options = self._exporter.options
-        name_id = selection.chain[0] + ("-part" if selection.part else "")
-        name_id += "-{}-{}".format(*selection.message_range) if selection.message_range else ""
+        name_id = _name_id(selection, redact=options.redact)
         key, inputs = f"{name_id}.{options.format}", self._exporter.inputs(selection)
         earlier = self._records.get(key)
         if earlier and earlier.inputs == inputs and not options.force and (self._path / earlier.name).exists():
@@ -119,6 +130,7 @@ class Folder:
                 temporary.replace(target)
         if ours and ours != target and not ours.samefile(target):  # The conversation was renamed.
             ours.unlink()
+            _drop_moved_images(ours.with_name(f"{ours.stem}_files"), self._path / f"{stem}_files")
         self.changes["unchanged" if unchanged else "written"] += 1
         if self._mirror:
             self._note(key, _Record(target.name, digest, inputs))
@@ -139,9 +151,7 @@ class Folder:
     def _note(self, key: str, record: _Record) -> None:
         """Appended at once, so that an interrupted export still knows its files. `close` drops outdated lines."""
         self._records[key] = record
-        with open(
-            self._path / MANIFEST, "a", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)
-        ) as file:
+        with open(self._path / MANIFEST, "a", encoding="utf-8", opener=open_privately) as file:
             file.write(json.dumps([key, *record]) + "\n")
 
     def summary(self) -> str:

@@ -35,13 +35,17 @@ def digest_of(path: Path) -> str | None:
         return None
 
 
+def open_privately(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o600)
+
+
 @contextmanager
 def staged(folder: Path, chunks: Iterable[bytes]) -> Iterator[tuple[Path, str]]:
     """A private temporary file in `folder` and its digest. It is removed unless the caller renames it."""
     path = folder / f".hermes-tui-{secrets.token_hex(6)}.tmp"
     digest = hashlib.sha256()
     try:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(path, "xb", opener=open_privately) as file:
             for chunk in chunks:
                 file.write(chunk)
                 digest.update(chunk)

@@ -83,7 +83,7 @@ def _turn(turn: Turn) -> Iterator[str]:
 
 def html_page(document: Document) -> Iterator[str]:
     facts = document.facts()
-    title = _text(str(facts["title"]))
+    title, heading = _text(document.title()), _text(document.heading())
     style = (Path(__file__).parent / "page.css").read_text(encoding="utf-8")
     listed = "".join(
         f"<div><dt>{name}</dt> <dd>{_text(str(facts[name]))}</dd></div>" for name in _SHOWN_FACTS if facts[name]
@@ -92,7 +92,7 @@ def html_page(document: Document) -> Iterator[str]:
         '<!doctype html>\n<html><head><meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>{title}</title>\n<style>\n{style}</style></head>\n<body><h1>{title}</h1>\n<dl>{listed}</dl>\n"
+        f"<title>{title}</title>\n<style>\n{style}</style></head>\n<body><h1>{heading}</h1>\n<dl>{listed}</dl>\n"
     )
     if prompt := document.system_prompt():
         yield _folded(_("system prompt"), _preformatted(prompt))

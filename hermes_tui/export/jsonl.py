@@ -8,8 +8,6 @@ from hermes_tui.history.decode import stored_content
 from hermes_tui.history.payload import parse_json
 from hermes_tui.text.safe import to_json
 
-_IDENTIFIERS = ("id", "session_id", "parent_session_id")
-
 
 def _value(document: Document, name: str, cell: object) -> object:
     if isinstance(cell, bytes):
@@ -18,13 +16,18 @@ def _value(document: Document, name: str, cell: object) -> object:
         return None
     if not isinstance(cell, str):
         return cell
-    text = document.redactor.cell(cell) if document.redactor and name not in _IDENTIFIERS else cell
+    text = document.redactor.cell(cell) if document.redactor else cell
     # Hermes exports these two decoded.
     decoded = stored_content(text) if name == "content" else parse_json(text) if name == "tool_calls" else None
+    return decoded if decoded is not None and _is_writable(decoded) else text
+
+
+def _is_writable(value: object) -> bool:
+    """Whether strict JSON can hold it, also inside the session's object. If not, the stored text is written."""
     try:
-        return decoded if decoded is not None and (isinstance(decoded, str) or to_json([[[decoded]]])) else text
+        return isinstance(value, str) or bool(to_json([[[value]]]))
     except (ValueError, RecursionError):
-        return text
+        return False
 
 
 def _object(document: Document, row: Mapping[str, object]) -> str:

@@ -56,12 +56,24 @@ class CopyFinder(Generic[Item]):
             count += 1
         return count
 
-    def head_length(self, rows: Sequence[Item]) -> int:
+    def head_length(self, rows: Sequence[Item], summary: Item, following: Item | None) -> int:
         """How many items at the end of `rows`, just before a summary, repeat its start."""
-        for count in range(min(MAX_HEAD, len(rows) // 2), 0, -1):
-            if self.common_start(rows[:count], rows[-count:]) == count:
+        moment = self._row(summary).timestamp
+        counts = range(min(MAX_HEAD, len(rows) // 2), 0, -1)
+        matching = [count for count in counts if self.common_start(rows[:count], rows[-count:]) == count]
+        for count in matching:
+            if self._in_one_burst([*rows[-count:], summary], rows):
                 return count
-        return 0
+        # Where the times give away the copies after the summary, they would give away these too.
+        after = self._row(following).timestamp if following is not None else None
+        times_tell = moment is not None and after is not None and after - moment <= _BURST_SECONDS
+        return matching[0] if matching and not times_tell else 0
+
+    def _in_one_burst(self, copies: Sequence[Item], originals: Sequence[Item]) -> bool:
+        return all(
+            self._written_with(copy, original, self._row(following).timestamp, _BURST_SECONDS)
+            for copy, following, original in zip(copies, copies[1:], originals, strict=False)
+        )
 
     def tail(self, previous: Sequence[Item], opening: Sequence[Item], moment: float | None) -> list[tuple[Item, Item]]:
         """(copy, original) for the items after a summary that was written at `moment`."""

@@ -101,11 +101,8 @@ def tool_calls(cell: str | None) -> tuple[ToolCall, ...]:
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, dict) and item:
             function = item["function"] if isinstance(item.get("function"), dict) else item
-            call_id, name, arguments = (
-                item.get("id") or item.get("call_id"),
-                function.get("name"),
-                function.get("arguments"),
-            )
+            call_id = item.get("id") or item.get("call_id")
+            name, arguments = function.get("name"), function.get("arguments")
             if not isinstance(arguments, str):
                 arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
             texts = (valid_unicode(str(field or "")) for field in (call_id, name, arguments))
@@ -159,12 +156,10 @@ def decode_summary(row: Row) -> Message:
 
 
 def decode(row: Row) -> Message:
-    if row.role == "tool":
-        text, images = text_and_images(row.content)
-        return Message(
-            row.id, "tool", "message", text, row.timestamp, "", "", images, (), row.tool_call_id, row.tool_name
-        )
     text, images = text_and_images(row.content)
+    if row.role == "tool":
+        call_id, name = row.tool_call_id, row.tool_name
+        return Message(row.id, "tool", "message", text, row.timestamp, images=images, call_id=call_id, tool_name=name)
     text = without_memory(text)
     if "data:image/" in text:
         images += tuple(DATA_IMAGE.findall(text))

@@ -49,10 +49,8 @@ def cost_breakdown(usage: Usage, our_estimate: float | None = None) -> str:
     parts += [_("estimated by Hermes {amount}").format(amount=dollars(usage.estimated))] if usage.estimated else []
     parts += [_("{n} included in a subscription").format(n=usage.included)] if usage.included else []
     parts += [ngettext("{n} session unpriced", "{n} sessions unpriced", usage.unpriced)] if usage.unpriced else []
-    parts += (
-        [_("our estimate for those {amount}").format(amount=dollars(our_estimate))] if our_estimate is not None else []
-    )
-    parts += (
-        [_("cache hits {rate}").format(rate=f"{usage.cache_hit_rate:.0%}")] if usage.cache_hit_rate is not None else []
-    )
+    if our_estimate is not None:
+        parts.append(_("our estimate for those {amount}").format(amount=dollars(our_estimate)))
+    if usage.cache_hit_rate is not None:
+        parts.append(_("cache hits {rate}").format(rate=f"{usage.cache_hit_rate:.0%}"))
     return " · ".join(parts)

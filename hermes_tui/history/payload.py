@@ -10,7 +10,7 @@ MULTIMODAL_PREFIX = "\x00json:"
 MAX_INDENTED_DEPTH = 20
 
 DATA_IMAGE = re.compile(r"data:image/[\w.+-]{1,30};base64,[A-Za-z0-9+/=]{16,}")
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 _BODY_KEYS = ("output", "content", "result", "text", "diff")
 _GIST_KEYS = ("command", "path", "goal", "query", "pattern", "url")
 # Numbers stay as they were written, and a very long one cannot overflow anything.
@@ -46,7 +46,7 @@ def _parse(text: str) -> tuple[object, str]:
 
 def _tidy(text: str) -> str:
     if "\x1b" in text:
-        text = _COLOUR_CODE.sub("", text)
+        text = COLOUR_CODE.sub("", text)
     if "data:image/" in text:
         text = DATA_IMAGE.sub(IMAGE_PLACEHOLDER, text)
     return valid_unicode(text)

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from hermes_tui.history.payload import DATA_IMAGE, MULTIMODAL_PREFIX
+from hermes_tui.history.payload import COLOUR_CODE, DATA_IMAGE, MULTIMODAL_PREFIX
 
 MASK = "[REDACTED]"
 # A secret may follow a JSON escape such as \n, which ends in a letter.
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=\dm))"
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=\dm)|(?<=%[0-9A-F]{2}))"
 _SHAPES = (
     r"(?:sk|pk|rk)[-_][A-Za-z0-9_-]{16,}",
     r"(?:gh[pousr]|github_pat|glpat|hf|gsk|r8|npm|pplx|xai|nvapi|tvly|fal|dop_v1|whsec|shpat)[-_][A-Za-z0-9_-]{20,}",
@@ -27,10 +28,12 @@ _SECRET_NAME = (
     r"(?:api[_ -]?key|access[_-]?key|private[_-]?key|[_-]key|secret|token|passw(?:or)?d|pwd|密码|密碼|密钥|密鑰)"
 )
 _QUOTE = r"""\\*["']"""
+_UNQUOTED = r"[!#-%*+\--:<-Z^-z|~]{6,}+(?![(\[])"
 # In each pattern, the last group that matched is the secret.
 _PATTERNS = [
     re.compile(
-        r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[^-]|-(?!----)){0,20000}+(?:-----END [A-Z ]{0,40}-----)?)"
+        r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+        r"(?:[^-]|-(?!----)){0,20000}+(?:-----END [A-Z ]{0,40}-----)?)"
     ),
     re.compile(rf"{_START}({'|'.join(_SHAPES)})"),
     re.compile(r":(?:\\?/){2}[^\s:/@\"]{0,200}:([^\s/\"]{1,200})@"),
@@ -39,15 +42,47 @@ _PATTERNS = [
         r"(?i:bearer|authorization:? +(?:basic|token)) +((?=[\w.~+/=-]{0,60}[0-9=_-])[\w.~+/=-]{8,}|[A-Za-z]{20,})",
         re.ASCII,
     ),
+    # Without quotes, a value made of letters is prose or code, except in a variable, a flag or a URL's query.
     re.compile(
-        rf"""{_SECRET_NAME}(?:{_QUOTE})?[ \t]{{0,9}}[:=：][ \t]{{0,9}}"""
-        rf"""(?:{_QUOTE}([^"'\\\n]{{6,500}}){_QUOTE}|((?=[!-~]{{0,60}}[0-9!@#$%^*+])[!#-%*+\--:<-Z^-z|~]{{6,}}+(?![(\[])))""",
+        rf"{_SECRET_NAME}(?:{_QUOTE})?[ \t]{{0,9}}[:=：][ \t]{{0,9}}"
+        rf"""(?:{_QUOTE}([^"'\\\n]{{6,500}}){_QUOTE}|((?=[!-~]{{0,60}}[0-9!@#$%^*+]){_UNQUOTED}))""",
         re.IGNORECASE,
+    ),
+    re.compile(
+        r"(?:_KEY|SECRET|TOKEN|PASSWORD|PASSWD|(?:[?&]|--)(?:\w{1,20}[_-])?(?:key|secret|token|password))"
+        rf"=({_UNQUOTED})"
     ),
 ]
 _SECRET_FIELD = re.compile(_SECRET_NAME + "$", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\$\{?\w+\}?|<[\w -]+>|\*+|\d{1,7}")
+_SHORTEST_MATCH = 6
 _SHORTEST_REPEAT = 8
+_LONGEST_REPEAT = 500
+# Up to about this many, a search for each secret is faster than a look at each position of the text.
+_SEARCHED_ONE_BY_ONE = 300
+_LENIENT_JSON = json.JSONDecoder(strict=False)
+
+
+class _KnownSecrets:
+    def __init__(self) -> None:
+        self._secrets: set[str] = set()
+        self._lengths_by_start: dict[str, set[int]] = {}
+
+    def add(self, secret: str) -> None:
+        if len(secret) >= _SHORTEST_REPEAT:
+            self._secrets.add(secret)
+            if len(secret) <= _LONGEST_REPEAT:
+                self._lengths_by_start.setdefault(secret[:_SHORTEST_REPEAT], set()).add(len(secret))
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        if len(self._secrets) <= _SEARCHED_ONE_BY_ONE:
+            for secret in filter(text.__contains__, self._secrets):
+                yield from (match.span() for match in re.finditer(re.escape(secret), text))
+            return
+        for start in range(len(text) - _SHORTEST_REPEAT + 1):
+            for length in self._lengths_by_start.get(text[start : start + _SHORTEST_REPEAT], ()):
+                if text[start : start + length] in self._secrets:
+                    yield start, start + length
 
 
 class Redactor:
@@ -55,7 +90,9 @@ class Redactor:
 
     def __init__(self, known_secrets: Iterable[str] = ()) -> None:
         self.count = 0
-        self._known = {secret for secret in known_secrets if len(secret) >= _SHORTEST_REPEAT}
+        self._known = _KnownSecrets()
+        for secret in known_secrets:
+            self._known.add(secret)
 
     def _mask(self, match: re.Match[str]) -> str:
         group = match.lastindex or 0
@@ -64,31 +101,44 @@ class Redactor:
             return match[0]
         self.count += 1
         # A word such as "password" in a sample URL is masked there, but not wherever else it is used.
-        if len(secret) >= _SHORTEST_REPEAT and not (secret.isalpha() and secret.islower() and len(secret) < 12):
+        if not (secret.isalpha() and secret.islower() and len(secret) < 12):
             self._known.add(secret)
         start, end = (edge - match.start() for edge in match.span(group))
         return match[0][:start] + MASK + match[0][end:]
 
+    def _mask_known(self, text: str) -> str:
+        pieces, position = [], 0
+        for start, end in sorted(self._known.spans(text)):
+            if start >= position:
+                pieces += [text[position:start], MASK]
+                self.count += 1
+            position = max(position, end)
+        return "".join(pieces) + text[position:]
+
     def text(self, text: str) -> str:
-        if DATA_IMAGE.fullmatch(text):
+        if len(text) < _SHORTEST_MATCH or DATA_IMAGE.fullmatch(text):
             return text
+        # Colour can fall between a name and its value, or inside a key that grep found.
+        masked = plain = COLOUR_CODE.sub("", text)
         for pattern in _PATTERNS:
-            text = pattern.sub(self._mask, text)
-        for secret in sorted((secret for secret in self._known if secret in text), key=len, reverse=True):
-            self.count += text.count(secret)
-            text = text.replace(secret, MASK)
-        return text
+            masked = pattern.sub(self._mask, masked)
+        masked = self._mask_known(masked)
+        return text if masked == plain else masked
 
     def cell(self, text: str) -> str:
         """Mask a stored cell. JSON is masked string by string, so that it stays JSON and escapes hide nothing."""
         prefix = MULTIMODAL_PREFIX if text.startswith(MULTIMODAL_PREFIX) else ""
-        if text[len(prefix) :].lstrip()[:1] in ("{", "[", '"'):
-            try:
-                value = json.loads(text[len(prefix) :], strict=False)
-                masked = self._value(value, "")
-                return text if masked == value else prefix + json.dumps(masked)
-            except (ValueError, RecursionError):
-                pass
+        payload = text[len(prefix) :].lstrip()
+        if payload[:1] in ("{", "[", '"'):
+            with suppress(ValueError, RecursionError):
+                value, end = _LENIENT_JSON.raw_decode(payload)
+                rest = payload[end:]
+                # Hermes appends hints to results, on a new line.
+                if not rest.strip() or (isinstance(value, dict) and rest.startswith("\n")):
+                    masked, masked_rest = self._value(value, ""), self.text(rest)
+                    if (masked, masked_rest) == (value, rest):
+                        return text
+                    return prefix + json.dumps(masked, ensure_ascii=bool(prefix)) + masked_rest
         return self.text(text)
 
     def _value(self, value: object, name: str) -> object:
@@ -96,7 +146,8 @@ class Redactor:
             return {self.text(key): self._value(item, key) for key, item in value.items()}
         if isinstance(value, list):
             return [self._value(item, name) for item in value]
-        if not isinstance(value, str):
-            return value
-        named = _SECRET_FIELD.search(name[-40:]) and re.fullmatch(r"(.{6,})", value)
-        return self._mask(named) if named else self.cell(value)
+        if type(value) in (str, int) and _SECRET_FIELD.search(name[-40:]):
+            named = re.fullmatch(r"(.{6,})", str(value))
+            if named and self._mask(named) == MASK:
+                return MASK
+        return self.cell(value) if isinstance(value, str) else value

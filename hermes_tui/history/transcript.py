@@ -1,6 +1,7 @@
 """The one transcript builder: every turn of a chain once, in order, without reading more rows than it must."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise, zip_longest
 from typing import Literal
 
 from hermes_tui.history.copies import MAX_HEAD, MAX_TAIL, CopyFinder, same_message
@@ -138,30 +139,36 @@ class _Builder:
                         yield Entry(row_id, session_id, role, state, "carried")
 
     def _generations(self, entries: list[Entry]) -> Iterable[list[Entry]]:
-        """Split a session at its in-place compactions."""
-        if not entries:
-            return []
-        summaries = [position for position, entry in enumerate(entries) if entry.piece == "summary"]
-        first_live = next((position for position, entry in enumerate(entries) if entry.state == LIVE), 0)
+        """Split a session at its in-place compactions. The live rows are always one generation."""
+        first_live = next((position for position, entry in enumerate(entries) if entry.state == LIVE), len(entries))
         starts = [0]
-        for position in summaries:
-            if starts[-1] < first_live <= position:
-                starts.append(first_live)
-            elif position >= first_live > 0 or self._opens(entries[starts[-1] : position], first=len(starts) == 1):
-                continue
-            else:
-                starts.append(position - self._finder.head_length(entries[starts[-1] : position]))
-        if first_live > starts[-1]:
-            starts.append(first_live)
-        return (entries[start:end] for start, end in zip(starts, [*starts[1:], len(entries)], strict=True))
+        for number, position in enumerate(self._new_summaries(entries[:first_live])):
+            opens_child = number == 0 and bool(self._previous) and position <= MAX_HEAD
+            if not opens_child:
+                following = next((each for each in entries[position + 1 : position + 3] if each.piece == "whole"), None)
+                head = self._finder.head_length(entries[starts[-1] : position], entries[position], following)
+                starts.append(position - head)
+        edges = sorted({*starts, first_live, len(entries)})
+        return (entries[start:end] for start, end in pairwise(edges))
 
-    def _opens(self, before: list[Entry], *, first: bool) -> bool:
-        """Whether a summary after `before` belongs to the opening of a child session."""
-        return not before or (first and bool(self._previous) and len(before) <= MAX_HEAD)
+    def _new_summaries(self, entries: list[Entry]) -> Iterator[int]:
+        """The positions of summaries, but for old ones that were copied into the opening of a later generation."""
+        positions = [position for position, entry in enumerate(entries) if entry.piece == "summary"]
+        seen = {self._row(entry).content for entry in self._previous if entry.piece == "summary"}
+        for position, following in zip_longest(positions, positions[1:]):
+            content = self._row(entries[position]).content
+            precedes_another = following is not None and following - position <= MAX_HEAD
+            if not (content in seen and precedes_another and self._row(entries[following]).content != content):
+                yield position
+            seen.add(content)
 
     def _add_generation(self, generation: list[Entry], *, is_tip: bool) -> None:
-        if self._previous or self.entries:
+        if self._previous:
             self._mark_copies(generation)
+        else:
+            # Some commands rewrite a session to its compressed form, and keep nothing of the generation before.
+            summaries = (entry for entry in generation[1:] if entry.piece == "summary" and not entry.hidden)
+            self.boundaries.update((entry.key, self._row(entry).timestamp) for entry in summaries)
         for entry in generation:
             shown = entry.original or entry
             if is_tip and entry.state == LIVE:

@@ -62,9 +62,8 @@ class NotesFile:
                     raise UserError(message.format(path=self.path)) from error
                 raise UserError(str(explain(error, self.path))) from error
             except OSError as error:
-                raise UserError(
-                    _("Cannot write {path}: {reason}.").format(path=self.path, reason=error.strerror)
-                ) from error
+                message = _("Cannot write {path}: {reason}.")
+                raise UserError(message.format(path=self.path, reason=error.strerror)) from error
 
     def read(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """Browsing goes on without the notes if they cannot be read; the next write says why."""

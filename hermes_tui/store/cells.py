@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from hermes_tui.text.safe import valid_unicode
+
 _LATEST_BELIEVABLE = 7_258_118_400  # The year 2200.
 _LARGEST_COUNT = 2**48
 _LARGEST_COST = 1e9
@@ -66,9 +68,11 @@ def moment(cell: object) -> float | None:
 
 
 def key(cell: object, rowid: int | None = None) -> str:
-    """A session id as text. One that is not text gets a spelling that `among` can turn back."""
+    """A session id as text. One that would not survive as text gets a spelling that `among` can turn back."""
     if type(cell) is str:
-        return cell
+        # SQLite's JSON functions end a string at a NUL, and an empty id would pass for none.
+        is_plain = cell and cell[0] != _ODD_KEY and "\0" not in cell
+        return cell if is_plain else f"{_ODD_KEY}text-{cell.encode().hex()}"
     if isinstance(cell, BrokenText):
         return f"{_ODD_KEY}text-{cell.raw.hex()}"
     if isinstance(cell, bytes):
@@ -76,6 +80,10 @@ def key(cell: object, rowid: int | None = None) -> str:
     if cell is None:
         return f"{_ODD_KEY}null-" if rowid is None else f"{_ODD_KEY}row-{rowid}"
     return str(cell)
+
+
+def is_respelled(session_key: str) -> bool:
+    return session_key.startswith(_ODD_KEY)
 
 
 def among(column: str, keys: Sequence[str]) -> tuple[str, list[object]]:
@@ -87,12 +95,12 @@ def among(column: str, keys: Sequence[str]) -> tuple[str, list[object]]:
         kind, _dash, spelled = each[1:].partition("-") if each.startswith(_ODD_KEY) else ("", "", "")
         if kind == "null":
             others.append(f"{column} IS NULL")
-        elif kind == "row" and spelled.isdecimal():
+        elif kind == "row" and spelled.isdecimal() and len(spelled) < 19:
             others += [f"rowid = {int(spelled)}"] if column == "id" else []
         elif kind in ("text", "blob") and len(spelled) % 2 == 0 and not spelled.strip("0123456789abcdef"):
             marks.append("CAST(? AS TEXT)" if kind == "text" else "?")
             values.append(bytes.fromhex(spelled))
         else:
             marks.append("?")
-            values.append(each)
+            values.append(valid_unicode(each))
     return "(" + " OR ".join([f"{column} IN ({','.join(marks)})", *others]) + ")", values

@@ -9,7 +9,7 @@ import stat
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ _PATIENCE_MS = 5000
 _IMPATIENT_MS = 15
 # A commit becomes visible some time after its bytes are written, and some file systems keep times to 2 s.
 _SETTLING_SECONDS = 2.0
+_WALK_STEP = 4096
+_MOST_LOST_ROWS = 2000
 
 
 class StoreError(UserError):
@@ -96,6 +98,7 @@ class Database:
         self.damaged = False
         self.schema_damaged = False
         self._idle: list[sqlite3.Connection] = []
+        self._walked: dict[str, tuple[Stamp, list[int]]] = {}
         self._generation = 0
         self._last_used = 0.0
         self._snapshot = False
@@ -108,9 +111,8 @@ class Database:
         except FileNotFoundError as error:
             raise StoreError(_("{path} does not exist.").format(path=self.path)) from error
         except OSError as error:
-            raise StoreError(
-                _("Cannot read {path}: {reason}.").format(path=self.path, reason=error.strerror)
-            ) from error
+            message = _("Cannot read {path}: {reason}.")
+            raise StoreError(message.format(path=self.path, reason=error.strerror)) from error
         if not stat.S_ISREG(main.st_mode):
             raise StoreError(_("{path} is not an SQLite database.").format(path=self.path))
         try:
@@ -205,15 +207,51 @@ class Database:
         with self.connection() as connection:
             return _fetch(connection, sql, parameters)
 
-    def query_by_rowid(self, select: str, rowids: Sequence[int]) -> list[Cells]:
+    def query_by_rowid(
+        self, select: str, rowids: Sequence[int], condition: str = "1", values: Sequence[object] = ()
+    ) -> list[Cells]:
         """Rows by number. A damaged page costs only the rows on it."""
         try:
-            return self.query(f"{select} WHERE rowid IN ({','.join(map(str, rowids))})")
+            numbers = ",".join(map(str, rowids))
+            return self.query(f"{select} NOT INDEXED WHERE rowid IN ({numbers}) AND ({condition})", values)
         except Damaged:
             if len(rowids) <= 1:
                 return []
-        middle = len(rowids) // 2
-        return self.query_by_rowid(select, rowids[:middle]) + self.query_by_rowid(select, rowids[middle:])
+        halves = rowids[: len(rowids) // 2], rowids[len(rowids) // 2 :]
+        return [row for half in halves for row in self.query_by_rowid(select, half, condition, values)]
+
+    def salvage(self, columns: str, table: str, condition: str, values: Sequence[object] = ()) -> list[Cells]:
+        """The rows that meet a condition, as far as they can be reached around damaged pages."""
+        select = f"SELECT {columns} FROM {table}"
+        with suppress(Damaged):
+            return self.query(f"{select} WHERE {condition}", values)
+        with suppress(Damaged):  # If the table is damaged, an index may still say which rows to try.
+            rowids = self.query(f"SELECT rowid FROM {table} WHERE {condition}", values)
+            return self.query_by_rowid(select, [rowid for (rowid,) in rowids])
+        with suppress(Damaged):  # Or it is the other way round.
+            return self.query(f"{select} NOT INDEXED WHERE {condition}", values)
+        stamp = self.stamp()
+        if table not in self._walked or self._walked[table][0] != stamp:
+            self._walked[table] = stamp, self._reachable_rowids(table)
+        reachable = self._walked[table][1]
+        batches = (reachable[start : start + _WALK_STEP] for start in range(0, len(reachable), _WALK_STEP))
+        return [row for batch in batches for row in self.query_by_rowid(select, batch, condition, values)]
+
+    def _reachable_rowids(self, table: str) -> list[int]:
+        """Walk a table in order. Past a damaged page, try the following numbers one by one."""
+        found: list[int] = []
+        after, step, misses = 0, _WALK_STEP, 0
+        while misses < _MOST_LOST_ROWS:
+            try:
+                rows = self.query(f"SELECT rowid FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?", (after, step))
+            except Damaged:
+                after, step, misses = (after + 1, 1, misses + 1) if step == 1 else (after, step // 2, misses)
+                continue
+            if not rows:
+                break
+            found += (rowid for (rowid,) in rows)
+            after, step, misses = found[-1], min(step * 2, _WALK_STEP), 0
+        return found
 
     def close_if_idle(self, seconds: float) -> None:
         """Hermes' prune and optimize refuse to run while another process has the file open."""

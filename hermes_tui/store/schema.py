@@ -26,6 +26,11 @@ class Schema(NamedTuple):
     def select(self, table: str, names: str) -> str:
         return ", ".join(self.column(table, name) for name in names.split())
 
+    def every_column(self, table: str) -> tuple[list[str], str]:
+        """The names of all columns, `id` first, and their spelling for a SELECT."""
+        names = ["id", *sorted(self.columns[table] - {"id"})]
+        return names, ", ".join('"' + name.replace('"', '""') + '"' for name in names)
+
     @property
     def is_own(self) -> bool:
         return OWN_VERSION_TABLE in self.objects

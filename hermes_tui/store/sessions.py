@@ -3,6 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from hermes_tui.history.payload import parse_json
 from hermes_tui.history.records import RECOVERED_SOURCE, Activity, Session, latest
@@ -10,6 +11,7 @@ from hermes_tui.history.usage import ModelUsage, Usage, with_cost
 from hermes_tui.store import cells
 from hermes_tui.store.database import Cells, Damaged, Database
 from hermes_tui.store.schema import Schema
+from hermes_tui.text.safe import valid_unicode
 
 _COUNTERS = "input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens api_call_count"
 _USAGE = f"{_COUNTERS} actual_cost_usd estimated_cost_usd cost_status"
@@ -69,6 +71,13 @@ def _session(row: Cells, activities: dict[str, Activity], usages: dict[str, list
     )
 
 
+def _weighed(present: frozenset[str], counters: str) -> list[str]:
+    """Counters and costs as terms of a sum, each with its own weight so that changes do not cancel out."""
+    weights = {name: 7919 + 104729 * at * at for at, name in enumerate(counters.split())}
+    weights |= {"actual_cost_usd": 1000003, "estimated_cost_usd": 1700021}
+    return [f"ifnull({name}, 0) * {weight}" for name, weight in weights.items() if name in present]
+
+
 def _batches(keys: Iterable[str]) -> Iterator[list[str]]:
     listed = list(keys)
     for start in range(0, len(listed), _KEYS_PER_QUERY):
@@ -81,18 +90,7 @@ class Sessions:
         self._schema = schema
 
     def _rows(self, columns: str, condition: str = "1", values: Sequence[object] = ()) -> list[Cells]:
-        select = f"SELECT {columns} FROM sessions"
-        try:
-            return self._database.query(f"{select} WHERE {condition}", values)
-        except Damaged:
-            pass
-        try:  # The table is damaged, and an index still says which rows to try.
-            rowids = [
-                rowid for (rowid,) in self._database.query(f"SELECT rowid FROM sessions WHERE {condition}", values)
-            ]
-        except Damaged:  # Or it is the other way round.
-            return self._database.query(f"{select} NOT INDEXED WHERE {condition}", values)
-        return self._database.query_by_rowid(select, rowids)
+        return self._database.salvage(columns, "sessions", condition, values)
 
     def activities(self, condition: str = "1", values: Sequence[object] = ()) -> dict[str, Activity]:
         timestamp = self._schema.column("messages", "timestamp")
@@ -112,11 +110,17 @@ class Sessions:
         return found
 
     def _activities_despite_damage(self, select: str, condition: str, values: Sequence[object]) -> list[Cells]:
-        try:
+        with suppress(Damaged):
             return self._database.query(f"{select} NOT INDEXED WHERE {condition} GROUP BY 1", values)
-        except Damaged:
-            from_index = "SELECT session_id, count(*), max(id), max(timestamp), 0.0 FROM messages"
+        timestamp = self._schema.column("messages", "timestamp")
+        with suppress(Damaged):
+            from_index = f"SELECT session_id, count(*), max(id), max({timestamp}), 0.0 FROM messages"
             return self._database.query(f"{from_index} WHERE {condition} GROUP BY 1", values)
+        rows = self._database.salvage(f"session_id, id, {timestamp}", "messages", condition, values)
+        by_owner: dict[object, Cells] = {}
+        for owner, row_id, written in sorted(rows, key=lambda row: row[1]):
+            by_owner[owner] = (owner, by_owner.get(owner, (owner, 0))[1] + 1, row_id, written, 0.0)
+        return list(by_owner.values())
 
     def _last_readable_time(self, session_id: str) -> float | None:
         condition, values = cells.among("session_id", [session_id])
@@ -131,10 +135,7 @@ class Sessions:
         if not self._schema.has("session_model_usage", "session_id"):
             return found
         columns = self._schema.select("session_model_usage", f"session_id model task last_seen {_USAGE}")
-        try:
-            rows = self._database.query(f"SELECT {columns} FROM session_model_usage WHERE {condition}", values)
-        except Damaged:
-            return found
+        rows = self._database.salvage(columns, "session_model_usage", condition, values)
         for raw_id, model, task, seen, *counters in rows:
             # Only sessions count as unpriced.
             usage = _usage(tuple(counters))._replace(unpriced=0)
@@ -204,34 +205,37 @@ class Sessions:
         has = self._schema.columns["sessions"].__contains__
         texts = list(filter(has, f"{_TEXTS} parent_session_id model_config cost_status".split()))
         counters = f"{_COUNTERS} message_count archived hidden pinned transcript_revision rewind_count"
-        numbers = [
-            f"ifnull({name}, 0) * {7919 + 104729 * at * at}" for at, name in enumerate(filter(has, counters.split()))
-        ]
-        numbers += [f"ifnull({name}, 0) * 1000003" for name in filter(has, ("actual_cost_usd", "estimated_cost_usd"))]
+        numbers = _weighed(self._schema.columns["sessions"], counters)
         numbers += [f"ifnull({name}, 0)" for name in filter(has, ("started_at", "ended_at", "last_activity_at"))]
-        if "idx_messages_session_active" in self._schema.objects:
-            numbers.append("(SELECT total(id) FROM messages WHERE session_id = sessions.id AND active = 0)")
-        if self._schema.has("session_model_usage", "task"):
-            numbers.append(
-                "(SELECT total(input_tokens + output_tokens * 31 + api_call_count + estimated_cost_usd * 1000003)"
-                " FROM session_model_usage WHERE session_id = sessions.id AND task > '')"
-            )
         joined = f"CAST(printf('{'%s|' * len(texts)}', {', '.join([*texts, '0'])}) AS BLOB)"
-        rows = self._rows(f"rowid, id, {joined}, ifnull({' + '.join([*numbers, '0'])}, 0)")
+        select = f"rowid, id, {joined}, ifnull({' + '.join([*numbers, '0'])}, 0)"
+        try:
+            rows = self._database.query(f"SELECT {' + '.join([select, *self._related_sums()])} FROM sessions")
+        except Damaged:
+            rows = self._rows(select)
         return {
-            raw_id if type(raw_id) is str else cells.key(raw_id, rowid): zlib.crc32(text or b"") ^ hash(number)
+            cells.key(raw_id, rowid): zlib.crc32(text or b"") ^ hash(number or 0)
             for rowid, raw_id, text, number in rows
         }
 
+    def _related_sums(self) -> Iterator[str]:
+        if "idx_messages_session_active" in self._schema.objects:
+            yield "(SELECT total(id) FROM messages WHERE session_id = sessions.id AND active = 0)"
+        usage_columns = self._schema.columns["session_model_usage"]
+        if {"session_id", "task"} <= usage_columns:
+            spent = " + ".join([*_weighed(usage_columns, _COUNTERS), "1"])
+            yield f"(SELECT total({spent}) FROM session_model_usage WHERE session_id = sessions.id AND task > '')"
+
     def named(self, name: str) -> list[str]:
         """The ids that a name may stand for: an exact id, else a title, else an id prefix or a title in any case."""
-        title = self._schema.column("sessions", "title")
+        title, name = self._schema.column("sessions", "title"), valid_unicode(name)
         if self.by_id([name]):
             return [name]
         attempts: list[tuple[str, Sequence[object]]] = [
             (f"{title} = ?", [name]),
             ("id >= ? AND id < ?", [name, name + "\U0010ffff"]),
-            (f"{title} = ? COLLATE NOCASE OR {title} GLOB ?", [name, _glob_literal(name) + " #[0-9]*"]),
+            (f"{title} = ? COLLATE NOCASE", [name]),
+            (f"substr({title}, 1, ?) = ? COLLATE NOCASE", [len(name) + 2, f"{name} #"]),
         ]
         for condition, values in attempts if name else ():
             if rows := self._rows("rowid, id", condition, values):
@@ -247,15 +251,11 @@ class Sessions:
 
     def raw(self, session_id: str) -> dict[str, object]:
         """Every column of a session's row, by name."""
-        names = sorted(self._schema.columns["sessions"])
-        rows = self._rows(", ".join(f'"{name}"' for name in names), *cells.among("id", [session_id]))
+        names, columns = self._schema.every_column("sessions")
+        rows = self._rows(columns, *cells.among("id", [session_id]))
         return dict(zip(names, rows[0], strict=True)) if rows else {}
 
     def model_config(self, session_id: str) -> dict[str, object]:
         rows = self._rows(self._schema.column("sessions", "model_config"), *cells.among("id", [session_id]))
         config = parse_json(cells.text(rows[0][0])) if rows else None
         return config if isinstance(config, dict) else {}
-
-
-def _glob_literal(text: str) -> str:
-    return "".join(f"[{char}]" if char in "*?[" else char for char in text)

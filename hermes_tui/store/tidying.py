@@ -38,6 +38,8 @@ def set_titles(store: Store, titles: dict[str, str | None]) -> None:
     with writing(store, _PATIENCE_SECONDS) as transaction:
         hidden = transaction.schema.column("sessions", "hidden", "0")
         for session_id in titles:
+            if not transaction.query("SELECT 1 FROM sessions WHERE id = ?", (session_id,)):
+                raise UserError(_("This conversation's record is missing or damaged, so it cannot be renamed."))
             protected = f"SELECT 1 FROM sessions WHERE id = ? AND title = ? AND {hidden}"
             if transaction.query(protected, (session_id, _PROTECTED_TITLE)):
                 raise UserError(_("Hermes finds this conversation by its title, so it cannot be renamed."))

@@ -1,0 +1,113 @@
+"""The secrets here are made up, and assembled so that no scanner takes them for real."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hermes_tui.history.redact import MASK, Redactor
+from tests.support.commands import cli
+from tests.support.history import call
+
+CORE = "Zq7" + "Xw4Kp9Lm2" * 4
+KEY = "sk-" + CORE
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        *("sk-ant-api03-{}", "密钥是sk-{}。", "ghp_{}", "github_pat_{}", "xoxb-{}", "AIza{}", "hf_{}", "AKIA{}"),
+        *("eyJhbGciOiJI.{0}.{0}", "https://api.a.test/bot123456789:{}/send", "Authorization: Bearer {}"),
+        *("postgres://ann:{}@db/x", "redis://:p@{}@db", "?q=a%20sk-{}", "DB_PASSWORD={}", "api_key: '{}'", "密码：{}"),
+        "-----BEGIN RSA PRIVATE KEY-----\n{0}\n{0}\n-----END RSA PRIVATE KEY-----",
+        "-----BEGIN PRIVATE KEY-----\n{}",
+        "\x1b[01;31mAPI_KEY\x1b[m\x1b[K={}",
+        "\x1b[31msk-\x1b[m{}",
+    ],
+)
+def test_shapes_in_every_encoding(template):
+    text = template.format(CORE)
+    result = json.dumps({"output": f"one\n{text}"})
+    for cell in (text, result, result + "\n\n[hint]", json.dumps([call("sh", command=text)]), "\0json:" + result):
+        masked = Redactor().cell(cell)
+        assert "Kp9" not in masked
+        assert MASK in masked
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("PGPASSWORD=correcthorse psql", f"PGPASSWORD={MASK} psql"),
+        ("/x?api_key=correcthorse&b=1", f"/x?api_key={MASK}&b=1"),
+        ('{"password": 123456789, "名": "字"}', f'{{"password": "{MASK}", "名": "字"}}'),
+    ],
+)
+def test_values_known_by_their_name(text, masked):
+    assert Redactor().cell(text) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a task-management-system-for-everyone, and risk-assessment-2026-final",
+        "the password is wrong; token = get_token(); max_tokens: 4096; API_KEY=$API_KEY",
+        "https://a.test:8080/path?x=1 and commit 0123456789abcdef0123456789abcdef01234567",
+        '{ "max_token": 100000,\n  "note": "\\u001b[1mbold" }',
+    ],
+)
+def test_ordinary_text_is_untouched(text):
+    assert Redactor().cell(text) == text
+
+
+@pytest.mark.parametrize("form", ["md", "html", "jsonl"])
+def test_a_secret_in_every_field(history, form):
+    owner = f"s-{KEY}"
+    fields = dict.fromkeys(("title", "model", "cwd", "source", "system_prompt", "end_reason", "billing_base_url"), KEY)
+    history.session(owner, "x" * 90 + f" {KEY}", KEY.encode(), model_config=json.dumps({KEY: KEY}), **fields)
+    history.message(owner, "assistant", KEY, reasoning=KEY, api_content=KEY, calls=[call(KEY, KEY, command=KEY)])
+    history.message(owner, "tool", json.dumps({"output": f"a\n{KEY}"}), tool_name=KEY, tool_call_id=KEY)
+    history.message(owner, "user", "\0json:" + json.dumps([{"type": "image", "url": f"https://a.test/?k={KEY}"}]))
+    history.session(f"h-{KEY}", KEY, parent_session_id=owner)
+    history.session("untitled", "x" * 85 + f" {KEY}")
+    done = cli("export", "--query", "", "--redact", "--system-prompt", "--format", form, "-o", "out")
+    written = "".join(path.name + path.read_text(encoding="utf-8") for path in Path("out").iterdir())
+    assert done.status == 0
+    assert "Zq7" not in written + done.out + done.err
+    assert "secrets were masked" in done.err
+
+
+def test_a_secret_is_masked_where_nothing_gives_it_away(history):
+    (history.home / ".env").write_text("SOME_API_KEY=plain-words-from-env\n", encoding="utf-8")
+    history.session("s", "try Tr0ub4dor33 or plain-words-from-env", "mysql://ann:Tr0ub4dor33@db", title="T")
+    done = cli("export", "s", "--redact", "-o", "-")
+    assert f"try {MASK} or {MASK}" in done.out
+    assert done.err == "3 secrets were masked.\n"
+
+
+@pytest.mark.parametrize("count", [3, 1000])
+def test_remembered_secrets_that_overlap(count):
+    redactor = Redactor([f"secret{number:04}" for number in range(count)] + ["0001-and-more"])
+    assert redactor.text("a secret0001-and-more b secret0002") == f"a {MASK} b {MASK}"
+
+
+_HOSTILE = """
+from hermes_tui.history.redact import Redactor
+units = ["sk-", "eyJ-", "eyJaaaaaaaa-", "SG.", "://a:", "token=", "password: '", "bearer ", " ", "\\\\", "1", "a",
+         "-----BEGIN PRIVATE KEY-----", "?key", "--", "token=a1a1a1a1", "TOKEN=aaaaaa", "SG.aaaaaaaaaaaaaaaa-",
+         "\\x1b["]
+for unit in units:
+    for ending in ("", "("):
+        Redactor().cell("bearer " + unit * (100_000 // len(unit)) + ending)
+redactor = Redactor()
+lines = [f"token=a{number:09}" for number in range(20_000)]
+print(len({redactor.text(line) for line in lines}))
+"""
+
+
+def test_hostile_text_takes_no_quadratic_time():
+    """Seconds if linear, and many minutes if not."""
+    project = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-c", _HOSTILE], cwd=project, capture_output=True, timeout=60, check=True)
+    assert done.stdout.strip() == b"1"
