@@ -1,15 +1,17 @@
 """`doctor`: what was found, and a remedy for each problem."""
 
+import shlex
 import sqlite3
+import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui import __version__
 from hermes_tui.agent.engines import choose_engine
-from hermes_tui.agent.hermes.locate import gateway_command, hermes_launcher
+from hermes_tui.agent.hermes.locate import gateway_command
 from hermes_tui.agent.planning import provider_for
 from hermes_tui.archive.archive import Archive
 from hermes_tui.cli.opening import chosen_profile
@@ -111,16 +113,13 @@ def _provider(archive: Archive, settings: Settings) -> Iterator[_Finding]:
     yield _Finding(_("Key: {origin}").format(origin=provider.key.origin or _("none")))
 
 
-def _hermes(archive: Archive, settings: Settings) -> Iterator[_Finding]:
-    engine, why = choose_engine(archive, settings)
-    yield _Finding(_("Engine: {engine} ({why})").format(engine=engine, why=why))
-    if settings.agent.hermes_python or hermes_launcher():
-        yield _Finding(" ".join(gateway_command(archive.profile.folder, settings.agent.hermes_python)))
-    else:
-        yield _Finding(
-            _("Hermes is not installed: there is no “hermes” on the PATH."),
-            _("The built-in engine can continue without Hermes."),
-        )
+def _hermes(archive: Archive | None, settings: Settings) -> Iterator[_Finding]:
+    if archive:
+        engine, why = choose_engine(archive, settings)
+        yield _Finding(_("Engine: {engine} ({why})").format(engine=engine, why=why))
+    # Hermes may write to the home that it is started in, and a check should change nothing.
+    with tempfile.TemporaryDirectory() as home:
+        yield _Finding(shlex.join(gateway_command(Path(home), settings.agent.hermes_python)))
 
 
 def _clipboard() -> Iterator[_Finding]:
@@ -131,42 +130,38 @@ def _clipboard() -> Iterator[_Finding]:
         yield _Finding("OSC 52", remedy if is_remote() else f"{remedy} " + _("Or install wl-clipboard or xclip."))
 
 
-def _section(title: str, check: Callable[[], Iterator[_Finding]], remedy: str = "") -> None:
+def _report(title: str, findings: Iterable[_Finding], remedy: str = "") -> None:
+    """`remedy` goes with an error that ends the findings."""
     print(styled(title, BOLD))
-    findings: list[_Finding] = []
+    found: list[_Finding] = []
     try:
-        findings.extend(check())
+        found.extend(findings)
     except UserError as error:
-        findings.append(_Finding(str(error), remedy))
-    for finding in findings:
-        print(
-            f"  {'!' if finding.remedy else ' '} {one_line(finding.text, 1000)}"
-            + (f"\n    → {one_line(finding.remedy)}" if finding.remedy else "")
-        )
-
-
-def _raise(error: UserError) -> Iterator[_Finding]:
-    raise error
+        found.append(_Finding(str(error), remedy))
+    for finding in found:
+        print(f"  {'!' if finding.remedy else ' '} {one_line(finding.text, 1000)}")
+        if finding.remedy:
+            print(f"    → {one_line(finding.remedy)}")
 
 
 def run_doctor(options: Namespace, settings: Settings) -> int:
     print(f"hermes-tui {__version__}")
-    _section(_("Settings"), _settings, _("Correct or remove that line."))
-    _section(_("Profiles"), _profiles)
-    _section("SQLite", _sqlite)
-    _section(_("Clipboard"), _clipboard)
+    _report(_("Settings"), _settings(), _("Correct or remove that line."))
+    _report(_("Profiles"), _profiles())
+    _report("SQLite", _sqlite())
+    _report(_("Clipboard"), _clipboard())
+    without_hermes = _("The built-in engine can continue without Hermes.")
     try:
         archive = Archive(chosen_profile(options), read_only=True)
     except UserError as error:
-        _section(_("Database"), partial(_raise, error), _("Choose another with --profile or --db, or try --demo."))
+        _report(_("Database"), [_Finding(str(error), _("Choose another with --profile or --db, or try --demo."))])
+        _report("Hermes", _hermes(None, settings), without_hermes)
         return 0 if isinstance(error, NoProfile) else 1
     with closing(archive):
-        _section(_("Database"), lambda: _database(archive), _("Repair it with Hermes, or restore a backup."))
-        _section(_("Index"), lambda: _index(archive), _("Run “hermes-tui index --rebuild”."))
-        _section(
-            _("Provider"),
-            lambda: _provider(archive, settings),
-            _("Browsing works without one; the writer can set one up."),
+        _report(_("Database"), _database(archive), _("Repair it with Hermes, or restore a backup."))
+        _report(_("Index"), _index(archive), _("Run “hermes-tui index --rebuild”."))
+        _report(
+            _("Provider"), _provider(archive, settings), _("Browsing works without one; the writer can set one up.")
         )
-        _section("Hermes", lambda: _hermes(archive, settings), _("The built-in engine can continue without Hermes."))
+        _report("Hermes", _hermes(archive, settings), without_hermes)
     return 0

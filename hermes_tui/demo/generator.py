@@ -156,7 +156,7 @@ def _next_part(session: Session, shape: str, turns: Sequence[Turn]) -> Session:
 def _long_session(random: Random, filler: Filler, messages: int) -> Session:
     session = Session(random, "cli", _MODELS[0], LONG_TITLE, end_reason="cli_close")
     turns = filler.turns(max(2, messages // 3))
-    middle = len(turns) // 2
+    middle = len(turns) // 2 | 1  # The odd turns call a tool.
     log = filler.text(_HUGE_RESULT_BYTES * 5 // 4)[:_HUGE_RESULT_BYTES]
     turns[middle] = turns[middle]._replace(tool="terminal", argument="cat build.log", result=log)
     for turn in turns:

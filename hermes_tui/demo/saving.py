@@ -5,7 +5,7 @@ import sqlite3
 from collections import Counter
 from datetime import UTC, datetime
 
-from hermes_tui.demo.sessions import Row, Session
+from hermes_tui.demo.sessions import Model, Row, Session, Spending
 
 _SYSTEM_PROMPT = "You are a careful assistant with a terminal. Answer in the language of the question."
 _INSERT_MESSAGE = f"INSERT INTO messages (session_id, {', '.join(Row._fields)}) VALUES (?{', ?' * len(Row._fields)})"
@@ -55,42 +55,27 @@ class Saver:
             message_count=len(live),
             tool_call_count=sum(row.tool_calls is not None for row in live),
             archived=archived,
-            **_usage(session),
+            **_usage(session.model, session.spent),
         )
 
     def _save_usage(self, session: Session) -> None:
-        self._insert("session_model_usage", session_id=session.id, **_usage(session))
+        self._insert("session_model_usage", session_id=session.id, **_usage(session.model, session.spent))
         for task, calls in Counter(session.side_tasks).items():
-            self._insert(
-                "session_model_usage",
-                session_id=session.id,
-                task=task,
-                model="google/gemini-2.5-flash",
-                billing_provider="openrouter",
-                api_call_count=calls,
-                input_tokens=2400 * calls,
-                output_tokens=120 * calls,
-                estimated_cost_usd=0.001 * calls,
-                cost_status="estimated",
-            )
+            spent = Spending(input_tokens=2400 * calls, output_tokens=120 * calls, api_call_count=calls)
+            self._insert("session_model_usage", session_id=session.id, task=task, **_usage(session.model, spent))
 
     def _insert(self, table: str, **values: object) -> None:
         marks = ", ".join("?" * len(values))
         self._connection.execute(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})", tuple(values.values()))
 
 
-def _usage(session: Session) -> dict[str, object]:
-    model = session.model
-    weighted_tokens = session.input_tokens + session.cache_read_tokens / 10 + session.output_tokens * 5
+def _usage(model: Model, spent: Spending) -> dict[str, object]:
+    weighted_tokens = spent.input_tokens + spent.cache_read_tokens / 10 + spent.output_tokens * 5
     cost = round(weighted_tokens * model.dollars_per_million / 1e6, 6)
     return {
+        **vars(spent),
         "model": model.name,
         "billing_provider": model.provider,
-        "input_tokens": session.input_tokens,
-        "output_tokens": session.output_tokens,
-        "cache_read_tokens": session.cache_read_tokens,
-        "reasoning_tokens": session.reasoning_tokens,
-        "api_call_count": session.api_calls,
         "cost_status": model.cost_status,
         "estimated_cost_usd": cost,
         **({"actual_cost_usd": cost} if model.cost_status == "actual" else {}),

@@ -34,18 +34,19 @@ def _turn(table: dict[str, Any], subject: str) -> Turn:
 
 
 def load_scripts() -> dict[str, list[Script]]:
-    """The scripts of each group (`showcase`, `everyday`, `cron`): one for every subject of every entry."""
+    """The scripts of each group (`showcase`, `everyday`, `cron`): one for each title and subject of an entry."""
     groups = tomllib.loads(files(__package__).joinpath("conversations.toml").read_text("utf-8"))
     return {
         group: [
             Script(
-                entry["title"].replace(_SUBJECT, subject),
+                title.replace(_SUBJECT, subject),
                 tuple(_turn(turn, subject) for turn in entry["turns"]),
                 entry.get("source", ""),
                 entry.get("shape", ""),
                 entry.get("folder", ""),
             )
             for entry in entries
+            for title in (entry["title"], *entry.get("other_titles", ()))
             for subject in entry.get("subjects", [""])
         ]
         for group, entries in groups.items()

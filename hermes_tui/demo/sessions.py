@@ -37,6 +37,17 @@ class Row(NamedTuple):
 
 
 @dataclass
+class Spending:
+    """Named as Hermes' columns are."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    reasoning_tokens: int = 0
+    api_call_count: int = 0
+
+
+@dataclass
 class Session:
     random: Random
     source: str
@@ -50,11 +61,7 @@ class Session:
     rows: list[Row] = field(default_factory=list)
     children: list["Session"] = field(default_factory=list)
     side_tasks: list[str] = field(default_factory=list)
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    reasoning_tokens: int = 0
-    api_calls: int = 0
+    spent: Spending = field(default_factory=Spending)
     id: str = ""
 
     @property
@@ -85,12 +92,12 @@ class Session:
 
     def _reply(self, text: str, reasoning: str, calls: str | None = None) -> None:
         prompt = _PROMPT_AND_TOOLS_TOKENS + 700 * min(len(self.rows), 120) + self.random.randrange(3000)
-        cached = prompt * 3 // 4 if self.api_calls else 0
-        self.input_tokens += prompt - cached
-        self.cache_read_tokens += cached
-        self.output_tokens += len(f"{text}{reasoning}{calls or ''}".encode()) // 3
-        self.reasoning_tokens += len(reasoning.encode()) // 3
-        self.api_calls += 1
+        cached = prompt * 3 // 4 if self.spent.api_call_count else 0
+        self.spent.input_tokens += prompt - cached
+        self.spent.cache_read_tokens += cached
+        self.spent.output_tokens += len(f"{text}{reasoning}{calls or ''}".encode()) // 3
+        self.spent.reasoning_tokens += len(reasoning.encode()) // 3
+        self.spent.api_call_count += 1
         moment, finish = self.clock + self.random.uniform(3, 20), "tool_calls" if calls else "stop"
         self.rows.append(Row(moment, "assistant", text, reasoning or None, calls, finish_reason=finish))
 

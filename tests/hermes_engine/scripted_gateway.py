@@ -145,6 +145,7 @@ def serve():
             answers.put(json.dumps(message.get("result") or message["error"]["code"]))
         elif method == script("freezes_at"):
             time.sleep(60)
+            log({"method": "thawed", "params": {}})
         elif method == "prompt.submit" and session["busy"]:
             session["busy"] -= 1
             write(id=message["id"], error={"code": 4009, "message": "session busy"})

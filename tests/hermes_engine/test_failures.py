@@ -67,4 +67,5 @@ async def test_cancel_ends_a_hermes_that_does_not_answer(hermes, driver, method)
     await until(lambda: hermes.calls(method))
     run.cancel()
     assert (await run).outcome == "cancelled"
+    assert hermes.calls("thawed") == []
     await until(lambda: not hermes.survivors())

@@ -90,7 +90,7 @@ class RuleModel(ThreadingHTTPServer):
                 "context_length": 128_000,
             },
             "approvals": {"mode": "manual"},
-            "security": {"tirith_enabled": False},
+            "security": {"tirith_enabled": False, "allow_lazy_installs": False},
             "compression": {"protect_last_n": 2},
         }
         home.mkdir(parents=True, exist_ok=True)

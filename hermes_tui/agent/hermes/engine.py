@@ -112,16 +112,17 @@ class HermesEngine:
         gateway = await self.start()
         if family and request.forks:
             family = await asyncio.to_thread(self._fork, request, target, family)
+        opened = None
         try:
             opened = await (self._resume(gateway, family, host) if family else self._create(gateway))
-            try:
-                return await self._perform(gateway, opened, request, host)
-            finally:
-                await self._settle(gateway, opened, host)
+            return await self._perform(gateway, opened, request, host)
         except asyncio.CancelledError:
             # Only a turn can be interrupted. Anything else would go on after we have let go of the conversation.
             await gateway.close(gently=False)
             raise
+        finally:
+            if opened:
+                await self._settle(gateway, opened, host)
 
     async def _perform(self, gateway: Gateway, opened: _Open, request: Request, host: Host) -> RunEnded:
         try:
