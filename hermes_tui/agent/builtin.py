@@ -11,12 +11,12 @@ from hermes_tui.agent import prompts
 from hermes_tui.agent.checks import foreign_endpoint, warn_once
 from hermes_tui.agent.context import ASSUMED_WINDOW
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded
-from hermes_tui.agent.journal import Journal
+from hermes_tui.agent.journal import GaveUp, Journal
 from hermes_tui.agent.loop import Loop, error_row
 from hermes_tui.agent.model import ManagedModel
 from hermes_tui.agent.planning import Plan, config_folder, make_plan, provider_for
 from hermes_tui.agent.providers.client import Client
-from hermes_tui.agent.recovery import open_calls
+from hermes_tui.agent.recovery import is_unfinished, open_calls
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.target import Target, load_target
 from hermes_tui.agent.threads import to_completion
@@ -34,6 +34,19 @@ from hermes_tui.store.writer import LEASE_SECONDS, Moved, NewSession, hazard_for
 from hermes_tui.text.i18n import _
 
 _ATTEMPTS = 3
+
+
+async def _prefers_session_endpoint(url: str, provider: Provider, host: Host) -> bool:
+    text = _("This session names the endpoint {url}, which the profile does not.").format(url=url)
+    choices = (
+        ("profile", _("Use {model} at {url}").format(model=provider.model, url=provider.shown_url)),
+        ("session", _("Send it to {url}, with no key").format(url=url)),
+        ("stop", _("Cancel")),
+    )
+    answer = await host.ask(Question(text, choices))
+    if answer not in ("profile", "session"):
+        raise Refused(_("Nothing was sent to {url}. Name a model to use the profile's provider.").format(url=url))
+    return answer == "session"
 
 
 class BuiltinEngine:
@@ -65,6 +78,10 @@ class BuiltinEngine:
         """The caller holds the conversation's lock. With `earlier`, the input is stored already."""
         provider = await asyncio.to_thread(provider_for, self._archive, self._settings, request.model)
         target = await asyncio.to_thread(load_target, self._archive, request)
+        if request.action == "resume" and not (target.rows and is_unfinished(target.rows[-1])):
+            raise Refused(_("The last run finished, so there is nothing to resume."))
+        if request.action in ("compress", "hand_off") and not target.rows:
+            raise Refused(_("There is too little to compress."))
         provider = await self._confirm_endpoint(request, target, provider, host)
         client = await self.client(provider)
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -84,24 +101,9 @@ class BuiltinEngine:
             return provider
         if self._archive.store.sessions.model_config(tip.id).get("base_url"):
             config = ProfileConfig(config_folder(self._archive.profile))
-            if url := foreign_endpoint(self._archive, tip.id, config, provider.base_url):
-                text = _("This session names the endpoint {url}, which the profile does not.").format(
-                    url=without_password(url)
-                )
-                choices = (
-                    ("profile", _("Use {model} at {url}").format(model=provider.model, url=provider.shown_url)),
-                    ("session", _("Send it to {url}, with no key").format(url=without_password(url))),
-                    ("stop", _("Cancel")),
-                )
-                answer = await host.ask(Question(text, choices))
-                if answer == "session":
-                    return config.provider(ProviderSettings(base_url=url, model=tip.model or provider.model))
-                if answer != "profile":
-                    raise Refused(
-                        _("Nothing was sent to {url}. Name a model to use the profile's provider.").format(
-                            url=without_password(url)
-                        )
-                    )
+            url = foreign_endpoint(self._archive, tip.id, config, provider.base_url)
+            if url and await _prefers_session_endpoint(without_password(url), provider, host):
+                return config.provider(ProviderSettings(base_url=url, model=tip.model or provider.model))
         if tip.model and tip.model != provider.model:
             message = _("This conversation used {old}; the reply comes from {model} at {url}.")
             host.emit(Notice(message.format(old=tip.model, model=provider.model, url=provider.shown_url)))
@@ -115,7 +117,8 @@ class BuiltinEngine:
         if hazard is None and family.is_subagent:
             hazard = Hazard(_("A sub-agent's session cannot be continued."), True)
         if hazard is None:
-            await warn_once(self._archive, family, host)
+            if request.chat is None:
+                await warn_once(self._archive, family, host)
             return request
         offer = _("Continue in a fork") if hazard.file_is_writable else _("Continue in a fork, in a profile of our own")
         if await host.ask(Question(hazard.reason, (("fork", offer), ("stop", _("Cancel"))))) != "fork":
@@ -171,12 +174,12 @@ class _Run:
             "compress": self._compress,
             "hand_off": self._hand_off,
         }
-        renewing = None
+        renewing, window = None, self._plan.context.window
         try:
-            await to_completion(lambda: self._begin(earlier))
+            await to_completion(lambda: self._begin(earlier), self._journal.give_up)
             renewing = asyncio.ensure_future(self._keep_lease())
             ended = await actions[self._request.action]()
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, GaveUp):
             ended = RunEnded("cancelled", _("Cancelled."))
         except UserError as error:
             if renewing is None:
@@ -186,12 +189,12 @@ class _Run:
             if renewing:
                 renewing.cancel()
         context = self._plan.context
-        learnt = context.window if context.window != ASSUMED_WINDOW else None
+        facts = {"binding": self._plan.binding, "reasoning_after": context.reasoning_after}
+        # A smaller window counts only if it helped: the error may have had another cause.
+        window = window if ended.outcome == "failed" else context.window
         with suppress(asyncio.CancelledError):
             await to_completion(
-                lambda: self._journal.finish(
-                    ended, binding=self._plan.binding, reasoning_after=context.reasoning_after, window=learnt
-                )
+                lambda: self._journal.finish(ended, **facts, window=None if window == ASSUMED_WINDOW else window)
             )
         return ended
 
@@ -224,8 +227,6 @@ class _Run:
 
     async def _hand_off(self) -> RunEnded:
         journal, session_id = self._journal, new_session_id()
-        if not journal.rows:
-            return RunEnded("failed", _("There is too little to compress."))
         notes = await self._model.notes_on(journal.rows)
         path = journal.archive.notes.file.path.parent / "handoffs" / f"{session_id}.md"
         try:

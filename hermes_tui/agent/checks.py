@@ -14,26 +14,12 @@ from hermes_tui.agent.request import Refused
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.config.provider import ProfileConfig, same_endpoint
 from hermes_tui.errors import UserError
+from hermes_tui.history.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
 from hermes_tui.store.locks import ProcessLock
 from hermes_tui.text.i18n import _
 
-_LOCAL_SOURCES = frozenset(
-    {
-        "cli",
-        "tui",
-        "desktop",
-        "local",
-        "acp",
-        "api_server",
-        "cron",
-        "tool",
-        "kanban",
-        "oneshot",
-        "subagent",
-        "unknown",
-        "recovered",
-    }
-)
+_FRONT_ENDS = {"cli", "tui", "desktop", "local", "acp", "api_server"}
+_LOCAL_SOURCES = AUTOMATED_SOURCES | _FRONT_ENDS | {"subagent", "unknown", RECOVERED_SOURCE}
 _LOOKS_OPEN_SECONDS = 15 * 60
 _LOCK_WAIT_SECONDS = 300
 
@@ -93,12 +79,8 @@ async def warn_once(archive: Archive, family: Family, host: Host) -> None:
         unattended = "go"  # It is only a guess, and must not stop a script.
     else:
         return
-    if (
-        await host.ask(
-            Question(text, (("go", _("Continue")), ("stop", _("Cancel"))), with_yes="go", unattended=unattended)
-        )
-        != "go"
-    ):
+    choices = (("go", _("Continue")), ("stop", _("Cancel")))
+    if await host.ask(Question(text, choices, with_yes="go", unattended=unattended)) != "go":
         raise Refused(_("Nothing was sent."))
     note_facts(archive, conversation.id, warned=True)
 

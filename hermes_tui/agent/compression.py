@@ -16,6 +16,7 @@ _CHUNK_SHARE = 0.5
 _SMALLEST_CHUNK = 200
 _TOOL_TEXT = 1500
 _QUOTED_REQUEST = 2000
+_REQUEST_HEADING = "\n\n## The user's latest request, word for word\n"
 
 
 def _size(row: Row) -> int:
@@ -79,11 +80,19 @@ async def summarise(rows: Sequence[Row], window: int, ask: Ask) -> str:
     return notes
 
 
+def _latest_request(rows: Sequence[Row]) -> str:
+    for row in reversed(rows):
+        if parts := summary_parts(row):  # A long run is compressed more than once.
+            _notes, heading, quoted = parts[0].rpartition(_REQUEST_HEADING)
+            return parts[1] or (quoted if heading else "")
+        if row.role == "user" and (message := decode(row)).is_prompt:
+            return message.text
+    return ""
+
+
 def new_generation(notes: str, older: Sequence[Row], kept: Sequence[Row]) -> list[Row]:
-    if not any(row.role == "user" for row in kept):
-        requests = (decode(row) for row in reversed(older) if row.role == "user" and not summary_parts(row))
-        if latest := next((message for message in requests if message.is_prompt), None):
-            notes += f"\n\n## The user's latest request\n{_shortened(latest.text, _QUOTED_REQUEST)}"
+    if not any(row.role == "user" for row in kept) and (latest := _latest_request(older)):
+        notes += _REQUEST_HEADING + _shortened(latest, _QUOTED_REQUEST)
     # Copies keep their times, and one release of Hermes replays by time, so the summary is dated before them.
     moment = ((kept[0].timestamp if kept else None) or time.time()) - 0.001
     return [Row(0, "user", summary_content(notes), moment, is_summary=True), *kept]

@@ -1,6 +1,7 @@
 """Building the next request. The inspector, `--dry-run` and the real call all come through here."""
 
 import json
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ _IMAGE_TOKENS = 1000
 _MESSAGE_TOKENS = 4
 # The window's start moves in big steps, so that most requests still extend the one before.
 _WINDOW_STEP = 0.3
+_WORTH_COMPRESSING = 0.1
 
 
 def estimate_tokens(text: str) -> int:
@@ -63,6 +65,11 @@ class Context:
     def limit(self) -> int:
         return int(self.window * NEAR_LIMIT)
 
+    def wants_compression(self, prepared: Prepared, underestimate: float = 1.0) -> bool:
+        near_limit = prepared.tokens * underestimate > self.limit
+        worthwhile = sum(prepared.turn_tokens[:-1]) > self.window * _WORTH_COMPRESSING
+        return self.policy == "compress" and near_limit and worthwhile
+
     def prepare(self, rows: Sequence[Row]) -> Prepared:
         turns, repairs = repaired(rows)
         fixed = estimate_tokens(self.system), estimate_tokens(json.dumps(self.tools)) if self.tools else 0
@@ -73,11 +80,20 @@ class Context:
             # The request that these tool calls serve must not slide out.
             kept = [next(turn for turn in reversed(turns[:start]) if turn.role == "user"), *kept]
         kept = opening_with_user(kept)
+        reasoning_after = max(self.reasoning_after, self._last_slide(turns, sizes, self.limit - sum(fixed), start))
         if self.provider.protocol == "chat":
-            body = chat.body(self.provider, self.system, kept, self.tools, self.reasoning_after)
+            body = chat.body(self.provider, self.system, kept, self.tools, reasoning_after)
         else:
-            body = messages.body(self.provider, self.system, kept, self.tools, self.reasoning_after, self.block_order)
+            body = messages.body(self.provider, self.system, kept, self.tools, reasoning_after, self.block_order)
         return Prepared(body, *fixed, list(map(turn_tokens, kept)) if start else sizes, repairs, start)
+
+    def _last_slide(self, turns: Sequence[Turn], sizes: Sequence[int], budget: int, start: int) -> int:
+        """The last row that was written before the window began at `start`, and so saw another prefix."""
+        if not start:
+            return 0
+        # The start only ever moves forward as turns are added.
+        first_with_start = bisect_left(range(len(turns)), start, key=lambda at: self._window_start(sizes[:at], budget))
+        return max((turn.row.id for turn in turns[:first_with_start] if turn.row), default=0)
 
     @staticmethod
     def _window_start(sizes: Sequence[int], budget: int) -> int:

@@ -15,11 +15,11 @@ from hermes_tui.agent.repeats import earlier_ending, stored_input
 from hermes_tui.agent.request import EngineName, Refused, Request
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.archive.archive import Archive
-from hermes_tui.config.profiles import DATABASE_NAME
+from hermes_tui.config.profiles import DATABASE_NAME, own_profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import Conversation
-from hermes_tui.store.writer import Writer
+from hermes_tui.store.writer import Writer, hazard_for
 from hermes_tui.text.i18n import _
 
 
@@ -103,13 +103,11 @@ class Engines:
             if earlier and (await asyncio.to_thread(stored_input, archive, earlier)) is None:
                 earlier = None
             if earlier:
-                request, engine = (
-                    replace(request, session=earlier.session, fork=False, fork_after=None, fork_before=None),
-                    "builtin",
-                )
+                request = replace(request, session=earlier.session, fork=False, fork_after=None, fork_before=None)
+                engine = "builtin"
             elif request.chat:
                 request = await to_completion(lambda: self._for_chat(request))
-                if not request.text.strip():
+                if request.reset and not request.text.strip():
                     return RunEnded("delivered", _("The chat was reset."))
             held = await self._lock(stack, request.session, held, host)
             if engine == "hermes" and not needs_builtin(request):
@@ -144,6 +142,9 @@ class Engines:
 
     def _for_chat(self, request: Request) -> Request:
         archive, chat = self._archive, request.chat or ""
+        if hazard := hazard_for(archive.store):  # A fork for each message would give the chat no memory.
+            advice = _("Keep chats in a profile of our own: -p {name}").format(name=own_profile().name)
+            raise Refused(f"{hazard.reason} {advice}")
         session = self.chat_session(chat)
         if session and request.reset:
             Writer(archive.store).end(archive.family(session).conversation.tip, "session_reset")

@@ -42,6 +42,8 @@ def inspect_request(archive: Archive, settings: Settings, plan: Plan, text: str)
         (prepared.tokens - cached, 0, cached, 0), provider.model, provider.name, provider.base_url, settings.prices
     )
     repairs = [f"{count} × {_(repair)}" for repair, count in prepared.repairs.items()]
+    if plan.context.wants_compression(prepared):
+        repairs.append(_("The context is near its limit: older turns will be compressed before this is sent."))
     stays_local = [_("Titles, costs, token counts, tags and pins")]
     last_run = []
     if family:
@@ -52,10 +54,8 @@ def inspect_request(archive: Archive, settings: Settings, plan: Plan, text: str)
             stays_local.append(ngettext("{n} compacted message", "{n} compacted messages", unseen))
         if record := archive.notes.last_run(family.conversation.id):
             last_run = [(model, task, Usage(*usage)) for model, task, usage in record.calls]
-    if prepared.turns_left_out:
+    if outside := prepared.turns_left_out:
         stays_local.append(
-            ngettext(
-                "{n} turn outside the sliding window", "{n} turns outside the sliding window", prepared.turns_left_out
-            )
+            ngettext("{n} turn outside the sliding window", "{n} turns outside the sliding window", outside)
         )
     return Inspection(plan, prepared, sections, cached, cost, repairs, stays_local, last_run)

@@ -14,7 +14,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.history.records import Row
 from hermes_tui.notes.notes import RunRecord
 from hermes_tui.store.database import StoreError
-from hermes_tui.store.hazards import Unsafe
+from hermes_tui.store.hazards import Unsafe, lease_holder
 from hermes_tui.store.writer import (
     PLAIN_CLOSES,
     Charge,
@@ -23,10 +23,13 @@ from hermes_tui.store.writer import (
     Position,
     Writer,
     hazard_for,
-    lease_holder,
     new_session_id,
 )
 from hermes_tui.text.i18n import _
+
+
+class GaveUp(UserError):
+    """The user cancelled while the input was waiting for the write lock."""
 
 
 class Journal:
@@ -42,10 +45,12 @@ class Journal:
         self._request = request
         self._blank = blank
         self._emit = emit
-        self._holder = lease_holder(request.input_id.encode().hex()[:32])
+        self._holder = lease_holder()
         self._writer = self._origin_writer = self._writer_for(archive)
         self._record: RunRecord | None = None
         self._told_of_wait = False
+        self._giving_up = False
+        self._has_begun = False
         self._leased = False
         self._own_lock = conversation_lock(archive, blank.id)
         """Taken on a conversation that this run starts; the caller could lock only one that existed."""
@@ -54,7 +59,13 @@ class Journal:
     def _writer_for(self, archive: Archive) -> Writer:
         return Writer(archive.store, self._holder, self._waiting)
 
+    def give_up(self) -> None:
+        """Stop waiting for the write lock, unless the run has begun: a reply is worth waiting for."""
+        self._giving_up = True
+
     def _waiting(self) -> None:
+        if self._giving_up and not self._has_begun:
+            raise GaveUp(_("Cancelled."))
         if not self._told_of_wait:
             self._told_of_wait = True
             self._emit(Notice(_("Waiting: another program holds the database's write lock.")))
@@ -92,12 +103,10 @@ class Journal:
         rows = [Row(0, "user", request.text, moment)] if request.action == "send" and not earlier else []
         conversation = session if new_session else self.conversation
         after = self.archive.store.messages.highest_id()
-        if rows or request.action == "resume" or earlier:
-            self._save(
-                earlier._replace(outcome=None)
-                if earlier
-                else RunRecord(request.input_id, conversation, session, after, moment)
-            )
+        if earlier:
+            self._save(earlier._replace(outcome=None))
+        elif request.action in ("send", "resume"):
+            self._save(RunRecord(request.input_id, conversation, session, after, moment))
         if new_session:
             if request.chat:
                 self._origin.notes.remember("chat", request.chat, session)
@@ -108,6 +117,7 @@ class Journal:
             self.position, stored = self._writer.append(self.position, rows)
             self.rows += stored
             self._located()
+        self._has_begun = True
         self._emit(InputStored())
 
     def _move_where_writable(self, *, force: bool = False) -> None:
@@ -115,21 +125,17 @@ class Journal:
         if (hazard or force) and self.archive.profile != own_profile():
             self.archive = Archive(own_profile())
             self._writer = self._writer_for(self.archive)
-            reason = f"{hazard.reason} " if hazard else ""
-            self._emit(
-                Notice(
-                    reason
-                    + _("The conversation goes on in the profile “{name}”.").format(name=self.archive.profile.name)
-                )
-            )
+            moved = _("The conversation goes on in the profile “{name}”.").format(name=self.archive.profile.name)
+            self._emit(Notice(f"{hazard.reason} {moved}" if hazard else moved))
 
     def _start(self, session: NewSession, rows: Sequence[Row], charge: Charge | None = None) -> None:
-        self.position, self.rows = self._writer.start(session, self.rows, rows, charge)
-        self._ends_session = self._request.chat is None
+        # Locked first, so that nobody finds the new session without finding it taken.
         self._own_lock.release()
         self._own_lock = conversation_lock(self.archive, session.id)
         with suppress(OSError, sqlite3.Error):
             self._own_lock.acquire()
+        self.position, self.rows = self._writer.start(session, self.rows, rows, charge)
+        self._ends_session = self._request.chat is None
         self._located()
         with suppress(UserError):
             note_facts(self.archive, session.id, ours=True)
@@ -180,6 +186,8 @@ class Journal:
                 moved = self._writer.compress_to_child(self.position, child, generation)
             elif schema.has("messages", "compacted"):
                 moved = self._writer.compact_in_place(self.position, generation)
+            else:
+                self._end_session()
         if moved:
             self.position, self.rows = moved
             self._located()
@@ -189,23 +197,28 @@ class Journal:
             self._emit(Notice(_("The run goes on in a fork, {id}.").format(id=self.position.tip)))
         self._emit(StepStored())
 
+    def _end_session(self) -> None:
+        if self._ends_session and self.position.chain:
+            with suppress(UserError):
+                self._writer.end(self.position.tip)
+
     def start_afresh(self, session: NewSession) -> None:
+        self._end_session()
         self._move_where_writable()
         self.rows = []
         self._start(session, [])
 
     def finish(self, ended: RunEnded, **facts: object) -> None:
         """Tidy up as far as the disk allows: the rows are stored already."""
-        if self._record:
+        if self._record and self._has_begun:
             record = self._record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=self._reply_id(ended))
             with suppress(UserError):
                 if self.archive is not self._origin:  # A repeat of the input id is looked up where it was first sent.
                     self._origin.notes.save_run(record._replace(reply_id=0))
                 self.archive.notes.save_run(record._replace(conversation=self.conversation))
                 note_facts(self.archive, self.conversation, last_id=self.position.last_live_id, **facts)
-        with suppress(UserError):
-            if self._ends_session and self.position.chain:
-                self._writer.end(self.position.tip)
+        if self._has_begun:
+            self._end_session()
         self.close()
 
     def _reply_id(self, ended: RunEnded) -> int:

@@ -6,14 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from hermes_tui.agent.events import Event, RunEnded, ToolFinished, ToolStarted
+from hermes_tui.agent.prompts import INTERRUPTED, NOT_RUN
 from hermes_tui.agent.providers.reply import ProviderError, Reply
 from hermes_tui.history.decode import tool_calls
 from hermes_tui.history.payload import gist
 from hermes_tui.history.records import Row, ToolCall
 from hermes_tui.text.i18n import _
-
-_INTERRUPTED = "The user cancelled the run during this call. Its effect is unknown."
-_NOT_RUN = "The user cancelled the run before this call began. It did not run."
 
 
 class Model(Protocol):
@@ -48,8 +46,9 @@ class Loop:
     async def run(self, max_steps: int) -> RunEnded:
         for _step in range(max_steps):
             reply = await self._ask_model()
-            if not reply.has_content:
-                await self._record.add([], reply)
+            if not (reply.text.strip() or reply.calls):
+                thought = reply.partial_row("incomplete")
+                await self._record.add([thought] if thought else [], reply)
                 return RunEnded("failed", _("The model gave an empty reply."))
             row = reply.row()
             await self._record.add([row], reply)
@@ -78,7 +77,7 @@ class Loop:
                 result = await self._tools.run(call)
             except asyncio.CancelledError:
                 await self._record.add(
-                    [error_row(call, _INTERRUPTED), *(error_row(rest, _NOT_RUN) for rest in calls[position + 1 :])]
+                    [error_row(call, INTERRUPTED), *(error_row(rest, NOT_RUN) for rest in calls[position + 1 :])]
                 )
                 raise
             await self._record.add([result_row(call, result)])

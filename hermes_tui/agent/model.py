@@ -19,7 +19,7 @@ from hermes_tui.store.writer import Charge
 from hermes_tui.text.i18n import _
 
 _SUMMARY_TOKENS = 4000
-_WORTH_COMPRESSING = 0.1
+_SLIDES = 4
 
 
 class ManagedModel:
@@ -38,31 +38,31 @@ class ManagedModel:
 
     async def answer(self, reply: Reply) -> None:
         context, prepared = self._context, await self._prepare()
-        near_limit = prepared.tokens * self._underestimate > context.limit
-        if (
-            context.policy == "compress"
-            and near_limit
-            and sum(prepared.turn_tokens[:-1]) > context.window * _WORTH_COMPRESSING
-        ):
+        if context.wants_compression(prepared, self._underestimate):
             await self.compress()
             prepared = await self._prepare()
-        try:
-            await self._client.stream(prepared.body, reply, self._emit)
-        except (Overflow, StaleThinking) as error:
-            if reply.has_content or not await self._remedy(error, prepared):
-                raise
-            prepared = await self._prepare()
-            await self._client.stream(prepared.body, reply, self._emit)
+        # Sliding costs nothing, so it may be tried again; a second compression would hardly shrink the first.
+        for remedies_left in reversed(range(1 + (_SLIDES if context.policy == "window" else 1))):
+            try:
+                await self._client.stream(prepared.body, reply, self._emit)
+                break
+            except (Overflow, StaleThinking) as error:
+                if reply.has_content or not remedies_left:
+                    raise
+                await self._remedy(error, prepared)
+                refused, prepared = prepared, await self._prepare()
+                if prepared.body == refused.body:
+                    raise
         self._underestimate = max(1.0, min(1.5, reply.usage.prompt_tokens / max(1, prepared.tokens)))
 
-    async def _remedy(self, error: ProviderError, prepared: Prepared) -> bool:
+    async def _remedy(self, error: Overflow | StaleThinking, prepared: Prepared) -> None:
         context = self._context
         if isinstance(error, StaleThinking):
-            replayed = any(row.id > context.reasoning_after and row.reasoning_details for row in self._journal.rows)
             context.reasoning_after = self._journal.position.seen_id
-            return replayed
-        context.window = min(context.window, int(prepared.tokens * 0.9))
-        return await self.compress() if context.policy == "compress" else context.policy == "window"
+            return
+        context.window = min(context.window, error.window or context.window, int(prepared.tokens * 0.9))
+        if context.policy == "compress":
+            await self.compress()
 
     def _charge(self, reply: Reply, task: str = "") -> Charge:
         provider, usage = self._context.provider, reply.usage

@@ -13,6 +13,8 @@ SUMMARISER = (
 RERUN = "[New attempt, requested by the user. The earlier call has no recorded result.]"
 SKIPPED = "No result was recorded for this call, and the user chose not to run it again. Its effect is unknown."
 SUPERSEDED = "No result was recorded for this call. Its effect is unknown. A new attempt follows."
+INTERRUPTED = "The user cancelled the run during this call. Its effect is unknown."
+NOT_RUN = "The user cancelled the run before this call began. It did not run."
 
 
 def system_prompt(model: str, folder: Path | None, hand_off_note: Path | None = None) -> str:

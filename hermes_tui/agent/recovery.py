@@ -1,8 +1,10 @@
 """What is known about a conversation whose last run did not finish."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from hermes_tui.agent import prompts
 from hermes_tui.agent.checks import conversation_lock
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.history.decode import decode, summary_parts
@@ -12,6 +14,9 @@ from hermes_tui.store.hazards import session_hazard
 
 _READING_TOOLS = frozenset({"read_file", "search_files", "session_search", "web_search", "web_extract"})
 _ROWS_READ = 400
+_PLACEHOLDERS = frozenset(
+    json.dumps({"error": text}) for text in (prompts.INTERRUPTED, prompts.NOT_RUN, prompts.SKIPPED, prompts.SUPERSEDED)
+)
 
 
 @dataclass(frozen=True)
@@ -23,11 +28,13 @@ class Recovery:
     """Requested, with no stored result: they may or may not have run."""
     outcome: str | None
     reason: str
+    given_up: list[ToolCall] = field(default_factory=list)
+    """Cancelled or skipped. They are closed for the model, but are not done."""
 
     @property
     def to_fetch_again(self) -> list[ToolCall]:
         """Reads whose content never reached the conversation."""
-        return [call for call in self.open_calls if call.name in _READING_TOOLS]
+        return [call for call in (*self.given_up, *self.open_calls) if call.name in _READING_TOOLS]
 
 
 def _uses_by_step(messages: Sequence[Message]) -> list[list[ToolUse]]:
@@ -68,7 +75,9 @@ def check_recovery(archive: Archive, family: Family) -> Recovery | None:
         lock.release()
     start = next((at for at in reversed(range(len(rows))) if rows[at].role == "user"), 0)
     messages = list(map(decode, rows[start:]))
-    done = [use for step in _uses_by_step(messages) for use in step if use.result]
+    answered = [(use, use.result.text) for step in _uses_by_step(messages) for use in step if use.result]
+    done = [use for use, result in answered if result not in _PLACEHOLDERS]
+    given_up = [use.call for use, result in answered if use.call and result in _PLACEHOLDERS]
     ours = record is not None and record.timestamp >= (rows[start].timestamp or 0)
     outcome, reason = (record.outcome, record.reason) if record and ours else (None, "")
-    return Recovery(conversation.tip, messages[-1], done, open_calls(rows), outcome, reason)
+    return Recovery(conversation.tip, messages[-1], done, open_calls(rows), outcome, reason, given_up)

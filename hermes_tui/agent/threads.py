@@ -7,7 +7,7 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 
-async def to_completion(work: Callable[[], Result]) -> Result:
+async def to_completion(work: Callable[[], Result], on_cancel: Callable[[], None] = lambda: None) -> Result:
     """Run in a thread. A cancel takes effect only afterwards, so that we always know whether a write happened."""
     future = asyncio.ensure_future(asyncio.to_thread(work))
     cancelled = False
@@ -16,6 +16,7 @@ async def to_completion(work: Callable[[], Result]) -> Result:
             await asyncio.wait([future])
         except asyncio.CancelledError:
             cancelled = True
+            on_cancel()
     if cancelled and not future.exception():
         raise asyncio.CancelledError
     return future.result()

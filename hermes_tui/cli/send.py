@@ -1,6 +1,7 @@
 """`send`."""
 
 import asyncio
+import codecs
 import getpass
 import os
 import signal
@@ -60,11 +61,8 @@ class _Terminal:
             return question.with_yes
         if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
             if question.unattended is None:
-                tell(
-                    _("Give --yes to go on.")
-                    if question.with_yes
-                    else _("There is no terminal to ask on, so the answer is no.")
-                )
+                nobody = _("There is no terminal to ask on, so the answer is no.")
+                tell(_("Give --yes to go on.") if question.with_yes else nobody)
             return question.unattended
         tell("\n".join(f"  {number}. {label}" for number, (_answer, label) in enumerate(question.choices, 1)))
         typed = await _read_line(secret=question.secret)
@@ -80,13 +78,9 @@ async def _read_line(*, secret: bool) -> str:
         line = ""
         with suppress(EOFError, OSError):
             print("> ", end="", file=sys.stderr, flush=True)
-            line = (
-                getpass.getpass("")
-                if secret
-                else os.read(sys.stdin.fileno(), 65536).decode(errors="replace").rstrip("\r\n")
-            )
+            line = getpass.getpass("") if secret else os.read(sys.stdin.fileno(), 65536).decode(errors="replace")
         with suppress(RuntimeError):
-            loop.call_soon_threadsafe(lines.put_nowait, line)
+            loop.call_soon_threadsafe(lines.put_nowait, line.rstrip("\r\n"))
 
     threading.Thread(target=read, daemon=True).start()
     return await lines.get()
@@ -100,18 +94,17 @@ def _session_and_text(options: Namespace) -> tuple[str | None, str]:
     if options.chat and options.engine == "hermes":
         raise UsageError(_("--chat uses the built-in engine, so that a chat sees nothing of Hermes' memory."))
     textless = options.compress or (options.reset and not words)
-    if (
-        bool(words) == bool(textless)
-        or (session is None and not (options.new or options.chat))
-        or (options.compress and options.new)
-    ):
+    has_target = session is not None or options.chat or (options.new and not options.compress)
+    if bool(words) == bool(textless) or not has_target:
         raise UsageError(_("Give a session (or --new, or --chat) and the text to send."))
-    text = (
-        sys.stdin.buffer.read(MAX_INPUT * 4 + 4).decode("utf-8-sig", errors="replace").removesuffix("\n")
-        if words == ["-"]
-        else " ".join(words)
-    )
-    return session, valid_unicode(text)
+    return session, _piped_text() if words == ["-"] else valid_unicode(" ".join(words))
+
+
+def _piped_text() -> str:
+    data = sys.stdin.buffer.read(MAX_INPUT * 4 + 4) if sys.stdin else b""
+    # Windows PowerShell saves redirected text as UTF-16.
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    return data.decode(encoding, errors="replace").replace("\r\n", "\n").removesuffix("\n")
 
 
 def _profile(options: Namespace) -> Profile:

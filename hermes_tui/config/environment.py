@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.config.files import read_config_text
+from hermes_tui.config.files import plain_spaces, read_config_text
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
 
@@ -27,6 +27,13 @@ def read_dotenv(folder: Path) -> dict[str, str]:
     return values
 
 
+def unreadable_line(folder: Path, name: str) -> int | None:
+    """The number of a line of .env that was meant to set `name`, for use when it did not."""
+    attempt = re.compile(rf"[^#]*?\b{re.escape(name)}\b\s*[=:＝：]\s*['\"]?[^\s#'\"]")
+    lines = read_config_text(folder / ".env").split("\n")
+    return next((number for number, line in enumerate(lines, 1) if attempt.match(line)), None)
+
+
 def expand(text: str, variables: dict[str, str]) -> str:
     """Fill in `${NAME}`. One that is not set stays, so that a message can name it."""
     return re.sub(r"\$\{(\w+)\}", lambda match: variables.get(match[1], match[0]), text)
@@ -40,11 +47,13 @@ def read_config(folder: Path) -> dict[str, Any]:
     import yaml
 
     try:
-        config = yaml.load(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        config = yaml.load(plain_spaces(text), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         # The parser's own message quotes the line, which may hold a key.
         mark = getattr(error, "problem_mark", None)
         reason = getattr(error, "problem", None) or getattr(error, "reason", None) or type(error).__name__
+        if mark and re.match(r" *\t", "".join(text.split("\n")[mark.line : mark.line + 1])):
+            reason = _("it is indented with a tab, and YAML needs spaces")
         message = _("{path} is not valid YAML (line {line}): {reason}.")
         raise UserError(message.format(path=path, line=mark.line + 1 if mark else "?", reason=reason)) from None
     if config is not None and not isinstance(config, dict):

@@ -43,4 +43,5 @@ def price_of(
 
 def listed_context_window(model: str, provider: str, base_url: str) -> int | None:
     calculation = _listed((1, 1, 0, 0), model, provider, base_url)
-    return calculation and calculation.model.context_window  # type: ignore[no-any-return]
+    window: int | None = calculation and calculation.model.context_window
+    return window

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from hermes_tui.config.environment import expand, read_config, read_dotenv
+from hermes_tui.config.environment import expand, read_config, read_dotenv, unreadable_line
 from hermes_tui.config.files import require_readable
 from hermes_tui.config.known_providers import ALIASES, HERMES_ONLY, KIMI_CODING_URL, KNOWN, OAUTH_VARIABLES, Known
 from hermes_tui.config.settings import ProviderSettings
@@ -41,6 +43,8 @@ class Provider(NamedTuple):
     max_tokens: int = 0
     extra_body: Mapping[str, Any] = {}
     extra_headers: Mapping[str, str] = {}
+    key_variables: frozenset[str] = frozenset()
+    """The variables from which any of the profile's endpoints takes its key."""
 
     @property
     def host(self) -> str:
@@ -59,16 +63,16 @@ def same_endpoint(one: str, other: str) -> bool:
     return one.strip().rstrip("/").removesuffix("/v1") == other.strip().rstrip("/").removesuffix("/v1")
 
 
+def _table(value: object) -> dict[Any, Any]:
+    return value if isinstance(value, dict) else {}
+
+
 def _fields(value: object) -> dict[str, Any]:
-    return (
-        {str(key).strip().lower().replace("-", "_"): item for key, item in value.items()}
-        if isinstance(value, dict)
-        else {}
-    )
+    return {str(key).strip().lower().replace("-", "_"): item for key, item in _table(value).items()}
 
 
 def _slug(name: object) -> str:
-    return "-".join(str(name).lower().split())
+    return "-".join(unicodedata.normalize("NFKC", str(name)).lower().split())
 
 
 def _protocol_of(base_url: str) -> Protocol:
@@ -104,7 +108,7 @@ class ProfileConfig:
         self._model.setdefault("provider", config.get("provider"))
         listed = config.get("custom_providers")
         entries = [(_fields(entry).get("name"), entry) for entry in listed] if isinstance(listed, list) else []
-        entries += config["providers"].items() if isinstance(config.get("providers"), dict) else []
+        entries += _table(config.get("providers")).items()
         self._endpoints = {_slug(name): _fields(entry) for name, entry in entries}
 
     def _text(self, fields: Mapping[str, Any], *names: str) -> str:
@@ -134,14 +138,8 @@ class ProfileConfig:
             return name
         if self._text(self._model, "base_url"):
             host = urlsplit(_checked_url(self._text(self._model, "base_url"))).hostname
-            return next(
-                (
-                    name
-                    for name, known in KNOWN.items()
-                    if host != "127.0.0.1" and host == urlsplit(known.base_url).hostname
-                ),
-                "custom",
-            )
+            hosted = {urlsplit(known.base_url).hostname: name for name, known in KNOWN.items() if known.needs_key}
+            return hosted.get(host, "custom")
         if self.variables.get("OPENAI_BASE_URL") and not self.variables.get("OPENROUTER_API_KEY"):
             return "openai-api"
         return next((name for name, known in KNOWN.items() if self._variable(*known.key_variables).value), "")
@@ -177,17 +175,30 @@ class ProfileConfig:
             raise ProviderNotSet(_("No model is set. Set model.default in {path}.").format(path=self._path))
         if not (found.key.value.isascii() and found.key.value.isprintable()):
             raise ProviderNotSet(_("The key in {name} holds characters that no key has.").format(name=found.key.origin))
+        for header, value in found.extra_headers.items():
+            if not ((header + value).isascii() and (header + value).isprintable()):
+                message = _("{path}: “{name}” must be {expected}.")
+                raise UserError(message.format(path=self._path, name=f"extra_headers.{header}", expected="ASCII"))
         return found._replace(
             protocol=override.protocol or found.protocol,
             context_length=override.context_length or found.context_length,
             max_tokens=override.max_tokens or found.max_tokens,
+            key_variables=frozenset(self._key_variables()),
         )
 
+    def _key_variables(self) -> Iterator[str]:
+        for fields in (self._model, *self._endpoints.values()):
+            yield from (str(fields[name]) for name in ("key_env", "api_key_env") if fields.get(name))
+            yield from re.findall(r"\$\{(\w+)\}", str(fields.get("api_key")))
+
     def _required(self, key: Key, variable: str) -> Key:
-        if not key.value:
+        if key.value:
+            return key
+        if line := unreadable_line(self._folder, variable):
+            message = _("Line {line} of {path} cannot be read. Write it as {name}=value.")
+        else:
             message = _("There is no API key. Set {name} in {path} or in the environment.")
-            raise ProviderNotSet(message.format(name=variable, path=self._folder / ".env"))
-        return key
+        raise ProviderNotSet(message.format(name=variable, path=self._folder / ".env", line=line))
 
     def _from_profile(self, *, key_required: bool) -> Provider:
         written = self.provider_name()
@@ -206,7 +217,9 @@ class ProfileConfig:
             or self.variables.get(known.url_variable, "")
         )
         oauth = name == "anthropic" and not key.value and self._variable(*OAUTH_VARIABLES).value
-        if name in HERMES_ONLY or oauth or (mode and mode not in _PROTOCOLS) or not (name in KNOWN or url):
+        if not (name in KNOWN or name in HERMES_ONLY or url):
+            raise self._unknown_provider(written)
+        if name in HERMES_ONLY or oauth or (mode and mode not in _PROTOCOLS):
             message = _(
                 "The provider “{name}” needs a login or a protocol that only Hermes has. Use the Hermes engine."
             )
@@ -219,25 +232,26 @@ class ProfileConfig:
         variable = self._text(fields, "key_env", "api_key_env")
         if key_required and (variable or known.needs_key):
             self._required(key, variable or known.key_variables[0])
-        headers, body = fields.get("extra_headers"), fields.get("extra_body")
+        headers, body = (_table(fields.get(field)) for field in ("extra_headers", "extra_body"))
+        speaks_messages = name in ("anthropic", "minimax") and not url.endswith("minimax.io/v1")
         return Provider(
             name=name,
             model=self.model or self._text(endpoint, "default_model", "model"),
             base_url=url,
-            protocol=_PROTOCOLS.get(mode)
-            or (
-                "messages"
-                if name in ("anthropic", "minimax") and not url.endswith("minimax.io/v1")
-                else _protocol_of(url)
-            ),
+            protocol=_PROTOCOLS.get(mode) or ("messages" if speaks_messages else _protocol_of(url)),
             key=key,
             context_length=self._number(self._model, "context_length") or self._number(endpoint, "context_length"),
             max_tokens=self._number(fields, "max_tokens"),
-            extra_body=body if isinstance(body, dict) else {},
-            extra_headers={str(header): self._text(headers, header) for header in headers}
-            if isinstance(headers, dict)
-            else {},
+            extra_body=body,
+            extra_headers={str(header): self._text(headers, header) for header in headers},
         )
+
+    def _unknown_provider(self, name: str) -> ProviderNotSet:
+        message = _("{path} gives no endpoint for the provider “{name}”. Set model.base_url, or use the Hermes engine.")
+        message = message.format(path=self._path, name=name)
+        for close in get_close_matches(name.removeprefix("custom:"), [*self._endpoints, *KNOWN, *ALIASES], 1, 0.8):
+            message += " " + _("Did you mean “{name}”?").format(name=close)
+        return ProviderNotSet(message)
 
     def _own_url(self, name: str, known: Known) -> str:
         """`model.base_url`, unless it is left over from another provider: Hermes' sample file names OpenRouter's."""

@@ -1,10 +1,11 @@
 """The one declaration of settings.toml. A misspelt name or a wrong value is named, never skipped."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
-from hermes_tui.config.files import read_config_text, require_readable
+from hermes_tui.config.files import plain_spaces, read_config_text, require_readable
 from hermes_tui.config.folders import settings_file
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
@@ -60,8 +61,13 @@ def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError
     from difflib import get_close_matches
 
     message = _("{path}: there is no setting “{name}”.").format(path=settings_file(), name=prefix + name)
-    if close := get_close_matches(name.lower(), list(known), n=1):
-        message += " " + _("Did you mean “{name}”?").format(name=prefix + close[0])
+    # A setting may also be under the wrong heading.
+    places = {field: field for field in Settings._fields}
+    for heading, table in (("provider", ProviderSettings), ("agent", AgentSettings)):
+        places |= {field: f"{heading}.{field}" for field in table._fields}
+    close = [prefix + match for match in get_close_matches(name.lower(), list(known), n=1)]
+    if meant := (prefix != "keys." and places.get(_plain(name))) or next(iter(close), None):
+        message += " " + _("Did you mean “{name}”?").format(name=meant)
     return UserError(message)
 
 
@@ -84,14 +90,20 @@ def _convert(value: object, kind: Any, name: str) -> object:
     if kind is str:
         if not isinstance(value, str):
             raise _wrong_value(name, _("text in quotes"))
+        if any(character < " " for character in value):  # "C:\temp\notes" holds a tab and a line break.
+            raise _wrong_value(name, _("in single quotes if it has backslashes"))
         return require_readable(value.strip(), name, settings_file())
     if kind is bool:
         if not isinstance(value, bool):
             raise _wrong_value(name, "true | false")
         return value
     if kind in (int, float):
+        if isinstance(value, str) and re.fullmatch(r"\d{1,11}(\.\d+)?", value.strip()):
+            value = float(value)
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e12:
             raise _wrong_value(name, _("a number, zero or more"))
+        if kind(value) != value:
+            raise _wrong_value(name, _("a whole number"))
         return kind(value)
     if not isinstance(value, dict):
         raise _wrong_value(name, _("a table"))
@@ -118,6 +130,9 @@ def load_settings(path: Path | None = None) -> Settings:
     import tomllib
 
     try:
-        return _table(Settings, tomllib.loads(text), "")
+        return _table(Settings, tomllib.loads(plain_spaces(text)), "")
     except tomllib.TOMLDecodeError as error:
-        raise UserError(_("{path} is not valid TOML: {reason}.").format(path=path, reason=error)) from error
+        message = _("{path} is not valid TOML: {reason}.").format(path=path, reason=error)
+        if re.search("hex|Unescaped", str(error)):
+            message += " " + _("Put a Windows path in single quotes.")
+        raise UserError(message) from error

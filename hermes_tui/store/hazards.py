@@ -1,6 +1,9 @@
 """When appending to a session would harm someone's history."""
 
 import os
+import re
+import secrets
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -43,6 +46,30 @@ def shared_file_system(path: str, mounts_file: str = "/proc/self/mounts") -> str
     return kind if kind.startswith(_SHARED_FILE_SYSTEMS) else None
 
 
+def _pid_namespace() -> str:
+    try:
+        return f":pidns={os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return ""
+
+
+def lease_holder() -> str:
+    """A name for one turn's lease, in Hermes' form."""
+    return f"pid={os.getpid()}{_pid_namespace()}:turn={secrets.token_hex(8)}:platform=hermes-tui"
+
+
+def _is_abandoned(holder: object) -> bool:
+    """Whether a lease was left by a process of ours that has died. Hermes' leases are Hermes' to judge."""
+    ours = re.fullmatch(rf"pid=(\d{{1,9}}){_pid_namespace()}:turn=\w+:platform=hermes-tui", str(holder))
+    if not ours or sys.platform == "win32":  # There, signal 0 is no probe.
+        return False
+    try:
+        os.kill(int(ours[1]), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
 def schema_hazard(schema: Schema) -> Hazard | None:
     """What rules out adding rows anywhere in this file."""
     if "messages_fts_cjk_insert" in schema.objects:
@@ -67,18 +94,16 @@ def session_hazard(query: Query, schema: Schema, chain: Sequence[str], holder: s
         return Hazard(_("The session ended by compression, so Hermes would never see a turn added to it."), True)
     if handoff in ("pending", "running"):
         return Hazard(_("Hermes is handing this conversation over to another platform."), True)
+    if "session_turn_leases" in schema.objects:
+        select = f"SELECT holder FROM session_turn_leases WHERE conversation_id IN ({marks}) AND expires_at > ?"
+        if any(other != holder and not _is_abandoned(other) for (other,) in query(select, [*chain, now])):
+            return Hazard(_("Hermes holds the turn lease: a turn is running in this conversation."), True)
     checks = (
         (
             "compression_locks",
             f"session_id IN ({marks}) AND expires_at > ?",
             [*chain, now],
             _("Hermes is compressing this conversation."),
-        ),
-        (
-            "session_turn_leases",
-            f"conversation_id IN ({marks}) AND expires_at > ? AND holder <> ?",
-            [*chain, now, holder],
-            _("Hermes holds the turn lease: a turn is running in this conversation."),
         ),
         (
             "session_admissions",

@@ -1,9 +1,7 @@
 """The one component that adds rows to a state.db."""
 
 import json
-import os
 import secrets
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -77,15 +75,6 @@ def new_session_id() -> str:
     return f"{time.strftime('%Y%m%d_%H%M%S')}_{secrets.token_hex(4)}"
 
 
-def lease_holder(turn: str) -> str:
-    namespace = (
-        f":pidns={os.stat('/proc/self/ns/pid').st_ino}"
-        if sys.platform == "linux" and os.path.exists("/proc/self/ns/pid")
-        else ""
-    )
-    return f"pid={os.getpid()}{namespace}:turn={turn}:platform=hermes-tui"
-
-
 def hazard_for(store: Store, chain: Sequence[str] = (), holder: str = "") -> Hazard | None:
     """Why a turn must not be appended to `chain`, or with no chain, why no session may be added."""
     hazard = file_hazard(store) or schema_hazard(store.schema)
@@ -135,7 +124,7 @@ class Writer:
             ((end_reason,),) = transaction.query(
                 f"SELECT {transaction.schema.column('sessions', 'end_reason')} FROM sessions WHERE id = ?", (at.tip,)
             )
-            if end_reason in PLAIN_CLOSES:
+            if rows and end_reason in PLAIN_CLOSES:
                 transaction.update_session(at.tip, {"ended_at": None, "end_reason": None})
             if charge:
                 _add_charge(transaction, at.tip, charge)
@@ -188,14 +177,16 @@ class Writer:
     def store_system_prompt(self, session_id: str, prompt: str) -> None:
         with self._transaction() as transaction:
             transaction.query(
-                "UPDATE sessions SET system_prompt = ? WHERE id = ? AND trim(coalesce(system_prompt, ''), char(9, 10, 13, 32)) = ''",
+                "UPDATE sessions SET system_prompt = ? WHERE id = ?"
+                " AND trim(coalesce(system_prompt, ''), char(9, 10, 13, 32)) = ''",
                 (prompt, session_id),
             )
 
     def end(self, session_id: str, reason: str = END_REASON) -> None:
         with self._transaction() as transaction:
             transaction.query(
-                "UPDATE sessions SET ended_at = ?, end_reason = ? WHERE id = ? AND (end_reason IS NULL OR end_reason = ?)",
+                "UPDATE sessions SET ended_at = ?, end_reason = ?"
+                " WHERE id = ? AND (end_reason IS NULL OR end_reason = ?)",
                 (time.time(), reason, session_id, END_REASON),
             )
 
@@ -242,6 +233,13 @@ def _insert_session(transaction: Transaction, session: NewSession, config: Mappi
     )
 
 
+def _next_row_id(transaction: Transaction) -> int:
+    highest = transaction.query("SELECT max(id) FROM messages")
+    if "sqlite_sequence" in transaction.schema.objects:  # It remembers the ids of deleted rows.
+        highest += transaction.query("SELECT seq FROM sqlite_sequence WHERE name = 'messages'")
+    return max(int(number or 0) for (number,) in highest) + 1
+
+
 def _insert_rows(
     transaction: Transaction, session_id: str, rows: Sequence[Row], *, keep_times: bool = False, same_file: bool = False
 ) -> list[Row]:
@@ -253,14 +251,18 @@ def _insert_rows(
             timestamp = row.timestamp or _next_timestamp(transaction.query, session_id)
         values: dict[str, object] = {**row._asdict(), "id": None, "session_id": session_id, "active": 1}
         values |= {"timestamp": row.timestamp or timestamp if same_file else timestamp}
-        values |= {"message_uid": row.uid, "_compressed_summary": row.is_summary}
+        # Hermes' triggers would fill these by an UPDATE, which in an upgraded file collides with its search triggers.
+        values |= {"message_uid": row.uid or secrets.token_hex(16), "_compressed_summary": row.is_summary}
+        if transaction.schema.has("messages", "display_order"):
+            values["id"] = values["display_order"] = _next_row_id(transaction)
         if same_file and row.id:
             select = (
                 f"SELECT {transaction.schema.select('messages', ' '.join(_COPIED_COLUMNS))} FROM messages WHERE id = ?"
             )
             for original in transaction.query(select, (row.id,)):
                 values |= dict(zip(_COPIED_COLUMNS, original, strict=True))
-        stored.append(row._replace(id=transaction.insert("messages", values), timestamp=timestamp))
+        uid = str(values["message_uid"]) if transaction.schema.has("messages", "message_uid") else None
+        stored.append(row._replace(id=transaction.insert("messages", values), timestamp=timestamp, uid=uid))
     if stored:
         calls = sum(len(tool_calls(row.tool_calls)) for row in rows)
         transaction.update_session(

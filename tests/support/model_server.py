@@ -1,14 +1,17 @@
-"""A scripted model on loopback, for Chat Completions."""
+"""A strict scripted model on loopback, for Chat Completions and Anthropic Messages."""
 
 import json
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.provider_rules import Rejected, check_chat, check_messages, signature
 
 
 @dataclass
 class Step:
-    """One answer. `hold` keeps the stream open after the text until the event is set."""
+    """One answer. It reports 400 uncached, 600 cached and 50 output tokens."""
 
     text: str = ""
     calls: list = field(default_factory=list)
@@ -17,6 +20,70 @@ class Step:
     status: int = 200
     error: str = "scripted failure"
     hold: threading.Event | None = None
+    """Keeps the stream open after the text until the event is set."""
+    before: Callable[[], object] | None = None
+    """Called when the request has arrived."""
+    breaks: str = ""
+    """After the text: `drop` hangs up, and `error` sends an error inside the stream."""
+    cut_off: bool = False
+    """The reply ends at the output limit."""
+    usage: dict | None = None
+    """Chat Completions' usage, in place of the usual figures."""
+    chunks: list | None = None
+    """Stream exactly these objects."""
+
+
+def _pieces(text):
+    return [text[start : start + 5] for start in range(0, len(text), 5)]
+
+
+def _written(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _chunk(delta, finish=None):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+
+def _chat_stream(step, number):
+    """What comes before a hold or a break, and what comes after."""
+    opening = [_chunk({"reasoning_content": step.reasoning})] if step.reasoning else []
+    opening += [_chunk({"content": piece}) for piece in _pieces(step.text)]
+    closing = []
+    for index, (name, arguments) in enumerate(step.calls):
+        start = {"id": f"call_{number}_{index}", "type": "function", "function": {"name": name, "arguments": ""}}
+        parts = [start, *({"function": {"arguments": piece}} for piece in _pieces(_written(arguments)))]
+        closing += [_chunk({"tool_calls": [{"index": index, **part}]}) for part in parts]
+    usage = {"prompt_tokens": 1000, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 600}}
+    finish = "length" if step.cut_off else "tool_calls" if step.calls else "stop"
+    return opening, [*closing, _chunk({}, finish), {"choices": [], "usage": step.usage or usage}]
+
+
+def _block(index, start, deltas):
+    return [
+        {"type": "content_block_start", "index": index, "content_block": start},
+        *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
+        {"type": "content_block_stop", "index": index},
+    ]
+
+
+def _messages_stream(step, number, body):
+    usage = {"input_tokens": 400, "cache_read_input_tokens": 600, "output_tokens": 1}
+    opening, closing = [{"type": "message_start", "message": {"role": "assistant", "usage": usage}}], []
+    if step.reasoning:
+        signed = {"type": "signature_delta", "signature": signature(body, len(body["messages"]), step.reasoning)}
+        thought = {"type": "thinking_delta", "thinking": step.reasoning}
+        opening += _block(0, {"type": "thinking", "thinking": ""}, [thought, signed])
+    if step.text:
+        deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(step.text)]
+        opening += _block(1, {"type": "text", "text": ""}, deltas)
+    for index, (name, arguments) in enumerate(step.calls):
+        deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in _pieces(_written(arguments))]
+        start = {"type": "tool_use", "id": f"call_{number}_{index}", "name": name, "input": {}}
+        closing += _block(2 + index, start, deltas)
+    stop = "max_tokens" if step.cut_off else "tool_use" if step.calls else "end_turn"
+    ending = {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 50}}
+    return opening, [*closing, ending, {"type": "message_stop"}]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -30,49 +97,64 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
-    def _chunk(self, delta=None, finish=None, **rest):
-        choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-        self.wfile.write(f"data: {json.dumps({'choices': choices, **rest})}\n\n".encode())
+    def _events(self, events):
+        lines = (
+            (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
+            for event in events
+        )
+        self.wfile.write("".join(lines).encode())
 
     def do_GET(self):
         self._json(200, {"data": [{"id": "test-model"}, {"id": "other-model"}]})
 
     def do_POST(self):
-        model = self.server.model
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        model.requests.append(body)
-        step = model.script.pop(0) if model.script else Step("Understood.")
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        is_chat = not self.path.partition("?")[0].endswith("/v1/messages")
+        step, number = self.server.model.receive(body, self.headers, is_chat=is_chat)
+        if step.before:
+            step.before()
         if step.status != 200:
             self._json(step.status, {"error": {"message": step.error}})
             return
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        if step.reasoning:
-            self._chunk({"reasoning_content": step.reasoning})
-        for start in range(0, len(step.text), 5):
-            self._chunk({"content": step.text[start : start + 5]})
+        opening, closing = _chat_stream(step, number) if is_chat else _messages_stream(step, number, body)
+        if step.chunks is not None:
+            opening, closing = step.chunks, []
+        self._events(opening)
         if step.hold:
             step.hold.wait(30)
-        for index, (name, arguments) in enumerate(step.calls):
-            function = {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}
-            self._chunk(
-                {"tool_calls": [{"index": index, "id": f"call_{len(model.requests)}_{index}", "function": function}]}
-            )
-        self._chunk({}, "tool_calls" if step.calls else "stop")
-        self._chunk(
-            usage={"prompt_tokens": 1000, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 600}}
-        )
-        self.wfile.write(b"data: [DONE]\n\n")
+        if step.breaks == "error":
+            self._events([{"error": {"message": step.error}} | ({} if is_chat else {"type": "error"})])
+        elif not step.breaks:
+            self._events(closing)
+            self.wfile.write(b"data: [DONE]\n\n" if is_chat else b"")
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def handle_error(self, request, client_address):
+        """A cancelled client hangs up in mid-stream."""
 
 
 class ModelServer:
     def __init__(self):
         self.script = []
         self.requests = []
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self.headers = []
+        self.rejected = []
+        """Why each invalid request was answered with 400."""
+        self.dialect = ""
+        """Whose rules for reasoning fields apply: deepseek, gemini, mistral or openrouter."""
+        self.window = 0
+        """If set, a request of more tokens overflows. A token is four characters of its messages."""
+        self.answer = lambda body: Step("Understood.")
+        """Answers once the script has run out."""
+        self._lock = threading.Lock()
+        self._http = _Server(("127.0.0.1", 0), _Handler)
         self._http.model = self
-        self._http.handle_error = lambda *arguments: None  # A cancelled client hangs up in mid-stream.
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
 
     def __enter__(self):
@@ -83,8 +165,31 @@ class ModelServer:
         self._http.shutdown()
         self._http.server_close()
 
-    def configure(self, home):
-        """Point a profile at this server."""
+    def receive(self, body, headers, *, is_chat):
+        with self._lock:
+            self.requests.append(body)
+            self.headers.append({name.lower(): value for name, value in headers.items()})
+            return self._step_for(body, is_chat), len(self.requests)
+
+    def _step_for(self, body, is_chat):
+        try:
+            if is_chat:
+                check_chat(body, self.dialect)
+            else:
+                check_messages(body)
+        except Rejected as rejected:
+            self.rejected.append(str(rejected))
+            return Step(status=400, error=str(rejected))
+        if self.window and (tokens := len(json.dumps(body["messages"])) // 4) > self.window:
+            chat = f"This model's maximum context length is {self.window} tokens. However, you requested {tokens}."
+            messages = f"prompt is too long: {tokens} tokens > {self.window} maximum"
+            return Step(status=400, error=chat if is_chat else messages)
+        return self.script.pop(0) if self.script else self.answer(body)
+
+    def configure(self, home, protocol="chat", **model):
+        """Point a profile at this server. `model` adds to config.yaml's table of that name."""
+        fields = {"default": "test-model", "provider": "custom", "base_url": self.url}
+        fields |= ({"api_mode": "anthropic_messages"} if protocol == "messages" else {}) | model
         (home / "config.yaml").write_text(
-            f"model:\n  default: test-model\n  provider: custom\n  base_url: {self.url}\n"
+            "model:\n" + "".join(f"  {name}: {value}\n" for name, value in fields.items())
         )

@@ -106,12 +106,14 @@ class Reader:
         choice = (chunk.get("choices") or [{}])[0]
         if usage := chunk.get("usage") or choice.get("usage"):
             reply.usage = _usage(usage)
-            self.finished = self.finished or not chunk.get("choices")
+            self.finished = self.finished or not (chunk.get("choices") or reply.finish_reason == "error")
         delta = choice.get("delta") or choice.get("message") or {}
         if thought := delta.get("reasoning_content") or delta.get("reasoning"):
             reply.reasoning += thought
             self._emit(ReasoningDelta(thought))
-        if text := delta.get("content") or delta.get("refusal"):
+        content = delta.get("content") or delta.get("refusal") or ""
+        # Mistral's reasoning models send a list of parts.
+        if text := content if isinstance(content, str) else "".join(part.get("text", "") for part in content):
             reply.text += text
             self._emit(TextDelta(text))
         for detail in delta.get("reasoning_details") or ():
@@ -129,22 +131,18 @@ class Reader:
             details.append(dict(detail))
             return
         for name, value in detail.items():
-            last[name] = (
-                (last.get(name) or "") + (value or "")
-                if name in ("text", "summary")
-                else value or last.get(name, value)
-            )
+            if name in ("text", "summary"):
+                last[name] = (last.get(name) or "") + (value or "")
+            elif value:
+                last[name] = value
 
     def _add_call(self, part: Json) -> None:
         call = self._calls.get(part.get("index"))
         function = part.get("function") or {}
         # Some servers give every call the same index, or none.
         if call is None or (part.get("id") and call["id"] and part["id"] != call["id"] and function.get("name")):
-            call = self._calls[part.get("index")] = {
-                "id": "",
-                "type": "function",
-                "function": {"name": "", "arguments": ""},
-            }
+            call = {"id": "", "type": "function", "function": {"name": "", "arguments": ""}}
+            self._calls[part.get("index")] = call
             self._reply.calls.append(call)
         call["id"] = call["id"] or part.get("id") or ""
         call["function"]["name"] = call["function"]["name"] or function.get("name") or ""

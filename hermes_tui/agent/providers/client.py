@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import json
+import os
 import random
 import re
 from collections.abc import AsyncIterator, Callable
@@ -19,6 +20,9 @@ _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|maximum context|prompt is too long|input is too long|"
     r"range of input length|exceeded model token limit|input token count",
     re.IGNORECASE,
+)
+_STATED_WINDOW = re.compile(
+    r"(?:context length is|context size \(|token limit:|tokens allowed \(|should be \[1,|tokens >) ?(\d{3,9})"
 )
 _OUT_OF_CREDIT = re.compile(rb"insufficient_quota|credit balance|Insufficient Balance")
 _BROKEN_STREAM_RETRIES = 2
@@ -55,18 +59,31 @@ class Client:
             trust_env=provider.host not in _LOOPBACK,
             event_hooks={"response": [_never_retry_an_empty_account]},
         )
+        # An explicit key keeps the SDK from finding one of its own in the environment.
+        key = provider.key.value or "no-key"
         options: Json = {
             "http_client": http,
             "timeout": sdk.Timeout(_SILENCE_SECONDS, connect=_CONNECT_SECONDS),
-            "default_headers": dict(provider.extra_headers),
+            "default_headers": {**self._default_headers(key), **provider.extra_headers},
         }
-        # An explicit key keeps the SDK from finding one of its own in the environment.
-        key = provider.key.value or "no-key"
         if self._is_chat:
             self._client = sdk.AsyncOpenAI(base_url=provider.base_url, api_key=key, **options)
         else:
-            options["auth_token" if provider.name == "minimax" else "api_key"] = key
-            self._client = sdk.AsyncAnthropic(base_url=provider.base_url.removesuffix("/v1"), **options)
+            self._client = sdk.AsyncAnthropic(base_url=provider.base_url.removesuffix("/v1"), api_key=key, **options)
+
+    def _default_headers(self, key: str) -> Json:
+        """An SDK adds headers from its own variables. They were meant for its maker, so no other host gets them."""
+        if self._provider.host in ("api.openai.com", "api.anthropic.com"):
+            return {}
+        lines = os.environ.get("OPENAI_CUSTOM_HEADERS" if self._is_chat else "ANTHROPIC_CUSTOM_HEADERS", "").split("\n")
+        names = [
+            "OpenAI-Organization",
+            "OpenAI-Project",
+            *(line.split(":")[0].strip() for line in lines if ":" in line),
+        ]
+        headers = {name: f"Bearer {key}" if name.lower() == "authorization" else self._sdk.Omit() for name in names}
+        # The SDK sends the key as a bearer token, and some other makers' Messages servers look only here.
+        return headers | ({} if self._is_chat else {"X-Api-Key": key})
 
     async def stream(self, body: Json, reply: Reply, emit: Callable[[Event], None]) -> None:
         """Fill `reply`. Whatever arrived before an error or a cancel stays in it."""
@@ -83,6 +100,7 @@ class Client:
                 return
 
     async def _stream_once(self, body: Json, reply: Reply, emit: Callable[[Event], None]) -> None:
+        reply.start_over()
         reader = chat.Reader(reply, emit) if self._is_chat else messages.Reader(reply, emit)
         try:
             # The untyped call sends exactly what the inspector shows, and skips the SDK's slow copy of the history.
@@ -110,11 +128,7 @@ class Client:
         if reply.finish_reason == "overflow":
             reply.finish_reason = "length"
             if not reply.has_content:
-                raise Overflow(
-                    _("The conversation no longer fits the model's window: {reason}").format(
-                        reason="model_context_window_exceeded"
-                    )
-                )
+                raise Overflow("model_context_window_exceeded")
 
     def _safe(self, text: str) -> str:
         key = self._provider.key.value
@@ -127,16 +141,14 @@ class Client:
             cause: BaseException = error
             while deeper := cause.__cause__ or cause.__context__:
                 cause = deeper
-            return ProviderError(
-                _("Cannot reach {url}: {reason}").format(
-                    url=provider.shown_url, reason=self._safe(str(cause) or str(error))
-                )
-            )
+            reason = self._safe(str(cause) or str(error))
+            return ProviderError(_("Cannot reach {url}: {reason}").format(url=provider.shown_url, reason=reason))
         if status in (401, 403):
             message = _("{url} refused the API key ({origin}, status {status}): {reason}")
             return ProviderError(message.format(origin=provider.key.origin or _("none"), **facts))
         if status == 413 or (status != 429 and _OVERFLOW.search(f"{error} {_detail(error)}")):
-            return Overflow(_("The conversation no longer fits the model's window: {reason}").format(**facts))
+            stated = _STATED_WINDOW.search(_detail(error))
+            return Overflow(self._safe(_detail(error)), int(stated[1]) if stated else None)
         failure = StaleThinking if status == 400 and re.search("thinking|signature", _detail(error)) else ProviderError
         return failure(_("{url} answered with status {status}: {reason}").format(**facts))
 

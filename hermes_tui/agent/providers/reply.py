@@ -8,6 +8,7 @@ from typing import Any
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import Row
 from hermes_tui.history.usage import Usage
+from hermes_tui.text.i18n import _
 
 Json = dict[str, Any]
 
@@ -18,6 +19,11 @@ class ProviderError(UserError):
 
 class Overflow(ProviderError):
     """The request does not fit the model's window."""
+
+    def __init__(self, reason: str, window: int | None = None) -> None:
+        super().__init__(_("The conversation no longer fits the model's window: {reason}").format(reason=reason))
+        self.window = window
+        """The window's size, if the provider stated it."""
 
 
 class StaleThinking(ProviderError):
@@ -43,6 +49,10 @@ class Reply:
     @property
     def has_content(self) -> bool:
         return bool(self.text or self.reasoning or self.calls)
+
+    def start_over(self) -> None:
+        """Forget the blocks that an attempt opened before it failed with no content."""
+        self.reasoning_details, self.block_order, self.finish_reason = [], [], None
 
     def row(self) -> Row:
         seen: set[str] = set()

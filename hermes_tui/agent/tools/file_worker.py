@@ -33,9 +33,15 @@ def _text(path: Path) -> str:
     return data.decode(errors="surrogateescape")
 
 
+def _lines(path: Path) -> list[str]:
+    """As an editor numbers them: `splitlines` would also break at a form feed."""
+    text = _text(path)
+    return re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", text)) if text else []
+
+
 def read(job: Job) -> Job:
     path = Path(job["path"])
-    lines = _text(path).splitlines()
+    lines = _lines(path)
     first = max(1, job.get("offset", 1))
     shown: list[str] = []
     size = 0
@@ -145,7 +151,7 @@ def search(job: Job) -> Job:
     counts: dict[str, int] = {}
     for path in (path for path in _files(job) if _named(path, job.get("file_glob") or "*")):
         try:
-            lines = _text(path).splitlines()
+            lines = _lines(path)
         except (OSError, ValueError):
             continue
         for at in (at for at, line in enumerate(lines) if pattern.search(line)):

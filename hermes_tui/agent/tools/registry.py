@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hermes_tui.errors import UserError
 from hermes_tui.history.records import ToolCall
 
 Arguments = dict[str, Any]
@@ -62,8 +61,8 @@ class Registry:
     async def run(self, call: ToolCall) -> str:
         try:
             result = await self._dispatch(call)
-        except (ToolError, UserError, OSError, ValueError, OverflowError) as error:
-            result = {"error": str(error)}
+        except Exception as error:  # A call that was stored must get its result.
+            result = {"error": str(error) or type(error).__name__}
         encoded = json.dumps(result, ensure_ascii=False)
         if len(encoded) <= MAX_RESULT:
             return encoded

@@ -71,18 +71,15 @@ class SessionSearch:
         for match in matches[: max(1, min(arguments.get("limit", 3), 10))]:
             for conversation in archive.conversations([match.id]):
                 snippet = searcher.snippet(query, match, conversation)
-                result: Arguments = {
-                    "session_id": match.id,
-                    "title": archive.heading(conversation),
-                    "source": conversation.source,
-                }
-                result |= {"when": local_time(conversation.last_active), "snippet": snippet and snippet.text}
+                hit = next(iter(match.hits), None)
                 results.append(
-                    result
-                    | {
-                        "messages": [
-                            m for hit in match.hits[:1] for m in self._around(hit.chain, hit.message_id, arguments)
-                        ]
+                    {
+                        "session_id": match.id,
+                        "title": archive.heading(conversation),
+                        "source": conversation.source,
+                        "when": local_time(conversation.last_active),
+                        "snippet": snippet and snippet.text,
+                        "messages": self._around(hit.chain, hit.message_id, arguments) if hit else [],
                     }
                 )
         return {

@@ -20,11 +20,8 @@ _PRIVATE_IN_PROFILE = ("config.yaml", "sessions", "session-exports", "memories",
 
 def command_environment(provider: Provider, profile_folder: Path) -> dict[str, str]:
     """Ours, without any provider's key under any name."""
-    names = {name for known in KNOWN.values() for name in known.key_variables} | {
-        *OAUTH_VARIABLES,
-        "ANTHROPIC_AUTH_TOKEN",
-        provider.key.origin,
-    }
+    names = {name for known in KNOWN.values() for name in known.key_variables}
+    names |= {*OAUTH_VARIABLES, "ANTHROPIC_AUTH_TOKEN", provider.key.origin, *provider.key_variables}
     secrets = [secret for secret in (provider.key.value, *secrets_of(profile_folder)) if len(secret) >= 8]
     return {
         name: value

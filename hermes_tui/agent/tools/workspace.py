@@ -59,7 +59,7 @@ class Workspace:
             ),
             Tool(
                 "patch",
-                "Edit files. Mode `replace` swaps exact text in one file; mode `patch` applies a `*** Begin Patch` patch.",
+                "Edit files. Mode `replace` swaps exact text in one file; `patch` applies a `*** Begin Patch` patch.",
                 {
                     "mode": ("string", "`replace` (the default) or `patch`."),
                     "path": _PATH,

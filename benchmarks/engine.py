@@ -1,0 +1,105 @@
+"""What the built-in engine adds to a turn: `python -m benchmarks.engine`. The model is a scripted one on loopback."""
+
+import asyncio
+import http.client
+import json
+import statistics
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from benchmarks.measure import duration
+from hermes_tui.agent.engines import Engines
+from hermes_tui.agent.request import Request
+from hermes_tui.agent.target import load_target
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.profiles import Profile
+from hermes_tui.config.settings import ProviderSettings, Settings
+from hermes_tui.history.records import Row
+from hermes_tui.history.usage import Usage
+from hermes_tui.store.layout import prepare_own_database
+from hermes_tui.store.writer import Charge, NewSession, Writer
+from tests.support.model_server import ModelServer, Step
+
+REPEATS = 15
+TURN = [Row(0, "user", "上个月的发票 " + "question " * 15), Row(0, "assistant", "an answer " * 40)]
+CHARGE = Charge(Usage(400, 50, 600, api_calls=1), "model", "custom", "")
+
+
+class _Silent:
+    def emit(self, event):
+        pass
+
+    async def ask(self, question):
+        return question.unattended
+
+
+def _conversation(archive, name, messages):
+    Writer(archive.store).start(NewSession(name, "cli", "model", "Be brief."), TURN * (messages // 2))
+    return name
+
+
+async def _until_request(archive, server, session):
+    """Seconds from `Engines.run` to the request's arrival, and the same for a bare POST of that body."""
+    arrivals, engine, bare = [], [], []
+
+    def receive(body, headers, *, is_chat):  # Without the server's checks, whose time is not the engine's.
+        arrivals.append((time.perf_counter(), body))
+        return Step("ok"), len(arrivals)
+
+    server.receive = receive
+    engines = Engines(archive, Settings(provider=ProviderSettings(server.url, "model", context_length=10**7)))
+    await engines.warm("builtin")
+    for _repeat in range(REPEATS):
+        start = time.perf_counter()
+        ended = await engines.run(Request(session, "And then?"), "builtin", _Silent())
+        if ended.outcome != "delivered":
+            raise RuntimeError(ended.reason)
+        engine.append(arrivals[-1][0] - start)
+        start = time.perf_counter()
+        with closing(http.client.HTTPConnection(urlsplit(server.url).netloc)) as connection:
+            connection.request("POST", "/v1/chat/completions", json.dumps(arrivals[-1][1]))
+            connection.getresponse().read()
+        bare.append(arrivals[-1][0] - start)
+    await engines.close()
+    return engine[0], statistics.median(engine), statistics.median(bare)
+
+
+def _storing(archive, sessions):
+    """Median seconds to store an input and its reply in each session, measured in turn."""
+    writer, seconds = Writer(archive.store), {session: [] for session in sessions}
+    positions = {session: load_target(archive, Request(session)).position for session in sessions}
+    for _repeat in range(REPEATS * 2):
+        for session in sessions:
+            start = time.perf_counter()
+            position, _rows = writer.append(positions[session], TURN[:1])
+            positions[session], _rows = writer.append(position, TURN[1:], CHARGE)
+            seconds[session].append(time.perf_counter() - start)
+    return [statistics.median(seconds[session]) for session in sessions]
+
+
+def _row(name, seconds, baseline_name, baseline):
+    print(f"| {name} | {duration(seconds)} | {baseline_name} | {duration(baseline)} | {seconds / baseline:.1f}× |")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, ModelServer() as server:
+        database = Path(folder, "state.db")
+        prepare_own_database(database)
+        # As a demo profile, it keeps its notes and locks in its own folder.
+        with closing(Archive(Profile("benchmark", database, "demo"))) as archive:
+            print("| Built-in engine | Time | Baseline | Time | Ratio |\n|---|--:|---|--:|--:|")
+            for size in (20, 200, 2000):
+                session = _conversation(archive, f"sending-{size}", size)
+                first, median, bare = asyncio.run(_until_request(archive, server, session))
+                if size == 20:
+                    _row("Enter to request, first turn after warming", first, "a bare POST of the body", bare)
+                _row(f"Enter to request, {size:,} messages", median, "a bare POST of the body", bare)
+            small, large = _storing(archive, [_conversation(archive, f"storing-{n}", n) for n in (20, 20_000)])
+            _row("Storing a turn, 20,000 messages", large, "the same at 20 messages", small)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""The built-in engine, driven as the pane drives it."""
+
+import asyncio
+import json
+import sqlite3
+from contextlib import closing
+
+from hermes_tui.agent.engines import Engines
+from hermes_tui.agent.events import Located, Notice
+from hermes_tui.agent.inspection import inspect_request
+from hermes_tui.agent.request import Request
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.settings import AgentSettings, Settings
+from tests.support.model_server import Step
+from tests.support.provider_rules import without_markers
+
+
+class Driver:
+    """Also the run's host: it records events and questions, and gives the answers that a test has queued."""
+
+    def __init__(self, profile, server):
+        self.archive = Archive(profile)
+        self.server = server
+        self.settings = Settings()
+        self.events, self.questions, self.answers = [], [], []
+        self._engines = {}
+
+    def emit(self, event):
+        self.events.append(event)
+
+    async def ask(self, question):
+        self.questions.append(question)
+        answer = self.answers.pop(0) if self.answers else None
+        return answer() if callable(answer) else answer
+
+    def set(self, **agent):
+        self.settings = self.settings._replace(agent=AgentSettings(**agent))
+
+    @property
+    def engines(self):
+        if (key := repr(self.settings)) not in self._engines:
+            self._engines[key] = Engines(self.archive, self.settings)
+        return self._engines[key]
+
+    async def send(self, text="go on", session="a", **request):
+        return await self.engines.run(Request(session, text, **request), "builtin", self)
+
+    def start(self, *arguments, **request):
+        return asyncio.ensure_future(self.send(*arguments, **request))
+
+    async def call(self, name, arguments, *answers, **request):
+        """Have the model call one tool, and return the result that it is then sent."""
+        self.server.script, self.answers, self.questions = [Step(calls=[(name, arguments)])], list(answers), []
+        assert (await self.send(**request)).outcome == "delivered"
+        content = self.server.requests[-1]["messages"][-1]["content"]
+        return json.loads(content if isinstance(content, str) else content[0]["content"])
+
+    def inspect(self, text, session="a", **request):
+        plan = self.engines.builtin.plan(Request(session, text, **request), self)
+        return inspect_request(self.archive, self.settings, plan, text)
+
+    def seen(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def notices(self):
+        return "\n".join(notice.text for notice in self.seen(Notice))
+
+    @property
+    def place(self):
+        return self.seen(Located)[-1]
+
+    def transcript(self, session="a"):
+        transcript = self.archive.transcript(self.archive.family(session).conversation.chain)
+        return [message for _entry, message in transcript.messages(transcript.entries)]
+
+    async def close(self):
+        for engines in self._engines.values():
+            await engines.close()
+        self.archive.close()
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+def query(path, sql, *values):
+    with closing(sqlite3.connect(path, isolation_level=None, timeout=30)) as connection:
+        return connection.execute(sql, values).fetchall()
+
+
+def texts(body):
+    """What a request's user and assistant messages say, in either protocol."""
+    found = []
+    for message in body["messages"]:
+        content = message["content"] if message["role"] in ("user", "assistant") else None
+        found += [content] if isinstance(content, str) else [part["text"] for part in content or () if "text" in part]
+    return found
+
+
+def extends(later, earlier):
+    later, earlier = without_markers(later), without_markers(earlier)
+    return {**later, "messages": later["messages"][: len(earlier["messages"])]} == earlier
