@@ -2,8 +2,10 @@
 
 import subprocess
 
+import platformdirs
 import pytest
 
+from hermes_tui.config import folders
 from tests.support.commands import PROGRAM
 
 HEAVY = {"textual", "openai", "anthropic", "dataclasses", "asyncio", "yaml", "markdown_it", "pygments", "subprocess"}
@@ -16,3 +18,13 @@ def test_quick_commands_load_nothing_heavy(history, arguments):
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.decode().splitlines()}
     assert "hermes_tui" in loaded
     assert not loaded & HEAVY
+
+
+@pytest.mark.parametrize("variables_set", [True, False])
+def test_the_short_cut_around_platformdirs_gives_its_folders(monkeypatch, variables_set):
+    for kind in () if variables_set else ("DATA", "CACHE", "CONFIG"):
+        monkeypatch.delenv(f"XDG_{kind}_HOME")
+    theirs = platformdirs.PlatformDirs(folders.APP, appauthor=False)
+    assert folders.data_folder() == theirs.user_data_path
+    assert folders.cache_folder() == theirs.user_cache_path
+    assert folders.settings_file().parent == theirs.user_config_path

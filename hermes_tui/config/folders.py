@@ -1,24 +1,34 @@
 """Where our own files live. All of them are private to the user."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
-
-import platformdirs
 
 APP = "hermes-tui"
 
 
+def _user_folder(kind: str, under_home: str) -> Path:
+    """On Linux the answer is the one that platformdirs gives, whose import would be a tenth of a quick command."""
+    if sys.platform == "linux":
+        for base in (os.environ.get(f"XDG_{kind.upper()}_HOME", ""), f"{os.environ.get('HOME') or '~'}/{under_home}"):
+            if os.path.isabs(base):
+                return Path(base, APP)
+    import platformdirs
+
+    return Path(getattr(platformdirs.PlatformDirs(APP, appauthor=False), f"user_{kind}_dir"))
+
+
 def data_folder() -> Path:
-    return platformdirs.user_data_path(APP, appauthor=False)
+    return _user_folder("data", ".local/share")
 
 
 def cache_folder() -> Path:
-    return platformdirs.user_cache_path(APP, appauthor=False)
+    return _user_folder("cache", ".cache")
 
 
 def settings_file() -> Path:
-    return platformdirs.user_config_path(APP, appauthor=False) / "settings.toml"
+    return _user_folder("config", ".config") / "settings.toml"
 
 
 def make_private_folder(folder: Path) -> Path:
