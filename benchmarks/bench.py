@@ -68,10 +68,6 @@ class Bench:
         """Hermes has a copy of its own, because it writes when it opens one."""
         return self.environment | {"HERMES_HOME": str(self._copy("theirs"))}
 
-    def hermes(self, *arguments: object) -> list[object]:
-        """A command for Hermes' Python. The whole run is offline; see `__main__`."""
-        return [self.hermes_python, *arguments]
-
     def settle(self) -> None:
         """For a moment after a write the catalogue does not trust the file's time, and compares the rows."""
         time.sleep(_SETTLING_SECONDS)

@@ -24,7 +24,7 @@ def _ours(bench: Bench, *arguments: object, times: int = 9, before: Callable[[],
 def _theirs(bench: Bench, *arguments: object, times: int = 5) -> Cost | None:
     if not bench.hermes_python:
         return None
-    return median_of(times, lambda: timed_process(bench.hermes(*arguments), bench.hermes_environment))
+    return median_of(times, lambda: timed_process([bench.hermes_python, *arguments], bench.hermes_environment))
 
 
 def _row(name: str, ours: Cost, theirs: Cost | None = None, target: str = "") -> Sequence[str]:

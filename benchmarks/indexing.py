@@ -1,6 +1,9 @@
 """Building the index, its size, and catching up."""
 
+import sqlite3
 import sys
+from collections.abc import Callable
+from contextlib import closing
 
 from benchmarks.bench import PROGRAM, Bench
 from benchmarks.measure import Cost, duration, median_of, megabytes, print_table, ratio, timed, timed_process
@@ -43,22 +46,25 @@ def _build(bench: Bench) -> None:
 def _catching_up(bench: Bench) -> None:
     with bench.archive() as archive:
 
-        def after(messages: int) -> Cost:
-            if messages:
-                bench.append(messages)
-            return timed(lambda: (archive.refresh(), archive.update_index()))
+        def after(messages: int, refresh: Callable[[], object]) -> list[str]:
+            def once() -> Cost:
+                if messages:
+                    bench.append(messages)
+                return timed(lambda: (refresh(), archive.update_index()))
 
-        busy = median_of(7, lambda: after(100))
+            cost = median_of(7, once)
+            return [duration(cost.wall), duration(cost.cpu)]
+
+        # Like a running Hermes. The last writer to close would checkpoint, and the next reader start a new WAL.
+        with closing(sqlite3.connect(bench.database)) as writer:
+            writer.execute("SELECT 1 FROM sessions LIMIT 1").fetchall()
+            rows = [
+                ["100 new messages, until the app shows and finds them", *after(100, archive.take_in_appends), "50 ms"],
+                ["The same, and every session compared for other changes", *after(100, archive.refresh), ""],
+            ]
         bench.settle()
-        idle = median_of(7, lambda: after(0))
-    print_table(
-        "Catching up, catalogue and index",
-        ["After", "Time", "CPU time", "Target"],
-        [
-            ["100 new messages", duration(busy.wall), duration(busy.cpu), "50 ms"],
-            ["No change", duration(idle.wall), duration(idle.cpu), ""],
-        ],
-    )
+        rows.append(["No change", *after(0, archive.refresh), ""])
+    print_table("Catching up, catalogue and index", ["After", "Time", "CPU time", "Target"], rows)
 
 
 def main(bench: Bench) -> None:

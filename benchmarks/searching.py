@@ -60,7 +60,7 @@ def first_page(archive: Archive, text: str, *, typing: bool = False) -> None:
 def _hermes_seconds(bench: Bench) -> dict[str, float]:
     if not bench.hermes_python:
         return {}
-    command = bench.hermes("-c", _HERMES_SEARCHES, *QUERIES)
+    command = [bench.hermes_python, "-c", _HERMES_SEARCHES, *QUERIES]
     return json.loads(subprocess.check_output(command, env=bench.hermes_environment).splitlines()[-1])
 
 

@@ -130,6 +130,11 @@ class Archive:
         with self._syncing:
             self.cached(lambda: self.catalogue.sync.run())
 
+    def take_in_appends(self) -> bool:
+        """The quick part of `refresh`, whatever the archive's size. False if there was nothing that it could do."""
+        with self._syncing:
+            return self.cached(lambda: self.catalogue.sync.take_in_appends())
+
     def catalogue_is_current(self) -> bool:
         with suppress(CacheFailure):
             return self.catalogue.sync.is_current(self.store.database.stamp())

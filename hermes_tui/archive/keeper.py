@@ -18,6 +18,7 @@ _CLOSE_AFTER_SECONDS = 5
 _INDEX_HERE_BELOW = 1000
 _CATALOGUE_HERE_BELOW_BYTES = 50_000_000
 _RETRY_SECONDS = 30
+_COMPARE_WITHIN_SECONDS = 0.4
 
 
 class Status(NamedTuple):
@@ -29,7 +30,7 @@ class Status(NamedTuple):
 
 
 class Keeper:
-    """While nothing changes it costs three `stat` calls four times a second, and holds neither transaction nor connection."""
+    """While nothing changes it only calls `stat`, and holds neither transaction nor connection on the database."""
 
     def __init__(self, archive: Archive, report: Callable[[Status], None]) -> None:
         self._archive = archive
@@ -41,6 +42,7 @@ class Keeper:
         self._stopping = False
         self._seen: object = None
         self._indexed = False
+        self._appending_since: float | None = None
         self._builder: subprocess.Popen[str] | None = None
         self._builder_failed_at = -float("inf")
         self._thread = threading.Thread(target=self._run, name="keeper", daemon=True)
@@ -92,9 +94,18 @@ class Keeper:
         # A stamp is looked at again once it has settled, and so is an index that somebody has deleted.
         now = (stamp, stamp.settled, index and index.file.inode())
         if thoroughly or now != self._seen:
-            self._refresh(stamp)
-            self._seen, self._indexed = now, False
+            if thoroughly or not self._appends_first():
+                self._refresh(stamp)
+                self._seen, self._appending_since = now, None
+            self._publish()
+            self._indexed = False
         self._indexed = self._indexed or self._index()
+
+    def _appends_first(self) -> bool:
+        """New messages need not wait for the comparison of every session, which follows within a poll or two."""
+        self._appending_since = self._appending_since or time.monotonic()
+        in_time = time.monotonic() - self._appending_since < _COMPARE_WITHIN_SECONDS
+        return self._seen is not None and in_time and self._archive.take_in_appends()
 
     def _is_large_and_uncatalogued(self, stamp: Stamp) -> bool:
         archive = self._archive
@@ -109,6 +120,9 @@ class Keeper:
             self._start_builder()
             self._catalogued.wait()
         archive.refresh()
+
+    def _publish(self) -> None:
+        archive = self._archive
         meta = archive.cached(lambda: archive.catalogue.meta())
         problem = archive.damage_report()
         self._update(lambda status: status._replace(version=(meta.get("epoch"), meta.get("version")), problem=problem))

@@ -40,6 +40,8 @@ TITLE_SEPARATOR = "\x01"
 _OWNER_COLUMNS = {"conversations": "id", "records": "conversation", "chains": "conversation", "spend": "conversation"}
 _REBUILD_ABOVE = 1000
 _SAMPLE_SIZE = 64
+_UNCOMPARED = 0
+"""In place of a digest: has the next comparison look at the session again."""
 _AMONG = "IN (SELECT value FROM json_each(?))"
 
 
@@ -112,6 +114,26 @@ class CatalogueSync:
         if update.dropped_text:
             self._file.scrub()
 
+    def take_in_appends(self) -> bool:
+        """Redo only the families with new messages, which needs no scan. `run` must follow, for all other changes."""
+        stamp = self._store.refresh()
+        with self._file.transaction(write=True) as connection:
+            meta, highest = read_meta(connection), self._highest_id()
+            if highest <= meta.get("highest", highest) or self._was_replaced(meta, stamp):
+                return False
+            try:
+                owners = self._store.messages.owners_above(meta["highest"])
+            except Damaged:
+                return False
+            if len(owners) > _REBUILD_ABOVE:
+                return False
+            update = _Update(connection, self._store, None, meta["epoch"], meta["version"] + 1)
+            update.families(owners)
+            write_meta(connection, version=update.version, highest=highest, settled_stamp=None)
+        if update.dropped_text:
+            self._file.scrub()
+        return True
+
     def _highest_id(self) -> int:
         try:
             return self._store.messages.highest_id()
@@ -151,7 +173,7 @@ class CatalogueSync:
 
 class _Update:
     def __init__(
-        self, connection: sqlite3.Connection, store: Store, digests: dict[str, int], epoch: str, version: int
+        self, connection: sqlite3.Connection, store: Store, digests: dict[str, int] | None, epoch: str, version: int
     ) -> None:
         self._connection = connection
         self._store = store
@@ -198,7 +220,8 @@ class _Update:
             for session in members:
                 activity = session.activity
                 counts = (activity.rows, activity.last_id, activity.inactive_id_sum)
-                rows["sessions"].append((session.id, conversation.id, family, self._digests.get(session.id), *counts))
+                digest = _UNCOMPARED if self._digests is None else self._digests.get(session.id)
+                rows["sessions"].append((session.id, conversation.id, family, digest, *counts))
                 rows["spend"] += spend_rows(conversation.id, session)
             helpers = lineage.subagent_chains(conversation.id) if conversation.subagents else []
             for chain in (conversation.chain, *helpers):

@@ -17,7 +17,10 @@ from hermes_tui.text.fold import fold
 
 Checkpoint = Callable[[], None]
 """Called between short steps; raises `Superseded` to stop the search."""
-_SCORED_BELOW = 200
+COMMON_FROM = 200
+"""With so many hits in a shard, a term is not worth scoring by BM25."""
+_SKIPPED_FROM = 200
+_ALL_CONFIRMED_BELOW = 50
 _CONFIRM_BATCH = 100
 
 
@@ -36,6 +39,14 @@ class Hit(NamedTuple):
     @property
     def merit(self) -> tuple[bool, float]:
         return self.weight >= SPOKEN_WEIGHT, self.weight * self.relevance
+
+
+class Stretch(NamedTuple):
+    """Documents of one shard, by id; without ids, all of them."""
+
+    shard: int
+    first: int = 0
+    last: int = 0
 
 
 def texts_of(store: Store, hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:
@@ -75,56 +86,82 @@ class IndexReader:
             "SELECT number, size FROM shards ORDER BY newest DESC"
         ).fetchall()
 
+    def frequency(self, terms: Sequence[Term]) -> int:
+        """How many of the newest shard's messages hold these terms."""
+        if not self.shards:
+            return 0
+        table, expression = shard_table(self.shards[0][0]), " ".join(map(self._engine.phrase, terms))
+        ((count,),) = self._connection.execute(f"SELECT count(*) FROM {table} WHERE {table} MATCH ?", (expression,))
+        return int(count)
+
+    def stretches_holding(self, conversations: Collection[str], *, one_per_shard: bool) -> list[Stretch]:
+        """Where these conversations' messages lie. A prefix is expanded anew for each stretch, so it wants few."""
+        rows = self._connection.execute(
+            f"SELECT id >> {SHARD_BITS}, min(id), max(id) FROM docs WHERE chain IN"
+            f" (SELECT number FROM chains WHERE conversation {AMONG}) GROUP BY chain, 1 ORDER BY 2",
+            (json.dumps([*conversations]),),
+        )
+        stretches: list[Stretch] = []
+        for shard, first, last in rows:
+            before = stretches[-1] if stretches else None
+            if before and before.shard == shard and (one_per_shard or first - before.last < _SKIPPED_FROM):
+                stretches[-1] = before._replace(last=max(last, before.last))
+            else:
+                stretches.append(Stretch(shard, first, last))
+        return stretches
+
     def hits(
         self,
         terms: Sequence[Term],
         scope: Scope,
-        shards: Sequence[int],
+        stretches: Sequence[Stretch],
         *,
         within: Collection[str] | None = None,
         confirm_at_most: int | None = None,
     ) -> Iterator[Hit]:
         """Hits for messages that hold all of `terms`. `within` lets us skip confirming other conversations."""
         exact = all(term.exact for term in terms)
-        for number in shards:
+        for stretch in stretches:
             self._checkpoint()
             if exact:
-                yield from self._shard_hits(shard_table(number), terms, scope)
+                yield from self._best_hits(stretch, terms, scope)
                 continue
             limit = "" if confirm_at_most is None else f"LIMIT {confirm_at_most}"
-            candidates = self._each(shard_table(number), terms, scope, "1.0", limit)
-            yield from self._confirmed(
-                [hit for hit in candidates if within is None or hit.conversation in within], terms
-            )
+            candidates = self._each(stretch, terms, scope, "1.0", limit)
+            candidates = [hit for hit in candidates if within is None or hit.conversation in within]
+            confirm = self._confirmed if len(candidates) < _ALL_CONFIRMED_BELOW else self._best_confirmed
+            yield from confirm(candidates, terms)
 
-    def _match(self, table: str, terms: Sequence[Term], scope: Scope) -> tuple[str, list[str]]:
-        condition, values = scope.sql()
-        expression = " ".join(map(self._engine.phrase, terms))
-        return f"{table} MATCH ? AND {condition}", [expression, *values]
+    def _matching(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> tuple[str, str, list[object]]:
+        """The tables, the condition and its values."""
+        table, (condition, tools) = shard_table(stretch.shard), scope.sql()
+        values: list[object] = [" ".join(map(self._engine.phrase, terms)), *tools]
+        if stretch.last:
+            condition += f" AND {table}.rowid BETWEEN ? AND ?"
+            values += (stretch.first, stretch.last)
+        return f"{table} CROSS JOIN docs d ON d.id = {table}.rowid", f"{table} MATCH ? AND {condition}", values
 
-    def _each(self, table: str, terms: Sequence[Term], scope: Scope, relevance: str, rest: str = "") -> list[Hit]:
-        condition, values = self._match(table, terms, scope)
+    def _each(self, stretch: Stretch, terms: Sequence[Term], scope: Scope, relevance: str, rest: str = "") -> list[Hit]:
+        tables, condition, values = self._matching(stretch, terms, scope)
         rows = self._connection.execute(
-            f"SELECT c.conversation, c.root, d.message_id, d.piece, d.weight, {relevance}, 1 FROM {table}"
-            f" CROSS JOIN docs d ON d.id = {table}.rowid CROSS JOIN chains c ON c.number = d.chain"
-            f" WHERE {condition} {rest}",
+            f"SELECT c.conversation, c.root, d.message_id, d.piece, d.weight, {relevance}, 1"
+            f" FROM {tables} CROSS JOIN chains c ON c.number = d.chain WHERE {condition} {rest}",
             values,
         )
         return list(map(Hit._make, rows))
 
-    def _shard_hits(self, table: str, terms: Sequence[Term], scope: Scope) -> list[Hit]:
-        condition, values = self._match(table, terms, scope)
+    def _best_hits(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> list[Hit]:
+        tables, condition, values = self._matching(stretch, terms, scope)
         rows = self._connection.execute(
-            f"SELECT c.conversation, c.root, message_id, piece, best, 1.0, hits FROM"
-            f" (SELECT d.chain, d.message_id, d.piece, max(d.weight) AS best, count(*) AS hits FROM {table}"
-            f" CROSS JOIN docs d ON d.id = {table}.rowid WHERE {condition} GROUP BY d.chain)"
-            f" CROSS JOIN chains c ON c.number = chain",
+            "SELECT c.conversation, c.root, message_id, piece, best, 1.0, hits FROM"
+            " (SELECT d.chain, d.message_id, d.piece, max(d.weight) AS best, count(*) AS hits"
+            f" FROM {tables} WHERE {condition} GROUP BY d.chain) CROSS JOIN chains c ON c.number = chain",
             values,
         )
         grouped = list(map(Hit._make, rows))
-        if not 1 < sum(hit.messages for hit in grouped) < _SCORED_BELOW:
+        if stretch.last or not 1 < sum(hit.messages for hit in grouped) < COMMON_FROM:
             return grouped
-        scored = self._each(table, terms, scope, self._engine.relevance(self._connection, table))
+        scored = self._each(stretch, terms, scope, self._engine.relevance(self._connection, shard_table(stretch.shard)))
         # Each shard has statistics of its own, so scores are comparable only after scaling.
         mean = sum(hit.relevance or 0 for hit in scored) / len(scored)
         return [hit._replace(relevance=(hit.relevance or 0) / mean if mean > 0 else 1.0) for hit in scored]
@@ -137,19 +174,24 @@ class IndexReader:
                 if all(term.occurs_in(folded) for term in terms):
                     yield hit
 
+    def _best_confirmed(self, candidates: Sequence[Hit], terms: Sequence[Term]) -> Iterator[Hit]:
+        """One true hit decides a chain. The candidates that it spares us count as hits, for the ranking only."""
+        waiting: dict[str, list[Hit]] = {}
+        for hit in sorted(candidates, key=lambda hit: -hit.weight):
+            waiting.setdefault(hit.chain, []).append(hit)
+        tries = 1
+        while waiting:
+            for hit in self._confirmed([hit for own in waiting.values() for hit in own[:tries]], terms):
+                if own := waiting.pop(hit.chain, None):
+                    yield hit._replace(messages=1 + len(own[tries:]) // tries)
+            waiting = {chain: own[tries:] for chain, own in waiting.items() if len(own) > tries}
+            tries *= 2
+
     def every_hit(self, term: Term, scope: Scope, conversations: Collection[str]) -> Iterator[Hit]:
         """One hit for each matching message of these conversations."""
-        chains = f"(SELECT number FROM chains WHERE conversation {AMONG})"
-        spans = self._connection.execute(
-            f"SELECT id >> {SHARD_BITS}, min(id), max(id), group_concat(DISTINCT chain) FROM docs"
-            f" WHERE chain IN {chains} GROUP BY 1",
-            (json.dumps([*conversations]),),
-        ).fetchall()
-        for number, first, last, chain_numbers in spans:
+        for stretch in self.stretches_holding(conversations, one_per_shard=term.prefix):
             self._checkpoint()
-            table = shard_table(number)
-            rest = f"AND {table}.rowid BETWEEN {first} AND {last} AND +d.chain IN ({chain_numbers})"
-            candidates = self._each(table, [term], scope, "1.0", rest)
+            candidates = [hit for hit in self._each(stretch, [term], scope, "1.0") if hit.conversation in conversations]
             yield from candidates if term.exact else self._confirmed(candidates, [term])
 
     def vocabulary(self, initial: str, most_shards: int) -> dict[str, int]:

@@ -21,6 +21,7 @@ STATES = ("archived", "pinned", "hidden", "automated", "chain")
 ROLES = ("user", "assistant", "tool", "summary", "notice")
 
 _PREFIX_FROM = 3
+_OPENERS = ("-", '"', "“", '-"')
 _SECONDS = {"m": 60, "h": 3600, "": 86400, "d": 86400, "w": 604800, "mo": 2592000, "y": 31536000}
 _MULTIPLIERS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}
 _WORD = re.compile(
@@ -116,6 +117,8 @@ class _Word(NamedTuple):
 def _read_word(found: re.Match[str], now: float, *, being_typed: bool) -> _Word | None:
     written, negated, key = found[0], bool(found["minus"]), (found["key"] or "").lower()
     quoted = found["quoted"] is not None
+    if being_typed and written in _OPENERS:
+        return None
     if key in FILTERS:
         if parsed := _filter(key, found["quoted"] or found["bare"], written, negated, now, quoted=quoted):
             return _Word(parsed, negated, written)
@@ -132,10 +135,16 @@ def _read_word(found: re.Match[str], now: float, *, being_typed: bool) -> _Word 
     return _Word(term, negated, written) if term.text else None
 
 
+def _with_phrase_closed(text: str) -> str:
+    unclosed = re.search(r'(?:^|[\s:-])"([^"]*)$', text) if text.count('"') % 2 else None
+    if not unclosed or not unclosed[1].strip():
+        return text
+    last_word = re.split(r"\W", unclosed[1])[-1]
+    return text + ('"*' if len(last_word) >= _PREFIX_FROM else '"')
+
+
 def _words(text: str, now: float, *, typing: bool) -> list[_Word]:
-    if typing and text.count('"') % 2 and (unclosed := re.search(r'(?:^|[\s:-])"[^"]*?(\w*)\s*$', text)):
-        if unclosed[0].partition('"')[2].strip():
-            text += '"*' if len(unclosed[1]) >= _PREFIX_FROM and not text[-1].isspace() else '"'
+    text = _with_phrase_closed(text) if typing else text
     found = (match for match in _WORD.finditer(text) if match[0])
     words = (_read_word(match, now, being_typed=typing and match.end() == len(text)) for match in found)
     return [word for word in words if word]

@@ -1,20 +1,23 @@
 """Running a text query: a first page from the newest messages, then the complete answer."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from hermes_tui.index.catalogue import Catalogue, Chain, Condition, among
 from hermes_tui.index.documents import Scope
-from hermes_tui.index.matching import Checkpoint, Hit, IndexReader, scan_chain
+from hermes_tui.index.matching import COMMON_FROM, Checkpoint, Hit, IndexReader, Stretch, scan_chain
 from hermes_tui.index.query import Query
 from hermes_tui.index.ranking import Match, Tally, rank
 from hermes_tui.index.terms import Term
-from hermes_tui.index.text_index import TextIndex
+from hermes_tui.index.text_index import Backlog, TextIndex
 from hermes_tui.store.store import Store
 
-_FIRST_PAGE_MESSAGES = 8000
+_FIRST_PAGE_MESSAGES = 4000
+_WIDER_BY = 8
+_FULL_PAGE = 20
+_NARROWED_BELOW = 1000
 _FIRST_PAGE_CONFIRMATIONS = 150
 _READ_UNINDEXED_BELOW = 1500
 _SCAN_REPORT_SECONDS = (0.02, 0.4)
@@ -31,6 +34,31 @@ class Found(NamedTuple):
     """Whether messages that the index still lacks were left out."""
 
 
+class _Tallies(dict[_Wanted, Tally]):
+    """A tally for each term of a query, and one for its single terms together."""
+
+    def __init__(self, query: Query, titled: Mapping[Term, set[str]]) -> None:
+        scope = Scope.of(query)
+        single = tuple(group[0] for group in query.required if len(group) == 1)
+        self.groups: list[list[_Wanted]] = [[((term,), scope) for term in group] for group in query.required]
+        self.terms: list[_Wanted] = [((term,), scope) for term in query.terms]
+        self.together: list[_Wanted] = [(single, scope)] if len(single) > 1 else []
+        self.excluded: list[_Wanted] = [((term,), Scope()) for term in query.excluded]
+        for terms, own_scope in self.terms + self.together + self.excluded:
+            tally = self[terms, own_scope] = Tally()
+            if own_scope.covers_titles:
+                tally.titled = set.intersection(*(titled[term] for term in terms))
+
+    def holding(self, keys: Iterable[_Wanted]) -> set[str]:
+        return set().union(*(self[key].conversations for key in keys))
+
+    def satisfying(self, groups: Iterable[list[_Wanted]], within: set[str] | None = None) -> set[str] | None:
+        """The conversations with a term from each group; None stands for all."""
+        for group in groups:
+            within = self.holding(group) if within is None else within & self.holding(group)
+        return within
+
+
 class Search:
     """One snapshot of the index, and the chains that it does not cover."""
 
@@ -39,85 +67,97 @@ class Search:
         store: Store,
         catalogue: Catalogue,
         reader: IndexReader | None,
-        unindexed: list[Chain] | None,
+        backlog: Backlog | None,
         checkpoint: Checkpoint,
     ) -> None:
         self._store = store
         self._catalogue = catalogue
         self._reader = reader
         self._checkpoint = checkpoint
-        self._unindexed = unindexed or []
-        self._stale = {chain.root for chain in self._unindexed}
-
-    def ignore_chains(self, roots: Iterable[str]) -> None:
-        self._stale.update(roots)
+        self._unindexed = backlog.outdated if backlog else []
+        self._stale = {chain.root for chain in self._unindexed}.union(backlog.gone if backlog else ())
+        self._shards = [Stretch(number) for number, _size in reader.shards] if reader else []
 
     def run(self, query: Query, where: Condition, *, early_pages: bool, patient: bool) -> Iterator[Found]:
         """An impatient search does not read a large backlog, and says that it is partial."""
-        scope = Scope.of(query)
-        single = tuple(group[0] for group in query.required if len(group) == 1)
-        wanted: list[_Wanted] = [((term,), Scope()) for term in query.excluded]
-        wanted += [((term,), scope) for term in query.terms]
-        wanted += [(single, scope)] if len(single) > 1 else []
-        titles = {term: self._catalogue.titled(term) for term in {*query.terms, *query.excluded}}
+        titled = {term: self._catalogue.titled(term) for term in {*query.terms, *query.excluded}}
+        tallies = _Tallies(query, titled)
+        unserved = [key for key in tallies if not self._reader or not all(term.tokens for term in key[0])]
+        if early_pages and query.required and not unserved and (page := self._first_page(query, where, titled)):
+            yield Found(page, final=False)
 
-        def fresh_tallies() -> dict[_Wanted, Tally]:
-            tallies = {key: Tally() for key in wanted}
-            for (terms, each_scope), tally in tallies.items():
-                tally.titled = set.intersection(*map(titles.__getitem__, terms)) if each_scope.covers_titles else set()
-            return tallies
-
-        def results(tallies: dict[_Wanted, Tally], within: set[str] | None = None) -> list[Match]:
-            return self._rank(query, where, tallies, tallies.get((single, scope)) if len(single) > 1 else None, within)
-
-        served = [key for key in dict.fromkeys(wanted) if self._reader and all(term.tokens for term in key[0])]
-        unserved = [key for key in dict.fromkeys(wanted) if key not in served]
-        shards, newest = self._shards()
-        if early_pages and newest != shards and query.required and not unserved:
-            sample = fresh_tallies()
-            for key in served:
-                # An exclusion has to be complete even now, or the page could hold a wrong result.
-                excluding = key[0][0] in query.excluded
-                limit = None if excluding else _FIRST_PAGE_CONFIRMATIONS
-                sample[key].add(self._indexed(key, shards if excluding else newest, None, limit))
-            if page := results(sample):
-                yield Found(page, final=False)
-
-        tallies, possible = fresh_tallies(), None
-        for key in sorted(served, key=lambda key: not all(term.exact for term in key[0])):
-            tallies[key].add(self._indexed(key, shards, possible, None))
-            if key[1] == scope and len(key[0]) == 1 and key[0][0] in single:
-                found = tallies[key].conversations | {chain.conversation for chain in self._unindexed}
-                possible = found if possible is None else possible & found
-        partial = not patient and sum(chain.rows for chain in self._unindexed) > _READ_UNINDEXED_BELOW
+        possible = self._consult_index(tallies, unserved, self._shards)
+        partial = not patient and not unserved and sum(c.rows for c in self._unindexed) > _READ_UNINDEXED_BELOW
         chains = [] if partial else self._unindexed
         if unserved:
             allowed = where if possible is None else where & among(possible)
             chains = self._catalogue.chains(conversations=self._catalogue.ids(allowed))
-            partial = False
         for scanned in self._scan(chains, tallies, unserved):
-            if early_pages and (page := results(tallies, scanned)):
+            if early_pages and (page := self._rank(tallies, where, scanned)):
                 yield Found(page, final=False)
-        yield Found(results(tallies), final=True, partial=partial)
+        yield Found(self._rank(tallies, self._judged(query, where) if partial else where), final=True, partial=partial)
 
-    def _shards(self) -> tuple[list[int], list[int]]:
-        """All shards, and enough of the newest for a first page."""
-        every: list[int] = []
-        newest: list[int] = []
-        covered = 0
+    def _judged(self, query: Query, where: Condition) -> Condition:
+        """An excluded word may be in the messages that the index lacks, so their conversations cannot be offered."""
+        return where & ~among({chain.conversation for chain in self._unindexed}) if query.excluded else where
+
+    def _first_page(self, query: Query, where: Condition, titled: Mapping[Term, set[str]]) -> list[Match]:
+        """From the newest shards; nothing if the complete answer is as quick."""
+        page: list[Match] = []
+        for messages in (_FIRST_PAGE_MESSAGES, _FIRST_PAGE_MESSAGES * _WIDER_BY):
+            shards = self._newest_shards(messages)
+            if len(page) >= _FULL_PAGE or shards == self._shards:
+                break
+            tallies = _Tallies(query, titled)
+            self._consult_index(tallies, [], shards)
+            page = self._rank(tallies, self._judged(query, where))
+        return page
+
+    def _newest_shards(self, messages: int) -> list[Stretch]:
+        newest = []
         for number, size in self._reader.shards if self._reader else ():
-            every.append(number)
-            newest += [number] if covered < _FIRST_PAGE_MESSAGES else []
-            covered += size
-        return every, newest
+            if messages > 0:
+                newest.append(Stretch(number))
+            messages -= size
+        return newest
+
+    def _consult_index(self, tallies: _Tallies, unserved: list[_Wanted], shards: list[Stretch]) -> set[str] | None:
+        """Rare terms go first, so that the others need only be looked for where they can still matter.
+
+        Returns the conversations that can still match; None stands for all.
+        """
+        if self._reader is None:
+            return None
+        served = [key for key in tallies if key not in unserved]
+        frequency = {key: self._reader.frequency(key[0]) if len(served) > 1 else 0 for key in served}
+        unindexed = {chain.conversation for chain in self._unindexed}
+        possible: set[str] | None = None
+        done: set[_Wanted] = set()
+        for key in sorted(served, key=lambda key: (key not in tallies.terms, frequency[key])):
+            # An exclusion has to be complete even on an early page, or the page could hold a wrong result.
+            stretches = self._shards if key in tallies.excluded else shards
+            limit = None if stretches == self._shards else _FIRST_PAGE_CONFIRMATIONS
+            unscored = not possible or key in tallies.excluded or frequency[key] >= COMMON_FROM
+            if possible is not None and len(possible) < _NARROWED_BELOW and unscored:
+                stretches = self._narrowed(stretches, key, possible)
+            tallies[key].add(self._indexed(key, stretches, possible, limit))
+            done.add(key)
+            found = tallies.satisfying(group for group in tallies.groups if done.issuperset(group))
+            possible = None if found is None else found | unindexed
+        return possible
+
+    def _narrowed(self, shards: list[Stretch], key: _Wanted, conversations: set[str]) -> list[Stretch]:
+        has_prefix = any(term.prefix for term in key[0])
+        holding = self._reader.stretches_holding(conversations, one_per_shard=has_prefix) if self._reader else []
+        return [stretch for stretch in holding if Stretch(stretch.shard) in shards]
 
     def _indexed(
-        self, key: _Wanted, shards: Sequence[int], within: set[str] | None, limit: int | None
+        self, key: _Wanted, stretches: Sequence[Stretch], within: set[str] | None = None, limit: int | None = None
     ) -> Iterable[Hit]:
-        hits = self._reader.hits(*key, shards, within=within, confirm_at_most=limit) if self._reader else ()
+        hits = self._reader.hits(*key, stretches, within=within, confirm_at_most=limit) if self._reader else ()
         return (hit for hit in hits if hit.chain not in self._stale) if self._stale else hits
 
-    def _scan(self, chains: list[Chain], tallies: dict[_Wanted, Tally], unserved: list[_Wanted]) -> Iterator[set[str]]:
+    def _scan(self, chains: list[Chain], tallies: _Tallies, unserved: list[_Wanted]) -> Iterator[set[str]]:
         """Read chains, newest first. Now and then, yields the conversations that have been read whole."""
         by_conversation: dict[str, list[Chain]] = {}
         for chain in sorted(chains, key=lambda chain: -chain.last_active):
@@ -134,26 +174,16 @@ class Search:
                 yield scanned
                 report_at = time.monotonic() + _SCAN_REPORT_SECONDS[1]
 
-    def _rank(
-        self,
-        query: Query,
-        where: Condition,
-        tallies: dict[_Wanted, Tally],
-        together: Tally | None,
-        within: set[str] | None,
-    ) -> list[Match]:
-        scope = Scope.of(query)
-        for group in query.required:
-            found = set().union(*(tallies[(term,), scope].conversations for term in group))
-            within = found if within is None else within & found
-        banned = set().union(*(tallies[(term,), Scope()].conversations for term in query.excluded))
-        chosen = ~among(banned) if within is None else among(within - banned)
+    def _rank(self, tallies: _Tallies, where: Condition, within: set[str] | None = None) -> list[Match]:
+        found, banned = tallies.satisfying(tallies.groups, within), tallies.holding(tallies.excluded)
+        chosen = ~among(banned) if found is None else among(found - banned)
         facts = self._catalogue.select("id, last_active, automated, surface", chosen & where)
-        return rank(facts, [tallies[(term,), scope] for term in query.terms], together, time.time())
+        together = tallies[tallies.together[0]] if tallies.together else None
+        return rank(facts, [tallies[key] for key in tallies.terms], together, time.time())
 
     def every_hit(self, query: Query, conversations: Collection[str]) -> list[Hit]:
         """Each message of these conversations that holds a term of the query."""
-        scope = Scope.of(query)
+        scope, conversations = Scope.of(query), set(conversations)
         served = [term for term in query.terms if self._reader and term.tokens]
         hits = [hit for term in served if self._reader for hit in self._reader.every_hit(term, scope, conversations)]
         hits = [hit for hit in hits if hit.chain not in self._stale]
@@ -176,8 +206,7 @@ class Search:
             counts |= self._reader.vocabulary(initial, _SUGGESTION_SHARDS)
         similar = [other for other in counts if abs(len(other) - len(word)) <= 2 and other != word]
         close = get_close_matches(word, similar, n=most * 2, cutoff=0.72)
-        shards = self._shards()[0]
-        return [other for other in close if any(self._indexed(((Term(other),), Scope()), shards, None, None))][:most]
+        return [other for other in close if any(self._indexed(((Term(other),), Scope()), self._shards))][:most]
 
 
 @contextmanager
@@ -188,9 +217,5 @@ def open_search(
         yield Search(store, catalogue, None, None, checkpoint)
         return
     with index.file.transaction() as connection:
-        backlog = index.backlog(catalogue, connection)
-        search = Search(
-            store, catalogue, IndexReader(store, connection, index.engine, checkpoint), backlog.outdated, checkpoint
-        )
-        search.ignore_chains(backlog.gone)
-        yield search
+        reader = IndexReader(store, connection, index.engine, checkpoint)
+        yield Search(store, catalogue, reader, index.backlog(catalogue, connection), checkpoint)

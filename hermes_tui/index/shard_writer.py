@@ -12,8 +12,6 @@ from hermes_tui.index.text_index import SHARD_BITS, shard_table
 
 SHARD_SIZE = 16_384
 _BATCH_BYTES = 24_000_000
-_FIRST_BATCH = 2000
-"""Small, so that the newest messages can be searched at once."""
 
 
 class ShardWriter:
@@ -29,8 +27,9 @@ class ShardWriter:
         sql = "SELECT number, size FROM shards WHERE takes_appends AND size < ? AND NOT holds_deleted"
         open_shard = connection.execute(sql, (SHARD_SIZE,)).fetchone() if appending else None
         self._number: int = open_shard[0] if open_shard else 0
-        self._size: int = open_shard[1] if open_shard else SHARD_SIZE
-        self._limit = min(_FIRST_BATCH, self._room())
+        self._size: int = open_shard[1] if open_shard else 0
+        # A build's first shard is small: its messages can be searched at once, and first pages read little else.
+        self._capacity = SHARD_SIZE if appending else SHARD_SIZE // 4
         self._thread: threading.Thread | None = None
         self._failure: Exception | None = None
         self._start_batch()
@@ -42,12 +41,9 @@ class ShardWriter:
         self._spans: list[int] = []
         self._newest = 0.0
 
-    def _room(self) -> int:
-        return SHARD_SIZE - self._size or SHARD_SIZE
-
     @property
     def is_full(self) -> bool:
-        return len(self._docs) >= self._limit or len(self._text) > _BATCH_BYTES
+        return self._size + len(self._docs) >= self._capacity or len(self._text) > _BATCH_BYTES
 
     def execute(self, sql: str, *values: object) -> None:
         self._statements.append((sql, values))
@@ -72,13 +68,14 @@ class ShardWriter:
         for sql, values in self._statements:
             self._connection.execute(sql, values)
         if self._docs:
-            arguments = (shard_table(self._make_room()), self._write_docs(), self._text, self._spans)
+            arguments = (shard_table(self._open_shard()), self._write_docs(), self._text, self._spans)
             self._thread = threading.Thread(target=self._write_text, args=arguments, name="shard writer")
             self._thread.start()
         else:
             self._connection.commit()
         self._start_batch()
-        self._limit = self._room()
+        if self._size == self._capacity:
+            self._number, self._size, self._capacity = 0, 0, SHARD_SIZE
         if not in_background:
             self.wait()
 
@@ -90,10 +87,10 @@ class ShardWriter:
         if failure:
             raise failure
 
-    def _make_room(self) -> int:
-        if self._size == SHARD_SIZE:
+    def _open_shard(self) -> int:
+        if not self._number:
             cursor = self._connection.execute("INSERT INTO shards VALUES (NULL, 0, 0, ?, 0)", (self._appending,))
-            self._number, self._size = cursor.lastrowid or 0, 0
+            self._number = cursor.lastrowid or 0
             self._engine.create(self._connection, shard_table(self._number))
         return self._number
 

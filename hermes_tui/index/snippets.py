@@ -14,6 +14,8 @@ from hermes_tui.text.safe import sanitise
 Span = tuple[int, int]
 _CONTEXT = 90
 _LONGEST_WORD = 40
+_WINDOW = 2000
+_OVERLAP = 200
 
 
 class Snippet(NamedTuple):
@@ -40,8 +42,20 @@ def _outside_word(text: str, position: int, step: int) -> int:
     return position
 
 
+def _first_spans(text: str, terms: Sequence[Term]) -> list[Span]:
+    """Some occurrences near the first one. Folding all of a long text would take longer than the search did."""
+    for start in range(0, len(text) if len(text) > _WINDOW + _OVERLAP else 0, _WINDOW):
+        offset = max(0, start - _OVERLAP)
+        window = text[offset : start + _WINDOW + _OVERLAP]
+        spans = [(first + offset, last + offset) for first, last in highlights(window, terms, most_per_term=4)]
+        # What touches the window's edge may be part of a longer word.
+        if whole := [span for span in spans if start <= span[0] and span[1] < start + _WINDOW + _OVERLAP]:
+            return whole
+    return highlights(text, terms, most_per_term=4)
+
+
 def make_snippet(message_id: int | None, text: str, terms: Sequence[Term]) -> Snippet | None:
-    spans = highlights(text, terms, most_per_term=4)
+    spans = _first_spans(text, terms)
     if not spans:
         return None
 

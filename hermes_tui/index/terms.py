@@ -6,7 +6,7 @@ boundary token follows each run, so that a phrase of characters cannot match acr
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from hermes_tui.text.fold import fold
@@ -24,7 +24,9 @@ _UNSPACED = (
     (0x20000, 0x3FFFF),
 )
 _BOUNDARY = "·"
-_NON_ASCII = re.compile("[^\x00-\x7f]+")
+_UNKNOWN = "\x00"
+# Written so, and not with `+`, the engine skips to the next run in a tight loop.
+_NON_ASCII = re.compile("[^\x00-\x7f][^\x00-\x7f]*")
 _TOKEN = re.compile("[^\x00-/:-@[-`{-\x7f]+")
 
 
@@ -34,6 +36,12 @@ def is_unspaced(char: str) -> bool:
 
 def is_word_character(char: str) -> bool:
     return char.isalnum() and not is_unspaced(char)
+
+
+@cache
+def _quick_spellings() -> list[str]:
+    """By code point, filled as characters are met. `translate` reads a list much faster than a dict with a default."""
+    return [_UNKNOWN] * 0x10000
 
 
 class _Spellings(dict[int, str]):
@@ -46,14 +54,30 @@ class _Spellings(dict[int, str]):
 _SPELLINGS = _Spellings()
 
 
-def _spell(run: re.Match[str]) -> str:
-    return run[0].translate(_SPELLINGS).replace("\x03\x02", " ").replace("\x03", f" {_BOUNDARY} ")
+def _learn(run: str) -> None:
+    known = _quick_spellings()
+    for char in set(run):
+        if char > "\uffff" or known[ord(char)] != _UNKNOWN:
+            continue
+        folded = fold(char)
+        # Jamo and voicing marks fold together with the character before them.
+        if not any("\u1100" <= each <= "\u11ff" or each in "\u3099\u309a" for each in folded):
+            known[ord(char)] = folded.translate(_SPELLINGS)
+
+
+def _spell(found: re.Match[str]) -> str:
+    run = found[0]
+    spelled = run.translate(_quick_spellings())
+    if _UNKNOWN in spelled or len(run.encode("utf-16-le")) > 2 * len(run):
+        _learn(run)
+        spelled = fold(run).translate(_SPELLINGS)
+    return spelled.replace("\x03\x02", " ").replace("\x03", f" {_BOUNDARY} ")
 
 
 def indexed_form(text: str) -> str:
-    """Text that SQLite's plain ASCII tokenizer splits into exactly our tokens."""
+    """Text that SQLite's plain ASCII tokenizer splits into exactly our tokens, once it has lowered their case."""
     if not text.isascii():
-        text = _NON_ASCII.sub(_spell, fold(text))
+        text = _NON_ASCII.sub(_spell, text)
     return text.replace("\x00", " ")
 
 

@@ -34,7 +34,8 @@ def undo(history, *message_ids):
 def compact(history, session_id, summary, keep=0):
     """In place: the old rows are marked, and the summary and copies of the last `keep` follow."""
     columns = ("role", "content", "tool_calls", "tool_call_id", "tool_name", "reasoning", "timestamp")
-    live = history.sql(f"SELECT {', '.join(columns)} FROM messages WHERE session_id = ? AND active", session_id)
+    select = f"SELECT {', '.join(columns)} FROM messages WHERE session_id = ? AND active ORDER BY id"
+    live = history.sql(select, session_id)
     history.sql("UPDATE messages SET active = 0, compacted = 1 WHERE session_id = ? AND active", session_id)
     summary_id = history.message(session_id, "user", summary_content(summary))
     for row in live[-keep:] if keep else ():

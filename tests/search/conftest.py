@@ -29,4 +29,7 @@ def indexed(request, monkeypatch):
 @pytest.fixture
 def small_shards(monkeypatch):
     monkeypatch.setattr(shard_writer, "SHARD_SIZE", 16)
-    monkeypatch.setattr("hermes_tui.index.search._FIRST_PAGE_MESSAGES", 10)
+    monkeypatch.setattr("hermes_tui.index.search._FIRST_PAGE_MESSAGES", 6)
+    monkeypatch.setattr("hermes_tui.index.matching._ALL_CONFIRMED_BELOW", 2)
+    monkeypatch.setattr("hermes_tui.index.matching._SKIPPED_FROM", 2)
+    monkeypatch.setattr("hermes_tui.index.search.COMMON_FROM", 2)

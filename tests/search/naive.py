@@ -4,10 +4,17 @@ import json
 import unicodedata
 from dataclasses import dataclass, field
 
+from hermes_tui.history.summaries import summary_content
 from tests.search.asking import compact, delete_session, undo
 from tests.support.history import call
 
-WORDS = ["redis", "Redis", "ＲＥＤＩＳ", "rediscover", "red", "docker", "dock", "café", "cafe", "CAFÉ", "Straße", "strasse", "naïve", "x", "80", "80%", "c", "c++", "c#", "don't", "don", "src/app.py", "src", "app.py", "app_py", "me@box", "a-b", "(a)", "v1.2", "Привет", "привет", "ΟΔΟΣ", "οδος", "发票", "發票", "发", "票", "数据", "数，据", "缓存", "存", "今天", "영수증", "영수", "ひらがな", "カタカナ", "ｶﾀｶﾅ", "ガス", "カス", "ภาษาไทย", "ไทย", "हिन्दी", "🙂", "(", "%", "+", "，", "·", "_", "AND"]
+_WORDS = """
+    redis Redis ＲＥＤＩＳ rediscover red docker dock café cafe cafe\u0301 CAFÉ Straße strasse naïve x 80 80% c c++ c#
+    don't don src/app.py src app.py app_py me@box a-b (a) v1.2 Привет привет ΟΔΟΣ οδος 发票 發票 发 票 数据 数，据
+    缓存 存 今天 𠮷野 영수증 영수 \u110b\u1167\u11bc ひらがな カタカナ ｶﾀｶﾅ ガス ｶﾞｽ カス ภาษาไทย ไทย हिन्दी
+    🙂 ( % + ， · _ AND
+"""
+WORDS = _WORDS.split()
 _GLUE = (" ", " ", " ", " ", "", "", "\n", ", ", "。", "  ")
 _SPACELESS = ("CJK", "HANGUL", "HIRAGANA", "KATAKANA", "THAI")
 SOURCES = ("cli", "telegram", "cron")
@@ -134,6 +141,8 @@ class World:
             parent, chat.tip, chat.live = chat.tip, self._name("s"), []
             history.session(chat.tip, source=chat.source, parent_session_id=parent)
             chat.sessions.append(chat.tip)
+            summary = self._text()
+            chat.said[history.message(chat.tip, "user", summary_content(summary))] = Said("summary", [_plain(summary)])
             self._turn(chat, chat.tip)
         elif action == "delegate":
             helper, marker = self._name("s"), json.dumps({"_delegate_from": chat.tip})

@@ -39,8 +39,10 @@ def exercise(history, seed):
         world.start()
     with history.archive() as archive:
         for round_number in range(6):
-            for _ in range(12):
+            for step in range(12):
                 world.change()
+                if step % 5 == 0:
+                    archive.take_in_appends()
             archive.refresh()
             # Every other round asks an index that is behind.
             if round_number % 2 == 0:

@@ -63,6 +63,17 @@ def test_appended_messages_appear_and_the_wal_still_starts_over(history, engine,
     assert with_us <= without_us * 3
 
 
+def test_other_changes_are_seen_while_messages_keep_coming(history):
+    history.session("s", "word")
+    history.session("quiet", "word")
+    with kept(history) as (archive, _statuses):
+        history.sql("BEGIN")
+        history.message("s", "user", "more")
+        history.sql("UPDATE sessions SET title = 'Renamed' WHERE id = 'quiet'")
+        history.sql("COMMIT")
+        wait_until(lambda: history.message("s", "user", "more") and matched(archive, "renamed") == {"quiet"})
+
+
 def test_an_idle_keeper_holds_no_connection(history):
     history.session("s", "word")
     with kept(history) as (archive, _statuses):
