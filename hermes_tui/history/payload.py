@@ -15,6 +15,7 @@ _BODY_KEYS = ("output", "content", "result", "text", "diff")
 _GIST_KEYS = ("command", "path", "goal", "query", "pattern", "url")
 # Numbers stay as they were written, and a very long one cannot overflow anything.
 _AS_WRITTEN = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+_LENIENT = json.JSONDecoder(parse_constant=str, strict=False)
 
 
 def parse_json(text: str | None) -> object:
@@ -24,7 +25,7 @@ def parse_json(text: str | None) -> object:
         if not isinstance(value, str):
             break
         try:
-            value = json.loads(value, strict=False, parse_constant=str)
+            value = _LENIENT.decode(value)
         except (ValueError, RecursionError):
             return None if value is text else value
     return value
