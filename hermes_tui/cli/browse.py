@@ -1,0 +1,51 @@
+"""The full-screen app."""
+
+import gc
+import os
+import sys
+from argparse import Namespace
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.cli.opening import chosen_profile
+from hermes_tui.config.profiles import NoProfile
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import _
+
+
+def run_browse(options: Namespace, settings: Settings) -> int:
+    archive, session, no_profile = None, None, ""
+    try:
+        archive = Archive(chosen_profile(options), read_only=options.read_only)
+    except NoProfile as error:
+        if options.session is not None:
+            raise
+        no_profile = str(error)
+    if archive and options.session is not None:
+        session = archive.find(options.session)[0].conversation.id
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UserError(_("The browser needs a terminal. For scripts there are commands: see --help."))
+    if not settings.kitty_keyboard:
+        # With that protocol on, some terminals lose what an input method commits.
+        os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
+    # Worker threads must hand the interpreter back to the screen well within a frame.
+    sys.setswitchinterval(0.001)
+    gc.disable()
+    from hermes_tui.ui.app import HermesApp
+    from hermes_tui.ui.shell import Handover
+
+    app = HermesApp(settings, archive, session, read_only=options.read_only, no_profile=no_profile)
+    gc.freeze()
+    gc.enable()
+    try:
+        handover = app.run()
+    finally:
+        app.close()
+    if isinstance(handover, Handover):
+        os.chdir(handover.folder)
+        if os.name == "nt":  # There, exec returns to the shell at once.
+            import subprocess
+
+            return subprocess.call(handover.command, env=handover.environment)
+        os.execvpe(handover.command[0], handover.command, handover.environment)
+    return app.return_code or 0

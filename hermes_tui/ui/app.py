@@ -1,0 +1,177 @@
+"""The app: which profile is open, the actions that work everywhere, and leaving cleanly."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from hermes_tui.archive.archive import Archive, notes_file_for
+from hermes_tui.config.profiles import Profile, all_profiles, own_profile
+from hermes_tui.config.settings import Settings
+from hermes_tui.notes.notes import Notes
+from hermes_tui.text.i18n import _
+from hermes_tui.ui.browser.screen import Browser
+from hermes_tui.ui.shell import Handover, Page, Shell
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.dialogs.picker import Choice
+
+
+class HermesApp(Shell):
+    TITLE = "hermes-tui"
+    CSS_PATH = "app.tcss"
+
+    def __init__(
+        self,
+        settings: Settings,
+        archive: Archive | None,
+        session: str | None = None,
+        *,
+        read_only: bool = False,
+        no_profile: str = "",
+    ) -> None:
+        """With no archive, `no_profile` says why, and a first screen offers the demo or a profile of our own."""
+        super().__init__(settings, Notes(notes_file_for(archive.profile if archive else None), ""))
+        self._first = archive, session
+        self._read_only = read_only
+        self._no_profile = no_profile
+        self.browser: Browser | None = None
+
+    async def on_mount(self) -> None:
+        if not self.is_headless:
+            for name in ("SIGTERM", "SIGHUP"):
+                with suppress(AttributeError, NotImplementedError):
+                    asyncio.get_running_loop().add_signal_handler(
+                        getattr(signal, name), self._on_signal, getattr(signal, name)
+                    )
+        archive, session = self._first
+        if archive:
+            self.browser = Browser(archive, session)
+            await self.push_screen(self.browser)
+        else:
+            from hermes_tui.ui.dialogs.welcome import Welcome
+
+            await self.push_screen(Welcome(self._no_profile, self._profile_choices()))
+
+    def _on_signal(self, number: int) -> None:
+        self._save()
+        self.exit(return_code=128 + number)
+
+    def _save(self) -> None:
+        if self.browser:
+            self.browser.save_state()
+        self.saving.wait(5)
+
+    def _fatal_error(self) -> None:
+        with suppress(Exception):  # Whatever failed, the draft is worth a try.
+            self._save()
+        super()._fatal_error()
+
+    def close(self) -> None:
+        """Call once the app has ended. Blocks until runs have stored what they have."""
+        self._close_browser()
+        self.preferences.file.close()
+
+    def _close_browser(self) -> None:
+        browser, self.browser = self.browser, None
+        if browser:
+            browser.close()
+            self.saving.wait(5)
+            for lane in self.lanes:
+                if lane is not self.saving:
+                    lane.cancel()
+                    lane.wait(1)
+            for archive in browser.watching.archives():
+                archive.close()
+
+    def _unless_busy(self, go: Callable[[], object]) -> object:
+        if not (self.browser and self.browser.is_busy):
+            return go()
+        from hermes_tui.ui.dialogs.ask import confirm
+
+        text = _("A run or an export is still going on. What has arrived so far will be kept.")
+        return self.push_screen(confirm(_("Stop it?"), text, _("Stop it and leave"), go))
+
+    def leave(self, handover: Handover | None = None) -> object:
+        def go() -> None:
+            self._save()
+            self.exit(handover)
+
+        return self._unless_busy(go)
+
+    def do_quit(self) -> object:
+        return self.leave()
+
+    def do_quit_now(self) -> object:
+        return self.leave()
+
+    def _profile_choices(self) -> "list[Choice]":
+        from hermes_tui.ui.dialogs.picker import Choice
+
+        def demo() -> Profile:
+            from hermes_tui.demo.home import demo_profile
+
+            return demo_profile()
+
+        found = [profile for profile in all_profiles() if profile.exists]
+        choices = [
+            Choice(each.name, partial(self._switch, partial(Profile, *each)), str(each.folder)) for each in found
+        ]
+        choices.append(Choice(_("Look around in the demo"), partial(self._switch, demo)))
+        if own_profile() not in found and not self._read_only:
+            choices.append(Choice(_("Start a profile of your own, for new chats"), partial(self._switch, own_profile)))
+        return choices
+
+    def _switch(self, profile: Callable[[], Profile]) -> object:
+        async def go() -> None:
+            archive = await asyncio.to_thread(lambda: Archive(profile(), read_only=self._read_only))
+            self._save()
+            await asyncio.to_thread(self._close_browser)
+            self.lanes = [self.saving]
+            self.browser = Browser(archive)
+            await self.switch_screen(self.browser)
+
+        return self._unless_busy(go)
+
+    def do_profile(self) -> object:
+        from hermes_tui.ui.dialogs.picker import Picker
+
+        return self.push_screen(Picker(_("Switch profile"), self._profile_choices()))
+
+    def _scopes(self) -> tuple[str, ...]:
+        return self.screen.scopes() if isinstance(self.screen, Page) else ()
+
+    def do_help(self) -> object:
+        from hermes_tui.ui.dialogs.help import help_dialog
+
+        return self.push_screen(help_dialog(self, self._scopes()))
+
+    def do_help_anywhere(self) -> object:
+        return self.do_help()
+
+    def do_palette(self) -> object:
+        from hermes_tui.ui.dialogs.picker import Choice, Picker
+
+        actions = [action for action in self.available(self._scopes()) if action.id not in ("palette", "help_anywhere")]
+        choices = [
+            Choice(_(each.label), partial(self.perform, each.id), self.keymap.shown(each.id, every=True))
+            for each in actions
+        ]
+        return self.push_screen(Picker(_("Command palette"), choices))
+
+    def do_theme(self) -> object:
+        from hermes_tui.ui.dialogs.picker import Choice, Picker
+
+        def choose(name: str) -> None:
+            self.theme = name
+            self.prefer("theme", name)
+
+        themes = sorted(self.available_themes.items())
+        choices = [
+            Choice(name, partial(choose, name), _("dark") if theme.dark else _("light")) for name, theme in themes
+        ]
+        return self.push_screen(
+            Picker(_("Choose a theme"), choices, [name for name, _theme in themes].index(self.theme))
+        )

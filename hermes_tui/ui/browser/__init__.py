@@ -1,0 +1,1 @@
+"""Internal. The main screen and its parts."""

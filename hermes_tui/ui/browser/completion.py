@@ -1,0 +1,42 @@
+"""Completing filter names and values in the search box."""
+
+from textual.suggester import Suggester
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.index.query import FILTERS, ROLES, STATES, filter_text
+from hermes_tui.text.safe import one_line
+
+_DATES = ("today", "yesterday", "1w", "1mo")
+_FIXED = {"is": STATES, "role": ROLES, "after": _DATES, "before": _DATES, "on": _DATES}
+
+
+def filter_values(archive: Archive) -> dict[str, list[str]]:
+    catalogue, index = archive.catalogue, archive.index
+    return {
+        "source": catalogue.distinct("surface"),
+        "model": catalogue.distinct("models"),
+        "cwd": catalogue.distinct("folders"),
+        "job": catalogue.distinct("job"),
+        "tag": sorted({tag for tags in archive.marks().tags.values() for tag in tags}),
+        "tool": sorted({name for names in index.tool_calls(()).values() for name in names}) if index else [],
+    }
+
+
+class Completer(Suggester):
+    def __init__(self) -> None:
+        super().__init__(use_cache=False, case_sensitive=True)
+        self.values: dict[str, list[str]] = {}
+
+    def complete(self, text: str) -> str | None:
+        word = text.rpartition(" ")[2].removeprefix("-")
+        key, colon, listed = word.partition(":")
+        if colon:
+            earlier = listed[: listed.rfind(",") + 1]
+            values = self.values.get(key) or _FIXED.get(key, ())
+            candidates = [filter_text(key, one_line(value)).replace(":", f":{earlier}", 1) for value in values]
+        else:
+            candidates = [f"{name}:" for name in FILTERS] if len(word) > 1 else []
+        return next((text + each[len(word) :] for each in candidates if each.startswith(word) and each != word), None)
+
+    async def get_suggestion(self, value: str) -> str | None:
+        return self.complete(value)

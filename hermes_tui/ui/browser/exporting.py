@@ -1,0 +1,151 @@
+"""Exporting from the app, with progress."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.folders import make_private_file
+from hermes_tui.errors import UserError
+from hermes_tui.export.document import Options, Selection
+from hermes_tui.export.exporter import Exists, Exporter, Folder
+from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.ui.browser.listing import Listing
+from hermes_tui.ui.browser.reading import Reading
+from hermes_tui.ui.dialogs.export import ExportForm
+from hermes_tui.ui.lanes import Checkpoint
+from hermes_tui.ui.shell import Shell
+
+Subject = Callable[[], list[tuple[Archive, Callable[[], Selection]]]]
+_LONGEST_COPY = 20_000_000
+
+
+def _whole(ids: Callable[[], dict[Archive, list[str]]]) -> Subject:
+    def selection(archive: Archive, key: str) -> Selection:
+        return Selection(archive.family(key))
+
+    return lambda: [(archive, partial(selection, archive, key)) for archive, keys in ids().items() for key in keys]
+
+
+class Exporting:
+    def __init__(
+        self, shell: Shell, listing: Listing, reading: Reading, show_progress: Callable[[str], object]
+    ) -> None:
+        self._shell = shell
+        self._listing = listing
+        self._reading = reading
+        self._show_progress = show_progress
+        self.lane = shell.lane(keeps_all=True)
+
+    def _subjects(self) -> Iterator[tuple[str, Subject]]:
+        listing, reader, sheet = self._listing, self._reading.widget, self._reading.widget.sheet
+        if listing.marked:
+            yield ngettext("{n} marked", "{n} marked", len(listing.marked)), _whole(listing.chosen_ids(None))
+        if sheet and (family := sheet.family):
+
+            def one(selection: Selection) -> Subject:
+                return lambda: [(sheet.archive, lambda: selection)]
+
+            if reader.range_start is not None and sheet.groups:
+                low, high = sorted(min(at, len(sheet.groups) - 1) for at in (reader.range_start, reader.cursor))
+                ids = sheet.groups[low][0].id, sheet.groups[high][-1].id
+                yield (
+                    ngettext("The range of {n} message", "The range of {n} messages", high - low + 1),
+                    one(Selection(family, None, ids)),
+                )
+            yield _("This conversation"), one(Selection(family))
+            if len(chain := family.conversation.chain) > 1 and (entry := sheet.entry(reader.cursor)):
+                yield (
+                    _("Part {n}").format(n=chain.index(entry.session_id) + 1),
+                    one(Selection(family, entry.session_id)),
+                )
+        if listing.results.keys and listing.results.final:
+            count = len(listing.results.keys)
+            yield (
+                ngettext("All in the list ({n})", "All in the list ({n})", count),
+                _whole(listing.ids_of(listing.results.keys)),
+            )
+
+    def _folder(self) -> str:
+        return str(
+            self._shell.settings.export_folder or self._shell.preferences.recall("preference", "export_folder") or "."
+        )
+
+    def do_export(self) -> object:
+        subjects = list(self._subjects())
+        if not subjects:
+            raise UserError(_("No conversation is open."))
+
+        def start(chosen: int, options: Options, folder: str | None) -> None:
+            subject = subjects[chosen][1]
+            if folder is None:
+                self.lane.run(lambda checkpoint: _as_text(subject, options), self._shell.copy)
+            else:
+                self._shell.prefer("export_folder", folder)
+                self.lane.run(
+                    partial(self._to_folder, subject, options, Path(folder).expanduser().absolute()), self._shell.say
+                )
+
+        return self._shell.push_screen(ExportForm([label for label, _subject in subjects], self._folder(), start))
+
+    def _to_folder(self, subject: Subject, options: Options, path: Path, checkpoint: Checkpoint) -> str:
+        selections, in_the_way, lines = subject(), 0, []
+        exporters = {archive: Exporter(archive, options) for archive in {archive for archive, _selection in selections}}
+        with ExitStack() as stack:
+            stack.callback(self._shell.post, partial(self._show_progress, ""))
+            folders = {
+                archive: stack.enter_context(closing(Folder(each, path, mirror=len(selections) > 1)))
+                for archive, each in exporters.items()
+            }
+            for done, (archive, selection) in enumerate(selections):
+                checkpoint()
+                if done % 10 == 0:
+                    self._shell.post(partial(self._show_progress, f"{_('Exporting')} {done:,}/{len(selections):,}"))
+                try:
+                    lines = [_("Exported to {path}").format(path=folders[archive].export(selection()))]
+                except Exists:
+                    in_the_way += 1
+        lines = lines if len(selections) == 1 else [folder.summary() for folder in folders.values()]
+        if in_the_way:
+            lines.append(
+                ngettext(
+                    "{n} file exists already. “Replace files” overwrites it.",
+                    "{n} files exist already. “Replace files” overwrites them.",
+                    in_the_way,
+                )
+            )
+        if options.redact:
+            lines.append(
+                ngettext(
+                    "{n} secret was masked.",
+                    "{n} secrets were masked.",
+                    sum(each.secrets_masked for each in exporters.values()),
+                )
+            )
+        return "\n".join(lines)
+
+    def do_save_copy(self) -> None:
+        if not self._shell.last_copied:
+            raise UserError(_("Nothing has been copied yet."))
+        path = (
+            Path(self._folder()).expanduser().absolute()
+            / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
+        )
+        try:
+            make_private_file(path).write_text(self._shell.last_copied, encoding="utf-8")
+        except OSError as error:
+            raise UserError(_("Cannot write {path}: {reason}.").format(path=path, reason=error.strerror)) from error
+        self._shell.say(_("Exported to {path}").format(path=path))
+
+
+def _as_text(subject: Subject, options: Options) -> str:
+    parts, size = [], 0
+    for archive, selection in subject():
+        exporter = Exporter(archive, options)
+        for chunk in exporter.chunks(exporter.document(selection())):
+            parts.append(chunk)
+            if (size := size + len(chunk)) > _LONGEST_COPY:
+                raise UserError(_("That is too much for the clipboard. Export it to a file."))
+    return "".join(parts)

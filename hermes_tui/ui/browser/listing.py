@@ -1,0 +1,282 @@
+"""The list: its query, tabs, order and marks."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, get_args
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.errors import UserError
+from hermes_tui.history.records import AUTOMATED_SOURCES
+from hermes_tui.index.catalogue import Condition, Order
+from hermes_tui.text.i18n import N_, _, ngettext
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.bars import Item, tab_items
+from hermes_tui.ui.browser.results import PAGE, Key, Results, Wanted, listed_results, recent_results, searched_results
+from hermes_tui.ui.browser.row_lines import snippet_line, title_line
+from hermes_tui.ui.lanes import Checkpoint
+from hermes_tui.ui.rows import Rows
+from hermes_tui.ui.shell import Page
+from hermes_tui.ui.spans import Spans, clipped, span
+
+_ORDER_NAMES = {
+    "activity": N_("Last active"),
+    "start": N_("Started"),
+    "cost": N_("Cost"),
+    "tokens": N_("Tokens"),
+    "size": N_("Messages"),
+}
+_ROWS_KEPT = 3000
+_ENTER_WAITS_SECONDS = 0.5
+
+
+class Listing:
+    def __init__(self, page: Page, archive: Archive, changed: Callable[[], object], read: Callable[[], object]) -> None:
+        """`changed` is called when the cursor's row or the results change."""
+        self._page = page
+        self._shell = page.shell
+        self._changed = changed
+        self.archives = [archive]
+        """The first is the open profile; the others are searched too."""
+        order = self._shell.preferences.recall("preference", "order")
+        self.wanted = Wanted(order=order if order in get_args(Order) else "activity")
+        self.results = Results(self.wanted)
+        self.ready = False
+        """Whether the catalogue can be asked yet."""
+        self.marked: dict[Key, None] = {}
+        self.running: Callable[[Key], str] = lambda key: ""
+        self.problem = ""
+        self.widget = Rows(self._draw, moved=self._on_move, chosen=read, id="list")
+        self._sources: list[str] = []
+        self._latest: Results | None = None
+        self._moved_by_user = False
+        self._select_next: Key | None = None
+        self._querying = self._shell.lane(on_error=self._failed)
+        self._paging = self._shell.lane(on_error=lambda error: None)
+
+    def show_first_screen(self) -> None:
+        if self.wanted.order == "activity":
+            with suppress(UserError), self.archives[0].store.database.impatiently():
+                self.results = recent_results(self.archives[0])
+        self.widget.empty_text = _("Reading the history…")
+        self.widget.show(len(self.results.keys))
+
+    @property
+    def key(self) -> Key | None:
+        keys = self.results.keys
+        return keys[self.widget.cursor] if self.widget.cursor < len(keys) else None
+
+    def ask(self, **changes: Any) -> None:
+        wanted = self.wanted._replace(**changes)
+        if wanted != self.wanted:
+            self.wanted, self._moved_by_user = wanted, False
+            self.reload()
+
+    def select(self, key: Key) -> None:
+        """Put the cursor on this conversation, now or once the list has it."""
+        self._select_next, self._moved_by_user = key, True
+        if key in self.results.keys:
+            self._select_next = None
+            self.widget.move_to(self.results.keys.index(key))
+
+    def reload(self) -> None:
+        if not self.ready:
+            return
+        wanted, archives, around = self.wanted, list(self.archives), self._kept_key()
+        lines = self.widget.size.height or self._page.size.height
+
+        def with_rows(results: Results, checkpoint: Checkpoint) -> Results:
+            centre = results.keys.index(around) if around and around in results.keys else 0
+            rows = lines // (2 if results.matches else 1) + 1
+            results.load_rows(centre - rows, centre + rows, checkpoint)
+            self._latest = results
+            return results
+
+        def work(checkpoint: Checkpoint) -> Results:
+            def early(results: Results) -> None:
+                if around is None:
+                    with_rows(results, checkpoint)
+                    self._shell.post(
+                        lambda: self._show(results) if results is self._latest and wanted is self.wanted else None
+                    )
+
+            if wanted.query.has_text:
+                return with_rows(searched_results(archives, wanted, checkpoint, early), checkpoint)
+            return with_rows(archives[0].cached(lambda: listed_results(archives[0], wanted, checkpoint)), checkpoint)
+
+        self._querying.run(work, self._show)
+
+    async def answered(self) -> None:
+        """Enter may follow the last letter of a query sooner than its results do."""
+        if self.results.wanted != self.wanted and self.ready:
+            await asyncio.to_thread(self._querying.wait, _ENTER_WAITS_SECONDS)
+            if (results := self._latest) and results.wanted == self.wanted:
+                self._show(results)
+
+    def _kept_key(self) -> Key | None:
+        """A change in the database leaves the cursor where it is; a new query starts at the top."""
+        same_query = self.results.wanted == self.wanted and self.results.final
+        return self._select_next or (self.key if same_query or self._moved_by_user else None)
+
+    def _failed(self, error: UserError) -> None:
+        self.problem = str(error)
+        self._changed()
+
+    def _show(self, results: Results) -> None:
+        kept = self._kept_key()
+        row = results.keys.index(kept) if kept and kept in results.keys else None
+        same_query = results.wanted == self.results.wanted and self._select_next is None
+        self.results, self.problem = results, ""
+        self._select_next = None if row is not None else self._select_next
+        known = [source for source, _count in results.counts.most_common() if source not in self._sources]
+        self._sources = sorted(self._sources + known, key=lambda source: source in AUTOMATED_SOURCES)
+        self.widget.empty_text = self._why_empty(results)
+        fallback = self.widget.cursor if kept and same_query else 0
+        self.widget.show(
+            len(results.keys),
+            fallback if row is None else row,
+            row_height=2 if results.matches else 1,
+            keep_place=bool(kept) and same_query,
+        )
+        self._changed()
+        if results.final and not results.first_tab and not results.partial and not results.wanted.query.is_empty:
+            self._advise(results)
+
+    def _why_empty(self, results: Results) -> str:
+        key = self._shell.keymap.shown
+        if results.partial:
+            return _("Nothing so far: the index is still being built.")
+        if not results.total:
+            return _("There are no conversations yet. {key} starts one.").format(key=key("new_chat"))
+        if results.wanted.query.is_empty or results.first_tab:
+            return _("Nothing here. {key} shows the next source.").format(key=key("next_tab"))
+        return _("Nothing matches. {key} clears the search.").format(key=key("back"))
+
+    def _advise(self, results: Results) -> None:
+        from hermes_tui.archive.searching import Advice, Searcher
+
+        def show(advice: list[Advice]) -> None:
+            if advice and results is self.results:
+                results.advice = [(_("Nothing matches."), "", ""), *advice]
+                self.widget.show(len(results.advice), 1)
+
+        self._paging.run(lambda checkpoint: Searcher(self.archives[0], checkpoint).advice(results.wanted.query), show)
+
+    def _on_move(self) -> None:
+        self._moved_by_user = True
+        self._fetch_around(self.widget.cursor)
+        self._changed()
+
+    def _fetch_around(self, row: int) -> None:
+        results, reach = self.results, self.widget.page + PAGE
+        near = results.keys[max(0, row - self.widget.page) : row + self.widget.page + 1]
+        if not self._paging.busy and any(key not in results.rows for key in near):
+            if len(results.rows) > _ROWS_KEPT:
+                results.rows = {key: results.rows[key] for key in near if key in results.rows}
+            self._paging.run(
+                lambda checkpoint: results.load_rows(row - reach, row + reach, checkpoint),
+                lambda done: self.widget.refresh(),
+            )
+
+    def _draw(self, row: int, line: int, cells: int) -> Spans:
+        colours, results = self._shell.colours, self.results
+        if results.advice:
+            return clipped([span(one_line(results.advice[row][0]), colours.primary if row else colours.quiet)], cells)
+        key = results.keys[row]
+        if (data := results.rows.get(key)) is None:
+            if key not in results.rows:
+                self._fetch_around(row)
+            return []
+        if line:
+            return snippet_line(data, cells, colours)
+        badge = [span("✓ ", colours.good)] if key in self.marked else []
+        badge += [span(f"{mark} ", colours.warning)] if (mark := self.running(key)) else []
+        badge += (
+            [span(f"{one_line(key[0].profile.name)} › ", colours.secondary)]
+            if len(self.archives) > 1 and results.matches
+            else []
+        )
+        return title_line(data, results.jobs.get(key), results.wanted.order, badge, cells, colours)
+
+    @property
+    def _tabs(self) -> list[str]:
+        return list(dict.fromkeys(["", *self._sources, self.wanted.tab]))
+
+    def tab_bar(self, cells: int) -> tuple[list[Item], Spans]:
+        colours, results, tabs = self._shell.colours, self.results, self._tabs
+        first = _("Chats") if self.wanted.query.is_empty else _("All")
+        counts = [
+            f" {results.counts[tab] if tab else results.first_tab:,}" if results.final or results.matches else ""
+            for tab in tabs
+        ]
+        labels = [
+            [span(one_line(tab, 20) or first, colours.source(tab) if tab else None), span(count, colours.quiet)]
+            for tab, count in zip(tabs, counts, strict=True)
+        ]
+        return tab_items(self._page, labels, tabs.index(self.wanted.tab), lambda at: self.ask(tab=tabs[at]), cells), []
+
+    def title(self) -> str:
+        if self.marked:
+            return ngettext("{n} marked", "{n} marked", len(self.marked))
+        if self.wanted.query.has_text:
+            return _("Newest first") if self.wanted.newest_first else _("Best first")
+        return _(_ORDER_NAMES[self.wanted.order])
+
+    def chosen_ids(self, otherwise: Key | None) -> Callable[[], dict[Archive, list[str]]]:
+        """The marked rows, or else one."""
+        keys = list(self.marked) or ([otherwise] if otherwise else [])
+        if not keys:
+            raise UserError(_("No conversation is open."))
+        return self.ids_of(keys, folds=bool(self.marked) or self.widget.has_focus)
+
+    def ids_of(self, keys: Sequence[Key], *, folds: bool = True) -> Callable[[], dict[Archive, list[str]]]:
+        """Call the result off the UI thread. A folded cron job stands for all its runs."""
+        jobs = self.results.jobs
+
+        def resolve() -> dict[Archive, list[str]]:
+            ids: dict[Archive, list[str]] = {}
+            for archive, key in keys:
+                job = jobs.get((archive, key)) if folds else None
+                runs = (
+                    archive.cached(partial(archive.catalogue.ids, Condition("job = ?", (job.name,)))) if job else [key]
+                )
+                ids.setdefault(archive, []).extend(runs)
+            return ids
+
+        return resolve
+
+    def do_next_tab(self) -> None:
+        self.ask(tab=self._tabs[(self._tabs.index(self.wanted.tab) + 1) % len(self._tabs)])
+
+    def do_previous_tab(self) -> None:
+        self.ask(tab=self._tabs[self._tabs.index(self.wanted.tab) - 1])
+
+    def do_cron(self) -> None:
+        self.ask(tab="" if self.wanted.tab == "cron" else "cron")
+
+    def do_ranking(self) -> None:
+        self.ask(newest_first=not self.wanted.newest_first)
+
+    def do_sort(self) -> object:
+        from hermes_tui.ui.dialogs.picker import Choice, Picker
+
+        def choose(order: str) -> None:
+            self._shell.prefer("order", order)
+            self.ask(order=order)
+
+        choices = [Choice(_(name), partial(choose, order)) for order, name in _ORDER_NAMES.items()]
+        return self._shell.push_screen(Picker(_("Sort by…"), choices, list(_ORDER_NAMES).index(self.wanted.order)))
+
+    def set_marks(self, keys: Sequence[Key]) -> None:
+        self.marked = dict.fromkeys(keys)
+        self.widget.refresh()
+        self._changed()
+
+    def do_mark(self) -> None:
+        if key := self.key:
+            self.set_marks([each for each in self.marked if each != key] if key in self.marked else [*self.marked, key])
+            self.widget.do_down()
+
+    def do_mark_all(self) -> None:
+        self.set_marks([] if self.marked else self.results.keys)

@@ -1,0 +1,103 @@
+"""Rename, archive, pin and tag, on the marked rows or the open conversation, with undo."""
+
+from collections.abc import Callable, Sequence
+
+from hermes_tui.archive import tidying
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.tidying import Undo
+from hermes_tui.errors import UserError
+from hermes_tui.history.records import Conversation
+from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.browser.listing import Listing
+from hermes_tui.ui.browser.reading import Reading
+from hermes_tui.ui.dialogs.ask import ask_text
+from hermes_tui.ui.lanes import Checkpoint
+from hermes_tui.ui.shell import Shell
+
+Change = Callable[[Archive, Sequence[Conversation]], tuple[Undo, str]]
+
+
+class Tidying:
+    def __init__(self, shell: Shell, listing: Listing, reading: Reading, changed: Callable[[], object]) -> None:
+        self._shell = shell
+        self._listing = listing
+        self._reading = reading
+        self._changed = changed
+        self._undos: list[list[Undo]] = []
+        self._lane = shell.lane(keeps_all=True)
+
+    def _apply(self, change: Change) -> None:
+        ids = self._listing.chosen_ids(self._reading.root_key())
+
+        def work(checkpoint: Checkpoint) -> str:
+            undos: list[Undo] = []
+            what, count = "", 0
+            try:
+                for archive, keys in ids().items():
+                    archive.refresh()
+                    undo, what = change(archive, archive.conversations(keys))
+                    undos, count = [*undos, undo], count + len(keys)
+                    archive.refresh()
+            finally:
+                self._undos += [undos] if undos else []
+            return f"{what}: " + ngettext("{n} conversation", "{n} conversations", count)
+
+        self._lane.run(work, self._done)
+
+    def _done(self, what: str) -> None:
+        self._shell.say(_("{what}. {key} undoes it.").format(what=what, key=self._shell.keymap.shown("undo")))
+        self._listing.set_marks([])
+        self._changed()
+
+    def do_archive(self) -> None:
+        def change(archive: Archive, chosen: Sequence[Conversation]) -> tuple[Undo, str]:
+            archiving = not all(each.archived for each in chosen)
+            return tidying.set_archived(archive, chosen, archiving), _("Archived") if archiving else _("Restored")
+
+        self._apply(change)
+
+    def do_pin(self) -> None:
+        def change(archive: Archive, chosen: Sequence[Conversation]) -> tuple[Undo, str]:
+            pinning = not all(each.pinned for each in chosen)
+            return tidying.set_pinned(archive, chosen, pinning), _("Pinned") if pinning else _("Unpinned")
+
+        self._apply(change)
+
+    def do_tag(self) -> object:
+        def tag(words: str) -> None:
+            if words.strip():
+                self._apply(lambda archive, chosen: (tidying.edit_tags(archive, chosen, words), _("Tagged")))
+
+        return self._shell.push_screen(ask_text(_("Tags"), _("Words add tags; -word removes one."), tag))
+
+    def do_rename(self) -> object:
+        sheet, family = self._reading.current()
+        archive = sheet.archive
+        archive.require_writable()
+
+        def work(title: str) -> str:
+            self._undos.append([tidying.rename(archive, family, title)])
+            archive.refresh()
+            return _("Renamed")
+
+        def rename(title: str) -> None:
+            self._lane.run(lambda checkpoint: work(title), self._done)
+
+        return self._shell.push_screen(
+            ask_text(_("Rename"), _("The new title"), rename, one_line(family.conversation.title or ""))
+        )
+
+    def do_undo(self) -> None:
+        def work(checkpoint: Checkpoint) -> None:
+            if not self._undos:
+                raise UserError(_("There is nothing to undo."))
+            for undo in self._undos[-1]:
+                undo()
+            self._undos.pop()
+
+        def done(nothing: None) -> None:
+            self._shell.say(_("Undone."))
+            self._changed()
+
+        self._lane.run(work, done)

@@ -1,0 +1,1 @@
+"""Internal. Screens that open over the browser."""

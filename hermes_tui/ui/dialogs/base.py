@@ -1,0 +1,65 @@
+"""What the dialogs share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.content import Content
+from textual.widget import Widget
+
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.bars import key_bar
+from hermes_tui.ui.shell import Page
+from hermes_tui.ui.spans import Spans
+from hermes_tui.ui.text_view import TextView
+
+
+class Closable(Page):
+    def do_back(self) -> None:
+        self.dismiss()
+
+    def do_quit(self) -> None:
+        self.do_back()
+
+    def finish(self, then: Callable[[], object]) -> None:
+        """Close, and go on in the screen below."""
+        self.dismiss()
+        self.shell.call_later(self.shell.attempt, then)
+
+
+class Dialog(Closable):
+    SCOPES: ClassVar[tuple[str, ...]] = ("choose",)
+
+    def __init__(self, title: str) -> None:
+        super().__init__()
+        self._title = title
+
+    def scopes(self) -> tuple[str, ...]:
+        # Letters go to a text box before any key is looked up, so the arrows can still move the list beside it.
+        return (*self.SCOPES, "move", "global") if self.typing else super().scopes()
+
+    def body(self) -> Iterable[Widget]:
+        raise NotImplementedError
+
+    def compose(self) -> ComposeResult:
+        box = Vertical(*self.body(), id="box")
+        box.border_title = Content(one_line(self._title))
+        yield box
+        yield key_bar(self)
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self:
+            self.do_back()
+
+
+class TextDialog(Dialog):
+    SCOPES = ()
+
+    def __init__(self, title: str, content: Callable[[int], Sequence[Spans]]) -> None:
+        super().__init__(title)
+        self._content = content
+
+    def body(self) -> Iterable[Widget]:
+        yield TextView(self._content)

@@ -1,0 +1,131 @@
+"""The family tree: compression parts, branches, resets and sub-agents."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.content import Content
+
+from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.errors import UserError
+from hermes_tui.history.labels import link_name
+from hermes_tui.history.records import Link
+from hermes_tui.history.usage import total
+from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.bars import Bar, key_bar
+from hermes_tui.ui.dialogs.base import Closable
+from hermes_tui.ui.dialogs.tables import session_facts, usage_row
+from hermes_tui.ui.rows import Rows
+from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.text_view import TextView
+
+_DEEPEST_DRAWN = 8
+_NAMED_BY_PROMPT = 200
+
+
+def _guides(tree: list[tuple[int, str]]) -> list[str]:
+    """The lines to the left of each row, worked out from the bottom up."""
+    guides, goes_on = [], [False] * (_DEEPEST_DRAWN + 1)
+    for depth in (min(depth, _DEEPEST_DRAWN) for depth, _session in reversed(tree)):
+        guides.append("".join("│ " if more else "  " for more in goes_on[:depth]))
+        goes_on[depth:] = [True] + [False] * (_DEEPEST_DRAWN - depth)
+    return guides[::-1]
+
+
+class LineageScreen(Closable):
+    SCOPES = ("choose", "lineage")
+
+    def __init__(self, archive: Archive, family: Family, current: str, open_session: Callable[[str], object]) -> None:
+        super().__init__()
+        self._family = family
+        self._lineage = family.lineage
+        self._open_session = open_session
+        self._tree = family.lineage.tree(current)
+        self._order = {session_id: row for row, (_depth, session_id) in enumerate(self._tree)}
+        self._guides = _guides(self._tree)
+        self._current = current
+        self._prompts: dict[str, str] = {}
+        untitled = [
+            key
+            for key in self._order
+            if not self._lineage.sessions[key].title and self._lineage.links.get(key) is not Link.COMPRESSION
+        ]
+        with suppress(UserError):
+            for key in untitled[:_NAMED_BY_PROMPT]:
+                self._prompts[key] = archive.preview(family.conversation._replace(chain=(key,)))
+        self._rows = Rows(self._draw, moved=lambda: self._facts.reload(), chosen=self.do_choose)
+        self._facts: TextView = TextView(self._describe, id="facts")
+        self._facts.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        heading = Bar(
+            lambda cells: (
+                [
+                    (
+                        [
+                            span(" "),
+                            *usage_row(
+                                [], None, self._rows.scrollable_content_region.width - 2, self.shell.colours.quiet
+                            ),
+                        ],
+                        None,
+                    )
+                ],
+                [],
+            )
+        )
+        box = Vertical(heading, self._rows, self._facts, classes="pane full")
+        sessions = self._lineage.sessions.values()
+        everything = total([s.usage for s in sessions] + [row.usage for s in sessions for row in s.side_tasks])
+        count = ngettext("{n} session", "{n} sessions", len(self._tree))
+        box.border_title = Content(f"{_('Lineage')} · {count} · {everything.cost_label}")
+        yield box
+        yield key_bar(self)
+
+    def on_mount(self) -> None:
+        self._rows.show(len(self._tree), self._order[self._current])
+
+    @property
+    def _selected(self) -> str:
+        return self._tree[self._rows.cursor][1]
+
+    def _draw(self, row: int, line: int, cells: int) -> Spans:
+        colours, key = self.shell.colours, self._tree[row][1]
+        session, link = self._lineage.sessions[key], self._lineage.links.get(key)
+        tints = {Link.BRANCH: colours.accent, Link.SUBAGENT: colours.secondary, Link.RESET: colours.warning}
+        tint = tints.get(link, colours.primary) if link else colours.primary
+        label = [
+            span(self._guides[row], colours.faint),
+            span(f"{'●' if key in self._family.conversation.chain else '○'} {link_name(link)}  ", tint),
+            span(one_line(session.title or self._prompts.get(key) or key)),
+        ]
+        return usage_row(label, session.usage, cells)
+
+    def _describe(self, cells: int) -> list[Spans]:
+        colours, session = self.shell.colours, self._lineage.sessions[self._selected]
+        tasks = ", ".join(f"{one_line(row.task)} {row.usage.cost_label}" for row in session.side_tasks)
+        return [
+            [span("─" * cells, colours.faint)],
+            [
+                span(one_line(session.id), colours.strong),
+                span(f"  {one_line(session.source)}", colours.source(session.surface)),
+            ],
+            *session_facts([session], colours, cells),
+            *([[span(f"{_('Side tasks')} ", colours.quiet), span(tasks)]] if tasks else []),
+        ]
+
+    def do_to_parent(self) -> None:
+        self._rows.move_to(self._order[self._lineage.parents.get(self._selected) or self._selected])
+
+    def do_to_child(self) -> None:
+        self._rows.move_to(
+            min(
+                (self._order[child] for child in self._lineage.children.get(self._selected, ())),
+                default=self._rows.cursor,
+            )
+        )
+
+    def do_choose(self) -> None:
+        self.finish(lambda: self._open_session(self._selected))

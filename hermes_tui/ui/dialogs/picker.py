@@ -1,0 +1,72 @@
+"""Choosing one of many, by typing part of it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from textual.widget import Widget
+
+from hermes_tui.text.fold import fold
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.dialogs.base import Dialog
+from hermes_tui.ui.rows import Rows
+from hermes_tui.ui.spans import Spans, span, spread
+from hermes_tui.ui.text_box import TextBox
+
+_FILTER_ABOVE = 9
+
+
+class Choice(NamedTuple):
+    label: str
+    act: Callable[[], object]
+    remark: str = ""
+
+
+class Picker(Dialog):
+    """With `on_typed`, text that matches no choice is an answer too."""
+
+    def __init__(
+        self, title: str, choices: Sequence[Choice], cursor: int = 0, on_typed: Callable[[str], object] | None = None
+    ) -> None:
+        super().__init__(title)
+        self._choices = self._shown = choices
+        self._cursor = cursor
+        self._on_typed = on_typed
+        self._typed = ""
+        self._rows = Rows(self._draw, chosen=self.do_choose, one_click=True)
+        self._rows.always_active = True
+        self._rows.empty_text = _("Nothing matches.")
+        self._box = TextBox(placeholder=_("Type to filter"), changed=self._filter)
+
+    def body(self) -> Iterable[Widget]:
+        yield from [self._box] if len(self._choices) > _FILTER_ABOVE or self._on_typed else ()
+        yield self._rows
+
+    def owners(self) -> tuple[object, ...]:
+        return self, self._rows
+
+    def on_mount(self) -> None:
+        self._rows.styles.height = max(1, len(self._choices)) + bool(self._on_typed)
+        self._rows.show(len(self._choices), self._cursor)
+
+    def _draw(self, row: int, line: int, cells: int) -> Spans:
+        choice = self._shown[row]
+        return spread(
+            [span(one_line(choice.label))], [span(one_line(choice.remark, cells // 2), self.shell.colours.quiet)], cells
+        )
+
+    def _filter(self) -> None:
+        typed = self._box.value.strip()
+        if typed == self._typed:
+            return
+        self._typed, words = typed, fold(typed).split()
+        matching = [choice for choice in self._choices if all(word in fold(choice.label) for word in words)]
+        if typed and (on_typed := self._on_typed) and all(choice.label != typed for choice in matching):
+            matching.append(Choice(typed, lambda: on_typed(typed), _("as typed")))
+        self._shown = matching
+        self._rows.show(len(matching))
+
+    def do_choose(self) -> None:
+        self._filter()
+        if self._shown:
+            self.finish(self._shown[self._rows.cursor].act)

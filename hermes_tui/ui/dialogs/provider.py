@@ -1,0 +1,59 @@
+"""Entering an endpoint for a profile that names none."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from textual import events
+from textual.widget import Widget
+
+from hermes_tui.config.settings import ProviderSettings
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.bars import Bar, Item
+from hermes_tui.ui.dialogs.base import Dialog
+from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.text_box import TextBox
+
+
+class ProviderForm(Dialog):
+    def __init__(self, current: ProviderSettings, then: Callable[[dict[str, str]], object]) -> None:
+        super().__init__(_("Provider"))
+        self._then = then
+        self._boxes = {
+            "base_url": TextBox(one_line(current.base_url), "http://localhost:11434/v1"),
+            "model": TextBox(one_line(current.model), "qwen3"),
+            "key_env": TextBox(one_line(current.key_env), "OPENAI_API_KEY"),
+        }
+
+    def _label(self, text: str, cells: int) -> tuple[list[Item], Spans]:
+        return [([span(text, self.shell.colours.quiet)], None)], []
+
+    def body(self) -> Iterable[Widget]:
+        labels = (
+            _("Endpoint (empty: the profile's own)"),
+            _("Model"),
+            _("The name of the variable that holds the key, if one is needed"),
+        )
+        for label, box in zip(labels, self._boxes.values(), strict=True):
+            yield from (Bar(partial(self._label, label)), box)
+
+    def do_down(self) -> None:
+        self.focus_next()
+
+    def do_up(self) -> None:
+        self.focus_previous()
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key in ("tab", "shift+tab"):
+            (self.focus_next if event.key == "tab" else self.focus_previous)()
+
+    def do_choose(self) -> None:
+        values = {name: box.value.strip() for name, box in self._boxes.items()}
+        if self.focused is not self._boxes["key_env"]:
+            self.focus_next()
+        elif not re.fullmatch(r"([A-Z_][A-Z0-9_]{0,63})?", values["key_env"]):
+            raise UserError(_("Give the variable's name, such as OPENAI_API_KEY. The key itself is never stored."))
+        else:
+            self.finish(lambda: self._then(values))

@@ -1,0 +1,258 @@
+"""Tokens and cost, for the profile, the current query or one conversation."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.content import Content
+
+from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.archive.stats import PERIODS, UNKNOWN_KEY, Group, Grouping, Stats
+from hermes_tui.history.labels import cost_breakdown, link_name
+from hermes_tui.history.records import Link
+from hermes_tui.index.catalogue import Condition
+from hermes_tui.text.figures import compact, dollars
+from hermes_tui.text.i18n import N_, _, ngettext
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.bars import Bar, Item, key_bar, tab_items
+from hermes_tui.ui.dialogs.base import Closable
+from hermes_tui.ui.dialogs.chart import Chart
+from hermes_tui.ui.dialogs.tables import session_facts, usage_row
+from hermes_tui.ui.rows import Rows
+from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.text_view import TextView
+
+_VIEWS: dict[Grouping, str] = {
+    "day": N_("Days"),
+    "week": N_("Weeks"),
+    "month": N_("Months"),
+    "model": N_("Models"),
+    "source": N_("Sources"),
+    "tool": N_("Tools"),
+    "job": N_("Cron jobs"),
+    "session": N_("Dearest"),
+}
+_NOTES = {
+    **dict.fromkeys(PERIODS, N_("A session counts on the day it started, also if it ran for several.")),
+    "source": N_("Sub-agents count towards the source of their conversation."),
+    "tool": N_("Hermes records no tokens per tool: these are the totals of the conversations that called it."),
+}
+_DEAREST = 100
+
+
+class Scope(NamedTuple):
+    title: str
+    where: Callable[[], Condition]
+    query: str = ""
+    """What selects the same conversations in the list."""
+    family: Family | None = None
+
+
+class _Table(NamedTuple):
+    stats: Stats
+    groups: list[Group]
+    names: dict[str, str]
+
+
+class StatsScreen(Closable):
+    SCOPES = ("choose", "stats")
+
+    def __init__(
+        self,
+        archive: Archive,
+        scopes: Sequence[Scope],
+        show_list: Callable[[str], object],
+        open_session: Callable[[str], object],
+    ) -> None:
+        super().__init__()
+        self._archive = archive
+        self._scopes = list(scopes)
+        self._show_list = show_list
+        self._open_session = open_session
+        self._view = 0
+        self._by_tokens = self._estimating = False
+        self._table: _Table | None = None
+        self._stats: dict[tuple[str, bool], Stats] = {}
+        self._lane = self.shell.lane()
+        self._rows = Rows(self._draw, moved=self._moved, chosen=self.do_choose)
+        self._chart = Chart(lambda at: self._rows.move_to(self._dated - 1 - at))
+        self._facts = TextView(self._describe, id="facts")
+        self._facts.can_focus = False
+        self._box = Vertical(
+            Bar(self._tabs),
+            self._chart,
+            Bar(self._heading),
+            self._rows,
+            Bar(self._total),
+            self._facts,
+            classes="pane full",
+        )
+
+    @property
+    def _views(self) -> dict[Grouping, str]:
+        if self._scopes[0].family is None:
+            return _VIEWS
+        return {"part": N_("Parts"), **{name: _VIEWS[name] for name in _VIEWS if name in ("model", "tool", "day")}}
+
+    @property
+    def _grouping(self) -> Grouping:
+        return list(self._views)[self._view]
+
+    @property
+    def _dated(self) -> int:
+        return len(self._chart.columns)
+
+    def compose(self) -> ComposeResult:
+        yield self._box
+        yield key_bar(self)
+
+    def on_mount(self) -> None:
+        self._load()
+
+    def _load(self) -> None:
+        scope, grouping, estimating = self._scopes[0], self._grouping, self._estimating
+        self._box.border_title = Content(one_line(f"{_('Stats')} · {scope.title}"))
+        self._rows.empty_text = _("Adding up…")
+        self._chart.display, self._chart.columns, self._table = grouping in PERIODS, (), None
+        self._rows.show(0)
+        self._redraw()
+        self._lane.run(lambda checkpoint: self._compute(scope, grouping, estimating), self._loaded)
+
+    def _compute(self, scope: Scope, grouping: Grouping, estimating: bool) -> _Table:
+        archive = self._archive
+        if (stats := self._stats.get((scope.title, estimating))) is None:
+            if not archive.catalogue_is_current():
+                archive.refresh()
+            stats = self._stats[scope.title, estimating] = Stats(archive, scope.where())
+            if estimating:
+                stats.estimate_unpriced(self.shell.settings.prices)
+        groups, names = stats.by(grouping), {}
+        if grouping in PERIODS:
+            groups = sorted(groups, key=lambda group: (group.key != UNKNOWN_KEY, group.key), reverse=True)
+        elif grouping == "session":
+            groups = groups[:_DEAREST]
+            names = {each.id: archive.heading(each) for each in archive.conversations([group.key for group in groups])}
+        elif grouping == "part" and scope.family:
+            names = _part_names(scope.family)
+            order = {key: at for at, key in enumerate(names)}
+            groups.sort(key=lambda group: order.get(group.key, len(order)))
+        return _Table(stats, groups, names)
+
+    def _loaded(self, table: _Table) -> None:
+        self._table = table
+        self._rows.empty_text = _("There is nothing to count here.")
+        self._rows.show(len(table.groups))
+        self._redraw()
+
+    def _redraw(self) -> None:
+        groups = self._table.groups if self._table and self._grouping in PERIODS else []
+        self._chart.columns = [
+            (group.key, group.usage.tokens if self._by_tokens else group.usage.cost or 0)
+            for group in reversed(groups)
+            if group.key != UNKNOWN_KEY
+        ]
+        self._chart.figure = compact if self._by_tokens else dollars
+        self._moved()
+        for bar in self.query(Bar):
+            bar.refresh()
+
+    def _moved(self) -> None:
+        self._chart.current = max(0, self._dated - 1 - self._rows.cursor)
+        self._chart.refresh()
+        self._facts.reload()
+
+    def _tabs(self, cells: int) -> tuple[list[Item], Spans]:
+        labels = [[span(_(label))] for label in self._views.values()]
+        return tab_items(self, labels, self._view, self._choose_view, cells), []
+
+    def _line(self, label: str, table: _Table | None) -> tuple[list[Item], Spans]:
+        style = self.shell.colours.strong if table else self.shell.colours.quiet
+        cells = self.size.width - 4 - self._rows.show_vertical_scrollbar
+        return [
+            ([span(" "), *usage_row([span(label, style)], table.stats.totals if table else None, cells, style)], None)
+        ], []
+
+    def _heading(self, cells: int) -> tuple[list[Item], Spans]:
+        return self._line("", None)
+
+    def _total(self, cells: int) -> tuple[list[Item], Spans]:
+        if self._table is None:
+            return [], []
+        return self._line(
+            f"{_('Total')} · " + ngettext("{n} conversation", "{n} conversations", self._table.stats.conversations),
+            self._table,
+        )
+
+    def _draw(self, row: int, line: int, cells: int) -> Spans:
+        if self._table is None:
+            return []
+        colours, group = self.shell.colours, self._table.groups[row]
+        label = [
+            span(
+                one_line(self._table.names.get(group.key, group.key)),
+                colours.source(group.key) if self._grouping == "source" else None,
+            )
+        ]
+        if group.calls is not None:
+            label.append(span("  " + ngettext("{n} call", "{n} calls", group.calls), colours.quiet))
+        elif self._grouping == "job":
+            label.append(span("  " + ngettext("{n} run", "{n} runs", group.conversations), colours.quiet))
+        if group.our_estimate is not None:
+            label.append(
+                span("  " + _("+ our estimate {amount}").format(amount=dollars(group.our_estimate)), colours.warning)
+            )
+        return usage_row(label, group.usage, cells)
+
+    def _describe(self, cells: int) -> list[Spans]:
+        colours, table, family = self.shell.colours, self._table, self._scopes[0].family
+        if table is None:
+            return []
+        lines = [[span(cost_breakdown(table.stats.totals, table.stats.our_estimate), colours.quiet)]]
+        lines += [[span(_(_NOTES[self._grouping]), colours.quiet)]] if self._grouping in _NOTES else []
+        if family:
+            lines += [[span("─" * cells, colours.faint)], [span(_("The conversation's own parts"), colours.strong)]]
+            lines += session_facts(family.parts, colours, cells)
+        return lines
+
+    def _choose_view(self, view: int) -> None:
+        self._view = view % len(self._views)
+        self._load()
+
+    def do_next_view(self) -> None:
+        self._choose_view(self._view + 1)
+
+    def do_previous_view(self) -> None:
+        self._choose_view(self._view - 1)
+
+    def do_measure(self) -> None:
+        self._by_tokens = not self._by_tokens
+        self._redraw()
+
+    def do_scope(self) -> None:
+        self._scopes.append(self._scopes.pop(0))
+        self._choose_view(0)
+
+    def do_estimate(self) -> None:
+        self._estimating = not self._estimating
+        self._load()
+
+    def do_choose(self) -> None:
+        if not (self._table and self._table.groups):
+            return
+        group, scope = self._table.groups[self._rows.cursor], self._scopes[0]
+        if scope.family and self._grouping == "part":
+            session_id = group.key if group.key in scope.family.lineage.sessions else group.key.rpartition(":")[0]
+            self.finish(lambda: self._open_session(session_id))
+        else:
+            self.finish(lambda: self._show_list(f"{scope.query} {group.query}".strip()))
+
+
+def _part_names(family: Family) -> dict[str, str]:
+    names = {}
+    for number, key in enumerate(family.conversation.chain + family.conversation.subagents, 1):
+        own = number <= len(family.conversation.chain)
+        names[key] = f"{_('Part {n}').format(n=number) if own else link_name(Link.SUBAGENT)}  {key}"
+        for row in family.lineage.sessions[key].side_tasks:
+            names[f"{key}:{row.task}"] = f"↳ {_('Side tasks')}: {row.task}"
+    return names

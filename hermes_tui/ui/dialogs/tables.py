@@ -1,0 +1,53 @@
+"""Columns of figures, and the facts of one session."""
+
+from collections.abc import Sequence
+
+from rich.style import Style
+
+from hermes_tui.history.labels import usage_cells, usage_header
+from hermes_tui.history.records import Session, latest
+from hermes_tui.history.usage import Usage, total
+from hermes_tui.text.cells import pad, width
+from hermes_tui.text.figures import UNKNOWN, duration, local_time
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.colours import Colours
+from hermes_tui.ui.spans import Spans, span, spread
+
+_LABEL_ROOM = 34
+# The columns of `usage_cells` that go first when there is no room.
+_DROPPED_FIRST = (4, 3, 5, 2, 1, 0)
+
+
+def usage_row(label: Spans, usage: Usage | None, cells: int, style: Style | None = None) -> Spans:
+    """With no usage, the heading row."""
+    widths = {at: max(6 if at < 6 else 10, width(title)) + 2 for at, title in enumerate(usage_header())}
+    for column in _DROPPED_FIRST:
+        if sum(widths.values()) > cells - _LABEL_ROOM:
+            del widths[column]
+    texts = usage_header() if usage is None else usage_cells(usage)
+    return spread(label, [span(pad(texts[at], size, right=True), style) for at, size in widths.items()], cells)
+
+
+def session_facts(sessions: Sequence[Session], colours: Colours, cells: int) -> list[Spans]:
+    """Of one session, or of a chain taken together."""
+    first, last, usage = sessions[0], sessions[-1], total(session.usage for session in sessions)
+    facts = [
+        (_("Model"), last.model),
+        (_("Started"), local_time(first.started_at)),
+        (_("Duration"), duration(first.started_at, latest(last.last_active, last.ended_at))),
+        (_("End reason"), last.end_reason),
+        (_("Tool calls"), f"{sum(session.tool_calls for session in sessions):,}"),
+        *zip(usage_header(), [*(f"{count:,}" for count in usage[:6]), usage.cost_label], strict=True),
+        (_("Folder"), last.cwd),
+    ]
+    lines: list[Spans] = [[]]
+    used = 0
+    for name, value in facts:
+        shown = one_line(value or UNKNOWN, 100)
+        size = width(f"{name} {shown}   ")
+        if used and used + size - 3 > cells:
+            lines, used = [*lines, []], 0
+        lines[-1] += [span(f"{'   ' if used else ''}{name} ", colours.quiet), span(shown)]
+        used += size
+    return lines

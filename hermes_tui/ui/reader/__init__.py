@@ -1,0 +1,1 @@
+"""Internal. The transcript widget and what it draws."""

@@ -1,0 +1,77 @@
+"""Cutting long text into pieces that can be drawn on their own, so that only the visible ones cost anything."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+CHUNK = 2000
+MARKDOWN_LIMIT = 1_000_000
+"""Longer messages are shown as plain text."""
+_LARGEST_BLOCK = 12_000
+_FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})\s*([\w+#.-]*)")
+
+
+class Chunk(NamedTuple):
+    text: str
+    language: str | None = None
+    """None for Markdown; otherwise code, and empty if it is not to be highlighted."""
+    gap_after: bool = False
+
+
+def plain_chunks(text: str) -> Iterator[str]:
+    start = 0
+    while len(text) - start > CHUNK:
+        end = text.rfind("\n", start, start + CHUNK)
+        if end < 0:
+            end = max(text.rfind(" ", start + CHUNK // 2, start + CHUNK) + 1, 0) or start + CHUNK
+        yield text[start:end]
+        start = end + (text[end] == "\n")
+    yield text[start:]
+
+
+def _code(text: str, language: str) -> list[Chunk]:
+    chunks = [Chunk(piece, language) for piece in plain_chunks(text)]
+    return [*chunks[:-1], chunks[-1]._replace(gap_after=True)]
+
+
+def _prose(lines: list[str]) -> list[Chunk]:
+    text = "\n".join(lines).strip("\n")
+    lines.clear()
+    if len(text) <= _LARGEST_BLOCK:
+        return [Chunk(text, None, True)] if text.strip() else []
+    chunks = [Chunk(piece) for piece in plain_chunks(text)]
+    return [*chunks[:-1], chunks[-1]._replace(gap_after=True)]
+
+
+def markdown_chunks(text: str) -> list[Chunk]:
+    """Cuts fall between top-level blocks. A fence that is still open is left plain: it may be streaming in."""
+    if len(text) > MARKDOWN_LIMIT:
+        return _code(text, "")
+    chunks: list[Chunk] = []
+    prose: list[str] = []
+    size, lines = 0, iter(text.split("\n"))
+    for line in lines:
+        if not line.startswith(" ") and (fence := _FENCE.match(line)):
+            chunks += _prose(prose)
+            size, code, language = 0, [], ""
+            for inner in lines:
+                if inner.strip().startswith(fence[1]) and not inner.strip().strip(fence[1][0]):
+                    language = fence[2]
+                    break
+                code.append(inner)
+            chunks += _code("\n".join(code), language)
+            continue
+        if size > CHUNK // 4 and not prose[-1].strip() and line[:1].strip():
+            chunks += _prose(prose)
+            size = 0
+        prose.append(line)
+        size += len(line) + 1
+    chunks += _prose(prose)
+    return [*chunks[:-1], chunks[-1]._replace(gap_after=False)] if chunks else []
+
+
+def code_blocks(text: str) -> list[str]:
+    from hermes_tui.text.markdown import parser
+
+    tokens = parser().parse(text[:MARKDOWN_LIMIT])
+    return [token.content.removesuffix("\n") for token in tokens if token.type in ("fence", "code_block")]

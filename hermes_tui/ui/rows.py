@@ -1,0 +1,138 @@
+"""A list that draws only its visible rows, however many there are."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+from rich.segment import Segment
+from textual import events
+from textual.binding import BindingType
+from textual.geometry import Region, Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from hermes_tui.ui.shell import shell_of
+from hermes_tui.ui.spans import Spans, span, strip_of, width_of, wrapped
+
+Draw = Callable[[int, int, int], Sequence[Segment]]
+"""(row, line within it, width) to what is shown."""
+
+
+class Rows(ScrollView, can_focus=True, inherit_bindings=False):
+    BINDINGS: ClassVar[list[BindingType]] = []
+
+    def __init__(
+        self,
+        draw: Draw,
+        *,
+        moved: Callable[[], object] = tuple,
+        chosen: Callable[[], object] = tuple,
+        one_click: bool = False,
+        id: str | None = None,
+    ) -> None:
+        super().__init__(id=id)
+        self._draw = draw
+        self._moved = moved
+        self._chosen = chosen
+        self._one_click = one_click
+        self.count = 0
+        self.cursor = 0
+        self.row_height = 1
+        self.empty_text = ""
+        self.always_active = False
+        """Whether the cursor looks focused even while a text box beside it has the focus."""
+
+    @property
+    def page(self) -> int:
+        return max(1, self.size.height // self.row_height)
+
+    @property
+    def first_visible(self) -> int:
+        return self.scroll_offset.y // self.row_height
+
+    def show(self, count: int, cursor: int = 0, *, row_height: int = 1, keep_place: bool = False) -> None:
+        """With `keep_place`, the cursor stays on the same line of the screen."""
+        offset = self.cursor * self.row_height - self.scroll_offset.y
+        self.count, self.row_height, self.cursor = count, row_height, max(0, min(cursor, count - 1))
+        self.virtual_size = Size(0, count * row_height)
+        if keep_place:
+            self._scroll(self.cursor * row_height - offset)
+        else:
+            self._scroll(0 if self.cursor < self.page else (self.cursor - self.page // 2) * row_height)
+        self.refresh()
+
+    def _scroll(self, line: int) -> None:
+        self.scroll_to(y=max(0, line), animate=False, immediate=True, force=True)
+
+    def move_to(self, row: int) -> None:
+        before, self.cursor = self.cursor, max(0, min(row, self.count - 1))
+        self._reveal_cursor()
+        if self.cursor != before:
+            self.redraw_row(before)
+            self.redraw_row(self.cursor)
+            self._moved()
+
+    def _reveal_cursor(self) -> None:
+        top, line = self.scroll_offset.y, self.cursor * self.row_height
+        if self.size.height and not top <= line <= top + self.size.height - self.row_height:
+            self._scroll(line if line < top else line + self.row_height - self.size.height)
+
+    def redraw_row(self, row: int) -> None:
+        self.refresh(Region(0, row * self.row_height - self.scroll_offset.y, self.size.width, self.row_height))
+
+    def on_resize(self) -> None:
+        self._reveal_cursor()
+
+    def render_line(self, y: int) -> Strip:
+        colours, cells = shell_of(self).colours, self.scrollable_content_region.width
+        if not self.count:
+            return strip_of(
+                centred_line(self.empty_text, y, cells, self.size.height), cells, colours.plain + colours.quiet
+            )
+        row, line = divmod(y + self.scroll_offset.y, self.row_height)
+        if row >= self.count:
+            return Strip.blank(cells, colours.plain)
+        if row != self.cursor:
+            return strip_of([span(" "), *self._draw(row, line, cells - 2)], cells, colours.plain)
+        active = self.has_focus or self.always_active
+        edge = span("▌", colours.primary) if active else span("▏", colours.quiet)
+        return strip_of(
+            [edge, *self._draw(row, line, cells - 2)],
+            cells,
+            colours.plain + (colours.cursor if active else colours.idle_cursor),
+        )
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset and (row := (offset.y + self.scroll_offset.y) // self.row_height) < self.count:
+            self.move_to(row)
+            if self._one_click or event.chain > 1:
+                self.app.call_later(self._chosen)
+
+    def do_down(self) -> None:
+        self.move_to(self.cursor + 1)
+
+    def do_up(self) -> None:
+        self.move_to(self.cursor - 1)
+
+    def _turn_page(self, direction: int) -> None:
+        self._scroll(self.scroll_offset.y + direction * self.page * self.row_height)
+        self.move_to(self.cursor + direction * self.page)
+
+    def do_page_down(self) -> None:
+        self._turn_page(1)
+
+    def do_page_up(self) -> None:
+        self._turn_page(-1)
+
+    def do_top(self) -> None:
+        self.move_to(0)
+
+    def do_bottom(self) -> None:
+        self.move_to(self.count - 1)
+
+
+def centred_line(text: str, y: int, cells: int, height: int) -> Spans:
+    """Line `y` of a message that stands alone in a pane."""
+    lines = [line for paragraph in text.split("\n") for line, _joiner in wrapped([span(paragraph)], max(1, cells - 4))]
+    at = y - max(0, (height - len(lines)) // 3)
+    return [span(" " * ((cells - width_of(lines[at])) // 2)), *lines[at]] if 0 <= at < len(lines) else []

@@ -1,0 +1,1 @@
+"""Internal. The pane that continues a conversation."""

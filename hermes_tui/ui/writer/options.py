@@ -1,0 +1,211 @@
+"""Where the next message goes, how that is shown, and the ways to change it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from hermes_tui.agent.engines import choose_engine
+from hermes_tui.agent.hermes.locate import HermesUnavailable, hermes_launcher, resume_command, resume_line
+from hermes_tui.agent.inspection import Inspection, inspect_request
+from hermes_tui.agent.planning import config_folder, provider_for, provider_override
+from hermes_tui.agent.request import EngineName, Policy, Request
+from hermes_tui.agent.target import working_folder
+from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.config.provider import ProfileConfig, without_password
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import N_, _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.dialogs.inspector import inspector_dialog
+from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.dialogs.provider import ProviderForm
+from hermes_tui.ui.shell import Handover
+from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.writer.runs import Run
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.writer.writing import Writing
+
+_POLICIES: dict[Policy, str] = {
+    "compress": N_("Near the limit, compress the older turns"),
+    "window": N_("Near the limit, leave out the oldest turns"),
+    "full": N_("Always send the full history"),
+}
+_GAUGE = 8
+
+
+class _Destination(NamedTuple):
+    model: str = "…"
+    endpoint: str = ""
+    share: float | None = None
+    problem: str = ""
+
+
+class Options:
+    def __init__(self, writing: Writing) -> None:
+        self._writing = writing
+        self._shell = writing.shell
+        self._wanted_engine = ""
+        self.model = ""
+        self.policy: Policy | None = None
+        self._destination = _Destination()
+        self._lane = self._shell.lane()
+
+    def engine(self, archive: Archive) -> tuple[EngineName, str]:
+        return choose_engine(archive, self._shell.settings, self._wanted_engine)
+
+    def refresh(self) -> None:
+        """Work out the header again, and get the engine ready while the user types."""
+        writing = self._writing
+        archive, request = writing.archive, writing.request("")
+        engine = self.engine(archive)[0]
+        self._lane.run(lambda checkpoint: self._find_destination(archive, request, engine), self._found)
+        if not archive.read_only:
+            writing.runner.submit(writing.runner.engines(archive).warm(engine), self._warmed)
+
+    def _warmed(self, outcome: object) -> None:
+        if isinstance(outcome, HermesUnavailable):
+            self._writing.tell(str(outcome), offer_builtin=True)
+
+    def _plan_host(self, archive: Archive, request: Request) -> Run:
+        return Run(self._shell, archive, request, lambda run, event: None)
+
+    def _find_destination(self, archive: Archive, request: Request, engine: EngineName) -> _Destination:
+        session = archive.family(request.session).parts[-1] if request.session else None
+        try:
+            plan = self._writing.runner.engines(archive).builtin.plan(request, self._plan_host(archive, request))
+            provider, share = plan.context.provider, plan.preview("").tokens / plan.context.window
+            found = _Destination(provider.model, provider.shown_url, share)
+        except UserError as error:
+            if engine == "builtin":
+                return _Destination(
+                    "",
+                    problem=f"{error} "
+                    + _("{key} enters an endpoint here.").format(key=self._shell.keymap.shown("provider")),
+                )
+            found = _Destination(ProfileConfig(config_folder(archive.profile)).model, _("Hermes' own login"))
+        if engine == "builtin" or session is None:
+            return found
+        # Hermes prefers what the session's row names to what the profile does.
+        own_url = archive.store.sessions.model_config(session.id).get("base_url")
+        return found._replace(
+            model=request.model or session.model or found.model,
+            endpoint=without_password(str(own_url or found.endpoint)),
+        )
+
+    def _found(self, destination: _Destination) -> None:
+        earlier, self._destination = self._destination.problem, destination
+        self._writing.pane.redraw(destination.problem if destination.problem or earlier else None)
+
+    def header(self, cells: int) -> list[Spans]:
+        colours, writing, where = self._shell.colours, self._writing, self._destination
+        engine, why = self.engine(writing.archive)
+        folder = str(working_folder(writing.family)).replace(str(Path.home()), "~", 1)
+        dot = span(" · ", colours.faint)
+        first = (
+            [span(one_line(where.model), colours.strong), dot, span(one_line(where.endpoint), colours.quiet)]
+            if where.model
+            else []
+        )
+        second = [
+            span("Hermes" if engine == "hermes" else _("built-in"), colours.secondary),
+            span(f" ({why})", colours.quiet),
+            dot,
+            span(one_line(folder), colours.quiet),
+        ]
+        if where.share is not None:
+            filled = min(_GAUGE, round(where.share * _GAUGE))
+            gauge = (
+                span("━" * filled, colours.warning if where.share > 0.8 else colours.good),
+                span("─" * (_GAUGE - filled), colours.faint),
+            )
+            first += [dot, *gauge, span(f" {where.share:.0%}", colours.quiet)]
+        return [line for line in (first, second) if line]
+
+    def do_engine(self) -> None:
+        self._wanted_engine = "builtin" if self.engine(self._writing.archive)[0] == "hermes" else "hermes"
+        self._writing.tell("")
+        self.refresh()
+
+    def _choose_model(self, model: str) -> None:
+        self.model = model
+        self.refresh()
+
+    def do_model(self) -> None:
+        archive, runner = self._writing.archive, self._writing.runner
+
+        async def offered() -> list[str]:
+            provider = await asyncio.to_thread(provider_for, archive, self._shell.settings, "unset")
+            return await (await runner.engines(archive).builtin.client(provider)).models()
+
+        def show(names: list[str] | UserError) -> object:
+            choices = [Choice(_("The profile's model"), partial(self._choose_model, ""))]
+            choices += [
+                Choice(name, partial(self._choose_model, name)) for name in (names if isinstance(names, list) else ())
+            ]
+            return self._shell.push_screen(Picker(_("Choose a model"), choices, on_typed=self._choose_model))
+
+        runner.submit(offered(), show)
+
+    def do_provider(self) -> object:
+        archive = self._writing.archive
+
+        def entered(values: dict[str, str]) -> None:
+            archive.notes.remember("provider", "", values if any(values.values()) else None)
+            self._wanted_engine = "builtin" if values["base_url"] else self._wanted_engine
+            self._choose_model("")
+
+        return self._shell.push_screen(ProviderForm(provider_override(archive, self._shell.settings), entered))
+
+    def do_inspect(self) -> None:
+        writing = self._writing
+        archive, text = writing.archive, writing.pane.draft.text
+        request, engines = writing.request(text), writing.runner.engines(archive)
+
+        def work(checkpoint: object) -> Inspection:
+            return inspect_request(
+                archive, self._shell.settings, engines.builtin.plan(request, self._plan_host(archive, request)), text
+            )
+
+        by_hermes = self.engine(archive)[0] == "hermes"
+        self._lane.run(
+            work, lambda found: self._shell.push_screen(inspector_dialog(self._shell, found, hermes_engine=by_hermes))
+        )
+
+    def _choose_policy(self, policy: Policy) -> None:
+        self.policy = policy
+        self.refresh()
+
+    def do_context(self) -> object:
+        current = self.policy or self._shell.settings.agent.context
+        choices = [
+            Choice(_(label), partial(self._choose_policy, policy), "✓" * (policy == current))
+            for policy, label in _POLICIES.items()
+        ]
+        if self._writing.family:
+            choices.append(Choice(_("Compress now"), partial(self._writing.start, action="compress")))
+            choices.append(
+                Choice(_("Hand off to a fresh conversation"), partial(self._writing.start, action="hand_off"))
+            )
+        return self._shell.push_screen(Picker(_("Long conversations"), choices))
+
+    def _resumable(self) -> tuple[Archive, Family]:
+        sheet, family = self._writing.reading.current()
+        if sheet.archive.profile.kind == "demo" or sheet.archive.profile.database.name != "state.db":
+            raise UserError(_("Hermes can open only a profile's own state.db. Use the built-in engine."))
+        return sheet.archive, family
+
+    def do_copy_resume(self) -> None:
+        archive, family = self._resumable()
+        self._shell.copy(resume_line(archive.profile, family.conversation.tip, working_folder(family)))
+
+    def do_open_in_hermes(self) -> object:
+        archive, family = self._resumable()
+        archive.require_writable()
+        if not hermes_launcher():
+            raise UserError(_("Hermes is not installed: there is no “hermes” on the PATH."))
+        command, variables = resume_command(archive.profile, family.conversation.tip)
+        return self._shell.leave(Handover(command, {**os.environ, **variables}, working_folder(family)))

@@ -1,0 +1,60 @@
+"""The writer's widgets."""
+
+from collections.abc import Callable, Sequence
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.widgets import TextArea
+
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import sanitise
+from hermes_tui.ui.shell import shell_of
+from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.text_view import TextView
+
+LONGEST_DRAFT = 200_000
+
+
+class Draft(TextArea):
+    takes_text = True
+
+    def __init__(self, changed: Callable[[], object]) -> None:
+        super().__init__(compact=True, highlight_cursor_line=False, placeholder=_("Write a message"))
+        self.cursor_blink = False
+        self._changed = changed
+
+    def on_text_area_changed(self) -> None:
+        self._changed()
+
+    def replace_all(self, text: str) -> None:
+        self.load_text(sanitise(text))
+        self.move_cursor(self.document.end)
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        if len(event.text) + len(self.text) > LONGEST_DRAFT:
+            shell_of(self).say(
+                _("That is too long to paste here (over {limit} characters).").format(limit=f"{LONGEST_DRAFT:,}"),
+                "warning",
+            )
+            event.text = ""
+        event.text = sanitise(event.text)
+
+
+class Writer(Vertical):
+    def __init__(self, header: Callable[[int], Sequence[Spans]], changed: Callable[[], object]) -> None:
+        super().__init__(classes="pane")
+        self.draft = Draft(changed)
+        self._problem = ""
+        self._header = TextView(lambda cells: [*header(cells), *self._problem_lines()], id="header")
+        self._header.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self._header, self.draft)
+
+    def _problem_lines(self) -> list[Spans]:
+        return [[span(line, shell_of(self).colours.warning)] for line in sanitise(self._problem).split("\n") if line]
+
+    def redraw(self, problem: str | None = None) -> None:
+        self._problem = self._problem if problem is None else problem
+        self._header.reload()

@@ -1,0 +1,374 @@
+"""The writer: drafts, sending, and showing runs. Typed text leaves the notes only once it is in the database."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from textual.content import Content
+from textual.timer import Timer
+
+from hermes_tui.agent import events
+from hermes_tui.agent.request import Request
+from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.errors import UserError
+from hermes_tui.history.records import ToolCall
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.browser.reading import Visit
+from hermes_tui.ui.dialogs.ask import Ask
+from hermes_tui.ui.question_view import QuestionView
+from hermes_tui.ui.reader.pieces import Composer, Piece
+from hermes_tui.ui.reader.sheet import Sheet
+from hermes_tui.ui.writer.editor import edited
+from hermes_tui.ui.writer.options import Options
+from hermes_tui.ui.writer.pane import Writer
+from hermes_tui.ui.writer.runs import Run, Runner
+from hermes_tui.ui.writer.tails import call_name, recovery_check, streaming
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.browser.screen import Browser
+
+Key = tuple[Archive, str]
+"""A conversation; the empty id is one that has not begun."""
+_FRAME_SECONDS = 0.05
+_SAVE_SECONDS = 0.4
+
+
+class Writing:
+    def __init__(self, browser: Browser) -> None:
+        self._browser = browser
+        self.shell = browser.shell
+        self.reading = browser.reading
+        self.runner = Runner(self.shell)
+        self.options = Options(self)
+        self.pane = Writer(self.options.header, self._draft_changed)
+        self._runs: list[Run] = []
+        self._sheet: Sheet | None = None
+        self._key: Key | None = None
+        self._drafts: dict[Key, str] = {}
+        self._fork: dict[str, int] = {}
+        self._question: QuestionView | None = None
+        self._timers: dict[str, Timer] = {}
+        browser.listing.running = self._run_mark
+        self.sheet_opened(self.reading.widget.sheet)
+
+    @property
+    def archive(self) -> Archive:
+        return self._key[0] if self._key else self._browser.archive
+
+    @property
+    def family(self) -> Family | None:
+        return self._sheet.family if self._sheet else None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._runs)
+
+    @property
+    def _is_open(self) -> bool:
+        return self.pane.is_attached and self.pane.display
+
+    def _run_at(self, key: Key | None) -> Run | None:
+        return next((run for run in self._runs if (run.archive, run.conversation) == key), None)
+
+    def _run_mark(self, key: Key) -> str:
+        run = self._run_at(key)
+        return "" if run is None else "?" if run.question else "●"
+
+    def _has_focus(self) -> bool:
+        focused = self._browser.focused
+        return focused is not None and self.pane in focused.ancestors
+
+    def scopes(self) -> tuple[str, ...]:
+        if not self._has_focus():
+            return ()
+        return ("writer", "global") if self._browser.focused is self.pane.draft else ("choose", "move", "global")
+
+    def first_owners(self) -> Iterator[object]:
+        if self._has_focus():
+            yield from (self, self.options) if self._browser.focused is self.pane.draft else (self._question,)
+
+    def _soon(self, name: str, seconds: float, work: Callable[[], object]) -> None:
+        """At most once in that time."""
+
+        def fire() -> None:
+            del self._timers[name]
+            work()
+
+        if name not in self._timers:
+            self._timers[name] = self._browser.set_timer(seconds, fire)
+
+    def _draft_of(self, key: Key) -> str:
+        return self._drafts[key] if key in self._drafts else str(key[0].notes.recall("draft", key[1]) or "")
+
+    def _store_draft(self, key: Key, text: str) -> None:
+        """Text that was sent but is not stored yet still counts as a draft."""
+        self._drafts[key] = text
+        unsent = [run.request.text for run in self._runs if run.draft_key == key and not run.input_stored]
+        self.shell.save(
+            partial(key[0].notes.remember, "draft", key[1], "\n".join(filter(None, (*unsent, text))) or None)
+        )
+
+    def _draft_changed(self) -> None:
+        self._soon("draft", _SAVE_SECONDS, self.save_draft)
+
+    def save_draft(self) -> None:
+        if self._key and self._is_open and self.pane.draft.text != self._draft_of(self._key):
+            self._store_draft(self._key, self.pane.draft.text)
+
+    def sheet_opened(self, sheet: Sheet | None) -> None:
+        key = (sheet.archive, sheet.family.conversation.id if sheet.family else "") if sheet else None
+        is_new, self._sheet = sheet is not self._sheet, sheet
+        if key != self._key:
+            self._close_pane()
+            self._key = key
+        if run := self._run_at(key):
+            run.stored_text = "" if is_new else run.stored_text
+        if sheet:
+            sheet.tail = partial(self._tail, sheet, key)
+            sheet.forget(sheet.tail_index)
+        if self._is_open and is_new and not run:
+            self._retitle()
+            self.options.refresh()
+
+    def _tail(self, sheet: Sheet, key: Key | None, composer: Composer) -> list[Piece]:
+        if run := self._run_at(key):
+            return list(streaming(run, sheet, composer))
+        recovery = self.reading.recovery
+        return (
+            list(recovery_check(recovery, self.shell.keymap.shown("recover"), self.shell.colours)) if recovery else []
+        )
+
+    def _redraw_tail(self) -> None:
+        if self._sheet:
+            self._sheet.forget(self._sheet.tail_index)
+            self.reading.widget.redraw()
+
+    def _retitle(self) -> None:
+        family = self.family
+        title = _("A new conversation") if family is None else _("To {id}").format(id=family.conversation.tip)
+        self.pane.border_title = Content(one_line(_("A fork from this message") if self._fork else title))
+
+    async def _open_pane(self) -> None:
+        if self._key is None:
+            raise UserError(_("No conversation is open."))
+        if not self._is_open:
+            if not self.pane.is_attached:
+                await self._browser.right.mount(self.pane)
+            self.pane.display = True
+            self.pane.draft.replace_all(self._draft_of(self._key))
+            self.pane.redraw(
+                _("Nothing is written to a database while --read-only is on.") if self.archive.read_only else ""
+            )
+            self.options.refresh()
+        self._retitle()
+        await self._show_question()
+        self._focus()
+
+    def _focus(self) -> None:
+        self._browser.focus_pane(reader=True)
+        if self._question:
+            self._question.take_focus()
+        else:
+            self._browser.set_focus(self.pane.draft)
+
+    def _close_pane(self) -> None:
+        if self._is_open:
+            self.save_draft()
+            if self._has_focus():
+                self._browser.focus_pane(reader=True)
+            self.pane.display, self._fork = False, {}
+
+    async def _show_question(self) -> None:
+        run = self._run_at(self._key)
+        question, answer = (run and run.question) or (None, str)
+        if self._question and self._question.question is not question:
+            stale, self._question = self._question, None
+            if self._has_focus():
+                self._focus()
+            await stale.remove()
+        if question and not self._question and self._is_open:
+            view = self._question = QuestionView(question, answer)
+            await self.pane.mount(view, before=self.pane.draft)
+            if self._has_focus():
+                view.take_focus()
+
+    def tell(self, problem: str, *, offer_builtin: bool = False) -> None:
+        offer = (
+            "\n" + _("{key} switches the engine.").format(key=self.shell.keymap.shown("engine"))
+            if offer_builtin
+            else ""
+        )
+        if self._is_open:
+            self.pane.redraw(problem + offer)
+        elif problem:
+            self.shell.say(problem, "warning")
+
+    def request(self, text: str, **fields: Any) -> Request:
+        session = self.family.conversation.id if self.family else None
+        return replace(
+            Request(session, text, model=self.options.model, policy=self.options.policy), **{**self._fork, **fields}
+        )
+
+    def start(self, text: str = "", **fields: Any) -> None:
+        if self._run_at(self._key):
+            raise UserError(_("A reply is still coming. {key} cancels it.").format(key=self.shell.keymap.shown("back")))
+        run = Run(self.shell, self.archive, self.request(text, **fields), self._on_event)
+        run.request.check()
+        run.highest_id = (
+            max((entry.id for group in self._sheet.groups[-50:] for entry in group), default=0) if self._sheet else 0
+        )
+        self._runs.append(run)
+        if text:
+            self.pane.draft.replace_all("")
+            self._store_draft(run.draft_key, "")
+        self.tell("")
+        self.runner.start(run, self.options.engine(run.archive)[0])
+        self.reading.widget.follows_end = True
+        self._redraw_tail()
+        self._browser.listing.widget.refresh()
+
+    async def _on_event(self, run: Run, event: events.Event | None) -> None:
+        visible = self._run_at(self._key) is run
+        if isinstance(event, events.TextDelta):
+            run.text, run.status = run.text + event.text, ""
+        elif isinstance(event, events.ReasoningDelta):
+            run.reasoning += event.text
+        elif isinstance(event, events.ToolStarted | events.ToolFinished):
+            run.status = f"{event.name} {event.about}" if isinstance(event, events.ToolStarted) else ""
+        elif isinstance(event, events.Notice):
+            self.tell(event.text) if visible else self.shell.say(event.text)
+        elif isinstance(event, events.Located):
+            self._follow(run, event, visible=visible)
+        elif isinstance(event, events.InputStored | events.StepStored):
+            self._stored(run, event)
+        elif isinstance(event, events.RunEnded):
+            self._ended(run, event, visible=visible)
+        elif event is None:
+            self._browser.listing.widget.refresh()
+            await self._show_question()
+            if run.question and not (visible and self._has_focus()):
+                text = _("A run is waiting for your answer. Go to the conversation marked ? and press {key}.")
+                self.shell.say(text.format(key=self.shell.keymap.shown("continue")), "warning")
+        if visible:
+            self._soon("frame", _FRAME_SECONDS, self._redraw_tail)
+
+    def _stored(self, run: Run, event: events.InputStored | events.StepStored) -> None:
+        if isinstance(event, events.InputStored):
+            run.input_stored = True
+            self.save_draft()
+            self._store_draft(run.draft_key, self._draft_of(run.draft_key))
+        else:
+            run.stored_text, run.text, run.reasoning = run.text or run.stored_text, "", ""
+        self._browser.watching.look_now()
+        self.reading.reload()
+
+    def _follow(self, run: Run, event: events.Located, *, visible: bool) -> None:
+        """A new conversation, a fork or a hand-off: the screen goes where the run has gone."""
+        key = self._browser.watching.archive_of(event.profile), event.conversation
+        if key == (run.archive, run.conversation) or not key[0].store.sessions.by_id([key[1]]):
+            return
+        run.archive, run.conversation, run.highest_id = *key, 0
+        if visible:
+            self._key, self._fork = key, {}
+            self._browser.listing.select(key)
+            self.reading.open(Visit(*key, at_end=True))
+
+    def _ended(self, run: Run, ended: events.RunEnded, *, visible: bool) -> None:
+        self.save_draft()
+        self._runs.remove(run)
+        if run.request.text and not run.input_stored:
+            key = run.archive, run.conversation
+            text = "\n".join(filter(None, (run.request.text, self._draft_of(key))))
+            self._store_draft(run.draft_key, "")
+            self._store_draft(key, text)
+            if visible and self._is_open:
+                self.pane.draft.replace_all(text)
+        by_hermes = ended.outcome == "failed" and self.options.engine(run.archive)[0] == "hermes"
+        if visible and ended.reason:
+            self.tell(ended.reason, offer_builtin=by_hermes)
+        elif not visible:
+            self.shell.say(ended.reason or _("A reply has arrived in another conversation."))
+        if visible and self._is_open:
+            self._retitle()
+            self.options.refresh()
+        self._browser.listing.widget.refresh()
+        self._browser.watching.look_now()
+        self.reading.reload()
+
+    async def do_continue(self) -> None:
+        self._fork = {}
+        await self._open_pane()
+        self.reading.widget.do_bottom()
+
+    async def do_new_chat(self) -> None:
+        self._browser.focus_pane(reader=True)
+        self.reading.clear(_("A new conversation"), blank=self._browser.archive)
+        await self.do_continue()
+
+    async def do_fork(self) -> None:
+        sheet, _family = self.reading.current()
+        if entry := sheet.entry(self.reading.widget.cursor):
+            self._fork = {"fork_after": entry.id}
+            await self._open_pane()
+            self.options.refresh()
+
+    async def do_edit(self) -> None:
+        sheet, _family = self.reading.current()
+        message = sheet.item(self.reading.widget.cursor).message if sheet.groups else None
+        if not (message and message.is_prompt):
+            raise UserError(_("Only your own prompts can be edited."))
+        self._fork = {"fork_before": message.id}
+        await self._open_pane()
+        self.pane.draft.replace_all("\n".join(filter(None, (message.text, self.pane.draft.text))))
+        self.options.refresh()
+
+    def do_recover(self) -> object:
+        if self.reading.recovery is None:
+            raise UserError(_("This conversation has no unfinished run."))
+        return self._decide(list(enumerate(self.reading.recovery.open_calls)), frozenset())
+
+    async def _decide(self, waiting: list[tuple[int, ToolCall]], rerun: frozenset[int]) -> None:
+        if not waiting:
+            await self.do_continue()
+            self.start(action="resume", rerun=rerun)
+            return
+        position, call = waiting[0]
+        choices = (("run", _("Run it again, as a new call")), ("skip", _("Skip it")))
+        question = events.Question(_("This call has no result. It may or may not have run."), choices, call_name(call))
+        await self.shell.push_screen(
+            Ask(
+                _("Resume an interrupted run"),
+                question,
+                lambda answer: self._decide(waiting[1:], rerun | ({position} if answer == "run" else set())),
+            )
+        )
+
+    def do_send(self) -> object:
+        text = self.pane.draft.text
+        if not text.strip() and self.reading.recovery and not self._run_at(self._key):
+            return self.do_recover()
+        self.start(text)
+        return None
+
+    def do_newline(self) -> None:
+        self.pane.draft.insert("\n", maintain_selection_offset=False)
+
+    def do_editor(self) -> None:
+        self.pane.draft.replace_all(edited(self.shell, self.pane.draft.text))
+
+    def do_leave_writer(self) -> None:
+        self.save_draft()
+        self._browser.focus_pane(reader=True)
+
+    def do_back(self) -> None:
+        if run := self._run_at(self._key):
+            run.cancel()
+        else:
+            self._close_pane()
+
+    def close(self) -> None:
+        self.runner.close()
