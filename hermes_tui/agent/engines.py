@@ -1,7 +1,6 @@
 """Choosing an engine, and running a request on it under the conversation's lock."""
 
 import asyncio
-import importlib
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from hermes_tui.agent.repeats import earlier_ending, stored_input
 from hermes_tui.agent.request import EngineName, Refused, Request
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.archive.archive import Archive
+from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.profiles import DATABASE_NAME, own_profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
@@ -61,8 +61,9 @@ class Engines:
             self._require_hermes_profile()
             await self._idle_hermes().start()
             return
-        await self.builtin.client(await asyncio.to_thread(provider_for, self._archive, self._settings))
-        await asyncio.to_thread(importlib.import_module, "genai_prices")
+        provider = await asyncio.to_thread(provider_for, self._archive, self._settings)
+        await self.builtin.client(provider)
+        await asyncio.to_thread(listed_context_window, provider.model, provider.name, provider.base_url)
 
     def _require_hermes_profile(self) -> None:
         self._archive.require_writable()

@@ -210,12 +210,12 @@ class ProfileConfig:
         fields = {**self._model, **{field: value for field, value in endpoint.items() if value}}
         mode = self._text(fields, "api_mode", "transport").lower().replace("openai_chat", "chat_completions")
         known = KNOWN.get(name) or Known((), "", "", needs_key=False)
-        key = self._key(fields, known, name)
         url = (
             self._text(endpoint, *_URL_FIELDS)
             or self._own_url(name, known)
             or self.variables.get(known.url_variable, "")
         )
+        key = self._key(fields, known, name, url)
         oauth = name == "anthropic" and not key.value and self._variable(*OAUTH_VARIABLES).value
         if not (name in KNOWN or name in HERMES_ONLY or url):
             raise self._unknown_provider(written)
@@ -260,16 +260,14 @@ class ProfileConfig:
             return self.variables.get(known.url_variable, "") or known.base_url
         return url
 
-    def _key(self, fields: Mapping[str, Any], known: Known, name: str) -> Key:
+    def _key(self, fields: Mapping[str, Any], known: Known, name: str, url: str) -> Key:
         if written := self._text(fields, "api_key"):
             unset = re.fullmatch(r"\$\{(\w+)\}", written)
             return self._required(Key(), unset[1]) if unset else Key(written, "config.yaml")
         if variable := self._text(fields, "key_env", "api_key_env"):
             return self._variable(variable)
         # The shell's OpenAI key is not for any endpoint; the profile's own is for the profile's.
-        spare = (
-            ["OPENAI_API_KEY"]
-            if name == "custom" and ("OPENAI_API_KEY" in self._dotenv or "OPENAI_BASE_URL" in self.variables)
-            else []
-        )
+        its_url = self.variables.get("OPENAI_BASE_URL", "")
+        meant = "OPENAI_API_KEY" in self._dotenv or (its_url and same_endpoint(url or its_url, its_url))
+        spare = ["OPENAI_API_KEY"] if name == "custom" and meant else []
         return self._variable(*known.key_variables, *spare)

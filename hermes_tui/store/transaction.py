@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from hermes_tui.store.cells import lenient_text
-from hermes_tui.store.database import Cells, Damaged, explain, primary_code
+from hermes_tui.store.database import Busy, Cells, Damaged, explain, primary_code
 from hermes_tui.store.hazards import Hazard, Unsafe, shared_file_system
 from hermes_tui.store.store import Store
 from hermes_tui.text.i18n import _
@@ -77,16 +77,34 @@ def _begin(connection: sqlite3.Connection, statement: str, patience: float, on_w
             return
 
 
+def _refresh(store: Store, patience: float, on_wait: Callable[[], None]) -> None:
+    """Without WAL, another writer keeps out readers too."""
+    start = time.monotonic()
+    while True:
+        try:
+            with store.database.impatiently():
+                store.refresh()
+                store.database.query("SELECT 1 FROM sqlite_master LIMIT 1")
+        except Busy:
+            if (waited := time.monotonic() - start) > patience:
+                raise
+            if waited > 1:
+                on_wait()
+            time.sleep(random.uniform(0.02, 0.15))
+        else:
+            return
+
+
 @contextmanager
 def writing(
     store: Store, patience: float = PATIENCE_SECONDS, on_wait: Callable[[], None] = lambda: None
 ) -> Iterator[Transaction]:
-    """One transaction. `on_wait` is called about once a second while another process holds the lock."""
-    store.database.refresh()
-    if hazard := file_hazard(store):
-        raise Unsafe(hazard)
+    """One transaction. `on_wait` is called repeatedly once another process has held the lock for a second."""
     database = store.database
     try:
+        _refresh(store, patience, on_wait)
+        if hazard := file_hazard(store):
+            raise Unsafe(hazard)
         # The reader outlives the writer: SQLite checkpoints and deletes the WAL when the last connection closes.
         with (
             database.connection(),

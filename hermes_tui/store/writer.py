@@ -3,8 +3,8 @@
 import json
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from hermes_tui.history.decode import tool_calls
@@ -87,11 +87,12 @@ class Writer:
         self._holder = holder
         self._on_wait = on_wait
 
-    def _transaction(self) -> AbstractContextManager[Transaction]:
-        self._store.refresh()
-        if hazard := schema_hazard(self._store.schema):
-            raise Unsafe(hazard)
-        return writing(self._store, on_wait=self._on_wait)
+    @contextmanager
+    def _transaction(self) -> Iterator[Transaction]:
+        with writing(self._store, on_wait=self._on_wait) as transaction:
+            if hazard := schema_hazard(transaction.schema):
+                raise Unsafe(hazard)
+            yield transaction
 
     def claim_lease(self, chain: Sequence[str]) -> None:
         """Hold Hermes off for a turn, where it has leases. Calling again renews the lease."""

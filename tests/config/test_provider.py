@@ -99,6 +99,13 @@ def test_the_provider_is_chosen_as_in_hermes(provider, model, keys, url, protoco
     assert (found.model, found.base_url, found.protocol, found.key.value[-1]) == ("m", url, protocol, "k")
 
 
+def test_the_shells_openai_key_goes_only_to_the_shells_endpoint(provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "test-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://work/v1")
+    config = "model: {{default: m, provider: custom, base_url: 'http://{}/v1'}}"
+    assert [provider(config.format(host)).key.value for host in ("work", "other")] == ["test-key", ""]
+
+
 def test_an_override_does_not_take_the_profiles_key_elsewhere(provider):
     assert provider(LAB, KEYS, base_url="http://other/v1").key.value == ""
     assert provider(LAB, KEYS, base_url="http://other/v1", key_env="LAB_KEY").key.value == "test-key"

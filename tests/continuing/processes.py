@@ -9,7 +9,7 @@ import sys
 
 from tests.support.commands import cli
 
-_PRELOADED = [__name__, "hermes_tui.cli.send", "openai", "genai_prices", "genai_prices.data", "yaml"]
+_PRELOADED = [__name__, "tests.continuing.preloaded"]
 
 
 def _die_at(step):

@@ -82,6 +82,20 @@ def test_ctrl_c_keeps_the_partial_text(history, server):
     assert (process.returncode, history.rows("a")[-1]) == (130, ("assistant", "Half"))
 
 
+@posix
+def test_a_terminal_is_asked_for_approval(history, server):
+    history.session("a", "hello", "hi")
+    server.configure(history.home)
+    server.script = [Step(calls=[("terminal", {"command": "touch made"})])]
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"1\n")
+    done = subprocess.run([*PROGRAM, "send", "a", "x"], stdin=terminal, stderr=terminal, timeout=60)
+    assert b"touch made" in os.read(keyboard, 4096)
+    assert (done.returncode, os.path.exists("made")) == (0, True)
+    os.close(keyboard)
+    os.close(terminal)
+
+
 def echo(body):
     return Step(f"re {texts(body)[-1]}")
 

@@ -97,6 +97,12 @@ def test_each_chat_sees_only_itself_until_it_is_reset(home, server):
     assert home.sql(f"{select} ORDER BY started_at") == [("session_reset", 1, None, None)] * 2 + [(None,) * 4]
 
 
+@pytest.mark.parametrize("text", ["--reset", "-p", "- a list"])
+def test_a_chats_text_may_look_like_a_flag(home, server, text):
+    assert cli("send", "--chat", "bot:1", "--input-id", "7", "--", text).status == 0
+    assert texts(server.requests[0]) == [text]
+
+
 def test_input_ids_are_counted_within_each_chat(home, server):
     for chat in ("bot:1", "bot:2", "bot:1"):
         cli("send", "--chat", chat, "x", "--input-id", "7")

@@ -155,8 +155,11 @@ async def test_one_run_does_not_release_anothers_lease(agent, history, server, l
     await first
 
 
-async def test_a_held_write_lock_is_waited_out_and_the_reply_saved(agent, history, server):
-    server.script = [Step("Understood.", before=lambda: history.sql("BEGIN IMMEDIATE"))]
+@pytest.mark.parametrize("journal", ["WAL", "DELETE"])
+async def test_a_held_write_lock_is_waited_out_and_the_reply_saved(agent, history, server, journal):
+    agent.archive.store.close()
+    history.sql(f"PRAGMA journal_mode = {journal}")
+    server.script = [Step("Understood.", before=lambda: history.sql("BEGIN EXCLUSIVE"))]
     run = agent.start()
     await until(lambda: "write lock" in agent.notices)
     run.cancel()

@@ -6,7 +6,9 @@ import json
 import os
 import random
 import re
+import ssl
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any
 
 from hermes_tui.agent.events import Event, Notice
@@ -53,10 +55,15 @@ class Client:
         self._provider = provider
         self._is_chat = provider.protocol == "chat"
         sdk = self._sdk = importlib.import_module("openai" if self._is_chat else "anthropic")
+        with suppress(ImportError):  # Otherwise the first request would import this, on the event loop.
+            importlib.import_module("anyio._backends._asyncio")
+        is_plain_local = provider.host in _LOOPBACK and provider.base_url.startswith("http:")
         http = sdk.DefaultAsyncHttpxClient(
             # A redirect would carry the conversation to an address that the user never saw.
             follow_redirects=False,
             trust_env=provider.host not in _LOOPBACK,
+            # Plain HTTP on this machine needs no certificates, and loading them is slow. This context trusts none.
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain_local else True,
             event_hooks={"response": [_never_retry_an_empty_account]},
         )
         # An explicit key keeps the SDK from finding one of its own in the environment.

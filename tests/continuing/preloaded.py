@@ -1,0 +1,12 @@
+"""Importing this does the slow part of a first `send`, once for all the processes that are then forked."""
+
+import importlib
+
+from hermes_tui.agent.providers.client import Client
+from hermes_tui.config.prices import listed_context_window
+from hermes_tui.config.provider import Provider
+
+for module in ("hermes_tui.cli.send", "yaml"):
+    importlib.import_module(module)
+Client(Provider("custom", "model", "http://127.0.0.1/v1"))
+listed_context_window("model", "custom", "http://127.0.0.1/v1")
