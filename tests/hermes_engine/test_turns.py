@@ -124,6 +124,16 @@ async def test_compress(hermes, dialect, driver):
     assert hermes.calls("prompt.submit") == []
 
 
+async def test_a_summary_that_hermes_keeps_only_in_memory_is_stored_once(hermes, driver, history):
+    history.sql("UPDATE sessions SET end_reason = 'compression', ended_at = ?", history.tick())
+    history.session("child", parent_session_id="chat")
+    shortened = [{"role": "user", "content": "The summary"}, {"role": "assistant", "content": "Hi"}]
+    hermes.script(compressed={"removed": 4, "messages": shortened})
+    for _ in range(2):
+        assert (await driver.run("chat", action="compress")).outcome == "delivered"
+    assert history.rows("child") == [("user", "The summary"), ("assistant", "Hi")]
+
+
 async def test_a_model_switch_is_for_this_session_only(hermes, dialect, driver, server, history):
     server.configure(history.home)
     await driver.run("chat", "One", model="other-model")

@@ -60,7 +60,8 @@ async def test_approvals_questions_cancel_model_switch_and_compression(hermes, m
         run.cancel()
         assert (await run).outcome == "cancelled"
 
-        assert (await driver.run(session, "switched", model="other-model")).outcome == "delivered"
+        ended = await driver.run(session, "switched", model="other-model")
+        assert ended.outcome == "delivered", ended.reason
         assert model.request_for("switched")["model"] == "other-model"
 
         for number in range(6):
@@ -73,6 +74,9 @@ async def test_approvals_questions_cancel_model_switch_and_compression(hermes, m
         for text in ("after the summary", "and ours"):
             assert any(SUMMARY in str(content) for content in model.context_of(text))
         assert prompts(driver, session) == [*before, "after the summary", "and ours"]
+
+        await driver.run(None, "a new chat")
+        assert model.request_for("a new chat")["model"] == "test-model"
 
 
 async def test_a_killed_hermes_leaves_no_command_running(hermes):

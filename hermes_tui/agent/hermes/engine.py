@@ -1,4 +1,4 @@
-"""Continuing through the installed Hermes, which alone writes the turns."""
+"""Continuing through the installed Hermes, which writes the turns itself."""
 
 import asyncio
 import os
@@ -9,12 +9,15 @@ from functools import partial
 
 from hermes_tui.agent.checks import foreign_endpoint, note_facts, warn_once
 from hermes_tui.agent.events import Host, InputStored, Located, Notice, Question, RunEnded, StepStored
+from hermes_tui.agent.hermes.compressed import store_if_lost
 from hermes_tui.agent.hermes.gateway import Gateway, Json, RpcError
 from hermes_tui.agent.hermes.locate import gateway_command
-from hermes_tui.agent.hermes.turn import Turn, start_failure
+from hermes_tui.agent.hermes.switching import switch_model, wait_for_agent
+from hermes_tui.agent.hermes.turn import Turn
 from hermes_tui.agent.repeats import stored_input
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.target import Target, load_target, working_folder
+from hermes_tui.agent.threads import to_completion
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
@@ -23,8 +26,6 @@ from hermes_tui.notes.notes import RunRecord
 from hermes_tui.store.hazards import session_hazard
 from hermes_tui.store.writer import NewSession, Writer, new_session_id
 from hermes_tui.text.i18n import _
-
-_AGENT_START_SECONDS = 60
 
 
 @dataclass
@@ -68,6 +69,7 @@ class HermesEngine:
         self._starting = asyncio.Lock()
         self._open: _Open | None = None
         self._allowed_endpoints: set[str] = set()
+        self._switched = False
         self.busy = False
 
     @property
@@ -95,7 +97,7 @@ class HermesEngine:
         try:
             await self.release()
         finally:
-            self._gateway = None
+            self._gateway, self._switched = None, False
             if gateway:
                 await gateway.close()
 
@@ -109,6 +111,8 @@ class HermesEngine:
         family = target.family
         if family and not request.forks:
             await self._check(family, host)
+        if self._switched and (request.forks or not family or family.conversation.tip != self.session):
+            await self.close()  # 0.13 would give the switched model to every session that it opens later.
         gateway = await self.start()
         if family and request.forks:
             family = await asyncio.to_thread(self._fork, request, target, family)
@@ -136,24 +140,17 @@ class HermesEngine:
             raise
         if result.get("status") == "aborted" or result.get("removed") == 0:
             return RunEnded("failed", _("There is too little to compress."))
+        try:
+            await self.release()
+        finally:
+            await to_completion(partial(store_if_lost, self._archive, opened.stored_id, result.get("messages") or []))
         return RunEnded("delivered", _("The conversation was compressed."))
 
     async def _switch_model(self, gateway: Gateway, opened: _Open, model: str) -> None:
-        """Waits for the agent: on one that cannot start, a switch reports success and garbles the stored provider."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(_AGENT_START_SECONDS, gateway.patience)):
-                while opened.info.get("lazy"):
-                    if (message := await gateway.receive()) is None or message.session != opened.live_id:
-                        continue
-                    if message.kind == "error":
-                        raise start_failure(gateway, message.payload.get("message"))
-                    if message.kind == "session.info":
-                        opened.info = message.payload
-        gateway.unread()  # It tells of the old model.
-        provider = ProfileConfig(self._archive.profile.folder).provider_name()
-        value = f"{model} --provider {provider} --session" if provider else f"{model} --session"
-        await gateway.call_when_free("config.set", session_id=opened.live_id, key="model", value=value)
-        opened.model, opened.info = model, opened.info | {"model": model}
+        info = await wait_for_agent(gateway, opened.live_id, opened.info)
+        self._switched = True
+        await switch_model(gateway, opened.live_id, model, ProfileConfig(self._archive.profile.folder).provider_name())
+        opened.model, opened.info = model, info | {"model": model}
 
     async def _check(self, family: Family, host: Host) -> None:
         archive, conversation = self._archive, family.conversation
@@ -271,6 +268,8 @@ class HermesEngine:
     async def _settle(self, gateway: Gateway, opened: _Open, host: Host) -> None:
         with suppress(UserError):
             await self._learn_stored_id(gateway, opened)
+            if opened is not self._open and self._archive.store.sessions.by_id([opened.stored_id]):
+                opened.stored_id = self._archive.family(opened.stored_id).conversation.tip
             opened.state = await asyncio.to_thread(self._state, opened.stored_id)
             conversation = await asyncio.to_thread(self._locate, opened, host)
             note_facts(self._archive, conversation, warned=True, binding=None)
