@@ -7,6 +7,7 @@ from argparse import Namespace
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.cli.opening import chosen_profile
+from hermes_tui.cli.output import tell
 from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
@@ -41,6 +42,8 @@ def run_browse(options: Namespace, settings: Settings) -> int:
         handover = app.run()
     finally:
         app.close()
+    if app.crash_report:
+        tell(app.crash_report)
     if isinstance(handover, Handover):
         os.chdir(handover.folder)
         if os.name == "nt":  # There, exec returns to the shell at once.

@@ -69,7 +69,7 @@ def key_bar(page: Page, hidden: Callable[[], Sequence[str]] = tuple) -> Bar:
             for action in shell.keymap.actions(page.scopes())
             if action.hint and action.id not in hidden()
         }
-        last = "help_anywhere" if page.typing else "help"
+        last = "help" if "page" in page.scopes() else "help_anywhere"
         hints.pop("help", None)
         names = [*hints, last]
         hints[last] = _("help")

@@ -30,7 +30,7 @@ class Colours:
             return Style(bgcolor=page.blend(tint, amount).rich_color) if blends else Style()
 
         self.plain = Style(color=text.rich_color, bgcolor=page.rich_color)
-        self.quiet = Style(color=page.blend(text, 0.66).rich_color) if blends else Style(dim=True)
+        self.quiet = Style(color=page.blend(text, 0.74).rich_color) if blends else Style(dim=True)
         self.faint = Style(color=page.blend(text, 0.3).rich_color) if blends else Style(dim=True)
         self.strong = Style(bold=True)
         self.primary, self.secondary, self.accent = ink("primary"), ink("secondary"), ink("accent")

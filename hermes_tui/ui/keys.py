@@ -24,6 +24,7 @@ SCOPE_TITLES = {
     "move": N_("Moving"),
     "search": N_("Search box"),
     "writer": N_("Writer"),
+    "run": N_("Writer"),
     "stats": N_("Stats"),
     "lineage": N_("Lineage"),
     "choose": N_("Dialogs"),
@@ -111,8 +112,8 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("inspect", "f4", N_("Inspect the next request"), N_("inspect")),
         Action("context", "f5", N_("Compress, hand off, or choose how history is sent"), N_("context")),
         Action("provider", "f6", N_("Enter an endpoint")),
-        Action("leave_writer", "tab,shift+tab", N_("Go to the reader; a run goes on")),
     ),
+    "run": (Action("leave_writer", "tab,shift+tab", N_("Go to the reader; a run goes on")),),
     "stats": (
         Action("next_view", "right,],tab", N_("Next view"), N_("view")),
         Action("previous_view", "left,[,shift+tab", N_("Previous view")),

@@ -7,7 +7,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, cast
 
-from rich.text import Text
 from textual import events
 from textual.app import App
 from textual.binding import BindingType
@@ -51,6 +50,7 @@ class Shell(App[object], inherit_bindings=False):
         self.lanes: list[Lane] = []
         self.saving = self.lane(keeps_all=True, on_error=self._cannot_save)
         self.last_copied = ""
+        self.crash_report = ""
         self._told_cannot_save = False
         self._colours: tuple[str, Colours] | None = None
         if settings.theme and settings.theme not in self.available_themes:
@@ -177,7 +177,8 @@ class Shell(App[object], inherit_bindings=False):
         """Textual's own report prints local variables, which hold transcripts and keys."""
         from hermes_tui.config.crash import report_crash
 
-        self.panic(Text(report_crash(self._exception or RuntimeError())))
+        self.crash_report = report_crash(self._exception or RuntimeError())
+        self.panic()
 
 
 async def _caught_up(widget: Widget) -> None:

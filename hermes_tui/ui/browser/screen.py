@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
     from hermes_tui.ui.browser.extras import Extras
 
 _TWO_PANES_FROM = 100
-_FOLLOW_DELAY = 0.04
+# The reader loads after the list's own frame, and not at all while a key is held down.
+_FRAME_SECONDS, _HELD_KEY_SECONDS = 0.012, 0.08
 _NEED_NO_CONVERSATION = {
     "search",
     "quit",
@@ -57,6 +59,7 @@ class Browser(Page):
         self._one_pane = bool(self.shell.preferences.recall("preference", "one_pane"))
         self._reader_in_front = False
         self._followed: object = None
+        self._followed_at = 0.0
         self._drawn: object = None
         self._has_extras = False
         self._status = Bar(lambda cells: ([], [span(self._status_text(), self.shell.colours.quiet)]))
@@ -194,7 +197,8 @@ class Browser(Page):
             return
         match = listing.results.matches.get(key)
         visit = Visit(*key, listing.results.wanted.query, match.hits[0] if match and match.hits else None)
-        self.reading.open(visit, delay=_FOLLOW_DELAY if self.reading.visit else 0)
+        since_last, self._followed_at = time.monotonic() - self._followed_at, time.monotonic()
+        self.reading.open(visit, delay=_HELD_KEY_SECONDS if since_last < _HELD_KEY_SECONDS else _FRAME_SECONDS)
 
     def _sheet_opened(self, sheet: Sheet | None) -> None:
         self._keys.refresh()

@@ -24,12 +24,10 @@ def help_dialog(shell: Shell, first: Sequence[str]) -> TextDialog:
 
     def content(cells: int) -> list[Spans]:
         colours = shell.colours
-        sections = {
-            SCOPE_TITLES[scope]: [
-                (shell.keymap.shown(action.id, every=True), action.label) for action in ACTIONS[scope]
-            ]
-            for scope in (*first, *SCOPE_TITLES)
-        }
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for scope in dict.fromkeys((*first, *SCOPE_TITLES)):
+            rows = [(shell.keymap.shown(action.id, every=True), action.label) for action in ACTIONS[scope]]
+            sections.setdefault(SCOPE_TITLES[scope], []).extend(rows)
         lines: list[Spans] = []
         for title, rows in {**sections, N_("Queries"): list(_QUERIES)}.items():
             lines += [[span(_(title), colours.accent + colours.strong)]]

@@ -66,9 +66,7 @@ class LineageScreen(Closable):
                     (
                         [
                             span(" "),
-                            *usage_row(
-                                [], None, self._rows.scrollable_content_region.width - 2, self.shell.colours.quiet
-                            ),
+                            *usage_row([], None, cells - 3, self.shell.colours.quiet),
                         ],
                         None,
                     )

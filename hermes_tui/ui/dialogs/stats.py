@@ -168,7 +168,7 @@ class StatsScreen(Closable):
 
     def _line(self, label: str, table: _Table | None) -> tuple[list[Item], Spans]:
         style = self.shell.colours.strong if table else self.shell.colours.quiet
-        cells = self.size.width - 4 - self._rows.show_vertical_scrollbar
+        cells = self.size.width - 5
         return [
             ([span(" "), *usage_row([span(label, style)], table.stats.totals if table else None, cells, style)], None)
         ], []

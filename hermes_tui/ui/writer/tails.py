@@ -26,7 +26,9 @@ def streaming(run: Run, sheet: Sheet, composer: Composer) -> Iterator[Piece]:
         prompt = Message(0, "user", "message", run.request.text, None)
         yield from (GAP, composer.heading(prompt, ""), *composer.body(prompt))
     reply = Message(0, "assistant", "message", "\n\n".join(filter(None, (run.stored_text, run.text))), None)
-    yield from (GAP, composer.heading(reply, ""))
+    last = sheet.entry(sheet.tail_index)
+    continues = has_prompt and last is not None and last.role == "assistant"
+    yield from [GAP] if continues else [GAP, composer.heading(reply, "")]
     if run.reasoning and not run.text:
         yield paragraph(one_line(run.reasoning[-_THOUGHT_SHOWN:]), colours.quiet)
     yield from composer.body(reply)

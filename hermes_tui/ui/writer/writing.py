@@ -85,11 +85,11 @@ class Writing:
     def scopes(self) -> tuple[str, ...]:
         if not self._has_focus():
             return ()
-        return ("writer", "global") if self._browser.focused is self.pane.draft else ("choose", "move", "global")
+        return (*(("writer",) if self._browser.focused is self.pane.draft else ("choose", "move")), "run", "global")
 
     def first_owners(self) -> Iterator[object]:
         if self._has_focus():
-            yield from (self, self.options) if self._browser.focused is self.pane.draft else (self._question,)
+            yield from (self, self.options) if self._browser.focused is self.pane.draft else (self._question, self)
 
     def _soon(self, name: str, seconds: float, work: Callable[[], object]) -> None:
         """At most once in that time."""

@@ -1,0 +1,209 @@
+"""The real app in a 120x40 pseudo-terminal, beside an empty Textual app. Linux only: it reads /proc."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import pairwise
+from pathlib import Path
+
+from benchmarks.measure import duration, megabytes, percentile, print_table, ratio
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.profiles import Profile
+from tests.support.commands import PROGRAM
+from tests.support.model_server import ModelServer, Step
+from tests.support.terminal import Terminal
+
+EMPTY_APP = """
+from textual.app import App
+from textual.widgets import Static
+class Empty(App):
+    def compose(self):
+        yield Static("ready")
+Empty().run()
+"""
+ESCAPE, PAGE_DOWN, QUIT = "\x1b", "\x1b[6~", "\x11"
+LONG_ONE = 'title:"the long one" '
+QUERIES = ("docker deploy", "数据库", "the config error", "饕餮", "timeout source:cli")
+REPLY = "A paragraph with **bold** text and `code`.\n\n```python\ndef f(x):\n    return x + 1\n```\n\n" * 120
+STARTS = 9
+Row = tuple[str, str, str]
+
+
+def _until(terminal: Terminal, marker: str, since: int = 0) -> float:
+    deadline = time.monotonic() + 120
+    while marker.encode() not in terminal.output[since:]:
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"{marker!r} never appeared:\n{terminal.text()}")
+        terminal.read(1)
+    return time.perf_counter()
+
+
+def _latency(terminal: Terminal, keys: str, marker: str = "\x1b", pause: float = 0.12) -> float:
+    """From the key to the first frame after it, or to the frame that holds `marker`."""
+    terminal.settle(pause)
+    since, start = len(terminal.output), time.perf_counter()
+    terminal.send(keys)
+    return _until(terminal, marker, since) - start
+
+
+def _press(terminal: Terminal, *keys: str) -> None:
+    for key in keys:
+        terminal.send(key)
+        terminal.settle(0.3)
+
+
+def _pasted(text: str) -> str:
+    return f"\x1b[200~{text}\x1b[201~"
+
+
+def _first_frame(command: list[str], marker: str, environment: dict[str, str]) -> float:
+    with Terminal(command, environment=environment) as terminal:
+        return _until(terminal, marker) - terminal.started
+
+
+def _starts(environment: dict[str, str]) -> Iterator[Row]:
+    empty, cold, warm = [], [], []
+    for _round in range(STARTS):
+        empty.append(_first_frame([sys.executable, "-c", EMPTY_APP], "ready", environment))
+        warm.append(_first_frame(PROGRAM, "$", environment))
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+            cold.append(_first_frame(PROGRAM, "$", {**environment, "XDG_CACHE_HOME": cache}))
+    baseline = statistics.median(empty)
+    for name, times in (("with an index", warm), ("with no index", cold)):
+        seconds = statistics.median(times)
+        yield f"Start to a usable list, {name}", duration(seconds), f"{ratio(seconds, baseline)} {duration(baseline)}"
+
+
+def _p95(name: str, terminal: Terminal, key: str, times: int) -> Row:
+    seconds = [_latency(terminal, key) for _press in range(times)]
+    return f"{name}, p95", duration(percentile(seconds, 0.95)), f"median {duration(statistics.median(seconds))}"
+
+
+def _open_long_one(terminal: Terminal, words: str) -> float:
+    """From pasting a query that only it matches, so this includes the search."""
+    times = []
+    for _round in range(3):
+        _press(terminal, ESCAPE, ESCAPE, "/", _pasted("id:none "))
+        times.append(_latency(terminal, "\x15" + _pasted(LONG_ONE + words), "tokens", pause=0.5))
+    return statistics.median(times)
+
+
+def _browsing(environment: dict[str, str]) -> Iterator[Row]:
+    with Terminal(PROGRAM, environment=environment) as terminal:
+        terminal.wait_for("cron", 120)
+        terminal.settle(2)
+        yield _p95("Down in the list", terminal, "j", 80)
+        yield _p95("Page down in the list", terminal, PAGE_DOWN, 40)
+        yield "Open the stats screen, the first time", duration(_latency(terminal, "s", "Total")), ""
+        _press(terminal, ESCAPE)
+        yield "Open the long one at its end", duration(_open_long_one(terminal, "")), ""
+        yield "Open the long one at a hit", duration(_open_long_one(terminal, "饕餮 ")), ""
+        _press(terminal, "\r", "g")
+        yield _p95("Down in the reader", terminal, "j", 80)
+        yield _p95("Page down in the reader", terminal, PAGE_DOWN, 40)
+        process = Path(f"/proc/{terminal.process.pid}")
+        resident = int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        yield "Memory after all that", megabytes(resident), ""
+
+        def used() -> float:
+            return sum(map(int, (process / "stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+
+        terminal.settle(3)
+        before = used()
+        time.sleep(10)
+        yield "Idle, share of a core", f"{(used() - before) / 10:.1%}", ""
+
+
+def _unfolding(home: Path, environment: dict[str, str]) -> Row:
+    with closing(Archive(Profile("default", home / "state.db", "hermes"))) as archive:
+        conversation = archive.find("the long one")[0].conversation
+        sql = "SELECT id FROM messages WHERE session_id = ? ORDER BY length(content) DESC LIMIT 1"
+        ((largest,),) = archive.store.database.query(sql, [conversation.id])
+        archive.notes.remember("position", conversation.id, [largest, 0, 0])
+        with Terminal([*PROGRAM, conversation.id], environment=environment) as terminal:
+            terminal.wait_for("tokens")
+            seconds = _latency(terminal, "\r", "▾", pause=2)
+        archive.notes.remember("position", conversation.id, None)
+    return "Unfold its 4 MB result", duration(seconds), ""
+
+
+@contextmanager
+def _probed(environment: dict[str, str], notes: dict[str, list]) -> Iterator[Terminal]:
+    with tempfile.TemporaryDirectory() as folder:
+        log, variables = Path(folder, "log"), {**environment, "PYTHONPATH": str(Path(__file__).parents[1])}
+        with Terminal(
+            [sys.executable, "-m", "benchmarks.probe", log], environment=variables, folder=folder
+        ) as terminal:
+            terminal.wait_for("cron", 120)
+            yield terminal
+            terminal.send(QUIT)
+            terminal.wait_for_exit()
+        notes.update(json.loads(log.read_text()))
+
+
+def _stall(name: str, notes: dict[str, list], start: float, end: float) -> Row:
+    lags = [lag for moment, lag in notes["lags"] if start <= moment <= end]
+    return f"Longest stall while {name}", duration(max(lags)), f"p99 {duration(percentile(lags, 0.99))}"
+
+
+def _working(home: Path, environment: dict[str, str]) -> Iterator[Row]:
+    notes: dict[str, list] = {}
+    typed = []
+    with ModelServer() as server, _probed(environment, notes) as terminal:
+        terminal.settle(2)
+        for query in QUERIES:
+            _press(terminal, ESCAPE, ESCAPE, "/")
+            for letter in query:
+                typed.append(time.monotonic())
+                terminal.send(letter)
+                terminal.settle(0.25)
+        _press(terminal, ESCAPE, ESCAPE, "/", _pasted(LONG_ONE), ESCAPE, "e")
+        exporting = time.monotonic()
+        _latency(terminal, "\r", "Exported to")
+        exported = time.monotonic()
+        server.configure(home)
+        server.script = [Step(REPLY + "FINISHED")]
+        _press(terminal, ESCAPE, "\x0e")
+        terminal.wait_for("test-model")
+        _press(terminal, "go")
+        terminal.settle(3)
+        streaming = time.monotonic()
+        _latency(terminal, "\r", "FINISHED")
+        terminal.settle(1)
+        streamed = time.monotonic()
+    # A letter that does not change the query, such as a space, draws no list.
+    answers = (
+        next((shown - at for shown in notes["lists"] if at < shown < until), None)
+        for at, until in pairwise([*typed, exporting])
+    )
+    seconds = [each for each in answers if each is not None]
+    yield (
+        "Search keystroke to first page, p95",
+        duration(percentile(seconds, 0.95)),
+        f"median {duration(statistics.median(seconds))}",
+    )
+    yield _stall("exporting", notes, exporting, exported)
+    yield _stall("streaming", notes, streaming, streamed)
+
+
+def _indexing(environment: dict[str, str]) -> Row:
+    notes: dict[str, list] = {}
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+        with _probed({**environment, "XDG_CACHE_HOME": cache}, notes) as terminal:
+            start = time.monotonic()
+            while time.monotonic() - start < 10:
+                _press(terminal, "j")
+            end = time.monotonic()
+    return _stall("indexing", notes, start, end)
+
+
+def main(home: Path, environment: dict[str, str]) -> None:
+    subprocess.run([*PROGRAM, "index"], env=environment, check=True, capture_output=True)
+    rows = [*_starts(environment), *_browsing(environment), _unfolding(home, environment), _indexing(environment)]
+    print_table("The app", ["", "Measured", "Beside"], [*rows, *_working(home, environment)])

@@ -1,0 +1,188 @@
+import pytest
+from rich.cells import cell_len
+
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UserError
+from hermes_tui.ui.keys import Keymap
+from tests.app.driver import running
+from tests.support.history import History
+
+
+@pytest.fixture
+def chats(history):
+    history.session("old", "about 发票 and docker", "noted", title="Invoices", estimated_cost_usd=5.0, input_tokens=9)
+    history.session("shelved", "docker again", "yes", archived=1)
+    for day in (1, 2, 3):
+        history.session(f"cron_job_2026010{day}_000000", "backup ok docker", source="cron", estimated_cost_usd=1.0)
+    history.session("new", "喝茶的时间到了 👨‍👩‍👧", "好", source="telegram", estimated_cost_usd=0.5)
+    return history
+
+
+async def test_the_list_hides_cron_and_archived_and_lines_up(chats):
+    async with running(chats.home) as ui:
+        assert ui.listed() == ["new", "old"]
+        assert "Chats 2" in ui.text() and "cron 3" in ui.text()
+        rows = ui.pane(ui.browser.listing.widget).split("\n")[:2]
+        assert cell_len(rows[0].partition("telegram")[0]) == cell_len(rows[1].partition("cli")[0])
+        await ui.press("A")
+        await ui.until(lambda: ui.listed() == ["shelved"])
+
+
+async def test_cron_runs_fold_into_one_row_per_job(chats):
+    async with running(chats.home) as ui:
+        await ui.press("C")
+        await ui.see("×3")
+        assert "$3.00" in ui.text() and len(ui.listed()) == 1
+        await ui.press("enter")
+        await ui.until(lambda: len(ui.listed()) == 3)
+
+
+async def test_sort_layout_and_theme_are_remembered(chats):
+    async with running(chats.home) as ui:
+        await ui.press("o", "j", "j", "enter")
+        await ui.until(lambda: ui.listed() == ["old", "new"])
+        await ui.press("z", "ctrl+t", *"latte", "enter")
+        await ui.until(lambda: ui.app.theme == "catppuccin-latte")
+    async with running(chats.home) as ui:
+        assert (ui.listed(), ui.app.theme, ui.browser.right.display) == (["old", "new"], "catppuccin-latte", False)
+
+
+async def test_letters_typed_right_after_the_slash_fire_no_action(chats):
+    async with running(chats.home) as ui:
+        await ui.press("/", *"aqpx", "backspace", "r")
+        await ui.until(lambda: ui.browser.searching.box.value == "aqpr")
+        assert ui.app.is_running and chats.sql("SELECT count(*) FROM sessions WHERE archived") == [(1,)]
+
+
+async def test_search_covers_archived_and_cron_and_ranks_people_first(chats):
+    async with running(chats.home) as ui:
+        await ui.press("/", *"dock")
+        await ui.until(lambda: len(ui.listed()) == 5)
+        assert set(ui.listed()[:2]) == {"old", "shelved"}
+        await ui.press(*" 发票")
+        await ui.press("escape", "escape")
+        await ui.until(lambda: ui.listed() == ["new", "old"])
+
+
+async def test_an_empty_result_offers_a_spelling_and_history_keeps_the_query(chats):
+    async with running(chats.home) as ui:
+        await ui.press("/", *"dokcer ", "enter")
+        await ui.see("Did you mean “docker”?")
+        await ui.press("enter")
+        await ui.until(lambda: len(ui.listed()) == 5)
+        await ui.press("escape", "/", "ctrl+r")
+        await ui.see("dokcer")
+
+
+async def test_filters_complete(chats):
+    async with running(chats.home) as ui:
+        await ui.press("/")
+        await ui.idle()
+        await ui.press(*"sou", "tab", *"te", "tab")
+        assert ui.browser.searching.box.value == "source:telegram"
+        await ui.until(lambda: ui.listed() == ["new"])
+
+
+async def test_marked_rows_are_tidied_together_and_undone(chats):
+    async with running(chats.home) as ui:
+        await ui.press("space", "space", "a")
+        await ui.until(lambda: ui.listed() == [])
+        await ui.press("u")
+        await ui.until(lambda: ui.listed() == ["new", "old"])
+        await ui.press("p")
+        await ui.see("★")
+        await ui.press("#", *"tea", "enter")
+        await ui.see("#tea")
+        await ui.press("r", *"Tea", "enter")
+        await ui.until(lambda: chats.sql("SELECT id FROM sessions WHERE title = 'Tea'") == [("new",)])
+
+
+async def test_read_only_refuses_to_archive(chats):
+    async with running(chats.home, read_only=True) as ui:
+        await ui.press("a")
+        await ui.see("--read-only")
+    assert chats.sql("SELECT id FROM sessions WHERE archived") == [("shelved",)]
+
+
+async def test_new_rows_appear_without_moving_the_cursor(chats):
+    async with running(chats.home) as ui:
+        await ui.press("j")
+        await ui.see("noted")
+        chats.session("newest", "fresh")
+        await ui.until(lambda: ui.listed() == ["newest", "new", "old"])
+        chats.message("old", "assistant", "a late answer")
+        await ui.see("a late answer")
+        assert ui.browser.listing.key[1] == "old"
+
+
+async def test_only_visible_rows_are_loaded(history):
+    for number in range(400):
+        history.session(f"s{number}", f"prompt {number}.")
+    async with running(history.home) as ui:
+        assert len(ui.browser.listing.results.rows) < 120
+        await ui.press("G")
+        await ui.until(lambda: "prompt 0." in ui.pane(ui.browser.listing.widget))
+
+
+async def test_other_profiles_are_searched_on_request_and_can_be_opened(chats):
+    work = History(chats.home / "profiles" / "work")
+    work.session("w", "docker at work")
+    work.close()
+    async with running(chats.home) as ui:
+        await ui.press("*", "/", *"docker")
+        await ui.see("work › ")
+        await ui.press("escape", "P", "j", "enter")
+        await ui.until(lambda: ui.browser and ui.listed() == ["w"])
+
+
+async def test_a_removed_database_is_named_and_the_app_lives(chats):
+    async with running(chats.home) as ui:
+        chats.close()
+        chats.path.unlink()
+        await ui.see("state.db does not exist")
+        await ui.press("j", "enter", "J", "escape", "s", "escape", "?")
+        await ui.see("Next hit")
+
+
+async def test_keys_can_be_remapped_and_the_palette_runs_actions(chats):
+    async with running(chats.home, settings=Settings(keys={"cron": "x"})) as ui:
+        await ui.press("x")
+        await ui.see("×3")
+        await ui.press("ctrl+p", *"leave cron", "enter")
+        await ui.until(lambda: ui.listed() == ["new", "old"])
+
+
+def test_a_misspelt_action_is_named():
+    with pytest.raises(UserError, match=r"keys\.serach.*keys\.search"):
+        Keymap({"serach": "x"})
+
+
+async def test_with_no_history_a_profile_of_our_own_is_offered(user_folders):
+    async with running(None) as ui:
+        await ui.see("Look around in the demo")
+        await ui.press("j", "enter")
+        await ui.see("There are no conversations yet")
+    assert len(list(user_folders.rglob("state.db"))) == 1
+
+
+async def test_stats_add_up_and_lead_to_the_list(chats):
+    async with running(chats.home) as ui:
+        await ui.press("s")
+        await ui.see("$8.50")
+        await ui.press(*["right"] * 4)
+        await ui.see("telegram")
+        await ui.press("G", "enter")
+        await ui.until(lambda: ui.listed() == ["new"])
+        await ui.press("i")
+        await ui.see("End reason")
+
+
+@pytest.mark.parametrize("size", [(20, 5), (80, 24)])
+async def test_every_screen_survives_a_small_terminal(chats, size):
+    async with running(chats.home, size=size) as ui:
+        for key in "?slePoi#c":
+            await ui.press(key)
+            await ui.idle()
+            await ui.press("down", "escape")
+        await ui.press("escape")
+        assert ui.app.screen is ui.browser and ui.browser.listing.widget.has_focus

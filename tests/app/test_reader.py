@@ -1,0 +1,166 @@
+import json
+
+import pytest
+
+from hermes_tui.history.summaries import summary_content
+from tests.app.driver import running
+from tests.support.history import call
+from tests.support.samples import HOMES, expected
+
+
+@pytest.fixture
+def family(history):
+    history.session("a", "first walnut", "first answer", title="Nuts", end_reason="compression", estimated_cost_usd=1.0)
+    history.session("b", parent_session_id="a", estimated_cost_usd=2.0)
+    history.message("b", "user", summary_content("They spoke of nuts."))
+    history.message("b", "user", "regretted", active=0)
+    history.message("b", "user", "count them")
+    history.message(
+        "b", "assistant", "", calls=[call("delegate_task", goal="Count nuts")], reasoning="hm\nsecret thought"
+    )
+    marker = json.dumps({"_delegate_from": "b"})
+    history.session(
+        "sub", "Count nuts", "one walnut", parent_session_id="b", model_config=marker, estimated_cost_usd=0.5
+    )
+    history.message("b", "tool", json.dumps({"output": "line\nhidden walnut"}), tool_call_id="c1")
+    history.message("b", "assistant", "Use:\n\n```python\nprint(1)\n```")
+    return history
+
+
+async def test_a_chain_reads_as_one_transcript(family):
+    async with running(family.home, "a") as ui:
+        await ui.see("print(1)")
+        text = ui.text()
+        assert "Compressed" in text and "Summary" in text and "CONTEXT COMPACTION" not in text
+        assert text.count("no longer seen by the model") == 2 and "$3.50" in text
+        assert "hidden walnut" not in text and "regretted" not in text
+        await ui.press("t")
+        await ui.see("hidden walnut")
+        await ui.press("t", "U")
+        await ui.see("regretted")
+
+
+async def test_hits_are_stepped_through_folds_and_sub_agents(family):
+    async with running(family.home) as ui:
+        await ui.press("/", *"walnut", "enter")
+        await ui.see("1 of 3")
+        await ui.press("n")
+        await ui.see("2 of 3")
+        assert "sub-agent ›" in ui.text() and "one walnut" in ui.pane(ui.browser.reading.widget)
+        await ui.press("n")
+        await ui.see("hidden walnut")
+        await ui.see("3 of 3")
+
+
+async def test_find_leaves_the_list_alone(family):
+    family.session("other", "unrelated")
+    async with running(family.home, "a") as ui:
+        await ui.press("f", *"hidden", "enter")
+        await ui.see("hidden walnut")
+        assert ui.listed() == ["other", "a"] and ui.browser.reading.widget.has_focus
+
+
+async def test_a_sub_agent_opens_from_its_call_and_escape_returns(family):
+    async with running(family.home, "a") as ui:
+        await ui.press("K", ">")
+        await ui.see("one walnut")
+        await ui.press("escape")
+        await ui.see("print(1)")
+        await ui.press("l")
+        await ui.see("3 sessions · $3.50")
+        await ui.press("G", "enter")
+        await ui.see("sub-agent › Count nuts")
+
+
+async def test_copying_falls_back_to_osc_52_and_a_file(family, tmp_path):
+    async with running(family.home, "a") as ui:
+        await ui.press("Y")
+        await ui.until(lambda: ui.app.clipboard == "print(1)")
+        await ui.press("I")
+        await ui.until(lambda: ui.app.clipboard == "a")
+        await ui.press("[", "y")
+        await ui.until(lambda: ui.app.clipboard == "count them")
+        await ui.press("W")
+        assert [path.read_text() for path in (tmp_path / "work").iterdir()] == ["count them"]
+
+
+async def test_the_mouse_selects_across_wrapped_chinese(history):
+    history.session("a", "开头" + "汉字" * 40 + "结尾 rest")
+    history.message("a", "assistant", "ok")
+    history.sql("UPDATE sessions SET title = 'T'")
+    async with running(history.home, "a") as ui:
+        await ui.pilot.mouse_down(offset=ui.position_of("头"))
+        await ui.pilot.hover(offset=ui.position_of("尾"))
+        await ui.pilot.mouse_up(offset=ui.position_of("尾"))
+        await ui.press("y")
+        await ui.until(lambda: ui.app.clipboard == "头" + "汉字" * 40 + "结尾")
+
+
+async def test_it_reopens_where_the_user_left_off_and_reads_little(history):
+    history.session("a", *(f"turn {number}." for number in range(2000)))
+    async with running(history.home, "a") as ui:
+        await ui.see("turn 1999.")
+        assert len(ui.browser.reading.widget.sheet._items) < 100
+        await ui.press("o")
+        await ui.see("Outline of prompts")
+        await ui.press(*"turn 1000.", "enter")
+        await ui.see("turn 1001.")
+        history.message("a", "user", "meanwhile")
+        await ui.until(lambda: len(ui.browser.reading.widget.sheet.groups) == 2001)
+        assert "turn 1001." in ui.text()
+        await ui.press("q")
+    async with running(history.home, "a") as ui:
+        await ui.see("turn 1001.")
+
+
+async def test_stored_text_is_shown_exactly_and_never_acts(history):
+    texts = ["[/", "see [/srv/x]", "list[int]", "List<String>", "[bold]x[/bold]"]
+    history.session(
+        "a", *texts, "\x1b]0;x\x07\x1b[2J &#27;[1m \u202e", title="[/ list[int]", model="\x1b[2J", source="\x9b[/"
+    )
+    async with running(history.home, "a") as ui:
+        await ui.see("[bold]x[/bold]")
+        assert all(text in ui.text() for text in (*texts, "─ [/ list[int] ─"))
+        for keys in ((), ("l",), ("escape", "i"), ("right",), ("escape", "o")):
+            await ui.press(*keys)
+            await ui.idle()
+            assert not set(ui.text()) & set("\x1b\x07\x9b\u202e")
+
+
+async def test_export_writes_the_whole_conversation_or_a_range(family, tmp_path):
+    async with running(family.home, "a") as ui:
+        await ui.press("e", "enter")
+        await ui.see("Exported to")
+        (whole,) = (tmp_path / "work").iterdir()
+        assert all(text in whole.read_text() for text in ("first walnut", "hidden walnut", "one walnut"))
+        await ui.press("g", "v", "J", "e", "j", "j", "space", "enter")
+        await ui.until(lambda: "first answer" in ui.app.clipboard)
+        assert "count them" not in ui.app.clipboard
+
+
+async def test_a_locked_database_does_not_freeze_the_reader(history):
+    history.session("a", *(f"turn {number}." for number in range(400)))
+    history.sql("PRAGMA journal_mode = DELETE")
+    async with running(history.home, "a") as ui:
+        history.sql("BEGIN EXCLUSIVE")
+        await ui.press("g")
+        assert "turn 1." not in ui.text()
+        history.sql("ROLLBACK")
+        await ui.see("turn 1.")
+
+
+@pytest.mark.parametrize("name", [name for name in HOMES if "/" not in name])
+async def test_every_sample_conversation_reads_and_the_file_is_untouched(sample_home, name):
+    home = sample_home(name)
+    before = (home / "state.db").read_bytes()
+    async with running(home) as ui:
+        await ui.press("t", "T", "U", "/", *"after:2020 ", "escape")
+        wanted = [each["root"] for each in expected(home)["conversations"]]
+        await ui.until(lambda: ui.listed() == wanted)
+        for root in wanted:
+            await ui.browser.reading.settled()
+            sheet = ui.browser.reading.widget.sheet
+            assert sheet.family.conversation.id == root
+            assert len(list(sheet.walk(sheet.end(), -1))) > len(sheet.groups)
+            await ui.press("j")
+    assert (home / "state.db").read_bytes() == before

@@ -1,0 +1,90 @@
+"""The real program in a real pseudo-terminal."""
+
+import signal
+import sys
+
+import pytest
+
+from hermes_tui.config.processes import helper_command
+from tests.support.commands import PROGRAM
+from tests.support.model_server import Step
+from tests.support.terminal import Terminal
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a pty")
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def test_the_whole_loop(history, server, tmp_path, monkeypatch):
+    history.session("a", "上个月的发票还没有报销", "\x1b]0;owned\x07 noted", title="报销")
+    history.session("b", "unrelated", "yes")
+    server.configure(history.home)
+    server.script = [Step("找到三张\x1b]0;owned\x07")]
+    monkeypatch.setenv("VISUAL", script(tmp_path / "editor", 'printf " from the editor" >> "$1"'))
+    with Terminal(PROGRAM) as terminal:
+        terminal.wait_for("Chats 2")
+        terminal.send("/发票\r")
+        terminal.wait_for("1 of 1")
+        terminal.send("e\r")
+        terminal.wait_for("Exported to")
+        terminal.send("c继续\x07")
+        terminal.wait_for("继续 from the editor")
+        terminal.send("\r")
+        terminal.wait_for("找到三张")
+        terminal.resize(20, 5)
+        terminal.settle()
+        terminal.resize(120, 40)
+        terminal.wait_for("找到三张")
+        terminal.settle(0.5)
+        terminal.send("\x11")
+        assert terminal.wait_for_exit() == 0 and terminal.restored
+    assert b"\x1b]0;owned" not in terminal.output and b"Traceback" not in terminal.output
+    assert b"\x1b[>" not in terminal.output, "the keyboard protocol that breaks input methods was switched on"
+    assert history.rows("a")[2] == ("user", "继续 from the editor")
+    assert "发票" in next((tmp_path / "work").glob("报销*.md")).read_text()
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_restores_the_terminal_and_keeps_the_draft(history, name):
+    history.session("a", "hello", "hi")
+    with Terminal(PROGRAM) as terminal:
+        terminal.wait_for("Chats 1")
+        terminal.send("cnot sent yet")
+        terminal.wait_for("not sent yet")
+        terminal.process.send_signal(getattr(signal, name))
+        assert terminal.wait_for_exit() == 128 + getattr(signal, name) and terminal.restored
+    with history.archive() as archive:
+        assert archive.notes.recall("draft", "a") == "not sent yet"
+
+
+def test_one_key_leaves_for_hermes_in_the_sessions_folder(history, tmp_path, monkeypatch):
+    history.session("a", "hello", "hi", cwd=str(tmp_path))
+    (tmp_path / "bin").mkdir()
+    script(tmp_path / "bin" / "hermes", 'echo "ran $* in $(pwd)"')
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    monkeypatch.setenv("NO_COLOR", "1")
+    with Terminal(PROGRAM) as terminal:
+        terminal.wait_for("▌hello")
+        terminal.send("H")
+        assert terminal.wait_for_exit() == 0
+    assert f"ran -p default --resume a in {tmp_path}".encode() in terminal.output
+
+
+def test_an_unexpected_error_is_logged_without_what_was_being_read(history, user_folders):
+    history.session("a", "confidential", "hi", title="Plain")
+    *python, code = helper_command("hermes_tui.cli.main", "run")
+    sabotage = (
+        "import hermes_tui.ui.reader.widget as w; w.Reader.do_top = lambda self: int(self.sheet.item(0).message.text); "
+    )
+    with Terminal([*python, code.replace("from hermes_tui", sabotage + "from hermes_tui")]) as terminal:
+        terminal.wait_for("confidential")
+        terminal.send("\rg")
+        assert terminal.wait_for_exit() == 1 and terminal.restored
+    (log,) = user_folders.rglob("error-*.log")
+    last_words = terminal.output.rpartition(b"\x1b[?1049l")[2].decode()
+    assert str(log) in last_words and "confidential" not in last_words + log.read_text()
+    assert "ValueError" in log.read_text()

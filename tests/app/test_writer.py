@@ -1,0 +1,168 @@
+import sys
+import threading
+
+import pytest
+
+from tests.app.driver import running
+from tests.support.history import call
+from tests.support.model_server import Step
+
+
+@pytest.fixture
+def chat(history, server):
+    history.session("other", "elsewhere", "yes")
+    history.session("a", "hello", "hi", system_prompt="Be brief.", model="test-model")
+    server.configure(history.home)
+    return history
+
+
+def draft(ui):
+    return ui.browser.extras.writing.pane.draft.text
+
+
+async def finished(ui):
+    await ui.until(lambda: not ui.browser.is_busy)
+    await ui.idle()
+
+
+async def test_a_reply_streams_in_and_is_stored_once(chat, server):
+    hold = threading.Event()
+    server.script = [Step("**你好**, friend", hold=hold)]
+    async with running(chat.home) as ui:
+        await ui.press("c", *"line 1", "ctrl+j", *"quit", "enter")
+        await ui.see("你好, friend")
+        assert all(fact in ui.text() for fact in ("To a", "test-model", server.url, "built-in"))
+        hold.set()
+        await finished(ui)
+        assert ui.text().count("你好, friend") == 1 and draft(ui) == ""
+    assert chat.rows("a")[2:] == [("user", "line 1\nquit"), ("assistant", "**你好**, friend")]
+    async with running(chat.home) as ui:
+        await ui.press("c")
+        assert draft(ui) == ""
+
+
+async def test_escape_cancels_and_keeps_the_partial_text(chat, server):
+    server.script = [Step("half a thought", hold=threading.Event())]
+    async with running(chat.home) as ui:
+        await ui.press("c", *"go", "enter")
+        await ui.see("half a thought")
+        await ui.press("escape")
+        await ui.see("This run did not finish")
+    assert chat.rows("a")[-1] == ("assistant", "half a thought")
+
+
+async def test_a_run_goes_on_elsewhere_and_quitting_asks_first(chat, server):
+    hold = threading.Event()
+    server.script = [Step("slow reply", hold=hold)]
+    async with running(chat.home) as ui:
+        await ui.press("c", *"go", "enter")
+        await ui.see("slow reply")
+        await ui.press("tab", "escape", "j", "q")
+        await ui.see("still going on")
+        await ui.press("enter")
+        hold.set()
+        await ui.see("A reply has arrived")
+    assert chat.rows("a")[-1] == ("assistant", "slow reply")
+
+
+async def test_a_command_needs_approval_and_enter_alone_denies(chat, server, tmp_path):
+    server.script = [Step(calls=[("terminal", {"command": f"echo x > {name}"})]) for name in ("denied", "allowed")]
+    async with running(chat.home) as ui:
+        await ui.press("c", *"go", "enter")
+        await ui.until(lambda: "Allow once" in ui.text() and "echo x > denied" in ui.text())
+        await ui.press("enter")
+        await ui.until(lambda: "Allow once" in ui.text() and "│   echo x > allowed" in ui.text())
+        await ui.press("up", "up", "enter")
+        await ui.see("Understood.")
+    assert [path.name for path in (tmp_path / "work").iterdir()] == ["allowed"]
+
+
+async def test_with_no_provider_the_text_is_kept_and_an_endpoint_can_be_entered(history, server):
+    history.session("a", "hello", "hi")
+    async with running(history.home) as ui:
+        await ui.press("c", *"precious", "enter")
+        await ui.see("No provider is set")
+        await finished(ui)
+        assert draft(ui) == "precious"
+        await ui.press("f6", *server.url, "enter", *"test-model", "enter", "enter")
+        await ui.lose("No provider is set")
+        await ui.press("enter")
+        await ui.see("Understood.")
+    assert history.rows("a")[2:] == [("user", "precious"), ("assistant", "Understood.")]
+
+
+async def test_a_refused_key_is_named_and_enter_tries_again(chat, server):
+    server.script = [Step(status=401)]
+    async with running(chat.home) as ui:
+        await ui.press("c", *"go", "enter")
+        await ui.see("refused the API key")
+        await ui.see("This run did not finish")
+        await ui.press("enter")
+        await ui.see("Understood.")
+    assert chat.rows("a")[2:] == [("user", "go"), ("assistant", "Understood.")]
+
+
+async def test_drafts_belong_to_their_conversation_and_survive_a_restart(chat):
+    async with running(chat.home) as ui:
+        await ui.press("c", *"for a", "escape", "escape", "j", "c", *"for other", "ctrl+q")
+    async with running(chat.home) as ui:
+        await ui.press("c")
+        assert draft(ui) == "for a"
+        await ui.press("escape", "escape", "j", "c")
+        assert draft(ui) == "for other"
+
+
+async def test_a_new_chat_and_an_edited_prompt_each_start_a_conversation(chat, server):
+    async with running(chat.home, "a") as ui:
+        await ui.press("[", "E", *" again", "enter")
+        await ui.see("Understood.")
+        await finished(ui)
+        assert [each["content"] for each in server.requests[0]["messages"][1:]] == ["hello again"]
+        await ui.press("escape", "ctrl+n", *"fresh", "enter")
+        await ui.until(lambda: len(ui.listed()) == 4)
+        await finished(ui)
+        assert ui.browser.reading.heading == "fresh" and ui.browser.listing.key == ui.browser.reading.root_key()
+    assert len(chat.rows("a")) == 2
+
+
+async def test_the_recovery_check_never_reruns_unasked(chat, tmp_path):
+    calls = [call("terminal", "c1", command="ls"), call("terminal", "c2", command="touch made")]
+    chat.message("a", "assistant", "", calls=calls)
+    chat.message("a", "tool", "ok", tool_call_id="c1")
+    async with running(chat.home, "a") as ui:
+        await ui.see("Requested, with no result: terminal touch made")
+        assert "Done: terminal ls" in ui.text()
+        await ui.press("R", "enter")
+        await ui.see("Understood.")
+    assert not (tmp_path / "work" / "made").exists()
+
+
+async def test_the_inspector_and_the_model_picker_match_what_is_sent(chat, server):
+    async with running(chat.home, size=(120, 50)) as ui:
+        await ui.press("c", *"next", "f3")
+        await ui.see("other-model")
+        await ui.press(*"other", "enter")
+        await ui.see("other-model ·")
+        await ui.press("f4")
+        await ui.see('"model": "other-model"')
+        assert "Tool definitions" in ui.text() and not server.requests
+        await ui.press("escape", "enter")
+        await ui.see("Understood.")
+    assert server.requests[0]["model"] == "other-model"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for Hermes is a shell script")
+async def test_a_dead_hermes_keeps_the_draft_and_one_key_switches(chat, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "hermes").write_text('#!/bin/sh\necho \'["/bin/sh", "-c", "echo it broke >&2"]\'\n')
+    (tmp_path / "bin" / "hermes").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    async with running(chat.home) as ui:
+        await ui.press("ctrl+y")
+        await ui.until(lambda: ui.app.clipboard.endswith("hermes -p default --resume a"))
+        await ui.press("c", *"keep me", "enter")
+        await ui.see("it broke")
+        await finished(ui)
+        assert draft(ui) == "keep me" and "Hermes is installed" in ui.text()
+        await ui.press("f2", "enter")
+        await ui.see("Understood.")
