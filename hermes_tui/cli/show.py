@@ -12,7 +12,7 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.history.labels import speaker
 from hermes_tui.history.payload import gist, readable
 from hermes_tui.history.records import Message
-from hermes_tui.history.transcript import Entry
+from hermes_tui.history.transcript import Entry, Transcript
 from hermes_tui.text.figures import compact, local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise, to_json
@@ -20,6 +20,11 @@ from hermes_tui.text.safe import one_line, sanitise, to_json
 
 def _text(message: Message) -> str:
     return readable(message.text) if message.role == "tool" else message.text
+
+
+def _messages(archive: Archive, transcript: Transcript) -> Iterator[tuple[Entry, Message]]:
+    for batch in archive.store.messages.batches(transcript.entries, lambda entry: [entry.id]):
+        yield from transcript.messages(batch)
 
 
 def _message_json(entry: Entry, message: Message) -> Json:
@@ -53,7 +58,7 @@ def _as_json(archive: Archive, family: Family) -> Iterator[str]:
     head = conversation_json(archive, conversation, list(archive.marks().tags.get(conversation.id, ())))
     transcript = archive.transcript(conversation.chain)
     yield to_json({**head, "parts": parts}).removesuffix("}") + ', "messages": ['
-    for position, (entry, message) in enumerate(transcript.messages()):
+    for position, (entry, message) in enumerate(_messages(archive, transcript)):
         yield (",\n" if position else "\n") + to_json(_message_json(entry, message))
     yield "]}\n"
 
@@ -65,7 +70,7 @@ def _as_text(archive: Archive, family: Family) -> Iterator[str]:
     facts = filter(None, (conversation.id, conversation.surface, conversation.model, tokens, usage.cost_label))
     yield f"{styled(archive.heading(conversation), BOLD)}\n{styled(one_line(' · '.join(facts)), DIM)}\n"
     transcript = archive.transcript(conversation.chain)
-    for entry, message in transcript.messages():
+    for entry, message in _messages(archive, transcript):
         if entry.key in transcript.boundaries:
             rule = _("Compressed {when}").format(when=local_time(transcript.boundaries[entry.key]))
             yield f"\n{styled(f'── {rule} ──', DIM)}\n"

@@ -5,7 +5,7 @@ from functools import cache
 
 from markdown_it import MarkdownIt
 
-from hermes_tui.text.markdown import is_too_nested, parser
+from hermes_tui.text.markdown import is_too_complex, parser
 from hermes_tui.text.safe import sanitise
 
 _BACKTICKS = re.compile(r"`+")
@@ -16,7 +16,6 @@ _INLINE = re.compile(
     r"\\.|(?<!`)(`++)(?:[^`\n|]|(?!\1(?!`))`++){1,2000}?\1(?!`)|<https?://[^\s<>`]+>|<(?=\S)|!(?=\[)|%(?=%)|(?<=\]):"
 )
 _PLAIN_SPECIALS = re.compile(r"([\\`*_\[\]<>&|~#$%!])")
-_PARSE_BELOW = 1_000_000
 
 
 def fenced(text: str, language: str = "") -> str:
@@ -63,7 +62,7 @@ def contained(text: str) -> str:
     lines = text.split("\n")
     if not _RISKY.search(text) and _has_only_closed_plain_fences(lines):
         return text
-    if len(text) > _PARSE_BELOW or is_too_nested(text):
+    if is_too_complex(text):
         return fenced(text)
     written, position = [], 0
     blocks = parser().block

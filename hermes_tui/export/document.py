@@ -185,8 +185,7 @@ class Document:
         groups = group_entries(transcript.entries)
         if span := self.selection.message_range:
             groups = [group for group in groups if span[0] <= group[0].id <= span[1]]
-        remaining = iter(groups)
-        while batch := list(itertools.islice(remaining, 100)):
+        for batch in self._archive.store.messages.batches(groups, lambda group: [entry.id for entry in group]):
             entries: list[Entry] = [entry for group in batch for entry in group]
             messages = dict(transcript.messages(entries, self._rows))
             for group in batch:

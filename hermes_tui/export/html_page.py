@@ -11,22 +11,21 @@ from hermes_tui.export.images import inline_image
 from hermes_tui.export.markdown import tool_summary
 from hermes_tui.history.payload import readable
 from hermes_tui.text.figures import local_time
-from hermes_tui.text.i18n import _
-from hermes_tui.text.markdown import is_too_nested, is_web_address, parser
+from hermes_tui.text.i18n import N_, _
+from hermes_tui.text.markdown import is_too_complex, is_web_address, parser
 from hermes_tui.text.safe import sanitise
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-_SHOWN_FACTS = (
-    "session_id",
-    "source",
-    "model",
-    "started_at",
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cost",
-)
-_PARSE_BELOW = 1_000_000
+_FACT_LABELS = {
+    "session_id": N_("Id"),
+    "source": N_("Source"),
+    "model": N_("Model"),
+    "started_at": N_("Started"),
+    "input_tokens": N_("Input"),
+    "output_tokens": N_("Output"),
+    "cache_read_tokens": N_("Cache read"),
+    "cost": N_("Cost"),
+}
 
 
 def _text(text: str) -> str:
@@ -42,7 +41,7 @@ def _preformatted(text: str) -> str:
 
 
 def _rendered(text: str) -> str:
-    if len(text) > _PARSE_BELOW or is_too_nested(text):
+    if is_too_complex(text):
         return _preformatted(text)
     tokens = parser().parse(sanitise(text))
     for token in tokens:
@@ -81,13 +80,16 @@ def _turn(turn: Turn) -> Iterator[str]:
     yield "</article>\n"
 
 
+def _fact(label: str, value: object) -> str:
+    shown = f"{value:,}" if isinstance(value, int) else str(value)
+    return f"<div><dt>{_text(label)}</dt> <dd>{_text(shown)}</dd></div>"
+
+
 def html_page(document: Document) -> Iterator[str]:
     facts = document.facts()
     title, heading = _text(document.title()), _text(document.heading())
     style = (Path(__file__).parent / "page.css").read_text(encoding="utf-8")
-    listed = "".join(
-        f"<div><dt>{name}</dt> <dd>{_text(str(facts[name]))}</dd></div>" for name in _SHOWN_FACTS if facts[name]
-    )
+    listed = "".join(_fact(_(label), facts[name]) for name, label in _FACT_LABELS.items() if facts[name])
     yield (
         '<!doctype html>\n<html><head><meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'

@@ -29,30 +29,38 @@ _SECRET_NAME = (
 )
 _QUOTE = r"""\\*["']"""
 _UNQUOTED = r"[!#-%*+\--:<-Z^-z|~]{6,}+(?![(\[])"
-# In each pattern, the last group that matched is the secret.
-_PATTERNS = [
-    re.compile(
-        r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
-        r"(?:[^-]|-(?!----)){0,20000}+(?:-----END [A-Z ]{0,40}-----)?)"
-    ),
-    re.compile(rf"{_START}({'|'.join(_SHAPES)})"),
-    re.compile(r":(?:\\?/){2}[^\s:/@\"]{0,200}:([^\s/\"]{1,200})@"),
-    re.compile(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})", re.ASCII),
-    re.compile(
-        r"(?i:bearer|authorization:? +(?:basic|token)) +((?=[\w.~+/=-]{0,60}[0-9=_-])[\w.~+/=-]{8,}|[A-Za-z]{20,})",
-        re.ASCII,
-    ),
-    # Without quotes, a value made of letters is prose or code, except in a variable, a flag or a URL's query.
-    re.compile(
-        rf"{_SECRET_NAME}(?:{_QUOTE})?[ \t]{{0,9}}[:=：][ \t]{{0,9}}"
-        rf"""(?:{_QUOTE}([^"'\\\n]{{6,500}}){_QUOTE}|((?=[!-~]{{0,60}}[0-9!@#$%^*+]){_UNQUOTED}))""",
-        re.IGNORECASE,
-    ),
-    re.compile(
-        r"(?:_KEY|SECRET|TOKEN|PASSWORD|PASSWD|(?:[?&]|--)(?:\w{1,20}[_-])?(?:key|secret|token|password))"
-        rf"=({_UNQUOTED})"
-    ),
-]
+_PRIVATE_KEY = re.compile(
+    r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+    r"(?:[^-]|-(?!----)){0,20000}+(?:-----END [A-Z ]{0,40}-----)?)"
+)
+_KEY_SHAPE = re.compile(rf"(?=[\w.:-]{{15}}){_START}({'|'.join(_SHAPES)})", re.ASCII)
+_URL_PASSWORD = re.compile(r":(?:\\?/){2}[^\s:/@\"]{0,200}:([^\s/\"]{1,200})@")
+_WEBHOOK = re.compile(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})", re.ASCII)
+_AUTHORIZATION = re.compile(
+    r"(?i:bearer|authorization:? +(?:basic|token)) +((?=[\w.~+/=-]{0,60}[0-9=_-])[\w.~+/=-]{8,}|[A-Za-z]{20,})",
+    re.ASCII,
+)
+# Without quotes, a value made of letters is prose or code, except in a variable, a flag or a URL's query.
+_NAMED_VALUE = re.compile(
+    rf"{_SECRET_NAME}(?:{_QUOTE})?[ \t]{{0,9}}[:=：][ \t]{{0,9}}"
+    rf"""(?:{_QUOTE}([^"'\\\n]{{6,500}}){_QUOTE}|((?=[!-~]{{0,60}}[0-9!@#$%^*+]){_UNQUOTED}))""",
+    re.IGNORECASE,
+)
+_ASSIGNED_VALUE = re.compile(
+    r"(?:_KEY|SECRET|TOKEN|PASSWORD|PASSWD|(?:[?&]|--)(?:\w{1,20}[_-])?(?:key|secret|token|password))"
+    rf"=({_UNQUOTED})"
+)
+_NAME_CLUES = ("key", "secret", "token", "passw", "pwd", "密")
+# A pattern runs only on text that holds one of its clues. The last group that matched is the secret.
+_PATTERNS = (
+    (_PRIVATE_KEY, ("private key",)),
+    (_KEY_SHAPE, ("",)),
+    (_URL_PASSWORD, ("@",)),
+    (_WEBHOOK, ("hooks",)),
+    (_AUTHORIZATION, ("bearer", "authorization")),
+    (_NAMED_VALUE, _NAME_CLUES),
+    (_ASSIGNED_VALUE, _NAME_CLUES),
+)
 _SECRET_FIELD = re.compile(_SECRET_NAME + "$", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\$\{?\w+\}?|<[\w -]+>|\*+|\d{1,7}")
 _SHORTEST_MATCH = 6
@@ -120,8 +128,10 @@ class Redactor:
             return text
         # Colour can fall between a name and its value, or inside a key that grep found.
         masked = plain = COLOUR_CODE.sub("", text)
-        for pattern in _PATTERNS:
-            masked = pattern.sub(self._mask, masked)
+        lower = plain.lower()
+        for pattern, clues in _PATTERNS:
+            if any(map(lower.__contains__, clues)):
+                masked = pattern.sub(self._mask, masked)
         masked = self._mask_known(masked)
         return text if masked == plain else masked
 

@@ -1,9 +1,10 @@
 """Tool calls paired with their results, for the reader and for export."""
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hermes_tui.history.records import Message, ToolCall
+from hermes_tui.history.records import UNDONE, Message, ToolCall
 from hermes_tui.history.transcript import Entry
 
 
@@ -23,7 +24,7 @@ def group_entries(entries: Sequence[Entry]) -> list[list[Entry]]:
     groups: list[list[Entry]] = []
     caller: list[Entry] | None = None
     for entry in entries:
-        if entry.role == "tool" and caller is not None and (caller[0].state == 0) == (entry.state == 0):
+        if entry.role == "tool" and caller is not None and (caller[0].state == UNDONE) == (entry.state == UNDONE):
             caller.append(entry)
             continue
         groups.append([entry])
@@ -36,17 +37,20 @@ def group_entries(entries: Sequence[Entry]) -> list[list[Entry]]:
 
 def pair_calls(calls: Sequence[ToolCall], results: Sequence[Message]) -> list[ToolUse]:
     """Match by id, then by order where an id is missing."""
-    left = list(results)
-    answers: dict[int, Message] = {}
-    for by_id in (True, False):
-        for position, call in enumerate(calls):
-            for result in left if position not in answers else ():
-                if (call.id and result.call_id == call.id) if by_id else not (call.id and result.call_id):
-                    answers[position] = result
-                    left.remove(result)
-                    break
-    paired = [ToolUse(call, answers.get(position)) for position, call in enumerate(calls)]
-    return paired + [ToolUse(None, result) for result in left]
+    by_id: dict[str | None, deque[int]] = defaultdict(deque)
+    for number, result in enumerate(results):
+        by_id[result.call_id or None].append(number)
+    answers = {at: by_id[call.id].popleft() for at, call in enumerate(calls) if call.id and by_id[call.id]}
+    taken = set(answers.values())
+    any_result = iter(range(len(results)))
+    without_id = iter(by_id[None])
+    for at, call in enumerate(calls):
+        candidates = () if at in answers else without_id if call.id else any_result
+        if (free := next((number for number in candidates if number not in taken), None)) is not None:
+            answers[at] = free
+            taken.add(free)
+    paired = [ToolUse(call, results[answers[at]] if at in answers else None) for at, call in enumerate(calls)]
+    return paired + [ToolUse(None, result) for number, result in enumerate(results) if number not in taken]
 
 
 def split_group(messages: Sequence[Message]) -> tuple[Message | None, list[ToolUse]]:

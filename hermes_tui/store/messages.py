@@ -1,7 +1,8 @@
 """Reading `messages`."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from hermes_tui.history.records import COMPACTED, LIVE, UNDONE, Row
 from hermes_tui.history.transcript import Outline, Transcript
@@ -16,7 +17,8 @@ _COLUMNS = (
 )
 _PLAIN_TYPES = {str, type(None)}
 _BATCH = 500
-_RAW_BATCH = 100
+_BATCH_BYTES = 4_000_000
+Item = TypeVar("Item")
 
 
 def _row(values: Cells) -> Row:
@@ -64,6 +66,23 @@ class Messages:
                 found[values[0]] = _row(values)
         return found
 
+    def batches(self, items: Sequence[Item], ids_of: Callable[[Item], Sequence[int]]) -> Iterator[list[Item]]:
+        """Runs of items whose rows are small enough to be held in memory together."""
+        select = "SELECT id, length(CAST(content AS BLOB)) FROM messages"
+        for start in range(0, len(items), _BATCH):
+            run = items[start : start + _BATCH]
+            rows = self._database.query_by_rowid(select, [row_id for item in run for row_id in ids_of(item)])
+            sizes: dict[int, int] = {row_id: size or 0 for row_id, size in rows}
+            batch, held = [], 0
+            for item in run:
+                batch.append(item)
+                held += sum(sizes.get(row_id, 0) for row_id in ids_of(item))
+                if held > _BATCH_BYTES:
+                    yield batch
+                    batch, held = [], 0
+            if batch:
+                yield batch
+
     def transcript(self, chain: Sequence[str]) -> Transcript:
         return Transcript([(session_id, self.outline(session_id)) for session_id in chain], self.rows)
 
@@ -93,9 +112,8 @@ class Messages:
     def raw(self, session_id: str) -> Iterator[dict[str, object]]:
         """Every column of every row of a session, by name."""
         names, columns = self._schema.every_column("messages")
-        ids = self.ids(session_id)
-        for start in range(0, len(ids), _RAW_BATCH):
-            rows = self._database.query_by_rowid(f"SELECT {columns} FROM messages", ids[start : start + _RAW_BATCH])
+        for batch in self.batches(self.ids(session_id), lambda row_id: [row_id]):
+            rows = self._database.query_by_rowid(f"SELECT {columns} FROM messages", batch)
             for values in sorted(rows, key=lambda row: row[0]):
                 yield dict(zip(names, values, strict=True))
 

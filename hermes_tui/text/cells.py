@@ -1,5 +1,8 @@
 """Text measured in terminal cells. Rich is imported only for text that is not ASCII."""
 
+# At an edge of a text, it would join the padding or the ellipsis and swallow its width.
+_JOINER = "\u200d"
+
 
 def width(text: str) -> int:
     if text.isascii():
@@ -28,11 +31,17 @@ def fitting(text: str, cells: int) -> int:
 def clip(text: str, cells: int) -> str:
     if width(text) <= cells:
         return text
-    return text[: fitting(text, cells - 1)] + "…" if cells > 0 else ""
+    if cells <= 0:
+        return ""
+    end = fitting(text, cells - 1)
+    # Rich's two ways of measuring disagree about stray joiners.
+    while width(clipped := text[:end].rstrip(_JOINER) + "…") > cells:
+        end -= 1
+    return clipped
 
 
 def pad(text: str, cells: int, *, right: bool = False) -> str:
     """Exactly `cells` wide, aligned left or right."""
-    text = clip(text, cells)
+    text = clip(text.strip(_JOINER), cells)
     space = " " * (cells - width(text))
     return space + text if right else text + space

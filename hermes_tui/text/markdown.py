@@ -9,6 +9,10 @@ if TYPE_CHECKING:
     from markdown_it.rules_inline import StateInline
 
 MAX_NESTING = 40
+MAX_LENGTH = 1_000_000
+MAX_MARKUP = 40_000
+# An unclosed bracket costs the parser about ten times as much as other markup.
+_MARKUP_WEIGHTS = {"[": 8, "*": 1, "_": 1, "`": 1, "|": 1, "\n": 1}
 _WIDE = re.compile("[\u2e80-\ua4cf\uac00-\ud7ff\uf900-\ufaff\uff00-\uffef“”]")
 # The parser drops what is nested deeper than its limit, so such text is shown as it was written.
 _DEEPLY_NESTED = re.compile(
@@ -18,6 +22,13 @@ _DEEPLY_NESTED = re.compile(
 
 def is_too_nested(text: str) -> bool:
     return _DEEPLY_NESTED.search(text) is not None
+
+
+def is_too_complex(text: str) -> bool:
+    """Whether to show `text` as it was written, because parsing would take seconds or lose some of it."""
+    if len(text) > MAX_LENGTH or is_too_nested(text):
+        return True
+    return sum(text.count(mark) * weight for mark, weight in _MARKUP_WEIGHTS.items()) > MAX_MARKUP
 
 
 def is_web_address(url: str) -> bool:

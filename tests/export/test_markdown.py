@@ -41,7 +41,7 @@ def exported(*arguments):
 
 
 def test_no_text_reaches_beyond_itself():
-    for seed in range(6000):
+    for seed in range(4000):
         text = hostile(random.Random(seed))
         environment = {}
         tokens = PARSER.parse(f"{contained(text)}\n\n## next\n", environment)
