@@ -193,6 +193,9 @@ class Journal:
             self._located()
         else:
             self.rows = list(generation)
+            # Hermes 0.13 fails to store its next prompt if two user rows are adjacent, so they share one row.
+            if len(rows := self.rows) > 1 and rows[1].role == "user" and "\0" not in (rows[1].content or "\0"):
+                rows[:2] = [rows[0]._replace(content=f"{rows[0].content}\n\n{rows[1].content}")]
             self.fork([])
             self._emit(Notice(_("The run goes on in a fork, {id}.").format(id=self.position.tip)))
         self._emit(StepStored())

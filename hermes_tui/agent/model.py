@@ -82,7 +82,8 @@ class ManagedModel:
 
     async def notes_on(self, rows: Sequence[Row]) -> str:
         context = self._context
-        provider = context.provider._replace(max_tokens=max(64, min(_SUMMARY_TOKENS, context.window // 8)))
+        allowed = min(_SUMMARY_TOKENS, context.window // 8, context.provider.max_tokens or _SUMMARY_TOKENS)
+        provider = context.provider._replace(max_tokens=max(64, allowed))
         summariser = Context(provider, prompts.SUMMARISER, [], "full", context.window)
 
         async def ask(text: str) -> str:

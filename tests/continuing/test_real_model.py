@@ -1,4 +1,4 @@
-"""A conversation through a real llama-server with a small window. See docs/continuing.md."""
+"""A conversation through a real llama-server with a window of 1,024 tokens. See docs/continuing.md."""
 
 import os
 
@@ -14,8 +14,9 @@ pytestmark = [pytest.mark.real_model, pytest.mark.skipif(not URL, reason="LLAMA_
 @pytest.fixture(params=["chat", "messages"])
 def llama(request, agent):
     base_url = URL.rstrip("/").removesuffix("/v1") + "/v1"
-    provider = ProviderSettings(base_url=base_url, model="smol", protocol=request.param, max_tokens=40)
+    provider = ProviderSettings(base_url=base_url, model="smol", protocol=request.param, max_tokens=24)
     agent.settings = agent.settings._replace(provider=provider)
+    agent.set(tools=False)
     return agent
 
 
@@ -32,7 +33,7 @@ async def test_a_conversation_streams_and_hits_the_cache(llama, history):
 
 @pytest.mark.parametrize("policy", ["compress", "window"])
 async def test_an_overflow_is_survived(llama, history, policy):
-    for day in range(45):
+    for day in range(14):
         history.message("a", "user", f"On day {day} we walked along the river and counted the boats. " * 6)
         history.message("a", "assistant", f"I have noted the walk on day {day}.")
     assert "no longer fits" in (await llama.send("Where did we walk?", policy="full")).reason

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from hermes_tui.agent.events import Event, ReasoningDelta, TextDelta
 from hermes_tui.agent.providers.reply import Json, Reply, number
@@ -27,18 +28,23 @@ def _needs_reasoning_content(provider: Provider) -> bool:
     return not rejecting and _ECHOING.search(provider.model) is not None
 
 
-def _assistant(turn: Turn, provider: Provider, reasoning_after: float) -> Json:
+class _Dialect(NamedTuple):
+    gemini: bool
+    openrouter: bool
+    needs_reasoning_content: bool
+
+
+def _assistant(turn: Turn, dialect: _Dialect, reasoning_after: float) -> Json:
     message: Json = {"role": "assistant", "content": turn.text or None}
-    gemini = provider.name == "gemini" or "gemini" in provider.model.lower()
     for position, call in enumerate(each.call for each in turn.calls):
         sent: Json = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        if gemini and (call.extra_content or (position == 0 and not _is_openrouter(provider))):
+        if dialect.gemini and (call.extra_content or (position == 0 and not dialect.openrouter)):
             sent["extra_content"] = call.extra_content or _SIGNATURE_PLACEHOLDER
         message.setdefault("tool_calls", []).append(sent)
     row = turn.row
-    if _needs_reasoning_content(provider):
+    if dialect.needs_reasoning_content:
         message["reasoning_content"] = (row and (row.reasoning_content or (not turn.calls and row.reasoning))) or " "
-    if _is_openrouter(provider) and row and isinstance(details := parse_json(row.reasoning_details), list):
+    if dialect.openrouter and row and isinstance(details := parse_json(row.reasoning_details), list):
         # Signed or encrypted reasoning is valid only for the model that made it.
         usable = [
             detail
@@ -52,9 +58,11 @@ def _assistant(turn: Turn, provider: Provider, reasoning_after: float) -> Json:
 
 
 def _messages(turns: Sequence[Turn], provider: Provider, reasoning_after: float) -> Iterator[Json]:
+    gemini = provider.name == "gemini" or "gemini" in provider.model.lower()
+    dialect = _Dialect(gemini, _is_openrouter(provider), _needs_reasoning_content(provider))
     for turn in turns:
         if turn.role == "assistant":
-            yield _assistant(turn, provider, reasoning_after)
+            yield _assistant(turn, dialect, reasoning_after)
             yield from ({"role": "tool", "tool_call_id": each.call.id, "content": each.result} for each in turn.calls)
         elif turn.images:
             text = [{"type": "text", "text": turn.text}] if turn.text else []
