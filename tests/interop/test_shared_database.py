@@ -61,10 +61,12 @@ def test_hermes_resumes_lists_and_searches_what_we_compressed(hermes, model):
     for number in range(5):
         send("builtin", root, f"turn {number} " + "padding " * 200)
     send("builtin", root, "--compress")
-    send("builtin", root, "about narwhals")
-    tip = hermes.session_of("about narwhals")
+    tip = cli("list", "--json").json[0]["id"]
+    send("builtin", tip, "about narwhals")
 
-    assert set(hermes.listed()) == {tip}
+    # Only 0.19 knows compaction in place. In older databases the compressed context is a fork.
+    assert (tip == root) == (hermes.version == "0.19.0")
+    assert set(hermes.listed()) == {root, tip}
     assert hermes.sessions_with("narwhals") == {tip}
     assert root in hermes.sessions_with("walruses")
     hermes.chat("after the summary", resume=tip)
@@ -72,7 +74,7 @@ def test_hermes_resumes_lists_and_searches_what_we_compressed(hermes, model):
     assert SUMMARY in context[0]
     assert "about walruses" not in context
     assert context[-3:] == ["about narwhals", "Noted: about narwhals", "after the summary"]
-    assert prompts(root)[-2:] == ["about narwhals", "after the summary"]
+    assert prompts(tip)[-2:] == ["about narwhals", "after the summary"]
 
 
 def test_hermes_opens_a_profile_that_we_created(hermes, model):
