@@ -53,7 +53,7 @@ class Filler:
         def about(size: int) -> str:
             return self.text(int(size * self._random.uniform(0.2, 1.8)), chinese=chinese)
 
-        turn = Turn(about(300), about(1500))
+        turn = Turn(about(350), about(1700))
         if with_tool:
-            return turn._replace(tool="terminal", argument=f"grep -r '{about(20)}' .", result=about(2400))
+            return turn._replace(tool="terminal", argument=f"grep -r '{about(20)}' .", result=about(2700))
         return turn

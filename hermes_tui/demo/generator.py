@@ -20,7 +20,7 @@ _DAY = 86_400
 _HALF_YEAR = 182 * _DAY
 _HUGE_RESULT_BYTES = 4 * 2**20
 _WRITTEN_SESSIONS = 1000  # Larger archives are padded with filler.
-_FILLER_TURNS = 52_000  # At most, in the whole archive.
+_FILLER_TURNS = 62_000  # At most, in the whole archive.
 _MODELS = (
     Model("claude-sonnet-4-5", "anthropic", "estimated", 3),
     Model("deepseek-chat", "deepseek", "estimated", 0.28),
@@ -59,7 +59,7 @@ def generate(
         raise FileExistsError(path)
     random, now = Random(seed), time.time() if now is None else now
     filler = Filler(random) if longest or sessions > _WRITTEN_SESSIONS else None
-    padding = min(11, _FILLER_TURNS // max(sessions, 1) + 1)
+    padding = min(13, _FILLER_TURNS // max(sessions, 1) + 1)
     plans = sorted(_plans(random, sessions - bool(longest)), key=lambda plan: -plan.age)
     prepare_own_database(path, hermes_search=hermes_search)
     with closing(sqlite3.connect(path)) as connection:

@@ -37,6 +37,8 @@ def event(kind, payload=None, live=None):
 
 
 def store(role, content):
+    if role == script("forgets"):
+        return
     with closing(sqlite3.connect(HOME / "state.db")) as db, db:
         values = (session["stored"], time.time())
         db.execute("INSERT OR IGNORE INTO sessions (id, source, started_at) VALUES (?, 'tui', ?)", values)

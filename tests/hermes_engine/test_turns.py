@@ -46,6 +46,12 @@ async def test_text_is_not_called_stored_while_an_old_release_holds_it_in_memory
     assert driver.of(InputStored)
 
 
+async def test_a_prompt_that_hermes_failed_to_store_is_reported(hermes, driver):
+    hermes.script(forgets="user")
+    assert (await driver.run("chat", "Go")).outcome == "delivered"
+    assert "did not store" in driver.notices[-1]
+
+
 async def test_warming_resumes_nothing_and_later_turns_reuse_the_session(hermes, driver):
     await driver.engines.warm("hermes")
     assert hermes.calls("client.capabilities") == [{"server_requests": True}]

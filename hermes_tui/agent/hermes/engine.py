@@ -256,6 +256,7 @@ class HermesEngine:
             raise
         if not await is_stored() and ended.outcome == "delivered":
             host.emit(InputStored())
+            host.emit(Notice(_("Hermes answered, but did not store your message in the history.")))
         self._record_ending(record, ended)
         if ended.outcome == "failed":
             await self.release()
