@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from benchmarks.bench import PROGRAM, Bench
-from benchmarks.measure import Cost, duration, median_of, megabytes, print_table, ratio, timed_process
+from benchmarks.measure import Cost, duration, median_of, print_table, ratio, timed_process
 
 _HERMES = ("-c", "from hermes_cli.main import main; main()")
 _HERMES_SEARCH = (
@@ -24,12 +24,14 @@ def _ours(bench: Bench, *arguments: object, times: int = 9, before: Callable[[],
 def _theirs(bench: Bench, *arguments: object, times: int = 5) -> Cost | None:
     if not bench.hermes_python:
         return None
-    return median_of(times, lambda: timed_process([bench.hermes_python, *arguments], bench.hermes_environment))
+    return median_of(
+        times, lambda: timed_process([bench.hermes_python, *arguments], bench.hermes_environment), warm_up=times > 1
+    )
 
 
 def _row(name: str, ours: Cost, theirs: Cost | None = None, target: str = "") -> Sequence[str]:
     wall, cpu = (theirs.wall, theirs.cpu) if theirs else (None, None)
-    figures = [duration(ours.wall), duration(ours.cpu), megabytes(ours.memory), duration(wall)]
+    figures = [duration(ours.wall), duration(ours.cpu), duration(wall)]
     return [name, *figures, ratio(wall, ours.wall), ratio(cpu, ours.cpu), target]
 
 
@@ -44,7 +46,7 @@ def main(bench: Bench) -> None:
     for word, target in (("饕餮", "3×"), ("docker", "2×")):
         theirs = _theirs(bench, "-c", _HERMES_SEARCH, word)
         rows.append(_row(f"`search {word}`", _ours(bench, "search", word), theirs, target))
-    insights = _theirs(bench, *_HERMES, "insights", "--days", _EVERY_DAY, times=3)
+    insights = _theirs(bench, *_HERMES, "insights", "--days", _EVERY_DAY, times=1)
     rows.append(_row("`stats`", _ours(bench, "stats"), insights, "10×"))
     export = _ours(bench, "export", longest, "--force", "-o", bench.scratch / "export", times=3)
     rows.append(_row("`export` of the longest conversation", export, target="3 s"))
@@ -56,5 +58,5 @@ def main(bench: Bench) -> None:
     missing = _ours(bench, "list", times=3, before=lambda: catalogue.unlink(missing_ok=True))
     kept.replace(catalogue)
     rows.append(_row("`list` with no catalogue", missing, their_list))
-    header = ["Command", "Time", "CPU time", "Memory", "Hermes", "Faster", "Faster in CPU time", "Target"]
+    header = ["Command", "Time", "CPU time", "Hermes", "Faster", "Faster in CPU time", "Target"]
     print_table("Whole processes", header, rows)

@@ -11,6 +11,7 @@ from hermes_tui.index.query import Filter, Query
 from hermes_tui.text.fold import fold
 
 Checkpoint = Callable[[], None]
+_BATCH = 500
 
 
 def _unindexed(archive: Archive) -> tuple[list[Chain], set[str]]:
@@ -21,22 +22,30 @@ def _unindexed(archive: Archive) -> tuple[list[Chain], set[str]]:
     return backlog.outdated, {chain.root for chain in backlog.outdated} | set(backlog.gone)
 
 
+def _calls_in(archive: Archive, chain: Chain, checkpoint: Checkpoint) -> Counter[str]:
+    checkpoint()
+    entries = archive.transcript(chain.parts).entries
+    callers = [entry.id for entry in entries if entry.role == "assistant" and entry.piece != "summary"]
+    names: Counter[str] = Counter()
+    for start in range(0, len(callers), _BATCH):
+        rows = archive.store.messages.rows(callers[start : start + _BATCH]).values()
+        names.update(fold(call.name) for row in rows for call in tool_calls(row.tool_calls) if call.name)
+    return names
+
+
 def tool_calls_by_conversation(archive: Archive, checkpoint: Checkpoint = lambda: None) -> dict[str, Counter[str]]:
     """From the index as far as it goes, and from the database for the rest: this never waits for a build."""
     chains, stale = _unindexed(archive)
     found = archive.index.tool_calls(stale) if archive.index else {}
     for chain in chains:
-        checkpoint()
-        callers = [
-            entry.id
-            for entry in archive.transcript(chain.parts).entries
-            if entry.role == "assistant" and entry.piece != "summary"
-        ]
-        for start in range(0, len(callers), 500):
-            rows = archive.store.messages.rows(callers[start : start + 500]).values()
-            names = [fold(call.name) for row in rows for call in tool_calls(row.tool_calls) if call.name]
-            found.setdefault(chain.conversation, Counter()).update(names)
+        found.setdefault(chain.conversation, Counter()).update(_calls_in(archive, chain, checkpoint))
     return found
+
+
+def _calling(archive: Archive, tools: tuple[str, ...], checkpoint: Checkpoint) -> set[str]:
+    chains, stale = _unindexed(archive)
+    found = archive.index.conversations_calling(tools, stale) if archive.index else set()
+    return found | {chain.conversation for chain in chains if _calls_in(archive, chain, checkpoint).keys() & tools}
 
 
 def _having_role(archive: Archive, wanted: Filter, checkpoint: Checkpoint) -> set[str]:
@@ -73,8 +82,7 @@ def filter_condition(archive: Archive, query: Query, checkpoint: Checkpoint = la
         elif wanted.key == "tool":
             if query.required and not wanted.negated:
                 continue
-            calls = tool_calls_by_conversation(archive, checkpoint)
-            condition = among([key for key, names in calls.items() if any(name in names for name in wanted.values)])
+            condition = among(_calling(archive, wanted.values, checkpoint))
         else:
             condition = condition_for(wanted, marks)
             condition = _active_on(archive, wanted, condition) if wanted.key == "on" else condition

@@ -24,7 +24,7 @@ _UNSPACED = (
     (0x20000, 0x3FFFF),
 )
 _BOUNDARY = "·"
-_UNKNOWN = "\x00"
+_UNKNOWN, _OTHER = "\x00", "\x01"
 # Written so, and not with `+`, the engine skips to the next run in a tight loop.
 _NON_ASCII = re.compile("[^\x00-\x7f][^\x00-\x7f]*")
 _TOKEN = re.compile("[^\x00-/:-@[-`{-\x7f]+")
@@ -38,12 +38,6 @@ def is_word_character(char: str) -> bool:
     return char.isalnum() and not is_unspaced(char)
 
 
-@cache
-def _quick_spellings() -> list[str]:
-    """By code point, filled as characters are met. `translate` reads a list much faster than a dict with a default."""
-    return [_UNKNOWN] * 0x10000
-
-
 class _Spellings(dict[int, str]):
     def __missing__(self, code: int) -> str:
         char = chr(code)
@@ -54,24 +48,31 @@ class _Spellings(dict[int, str]):
 _SPELLINGS = _Spellings()
 
 
-def _learn(run: str) -> None:
-    known = _quick_spellings()
-    for char in set(run):
-        if char > "\uffff" or known[ord(char)] != _UNKNOWN:
-            continue
-        folded = fold(char)
-        # Jamo and voicing marks fold together with the character before them.
-        if not any("\u1100" <= each <= "\u11ff" or each in "\u3099\u309a" for each in folded):
-            known[ord(char)] = folded.translate(_SPELLINGS)
+@cache
+def _plain_characters() -> list[str]:
+    """By code point, as they are met: an unspaced character's folded form, a space for punctuation, or `_OTHER`."""
+    return [_UNKNOWN] * 0x10000
+
+
+def _plain_form(char: str) -> str:
+    folded = fold(char)
+    # Jamo and voicing marks fold together with the character before them.
+    if len(folded) != 1 or "\u1100" <= folded <= "\u11ff" or folded in "\u3099\u309a" or is_word_character(folded):
+        return _OTHER
+    return folded if is_unspaced(folded) else " "
 
 
 def _spell(found: re.Match[str]) -> str:
-    run = found[0]
-    spelled = run.translate(_quick_spellings())
-    if _UNKNOWN in spelled or len(run.encode("utf-16-le")) > 2 * len(run):
-        _learn(run)
-        spelled = fold(run).translate(_SPELLINGS)
-    return spelled.replace("\x03\x02", " ").replace("\x03", f" {_BOUNDARY} ")
+    """Most runs hold only CJK and punctuation, and for those there is a way that takes a third of the time."""
+    run, table = found[0], _plain_characters()
+    if len(run.encode("utf-16-le")) == 2 * len(run):
+        if _UNKNOWN in (plain := run.translate(table)):
+            for char in {char for char, form in zip(run, plain, strict=True) if form == _UNKNOWN}:
+                table[ord(char)] = _plain_form(char)
+            plain = run.translate(table)
+        if _OTHER not in plain:
+            return _BOUNDARY.join([*plain.split(), ""]).replace("", " ")
+    return fold(run).translate(_SPELLINGS).replace("\x03\x02", " ").replace("\x03", f" {_BOUNDARY} ")
 
 
 def indexed_form(text: str) -> str:

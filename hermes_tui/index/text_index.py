@@ -103,6 +103,12 @@ class TextIndex:
             )
             write_meta(connection, state=None)
 
+    def conversations_calling(self, tools: Collection[str], skipped_roots: Collection[str]) -> set[str]:
+        keys = [json.dumps(name) + ":" for name in tools]
+        condition = " OR ".join(["instr(tool_calls, ?)"] * len(keys))
+        rows = self.file.query(f"SELECT root, conversation FROM chains WHERE {condition}", keys)
+        return {owner for root, owner in rows if root not in skipped_roots}
+
     def tool_calls(self, skipped_roots: Collection[str]) -> dict[str, Counter[str]]:
         """For each conversation, how often each tool was called."""
         found: dict[str, Counter[str]] = {}

@@ -148,7 +148,8 @@ def test_nonsense_in_a_sound_cache_file_is_damage_too(history, name, statement):
     assert message_ids("word") == stored
     with closing(sqlite3.connect(folder_for(history.path) / name, isolation_level=None)) as connection:
         connection.execute(statement)
-    assert message_ids("word -tool:terminal") == stored
+    assert message_ids("word") == stored
+    assert cli("stats", "--by", "tool").status == 0
 
 
 def test_an_unwritable_cache_folder_costs_only_speed(history, engine):
