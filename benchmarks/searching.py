@@ -53,6 +53,9 @@ def first_page(archive: Archive, text: str, *, typing: bool = False) -> None:
             searcher.snippet(query, page[conversation.id], conversation)
         raise _Shown
 
+    if not query.has_text:
+        archive.conversations(archive.catalogue.ids(searcher.condition(query), limit=_PAGE))
+        return
     with suppress(_Shown):
         show(searcher.find(query, show))
 

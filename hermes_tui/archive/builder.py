@@ -1,5 +1,6 @@
 """The process that builds the index for the app, so that the app keeps its frame rate."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ def main() -> None:
     """Prints `done total` lines, and stops when nobody reads them."""
     if hasattr(os, "nice"):
         os.nice(10)
+    gc.set_threshold(50_000, 20, 100)  # The build makes millions of tuples and no cycles.
     try:
         archive = Archive(Profile("", Path(sys.argv[1]), "file"), read_only=True)
         archive.refresh()

@@ -69,8 +69,11 @@ class Scope(NamedTuple):
     def covers_titles(self) -> bool:
         return not self.tools and len(self.roles) >= len(ROLES) - 1 and ROLES.index("user") in self.roles
 
+    def takes_tools(self, tools: str) -> bool:
+        return not self.tools or any(tool in tools for tool in self.tools)
+
     def holds(self, document: Document) -> bool:
-        return document.role in self.roles and (not self.tools or any(tool in document.tools for tool in self.tools))
+        return document.role in self.roles and self.takes_tools(document.tools)
 
     def sql(self) -> tuple[str, tuple[str, ...]]:
         conditions = ["d.shown"]

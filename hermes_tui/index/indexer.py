@@ -56,6 +56,7 @@ class Indexer:
                 self._drop_tainted_shards()
                 self._index.file.scrub()
                 self._catch_up(progress)
+                self._index.file.scrub()  # A long search may have kept the first from finishing.
         finally:
             lock.release()
         return True

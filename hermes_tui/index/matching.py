@@ -82,9 +82,9 @@ class IndexReader:
         self._connection = connection
         self._engine = engine
         self._checkpoint = checkpoint
-        self.shards: list[tuple[int, int]] = connection.execute(
-            "SELECT number, size FROM shards ORDER BY newest DESC"
-        ).fetchall()
+        rows = connection.execute("SELECT number, size, tools FROM shards ORDER BY newest DESC").fetchall()
+        self.shards: list[tuple[int, int]] = [(number, size) for number, size, _tools in rows]
+        self._tools: dict[int, str] = {number: tools for number, _size, tools in rows}
 
     def frequency(self, terms: Sequence[Term]) -> int:
         """How many of the newest shard's messages hold these terms."""
@@ -123,6 +123,8 @@ class IndexReader:
         exact = all(term.exact for term in terms)
         for stretch in stretches:
             self._checkpoint()
+            if not scope.takes_tools(self._tools[stretch.shard]):
+                continue
             if exact:
                 yield from self._best_hits(stretch, terms, scope)
                 continue

@@ -11,7 +11,7 @@ from hermes_tui.index.terms import indexed_form
 from hermes_tui.index.text_index import SHARD_BITS, shard_table
 
 SHARD_SIZE = 16_384
-_BATCH_BYTES = 24_000_000
+_BATCH_BYTES = 16_000_000
 
 
 class ShardWriter:
@@ -39,6 +39,7 @@ class ShardWriter:
         self._docs: list[tuple[object, ...]] = []
         self._text = bytearray()
         self._spans: list[int] = []
+        self._tools: set[str] = set()
         self._newest = 0.0
 
     @property
@@ -58,6 +59,7 @@ class ShardWriter:
         self._docs.append((len(self._docs), chain_number, weight, message_id, piece, role, tools, checksum))
         self._spans.append(len(self._text) << 32 | len(encoded))
         self._text += encoded
+        self._tools.add(tools)
         if last_active > self._newest:
             self._newest = last_active
 
@@ -89,7 +91,9 @@ class ShardWriter:
 
     def _open_shard(self) -> int:
         if not self._number:
-            cursor = self._connection.execute("INSERT INTO shards VALUES (NULL, 0, 0, ?, 0)", (self._appending,))
+            # FTS5 keeps a megabyte for each table that was written to, until the schema is loaded anew.
+            self._connection.execute("PRAGMA writable_schema = RESET")
+            cursor = self._connection.execute("INSERT INTO shards VALUES (NULL, 0, 0, ?, 0, '')", (self._appending,))
             self._number = cursor.lastrowid or 0
             self._engine.create(self._connection, shard_table(self._number))
         return self._number
@@ -101,6 +105,8 @@ class ShardWriter:
         self._size += len(self._docs)
         sql = "UPDATE shards SET size = ?, newest = max(newest, ?) WHERE number = ?"
         self._connection.execute(sql, (self._size, self._newest, self._number))
+        sql = "UPDATE shards SET tools = tools || :tools WHERE number = :shard AND NOT instr(tools, :tools)"
+        self._connection.executemany(sql, [{"tools": tools, "shard": self._number} for tools in self._tools])
         return first
 
     def _write_text(self, table: str, first: int, text: bytearray, spans: list[int]) -> None:

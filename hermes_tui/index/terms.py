@@ -83,8 +83,12 @@ def indexed_form(text: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _pattern(text: str) -> re.Pattern[str]:
-    return re.compile(r"\s+".join(map(re.escape, text.split(" "))))
+def _pattern(text: str, prefix: bool) -> re.Pattern[str]:
+    """Knows ASCII word boundaries only. It starts with plain text, which the engine finds fastest."""
+    first, *rest = map(re.escape, text.split(" "))
+    start = f"(?<![a-z0-9]{first})" if is_word_character(text[0]) else ""
+    end = "(?![a-z0-9])" if is_word_character(text[-1]) and not prefix else ""
+    return re.compile(r"\s+".join([first + start, *rest]) + end)
 
 
 class Term(NamedTuple):
@@ -111,7 +115,7 @@ class Term(NamedTuple):
     def spans(self, folded: str) -> Iterator[tuple[int, int]]:
         starts_word = is_word_character(self.text[0])
         ends_word = is_word_character(self.text[-1]) and not self.prefix
-        pattern, position = _pattern(self.text), 0
+        pattern, position = _pattern(*self), 0
         while found := pattern.search(folded, position):
             start, end = found.span()
             if (starts_word and is_word_character(folded[start - 1 : start] if start else "")) or (
@@ -125,4 +129,6 @@ class Term(NamedTuple):
             position = end
 
     def occurs_in(self, folded: str) -> bool:
-        return next(self.spans(folded), None) is not None
+        if not _pattern(*self).search(folded):
+            return False
+        return folded.isascii() or next(self.spans(folded), None) is not None

@@ -17,12 +17,13 @@ from hermes_tui.index.documents import Scope
 from hermes_tui.index.fts import Fts5
 from hermes_tui.store.locks import ProcessLock
 
-VERSION = 2
+VERSION = 3
 SHARD_BITS = 20
 """A document's id is its shard's number, shifted by this, plus its place in the shard."""
 _TABLES = (
     """CREATE TABLE shards (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, size INT, newest REAL, takes_appends INT, holds_deleted INT)""",
+        number INTEGER PRIMARY KEY AUTOINCREMENT, size INT, newest REAL, takes_appends INT, holds_deleted INT,
+        tools TEXT)""",
     """CREATE TABLE chains (
         number INTEGER PRIMARY KEY, root TEXT UNIQUE, conversation TEXT, signature TEXT, revision TEXT,
         rows INT, tool_calls TEXT, damaged INT)""",

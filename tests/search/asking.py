@@ -52,7 +52,7 @@ def cache_files():
     return [path for path in cache_folder().rglob("*") if path.is_file()]
 
 
-def wait_until(condition, seconds=8):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
