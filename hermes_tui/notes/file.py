@@ -41,7 +41,9 @@ class NotesFile:
         self._lock = threading.RLock()
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(make_private_file(self.path), 30, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            make_private_file(self.path), timeout=30, isolation_level=None, check_same_thread=False
+        )
         try:
             connection.execute("PRAGMA secure_delete = ON")
             migrate(connection, VERSION_TABLE, MIGRATIONS, self.path)
