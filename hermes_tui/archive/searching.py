@@ -30,15 +30,16 @@ class Searcher:
         self._archive = archive
         self._checkpoint = checkpoint
 
-    def _open(self) -> AbstractContextManager[Search]:
-        return open_search(self._archive.store, self._archive.catalogue, self._archive.index, self._checkpoint)
+    def _open(self, *, patient: bool = True) -> AbstractContextManager[Search]:
+        archive = self._archive
+        return open_search(archive.store, archive.catalogue, archive.index, self._checkpoint, patient=patient)
 
     def find(self, query: Query, early_page: Callable[[Found], None] | None = None) -> Found:
         """With `early_page` the search is for a person who is waiting: it reports early and skips a large backlog."""
 
         def run() -> Found:
             where = filter_condition(self._archive, query, self._checkpoint)
-            with self._open() as search:
+            with self._open(patient=not early_page) as search:
                 for found in search.run(query, where, early_pages=bool(early_page), patient=not early_page):
                     if early_page and not found.final:
                         early_page(found)

@@ -211,11 +211,12 @@ class Search:
 
 @contextmanager
 def open_search(
-    store: Store, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint
+    store: Store, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint, *, patient: bool = True
 ) -> Iterator[Search]:
     if index is None:
         yield Search(store, catalogue, None, None, checkpoint)
         return
     with index.file.transaction() as connection:
         reader = IndexReader(store, connection, index.engine, checkpoint)
-        yield Search(store, catalogue, reader, index.backlog(catalogue, connection), checkpoint)
+        backlog = (index.backlog if patient else index.recent_backlog)(catalogue, connection)
+        yield Search(store, catalogue, reader, backlog, checkpoint)

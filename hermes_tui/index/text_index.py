@@ -6,6 +6,7 @@ so deleted text is purged by rebuilding its shard; and the first page of a searc
 
 import json
 import sqlite3
+import time
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -20,6 +21,8 @@ from hermes_tui.store.locks import ProcessLock
 VERSION = 3
 SHARD_BITS = 20
 """A document's id is its shard's number, shifted by this, plus its place in the shard."""
+_LONG_BACKLOG = 1500
+_KEPT_SECONDS_PER_CHAIN = 0.0003
 _TABLES = (
     """CREATE TABLE shards (
         number INTEGER PRIMARY KEY AUTOINCREMENT, size INT, newest REAL, takes_appends INT, holds_deleted INT,
@@ -61,6 +64,7 @@ class TextIndex:
         self.engine = engine
         self.file = CacheFile(folder / "text.db", VERSION * 10 + engine.number, _TABLES)
         self.lock_path = folder / "text.lock"
+        self._recent: tuple[float, Backlog | None] = (0, None)
 
     def writer_lock(self) -> ProcessLock:
         return ProcessLock(self.lock_path)
@@ -85,6 +89,20 @@ class TextIndex:
         if indexed + len(candidates) - len(known) != catalogue.chain_count():
             gone = list({root for (root,) in connection.execute("SELECT root FROM chains")} - catalogue.chain_roots())
         return Backlog(sorted(outdated, key=lambda chain: -chain.last_active), gone, rows, state)
+
+    def recent_backlog(self, catalogue: Catalogue, connection: sqlite3.Connection) -> Backlog:
+        """For keystrokes during a long build, when working it out is slow: it may list chains indexed a moment ago."""
+        (until, backlog), meta = self._recent, catalogue.meta()
+        state = [meta.get("epoch"), meta.get("version")]
+        if backlog and time.monotonic() < until and backlog.state == state != read_meta(connection).get("state"):
+            return backlog
+        backlog = self.backlog(catalogue, connection)
+        is_long = len(backlog.outdated) > _LONG_BACKLOG
+        self._recent = (
+            time.monotonic() + len(backlog.outdated) * _KEPT_SECONDS_PER_CHAIN,
+            backlog if is_long else None,
+        )
+        return backlog
 
     def current_backlog(self, catalogue: Catalogue) -> Backlog:
         with self.file.transaction() as connection:

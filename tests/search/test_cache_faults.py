@@ -44,6 +44,8 @@ def test_a_killed_build_resumes_and_searches_say_that_they_are_partial(history, 
     command = [sys.executable, "-c", _DIES_IN_MID_BUILD, history.path, type(indexed).__name__]
     assert subprocess.run(command).returncode == 9
     monkeypatch.setattr("hermes_tui.index.search._READ_UNINDEXED_BELOW", 10)
+    monkeypatch.setattr("hermes_tui.index.text_index._LONG_BACKLOG", 1)
+    monkeypatch.setattr("hermes_tui.index.text_index._KEPT_SECONDS_PER_CHAIN", 1000)
     with history.archive() as archive:
         assert 0 < archive.index.current_backlog(archive.catalogue).rows <= 140
         hasty = Searcher(archive).find(parse_query("word"), lambda page: None)
@@ -51,6 +53,7 @@ def test_a_killed_build_resumes_and_searches_say_that_they_are_partial(history, 
         assert {"s9", "s8"} <= {match.id for match in hasty.matches} <= stored.keys() - {"s0"}
         assert matched(archive, "word") == stored.keys()
         archive.update_index()
+        assert not Searcher(archive).find(parse_query("word"), lambda page: None).partial
         assert archive.index.file.query("SELECT sum(size) FROM shards") == [(200,)]
     assert message_ids("word") == stored
 
