@@ -55,7 +55,7 @@ def _latency(terminal: Terminal, keys: str, marker: str = "\x1b", pause: float =
 def _press(terminal: Terminal, *keys: str) -> None:
     for key in keys:
         terminal.send(key)
-        terminal.settle(0.3)
+        terminal.settle(0.5)
 
 
 def _pasted(text: str) -> str:
@@ -163,7 +163,7 @@ def _working(home: Path, environment: dict[str, str]) -> Iterator[Row]:
                 typed.append(time.monotonic())
                 terminal.send(letter)
                 terminal.settle(0.25)
-        _press(terminal, ESCAPE, ESCAPE, "/", _pasted(LONG_ONE), ESCAPE, "e")
+        _press(terminal, ESCAPE, ESCAPE, "/", _pasted(LONG_ONE), "\r", "e")
         exporting = time.monotonic()
         _latency(terminal, "\r", "Exported to")
         exported = time.monotonic()
@@ -194,12 +194,14 @@ def _working(home: Path, environment: dict[str, str]) -> Iterator[Row]:
 
 def _indexing(environment: dict[str, str]) -> Row:
     notes: dict[str, list] = {}
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-        with _probed({**environment, "XDG_CACHE_HOME": cache}, notes) as terminal:
-            start = time.monotonic()
-            while time.monotonic() - start < 10:
-                _press(terminal, "j")
-            end = time.monotonic()
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache,
+        _probed({**environment, "XDG_CACHE_HOME": cache}, notes) as terminal,
+    ):
+        start = time.monotonic()
+        while time.monotonic() - start < 10:
+            _latency(terminal, "j")
+        end = time.monotonic()
     return _stall("indexing", notes, start, end)
 
 

@@ -87,7 +87,7 @@ class HermesApp(Shell):
                 archive.close()
 
     def _unless_busy(self, go: Callable[[], object]) -> object:
-        if not (self.browser and self.browser.is_busy):
+        if not (self.browser and self.browser.extras.is_busy):
             return go()
         from hermes_tui.ui.dialogs.ask import confirm
 

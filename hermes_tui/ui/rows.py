@@ -1,25 +1,21 @@
 """A list that draws only its visible rows, however many there are."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar
 
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
-from textual.binding import BindingType
-from textual.geometry import Region, Size
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
+from textual.geometry import Region
 
+from hermes_tui.ui.canvas import Canvas
 from hermes_tui.ui.shell import shell_of
-from hermes_tui.ui.spans import Spans, span, strip_of, width_of, wrapped
+from hermes_tui.ui.spans import Spans, span, width_of, wrapped
 
 Draw = Callable[[int, int, int], Sequence[Segment]]
 """(row, line within it, width) to what is shown."""
 
 
-class Rows(ScrollView, can_focus=True, inherit_bindings=False):
-    BINDINGS: ClassVar[list[BindingType]] = []
-
+class Rows(Canvas):
     def __init__(
         self,
         draw: Draw,
@@ -36,6 +32,7 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         self._one_click = one_click
         self.count = 0
         self.cursor = 0
+        self.top_line = 0
         self.row_height = 1
         self.empty_text = ""
         self.always_active = False
@@ -45,15 +42,10 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
     def page(self) -> int:
         return max(1, self.size.height // self.row_height)
 
-    @property
-    def first_visible(self) -> int:
-        return self.scroll_offset.y // self.row_height
-
     def show(self, count: int, cursor: int = 0, *, row_height: int = 1, keep_place: bool = False) -> None:
         """With `keep_place`, the cursor stays on the same line of the screen."""
-        offset = self.cursor * self.row_height - self.scroll_offset.y
+        offset = self.cursor * self.row_height - self.top_line
         self.count, self.row_height, self.cursor = count, row_height, max(0, min(cursor, count - 1))
-        self.virtual_size = Size(0, count * row_height)
         if keep_place:
             self._scroll(self.cursor * row_height - offset)
         else:
@@ -61,7 +53,26 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         self.refresh()
 
     def _scroll(self, line: int) -> None:
-        self.scroll_to(y=max(0, line), animate=False, immediate=True, force=True)
+        self.top_line = max(0, min(line, self._last_top_line))
+        self.refresh()
+
+    @property
+    def _last_top_line(self) -> int:
+        return max(0, self.count * self.row_height - self.size.height)
+
+    def scroll_lines(self, lines: int) -> None:
+        self._scroll(self.top_line + lines)
+
+    def scroll_to_share(self, share: float) -> None:
+        self._scroll(round(share * self._last_top_line))
+
+    def thumb(self) -> range:
+        if not self._last_top_line:
+            return range(0)
+        height = self.size.height
+        size = max(1, height * height // (self.count * self.row_height))
+        start = round((height - size) * self.top_line / self._last_top_line)
+        return range(start, start + size)
 
     def move_to(self, row: int) -> None:
         before, self.cursor = self.cursor, max(0, min(row, self.count - 1))
@@ -72,38 +83,36 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
             self._moved()
 
     def _reveal_cursor(self) -> None:
-        top, line = self.scroll_offset.y, self.cursor * self.row_height
+        top, line = self.top_line, self.cursor * self.row_height
         if self.size.height and not top <= line <= top + self.size.height - self.row_height:
             self._scroll(line if line < top else line + self.row_height - self.size.height)
 
     def redraw_row(self, row: int) -> None:
-        self.refresh(Region(0, row * self.row_height - self.scroll_offset.y, self.size.width, self.row_height))
+        self.refresh(Region(0, row * self.row_height - self.top_line, self.size.width, self.row_height))
 
     def on_resize(self) -> None:
+        self._scroll(self.top_line)
         self._reveal_cursor()
 
-    def render_line(self, y: int) -> Strip:
-        colours, cells = shell_of(self).colours, self.scrollable_content_region.width
+    def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
+        colours = shell_of(self).colours
         if not self.count:
-            return strip_of(
-                centred_line(self.empty_text, y, cells, self.size.height), cells, colours.plain + colours.quiet
-            )
-        row, line = divmod(y + self.scroll_offset.y, self.row_height)
-        if row >= self.count:
-            return Strip.blank(cells, colours.plain)
+            return centred_line(self.empty_text, y, cells, self.size.height), colours.plain + colours.quiet
+        row, line = divmod(y + self.top_line, self.row_height)
+        spans = self._draw(row, line, cells - 2) if row < self.count else []
         if row != self.cursor:
-            return strip_of([span(" "), *self._draw(row, line, cells - 2)], cells, colours.plain)
-        active = self.has_focus or self.always_active
-        edge = span("▌", colours.primary) if active else span("▏", colours.quiet)
-        return strip_of(
-            [edge, *self._draw(row, line, cells - 2)],
-            cells,
-            colours.plain + (colours.cursor if active else colours.idle_cursor),
-        )
+            return [span(" "), *spans], colours.plain
+        if self.has_focus or self.always_active:
+            return [span("▌", colours.primary), *spans], colours.plain + colours.cursor
+        return [span("▏", colours.quiet), *spans], colours.plain + colours.idle_cursor
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset and (row := (offset.y + self.scroll_offset.y) // self.row_height) < self.count:
+        if (
+            offset
+            and offset.x < self.size.width - 1
+            and (row := (offset.y + self.top_line) // self.row_height) < self.count
+        ):
             self.move_to(row)
             if self._one_click or event.chain > 1:
                 self.app.call_later(self._chosen)
@@ -115,7 +124,7 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         self.move_to(self.cursor - 1)
 
     def _turn_page(self, direction: int) -> None:
-        self._scroll(self.scroll_offset.y + direction * self.page * self.row_height)
+        self._scroll(self.top_line + direction * self.page * self.row_height)
         self.move_to(self.cursor + direction * self.page)
 
     def do_page_down(self) -> None:

@@ -29,7 +29,7 @@ class Driver:
         return "\n".join([*self.lines(), *(note.message for note in self.app._notifications)])
 
     def pane(self, widget):
-        return "\n".join(widget.render_line(y).text for y in range(widget.size.height))
+        return "\n".join(strip.text for strip in widget.render_lines(widget.outer_size.region)[1:-1])
 
     def listed(self):
         return [key for _archive, key in self.browser.listing.results.keys]

@@ -164,3 +164,18 @@ async def test_every_sample_conversation_reads_and_the_file_is_untouched(sample_
             assert len(list(sheet.walk(sheet.end(), -1))) > len(sheet.groups)
             await ui.press("j")
     assert (home / "state.db").read_bytes() == before
+
+
+async def test_the_mouse_picks_rows_and_tabs_unfolds_and_scrolls(family):
+    for number in range(60):
+        family.session(f"s{number}", f"prompt {number}.", "ok", source="telegram")
+    async with running(family.home) as ui:
+        region = ui.browser.listing.widget.content_region
+        await ui.pilot.click(offset=(region.right - 1, region.bottom - 1))
+        await ui.see("Nuts")
+        await ui.pilot.click(offset=ui.position_of("Nuts"))
+        await ui.see("delegate_task")
+        await ui.pilot.click(offset=ui.position_of("delegate_task"))
+        await ui.see("hidden walnut")
+        await ui.pilot.click(offset=ui.position_of("cli 1"))
+        await ui.until(lambda: ui.listed() == ["a"])

@@ -21,7 +21,7 @@ def draft(ui):
 
 
 async def finished(ui):
-    await ui.until(lambda: not ui.browser.is_busy)
+    await ui.until(lambda: not ui.browser.extras.is_busy)
     await ui.idle()
 
 

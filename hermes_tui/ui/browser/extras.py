@@ -1,67 +1,85 @@
-"""The browser's actions that the first frame does not need. This module is imported when one is first used."""
+"""The parts of the browser that the first frame does not need, each imported when it is first used."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from hermes_tui.archive.searching import Searcher
 from hermes_tui.index.catalogue import Condition, among
 from hermes_tui.index.query import filter_text
 from hermes_tui.text.i18n import _
-from hermes_tui.ui.browser.exporting import Exporting
-from hermes_tui.ui.browser.message_actions import MessageActions
-from hermes_tui.ui.browser.tidying import Tidying
-from hermes_tui.ui.dialogs.stats import Scope, StatsScreen
-from hermes_tui.ui.reader.sheet import Sheet
-from hermes_tui.ui.writer.writing import Writing
 
 if TYPE_CHECKING:
+    from hermes_tui.ui.browser.exporting import Exporting
+    from hermes_tui.ui.browser.message_actions import MessageActions
     from hermes_tui.ui.browser.screen import Browser
+    from hermes_tui.ui.browser.tidying import Tidying
+    from hermes_tui.ui.writer.writing import Writing
 
 
 class Extras:
     def __init__(self, browser: Browser) -> None:
         self._browser = browser
-        shell, listing, reading = browser.shell, browser.listing, browser.reading
-        self._exporting = Exporting(shell, listing, reading, browser.show_activity)
-        self.writing = Writing(browser)
-        tidying = Tidying(shell, listing, reading, self._tidied)
-        self.owners = (
-            self,
-            MessageActions(shell, reading),
-            self._exporting,
-            tidying,
-            self.writing,
-            self.writing.options,
+        self._exporting: Exporting | None = None
+        self.writing: Writing | None = None
+
+    def owners(self) -> Iterator[object]:
+        """Cheapest first: the search for an action's owner stops where it is found."""
+        yield self
+        yield self._message_actions
+        yield self._tidying
+        yield self._need_exporting()
+        yield self.need_writing()
+        yield self.need_writing().options
+
+    @cached_property
+    def _message_actions(self) -> MessageActions:
+        from hermes_tui.ui.browser.message_actions import MessageActions
+
+        return MessageActions(self._browser.shell, self._browser.reading)
+
+    @cached_property
+    def _tidying(self) -> Tidying:
+        from hermes_tui.ui.browser.tidying import Tidying
+
+        return Tidying(self._browser.shell, self._browser.listing, self._browser.reading, self._tidied)
+
+    def _need_exporting(self) -> Exporting:
+        from hermes_tui.ui.browser.exporting import Exporting
+
+        browser = self._browser
+        self._exporting = self._exporting or Exporting(
+            browser.shell, browser.listing, browser.reading, browser.show_activity
         )
+        return self._exporting
+
+    def need_writing(self) -> Writing:
+        from hermes_tui.ui.writer.writing import Writing
+
+        self.writing = self.writing or Writing(self._browser)
+        return self.writing
 
     def _tidied(self) -> None:
         self._browser.watching.look_now()
         self._browser.watching.changed()
 
-    def scopes(self) -> tuple[str, ...]:
-        return self.writing.scopes()
-
-    def first_owners(self) -> Iterator[object]:
-        return self.writing.first_owners()
-
-    def sheet_opened(self, sheet: Sheet | None) -> None:
-        self.writing.sheet_opened(sheet)
-
     @property
     def is_busy(self) -> bool:
-        return self.writing.is_busy or self._exporting.lane.busy
-
-    def save_state(self) -> None:
-        self.writing.save_draft()
+        """Whether leaving would stop a run or an export."""
+        return bool((self.writing and self.writing.is_busy) or (self._exporting and self._exporting.lane.busy))
 
     def close(self) -> None:
-        self._exporting.lane.cancel()
-        self.writing.close()
-        self._exporting.lane.wait(5)
+        if self._exporting:
+            self._exporting.lane.cancel()
+            self._exporting.lane.wait(5)
+        if self.writing:
+            self.writing.close()
 
     def _show_stats(self, *, conversation_first: bool) -> object:
+        from hermes_tui.archive.searching import Searcher
+        from hermes_tui.ui.dialogs.stats import Scope, StatsScreen
+
         browser, archive = self._browser, self._browser.archive
         scopes = [Scope(_("Profile {name}").format(name=archive.profile.name), Condition)]
         query, text = browser.listing.wanted.query, browser.searching.box.value.strip()
@@ -69,7 +87,12 @@ class Extras:
             scopes.insert(0, Scope(text, lambda: Searcher(archive).condition(query), text))
         if (key := browser.reading.root_key()) and (key[0] is archive or conversation_first):
             family = browser.reading.current()[1].at(key[1])
-            own = Scope(key[0].heading(family.conversation), lambda: among([key[1]]), filter_text("id", key[1]), family)
+            own = Scope(browser.reading.heading, lambda: among([key[1]]), filter_text("id", key[1]), family)
+            own = (
+                own._replace(title=family.conversation.title or key[1])
+                if browser.reading.current()[1].is_subagent
+                else own
+            )
             scopes.insert(0 if conversation_first else len(scopes), own)
             archive, scopes = key[0], scopes if key[0] is archive else [own]
         return browser.shell.push_screen(StatsScreen(archive, scopes, self._show_list, browser.reading.open_relative))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import importlib
 import time
 from collections.abc import Callable
 from functools import partial
@@ -143,7 +144,9 @@ class Reading:
             return None
         from hermes_tui.agent.recovery import check_recovery
 
-        return check_recovery(sheet.archive, sheet.family)
+        if recovery := check_recovery(sheet.archive, sheet.family):
+            importlib.import_module("hermes_tui.ui.writer.writing")  # It draws the check, and takes 100 ms to import.
+        return recovery
 
     def _opening_place(self, visit: Visit, sheet: Sheet) -> tuple[Place | None, int | None]:
         if visit.keep_place or visit.at_end or not sheet.family:

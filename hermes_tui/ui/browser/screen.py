@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
@@ -18,6 +16,7 @@ from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.bars import Bar, Item, key_bar
+from hermes_tui.ui.browser.extras import Extras
 from hermes_tui.ui.browser.listing import Listing
 from hermes_tui.ui.browser.reading import Reading, Visit
 from hermes_tui.ui.browser.searching import Searching
@@ -26,9 +25,6 @@ from hermes_tui.ui.keys import ACTIONS
 from hermes_tui.ui.reader.sheet import Sheet
 from hermes_tui.ui.shell import Page
 from hermes_tui.ui.spans import Spans, span
-
-if TYPE_CHECKING:
-    from hermes_tui.ui.browser.extras import Extras
 
 _TWO_PANES_FROM = 100
 # The reader loads after the list's own frame, and not at all while a key is held down.
@@ -61,17 +57,10 @@ class Browser(Page):
         self._followed: object = None
         self._followed_at = 0.0
         self._drawn: object = None
-        self._has_extras = False
+        self.extras = Extras(self)
         self._status = Bar(lambda cells: ([], [span(self._status_text(), self.shell.colours.quiet)]))
         self._tabs = Bar(self._tab_line)
         self._keys = key_bar(self, self._hidden_hints)
-
-    @cached_property
-    def extras(self) -> Extras:
-        from hermes_tui.ui.browser.extras import Extras  # Dialogs, export and the agent: not for the first frame.
-
-        self._has_extras = True
-        return Extras(self)
 
     def compose(self) -> ComposeResult:
         remark = f" ({_('read-only')})" if self.archive.read_only else ""
@@ -113,17 +102,17 @@ class Browser(Page):
         self.reading.open(Visit(archive, session, at_end=at_end))
 
     def scopes(self) -> tuple[str, ...]:
-        if self._has_extras and (writing := self.extras.scopes()):
-            return writing
+        if self.extras.writing and (scopes := self.extras.writing.scopes()):
+            return scopes
         if self.typing:
             return "search", "global"
         return "reader" if self.focused is self.reading.widget else "list", "browse", "move", "page", "global"
 
     def owners(self) -> Iterator[object]:
-        if self._has_extras:
-            yield from self.extras.first_owners()
-        yield from (self.searching, self, self.listing, self.reading, self.watching, self.focused)
-        yield from self.extras.owners
+        if self.extras.writing:
+            yield from self.extras.writing.first_owners()
+        yield from (self.searching, self, self.listing, self.reading, self.watching, self.focused, self.app)
+        yield from self.extras.owners()
 
     async def before(self, action_id: str) -> None:
         if action_id not in _NEED_NO_CONVERSATION and not self.typing:
@@ -172,6 +161,7 @@ class Browser(Page):
             self.watching.problem,
             self.listing.title(),
             self._status_text(),
+            self._hidden_hints(),
         )
         if state != self._drawn:
             self._drawn = state
@@ -201,9 +191,9 @@ class Browser(Page):
         self.reading.open(visit, delay=_HELD_KEY_SECONDS if since_last < _HELD_KEY_SECONDS else _FRAME_SECONDS)
 
     def _sheet_opened(self, sheet: Sheet | None) -> None:
-        self._keys.refresh()
-        if self._has_extras or self.reading.recovery:
-            self.extras.sheet_opened(sheet)
+        self.redraw_bars()
+        if self.extras.writing or self.reading.recovery:
+            self.extras.need_writing().sheet_opened(sheet)
 
     def _lay_out(self) -> None:
         alone = self._one_pane or self.app.size.width < _TWO_PANES_FROM
@@ -270,18 +260,12 @@ class Browser(Page):
         else:
             self.listing.ask(tab="")
 
-    @property
-    def is_busy(self) -> bool:
-        """Whether leaving would stop a run or an export."""
-        return self._has_extras and self.extras.is_busy
-
     def save_state(self) -> None:
         self.reading.remember_place()
-        if self._has_extras:
-            self.extras.save_state()
+        if self.extras.writing:
+            self.extras.writing.save_draft()
 
     def close(self) -> None:
         """Blocks until runs have stored what they have."""
         self.watching.stop()
-        if self._has_extras:
-            self.extras.close()
+        self.extras.close()

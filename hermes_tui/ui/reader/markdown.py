@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.style import Style
 
-from hermes_tui.text.markdown import is_too_nested, parser
+from hermes_tui.text.markdown import is_too_complex, parser
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.reader.chunks import Chunk
@@ -55,7 +55,7 @@ def chunk_lines(chunk: Chunk, cells: int, colours: Colours) -> list[Line]:
     text = sanitise(chunk.text)
     if chunk.language is not None:
         lines = code_lines(text, chunk.language, cells, colours)
-    elif is_too_nested(text):
+    elif is_too_complex(text):
         lines = plain_lines(text, cells)
     else:
         lines = _Renderer(colours).blocks(iter(parser().parse(text)), cells)

@@ -1,34 +1,33 @@
 """The reader: a window onto a sheet, with a current message, a scroll bar and mouse selection."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import islice
 
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
-from textual.strip import Strip
 from textual.timer import Timer
-from textual.widget import Widget
 
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import UNDONE
 from hermes_tui.text.cells import fitting
+from hermes_tui.ui.canvas import Canvas
 from hermes_tui.ui.reader.markdown import Line
 from hermes_tui.ui.reader.pieces import SubagentLink
 from hermes_tui.ui.reader.sheet import Place, Sheet, View
 from hermes_tui.ui.rows import centred_line
 from hermes_tui.ui.shell import shell_of
-from hermes_tui.ui.spans import painted, span, strip_of, text_of, width_of
+from hermes_tui.ui.spans import painted, restyled, span, text_of, width_of
 
 _GUTTER, _MARGIN = 2, 2
 _WIDEST_TEXT = 120
-_WHEEL_LINES = 3
 Point = tuple[Place, int]
 """A line and a character in it."""
 
 
-class Reader(Widget, can_focus=True):
+class Reader(Canvas):
     def __init__(self, open_subagent: Callable[[str], object]) -> None:
         super().__init__(id="reader")
         self._open_subagent = open_subagent
@@ -41,7 +40,6 @@ class Reader(Widget, can_focus=True):
         self._frame: list[tuple[Place, Line]] = []
         self._anchor: Point | None = None
         self._selection: tuple[Point, Point] | None = None
-        self._dragging_bar = False
         self._retry: Timer | None = None
         self._prefetching = shell_of(self).lane(on_error=lambda error: None)
 
@@ -118,40 +116,34 @@ class Reader(Widget, can_focus=True):
         if self.sheet and self.sheet.view.colours is not shell_of(self).colours:
             self.redraw()
 
-    def render_line(self, y: int) -> Strip:
-        colours, cells = shell_of(self).colours, self.size.width
+    def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
+        colours = shell_of(self).colours
         if self.sheet is None or (not self.sheet.groups and len(self._frame) <= 1):
-            return strip_of(
-                centred_line(self.empty_text, y, cells, self.size.height), cells, colours.plain + colours.quiet
-            )
+            return centred_line(self.empty_text, y, cells, self.size.height), colours.plain + colours.quiet
         if y >= len(self._frame):
-            return Strip.blank(cells, colours.plain)
+            return [], colours.plain
         place, line = self._frame[y]
         spans = line.spans
         if self._selection and (extent := self._selected_extent(place, line)):
             spans = painted(spans, [extent], colours.selection)
-        text_cells = self.sheet.view.cells
-        parts = [
-            strip_of([self._gutter(place, line)], _GUTTER, colours.plain),
-            strip_of([*line.indent, *spans], text_cells, colours.plain + line.fill),
-            Strip.blank(max(0, cells - _GUTTER - text_cells - 1), colours.plain),
-            strip_of([span("▐" if y in self._thumb() else " ", colours.faint)], 1, colours.plain),
-        ]
-        return Strip.join(parts)
+        spans = [*line.indent, *spans]
+        if line.fill:
+            spans = restyled([*spans, span(" " * (self.sheet.view.cells - width_of(spans)))], line.fill)
+        return [self._gutter(place, line), *spans], colours.plain
 
     def _gutter(self, place: Place, line: Line) -> Segment:
         colours = shell_of(self).colours
         entry = self.sheet.entry(place.item) if self.sheet and place.item < self.sheet.tail_index else None
         if entry is None or (place.piece == 0 and not line.spans):
-            return span("")
+            return span("  ")
         low, high = sorted((self.cursor, self.cursor if self.range_start is None else self.range_start))
         if low <= place.item <= high and (self.has_focus or self.range_start is not None):
-            return span("▌", colours.primary if self.range_start is None else colours.accent)
+            return span("▌ ", colours.primary if self.range_start is None else colours.accent)
         if entry.state == UNDONE:
-            return span("╳", colours.error)
-        return span("" if entry.in_context else "┊", colours.quiet)
+            return span("╳ ", colours.error)
+        return span("  " if entry.in_context else "┊ ", colours.quiet)
 
-    def _thumb(self) -> range:
+    def thumb(self) -> range:
         """By message, not by line: the lines of what is out of view were never counted."""
         if self.sheet is None or not self._frame or (self.top == Place() and self.follows_end):
             return range(0)
@@ -272,35 +264,28 @@ class Reader(Widget, can_focus=True):
         return had
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
-        if self._frame and event.button == 1:
-            self._dragging_bar = event.screen_x >= self.content_region.right - 1
+        if self._frame and event.button == 1 and event.screen_x < self.content_region.right - 1:
             self._anchor, self._selection = self._point_at(event), None
             self.capture_mouse()
             self.refresh()
 
     def on_mouse_move(self, event: events.MouseMove) -> None:
-        if self._anchor is None or self.sheet is None or not self._frame:
+        if self._anchor is None:
             return
         y = event.screen_y - self.content_region.y
-        if self._dragging_bar:
-            self._drag_bar(self.sheet, y)
-            return
         if not 0 <= y < self.height:
             self.scroll_lines(-1 if y < 0 else 1)
         if self._frame and (point := self._point_at(event)) != self._anchor:
             self._selection = min(self._anchor, point), max(self._anchor, point)
             self.refresh()
 
-    def _drag_bar(self, sheet: Sheet, y: int) -> None:
-        self.show(sheet, Place(max(0, y) * (sheet.tail_index + 1) // self.height) if y < self.height - 1 else None)
+    def scroll_to_share(self, share: float) -> None:
+        if self.sheet:
+            self.show(self.sheet, Place(int(share * self.sheet.tail_index)) if share < 1 else None)
 
     def on_mouse_up(self, event: events.MouseUp) -> None:
         anchor, self._anchor = self._anchor, None
-        self.release_mouse()
         if anchor is None or self.sheet is None or self._selection:
-            return
-        if self._dragging_bar:
-            self._drag_bar(self.sheet, event.screen_y - self.content_region.y)
             return
         place = anchor[0]
         target = next((line.target for shown, line in self._frame if shown == place), None)
@@ -311,9 +296,3 @@ class Reader(Widget, can_focus=True):
             self.sheet.set_open(place.item, [target], not self.sheet.is_open(target))
             self.follows_end = False
         self.redraw()
-
-    def on_mouse_scroll_down(self) -> None:
-        self.scroll_lines(_WHEEL_LINES)
-
-    def on_mouse_scroll_up(self) -> None:
-        self.scroll_lines(-_WHEEL_LINES)

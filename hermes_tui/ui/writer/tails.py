@@ -49,6 +49,7 @@ def recovery_check(recovery: Recovery, key: str, colours: Colours) -> Iterator[P
     for title, calls, style in (
         (_("Done"), [use.call for use in recovery.done if use.call], colours.good),
         (_("Requested, with no result"), recovery.open_calls, colours.warning),
+        (_("Cancelled or skipped"), recovery.given_up, colours.quiet),
         (_("To be fetched again"), recovery.to_fetch_again, colours.quiet),
     ):
         names = ["…"] * (len(calls) > _CALLS_SHOWN) + [call_name(call) for call in calls[-_CALLS_SHOWN:]]
