@@ -84,7 +84,9 @@ class CacheFile:
 
     def _connect(self) -> sqlite3.Connection:
         target = make_private_file(self.path).as_uri() if self.path else f"file:{id(self)}?mode=memory&cache=shared"
-        connection = sqlite3.connect(target, _WAIT_SECONDS, uri=True, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            target, timeout=_WAIT_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+        )
         try:
             for pragma in _PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -17,6 +17,16 @@ pytestmark = pytest.mark.interop
 
 def call(tool, **arguments):
     return f"call {tool} {json.dumps(arguments)}"
+
+
+def living(processes):
+    """The names of those that still run. Any of them may end while we look."""
+    names = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                names.append(process.name())
+    return names
 
 
 def prompts(driver, session):
@@ -84,12 +94,12 @@ async def test_a_killed_hermes_leaves_no_command_running(hermes):
         await driver.engines.warm("hermes")
         (gateway,) = psutil.Process().children()
         run = asyncio.ensure_future(driver.run(None, call("terminal", command="sleep 170")))
-        await until(lambda: any(each.name() == "sleep" for each in gateway.children(recursive=True)))
+        await until(lambda: "sleep" in living(gateway.children(recursive=True)))
         await asyncio.sleep(1)  # The engine looks for Hermes' commands a few times a second.
         descendants = gateway.children(recursive=True)
         gateway.kill()
         assert "Hermes exited" in (await run).reason
-        await until(lambda: all(not each.is_running() or each.status() == "zombie" for each in descendants))
+        await until(lambda: not living(descendants))
 
 
 async def test_an_unmarked_sub_agent_never_takes_the_turn_unasked(hermes):

@@ -61,7 +61,7 @@ def test_hermes_resumes_lists_and_searches_what_we_compressed(hermes, model):
     for number in range(5):
         send("builtin", root, f"turn {number} " + "padding " * 200)
     send("builtin", root, "--compress")
-    tip = cli("list", "--json").json[0]["id"]
+    ((tip,),) = hermes.sql("SELECT id FROM sessions ORDER BY started_at DESC LIMIT 1")
     send("builtin", tip, "about narwhals")
 
     # Only 0.19 knows compaction in place. In older databases the compressed context is a fork.
