@@ -165,7 +165,8 @@ def _working(home: Path, environment: dict[str, str]) -> Iterator[Row]:
                 terminal.settle(0.25)
         _press(terminal, ESCAPE, ESCAPE, "/", _pasted(LONG_ONE), "\r", "e")
         exporting = time.monotonic()
-        _latency(terminal, "\r", "Exported to")
+        terminal.send("\r")
+        terminal.wait_for("Exported to")
         exported = time.monotonic()
         server.configure(home)
         server.script = [Step(REPLY + "FINISHED")]
@@ -174,7 +175,8 @@ def _working(home: Path, environment: dict[str, str]) -> Iterator[Row]:
         _press(terminal, "go")
         terminal.settle(3)
         streaming = time.monotonic()
-        _latency(terminal, "\r", "FINISHED")
+        terminal.send("\r")
+        terminal.wait_for("FINISHED")
         terminal.settle(1)
         streamed = time.monotonic()
     # A letter that does not change the query, such as a space, draws no list.

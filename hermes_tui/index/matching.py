@@ -37,8 +37,9 @@ class Hit(NamedTuple):
     messages: int = 1
 
     @property
-    def merit(self) -> tuple[bool, float]:
-        return self.weight >= SPOKEN_WEIGHT, self.weight * self.relevance
+    def merit(self) -> tuple[bool, bool, float]:
+        """Speech before tool output, and the conversation's own words before a sub-agent's."""
+        return self.weight >= SPOKEN_WEIGHT, self.chain == self.conversation, self.weight * self.relevance
 
 
 class Stretch(NamedTuple):

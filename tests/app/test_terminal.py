@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 
 import pytest
 
@@ -88,3 +89,16 @@ def test_an_unexpected_error_is_logged_without_what_was_being_read(history, user
     last_words = terminal.output.rpartition(b"\x1b[?1049l")[2].decode()
     assert str(log) in last_words and "confidential" not in last_words + log.read_text()
     assert "ValueError" in log.read_text()
+
+
+def test_a_closed_window_ends_the_app_and_keeps_the_partial_reply(history, server):
+    history.session("a", "hello", "hi")
+    server.configure(history.home)
+    server.script = [Step("half a reply", hold=threading.Event())]
+    with Terminal(PROGRAM) as terminal:
+        terminal.wait_for("Chats 1")
+        terminal.send("cgo\r")
+        terminal.wait_for("half a reply")
+        terminal.hang_up()
+        terminal.process.wait(20)
+    assert history.rows("a")[2:] == [("user", "go"), ("assistant", "half a reply")]

@@ -2,7 +2,9 @@ import sys
 import threading
 
 import pytest
+from textual import events
 
+from hermes_tui.ui.writer.pane import LONGEST_DRAFT
 from tests.app.driver import running
 from tests.support.history import call
 from tests.support.model_server import Step
@@ -166,3 +168,25 @@ async def test_a_dead_hermes_keeps_the_draft_and_one_key_switches(chat, tmp_path
         assert draft(ui) == "keep me" and "Hermes is installed" in ui.text()
         await ui.press("f2", "enter")
         await ui.see("Understood.")
+
+
+async def test_with_nowhere_to_write_browsing_works_and_the_text_stays(chat, tmp_path, monkeypatch):
+    (tmp_path / "blocked").write_text("a file where folders should be")
+    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / "blocked"))
+    async with running(chat.home) as ui:
+        await ui.press("/", *"hello", "enter")
+        await ui.see("1 of 1")
+        await ui.press("c", *"kept", "enter")
+        await ui.see("Cannot write")
+        await finished(ui)
+        assert draft(ui) == "kept" and len(chat.rows("a")) == 2
+
+
+async def test_an_oversized_or_hostile_paste_is_refused_or_made_safe(chat):
+    async with running(chat.home) as ui:
+        await ui.press("c")
+        for text in ("x" * (LONGEST_DRAFT + 1), "a\x1b[2J\r\nb"):
+            ui.app.post_message(events.Paste(text))
+        await ui.see("too long to paste")
+        await ui.until(lambda: draft(ui) == "a␛[2J\nb")

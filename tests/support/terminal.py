@@ -83,6 +83,12 @@ class Terminal:
         left = self.output.rfind(b"\x1b[?1049l") >= self.output.rfind(b"\x1b[?1049h")
         return left and termios.tcgetattr(self.slave)[3] & wanted == wanted
 
+    def hang_up(self):
+        """As when the window is closed: the terminal goes away, and the signal follows."""
+        os.close(self._master)
+        self._master = os.open(os.devnull, os.O_RDONLY)
+        self.process.send_signal(signal.SIGHUP)
+
     def __enter__(self):
         return self
 

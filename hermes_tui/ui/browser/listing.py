@@ -9,11 +9,20 @@ from typing import Any, get_args
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import AUTOMATED_SOURCES
-from hermes_tui.index.catalogue import Condition, Order
+from hermes_tui.index.catalogue import Order
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.bars import Item, tab_items
-from hermes_tui.ui.browser.results import PAGE, Key, Results, Wanted, listed_results, recent_results, searched_results
+from hermes_tui.ui.browser.results import (
+    PAGE,
+    Key,
+    Results,
+    Wanted,
+    listed_results,
+    recent_results,
+    runs_of,
+    searched_results,
+)
 from hermes_tui.ui.browser.row_lines import snippet_line, title_line
 from hermes_tui.ui.lanes import Checkpoint
 from hermes_tui.ui.rows import Rows
@@ -28,6 +37,7 @@ _ORDER_NAMES = {
     "size": N_("Messages"),
 }
 _ROWS_KEPT = 3000
+_PARTIAL_RETRY_SECONDS = 1.0
 _ENTER_WAITS_SECONDS = 0.5
 
 
@@ -46,6 +56,7 @@ class Listing:
         """Whether the catalogue can be asked yet."""
         self.marked: dict[Key, None] = {}
         self.running: Callable[[Key], str] = lambda key: ""
+        self.met_stale_hit: Callable[[], object] = tuple
         self.problem = ""
         self.widget = Rows(self._draw, moved=self._on_move, chosen=read, id="list")
         self._sources: list[str] = []
@@ -140,6 +151,10 @@ class Listing:
             keep_place=bool(kept) and same_query,
         )
         self._changed()
+        if results.partial:
+            self._page.set_timer(_PARTIAL_RETRY_SECONDS, lambda: self.reload() if results is self.results else None)
+        if any(row and row.snippet is None for row in list(results.rows.values())) and results.matches:
+            self.met_stale_hit()
         if results.final and not results.first_tab and not results.partial and not results.wanted.query.is_empty:
             self._advise(results)
 
@@ -238,10 +253,7 @@ class Listing:
             ids: dict[Archive, list[str]] = {}
             for archive, key in keys:
                 job = jobs.get((archive, key)) if folds else None
-                runs = (
-                    archive.cached(partial(archive.catalogue.ids, Condition("job = ?", (job.name,)))) if job else [key]
-                )
-                ids.setdefault(archive, []).extend(runs)
+                ids.setdefault(archive, []).extend(runs_of(archive, job) if job else [key])
             return ids
 
         return resolve

@@ -157,5 +157,13 @@ def searched_results(
         results, is_partial = gather(archive, outcome.matches), is_partial or outcome.partial
         found = results.matches
     results.partial = is_partial
-    results.total = sum(archive.cached(partial(archive.catalogue.count, Condition())) for archive in archives)
+    results.total = sum(map(_size_of, archives))
     return results
+
+
+def _size_of(archive: Archive) -> int:
+    return archive.cached(lambda: archive.catalogue.count(Condition()))
+
+
+def runs_of(archive: Archive, job: Job) -> list[str]:
+    return archive.cached(lambda: archive.catalogue.ids(Condition("job = ?", (job.name,))))

@@ -4,7 +4,7 @@ import time
 
 from hermes_tui.index.catalogue import Job, Order
 from hermes_tui.index.snippets import fit_snippet
-from hermes_tui.text.cells import pad
+from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import age, compact
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -16,7 +16,7 @@ _WIDTH_FOR = {"cost": 30, "source": 42}
 
 
 def title_line(row: RowData, job: Job | None, order: Order, badge: Spans, cells: int, colours: Colours) -> Spans:
-    c = row.conversation
+    c, age_cells = row.conversation, width(_("{n}mo").format(n=23)) + 1
     usage = job.usage if job else c.usage_total
     left = [
         *badge,
@@ -36,7 +36,10 @@ def title_line(row: RowData, job: Job | None, order: Order, badge: Spans, cells:
         [span(pad(one_line(c.surface, 20), 8), colours.source(c.surface))] if cells >= _WIDTH_FOR["source"] else []
     )
     right.append(
-        span(pad(age(c.started_at if order == "start" else c.last_active, time.time()), 5, right=True), colours.quiet)
+        span(
+            pad(age(c.started_at if order == "start" else c.last_active, time.time()), age_cells, right=True),
+            colours.quiet,
+        )
     )
     if cells >= _WIDTH_FOR["source"] or order in ("size", "tokens"):
         right.append(span(pad(compact(usage.tokens if order == "tokens" else c.size), 5, right=True), colours.quiet))

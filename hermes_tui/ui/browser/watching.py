@@ -28,6 +28,7 @@ class Watching:
         self._statuses: dict[Archive, Status] = {}
         self._home = listing.archives[0]
         self._everywhere = False
+        listing.met_stale_hit = self.look_now
 
     @property
     def progress(self) -> tuple[int, int] | None:
@@ -63,7 +64,7 @@ class Watching:
             listing.ready = listing.ready or archive is self._home
             self._choose_archives()
             self.changed()
-        elif listing.results.partial or listing.problem:
+        elif listing.problem:
             listing.reload()
         self._redraw()
 
