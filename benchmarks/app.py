@@ -14,7 +14,10 @@ from pathlib import Path
 
 from benchmarks.measure import duration, megabytes, percentile, print_table, ratio
 from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.searching import Searcher
 from hermes_tui.config.profiles import Profile
+from hermes_tui.index.query import parse_query
+from hermes_tui.text.figures import compact
 from tests.support.commands import PROGRAM
 from tests.support.model_server import ModelServer, Step
 from tests.support.terminal import Terminal
@@ -31,7 +34,10 @@ ESCAPE, PAGE_DOWN, QUIT = "\x1b", "\x1b[6~", "\x11"
 LONG_ONE = 'title:"the long one" '
 QUERIES = ("docker deploy", "数据库", "the config error", "饕餮", "timeout source:cli")
 REPLY = "A paragraph with **bold** text and `code`.\n\n```python\ndef f(x):\n    return x + 1\n```\n\n" * 120
+A_COMMON_WORD = "docker"
 STARTS = 9
+A_COST = " $0."
+"""Only a drawn row holds this."""
 Row = tuple[str, str, str]
 
 
@@ -71,9 +77,9 @@ def _starts(environment: dict[str, str]) -> Iterator[Row]:
     empty, cold, warm = [], [], []
     for _round in range(STARTS):
         empty.append(_first_frame([sys.executable, "-c", EMPTY_APP], "ready", environment))
-        warm.append(_first_frame(PROGRAM, "$", environment))
+        warm.append(_first_frame(PROGRAM, A_COST, environment))
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-            cold.append(_first_frame(PROGRAM, "$", {**environment, "XDG_CACHE_HOME": cache}))
+            cold.append(_first_frame(PROGRAM, A_COST, {**environment, "XDG_CACHE_HOME": cache}))
     baseline = statistics.median(empty)
     for name, times in (("with an index", warm), ("with no index", cold)):
         seconds = statistics.median(times)
@@ -85,16 +91,26 @@ def _p95(name: str, terminal: Terminal, key: str, times: int) -> Row:
     return f"{name}, p95", duration(percentile(seconds, 0.95)), f"median {duration(statistics.median(seconds))}"
 
 
-def _open_long_one(terminal: Terminal, words: str) -> float:
-    """From pasting a query that only it matches, so this includes the search."""
+def _open_long_one(terminal: Terminal, home: Path, words: str) -> float:
+    """From moving the cursor onto it, in a list of two, to its transcript on the screen."""
+    with _archive(home) as archive:
+        archive.refresh()
+        long_one = archive.find("the long one")[0].conversation
+        other = max(Searcher(archive).find(parse_query(A_COMMON_WORD)).matches, key=lambda match: match.last_active)
+    _press(terminal, ESCAPE, ESCAPE, ESCAPE, "/", _pasted(f"{words} id:{other.id},{long_one.id} "), ESCAPE)
+    _press(terminal, *(["b"] if words else []))
     times = []
-    for _round in range(3):
-        _press(terminal, ESCAPE, ESCAPE, "/", _pasted("id:none "))
-        times.append(_latency(terminal, "\x15" + _pasted(LONG_ONE + words), "tokens", pause=0.5))
+    for _round in range(5):
+        _press(terminal, "g")
+        times.append(_latency(terminal, "G", f"{compact(long_one.usage_total.tokens)} tokens"))
     return statistics.median(times)
 
 
-def _browsing(environment: dict[str, str]) -> Iterator[Row]:
+def _archive(home: Path) -> closing[Archive]:
+    return closing(Archive(Profile("default", home / "state.db", "hermes")))
+
+
+def _browsing(home: Path, environment: dict[str, str]) -> Iterator[Row]:
     with Terminal(PROGRAM, environment=environment) as terminal:
         terminal.wait_for("cron", 120)
         terminal.settle(2)
@@ -102,14 +118,15 @@ def _browsing(environment: dict[str, str]) -> Iterator[Row]:
         yield _p95("Page down in the list", terminal, PAGE_DOWN, 40)
         yield "Open the stats screen, the first time", duration(_latency(terminal, "s", "Total")), ""
         _press(terminal, ESCAPE)
-        yield "Open the long one at its end", duration(_open_long_one(terminal, "")), ""
-        yield "Open the long one at a hit", duration(_open_long_one(terminal, "饕餮 ")), ""
+        yield "Open the long one at its end", duration(_open_long_one(terminal, home, "")), ""
+        yield "Open the long one at a hit", duration(_open_long_one(terminal, home, A_COMMON_WORD)), ""
         _press(terminal, "\r", "g")
         yield _p95("Down in the reader", terminal, "j", 80)
         yield _p95("Page down in the reader", terminal, PAGE_DOWN, 40)
+        _press(terminal, ESCAPE, ESCAPE, "/", *QUERIES[0], ESCAPE)
         process = Path(f"/proc/{terminal.process.pid}")
         resident = int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        yield "Memory after all that", megabytes(resident), ""
+        yield "Memory after all that and a typed search", megabytes(resident), ""
 
         def used() -> float:
             return sum(map(int, (process / "stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
@@ -121,7 +138,7 @@ def _browsing(environment: dict[str, str]) -> Iterator[Row]:
 
 
 def _unfolding(home: Path, environment: dict[str, str]) -> Row:
-    with closing(Archive(Profile("default", home / "state.db", "hermes"))) as archive:
+    with _archive(home) as archive:
         conversation = archive.find("the long one")[0].conversation
         sql = "SELECT id FROM messages WHERE session_id = ? ORDER BY length(content) DESC LIMIT 1"
         ((largest,),) = archive.store.database.query(sql, [conversation.id])
@@ -209,5 +226,5 @@ def _indexing(environment: dict[str, str]) -> Row:
 
 def main(home: Path, environment: dict[str, str]) -> None:
     subprocess.run([*PROGRAM, "index"], env=environment, check=True, capture_output=True)
-    rows = [*_starts(environment), *_browsing(environment), _unfolding(home, environment), _indexing(environment)]
+    rows = [*_starts(environment), *_browsing(home, environment), _unfolding(home, environment), _indexing(environment)]
     print_table("The app", ["", "Measured", "Beside"], [*rows, *_working(home, environment)])

@@ -37,6 +37,7 @@ def run_browse(options: Namespace, settings: Settings) -> int:
 
     app = HermesApp(settings, archive, session, read_only=options.read_only, no_profile=no_profile)
     gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
     gc.enable()
     try:
         handover = app.run()

@@ -1,5 +1,6 @@
 """`export`."""
 
+import os
 import sys
 from argparse import Namespace
 from contextlib import closing
@@ -51,7 +52,7 @@ def run_export(options: Namespace, settings: Settings) -> int:
                 sys.stdout.write("\n" if position and chosen.format == "md" else "")
                 sys.stdout.writelines(exporter.chunks(exporter.document(selection)))
         else:
-            path = Path(options.output or settings.export_folder or ".").expanduser()
+            path = Path(os.path.expanduser(options.output or settings.export_folder or "."))
             folder = Folder(exporter, path, mirror=options.query is not None)
             with closing(folder), progress_bar(_("Exporting")) as progress:
                 for done, selection in enumerate(selections):

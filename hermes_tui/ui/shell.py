@@ -163,6 +163,8 @@ class Shell(App[object], inherit_bindings=False):
                 return True
             if key.key in _EDITING_KEYS and await self._edit(page, key):
                 return True
+        if key.is_printable and page.deaf_to_letters:
+            return False
         for action_id in self.keymap.bound_to(page.scopes(), key.key, key.character if key.is_printable else None):
             if await self.perform(action_id):
                 return True
@@ -204,6 +206,11 @@ class Page(Screen[Any], inherit_bindings=False):
     @property
     def typing(self) -> bool:
         return getattr(self.focused, "takes_text", False)
+
+    @property
+    def deaf_to_letters(self) -> bool:
+        """For a question that came up unasked: someone may be in the middle of typing."""
+        return False
 
     def scopes(self) -> tuple[str, ...]:
         return (*self.SCOPES, "global") if self.typing else (*self.SCOPES, "move", "page", "global")

@@ -7,7 +7,7 @@ from textual.widgets import Input
 
 from hermes_tui.index.query import MAX_QUERY_LENGTH
 from hermes_tui.text.i18n import _
-from hermes_tui.text.safe import one_line
+from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.shell import shell_of
 
 _LONGEST_PASTE = 10 * MAX_QUERY_LENGTH
@@ -36,7 +36,7 @@ class TextBox(Input):
         self.cursor_position = len(self.value)
 
     def replace_all(self, text: str) -> None:
-        self.value = text
+        self.value = sanitise(text)
         self.cursor_position = len(text)
 
     def _on_paste(self, event: events.Paste) -> None:

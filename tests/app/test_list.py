@@ -186,3 +186,30 @@ async def test_every_screen_survives_a_small_terminal(chats, size):
             await ui.press("down", "escape")
         await ui.press("escape")
         assert ui.app.screen is ui.browser and ui.browser.listing.widget.has_focus
+
+
+async def test_opening_an_unlisted_conversation_does_not_unsettle_the_cursor(chats):
+    async with running(chats.home, "shelved") as ui:
+        await ui.press("escape", "j")
+        chats.session("newest", "fresh")
+        await ui.until(lambda: len(ui.listed()) == 3)
+        assert ui.browser.listing.key[1] == "old"
+
+
+async def test_a_stored_name_is_made_safe_on_its_way_into_the_search_box(history):
+    history.session("a", "hello", model="m\x1b[2J", input_tokens=1)
+    async with running(history.home) as ui:
+        await ui.press("s", *["right"] * 3)
+        await ui.see("m␛[2J")
+        await ui.press("enter")
+        await ui.until(lambda: ui.browser.searching.box.value.startswith("model:m␛"))
+
+
+async def test_choosing_twice_closes_only_the_dialog(chats):
+    async with running(chats.home) as ui:
+        await ui.press("o")
+        picker = ui.app.screen
+        picker.do_choose()
+        picker.do_choose()
+        await ui.idle()
+        assert ui.app.screen is ui.browser

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from hermes_tui.config.settings import Settings
 from hermes_tui.history.summaries import summary_content
 from tests.app.driver import running
 from tests.support.history import call
@@ -179,3 +180,16 @@ async def test_the_mouse_picks_rows_and_tabs_unfolds_and_scrolls(family):
         await ui.see("hidden walnut")
         await ui.pilot.click(offset=ui.position_of("cli 1"))
         await ui.until(lambda: ui.listed() == ["a"])
+
+
+async def test_walking_from_a_narrow_list_shows_the_reader(family):
+    async with running(family.home, size=(80, 24)) as ui:
+        await ui.press("l", "G", "enter")
+        await ui.see("one walnut")
+
+
+async def test_an_unknown_users_folder_is_a_plain_name(family, tmp_path):
+    async with running(family.home, "a", settings=Settings(export_folder="~nobody-here")) as ui:
+        await ui.press("e", "enter")
+        await ui.see("Exported to")
+    assert len(list((tmp_path / "work" / "~nobody-here").iterdir())) == 1

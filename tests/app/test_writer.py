@@ -190,3 +190,23 @@ async def test_an_oversized_or_hostile_paste_is_refused_or_made_safe(chat):
             ui.app.post_message(events.Paste(text))
         await ui.see("too long to paste")
         await ui.until(lambda: draft(ui) == "a␛[2J\nb")
+
+
+async def test_typing_ahead_never_answers_an_approval(chat, server, tmp_path):
+    hold = threading.Event()
+    server.script = [Step("wait", [("terminal", {"command": "touch made"})], hold=hold)]
+    async with running(chat.home) as ui:
+        await ui.press("c", *"go", "enter", *"o")
+        hold.set()
+        await ui.see("Allow once")
+        await ui.press(*"k", "enter", *"gk", "enter")
+        await ui.see("2 calls")
+        assert draft(ui) == "ok"
+    assert not (tmp_path / "work" / "made").exists()
+
+
+async def test_a_fork_stays_a_fork_after_a_look_at_the_reader(chat):
+    async with running(chat.home, "a") as ui:
+        await ui.press("[", "E", "tab", "c", "enter")
+        await ui.see("Understood.")
+    assert len(chat.rows("a")) == 2

@@ -244,6 +244,8 @@ class HermesEngine:
             nonlocal announced
             if not announced and await asyncio.to_thread(stored_input, archive, record) is not None:
                 announced = True
+                if request.session is None:  # Only now does a new session have a row.
+                    await asyncio.to_thread(self._locate, opened, host)
                 host.emit(InputStored())
             return announced
 

@@ -1,5 +1,6 @@
 """Exporting from the app, with progress."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
@@ -20,6 +21,10 @@ from hermes_tui.ui.shell import Shell
 
 Subject = Callable[[], list[tuple[Archive, Callable[[], Selection]]]]
 _LONGEST_COPY = 20_000_000
+
+
+def _absolute(folder: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(folder)))
 
 
 def _whole(ids: Callable[[], dict[Archive, list[str]]]) -> Subject:
@@ -84,9 +89,7 @@ class Exporting:
                 self.lane.run(lambda checkpoint: _as_text(subject, options), self._shell.copy)
             else:
                 self._shell.prefer("export_folder", folder)
-                self.lane.run(
-                    partial(self._to_folder, subject, options, Path(folder).expanduser().absolute()), self._shell.say
-                )
+                self.lane.run(partial(self._to_folder, subject, options, _absolute(folder)), self._shell.say)
 
         return self._shell.push_screen(ExportForm([label for label, _subject in subjects], self._folder(), start))
 
@@ -129,10 +132,7 @@ class Exporting:
     def do_save_copy(self) -> None:
         if not self._shell.last_copied:
             raise UserError(_("Nothing has been copied yet."))
-        path = (
-            Path(self._folder()).expanduser().absolute()
-            / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
-        )
+        path = _absolute(self._folder()) / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
         try:
             make_private_file(path).write_text(self._shell.last_copied, encoding="utf-8")
         except OSError as error:

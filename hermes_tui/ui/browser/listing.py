@@ -1,6 +1,7 @@
 """The list: its query, tabs, order and marks."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -37,6 +38,8 @@ _ORDER_NAMES = {
     "size": N_("Messages"),
 }
 _ROWS_KEPT = 3000
+# The rest of a search would compete with drawing its first page.
+_PAINT_SECONDS = 0.025
 _PARTIAL_RETRY_SECONDS = 1.0
 _ENTER_WAITS_SECONDS = 0.5
 
@@ -81,7 +84,7 @@ class Listing:
     def ask(self, **changes: Any) -> None:
         wanted = self.wanted._replace(**changes)
         if wanted != self.wanted:
-            self.wanted, self._moved_by_user = wanted, False
+            self.wanted, self._moved_by_user, self._select_next = wanted, False, None
             self.reload()
 
     def select(self, key: Key) -> None:
@@ -111,6 +114,7 @@ class Listing:
                     self._shell.post(
                         lambda: self._show(results) if results is self._latest and wanted is self.wanted else None
                     )
+                    time.sleep(_PAINT_SECONDS)
 
             if wanted.query.has_text:
                 return with_rows(searched_results(archives, wanted, checkpoint, early), checkpoint)
@@ -128,18 +132,19 @@ class Listing:
     def _kept_key(self) -> Key | None:
         """A change in the database leaves the cursor where it is; a new query starts at the top."""
         same_query = self.results.wanted == self.wanted and self.results.final
-        return self._select_next or (self.key if same_query or self._moved_by_user else None)
+        return self.key if same_query or self._moved_by_user else None
 
     def _failed(self, error: UserError) -> None:
         self.problem = str(error)
         self._changed()
 
     def _show(self, results: Results) -> None:
-        kept = self._kept_key()
+        selecting = self._select_next is not None and self._select_next in results.keys
+        kept = self._select_next if selecting else self._kept_key()
         row = results.keys.index(kept) if kept and kept in results.keys else None
-        same_query = results.wanted == self.results.wanted and self._select_next is None
+        same_query = results.wanted == self.results.wanted and not selecting
         self.results, self.problem = results, ""
-        self._select_next = None if row is not None else self._select_next
+        self._select_next = None if selecting else self._select_next
         known = [source for source, _count in results.counts.most_common() if source not in self._sources]
         self._sources = sorted(self._sources + known, key=lambda source: source in AUTOMATED_SOURCES)
         self.widget.empty_text = self._why_empty(results)
@@ -179,7 +184,7 @@ class Listing:
         self._paging.run(lambda checkpoint: Searcher(self.archives[0], checkpoint).advice(results.wanted.query), show)
 
     def _on_move(self) -> None:
-        self._moved_by_user = True
+        self._moved_by_user, self._select_next = True, None
         self._fetch_around(self.widget.cursor)
         self._changed()
 

@@ -72,7 +72,7 @@ class MessageActions:
                     indexes[entry],
                     Choice(
                         one_line(m.text, 300),
-                        partial(self._reader.show, sheet, Place(indexes[entry])),
+                        partial(self._jump_to, entry.id),
                         local_time(m.timestamp),
                     ),
                 )
@@ -87,6 +87,12 @@ class MessageActions:
             )
 
         self._lane.run(prompts, show)
+
+    def _jump_to(self, message_id: int) -> None:
+        """In the sheet that is open now: a reply may have come while the outline was."""
+        sheet, _family = self._reading.current()
+        if (index := sheet.index_of(message_id)) is not None:
+            self._reader.show(sheet, Place(index))
 
     def do_lineage(self) -> object:
         sheet, family = self._reading.current()

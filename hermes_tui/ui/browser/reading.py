@@ -54,10 +54,13 @@ class _Loaded(NamedTuple):
 
 
 class Reading:
-    def __init__(self, shell: Shell, opened: Callable[[Sheet | None], object]) -> None:
+    def __init__(
+        self, shell: Shell, opened: Callable[[Sheet | None], object], come_forward: Callable[[], object]
+    ) -> None:
         """`opened` gets each sheet just before it is shown."""
         self._shell = shell
         self._opened = opened
+        self._come_forward = come_forward
         self.widget = Reader(self.open_relative)
         self.visit: Visit | None = None
         self.heading = ""
@@ -128,6 +131,7 @@ class Reading:
         if visit.keep_place and before and before.shows(family, with_undone):
             return _Loaded(visit, before, None, None, self.heading, self._recovery(before))
         sheet = Sheet(archive, family, view, with_undone=with_undone)
+        sheet.toggled |= before.toggled if visit.keep_place and before else set()
         checkpoint()
         top, cursor = self._opening_place(visit, sheet)
         # Drawn here, so that the UI thread finds the first screen ready.
@@ -169,7 +173,6 @@ class Reading:
         visit, sheet, top, cursor, self.heading, self.recovery = loaded
         reader, before, self._shown = self.widget, self.widget.sheet, visit
         if visit.keep_place and before and before.groups:
-            sheet.toggled = before.toggled
             places = [
                 sheet.index_of(entry.id, entry.piece) if (entry := before.entry(at)) else None
                 for at in (reader.top.item, reader.cursor)
@@ -307,6 +310,7 @@ class Reading:
 
     def open_relative(self, session_id: str) -> None:
         if (visit := self.visit) and (family := self.family):
+            self._come_forward()
             if session_id not in family.conversation.chain:
                 self._opened_at = None
                 self.trail.append(Visit(visit.archive, family.conversation.id, visit.query))

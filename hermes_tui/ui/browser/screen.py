@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
@@ -47,7 +48,7 @@ class Browser(Page):
         self.archive = archive
         self._first_session = session
         self.listing = Listing(self, archive, self._list_changed, self.do_read)
-        self.reading = Reading(self.shell, self._sheet_opened)
+        self.reading = Reading(self.shell, self._sheet_opened, partial(self.focus_pane, reader=True))
         self.searching = Searching(self, self.listing, self.reading)
         self.watching = Watching(self.shell, self.listing, self.reading, self.redraw_bars)
         self.right = Vertical(self.reading.widget, id="right")
@@ -95,11 +96,12 @@ class Browser(Page):
         else:
             self._list_changed()
         self.watching.watch(self.archive)
+        self.redraw_bars()
 
-    def show_session(self, archive: Archive, session: str, *, at_end: bool = False) -> None:
+    def show_session(self, archive: Archive, session: str) -> None:
         self.focus_pane(reader=True)
         self.listing.select((archive, session))
-        self.reading.open(Visit(archive, session, at_end=at_end))
+        self.reading.open(Visit(archive, session))
 
     def scopes(self) -> tuple[str, ...]:
         if self.extras.writing and (scopes := self.extras.writing.scopes()):
@@ -107,6 +109,10 @@ class Browser(Page):
         if self.typing:
             return "search", "global"
         return "reader" if self.focused is self.reading.widget else "list", "browse", "move", "page", "global"
+
+    @property
+    def deaf_to_letters(self) -> bool:
+        return "run" in self.scopes()
 
     def owners(self) -> Iterator[object]:
         if self.extras.writing:
@@ -151,8 +157,9 @@ class Browser(Page):
         return self.listing.tab_bar(cells)
 
     def redraw_bars(self) -> None:
-        cells = min(width(self._status_text()), self.size.width // 2)
-        if cells > self._status.size.width or cells < self._status.size.width - 6:
+        # A change of width lays out the whole screen again, so there is room for the usual text from the start.
+        cells = min(max(width(self._status_text()), self.size.width // 4), self.size.width // 2)
+        if cells != self._status.size.width:
             self._status.styles.width = cells
         state = (
             self.listing.results,
@@ -188,7 +195,8 @@ class Browser(Page):
         match = listing.results.matches.get(key)
         visit = Visit(*key, listing.results.wanted.query, match.hits[0] if match and match.hits else None)
         since_last, self._followed_at = time.monotonic() - self._followed_at, time.monotonic()
-        self.reading.open(visit, delay=_HELD_KEY_SECONDS if since_last < _HELD_KEY_SECONDS else _FRAME_SECONDS)
+        more_keys_likely = since_last < _HELD_KEY_SECONDS or self.typing
+        self.reading.open(visit, delay=_HELD_KEY_SECONDS if more_keys_likely else _FRAME_SECONDS)
 
     def _sheet_opened(self, sheet: Sheet | None) -> None:
         self.redraw_bars()

@@ -18,15 +18,16 @@ from hermes_tui.ui.text_view import TextView
 
 class Closable(Page):
     def do_back(self) -> None:
-        self.dismiss()
+        self.finish(tuple)
 
     def do_quit(self) -> None:
         self.do_back()
 
     def finish(self, then: Callable[[], object]) -> None:
         """Close, and go on in the screen below."""
-        self.dismiss()
-        self.shell.call_later(self.shell.attempt, then)
+        if self.app.screen is self:  # The second click of a pair would close the screen below.
+            self.dismiss()
+            self.shell.call_later(self.shell.attempt, then)
 
 
 class Dialog(Closable):

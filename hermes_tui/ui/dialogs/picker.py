@@ -55,9 +55,14 @@ class Picker(Dialog):
             [span(one_line(choice.label))], [span(one_line(choice.remark, cells // 2), self.shell.colours.quiet)], cells
         )
 
-    def _filter(self) -> None:
+    def extend(self, choices: Sequence[Choice]) -> None:
+        self._choices = [*self._choices, *choices]
+        self._rows.styles.height = len(self._choices) + 1
+        self._filter(anew=True)
+
+    def _filter(self, *, anew: bool = False) -> None:
         typed = self._box.value.strip()
-        if typed == self._typed:
+        if typed == self._typed and not anew:
             return
         self._typed, words = typed, fold(typed).split()
         matching = [choice for choice in self._choices if all(word in fold(choice.label) for word in words)]

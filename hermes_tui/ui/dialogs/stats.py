@@ -121,10 +121,10 @@ class StatsScreen(Closable):
 
     def _compute(self, scope: Scope, grouping: Grouping, estimating: bool) -> _Table:
         archive = self._archive
-        if (stats := self._stats.get((scope.title, estimating))) is None:
+        if (stats := self._stats.get((scope.query, estimating))) is None:
             if not archive.catalogue_is_current():
                 archive.refresh()
-            stats = self._stats[scope.title, estimating] = Stats(archive, scope.where())
+            stats = self._stats[scope.query, estimating] = Stats(archive, scope.where())
             if estimating:
                 stats.estimate_unpriced(self.shell.settings.prices)
         groups, names = stats.by(grouping), {}

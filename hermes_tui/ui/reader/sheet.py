@@ -1,6 +1,7 @@
 """A transcript laid out for reading. A place in it is (item, piece, line), so no height is ever needed in advance."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import count, islice
 from typing import NamedTuple, TypeVar
 
@@ -53,6 +54,12 @@ def _trim(cache: dict[Key, Value], size: int) -> None:
         cache.pop(key, None)
 
 
+def _is_open(view: View, toggled: set[Fold], fold: Fold) -> bool:
+    """Not a method: pieces keep it, and a cycle through them would keep every closed sheet in memory."""
+    by_default = view.tools if fold[1] == "tool" else fold[1] == "reasoning" and view.reasoning
+    return by_default != (fold in toggled)
+
+
 class Sheet:
     def __init__(self, archive: Archive, family: Family | None, view: View, *, with_undone: bool = False) -> None:
         """With no family it is a conversation that has not begun."""
@@ -63,7 +70,7 @@ class Sheet:
         self.groups = group_entries(self.transcript.with_undone() if with_undone else self.transcript.entries)
         self.toggled: set[Fold] = set()
         """The folds that differ from the view's setting."""
-        self.tail: Callable[[Composer], Sequence[Piece]] = lambda composer: ()
+        self.tail: Callable[[Sheet, Composer], Sequence[Piece]] = lambda sheet, composer: ()
         """What follows the stored messages: a reply that is streaming in, or a recovery check."""
         self._view = view
         self._delegations = Delegations(archive, family) if family else None
@@ -131,8 +138,7 @@ class Sheet:
         )
 
     def is_open(self, fold: Fold) -> bool:
-        by_default = self._view.tools if fold[1] == "tool" else fold[1] == "reasoning" and self._view.reasoning
-        return by_default != (fold in self.toggled)
+        return _is_open(self._view, self.toggled, fold)
 
     def set_open(self, index: int, folds: Sequence[Fold], is_open: bool) -> None:
         self.toggled ^= {each for each in folds if self.is_open(each) != is_open}
@@ -150,8 +156,10 @@ class Sheet:
     def pieces(self, index: int) -> list[Piece]:
         cache = self._pieces
         if (known := cache.get(index)) is None:
-            composer = Composer(self._view.colours, self.is_open)
-            known = list(self._compose(index, composer) if index < len(self.groups) else self.tail(composer)) or [GAP]
+            composer = Composer(self._view.colours, partial(_is_open, self._view, self.toggled))
+            known = list(self._compose(index, composer) if index < len(self.groups) else self.tail(self, composer)) or [
+                GAP
+            ]
             known = [piece if piece.reuse else piece._replace(reuse=next(_serial_numbers)) for piece in known]
             _trim(cache, _ITEMS_KEPT)
             cache[index] = known

@@ -134,21 +134,21 @@ class Options:
         self.model = model
         self.refresh()
 
-    def do_model(self) -> None:
+    async def do_model(self) -> None:
         archive, runner = self._writing.archive, self._writing.runner
 
         async def offered() -> list[str]:
             provider = await asyncio.to_thread(provider_for, archive, self._shell.settings, "unset")
             return await (await runner.engines(archive).builtin.client(provider)).models()
 
-        def show(names: list[str] | UserError) -> object:
-            choices = [Choice(_("The profile's model"), partial(self._choose_model, ""))]
-            choices += [
-                Choice(name, partial(self._choose_model, name)) for name in (names if isinstance(names, list) else ())
-            ]
-            return self._shell.push_screen(Picker(_("Choose a model"), choices, on_typed=self._choose_model))
+        def fill(names: list[str] | UserError) -> None:
+            if isinstance(names, list) and picker.is_attached:
+                picker.extend([Choice(name, partial(self._choose_model, name)) for name in names])
 
-        runner.submit(offered(), show)
+        own = Choice(_("The profile's model"), partial(self._choose_model, ""))
+        picker = Picker(_("Choose a model"), [own], on_typed=self._choose_model)
+        await self._shell.push_screen(picker)
+        runner.submit(offered(), fill)
 
     def do_provider(self) -> object:
         archive = self._writing.archive

@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import Vertical
+from textual.content import Content
 from textual.widgets import TextArea
 
-from hermes_tui.text.i18n import _
+from hermes_tui.history.usage import Usage
+from hermes_tui.text.figures import compact
+from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.shell import shell_of
 from hermes_tui.ui.spans import Spans, span
@@ -54,6 +57,12 @@ class Writer(Vertical):
 
     def _problem_lines(self) -> list[Spans]:
         return [[span(line, shell_of(self).colours.warning)] for line in sanitise(self._problem).split("\n") if line]
+
+    def show_usage(self, usage: Usage) -> None:
+        """What the current input has caused so far."""
+        facts = [ngettext("{n} call", "{n} calls", usage.api_calls), _("{n} tokens").format(n=compact(usage.tokens))]
+        facts += [_("cache hits {rate}").format(rate=f"{usage.cache_hit_rate or 0:.0%}"), usage.cost_label]
+        self.border_subtitle = Content(" · ".join(facts))
 
     def redraw(self, problem: str | None = None) -> None:
         self._problem = self._problem if problem is None else problem

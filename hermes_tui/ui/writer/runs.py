@@ -2,8 +2,10 @@
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from hermes_tui.agent.engines import Engines
@@ -11,6 +13,7 @@ from hermes_tui.agent.events import Event, Question
 from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import UserError
+from hermes_tui.history.usage import Usage
 from hermes_tui.ui.shell import Shell
 
 _CLOSE_SECONDS = 20
@@ -24,12 +27,15 @@ class Run:
     ) -> None:
         self._shell = shell
         self._on_event = on_event
+        self._waiting: deque[Event] = deque()
+        self._handing_over = False
         self.request = request
         self.archive = archive
         self.conversation = request.session or ""
         self.draft_key = archive, self.conversation
         self.highest_id = 0
         self.input_stored = False
+        self.usage = Usage()
         self.text = self.reasoning = self.status = ""
         self.stored_text = ""
         """Streamed text that is in the database now, shown until the transcript has been read again."""
@@ -37,7 +43,16 @@ class Run:
         self.cancel: Callable[[], object] = tuple
 
     def emit(self, event: Event) -> None:
-        self._shell.post(lambda: self._on_event(self, event))
+        """A fast stream is handed over in batches, so that it cannot queue up in front of a key."""
+        self._waiting.append(event)
+        if not self._handing_over:
+            self._handing_over = True
+            self._shell.post(self._hand_over)
+
+    async def _hand_over(self) -> None:
+        self._handing_over = False
+        for _event in range(len(self._waiting)):
+            await self._shell.attempt(partial(self._on_event, self, self._waiting.popleft()))
 
     def _set_question(self, question: tuple[Question, Callable[[str | None], object]] | None) -> object:
         self.question = question

@@ -15,6 +15,7 @@ from hermes_tui.agent.request import Request
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import ToolCall
+from hermes_tui.history.usage import total
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.browser.reading import Visit
@@ -128,13 +129,13 @@ class Writing:
         if run := self._run_at(key):
             run.stored_text = "" if is_new else run.stored_text
         if sheet:
-            sheet.tail = partial(self._tail, sheet, key)
+            sheet.tail = partial(self._tail, key)
             sheet.forget(sheet.tail_index)
         if self._is_open and is_new and not run:
             self._retitle()
             self.options.refresh()
 
-    def _tail(self, sheet: Sheet, key: Key | None, composer: Composer) -> list[Piece]:
+    def _tail(self, key: Key | None, sheet: Sheet, composer: Composer) -> list[Piece]:
         if run := self._run_at(key):
             return list(streaming(run, sheet, composer))
         recovery = self.reading.recovery
@@ -158,7 +159,7 @@ class Writing:
         if not self._is_open:
             if not self.pane.is_attached:
                 await self._browser.right.mount(self.pane)
-            self.pane.display = True
+            self.pane.display, self.pane.border_subtitle = True, None
             self.pane.draft.replace_all(self._draft_of(self._key))
             self.pane.redraw(
                 _("Nothing is written to a database while --read-only is on.") if self.archive.read_only else ""
@@ -193,7 +194,8 @@ class Writing:
         if question and not self._question and self._is_open:
             view = self._question = QuestionView(question, answer)
             await self.pane.mount(view, before=self.pane.draft)
-            if self._has_focus():
+            # Words meant for the next message must not land on the answers; Enter leads there instead.
+            if self._has_focus() and not self.pane.draft.text:
                 view.take_focus()
 
     def tell(self, problem: str, *, offer_builtin: bool = False) -> None:
@@ -239,6 +241,10 @@ class Writing:
             run.reasoning += event.text
         elif isinstance(event, events.ToolStarted | events.ToolFinished):
             run.status = f"{event.name} {event.about}" if isinstance(event, events.ToolStarted) else ""
+        elif isinstance(event, events.CallFinished):
+            run.usage = total([run.usage, event.usage])
+            if visible:
+                self.pane.show_usage(run.usage)
         elif isinstance(event, events.Notice):
             self.tell(event.text) if visible else self.shell.say(event.text)
         elif isinstance(event, events.Located):
@@ -300,9 +306,9 @@ class Writing:
         self.reading.reload()
 
     async def do_continue(self) -> None:
-        self._fork = {}
         await self._open_pane()
-        self.reading.widget.do_bottom()
+        if not self._fork:
+            self.reading.widget.do_bottom()
 
     async def do_new_chat(self) -> None:
         self._browser.focus_pane(reader=True)
@@ -333,6 +339,7 @@ class Writing:
 
     async def _decide(self, waiting: list[tuple[int, ToolCall]], rerun: frozenset[int]) -> None:
         if not waiting:
+            self._fork = {}
             await self.do_continue()
             self.start(action="resume", rerun=rerun)
             return
@@ -349,6 +356,9 @@ class Writing:
 
     def do_send(self) -> object:
         text = self.pane.draft.text
+        if self._question:
+            self._question.take_focus()
+            return None
         if not text.strip() and self.reading.recovery and not self._run_at(self._key):
             return self.do_recover()
         self.start(text)
