@@ -13,7 +13,7 @@ from textual.widget import Widget
 from hermes_tui.ui.shell import shell_of
 from hermes_tui.ui.spans import clipped, span, width_of
 
-_STRIPS_KEPT = 400
+_STRIPS_KEPT = 200
 _WHEEL_LINES = 3
 
 

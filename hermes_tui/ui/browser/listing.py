@@ -72,7 +72,7 @@ class Listing:
     def show_first_screen(self) -> None:
         if self.wanted.order == "activity":
             with suppress(UserError), self.archives[0].store.database.impatiently():
-                self.results = recent_results(self.archives[0])
+                self.results = recent_results(self.archives[0], self._shell.size.height)
         self.widget.empty_text = _("Reading the history…")
         self.widget.show(len(self.results.keys))
 

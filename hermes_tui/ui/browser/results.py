@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 Key = tuple[Archive, str]
 PAGE = 24
-_RECENT = 70
 
 
 class Wanted(NamedTuple):
@@ -80,11 +79,11 @@ class Results:
         return snippet
 
 
-def recent_results(archive: Archive) -> Results:
-    """The first screen, straight from the database."""
+def recent_results(archive: Archive, lines: int) -> Results:
+    """The first screen, straight from the database. It asks for extra, since some sessions are not listed."""
     results, tags = Results(Wanted()), archive.marks().tags
     results.final = False
-    for each in archive.recent(_RECENT):
+    for each in archive.recent(lines * 5 // 4):
         if not (each.automated or each.archived or each.hidden):
             results.keys.append((archive, each.id))
             results.rows[archive, each.id] = RowData(each, archive.heading(each), tags.get(each.id, ()))

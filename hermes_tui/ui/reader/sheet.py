@@ -20,8 +20,8 @@ from hermes_tui.ui.reader.markdown import BLANK, Line
 from hermes_tui.ui.reader.pieces import GAP, Composer, Fold, Opened, Piece, paragraph, rule
 from hermes_tui.ui.spans import painted, text_of
 
-_ITEMS_KEPT = 300
-_PIECES_KEPT = 600
+_ITEMS_KEPT = 200
+_PIECES_KEPT = 400
 _READ_AHEAD = 8
 _serial_numbers = count(1)
 Key = TypeVar("Key")
