@@ -10,12 +10,7 @@ Json = dict[str, object]
 
 def usage_json(usage: Usage) -> Json:
     return {
-        "input_tokens": usage.input,
-        "output_tokens": usage.output,
-        "cache_read_tokens": usage.cache_read,
-        "cache_write_tokens": usage.cache_write,
-        "reasoning_tokens": usage.reasoning,
-        "api_call_count": usage.api_calls,
+        **usage.counters,
         "cost_usd": None if usage.cost is None else round(usage.cost, 12),
         "unpriced_sessions": usage.unpriced,
     }

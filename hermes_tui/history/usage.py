@@ -6,6 +6,15 @@ from typing import NamedTuple
 from hermes_tui.text.figures import UNKNOWN, dollars
 from hermes_tui.text.i18n import _
 
+COUNTER_COLUMNS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+    "api_call_count",
+)
+
 
 class Usage(NamedTuple):
     """`input` leaves out cached tokens, and `reasoning` is a part of `output`."""
@@ -22,6 +31,11 @@ class Usage(NamedTuple):
     priced: int = 0
     included: int = 0
     unpriced: int = 0
+
+    @property
+    def counters(self) -> dict[str, float]:
+        """By the names of Hermes' columns."""
+        return dict(zip(COUNTER_COLUMNS, self, strict=False))
 
     @property
     def tokens(self) -> int:
@@ -57,7 +71,6 @@ class ModelUsage(NamedTuple):
     model: str
     task: str
     usage: Usage
-    last_seen: float | None
 
 
 def total(usages: Iterable[Usage]) -> Usage:

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from hermes_tui.history.payload import parse_json
 from hermes_tui.history.records import RECOVERED_SOURCE, Activity, Session, latest
-from hermes_tui.history.usage import ModelUsage, Usage, with_cost
+from hermes_tui.history.usage import COUNTER_COLUMNS, ModelUsage, Usage, with_cost
 from hermes_tui.store import cells
 from hermes_tui.store.database import Cells, Damaged, Database
 from hermes_tui.store.schema import Schema
 from hermes_tui.text.safe import valid_unicode
 
-_COUNTERS = "input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens api_call_count"
+_COUNTERS = " ".join(COUNTER_COLUMNS)
 _USAGE = f"{_COUNTERS} actual_cost_usd estimated_cost_usd cost_status"
 _TEXTS = "source created_source title model end_reason session_key cwd billing_provider billing_base_url"
 _COLUMNS = (
@@ -134,12 +134,12 @@ class Sessions:
         found: dict[str, list[ModelUsage]] = defaultdict(list)
         if not self._schema.has("session_model_usage", "session_id"):
             return found
-        columns = self._schema.select("session_model_usage", f"session_id model task last_seen {_USAGE}")
+        columns = self._schema.select("session_model_usage", f"session_id model task {_USAGE}")
         rows = self._database.salvage(columns, "session_model_usage", condition, values)
-        for raw_id, model, task, seen, *counters in rows:
+        for raw_id, model, task, *counters in rows:
             # Only sessions count as unpriced.
             usage = _usage(tuple(counters))._replace(unpriced=0)
-            row = ModelUsage(cells.text(model) or "", cells.text(task) or "", usage, cells.moment(seen))
+            row = ModelUsage(cells.text(model) or "", cells.text(task) or "", usage)
             found[cells.key(raw_id)].append(row)
         return found
 

@@ -22,14 +22,6 @@ LEASE_SECONDS = 300
 END_REASON = "tui_close"
 # Clearing any other reason would break a chain, hide a branch or send a messaging chat back to this session.
 PLAIN_CLOSES = frozenset({"cli_close", "tui_close", "tui_shutdown"})
-_COUNTERS = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "reasoning_tokens",
-    "api_call_count",
-)
 _COPIED_COLUMNS = ("codex_reasoning_items", "platform_message_id", "effect_disposition")
 
 
@@ -276,7 +268,7 @@ def _insert_rows(
 
 def _add_charge(transaction: Transaction, session_id: str, charge: Charge) -> None:
     usage, now = charge.usage, time.time()
-    amounts: dict[str, float] = dict(zip(_COUNTERS, usage[:6], strict=True))
+    amounts = usage.counters
     amounts["estimated_cost_usd"] = usage.cost or 0.0
     status = "unknown" if usage.cost is None else "estimated"
     if not charge.task:
