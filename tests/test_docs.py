@@ -19,7 +19,7 @@ def page(name):
 def test_every_command_and_flag_is_documented():
     text = page("docs/command-line.md")
     for name, command in build_parser()[1].items():
-        assert re.search(rf"hermes-tui {name}\b", text), name
+        assert re.search(rf"\| \[?`{name}\b", text), name
         for flag in set(re.findall(r"--[a-z-]+", command.format_usage())):
             assert flag in text, flag
 

@@ -18,6 +18,7 @@ from hermes_tui.store.cells import lenient_text
 from hermes_tui.text.i18n import _
 
 Cells = tuple[Any, ...]
+_NO_SHARED_MEMORY = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 _PATIENCE_MS = 5000
 _IMPATIENT_MS = 15
 # A commit becomes visible some time after its bytes are written, and some file systems keep times to 2 s.
@@ -65,7 +66,7 @@ def explain(error: sqlite3.Error, path: Path) -> StoreError:
         return StoreError(_("{path} is not an SQLite database.").format(path=path))
     if code == sqlite3.SQLITE_CORRUPT:
         return Damaged(_("{path} is damaged. Run “hermes doctor”.").format(path=path))
-    if code == sqlite3.SQLITE_FULL:
+    if code == sqlite3.SQLITE_FULL or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_IOERR_SHMSIZE:
         return StoreError(_("The disk that holds {path} is full.").format(path=path))
     if code == sqlite3.SQLITE_READONLY:
         return StoreError(_("{path} or its folder is read-only.").format(path=path))
@@ -159,11 +160,12 @@ class Database:
         try:
             return self._open("mode=ro")
         except sqlite3.OperationalError as error:
-            if primary_code(error) not in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+            no_room = getattr(error, "sqlite_errorcode", 0) in _NO_SHARED_MEMORY
+            if not no_room and primary_code(error) not in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
                 raise
             if not os.access(self._real_path, os.R_OK):
                 raise StoreError(_("There is no permission to read {path}.").format(path=self.path)) from error
-        # A WAL database in a folder where SQLite cannot make its shared memory file.
+        # A WAL database where SQLite cannot make its shared memory file: the folder is read-only, or the disk is full.
         self._snapshot = True
         if not stamp.wal_size:
             return self._open("immutable=1")
