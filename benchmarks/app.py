@@ -114,9 +114,11 @@ def _browsing(home: Path, environment: dict[str, str]) -> Iterator[Row]:
     with Terminal(PROGRAM, environment=environment) as terminal:
         terminal.wait_for("cron", 120)
         terminal.settle(2)
+        yield "Open the stats screen, the first time", duration(_latency(terminal, "s", "Total")), ""
+        _press(terminal, ESCAPE)
         yield _p95("Down in the list", terminal, "j", 80)
         yield _p95("Page down in the list", terminal, PAGE_DOWN, 40)
-        yield "Open the stats screen, the first time", duration(_latency(terminal, "s", "Total")), ""
+        yield "Open the stats screen after that", duration(_latency(terminal, "s", "Total")), ""
         _press(terminal, ESCAPE)
         yield "Open the long one at its end", duration(_open_long_one(terminal, home, "")), ""
         yield "Open the long one at a hit", duration(_open_long_one(terminal, home, A_COMMON_WORD)), ""

@@ -90,7 +90,7 @@ def main():
         prepare_own_database(database)
         # As a demo profile, it keeps its notes and locks in its own folder.
         with closing(Archive(Profile("benchmark", database, "demo"))) as archive:
-            print("| Built-in engine | Time | Baseline | Time | Ratio |\n|---|--:|---|--:|--:|")
+            print("\n### The built-in engine\n\n| | Time | Baseline | Time | Ratio |\n|---|--:|---|--:|--:|")
             for size in (20, 200, 2000):
                 session = _conversation(archive, f"sending-{size}", size)
                 first, median, bare = asyncio.run(_until_request(archive, server, session))

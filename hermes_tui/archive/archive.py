@@ -135,11 +135,6 @@ class Archive:
         with self._syncing:
             return self.cached(lambda: self.catalogue.sync.take_in_appends())
 
-    def catalogue_is_current(self) -> bool:
-        with suppress(CacheFailure):
-            return self.catalogue.sync.is_current(self.store.database.stamp())
-        return False
-
     def update_index(
         self, progress: Callable[[int, int], None] = lambda done, total: None, *, wait: bool = True, purge: bool = True
     ) -> bool:

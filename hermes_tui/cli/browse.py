@@ -29,6 +29,8 @@ def run_browse(options: Namespace, settings: Settings) -> int:
     if not settings.kitty_keyboard:
         # With that protocol on, some terminals lose what an input method commits.
         os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
+    # A search takes two frames, the letter's and the results'; at Textual's usual rate each may wait 16 ms.
+    os.environ.setdefault("TEXTUAL_FPS", "200")
     # Worker threads must hand the interpreter back to the screen well within a frame.
     sys.setswitchinterval(0.001)
     gc.disable()

@@ -75,8 +75,10 @@ class ShardWriter:
             self._thread.start()
         else:
             self._connection.commit()
+        # A shard ends with its batch: a small batch to fill it up would leave decoding and writing taking turns.
+        filled = self._size == self._capacity or len(self._text) > _BATCH_BYTES
         self._start_batch()
-        if self._size == self._capacity:
+        if filled:
             self._number, self._size, self._capacity = 0, 0, SHARD_SIZE
         if not in_background:
             self.wait()

@@ -139,7 +139,8 @@ class Database:
         connection = sqlite3.connect(self.uri(options), uri=True, isolation_level=None, check_same_thread=False)
         try:
             connection.execute(f"PRAGMA busy_timeout = {self._patience()}")
-            for pragma in pragmas:
+            # Several connections are open at once, and the system caches the file anyway.
+            for pragma in ("cache_size = -512", *pragmas):
                 connection.execute(f"PRAGMA {pragma}")
             try:
                 connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()

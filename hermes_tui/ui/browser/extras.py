@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import importlib
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
     from hermes_tui.ui.browser.screen import Browser
     from hermes_tui.ui.browser.tidying import Tidying
     from hermes_tui.ui.writer.writing import Writing
+
+
+def import_ahead(checkpoint: Callable[[], None]) -> None:
+    """What the first search and the first dialog would otherwise wait for."""
+    for module in ("archive.searching", "ui.dialogs.stats", "ui.browser.message_actions"):
+        checkpoint()
+        importlib.import_module(f"hermes_tui.{module}")
 
 
 class Extras:
@@ -95,7 +103,11 @@ class Extras:
             )
             scopes.insert(0 if conversation_first else len(scopes), own)
             archive, scopes = key[0], scopes if key[0] is archive else [own]
-        return browser.shell.push_screen(StatsScreen(archive, scopes, self._show_list, browser.reading.open_relative))
+        return browser.shell.push_screen(
+            StatsScreen(
+                archive, scopes, self._show_list, browser.reading.open_relative, catalogued=browser.listing.ready
+            )
+        )
 
     def _show_list(self, query: str) -> None:
         self._browser.listing.ask(tab="")

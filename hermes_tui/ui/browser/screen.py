@@ -17,7 +17,7 @@ from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.bars import Bar, Item, key_bar
-from hermes_tui.ui.browser.extras import Extras
+from hermes_tui.ui.browser.extras import Extras, import_ahead
 from hermes_tui.ui.browser.listing import Listing
 from hermes_tui.ui.browser.reading import Reading, Visit
 from hermes_tui.ui.browser.searching import Searching
@@ -29,7 +29,7 @@ from hermes_tui.ui.spans import Spans, span
 
 _TWO_PANES_FROM = 100
 # The reader loads after the list's own frame, and not at all while a key is held down.
-_FRAME_SECONDS, _HELD_KEY_SECONDS = 0.012, 0.08
+_FRAME_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
 _NEED_NO_CONVERSATION = {
     "search",
     "quit",
@@ -96,6 +96,7 @@ class Browser(Page):
         else:
             self._list_changed()
         self.watching.watch(self.archive)
+        self.shell.lane().run(import_ahead)
         self.redraw_bars()
 
     def show_session(self, archive: Archive, session: str) -> None:

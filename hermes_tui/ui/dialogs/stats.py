@@ -64,9 +64,12 @@ class StatsScreen(Closable):
         scopes: Sequence[Scope],
         show_list: Callable[[str], object],
         open_session: Callable[[str], object],
+        *,
+        catalogued: bool,
     ) -> None:
         super().__init__()
         self._archive = archive
+        self._catalogued = catalogued
         self._scopes = list(scopes)
         self._show_list = show_list
         self._open_session = open_session
@@ -122,7 +125,7 @@ class StatsScreen(Closable):
     def _compute(self, scope: Scope, grouping: Grouping, estimating: bool) -> _Table:
         archive = self._archive
         if (stats := self._stats.get((scope.query, estimating))) is None:
-            if not archive.catalogue_is_current():
+            if not self._catalogued:
                 archive.refresh()
             stats = self._stats[scope.query, estimating] = Stats(archive, scope.where())
             if estimating:
