@@ -9,13 +9,17 @@ import sys
 import time
 from pathlib import Path
 
+from hermes_tui.cli.browse import configure_textual
 from hermes_tui.cli.main import run
-from hermes_tui.ui.browser.listing import Listing
+from hermes_tui.config.settings import Settings
 
 TICK = 0.005
 
 
 def main() -> None:
+    configure_textual(Settings())
+    from hermes_tui.ui.browser.listing import Listing
+
     log = Path(sys.argv.pop(1))
     notes: dict[str, list] = {"lags": [], "lists": []}
     show = Listing._show

@@ -14,6 +14,15 @@ from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
 
 
+def configure_textual(settings: Settings) -> None:
+    """Textual reads these when it is imported."""
+    if not settings.kitty_keyboard:
+        # With that protocol on, some terminals lose what an input method commits.
+        os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
+    # A search takes two frames, the letter's and the results'; at Textual's usual rate each may wait 16 ms.
+    os.environ.setdefault("TEXTUAL_FPS", "200")
+
+
 def run_browse(options: Namespace, settings: Settings) -> int:
     archive, session, no_profile = None, None, ""
     try:
@@ -26,11 +35,7 @@ def run_browse(options: Namespace, settings: Settings) -> int:
         session = archive.find(options.session)[0].conversation.id
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         raise UserError(_("The browser needs a terminal. For scripts there are commands: see --help."))
-    if not settings.kitty_keyboard:
-        # With that protocol on, some terminals lose what an input method commits.
-        os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
-    # A search takes two frames, the letter's and the results'; at Textual's usual rate each may wait 16 ms.
-    os.environ.setdefault("TEXTUAL_FPS", "200")
+    configure_textual(settings)
     # Worker threads must hand the interpreter back to the screen well within a frame.
     sys.setswitchinterval(0.001)
     gc.disable()
