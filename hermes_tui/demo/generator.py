@@ -20,7 +20,7 @@ _DAY = 86_400
 _HALF_YEAR = 182 * _DAY
 _HUGE_RESULT_BYTES = 4 * 2**20
 _WRITTEN_SESSIONS = 1000  # Larger archives are padded with filler.
-_FILLER_TURNS = 62_000  # At most, in the whole archive.
+_PADDING_TURNS = 13
 _MODELS = (
     Model("claude-sonnet-4-5", "anthropic", "estimated", 3),
     Model("deepseek-chat", "deepseek", "estimated", 0.28),
@@ -59,7 +59,6 @@ def generate(
         raise FileExistsError(path)
     random, now = Random(seed), time.time() if now is None else now
     filler = Filler(random) if longest or sessions > _WRITTEN_SESSIONS else None
-    padding = min(13, _FILLER_TURNS // max(sessions, 1) + 1)
     plans = sorted(_plans(random, sessions - bool(longest)), key=lambda plan: -plan.age)
     prepare_own_database(path, hermes_search=hermes_search)
     with closing(sqlite3.connect(path)) as connection:
@@ -70,7 +69,7 @@ def generate(
             saver.save(_long_session(random, filler, longest), ended_at=now - _HALF_YEAR, archived=False)
         for script, model, age, showcase in plans:
             if filler and not showcase:
-                script = script._replace(turns=(*script.turns, *filler.turns(random.randint(0, 2 * padding))))
+                script = script._replace(turns=(*script.turns, *filler.turns(random.randint(0, 2 * _PADDING_TURNS))))
             archived = age > 30 * _DAY and random.random() < 0.08
             saver.save(_perform(random, script, model), ended_at=now - age, archived=archived)
         connection.commit()
