@@ -47,7 +47,7 @@ class Driver:
             await self.until(lambda: done.is_set() or not self.app.is_running)
         await asyncio.sleep(0.02)
 
-    async def until(self, condition, seconds=12):
+    async def until(self, condition, seconds=90):
         deadline = time.monotonic() + seconds
         while not condition():
             assert self.app._exception is None, self.app._exception

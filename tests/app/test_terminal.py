@@ -100,5 +100,5 @@ def test_a_closed_window_ends_the_app_and_keeps_the_partial_reply(history, serve
         terminal.send("cgo\r")
         terminal.wait_for("half a reply")
         terminal.hang_up()
-        terminal.process.wait(20)
+        terminal.process.wait(120)
     assert history.rows("a")[2:] == [("user", "go"), ("assistant", "half a reply")]

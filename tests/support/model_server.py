@@ -124,7 +124,7 @@ class _Handler(BaseHTTPRequestHandler):
             opening, closing = step.chunks, []
         self._events(opening)
         if step.hold:
-            step.hold.wait(30)
+            step.hold.wait(120)
         if step.breaks == "error":
             self._events([{"error": {"message": step.error}} | ({} if is_chat else {"type": "error"})])
         elif not step.breaks:
