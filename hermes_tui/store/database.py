@@ -139,8 +139,7 @@ class Database:
         connection = sqlite3.connect(self.uri(options), uri=True, isolation_level=None, check_same_thread=False)
         try:
             connection.execute(f"PRAGMA busy_timeout = {self._patience()}")
-            # Several connections are open at once, and the system caches the file anyway.
-            for pragma in ("cache_size = -512", *pragmas):
+            for pragma in pragmas:
                 connection.execute(f"PRAGMA {pragma}")
             try:
                 connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
@@ -151,6 +150,8 @@ class Database:
                 connection.execute("PRAGMA writable_schema = ON")
                 connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
                 self.schema_damaged = True
+            # Several connections are open at once, and the system caches the file anyway. This reads the schema.
+            connection.execute("PRAGMA cache_size = -512")
         except BaseException:
             connection.close()
             raise
