@@ -40,8 +40,13 @@ class Family(NamedTuple):
         return [self.lineage.sessions[part] for part in self.conversation.chain]
 
     @property
+    def root_id(self) -> str:
+        """The listed conversation that this chain is, or belongs to."""
+        return self.lineage.root_of(self.conversation.id)
+
+    @property
     def is_subagent(self) -> bool:
-        return self.lineage.root_of(self.conversation.id) != self.conversation.id
+        return self.root_id != self.conversation.id
 
     def at(self, session_id: str) -> "Family":
         """The same family, seen from the chain that holds `session_id`."""

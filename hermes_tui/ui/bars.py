@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
-from rich.segment import Segment
 from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
@@ -11,35 +11,38 @@ from textual.widget import Widget
 from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.shell import Page, shell_of
-from hermes_tui.ui.spans import Spans, span, spread, strip_of, width_of
+from hermes_tui.ui.spans import Spans, clipped, span, strip_of, width_of
 
-Item = tuple[Spans, Callable[[], object] | None]
-"""What to draw, and what a click on it does."""
+
+class Item(NamedTuple):
+    spans: Spans
+    on_click: Callable[[], object] | None = None
 
 
 class Bar(Widget):
-    """Clickable items from the left, and a remark on the right. `content` is asked again at every redraw."""
+    """Items from left to right. `content` gets the width, and is asked again at every redraw."""
 
-    def __init__(
-        self, content: Callable[[int], tuple[Sequence[Item], Sequence[Segment]]], id: str | None = None
-    ) -> None:
+    def __init__(self, content: Callable[[int], Sequence[Item]], id: str | None = None) -> None:
         super().__init__(id=id)
         self._content = content
 
     def render_line(self, y: int) -> Strip:
         cells = self.size.width
-        items, remark = self._content(cells)
-        left = [each for spans, _click in items for each in spans]
-        return strip_of(spread(left, remark, cells), cells, shell_of(self).colours.plain)
+        spans = [each for item in self._content(cells) for each in item.spans]
+        return strip_of(clipped(spans, cells), cells, shell_of(self).colours.plain)
 
     def on_click(self, event: events.Click) -> None:
         position = 0
-        for spans, click in self._content(self.size.width)[0]:
-            position += width_of(spans)
+        for item in self._content(self.size.width):
+            position += width_of(item.spans)
             if event.x < position:
-                if click:
-                    self.app.call_later(click)
+                if item.on_click:
+                    self.app.call_later(item.on_click)
                 return
+
+
+def text_bar(content: Callable[[int], Spans]) -> Bar:
+    return Bar(lambda cells: [Item(content(cells))])
 
 
 def tab_items(
@@ -52,9 +55,9 @@ def tab_items(
         chosen = colours.cursor + colours.strong if position == current else None
         edge = span("▌", colours.primary) if chosen else span(" ")
         spans = [span(each.text, chosen + each.style) if chosen else each for each in (edge, *label, span(" "))]
-        items.append((spans, partial(choose, position)))
+        items.append(Item(spans, partial(choose, position)))
     first = 0
-    while first < current and sum(width_of(spans) for spans, _click in items[first : current + 1]) > cells - 2:
+    while first < current and sum(width_of(item.spans) for item in items[first : current + 1]) > cells - 2:
         first += 1
     return items[first:]
 
@@ -62,7 +65,7 @@ def tab_items(
 def key_bar(page: Page, hidden: Callable[[], Sequence[str]] = tuple) -> Bar:
     """The footer: as many of the page's hinted actions as fit, with the way to the rest always last."""
 
-    def content(cells: int) -> tuple[list[Item], Spans]:
+    def content(cells: int) -> list[Item]:
         shell = page.shell
         hints = {
             action.id: _(action.hint)
@@ -77,12 +80,10 @@ def key_bar(page: Page, hidden: Callable[[], Sequence[str]] = tuple) -> Bar:
         while len(names) > 1 and sum(sizes[name] for name in names) > cells:
             del names[-2]
         key_style, word_style = shell.colours.primary + shell.colours.strong, shell.colours.quiet
-        return [
-            (
-                [span(f" {shell.keymap.shown(name)}", key_style), span(f" {hints[name]} ", word_style)],
-                partial(shell.perform, name),
-            )
-            for name in names
-        ], []
+        items = []
+        for name in names:
+            spans = [span(f" {shell.keymap.shown(name)}", key_style), span(f" {hints[name]} ", word_style)]
+            items.append(Item(spans, partial(shell.perform, name)))
+        return items
 
     return Bar(content, id="keys")

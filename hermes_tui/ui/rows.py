@@ -108,11 +108,9 @@ class Rows(Canvas):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if (
-            offset
-            and offset.x < self.size.width - 1
-            and (row := (offset.y + self.top_line) // self.row_height) < self.count
-        ):
+        if offset is None or offset.x >= self.size.width - 1:
+            return
+        if (row := (offset.y + self.top_line) // self.row_height) < self.count:
             self.move_to(row)
             if self._one_click or event.chain > 1:
                 self.app.call_later(self._chosen)

@@ -54,11 +54,8 @@ class Shell(App[object], inherit_bindings=False):
         self._told_cannot_save = False
         self._colours: tuple[str, Colours] | None = None
         if settings.theme and settings.theme not in self.available_themes:
-            raise UserError(
-                _("There is no theme “{name}”. Themes: {known}.").format(
-                    name=settings.theme, known=", ".join(self.available_themes)
-                )
-            )
+            message = _("There is no theme “{name}”. Themes: {known}.")
+            raise UserError(message.format(name=settings.theme, known=", ".join(self.available_themes)))
         theme = settings.theme or preferences.recall("preference", "theme")
         self.set_reactive(App.theme, theme if theme in self.available_themes else DEFAULT_THEME)
         self.stylesheet.set_variables(self.get_css_variables())
@@ -79,6 +76,10 @@ class Shell(App[object], inherit_bindings=False):
     def lane(self, *, keeps_all: bool = False, on_error: Callable[[UserError], object] | None = None) -> Lane:
         self.lanes.append(Lane(self.post, on_error or self.complain, keeps_all=keeps_all))
         return self.lanes[-1]
+
+    def retire(self, lane: Lane) -> None:
+        lane.cancel()
+        self.lanes = [each for each in self.lanes if each is not lane or each.busy]
 
     def save(self, write: Callable[[], object]) -> None:
         self.saving.run(lambda checkpoint: write())
@@ -106,25 +107,22 @@ class Shell(App[object], inherit_bindings=False):
             if by_system:
                 self.say(_("Copied."))
                 return
-            fits = len(text.encode()) <= OSC52_LIMIT
-            if fits:
+            how = _("That is too long for the terminal's clipboard.")
+            if len(text.encode()) <= OSC52_LIMIT:
                 self.copy_to_clipboard(text)
-            how = (
-                _("Sent to the terminal's clipboard.") if fits else _("That is too long for the terminal's clipboard.")
-            )
+                how = _("Sent to the terminal's clipboard.")
             self.say(f"{how} " + _("{key} saves it to a file.").format(key=self.keymap.shown("save_copy")))
 
         self.saving.run(lambda checkpoint: copy_to_system(text), copied)
 
     def leave(self, handover: Handover | None = None) -> object:
-        self.exit(handover)
-        return None
+        """End the app, after asking if work is still going on."""
+        raise NotImplementedError
 
     def _handler(self, action_id: str) -> Callable[[], object] | None:
         owners = self.screen.owners() if isinstance(self.screen, Page) else ()
-        return next(
-            (found for owner in chain(owners, [self]) if (found := getattr(owner, f"do_{action_id}", None))), None
-        )
+        handlers = (getattr(owner, f"do_{action_id}", None) for owner in chain(owners, [self]))
+        return next(filter(None, handlers), None)
 
     def available(self, scopes: Sequence[str]) -> list[Action]:
         return [action for action in self.keymap.actions(scopes) if self._handler(action.id)]

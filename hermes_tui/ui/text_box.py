@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from textual import events
+from textual.widget import Widget
 from textual.widgets import Input
 
 from hermes_tui.index.query import MAX_QUERY_LENGTH
@@ -11,6 +12,12 @@ from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.shell import shell_of
 
 _LONGEST_PASTE = 10 * MAX_QUERY_LENGTH
+
+
+def refuse_paste(box: Widget, paste: events.Paste, limit: int) -> None:
+    message = _("That is too long to paste here (over {limit} characters).")
+    shell_of(box).say(message.format(limit=f"{limit:,}"), "warning")
+    paste.text = ""
 
 
 class TextBox(Input):
@@ -41,9 +48,5 @@ class TextBox(Input):
 
     def _on_paste(self, event: events.Paste) -> None:
         if len(event.text) > _LONGEST_PASTE:
-            shell_of(self).say(
-                _("That is too long to paste here (over {limit} characters).").format(limit=f"{_LONGEST_PASTE:,}"),
-                "warning",
-            )
-            event.text = ""
+            refuse_paste(self, event, _LONGEST_PASTE)
         event.text = one_line(event.text, _LONGEST_PASTE)

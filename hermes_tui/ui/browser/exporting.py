@@ -34,6 +34,14 @@ def _whole(ids: Callable[[], dict[Archive, list[str]]]) -> Subject:
     return lambda: [(archive, partial(selection, archive, key)) for archive, keys in ids().items() for key in keys]
 
 
+def _files_in_the_way(count: int) -> str:
+    return ngettext(
+        "{n} file exists already. “Replace files” overwrites it.",
+        "{n} files exist already. “Replace files” overwrites them.",
+        count,
+    )
+
+
 class Exporting:
     def __init__(
         self, shell: Shell, listing: Listing, reading: Reading, show_progress: Callable[[str], object]
@@ -56,22 +64,15 @@ class Exporting:
             if reader.range_start is not None and sheet.groups:
                 low, high = sorted(min(at, len(sheet.groups) - 1) for at in (reader.range_start, reader.cursor))
                 ids = sheet.groups[low][0].id, sheet.groups[high][-1].id
-                yield (
-                    ngettext("The range of {n} message", "The range of {n} messages", high - low + 1),
-                    one(Selection(family, None, ids)),
-                )
+                label = ngettext("The range of {n} message", "The range of {n} messages", high - low + 1)
+                yield label, one(Selection(family, None, ids))
             yield _("This conversation"), one(Selection(family))
             if len(chain := family.conversation.chain) > 1 and (entry := sheet.entry(reader.cursor)):
-                yield (
-                    _("Part {n}").format(n=chain.index(entry.session_id) + 1),
-                    one(Selection(family, entry.session_id)),
-                )
+                label = _("Part {n}").format(n=chain.index(entry.session_id) + 1)
+                yield label, one(Selection(family, entry.session_id))
         if listing.results.keys and listing.results.final:
-            count = len(listing.results.keys)
-            yield (
-                ngettext("All in the list ({n})", "All in the list ({n})", count),
-                _whole(listing.ids_of(listing.results.keys)),
-            )
+            label = ngettext("All in the list ({n})", "All in the list ({n})", len(listing.results.keys))
+            yield label, _whole(listing.ids_of(listing.results.keys))
 
     def _folder(self) -> str:
         return str(
@@ -112,21 +113,10 @@ class Exporting:
                     in_the_way += 1
         lines = lines if len(selections) == 1 else [folder.summary() for folder in folders.values()]
         if in_the_way:
-            lines.append(
-                ngettext(
-                    "{n} file exists already. “Replace files” overwrites it.",
-                    "{n} files exist already. “Replace files” overwrites them.",
-                    in_the_way,
-                )
-            )
+            lines.append(_files_in_the_way(in_the_way))
         if options.redact:
-            lines.append(
-                ngettext(
-                    "{n} secret was masked.",
-                    "{n} secrets were masked.",
-                    sum(each.secrets_masked for each in exporters.values()),
-                )
-            )
+            masked = sum(each.secrets_masked for each in exporters.values())
+            lines.append(ngettext("{n} secret was masked.", "{n} secrets were masked.", masked))
         return "\n".join(lines)
 
     def do_save_copy(self) -> None:

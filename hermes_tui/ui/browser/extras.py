@@ -94,20 +94,15 @@ class Extras:
         if not query.is_empty:
             scopes.insert(0, Scope(text, lambda: Searcher(archive).condition(query), text))
         if (key := browser.reading.root_key()) and (key[0] is archive or conversation_first):
-            family = browser.reading.current()[1].at(key[1])
-            own = Scope(browser.reading.heading, lambda: among([key[1]]), filter_text("id", key[1]), family)
-            own = (
-                own._replace(title=family.conversation.title or key[1])
-                if browser.reading.current()[1].is_subagent
-                else own
-            )
+            opened = browser.reading.current()[1]
+            family = opened.at(key[1])
+            title = (family.conversation.title or key[1]) if opened.is_subagent else browser.reading.heading
+            own = Scope(title, lambda: among([key[1]]), filter_text("id", key[1]), family)
             scopes.insert(0 if conversation_first else len(scopes), own)
             archive, scopes = key[0], scopes if key[0] is archive else [own]
-        return browser.shell.push_screen(
-            StatsScreen(
-                archive, scopes, self._show_list, browser.reading.open_relative, catalogued=browser.listing.ready
-            )
-        )
+        open_session, catalogued = browser.reading.open_relative, browser.listing.ready
+        screen = StatsScreen(archive, scopes, self._show_list, open_session, catalogued=catalogued)
+        return browser.shell.push_screen(screen)
 
     def _show_list(self, query: str) -> None:
         self._browser.listing.ask(tab="")

@@ -212,18 +212,15 @@ class Listing:
             return snippet_line(data, cells, colours)
         badge = [span("✓ ", colours.good)] if key in self.marked else []
         badge += [span(f"{mark} ", colours.warning)] if (mark := self.running(key)) else []
-        badge += (
-            [span(f"{one_line(key[0].profile.name)} › ", colours.secondary)]
-            if len(self.archives) > 1 and results.matches
-            else []
-        )
+        if len(self.archives) > 1 and results.matches:
+            badge.append(span(f"{one_line(key[0].profile.name)} › ", colours.secondary))
         return title_line(data, results.jobs.get(key), results.wanted.order, badge, cells, colours)
 
     @property
     def _tabs(self) -> list[str]:
         return list(dict.fromkeys(["", *self._sources, self.wanted.tab]))
 
-    def tab_bar(self, cells: int) -> tuple[list[Item], Spans]:
+    def tab_bar(self, cells: int) -> list[Item]:
         colours, results, tabs = self._shell.colours, self.results, self._tabs
         first = _("Chats") if self.wanted.query.is_empty else _("All")
         counts = [
@@ -234,7 +231,7 @@ class Listing:
             [span(one_line(tab, 20) or first, colours.source(tab) if tab else None), span(count, colours.quiet)]
             for tab, count in zip(tabs, counts, strict=True)
         ]
-        return tab_items(self._page, labels, tabs.index(self.wanted.tab), lambda at: self.ask(tab=tabs[at]), cells), []
+        return tab_items(self._page, labels, tabs.index(self.wanted.tab), lambda at: self.ask(tab=tabs[at]), cells)
 
     def title(self) -> str:
         if self.marked:

@@ -67,18 +67,13 @@ class MessageActions:
 
         def prompts(checkpoint: Checkpoint) -> list[tuple[int, Choice]]:
             indexes = {group[0]: at for at, group in enumerate(sheet.groups) if group[0].role == "user"}
-            return [
-                (
-                    indexes[entry],
-                    Choice(
-                        one_line(m.text, 300),
-                        partial(self._jump_to, entry.id),
-                        local_time(m.timestamp),
-                    ),
-                )
-                for entry, m in sheet.transcript.messages(list(indexes))
-                if m.is_prompt
-            ]
+            found = []
+            for entry, message in sheet.transcript.messages(list(indexes)):
+                checkpoint()
+                if message.is_prompt:
+                    label, jump = one_line(message.text, 300), partial(self._jump_to, entry.id)
+                    found.append((indexes[entry], Choice(label, jump, local_time(message.timestamp))))
+            return found
 
         def show(found: list[tuple[int, Choice]]) -> object:
             current = max(0, sum(index <= cursor for index, _choice in found) - 1)
@@ -114,20 +109,15 @@ class MessageActions:
     def do_child(self) -> object:
         sheet, family = self._reading.current()
         lineage = family.lineage
-        spawned = (
-            [child for each in self._item(sheet).tools for child in each.subagents] if self._reader.has_focus else []
-        )
-        children = (
-            spawned or lineage.children.get(self._session(sheet, family)) or lineage.offshoots(family.conversation.id)
-        )
+        tools = self._item(sheet).tools if self._reader.has_focus else []
+        children = [child for each in tools for child in each.subagents]
+        children = children or lineage.children.get(self._session(sheet, family), [])
+        children = children or lineage.offshoots(family.conversation.id)
         if not children:
             raise UserError(_("This session has no child."))
-        choices = [
-            Choice(
-                lineage.sessions[child].title or child,
-                partial(self._reading.open_relative, child),
-                link_name(lineage.links[child]),
-            )
-            for child in children
-        ]
-        return self._pick(_("Go to the sub-agent or child session"), choices)
+
+        def choice(child: str) -> Choice:
+            visit = partial(self._reading.open_relative, child)
+            return Choice(lineage.sessions[child].title or child, visit, link_name(lineage.links[child]))
+
+        return self._pick(_("Go to the sub-agent or child session"), list(map(choice, children)))

@@ -1,4 +1,4 @@
-"""Which conversation the reader shows, where it opens, and stepping through hits."""
+"""Which conversation the reader shows, and where it opens."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from hermes_tui.store.database import StoreError
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
+from hermes_tui.ui.browser.bookmarks import Bookmarks
+from hermes_tui.ui.browser.hits import Hits
 from hermes_tui.ui.lanes import Checkpoint
 from hermes_tui.ui.reader.sheet import Place, Sheet, View
 from hermes_tui.ui.reader.widget import Reader
@@ -42,6 +44,11 @@ class Visit(NamedTuple):
     """Open where `session` begins, not where the user left off."""
     keep_place: bool = False
     at_end: bool = False
+
+    @property
+    def chain(self) -> str:
+        """A hit may lie in one of the conversation's sub-agents."""
+        return self.hit.chain if self.hit else self.session
 
 
 class _Loaded(NamedTuple):
@@ -68,14 +75,11 @@ class Reading:
         self.with_undone = False
         self.trail: list[Visit] = []
         """Where Esc leads back to, after walking to a relative."""
-        self._hits: list[Hit] | None = None
-        self._hit: Hit | None = None
+        self.bookmarks = Bookmarks(shell, self.widget)
+        self._hits = Hits(shell.lane())
         self._shown: Visit | None = None
         self._switches = View(shell.colours)
-        self._opened_at: tuple[Place, bool] | None = None
-        self._positions: dict[tuple[Archive, str], list[int] | None] = {}
         self.loading = shell.lane(on_error=self._failed)
-        self._finding = shell.lane()
 
     @property
     def family(self) -> Family | None:
@@ -90,11 +94,7 @@ class Reading:
     def root_key(self) -> tuple[Archive, str] | None:
         """The listed conversation that the open one is, or belongs to."""
         sheet = self.widget.sheet
-        return (
-            (sheet.archive, sheet.family.lineage.root_of(sheet.family.conversation.id))
-            if sheet and sheet.family
-            else None
-        )
+        return (sheet.archive, sheet.family.root_id) if sheet and sheet.family else None
 
     async def settled(self) -> None:
         """A key acts on the row under the cursor, also when it comes before that row has been loaded."""
@@ -108,7 +108,7 @@ class Reading:
     def open(self, visit: Visit, *, delay: float = 0) -> None:
         """`delay` lets a held key run past conversations without loading each."""
         if not visit.keep_place:
-            self.remember_place()
+            self.bookmarks.save()
         self.visit = visit
         load = self._loader(visit)
 
@@ -127,7 +127,7 @@ class Reading:
         self, visit: Visit, view: View, height: int, with_undone: bool, before: Sheet | None, checkpoint: Checkpoint
     ) -> _Loaded:
         archive = visit.archive
-        family = archive.family(visit.hit.chain if visit.hit else visit.session)
+        family = archive.family(visit.chain)
         if visit.keep_place and before and before.shows(family, with_undone):
             return _Loaded(visit, before, None, None, self.heading, self._recovery(before))
         sheet = Sheet(archive, family, view, with_undone=with_undone)
@@ -142,9 +142,7 @@ class Reading:
     @staticmethod
     def _recovery(sheet: Sheet) -> Recovery | None:
         last = sheet.item(len(sheet.groups) - 1) if sheet.groups else None
-        if not (last and sheet.family) or (
-            last.message and last.message.role == "assistant" and not last.tools and not last.message.label
-        ):
+        if not (last and sheet.family) or last.is_finished_reply:
             return None
         from hermes_tui.agent.recovery import check_recovery
 
@@ -153,45 +151,40 @@ class Reading:
         return recovery
 
     def _opening_place(self, visit: Visit, sheet: Sheet) -> tuple[Place | None, int | None]:
+        """The top of the screen, and the current message."""
         if visit.keep_place or visit.at_end or not sheet.family:
             return None, None
         if visit.hit and (index := sheet.index_of(visit.hit.message_id)) is not None:
             return sheet.moved(sheet.reveal_hit(index, visit.hit.message_id), -_LINES_ABOVE_HIT), index
         if visit.at_session:
-            return Place(
-                next(
-                    (at for at, group in enumerate(sheet.groups) if group[0].session_id == visit.session),
-                    sheet.tail_index,
-                )
-            ), None
-        key = sheet.family.conversation.id
-        saved = self._positions.get((sheet.archive, key), sheet.archive.notes.recall("position", key))
-        index = sheet.index_of(saved[0]) if saved else None
-        return (Place(index, *saved[1:]), None) if saved and index is not None else (None, None)
+            return sheet.start_of(visit.session), None
+        return self.bookmarks.place_in(sheet, sheet.family.conversation.id), None
+
+    def _same_place(self, sheet: Sheet, before: Sheet) -> tuple[Place | None, int | None]:
+        """The reader's top and current message, found again in a newer sheet."""
+
+        def moved(index: int) -> int | None:
+            entry = before.entry(index)
+            return sheet.index_of(entry.id, entry.piece) if entry else None
+
+        top = self.widget.top
+        if top.item != before.tail_index and (item := moved(top.item)) is not None:
+            top = top._replace(item=item)
+        return None if self.widget.follows_end else top, moved(self.widget.cursor)
 
     def _show(self, loaded: _Loaded) -> None:
         visit, sheet, top, cursor, self.heading, self.recovery = loaded
-        reader, before, self._shown = self.widget, self.widget.sheet, visit
+        before, self._shown = self.widget.sheet, visit
         if visit.keep_place and before and before.groups:
-            places = [
-                sheet.index_of(entry.id, entry.piece) if (entry := before.entry(at)) else None
-                for at in (reader.top.item, reader.cursor)
-            ]
-            if not reader.follows_end:
-                top = reader.top._replace(
-                    item=reader.top.item if places[0] is None or reader.top.item == before.tail_index else places[0]
-                )
-            cursor = places[1]
-        else:
-            self._hit = visit.hit
-        self._hits = None
+            top, cursor = self._same_place(sheet, before)
+        self._hits.reset(self._hits.current if visit.keep_place else visit.hit)
         self._opened(sheet)
-        reader.show(sheet, top, cursor)
+        self.widget.show(sheet, top, cursor)
         if not visit.keep_place:
-            self._opened_at = reader.top, reader.follows_end
+            self.bookmarks.note_opening()
         self._label()
         if visit.query.required:
-            self._find_hits(visit, sheet, lambda: None)
+            self._look_up_hits(visit.query, self._label)
 
     def _failed(self, error: UserError) -> None:
         if not (self.visit and self.visit.keep_place and isinstance(error, StoreError)):
@@ -199,9 +192,10 @@ class Reading:
 
     def clear(self, why: str = "", blank: Archive | None = None) -> None:
         """With `blank`, an empty conversation that is about to begin."""
-        self.remember_place()
+        self.bookmarks.save()
         self.loading.cancel()
-        self.visit, self.heading, self.recovery, self._hits, self._hit = None, "", None, None, None
+        self.visit, self.heading, self.recovery = None, "", None
+        self._hits.reset()
         self.widget.empty_text = one_line(why)
         sheet = Sheet(blank, None, self.widget.view(self._switches)) if blank else None
         self._opened(sheet)
@@ -210,94 +204,50 @@ class Reading:
 
     def reload(self) -> None:
         if (visit := self.visit) and (visit.keep_place or visit is self._shown):
-            self.open(
-                visit._replace(session=visit.hit.chain if visit.hit else visit.session, hit=None, keep_place=True)
-            )
+            self.open(visit._replace(session=visit.chain, hit=None, keep_place=True))
         elif visit:
             self.open(visit)
 
-    def remember_place(self) -> None:
-        reader, sheet = self.widget, self.widget.sheet
-        if not (sheet and sheet.family and (entry := sheet.entry(reader.top.item))) or self._opened_at == (
-            reader.top,
-            reader.follows_end,
-        ):
-            return
-        self._opened_at = reader.top, reader.follows_end
-        key, place = sheet.family.conversation.id, None if reader.follows_end else [entry.id, *reader.top[1:]]
-        self._positions[sheet.archive, key] = place
-        self._shell.save(partial(sheet.archive.notes.remember, "position", key, place))
-
     def _label(self) -> None:
-        family, title, subtitle = self.family, "", ""
+        family, title, facts = self.family, "", []
         if family:
-            c, usage = family.conversation, family.conversation.usage_total
+            conversation, usage = family.conversation, family.conversation.usage_total
             title = f"{_('sub-agent')} › {self.heading}" if family.is_subagent else self.heading
-            facts = [c.surface, ngettext("{n} part", "{n} parts", len(c.chain)) if len(c.chain) > 1 else ""]
-            facts += (
-                [_("{n} tokens").format(n=compact(usage.tokens)), usage.cost_label]
-                if usage.tokens or usage.cost
-                else []
-            )
-            subtitle = " · ".join(filter(None, [self._hit_label(), *facts]))
+            facts = [self._hits.label(), conversation.surface]
+            if len(conversation.chain) > 1:
+                facts.append(ngettext("{n} part", "{n} parts", len(conversation.chain)))
+            if usage.tokens or usage.cost:
+                facts += [_("{n} tokens").format(n=compact(usage.tokens)), usage.cost_label]
         self.widget.border_title = Content(one_line(title))
-        self.widget.border_subtitle = Content(one_line(subtitle))
+        self.widget.border_subtitle = Content(one_line(" · ".join(filter(None, facts))))
 
-    def _hit_position(self) -> int | None:
-        hit = self._hit
-        return next((at for at, each in enumerate(self._hits or ()) if hit and each.message_id == hit.message_id), None)
-
-    def _hit_label(self) -> str:
-        if self._hits is None:
-            return ""
-        position = self._hit_position()
-        if position is None:
-            return ngettext("{n} hit", "{n} hits", len(self._hits))
-        return _("{position} of {total}").format(position=position + 1, total=len(self._hits))
-
-    def _find_hits(self, visit: Visit, sheet: Sheet, then: Callable[[], object]) -> None:
-        from hermes_tui.archive.searching import Searcher
-
-        def found(hits: list[Hit]) -> None:
-            if self.widget.sheet is sheet:
-                self._hits = list({hit.message_id: hit for hit in hits}.values())
-                self._label()
-                then()
-
-        root = sheet.family.lineage.root_of(sheet.family.conversation.id) if sheet.family else ""
-        self._finding.run(lambda checkpoint: Searcher(visit.archive, checkpoint).hits(visit.query, [root]), found)
+    def _look_up_hits(self, query: Query, then: Callable[[], object]) -> None:
+        if key := self.root_key():
+            self._hits.look_up(*key, query, then)
 
     def find(self, query: Query) -> None:
         """Mark these terms in the open conversation, and go to the nearest."""
         if self.visit and (sheet := self.widget.sheet):
             self.visit = self._shown = self.visit._replace(query=query)
-            self._hit = self._hits = None
+            self._hits.reset()
             self.widget.switch(sheet.view._replace(terms=tuple(query.terms)))
             self._label()
-            self._finding.cancel()
             if query.required:
                 self._step_hit(0)
 
     def _step_hit(self, direction: int) -> None:
         visit, sheet = self.visit, self.widget.sheet
         if not (visit and sheet and sheet.family and visit.query.required):
-            raise UserError(
-                _("There is no search to step through. {key} finds in this conversation.").format(
-                    key=self._shell.keymap.shown("find")
-                )
-            )
-        if self._hits is None:
-            self._find_hits(visit, sheet, lambda: self._step_hit(direction))
+            message = _("There is no search to step through. {key} finds in this conversation.")
+            raise UserError(message.format(key=self._shell.keymap.shown("find")))
+        if not self._hits.are_known:
+            self._look_up_hits(visit.query, lambda: self._step_hit(direction))
             return
-        if not self._hits:
-            return
-        if (position := self._hit_position()) is None:
-            entry = sheet.entry(self.widget.top.item)
-            position = sum(hit.message_id < (entry.id if entry else 0) for hit in self._hits) - (direction > 0)
-        hit = self._hit = self._hits[(position + direction) % len(self._hits)]
-        if hit.chain != sheet.family.conversation.id:
+        in_view = sheet.entry(self.widget.top.item)
+        hit = self._hits.step(direction, in_view.id if in_view else 0)
+        if hit and hit.chain != sheet.family.conversation.id:
             self.open(visit._replace(hit=hit, keep_place=False, at_end=False))
-        elif (index := sheet.index_of(hit.message_id)) is not None:
+        elif hit and (index := sheet.index_of(hit.message_id)) is not None:
             with self.widget.reading():
                 self.widget.go_to(sheet.reveal_hit(index, hit.message_id), lead=_LINES_ABOVE_HIT)
         self._label()
@@ -312,7 +262,7 @@ class Reading:
         if (visit := self.visit) and (family := self.family):
             self._come_forward()
             if session_id not in family.conversation.chain:
-                self._opened_at = None
+                self.bookmarks.save(even_unmoved=True)
                 self.trail.append(Visit(visit.archive, family.conversation.id, visit.query))
             self.open(Visit(visit.archive, session_id, visit.query, at_session=True))
 

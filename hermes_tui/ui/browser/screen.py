@@ -10,13 +10,14 @@ from functools import partial
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
+from textual.widget import Widget
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.index.query import filter_text
-from hermes_tui.text.cells import width
+from hermes_tui.text.cells import pad, width
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.bars import Bar, Item, key_bar
+from hermes_tui.ui.bars import Bar, Item, key_bar, text_bar
 from hermes_tui.ui.browser.extras import Extras, import_ahead
 from hermes_tui.ui.browser.listing import Listing
 from hermes_tui.ui.browser.reading import Reading, Visit
@@ -25,19 +26,13 @@ from hermes_tui.ui.browser.watching import Watching
 from hermes_tui.ui.keys import ACTIONS
 from hermes_tui.ui.reader.sheet import Sheet
 from hermes_tui.ui.shell import Page
-from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.spans import Spans, span, width_of
 
 _TWO_PANES_FROM = 100
 # The reader loads after the list's own frame, and not at all while a key is held down.
 _FRAME_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
-_NEED_NO_CONVERSATION = {
-    "search",
-    "quit",
-    "quit_now",
-    "back",
-    "help",
-    *(action.id for action in ACTIONS["move"] + ACTIONS["list"]),
-} - {"read"}
+_ACT_ON_THE_LIST = {action.id for action in ACTIONS["move"] + ACTIONS["list"]} - {"read"}
+_NEED_NO_CONVERSATION = _ACT_ON_THE_LIST | {"search", "quit", "quit_now", "back", "help"}
 
 
 class Browser(Page):
@@ -57,27 +52,15 @@ class Browser(Page):
         self._reader_in_front = False
         self._followed: object = None
         self._followed_at = 0.0
-        self._drawn: object = None
+        self._drawn: dict[Widget, object] = {}
         self.extras = Extras(self)
-        self._status = Bar(lambda cells: ([], [span(self._status_text(), self.shell.colours.quiet)]))
+        self._status = text_bar(self._status_line)
         self._tabs = Bar(self._tab_line)
         self._keys = key_bar(self, self._hidden_hints)
 
     def compose(self) -> ComposeResult:
-        remark = f" ({_('read-only')})" if self.archive.read_only else ""
-        name = f" {one_line(self.archive.profile.name, 24)}{remark} ▾ "
-        profile = Bar(
-            lambda cells: (
-                [
-                    (
-                        [span(name, self.shell.colours.primary + self.shell.colours.strong)],
-                        lambda: self.shell.perform("profile"),
-                    )
-                ],
-                [],
-            )
-        )
-        profile.styles.width, self._status.styles.width = width(name), 1
+        profile = Bar(lambda cells: [self._profile_button()])
+        profile.styles.width, self._status.styles.width = width_of(self._profile_button().spans), 1
         self.listing.widget.add_class("pane", update=False)
         self.reading.widget.add_class("pane", update=False)
         self._lay_out()
@@ -130,52 +113,57 @@ class Browser(Page):
         hidden = [] if visit and visit.query.required else ["next_hit"]
         return hidden + (["back"] if self.focused is self.listing.widget and not self.searching.box.value else [])
 
+    def _profile_button(self) -> Item:
+        colours, remark = self.shell.colours, f" ({_('read-only')})" if self.archive.read_only else ""
+        name = f" {one_line(self.archive.profile.name, 24)}{remark} ▾ "
+        return Item([span(name, colours.primary + colours.strong)], partial(self.shell.perform, "profile"))
+
     def _status_text(self) -> str:
-        results, progress = self.listing.results, self.watching.progress
-        parts = [self.activity, f"{_('Indexing')} {progress[0] * 100 // max(1, progress[1])}%" if progress else ""]
+        results, parts = self.listing.results, [self.activity]
+        if progress := self.watching.progress:
+            parts.append(f"{_('Indexing')} {progress[0] * 100 // max(1, progress[1])}%")
         if not results.wanted.query.is_empty:
             found = _("{position} of {total}").format(position=f"{results.first_tab:,}", total=f"{results.total:,}")
             parts += [found if results.final else f"{results.first_tab:,}…", _("partial") if results.partial else ""]
-            parts += [
-                f"{results.seconds * 1000:.0f} ms" if results.seconds and self.size.width >= _TWO_PANES_FROM else ""
-            ]
+            if results.seconds and self.size.width >= _TWO_PANES_FROM:
+                parts.append(f"{results.seconds * 1000:.0f} ms")
         return f" {' · '.join(filter(None, parts))} "
 
-    def _tab_line(self, cells: int) -> tuple[list[Item], Spans]:
-        if problem := self.listing.problem or self.watching.problem:
-            # The end of the sentence has the cause; the path before it may be long.
-            return [
-                (
-                    [
-                        span(
-                            f" ! {one_line(problem).replace(str(self.archive.profile.folder) + os.sep, '')}",
-                            self.shell.colours.error,
-                        )
-                    ],
-                    None,
-                )
-            ], []
-        return self.listing.tab_bar(cells)
+    def _status_line(self, cells: int) -> Spans:
+        return [span(pad(self._status_text(), cells, right=True), self.shell.colours.quiet)]
+
+    @property
+    def _problem(self) -> str | None:
+        return self.listing.problem or self.watching.problem
+
+    def _tab_line(self, cells: int) -> list[Item]:
+        if not self._problem:
+            return self.listing.tab_bar(cells)
+        # The end of the sentence has the cause; the path before it may be long.
+        problem = one_line(self._problem).replace(f"{self.archive.profile.folder}{os.sep}", "")
+        return [Item([span(f" ! {problem}", self.shell.colours.error)])]
 
     def redraw_bars(self) -> None:
+        """Only those that have changed: this runs at every key."""
+        listing, status, title = self.listing, self._status_text(), self.listing.title()
         # A change of width lays out the whole screen again, so there is room for the usual text from the start.
-        cells = min(max(width(self._status_text()), self.size.width // 4), self.size.width // 2)
+        cells = min(max(width(status), self.size.width // 4), self.size.width // 2)
         if cells != self._status.size.width:
             self._status.styles.width = cells
-        state = (
-            self.listing.results,
-            self.listing.wanted,
-            self.listing.problem,
-            self.watching.problem,
-            self.listing.title(),
-            self._status_text(),
-            self._hidden_hints(),
-        )
-        if state != self._drawn:
-            self._drawn = state
-            self.listing.widget.border_title = Content(self.listing.title())
-            for bar in (self._status, self._tabs, self._keys):
-                bar.refresh()
+        shown: dict[Widget, object] = {
+            self._status: status,
+            self._tabs: (listing.results, listing.wanted.tab, self._problem),
+            self._keys: self._hidden_hints(),
+            listing.widget: title,
+        }
+        for widget, state in shown.items():
+            if state == self._drawn.get(widget):
+                continue
+            if widget is listing.widget:
+                widget.border_title = Content(title)
+            else:
+                widget.refresh()
+        self._drawn = shown
 
     def show_activity(self, text: str) -> None:
         self.activity = text
@@ -229,18 +217,20 @@ class Browser(Page):
         self._lay_out()
         self.set_focus(self.reading.widget if reader else self.listing.widget)
 
+    def _follow_list_again(self) -> None:
+        """After the reader has wandered off, to a relative for instance."""
+        if self.reading.root_key() != self.listing.key:
+            self._followed = None
+            self._list_changed()
+
     def do_read(self) -> None:
-        listing = self.listing
-        if listing.results.advice:
-            self.searching.take_advice(*listing.results.advice[listing.widget.cursor][1:])
-        elif listing.key in listing.results.jobs and listing.key:
-            self.searching.search_for(
-                f"{self.searching.box.value} {filter_text('job', listing.results.jobs[listing.key].name)}".strip()
-            )
-        elif listing.key:
-            if self.reading.root_key() != listing.key:
-                self._followed = None
-                self._list_changed()
+        results, key = self.listing.results, self.listing.key
+        if results.advice:
+            self.searching.take_advice(*results.advice[self.listing.widget.cursor][1:])
+        elif key and key in results.jobs:
+            self.searching.narrow(filter_text("job", results.jobs[key].name))
+        elif key:
+            self._follow_list_again()
             self.focus_pane(reader=True)
 
     def do_switch_pane(self) -> None:
@@ -257,11 +247,9 @@ class Browser(Page):
         if self.reading.trail:
             self.reading.open(self.reading.trail.pop())
         elif self._reader_in_front:
-            self.reading.remember_place()
+            self.reading.bookmarks.save()
             self.focus_pane(reader=False)
-            if self.reading.root_key() != self.listing.key:
-                self._followed = None
-                self._list_changed()
+            self._follow_list_again()
         elif self.listing.marked:
             self.listing.set_marks([])
         elif self.searching.box.value:
@@ -270,7 +258,7 @@ class Browser(Page):
             self.listing.ask(tab="")
 
     def save_state(self) -> None:
-        self.reading.remember_place()
+        self.reading.bookmarks.save()
         if self.extras.writing:
             self.extras.writing.save_draft()
 

@@ -65,6 +65,9 @@ class Searching:
         self._changed()
         self._browser.focus_pane(reader=False)
 
+    def narrow(self, condition: str) -> None:
+        self.search_for(f"{self.box.value} {condition}".strip())
+
     def take_advice(self, old: str, new: str) -> None:
         words = [
             new if word == old or (new and fold(word).strip('*"') == old) else word

@@ -36,10 +36,7 @@ class Watching:
 
     @property
     def problem(self) -> str | None:
-        return next(
-            (status.problem for archive, status in self._statuses.items() if status.problem and archive is self._home),
-            None,
-        )
+        return status.problem if (status := self._statuses.get(self._home)) else None
 
     def watch(self, archive: Archive) -> None:
         from hermes_tui.archive.keeper import Keeper

@@ -46,12 +46,8 @@ class Chart(Widget):
             value = self.columns[at][1]
             eighths = max(1, round(value / highest * height * 8)) if value else 0
             block = _EIGHTHS[max(0, min(8, eighths - (height - 1 - y) * 8))]
-            spans.append(
-                span(
-                    block * max(1, step - 1) + " " * (step > 1),
-                    colours.accent if at == self.current else colours.primary,
-                )
-            )
+            column = block * max(1, step - 1) + " " * (step > 1)
+            spans.append(span(column, colours.accent if at == self.current else colours.primary))
         return strip_of(spans, cells, colours.plain)
 
     def on_click(self, event: events.Click) -> None:

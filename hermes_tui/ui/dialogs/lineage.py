@@ -14,7 +14,7 @@ from hermes_tui.history.records import Link
 from hermes_tui.history.usage import total
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.bars import Bar, key_bar
+from hermes_tui.ui.bars import key_bar, text_bar
 from hermes_tui.ui.dialogs.base import Closable
 from hermes_tui.ui.dialogs.tables import session_facts, usage_row
 from hermes_tui.ui.rows import Rows
@@ -60,20 +60,7 @@ class LineageScreen(Closable):
         self._facts.can_focus = False
 
     def compose(self) -> ComposeResult:
-        heading = Bar(
-            lambda cells: (
-                [
-                    (
-                        [
-                            span(" "),
-                            *usage_row([], None, cells - 3, self.shell.colours.quiet),
-                        ],
-                        None,
-                    )
-                ],
-                [],
-            )
-        )
+        heading = text_bar(lambda cells: [span(" "), *usage_row([], None, cells - 3, self.shell.colours.quiet)])
         box = Vertical(heading, self._rows, self._facts, classes="pane full")
         sessions = self._lineage.sessions.values()
         everything = total([s.usage for s in sessions] + [row.usage for s in sessions for row in s.side_tasks])
@@ -118,12 +105,8 @@ class LineageScreen(Closable):
         self._rows.move_to(self._order[self._lineage.parents.get(self._selected) or self._selected])
 
     def do_to_child(self) -> None:
-        self._rows.move_to(
-            min(
-                (self._order[child] for child in self._lineage.children.get(self._selected, ())),
-                default=self._rows.cursor,
-            )
-        )
+        if children := self._lineage.children.get(self._selected):
+            self._rows.move_to(min(self._order[child] for child in children))
 
     def do_choose(self) -> None:
         self.finish(lambda: self._open_session(self._selected))

@@ -11,7 +11,7 @@ from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.bars import Bar, Item
+from hermes_tui.ui.bars import text_bar
 from hermes_tui.ui.dialogs.base import Dialog
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.text_box import TextBox
@@ -27,8 +27,8 @@ class ProviderForm(Dialog):
             "key_env": TextBox(one_line(current.key_env), "OPENAI_API_KEY"),
         }
 
-    def _label(self, text: str, cells: int) -> tuple[list[Item], Spans]:
-        return [([span(text, self.shell.colours.quiet)], None)], []
+    def _label(self, text: str, cells: int) -> Spans:
+        return [span(text, self.shell.colours.quiet)]
 
     def body(self) -> Iterable[Widget]:
         labels = (
@@ -37,7 +37,7 @@ class ProviderForm(Dialog):
             _("The name of the variable that holds the key, if one is needed"),
         )
         for label, box in zip(labels, self._boxes.values(), strict=True):
-            yield from (Bar(partial(self._label, label)), box)
+            yield from (text_bar(partial(self._label, label)), box)
 
     def do_down(self) -> None:
         self.focus_next()

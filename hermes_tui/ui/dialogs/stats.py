@@ -15,7 +15,7 @@ from hermes_tui.index.catalogue import Condition
 from hermes_tui.text.figures import compact, dollars
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.bars import Bar, Item, key_bar, tab_items
+from hermes_tui.ui.bars import Bar, Item, key_bar, tab_items, text_bar
 from hermes_tui.ui.dialogs.base import Closable
 from hermes_tui.ui.dialogs.chart import Chart
 from hermes_tui.ui.dialogs.tables import session_facts, usage_row
@@ -82,15 +82,8 @@ class StatsScreen(Closable):
         self._chart = Chart(lambda at: self._rows.move_to(self._dated - 1 - at))
         self._facts = TextView(self._describe, id="facts")
         self._facts.can_focus = False
-        self._box = Vertical(
-            Bar(self._tabs),
-            self._chart,
-            Bar(self._heading),
-            self._rows,
-            Bar(self._total),
-            self._facts,
-            classes="pane full",
-        )
+        table = text_bar(self._heading), self._rows, text_bar(self._total)
+        self._box = Vertical(Bar(self._tabs), self._chart, *table, self._facts, classes="pane full")
 
     @property
     def _views(self) -> dict[Grouping, str]:
@@ -112,6 +105,9 @@ class StatsScreen(Closable):
 
     def on_mount(self) -> None:
         self._load()
+
+    def on_unmount(self) -> None:
+        self.shell.retire(self._lane)
 
     def _load(self) -> None:
         scope, grouping, estimating = self._scopes[0], self._grouping, self._estimating
@@ -165,46 +161,33 @@ class StatsScreen(Closable):
         self._chart.refresh()
         self._facts.reload()
 
-    def _tabs(self, cells: int) -> tuple[list[Item], Spans]:
+    def _tabs(self, cells: int) -> list[Item]:
         labels = [[span(_(label))] for label in self._views.values()]
-        return tab_items(self, labels, self._view, self._choose_view, cells), []
+        return tab_items(self, labels, self._view, self._choose_view, cells)
 
-    def _line(self, label: str, table: _Table | None) -> tuple[list[Item], Spans]:
-        style = self.shell.colours.strong if table else self.shell.colours.quiet
-        cells = self.size.width - 5
-        return [
-            ([span(" "), *usage_row([span(label, style)], table.stats.totals if table else None, cells, style)], None)
-        ], []
+    def _heading(self, cells: int) -> Spans:
+        return [span(" "), *usage_row([], None, cells - 3, self.shell.colours.quiet)]
 
-    def _heading(self, cells: int) -> tuple[list[Item], Spans]:
-        return self._line("", None)
-
-    def _total(self, cells: int) -> tuple[list[Item], Spans]:
+    def _total(self, cells: int) -> Spans:
         if self._table is None:
-            return [], []
-        return self._line(
-            f"{_('Total')} · " + ngettext("{n} conversation", "{n} conversations", self._table.stats.conversations),
-            self._table,
-        )
+            return []
+        stats, style = self._table.stats, self.shell.colours.strong
+        label = f"{_('Total')} · " + ngettext("{n} conversation", "{n} conversations", stats.conversations)
+        return [span(" "), *usage_row([span(label, style)], stats.totals, cells - 3, style)]
 
     def _draw(self, row: int, line: int, cells: int) -> Spans:
         if self._table is None:
             return []
         colours, group = self.shell.colours, self._table.groups[row]
-        label = [
-            span(
-                one_line(self._table.names.get(group.key, group.key)),
-                colours.source(group.key) if self._grouping == "source" else None,
-            )
-        ]
+        tint = colours.source(group.key) if self._grouping == "source" else None
+        label = [span(one_line(self._table.names.get(group.key, group.key)), tint)]
         if group.calls is not None:
             label.append(span("  " + ngettext("{n} call", "{n} calls", group.calls), colours.quiet))
         elif self._grouping == "job":
             label.append(span("  " + ngettext("{n} run", "{n} runs", group.conversations), colours.quiet))
         if group.our_estimate is not None:
-            label.append(
-                span("  " + _("+ our estimate {amount}").format(amount=dollars(group.our_estimate)), colours.warning)
-            )
+            estimate = _("+ our estimate {amount}").format(amount=dollars(group.our_estimate))
+            label.append(span(f"  {estimate}", colours.warning))
         return usage_row(label, group.usage, cells)
 
     def _describe(self, cells: int) -> list[Spans]:

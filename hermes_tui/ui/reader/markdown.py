@@ -129,11 +129,8 @@ class _Renderer:
             elif token.type == "image":
                 lines[-1].append(span(f"[image] {text} ({token.attrs['src']})", colours.quiet))
             elif text:
-                lines[-1].append(
-                    span(
-                        text, styles[-1] + colours.accent + colours.code if token.type == "code_inline" else styles[-1]
-                    )
-                )
+                code = colours.accent + colours.code if token.type == "code_inline" else None
+                lines[-1].append(span(text, styles[-1] + code))
         return lines
 
     def _table(self, tokens: Iterator["Token"], cells: int) -> list[Line]:

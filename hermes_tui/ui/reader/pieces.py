@@ -55,11 +55,10 @@ class Opened(NamedTuple):
 
 
 def one_row(spans: Spans, right: Sequence[Segment] = (), target: object = None) -> Piece:
-    return Piece(
-        lambda cells: [
-            Line(spread(spans, right, cells) if right and cells > 30 else clipped(spans, cells), target=target)
-        ]
-    )
+    def draw(cells: int) -> list[Line]:
+        return [Line(spread(spans, right, cells) if right and cells > 30 else clipped(spans, cells), target=target)]
+
+    return Piece(draw)
 
 
 GAP = one_row([])
@@ -101,11 +100,9 @@ class Composer:
         def piece(chunk: Chunk) -> Piece:
             def draw(cells: int) -> list[Line]:
                 lines = chunk_lines(chunk, cells - 2 * bool(style), self._colours)
-                return (
-                    self._inside_fold([line._replace(spans=restyled(line.spans, style)) for line in lines])
-                    if style
-                    else lines
-                )
+                if style is None:
+                    return lines
+                return self._inside_fold([line._replace(spans=restyled(line.spans, style)) for line in lines])
 
             return Piece(draw, chunk.text, row_id, (chunk, style))
 

@@ -38,6 +38,10 @@ class Item(NamedTuple):
     message: Message | None
     tools: list[Opened]
 
+    @property
+    def is_finished_reply(self) -> bool:
+        return bool(self.message and self.message.role == "assistant" and not self.tools and not self.message.label)
+
 
 class View(NamedTuple):
     """What the reader's switches are set to."""
@@ -94,12 +98,9 @@ class Sheet:
 
     def shows(self, family: Family, with_undone: bool) -> bool:
         """Whether a new sheet would be the same as this one."""
-        own = self.family
-        return own is not None and (own.conversation, own.parts, self.with_undone) == (
-            family.conversation,
-            family.parts,
-            with_undone,
-        )
+        if self.family is None or self.with_undone != with_undone:
+            return False
+        return self.family.conversation == family.conversation and self.family.parts == family.parts
 
     def forget(self, index: int) -> None:
         self._pieces.pop(index, None)
@@ -112,6 +113,10 @@ class Sheet:
             if entry.id == row_id and piece in (None, entry.piece)
         )
         return next(found, None)
+
+    def start_of(self, session_id: str) -> Place:
+        own = (at for at, group in enumerate(self.groups) if group[0].session_id == session_id)
+        return Place(next(own, self.tail_index))
 
     def entry(self, index: int) -> Entry | None:
         return self.groups[min(index, len(self.groups) - 1)][0] if self.groups else None
@@ -137,6 +142,10 @@ class Sheet:
             message, [Opened.of(use, spawned(use.call, called_at) if spawned and use.call else ()) for use in uses]
         )
 
+    def is_prompt(self, index: int) -> bool:
+        message = self.item(index).message if self.groups[index][0].role == "user" else None
+        return bool(message and message.is_prompt)
+
     def is_open(self, fold: Fold) -> bool:
         return _is_open(self._view, self.toggled, fold)
 
@@ -157,31 +166,27 @@ class Sheet:
         cache = self._pieces
         if (known := cache.get(index)) is None:
             composer = Composer(self._view.colours, partial(_is_open, self._view, self.toggled))
-            known = list(self._compose(index, composer) if index < len(self.groups) else self.tail(self, composer)) or [
-                GAP
-            ]
-            known = [piece if piece.reuse else piece._replace(reuse=next(_serial_numbers)) for piece in known]
+            known = list(self._compose(index, composer) if index < len(self.groups) else self.tail(self, composer))
+            known = [piece if piece.reuse else piece._replace(reuse=next(_serial_numbers)) for piece in known or [GAP]]
             _trim(cache, _ITEMS_KEPT)
             cache[index] = known
         return known
 
+    def _continues_reply(self, index: int) -> bool:
+        """The steps of one reply read as one message."""
+        entry, before = self.groups[index][0], self.groups[index - 1] if index else []
+        if len(before) < 2 or entry.role != "assistant" or entry.piece != "whole":
+            return False
+        return before[0].state == entry.state and before[0].in_context == entry.in_context
+
     def _compose(self, index: int, composer: Composer) -> Iterator[Piece]:
         entry, colours = self.groups[index][0], self._view.colours
         message, tools = self.item(index)
-        before = self.groups[index - 1] if index else None
-        # The steps of one reply read as one message.
-        continues = before and len(before) > 1 and entry.role == "assistant" and entry.piece == "whole"
         if entry.key in self.transcript.boundaries:
             text = _("Compressed {when}").format(when=local_time(self.transcript.boundaries[entry.key]))
             latest = f" · {_('the model sees what follows')}" if entry.key == self._last_boundary else ""
             yield from (GAP, rule(text + latest, colours.warning))
-        elif (
-            before
-            and continues
-            and (before[0].state, before[0].in_context) == (entry.state, entry.in_context)
-            and message
-            and not message.label
-        ):
+        elif message and not message.label and self._continues_reply(index):
             yield from [GAP] if message.text else []
             yield from self._content(entry, composer, message, tools)
             return
@@ -244,9 +249,8 @@ class Sheet:
         candidates = sorted(enumerate(self.pieces(index)), key=lambda each: each[1].row_id != row_id)
         for number, piece in candidates:
             if piece.source and matches(piece.source):
-                return Place(
-                    index, number, next((at for at, line in enumerate(self.lines(index, number)) if line.has_hit), 0)
-                )
+                with_hits = (at for at, line in enumerate(self.lines(index, number)) if line.has_hit)
+                return Place(index, number, next(with_hits, 0))
         return Place(index)
 
 

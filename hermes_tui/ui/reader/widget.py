@@ -58,9 +58,9 @@ class Reader(Canvas):
         if sheet is None or self.sheet is None or sheet.transcript.chain[:1] != self.sheet.transcript.chain[:1]:
             self._selection = self.range_start = None
         self.sheet, self.top, self.follows_end = sheet, top or Place(), top is None
-        self.cursor = (
-            cursor if cursor is not None else top.item if top else max(0, len(sheet.groups) - 1) if sheet else 0
-        )
+        if cursor is None:
+            cursor = top.item if top else len(sheet.groups) - 1 if sheet else 0
+        self.cursor = max(0, cursor)
         self.redraw()
 
     @contextmanager
@@ -204,14 +204,9 @@ class Reader(Canvas):
     def _hop_prompt(self, direction: int) -> None:
         if sheet := self.sheet:
             with self.reading():
-                for index in range(self.cursor + direction, len(sheet.groups) if direction > 0 else -1, direction):
-                    if (
-                        sheet.groups[index][0].role == "user"
-                        and (message := sheet.item(index).message)
-                        and message.is_prompt
-                    ):
-                        self.go_to(Place(index))
-                        return
+                onward = range(self.cursor + direction, len(sheet.groups) if direction > 0 else -1, direction)
+                if (index := next(filter(sheet.is_prompt, onward), None)) is not None:
+                    self.go_to(Place(index))
 
     def do_next_prompt(self) -> None:
         self._hop_prompt(1)

@@ -81,11 +81,8 @@ class Options:
             found = _Destination(provider.model, provider.shown_url, share)
         except UserError as error:
             if engine == "builtin":
-                return _Destination(
-                    "",
-                    problem=f"{error} "
-                    + _("{key} enters an endpoint here.").format(key=self._shell.keymap.shown("provider")),
-                )
+                way_out = _("{key} enters an endpoint here.").format(key=self._shell.keymap.shown("provider"))
+                return _Destination("", problem=f"{error} {way_out}")
             found = _Destination(ProfileConfig(config_folder(archive.profile)).model, _("Hermes' own login"))
         if engine == "builtin" or session is None:
             return found
@@ -166,14 +163,14 @@ class Options:
         request, engines = writing.request(text), writing.runner.engines(archive)
 
         def work(checkpoint: object) -> Inspection:
-            return inspect_request(
-                archive, self._shell.settings, engines.builtin.plan(request, self._plan_host(archive, request)), text
-            )
+            plan = engines.builtin.plan(request, self._plan_host(archive, request))
+            return inspect_request(archive, self._shell.settings, plan, text)
 
-        by_hermes = self.engine(archive)[0] == "hermes"
-        self._lane.run(
-            work, lambda found: self._shell.push_screen(inspector_dialog(self._shell, found, hermes_engine=by_hermes))
-        )
+        def show(inspection: Inspection) -> object:
+            by_hermes = self.engine(archive)[0] == "hermes"
+            return self._shell.push_screen(inspector_dialog(self._shell, inspection, hermes_engine=by_hermes))
+
+        self._lane.run(work, show)
 
     def _choose_policy(self, policy: Policy) -> None:
         self.policy = policy

@@ -14,6 +14,7 @@ from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.shell import shell_of
 from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.text_box import refuse_paste
 from hermes_tui.ui.text_view import TextView
 
 LONGEST_DRAFT = 200_000
@@ -36,11 +37,7 @@ class Draft(TextArea):
 
     async def _on_paste(self, event: events.Paste) -> None:
         if len(event.text) + len(self.text) > LONGEST_DRAFT:
-            shell_of(self).say(
-                _("That is too long to paste here (over {limit} characters).").format(limit=f"{LONGEST_DRAFT:,}"),
-                "warning",
-            )
-            event.text = ""
+            refuse_paste(self, event, LONGEST_DRAFT)
         event.text = sanitise(event.text)
 
 

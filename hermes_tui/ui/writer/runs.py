@@ -8,14 +8,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from hermes_tui.agent import events
 from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.events import Event, Question
 from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import UserError
-from hermes_tui.history.usage import Usage
+from hermes_tui.history.usage import Usage, total
 from hermes_tui.ui.shell import Shell
 
+Key = tuple[Archive, str]
+"""A conversation; the empty id is one that has not begun."""
 _CLOSE_SECONDS = 20
 
 
@@ -32,7 +35,7 @@ class Run:
         self.request = request
         self.archive = archive
         self.conversation = request.session or ""
-        self.draft_key = archive, self.conversation
+        self.draft_key = self.key
         self.highest_id = 0
         self.input_stored = False
         self.usage = Usage()
@@ -41,6 +44,26 @@ class Run:
         """Streamed text that is in the database now, shown until the transcript has been read again."""
         self.question: tuple[Question, Callable[[str | None], object]] | None = None
         self.cancel: Callable[[], object] = tuple
+
+    @property
+    def key(self) -> Key:
+        return self.archive, self.conversation
+
+    def take(self, event: Event | None) -> None:
+        if isinstance(event, events.TextDelta):
+            self.text, self.status = self.text + event.text, ""
+        elif isinstance(event, events.ReasoningDelta):
+            self.reasoning += event.text
+        elif isinstance(event, events.ToolStarted):
+            self.status = f"{event.name} {event.about}"
+        elif isinstance(event, events.ToolFinished):
+            self.status = ""
+        elif isinstance(event, events.CallFinished):
+            self.usage = total([self.usage, event.usage])
+        elif isinstance(event, events.InputStored):
+            self.input_stored = True
+        elif isinstance(event, events.StepStored):
+            self.stored_text, self.text, self.reasoning = self.text or self.stored_text, "", ""
 
     def emit(self, event: Event) -> None:
         """A fast stream is handed over in batches, so that it cannot queue up in front of a key."""
@@ -60,9 +83,11 @@ class Run:
 
     async def ask(self, question: Question) -> str | None:
         loop, answers = asyncio.get_running_loop(), asyncio.Queue[str | None]()
-        self._shell.post(
-            lambda: self._set_question((question, lambda answer: loop.call_soon_threadsafe(answers.put_nowait, answer)))
-        )
+
+        def answer(text: str | None) -> None:
+            loop.call_soon_threadsafe(answers.put_nowait, text)
+
+        self._shell.post(lambda: self._set_question((question, answer)))
         try:
             return await answers.get()
         finally:

@@ -1,4 +1,4 @@
-"""The writer: drafts, sending, and showing runs. Typed text leaves the notes only once it is in the database."""
+"""The writer: it opens under the reader, starts runs, and shows what they do."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from hermes_tui.agent.request import Request
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import ToolCall
-from hermes_tui.history.usage import total
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.browser.reading import Visit
@@ -23,17 +22,16 @@ from hermes_tui.ui.dialogs.ask import Ask
 from hermes_tui.ui.question_view import QuestionView
 from hermes_tui.ui.reader.pieces import Composer, Piece
 from hermes_tui.ui.reader.sheet import Sheet
+from hermes_tui.ui.writer.drafts import Drafts, joined
 from hermes_tui.ui.writer.editor import edited
 from hermes_tui.ui.writer.options import Options
 from hermes_tui.ui.writer.pane import Writer
-from hermes_tui.ui.writer.runs import Run, Runner
+from hermes_tui.ui.writer.runs import Key, Run, Runner
 from hermes_tui.ui.writer.tails import call_name, recovery_check, streaming
 
 if TYPE_CHECKING:
     from hermes_tui.ui.browser.screen import Browser
 
-Key = tuple[Archive, str]
-"""A conversation; the empty id is one that has not begun."""
 _FRAME_SECONDS = 0.05
 _SAVE_SECONDS = 0.4
 
@@ -49,7 +47,7 @@ class Writing:
         self._runs: list[Run] = []
         self._sheet: Sheet | None = None
         self._key: Key | None = None
-        self._drafts: dict[Key, str] = {}
+        self._drafts = Drafts(self.shell, self._runs)
         self._fork: dict[str, int] = {}
         self._question: QuestionView | None = None
         self._timers: dict[str, Timer] = {}
@@ -73,7 +71,7 @@ class Writing:
         return self.pane.is_attached and self.pane.display
 
     def _run_at(self, key: Key | None) -> Run | None:
-        return next((run for run in self._runs if (run.archive, run.conversation) == key), None)
+        return next((run for run in self._runs if run.key == key), None)
 
     def _run_mark(self, key: Key) -> str:
         run = self._run_at(key)
@@ -102,23 +100,12 @@ class Writing:
         if name not in self._timers:
             self._timers[name] = self._browser.set_timer(seconds, fire)
 
-    def _draft_of(self, key: Key) -> str:
-        return self._drafts[key] if key in self._drafts else str(key[0].notes.recall("draft", key[1]) or "")
-
-    def _store_draft(self, key: Key, text: str) -> None:
-        """Text that was sent but is not stored yet still counts as a draft."""
-        self._drafts[key] = text
-        unsent = [run.request.text for run in self._runs if run.draft_key == key and not run.input_stored]
-        self.shell.save(
-            partial(key[0].notes.remember, "draft", key[1], "\n".join(filter(None, (*unsent, text))) or None)
-        )
-
     def _draft_changed(self) -> None:
         self._soon("draft", _SAVE_SECONDS, self.save_draft)
 
     def save_draft(self) -> None:
-        if self._key and self._is_open and self.pane.draft.text != self._draft_of(self._key):
-            self._store_draft(self._key, self.pane.draft.text)
+        if self._key and self._is_open and self.pane.draft.text != self._drafts.text_of(self._key):
+            self._drafts.store(self._key, self.pane.draft.text)
 
     def sheet_opened(self, sheet: Sheet | None) -> None:
         key = (sheet.archive, sheet.family.conversation.id if sheet.family else "") if sheet else None
@@ -138,10 +125,9 @@ class Writing:
     def _tail(self, key: Key | None, sheet: Sheet, composer: Composer) -> list[Piece]:
         if run := self._run_at(key):
             return list(streaming(run, sheet, composer))
-        recovery = self.reading.recovery
-        return (
-            list(recovery_check(recovery, self.shell.keymap.shown("recover"), self.shell.colours)) if recovery else []
-        )
+        if recovery := self.reading.recovery:
+            return list(recovery_check(recovery, self.shell.keymap.shown("recover"), self.shell.colours))
+        return []
 
     def _redraw_tail(self) -> None:
         if self._sheet:
@@ -160,7 +146,7 @@ class Writing:
             if not self.pane.is_attached:
                 await self._browser.right.mount(self.pane)
             self.pane.display, self.pane.border_subtitle = True, None
-            self.pane.draft.replace_all(self._draft_of(self._key))
+            self.pane.draft.replace_all(self._drafts.text_of(self._key))
             self.pane.redraw(
                 _("Nothing is written to a database while --read-only is on.") if self.archive.read_only else ""
             )
@@ -199,34 +185,28 @@ class Writing:
                 view.take_focus()
 
     def tell(self, problem: str, *, offer_builtin: bool = False) -> None:
-        offer = (
-            "\n" + _("{key} switches the engine.").format(key=self.shell.keymap.shown("engine"))
-            if offer_builtin
-            else ""
-        )
+        offer = _("{key} switches the engine.").format(key=self.shell.keymap.shown("engine"))
         if self._is_open:
-            self.pane.redraw(problem + offer)
+            self.pane.redraw(f"{problem}\n{offer}" if offer_builtin else problem)
         elif problem:
             self.shell.say(problem, "warning")
 
     def request(self, text: str, **fields: Any) -> Request:
         session = self.family.conversation.id if self.family else None
-        return replace(
-            Request(session, text, model=self.options.model, policy=self.options.policy), **{**self._fork, **fields}
-        )
+        request = Request(session, text, model=self.options.model, policy=self.options.policy)
+        return replace(request, **{**self._fork, **fields})
 
     def start(self, text: str = "", **fields: Any) -> None:
         if self._run_at(self._key):
             raise UserError(_("A reply is still coming. {key} cancels it.").format(key=self.shell.keymap.shown("back")))
         run = Run(self.shell, self.archive, self.request(text, **fields), self._on_event)
         run.request.check()
-        run.highest_id = (
-            max((entry.id for group in self._sheet.groups[-50:] for entry in group), default=0) if self._sheet else 0
-        )
+        latest = self._sheet.groups[-50:] if self._sheet else []
+        run.highest_id = max((entry.id for group in latest for entry in group), default=0)
         self._runs.append(run)
         if text:
             self.pane.draft.replace_all("")
-            self._store_draft(run.draft_key, "")
+            self._drafts.store(run.draft_key, "")
         self.tell("")
         self.runner.start(run, self.options.engine(run.archive)[0])
         self.reading.widget.follows_end = True
@@ -235,16 +215,9 @@ class Writing:
 
     async def _on_event(self, run: Run, event: events.Event | None) -> None:
         visible = self._run_at(self._key) is run
-        if isinstance(event, events.TextDelta):
-            run.text, run.status = run.text + event.text, ""
-        elif isinstance(event, events.ReasoningDelta):
-            run.reasoning += event.text
-        elif isinstance(event, events.ToolStarted | events.ToolFinished):
-            run.status = f"{event.name} {event.about}" if isinstance(event, events.ToolStarted) else ""
-        elif isinstance(event, events.CallFinished):
-            run.usage = total([run.usage, event.usage])
-            if visible:
-                self.pane.show_usage(run.usage)
+        run.take(event)
+        if isinstance(event, events.CallFinished) and visible:
+            self.pane.show_usage(run.usage)
         elif isinstance(event, events.Notice):
             self.tell(event.text) if visible else self.shell.say(event.text)
         elif isinstance(event, events.Located):
@@ -264,18 +237,15 @@ class Writing:
 
     def _stored(self, run: Run, event: events.InputStored | events.StepStored) -> None:
         if isinstance(event, events.InputStored):
-            run.input_stored = True
             self.save_draft()
-            self._store_draft(run.draft_key, self._draft_of(run.draft_key))
-        else:
-            run.stored_text, run.text, run.reasoning = run.text or run.stored_text, "", ""
+            self._drafts.release(run)
         self._browser.watching.look_now()
         self.reading.reload()
 
     def _follow(self, run: Run, event: events.Located, *, visible: bool) -> None:
         """A new conversation, a fork or a hand-off: the screen goes where the run has gone."""
         key = self._browser.watching.archive_of(event.profile), event.conversation
-        if key == (run.archive, run.conversation) or not key[0].store.sessions.by_id([key[1]]):
+        if key == run.key or not key[0].store.sessions.by_id([key[1]]):
             return
         run.archive, run.conversation, run.highest_id = *key, 0
         if visible:
@@ -287,10 +257,7 @@ class Writing:
         self.save_draft()
         self._runs.remove(run)
         if run.request.text and not run.input_stored:
-            key = run.archive, run.conversation
-            text = "\n".join(filter(None, (run.request.text, self._draft_of(key))))
-            self._store_draft(run.draft_key, "")
-            self._store_draft(key, text)
+            text = self._drafts.take_back(run)
             if visible and self._is_open:
                 self.pane.draft.replace_all(text)
         by_hermes = ended.outcome == "failed" and self.options.engine(run.archive)[0] == "hermes"
@@ -329,7 +296,7 @@ class Writing:
             raise UserError(_("Only your own prompts can be edited."))
         self._fork = {"fork_before": message.id}
         await self._open_pane()
-        self.pane.draft.replace_all("\n".join(filter(None, (message.text, self.pane.draft.text))))
+        self.pane.draft.replace_all(joined(message.text, self.pane.draft.text))
         self.options.refresh()
 
     def do_recover(self) -> object:
@@ -346,13 +313,11 @@ class Writing:
         position, call = waiting[0]
         choices = (("run", _("Run it again, as a new call")), ("skip", _("Skip it")))
         question = events.Question(_("This call has no result. It may or may not have run."), choices, call_name(call))
-        await self.shell.push_screen(
-            Ask(
-                _("Resume an interrupted run"),
-                question,
-                lambda answer: self._decide(waiting[1:], rerun | ({position} if answer == "run" else set())),
-            )
-        )
+
+        def answered(answer: str) -> object:
+            return self._decide(waiting[1:], rerun | {position} if answer == "run" else rerun)
+
+        await self.shell.push_screen(Ask(_("Resume an interrupted run"), question, answered))
 
     def do_send(self) -> object:
         text = self.pane.draft.text
