@@ -1,7 +1,7 @@
 """From a query's filters to a set of conversations."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.history.decode import tool_calls
@@ -14,12 +14,12 @@ Checkpoint = Callable[[], None]
 _BATCH = 500
 
 
-def _unindexed(archive: Archive) -> tuple[list[Chain], set[str]]:
+def _unindexed(archive: Archive) -> tuple[Iterator[Chain], set[str]]:
     """The chains that the index cannot speak for, and all the roots whose indexed data is not to be used."""
     if archive.index is None:
         return archive.catalogue.chains(), set()
     backlog = archive.index.current_backlog(archive.catalogue)
-    return backlog.outdated, {chain.root for chain in backlog.outdated} | set(backlog.gone)
+    return archive.catalogue.chains_at([*backlog.outdated]), backlog.stale_roots
 
 
 def _calls_in(archive: Archive, chain: Chain, checkpoint: Checkpoint) -> Counter[str]:

@@ -1,113 +1,104 @@
 """Totals and their groupings. Every stored row counts once, on the day that its session started."""
 
-import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.selection import tool_calls_by_conversation
 from hermes_tui.config.settings import Price
 from hermes_tui.history.usage import Usage, total
-from hermes_tui.index.catalogue import Condition, Spend
+from hermes_tui.index.catalogue import Condition
 from hermes_tui.index.query import filter_text
+from hermes_tui.index.spending import PERIODS, UNKNOWN_KEY, Spending, Sum, Unpriced, open_spending
+from hermes_tui.text.i18n import _
 
 Grouping = Literal["day", "week", "month", "model", "source", "tool", "job", "session", "part"]
-UNKNOWN_KEY = "unknown"
-PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
-# Every time zone's midnight falls on a quarter of an hour.
-_QUARTER_HOUR = 900
 
 
 class Group(NamedTuple):
     key: str
     usage: Usage
     conversations: int
-    query: str
+    query: str = ""
     """The filter that lists this group's conversations."""
     calls: int | None = None
     our_estimate: float | None = None
+    """For what Hermes could not price, from the price list. It is kept apart from the stored costs."""
 
 
-class Stats:
-    def __init__(self, archive: Archive, where: Condition) -> None:
-        self._archive = archive
-        self._rows = archive.cached(lambda: archive.catalogue.spend(where))
-        self._estimates: dict[Spend, float] = {}
-        self.totals = total(row.usage for row in self._rows)
-        self.conversations = len({row.conversation for row in self._rows})
+class Report(NamedTuple):
+    total: Group
+    groups: list[Group]
+    """Periods come oldest first, tools by calls, and the rest dearest first."""
 
-    def estimate_unpriced(self, own_prices: Mapping[str, Price]) -> None:
-        """Price what Hermes could not from the price list. The result is kept apart from the stored costs."""
-        from hermes_tui.config.prices import price_of
 
-        unpriced = {row.session for row in self._rows if row.usage.unpriced}
-        unlisted: set[tuple[str, str | None]] = set()
-        for row in self._rows:
-            if row.session in unpriced and not row.task and (row.model, row.provider) not in unlisted:
-                local = "http://localhost" if row.provider == "custom" else ""
-                price = price_of(row.usage, row.model, row.provider or "", local, own_prices)
-                if price is None:
-                    unlisted.add((row.model, row.provider))
-                else:
-                    self._estimates[row] = price
+def report(
+    archive: Archive,
+    where: Condition,
+    grouping: Grouping,
+    *,
+    estimate_with: Mapping[str, Price] | None = None,
+    limit: int | None = None,
+) -> Report:
+    """`estimate_with` asks for estimates, and holds the user's own prices. `limit` keeps the dearest groups."""
 
-    @property
-    def our_estimate(self) -> float | None:
-        return sum(self._estimates.values()) if self._estimates else None
+    def add_up() -> Report:
+        calls = tool_calls_by_conversation(archive) if grouping == "tool" else {}
+        summed_by = "session" if grouping == "tool" else grouping
+        with open_spending(archive.catalogue, where) as spending:
+            estimates = {} if estimate_with is None else _estimates(spending.unpriced(summed_by), estimate_with)
+            groups = (_group(each, grouping, estimates) for each in spending.sums(summed_by, limit))
+            listed = _by_tool(groups, calls) if grouping == "tool" else list(groups)
+            if grouping in PERIODS:
+                listed.sort(key=lambda group: group.key)
+            return Report(_total(spending, estimates), listed)
 
-    def _group(self, key: str, rows: Sequence[Spend], query: str, calls: int | None = None) -> Group:
-        estimates = [self._estimates[row] for row in rows if row in self._estimates] if self._estimates else []
-        usage, conversations = total(row.usage for row in rows), len({row.conversation for row in rows})
-        return Group(key, usage, conversations, query, calls, sum(estimates) if estimates else None)
+    return archive.cached(add_up)
 
-    def _buckets(self, key_of: Callable[[Spend], str | None]) -> dict[str, list[Spend]]:
-        buckets: dict[str, list[Spend]] = defaultdict(list)
-        for row in self._rows:
-            if (key := key_of(row)) is not None:
-                buckets[key].append(row)
-        return buckets
 
-    def by(self, grouping: Grouping) -> list[Group]:
-        """Periods come oldest first, tools by calls, and the rest dearest first."""
-        if grouping in PERIODS:
-            return self._by_period(PERIODS[grouping])
-        if grouping == "tool":
-            return self._by_tool()
-        keys: dict[str, tuple[str, Callable[[Spend], str | None]]] = {
-            "model": ("model", lambda row: row.model or UNKNOWN_KEY),
-            "source": ("source", lambda row: row.surface),
-            "job": ("job", lambda row: row.job),
-            "session": ("id", lambda row: row.conversation),
-            "part": ("id", lambda row: f"{row.session}:{row.task}" if row.task else row.session),
-        }
-        name, key_of = keys[grouping]
-        groups = [
-            self._group(key, rows, filter_text(name, rows[0].conversation if name == "id" else key))
-            for key, rows in self._buckets(key_of).items()
-        ]
-        return sorted(groups, key=lambda group: (-(group.usage.cost or 0), -group.usage.tokens, group.key))
+def _total(spending: Spending, estimates: Mapping[str, float]) -> Group:
+    whole, estimate = spending.total(), sum(estimates.values()) if estimates else None
+    return Group(_("Total"), whole.usage, whole.conversations, our_estimate=estimate)
 
-    def _by_period(self, pattern: str) -> list[Group]:
-        names: dict[float, str] = {}
 
-        def period(row: Spend) -> str:
-            if row.at is None:
-                return UNKNOWN_KEY
-            quarter = row.at // _QUARTER_HOUR
-            return names.get(quarter) or names.setdefault(quarter, time.strftime(pattern, time.localtime(row.at)))
+def _group(summed: Sum, grouping: Grouping, estimates: Mapping[str, float]) -> Group:
+    if grouping in PERIODS:
+        query = "" if summed.key == UNKNOWN_KEY else f"on:{summed.key}"
+    elif grouping in ("model", "source", "job"):
+        query = filter_text(grouping, summed.key)
+    else:
+        query = filter_text("id", summed.a_conversation)
+    return Group(summed.key, summed.usage, summed.conversations, query, our_estimate=estimates.get(summed.key))
 
-        buckets = self._buckets(period)
-        return [self._group(key, buckets[key], "" if key == UNKNOWN_KEY else f"on:{key}") for key in sorted(buckets)]
 
-    def _by_tool(self) -> list[Group]:
-        """Hermes records no tokens per tool, so a tool's usage is that of the conversations that called it."""
-        spent = self._buckets(lambda row: row.conversation)
-        calls: Counter[str] = Counter()
-        rows: dict[str, list[Spend]] = defaultdict(list)
-        for conversation, names in self._archive.cached(lambda: tool_calls_by_conversation(self._archive)).items():
-            if conversation in spent:
-                calls.update(names)
-                for name in names:
-                    rows[name] += spent[conversation]
-        return [self._group(name, rows[name], filter_text("tool", name), count) for name, count in calls.most_common()]
+def _estimates(rows: Iterable[Unpriced], own_prices: Mapping[str, Price]) -> dict[str, float]:
+    from hermes_tui.config.prices import price_of
+
+    estimates: dict[str, float] = defaultdict(float)
+    unlisted: set[tuple[str, str | None]] = set()
+    for key, model, provider, usage in rows:
+        if (model, provider) in unlisted:
+            continue
+        local = "http://localhost" if provider == "custom" else ""
+        if (price := price_of(usage, model, provider or "", local, own_prices)) is None:
+            unlisted.add((model, provider))
+        else:
+            estimates[key] += price
+    return estimates
+
+
+def _by_tool(conversations: Iterable[Group], calls: Mapping[str, Counter[str]]) -> list[Group]:
+    """Hermes records no tokens per tool, so a tool's usage is that of the conversations that called it."""
+    tools: dict[str, Group] = {}
+    for conversation in conversations:
+        for name, count in calls.get(conversation.key, {}).items():
+            tool = tools.get(name) or Group(name, Usage(), 0, filter_text("tool", name))
+            estimates = [each for each in (tool.our_estimate, conversation.our_estimate) if each is not None]
+            tools[name] = tool._replace(
+                usage=total([tool.usage, conversation.usage]),
+                conversations=tool.conversations + 1,
+                calls=(tool.calls or 0) + count,
+                our_estimate=sum(estimates) if estimates else None,
+            )
+    return sorted(tools.values(), key=lambda tool: (-(tool.calls or 0), tool.key))

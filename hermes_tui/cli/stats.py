@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.stats import Group, Grouping, Stats
+from hermes_tui.archive.stats import Group, Grouping, report
 from hermes_tui.cli.listing import condition_of
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import print_json, print_table, tell
@@ -71,11 +71,7 @@ def run_stats(options: Namespace, settings: Settings) -> None:
         if options.session is not None:
             where &= among([archive.find(options.session)[0].conversation.id])
             grouping = "part" if grouping == "session" else grouping
-        stats = Stats(archive, where)
-        if options.estimate:
-            stats.estimate_unpriced(settings.prices)
-        groups = stats.by(grouping)
-        total = Group(_("Total"), stats.totals, stats.conversations, "", None, stats.our_estimate)
+        total, groups = report(archive, where, grouping, estimate_with=settings.prices if options.estimate else None)
         if options.json:
             listed = [{"key": group.key, "usage": usage_json(group.usage), **_details(group)} for group in groups]
             print_json({"totals": usage_json(total.usage), "groups": listed, **_details(total)})

@@ -12,7 +12,7 @@ Outline = Sequence[tuple[int, str, int, int]]
 """A session's rows in order: id, role, state, and whether it may be a summary or hidden."""
 LoadRows = Callable[[Sequence[int]], Mapping[int, Row]]
 Piece = Literal["whole", "summary", "carried"]
-_BATCH = 256
+_BATCH = 64
 _LOOK_AHEAD = 16
 
 

@@ -13,6 +13,8 @@ from hermes_tui.config.folders import cache_folder, make_private_file
 from hermes_tui.store.database import primary_code
 from hermes_tui.store.migrations import use_wal
 
+AMONG = "IN (SELECT value FROM json_each(?))"
+"""Takes a JSON list as its one parameter, so that no limit on the number of parameters applies."""
 _SOURCE_FILE = "source.txt"
 _WAIT_SECONDS = 60
 _PRAGMAS = ("synchronous = NORMAL", "secure_delete = ON", "read_uncommitted = ON", "temp_store = MEMORY")

@@ -2,13 +2,13 @@
 
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from hermes_tui.history.records import Conversation
 from hermes_tui.history.usage import Usage
-from hermes_tui.index.cache_file import CacheFile, read_meta
+from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta
 from hermes_tui.index.catalogue_sync import TABLES, TITLE_SEPARATOR, VERSION, CatalogueSync
 from hermes_tui.index.query import Filter
 from hermes_tui.index.terms import Term
@@ -16,8 +16,8 @@ from hermes_tui.store.store import Store
 from hermes_tui.text.fold import fold
 
 Order = Literal["activity", "start", "cost", "tokens", "size"]
+_CHAINS_PER_PAGE = 1000
 _ORDER_COLUMNS = {"activity": "last_active", "start": "started_at", "cost": "cost", "tokens": "tokens", "size": "size"}
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 class Marks(NamedTuple):
@@ -46,7 +46,7 @@ NOTHING = Condition("0")
 
 
 def among(ids: Collection[str]) -> Condition:
-    return Condition(f"id {_AMONG}", (json.dumps([*ids]),)) if ids else NOTHING
+    return Condition(f"id {AMONG}", (json.dumps([*ids]),)) if ids else NOTHING
 
 
 def in_state(state: str, marks: Marks) -> Condition:
@@ -103,18 +103,6 @@ class Chain(NamedTuple):
     rows: int
 
 
-class Spend(NamedTuple):
-    conversation: str
-    session: str
-    at: float | None
-    model: str
-    provider: str | None
-    task: str
-    usage: Usage
-    surface: str = ""
-    job: str | None = None
-
-
 class Job(NamedTuple):
     name: str
     runs: int
@@ -150,7 +138,7 @@ class Catalogue:
 
     def conversations(self, ids: Sequence[str]) -> dict[str, Conversation]:
         rows = self.file.query(
-            f"SELECT conversation, record FROM records WHERE conversation {_AMONG}", (json.dumps(ids),)
+            f"SELECT conversation, record FROM records WHERE conversation {AMONG}", (json.dumps(ids),)
         )
         with self.file.decoding():
             return {key: _conversation(record) for key, record in rows}
@@ -163,28 +151,31 @@ class Catalogue:
         rows = self.select(column, Condition(f"{column} > ''"), f"GROUP BY {column} ORDER BY count(*) DESC LIMIT 200")
         return list(dict.fromkeys(value for (joined,) in rows for value in joined.split(TITLE_SEPARATOR)))
 
-    def chains(self, *, newer_than: int = 0, conversations: Collection[str] | None = None) -> list[Chain]:
-        where, value = (
-            ("version > ?", newer_than)
-            if conversations is None
-            else (f"conversation {_AMONG}", json.dumps([*conversations]))
-        )
-        rows = self.file.query(f"SELECT {', '.join(Chain._fields)} FROM chains WHERE {where}", (value,))
-        with self.file.decoding():
-            return [Chain(root, owner, json.loads(parts), *rest) for root, owner, parts, *rest in rows]
+    def _chains(self, condition: str, value: object) -> Iterator[Chain]:
+        """Newest first, and read a page at a time. One that leaves the catalogue meanwhile is skipped."""
+        roots = self.file.query(f"SELECT root FROM chains WHERE {condition} ORDER BY last_active DESC", (value,))
+        return self.chains_at([root for (root,) in roots])
+
+    def chains_at(self, roots: Sequence[str]) -> Iterator[Chain]:
+        columns = ", ".join(f"chains.{name}" for name in Chain._fields)
+        sql = f"SELECT {columns} FROM json_each(?) CROSS JOIN chains ON chains.root = value"
+        for start in range(0, len(roots), _CHAINS_PER_PAGE):
+            rows = self.file.query(sql, (json.dumps(roots[start : start + _CHAINS_PER_PAGE]),))
+            with self.file.decoding():
+                page = [Chain(root, owner, json.loads(parts), *rest) for root, owner, parts, *rest in rows]
+            yield from page
+
+    def chains(self, newer_than: int = 0) -> Iterator[Chain]:
+        return self._chains("version > ?", newer_than)
+
+    def chains_of(self, conversations: Collection[str]) -> Iterator[Chain]:
+        return self._chains(f"conversation {AMONG}", json.dumps([*conversations]))
 
     def chain_count(self) -> int:
         return int(self.file.query("SELECT count(*) FROM chains")[0][0])
 
     def chain_roots(self) -> set[str]:
         return {root for (root,) in self.file.query("SELECT root FROM chains")}
-
-    def spend(self, where: Condition) -> list[Spend]:
-        rows = self.file.query(
-            f"SELECT spend.*, surface, job FROM conversations JOIN spend ON conversation = id WHERE {where.sql}",
-            where.values,
-        )
-        return [Spend._make((*row[:6], Usage._make(row[6:17]), *row[17:])) for row in rows]
 
     def jobs(self, where: Condition) -> list[Job]:
         """Cron jobs by their latest run."""

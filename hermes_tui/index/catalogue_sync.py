@@ -3,13 +3,13 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hermes_tui.history.lineage import Lineage
 from hermes_tui.history.records import Conversation, Session, latest
 from hermes_tui.history.usage import split_by_model
-from hermes_tui.index.cache_file import CacheFile, read_meta, write_meta
+from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta, write_meta
 from hermes_tui.store.database import Damaged, Stamp
 from hermes_tui.store.store import Store
 from hermes_tui.text.fold import fold
@@ -42,7 +42,6 @@ _REBUILD_ABOVE = 1000
 _SAMPLE_SIZE = 64
 _UNCOMPARED = 0
 """In place of a digest: has the next comparison look at the session again."""
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 def spend_rows(conversation_id: str, session: Session) -> Iterator[tuple[Any, ...]]:
@@ -93,7 +92,7 @@ class CatalogueSync:
             update = _Update(connection, self._store, digests, epoch, meta.get("version", 0) + 1)
             changed = set() if replaced else self._changed(connection, meta, digests)
             if replaced or len(changed) > _REBUILD_ABOVE:
-                update.everything()
+                update.everything(digests)
             else:
                 update.families(changed)
                 update.families(self._silently_changed(connection))
@@ -183,16 +182,18 @@ class _Update:
         self.wrote = False
         self.dropped_text = False
 
-    def everything(self) -> None:
+    def everything(self, keys: Iterable[str]) -> None:
         for table in (*_OWNER_COLUMNS, "sessions"):
             self.dropped_text |= self._connection.execute(f"DELETE FROM {table}").rowcount > 0
-        self._insert(Lineage(self._store.sessions.everything()))
+        self.wrote = True
+        for sessions in self._store.sessions.everything(keys):
+            self._insert(Lineage(sessions))
 
     def families(self, changed: set[str]) -> None:
         if not changed:
             return
         relatives = (
-            f"SELECT id, conversation FROM sessions WHERE family IN (SELECT family FROM sessions WHERE id {_AMONG})"
+            f"SELECT id, conversation FROM sessions WHERE family IN (SELECT family FROM sessions WHERE id {AMONG})"
         )
         # A session may have left one family and joined another, so both the old and the new ones are redone.
         before = dict(self._connection.execute(relatives, (json.dumps([*changed]),)))
@@ -201,11 +202,11 @@ class _Update:
         if not before.keys() <= changed | lineage.sessions.keys():
             lineage = self._store.lineage(before.keys() | lineage.sessions.keys())
         owners = json.dumps([*set(before.values())])
-        titles = f"SELECT titles FROM conversations WHERE id {_AMONG}"
+        titles = f"SELECT titles FROM conversations WHERE id {AMONG}"
         old_titles = set(self._connection.execute(titles, (owners,)))
         for table, column in _OWNER_COLUMNS.items():
-            self._connection.execute(f"DELETE FROM {table} WHERE {column} {_AMONG}", (owners,))
-        self._connection.execute(f"DELETE FROM sessions WHERE id {_AMONG}", (json.dumps([*before]),))
+            self._connection.execute(f"DELETE FROM {table} WHERE {column} {AMONG}", (owners,))
+        self._connection.execute(f"DELETE FROM sessions WHERE id {AMONG}", (json.dumps([*before]),))
         self._insert(lineage)
         self.dropped_text |= not old_titles <= set(self._connection.execute(titles, (owners,)))
 

@@ -6,15 +6,16 @@ import sqlite3
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import NamedTuple
 
 from hermes_tui.history.transcript import Transcript
-from hermes_tui.index.cache_file import CacheFailure, write_meta
+from hermes_tui.index.cache_file import AMONG, CacheFailure, write_meta
 from hermes_tui.index.catalogue import Catalogue, Chain
 from hermes_tui.index.documents import PIECES, TOOL_SEPARATOR, documents
 from hermes_tui.index.query import ROLES
 from hermes_tui.index.shard_writer import ShardWriter
-from hermes_tui.index.text_index import AMONG, SHARD_BITS, Backlog, TextIndex, shard_table
+from hermes_tui.index.text_index import SHARD_BITS, TextIndex, shard_table
 from hermes_tui.store.locks import ProcessLock
 from hermes_tui.store.store import Store
 
@@ -74,12 +75,13 @@ class Indexer:
         with self._index.file.transaction(write=True) as connection:
             _remove_chains(connection, backlog.gone)
             writer = ShardWriter(connection, self._index.engine, appending=backlog.rows < _APPEND_BELOW)
-            slots = _slots(connection, backlog)
+            roots = [*backlog.outdated]
+            slots = _Slots(connection, roots)
             connection.commit()
             done = 0
             try:
-                for chain in backlog.outdated:
-                    for _message in self._update_chain(writer, chain, slots[chain.root]):
+                for chain in self._catalogue.chains_at(roots):
+                    for _message in self._update_chain(writer, chain, slots.take(chain)):
                         done += 1
                         if writer.is_full:
                             writer.commit(in_background=True)
@@ -162,20 +164,25 @@ def _remove_chains(connection: sqlite3.Connection, roots: list[str]) -> None:
         connection.execute(sql, (json.dumps(roots),))
 
 
-def _slots(connection: sqlite3.Connection, backlog: Backlog) -> dict[str, _Slot]:
-    revisions = {chain.root: chain.revision for chain in backlog.outdated}
-    rows = connection.execute(
-        f"SELECT root, number, revision FROM chains WHERE root {AMONG}", (json.dumps([*revisions]),)
-    )
-    slots = {root: _Slot(number, trusted=revision == revisions[root]) for root, number, revision in rows}
-    ((free,),) = connection.execute("SELECT coalesce(max(number), 0) + 1 FROM chains")
-    new = enumerate((root for root in revisions if root not in slots), free)
-    return slots | {root: _Slot(number, trusted=True, is_new=True) for number, root in new}
+class _Slots:
+    """Read in advance, because the connection is busy with a batch while the next is decoded."""
+
+    def __init__(self, connection: sqlite3.Connection, roots: list[str]) -> None:
+        rows = connection.execute(f"SELECT root, number, revision FROM chains WHERE root {AMONG}", (json.dumps(roots),))
+        self._known = {root: (number, revision) for root, number, revision in rows}
+        ((free,),) = connection.execute("SELECT coalesce(max(number), 0) + 1 FROM chains")
+        self._free_numbers = count(free)
+
+    def take(self, chain: Chain) -> _Slot:
+        if chain.root not in self._known:
+            return _Slot(next(self._free_numbers), trusted=True, is_new=True)
+        number, revision = self._known[chain.root]
+        return _Slot(number, trusted=revision == chain.revision)
 
 
 def _calls_by_tool(calls: Counter[str]) -> str:
     names: Counter[str] = Counter()
-    for tools, count in calls.items():
+    for tools, times in calls.items():
         for name in filter(None, tools.split(TOOL_SEPARATOR)):
-            names[name] += count
+            names[name] += times
     return json.dumps(names) if names else ""

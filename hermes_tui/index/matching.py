@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from hermes_tui.history.decode import searched_text
 from hermes_tui.history.transcript import decode_piece
+from hermes_tui.index.cache_file import AMONG
 from hermes_tui.index.catalogue import Chain
 from hermes_tui.index.documents import PIECES, SPOKEN_WEIGHT, Scope, documents
 from hermes_tui.index.fts import Fts5
 from hermes_tui.index.terms import Term
-from hermes_tui.index.text_index import AMONG, SHARD_BITS, shard_table
+from hermes_tui.index.text_index import SHARD_BITS, shard_table
 from hermes_tui.store.store import Store
 from hermes_tui.text.fold import fold
 

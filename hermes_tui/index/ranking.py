@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from math import log1p
+from sys import intern
 from typing import NamedTuple
 
 from hermes_tui.index.documents import SPOKEN_WEIGHT
 from hermes_tui.index.matching import Hit
 
+Facts = tuple[str, float | None, bool, str]
+"""A conversation's id, its last activity, whether it is automated, and its source."""
 _TITLE_BONUS = 3.0
 _RECENCY_BONUS = 1.5
 _RECENCY_HALVES_AFTER = 30 * 86400
@@ -48,9 +51,7 @@ class Match(NamedTuple):
     """The messages that would make the best snippet, best first."""
 
 
-def rank(
-    facts: Iterable[tuple[str, float | None, bool, str]], tallies: Sequence[Tally], together: Tally | None, now: float
-) -> list[Match]:
+def rank(facts: Iterable[Facts], tallies: Sequence[Tally], together: Tally | None, now: float) -> list[Match]:
     matches = []
     for key, last_active, automated, surface in facts:
         score = _RECENCY_BONUS / (1 + max(0, now - (last_active or 0)) / _RECENCY_HALVES_AFTER)
@@ -68,6 +69,8 @@ def rank(
         if together is not None:
             united = key in together.best or key in together.titled
             hits = [together.best[key], *hits] if key in together.best else hits
-        matches.append(Match((not automated, united, spoken, score), last_active or 0, key, surface, tuple(hits)))
+        matches.append(
+            Match((not automated, united, spoken, score), last_active or 0, key, intern(surface), tuple(hits))
+        )
     matches.sort(reverse=True)
     return matches

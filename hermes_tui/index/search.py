@@ -9,7 +9,7 @@ from hermes_tui.index.catalogue import Catalogue, Chain, Condition, among
 from hermes_tui.index.documents import Scope
 from hermes_tui.index.matching import COMMON_FROM, Checkpoint, Hit, IndexReader, Stretch, scan_chain
 from hermes_tui.index.query import Query
-from hermes_tui.index.ranking import Match, Tally, rank
+from hermes_tui.index.ranking import Facts, Match, Tally, rank
 from hermes_tui.index.terms import Term
 from hermes_tui.index.text_index import Backlog, TextIndex
 from hermes_tui.store.store import Store
@@ -22,6 +22,7 @@ _FIRST_PAGE_CONFIRMATIONS = 150
 _READ_UNINDEXED_BELOW = 1500
 _SCAN_REPORT_SECONDS = (0.02, 0.4)
 _SUGGESTION_SHARDS = 16
+_RANKED_AT_ONCE = 2000
 
 _Wanted = tuple[tuple[Term, ...], Scope]
 
@@ -67,15 +68,16 @@ class Search:
         store: Store,
         catalogue: Catalogue,
         reader: IndexReader | None,
-        backlog: Backlog | None,
+        backlog: Backlog,
         checkpoint: Checkpoint,
     ) -> None:
         self._store = store
         self._catalogue = catalogue
         self._reader = reader
         self._checkpoint = checkpoint
-        self._unindexed = backlog.outdated if backlog else []
-        self._stale = {chain.root for chain in self._unindexed}.union(backlog.gone if backlog else ())
+        self._backlog = backlog
+        self._unindexed = set(backlog.outdated.values())
+        self._stale = backlog.stale_roots
         self._shards = [Stretch(number) for number, _size in reader.shards] if reader else []
 
     def run(self, query: Query, where: Condition, *, early_pages: bool, patient: bool) -> Iterator[Found]:
@@ -87,11 +89,12 @@ class Search:
             yield Found(page, final=False)
 
         possible = self._consult_index(tallies, unserved, self._shards)
-        partial = not patient and not unserved and sum(c.rows for c in self._unindexed) > _READ_UNINDEXED_BELOW
-        chains = [] if partial else self._unindexed
+        partial = not patient and not unserved and self._backlog.size > _READ_UNINDEXED_BELOW
         if unserved:
             allowed = where if possible is None else where & among(possible)
-            chains = self._catalogue.chains(conversations=self._catalogue.ids(allowed))
+            chains = self._catalogue.chains_of(self._catalogue.ids(allowed))
+        else:
+            chains = self._catalogue.chains_at([] if partial else [*self._backlog.outdated])
         for scanned in self._scan(chains, tallies, unserved):
             if early_pages and (page := self._rank(tallies, where, scanned)):
                 yield Found(page, final=False)
@@ -99,7 +102,7 @@ class Search:
 
     def _judged(self, query: Query, where: Condition) -> Condition:
         """An excluded word may be in the messages that the index lacks, so their conversations cannot be offered."""
-        return where & ~among({chain.conversation for chain in self._unindexed}) if query.excluded else where
+        return where & ~among(self._unindexed) if query.excluded else where
 
     def _first_page(self, query: Query, where: Condition, titled: Mapping[Term, set[str]]) -> list[Match]:
         """From the newest shards; nothing if the complete answer is as quick."""
@@ -130,7 +133,6 @@ class Search:
             return None
         served = [key for key in tallies if key not in unserved]
         frequency = {key: self._reader.frequency(key[0]) if len(served) > 1 else 0 for key in served}
-        unindexed = {chain.conversation for chain in self._unindexed}
         possible: set[str] | None = None
         done: set[_Wanted] = set()
         for key in sorted(served, key=lambda key: (key not in tallies.terms, frequency[key])):
@@ -143,7 +145,7 @@ class Search:
             tallies[key].add(self._indexed(key, stretches, possible, limit))
             done.add(key)
             found = tallies.satisfying(group for group in tallies.groups if done.issuperset(group))
-            possible = None if found is None else found | unindexed
+            possible = None if found is None else found | self._unindexed
         return possible
 
     def _narrowed(self, shards: list[Stretch], key: _Wanted, conversations: set[str]) -> list[Stretch]:
@@ -157,10 +159,11 @@ class Search:
         hits = self._reader.hits(*key, stretches, within=within, confirm_at_most=limit) if self._reader else ()
         return (hit for hit in hits if hit.chain not in self._stale) if self._stale else hits
 
-    def _scan(self, chains: list[Chain], tallies: _Tallies, unserved: list[_Wanted]) -> Iterator[set[str]]:
+    def _scan(self, chains: Iterable[Chain], tallies: _Tallies, unserved: list[_Wanted]) -> Iterator[set[str]]:
         """Read chains, newest first. Now and then, yields the conversations that have been read whole."""
         by_conversation: dict[str, list[Chain]] = {}
-        for chain in sorted(chains, key=lambda chain: -chain.last_active):
+        for chain in chains:
+            self._checkpoint()
             by_conversation.setdefault(chain.conversation, []).append(chain)
         scanned: set[str] = set()
         report_at = time.monotonic() + _SCAN_REPORT_SECONDS[0]
@@ -176,10 +179,17 @@ class Search:
 
     def _rank(self, tallies: _Tallies, where: Condition, within: set[str] | None = None) -> list[Match]:
         found, banned = tallies.satisfying(tallies.groups, within), tallies.holding(tallies.excluded)
-        chosen = ~among(banned) if found is None else among(found - banned)
-        facts = self._catalogue.select("id, last_active, automated, surface", chosen & where)
+        facts = self._facts(found, banned, where)
         together = tallies[tallies.together[0]] if tallies.together else None
         return rank(facts, [tallies[key] for key in tallies.terms], together, time.time())
+
+    def _facts(self, found: set[str] | None, banned: set[str], where: Condition) -> Iterator[Facts]:
+        """A page at a time, so that a newer key need not wait for tens of thousands to be ranked."""
+        ids = sorted(set(self._catalogue.ids(where) if found is None else found) - banned)
+        for start in range(0, len(ids), _RANKED_AT_ONCE):
+            self._checkpoint()
+            page = among(ids[start : start + _RANKED_AT_ONCE])
+            yield from self._catalogue.select("id, last_active, automated, surface", page & where)
 
     def every_hit(self, query: Query, conversations: Collection[str]) -> list[Hit]:
         """Each message of these conversations that holds a term of the query."""
@@ -187,7 +197,7 @@ class Search:
         served = [term for term in query.terms if self._reader and term.tokens]
         hits = [hit for term in served if self._reader for hit in self._reader.every_hit(term, scope, conversations)]
         hits = [hit for hit in hits if hit.chain not in self._stale]
-        for chain in self._catalogue.chains(conversations=conversations):
+        for chain in self._catalogue.chains_of(conversations):
             terms = [term for term in query.terms if chain.root in self._stale or term not in served]
             if terms:
                 scanned = scan_chain(self._store, chain, [((term,), scope) for term in terms], self._checkpoint)
@@ -214,7 +224,7 @@ def open_search(
     store: Store, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint, *, patient: bool = True
 ) -> Iterator[Search]:
     if index is None:
-        yield Search(store, catalogue, None, None, checkpoint)
+        yield Search(store, catalogue, None, Backlog({}, [], 0, 0, []), checkpoint)
         return
     with index.file.transaction() as connection:
         reader = IndexReader(store, connection, index.engine, checkpoint)

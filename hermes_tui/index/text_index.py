@@ -12,8 +12,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tui.index.cache_file import CacheFile, read_meta, write_meta
-from hermes_tui.index.catalogue import Catalogue, Chain
+from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta, write_meta
+from hermes_tui.index.catalogue import Catalogue
 from hermes_tui.index.documents import Scope
 from hermes_tui.index.fts import Fts5
 from hermes_tui.store.locks import ProcessLock
@@ -23,6 +23,7 @@ SHARD_BITS = 20
 """A document's id is its shard's number, shifted by this, plus its place in the shard."""
 _LONG_BACKLOG = 1500
 _KEPT_SECONDS_PER_CHAIN = 0.0003
+_INDEXED_CHAIN = "SELECT conversation, signature, revision, rows FROM chains WHERE root = ?"
 _TABLES = (
     """CREATE TABLE shards (
         number INTEGER PRIMARY KEY AUTOINCREMENT, size INT, newest REAL, takes_appends INT, holds_deleted INT,
@@ -37,18 +38,23 @@ _TABLES = (
         checksum INT)""",
     "CREATE INDEX docs_by_chain ON docs (chain)",
 )
-AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 class Backlog(NamedTuple):
     """How the index differs from the catalogue."""
 
-    outdated: list[Chain]
-    """Newest first."""
+    outdated: dict[str, str]
+    """Each chain's root and conversation, newest first."""
     gone: list[str]
     rows: int
     """About how many messages must be read."""
+    size: int
+    """How many messages the outdated chains hold."""
     state: list[object]
+
+    @property
+    def stale_roots(self) -> set[str]:
+        return {*self.outdated, *self.gone}
 
     @property
     def is_empty(self) -> bool:
@@ -74,21 +80,22 @@ class TextIndex:
         state = [meta.get("epoch"), meta.get("version")]
         epoch, version = read_meta(connection).get("state") or (None, 0)
         if [epoch, version] == state:
-            return Backlog([], [], 0, state)
-        candidates = catalogue.chains(newer_than=version if epoch == state[0] else 0)
-        sql = f"SELECT root, conversation, signature, revision, rows FROM chains WHERE root {AMONG}"
-        known = {row[0]: row[1:] for row in connection.execute(sql, (json.dumps([c.root for c in candidates]),))}
-        outdated, rows = [], 0
-        for chain in candidates:
-            conversation, signature, revision, indexed_rows = known.get(chain.root, (None, None, None, 0))
+            return Backlog({}, [], 0, 0, state)
+        outdated: dict[str, str] = {}
+        new = rows = size = 0
+        for chain in catalogue.chains(newer_than=version if epoch == state[0] else 0):
+            known = connection.execute(_INDEXED_CHAIN, (chain.root,)).fetchone()
+            conversation, signature, revision, indexed_rows = known or (None, None, None, 0)
             if (conversation, signature, revision) != (chain.conversation, chain.signature, chain.revision):
-                outdated.append(chain)
+                # Most chains are their own conversation, and one string can serve for both.
+                outdated[chain.root] = chain.root if chain.root == chain.conversation else chain.conversation
                 rows += max(1, chain.rows - indexed_rows) if signature and revision == chain.revision else chain.rows
+                new, size = new + (known is None), size + chain.rows
         ((indexed,),) = connection.execute("SELECT count(*) FROM chains")
         gone: list[str] = []
-        if indexed + len(candidates) - len(known) != catalogue.chain_count():
+        if indexed + new != catalogue.chain_count():
             gone = list({root for (root,) in connection.execute("SELECT root FROM chains")} - catalogue.chain_roots())
-        return Backlog(sorted(outdated, key=lambda chain: -chain.last_active), gone, rows, state)
+        return Backlog(outdated, gone, rows, size, state)
 
     def recent_backlog(self, catalogue: Catalogue, connection: sqlite3.Connection) -> Backlog:
         """For keystrokes during a long build, when working it out is slow: it may list chains indexed a moment ago."""

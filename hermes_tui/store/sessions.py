@@ -4,6 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 
 from hermes_tui.history.payload import parse_json
 from hermes_tui.history.records import RECOVERED_SOURCE, Activity, Session, latest
@@ -22,6 +23,8 @@ _COLUMNS = (
 )
 _MARKERS = ("_delegate_from", "_branched_from", "_reset_from")
 _KEYS_PER_QUERY = 500
+_SESSIONS_PER_GROUP = 2000
+_LOOKUP_INDEXES = {"idx_messages_session", "idx_sessions_parent"}
 
 
 def _usage(values: Cells) -> Usage:
@@ -154,9 +157,29 @@ class Sessions:
             sessions.append(Session(lost, RECOVERED_SOURCE, RECOVERED_SOURCE, activity=activity))
         return sessions
 
-    def everything(self) -> list[Session]:
-        """Every session, and one made up for each group of messages whose session row is gone."""
-        return self._load(None)
+    def everything(self, keys: Iterable[str]) -> Iterator[list[Session]]:
+        """Every session, in groups of whole families. `keys` are those of the `sessions` table.
+
+        One is made up for each group of messages whose session row is gone.
+        """
+        done: set[str] = set()
+        waiting = (key for key in chain(keys, self._message_owners()) if key not in done)
+        # Without its indexes, each group would cost a scan of the whole file.
+        while self._schema.objects >= _LOOKUP_INDEXES and not self._database.damaged:
+            if not (group := set(islice(waiting, _SESSIONS_PER_GROUP))) and not self._database.damaged:
+                return
+            sessions = [session for session in self.families(group) if session.id not in done]
+            if not self._database.damaged:
+                done.update(group, (session.id for session in sessions))
+                yield sessions
+        yield [session for session in self._load(None) if session.id not in done]
+
+    def _message_owners(self) -> Iterator[str]:
+        with suppress(Damaged):
+            sql = "SELECT DISTINCT session_id FROM messages"
+            unknown = "NOT EXISTS (SELECT 1 FROM sessions WHERE id = owners.session_id)"
+            rows = self._database.query(f"SELECT session_id FROM ({sql}) AS owners WHERE {unknown}")
+            yield from (cells.key(raw_id) for (raw_id,) in rows)
 
     def by_id(self, keys: Iterable[str]) -> list[Session]:
         return [session for batch in _batches(keys) for session in self._load(batch)]

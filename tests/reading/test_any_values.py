@@ -135,6 +135,26 @@ def test_the_commands_follow_a_graph_that_keeps_changing(history, seed):
     assert_totals_add_up()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_catalogue_made_in_groups_equals_one_made_at_once(history, seed, monkeypatch):
+    rng = random.Random(seed)
+    loosen(history)
+    history.sql("CREATE INDEX IF NOT EXISTS idx_messages_session ON messages (session_id, timestamp)")
+    history.sql("CREATE INDEX IF NOT EXISTS idx_sessions_parent ON sessions (parent_session_id)")
+    for each in random_sessions(rng, 20):
+        parent = rng.choice([each.parent_id, None])
+        conversation(history, each.id, parent_session_id=parent, end_reason=each.end_reason)
+    history.sql("DELETE FROM sessions WHERE id IN ('s3', 's4')")
+    history.sql("UPDATE sessions SET id = NULL WHERE id = 's5'")
+    history.sql("UPDATE messages SET session_id = NULL WHERE session_id = 's6'")
+    monkeypatch.setattr("hermes_tui.store.sessions._SESSIONS_PER_GROUP", 3)
+    in_groups = listed(), cli("stats", "--json").json
+    history.sql("DROP INDEX idx_sessions_parent")
+    cli("index", "--clear")
+    assert (listed(), cli("stats", "--json").json) == in_groups
+    assert sum(len(each["chain"] + each["subagents"]) for each in in_groups[0].values()) == 22
+
+
 @pytest.mark.parametrize("seed", [0, 2])
 def test_several_zeroed_pages_at_once(history, seed):
     rng = random.Random(seed)

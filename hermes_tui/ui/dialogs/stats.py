@@ -8,10 +8,11 @@ from textual.containers import Vertical
 from textual.content import Content
 
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.stats import PERIODS, UNKNOWN_KEY, Group, Grouping, Stats
+from hermes_tui.archive.stats import Group, Grouping, report
 from hermes_tui.history.labels import cost_breakdown, link_name
 from hermes_tui.history.records import Link
 from hermes_tui.index.catalogue import Condition
+from hermes_tui.index.spending import PERIODS, UNKNOWN_KEY
 from hermes_tui.text.figures import compact, dollars
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
@@ -50,7 +51,7 @@ class Scope(NamedTuple):
 
 
 class _Table(NamedTuple):
-    stats: Stats
+    total: Group
     groups: list[Group]
     names: dict[str, str]
 
@@ -76,7 +77,7 @@ class StatsScreen(Closable):
         self._view = 0
         self._by_tokens = self._estimating = False
         self._table: _Table | None = None
-        self._stats: dict[tuple[str, bool], Stats] = {}
+        self._conditions: dict[str, Condition] = {}
         self._lane = self.shell.lane()
         self._rows = Rows(self._draw, moved=self._moved, chosen=self.do_choose)
         self._chart = Chart(lambda at: self._rows.move_to(self._dated - 1 - at))
@@ -120,23 +121,23 @@ class StatsScreen(Closable):
 
     def _compute(self, scope: Scope, grouping: Grouping, estimating: bool) -> _Table:
         archive = self._archive
-        if (stats := self._stats.get((scope.query, estimating))) is None:
-            if not self._catalogued:
-                archive.refresh()
-            stats = self._stats[scope.query, estimating] = Stats(archive, scope.where())
-            if estimating:
-                stats.estimate_unpriced(self.shell.settings.prices)
-        groups, names = stats.by(grouping), {}
+        if not self._catalogued:
+            archive.refresh()
+        if scope.query not in self._conditions:
+            self._conditions[scope.query] = scope.where()
+        prices = self.shell.settings.prices if estimating else None
+        limit = _DEAREST if grouping == "session" else None
+        total, groups = report(archive, self._conditions[scope.query], grouping, estimate_with=prices, limit=limit)
+        names = {}
         if grouping in PERIODS:
-            groups = sorted(groups, key=lambda group: (group.key != UNKNOWN_KEY, group.key), reverse=True)
+            groups.sort(key=lambda group: (group.key != UNKNOWN_KEY, group.key), reverse=True)
         elif grouping == "session":
-            groups = groups[:_DEAREST]
             names = {each.id: archive.heading(each) for each in archive.conversations([group.key for group in groups])}
         elif grouping == "part" and scope.family:
             names = _part_names(scope.family)
             order = {key: at for at, key in enumerate(names)}
             groups.sort(key=lambda group: order.get(group.key, len(order)))
-        return _Table(stats, groups, names)
+        return _Table(total, groups, names)
 
     def _loaded(self, table: _Table) -> None:
         self._table = table
@@ -171,9 +172,9 @@ class StatsScreen(Closable):
     def _total(self, cells: int) -> Spans:
         if self._table is None:
             return []
-        stats, style = self._table.stats, self.shell.colours.strong
-        label = f"{_('Total')} · " + ngettext("{n} conversation", "{n} conversations", stats.conversations)
-        return [span(" "), *usage_row([span(label, style)], stats.totals, cells - 3, style)]
+        total, style = self._table.total, self.shell.colours.strong
+        label = f"{total.key} · " + ngettext("{n} conversation", "{n} conversations", total.conversations)
+        return [span(" "), *usage_row([span(label, style)], total.usage, cells - 3, style)]
 
     def _draw(self, row: int, line: int, cells: int) -> Spans:
         if self._table is None:
@@ -194,7 +195,7 @@ class StatsScreen(Closable):
         colours, table, family = self.shell.colours, self._table, self._scopes[0].family
         if table is None:
             return []
-        lines = [[span(cost_breakdown(table.stats.totals, table.stats.our_estimate), colours.quiet)]]
+        lines = [[span(cost_breakdown(table.total.usage, table.total.our_estimate), colours.quiet)]]
         lines += [[span(_(_NOTES[self._grouping]), colours.quiet)]] if self._grouping in _NOTES else []
         if family:
             lines += [[span("─" * cells, colours.faint)], [span(_("The conversation's own parts"), colours.strong)]]
