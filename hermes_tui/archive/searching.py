@@ -88,10 +88,18 @@ class Searcher:
                 text = _("Without {filter}: {found}").format(filter=dropped.written, found=found)
                 advice.append(Advice(text, dropped.written, ""))
         for term in query.terms if not advice else ():
-            if term.exact and not self._quick(Query(required=((term,),))):
+            if term.exact and not self._occurs(term):
                 for word in self._near_spellings(term):
                     advice.append(Advice(_("Did you mean “{name}”?").format(name=word), term.text, word))
         return advice
+
+    def _occurs(self, term: Term) -> bool:
+        def run() -> bool:
+            with self._open(patient=False) as search:
+                pages = search.run(Query(required=((term,),)), Condition(), early_pages=True, patient=False)
+                return any(page.matches for page in pages)
+
+        return self._archive.cached(run)
 
     def _near_spellings(self, term: Term) -> list[str]:
         def run() -> list[str]:

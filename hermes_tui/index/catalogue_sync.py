@@ -14,13 +14,15 @@ from hermes_tui.store.database import Damaged, Stamp
 from hermes_tui.store.store import Store
 from hermes_tui.text.fold import fold
 
-VERSION = 2
+VERSION = 3
 TABLES = (
     """CREATE TABLE conversations (
         id TEXT PRIMARY KEY, source TEXT, surface TEXT, job TEXT, archived INT, hidden INT, pinned INT, automated INT,
         parts INT, started_at REAL, last_active REAL, cost REAL, tokens REAL, size INT,
         titles TEXT, models TEXT, folders TEXT) WITHOUT ROWID""",
     "CREATE INDEX by_activity ON conversations (last_active, id)",
+    # Every keystroke of a search scans the titles, and this is narrower than the table.
+    "CREATE INDEX by_titles ON conversations (titles)",
     "CREATE TABLE records (conversation TEXT PRIMARY KEY, record TEXT)",
     """CREATE TABLE sessions (
         id TEXT PRIMARY KEY, conversation TEXT, family TEXT, digest INT, rows INT, last_id INT, inactive REAL)

@@ -145,6 +145,10 @@ class TextIndex:
                     found.setdefault(owner, Counter()).update(json.loads(counts))
         return found
 
+    def tool_names(self) -> list[str]:
+        sql = "SELECT DISTINCT key FROM chains, json_each(tool_calls) WHERE tool_calls > '' ORDER BY 1"
+        return [name for (name,) in self.file.query(sql)]
+
     def conversations_with(self, scope: Scope, skipped_roots: Collection[str]) -> set[str]:
         condition, values = scope.sql()
         docs = f"SELECT 1 FROM docs d WHERE d.chain = number AND {condition}"

@@ -18,7 +18,7 @@ def filter_values(archive: Archive) -> dict[str, list[str]]:
         "cwd": catalogue.distinct("folders"),
         "job": catalogue.distinct("job"),
         "tag": sorted({tag for tags in archive.marks().tags.values() for tag in tags}),
-        "tool": sorted({name for names in index.tool_calls(()).values() for name in names}) if index else [],
+        "tool": index.tool_names() if index else [],
     }
 
 

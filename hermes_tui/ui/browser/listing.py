@@ -68,6 +68,7 @@ class Listing:
         self._select_next: Key | None = None
         self._querying = self._shell.lane(on_error=self._failed)
         self._paging = self._shell.lane(on_error=lambda error: None)
+        self._advising = self._shell.lane(on_error=lambda error: None)
 
     def show_first_screen(self) -> None:
         if self.wanted.order == "activity":
@@ -97,6 +98,7 @@ class Listing:
     def reload(self) -> None:
         if not self.ready:
             return
+        self._advising.cancel()
         wanted, archives, around = self.wanted, list(self.archives), self._kept_key()
         lines = self.widget.size.height or self._page.size.height
 
@@ -181,7 +183,8 @@ class Listing:
                 results.advice = [(_("Nothing matches."), "", ""), *advice]
                 self.widget.show(len(results.advice), 1)
 
-        self._paging.run(lambda checkpoint: Searcher(self.archives[0], checkpoint).advice(results.wanted.query), show)
+        query = results.wanted.query
+        self._advising.run(lambda checkpoint: Searcher(self.archives[0], checkpoint).advice(query), show)
 
     def _on_move(self) -> None:
         self._moved_by_user, self._select_next = True, None
