@@ -99,7 +99,7 @@ class _Builder:
     def __init__(self, load: LoadRows) -> None:
         self._load = load
         self._rows: dict[int, Row] = {}
-        self._neighbours: list[int] = []
+        self._neighbours: list[Entry] = []
         self._positions: dict[int, int] = {}
         self._finder = CopyFinder(self._row, lambda entry: entry.role)
         self._previous: list[Entry] = []
@@ -111,15 +111,15 @@ class _Builder:
     def _row(self, entry: Entry) -> Row:
         if entry.id not in self._rows:
             if entry.id not in self._positions:
-                self._positions = {row_id: position for position, row_id in enumerate(self._neighbours)}
+                self._positions = {each.id: position for position, each in enumerate(self._neighbours)}
             position = self._positions[entry.id]
-            self._rows.update(self._load(self._neighbours[position : position + _LOOK_AHEAD]))
+            self._rows.update(self._load([each.id for each in self._neighbours[position : position + _LOOK_AHEAD]]))
         return piece_of(self._rows.setdefault(entry.id, Row(entry.id, "", None)), entry.piece)
 
     def add_part(self, session_id: str, outline: Outline, *, is_tip: bool) -> None:
         self._rows = dict(self._load([row_id for row_id, _role, state, special in outline if special and state]))
         entries = list(self._entries_of(session_id, outline))
-        self._neighbours = [entry.id for entry in self._previous] + [entry.id for entry in entries]
+        self._neighbours = self._previous + entries
         self._positions = {}
         for generation in self._generations(entries):
             self._add_generation(generation, is_tip=is_tip)

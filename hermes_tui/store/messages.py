@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import TypeVar
 
 from hermes_tui.history.records import COMPACTED, LIVE, UNDONE, Row
@@ -16,6 +17,9 @@ _COLUMNS = (
     "_compressed_summary"
 )
 _PLAIN_TYPES = {str, type(None)}
+_USUAL_ROLES = ("user", "assistant", "tool", "system", "session_meta")
+# A letter for each combination of role, state, and whether the row may be a summary or hidden.
+_KINDS = {chr(65 + at): kind for at, kind in enumerate(product(_USUAL_ROLES, (UNDONE, COMPACTED, LIVE), (0, 1)))}
 _BATCH = 500
 _BATCH_BYTES = 4_000_000
 Item = TypeVar("Item")
@@ -44,20 +48,32 @@ class Messages:
             ("_compressed_summary", "_compressed_summary IS 1"),
         ):
             special += [test] if schema.has("messages", column) else []
-        self._outline_columns = f"id, role, {state}, {' OR '.join(special)}"
+        is_special = " OR ".join([*special, "0"])
+        self._outline_columns = f"id, role, {state}, {is_special}"
         self._select_outline = f"SELECT {self._outline_columns} FROM messages"
+        role = " ".join(f"WHEN '{name}' THEN {number}" for number, name in enumerate(_USUAL_ROLES))
+        kind = f"(CASE role {role} ELSE {len(_USUAL_ROLES)} END) * 6 + ({state}) * 2 + (({is_special}) IS 1)"
+        self._select_packed = f"SELECT group_concat(id), group_concat(char(65 + {kind}), '') FROM messages"
 
     def _of_session(self, columns: str, session_id: str) -> list[Cells]:
         return self._database.salvage(columns, "messages", *cells.among("session_id", [session_id]))
 
+    def _packed_outline(self, session_id: str) -> Outline | None:
+        """Through two cells, because handing Python a row per message takes a third longer, and fights for the GIL."""
+        condition, values = cells.among("session_id", [session_id])
+        try:
+            ((ids, kinds),) = self._database.query(f"{self._select_packed} WHERE {condition}", values)
+        except Damaged:
+            return None
+        if not kinds or not _KINDS.keys() >= set(kinds):
+            return None
+        return sorted([(int(row_id), *_KINDS[kind]) for row_id, kind in zip(ids.split(","), kinds, strict=True)])
+
     def outline(self, session_id: str) -> Outline:
-        rows = self._of_session(self._outline_columns, session_id)
-        rows.sort()
-        roles = {row[1] for row in rows}
-        if roles <= {"user", "assistant", "tool"}:
-            return rows
-        named = [(row_id, cells.text(role) or "", state, special) for row_id, role, state, special in rows]
-        return [row for row in named if row[1] != "session_meta"]
+        if (outline := self._packed_outline(session_id)) is None:
+            rows = sorted(self._of_session(self._outline_columns, session_id))
+            outline = [(row_id, cells.text(role) or "", state, special) for row_id, role, state, special in rows]
+        return [row for row in outline if row[1] != "session_meta"]
 
     def rows(self, ids: Sequence[int]) -> dict[int, Row]:
         found: dict[int, Row] = {}
