@@ -40,12 +40,11 @@ def run_browse(options: Namespace, settings: Settings) -> int:
     sys.setswitchinterval(0.001)
     gc.disable()
     from hermes_tui.ui.app import HermesApp
+    from hermes_tui.ui.garbage import keep_passes_short
     from hermes_tui.ui.shell import Handover
 
     app = HermesApp(settings, archive, session, read_only=options.read_only, no_profile=no_profile)
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
-    gc.enable()
+    keep_passes_short()
     try:
         handover = app.run()
     finally:

@@ -7,12 +7,15 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from textual import events
+
 from hermes_tui.archive.archive import Archive, notes_file_for
 from hermes_tui.config.profiles import Profile, all_profiles, own_profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.notes.notes import Notes
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.browser.screen import Browser
+from hermes_tui.ui.garbage import IDLE_SECONDS, Sweeper
 from hermes_tui.ui.shell import Handover, Page, Shell
 
 if TYPE_CHECKING:
@@ -38,14 +41,26 @@ class HermesApp(Shell):
         self._read_only = read_only
         self._no_profile = no_profile
         self.browser: Browser | None = None
+        self._sweeper = Sweeper(lambda: self._is_busy)
+
+    @property
+    def _is_busy(self) -> bool:
+        return bool(self.browser and self.browser.extras.is_busy)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.InputEvent):
+            self._sweeper.note_activity()
+        await super().on_event(event)
+
+    def _catch_signals(self) -> None:
+        with suppress(AttributeError, NotImplementedError):  # Windows
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
 
     async def on_mount(self) -> None:
         if not self.is_headless:
-            for name in ("SIGTERM", "SIGHUP"):
-                with suppress(AttributeError, NotImplementedError):
-                    asyncio.get_running_loop().add_signal_handler(
-                        getattr(signal, name), self._on_signal, getattr(signal, name)
-                    )
+            self._catch_signals()
+        self.set_interval(IDLE_SECONDS, self._sweeper.sweep_if_idle)
         archive, session = self._first
         if archive:
             self.browser = Browser(archive, session)
@@ -87,7 +102,7 @@ class HermesApp(Shell):
                 archive.close()
 
     def _unless_busy(self, go: Callable[[], object]) -> object:
-        if not (self.browser and self.browser.extras.is_busy):
+        if not self._is_busy:
             return go()
         from hermes_tui.ui.dialogs.ask import confirm
 
@@ -172,6 +187,5 @@ class HermesApp(Shell):
         choices = [
             Choice(name, partial(choose, name), _("dark") if theme.dark else _("light")) for name, theme in themes
         ]
-        return self.push_screen(
-            Picker(_("Choose a theme"), choices, [name for name, _theme in themes].index(self.theme))
-        )
+        current = sorted(self.available_themes).index(self.theme)
+        return self.push_screen(Picker(_("Choose a theme"), choices, current))

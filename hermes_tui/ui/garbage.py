@@ -1,0 +1,33 @@
+"""Garbage collection that never stalls a frame.
+
+A pass holds every thread up. Over the whole heap, with a model's SDK loaded or a large result listed, it takes
+200 ms, so that pass waits until nobody is looking. The young generations are kept small enough for a few milliseconds.
+"""
+
+import gc
+import time
+from collections.abc import Callable
+
+IDLE_SECONDS = 20
+_NEVER = 2**30
+_YOUNG_PASSES_PER_FULL = 5
+
+
+def keep_passes_short() -> None:
+    gc.freeze()
+    gc.set_threshold(5000, 3, _NEVER)
+    gc.enable()
+
+
+class Sweeper:
+    def __init__(self, is_busy: Callable[[], bool]) -> None:
+        self._is_busy = is_busy
+        self._last_active = time.monotonic()
+
+    def note_activity(self) -> None:
+        self._last_active = time.monotonic()
+
+    def sweep_if_idle(self) -> None:
+        is_idle = time.monotonic() - self._last_active >= IDLE_SECONDS and not self._is_busy()
+        if is_idle and gc.get_count()[2] >= _YOUNG_PASSES_PER_FULL:
+            gc.collect()
