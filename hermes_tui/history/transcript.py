@@ -101,12 +101,16 @@ class _Builder:
         self._rows: dict[int, Row] = {}
         self._neighbours: list[Entry] = []
         self._positions: dict[int, int] = {}
-        self._finder = CopyFinder(self._row, lambda entry: entry.role)
         self._previous: list[Entry] = []
         self._pending_boundary: list[float | None] = []
         self.entries: list[Entry] = []
         self.undone: list[Entry] = []
         self.boundaries: dict[tuple[int, Piece], float | None] = {}
+
+    @property
+    def _finder(self) -> CopyFinder[Entry]:
+        """Never kept: it refers back to the builder, and that cycle would keep every entry in memory."""
+        return CopyFinder(self._row, lambda entry: entry.role)
 
     def _row(self, entry: Entry) -> Row:
         if entry.id not in self._rows:

@@ -1,6 +1,6 @@
 """A widget that draws lines of spans, with a scroll bar in its last column."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.segment import Segment
 from rich.style import Style
@@ -15,6 +15,15 @@ from hermes_tui.ui.spans import clipped, span, width_of
 
 _STRIPS_KEPT = 200
 _WHEEL_LINES = 3
+
+
+class _KeptStrip(Strip):
+    __slots__ = ()
+
+    def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
+        """Textual would cache an undivided strip in itself, and only a full garbage collection frees such a cycle."""
+        inside = [cut for cut in cuts if cut <= self.cell_length]
+        return [self] if inside == [self.cell_length] else super().divide(inside)
 
 
 class Canvas(Widget, can_focus=True):
@@ -64,12 +73,10 @@ class Canvas(Widget, can_focus=True):
         self, start: Sequence[Segment], spans: Sequence[Segment], end: Sequence[Segment], cells: int, base: Style
     ) -> Strip:
         shown = [Segment(each.text, base + each.style) for each in clipped(spans, cells) if each.text]
-        strip = Strip(
-            [*start, *shown, Segment(" " * (cells - width_of(shown)), base), *end], cells + len(start) + len(end)
-        )
+        segments = [*start, *shown, Segment(" " * (cells - width_of(shown)), base), *end]
         for line_filter in self.get_line_filters():
-            strip = strip.apply_filter(line_filter, self.background_colors[1])
-        return strip
+            segments = line_filter.apply(segments, self.background_colors[1])
+        return _KeptStrip(segments, cells + len(start) + len(end))
 
     def _drag_to(self, event: events.MouseEvent) -> None:
         self.scroll_to_share(max(0, min(1, (event.screen_y - self.content_region.y) / max(1, self.size.height - 1))))
