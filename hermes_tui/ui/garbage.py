@@ -10,6 +10,8 @@ from collections.abc import Callable
 
 IDLE_SECONDS = 20
 _NEVER = 2**30
+_AFTER_THE_FRAME_SECONDS = 0.05
+_FREED_AT_ONCE = 500
 _YOUNG_PASSES_PER_FULL = 5
 
 
@@ -17,6 +19,13 @@ def keep_passes_short() -> None:
     gc.freeze()
     gc.set_threshold(5000, 3, _NEVER)
     gc.enable()
+
+
+def free_gradually(objects: list[object]) -> None:
+    """For a worker thread. Dropping tens of thousands of objects at once would stall the screen too."""
+    time.sleep(_AFTER_THE_FRAME_SECONDS)
+    while objects:
+        del objects[-_FREED_AT_ONCE:]
 
 
 class Sweeper:

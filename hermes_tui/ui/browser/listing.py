@@ -25,6 +25,7 @@ from hermes_tui.ui.browser.results import (
     searched_results,
 )
 from hermes_tui.ui.browser.row_lines import snippet_line, title_line
+from hermes_tui.ui.garbage import free_gradually
 from hermes_tui.ui.lanes import Checkpoint
 from hermes_tui.ui.rows import Rows
 from hermes_tui.ui.shell import Page
@@ -68,6 +69,7 @@ class Listing:
         self._select_next: Key | None = None
         self._querying = self._shell.lane(on_error=self._failed)
         self._paging = self._shell.lane(on_error=lambda error: None)
+        self._freeing = self._shell.lane(keeps_all=True)
         self._advising = self._shell.lane(on_error=lambda error: None)
 
     def show_first_screen(self) -> None:
@@ -145,6 +147,9 @@ class Listing:
         kept = self._select_next if selecting else self._kept_key()
         row = results.keys.index(kept) if kept and kept in results.keys else None
         same_query = results.wanted == self.results.wanted and not selecting
+        if self.results.matches:
+            dropped: list[object] = [*self.results.matches, *self.results.matches.values()]
+            self._freeing.run(lambda checkpoint: free_gradually(dropped))
         self.results, self.problem = results, ""
         self._select_next = None if selecting else self._select_next
         known = [source for source, _count in results.counts.most_common() if source not in self._sources]
