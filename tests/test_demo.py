@@ -95,3 +95,9 @@ def test_a_large_archive_has_a_long_conversation_with_a_huge_result(tmp_path):
 def test_hermes_search_tables_are_filled(tmp_path):
     generate(path := tmp_path / "state.db", 10, hermes_search=True)
     assert rows(path, "SELECT rowid FROM messages_fts WHERE messages_fts MATCH 'docker'")
+
+
+def test_the_demo_has_cron_jobs_with_many_runs():
+    jobs = cli("--demo", "stats", "--by", "job", "--json").json["groups"]
+    assert len(jobs) > 1
+    assert all(job["conversations"] > 1 for job in jobs)

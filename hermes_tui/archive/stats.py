@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from hermes_tui.archive.archive import Archive
@@ -25,6 +26,7 @@ class Group(NamedTuple):
     calls: int | None = None
     our_estimate: float | None = None
     """For what Hermes could not price, from the price list. It is kept apart from the stored costs."""
+    last_conversation: str = ""
 
 
 class Report(NamedTuple):
@@ -68,8 +70,17 @@ def _group(summed: Sum, grouping: Grouping, estimates: Mapping[str, float]) -> G
     elif grouping in ("model", "source", "job"):
         query = filter_text(grouping, summed.key)
     else:
-        query = filter_text("id", summed.a_conversation)
-    return Group(summed.key, summed.usage, summed.conversations, query, our_estimate=estimates.get(summed.key))
+        query = filter_text("id", summed.last_conversation)
+    estimate = estimates.get(summed.key)
+    return Group(summed.key, summed.usage, summed.conversations, query, None, estimate, summed.last_conversation)
+
+
+def periods_between(first: str, last: str, grouping: Grouping) -> list[str]:
+    """Every period from one to the other, idle ones included."""
+    pattern, rest = PERIODS[grouping], {"week": ("-1", "-%u")}.get(grouping, ("", ""))
+    start, end = (datetime.strptime(key + rest[0], pattern + rest[1]) for key in (first, last))
+    days = (start + timedelta(days=number) for number in range((end - start).days + 1))
+    return list(dict.fromkeys(day.strftime(pattern) for day in days))
 
 
 def _estimates(rows: Iterable[Unpriced], own_prices: Mapping[str, Price]) -> dict[str, float]:

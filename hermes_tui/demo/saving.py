@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import zlib
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -15,19 +16,26 @@ class Saver:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._titles: Counter[str] = Counter()
+        self._cron_runs: Counter[str] = Counter()
 
     def save(self, root: Session, *, ended_at: float, archived: bool) -> None:
         """Store a family so that its last message has the time `ended_at`."""
         family = root.family()
         shift = ended_at - max(session.clock for session in family)
         for session in family:
-            stamp = datetime.fromtimestamp(session.started_at + shift, UTC).strftime("%Y%m%d_%H%M%S")
-            unique = f"{session.random.getrandbits(24):06x}"
-            session.id = f"cron_{unique}_{stamp}" if session.source == "cron" else f"{stamp}_{unique}"
+            session.id = self._new_id(session, session.started_at + shift)
             self._save_session(session, shift, archived)
             self._save_usage(session)
             rows = ((session.id, row.timestamp + shift, *row[1:]) for row in session.rows)
             self._connection.executemany(_INSERT_MESSAGE, rows)
+
+    def _new_id(self, session: Session, started_at: float) -> str:
+        stamp = datetime.fromtimestamp(started_at, UTC).strftime("%Y%m%d_%H%M%S")
+        if session.source != "cron":
+            return f"{stamp}_{session.random.getrandbits(24):06x}"
+        run = f"cron_{zlib.crc32(str(session.title).encode()):08x}_{stamp}"
+        self._cron_runs[run] += 1
+        return run if self._cron_runs[run] == 1 else f"{run}-{self._cron_runs[run]}"
 
     def _unique_title(self, session: Session, started_at: float) -> str | None:
         if (title := session.title) is None:

@@ -163,7 +163,7 @@ class Lineage:
             hidden=any(part.hidden for part in parts),
             pinned=any(part.pinned for part in parts),
             usage=total(part.usage for part in parts),
-            usage_total=total([s.usage for s in everyone] + [row.usage for s in everyone for row in s.side_tasks]),
+            usage_total=total(session.usage_with_side_tasks for session in everyone),
             size=sum(part.activity.rows for part in parts),
         )
 

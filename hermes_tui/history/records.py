@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from hermes_tui.history.usage import ModelUsage, Usage
+from hermes_tui.history.usage import ModelUsage, Usage, total
 
 AUTOMATED_SOURCES = frozenset({"cron", "tool", "kanban", "oneshot"})
 RECOVERED_SOURCE = "recovered"
@@ -61,6 +61,10 @@ class Session(NamedTuple):
     @property
     def side_tasks(self) -> list[ModelUsage]:
         return [row for row in self.model_usage if row.task]
+
+    @property
+    def usage_with_side_tasks(self) -> Usage:
+        return total([self.usage, *(row.usage for row in self.side_tasks)])
 
 
 class Conversation(NamedTuple):

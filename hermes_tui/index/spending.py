@@ -31,7 +31,8 @@ _SUMS = ", ".join(
 class Sum(NamedTuple):
     key: str
     conversations: int
-    a_conversation: str
+    last_conversation: str
+    """By id."""
     usage: Usage
 
 
@@ -70,13 +71,13 @@ class Spending:
     def sums(self, grouping: str, limit: int | None = None) -> Iterator[Sum]:
         """Dearest first."""
         sql = (
-            f"SELECT {_KEYS[grouping]} AS key, count(DISTINCT id), min(id), {_SUMS} {self._rows}"
+            f"SELECT {_KEYS[grouping]} AS key, count(DISTINCT id), max(id), {_SUMS} {self._rows}"
             " GROUP BY 1 HAVING key IS NOT NULL"
             " ORDER BY total(actual) + total(estimated) DESC, total(input + output + cache_read + cache_write) DESC, 1"
             f" LIMIT {limit or -1}"
         )
-        for key, conversations, first, *usage in self._connection.execute(sql, self._values):
-            yield Sum(key, conversations, first, Usage._make(usage))
+        for key, conversations, last, *usage in self._connection.execute(sql, self._values):
+            yield Sum(key, conversations, last, Usage._make(usage))
 
     def unpriced(self, grouping: str) -> Iterator[Unpriced]:
         sql = (

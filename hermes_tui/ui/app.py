@@ -159,9 +159,9 @@ class HermesApp(Shell):
         return self.screen.scopes() if isinstance(self.screen, Page) else ()
 
     def do_help(self) -> object:
-        from hermes_tui.ui.dialogs.help import help_dialog
+        from hermes_tui.ui.dialogs.help import Help
 
-        return self.push_screen(help_dialog(self, self._scopes()))
+        return self.push_screen(Help(self._scopes()))
 
     def do_help_anywhere(self) -> object:
         return self.do_help()
@@ -179,13 +179,17 @@ class HermesApp(Shell):
     def do_theme(self) -> object:
         from hermes_tui.ui.dialogs.picker import Choice, Picker
 
-        def choose(name: str) -> None:
+        def show(name: str) -> None:
             self.theme = name
+
+        def choose(name: str) -> None:
+            show(name)
             self.prefer("theme", name)
 
-        themes = sorted(self.available_themes.items())
+        before = self.theme
         choices = [
-            Choice(name, partial(choose, name), _("dark") if theme.dark else _("light")) for name, theme in themes
+            Choice(name, partial(choose, name), _("dark") if theme.dark else _("light"), partial(show, name))
+            for name, theme in sorted(self.available_themes.items())
         ]
-        current = sorted(self.available_themes).index(self.theme)
-        return self.push_screen(Picker(_("Choose a theme"), choices, current))
+        cursor = sorted(self.available_themes).index(before)
+        return self.push_screen(Picker(_("Choose a theme"), choices, cursor, on_cancel=partial(show, before)))

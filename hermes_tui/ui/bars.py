@@ -8,10 +8,11 @@ from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 
-from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.shell import Page, shell_of
 from hermes_tui.ui.spans import Spans, clipped, span, strip_of, width_of
+
+_ALWAYS_SHOWN = ("back", "help", "help_anywhere")
 
 
 class Item(NamedTuple):
@@ -62,28 +63,22 @@ def tab_items(
     return items[first:]
 
 
-def key_bar(page: Page, hidden: Callable[[], Sequence[str]] = tuple) -> Bar:
-    """The footer: as many of the page's hinted actions as fit, with the way to the rest always last."""
+def key_bar(page: Page) -> Bar:
+    """The footer: as many of the page's hinted actions as fit. The ways back and to the rest always stay."""
 
     def content(cells: int) -> list[Item]:
-        shell = page.shell
-        hints = {
-            action.id: _(action.hint)
-            for action in shell.keymap.actions(page.scopes())
-            if action.hint and action.id not in hidden()
-        }
-        last = "help" if "page" in page.scopes() else "help_anywhere"
-        hints.pop("help", None)
-        names = [*hints, last]
-        hints[last] = _("help")
-        sizes = {name: width(f" {shell.keymap.shown(name)} {hints[name]} ") for name in names}
-        while len(names) > 1 and sum(sizes[name] for name in names) > cells:
-            del names[-2]
+        shell, scopes = page.shell, page.scopes()
+        hints = {action.id: _(action.hint) if action.hint else "" for action in shell.keymap.actions(scopes)}
+        hints |= {"help_anywhere": "" if "page" in scopes else _("help")} | page.hints()
+        kept = [name for name in _ALWAYS_SHOWN if hints.get(name)]
+        others = [name for name in hints if hints[name] and name not in kept]
         key_style, word_style = shell.colours.primary + shell.colours.strong, shell.colours.quiet
-        items = []
-        for name in names:
-            spans = [span(f" {shell.keymap.shown(name)}", key_style), span(f" {hints[name]} ", word_style)]
-            items.append(Item(spans, partial(shell.perform, name)))
-        return items
+        spans = {
+            name: [span(f" {shell.keymap.shown(name)}", key_style), span(f" {hints[name]} ", word_style)]
+            for name in others + kept
+        }
+        while others and sum(width_of(spans[name]) for name in others + kept) > cells:
+            others.pop()
+        return [Item(spans[name], partial(shell.perform, name)) for name in others + kept]
 
     return Bar(content, id="keys")

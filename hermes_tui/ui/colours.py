@@ -1,12 +1,14 @@
 """The styles that our own widgets draw with, all taken from the theme."""
 
+import math
 import zlib
 from collections.abc import Mapping
 
 from rich.style import Style
-from textual.color import Color, ColorParseError
+from textual.color import Color, ColorParseError, Lab, lab_to_rgb, rgb_to_lab
 
-_SOURCE_ORDER = ("cli", "telegram", "discord", "slack", "cron", "tui")
+_HUES = {"cli": 140, "telegram": 250, "discord": 305, "slack": 10, "cron": 80, "tui": 195}
+_OTHER_HUES = (45, 110, 165, 220, 280, 335)
 
 
 class Colours:
@@ -39,13 +41,24 @@ class Colours:
         self.idle_cursor = wash(text, 0.1)
         self.code = wash(text, 0.06)
         # Reverse video, so that it also shows without colour.
-        self.match = Style(color=colour("warning").rich_color, reverse=True, bold=True)
+        self.match = self.warning + Style(reverse=True, bold=True)
         self.selection = Style(reverse=True)
-        teal = (
-            Style(color=colour("text-primary").blend(colour("text-success"), 0.5).rich_color) if blends else self.good
-        )
-        self._sources = (self.good, self.primary, self.secondary, self.accent, self.warning, teal)
+        self._tone = rgb_to_lab(colour("text-primary", "primary")) if blends else None
+        self._named_sources = (self.good, self.primary, self.secondary, self.accent, self.warning)
+        self._sources: dict[str, Style] = {}
 
     def source(self, name: str) -> Style:
-        known = name in _SOURCE_ORDER
-        return self._sources[_SOURCE_ORDER.index(name) if known else zlib.crc32(name.encode()) % len(self._sources)]
+        """A theme's own colours can be near each other, so each source takes a hue, in the theme's tone."""
+        if name not in self._sources:
+            hue = _HUES.get(name) or _OTHER_HUES[zlib.crc32(name.encode()) % len(_OTHER_HUES)]
+            named = self._named_sources[hue // 10 % len(self._named_sources)]
+            self._sources[name] = _tinted(self._tone, hue) if self._tone else named
+        return self._sources[name]
+
+
+def _tinted(tone: Lab, hue: int) -> Style:
+    chroma, angle = max(30, min(42, math.hypot(tone.a, tone.b))), math.radians(hue)
+    lightness = max(40, min(78, tone.L))
+    return Style(
+        color=lab_to_rgb(Lab(lightness, chroma * math.cos(angle), chroma * math.sin(angle))).clamped.rich_color
+    )

@@ -213,6 +213,10 @@ class Page(Screen[Any], inherit_bindings=False):
     def scopes(self) -> tuple[str, ...]:
         return (*self.SCOPES, "global") if self.typing else (*self.SCOPES, "move", "page", "global")
 
+    def hints(self) -> dict[str, str]:
+        """Words for the footer, where the page has better ones than the table. An empty one hides the action."""
+        return {}
+
     def owners(self) -> Iterable[object]:
         return self, self.focused
 

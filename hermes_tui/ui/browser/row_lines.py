@@ -11,9 +11,11 @@ from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.browser.results import RowData
 from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import Spans, painted, span, spread
+from hermes_tui.ui.spans import Spans, painted, span, spread, width_of
 
-_WIDTH_FOR = {"cost": 30, "source": 42}
+_TITLE_ROOM = 23
+_DROPPED_FIRST = ("size", "cost", "source")
+_SORTED_COLUMN = {"size": "size", "tokens": "size", "cost": "cost"}
 
 
 def _marks(conversation: Conversation, job: Job | None, colours: Colours) -> Spans:
@@ -29,18 +31,18 @@ def title_line(row: RowData, job: Job | None, order: Order, badge: Spans, cells:
     left = [*badge, span("★ " * conversation.pinned, colours.warning)]
     left.append(span(row.heading, None if conversation.size else colours.quiet))
     left += [span(f" #{one_line(tag, 30)}", colours.secondary) for tag in row.tags]
-    right = _marks(conversation, job, colours)
-    if cells >= _WIDTH_FOR["source"]:
-        right.append(span(pad(one_line(conversation.surface, 20), 8), colours.source(conversation.surface)))
     moment = conversation.started_at if order == "start" else conversation.last_active
-    widest_age = width(_("{n}mo").format(n=23))
-    right.append(span(pad(age(moment, time.time()), widest_age + 1, right=True), colours.quiet))
-    if cells >= _WIDTH_FOR["source"] or order in ("size", "tokens"):
-        size = usage.tokens if order == "tokens" else conversation.size
-        right.append(span(pad(compact(size), 5, right=True), colours.quiet))
-    if cells >= _WIDTH_FOR["cost"]:
-        right.append(span(pad(usage.cost_label, 9, right=True), None if usage.cost else colours.quiet))
-    return spread(left, right, cells)
+    size = usage.tokens if order == "tokens" else conversation.size
+    columns = {
+        "source": span(pad(one_line(conversation.surface, 20), 8), colours.source(conversation.surface)),
+        "age": span(pad(age(moment, time.time()), width(_("{n}mo").format(n=23)) + 1, right=True), colours.quiet),
+        "size": span(pad(compact(size), 5, right=True), colours.quiet),
+        "cost": span(pad(usage.cost_label, 9, right=True), None if usage.cost else colours.quiet),
+    }
+    for name in _DROPPED_FIRST:
+        if cells - width_of(columns.values()) < _TITLE_ROOM and name != _SORTED_COLUMN.get(order):
+            del columns[name]
+    return spread(left, [*_marks(conversation, job, colours), *columns.values()], cells)
 
 
 def snippet_line(row: RowData, cells: int, colours: Colours) -> Spans:

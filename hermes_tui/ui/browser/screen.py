@@ -56,7 +56,7 @@ class Browser(Page):
         self.extras = Extras(self)
         self._status = text_bar(self._status_line)
         self._tabs = Bar(self._tab_line)
-        self._keys = key_bar(self, self._hidden_hints)
+        self._keys = key_bar(self)
 
     def compose(self) -> ComposeResult:
         profile = Bar(lambda cells: [self._profile_button()])
@@ -108,10 +108,12 @@ class Browser(Page):
         if action_id not in _NEED_NO_CONVERSATION and not self.typing:
             await self.reading.settled()
 
-    def _hidden_hints(self) -> list[str]:
-        visit = self.reading.visit
-        hidden = [] if visit and visit.query.required else ["next_hit"]
-        return hidden + (["back"] if self.focused is self.listing.widget and not self.searching.box.value else [])
+    def hints(self) -> dict[str, str]:
+        visit, writing = self.reading.visit, self.extras.writing
+        hints = {} if visit and visit.query.required else {"next_hit": ""}
+        if self.focused is self.listing.widget and not (self.searching.box.value or self.listing.marked):
+            return hints | {"back": "", "quit": _("quit")}
+        return hints | (writing.hints() if writing else {})
 
     def _profile_button(self) -> Item:
         colours, remark = self.shell.colours, f" ({_('read-only')})" if self.archive.read_only else ""
@@ -153,7 +155,7 @@ class Browser(Page):
         shown: dict[Widget, object] = {
             self._status: status,
             self._tabs: (listing.results, listing.wanted.tab, self._problem),
-            self._keys: self._hidden_hints(),
+            self._keys: self.hints(),
             listing.widget: title,
         }
         for widget, state in shown.items():

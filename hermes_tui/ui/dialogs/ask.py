@@ -22,6 +22,9 @@ class Ask(Dialog):
     def owners(self) -> tuple[object, ...]:
         return self._view, self
 
+    def hints(self) -> dict[str, str]:
+        return {} if self._view.question.choices else {"choose": _("done")}
+
     def on_mount(self) -> None:
         self._view.take_focus()
 
@@ -34,6 +37,5 @@ def ask_text(title: str, text: str, then: Callable[[str], object], initial: str 
 
 
 def confirm(title: str, text: str, yes: str, then: Callable[[], object]) -> Ask:
-    return Ask(
-        title, Question(text, (("yes", yes), ("no", _("Cancel")))), lambda answer: then() if answer == "yes" else None
-    )
+    question = Question(text, (("yes", yes), ("no", _("Cancel"))))
+    return Ask(title, question, lambda answer: then() if answer == "yes" else None)

@@ -11,9 +11,13 @@ from textual.widget import Widget
 
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.bars import key_bar
+from hermes_tui.ui.rows import Rows
 from hermes_tui.ui.shell import Page
 from hermes_tui.ui.spans import Spans
 from hermes_tui.ui.text_view import TextView
+
+_FRAME_LINES = 3  # The border and the footer.
+_MARGINS_FROM = 32
 
 
 class Closable(Page):
@@ -49,6 +53,13 @@ class Dialog(Closable):
         box.border_title = Content(one_line(self._title))
         yield box
         yield key_bar(self)
+
+    def on_resize(self) -> None:
+        """A long list or text takes the height that the box's other lines leave."""
+        box, height = self.query_one("#box"), self.size.height
+        if isinstance(last := box.children[-1], Rows | TextView):
+            margin = 0 if height < _MARGINS_FROM else 4
+            last.styles.max_height = max(1, height - _FRAME_LINES - margin - (len(box.children) - 1))
 
     def on_click(self, event: events.Click) -> None:
         if event.widget is self:

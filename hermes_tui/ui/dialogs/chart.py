@@ -1,5 +1,6 @@
 """A column chart that follows a table's cursor."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 from textual import events
@@ -16,12 +17,17 @@ _WIDEST_COLUMN = 8
 
 
 class Chart(Widget):
-    def __init__(self, clicked: Callable[[int], object]) -> None:
+    def __init__(self, clicked: Callable[[str], object]) -> None:
         super().__init__(id="chart")
         self._clicked = clicked
         self.columns: Sequence[tuple[str, float]] = ()
         self.current = 0
         self.figure: Callable[[float], str] = str
+
+    def point_at(self, name: str) -> None:
+        """Columns are in the order of their names."""
+        found = bisect_left(self.columns, name, key=lambda column: column[0])
+        self.current = found if found < len(self.columns) else 0
 
     def _window(self) -> tuple[range, int]:
         """The columns that fit, counted in whole screens from the newest, and the width of each."""
@@ -53,4 +59,4 @@ class Chart(Widget):
     def on_click(self, event: events.Click) -> None:
         shown, step = self._window()
         if 0 <= (at := (event.x - _AXIS) // step) < len(shown):
-            self._clicked(shown[at])
+            self._clicked(self.columns[shown[at]][0])

@@ -58,6 +58,9 @@ class ExportForm(Dialog):
         self._rows.styles.height = len(self._fields)
         self._rows.show(len(self._fields))
 
+    def hints(self) -> dict[str, str]:
+        return {"choose": _("export")}
+
     def _draw(self, row: int, line: int, cells: int) -> Spans:
         colours, field = self.shell.colours, list(self._fields.values())[row]
         arrows = row == self._rows.cursor and len(field.values) > 1

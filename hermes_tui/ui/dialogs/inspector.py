@@ -1,7 +1,5 @@
 """The next request, before it goes."""
 
-import math
-
 from hermes_tui.agent.inspection import Inspection
 from hermes_tui.text.cells import pad
 from hermes_tui.text.figures import dollars
@@ -9,7 +7,7 @@ from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise, to_json
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.dialogs.base import TextDialog
-from hermes_tui.ui.dialogs.tables import usage_row
+from hermes_tui.ui.dialogs.tables import gauge, usage_row
 from hermes_tui.ui.shell import Shell
 from hermes_tui.ui.spans import Spans, span
 
@@ -27,9 +25,8 @@ def _body(inspection: Inspection) -> str:
 
 
 def _share(name: str, tokens: int, window: int, colours: Colours) -> Spans:
-    filled = min(_BAR, math.ceil(tokens * _BAR / window))
     figures = f"{pad(name, 22)}{tokens:>10,}{tokens / window:>8.1%}  "
-    return [span(figures), span("━" * filled, colours.primary), span("─" * (_BAR - filled), colours.faint)]
+    return [span(figures), *gauge(tokens / window, _BAR, colours.primary, colours)]
 
 
 def _sizes(inspection: Inspection, colours: Colours) -> tuple[str, list[Spans]]:

@@ -23,6 +23,7 @@ from hermes_tui.ui.text_view import TextView
 
 _DEEPEST_DRAWN = 8
 _NAMED_BY_PROMPT = 200
+_LABEL_ROOM = 46
 
 
 def _guides(tree: list[tuple[int, str]]) -> list[str]:
@@ -60,10 +61,8 @@ class LineageScreen(Closable):
         self._facts.can_focus = False
 
     def compose(self) -> ComposeResult:
-        heading = text_bar(lambda cells: [span(" "), *usage_row([], None, cells - 3, self.shell.colours.quiet)])
-        box = Vertical(heading, self._rows, self._facts, classes="pane full")
-        sessions = self._lineage.sessions.values()
-        everything = total([s.usage for s in sessions] + [row.usage for s in sessions for row in s.side_tasks])
+        box = Vertical(text_bar(self._heading), self._rows, self._facts, classes="pane full")
+        everything = total(session.usage_with_side_tasks for session in self._lineage.sessions.values())
         count = ngettext("{n} session", "{n} sessions", len(self._tree))
         box.border_title = Content(f"{_('Lineage')} · {count} · {everything.cost_label}")
         yield box
@@ -76,6 +75,12 @@ class LineageScreen(Closable):
     def _selected(self) -> str:
         return self._tree[self._rows.cursor][1]
 
+    def hints(self) -> dict[str, str]:
+        return {"choose": _("read")}
+
+    def _heading(self, cells: int) -> Spans:
+        return [span(" "), *usage_row([], None, cells - 3, self.shell.colours.quiet, label_room=_LABEL_ROOM)]
+
     def _draw(self, row: int, line: int, cells: int) -> Spans:
         colours, key = self.shell.colours, self._tree[row][1]
         session, link = self._lineage.sessions[key], self._lineage.links.get(key)
@@ -86,7 +91,7 @@ class LineageScreen(Closable):
             span(f"{'●' if key in self._family.conversation.chain else '○'} {link_name(link)}  ", tint),
             span(one_line(session.title or self._prompts.get(key) or key)),
         ]
-        return usage_row(label, session.usage, cells)
+        return usage_row(label, session.usage_with_side_tasks, cells, label_room=_LABEL_ROOM)
 
     def _describe(self, cells: int) -> list[Spans]:
         colours, session = self.shell.colours, self._lineage.sessions[self._selected]

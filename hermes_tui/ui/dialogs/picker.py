@@ -20,20 +20,28 @@ class Choice(NamedTuple):
     label: str
     act: Callable[[], object]
     remark: str = ""
+    preview: Callable[[], object] = tuple
+    """Called when the cursor comes to it."""
 
 
 class Picker(Dialog):
     """With `on_typed`, text that matches no choice is an answer too."""
 
     def __init__(
-        self, title: str, choices: Sequence[Choice], cursor: int = 0, on_typed: Callable[[str], object] | None = None
+        self,
+        title: str,
+        choices: Sequence[Choice],
+        cursor: int = 0,
+        on_typed: Callable[[str], object] | None = None,
+        on_cancel: Callable[[], object] = tuple,
     ) -> None:
         super().__init__(title)
+        self._on_cancel = on_cancel
         self._choices = self._shown = choices
         self._cursor = cursor
         self._on_typed = on_typed
         self._typed = ""
-        self._rows = Rows(self._draw, chosen=self.do_choose, one_click=True)
+        self._rows = Rows(self._draw, moved=self._preview, chosen=self.do_choose, one_click=True)
         self._rows.always_active = True
         self._rows.empty_text = _("Nothing matches.")
         self._box = TextBox(placeholder=_("Type to filter"), changed=self._filter)
@@ -51,9 +59,8 @@ class Picker(Dialog):
 
     def _draw(self, row: int, line: int, cells: int) -> Spans:
         choice = self._shown[row]
-        return spread(
-            [span(one_line(choice.label))], [span(one_line(choice.remark, cells // 2), self.shell.colours.quiet)], cells
-        )
+        remark = span(one_line(choice.remark, cells // 2), self.shell.colours.quiet)
+        return spread([span(one_line(choice.label))], [remark], cells)
 
     def extend(self, choices: Sequence[Choice]) -> None:
         self._choices = [*self._choices, *choices]
@@ -70,6 +77,14 @@ class Picker(Dialog):
             matching.append(Choice(typed, lambda: on_typed(typed), _("as typed")))
         self._shown = matching
         self._rows.show(len(matching))
+        self._preview()
+
+    def _preview(self) -> None:
+        if self._shown:
+            self._shown[self._rows.cursor].preview()
+
+    def do_back(self) -> None:
+        self.finish(self._on_cancel)
 
     def do_choose(self) -> None:
         self._filter()

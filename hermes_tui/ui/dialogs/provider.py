@@ -39,6 +39,12 @@ class ProviderForm(Dialog):
         for label, box in zip(labels, self._boxes.values(), strict=True):
             yield from (text_bar(partial(self._label, label)), box)
 
+    def hints(self) -> dict[str, str]:
+        return {"choose": _("done") if self.focused is self._boxes["key_env"] else _("next")}
+
+    def on_descendant_focus(self) -> None:
+        self.query_one("#keys").refresh()
+
     def do_down(self) -> None:
         self.focus_next()
 

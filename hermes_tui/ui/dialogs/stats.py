@@ -8,9 +8,9 @@ from textual.containers import Vertical
 from textual.content import Content
 
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.stats import Group, Grouping, report
+from hermes_tui.archive.stats import Group, Grouping, periods_between, report
 from hermes_tui.history.labels import cost_breakdown, link_name
-from hermes_tui.history.records import Link
+from hermes_tui.history.records import Conversation, Link
 from hermes_tui.index.catalogue import Condition
 from hermes_tui.index.spending import PERIODS, UNKNOWN_KEY
 from hermes_tui.text.figures import compact, dollars
@@ -19,7 +19,7 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.bars import Bar, Item, key_bar, tab_items, text_bar
 from hermes_tui.ui.dialogs.base import Closable
 from hermes_tui.ui.dialogs.chart import Chart
-from hermes_tui.ui.dialogs.tables import session_facts, usage_row
+from hermes_tui.ui.dialogs.tables import gauge, session_facts, usage_row
 from hermes_tui.ui.rows import Rows
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.text_view import TextView
@@ -32,7 +32,7 @@ _VIEWS: dict[Grouping, str] = {
     "source": N_("Sources"),
     "tool": N_("Tools"),
     "job": N_("Cron jobs"),
-    "session": N_("Dearest"),
+    "session": N_("Costliest"),
 }
 _NOTES = {
     **dict.fromkeys(PERIODS, N_("A session counts on the day it started, also if it ran for several.")),
@@ -80,7 +80,8 @@ class StatsScreen(Closable):
         self._conditions: dict[str, Condition] = {}
         self._lane = self.shell.lane()
         self._rows = Rows(self._draw, moved=self._moved, chosen=self.do_choose)
-        self._chart = Chart(lambda at: self._rows.move_to(self._dated - 1 - at))
+        self._largest = 0.0
+        self._chart = Chart(self._go_to_period)
         self._facts = TextView(self._describe, id="facts")
         self._facts.can_focus = False
         table = text_bar(self._heading), self._rows, text_bar(self._total)
@@ -97,8 +98,11 @@ class StatsScreen(Closable):
         return list(self._views)[self._view]
 
     @property
-    def _dated(self) -> int:
-        return len(self._chart.columns)
+    def _groups(self) -> list[Group]:
+        return self._table.groups if self._table else []
+
+    def hints(self) -> dict[str, str]:
+        return {"choose": _("read") if self._grouping == "part" else _("list")}
 
     def compose(self) -> ComposeResult:
         yield self._box
@@ -133,6 +137,9 @@ class StatsScreen(Closable):
             groups.sort(key=lambda group: (group.key != UNKNOWN_KEY, group.key), reverse=True)
         elif grouping == "session":
             names = {each.id: archive.heading(each) for each in archive.conversations([group.key for group in groups])}
+        elif grouping == "job":
+            newest = archive.conversations([group.last_conversation for group in groups])
+            names = {each.job or "": _job_name(each) for each in newest}
         elif grouping == "part" and scope.family:
             names = _part_names(scope.family)
             order = {key: at for at, key in enumerate(names)}
@@ -145,22 +152,29 @@ class StatsScreen(Closable):
         self._rows.show(len(table.groups))
         self._redraw()
 
+    def _measure(self, group: Group) -> float:
+        return group.usage.tokens if self._by_tokens else group.usage.cost or 0
+
     def _redraw(self) -> None:
-        groups = self._table.groups if self._table and self._grouping in PERIODS else []
-        self._chart.columns = [
-            (group.key, group.usage.tokens if self._by_tokens else group.usage.cost or 0)
-            for group in reversed(groups)
-            if group.key != UNKNOWN_KEY
-        ]
+        values = {group.key: self._measure(group) for group in self._groups}
+        self._largest = max(values.values(), default=0)
+        dated = values.keys() - {UNKNOWN_KEY} if self._grouping in PERIODS else set()
+        periods = periods_between(min(dated), max(dated), self._grouping) if dated else []
+        self._chart.columns = [(period, values.get(period, 0)) for period in periods]
         self._chart.figure = compact if self._by_tokens else dollars
         self._moved()
-        for bar in self.query(Bar):
-            bar.refresh()
+        for widget in (self._rows, *self.query(Bar)):
+            widget.refresh()
 
     def _moved(self) -> None:
-        self._chart.current = max(0, self._dated - 1 - self._rows.cursor)
+        if self._groups:
+            self._chart.point_at(self._groups[self._rows.cursor].key)
         self._chart.refresh()
         self._facts.reload()
+
+    def _go_to_period(self, period: str) -> None:
+        """Or to the one before, if it was idle."""
+        self._rows.move_to(sum(group.key > period for group in self._groups if group.key != UNKNOWN_KEY))
 
     def _tabs(self, cells: int) -> list[Item]:
         labels = [[span(_(label))] for label in self._views.values()]
@@ -189,7 +203,8 @@ class StatsScreen(Closable):
         if group.our_estimate is not None:
             estimate = _("+ our estimate {amount}").format(amount=dollars(group.our_estimate))
             label.append(span(f"  {estimate}", colours.warning))
-        return usage_row(label, group.usage, cells)
+        share = self._measure(group) / (self._largest or 1)
+        return usage_row(label, group.usage, cells, bar=lambda room: gauge(share, room, colours.primary, colours))
 
     def _describe(self, cells: int) -> list[Spans]:
         colours, table, family = self.shell.colours, self._table, self._scopes[0].family
@@ -233,6 +248,12 @@ class StatsScreen(Closable):
             self.finish(lambda: self._open_session(session_id))
         else:
             self.finish(lambda: self._show_list(f"{scope.query} {group.query}".strip()))
+
+
+def _job_name(run: Conversation) -> str:
+    """A run's title is its job's name and a time."""
+    name = (run.title or "").rpartition(" · ")[0] or run.title
+    return f"{name} ({run.job})" if name else run.job or ""
 
 
 def _part_names(family: Family) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Columns of figures, and the facts of one session."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 from rich.style import Style
 
@@ -14,19 +15,35 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import Spans, span, spread
 
-_LABEL_ROOM = 34
 # The columns of `usage_cells` that go first when there is no room.
 _DROPPED_FIRST = (4, 3, 5, 2, 1, 0)
+_BARS_FROM = 12
 
 
-def usage_row(label: Spans, usage: Usage | None, cells: int, style: Style | None = None) -> Spans:
-    """With no usage, the heading row."""
+def usage_row(
+    label: Spans,
+    usage: Usage | None,
+    cells: int,
+    style: Style | None = None,
+    *,
+    label_room: int = 34,
+    bar: Callable[[int], Spans] | None = None,
+) -> Spans:
+    """With no usage, the heading row. `bar` is drawn where a wide screen leaves room for it."""
     widths = {at: max(6 if at < 6 else 10, width(title)) + 2 for at, title in enumerate(usage_header())}
     for column in _DROPPED_FIRST:
-        if sum(widths.values()) > cells - _LABEL_ROOM:
+        if sum(widths.values()) > cells - label_room:
             del widths[column]
     texts = usage_header() if usage is None else usage_cells(usage)
-    return spread(label, [span(pad(texts[at], size, right=True), style) for at, size in widths.items()], cells)
+    figures = [span(pad(texts[at], size, right=True), style) for at, size in widths.items()]
+    spare = cells - sum(widths.values()) - label_room
+    return spread(label, [*(bar(spare // 2) if bar and spare >= _BARS_FROM else []), *figures], cells)
+
+
+def gauge(share: float, cells: int, style: Style, colours: Colours) -> Spans:
+    """Anything above nothing shows."""
+    filled = min(cells, math.ceil(share * cells))
+    return [span("━" * filled, style), span("─" * (cells - filled), colours.faint)]
 
 
 def session_facts(sessions: Sequence[Session], colours: Colours, cells: int) -> list[Spans]:

@@ -39,9 +39,9 @@ BLANK = Line([])
 
 def code_lines(code: str, language: str, cells: int, colours: Colours) -> list[Line]:
     return [
-        Line(spans, joiner, [span(" ")], colours.code)
+        Line(spans, joiner, [span("↪" if at else " ", colours.quiet)], colours.code)
         for line in highlighted(code, language, colours)
-        for spans, joiner in wrapped(line, max(1, cells - 2), words=False)
+        for at, (spans, joiner) in enumerate(wrapped(line, max(1, cells - 2), words=False))
     ]
 
 

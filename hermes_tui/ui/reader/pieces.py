@@ -84,7 +84,8 @@ def _clock(moment: float | None) -> str:
 
 
 class Composer:
-    def __init__(self, colours: Colours, is_open: Callable[[Fold], bool]) -> None:
+    def __init__(self, colours: Colours, is_open: Callable[[Fold], bool], *, running: bool = False) -> None:
+        self._running = running
         self._colours = colours
         self._is_open = is_open
 
@@ -149,7 +150,8 @@ class Composer:
 
     def tool(self, fold: Fold, opened: Opened) -> Iterator[Piece]:
         colours, (call, result) = self._colours, opened.use
-        size = self._size(opened.result) if result else [span(_("no result"), colours.warning)]
+        missing = span("…", colours.accent) if self._running else span(_("no result"), colours.warning)
+        size = self._size(opened.result) if result else [missing]
         size = [span(f"{_('failed')} · ", colours.error), *size] if opened.failed else size
         name = [span(one_line(opened.use.name, 40), colours.secondary)]
         yield self._fold(fold, name, gist(call.arguments) if call else "", size)._replace(source=opened.use.name)

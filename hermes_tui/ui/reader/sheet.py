@@ -77,6 +77,7 @@ class Sheet:
         self.tail: Callable[[Sheet, Composer], Sequence[Piece]] = lambda sheet, composer: ()
         """What follows the stored messages: a reply that is streaming in, or a recovery check."""
         self._view = view
+        self._running = False
         self._delegations = Delegations(archive, family) if family else None
         self._items: dict[int, Item] = {}
         self._pieces: dict[int, list[Piece]] = {}
@@ -101,6 +102,11 @@ class Sheet:
         if self.family is None or self.with_undone != with_undone:
             return False
         return self.family.conversation == family.conversation and self.family.parts == family.parts
+
+    def set_running(self, running: bool) -> None:
+        """While a run goes on, its last calls have not lost their results: they are waiting for them."""
+        self._running = running
+        self.forget(self.tail_index - 1)
 
     def forget(self, index: int) -> None:
         self._pieces.pop(index, None)
@@ -165,7 +171,8 @@ class Sheet:
     def pieces(self, index: int) -> list[Piece]:
         cache = self._pieces
         if (known := cache.get(index)) is None:
-            composer = Composer(self._view.colours, partial(_is_open, self._view, self.toggled))
+            running = self._running and index == self.tail_index - 1
+            composer = Composer(self._view.colours, partial(_is_open, self._view, self.toggled), running=running)
             known = list(self._compose(index, composer) if index < len(self.groups) else self.tail(self, composer))
             known = [piece if piece.reuse else piece._replace(reuse=next(_serial_numbers)) for piece in known or [GAP]]
             _trim(cache, _ITEMS_KEPT)

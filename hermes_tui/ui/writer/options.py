@@ -22,8 +22,9 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.dialogs.inspector import inspector_dialog
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.dialogs.provider import ProviderForm
+from hermes_tui.ui.dialogs.tables import gauge
 from hermes_tui.ui.shell import Handover
-from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.spans import Spans, span, width_of
 from hermes_tui.ui.writer.runs import Run
 
 if TYPE_CHECKING:
@@ -102,25 +103,20 @@ class Options:
         engine, why = self.engine(writing.archive)
         folder = str(working_folder(writing.family)).replace(str(Path.home()), "~", 1)
         dot = span(" · ", colours.faint)
-        first = (
-            [span(one_line(where.model), colours.strong), dot, span(one_line(where.endpoint), colours.quiet)]
-            if where.model
-            else []
-        )
-        second = [
-            span("Hermes" if engine == "hermes" else _("built-in"), colours.secondary),
-            span(f" ({why})", colours.quiet),
-            dot,
-            span(one_line(folder), colours.quiet),
-        ]
+        first = [span(one_line(where.model), colours.strong), dot, span(one_line(where.endpoint), colours.quiet)]
+        name = span("Hermes" if engine == "hermes" else _("built-in"), colours.secondary)
+        second = [name, span(f" ({why})", colours.quiet), dot, span(one_line(folder), colours.quiet)]
+        lines = [first, second] if where.model else [second]
         if where.share is not None:
-            filled = min(_GAUGE, round(where.share * _GAUGE))
-            gauge = (
-                span("━" * filled, colours.warning if where.share > 0.8 else colours.good),
-                span("─" * (_GAUGE - filled), colours.faint),
-            )
-            first += [dot, *gauge, span(f" {where.share:.0%}", colours.quiet)]
-        return [line for line in (first, second) if line]
+            bar = gauge(where.share, _GAUGE, colours.warning if where.share > 0.8 else colours.good, colours)
+            filling = [span(f"{_('context')} ", colours.quiet), *bar, span(f" {where.share:.0%}", colours.quiet)]
+            # It goes where it fits whole, since half a gauge on the next line means nothing.
+            roomy = next((line for line in lines if width_of([*line, dot, *filling]) <= cells), None)
+            if roomy is None:
+                lines.append(filling)
+            else:
+                roomy += [dot, *filling]
+        return lines
 
     def do_engine(self) -> None:
         self._wanted_engine = "builtin" if self.engine(self._writing.archive)[0] == "hermes" else "hermes"

@@ -86,6 +86,10 @@ class Writing:
             return ()
         return (*(("writer",) if self._browser.focused is self.pane.draft else ("choose", "move")), "run", "global")
 
+    def hints(self) -> dict[str, str]:
+        run = self._run_at(self._key) if self._has_focus() else None
+        return {"back": _("cancel"), "leave_writer": _("read on")} if run and not run.question else {}
+
     def first_owners(self) -> Iterator[object]:
         if self._has_focus():
             yield from (self, self.options) if self._browser.focused is self.pane.draft else (self._question, self)
@@ -118,6 +122,7 @@ class Writing:
         if sheet:
             sheet.tail = partial(self._tail, key)
             sheet.forget(sheet.tail_index)
+            sheet.set_running(run is not None)
         if self._is_open and is_new and not run:
             self._retitle()
             self.options.refresh()
@@ -211,7 +216,11 @@ class Writing:
         self.runner.start(run, self.options.engine(run.archive)[0])
         self.reading.widget.follows_end = True
         self._redraw_tail()
+        self._run_changed()
+
+    def _run_changed(self) -> None:
         self._browser.listing.widget.refresh()
+        self._browser.redraw_bars()
 
     async def _on_event(self, run: Run, event: events.Event | None) -> None:
         visible = self._run_at(self._key) is run
@@ -227,7 +236,7 @@ class Writing:
         elif isinstance(event, events.RunEnded):
             self._ended(run, event, visible=visible)
         elif event is None:
-            self._browser.listing.widget.refresh()
+            self._run_changed()
             await self._show_question()
             if run.question and not (visible and self._has_focus()):
                 text = _("A run is waiting for your answer. Go to the conversation marked ? and press {key}.")
@@ -268,7 +277,7 @@ class Writing:
         if visible and self._is_open:
             self._retitle()
             self.options.refresh()
-        self._browser.listing.widget.refresh()
+        self._run_changed()
         self._browser.watching.look_now()
         self.reading.reload()
 
