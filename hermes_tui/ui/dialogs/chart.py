@@ -9,7 +9,7 @@ from textual.widget import Widget
 
 from hermes_tui.text.cells import pad
 from hermes_tui.ui.shell import shell_of
-from hermes_tui.ui.spans import span, spread, strip_of
+from hermes_tui.ui.spans import cut, span, spread, strip_of, text_of
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _AXIS = 10
@@ -45,6 +45,10 @@ class Chart(Widget):
         if y == height:
             first, last = ([span(self.columns[at][0], colours.quiet)] for at in (shown[0], shown[-1]))
             labels = spread(first, last if len(shown) > 1 else [], min(cells - _AXIS, max(24, len(shown) * step - 1)))
+            # Without colour, this is what shows the current column.
+            at = (self.current - shown[0]) * step
+            if text_of(labels)[at : at + 1] == " ":
+                labels = [*cut(labels, 0, at), span("▴", colours.accent), *cut(labels, at + 1, cells)]
             return strip_of([span(" " * _AXIS), *labels], cells, colours.plain)
         highest = max(self.columns[at][1] for at in shown)
         spans = [span(pad(self.figure(highest) if y == 0 else "", _AXIS - 2, right=True) + " │", colours.quiet)]

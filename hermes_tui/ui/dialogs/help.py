@@ -26,7 +26,7 @@ _MARKS = (
     ("$0.12+", N_("Some sessions have no known price")),
     ("┊  ╳", N_("No longer seen by the model; undone")),
 )
-_KEYS_WIDTH = 12
+_KEYS_WIDTH = 13
 _COLUMN_WIDTH = 58
 Section = tuple[str, Sequence[tuple[str, str]]]
 

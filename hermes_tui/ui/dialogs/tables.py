@@ -18,6 +18,7 @@ from hermes_tui.ui.spans import Spans, span, spread
 # The columns of `usage_cells` that go first when there is no room.
 _DROPPED_FIRST = (4, 3, 5, 2, 1, 0)
 _BARS_FROM = 12
+_LONG_LABEL = 20
 
 
 def usage_row(
@@ -37,7 +38,7 @@ def usage_row(
     texts = usage_header() if usage is None else usage_cells(usage)
     figures = [span(pad(texts[at], size, right=True), style) for at, size in widths.items()]
     spare = cells - sum(widths.values()) - label_room
-    return spread(label, [*(bar(spare // 2) if bar and spare >= _BARS_FROM else []), *figures], cells)
+    return spread(label, [*(bar(max(spare // 2, spare - _LONG_LABEL)) if bar and spare >= _BARS_FROM else []), *figures], cells)
 
 
 def gauge(share: float, cells: int, style: Style, colours: Colours) -> Spans:
