@@ -1,4 +1,6 @@
-"""Failures that the user is told about in one sentence, with no traceback."""
+"""Failures that the user is told about in one sentence, with no traceback; and work that is called off."""
+
+from collections.abc import Callable
 
 
 class UserError(Exception):
@@ -11,3 +13,7 @@ class UsageError(UserError):
 
 class Superseded(Exception):
     """A newer request made this work pointless."""
+
+
+Checkpoint = Callable[[], None]
+"""Long work calls it between short steps; it raises `Superseded` to stop the work."""

@@ -23,7 +23,7 @@ from hermes_tui.agent.threads import to_completion
 from hermes_tui.agent.tools.approvals import Approvals
 from hermes_tui.agent.tools.workspace import read_subject
 from hermes_tui.archive.archive import Archive
-from hermes_tui.config.folders import make_private_file
+from hermes_tui.config.folders import cannot_write, make_private_file
 from hermes_tui.config.provider import ProfileConfig, Provider, without_password
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
@@ -232,7 +232,7 @@ class _Run:
         try:
             make_private_file(path).write_text(notes + "\n", encoding="utf-8", errors="replace")
         except OSError as error:
-            raise UserError(_("Cannot write {path}: {reason}.").format(path=path, reason=error.strerror)) from error
+            raise cannot_write(path, error) from error
         prompt = prompts.system_prompt(self._blank.model, self._plan.target.folder, path)
         await to_completion(
             lambda: journal.start_afresh(self._blank._replace(id=session_id, system_prompt=prompt, parent_id=None))

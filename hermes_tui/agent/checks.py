@@ -12,8 +12,8 @@ from typing import Any
 from hermes_tui.agent.events import Host, Notice, Question
 from hermes_tui.agent.request import Refused
 from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.config.folders import cannot_write
 from hermes_tui.config.provider import ProfileConfig, same_endpoint
-from hermes_tui.errors import UserError
 from hermes_tui.history.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
 from hermes_tui.store.locks import ProcessLock
 from hermes_tui.text.i18n import _
@@ -41,9 +41,7 @@ async def locked(archive: Archive, name: str, host: Host) -> AsyncIterator[None]
                     raise Refused(_("Another turn is still running in this conversation."))
                 await asyncio.sleep(0.1)
     except (OSError, sqlite3.Error) as error:
-        raise UserError(
-            _("Cannot write {path}: {reason}.").format(path=archive.notes.file.path.parent, reason=error)
-        ) from error
+        raise cannot_write(archive.notes.file.path.parent, error) from error
     try:
         yield
     finally:

@@ -66,11 +66,9 @@ class ManagedModel:
 
     def _charge(self, reply: Reply, task: str = "") -> Charge:
         provider, usage = self._context.provider, reply.usage
-        price = (
-            price_of(usage, provider.model, provider.name, provider.base_url, self._settings.prices)
-            if usage.tokens
-            else None
-        )
+        price = None
+        if usage.tokens:
+            price = price_of(usage, provider.model, provider.name, provider.base_url, self._settings.prices)
         usage = with_cost(usage, 0, price or 0, None if price is None else "estimated")
         self._emit(CallFinished(provider.model, task, usage))
         return Charge(usage, provider.model, provider.name, provider.shown_url, task)

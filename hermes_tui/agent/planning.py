@@ -65,16 +65,14 @@ def make_plan(
         archive, conversation, target.folder, provider, settings.agent, approvals, for_chat=request.chat is not None
     )
     system = target.system_prompt or prompts.system_prompt(provider.model, target.folder if tools.definitions else None)
-    binding = hashlib.sha256(
-        ascii((provider.model, provider.base_url, system, tools.definitions)).encode()
-    ).hexdigest()[:16]
+    prefix = ascii((provider.model, provider.base_url, system, tools.definitions))
+    binding = hashlib.sha256(prefix.encode()).hexdigest()[:16]
     facts = facts_about(archive, conversation)
     same_model = facts.get("binding") == binding
     extends = same_model and facts.get("last_id") == target.position.last_live_id and not request.forks
     learnt = facts.get("window") if same_model else None
-    window = (
-        provider.context_length or listed_context_window(provider.model, provider.name, provider.base_url) or learnt
-    )
+    window = provider.context_length or listed_context_window(provider.model, provider.name, provider.base_url)
+    window = window or learnt
     context = Context(
         provider,
         system,

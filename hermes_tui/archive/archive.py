@@ -21,11 +21,12 @@ from hermes_tui.index.text_index import TextIndex
 from hermes_tui.notes.file import NotesFile
 from hermes_tui.notes.notes import Notes
 from hermes_tui.store.store import Store
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 
 Result = TypeVar("Result")
 PREVIEW_LENGTH = 160
+READ_ONLY = N_("Nothing is written to a database while --read-only is on.")
 _CANDIDATES_SHOWN = 10
 
 
@@ -147,9 +148,9 @@ class Archive:
 
         def update() -> bool:
             index = self.index
-            if index is None or (
-                index.current_backlog(self.catalogue).is_empty and not (purge and index.holds_deleted_text())
-            ):
+            if index is None:
+                return True
+            if index.current_backlog(self.catalogue).is_empty and not (purge and index.holds_deleted_text()):
                 return True
             from hermes_tui.index.indexer import Indexer
 
@@ -160,10 +161,8 @@ class Archive:
     def damage_report(self) -> str | None:
         damaged = self.store.database.damaged
         with suppress(CacheFailure):
-            if self._catalogue:
-                damaged = (
-                    damaged or self._catalogue.meta().get("damaged") or bool(self._index and self._index.met_damage())
-                )
+            if self._catalogue and not damaged:
+                damaged = self._catalogue.meta().get("damaged") or bool(self._index and self._index.met_damage())
         message = _("{path} is damaged, so some rows are missing here. Nothing was changed; run “hermes doctor”.")
         return message.format(path=self.profile.database) if damaged else None
 
@@ -224,7 +223,7 @@ class Archive:
 
     def require_writable(self) -> None:
         if self.read_only:
-            raise UserError(_("Nothing is written to a database while --read-only is on."))
+            raise UserError(_(READ_ONLY))
 
     def close(self) -> None:
         for cache in (self._catalogue, self._index):

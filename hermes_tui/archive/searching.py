@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.selection import filter_condition
+from hermes_tui.errors import Checkpoint
 from hermes_tui.history.records import Conversation
 from hermes_tui.index.catalogue import Condition, among
-from hermes_tui.index.matching import Checkpoint, Hit, texts_of
+from hermes_tui.index.matching import Hit, texts_of
 from hermes_tui.index.query import Query
 from hermes_tui.index.ranking import Match
 from hermes_tui.index.search import Found, Search, open_search

@@ -1,16 +1,16 @@
 """From a query's filters to a set of conversations."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from hermes_tui.archive.archive import Archive
+from hermes_tui.errors import Checkpoint
 from hermes_tui.history.decode import tool_calls
 from hermes_tui.index.catalogue import NOTHING, Chain, Condition, among, condition_for, in_state
 from hermes_tui.index.documents import Scope, documents
 from hermes_tui.index.query import Filter, Query
 from hermes_tui.text.fold import fold
 
-Checkpoint = Callable[[], None]
 _BATCH = 500
 
 

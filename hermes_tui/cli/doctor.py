@@ -14,7 +14,7 @@ from hermes_tui.agent.engines import choose_engine
 from hermes_tui.agent.hermes.locate import gateway_command
 from hermes_tui.agent.planning import provider_for
 from hermes_tui.archive.archive import Archive
-from hermes_tui.cli.opening import chosen_profile
+from hermes_tui.cli.opening import chosen_profile, index_status
 from hermes_tui.cli.output import BOLD, styled
 from hermes_tui.config.clipboard import has_system_clipboard, is_remote
 from hermes_tui.config.folders import settings_file
@@ -24,7 +24,6 @@ from hermes_tui.errors import UserError
 from hermes_tui.index.catalogue import Condition
 from hermes_tui.index.fts import best_engine
 from hermes_tui.store.writer import hazard_for
-from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 
@@ -89,17 +88,12 @@ def _database(archive: Archive) -> Iterator[_Finding]:
 def _index(archive: Archive) -> Iterator[_Finding]:
     def describe() -> _Finding:
         if (index := archive.index) is None:
-            reason = archive.cache_problem or _("this SQLite has no full-text search")
-            text = _("There can be no index ({reason}); searches read the database instead.").format(reason=reason)
-            return _Finding(
-                text, _("Make {path} writable.").format(path=archive.cache_folder) if archive.cache_problem else ""
-            )
+            remedy = _("Make {path} writable.").format(path=archive.cache_folder) if archive.cache_problem else ""
+            return _Finding(index_status(archive), remedy)
         if rows := index.current_backlog(archive.catalogue).rows:
-            return _Finding(
-                _("About {n} messages are not indexed yet.").format(n=f"{rows:,}"),
-                _("Run “hermes-tui index”, or just search."),
-            )
-        return _Finding(_("The index is up to date ({size}).").format(size=megabytes(index.size_on_disk())))
+            text = _("About {n} messages are not indexed yet.").format(n=f"{rows:,}")
+            return _Finding(text, _("Run “hermes-tui index”, or just search."))
+        return _Finding(index_status(archive))
 
     yield archive.cached(describe)
     yield _Finding(str(archive.cache_folder))

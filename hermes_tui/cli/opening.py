@@ -10,6 +10,7 @@ from hermes_tui.config.profiles import Profile, active_profile, named_profile, p
 from hermes_tui.errors import UserError
 from hermes_tui.index.cache_file import remove_orphans
 from hermes_tui.index.query import Query
+from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
 
 
@@ -39,6 +40,14 @@ def update_index(archive: Archive) -> None:
     remove_orphans()
     with progress_bar(_("Indexing")) as progress:
         archive.update_index(progress)
+
+
+def index_status(archive: Archive) -> str:
+    """For an index that has no backlog."""
+    if archive.index is None:
+        reason = archive.cache_problem or _("this SQLite has no full-text search")
+        return _("There can be no index ({reason}); searches read the database instead.").format(reason=reason)
+    return _("The index is up to date ({size}).").format(size=megabytes(archive.index.size_on_disk()))
 
 
 def prepare_for(archive: Archive, query: Query) -> None:

@@ -11,15 +11,25 @@ COMMANDS = ("list", "search", "show", "export", "stats", "send", "index", "profi
 GROUPINGS = ("day", "week", "month", "model", "source", "tool", "session", "job")
 ORDERS = ("activity", "start", "cost", "tokens", "size")
 _BROWSE = "browse"
-_EXAMPLES = """
-  hermes-tui --demo
-  hermes-tui -p work "Ledger migration"
-  hermes-tui search '发票 after:2w -source:cron'
-  hermes-tui list 'cost:>1' --json
-  hermes-tui export --query source:telegram -o ~/notes/hermes
-  hermes-tui stats --by month --csv
-  echo "And the next step?" | hermes-tui send 20260814_0417 -
-"""
+_EXAMPLES = {
+    _BROWSE: ("--demo", '-p work "Ledger migration"'),
+    "list": ("list 'cost:>1' --json", "list source:telegram after:2w --sort cost"),
+    "search": ("search '发票 after:2w -source:cron'", "search '\"connection reset\" tool:terminal' --all-profiles"),
+    "show": ("show 20260814_0417", 'show "Ledger migration" --json'),
+    "export": ("export --query source:telegram -o ~/notes/hermes", "export 20260814_0417 --format html --redact"),
+    "stats": ("stats --by month --csv", 'stats "Ledger migration"'),
+    "send": ('send 20260814_0417 "And the next step?"', "send --new - < question.txt"),
+    "completion": ("completion bash > ~/.local/share/bash-completion/completions/hermes-tui",),
+}
+_OVERVIEW = ("list", "search", "export", "stats", "send")
+
+
+def _examples(lines: Sequence[str]) -> str | None:
+    return "\n  hermes-tui ".join([_("examples:"), *lines]) if lines else None
+
+
+def _session_help() -> str:
+    return _("an id, the start of an id, or a title")
 
 
 def _count(text: str) -> int:
@@ -58,28 +68,32 @@ def _listing_options(command: argparse.ArgumentParser) -> None:
 
 
 def _list(command: argparse.ArgumentParser) -> None:
-    command.add_argument("words", nargs="*", metavar="FILTERS")
+    command.add_argument("words", nargs="*", metavar="FILTERS", help="source: model: after: before: cost: tag: is: …")
     command.add_argument("--all", action="store_true", help=_("also archived, hidden and automated conversations"))
-    command.add_argument("--sort", choices=ORDERS, default="activity")
+    command.add_argument("--sort", choices=ORDERS, default="activity", help=_("the order; %(default)s by default"))
     _listing_options(command)
 
 
 def _search(command: argparse.ArgumentParser) -> None:
-    command.add_argument("words", nargs="+", metavar="QUERY")
-    command.add_argument("--sort", choices=("best", "newest"), default="best")
+    command.add_argument(
+        "words", nargs="+", metavar="QUERY", help=_('words, "phrases", prefix*, a OR b, -word and filters')
+    )
+    command.add_argument(
+        "--sort", choices=("best", "newest"), default="best", help=_("the order; %(default)s by default")
+    )
     command.add_argument("--all-profiles", action="store_true", help=_("search every profile"))
     _listing_options(command)
 
 
 def _show(command: argparse.ArgumentParser) -> None:
-    command.add_argument("session", metavar="SESSION")
+    command.add_argument("session", metavar="SESSION", help=_session_help())
     command.add_argument("--json", action="store_true", help=_("print JSON"))
 
 
 def _export(command: argparse.ArgumentParser) -> None:
-    command.add_argument("sessions", nargs="*", metavar="SESSION")
+    command.add_argument("sessions", nargs="*", metavar="SESSION", help=_session_help())
     command.add_argument("--query", help=_("every conversation that this query matches"))
-    command.add_argument("--format", choices=("md", "html", "jsonl"), default="md")
+    command.add_argument("--format", choices=("md", "html", "jsonl"), default="md", help=_("%(default)s by default"))
     command.add_argument("-o", "--output", metavar="DIR|-", help=_("the folder, or - for standard output"))
     command.add_argument("--range", type=_message_range, metavar="FIRST-LAST", help=_("only these message ids"))
     for flag, about in (
@@ -95,9 +109,9 @@ def _export(command: argparse.ArgumentParser) -> None:
 
 
 def _stats(command: argparse.ArgumentParser) -> None:
-    command.add_argument("session", nargs="?", metavar="SESSION")
+    command.add_argument("session", nargs="?", metavar="SESSION", help=_session_help())
     command.add_argument("--query", help=_("every conversation that this query matches"))
-    command.add_argument("--by", choices=GROUPINGS)
+    command.add_argument("--by", choices=GROUPINGS, help=_("one row for each; by model, or for a session by part"))
     command.add_argument("--estimate", action="store_true", help=_("estimate unpriced sessions from the price list"))
     form = command.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help=_("print JSON"))
@@ -105,11 +119,11 @@ def _stats(command: argparse.ArgumentParser) -> None:
 
 
 def _send(command: argparse.ArgumentParser) -> None:
-    command.add_argument("words", nargs="*", metavar="[SESSION] TEXT|-")
+    command.add_argument("words", nargs="*", metavar="[SESSION] TEXT|-", help=_("- reads the text from standard input"))
     where = command.add_mutually_exclusive_group()
     where.add_argument("--new", action="store_true", help=_("start a conversation"))
     where.add_argument("--chat", type=_chat, metavar="SOURCE:ID", help=_("one continuing conversation for this chat"))
-    command.add_argument("--engine", choices=("auto", "builtin", "hermes"))
+    command.add_argument("--engine", choices=("auto", "builtin", "hermes"), help=_("auto prefers an installed Hermes"))
     command.add_argument("--model", metavar="NAME", help=_("that model, at the profile's provider"))
     command.add_argument(
         "--context", choices=("compress", "window", "full"), help=_("what to do near the model's limit")
@@ -146,7 +160,7 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
         prog="hermes-tui",
         usage="hermes-tui [options] [SESSION]\n       hermes-tui [options] COMMAND ...",
         description=_("Browse, search, export and continue Hermes Agent's conversations."),
-        epilog=_("examples:") + _EXAMPLES,
+        epilog=_examples([*_EXAMPLES[_BROWSE], *(_EXAMPLES[name][0] for name in _OVERVIEW)]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         parents=[shared],
         allow_abbrev=False,
@@ -171,7 +185,13 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
     ):
         if only in (None, name):
             commands[name] = subparsers.add_parser(
-                name, help=about, description=about, parents=[shared], allow_abbrev=False
+                name,
+                help=about,
+                description=about,
+                epilog=_examples(_EXAMPLES.get(name, ())),
+                formatter_class=argparse.RawDescriptionHelpFormatter,
+                parents=[shared],
+                allow_abbrev=False,
             )
             if add_options:
                 add_options(commands[name])

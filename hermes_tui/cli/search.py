@@ -109,17 +109,9 @@ def run_search(options: Namespace, settings: Settings) -> None:
             return
         _print(results, labelled=options.all_profiles)
         if total > len(results):
-            tell(
-                _("{shown} of {total} conversations; --limit 0 shows all.").format(
-                    shown=len(results), total=f"{total:,}"
-                )
-            )
+            message = _("{shown} of {total} conversations; --limit 0 shows all.")
+            tell(message.format(shown=len(results), total=f"{total:,}"))
         elif not total:
-            tell(
-                "\n".join(
-                    [
-                        _("Nothing matches."),
-                        *(each.text for archive in archives[:1] for each in Searcher(archive).advice(query)),
-                    ]
-                )
-            )
+            tell(_("Nothing matches."))
+            for advice in Searcher(archives[0]).advice(query) if archives else ():
+                tell(advice.text)

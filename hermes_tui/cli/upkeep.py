@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 from contextlib import suppress
 
-from hermes_tui.cli.opening import chosen_profile, opened, update_index
+from hermes_tui.cli.opening import chosen_profile, index_status, opened, update_index
 from hermes_tui.cli.output import print_json, print_table, tell
 from hermes_tui.cli.parser import build_parser
 from hermes_tui.cli.shapes import profile_json
@@ -28,10 +28,8 @@ def run_index(options: Namespace, settings: Settings) -> None:
         archive.refresh()
         update_index(archive)
         if archive.index is None:
-            reason = archive.cache_problem or _("this SQLite has no full-text search")
-            message = _("There can be no index ({reason}); searches read the database instead.")
-            raise UserError(message.format(reason=reason))
-        tell(_("The index is up to date ({size}).").format(size=megabytes(archive.index.size_on_disk())))
+            raise UserError(index_status(archive))
+        tell(index_status(archive))
 
 
 def run_profiles(options: Namespace, settings: Settings) -> None:

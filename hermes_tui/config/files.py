@@ -49,3 +49,7 @@ def require_readable(value: str, name: str, path: Path) -> str:
     if "\ufffd" in value:
         raise UserError(_("{name} in {path} is not UTF-8. Save the file as UTF-8.").format(name=name, path=path))
     return value
+
+
+def wrong_value(path: Path, name: str, expected: str) -> UserError:
+    return UserError(_("{path}: “{name}” must be {expected}.").format(path=path, name=name, expected=expected))

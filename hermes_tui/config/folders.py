@@ -5,6 +5,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import _
+
 APP = "hermes-tui"
 
 
@@ -44,3 +47,8 @@ def make_private_file(path: Path) -> Path:
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
     return path
+
+
+def cannot_write(path: Path, cause: Exception) -> UserError:
+    reason = getattr(cause, "strerror", None) or cause
+    return UserError(_("Cannot write {path}: {reason}.").format(path=path, reason=reason))

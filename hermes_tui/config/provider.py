@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from hermes_tui.config.environment import expand, read_config, read_dotenv, unreadable_line
-from hermes_tui.config.files import require_readable
+from hermes_tui.config.files import require_readable, wrong_value
 from hermes_tui.config.known_providers import ALIASES, HERMES_ONLY, KIMI_CODING_URL, KNOWN, OAUTH_VARIABLES, Known
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
@@ -120,11 +120,7 @@ class ProfileConfig:
     def _number(self, fields: Mapping[str, Any], name: str) -> int:
         written = re.sub(r"[,_\s]", "", self._text(fields, name)).lower()
         if not (found := re.fullmatch(r"(\d{1,12}(?:\.0+)?)(k?)|", written)):
-            raise UserError(
-                _("{path}: “{name}” must be {expected}.").format(
-                    path=self._path, name=name, expected=_("a number, zero or more")
-                )
-            )
+            raise wrong_value(self._path, name, _("a number, zero or more"))
         return int(float(found[1] or 0)) * (1000 if found[2] else 1)
 
     def _variable(self, *names: str) -> Key:
@@ -177,8 +173,7 @@ class ProfileConfig:
             raise ProviderNotSet(_("The key in {name} holds characters that no key has.").format(name=found.key.origin))
         for header, value in found.extra_headers.items():
             if not ((header + value).isascii() and (header + value).isprintable()):
-                message = _("{path}: “{name}” must be {expected}.")
-                raise UserError(message.format(path=self._path, name=f"extra_headers.{header}", expected="ASCII"))
+                raise wrong_value(self._path, f"extra_headers.{header}", "ASCII")
         return found._replace(
             protocol=override.protocol or found.protocol,
             context_length=override.context_length or found.context_length,

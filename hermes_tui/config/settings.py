@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
-from hermes_tui.config.files import plain_spaces, read_config_text, require_readable
+from hermes_tui.config.files import plain_spaces, read_config_text, require_readable, wrong_value
 from hermes_tui.config.folders import settings_file
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
@@ -72,9 +72,7 @@ def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError
 
 
 def _wrong_value(name: str, expected: str) -> UserError:
-    return UserError(
-        _("{path}: “{name}” must be {expected}.").format(path=settings_file(), name=name, expected=expected)
-    )
+    return wrong_value(settings_file(), name, expected)
 
 
 def _plain(name: str) -> str:

@@ -5,10 +5,8 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from hermes_tui.config.folders import cache_folder, make_private_folder
+from hermes_tui.config.folders import cache_folder, cannot_write, make_private_folder
 from hermes_tui.config.profiles import DATABASE_NAME, Profile
-from hermes_tui.errors import UserError
-from hermes_tui.text.i18n import _
 
 
 def demo_profile() -> Profile:
@@ -17,8 +15,7 @@ def demo_profile() -> Profile:
         try:
             _create(profile)
         except (OSError, sqlite3.Error) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise UserError(_("Cannot write {path}: {reason}.").format(path=profile.folder, reason=reason)) from error
+            raise cannot_write(profile.folder, error) from error
     return profile
 
 

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from hermes_tui import __version__
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.environment import secrets_of
-from hermes_tui.config.folders import make_private_folder
+from hermes_tui.config.folders import cannot_write, make_private_folder
 from hermes_tui.errors import UserError
 from hermes_tui.export.document import Document, Options, Selection
 from hermes_tui.export.files import digest_of, file_stem, open_privately, staged, write_atomically
@@ -104,8 +104,7 @@ class Folder:
             make_private_folder(self._path)
             return self._export(selection)
         except OSError as error:
-            message = _("Cannot write {path}: {reason}.")
-            raise UserError(message.format(path=self._path, reason=error.strerror)) from error
+            raise cannot_write(self._path, error) from error
 
     def _export(self, selection: Selection) -> Path:
         options = self._exporter.options

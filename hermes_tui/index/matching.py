@@ -2,9 +2,10 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from hermes_tui.errors import Checkpoint
 from hermes_tui.history.decode import searched_text
 from hermes_tui.history.transcript import decode_piece
 from hermes_tui.index.cache_file import AMONG
@@ -16,8 +17,6 @@ from hermes_tui.index.text_index import SHARD_BITS, shard_table
 from hermes_tui.store.store import Store
 from hermes_tui.text.fold import fold
 
-Checkpoint = Callable[[], None]
-"""Called between short steps; raises `Superseded` to stop the search."""
 COMMON_FROM = 200
 """With so many hits in a shard, a term is not worth scoring by BM25."""
 _SKIPPED_FROM = 200

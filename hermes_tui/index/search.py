@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from hermes_tui.errors import Checkpoint
 from hermes_tui.index.catalogue import Catalogue, Chain, Condition, among
 from hermes_tui.index.documents import Scope
-from hermes_tui.index.matching import COMMON_FROM, Checkpoint, Hit, IndexReader, Stretch, scan_chain
+from hermes_tui.index.matching import COMMON_FROM, Hit, IndexReader, Stretch, scan_chain
 from hermes_tui.index.query import Query
 from hermes_tui.index.ranking import Facts, Match, Tally, rank
 from hermes_tui.index.terms import Term

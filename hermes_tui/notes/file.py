@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.config.folders import make_private_file
+from hermes_tui.config.folders import cannot_write, make_private_file
 from hermes_tui.errors import UserError
 from hermes_tui.store.database import explain
 from hermes_tui.store.migrations import migrate
@@ -64,8 +64,7 @@ class NotesFile:
                     raise UserError(message.format(path=self.path)) from error
                 raise UserError(str(explain(error, self.path))) from error
             except OSError as error:
-                message = _("Cannot write {path}: {reason}.")
-                raise UserError(message.format(path=self.path, reason=error.strerror)) from error
+                raise cannot_write(self.path, error) from error
 
     def read(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """Browsing goes on without the notes if they cannot be read; the next write says why."""

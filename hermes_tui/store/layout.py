@@ -4,11 +4,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from hermes_tui.config.folders import make_private_file
-from hermes_tui.store.database import StoreError, explain
+from hermes_tui.config.folders import cannot_write, make_private_file
+from hermes_tui.store.database import explain
 from hermes_tui.store.migrations import migrate
 from hermes_tui.store.schema import OWN_VERSION_TABLE
-from hermes_tui.text.i18n import _
 
 _HERMES_SCHEMA = 22
 
@@ -94,4 +93,4 @@ def prepare_own_database(path: Path, *, hermes_search: bool = True) -> None:
     except sqlite3.Error as error:
         raise explain(error, path) from error
     except OSError as error:
-        raise StoreError(_("Cannot write {path}: {reason}.").format(path=path, reason=error.strerror)) from error
+        raise cannot_write(path, error) from error

@@ -58,7 +58,5 @@ class Colours:
 
 def _tinted(tone: Lab, hue: int) -> Style:
     chroma, angle = max(30, min(42, math.hypot(tone.a, tone.b))), math.radians(hue)
-    lightness = max(40, min(78, tone.L))
-    return Style(
-        color=lab_to_rgb(Lab(lightness, chroma * math.cos(angle), chroma * math.sin(angle))).clamped.rich_color
-    )
+    tint = Lab(max(40, min(78, tone.L)), chroma * math.cos(angle), chroma * math.sin(angle))
+    return Style(color=lab_to_rgb(tint).clamped.rich_color)

@@ -5,10 +5,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from hermes_tui.errors import Superseded, UserError
+from hermes_tui.errors import Checkpoint, Superseded, UserError
 
 Result = TypeVar("Result")
-Checkpoint = Callable[[], None]
 Post = Callable[[Callable[[], object]], None]
 """Runs a function on the UI thread."""
 

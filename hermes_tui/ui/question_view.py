@@ -25,8 +25,7 @@ class QuestionView(Vertical):
         super().__init__()
         self.question = question
         self._answered = answered
-        self._detail = TextView(self._paragraphs)
-        self._detail.can_focus = False
+        self._detail = TextView(self._paragraphs, focusable=False)
         self._choices = Rows(self._choice, chosen=self._choose_row, one_click=True)
         self._choices.always_active = True
         self._box = TextBox(initial, _("Type an answer"), password=question.secret)
@@ -53,9 +52,8 @@ class QuestionView(Vertical):
                 lines.append([span(_("{n} lines; {key} scrolls.").format(n=count, key=key), colours.warning)])
             lines += [[span("  "), *line] for line in detail]
         if len(question.detail) > _LONGEST_DETAIL:
-            lines.insert(
-                1, [span(_("Only the first {n} characters are shown.").format(n=f"{_LONGEST_DETAIL:,}"), colours.error)]
-            )
+            clipped_note = _("Only the first {n} characters are shown.").format(n=f"{_LONGEST_DETAIL:,}")
+            lines.insert(1, [span(clipped_note, colours.error)])
         return lines
 
     def _choice(self, row: int, line: int, cells: int) -> Spans:

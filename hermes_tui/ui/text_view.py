@@ -15,9 +15,12 @@ from hermes_tui.ui.spans import Spans, strip_of, wrapped
 class TextView(ScrollView, can_focus=True, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = []
 
-    def __init__(self, content: Callable[[int], Sequence[Spans]], id: str | None = None) -> None:
+    def __init__(
+        self, content: Callable[[int], Sequence[Spans]], id: str | None = None, *, focusable: bool = True
+    ) -> None:
         """`content` gives the paragraphs for a width; they are wrapped here."""
         super().__init__(id=id)
+        self.can_focus = focusable
         self._content = content
         self._lines: list[Spans] = []
         self._laid_out_for = 0
@@ -42,9 +45,8 @@ class TextView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def render_line(self, y: int) -> Strip:
         line = y + self.scroll_offset.y
-        return strip_of(
-            self._lines[line] if line < len(self._lines) else [], self.size.width, shell_of(self).colours.plain
-        )
+        spans = self._lines[line] if line < len(self._lines) else []
+        return strip_of(spans, self.size.width, shell_of(self).colours.plain)
 
     def _scroll_by(self, lines: int) -> None:
         self.scroll_to(y=self.scroll_offset.y + lines, animate=False, immediate=True)

@@ -156,9 +156,8 @@ class HermesEngine:
         archive, conversation = self._archive, family.conversation
         if family.is_subagent:
             raise Refused(_("A sub-agent's session cannot be continued."))
-        if hazard := await asyncio.to_thread(
-            session_hazard, archive.store.database.query, archive.store.schema, conversation.chain
-        ):
+        store = archive.store
+        if hazard := await asyncio.to_thread(session_hazard, store.database.query, store.schema, conversation.chain):
             raise Refused(f"{hazard.reason} " + _("Nothing was sent. A fork (--fork) can continue it safely."))
         await warn_once(archive, family, host)
 

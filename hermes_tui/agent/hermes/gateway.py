@@ -198,11 +198,8 @@ class Gateway:
         if not hung:
             await asyncio.wait(self._readers, timeout=1)
         await self.close(gently=False)
-        what = (
-            _("Hermes stopped answering.")
-            if hung
-            else _("Hermes exited (status {status}).").format(status=self._process.returncode)
-        )
+        exited = _("Hermes exited (status {status}).").format(status=self._process.returncode)
+        what = _("Hermes stopped answering.") if hung else exited
         return HermesUnavailable("\n".join([what, *(f"  {self.printable(line, 200)}" for line in self._stderr)]))
 
     async def close(self, *, gently: bool = True) -> None:

@@ -26,20 +26,15 @@ _COUNTERS = {
 def _image(url: str) -> Json:
     if inline := re.fullmatch(r"data:(image/(?:png|jpeg|gif|webp));base64,(.+)", url, re.DOTALL):
         return {"type": "image", "source": {"type": "base64", "media_type": inline[1], "data": inline[2]}}
-    return (
-        {"type": "image", "source": {"type": "url", "url": url}}
-        if url.startswith("http")
-        else {"type": "text", "text": "[image]"}
-    )
+    if url.startswith("http"):
+        return {"type": "image", "source": {"type": "url", "url": url}}
+    return {"type": "text", "text": "[image]"}
 
 
 def _blocks(turn: Turn, reasoning_after: float, block_order: Mapping[int, Sequence[str]]) -> list[Json]:
     details = parse_json(turn.row.reasoning_details) if turn.row and turn.row.id > reasoning_after else None
-    thinking = (
-        [each for each in details if isinstance(each, dict) and each.get("type") in _THINKING]
-        if isinstance(details, list)
-        else []
-    )
+    blocks_kept = details if isinstance(details, list) else []
+    thinking = [each for each in blocks_kept if isinstance(each, dict) and each.get("type") in _THINKING]
     text: list[Json] = [{"type": "text", "text": turn.text}] if turn.text else []
     calls: list[Json] = [
         {"type": "tool_use", "id": each.call.id, "name": each.call.name, "input": json.loads(each.call.arguments)}

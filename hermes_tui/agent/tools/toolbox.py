@@ -51,6 +51,5 @@ def toolbox(
     workspace = Workspace(
         folder, [Path(os.path.realpath(path)) for path in private], environment, settings.command_timeout, approvals
     )
-    return Registry(
-        [*workspace.tools(), *([] if for_chat else [SessionSearch(archive, conversation, approvals).tool()])]
-    )
+    searching = [] if for_chat else [SessionSearch(archive, conversation, approvals).tool()]
+    return Registry([*workspace.tools(), *searching])

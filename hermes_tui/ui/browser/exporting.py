@@ -8,15 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.config.folders import make_private_file
-from hermes_tui.errors import UserError
+from hermes_tui.config.folders import cannot_write, make_private_file
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.export.document import Options, Selection
 from hermes_tui.export.exporter import Exists, Exporter, Folder
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.browser.listing import Listing
 from hermes_tui.ui.browser.reading import Reading
 from hermes_tui.ui.dialogs.export import ExportForm
-from hermes_tui.ui.lanes import Checkpoint
 from hermes_tui.ui.shell import Shell
 
 Subject = Callable[[], list[tuple[Archive, Callable[[], Selection]]]]
@@ -126,7 +125,7 @@ class Exporting:
         try:
             make_private_file(path).write_text(self._shell.last_copied, encoding="utf-8")
         except OSError as error:
-            raise UserError(_("Cannot write {path}: {reason}.").format(path=path, reason=error.strerror)) from error
+            raise cannot_write(path, error) from error
         self._shell.say(_("Exported to {path}").format(path=path))
 
 

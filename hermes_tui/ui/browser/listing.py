@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, get_args
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.errors import UserError
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.records import AUTOMATED_SOURCES
 from hermes_tui.index.catalogue import Order
 from hermes_tui.text.i18n import N_, _, ngettext
@@ -26,7 +26,6 @@ from hermes_tui.ui.browser.results import (
 )
 from hermes_tui.ui.browser.row_lines import snippet_line, title_line
 from hermes_tui.ui.garbage import free_gradually
-from hermes_tui.ui.lanes import Checkpoint
 from hermes_tui.ui.rows import Rows
 from hermes_tui.ui.shell import Page
 from hermes_tui.ui.spans import Spans, clipped, span
@@ -111,13 +110,14 @@ class Listing:
             self._latest = results
             return results
 
+        def show_early(results: Results) -> None:
+            if results is self._latest and wanted is self.wanted:
+                self._show(results)
+
         def work(checkpoint: Checkpoint) -> Results:
             def early(results: Results) -> None:
                 if around is None:
-                    with_rows(results, checkpoint)
-                    self._shell.post(
-                        lambda: self._show(results) if results is self._latest and wanted is self.wanted else None
-                    )
+                    self._shell.post(partial(show_early, with_rows(results, checkpoint)))
                     time.sleep(_PAINT_SECONDS)
 
             if wanted.query.has_text:

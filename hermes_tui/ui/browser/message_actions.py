@@ -3,7 +3,7 @@
 from functools import partial
 
 from hermes_tui.archive.archive import Family
-from hermes_tui.errors import UserError
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.labels import link_name
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
@@ -11,7 +11,6 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.browser.reading import Reading
 from hermes_tui.ui.dialogs.lineage import LineageScreen
 from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.lanes import Checkpoint
 from hermes_tui.ui.reader.chunks import code_blocks
 from hermes_tui.ui.reader.sheet import Item, Place, Sheet
 from hermes_tui.ui.shell import Shell
@@ -36,9 +35,8 @@ class MessageActions:
         sheet, _family = self._reading.current()
         message, tools = self._item(sheet)
         outputs = "\n\n".join(filter(None, (text for each in tools for text in (each.arguments, each.result))))
-        self._shell.copy(
-            self._reader.selected_text() or (message and (message.text or outputs or message.reasoning)) or outputs
-        )
+        said, thought = (message.text, message.reasoning) if message else ("", "")
+        self._shell.copy(self._reader.selected_text() or said or outputs or thought)
 
     def do_copy_code(self) -> object:
         message = self._item(self._reading.current()[0]).message
@@ -77,9 +75,8 @@ class MessageActions:
 
         def show(found: list[tuple[int, Choice]]) -> object:
             current = max(0, sum(index <= cursor for index, _choice in found) - 1)
-            return self._shell.push_screen(
-                Picker(_("Outline of prompts"), [choice for _index, choice in found], current)
-            )
+            choices = [choice for _index, choice in found]
+            return self._shell.push_screen(Picker(_("Outline of prompts"), choices, current))
 
         self._lane.run(prompts, show)
 
@@ -91,9 +88,8 @@ class MessageActions:
 
     def do_lineage(self) -> object:
         sheet, family = self._reading.current()
-        return self._shell.push_screen(
-            LineageScreen(sheet.archive, family, self._session(sheet, family), self._reading.open_relative)
-        )
+        current = self._session(sheet, family)
+        return self._shell.push_screen(LineageScreen(sheet.archive, family, current, self._reading.open_relative))
 
     def do_parent(self) -> None:
         sheet, family = self._reading.current()

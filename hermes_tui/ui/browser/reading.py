@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from textual.content import Content
 
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.errors import UserError
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.index.query import Query
 from hermes_tui.store.database import StoreError
 from hermes_tui.text.figures import compact
@@ -21,7 +21,6 @@ from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.browser.bookmarks import Bookmarks
 from hermes_tui.ui.browser.hits import Hits
-from hermes_tui.ui.lanes import Checkpoint
 from hermes_tui.ui.reader.sheet import Place, Sheet, View
 from hermes_tui.ui.reader.widget import Reader
 from hermes_tui.ui.shell import Shell

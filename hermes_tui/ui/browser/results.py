@@ -6,15 +6,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.selection import filter_condition, put_away
+from hermes_tui.errors import Checkpoint
 from hermes_tui.history.records import AUTOMATED_SOURCES, Conversation
 from hermes_tui.index.catalogue import Condition, Job, Order
 from hermes_tui.index.query import Query
 from hermes_tui.index.snippets import Snippet
-from hermes_tui.ui.lanes import Checkpoint
 
 if TYPE_CHECKING:
     from hermes_tui.index.ranking import Match
@@ -133,13 +134,8 @@ def searched_results(
     def gather(archive: Archive, matches: Sequence[Match]) -> Results:
         every = found | {(archive, match.id): match for match in matches}
         if wanted.newest_first or found:
-            every = dict(
-                sorted(
-                    every.items(),
-                    key=lambda each: (each[1].last_active,) if wanted.newest_first else each[1][:2],
-                    reverse=True,
-                )
-            )
+            order = attrgetter("last_active") if wanted.newest_first else attrgetter("rank", "last_active")
+            every = dict(sorted(every.items(), key=lambda each: order(each[1]), reverse=True))
         results = _from_matches(wanted, every)
         results.seconds = time.perf_counter() - started
         return results

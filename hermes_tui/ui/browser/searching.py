@@ -143,6 +143,5 @@ class Searching:
 
     def do_archived(self) -> None:
         words = self.box.value.split()
-        self.search_for(
-            " ".join([word for word in words if word != _ARCHIVED] if _ARCHIVED in words else [*words, _ARCHIVED])
-        )
+        others = [word for word in words if word != _ARCHIVED]
+        self.search_for(" ".join(others if _ARCHIVED in words else [*words, _ARCHIVED]))

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from hermes_tui.archive import tidying
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.tidying import Undo
-from hermes_tui.errors import UserError
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.records import Conversation
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.browser.listing import Listing
 from hermes_tui.ui.browser.reading import Reading
 from hermes_tui.ui.dialogs.ask import ask_text
-from hermes_tui.ui.lanes import Checkpoint
 from hermes_tui.ui.shell import Shell
 
 Change = Callable[[Archive, Sequence[Conversation]], tuple[Undo, str]]

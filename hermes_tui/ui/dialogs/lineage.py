@@ -57,8 +57,7 @@ class LineageScreen(Closable):
             for key in untitled[:_NAMED_BY_PROMPT]:
                 self._prompts[key] = archive.preview(family.conversation._replace(chain=(key,)))
         self._rows = Rows(self._draw, moved=lambda: self._facts.reload(), chosen=self.do_choose)
-        self._facts: TextView = TextView(self._describe, id="facts")
-        self._facts.can_focus = False
+        self._facts: TextView = TextView(self._describe, id="facts", focusable=False)
 
     def compose(self) -> ComposeResult:
         box = Vertical(text_bar(self._heading), self._rows, self._facts, classes="pane full")

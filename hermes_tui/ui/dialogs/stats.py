@@ -82,8 +82,7 @@ class StatsScreen(Closable):
         self._rows = Rows(self._draw, moved=self._moved, chosen=self.do_choose)
         self._largest = 0.0
         self._chart = Chart(self._go_to_period)
-        self._facts = TextView(self._describe, id="facts")
-        self._facts.can_focus = False
+        self._facts = TextView(self._describe, id="facts", focusable=False)
         table = text_bar(self._heading), self._rows, text_bar(self._total)
         self._box = Vertical(Bar(self._tabs), self._chart, *table, self._facts, classes="pane full")
 

@@ -38,7 +38,9 @@ def usage_row(
     texts = usage_header() if usage is None else usage_cells(usage)
     figures = [span(pad(texts[at], size, right=True), style) for at, size in widths.items()]
     spare = cells - sum(widths.values()) - label_room
-    return spread(label, [*(bar(max(spare // 2, spare - _LONG_LABEL)) if bar and spare >= _BARS_FROM else []), *figures], cells)
+    return spread(
+        label, [*(bar(max(spare // 2, spare - _LONG_LABEL)) if bar and spare >= _BARS_FROM else []), *figures], cells
+    )
 
 
 def gauge(share: float, cells: int, style: Style, colours: Colours) -> Spans:

@@ -17,8 +17,7 @@ class Welcome(Picker):
         self._reason = reason
 
     def body(self) -> Iterable[Widget]:
-        text = TextView(lambda cells: [[], [span(one_line(self._reason))], []])
-        text.can_focus = False
+        text = TextView(lambda cells: [[], [span(one_line(self._reason))], []], focusable=False)
         yield text
         yield from super().body()
 

@@ -49,9 +49,8 @@ class Opened(NamedTuple):
     @classmethod
     def of(cls, use: ToolUse, subagents: Sequence[str]) -> "Opened":
         stored = use.result.text if use.result else ""
-        return cls(
-            use, readable(use.call.arguments) if use.call else "", readable(stored), reports_failure(stored), subagents
-        )
+        arguments = readable(use.call.arguments) if use.call else ""
+        return cls(use, arguments, readable(stored), reports_failure(stored), subagents)
 
 
 def one_row(spans: Spans, right: Sequence[Segment] = (), target: object = None) -> Piece:
@@ -137,9 +136,8 @@ class Composer:
     def body(self, message: Message) -> Iterator[Piece]:
         quiet, row_id = self._colours.quiet, message.id
         if message.preamble:
-            yield from self._aside(
-                (row_id, "context", 0), _("context"), message.preamble, self._plain(message.preamble, row_id, quiet)
-            )
+            shown = self._plain(message.preamble, row_id, quiet)
+            yield from self._aside((row_id, "context", 0), _("context"), message.preamble, shown)
         if message.reasoning:
             shown = self._markdown(message.reasoning, row_id, quiet + Style(italic=True))
             yield from self._aside((row_id, "reasoning", 0), _("reasoning"), message.reasoning, shown)

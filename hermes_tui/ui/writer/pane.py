@@ -46,8 +46,7 @@ class Writer(Vertical):
         super().__init__(classes="pane")
         self.draft = Draft(changed)
         self._problem = ""
-        self._header = TextView(lambda cells: [*header(cells), *self._problem_lines()], id="header")
-        self._header.can_focus = False
+        self._header = TextView(lambda cells: [*header(cells), *self._problem_lines()], id="header", focusable=False)
 
     def compose(self) -> ComposeResult:
         yield from (self._header, self.draft)

@@ -12,7 +12,7 @@ from textual.timer import Timer
 
 from hermes_tui.agent import events
 from hermes_tui.agent.request import Request
-from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.archive.archive import READ_ONLY, Archive, Family
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import ToolCall
 from hermes_tui.text.i18n import _
@@ -152,9 +152,7 @@ class Writing:
                 await self._browser.right.mount(self.pane)
             self.pane.display, self.pane.border_subtitle = True, None
             self.pane.draft.replace_all(self._drafts.text_of(self._key))
-            self.pane.redraw(
-                _("Nothing is written to a database while --read-only is on.") if self.archive.read_only else ""
-            )
+            self.pane.redraw(_(READ_ONLY) if self.archive.read_only else "")
             self.options.refresh()
         self._retitle()
         await self._show_question()
