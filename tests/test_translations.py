@@ -47,3 +47,8 @@ async def test_the_app_speaks_chinese(history):
     use_language("zh_CN")
     async with running(history.home) as ui:
         assert "最近活动" in ui.text() and "搜索" in ui.lines()[-1]
+
+
+def test_help_and_usage_errors_are_translated(monkeypatch):
+    monkeypatch.setenv("LANG", "zh_CN.UTF-8")
+    assert not re.search("usage:|options:|arguments", cli("list", "--help").out + cli("show").err)

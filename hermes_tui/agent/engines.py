@@ -20,7 +20,7 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import Conversation
 from hermes_tui.store.writer import Writer, hazard_for
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, sentences
 
 
 def choose_engine(archive: Archive, settings: Settings, wanted: str = "") -> tuple[EngineName, str]:
@@ -145,7 +145,7 @@ class Engines:
         archive, chat = self._archive, request.chat or ""
         if hazard := hazard_for(archive.store):  # A fork for each message would give the chat no memory.
             advice = _("Keep chats in a profile of our own: -p {name}").format(name=own_profile().name)
-            raise Refused(f"{hazard.reason} {advice}")
+            raise Refused(sentences(hazard.reason, advice))
         session = self.chat_session(chat)
         if session and request.reset:
             Writer(archive.store).end(archive.family(session).conversation.tip, "session_reset")

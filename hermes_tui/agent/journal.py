@@ -25,7 +25,7 @@ from hermes_tui.store.writer import (
     hazard_for,
     new_session_id,
 )
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, sentences
 
 
 class GaveUp(UserError):
@@ -126,7 +126,7 @@ class Journal:
             self.archive = Archive(own_profile())
             self._writer = self._writer_for(self.archive)
             moved = _("The conversation goes on in the profile “{name}”.").format(name=self.archive.profile.name)
-            self._emit(Notice(f"{hazard.reason} {moved}" if hazard else moved))
+            self._emit(Notice(sentences(hazard.reason, moved) if hazard else moved))
 
     def _start(self, session: NewSession, rows: Sequence[Row], charge: Charge | None = None) -> None:
         # Locked first, so that nobody finds the new session without finding it taken.
@@ -153,7 +153,7 @@ class Journal:
             self.rows += stored
         except (Moved, Unsafe) as error:
             self.fork(rows, charge, elsewhere=isinstance(error, Unsafe) and not error.hazard.file_is_writable)
-            self._emit(Notice(f"{error} " + _("The run goes on in a fork, {id}.").format(id=self.position.tip)))
+            self._emit(Notice(sentences(error, _("The run goes on in a fork, {id}.").format(id=self.position.tip))))
         except StoreError:
             if rows and self.archive.profile != own_profile():
                 with suppress(UserError):

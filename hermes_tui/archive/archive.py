@@ -30,6 +30,10 @@ READ_ONLY = N_("Nothing is written to a database while --read-only is on.")
 _CANDIDATES_SHOWN = 10
 
 
+class NoSession(UserError):
+    """Nothing has that id or title."""
+
+
 class Family(NamedTuple):
     """A conversation with its relatives, fresh from the database."""
 
@@ -185,7 +189,7 @@ class Archive:
         """The chain that holds this session. For a sub-agent that is its own, not its conversation's."""
         lineage = self.store.lineage([session_id])
         if session_id not in lineage.sessions:
-            raise UserError(_("There is no session “{name}” in this profile.").format(name=one_line(session_id)))
+            raise NoSession(_("There is no session “{name}” in this profile.").format(name=one_line(session_id)))
         return Family(_with_marks(lineage.conversation(lineage.chain_start(session_id)), self.marks()), lineage)
 
     def find(self, name: str) -> tuple[Family, str]:

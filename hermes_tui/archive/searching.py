@@ -10,12 +10,14 @@ from hermes_tui.errors import Checkpoint
 from hermes_tui.history.records import Conversation
 from hermes_tui.index.catalogue import Condition, among
 from hermes_tui.index.matching import Hit, texts_of
-from hermes_tui.index.query import Query
+from hermes_tui.index.query import Query, unreadable_filter
 from hermes_tui.index.ranking import Match
 from hermes_tui.index.search import Found, Search, open_search
 from hermes_tui.index.snippets import Snippet, make_snippet
 from hermes_tui.index.terms import Term
 from hermes_tui.text.i18n import _, ngettext
+
+_EXAMPLE_VALUES = {"cost": ">1", "tokens": ">500k", "is": "pinned", "role": "user"}
 
 
 class Advice(NamedTuple):
@@ -82,6 +84,11 @@ class Searcher:
     def advice(self, query: Query) -> list[Advice]:
         """For a query that found nothing: the filter that hid results, and near spellings."""
         advice = []
+        for term in query.terms:
+            if key := unreadable_filter(term.text):
+                example = f"{key}:{_EXAMPLE_VALUES.get(key, '2w')}"
+                text = _("“{filter}” is not understood. Try {example}.").format(filter=term.text, example=example)
+                advice.append(Advice(text, term.text, example))
         for dropped in query.filters:
             rest = query._replace(filters=tuple(each for each in query.filters if each is not dropped))
             if not rest.is_empty and (count := len(self._quick(rest))):

@@ -10,8 +10,9 @@ from hermes_tui.archive.selection import tool_calls_by_conversation
 from hermes_tui.config.settings import Price
 from hermes_tui.history.usage import Usage, total
 from hermes_tui.index.catalogue import Condition
+from hermes_tui.index.catalogue_sync import UNKNOWN_KEY
 from hermes_tui.index.query import filter_text
-from hermes_tui.index.spending import PERIODS, UNKNOWN_KEY, Spending, Sum, Unpriced, open_spending
+from hermes_tui.index.spending import PERIODS, Spending, Sum, Unpriced, open_spending
 from hermes_tui.text.i18n import _
 
 Grouping = Literal["day", "week", "month", "model", "source", "tool", "job", "session", "part"]

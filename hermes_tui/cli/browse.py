@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.cli.opening import chosen_profile
+from hermes_tui.cli.opening import chosen_profile, pointing_to_search
 from hermes_tui.cli.output import tell
 from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.settings import Settings
@@ -32,7 +32,8 @@ def run_browse(options: Namespace, settings: Settings) -> int:
             raise
         no_profile = str(error)
     if archive and options.session is not None:
-        session = archive.find(options.session)[0].conversation.id
+        with pointing_to_search(options.session):
+            session = archive.find(options.session)[0].conversation.id
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         raise UserError(_("The browser needs a terminal. For scripts there are commands: see --help."))
     configure_textual(settings)

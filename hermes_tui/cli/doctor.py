@@ -24,7 +24,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.index.catalogue import Condition
 from hermes_tui.index.fts import best_engine
 from hermes_tui.store.writer import hazard_for
-from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 
 _FEATURES = (
@@ -42,7 +42,13 @@ class _Finding(NamedTuple):
 
 
 def _settings() -> Iterator[_Finding]:
-    load_settings()
+    settings = load_settings()
+    if settings.theme or settings.keys:
+        from hermes_tui.ui.keys import Keymap  # Textual takes 150 ms to import.
+        from hermes_tui.ui.shell import require_theme
+
+        require_theme(settings)
+        Keymap(settings.keys)
     yield _Finding(str(settings_file()))
 
 
@@ -121,7 +127,7 @@ def _clipboard() -> Iterator[_Finding]:
         yield _Finding(_("The system clipboard (pyperclip)"))
     else:
         remedy = _("Allow OSC 52 in your terminal; in tmux, set set-clipboard on.")
-        yield _Finding("OSC 52", remedy if is_remote() else f"{remedy} " + _("Or install wl-clipboard or xclip."))
+        yield _Finding("OSC 52", remedy if is_remote() else sentences(remedy, _("Or install wl-clipboard or xclip.")))
 
 
 def _report(title: str, findings: Iterable[_Finding], remedy: str = "") -> None:

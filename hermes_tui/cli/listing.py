@@ -5,7 +5,7 @@ from argparse import Namespace
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.selection import filter_condition, put_away
 from hermes_tui.cli.opening import opened, prepare_for
-from hermes_tui.cli.output import print_json, print_table, tell
+from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.cli.shapes import conversation_json
 from hermes_tui.config.settings import Settings
 from hermes_tui.history.records import Conversation
@@ -15,7 +15,7 @@ from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 
-NUMERIC_COLUMNS = (3, 4)
+LAYOUT = Layout(numeric=(3, 4), flexible=5, dropped_first=(3, 2, 4))
 
 
 def header() -> list[str]:
@@ -43,6 +43,22 @@ def condition_of(archive: Archive, query: Query) -> Condition:
     return Searcher(archive).condition(query)
 
 
+def advise(archive: Archive, query: Query) -> None:
+    from hermes_tui.archive.searching import Searcher
+
+    tell(_("Nothing matches."))
+    for advice in Searcher(archive).advice(query):
+        tell(advice.text)
+
+
+def _left_out(count: int) -> str:
+    return ngettext(
+        "{n} archived, hidden or automated conversation was left out; --all shows it.",
+        "{n} archived, hidden or automated conversations were left out; --all shows them.",
+        count,
+    )
+
+
 def run_list(options: Namespace, settings: Settings) -> None:
     query = parse_query(" ".join(options.words))
     with opened(options) as archive:
@@ -53,14 +69,8 @@ def run_list(options: Namespace, settings: Settings) -> None:
         if options.json:
             print_json([conversation_json(archive, each, list(tags.get(each.id, ()))) for each in conversations])
         else:
-            print_table(
-                header(), [row_of(archive, each) for each in conversations], numeric=NUMERIC_COLUMNS, flexible=5
-            )
+            print_table(header(), [row_of(archive, each) for each in conversations], LAYOUT)
         if left_out := archive.cached(lambda: archive.catalogue.count(where & hidden)):
-            tell(
-                ngettext(
-                    "{n} archived, hidden or automated conversation was left out; --all shows it.",
-                    "{n} archived, hidden or automated conversations were left out; --all shows them.",
-                    left_out,
-                )
-            )
+            tell(_left_out(left_out))
+        elif not ids and not options.json and not query.is_empty:
+            advise(archive, query)

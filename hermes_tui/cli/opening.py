@@ -4,14 +4,15 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.archive import Archive, NoSession
 from hermes_tui.cli.output import progress_bar, tell
+from hermes_tui.cli.parser import COMMANDS
 from hermes_tui.config.profiles import Profile, active_profile, named_profile, profile_of_file
 from hermes_tui.errors import UserError
 from hermes_tui.index.cache_file import remove_orphans
 from hermes_tui.index.query import Query
 from hermes_tui.text.figures import megabytes
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, sentences
 
 
 def chosen_profile(options: Namespace) -> Profile:
@@ -29,9 +30,23 @@ def chosen_profile(options: Namespace) -> Profile:
 
 
 @contextmanager
+def pointing_to_search(name: str = "") -> Iterator[None]:
+    """With `name`, the session that was asked for may also have been a mistyped command."""
+    try:
+        yield
+    except NoSession as error:
+        from difflib import get_close_matches
+
+        meant = get_close_matches(name, COMMANDS, n=1)
+        hint = _("Did you mean “{name}”?") if meant else _("“hermes-tui search” finds one by its text.")
+        raise UserError(sentences(error, hint.format(name=f"hermes-tui {''.join(meant)}"))) from error
+
+
+@contextmanager
 def opened(options: Namespace, profile: Profile | None = None) -> Iterator[Archive]:
     with closing(Archive(profile or chosen_profile(options), read_only=options.read_only)) as archive:
-        yield archive
+        with pointing_to_search():
+            yield archive
         if damage := archive.damage_report():
             tell(damage)
 

@@ -4,12 +4,16 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.safe import sanitise, to_json
 
 BOLD, DIM, MARK = "1", "2", "1;33"
 _BAR = 24
+_GAP = "  "
+_READABLE = 26
+_LONGEST_ID = 34
 
 
 def tell(text: str) -> None:
@@ -33,26 +37,49 @@ def terminal_width() -> int:
         return 100
 
 
-def table_lines(
-    header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric: Sequence[int] = (), flexible: int = 0
-) -> list[str]:
-    """The heading line and a line for each row. The `flexible` column gives way on a narrow terminal."""
-    widths = [max(map(width, column)) for column in zip(header, *rows, strict=True)]
-    widths[flexible] = max(12, widths[flexible] - max(0, sum(widths) + 2 * (len(widths) - 1) - terminal_width()))
+class Layout(NamedTuple):
+    """How a table gives way on a narrow terminal. All numbers are positions of columns."""
+
+    numeric: Sequence[int] = ()
+    flexible: int = 0
+    dropped_first: Sequence[int] = ()
+
+
+def _fitted_widths(natural: Sequence[int], layout: Layout, cells: int) -> dict[int, int]:
+    widths = dict(enumerate(natural))
+
+    def excess() -> int:
+        return sum(widths.values()) + len(_GAP) * (len(widths) - 1) - cells
+
+    def shrink(column: int, down_to: int) -> None:
+        widths[column] -= max(0, min(excess(), widths[column] - down_to))
+
+    for column in widths.keys() - {layout.flexible}:
+        shrink(column, _LONGEST_ID)
+    shrink(layout.flexible, _READABLE)
+    for column in layout.dropped_first:
+        if excess() > 0:
+            del widths[column]
+    while excess() > 0 and max(widths.values()) > 1:
+        widths[max(widths, key=widths.__getitem__)] -= 1
+    widths[layout.flexible] = min(natural[layout.flexible], widths[layout.flexible] - min(0, excess()))
+    return widths
+
+
+def table_lines(header: Sequence[str], rows: Sequence[Sequence[str]], layout: Layout) -> list[str]:
+    """The heading line and a line for each row, none wider than the terminal."""
+    natural = [max(map(width, column)) for column in zip(header, *rows, strict=True)]
+    widths = _fitted_widths(natural, layout, terminal_width())
     lines = [
-        "  ".join(pad(cell, widths[at], right=at in numeric) for at, cell in enumerate(row)).rstrip()
+        _GAP.join(pad(row[at], cells, right=at in layout.numeric) for at, cells in widths.items()).rstrip()
         for row in (header, *rows)
     ]
     return [styled(lines[0], DIM), *lines[1:]]
 
 
-def print_table(
-    header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric: Sequence[int] = (), flexible: int = 0
-) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], layout: Layout) -> None:
     if rows:
-        aligned = sys.stdout.isatty()
-        lines = table_lines(header, rows, numeric=numeric, flexible=flexible) if aligned else map("\t".join, rows)
-        print("\n".join(lines))
+        print("\n".join(table_lines(header, rows, layout) if sys.stdout.isatty() else map("\t".join, rows)))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from hermes_tui import __version__
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import N_, _
 
 COMMANDS = ("list", "search", "show", "export", "stats", "send", "index", "profiles", "doctor", "completion")
 GROUPINGS = ("day", "week", "month", "model", "source", "tool", "session", "job")
@@ -22,6 +22,26 @@ _EXAMPLES = {
     "completion": ("completion bash > ~/.local/share/bash-completion/completions/hermes-tui",),
 }
 _OVERVIEW = ("list", "search", "export", "stats", "send")
+
+
+# What argparse itself says in help and in the usual errors.
+_ARGPARSE_TEXTS = {
+    N_("usage: "),
+    N_("options"),
+    N_("positional arguments"),
+    N_("show this help message and exit"),
+    N_("%(prog)s: error: %(message)s\n"),
+    N_("unrecognized arguments: %s"),
+    N_("the following arguments are required: %s"),
+    N_("invalid choice: %(value)r (choose from %(choices)s)"),
+    N_("expected one argument"),
+    N_("not allowed with argument %s"),
+}
+
+
+def _translate_argparse() -> None:
+    """It goes through gettext, but Python ships no catalogues for it."""
+    argparse._ = lambda text: _(text) if text in _ARGPARSE_TEXTS else text  # type: ignore[attr-defined]
 
 
 def _examples(lines: Sequence[str]) -> str | None:
@@ -155,6 +175,7 @@ def _completion(command: argparse.ArgumentParser) -> None:
 
 def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """The main parser and the commands' parsers. Building `only` one saves start-up time."""
+    _translate_argparse()
     shared = _shared_options()
     parser = argparse.ArgumentParser(
         prog="hermes-tui",
@@ -165,7 +186,7 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
         parents=[shared],
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"hermes-tui {__version__}")
+    parser.add_argument("--version", action="version", version=f"hermes-tui {__version__}", help=_("print the version"))
     if only == _BROWSE:
         parser.add_argument("session", nargs="?", metavar="SESSION")
         return parser, {_BROWSE: parser}

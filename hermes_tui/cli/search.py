@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.searching import Searcher
-from hermes_tui.cli.listing import NUMERIC_COLUMNS, header, row_of
+from hermes_tui.cli.listing import LAYOUT, advise, header, row_of
 from hermes_tui.cli.opening import opened, prepare_for, update_index
 from hermes_tui.cli.output import MARK, print_json, print_table, styled, table_lines, tell, terminal_width
 from hermes_tui.cli.shapes import Json, conversation_json
@@ -80,9 +80,9 @@ def _print(results: list[_Result], *, labelled: bool) -> None:
     titles = header() + [_("Profile")] * labelled
     rows = [row_of(each.archive, each.conversation) + [each.archive.profile.name] * labelled for each in results]
     if not sys.stdout.isatty():
-        print_table(titles, [[*row, each.snippet.text] for row, each in zip(rows, results, strict=True)])
+        print_table(titles, [[*row, each.snippet.text] for row, each in zip(rows, results, strict=True)], LAYOUT)
     elif rows:
-        heading, *lines = table_lines(titles, rows, numeric=NUMERIC_COLUMNS, flexible=5)
+        heading, *lines = table_lines(titles, rows, LAYOUT)
         print(heading)
         for line, each in zip(lines, results, strict=True):
             print(f"{line}\n    {_highlighted(fit_snippet(each.snippet, terminal_width() - 4))}")
@@ -111,7 +111,5 @@ def run_search(options: Namespace, settings: Settings) -> None:
         if total > len(results):
             message = _("{shown} of {total} conversations; --limit 0 shows all.")
             tell(message.format(shown=len(results), total=f"{total:,}"))
-        elif not total:
-            tell(_("Nothing matches."))
-            for advice in Searcher(archives[0]).advice(query) if archives else ():
-                tell(advice.text)
+        elif archives and not total:
+            advise(archives[0], query)

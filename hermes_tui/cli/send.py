@@ -13,11 +13,13 @@ from dataclasses import replace
 
 from hermes_tui.agent.engines import Engines, choose_engine
 from hermes_tui.agent.events import Event, Located, Notice, Question, RunEnded, StepStored, TextDelta, ToolStarted
+from hermes_tui.agent.planning import config_folder
 from hermes_tui.agent.request import MAX_INPUT, Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.cli.opening import chosen_profile, opened
 from hermes_tui.cli.output import print_json, tell
 from hermes_tui.config.profiles import NoProfile, Profile, own_profile
+from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
 from hermes_tui.text.i18n import _
@@ -107,14 +109,18 @@ def _piped_text() -> str:
     return data.decode(encoding, errors="replace").replace("\r\n", "\n").removesuffix("\n")
 
 
-def _profile(options: Namespace) -> Profile:
+def _profile(options: Namespace, settings: Settings) -> Profile:
     """We never create a database in Hermes' folder, so with none there a new chat starts in our own profile."""
     try:
         return chosen_profile(options)
     except NoProfile:
         if not (options.new or options.chat):
             raise
-        return own_profile()
+    profile = own_profile()
+    if not profile.exists:  # It is not made for a message that cannot be sent.
+        override = settings.provider._replace(model=options.model or settings.provider.model)
+        ProfileConfig(config_folder(profile)).provider(override)
+    return profile
 
 
 async def _send(archive: Archive, settings: Settings, request: Request, options: Namespace, terminal: _Terminal) -> int:
@@ -134,7 +140,7 @@ async def _send(archive: Archive, settings: Settings, request: Request, options:
 
 def run_send(options: Namespace, settings: Settings) -> int:
     name, text = _session_and_text(options)
-    with opened(options, _profile(options)) as archive:
+    with opened(options, _profile(options, settings)) as archive:
         conversation = None
         if name is not None:
             family, named = archive.find(name)

@@ -8,10 +8,11 @@ from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.stats import Group, Grouping, report
 from hermes_tui.cli.listing import condition_of
 from hermes_tui.cli.opening import opened
-from hermes_tui.cli.output import print_json, print_table, tell
+from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.cli.shapes import Json, usage_json
 from hermes_tui.config.settings import Settings
-from hermes_tui.history.labels import cost_breakdown, usage_cells, usage_header
+from hermes_tui.history.labels import USAGE_DROPPED_FIRST, cost_breakdown, usage_cells, usage_header
+from hermes_tui.history.usage import Usage
 from hermes_tui.index.catalogue import among
 from hermes_tui.index.query import parse_query
 from hermes_tui.text.i18n import _
@@ -47,19 +48,22 @@ def _print_csv(groups: list[Group], total: Group) -> None:
     )
 
 
+def _exact_cells(usage: Usage) -> list[str]:
+    """For a pipe, where `1.2M` is of no use."""
+    return [*map(str, usage[:6]), usage.cost_label]
+
+
 def _print_table(archive: Archive, groups: list[Group], total: Group, grouping: Grouping) -> None:
     listed = archive.conversations([group.key for group in groups]) if grouping == "session" else []
     titles = {each.id: f"  {archive.heading(each)}" for each in listed}
     calls = [_("Tool calls")] * (grouping == "tool")
+    figures = usage_cells if sys.stdout.isatty() else _exact_cells
     rows = [
-        [
-            one_line(group.key) + titles.get(group.key, ""),
-            *(str(group.calls or "") for _column in calls),
-            *usage_cells(group.usage),
-        ]
+        [one_line(group.key) + titles.get(group.key, ""), *[str(group.calls or "")] * len(calls), *figures(group.usage)]
         for group in (*groups, total)
     ]
-    print_table(["", *calls, *usage_header()], rows, numeric=range(1, len(rows[0])))
+    dropped_first = [1 + len(calls) + column for column in USAGE_DROPPED_FIRST]
+    print_table(["", *calls, *usage_header()], rows, Layout(range(1, len(rows[0])), 0, dropped_first))
     if breakdown := cost_breakdown(total.usage, total.our_estimate):
         tell(breakdown)
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import suppress
 
 from hermes_tui.cli.opening import chosen_profile, index_status, opened, update_index
-from hermes_tui.cli.output import print_json, print_table, tell
+from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.cli.parser import build_parser
 from hermes_tui.cli.shapes import profile_json
 from hermes_tui.config.profiles import all_profiles
@@ -44,7 +44,7 @@ def run_profiles(options: Namespace, settings: Settings) -> None:
         [profile.name, _("active") if profile == active else "", megabytes(size), one_line(str(profile.database))]
         for profile, size in sizes.items()
     ]
-    print_table([_("Profile"), "", _("Size"), _("Database")], rows, numeric=[2], flexible=3)
+    print_table([_("Profile"), "", _("Size"), _("Database")], rows, Layout(numeric=[2], flexible=3))
     if not rows:
         tell(_("No profile was found. Try --demo."))
 
@@ -52,4 +52,8 @@ def run_profiles(options: Namespace, settings: Settings) -> None:
 def run_completion(options: Namespace, settings: Settings) -> None:
     import shtab
 
-    print(shtab.complete(build_parser()[0], options.shell))
+    parser, commands = build_parser()
+    for action in (action for each in (parser, *commands.values()) for action in each._actions):
+        if completer := {"db": shtab.FILE, "output": shtab.DIRECTORY}.get(action.dest):
+            action.complete = completer  # type: ignore[attr-defined]
+    print(shtab.complete(parser, options.shell))

@@ -52,3 +52,8 @@ def make_private_file(path: Path) -> Path:
 def cannot_write(path: Path, cause: Exception) -> UserError:
     reason = getattr(cause, "strerror", None) or cause
     return UserError(_("Cannot write {path}: {reason}.").format(path=path, reason=reason))
+
+
+def shown_path(path: Path) -> str:
+    home = os.path.expanduser("~")
+    return str(Path("~", path.relative_to(home))) if path.is_relative_to(home) else str(path)

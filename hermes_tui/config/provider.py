@@ -14,7 +14,7 @@ from hermes_tui.config.files import require_readable, wrong_value
 from hermes_tui.config.known_providers import ALIASES, HERMES_ONLY, KIMI_CODING_URL, KNOWN, OAUTH_VARIABLES, Known
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, sentences
 
 Protocol = Literal["chat", "messages"]
 _PROTOCOLS: dict[str, Protocol] = {"chat_completions": "chat", "anthropic_messages": "messages"}
@@ -84,7 +84,7 @@ def _protocol_of(base_url: str) -> Protocol:
     return "messages" if speaks_messages else "chat"
 
 
-def _checked_url(url: str) -> str:
+def checked_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         if parts.scheme.lower() in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
@@ -133,7 +133,7 @@ class ProfileConfig:
         if name not in ("", "auto"):
             return name
         if self._text(self._model, "base_url"):
-            host = urlsplit(_checked_url(self._text(self._model, "base_url"))).hostname
+            host = urlsplit(checked_url(self._text(self._model, "base_url"))).hostname
             hosted = {urlsplit(known.base_url).hostname: name for name, known in KNOWN.items() if known.needs_key}
             return hosted.get(host, "custom")
         if self.variables.get("OPENAI_BASE_URL") and not self.variables.get("OPENROUTER_API_KEY"):
@@ -159,7 +159,7 @@ class ProfileConfig:
     def provider(self, override: ProviderSettings) -> Provider:
         if override.base_url:
             # The profile's key was meant for the profile's endpoint, so it does not come along.
-            url = _checked_url(override.base_url)
+            url = checked_url(override.base_url)
             found = Provider("custom", self.model, url, _protocol_of(url))
         else:
             found = self._from_profile(key_required=not override.key_env)
@@ -222,7 +222,7 @@ class ProfileConfig:
         url = url or (KIMI_CODING_URL if key.value.startswith("sk-kimi-") and name == "kimi-coding" else known.base_url)
         if not (url := url or self.variables.get("OPENAI_BASE_URL", "")):
             raise ProviderNotSet(_("No endpoint is set. Set model.base_url in {path}.").format(path=self._path))
-        url = _checked_url(url)
+        url = checked_url(url)
         url += "/openai" if name == "gemini" and url.endswith("/v1beta") else ""
         variable = self._text(fields, "key_env", "api_key_env")
         if key_required and (variable or known.needs_key):
@@ -245,7 +245,7 @@ class ProfileConfig:
         message = _("{path} gives no endpoint for the provider “{name}”. Set model.base_url, or use the Hermes engine.")
         message = message.format(path=self._path, name=name)
         for close in get_close_matches(name.removeprefix("custom:"), [*self._endpoints, *KNOWN, *ALIASES], 1, 0.8):
-            message += " " + _("Did you mean “{name}”?").format(name=close)
+            message = sentences(message, _("Did you mean “{name}”?").format(name=close))
         return ProviderNotSet(message)
 
     def _own_url(self, name: str, known: Known) -> str:

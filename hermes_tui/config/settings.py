@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 from hermes_tui.config.files import plain_spaces, read_config_text, require_readable, wrong_value
 from hermes_tui.config.folders import settings_file
 from hermes_tui.errors import UserError
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, sentences
 
 
 class ProviderSettings(NamedTuple):
@@ -67,7 +67,7 @@ def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError
         places |= {field: f"{heading}.{field}" for field in table._fields}
     close = [prefix + match for match in get_close_matches(name.lower(), list(known), n=1)]
     if meant := (prefix != "keys." and places.get(_plain(name))) or next(iter(close), None):
-        message += " " + _("Did you mean “{name}”?").format(name=meant)
+        message = sentences(message, _("Did you mean “{name}”?").format(name=meant))
     return UserError(message)
 
 
@@ -132,5 +132,5 @@ def load_settings(path: Path | None = None) -> Settings:
     except tomllib.TOMLDecodeError as error:
         message = _("{path} is not valid TOML: {reason}.").format(path=path, reason=error)
         if re.search("hex|Unescaped", str(error)):
-            message += " " + _("Put a Windows path in single quotes.")
+            message = sentences(message, _("Put a Windows path in single quotes."))
         raise UserError(message) from error

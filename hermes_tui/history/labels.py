@@ -13,6 +13,8 @@ _REMARKS = {
     "cut_off": N_("cut off"),
     "failed": N_("failed"),
 }
+USAGE_DROPPED_FIRST = (4, 3, 5, 2, 1, 0)
+"""The columns of `usage_cells` that go first when there is no room."""
 _LINKS = {
     Link.COMPRESSION: N_("continuation"),
     Link.BRANCH: N_("branch"),

@@ -27,7 +27,7 @@ class Usage(NamedTuple):
     api_calls: int = 0
     actual: float = 0.0
     estimated: float = 0.0
-    # How many rows have a known price, how many of those a subscription covers, and how many sessions have none.
+    # How many rows have a known price, how many of those a subscription covers, and how many sessions lack one.
     priced: int = 0
     included: int = 0
     unpriced: int = 0
@@ -82,10 +82,12 @@ def total(usages: Iterable[Usage]) -> Usage:
 
 def with_cost(counters: Usage, actual: float, estimated: float, status: str | None) -> Usage:
     """Attach a stored cost. Hermes stores an unknown price as 0.0, so zero counts only if the status vouches for it."""
+    # The status is that of the latest call, so a session can have a cost and calls that it leaves out.
+    incomplete = int(status == "unknown")
     if actual > 0:
-        return counters._replace(actual=actual, priced=1)
+        return counters._replace(actual=actual, priced=1, unpriced=incomplete)
     if estimated > 0:
-        return counters._replace(estimated=estimated, priced=1)
+        return counters._replace(estimated=estimated, priced=1, unpriced=incomplete)
     if status == "included":
         return counters._replace(priced=1, included=1)
     if status in ("estimated", "actual"):

@@ -14,7 +14,7 @@ from hermes_tui.store.database import Damaged, Stamp
 from hermes_tui.store.store import Store
 from hermes_tui.text.fold import fold
 
-VERSION = 3
+VERSION = 4
 TABLES = (
     """CREATE TABLE conversations (
         id TEXT PRIMARY KEY, source TEXT, surface TEXT, job TEXT, archived INT, hidden INT, pinned INT, automated INT,
@@ -39,6 +39,7 @@ TABLES = (
     "CREATE INDEX spend_by_conversation ON spend (conversation)",
 )
 TITLE_SEPARATOR = "\x01"
+UNKNOWN_KEY = "unknown"
 _OWNER_COLUMNS = {"conversations": "id", "records": "conversation", "chains": "conversation", "spend": "conversation"}
 _REBUILD_ABOVE = 1000
 _SAMPLE_SIZE = 64
@@ -56,11 +57,12 @@ def spend_rows(conversation_id: str, session: Session) -> Iterator[tuple[Any, ..
 
 
 def _conversation_row(conversation: Conversation, members: list[Session]) -> tuple[object, ...]:
-    def joined(values: list[str | None]) -> str:
+    def joined(values: Iterable[str | None]) -> str:
         return TITLE_SEPARATOR.join(dict.fromkeys(filter(None, values))).replace("\x00", " ")
 
     c = conversation
-    models = [session.model for session in members] + [row.model for s in members for row in s.model_usage]
+    models = [session.model or UNKNOWN_KEY for session in members]
+    models += [row.model or UNKNOWN_KEY for session in members for row in session.model_usage]
     return (
         *(c.id, fold(c.source), fold(c.surface), c.job, c.archived, c.hidden, c.pinned, c.automated, len(c.chain)),
         *(c.started_at, c.last_active, c.usage_total.cost, float(c.usage_total.tokens), c.size),

@@ -108,6 +108,13 @@ def _filter(key: str, value: str, written: str, negated: bool, now: float, *, qu
     return blank._replace(values=values) if values and (not allowed or set(values) <= set(allowed)) else None
 
 
+def unreadable_filter(word: str) -> str | None:
+    """The filter's name, if the word looks like one but is taken as text because its value means nothing to it."""
+    key, _colon, value = word.removeprefix("-").partition(":")
+    looks_like_one = value and key.lower() in FILTERS
+    return key.lower() if looks_like_one and not parse_query(word).filters else None
+
+
 class _Word(NamedTuple):
     item: Term | Filter
     negated: bool
@@ -194,3 +201,14 @@ def parse_query(text: str, *, typing: bool = False, now: float | None = None) ->
 def filter_text(key: str, value: str) -> str:
     """A filter as a user would type it."""
     return f'{key}:"{value}"' if re.search(r"[\s,]", value) else f"{key}:{value}"
+
+
+def as_finished(typed: str) -> str:
+    """Text that means what `typed` means in the search box, also when more words follow it."""
+    now, text = time.time(), typed.strip()
+    try:
+        meant = parse_query(typed, typing=True, now=now)
+        spellings = (text, f"{text}*", _with_phrase_closed(typed).strip(), text.rpartition(" ")[0])
+        return next((each for each in spellings if parse_query(each, now=now) == meant), text)
+    except UserError:
+        return text

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from hermes_tui.history.usage import Usage
 from hermes_tui.index.catalogue import Catalogue, Condition
+from hermes_tui.index.catalogue_sync import UNKNOWN_KEY
 
-UNKNOWN_KEY = "unknown"
 PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 # Every time zone's midnight falls on a quarter of an hour.
 _QUARTER_HOUR = 900
@@ -82,7 +82,7 @@ class Spending:
     def unpriced(self, grouping: str) -> Iterator[Unpriced]:
         sql = (
             f"SELECT {_KEYS[grouping]}, model, provider, {', '.join(Usage._fields)} {self._rows}"
-            " AND task = '' AND session IN (SELECT session FROM spend WHERE unpriced)"
+            " AND task = '' AND session IN (SELECT session FROM spend WHERE unpriced AND NOT priced)"
         )
         for key, model, provider, *usage in self._connection.execute(sql, self._values):
             yield Unpriced(key, model, provider, Usage._make(usage))

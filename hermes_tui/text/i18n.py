@@ -25,6 +25,11 @@ def N_(message: str) -> str:
     return message
 
 
+def sentences(*parts: object) -> str:
+    """Joined as the language does it: a Chinese full stop brings its own space."""
+    return " ".join(map(str, parts)).replace("。 ", "。").replace("？ ", "？")
+
+
 def language_of(locale_name: str) -> str:
     """The catalogue for a locale such as `zh_HK.UTF-8` or `zh-Hans`."""
     parts = locale_name.lower().replace("-", "_").split(".")[0].split("@")[0].split("_")

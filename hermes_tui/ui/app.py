@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from textual import events
 
 from hermes_tui.archive.archive import Archive, notes_file_for
+from hermes_tui.config.folders import shown_path
 from hermes_tui.config.profiles import Profile, all_profiles, own_profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.notes.notes import Notes
@@ -107,7 +108,7 @@ class HermesApp(Shell):
         from hermes_tui.ui.dialogs.ask import confirm
 
         text = _("A run or an export is still going on. What has arrived so far will be kept.")
-        return self.push_screen(confirm(_("Stop it?"), text, _("Stop it and leave"), go))
+        return self.push_screen(confirm(_("Stop it?"), text, _("Stop it and leave"), _("Stay"), go))
 
     def leave(self, handover: Handover | None = None) -> object:
         def go() -> None:
@@ -132,7 +133,7 @@ class HermesApp(Shell):
 
         found = [profile for profile in all_profiles() if profile.exists]
         choices = [
-            Choice(each.name, partial(self._switch, partial(Profile, *each)), str(each.folder)) for each in found
+            Choice(each.name, partial(self._switch, partial(Profile, *each)), shown_path(each.folder)) for each in found
         ]
         choices.append(Choice(_("Look around in the demo"), partial(self._switch, demo)))
         if own_profile() not in found and not self._read_only:
@@ -171,7 +172,7 @@ class HermesApp(Shell):
 
         actions = [action for action in self.available(self._scopes()) if action.id not in ("palette", "help_anywhere")]
         choices = [
-            Choice(_(each.label), partial(self.perform, each.id), self.keymap.shown(each.id, every=True))
+            Choice(_(each.label), partial(self.perform, each.id), self.keymap.all_shown(each.id), aliases=each.names())
             for each in actions
         ]
         return self.push_screen(Picker(_("Command palette"), choices))

@@ -71,7 +71,7 @@ def key_bar(page: Page) -> Bar:
         hints = {action.id: _(action.hint) if action.hint else "" for action in shell.keymap.actions(scopes)}
         hints |= {"help_anywhere": "" if "page" in scopes else _("help")} | page.hints()
         kept = [name for name in _ALWAYS_SHOWN if hints.get(name)]
-        others = [name for name in hints if hints[name] and name not in kept]
+        others = [name for name in hints if hints[name] and name not in kept and shell.keymap.all_shown(name)]
         key_style, word_style = shell.colours.primary + shell.colours.strong, shell.colours.quiet
         spans = {
             name: [span(f" {shell.keymap.shown(name)}", key_style), span(f" {hints[name]} ", word_style)]

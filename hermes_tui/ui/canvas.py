@@ -34,6 +34,11 @@ class Canvas(Widget, can_focus=True):
         self._strips: dict[object, Strip] = {}
         self.dragging_bar = False
 
+    @property
+    def takes_keys(self) -> bool:
+        """Textual's `has_focus` follows a message later, when the next key may have been handled already."""
+        return self.screen.focused is self
+
     def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
         """What line `y` shows, and the style beneath it."""
         raise NotImplementedError

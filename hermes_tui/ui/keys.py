@@ -1,12 +1,16 @@
 """Every action, declared once. Key handling, the footer, help, the palette and remapping all read this table."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from textual.keys import format_key
 
+from hermes_tui.config.files import wrong_value
+from hermes_tui.config.folders import settings_file
 from hermes_tui.config.settings import unknown_name
-from hermes_tui.text.i18n import N_
+from hermes_tui.errors import UserError
+from hermes_tui.text.i18n import N_, _
 
 
 class Action(NamedTuple):
@@ -15,6 +19,10 @@ class Action(NamedTuple):
     label: str
     hint: str = ""
     """Its word in the footer, if it has a place there."""
+
+    def names(self) -> str:
+        """What else it may be looked for by, in English too."""
+        return f"{self.id.replace('_', ' ')} {self.label} {self.hint and _(self.hint)}"
 
 
 SCOPE_TITLES = {
@@ -139,6 +147,14 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("quit_now", "ctrl+q,ctrl+c", N_("Quit")),
     ),
 }
+_SCOPE_OF = {action.id: scope for scope, actions in ACTIONS.items() for action in actions}
+_NEARLY_EVERYWHERE = {"move", "page", "global"}
+_TOGETHER = [{"browse", "list"}, {"browse", "reader"}, {"run", "writer"}]
+_TOGETHER += [{"choose", other} for other in ("stats", "lineage", "form", "run")]
+_KEY = re.compile(
+    r"((ctrl|shift|alt|super)\+)*(.|f[1-9]\d?|escape|enter|tab|space|backspace|insert|delete|home|end|pageup|pagedown"
+    r"|left|right|up|down|slash|backslash|minus|plus|underscore|comma|[a-z]+(_[a-z]+)+)"
+)
 _SHOWN_AS = {"escape": "Esc", "enter": "⏎", "pagedown": "PgDn", "pageup": "PgUp", "space": "Space", "tab": "Tab"}
 
 
@@ -148,26 +164,47 @@ def key_name(key: str) -> str:
     return "".join("^" if each == "ctrl" else f"{each.capitalize()}+" for each in modifiers) + shown
 
 
-def _keys_in(written: str) -> list[str]:
+def _keys_in(action_id: str, written: str) -> list[str]:
     keys = [key.strip() for key in written.split(",") if key.strip()]
-    return ["," if key == "comma" else key if len(key) == 1 else key.lower() for key in keys]
+    keys = ["," if key == "comma" else key if len(key) == 1 else key.lower() for key in keys]
+    for key in keys:
+        if len(key) > 1 and not _KEY.fullmatch(key):
+            raise wrong_value(settings_file(), f"keys.{action_id}", _("keys such as x, ctrl+x, f5 or pagedown"))
+    return keys
+
+
+def _compete(one: str, other: str) -> bool:
+    """Whether two actions can be on offer at the same time."""
+    scopes = {_SCOPE_OF[one], _SCOPE_OF[other]}
+    return len(scopes) == 1 or scopes in _TOGETHER or not scopes.isdisjoint(_NEARLY_EVERYWHERE)
 
 
 class Keymap:
+    """A key that the user gives to one action is taken from the others that would have answered to it."""
+
     def __init__(self, remapped: Mapping[str, str]) -> None:
-        defaults = {action.id: action.keys for actions in ACTIONS.values() for action in actions}
-        for name in remapped.keys() - defaults.keys():
-            raise unknown_name(name, defaults, "keys.")
-        self._keys = {name: _keys_in(keys) for name, keys in {**defaults, **remapped}.items()}
-        self._remapped = set(remapped)
+        for name in remapped.keys() - _SCOPE_OF.keys():
+            raise unknown_name(name, _SCOPE_OF, "keys.")
+        chosen = {name: _keys_in(name, keys) for name, keys in remapped.items()}
+        self._keys = {action.id: action.keys.split(",") for actions in ACTIONS.values() for action in actions} | chosen
+        for name, keys in chosen.items():
+            for other in self._keys.keys() - {name}:
+                shared = [key for key in self._keys[other] if key in keys and _compete(name, other)]
+                if shared and other in chosen:
+                    message = _("{path}: “{key}” is given to both {one} and {other}.")
+                    raise UserError(message.format(path=settings_file(), key=shared[0], one=name, other=other))
+                self._keys[other] = [key for key in self._keys[other] if key not in shared]
 
     def actions(self, scopes: Sequence[str]) -> Iterator[Action]:
         return (action for scope in scopes for action in ACTIONS[scope])
 
     def bound_to(self, scopes: Sequence[str], *keys: str | None) -> list[str]:
-        """The actions on any of these keys: the user's choices first, then by scope."""
-        found = [action.id for action in self.actions(scopes) if any(key in self._keys[action.id] for key in keys)]
-        return sorted(found, key=lambda name: name not in self._remapped)
+        """The actions on any of these keys, by scope."""
+        return [action.id for action in self.actions(scopes) if any(key in self._keys[action.id] for key in keys)]
 
-    def shown(self, action_id: str, *, every: bool = False) -> str:
-        return " ".join(map(key_name, self._keys[action_id][: None if every else 1]))
+    def shown(self, action_id: str) -> str:
+        """For an action with no key, the way to it is the palette."""
+        return " ".join(map(key_name, (self._keys[action_id] or self._keys["palette"])[:1]))
+
+    def all_shown(self, action_id: str) -> str:
+        return " ".join(map(key_name, self._keys[action_id]))

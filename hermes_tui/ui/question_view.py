@@ -11,7 +11,7 @@ from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.reader.code import highlighted
 from hermes_tui.ui.rows import Rows
 from hermes_tui.ui.shell import shell_of
-from hermes_tui.ui.spans import Spans, clipped, span
+from hermes_tui.ui.spans import Spans, clipped, span, wrapped
 from hermes_tui.ui.text_box import TextBox
 from hermes_tui.ui.text_view import TextView
 
@@ -25,6 +25,7 @@ class QuestionView(Vertical):
         super().__init__()
         self.question = question
         self._answered = answered
+        self._detail_room = 1
         self._detail = TextView(self._paragraphs, focusable=False)
         self._choices = Rows(self._choice, chosen=self._choose_row, one_click=True)
         self._choices.always_active = True
@@ -42,18 +43,30 @@ class QuestionView(Vertical):
     def take_focus(self) -> None:
         self.screen.set_focus(self._box if self.question.free_text else self._choices)
 
+    @property
+    def answer_lines(self) -> int:
+        return len(self.question.choices) + self.question.free_text
+
+    def fit(self, lines: int) -> None:
+        """The answers keep their lines, and the question scrolls in what is left."""
+        self._detail_room = max(1, lines - self.answer_lines)
+        self._detail.styles.max_height = self._detail_room
+        self._choices.styles.max_height = max(1, lines - 1 - self.question.free_text)
+        self._detail.reload()
+
     def _paragraphs(self, cells: int) -> list[Spans]:
         colours, question = shell_of(self).colours, self.question
         lines = [[span(line, colours.strong)] for line in sanitise(question.text).expandtabs(4).split("\n")]
-        if question.detail:
-            detail = highlighted(sanitise(question.detail[:_LONGEST_DETAIL]), question.detail_language, colours)
-            if (count := question.detail.count("\n") + 1) > 4:
-                key = shell_of(self).keymap.shown("page_down")
-                lines.append([span(_("{n} lines; {key} scrolls.").format(n=count, key=key), colours.warning)])
-            lines += [[span("  "), *line] for line in detail]
         if len(question.detail) > _LONGEST_DETAIL:
             clipped_note = _("Only the first {n} characters are shown.").format(n=f"{_LONGEST_DETAIL:,}")
-            lines.insert(1, [span(clipped_note, colours.error)])
+            lines.append([span(clipped_note, colours.error)])
+        if question.detail:
+            detail = highlighted(sanitise(question.detail[:_LONGEST_DETAIL]), question.detail_language, colours)
+            lines += [[span("  "), *line] for line in detail]
+        # Nobody should approve what they did not know to be hidden.
+        if (count := sum(1 for line in lines for _part in wrapped(line, cells))) > self._detail_room:
+            key = shell_of(self).keymap.shown("page_down")
+            lines.insert(0, [span(_("{n} lines; {key} scrolls.").format(n=count, key=key), colours.warning)])
         return lines
 
     def _choice(self, row: int, line: int, cells: int) -> Spans:

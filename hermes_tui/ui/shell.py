@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -12,18 +13,21 @@ from textual.app import App
 from textual.binding import BindingType
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
+from textual.theme import BUILTIN_THEMES
 from textual.widget import Widget
 
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.notes.notes import Notes
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.keys import Action, Keymap
 from hermes_tui.ui.lanes import Lane
+from hermes_tui.ui.spans import span, text_of, wrapped
 
 DEFAULT_THEME = "tokyo-night"
+_WIDEST_TOAST = 72
 # A text box keeps these, although they also move a list.
 _EDITING_KEYS = ("home", "end", "ctrl+u", "ctrl+d")
 
@@ -34,6 +38,12 @@ class Handover(NamedTuple):
     command: list[str]
     environment: dict[str, str]
     folder: Path
+
+
+def require_theme(settings: Settings) -> None:
+    if settings.theme and settings.theme not in BUILTIN_THEMES:
+        message = _("There is no theme “{name}”. Themes: {known}.")
+        raise UserError(message.format(name=settings.theme, known=", ".join(BUILTIN_THEMES)))
 
 
 class Shell(App[object], inherit_bindings=False):
@@ -52,10 +62,9 @@ class Shell(App[object], inherit_bindings=False):
         self.last_copied = ""
         self.crash_report = ""
         self._told_cannot_save = False
+        self._warning_until = 0.0
         self._colours: tuple[str, Colours] | None = None
-        if settings.theme and settings.theme not in self.available_themes:
-            message = _("There is no theme “{name}”. Themes: {known}.")
-            raise UserError(message.format(name=settings.theme, known=", ".join(self.available_themes)))
+        require_theme(settings)
         theme = settings.theme or preferences.recall("preference", "theme")
         self.set_reactive(App.theme, theme if theme in self.available_themes else DEFAULT_THEME)
         self.stylesheet.set_variables(self.get_css_variables())
@@ -93,7 +102,16 @@ class Shell(App[object], inherit_bindings=False):
             self.complain(error)
 
     def say(self, text: str, severity: SeverityLevel = "information") -> None:
-        self.notify(sanitise(text), severity=severity, markup=False, timeout=3 + min(10, len(text) / 20))
+        """News replaces earlier news, but never a warning that may still be unread."""
+        seconds, now = 3 + min(10, len(text) / 20), time.monotonic()
+        if now > self._warning_until:
+            self.clear_notifications()
+        if severity != "information":
+            self._warning_until = now + seconds
+        # Textual measures a toast before it wraps it, and so cuts off the last line.
+        cells = max(10, min(_WIDEST_TOAST, self.size.width - 8))
+        lines = [text_of(spans) for line in sanitise(text).split("\n") for spans, _end in wrapped([span(line)], cells)]
+        self.notify("\n".join(lines), severity=severity, markup=False, timeout=seconds)
 
     def complain(self, error: UserError) -> None:
         self.say(str(error), "error")
@@ -111,7 +129,7 @@ class Shell(App[object], inherit_bindings=False):
             if len(text.encode()) <= OSC52_LIMIT:
                 self.copy_to_clipboard(text)
                 how = _("Sent to the terminal's clipboard.")
-            self.say(f"{how} " + _("{key} saves it to a file.").format(key=self.keymap.shown("save_copy")))
+            self.say(sentences(how, _("{key} saves it to a file.").format(key=self.keymap.shown("save_copy"))))
 
         self.saving.run(lambda checkpoint: copy_to_system(text), copied)
 

@@ -25,6 +25,10 @@ class TextView(ScrollView, can_focus=True, inherit_bindings=False):
         self._lines: list[Spans] = []
         self._laid_out_for = 0
 
+    @property
+    def line_count(self) -> int:
+        return len(self._lines)
+
     def _lay_out(self, cells: int) -> None:
         if cells != self._laid_out_for:
             self._laid_out_for = cells

@@ -2,8 +2,6 @@ import pytest
 from rich.cells import cell_len
 
 from hermes_tui.config.settings import Settings
-from hermes_tui.errors import UserError
-from hermes_tui.ui.keys import Keymap
 from tests.app.driver import running
 from tests.support.history import History
 
@@ -152,11 +150,6 @@ async def test_keys_can_be_remapped_and_the_palette_runs_actions(chats):
         await ui.until(lambda: ui.listed() == ["new", "old"])
 
 
-def test_a_misspelt_action_is_named():
-    with pytest.raises(UserError, match=r"keys\.serach.*keys\.search"):
-        Keymap({"serach": "x"})
-
-
 async def test_with_no_history_a_profile_of_our_own_is_offered(user_folders):
     async with running(None) as ui:
         await ui.see("Look around in the demo")
@@ -213,3 +206,39 @@ async def test_choosing_twice_closes_only_the_dialog(chats):
         picker.do_choose()
         await ui.idle()
         assert ui.app.screen is ui.browser
+
+
+async def test_a_burst_of_archiving_goes_down_the_list(history):
+    for name in "abcd":
+        history.session(name, "hello")
+    async with running(history.home) as ui:
+        await ui.press(*"aaa")
+        await ui.until(lambda: ui.listed() == ["a"])
+
+
+async def test_the_reader_tidies_the_open_conversation_whatever_is_marked(chats):
+    async with running(chats.home) as ui:
+        await ui.press("space", "enter", "a")
+        await ui.see("Archived: 1 conversation")
+    assert chats.sql("SELECT id FROM sessions WHERE archived ORDER BY id") == [("old",), ("shelved",)]
+
+
+async def test_enter_on_the_folder_row_asks_for_the_folder(chats, tmp_path):
+    async with running(chats.home) as ui:
+        await ui.press("e", *"jjj", "enter", *"/out", "enter")
+        await ui.see("./out")
+        await ui.press("enter")
+        await ui.see("Exported to")
+    assert [path.parent.name for path in (tmp_path / "work").rglob("*.md")] == ["out"]
+
+
+async def test_the_unknown_model_and_idle_days_in_the_stats(chats):
+    chats.session("later", "hello", model="m", started_at=chats.clock + 3 * 86400, estimated_cost_usd=1.0)
+    async with running(chats.home) as ui:
+        await ui.press("s")
+        await ui.see("Total")
+        assert [bool(value) for _day, value in ui.app.screen._chart.columns] == [True, False, False, True]
+        await ui.press(*"]]]")
+        await ui.see("unknown")
+        await ui.press("enter")
+        await ui.until(lambda: len(ui.listed()) == 6 and "later" not in ui.listed())

@@ -1,10 +1,12 @@
 """The real program in a real pseudo-terminal."""
 
+import re
 import signal
 import sys
 import threading
 
 import pytest
+from rich.cells import cell_len
 
 from hermes_tui.config.processes import helper_command
 from tests.support.commands import PROGRAM
@@ -102,3 +104,14 @@ def test_a_closed_window_ends_the_app_and_keeps_the_partial_reply(history, serve
         terminal.hang_up()
         terminal.process.wait(120)
     assert history.rows("a")[2:] == [("user", "go"), ("assistant", "half a reply")]
+
+
+@pytest.mark.parametrize("columns", [40, 80])
+@pytest.mark.parametrize("command", ["list", "stats", "search 发票", "stats --by session"])
+def test_no_table_is_wider_than_the_terminal(history, command, columns):
+    title = "上个月的发票 and a title that goes on for a good deal longer than any column"
+    history.session("local-" + "f" * 64, "发票", title=title, model="vendor/model-4.5", estimated_cost_usd=11.5)
+    with Terminal([*PROGRAM, *command.split()], size=(columns, 24)) as terminal:
+        assert terminal.wait_for_exit() == 0
+        lines = re.sub(r"\x1b\[\d*(;\d+)*[mK]", "", terminal.output.decode()).splitlines()
+    assert len(lines) > 1 and max(map(cell_len, lines)) <= columns

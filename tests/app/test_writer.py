@@ -210,3 +210,47 @@ async def test_a_fork_stays_a_fork_after_a_look_at_the_reader(chat):
         await ui.press("[", "E", "tab", "c", "enter")
         await ui.see("Understood.")
     assert len(chat.rows("a")) == 2
+
+
+@pytest.mark.parametrize("size", [(80, 24), (60, 16), (40, 11), (160, 50)])
+async def test_every_answer_to_a_long_question_is_in_view(chat, server, size):
+    chat.sql("UPDATE sessions SET model = 'another-model'")
+    command = "\n".join(f"echo line{number}" for number in range(60))
+    server.script = [Step(calls=[("terminal", {"command": command})])]
+    async with running(chat.home, size=size) as ui:
+        await ui.press("c", *"go", "enter")
+        for text in ("Allow once", "Allow exactly this", "▌Deny", " lines; PgDn scrolls"):
+            await ui.see(text)
+        assert "no result" not in ui.text()
+
+
+async def test_an_abandoned_edit_gives_the_draft_back(chat):
+    async with running(chat.home) as ui:
+        await ui.press("c", *"mine", "tab", "[", "E")
+        assert draft(ui) == "hello\nmine"
+        await ui.press("escape", "c")
+        assert draft(ui) == "mine"
+
+
+async def test_going_to_the_list_leaves_a_chat_that_never_began(chat):
+    async with running(chat.home) as ui:
+        await ui.press("ctrl+n", "tab", "tab", "c")
+        await ui.see("To a")
+
+
+async def test_a_running_reply_can_be_left_and_found_again(chat, server):
+    server.script = [Step("slow reply", hold=threading.Event())]
+    async with running(chat.home) as ui:
+        await ui.press("c", *"go", "enter")
+        await ui.until(lambda: "slow reply" in ui.text() and "Esc cancel" in ui.lines()[-1])
+        await ui.press("tab", "escape", "j")
+        await ui.lose("slow reply")
+        await ui.press("k", "c")
+        await ui.until(lambda: "slow reply" in ui.text() and "Esc cancel" in ui.lines()[-1])
+
+
+async def test_the_endpoint_form_keeps_a_wrong_address_out(chat):
+    async with running(chat.home) as ui:
+        await ui.press("c", "f6", *"localhost:1/v1", "enter", "enter", "enter")
+        await ui.see("is not an endpoint")
+        assert ui.browser.archive.notes.recall("provider") is None

@@ -74,3 +74,15 @@ def test_without_hermes(tmp_path):
     prepare_own_database(own_profile().database)
     assert (active_profile().kind, cli("list", "--json").json) == ("own", [])
     assert not (tmp_path / "hermes").exists()
+
+
+def test_a_message_that_cannot_be_sent_makes_no_profile(user_folders):
+    assert "No provider" in cli("send", "--new", "hello").err
+    assert not list(user_folders.rglob("state.db"))
+
+
+def test_a_name_that_finds_nothing_gets_a_way_on(history):
+    history.session("s", "hello")
+    assert "hermes-tui list" in cli("lsit").err
+    assert "hermes-tui search" in cli("show", "hello").err
+    assert "Try after:2w" in cli("list", "after:banana").err

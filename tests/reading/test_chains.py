@@ -117,3 +117,11 @@ def test_a_session_is_shared_among_its_models(history):
     groups = cli("stats", "--by", "model", "--json").json["groups"]
     shares = [(group["key"], group["usage"]["input_tokens"], group["usage"]["cost_usd"]) for group in groups]
     assert shares == [("new", 70, 2), ("old", 30, 1)]
+
+
+def test_a_cost_that_leaves_calls_out_says_so(history):
+    history.session("s", "hello", model="gpt-4o", input_tokens=9000, estimated_cost_usd=2, cost_status="unknown")
+    assert "$2.00+" in cli("list").out
+    stats = cli("stats", "--estimate", "--json").json
+    assert (stats["totals"]["cost_usd"], stats["totals"]["unpriced_sessions"]) == (2, 1)
+    assert stats["our_estimate_usd"] is None

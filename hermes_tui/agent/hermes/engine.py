@@ -25,7 +25,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.notes.notes import RunRecord
 from hermes_tui.store.hazards import session_hazard
 from hermes_tui.store.writer import NewSession, Writer, new_session_id
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, sentences
 
 
 @dataclass
@@ -158,7 +158,7 @@ class HermesEngine:
             raise Refused(_("A sub-agent's session cannot be continued."))
         store = archive.store
         if hazard := await asyncio.to_thread(session_hazard, store.database.query, store.schema, conversation.chain):
-            raise Refused(f"{hazard.reason} " + _("Nothing was sent. A fork (--fork) can continue it safely."))
+            raise Refused(sentences(hazard.reason, _("Nothing was sent. A fork (--fork) can continue it safely.")))
         await warn_once(archive, family, host)
 
     async def _confirm_endpoint(self, session_id: str, host: Host) -> None:

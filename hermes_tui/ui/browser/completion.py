@@ -36,7 +36,8 @@ class Completer(Suggester):
             candidates = [filter_text(key, one_line(value)).replace(":", f":{earlier}", 1) for value in values]
         else:
             candidates = [f"{name}:" for name in FILTERS] if len(word) > 1 else []
-        return next((text + each[len(word) :] for each in candidates if each.startswith(word) and each != word), None)
+        longer = (each for each in candidates if len(each) > len(word) and each.lower().startswith(word.lower()))
+        return next((text + each[len(word) :] for each in longer), None)
 
     async def get_suggestion(self, value: str) -> str | None:
         return self.complete(value)

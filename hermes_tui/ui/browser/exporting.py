@@ -54,7 +54,7 @@ class Exporting:
     def _subjects(self) -> Iterator[tuple[str, Subject]]:
         listing, reader, sheet = self._listing, self._reading.widget, self._reading.widget.sheet
         if listing.marked:
-            yield ngettext("{n} marked", "{n} marked", len(listing.marked)), _whole(listing.chosen_ids(None))
+            yield ngettext("{n} marked", "{n} marked", len(listing.marked)), _whole(listing.marked_ids())
         if sheet and (family := sheet.family):
 
             def one(selection: Selection) -> Subject:

@@ -51,7 +51,8 @@ class Extras:
     def _tidying(self) -> Tidying:
         from hermes_tui.ui.browser.tidying import Tidying
 
-        return Tidying(self._browser.shell, self._browser.listing, self._browser.reading, self._tidied)
+        browser = self._browser
+        return Tidying(browser.shell, browser.listing, browser.reading, self._tidied, browser.show_activity)
 
     def _need_exporting(self) -> Exporting:
         from hermes_tui.ui.browser.exporting import Exporting
@@ -90,7 +91,7 @@ class Extras:
 
         browser, archive = self._browser, self._browser.archive
         scopes = [Scope(_("Profile {name}").format(name=archive.profile.name), Condition)]
-        query, text = browser.listing.wanted.query, browser.searching.box.value.strip()
+        query, text = browser.listing.wanted.query, browser.searching.query_text
         if not query.is_empty:
             scopes.insert(0, Scope(text, lambda: Searcher(archive).condition(query), text))
         if (key := browser.reading.root_key()) and (key[0] is archive or conversation_first):
@@ -109,7 +110,7 @@ class Extras:
         self._browser.searching.search_for(query)
 
     def do_stats(self) -> object:
-        return self._show_stats(conversation_first=self._browser.reading.widget.has_focus)
+        return self._show_stats(conversation_first=self._browser.reading.widget.takes_keys)
 
     def do_details(self) -> object:
         self._browser.reading.current()

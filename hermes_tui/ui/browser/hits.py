@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from hermes_tui.archive.archive import Archive
+from hermes_tui.errors import UserError
 from hermes_tui.index.query import Query
 from hermes_tui.text.i18n import _, ngettext
-from hermes_tui.ui.lanes import Lane
+from hermes_tui.ui.shell import Shell
 
 if TYPE_CHECKING:
     from hermes_tui.index.matching import Hit
 
 
 class Hits:
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._lane = shell.lane(on_error=self._failed)
+        self._looking = False
+        self._next_look: Callable[[], None] | None = None
         self._all: list[Hit] | None = None
         self.current: Hit | None = None
 
@@ -26,16 +31,28 @@ class Hits:
 
     def reset(self, current: Hit | None = None) -> None:
         self._lane.cancel()
-        self._all, self.current = None, current
+        self._all, self.current, self._looking, self._next_look = None, current, False, None
 
     def look_up(self, archive: Archive, conversation_id: str, query: Query, then: Callable[[], object]) -> None:
+        """One that is under way finishes first: in a conversation that keeps growing, none would ever do so."""
         from hermes_tui.archive.searching import Searcher
 
         def found(hits: list[Hit]) -> None:
             self._all = list({hit.message_id: hit for hit in hits}.values())
+            waiting, self._looking, self._next_look = self._next_look, False, None
             then()
+            if waiting:
+                waiting()
 
-        self._lane.run(lambda checkpoint: Searcher(archive, checkpoint).hits(query, [conversation_id]), found)
+        if self._looking:
+            self._next_look = partial(self.look_up, archive, conversation_id, query, then)
+        else:
+            self._looking = True
+            self._lane.run(lambda checkpoint: Searcher(archive, checkpoint).hits(query, [conversation_id]), found)
+
+    def _failed(self, error: UserError) -> None:
+        self._looking, self._next_look = False, None
+        self._shell.complain(error)
 
     def _position(self) -> int | None:
         wanted = self.current.message_id if self.current else None
@@ -46,13 +63,13 @@ class Hits:
             return ""
         if (position := self._position()) is None:
             return ngettext("{n} hit", "{n} hits", len(self._all))
-        return _("{position} of {total}").format(position=position + 1, total=len(self._all))
+        return _("{position} of {total}").format(position=f"{position + 1:,}", total=f"{len(self._all):,}")
 
-    def step(self, direction: int, shown_id: int) -> Hit | None:
+    def step(self, steps: int, shown_id: int) -> Hit | None:
         """From the current hit, or else from the message in view. It wraps around at either end."""
         if not self._all:
             return None
         if (position := self._position()) is None:
-            position = sum(hit.message_id < shown_id for hit in self._all) - (direction > 0)
-        self.current = self._all[(position + direction) % len(self._all)]
+            position = sum(hit.message_id < shown_id for hit in self._all) - (steps > 0)
+        self.current = self._all[(position + steps) % len(self._all)]
         return self.current

@@ -42,6 +42,7 @@ _ROWS_KEPT = 3000
 _PAINT_SECONDS = 0.025
 _PARTIAL_RETRY_SECONDS = 1.0
 _ENTER_WAITS_SECONDS = 0.5
+_SLOW_SECONDS, _LONGEST_REST_SECONDS = 0.3, 20
 
 
 class Listing:
@@ -64,6 +65,7 @@ class Listing:
         self.widget = Rows(self._draw, moved=self._on_move, chosen=read, id="list")
         self._sources: list[str] = []
         self._latest: Results | None = None
+        self._under_way = self._outdated = False
         self._moved_by_user = False
         self._select_next: Key | None = None
         self._querying = self._shell.lane(on_error=self._failed)
@@ -88,6 +90,34 @@ class Listing:
         if wanted != self.wanted:
             self.wanted, self._moved_by_user, self._select_next = wanted, False, None
             self.reload()
+            self._page.set_timer(_SLOW_SECONDS, partial(self._clear_if_unanswered, wanted))
+
+    def _clear_if_unanswered(self, wanted: Wanted) -> None:
+        """The rows of the query before must not pass for the answer to a slow one."""
+        if wanted is self.wanted and self.results.wanted != wanted and not self.problem:
+            self._show(Results(wanted, final=False))
+
+    def catch_up(self) -> None:
+        """The database has changed. A query that is under way finishes first, or a slow one never would."""
+        if self._under_way:
+            self._outdated = True
+        else:
+            self.reload()
+
+    def _finished(self, results: Results) -> None:
+        # A slow search rests before it runs again, so that a busy Hermes does not keep a core at it.
+        self._under_way = results.seconds > _SLOW_SECONDS
+        self._show(results)
+        if self._under_way:
+            self._page.set_timer(min(_LONGEST_REST_SECONDS, 2 * results.seconds), partial(self._rested, results))
+        else:
+            self._rested(results)
+
+    def _rested(self, results: Results) -> None:
+        if results is self._latest:
+            self._under_way = False
+            if self._outdated:
+                self.reload()
 
     def select(self, key: Key) -> None:
         """Put the cursor on this conversation, now or once the list has it."""
@@ -100,6 +130,7 @@ class Listing:
         if not self.ready:
             return
         self._advising.cancel()
+        self._under_way, self._outdated, self._latest = True, False, None
         wanted, archives, around = self.wanted, list(self.archives), self._kept_key()
         lines = self.widget.size.height or self._page.size.height
 
@@ -124,14 +155,15 @@ class Listing:
                 return with_rows(searched_results(archives, wanted, checkpoint, early), checkpoint)
             return with_rows(archives[0].cached(lambda: listed_results(archives[0], wanted, checkpoint)), checkpoint)
 
-        self._querying.run(work, self._show)
+        self._querying.run(work, self._finished)
 
-    async def answered(self) -> None:
+    async def answered(self) -> bool:
         """Enter may follow the last letter of a query sooner than its results do."""
-        if self.results.wanted != self.wanted and self.ready:
+        if (self.results.wanted != self.wanted or not (self.results.final or self.results.keys)) and self.ready:
             await asyncio.to_thread(self._querying.wait, _ENTER_WAITS_SECONDS)
             if (results := self._latest) and results.wanted == self.wanted:
                 self._show(results)
+        return self.results.wanted == self.wanted
 
     def _kept_key(self) -> Key | None:
         """A change in the database leaves the cursor where it is; a new query starts at the top."""
@@ -139,7 +171,7 @@ class Listing:
         return self.key if same_query or self._moved_by_user else None
 
     def _failed(self, error: UserError) -> None:
-        self.problem = str(error)
+        self.problem, self._under_way = str(error), False
         self._changed()
 
     def _show(self, results: Results) -> None:
@@ -172,6 +204,8 @@ class Listing:
 
     def _why_empty(self, results: Results) -> str:
         key = self._shell.keymap.shown
+        if not results.final:
+            return _("Searching…")
         if results.partial:
             return _("Nothing so far: the index is still being built.")
         if not results.total:
@@ -248,12 +282,8 @@ class Listing:
             return _("Newest first") if self.wanted.newest_first else _("Best first")
         return _(_ORDER_NAMES[self.wanted.order])
 
-    def chosen_ids(self, otherwise: Key | None) -> Callable[[], dict[Archive, list[str]]]:
-        """The marked rows, or else one."""
-        keys = list(self.marked) or ([otherwise] if otherwise else [])
-        if not keys:
-            raise UserError(_("No conversation is open."))
-        return self.ids_of(keys, folds=bool(self.marked) or self.widget.has_focus)
+    def marked_ids(self) -> Callable[[], dict[Archive, list[str]]]:
+        return self.ids_of(list(self.marked))
 
     def ids_of(self, keys: Sequence[Key], *, folds: bool = True) -> Callable[[], dict[Archive, list[str]]]:
         """Call the result off the UI thread. A folded cron job stands for all its runs."""
@@ -287,6 +317,10 @@ class Listing:
             self._shell.prefer("order", order)
             self.ask(order=order)
 
+        if self.wanted.query.has_text:
+            orders = enumerate((_("Best first"), _("Newest first")))
+            choices = [Choice(name, partial(self.ask, newest_first=bool(newest))) for newest, name in orders]
+            return self._shell.push_screen(Picker(_("Sort by…"), choices, self.wanted.newest_first))
         choices = [Choice(_(name), partial(choose, order)) for order, name in _ORDER_NAMES.items()]
         return self._shell.push_screen(Picker(_("Sort by…"), choices, list(_ORDER_NAMES).index(self.wanted.order)))
 

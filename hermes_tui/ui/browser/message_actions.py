@@ -28,7 +28,7 @@ class MessageActions:
 
     def _session(self, sheet: Sheet, family: Family) -> str:
         """The part that the user is in. From the list, that is the root."""
-        entry = sheet.entry(self._reader.cursor) if self._reader.has_focus else None
+        entry = sheet.entry(self._reader.cursor) if self._reader.takes_keys else None
         return entry.session_id if entry else family.conversation.id
 
     def do_copy(self) -> None:
@@ -105,7 +105,7 @@ class MessageActions:
     def do_child(self) -> object:
         sheet, family = self._reading.current()
         lineage = family.lineage
-        tools = self._item(sheet).tools if self._reader.has_focus else []
+        tools = self._item(sheet).tools if self._reader.takes_keys else []
         children = [child for each in tools for child in each.subagents]
         children = children or lineage.children.get(self._session(sheet, family), [])
         children = children or lineage.offshoots(family.conversation.id)

@@ -43,6 +43,8 @@ class Visit(NamedTuple):
     """Open where `session` begins, not where the user left off."""
     keep_place: bool = False
     at_end: bool = False
+    current_id: int | None = None
+    """The message that was the current one, when coming back."""
 
     @property
     def chain(self) -> str:
@@ -75,7 +77,8 @@ class Reading:
         self.trail: list[Visit] = []
         """Where Esc leads back to, after walking to a relative."""
         self.bookmarks = Bookmarks(shell, self.widget)
-        self._hits = Hits(shell.lane())
+        self._hits = Hits(shell)
+        self._steps_waiting: int | None = None
         self._shown: Visit | None = None
         self._switches = View(shell.colours)
         self.loading = shell.lane(on_error=self._failed)
@@ -157,7 +160,8 @@ class Reading:
             return sheet.moved(sheet.reveal_hit(index, visit.hit.message_id), -_LINES_ABOVE_HIT), index
         if visit.at_session:
             return sheet.start_of(visit.session), None
-        return self.bookmarks.place_in(sheet, sheet.family.conversation.id), None
+        current = None if visit.current_id is None else sheet.index_of(visit.current_id)
+        return self.bookmarks.place_in(sheet, sheet.family.conversation.id), current
 
     def _same_place(self, sheet: Sheet, before: Sheet) -> tuple[Place | None, int | None]:
         """The reader's top and current message, found again in a newer sheet."""
@@ -176,14 +180,15 @@ class Reading:
         before, self._shown = self.widget.sheet, visit
         if visit.keep_place and before and before.groups:
             top, cursor = self._same_place(sheet, before)
-        self._hits.reset(self._hits.current if visit.keep_place else visit.hit)
+        if not visit.keep_place:
+            self._forget_hits(visit.hit)
         self._opened(sheet)
         self.widget.show(sheet, top, cursor)
         if not visit.keep_place:
             self.bookmarks.note_opening()
         self._label()
         if visit.query.required:
-            self._look_up_hits(visit.query, self._label)
+            self._look_up_hits(visit.query)
 
     def _failed(self, error: UserError) -> None:
         if not (self.visit and self.visit.keep_place and isinstance(error, StoreError)):
@@ -194,7 +199,7 @@ class Reading:
         self.bookmarks.save()
         self.loading.cancel()
         self.visit, self.heading, self.recovery = None, "", None
-        self._hits.reset()
+        self._forget_hits()
         self.widget.empty_text = one_line(why)
         sheet = Sheet(blank, None, self.widget.view(self._switches)) if blank else None
         self._opened(sheet)
@@ -220,30 +225,41 @@ class Reading:
         self.widget.border_title = Content(one_line(title))
         self.widget.border_subtitle = Content(one_line(" · ".join(filter(None, facts))))
 
-    def _look_up_hits(self, query: Query, then: Callable[[], object]) -> None:
+    def _look_up_hits(self, query: Query) -> None:
         if key := self.root_key():
-            self._hits.look_up(*key, query, then)
+            self._hits.look_up(*key, query, self._hits_found)
+
+    def _hits_found(self) -> None:
+        steps, self._steps_waiting = self._steps_waiting, None
+        self._label()
+        if steps is not None:
+            self._step_hit(steps)
+
+    def _forget_hits(self, current: Hit | None = None) -> None:
+        self._hits.reset(current)
+        self._steps_waiting = None
 
     def find(self, query: Query) -> None:
         """Mark these terms in the open conversation, and go to the nearest."""
         if self.visit and (sheet := self.widget.sheet):
             self.visit = self._shown = self.visit._replace(query=query)
-            self._hits.reset()
+            self._forget_hits()
             self.widget.switch(sheet.view._replace(terms=tuple(query.terms)))
             self._label()
             if query.required:
                 self._step_hit(0)
 
-    def _step_hit(self, direction: int) -> None:
+    def _step_hit(self, steps: int) -> None:
         visit, sheet = self.visit, self.widget.sheet
         if not (visit and sheet and sheet.family and visit.query.required):
             message = _("There is no search to step through. {key} finds in this conversation.")
             raise UserError(message.format(key=self._shell.keymap.shown("find")))
         if not self._hits.are_known:
-            self._look_up_hits(visit.query, lambda: self._step_hit(direction))
+            self._steps_waiting = (self._steps_waiting or 0) + steps
+            self._look_up_hits(visit.query)
             return
         in_view = sheet.entry(self.widget.top.item)
-        hit = self._hits.step(direction, in_view.id if in_view else 0)
+        hit = self._hits.step(steps, in_view.id if in_view else 0)
         if hit and hit.chain != sheet.family.conversation.id:
             self.open(visit._replace(hit=hit, keep_place=False, at_end=False))
         elif hit and (index := sheet.index_of(hit.message_id)) is not None:
@@ -262,7 +278,9 @@ class Reading:
             self._come_forward()
             if session_id not in family.conversation.chain:
                 self.bookmarks.save(even_unmoved=True)
-                self.trail.append(Visit(visit.archive, family.conversation.id, visit.query))
+                entry = self.current()[0].entry(self.widget.cursor)
+                back = Visit(visit.archive, family.conversation.id, visit.query)
+                self.trail.append(back._replace(current_id=entry.id if entry else None))
             self.open(Visit(visit.archive, session_id, visit.query, at_session=True))
 
     def do_tools(self) -> None:

@@ -41,7 +41,7 @@ class RowData(NamedTuple):
 
 
 class Results:
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: Wanted, *, final: bool = True) -> None:
         self.wanted = wanted
         self.keys: list[Key] = []
         self.matches: dict[Key, Match] = {}
@@ -52,7 +52,7 @@ class Results:
         self.first_tab = 0
         self.total = 0
         self.advice: list[tuple[str, str, str]] = []
-        self.final = True
+        self.final = final
         self.partial = False
         self.seconds = 0.0
 
@@ -82,8 +82,7 @@ class Results:
 
 def recent_results(archive: Archive, lines: int) -> Results:
     """The first screen, straight from the database. It asks for extra, since some sessions are not listed."""
-    results, tags = Results(Wanted()), archive.marks().tags
-    results.final = False
+    results, tags = Results(Wanted(), final=False), archive.marks().tags
     for each in archive.recent(lines * 5 // 4):
         if not (each.automated or each.archived or each.hidden):
             results.keys.append((archive, each.id))

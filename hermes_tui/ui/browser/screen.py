@@ -14,7 +14,7 @@ from textual.widget import Widget
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.index.query import filter_text
-from hermes_tui.text.cells import pad, width
+from hermes_tui.text.cells import clip, pad, width
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.bars import Bar, Item, key_bar, text_bar
@@ -31,6 +31,8 @@ from hermes_tui.ui.spans import Spans, span, width_of
 _TWO_PANES_FROM = 100
 # The reader loads after the list's own frame, and not at all while a key is held down.
 _FRAME_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
+_SHOW_IN_THE_READER = {"next_hit", "previous_hit", "tools", "reasoning", "undone"}
+_NEED_HISTORY = ("read", "search", "continue", "export", "lineage", "stats")
 _ACT_ON_THE_LIST = {action.id for action in ACTIONS["move"] + ACTIONS["list"]} - {"read"}
 _NEED_NO_CONVERSATION = _ACT_ON_THE_LIST | {"search", "quit", "quit_now", "back", "help"}
 
@@ -107,17 +109,23 @@ class Browser(Page):
     async def before(self, action_id: str) -> None:
         if action_id not in _NEED_NO_CONVERSATION and not self.typing:
             await self.reading.settled()
+        if action_id in _SHOW_IN_THE_READER and self.reading.family and not self.right.display:
+            self.focus_pane(reader=True)
 
     def hints(self) -> dict[str, str]:
         visit, writing = self.reading.visit, self.extras.writing
         hints = {} if visit and visit.query.required else {"next_hit": ""}
         if self.focused is self.listing.widget and not (self.searching.box.value or self.listing.marked):
+            if self.listing.ready and not self.listing.results.total and not self.listing.key:
+                hints |= dict.fromkeys(_NEED_HISTORY, "") | {"new_chat": _("new chat")}
             return hints | {"back": "", "quit": _("quit")}
         return hints | (writing.hints() if writing else {})
 
     def _profile_button(self) -> Item:
         colours, remark = self.shell.colours, f" ({_('read-only')})" if self.archive.read_only else ""
-        name = f" {one_line(self.archive.profile.name, 24)}{remark} ▾ "
+        profile = self.archive.profile
+        name = f"{profile.folder.name}/{profile.name}" if profile.kind == "file" else profile.name
+        name = f" {clip(one_line(name), 24)}{remark} ▾ "
         return Item([span(name, colours.primary + colours.strong)], partial(self.shell.perform, "profile"))
 
     def _status_text(self) -> str:
@@ -202,6 +210,8 @@ class Browser(Page):
 
     def on_resize(self) -> None:
         self._lay_out()
+        if self.extras.writing:
+            self.extras.writing.pane.fit()
 
     def on_descendant_focus(self) -> None:
         if self.focused is None:
@@ -237,6 +247,8 @@ class Browser(Page):
 
     def do_switch_pane(self) -> None:
         self.focus_pane(reader=not self._reader_in_front)
+        if not self._reader_in_front:
+            self._follow_list_again()
 
     def do_layout(self) -> None:
         self._one_pane = not self._one_pane

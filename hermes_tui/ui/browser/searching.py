@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from hermes_tui.errors import UserError
-from hermes_tui.index.query import Query, parse_query
+from hermes_tui.index.query import Query, as_finished, parse_query, unreadable_filter
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.browser.completion import Completer, filter_values
@@ -65,8 +65,12 @@ class Searching:
         self._changed()
         self._browser.focus_pane(reader=False)
 
+    @property
+    def query_text(self) -> str:
+        return as_finished(self.box.value)
+
     def narrow(self, condition: str) -> None:
-        self.search_for(f"{self.box.value} {condition}".strip())
+        self.search_for(f"{self.query_text} {condition}".strip())
 
     def take_advice(self, old: str, new: str) -> None:
         words = [
@@ -113,14 +117,15 @@ class Searching:
         return True
 
     async def do_accept(self) -> None:
-        finding = self.is_finding
+        finding, listing = self.is_finding, self._listing
         self.leave_box()
         if finding:
             return
-        if text := self.box.value.strip():
+        if (words := self.box.value.split()) and unreadable_filter(words[-1]):  # It was let be while being typed.
+            self.search_for(self.box.value.strip())
+        if text := self.query_text:
             self._shell.save(partial(self._shell.preferences.add_query, text))
-        await self._listing.answered()
-        if self._listing.wanted.query.required and self._listing.key:
+        if await listing.answered() and (listing.results.advice or (listing.wanted.query.required and listing.key)):
             self._browser.do_read()
 
     def do_complete(self) -> None:
@@ -142,6 +147,6 @@ class Searching:
         return self._shell.push_screen(Picker(_("Earlier searches"), choices))
 
     def do_archived(self) -> None:
-        words = self.box.value.split()
+        words = self.query_text.split()
         others = [word for word in words if word != _ARCHIVED]
         self.search_for(" ".join(others if _ARCHIVED in words else [*words, _ARCHIVED]))

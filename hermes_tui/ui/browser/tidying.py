@@ -18,16 +18,44 @@ Change = Callable[[Archive, Sequence[Conversation]], tuple[Undo, str]]
 
 
 class Tidying:
-    def __init__(self, shell: Shell, listing: Listing, reading: Reading, changed: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        shell: Shell,
+        listing: Listing,
+        reading: Reading,
+        changed: Callable[[], object],
+        show_activity: Callable[[str], object],
+    ) -> None:
         self._shell = shell
         self._listing = listing
         self._reading = reading
         self._changed = changed
+        self._show_activity = show_activity
         self._undos: list[list[Undo]] = []
-        self._lane = shell.lane(keeps_all=True)
+        self._lane = shell.lane(keeps_all=True, on_error=self._failed)
+
+    def _take_chosen(self) -> Callable[[], dict[Archive, list[str]]]:
+        """In the list, the marked rows or else the cursor's. In the reader, the open conversation."""
+        listing, in_list = self._listing, self._listing.widget.takes_keys
+        if in_list and listing.marked:
+            ids = listing.marked_ids()
+            listing.set_marks([])
+            return ids
+        if (key := self._reading.root_key()) is None:
+            raise UserError(_("No conversation is open."))
+        return listing.ids_of([key], folds=in_list)
+
+    def _run(self, work: Callable[[Checkpoint], str]) -> None:
+        """The write may have to wait for another program's lock."""
+        self._show_activity(_("Saving…"))
+        self._lane.run(work, self._done)
+
+    def _failed(self, error: UserError) -> None:
+        self._show_activity("")
+        self._shell.complain(error)
 
     def _apply(self, change: Change) -> None:
-        ids = self._listing.chosen_ids(self._reading.root_key())
+        ids = self._take_chosen()
 
         def work(checkpoint: Checkpoint) -> str:
             undos: list[Undo] = []
@@ -42,11 +70,11 @@ class Tidying:
                 self._undos += [undos] if undos else []
             return f"{what}: " + ngettext("{n} conversation", "{n} conversations", count)
 
-        self._lane.run(work, self._done)
+        self._run(work)
 
     def _done(self, what: str) -> None:
+        self._show_activity("")
         self._shell.say(_("{what}. {key} undoes it.").format(what=what, key=self._shell.keymap.shown("undo")))
-        self._listing.set_marks([])
         self._changed()
 
     def do_archive(self) -> None:
@@ -54,7 +82,10 @@ class Tidying:
             archiving = not all(each.archived for each in chosen)
             return tidying.set_archived(archive, chosen, archiving), _("Archived") if archiving else _("Restored")
 
+        one_row = self._listing.widget.takes_keys and not self._listing.marked
         self._apply(change)
+        if one_row:  # The row stays until the write is done, and the next key is meant for the next row.
+            self._listing.widget.do_down()
 
     def do_pin(self) -> None:
         def change(archive: Archive, chosen: Sequence[Conversation]) -> tuple[Undo, str]:
@@ -81,11 +112,10 @@ class Tidying:
             return _("Renamed")
 
         def rename(title: str) -> None:
-            self._lane.run(lambda checkpoint: work(title), self._done)
+            self._run(lambda checkpoint: work(title))
 
-        return self._shell.push_screen(
-            ask_text(_("Rename"), _("The new title"), rename, one_line(family.conversation.title or ""))
-        )
+        current = one_line(family.conversation.title or "")
+        return self._shell.push_screen(ask_text(_("Rename"), _("The new title"), rename, current))
 
     def do_undo(self) -> None:
         def work(checkpoint: Checkpoint) -> None:

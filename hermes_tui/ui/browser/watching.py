@@ -66,7 +66,7 @@ class Watching:
         self._redraw()
 
     def changed(self) -> None:
-        self._listing.reload()
+        self._listing.catch_up()
         self._reading.reload()
 
     def look_now(self) -> None:

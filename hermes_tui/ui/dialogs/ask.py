@@ -22,6 +22,9 @@ class Ask(Dialog):
     def owners(self) -> tuple[object, ...]:
         return self._view, self
 
+    def on_resize(self) -> None:
+        self._view.fit(self.room)
+
     def hints(self) -> dict[str, str]:
         return {} if self._view.question.choices else {"choose": _("done")}
 
@@ -36,6 +39,6 @@ def ask_text(title: str, text: str, then: Callable[[str], object], initial: str 
     return Ask(title, Question(text, free_text=True), then, initial)
 
 
-def confirm(title: str, text: str, yes: str, then: Callable[[], object]) -> Ask:
-    question = Question(text, (("yes", yes), ("no", _("Cancel"))))
+def confirm(title: str, text: str, yes: str, no: str, then: Callable[[], object]) -> Ask:
+    question = Question(text, (("yes", yes), ("no", no)))
     return Ask(title, question, lambda answer: then() if answer == "yes" else None)

@@ -54,12 +54,16 @@ class Dialog(Closable):
         yield box
         yield key_bar(self)
 
+    @property
+    def room(self) -> int:
+        """The most lines that the box can hold."""
+        return self.size.height - _FRAME_LINES - (0 if self.size.height < _MARGINS_FROM else 4)
+
     def on_resize(self) -> None:
         """A long list or text takes the height that the box's other lines leave."""
-        box, height = self.query_one("#box"), self.size.height
-        if isinstance(last := box.children[-1], Rows | TextView):
-            margin = 0 if height < _MARGINS_FROM else 4
-            last.styles.max_height = max(1, height - _FRAME_LINES - margin - (len(box.children) - 1))
+        *others, last = self.query_one("#box").children
+        if isinstance(last, Rows | TextView):
+            last.styles.max_height = max(1, self.room - len(others))
 
     def on_click(self, event: events.Click) -> None:
         if event.widget is self:

@@ -49,7 +49,9 @@ class ExportForm(Dialog):
             "redact": _Field(_("Mask secrets"), switch, 1),
             "force": _Field(_("Replace files"), switch, 1),
         }
-        self._rows = Rows(self._draw, chosen=self.do_next_value, one_click=True)
+        self._rows = Rows(
+            self._draw, moved=lambda: self.query_one("#keys").refresh(), chosen=self.do_next_value, one_click=True
+        )
 
     def body(self) -> Iterable[Widget]:
         yield self._rows
@@ -59,7 +61,11 @@ class ExportForm(Dialog):
         self._rows.show(len(self._fields))
 
     def hints(self) -> dict[str, str]:
-        return {"choose": _("export")}
+        return {"choose": _("change"), "next_value": ""} if self._at_folder else {"choose": _("export")}
+
+    @property
+    def _at_folder(self) -> bool:
+        return list(self._fields)[self._rows.cursor] == "folder"
 
     def _draw(self, row: int, line: int, cells: int) -> Spans:
         colours, field = self.shell.colours, list(self._fields.values())[row]
@@ -72,15 +78,15 @@ class ExportForm(Dialog):
         return clipped([span(pad(field.label, 16), colours.quiet), *value], cells)
 
     def _change(self, step: int) -> object:
-        name, field = list(self._fields.items())[self._rows.cursor]
-        if name == "folder":
+        field = list(self._fields.values())[self._rows.cursor]
+        if self._at_folder:
             return self.app.push_screen(ask_text(_("Export"), _("Folder"), self._set_folder, field.value))
         field.chosen = (field.chosen + step) % len(field.values)
         return self._rows.refresh()
 
     def _set_folder(self, folder: str) -> None:
         self._fields["folder"].values = [(folder or ".", folder or ".")]
-        self._rows.refresh()
+        self._rows.do_down()  # So that the next Enter exports.
 
     def do_next_value(self) -> object:
         return self._change(1)
@@ -88,7 +94,10 @@ class ExportForm(Dialog):
     def do_previous_value(self) -> object:
         return self._change(-1)
 
-    def do_choose(self) -> None:
+    def do_choose(self) -> object:
+        if self._at_folder:
+            return self._change(1)
         values = {name: field.value for name, field in self._fields.items()}
         options = Options(**{name: values[name] for name in Options._fields if name in values})
         self.finish(lambda: self._then(values["what"], options, values["folder"] if values["to_file"] else None))
+        return None

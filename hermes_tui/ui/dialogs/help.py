@@ -60,7 +60,7 @@ class Help(TextDialog):
     def _sections(self) -> list[Section]:
         sections: dict[str, list[tuple[str, str]]] = {}
         for scope in dict.fromkeys((*self._first, *SCOPE_TITLES)):
-            rows = [(self.shell.keymap.shown(action.id, every=True), action.label) for action in ACTIONS[scope]]
+            rows = [(self.shell.keymap.all_shown(action.id), action.label) for action in ACTIONS[scope]]
             sections.setdefault(SCOPE_TITLES[scope], []).extend(rows)
         return [*sections.items(), (N_("Marks"), _MARKS), (N_("Queries"), _QUERIES)]
 

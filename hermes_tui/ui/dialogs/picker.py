@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from textual.widget import Widget
 
+from hermes_tui.text.cells import clip
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -14,6 +15,7 @@ from hermes_tui.ui.spans import Spans, span, spread
 from hermes_tui.ui.text_box import TextBox
 
 _FILTER_ABOVE = 9
+_LETTERS_LOOKED_AT = 60
 
 
 class Choice(NamedTuple):
@@ -22,6 +24,24 @@ class Choice(NamedTuple):
     remark: str = ""
     preview: Callable[[], object] = tuple
     """Called when the cursor comes to it."""
+    aliases: str = ""
+
+
+def _matching(choices: Sequence[Choice], typed: str) -> list[Choice]:
+    """By every word in the label, then in the aliases; failing both, by the letters in their order."""
+    words = fold(typed).split()
+
+    def holds_words(text: str) -> bool:
+        return all(word in text for word in words)
+
+    def holds_letters(text: str) -> bool:
+        rest = iter(text[:_LETTERS_LOOKED_AT])
+        return all(letter in rest for letter in "".join(words))
+
+    labelled = [(fold(choice.label), choice) for choice in choices]
+    found = [choice for label, choice in labelled if holds_words(label)]
+    found += [choice for label, choice in labelled if holds_words(fold(choice.aliases)) and not holds_words(label)]
+    return found or [choice for label, choice in labelled if choice.aliases and holds_letters(label)]
 
 
 class Picker(Dialog):
@@ -59,7 +79,7 @@ class Picker(Dialog):
 
     def _draw(self, row: int, line: int, cells: int) -> Spans:
         choice = self._shown[row]
-        remark = span(one_line(choice.remark, cells // 2), self.shell.colours.quiet)
+        remark = span(clip(one_line(choice.remark), cells * 2 // 3), self.shell.colours.quiet)
         return spread([span(one_line(choice.label))], [remark], cells)
 
     def extend(self, choices: Sequence[Choice]) -> None:
@@ -71,8 +91,7 @@ class Picker(Dialog):
         typed = self._box.value.strip()
         if typed == self._typed and not anew:
             return
-        self._typed, words = typed, fold(typed).split()
-        matching = [choice for choice in self._choices if all(word in fold(choice.label) for word in words)]
+        self._typed, matching = typed, _matching(self._choices, typed)
         if typed and (on_typed := self._on_typed) and all(choice.label != typed for choice in matching):
             matching.append(Choice(typed, lambda: on_typed(typed), _("as typed")))
         self._shown = matching

@@ -7,6 +7,7 @@ from functools import partial
 from textual import events
 from textual.widget import Widget
 
+from hermes_tui.config.provider import checked_url
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
@@ -57,6 +58,8 @@ class ProviderForm(Dialog):
 
     def do_choose(self) -> None:
         values = {name: box.value.strip() for name, box in self._boxes.items()}
+        if values["base_url"]:
+            checked_url(values["base_url"])
         if self.focused is not self._boxes["key_env"]:
             self.focus_next()
         elif not re.fullmatch(r"([A-Z_][A-Z0-9_]{0,63})?", values["key_env"]):

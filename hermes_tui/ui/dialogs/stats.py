@@ -9,10 +9,12 @@ from textual.content import Content
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.stats import Group, Grouping, periods_between, report
+from hermes_tui.errors import UserError
 from hermes_tui.history.labels import cost_breakdown, link_name
 from hermes_tui.history.records import Conversation, Link
 from hermes_tui.index.catalogue import Condition
-from hermes_tui.index.spending import PERIODS, UNKNOWN_KEY
+from hermes_tui.index.catalogue_sync import UNKNOWN_KEY
+from hermes_tui.index.spending import PERIODS
 from hermes_tui.text.figures import compact, dollars
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
@@ -245,6 +247,8 @@ class StatsScreen(Closable):
         if scope.family and self._grouping == "part":
             session_id = group.key if group.key in scope.family.lineage.sessions else group.key.rpartition(":")[0]
             self.finish(lambda: self._open_session(session_id))
+        elif not group.query:
+            raise UserError(_("These sessions have no readable start time, so no filter lists them."))
         else:
             self.finish(lambda: self._show_list(f"{scope.query} {group.query}".strip()))
 

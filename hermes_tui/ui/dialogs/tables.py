@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from rich.style import Style
 
-from hermes_tui.history.labels import usage_cells, usage_header
+from hermes_tui.history.labels import USAGE_DROPPED_FIRST, usage_cells, usage_header
 from hermes_tui.history.records import Session, latest
 from hermes_tui.history.usage import Usage, total
 from hermes_tui.text.cells import pad, width
@@ -15,8 +15,6 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import Spans, span, spread
 
-# The columns of `usage_cells` that go first when there is no room.
-_DROPPED_FIRST = (4, 3, 5, 2, 1, 0)
 _BARS_FROM = 12
 _LONG_LABEL = 20
 
@@ -32,7 +30,7 @@ def usage_row(
 ) -> Spans:
     """With no usage, the heading row. `bar` is drawn where a wide screen leaves room for it."""
     widths = {at: max(6 if at < 6 else 10, width(title)) + 2 for at, title in enumerate(usage_header())}
-    for column in _DROPPED_FIRST:
+    for column in USAGE_DROPPED_FIRST:
         if sum(widths.values()) > cells - label_room:
             del widths[column]
     texts = usage_header() if usage is None else usage_cells(usage)

@@ -21,6 +21,9 @@ class Welcome(Picker):
         yield text
         yield from super().body()
 
+    def hints(self) -> dict[str, str]:
+        return {"back": _("quit")}
+
     def do_choose(self) -> None:
         self.shell.call_later(self.shell.attempt, self._shown[self._rows.cursor].act)
 

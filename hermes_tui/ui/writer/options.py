@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.agent.engines import choose_engine
@@ -15,6 +14,7 @@ from hermes_tui.agent.planning import config_folder, provider_for, provider_over
 from hermes_tui.agent.request import EngineName, Policy, Request
 from hermes_tui.agent.target import working_folder
 from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.config.folders import shown_path
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import N_, _
@@ -83,7 +83,7 @@ class Options:
         except UserError as error:
             if engine == "builtin":
                 way_out = _("{key} enters an endpoint here.").format(key=self._shell.keymap.shown("provider"))
-                return _Destination("", problem=f"{error} {way_out}")
+                return _Destination("", problem=f"{error}\n{way_out}")
             found = _Destination(ProfileConfig(config_folder(archive.profile)).model, _("Hermes' own login"))
         if engine == "builtin" or session is None:
             return found
@@ -97,15 +97,25 @@ class Options:
     def _found(self, destination: _Destination) -> None:
         earlier, self._destination = self._destination.problem, destination
         self._writing.pane.redraw(destination.problem if destination.problem or earlier else None)
+        self._writing.browser.redraw_bars()
+
+    def hints(self) -> dict[str, str]:
+        """With nowhere to send to, the footer leads to the form for that."""
+        return {"provider": _("endpoint"), "inspect": "", "context": ""} if self._destination.problem else {}
 
     def header(self, cells: int) -> list[Spans]:
         colours, writing, where = self._shell.colours, self._writing, self._destination
         engine, why = self.engine(writing.archive)
-        folder = str(working_folder(writing.family)).replace(str(Path.home()), "~", 1)
+        folder = shown_path(working_folder(writing.family))
         dot = span(" · ", colours.faint)
         first = [span(one_line(where.model), colours.strong), dot, span(one_line(where.endpoint), colours.quiet)]
         name = span("Hermes" if engine == "hermes" else _("built-in"), colours.secondary)
-        second = [name, span(f" ({why})", colours.quiet), dot, span(one_line(folder), colours.quiet)]
+        second = [
+            name,
+            span(_(" ({reason})").format(reason=why), colours.quiet),
+            dot,
+            span(one_line(folder), colours.quiet),
+        ]
         lines = [first, second] if where.model else [second]
         if where.share is not None:
             bar = gauge(where.share, _GAUGE, colours.warning if where.share > 0.8 else colours.good, colours)
@@ -148,7 +158,8 @@ class Options:
 
         def entered(values: dict[str, str]) -> None:
             archive.notes.remember("provider", "", values if any(values.values()) else None)
-            self._wanted_engine = "builtin" if values["base_url"] else self._wanted_engine
+            if values["base_url"] and self.engine(archive)[0] == "hermes":
+                self._wanted_engine = "builtin"
             self._choose_model("")
 
         return self._shell.push_screen(ProviderForm(provider_override(archive, self._shell.settings), entered))
@@ -188,7 +199,7 @@ class Options:
     def _resumable(self) -> tuple[Archive, Family]:
         sheet, family = self._writing.reading.current()
         if sheet.archive.profile.kind == "demo" or sheet.archive.profile.database.name != "state.db":
-            raise UserError(_("Hermes can open only a profile's own state.db. Use the built-in engine."))
+            raise UserError(_("Hermes can open only a profile's own state.db."))
         return sheet.archive, family
 
     def do_copy_resume(self) -> None:

@@ -12,12 +12,16 @@ from hermes_tui.history.usage import Usage
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import sanitise
+from hermes_tui.ui.question_view import QuestionView
 from hermes_tui.ui.shell import shell_of
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.text_box import refuse_paste
 from hermes_tui.ui.text_view import TextView
 
 LONGEST_DRAFT = 200_000
+# In lines.
+_BORDER, _SMALLEST, _TALLEST_HEADER, _TALLEST_DRAFT = 2, 6, 12, 10
+_BARS, _QUESTION_LINES, _HEADER_BESIDE_QUESTION = 3, 6, 4
 
 
 class Draft(TextArea):
@@ -51,6 +55,23 @@ class Writer(Vertical):
     def compose(self) -> ComposeResult:
         yield from (self._header, self.draft)
 
+    def fit(self) -> None:
+        """Share out the column's height. A question's answers come first, then its text, the header and the reader."""
+        lines = max(1, self.app.size.height - _BARS - _BORDER)
+        question = next((child for child in self.children if isinstance(child, QuestionView)), None)
+        inside = (lines if question else max(min(lines, _SMALLEST), lines * 3 // 4)) - _BORDER
+        if question:
+            spare = inside - 1 - question.answer_lines - _QUESTION_LINES
+            header = max(0, min(_HEADER_BESIDE_QUESTION, spare))
+            for_reader = max(0, min(lines // 4, spare - header))
+            # On a tiny screen, the draft and the border fall off the bottom first.
+            question.fit(max(inside - 1 - header - for_reader, min(lines - 1, question.answer_lines + 2)))
+        else:
+            header = max(0, min(_TALLEST_HEADER, inside - max(1, inside // 3)))
+        self._header.styles.max_height, self._header.display = header, header > 0
+        header_now = min(header, self._header.line_count)
+        self.draft.styles.max_height = 1 if question else max(1, min(_TALLEST_DRAFT, inside - header_now))
+
     def _problem_lines(self) -> list[Spans]:
         return [[span(line, shell_of(self).colours.warning)] for line in sanitise(self._problem).split("\n") if line]
 
@@ -63,3 +84,4 @@ class Writer(Vertical):
     def redraw(self, problem: str | None = None) -> None:
         self._problem = self._problem if problem is None else problem
         self._header.reload()
+        self.fit()

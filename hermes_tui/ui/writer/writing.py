@@ -34,11 +34,12 @@ if TYPE_CHECKING:
 
 _FRAME_SECONDS = 0.05
 _SAVE_SECONDS = 0.4
+_FOR_THE_NEXT_MESSAGE = ("send", "engine", "model", "inspect", "context")
 
 
 class Writing:
     def __init__(self, browser: Browser) -> None:
-        self._browser = browser
+        self.browser = browser
         self.shell = browser.shell
         self.reading = browser.reading
         self.runner = Runner(self.shell)
@@ -49,6 +50,8 @@ class Writing:
         self._key: Key | None = None
         self._drafts = Drafts(self.shell, self._runs)
         self._fork: dict[str, int] = {}
+        self._edited: tuple[str, str] | None = None
+        """The draft with an old prompt put in, and without."""
         self._question: QuestionView | None = None
         self._timers: dict[str, Timer] = {}
         browser.listing.running = self._run_mark
@@ -56,7 +59,7 @@ class Writing:
 
     @property
     def archive(self) -> Archive:
-        return self._key[0] if self._key else self._browser.archive
+        return self._key[0] if self._key else self.browser.archive
 
     @property
     def family(self) -> Family | None:
@@ -78,21 +81,24 @@ class Writing:
         return "" if run is None else "?" if run.question else "●"
 
     def _has_focus(self) -> bool:
-        focused = self._browser.focused
+        focused = self.browser.focused
         return focused is not None and self.pane in focused.ancestors
 
     def scopes(self) -> tuple[str, ...]:
         if not self._has_focus():
             return ()
-        return (*(("writer",) if self._browser.focused is self.pane.draft else ("choose", "move")), "run", "global")
+        return (*(("writer",) if self.browser.focused is self.pane.draft else ("choose", "move")), "run", "global")
 
     def hints(self) -> dict[str, str]:
-        run = self._run_at(self._key) if self._has_focus() else None
-        return {"back": _("cancel"), "leave_writer": _("read on")} if run and not run.question else {}
+        if self.browser.focused is not self.pane.draft:
+            return {"back": _("decline")} if self._has_focus() else {}
+        if self._run_at(self._key):
+            return dict.fromkeys(_FOR_THE_NEXT_MESSAGE, "") | {"leave_writer": _("read on"), "back": _("cancel")}
+        return self.options.hints()
 
     def first_owners(self) -> Iterator[object]:
         if self._has_focus():
-            yield from (self, self.options) if self._browser.focused is self.pane.draft else (self._question, self)
+            yield from (self, self.options) if self.browser.focused is self.pane.draft else (self._question, self)
 
     def _soon(self, name: str, seconds: float, work: Callable[[], object]) -> None:
         """At most once in that time."""
@@ -102,7 +108,7 @@ class Writing:
             work()
 
         if name not in self._timers:
-            self._timers[name] = self._browser.set_timer(seconds, fire)
+            self._timers[name] = self.browser.set_timer(seconds, fire)
 
     def _draft_changed(self) -> None:
         self._soon("draft", _SAVE_SECONDS, self.save_draft)
@@ -123,9 +129,10 @@ class Writing:
             sheet.tail = partial(self._tail, key)
             sheet.forget(sheet.tail_index)
             sheet.set_running(run is not None)
-        if self._is_open and is_new and not run:
+        if self._is_open and is_new:
             self._retitle()
-            self.options.refresh()
+            if not run:
+                self.options.refresh()
 
     def _tail(self, key: Key | None, sheet: Sheet, composer: Composer) -> list[Piece]:
         if run := self._run_at(key):
@@ -149,7 +156,7 @@ class Writing:
             raise UserError(_("No conversation is open."))
         if not self._is_open:
             if not self.pane.is_attached:
-                await self._browser.right.mount(self.pane)
+                await self.browser.right.mount(self.pane)
             self.pane.display, self.pane.border_subtitle = True, None
             self.pane.draft.replace_all(self._drafts.text_of(self._key))
             self.pane.redraw(_(READ_ONLY) if self.archive.read_only else "")
@@ -159,17 +166,20 @@ class Writing:
         self._focus()
 
     def _focus(self) -> None:
-        self._browser.focus_pane(reader=True)
+        self.browser.focus_pane(reader=True)
         if self._question:
             self._question.take_focus()
         else:
-            self._browser.set_focus(self.pane.draft)
+            self.browser.set_focus(self.pane.draft)
 
     def _close_pane(self) -> None:
         if self._is_open:
+            if self._edited and self._edited[0] == self.pane.draft.text:  # The old prompt is no draft of the user's.
+                self.pane.draft.replace_all(self._edited[1])
+            self._edited = None
             self.save_draft()
             if self._has_focus():
-                self._browser.focus_pane(reader=True)
+                self.browser.focus_pane(reader=True)
             self.pane.display, self._fork = False, {}
 
     async def _show_question(self) -> None:
@@ -186,6 +196,7 @@ class Writing:
             # Words meant for the next message must not land on the answers; Enter leads there instead.
             if self._has_focus() and not self.pane.draft.text:
                 view.take_focus()
+        self.pane.fit()
 
     def tell(self, problem: str, *, offer_builtin: bool = False) -> None:
         offer = _("{key} switches the engine.").format(key=self.shell.keymap.shown("engine"))
@@ -217,8 +228,8 @@ class Writing:
         self._run_changed()
 
     def _run_changed(self) -> None:
-        self._browser.listing.widget.refresh()
-        self._browser.redraw_bars()
+        self.browser.listing.widget.refresh()
+        self.browser.redraw_bars()
 
     async def _on_event(self, run: Run, event: events.Event | None) -> None:
         visible = self._run_at(self._key) is run
@@ -246,18 +257,18 @@ class Writing:
         if isinstance(event, events.InputStored):
             self.save_draft()
             self._drafts.release(run)
-        self._browser.watching.look_now()
+        self.browser.watching.look_now()
         self.reading.reload()
 
     def _follow(self, run: Run, event: events.Located, *, visible: bool) -> None:
         """A new conversation, a fork or a hand-off: the screen goes where the run has gone."""
-        key = self._browser.watching.archive_of(event.profile), event.conversation
+        key = self.browser.watching.archive_of(event.profile), event.conversation
         if key == run.key or not key[0].store.sessions.by_id([key[1]]):
             return
         run.archive, run.conversation, run.highest_id = *key, 0
         if visible:
             self._key, self._fork = key, {}
-            self._browser.listing.select(key)
+            self.browser.listing.select(key)
             self.reading.open(Visit(*key, at_end=True))
 
     def _ended(self, run: Run, ended: events.RunEnded, *, visible: bool) -> None:
@@ -276,7 +287,7 @@ class Writing:
             self._retitle()
             self.options.refresh()
         self._run_changed()
-        self._browser.watching.look_now()
+        self.browser.watching.look_now()
         self.reading.reload()
 
     async def do_continue(self) -> None:
@@ -285,8 +296,8 @@ class Writing:
             self.reading.widget.do_bottom()
 
     async def do_new_chat(self) -> None:
-        self._browser.focus_pane(reader=True)
-        self.reading.clear(_("A new conversation"), blank=self._browser.archive)
+        self.browser.focus_pane(reader=True)
+        self.reading.clear(_("A new conversation"), blank=self.browser.archive)
         await self.do_continue()
 
     async def do_fork(self) -> None:
@@ -303,7 +314,9 @@ class Writing:
             raise UserError(_("Only your own prompts can be edited."))
         self._fork = {"fork_before": message.id}
         await self._open_pane()
-        self.pane.draft.replace_all(joined(message.text, self.pane.draft.text))
+        before = self.pane.draft.text
+        self.pane.draft.replace_all(joined(message.text, before))
+        self._edited = self.pane.draft.text, before
         self.options.refresh()
 
     def do_recover(self) -> object:
@@ -344,7 +357,7 @@ class Writing:
 
     def do_leave_writer(self) -> None:
         self.save_draft()
-        self._browser.focus_pane(reader=True)
+        self.browser.focus_pane(reader=True)
 
     def do_back(self) -> None:
         if run := self._run_at(self._key):
