@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ import platformdirs
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.profiles import Profile
+from hermes_tui.demo.generator import generate
 
 PROJECT = Path(__file__).resolve().parents[1]
 PROGRAM = [sys.executable, "-c", "from hermes_tui.cli.main import run; run()"]
@@ -23,15 +25,15 @@ _SETTLING_SECONDS = 2.1
 
 def generated_home(sessions: int, *, hermes_search: bool) -> Path:
     """Made once and kept, because that takes minutes."""
-    from hermes_tui.demo.generator import generate
-
     home = platformdirs.user_cache_path("hermes-tui-benchmarks") / f"{sessions}{'-fts' * hermes_search}"
     if not home.exists():
         print(f"Generating {home}", file=sys.stderr)
         unfinished = home.with_suffix(".new")
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(parents=True)
-        generate(unfinished / "state.db", sessions=sessions, longest=LONGEST, hermes_search=hermes_search)
+        # In a process of its own: Linux counts a parent's memory towards the peak of the programs that it starts.
+        with ProcessPoolExecutor(1) as worker:
+            worker.submit(generate, unfinished / "state.db", sessions, LONGEST, hermes_search).result()
         unfinished.rename(home)
     return home
 

@@ -50,6 +50,7 @@ def main(bench: Bench) -> None:
     rows.append(_row("`stats`", _ours(bench, "stats"), insights, "10×"))
     export = _ours(bench, "export", longest, "--force", "-o", bench.scratch / "export", times=3)
     rows.append(_row("`export` of the longest conversation", export, target="3 s"))
+    their_list = _theirs(bench, *_HERMES, "sessions", "list", "--limit", 50)  # Again, as the machine's speed drifts.
     rows.append(_row("`list` after a new message", _ours(bench, "list", before=lambda: bench.append(1)), their_list))
     bench.settle()
     with bench.archive() as archive:
