@@ -1,8 +1,10 @@
 """Reading `messages`."""
 
+import json
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
+from operator import add
 from typing import TypeVar
 
 from hermes_tui.history.records import COMPACTED, LIVE, UNDONE, Row
@@ -67,7 +69,7 @@ class Messages:
             return None
         if not kinds or not _KINDS.keys() >= set(kinds):
             return None
-        return sorted([(int(row_id), *_KINDS[kind]) for row_id, kind in zip(ids.split(","), kinds, strict=True)])
+        return sorted(map(add, zip(json.loads(f"[{ids}]")), map(_KINDS.__getitem__, kinds)))
 
     def outline(self, session_id: str) -> Outline:
         if (outline := self._packed_outline(session_id)) is None:

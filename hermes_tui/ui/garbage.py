@@ -8,9 +8,10 @@ import gc
 import time
 from collections.abc import Callable
 
+from hermes_tui.ui.lanes import let_frame_pass
+
 IDLE_SECONDS = 20
 _NEVER = 2**30
-_AFTER_THE_FRAME_SECONDS = 0.05
 _FREED_AT_ONCE = 500
 _YOUNG_PASSES_PER_FULL = 5
 
@@ -23,7 +24,7 @@ def keep_passes_short() -> None:
 
 def free_gradually(objects: list[object]) -> None:
     """For a worker thread. Dropping tens of thousands of objects at once would stall the screen too."""
-    time.sleep(_AFTER_THE_FRAME_SECONDS)
+    let_frame_pass()
     while objects:
         del objects[-_FREED_AT_ONCE:]
 

@@ -1,15 +1,22 @@
 """Work off the UI thread, where only the newest request matters."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from hermes_tui.errors import Checkpoint, Superseded, UserError
 
+_FRAME_SECONDS = 0.03
 Result = TypeVar("Result")
 Post = Callable[[Callable[[], object]], None]
 """Runs a function on the UI thread."""
+
+
+def let_frame_pass() -> None:
+    """For a worker whose result can wait: Python runs one thread at a time, and the screen is about to be drawn."""
+    time.sleep(_FRAME_SECONDS)
 
 
 def _raise(error: Exception) -> None:

@@ -7,9 +7,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.errors import UserError
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.index.query import Query
 from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.ui.lanes import let_frame_pass
 from hermes_tui.ui.shell import Shell
 
 if TYPE_CHECKING:
@@ -37,6 +38,10 @@ class Hits:
         """One that is under way finishes first: in a conversation that keeps growing, none would ever do so."""
         from hermes_tui.archive.searching import Searcher
 
+        def work(checkpoint: Checkpoint) -> list[Hit]:
+            let_frame_pass()
+            return Searcher(archive, checkpoint).hits(query, [conversation_id])
+
         def found(hits: list[Hit]) -> None:
             self._all = list({hit.message_id: hit for hit in hits}.values())
             waiting, self._looking, self._next_look = self._next_look, False, None
@@ -48,7 +53,7 @@ class Hits:
             self._next_look = partial(self.look_up, archive, conversation_id, query, then)
         else:
             self._looking = True
-            self._lane.run(lambda checkpoint: Searcher(archive, checkpoint).hits(query, [conversation_id]), found)
+            self._lane.run(work, found)
 
     def _failed(self, error: UserError) -> None:
         self._looking, self._next_look = False, None

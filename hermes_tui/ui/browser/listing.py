@@ -1,7 +1,6 @@
 """The list: its query, tabs, order and marks."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -26,6 +25,7 @@ from hermes_tui.ui.browser.results import (
 )
 from hermes_tui.ui.browser.row_lines import snippet_line, title_line
 from hermes_tui.ui.garbage import free_gradually
+from hermes_tui.ui.lanes import let_frame_pass
 from hermes_tui.ui.rows import Rows
 from hermes_tui.ui.shell import Page
 from hermes_tui.ui.spans import Spans, clipped, span
@@ -38,8 +38,6 @@ _ORDER_NAMES = {
     "size": N_("Messages"),
 }
 _ROWS_KEPT = 3000
-# The rest of a search would compete with drawing its first page.
-_PAINT_SECONDS = 0.025
 _PARTIAL_RETRY_SECONDS = 1.0
 _ENTER_WAITS_SECONDS = 0.5
 _SLOW_SECONDS, _LONGEST_REST_SECONDS = 0.3, 20
@@ -149,7 +147,7 @@ class Listing:
             def early(results: Results) -> None:
                 if around is None:
                     self._shell.post(partial(show_early, with_rows(results, checkpoint)))
-                    time.sleep(_PAINT_SECONDS)
+                    let_frame_pass()
 
             if wanted.query.has_text:
                 return with_rows(searched_results(archives, wanted, checkpoint, early), checkpoint)

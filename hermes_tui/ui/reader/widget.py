@@ -1,6 +1,5 @@
 """The reader: a window onto a sheet, with a current message, a scroll bar and mouse selection."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import islice
@@ -14,6 +13,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.history.records import UNDONE
 from hermes_tui.text.cells import fitting
 from hermes_tui.ui.canvas import Canvas
+from hermes_tui.ui.lanes import let_frame_pass
 from hermes_tui.ui.reader.markdown import Line
 from hermes_tui.ui.reader.pieces import SubagentLink
 from hermes_tui.ui.reader.sheet import Place, Sheet, View
@@ -100,7 +100,7 @@ class Reader(Canvas):
         top, height = self.top, self.height
 
         def work(checkpoint: Callable[[], None]) -> None:
-            time.sleep(0.03)  # After the frame that is being drawn.
+            let_frame_pass()
             for step, lines in ((1, 2 * height), (-1, height)):
                 for _line in islice(sheet.walk(top, step), lines):
                     checkpoint()
