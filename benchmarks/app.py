@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.measure import duration, megabytes, percentile, print_table, ratio
@@ -178,9 +177,9 @@ def _working(home: Path, environment: dict[str, str]) -> Iterator[Row]:
         terminal.settle(2)
         for query in QUERIES:
             _press(terminal, ESCAPE, ESCAPE, "/")
-            for letter in query:
-                typed.append(time.monotonic())
-                terminal.send(letter)
+            for length in range(1, len(query) + 1):
+                typed.append((time.monotonic(), query[:length]))
+                terminal.send(query[length - 1])
                 terminal.settle(0.25)
         _press(terminal, ESCAPE, ESCAPE, "/", _pasted(LONG_ONE), "\r", "e")
         exporting = time.monotonic()
@@ -198,12 +197,12 @@ def _working(home: Path, environment: dict[str, str]) -> Iterator[Row]:
         terminal.wait_for("FINISHED")
         terminal.settle(1)
         streamed = time.monotonic()
-    # A letter that does not change the query, such as a space, draws no list.
-    answers = (
-        next((shown - at for shown in notes["lists"] if at < shown < until), None)
-        for at, until in pairwise([*typed, exporting])
-    )
-    seconds = [each for each in answers if each is not None]
+    # A letter that does not change the query draws no list. One that the next overtakes counts until any list is drawn.
+    seconds = [
+        next(shown - at for shown in notes["lists"] if shown > at)
+        for at, text in typed
+        if parse_query(text, typing=True) != parse_query(text[:-1], typing=True)
+    ]
     yield (
         "Search keystroke to first page, p95",
         duration(percentile(seconds, 0.95)),

@@ -33,7 +33,8 @@ def main() -> None:
         show(listing, results)
         if not notes["lags"]:
             tick(time.monotonic())
-        listing.widget.call_after_refresh(lambda: notes["lists"].append(time.monotonic()))
+        if results.final or results.keys:  # Not the "Searching…" that stands in for a slow one.
+            listing.widget.call_after_refresh(lambda: notes["lists"].append(time.monotonic()))
 
     Listing._show = noted_show
     try:

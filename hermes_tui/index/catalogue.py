@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -121,6 +122,7 @@ class Catalogue:
     def __init__(self, store: Store, folder: Path | None) -> None:
         self.file = CacheFile(folder and folder / "catalogue.db", VERSION, TABLES)
         self.sync = CatalogueSync(store, self.file)
+        self._titled_at = lru_cache(maxsize=8)(self._scan_titles)
 
     def meta(self) -> dict[str, Any]:
         with self.file.transaction() as connection:
@@ -143,9 +145,14 @@ class Catalogue:
         with self.file.decoding():
             return {key: _conversation(record) for key, record in rows}
 
-    def titled(self, term: Term) -> set[str]:
+    def titled(self, term: Term) -> frozenset[str]:
+        """The last few answers are kept, since each keystroke asks again for the words before it."""
+        meta = self.meta()
+        return self._titled_at(term, meta.get("epoch"), meta.get("version"))
+
+    def _scan_titles(self, term: Term, *state: object) -> frozenset[str]:
         rows = self.select("id, titles", Condition("instr(titles, ?)", (term.text.partition(" ")[0],)))
-        return {key for key, titles in rows if term.occurs_in(titles)}
+        return frozenset(key for key, titles in rows if term.occurs_in(titles))
 
     def distinct(self, column: Literal["surface", "job", "models", "folders"]) -> list[str]:
         rows = self.select(column, Condition(f"{column} > ''"), f"GROUP BY {column} ORDER BY count(*) DESC LIMIT 200")

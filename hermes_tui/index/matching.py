@@ -87,13 +87,11 @@ class IndexReader:
         self.shards: list[tuple[int, int]] = [(number, size) for number, size, _tools in rows]
         self._tools: dict[int, str] = {number: tools for number, _size, tools in rows}
 
-    def frequency(self, terms: Sequence[Term]) -> int:
-        """How many of the newest shard's messages hold these terms."""
-        if not self.shards:
-            return 0
-        table, expression = shard_table(self.shards[0][0]), " ".join(map(self._engine.phrase, terms))
-        ((count,),) = self._connection.execute(f"SELECT count(*) FROM {table} WHERE {table} MATCH ?", (expression,))
-        return int(count)
+    def frequency(self, terms: Sequence[Term], sample: Sequence[Stretch]) -> int:
+        """How many messages of these shards hold the terms."""
+        expression, tables = " ".join(map(self._engine.phrase, terms)), (shard_table(each.shard) for each in sample)
+        counts = (f"SELECT count(*) FROM {table} WHERE {table} MATCH ?" for table in tables)
+        return sum(self._connection.execute(sql, (expression,)).fetchone()[0] for sql in counts)
 
     def stretches_holding(self, conversations: Collection[str], *, one_per_shard: bool) -> list[Stretch]:
         """Where these conversations' messages lie. A prefix is expanded anew for each stretch, so it wants few."""

@@ -21,7 +21,7 @@ class Tally:
     def __init__(self) -> None:
         self.best: dict[str, Hit] = {}
         self.messages: dict[str, int] = {}
-        self.titled: set[str] = set()
+        self.titled: frozenset[str] = frozenset()
 
     def add(self, hits: Iterable[Hit]) -> None:
         best, messages = self.best, self.messages

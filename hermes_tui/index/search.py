@@ -19,6 +19,7 @@ _FIRST_PAGE_MESSAGES = 4000
 _WIDER_BY = 8
 _FULL_PAGE = 20
 _NARROWED_BELOW = 1000
+_FEW = 50
 _FIRST_PAGE_CONFIRMATIONS = 150
 _READ_UNINDEXED_BELOW = 1500
 _SCAN_REPORT_SECONDS = (0.02, 0.4)
@@ -39,7 +40,7 @@ class Found(NamedTuple):
 class _Tallies(dict[_Wanted, Tally]):
     """A tally for each term of a query, and one for its single terms together."""
 
-    def __init__(self, query: Query, titled: Mapping[Term, set[str]]) -> None:
+    def __init__(self, query: Query, titled: Mapping[Term, frozenset[str]]) -> None:
         scope = Scope.of(query)
         single = tuple(group[0] for group in query.required if len(group) == 1)
         self.groups: list[list[_Wanted]] = [[((term,), scope) for term in group] for group in query.required]
@@ -49,7 +50,7 @@ class _Tallies(dict[_Wanted, Tally]):
         for terms, own_scope in self.terms + self.together + self.excluded:
             tally = self[terms, own_scope] = Tally()
             if own_scope.covers_titles:
-                tally.titled = set.intersection(*(titled[term] for term in terms))
+                tally.titled = frozenset.intersection(*(titled[term] for term in terms))
 
     def holding(self, keys: Iterable[_Wanted]) -> set[str]:
         return set().union(*(self[key].conversations for key in keys))
@@ -86,10 +87,12 @@ class Search:
         titled = {term: self._catalogue.titled(term) for term in {*query.terms, *query.excluded}}
         tallies = _Tallies(query, titled)
         unserved = [key for key in tallies if not self._reader or not all(term.tokens for term in key[0])]
-        if early_pages and query.required and not unserved and (page := self._first_page(query, where, titled)):
+        few = self._few_allowed(where)
+        is_wide = early_pages and query.required and not unserved and few is None
+        if is_wide and (page := self._first_page(query, where, titled)):
             yield Found(page, final=False)
 
-        possible = self._consult_index(tallies, unserved, self._shards)
+        possible = self._consult_index(tallies, unserved, self._shards, few)
         partial = not patient and not unserved and self._backlog.size > _READ_UNINDEXED_BELOW
         if unserved:
             allowed = where if possible is None else where & among(possible)
@@ -101,11 +104,18 @@ class Search:
                 yield Found(page, final=False)
         yield Found(self._rank(tallies, self._judged(query, where) if partial else where), final=True, partial=partial)
 
+    def _few_allowed(self, where: Condition) -> set[str] | None:
+        """The conversations that the filters leave, if they are so few that it pays to look only there."""
+        if where == Condition():
+            return None
+        rows = self._catalogue.select("id", where, f"LIMIT {_FEW}")
+        return {key for (key,) in rows} if len(rows) < _FEW else None
+
     def _judged(self, query: Query, where: Condition) -> Condition:
         """An excluded word may be in the messages that the index lacks, so their conversations cannot be offered."""
         return where & ~among(self._unindexed) if query.excluded else where
 
-    def _first_page(self, query: Query, where: Condition, titled: Mapping[Term, set[str]]) -> list[Match]:
+    def _first_page(self, query: Query, where: Condition, titled: Mapping[Term, frozenset[str]]) -> list[Match]:
         """From the newest shards; nothing if the complete answer is as quick."""
         page: list[Match] = []
         for messages in (_FIRST_PAGE_MESSAGES, _FIRST_PAGE_MESSAGES * _WIDER_BY):
@@ -125,7 +135,9 @@ class Search:
             messages -= size
         return newest
 
-    def _consult_index(self, tallies: _Tallies, unserved: list[_Wanted], shards: list[Stretch]) -> set[str] | None:
+    def _consult_index(
+        self, tallies: _Tallies, unserved: list[_Wanted], shards: list[Stretch], allowed: set[str] | None = None
+    ) -> set[str] | None:
         """Rare terms go first, so that the others need only be looked for where they can still matter.
 
         Returns the conversations that can still match; None stands for all.
@@ -133,8 +145,10 @@ class Search:
         if self._reader is None:
             return None
         served = [key for key in tallies if key not in unserved]
-        frequency = {key: self._reader.frequency(key[0]) if len(served) > 1 else 0 for key in served}
-        possible: set[str] | None = None
+        # The very newest shard may hold only a few appended messages, which tell nothing.
+        sample = self._newest_shards(_FIRST_PAGE_MESSAGES) if len(served) > 1 or allowed else []
+        frequency = {key: self._reader.frequency(key[0], sample) for key in served}
+        possible = allowed
         done: set[_Wanted] = set()
         for key in sorted(served, key=lambda key: (key not in tallies.terms, frequency[key])):
             # An exclusion has to be complete even on an early page, or the page could hold a wrong result.
@@ -145,7 +159,7 @@ class Search:
                 stretches = self._narrowed(stretches, key, possible)
             tallies[key].add(self._indexed(key, stretches, possible, limit))
             done.add(key)
-            found = tallies.satisfying(group for group in tallies.groups if done.issuperset(group))
+            found = tallies.satisfying((group for group in tallies.groups if done.issuperset(group)), allowed)
             possible = None if found is None else found | self._unindexed
         return possible
 

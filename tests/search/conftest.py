@@ -33,5 +33,6 @@ def small_shards(monkeypatch):
     monkeypatch.setattr("hermes_tui.index.matching._ALL_CONFIRMED_BELOW", 2)
     monkeypatch.setattr("hermes_tui.index.matching._SKIPPED_FROM", 2)
     monkeypatch.setattr("hermes_tui.index.search.COMMON_FROM", 2)
+    monkeypatch.setattr("hermes_tui.index.search._FEW", 5)
     monkeypatch.setattr("hermes_tui.index.search._RANKED_AT_ONCE", 5)
     monkeypatch.setattr("hermes_tui.index.catalogue._CHAINS_PER_PAGE", 5)
