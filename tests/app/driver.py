@@ -26,7 +26,8 @@ class Driver:
         return [strip.text for strip in self.app.screen._compositor.render_strips()]
 
     def text(self):
-        return "\n".join([*self.lines(), *(note.message for note in self.app._notifications)])
+        """With toasts unwrapped, since where they wrap depends on the paths in them."""
+        return "\n".join([*self.lines(), *(note.message.replace("\n", " ") for note in self.app._notifications)])
 
     def pane(self, widget):
         return "\n".join(strip.text for strip in widget.render_lines(widget.outer_size.region)[1:-1])
