@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from benchmarks.measure import duration, megabytes, percentile, print_table, ratio
+from benchmarks.measure import duration, megabytes, percentile, print_table
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.searching import Searcher
 from hermes_tui.config.profiles import Profile
@@ -34,7 +34,7 @@ LONG_ONE = 'title:"the long one" '
 QUERIES = ("docker deploy", "数据库", "the config error", "饕餮", "timeout source:cli")
 REPLY = "A paragraph with **bold** text and `code`.\n\n```python\ndef f(x):\n    return x + 1\n```\n\n" * 120
 A_COMMON_WORD = "docker"
-STARTS = 9
+STARTS = 21
 A_COST = " $0."
 """Only a drawn row holds this."""
 Row = tuple[str, str, str]
@@ -81,8 +81,10 @@ def _starts(environment: dict[str, str]) -> Iterator[Row]:
             cold.append(_first_frame(PROGRAM, A_COST, {**environment, "XDG_CACHE_HOME": cache}))
     baseline = statistics.median(empty)
     for name, times in (("with an index", warm), ("with no index", cold)):
-        seconds = statistics.median(times)
-        yield f"Start to a usable list, {name}", duration(seconds), f"{ratio(seconds, baseline)} {duration(baseline)}"
+        # Round by round, because the machine's speed drifts.
+        factor = statistics.median(ours / theirs for ours, theirs in zip(times, empty, strict=True))
+        beside = f"{factor:.2f}× {duration(baseline)}"
+        yield f"Start to a usable list, {name}", duration(statistics.median(times)), beside
 
 
 def _p95(name: str, terminal: Terminal, key: str, times: int) -> Row:

@@ -39,13 +39,11 @@ def run_browse(options: Namespace, settings: Settings) -> int:
     configure_textual(settings)
     # Worker threads must hand the interpreter back to the screen well within a frame.
     sys.setswitchinterval(0.001)
-    gc.disable()
+    gc.disable()  # Until the app is up: see ui/garbage.py.
     from hermes_tui.ui.app import HermesApp
-    from hermes_tui.ui.garbage import keep_passes_short
     from hermes_tui.ui.shell import Handover
 
     app = HermesApp(settings, archive, session, read_only=options.read_only, no_profile=no_profile)
-    keep_passes_short()
     try:
         handover = app.run()
     finally:

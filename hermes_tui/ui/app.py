@@ -16,7 +16,7 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.notes.notes import Notes
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.browser.screen import Browser
-from hermes_tui.ui.garbage import IDLE_SECONDS, Sweeper
+from hermes_tui.ui.garbage import IDLE_SECONDS, START_UP_SECONDS, Sweeper, keep_passes_short
 from hermes_tui.ui.shell import Handover, Page, Shell
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ class HermesApp(Shell):
     async def on_mount(self) -> None:
         if not self.is_headless:
             self._catch_signals()
+            self.set_timer(START_UP_SECONDS, keep_passes_short)
         self.set_interval(IDLE_SECONDS, self._sweeper.sweep_if_idle)
         archive, session = self._first
         if archive:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from hermes_tui.ui.lanes import let_frame_pass
 
+START_UP_SECONDS = 0.5
 IDLE_SECONDS = 20
 _NEVER = 2**30
 _FREED_AT_ONCE = 500
@@ -17,6 +18,7 @@ _YOUNG_PASSES_PER_FULL = 5
 
 
 def keep_passes_short() -> None:
+    """Call it after start-up, which makes little garbage and much that lasts."""
     gc.freeze()
     gc.set_threshold(5000, 3, _NEVER)
     gc.enable()
