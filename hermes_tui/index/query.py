@@ -111,7 +111,7 @@ def _filter(key: str, value: str, written: str, negated: bool, now: float, *, qu
 def unreadable_filter(word: str) -> str | None:
     """The filter's name, if the word looks like one but is taken as text because its value means nothing to it."""
     key, _colon, value = word.removeprefix("-").partition(":")
-    looks_like_one = value and key.lower() in FILTERS
+    looks_like_one = value and key.lower() in FILTERS and " " not in value and len(word) <= MAX_QUERY_LENGTH
     return key.lower() if looks_like_one and not parse_query(word).filters else None
 
 
