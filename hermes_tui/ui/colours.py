@@ -51,7 +51,7 @@ class Colours:
         """A theme's own colours can be near each other, so each source takes a hue, in the theme's tone."""
         if name not in self._sources:
             hue = _HUES.get(name) or _OTHER_HUES[zlib.crc32(name.encode()) % len(_OTHER_HUES)]
-            named = self._named_sources[hue // 10 % len(self._named_sources)]
+            named = self._named_sources[(*_HUES.values(), *_OTHER_HUES).index(hue) % len(self._named_sources)]
             self._sources[name] = _tinted(self._tone, hue) if self._tone else named
         return self._sources[name]
 
