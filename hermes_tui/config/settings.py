@@ -71,7 +71,7 @@ def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError
     return UserError(message)
 
 
-def _wrong_value(name: str, expected: str) -> UserError:
+def wrong_setting(name: str, expected: str) -> UserError:
     return wrong_value(settings_file(), name, expected)
 
 
@@ -84,27 +84,27 @@ def _convert(value: object, kind: Any, name: str) -> object:
         for choice in get_args(kind):
             if isinstance(value, str) and _plain(value) == choice.lower():
                 return choice
-        raise _wrong_value(name, " | ".join(f'"{choice}"' for choice in get_args(kind) if choice))
+        raise wrong_setting(name, " | ".join(f'"{choice}"' for choice in get_args(kind) if choice))
     if kind is str:
         if not isinstance(value, str):
-            raise _wrong_value(name, _("text in quotes"))
+            raise wrong_setting(name, _("text in quotes"))
         if any(character < " " for character in value):  # "C:\temp\notes" holds a tab and a line break.
-            raise _wrong_value(name, _("in single quotes if it has backslashes"))
+            raise wrong_setting(name, _("in single quotes if it has backslashes"))
         return require_readable(value.strip(), name, settings_file())
     if kind is bool:
         if not isinstance(value, bool):
-            raise _wrong_value(name, "true | false")
+            raise wrong_setting(name, "true | false")
         return value
     if kind in (int, float):
         if isinstance(value, str) and re.fullmatch(r"\d{1,11}(\.\d+)?", value.strip()):
             value = float(value)
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e12:
-            raise _wrong_value(name, _("a number, zero or more"))
+            raise wrong_setting(name, _("a number, zero or more"))
         if kind(value) != value:
-            raise _wrong_value(name, _("a whole number"))
+            raise wrong_setting(name, _("a whole number"))
         return kind(value)
     if not isinstance(value, dict):
-        raise _wrong_value(name, _("a table"))
+        raise wrong_setting(name, _("a table"))
     if get_origin(kind) is Mapping:
         return {key: _convert(item, get_args(kind)[1], f"{name}.{key}") for key, item in value.items()}
     return _table(kind, value, name + ".")

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from textual.keys import format_key
 
-from hermes_tui.config.files import wrong_value
 from hermes_tui.config.folders import settings_file
-from hermes_tui.config.settings import unknown_name
+from hermes_tui.config.settings import unknown_name, wrong_setting
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import N_, _
 
@@ -169,7 +168,7 @@ def _keys_in(action_id: str, written: str) -> list[str]:
     keys = ["," if key == "comma" else key if len(key) == 1 else key.lower() for key in keys]
     for key in keys:
         if len(key) > 1 and not _KEY.fullmatch(key):
-            raise wrong_value(settings_file(), f"keys.{action_id}", _("keys such as x, ctrl+x, f5 or pagedown"))
+            raise wrong_setting(f"keys.{action_id}", _("keys such as x, ctrl+x, f5 or pagedown"))
     return keys
 
 

@@ -25,7 +25,7 @@ class QuestionView(Vertical):
         super().__init__()
         self.question = question
         self._answered = answered
-        self._detail_room = 1
+        self._detail_room = 0
         self._detail = TextView(self._paragraphs, focusable=False)
         self._choices = Rows(self._choice, chosen=self._choose_row, one_click=True)
         self._choices.always_active = True
@@ -49,10 +49,10 @@ class QuestionView(Vertical):
 
     def fit(self, lines: int) -> None:
         """The answers keep their lines, and the question scrolls in what is left."""
-        self._detail_room = max(1, lines - self.answer_lines)
-        self._detail.styles.max_height = self._detail_room
         self._choices.styles.max_height = max(1, lines - 1 - self.question.free_text)
-        self._detail.reload()
+        if (room := max(1, lines - self.answer_lines)) != self._detail_room:
+            self._detail.styles.max_height = self._detail_room = room
+            self._detail.reload()
 
     def _paragraphs(self, cells: int) -> list[Spans]:
         colours, question = shell_of(self).colours, self.question

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from hermes_tui.errors import Checkpoint
 from hermes_tui.index.catalogue import Condition, among
 from hermes_tui.index.query import filter_text
 from hermes_tui.text.i18n import _
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from hermes_tui.ui.writer.writing import Writing
 
 
-def import_ahead(checkpoint: Callable[[], None]) -> None:
+def import_ahead(checkpoint: Checkpoint) -> None:
     """What the first search and the first dialog would otherwise wait for."""
     for module in ("archive.searching", "ui.dialogs.stats", "ui.browser.message_actions"):
         checkpoint()

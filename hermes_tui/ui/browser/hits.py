@@ -30,6 +30,10 @@ class Hits:
     def are_known(self) -> bool:
         return self._all is not None
 
+    @property
+    def are_coming(self) -> bool:
+        return self._looking
+
     def reset(self, current: Hit | None = None) -> None:
         self._lane.cancel()
         self._all, self.current, self._looking, self._next_look = None, current, False, None

@@ -256,7 +256,8 @@ class Reading:
             raise UserError(message.format(key=self._shell.keymap.shown("find")))
         if not self._hits.are_known:
             self._steps_waiting = (self._steps_waiting or 0) + steps
-            self._look_up_hits(visit.query)
+            if not self._hits.are_coming:
+                self._look_up_hits(visit.query)
             return
         in_view = sheet.entry(self.widget.top.item)
         hit = self._hits.step(steps, in_view.id if in_view else 0)

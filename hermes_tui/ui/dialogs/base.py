@@ -54,6 +54,9 @@ class Dialog(Closable):
         yield box
         yield key_bar(self)
 
+    def redraw_hints(self) -> None:
+        self.query_one("#keys").refresh()
+
     @property
     def room(self) -> int:
         """The most lines that the box can hold."""

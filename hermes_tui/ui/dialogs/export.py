@@ -49,9 +49,7 @@ class ExportForm(Dialog):
             "redact": _Field(_("Mask secrets"), switch, 1),
             "force": _Field(_("Replace files"), switch, 1),
         }
-        self._rows = Rows(
-            self._draw, moved=lambda: self.query_one("#keys").refresh(), chosen=self.do_next_value, one_click=True
-        )
+        self._rows = Rows(self._draw, moved=self.redraw_hints, chosen=self.do_next_value, one_click=True)
 
     def body(self) -> Iterable[Widget]:
         yield self._rows

@@ -44,7 +44,7 @@ class ProviderForm(Dialog):
         return {"choose": _("done") if self.focused is self._boxes["key_env"] else _("next")}
 
     def on_descendant_focus(self) -> None:
-        self.query_one("#keys").refresh()
+        self.redraw_hints()
 
     def do_down(self) -> None:
         self.focus_next()

@@ -9,7 +9,7 @@ from rich.style import Style
 from textual import events
 from textual.timer import Timer
 
-from hermes_tui.errors import UserError
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.records import UNDONE
 from hermes_tui.text.cells import fitting
 from hermes_tui.ui.canvas import Canvas
@@ -99,7 +99,7 @@ class Reader(Canvas):
         """The first block in a language loads its lexer, which is too slow for a key press."""
         top, height = self.top, self.height
 
-        def work(checkpoint: Callable[[], None]) -> None:
+        def work(checkpoint: Checkpoint) -> None:
             let_frame_pass()
             for step, lines in ((1, 2 * height), (-1, height)):
                 for _line in islice(sheet.walk(top, step), lines):
