@@ -60,5 +60,12 @@ class History:
             archive.refresh()
             yield archive
 
+    def crash(self):
+        """As when Hermes is killed: nobody has the file open, and its latest rows are still in the WAL."""
+        left = {path: path.read_bytes() for path in self.home.glob("state.db*") if not path.name.endswith("-shm")}
+        self.close()
+        for path, data in left.items():
+            path.write_bytes(data)
+
     def close(self):
         self.db.close()

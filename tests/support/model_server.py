@@ -19,6 +19,8 @@ class Step:
     reasoning: str = ""
     status: int = 200
     error: str = "scripted failure"
+    location: str = ""
+    """Where a status such as 307 redirects to."""
     hold: threading.Event | None = None
     """Keeps the stream open after the text until the event is set."""
     before: Callable[[], object] | None = None
@@ -90,8 +92,10 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
-    def _json(self, status, body):
+    def _json(self, status, body, location=""):
         self.send_response(status)
+        if location:
+            self.send_header("Location", location)
         self.send_header("Content-Type", "application/json")
         self.send_header("retry-after-ms", "1")
         self.end_headers()
@@ -114,7 +118,7 @@ class _Handler(BaseHTTPRequestHandler):
         if step.before:
             step.before()
         if step.status != 200:
-            self._json(step.status, {"error": {"message": step.error}})
+            self._json(step.status, {"error": {"message": step.error}}, step.location)
             return
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")

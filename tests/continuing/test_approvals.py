@@ -1,0 +1,67 @@
+"""An approval reaches no further than what the user was shown."""
+
+import stat
+import sys
+from pathlib import Path
+
+import pytest
+
+from hermes_tui.config.folders import data_folder
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="uses a POSIX shell, links or modes")
+
+
+async def test_a_standing_approval_for_one_file_does_not_cover_a_patch_of_several(agent):
+    await agent.call("write_file", {"path": "allowed.txt", "content": "one\n"}, "always")
+    patch = "*** Begin Patch\n*** Update File: allowed.txt\n@@\n-one\n+two\n*** Add File: other.txt\n+x\n*** End Patch"
+    await agent.call("patch", {"mode": "patch", "patch": patch}, "deny")
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {"allowed.txt": "one\n"}
+    assert "other.txt" in agent.questions[0].text
+
+
+async def test_a_standing_approval_to_read_is_none_to_write(agent):
+    Path(".env").write_text("mine")
+    await agent.call("read_file", {"path": ".env"}, "always")
+    await agent.call("write_file", {"path": ".env", "content": "theirs"}, "deny")
+    assert (len(agent.questions), Path(".env").read_text()) == (1, "mine")
+
+
+async def test_the_profile_and_our_own_files_are_private_inside_the_working_folder(agent, history, tmp_path):
+    history.sql("UPDATE sessions SET cwd = ?", str(tmp_path))
+    memory = history.home / "memories" / "MEMORY.md"
+    for path in (memory, data_folder() / "left.txt", Path("plain.txt")):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("needle")
+    for name in ("hermes/config.yaml", str(memory)):
+        assert "content" not in await agent.call("read_file", {"path": name}, "deny")
+        assert "credentials" in agent.questions[0].text
+    found = await agent.call("search_files", {"pattern": "needle", "output_mode": "files_only"})
+    assert [Path(path).name for path in found["files"]] == ["plain.txt"]
+
+
+@posix
+async def test_a_link_with_a_credentials_name_needs_approval(agent):
+    Path("production").write_text("private")
+    Path(".env").symlink_to("production")
+    assert "content" not in await agent.call("read_file", {"path": ".env"}, "deny")
+    assert "credentials" in agent.questions[0].text
+
+
+@posix
+async def test_a_folder_that_became_a_link_during_the_question_is_not_written_through(agent, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+
+    def link_then_approve():
+        Path("out").symlink_to(tmp_path / "elsewhere")
+        return "once"
+
+    result = await agent.call("write_file", {"path": "out/notes.txt", "content": "x"}, link_then_approve)
+    assert (list((tmp_path / "elsewhere").iterdir()), "has become a link" in result["error"]) == ([], True)
+
+
+@posix
+async def test_a_private_file_stays_private_when_it_is_rewritten(agent):
+    (diary := Path("diary.txt")).touch()
+    diary.chmod(0o700)
+    await agent.call("write_file", {"path": "diary.txt", "content": "x"}, "once")
+    assert (diary.read_text(), stat.S_IMODE(diary.stat().st_mode)) == ("x", 0o700)
