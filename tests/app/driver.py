@@ -1,16 +1,46 @@
-"""Driving the app with Pilot, and reading its screen."""
+"""Driving the app with Pilot, and reading its screen. What tests know of the app's insides belongs here."""
 
 import asyncio
+import threading
 import time
 from contextlib import asynccontextmanager
 
+from rich.cells import cell_len
 from textual import events
 from textual.keys import _character_to_key
 
 from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.searching import Searcher
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.ui.app import HermesApp
+from hermes_tui.ui.keys import ACTIONS, Keymap
+
+# Python to run before the program: “g” in the reader then raises an error that quotes the first message.
+FAULT_IN_THE_READER = (
+    "import hermes_tui.ui.reader.widget as w; w.Reader.do_top = lambda self: int(self.sheet.item(0).message.text)"
+)
+
+
+def default_keys():
+    return {action.id: action.keys for actions in ACTIONS.values() for action in actions}
+
+
+def keys_shown(action, remapping):
+    return Keymap(remapping).all_shown(action)
+
+
+def hold_searches(monkeypatch, part):
+    """Makes every search wait at `find` or `hits`. Returns the gate, and a list that grows with each start."""
+    gate, starts, method = threading.Event(), [], getattr(Searcher, part)
+
+    def waiting(self, *arguments):
+        starts.append(part)
+        gate.wait(60)
+        return method(self, *arguments)
+
+    monkeypatch.setattr(Searcher, part, waiting)
+    return gate, starts
 
 
 class Driver:
@@ -32,8 +62,68 @@ class Driver:
     def pane(self, widget):
         return "\n".join(strip.text for strip in widget.render_lines(widget.outer_size.region)[1:-1])
 
+    def list_text(self):
+        return self.pane(self.browser.listing.widget)
+
+    def reader_text(self):
+        return self.pane(self.browser.reading.widget)
+
+    def cursor_line(self):
+        """The row under the cursor, where the focus is. The chosen tab above it has the same bar."""
+        rows = [line.partition("│▌")[2].partition("│")[0] for line in self.lines() if "│▌" in line]
+        return rows[-1] if rows else ""
+
     def listed(self):
-        return [key for _archive, key in self.browser.listing.results.keys]
+        return [key for _archive, key in self.browser.listing.results.keys] if self.browser else []
+
+    def selected(self):
+        return self.browser.listing.key[1]
+
+    def query(self):
+        return self.browser.searching.box.value
+
+    def draft(self):
+        return self.browser.extras.writing.pane.draft.text
+
+    def focus(self):
+        """`list` or `reader`, or None while the keys go anywhere else."""
+        panes = {self.browser.listing.widget: "list", self.browser.reading.widget: "reader"}
+        return panes.get(self.app.focused)
+
+    def list_corner(self):
+        """Where the list's scroll bar ends."""
+        region = self.browser.listing.widget.content_region
+        return region.right - 1, region.bottom - 1
+
+    def chart(self):
+        return [value for _period, value in self.app.screen._chart.columns]
+
+    def rows_loaded(self):
+        return len(self.browser.listing.results.rows)
+
+    def messages_loaded(self):
+        return len(self.browser.reading.widget.sheet._items)
+
+    def messages_in_reader(self):
+        return len(self.browser.reading.widget.sheet.groups)
+
+    def messages_known(self, conversation):
+        return self.browser.archive.conversations([conversation])[0].size
+
+    def list_awaits_reload(self):
+        return self.browser.listing._outdated
+
+    def choose_twice(self):
+        """As a double click does, whose second half reaches a dialog that is already closing."""
+        dialog = self.app.screen
+        dialog.do_choose()
+        dialog.do_choose()
+
+    async def draw_whole_conversation(self):
+        """Returns the id of the open conversation, and how many lines it takes."""
+        await self.browser.reading.settled()
+        sheet = self.browser.reading.widget.sheet
+        return sheet.family.conversation.id, len(list(sheet.walk(sheet.end(), -1)))
 
     async def press(self, *keys):
         """All at once, as a fast typist or a slow link delivers them."""
@@ -66,9 +156,11 @@ class Driver:
             await self.until(lambda: not any(lane.busy for lane in self.app.lanes))
             await asyncio.sleep(0.03)
 
-    def position_of(self, text):
-        from rich.cells import cell_len
+    async def run_ended(self):
+        await self.until(lambda: not self.browser.extras.is_busy)
+        await self.idle()
 
+    def position_of(self, text):
         return next((cell_len(line[: line.index(text)]), y) for y, line in enumerate(self.lines()) if text in line)
 
 

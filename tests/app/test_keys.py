@@ -1,13 +1,17 @@
 """Remapping, the footer, help and the palette."""
 
+import re
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from hermes_tui.config.folders import settings_file
 from hermes_tui.config.settings import Settings
-from hermes_tui.errors import UserError
-from hermes_tui.ui.keys import ACTIONS, Keymap
-from tests.app.driver import running
+from tests.app.driver import default_keys, keys_shown, running
 from tests.support.commands import cli
+
+RELEASED = tomllib.loads(Path(__file__).with_name("released_keys.toml").read_text(encoding="utf-8"))
 
 
 @pytest.fixture
@@ -24,19 +28,27 @@ def chat(history):
         ({"search": "x", "read": "x"}, "given to both"),
     ],
 )
-def test_a_wrong_remapping_is_named(keys, complaint):
-    with pytest.raises(UserError, match=complaint):
-        Keymap(keys)
+def test_a_wrong_remapping_is_named(chat, keys, complaint):
+    settings_file().parent.mkdir(parents=True)
+    settings_file().write_text("[keys]\n" + "".join(f'{name} = "{key}"\n' for name, key in keys.items()))
+    assert re.search(complaint, cli("doctor").out)
+
+
+def test_released_actions_keep_their_ids_and_keys():
+    assert {name: default_keys().get(name) for name in RELEASED} == RELEASED
 
 
 def test_every_default_key_is_a_valid_remapping():
-    for action in (action for actions in ACTIONS.values() for action in actions):
-        assert Keymap({action.id: action.keys}).all_shown(action.id) == Keymap({}).all_shown(action.id)
+    for action, keys in default_keys().items():
+        assert keys_shown(action, {action: keys}) == keys_shown(action, {})
 
 
-def test_one_key_can_serve_in_two_places_that_never_meet():
-    keymap = Keymap({"sort": "x", "outline": "x"})
-    assert (keymap.bound_to(["list"], "x"), keymap.bound_to(["reader"], "x")) == (["sort"], ["outline"])
+async def test_one_key_can_serve_in_two_places_that_never_meet(chat):
+    async with running(chat.home, settings=Settings(keys={"sort": "x", "outline": "x"})) as ui:
+        await ui.press("x")
+        await ui.see("Sort by…")
+        await ui.press("escape", "enter", "x")
+        await ui.see("Outline of prompts")
 
 
 async def test_the_footer_does_not_offer_a_key_that_was_taken(chat):

@@ -20,7 +20,7 @@ async def test_the_list_hides_cron_and_archived_and_lines_up(chats):
     async with running(chats.home) as ui:
         assert ui.listed() == ["new", "old"]
         assert "Chats 2" in ui.text() and "cron 3" in ui.text()
-        rows = ui.pane(ui.browser.listing.widget).split("\n")[:2]
+        rows = ui.list_text().split("\n")[:2]
         assert cell_len(rows[0].partition("telegram")[0]) == cell_len(rows[1].partition("cli")[0])
         await ui.press("A")
         await ui.until(lambda: ui.listed() == ["shelved"])
@@ -42,13 +42,15 @@ async def test_sort_layout_and_theme_are_remembered(chats):
         await ui.press("z", "ctrl+t", *"latte", "enter")
         await ui.until(lambda: ui.app.theme == "catppuccin-latte")
     async with running(chats.home) as ui:
-        assert (ui.listed(), ui.app.theme, ui.browser.right.display) == (["old", "new"], "catppuccin-latte", False)
+        assert (ui.listed(), ui.app.theme, "noted" in ui.text()) == (["old", "new"], "catppuccin-latte", False)
+        await ui.press("z")
+        await ui.see("noted")
 
 
 async def test_letters_typed_right_after_the_slash_fire_no_action(chats):
     async with running(chats.home) as ui:
         await ui.press("/", *"aqpx", "backspace", "r")
-        await ui.until(lambda: ui.browser.searching.box.value == "aqpr")
+        await ui.until(lambda: ui.query() == "aqpr")
         assert ui.app.is_running and chats.sql("SELECT count(*) FROM sessions WHERE archived") == [(1,)]
 
 
@@ -77,7 +79,7 @@ async def test_filters_complete(chats):
         await ui.press("/")
         await ui.idle()
         await ui.press(*"sou", "tab", *"te", "tab")
-        assert ui.browser.searching.box.value == "source:telegram"
+        assert ui.query() == "source:telegram"
         await ui.until(lambda: ui.listed() == ["new"])
 
 
@@ -110,16 +112,16 @@ async def test_new_rows_appear_without_moving_the_cursor(chats):
         await ui.until(lambda: ui.listed() == ["newest", "new", "old"])
         chats.message("old", "assistant", "a late answer")
         await ui.see("a late answer")
-        assert ui.browser.listing.key[1] == "old"
+        assert ui.selected() == "old"
 
 
 async def test_only_visible_rows_are_loaded(history):
     for number in range(400):
         history.session(f"s{number}", f"prompt {number}.")
     async with running(history.home) as ui:
-        assert len(ui.browser.listing.results.rows) < 120
+        assert ui.rows_loaded() < 120
         await ui.press("G")
-        await ui.until(lambda: "prompt 0." in ui.pane(ui.browser.listing.widget))
+        await ui.until(lambda: "prompt 0." in ui.list_text())
 
 
 async def test_other_profiles_are_searched_on_request_and_can_be_opened(chats):
@@ -130,7 +132,7 @@ async def test_other_profiles_are_searched_on_request_and_can_be_opened(chats):
         await ui.press("*", "/", *"docker")
         await ui.see("work › ")
         await ui.press("escape", "P", "j", "enter")
-        await ui.until(lambda: ui.browser and ui.listed() == ["w"])
+        await ui.until(lambda: ui.listed() == ["w"])
 
 
 async def test_a_removed_database_is_named_and_the_app_lives(chats):
@@ -178,7 +180,7 @@ async def test_every_screen_survives_a_small_terminal(chats, size):
             await ui.idle()
             await ui.press("down", "escape")
         await ui.press("escape")
-        assert ui.app.screen is ui.browser and ui.browser.listing.widget.has_focus
+        assert ui.focus() == "list"
 
 
 async def test_opening_an_unlisted_conversation_does_not_unsettle_the_cursor(chats):
@@ -186,7 +188,7 @@ async def test_opening_an_unlisted_conversation_does_not_unsettle_the_cursor(cha
         await ui.press("escape", "j")
         chats.session("newest", "fresh")
         await ui.until(lambda: len(ui.listed()) == 3)
-        assert ui.browser.listing.key[1] == "old"
+        assert ui.selected() == "old"
 
 
 async def test_a_stored_name_is_made_safe_on_its_way_into_the_search_box(history):
@@ -195,17 +197,15 @@ async def test_a_stored_name_is_made_safe_on_its_way_into_the_search_box(history
         await ui.press("s", *["right"] * 3)
         await ui.see("m␛[2J")
         await ui.press("enter")
-        await ui.until(lambda: ui.browser.searching.box.value.startswith("model:m␛"))
+        await ui.until(lambda: ui.query().startswith("model:m␛"))
 
 
 async def test_choosing_twice_closes_only_the_dialog(chats):
     async with running(chats.home) as ui:
         await ui.press("o")
-        picker = ui.app.screen
-        picker.do_choose()
-        picker.do_choose()
+        ui.choose_twice()
         await ui.idle()
-        assert ui.app.screen is ui.browser
+        assert ui.focus() == "list"
 
 
 async def test_a_burst_of_archiving_goes_down_the_list(history):
@@ -237,7 +237,7 @@ async def test_the_unknown_model_and_idle_days_in_the_stats(chats):
     async with running(chats.home) as ui:
         await ui.press("s")
         await ui.see("Total")
-        assert [bool(value) for _day, value in ui.app.screen._chart.columns] == [True, False, False, True]
+        assert list(map(bool, ui.chart())) == [True, False, False, True]
         await ui.press(*"]]]")
         await ui.see("unknown")
         await ui.press("enter")

@@ -47,7 +47,7 @@ async def test_hits_are_stepped_through_folds_and_sub_agents(family):
         await ui.see("1 of 3")
         await ui.press("n")
         await ui.see("2 of 3")
-        assert "sub-agent ›" in ui.text() and "one walnut" in ui.pane(ui.browser.reading.widget)
+        assert "sub-agent ›" in ui.text() and "one walnut" in ui.reader_text()
         await ui.press("n")
         await ui.see("hidden walnut")
         await ui.see("3 of 3")
@@ -58,7 +58,7 @@ async def test_find_leaves_the_list_alone(family):
     async with running(family.home, "a") as ui:
         await ui.press("f", *"hidden", "enter")
         await ui.see("hidden walnut")
-        assert ui.listed() == ["other", "a"] and ui.browser.reading.widget.has_focus
+        assert ui.listed() == ["other", "a"] and ui.focus() == "reader"
 
 
 async def test_a_sub_agent_opens_from_its_call_and_escape_returns(family):
@@ -101,13 +101,13 @@ async def test_it_reopens_where_the_user_left_off_and_reads_little(history):
     history.session("a", *(f"turn {number}." for number in range(2000)))
     async with running(history.home, "a") as ui:
         await ui.see("turn 1999.")
-        assert len(ui.browser.reading.widget.sheet._items) < 100
+        assert ui.messages_loaded() < 100
         await ui.press("o")
         await ui.see("Outline of prompts")
         await ui.press(*"turn 1000.", "enter")
         await ui.see("turn 1001.")
         history.message("a", "user", "meanwhile")
-        await ui.until(lambda: len(ui.browser.reading.widget.sheet.groups) == 2001)
+        await ui.until(lambda: ui.messages_in_reader() == 2001)
         assert "turn 1001." in ui.text()
         await ui.press("q")
     async with running(history.home, "a") as ui:
@@ -159,10 +159,8 @@ async def test_every_sample_conversation_reads_and_the_file_is_untouched(sample_
         wanted = [each["root"] for each in expected(home)["conversations"]]
         await ui.until(lambda: ui.listed() == wanted)
         for root in wanted:
-            await ui.browser.reading.settled()
-            sheet = ui.browser.reading.widget.sheet
-            assert sheet.family.conversation.id == root
-            assert len(list(sheet.walk(sheet.end(), -1))) > len(sheet.groups)
+            shown, lines = await ui.draw_whole_conversation()
+            assert shown == root and lines > ui.messages_in_reader()
             await ui.press("j")
     assert (home / "state.db").read_bytes() == before
 
@@ -171,8 +169,7 @@ async def test_the_mouse_picks_rows_and_tabs_unfolds_and_scrolls(family):
     for number in range(60):
         family.session(f"s{number}", f"prompt {number}.", "ok", source="telegram")
     async with running(family.home) as ui:
-        region = ui.browser.listing.widget.content_region
-        await ui.pilot.click(offset=(region.right - 1, region.bottom - 1))
+        await ui.pilot.click(offset=ui.list_corner())
         await ui.see("Nuts")
         await ui.pilot.click(offset=ui.position_of("Nuts"))
         await ui.see("delegate_task")

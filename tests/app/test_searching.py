@@ -1,12 +1,9 @@
 """Searches that are slow, half typed, reused or misspelt."""
 
-import threading
-
 import pytest
 
-from hermes_tui.archive.searching import Searcher
 from hermes_tui.index.query import as_finished, parse_query
-from tests.app.driver import running
+from tests.app.driver import hold_searches, running
 
 
 @pytest.fixture
@@ -16,28 +13,10 @@ def chats(history):
     return history
 
 
-@pytest.fixture
-def held(monkeypatch):
-    """Makes a method of Searcher wait, and counts how often it was started."""
-
-    def hold(name):
-        gate, starts, method = threading.Event(), [], getattr(Searcher, name)
-
-        def waiting(self, *arguments):
-            starts.append(name)
-            gate.wait(60)
-            return method(self, *arguments)
-
-        monkeypatch.setattr(Searcher, name, waiting)
-        return gate, starts
-
-    return hold
-
-
 async def append(ui, chats, text):
-    size = ui.browser.archive.family("a").conversation.size + 1
+    size = ui.messages_known("a") + 1
     chats.message("a", "user", text)
-    await ui.until(lambda: ui.browser.archive.conversations(["a"])[0].size == size)
+    await ui.until(lambda: ui.messages_known("a") == size)
 
 
 @pytest.mark.parametrize("typed", ["minifl", '"home serv', '"home s', "a b sou", "x after:", "发票", "docker ", "a OR"])
@@ -50,26 +29,29 @@ async def test_a_prefix_survives_the_stats_screen_and_the_history(chats):
         await ui.press("/", *"minifl", "enter", "escape", "s")
         await ui.see("Total · 1 conversation")
         await ui.press("enter")
-        await ui.until(lambda: ui.browser.listing.results.wanted.query.filters and ui.listed() == ["a"])
-        assert ui.app.preferences.queries() == ["minifl*"]
+        await ui.until(lambda: ui.query().startswith("minifl* on:"))
+        await ui.idle()
+        assert ui.listed() == ["a"]
+        await ui.press("escape", "/", "ctrl+r")
+        await ui.until(lambda: ui.cursor_line().strip() == "minifl*")
 
 
-async def test_a_slow_search_outlasts_writes_and_never_passes_old_rows_off(chats, held):
+async def test_a_slow_search_outlasts_writes_and_never_passes_old_rows_off(chats, monkeypatch):
     async with running(chats.home) as ui:
-        gate, starts = held("find")
-        ui.browser.searching.search_for("docker")
+        gate, starts = hold_searches(monkeypatch, "find")
+        await ui.press("/", *"docker ")
         await ui.see("Searching…")
         assert ui.listed() == []
         await append(ui, chats, "more")
-        await ui.until(lambda: ui.browser.listing._outdated)
+        await ui.until(ui.list_awaits_reload)
         gate.set()
         await ui.until(lambda: ui.listed() == ["a"])
         await ui.until(lambda: len(starts) >= 2)
 
 
-async def test_steps_through_hits_outlast_writes(chats, held):
+async def test_steps_through_hits_outlast_writes(chats, monkeypatch):
     async with running(chats.home) as ui:
-        gate, _starts = held("hits")
+        gate, _starts = hold_searches(monkeypatch, "hits")
         await ui.press("/", *"docker ", "enter", "n")
         await append(ui, chats, "the newest line")
         await ui.see("the newest line")

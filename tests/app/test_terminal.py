@@ -4,11 +4,13 @@ import re
 import signal
 import sys
 import threading
+import time
+from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
 
-from hermes_tui.config.processes import helper_command
+from tests.app.driver import FAULT_IN_THE_READER
 from tests.support.commands import PROGRAM
 from tests.support.model_server import Step
 from tests.support.terminal import Terminal
@@ -20,6 +22,11 @@ def script(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return str(path)
+
+
+def program_after(python):
+    *interpreter, code = PROGRAM
+    return [*interpreter, code.replace("from hermes_tui", f"{python}; from hermes_tui")]
 
 
 def test_the_whole_loop(history, server, tmp_path, monkeypatch):
@@ -51,6 +58,50 @@ def test_the_whole_loop(history, server, tmp_path, monkeypatch):
     assert "发票" in next((tmp_path / "work").glob("报销*.md")).read_text()
 
 
+def test_a_burst_after_the_key_that_opens_a_text_box_is_all_text(history):
+    """Each burst is one write. As actions, its letters would archive, pin, export and quit."""
+    history.session("a", "paper quarter", "hi")
+    with Terminal(PROGRAM) as terminal:
+        terminal.wait_for("Chats 1")
+        terminal.send("/paper quarter")
+        terminal.wait_for("1 of 1")
+        assert "paper quarter" in terminal.text().split("\n")[0]
+        terminal.send("\t#apeq\r")
+        terminal.wait_for("#apeq")
+        terminal.send("rpear quay\r")
+        terminal.wait_for("Renamed")
+        terminal.send("caqua pear")
+        terminal.wait_for("aqua pear")
+        terminal.send("\x11")
+        assert terminal.wait_for_exit() == 0
+    assert history.sql("SELECT title, archived FROM sessions") == [("pear quay", 0)]
+    assert ("★".encode() in terminal.output, list(Path().iterdir())) == (False, [])
+
+
+def test_garbage_is_collected_once_the_app_is_up(history):
+    history.session("a", "hello", "hi")
+    # Only the collector can free a cycle, and making many objects is what sets it off.
+    probe = """
+import signal, weakref
+class Cycle:
+    def __init__(self):
+        self.itself = self
+def make_garbage(*_signal):
+    cycle = weakref.ref(Cycle())
+    many = [[] for _ in range(100_000)]
+    if cycle() is None:
+        open("collected", "w").close()
+signal.signal(signal.SIGUSR1, make_garbage)
+"""
+    with Terminal(program_after(f"exec({probe!r})")) as terminal:
+        terminal.wait_for("Chats 1")
+        deadline = time.monotonic() + 30
+        while not Path("collected").exists():
+            assert time.monotonic() < deadline, "the collector stayed off"
+            terminal.process.send_signal(signal.SIGUSR1)
+            terminal.read(0.2)
+
+
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
 def test_a_signal_restores_the_terminal_and_keeps_the_draft(history, name):
     history.session("a", "hello", "hi")
@@ -79,11 +130,7 @@ def test_one_key_leaves_for_hermes_in_the_sessions_folder(history, tmp_path, mon
 
 def test_an_unexpected_error_is_logged_without_what_was_being_read(history, user_folders):
     history.session("a", "confidential", "hi", title="Plain")
-    *python, code = helper_command("hermes_tui.cli.main", "run")
-    sabotage = (
-        "import hermes_tui.ui.reader.widget as w; w.Reader.do_top = lambda self: int(self.sheet.item(0).message.text); "
-    )
-    with Terminal([*python, code.replace("from hermes_tui", sabotage + "from hermes_tui")]) as terminal:
+    with Terminal(program_after(FAULT_IN_THE_READER)) as terminal:
         terminal.wait_for("confidential")
         terminal.send("\rg")
         assert terminal.wait_for_exit() == 1 and terminal.restored
