@@ -12,6 +12,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
 
 SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW(OR)?D|CREDENTIAL", re.IGNORECASE)
+REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)\}")
 
 
 def read_dotenv(folder: Path) -> dict[str, str]:
@@ -35,8 +36,8 @@ def unreadable_line(folder: Path, name: str) -> int | None:
 
 
 def expand(text: str, variables: dict[str, str]) -> str:
-    """Fill in `${NAME}`. One that is not set stays, so that a message can name it."""
-    return re.sub(r"\$\{(\w+)\}", lambda match: variables.get(match[1], match[0]), text)
+    """Fill in `${NAME}` and `${env:NAME}`. One that is not set stays, so that a message can name it."""
+    return REFERENCE.sub(lambda match: variables.get(match[1], match[0]), text)
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -9,9 +9,19 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from hermes_tui.config.environment import expand, read_config, read_dotenv, unreadable_line
+from hermes_tui.config.environment import REFERENCE, expand, read_config, read_dotenv, unreadable_line
 from hermes_tui.config.files import require_readable, wrong_value
-from hermes_tui.config.known_providers import ALIASES, HERMES_ONLY, KIMI_CODING_URL, KNOWN, OAUTH_VARIABLES, Known
+from hermes_tui.config.folders import settings_file
+from hermes_tui.config.known_providers import (
+    ALIASES,
+    HERMES_ONLY,
+    KIMI_CODING_URL,
+    KNOWN,
+    OAUTH_VARIABLES,
+    is_hosted_at,
+    is_real_key,
+    vendor_variable,
+)
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _, sentences
@@ -45,6 +55,8 @@ class Provider(NamedTuple):
     extra_headers: Mapping[str, str] = {}
     key_variables: frozenset[str] = frozenset()
     """The variables from which any of the profile's endpoints takes its key."""
+    key_advice: str = ""
+    """How to give this endpoint a key, should it turn out to want one."""
 
     @property
     def host(self) -> str:
@@ -84,6 +96,11 @@ def _protocol_of(base_url: str) -> Protocol:
     return "messages" if speaks_messages else "chat"
 
 
+def _needs_hermes(name: str) -> ProviderNotSet:
+    message = _("The provider “{name}” needs a login or a protocol that only Hermes has. Use the Hermes engine.")
+    return ProviderNotSet(message.format(name=name))
+
+
 def checked_url(url: str) -> str:
     try:
         parts = urlsplit(url)
@@ -97,19 +114,26 @@ def checked_url(url: str) -> str:
 
 
 class ProfileConfig:
+    """A change of provider leaves `model.base_url` and `model.api_key` behind, so only some providers heed them."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / "config.yaml"
         self._folder = folder
-        self._dotenv = read_dotenv(folder)
-        self.variables = {**os.environ, **{name: value for name, value in self._dotenv.items() if value}}
+        self.variables = {**os.environ, **{name: value for name, value in read_dotenv(folder).items() if value}}
         config = _fields(read_config(folder))
         model = config.get("model")
         self._model: dict[str, Any] = {"default": model} if isinstance(model, str) else _fields(model)
         self._model.setdefault("provider", config.get("provider"))
         listed = config.get("custom_providers")
-        entries = [(_fields(entry).get("name"), entry) for entry in listed] if isinstance(listed, list) else []
-        entries += _table(config.get("providers")).items()
-        self._endpoints = {_slug(name): _fields(entry) for name, entry in entries}
+        entries = [*_table(config.get("providers")).items()]
+        entries += [("", entry) for entry in listed] if isinstance(listed, list) else []
+        self._entries = [(key, _fields(entry)) for key, entry in entries]
+        self._endpoints: dict[str, dict[str, Any]] = {}
+        for key, fields in self._entries:
+            is_enabled = str(fields.get("enabled")).lower() not in ("false", "no", "off", "0")
+            if is_enabled and any(map(fields.get, _URL_FIELDS)):
+                for name in filter(None, (key, fields.get("name"))):
+                    self._endpoints.setdefault(_slug(name).removeprefix("custom:"), fields)
 
     def _text(self, fields: Mapping[str, Any], *names: str) -> str:
         for name in names:
@@ -123,36 +147,70 @@ class ProfileConfig:
             raise wrong_value(self._path, name, _("a number, zero or more"))
         return int(float(found[1] or 0)) * (1000 if found[2] else 1)
 
-    def _variable(self, *names: str) -> Key:
-        return next(
-            (Key(self.variables[name].strip(), name) for name in names if self.variables.get(name, "").strip()), Key()
-        )
+    def _variable(self, name: str) -> Key:
+        value = self.variables.get(name, "").strip()
+        return Key(value, name) if value else Key()
+
+    def _real_key(self, *variables: str) -> Key:
+        return next((key for key in map(self._variable, variables) if is_real_key(key.value)), Key())
+
+    def _written_name(self) -> str:
+        name = _slug(self._text(self._model, "provider") or self.variables.get("HERMES_INFERENCE_PROVIDER", ""))
+        return "" if name == "auto" else name
 
     def provider_name(self) -> str:
-        name = _slug(self._text(self._model, "provider") or self.variables.get("HERMES_INFERENCE_PROVIDER", ""))
-        if name not in ("", "auto"):
+        if name := self._written_name():
             return name
         if self._text(self._model, "base_url"):
             host = urlsplit(checked_url(self._text(self._model, "base_url"))).hostname
             hosted = {urlsplit(known.base_url).hostname: name for name, known in KNOWN.items() if known.needs_key}
             return hosted.get(host, "custom")
-        if self.variables.get("OPENAI_BASE_URL") and not self.variables.get("OPENROUTER_API_KEY"):
+        if self.variables.get("OPENAI_BASE_URL") and not self._real_key("OPENROUTER_API_KEY").value:
             return "openai-api"
-        return next((name for name, known in KNOWN.items() if self._variable(*known.key_variables).value), "")
+        with_key = (name for name, known in KNOWN.items() if self._real_key(*known.key_variables).value)
+        return next((name for name in with_key if KNOWN[name].needs_key), "")
+
+    def _named_endpoint(self) -> dict[str, Any]:
+        """An entry beats an alias, but not a provider's id."""
+        name = self._written_name()
+        is_id = name != "custom" and (name in KNOWN or name in HERMES_ONLY)
+        return {} if is_id else self._endpoints.get(name.removeprefix("custom:"), {})
+
+    def _rules(self) -> str:
+        """The provider whose rules choose the endpoint and the key."""
+        # Hermes has no provider `openai`. Beside a base_url it can only mean a server that speaks that protocol.
+        is_bare_url = self._written_name() in ("", "openai") and self._text(self._model, "base_url")
+        name = self.provider_name()
+        return "custom" if is_bare_url or self._named_endpoint() else ALIASES.get(name, name)
+
+    def _url(self) -> str:
+        """The endpoint that the profile sets, if it does not leave that to the provider."""
+        name, url = self._rules(), self._text(self._model, "base_url")
+        if endpoint := self._named_endpoint():
+            return self._text(endpoint, *_URL_FIELDS)
+        override = self.variables.get(KNOWN[name].url_variable, "").strip() if name in KNOWN else ""
+        if name == "custom":
+            return override or url
+        # Hermes' sample file names OpenRouter's address, so it stands in many a profile that never chose it.
+        is_sample = same_endpoint(url, KNOWN["openrouter"].base_url)
+        if not url or is_sample or name == "openrouter" or name != _slug(self._text(self._model, "provider")):
+            return override
+        if name == "anthropic":
+            is_anthropics = is_hosted_at(checked_url(url), "anthropic.com", "claude.com", "azure.com")
+            return url if is_anthropics or _protocol_of(checked_url(url)) == "messages" else override
+        return override or url
 
     @property
     def model(self) -> str:
         return self._text(self._model, "default", "model", "name")
 
     def named_urls(self) -> list[str]:
-        """Every endpoint that this profile names, itself or by a provider's name."""
-        urls = [self._text(fields, *_URL_FIELDS) for fields in (self._model, *self._endpoints.values())]
+        """Every endpoint that this profile names, itself or by a provider's name. One left behind does not count."""
+        urls = [self._url(), *(self._text(fields, *_URL_FIELDS) for fields in self._endpoints.values())]
         urls += [self.variables.get(known.url_variable, "") for known in KNOWN.values()]
-        chosen = self.provider_name()
+        chosen = self._rules()
         usable = [
-            known
-            for name, known in KNOWN.items()
-            if name == ALIASES.get(chosen, chosen) or self._variable(*known.key_variables).value
+            known for name, known in KNOWN.items() if name == chosen or self._real_key(*known.key_variables).value
         ]
         return [url for url in (*urls, *(known.base_url for known in usable)) if url]
 
@@ -160,7 +218,10 @@ class ProfileConfig:
         if override.base_url:
             # The profile's key was meant for the profile's endpoint, so it does not come along.
             url = checked_url(override.base_url)
-            found = Provider("custom", self.model, url, _protocol_of(url))
+            advice = _("Give the key's variable in the endpoint form, or as key_env beside base_url in {path}.")
+            found = Provider(
+                "custom", self.model, url, _protocol_of(url), key_advice=advice.format(path=settings_file())
+            )
         else:
             found = self._from_profile(key_required=not override.key_env)
         if override.key_env:
@@ -182,51 +243,61 @@ class ProfileConfig:
         )
 
     def _key_variables(self) -> Iterator[str]:
-        for fields in (self._model, *self._endpoints.values()):
+        for fields in (self._model, *(fields for _name, fields in self._entries)):
             yield from (str(fields[name]) for name in ("key_env", "api_key_env") if fields.get(name))
-            yield from re.findall(r"\$\{(\w+)\}", str(fields.get("api_key")))
+            yield from REFERENCE.findall(str(fields.get("api_key")))
 
     def _required(self, key: Key, variable: str) -> Key:
         if key.value:
             return key
-        if line := unreadable_line(self._folder, variable):
+        line = unreadable_line(self._folder, variable)
+        if self._variable(variable).value:
+            message = _("{name} holds a placeholder, not a key. Set it in {path} or in the environment.")
+        elif line:
             message = _("Line {line} of {path} cannot be read. Write it as {name}=value.")
         else:
             message = _("There is no API key. Set {name} in {path} or in the environment.")
         raise ProviderNotSet(message.format(name=variable, path=self._folder / ".env", line=line))
 
     def _from_profile(self, *, key_required: bool) -> Provider:
-        written = self.provider_name()
+        written, name, endpoint = self.provider_name(), self._rules(), self._named_endpoint()
         if not written:
             message = _("No provider is set. Set model.provider (or model.base_url) and model.default in {path}.")
             raise ProviderNotSet(message.format(path=self._path))
-        endpoint = self._endpoints.get(written.removeprefix("custom:"), {})
-        name = "custom" if self._text(endpoint, *_URL_FIELDS) else ALIASES.get(written, written)
-        fields = {**self._model, **{field: value for field, value in endpoint.items() if value}}
-        mode = self._text(fields, "api_mode", "transport").lower().replace("openai_chat", "chat_completions")
-        known = KNOWN.get(name) or Known((), "", "", needs_key=False)
-        url = (
-            self._text(endpoint, *_URL_FIELDS)
-            or self._own_url(name, known)
-            or self.variables.get(known.url_variable, "")
-        )
-        key = self._key(fields, known, name, url)
-        oauth = name == "anthropic" and not key.value and self._variable(*OAUTH_VARIABLES).value
-        if not (name in KNOWN or name in HERMES_ONLY or url):
+        if name in HERMES_ONLY:
+            raise _needs_hermes(written)
+        if name not in KNOWN:
             raise self._unknown_provider(written)
-        if name in HERMES_ONLY or oauth or (mode and mode not in _PROTOCOLS):
-            message = _(
-                "The provider “{name}” needs a login or a protocol that only Hermes has. Use the Hermes engine."
-            )
-            raise ProviderNotSet(message.format(name=written))
-        url = url or (KIMI_CODING_URL if key.value.startswith("sk-kimi-") and name == "kimi-coding" else known.base_url)
-        if not (url := url or self.variables.get("OPENAI_BASE_URL", "")):
+        known, fields = KNOWN[name], endpoint or self._model
+        key = self._real_key(*known.key_variables)
+        if name == "anthropic" and not key.value and self._real_key(*OAUTH_VARIABLES).value:
+            raise _needs_hermes(written)
+        default = KIMI_CODING_URL if name == "kimi-coding" and key.value.startswith("sk-kimi-") else known.base_url
+        if not (url := self._url() or default):
             raise ProviderNotSet(_("No endpoint is set. Set model.base_url in {path}.").format(path=self._path))
         url = checked_url(url)
+        mode = self._text(fields, "api_mode", "transport").lower().replace("openai_chat", "chat_completions")
+        if mode == "codex_responses" and name == "custom" and not (endpoint or is_hosted_at(url, "openai.com", "x.ai")):
+            mode = ""
+        if mode and mode not in _PROTOCOLS:
+            raise _needs_hermes(written)
+        if name == "custom":
+            key, needed = self._custom_key(fields, url)
+            advice = _("Set api_key, or a variable's name as key_env, under “{table}” in {path}.")
+        else:
+            needed = known.key_variables[0] if known.needs_key else ""
+            advice = _("Set {name} in {env} or in the environment.")
+        if key_required and needed:
+            self._required(key, needed)
+        advice = advice.format(
+            name=next(iter(known.key_variables), ""),
+            table=written.removeprefix("custom:") if endpoint else "model",
+            env=self._folder / ".env",
+            path=self._path,
+        )
+        if not self._written_name() and url == checked_url(self._text(self._model, "base_url") or url):
+            name = written  # A provider that is known by its host keeps its dialect.
         url += "/openai" if name == "gemini" and url.endswith("/v1beta") else ""
-        variable = self._text(fields, "key_env", "api_key_env")
-        if key_required and (variable or known.needs_key):
-            self._required(key, variable or known.key_variables[0])
         headers, body = (_table(fields.get(field)) for field in ("extra_headers", "extra_body"))
         speaks_messages = name in ("anthropic", "minimax") and not url.endswith("minimax.io/v1")
         return Provider(
@@ -236,33 +307,28 @@ class ProfileConfig:
             protocol=_PROTOCOLS.get(mode) or ("messages" if speaks_messages else _protocol_of(url)),
             key=key,
             context_length=self._number(self._model, "context_length") or self._number(endpoint, "context_length"),
-            max_tokens=self._number(fields, "max_tokens"),
+            max_tokens=self._number(endpoint, "max_tokens") or self._number(self._model, "max_tokens"),
             extra_body=body,
             extra_headers={str(header): self._text(headers, header) for header in headers},
+            key_advice=advice,
         )
 
     def _unknown_provider(self, name: str) -> ProviderNotSet:
-        message = _("{path} gives no endpoint for the provider “{name}”. Set model.base_url, or use the Hermes engine.")
+        message = _(
+            "{path} gives no endpoint for the provider “{name}”. Add it under providers, or use the Hermes engine."
+        )
         message = message.format(path=self._path, name=name)
         for close in get_close_matches(name.removeprefix("custom:"), [*self._endpoints, *KNOWN, *ALIASES], 1, 0.8):
             message = sentences(message, _("Did you mean “{name}”?").format(name=close))
         return ProviderNotSet(message)
 
-    def _own_url(self, name: str, known: Known) -> str:
-        """`model.base_url`, unless it is left over from another provider: Hermes' sample file names OpenRouter's."""
-        url = self._text(self._model, "base_url")
-        if url and same_endpoint(url, KNOWN["openrouter"].base_url) and name != "custom":
-            return self.variables.get(known.url_variable, "") or known.base_url
-        return url
-
-    def _key(self, fields: Mapping[str, Any], known: Known, name: str, url: str) -> Key:
-        if written := self._text(fields, "api_key"):
-            unset = re.fullmatch(r"\$\{(\w+)\}", written)
-            return self._required(Key(), unset[1]) if unset else Key(written, "config.yaml")
-        if variable := self._text(fields, "key_env", "api_key_env"):
-            return self._variable(variable)
-        # The shell's OpenAI key is not for any endpoint; the profile's own is for the profile's.
-        its_url = self.variables.get("OPENAI_BASE_URL", "")
-        meant = "OPENAI_API_KEY" in self._dotenv or (its_url and same_endpoint(url or its_url, its_url))
-        spare = ["OPENAI_API_KEY"] if name == "custom" and meant else []
-        return self._variable(*known.key_variables, *spare)
+    def _custom_key(self, fields: Mapping[str, Any], url: str) -> tuple[Key, str]:
+        """The key that `fields` name, else the host's own; and the variable to ask for, if one is surely needed."""
+        written, variable = self._text(fields, "api_key"), self._text(fields, "key_env", "api_key_env")
+        if unset := REFERENCE.fullmatch(written):
+            written, variable = "", variable or unset[1]
+        vendors = "" if fields is not self._model and is_hosted_at(url, "ollama.com") else vendor_variable(url)
+        named = [key for key in (Key(written, "config.yaml"), self._variable(variable)) if key.value]
+        real = [key for key in (*named, self._variable(vendors)) if is_real_key(key.value)]
+        # A local server may really have been started with `dummy`, and extra headers may carry the key.
+        return [*real, *named, Key()][0], variable or ("" if fields.get("extra_headers") else vendors)

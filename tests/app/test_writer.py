@@ -93,7 +93,17 @@ async def test_with_no_provider_the_text_is_kept_and_an_endpoint_can_be_entered(
     assert history.rows("a")[2:] == [("user", "precious"), ("assistant", "Understood.")]
 
 
+async def test_a_key_does_not_follow_the_endpoint_to_another_host(chat, server):
+    (chat.home / ".env").write_text("LAB_KEY=the-labs-key")
+    async with running(chat.home) as ui:
+        ui.browser.archive.notes.remember("provider", "", {"base_url": "http://127.0.0.1:9", "key_env": "LAB_KEY"})
+        await ui.press("c", "f6", "ctrl+u", *server.url, "enter", "enter", "enter", *"go", "enter")
+        await ui.see("Understood.")
+    assert "the-labs-key" not in str(server.headers)
+
+
 async def test_a_refused_key_is_named_and_enter_tries_again(chat, server):
+    server.configure(chat.home, api_key="test-key")
     server.script = [Step(status=401)]
     async with running(chat.home) as ui:
         await ui.press("c", *"go", "enter")

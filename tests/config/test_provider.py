@@ -65,29 +65,39 @@ def test_dotenv_beats_the_shell_however_it_is_written(provider, monkeypatch, key
 @pytest.mark.parametrize(
     ("model", "keys", "url", "protocol"),
     [
-        ("m", "OPENAI_API_KEY=k", "https://openrouter.ai/api/v1", "chat"),
-        ("m", "DEEPSEEK_API_KEY=k", "https://api.deepseek.com/v1", "chat"),
-        ("m", "HERMES_INFERENCE_PROVIDER=glm\nOPENAI_API_KEY=x\nZAI_API_KEY=k", "https://api.z.ai/api/paas/v4", "chat"),
-        ("{model: m, provider: claude}", "ANTHROPIC_API_KEY=k", "https://api.anthropic.com", "messages"),
-        ("{model: m, provider: minimax}", "MINIMAX_API_KEY=k", "https://api.minimax.io/anthropic", "messages"),
-        ("{model: m, provider: kimi}", "KIMI_API_KEY=k", "https://api.moonshot.ai/v1", "chat"),
+        ("m", "OPENAI_API_KEY=test-k", "https://openrouter.ai/api/v1", "chat"),
+        ("m", "DEEPSEEK_API_KEY=test-k", "https://api.deepseek.com/v1", "chat"),
+        (
+            "m",
+            "HERMES_INFERENCE_PROVIDER=glm\nOPENAI_API_KEY=x\nZAI_API_KEY=test-k",
+            "https://api.z.ai/api/paas/v4",
+            "chat",
+        ),
+        ("{model: m, provider: claude}", "ANTHROPIC_API_KEY=test-k", "https://api.anthropic.com", "messages"),
+        ("{model: m, provider: minimax}", "MINIMAX_API_KEY=test-k", "https://api.minimax.io/anthropic", "messages"),
+        ("{model: m, provider: kimi}", "KIMI_API_KEY=test-k", "https://api.moonshot.ai/v1", "chat"),
         ("{model: m, provider: kimi}", "KIMI_API_KEY=sk-kimi-k", "https://api.kimi.com/coding", "messages"),
         (
             "{model: m, provider: google}",
-            "GEMINI_API_KEY=k\nGEMINI_BASE_URL=http://g/v1beta",
+            "GEMINI_API_KEY=test-k\nGEMINI_BASE_URL=http://g/v1beta",
             "http://g/v1beta/openai",
             "chat",
         ),
-        ("{model: m, base_url: 'http://h/anthropic', api_key: '${K}'}", "K=k", "http://h/anthropic", "messages"),
-        ("{model: m, base_url: 'https://api.deepseek.com'}", "DEEPSEEK_API_KEY=k", "https://api.deepseek.com", "chat"),
+        ("{model: m, base_url: 'http://h/anthropic', api_key: '${K}'}", "K=test-k", "http://h/anthropic", "messages"),
+        (
+            "{model: m, base_url: 'https://api.deepseek.com'}",
+            "DEEPSEEK_API_KEY=test-k",
+            "https://api.deepseek.com",
+            "chat",
+        ),
         (
             "{model: m, provider: deepseek, base_url: 'https://openrouter.ai/api/v1'}",
-            "DEEPSEEK_API_KEY=k",
+            "DEEPSEEK_API_KEY=test-k",
             "https://api.deepseek.com/v1",
             "chat",
         ),
         (
-            "{model: m, provider: 'custom:my-lab'}\ncustom_providers: [{name: My Lab, url: 'http://h', api_key: k}]",
+            "{model: m, provider: 'custom:my-lab'}\ncustom_providers: [{name: My Lab, url: 'http://h', api_key: a-k}]",
             "",
             "http://h",
             "chat",
@@ -99,11 +109,74 @@ def test_the_provider_is_chosen_as_in_hermes(provider, model, keys, url, protoco
     assert (found.model, found.base_url, found.protocol, found.key.value[-1]) == ("m", url, protocol, "k")
 
 
-def test_the_shells_openai_key_goes_only_to_the_shells_endpoint(provider, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "test-key")
-    monkeypatch.setenv("OPENAI_BASE_URL", "http://work/v1")
-    config = "model: {{default: m, provider: custom, base_url: 'http://{}/v1'}}"
-    assert [provider(config.format(host)).key.value for host in ("work", "other")] == ["test-key", ""]
+VENDORS = ("OPENAI", "OPENROUTER", "OLLAMA", "GROQ", "DEEPSEEK", "ANTHROPIC", "GLM", "CUSTOM", "LAB")
+EVERY_KEY = "".join(f"{name}_API_KEY=key-of-{name}\n" for name in VENDORS)
+LEFT = "base_url: 'http://left/v1', api_key: left-key, key_env: LAB_API_KEY"
+
+
+@pytest.mark.parametrize(
+    ("model", "variables", "url", "origin"),
+    [
+        (f"provider: deepseek, {LEFT}", "", "http://left/v1", "DEEPSEEK_API_KEY"),
+        (f"provider: deepseek, {LEFT}", "DEEPSEEK_BASE_URL=http://over", "http://over", "DEEPSEEK_API_KEY"),
+        (f"provider: glm, {LEFT}", "", "https://api.z.ai/api/paas/v4", "GLM_API_KEY"),
+        (LEFT, "HERMES_INFERENCE_PROVIDER=deepseek", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
+        (f"provider: openrouter, {LEFT}", "", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+        (f"provider: openrouter, {LEFT}", "OPENROUTER_BASE_URL=http://over", "http://over", "OPENROUTER_API_KEY"),
+        ("provider: openrouter", "OPENROUTER_API_KEY=changeme", "https://openrouter.ai/api/v1", "OPENAI_API_KEY"),
+        (f"provider: anthropic, {LEFT}", "", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+        (f"provider: anthropic, {LEFT}", "ANTHROPIC_BASE_URL=http://over", "http://over", "ANTHROPIC_API_KEY"),
+        (
+            "provider: anthropic, base_url: 'http://h/anthropic'",
+            "ANTHROPIC_BASE_URL=http://over",
+            "http://h/anthropic",
+            "ANTHROPIC_API_KEY",
+        ),
+        ("provider: anthropic, base_url: 'https://a.azure.com'", "", "https://a.azure.com", "ANTHROPIC_API_KEY"),
+        (f"provider: lab, {LEFT}", "", "http://lab/v1", ""),
+        (f"provider: 'custom:deepseek', {LEFT}", "", "http://entry", "LAB_API_KEY"),
+        (f"provider: kimi, {LEFT}", "", "http://entry", "LAB_API_KEY"),
+        (f"provider: vllm, {LEFT}", "", "http://left/v1", "config.yaml"),
+        (f"provider: openai, {LEFT}", "", "http://left/v1", "config.yaml"),
+        (LEFT, "CUSTOM_BASE_URL=http://over", "http://over", "config.yaml"),
+        ("base_url: 'http://h/v1'", "OPENAI_BASE_URL=http://h/v1", "http://h/v1", ""),
+        ("base_url: 'http://h/v1', api_mode: codex_responses", "", "http://h/v1", ""),
+        ("base_url: 'https://api.groq.com', api_key: none", "", "https://api.groq.com", "GROQ_API_KEY"),
+    ],
+)
+def test_what_another_provider_left_behind_is_not_used(provider, model, variables, url, origin):
+    entries = "{lab: {api: 'http://lab/v1'}, deepseek: {name: Kimi, api: 'http://entry', key_env: LAB_API_KEY}}"
+    found = provider(f"model: {{default: m, {model}}}\nproviders: {entries}", EVERY_KEY + variables)
+    assert (found.base_url, found.key.origin) == (url, origin)
+
+
+@pytest.mark.parametrize(
+    ("host", "vendor"),
+    [
+        ("api.openai.com", "OPENAI"),
+        ("mine.openai.azure.com", "OPENAI"),
+        ("openrouter.ai", "OPENROUTER"),
+        ("ollama.com", "OLLAMA"),
+        ("API.Groq.com:443", "GROQ"),
+        *((host, "") for host in ("groq.example", "notgroq.com", "api.groq.com.lab.example", "other.azure.com")),
+        *((host, "") for host in ("localhost:9", "127.0.0.1", "[::1]", "h/api.openai.com", "api.openai.com@h")),
+    ],
+)
+def test_a_vendors_key_goes_only_to_its_own_domain(provider, host, vendor):
+    key, url = vendor and f"key-of-{vendor}", f"'https://{host}/v1'"
+    assert provider(f"model: {{default: m, provider: custom, base_url: {url}}}", EVERY_KEY).key.value == key
+    named = provider(f"model: {{default: m, provider: lab}}\nproviders: {{lab: {{api: {url}}}}}", EVERY_KEY)
+    assert named.key.value == ("" if vendor == "OLLAMA" else key)
+
+
+def test_a_named_endpoint_takes_no_headers_from_the_model(provider):
+    config = LAB.replace("  default", "  extra_headers: {X-Key: left}\n  api_mode: anthropic_messages\n  default")
+    assert (provider(config, KEYS).extra_headers, provider(config, KEYS).protocol) == ({}, "chat")
+
+
+def test_an_address_left_behind_does_not_vouch_for_a_sessions(provider, tmp_path):
+    provider(LAB.replace("  default", "  base_url: http://left/v1\n  default"), KEYS)
+    assert set(ProfileConfig(tmp_path).named_urls()) == {"http://localhost:9/v1"}
 
 
 def test_an_override_does_not_take_the_profiles_key_elsewhere(provider):
@@ -117,7 +190,7 @@ def test_an_override_does_not_take_the_profiles_key_elsewhere(provider):
     ("config", "keys", "cause"),
     [
         ("", "", "No provider is set"),
-        ("", "DEEPSEEK_API_KEY=k", "No model is set"),
+        ("", "DEEPSEEK_API_KEY=test-k", "No model is set"),
         ("just words", "", "name: value"),
         (LAB, "LAB_KEY=\n# LAB_KEY=test-key", "Set LAB_KEY in"),
         (LAB, '\nLAB_KEY="test-key', "Line 2 of"),
@@ -131,9 +204,15 @@ def test_an_override_does_not_take_the_profiles_key_elsewhere(provider):
         (LAB.replace("131072", "lots"), KEYS, "“context_length” must be a number"),
         (LAB.replace("http://", ""), KEYS, "must start with http"),
         (LAB.replace("qwen-plus", "通义").encode("gbk"), KEYS, "not UTF-8"),
-        ("model: {default: m, provider: ollama}", "", "No endpoint is set"),
+        ("model: {default: m, provider: ollama}", "OPENAI_BASE_URL=http://h", "No endpoint is set"),
+        ("model: {default: m, provider: xai, base_url: 'http://left', api_key: test-key}", "", "gives no endpoint"),
+        (LAB + "    enabled: false", KEYS, "gives no endpoint"),
+        ("model: {default: m, provider: deepseek, api_key: test-key}", "", "Set DEEPSEEK_API_KEY in"),
+        ("model: {default: m, provider: deepseek}", "DEEPSEEK_API_KEY=your-api-key", "holds a placeholder"),
+        ("model: {default: m, base_url: 'https://api.groq.com'}", "OPENAI_API_KEY=test-key", "Set GROQ_API_KEY in"),
+        ("model: {default: m, base_url: 'http://h', api_key: '${env:MINE}'}", "", "Set MINE in"),
         ("model: {default: m, provider: nous}", "", "Use the Hermes engine"),
-        ("model: {default: m, provider: anthropic}", "ANTHROPIC_TOKEN=t", "Use the Hermes engine"),
+        ("model: {default: m, provider: anthropic}", "ANTHROPIC_TOKEN=token", "Use the Hermes engine"),
         (LAB + "    api_mode: codex_responses", KEYS, "Use the Hermes engine"),
     ],
 )

@@ -99,7 +99,8 @@ async def test_a_provider_gets_only_the_reasoning_fields_that_it_takes(
     history.message("a", "assistant", "", calls=[stored], reasoning="r", reasoning_details=details)
     history.message("a", "tool", "found", tool_call_id="c1")
     server.dialect = dialect
-    server.configure(history.home, provider=provider, api_key="test-key")
+    server.configure(history.home, provider=provider)
+    (history.home / ".env").write_text(f"{provider.upper()}_API_KEY=test-key\n{provider.upper()}_BASE_URL={server.url}")
     assert (await agent.send()).outcome == "delivered"
     sent = server.requests[0]["messages"][4]
     assert set(sent) == {"role", "content", "tool_calls"} | fields
@@ -108,7 +109,8 @@ async def test_a_provider_gets_only_the_reasoning_fields_that_it_takes(
 
 async def test_a_thought_signature_is_returned_to_gemini(agent, history, server):
     server.dialect, signed = "gemini", {"google": {"thought_signature": "abc"}}
-    server.configure(history.home, provider="gemini", api_key="test-key")
+    server.configure(history.home, provider="gemini")
+    (history.home / ".env").write_text("GEMINI_API_KEY=test-key")
     calls = [{"id": "", "function": {"name": "x", "arguments": {"n": 1}}, "extra_content": signed}]
     server.script = [Step(chunks=[delta("stop", tool_calls=calls)])]
     await agent.send()
@@ -201,6 +203,16 @@ async def test_a_refused_key_is_named_but_not_shown(agent, history, server, prot
     assert ended.reason == f"{server.url} refused the API key (LAB_KEY, status 401): Incorrect key ***"
     assert "wrong-test-key" in server.headers[0]["authorization" if protocol == "chat" else "x-api-key"]
     assert history.rows("a")[2:] == [("user", "keep this")]
+
+
+async def test_an_endpoint_without_a_key_gets_none_and_the_refusal_says_how_to_name_one(
+    agent, history, server, protocol
+):
+    (history.home / ".env").write_text(f"OPENAI_API_KEY=meant-for-elsewhere\nOPENAI_BASE_URL={server.url}")
+    server.script = [Step(status=401)]
+    reason = (await agent.send()).reason
+    assert f"as key_env, under “model” in {history.home / 'config.yaml'}" in reason
+    assert "meant-for-elsewhere" not in str(server.headers)
 
 
 async def test_the_sdks_add_nothing_from_the_environment(agent, server, protocol, monkeypatch):

@@ -15,7 +15,7 @@ from hermes_tui.agent.events import Event, Notice
 from hermes_tui.agent.providers import chat, messages
 from hermes_tui.agent.providers.reply import Json, Overflow, ProviderError, Reply, StaleThinking
 from hermes_tui.config.provider import Provider
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import one_line, valid_unicode
 
 _OVERFLOW = re.compile(
@@ -80,7 +80,7 @@ class Client:
 
     def _default_headers(self, key: str) -> Json:
         """An SDK adds headers from its own variables. They were meant for its maker, so no other host gets them."""
-        if self._provider.host in ("api.openai.com", "api.anthropic.com"):
+        if self._provider.host == ("api.openai.com" if self._is_chat else "api.anthropic.com"):
             return {}
         lines = os.environ.get("OPENAI_CUSTOM_HEADERS" if self._is_chat else "ANTHROPIC_CUSTOM_HEADERS", "").split("\n")
         names = [
@@ -150,9 +150,12 @@ class Client:
                 cause = deeper
             reason = self._safe(str(cause) or str(error))
             return ProviderError(_("Cannot reach {url}: {reason}").format(url=provider.shown_url, reason=reason))
+        if status in (401, 403) and not provider.key.value:
+            message = _("{url} wants an API key and got none (status {status}: {reason}).")
+            return ProviderError(sentences(message.format(**facts), provider.key_advice))
         if status in (401, 403):
             message = _("{url} refused the API key ({origin}, status {status}): {reason}")
-            return ProviderError(message.format(origin=provider.key.origin or _("none"), **facts))
+            return ProviderError(message.format(origin=provider.key.origin, **facts))
         if status == 413 or (status != 429 and _OVERFLOW.search(f"{error} {_detail(error)}")):
             stated = _STATED_WINDOW.search(_detail(error))
             return Overflow(self._safe(_detail(error)), int(stated[1]) if stated else None)

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
+from urllib.parse import urlsplit
 
 from textual import events
 from textual.widget import Widget
 
+from hermes_tui.config.known_providers import vendor_variable
 from hermes_tui.config.provider import checked_url
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
@@ -25,8 +28,9 @@ class ProviderForm(Dialog):
         self._boxes = {
             "base_url": TextBox(one_line(current.base_url), "http://localhost:11434/v1"),
             "model": TextBox(one_line(current.model), "qwen3"),
-            "key_env": TextBox(one_line(current.key_env), "OPENAI_API_KEY"),
+            "key_env": TextBox(one_line(current.key_env), "MY_API_KEY"),
         }
+        self._key_is_for = (current.base_url, self._boxes["key_env"].value)
 
     def _label(self, text: str, cells: int) -> Spans:
         return [span(text, self.shell.colours.quiet)]
@@ -43,7 +47,17 @@ class ProviderForm(Dialog):
     def hints(self) -> dict[str, str]:
         return {"choose": _("done") if self.focused is self._boxes["key_env"] else _("next")}
 
+    def _match_key_to_host(self) -> None:
+        """A variable that was named for one host does not follow the endpoint to another."""
+        url, box = self._boxes["base_url"].value.strip(), self._boxes["key_env"]
+        earlier_url, earlier_variable = self._key_is_for
+        with suppress(ValueError):
+            if urlsplit(url).netloc != urlsplit(earlier_url).netloc and box.value == earlier_variable:
+                box.replace_all(vendor_variable(url))
+            self._key_is_for = (url, box.value)
+
     def on_descendant_focus(self) -> None:
+        self._match_key_to_host()
         self.redraw_hints()
 
     def do_down(self) -> None:
