@@ -1,6 +1,7 @@
 """Appending adds rows to Hermes' file and does nothing else to it, whatever Hermes does meanwhile."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -52,11 +53,14 @@ def test_no_checkpoint_runs_when_everyone_else_closes_the_file_during_our_write(
 
 
 @pytest.mark.parametrize("journal", ["wal", "delete"])
-@pytest.mark.parametrize("lacking", [(), ("messages.active", "messages.compacted", "sessions.archived")])
-def test_the_layout_the_journal_mode_and_earlier_rows_stay(chat, journal, lacking):
-    chat.sql("DROP INDEX idx_messages_session_active")
-    for table, column in (name.split(".") for name in lacking):
-        chat.sql(f"ALTER TABLE {table} DROP COLUMN {column}")
+@pytest.mark.parametrize("old_release", [False, True])
+def test_the_layout_the_journal_mode_and_earlier_rows_stay(chat, journal, old_release):
+    if old_release:
+        chat.db.executescript(
+            """DROP INDEX idx_messages_session_active; DROP TABLE session_model_usage; DROP TABLE compression_locks;
+            ALTER TABLE messages DROP COLUMN active; ALTER TABLE messages DROP COLUMN compacted;
+            ALTER TABLE sessions DROP COLUMN archived;"""
+        )
     chat.sql(f"PRAGMA journal_mode = {journal}")
     chat.close()
     kept = ("SELECT sql FROM sqlite_master", "PRAGMA journal_mode", "SELECT * FROM messages WHERE id <= 2")
@@ -64,6 +68,22 @@ def test_the_layout_the_journal_mode_and_earlier_rows_stay(chat, journal, lackin
     send("a", "go on")
     assert [query(chat.path, sql) for sql in kept] == before
     assert query(chat.path, "SELECT role, content FROM messages") == OPENING + TURN
+    assert query(chat.path, "SELECT message_count, output_tokens FROM sessions") == [(2, 50)]
+
+
+def test_the_model_is_sent_what_hermes_would_send(chat, server):
+    chat.db.executescript(
+        """CREATE TABLE system_prompts AS SELECT 'h' AS hash, 'Stored once.' AS prompt;
+        ALTER TABLE sessions ADD COLUMN system_prompt_hash DEFAULT 'h'; UPDATE sessions SET system_prompt = NULL;"""
+    )
+    chat.message("a", "user", "Review the conversation above and save what is worth keeping.")
+    chat.message("a", "assistant", "Nothing to save.")
+    chat.message("a", "user", "as typed", api_content="as sent")
+    items = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "from Codex"}]}]
+    chat.message("a", "assistant", "", codex_message_items=json.dumps(items))
+    send("a", "go on")
+    assert server.requests[0]["messages"][0]["content"] == "Stored once."
+    assert texts(server.requests[0]) == ["hello", "hi", "as sent", "from Codex", "go on"]
 
 
 def test_a_dry_run_shows_the_request_and_neither_sends_nor_writes(chat, server):

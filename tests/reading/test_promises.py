@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from hermes_tui.history.summaries import summary_content
 from tests.support.commands import cli
 from tests.support.damage import listed, run_everything, texts
 
@@ -46,6 +47,24 @@ def test_why_a_session_has_a_parent(history, end_reason, child, conversations):
     history.session("b", "medlar", parent_session_id="a", **child)
     assert {key: (each["chain"], each["subagents"]) for key, each in listed().items()} == conversations
     assert ("medlar" in texts("a")) == (conversations is CONTINUATION)
+
+
+def test_a_copy_that_compression_reworded_is_known_by_its_uid(history):
+    history.sql("ALTER TABLE messages ADD COLUMN message_uid")
+    history.session("a", end_reason="compression")
+    history.message("a", "user", "quince", message_uid="1")
+    history.message("a", "assistant", "a long answer", message_uid="2")
+    history.session("b", summary_content("Fruit."), parent_session_id="a")
+    history.message("b", "assistant", "a long…", message_uid="2")
+    history.message("b", "user", "medlar", message_uid="3")
+    assert texts("a") == ["quince", "a long answer", "Fruit.", "medlar"]
+
+
+@pytest.mark.parametrize("form", ["md", "html"])
+def test_an_export_keeps_what_hermes_put_before_a_prompt(history, form):
+    history.session("a", "Bob spoke of quinces.\n\n[New message]\nand medlars?")
+    exported = cli("export", "a", "--format", form, "-o", "-").out
+    assert ("Bob spoke of quinces." in exported, "and medlars?" in exported) == (True, True)
 
 
 def test_the_default_list_holds_only_what_people_said(history):
