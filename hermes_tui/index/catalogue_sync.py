@@ -14,7 +14,7 @@ from hermes_tui.store.database import Damaged, Stamp
 from hermes_tui.store.store import Store
 from hermes_tui.text.fold import fold
 
-VERSION = 4
+VERSION = 5
 TABLES = (
     """CREATE TABLE conversations (
         id TEXT PRIMARY KEY, source TEXT, surface TEXT, job TEXT, archived INT, hidden INT, pinned INT, automated INT,

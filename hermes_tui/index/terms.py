@@ -1,10 +1,11 @@
 """What a search term matches, and the tokens by which the index finds it.
 
-A word is a run of letters and digits. In scripts written without spaces each character is a token of its own, and a
-boundary token follows each run, so that a phrase of characters cannot match across punctuation.
+A word is a run of letters, their marks and digits. In scripts written without spaces each character is a token of its
+own, and a boundary token follows each run, so that a phrase of characters cannot match across punctuation.
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -35,13 +36,15 @@ def is_unspaced(char: str) -> bool:
 
 
 def is_word_character(char: str) -> bool:
-    return char.isalnum() and not is_unspaced(char)
+    """A vowel sign of Devanagari is no letter to Python, but it does not end a word."""
+    is_mark = char >= "\u0300" and unicodedata.category(char) in ("Mn", "Mc")
+    return (is_mark or char.isalnum()) and not is_unspaced(char)
 
 
 class _Spellings(dict[int, str]):
     def __missing__(self, code: int) -> str:
         char = chr(code)
-        self[code] = f"\x02{char}\x03" if is_unspaced(char) else char if char.isalnum() else " "
+        self[code] = f"\x02{char}\x03" if is_unspaced(char) else char if is_word_character(char) else " "
         return self[code]
 
 

@@ -1,4 +1,4 @@
-"""The form in which text is compared: no case, accents or width, and Simplified for Traditional Chinese."""
+"""The form in which text is compared: no case, optional marks or width, and Simplified for Traditional Chinese."""
 
 import re
 import unicodedata
@@ -9,7 +9,28 @@ from pathlib import Path
 _NON_ASCII = re.compile("[^\x00-\x7f]+")
 # Hangul vowels and finals, and kana voicing marks: they merge with the character before them.
 _COMPOSING = re.compile("[\u1160-\u11ff\u3099\u309a]")
-_IGNORED = re.compile("[\u0300-\u036f\u00ad\ufe00-\ufe0f]")
+_SYLLABLE = re.compile(f".?{_COMPOSING.pattern}+")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_ACCENTED_CYRILLIC = re.compile(f"[\u0400-\u04ff]{_ACCENT.pattern}+")
+# The marks that people leave out. Those of Thai, kana and the scripts of India are spelling, and stay.
+_IGNORED = re.compile(
+    "[\u0300-\u036f\u0483-\u0487\u1ab0-\u1aff\u1dc0-\u1dff\ufe20-\ufe2f"  # Latin, Greek and Cyrillic accents
+    "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\ufb1e"  # Hebrew points and cantillation
+    "\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06dc\u06df-\u06e8\u06ea-\u06ed\u08d3-\u08ff"  # Arabic, with tatweel
+    "\u0711\u0730-\u074a"  # Syriac vowels
+    "\u00ad\u061c\u200e\u200f\ufe00-\ufe0f]"  # Invisible: the soft hyphen, direction marks, variation selectors
+)
+# In Cyrillic a mark makes another letter (й, ї, ў), except in these.
+_OPTIONAL_IN_CYRILLIC = "ёѐѝ"
+# What people type instead of a letter that Unicode does not take apart.
+_TYPED_AS = str.maketrans(
+    {"ı": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th", "’": "'", "ʼ": "'"}
+    | {"\u05f3": "'", "\u05f4": '"', "\u05be": "-"}  # Geresh, gershayim, maqaf
+    | {"\u05f0": "\u05d5\u05d5", "\u05f1": "\u05d5\u05d9", "\u05f2": "\u05d9\u05d9"}  # Yiddish digraphs
+    | {"\u0671": "\u0627", "\u0629": "\u0647", "\u0649": "\u064a"}  # Alef wasla, teh marbuta, alef maksura
+    | {"\u06cc": "\u064a", "\u06a9": "\u0643"}  # Persian yeh and kaf
+)
+_WITH_STROKE_OR_HOOK = re.compile("LATIN SMALL LETTER ([A-Z]) WITH ")
 
 
 @cache
@@ -18,10 +39,24 @@ def _simplified() -> tuple[str, str]:
     return lines[-2], lines[-1]
 
 
+def _without_marks(char: str) -> str:
+    """Left decomposed, so that it makes no difference how the text was stored."""
+    if "\u0400" <= char <= "\u04ff" and char.isalpha() and char.lower() not in _OPTIONAL_IN_CYRILLIC:
+        return char.lower()
+    # Marks go before case does, which would turn Greek's iota subscript into a letter.
+    bare = _IGNORED.sub("", unicodedata.normalize("NFKD", char))
+    bare = _IGNORED.sub("", unicodedata.normalize("NFKD", bare.casefold())).translate(_TYPED_AS)
+    latin = _WITH_STROKE_OR_HOOK.match(unicodedata.name(bare, "")) if len(bare) == 1 else None
+    return latin[1].lower() if latin else bare
+
+
+def _composed(found: re.Match[str]) -> str:
+    return unicodedata.normalize("NFC", found[0])
+
+
 class _FoldedCharacters(dict[int, str]):
     def __missing__(self, code: int) -> str:
-        plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", chr(code)).casefold())
-        folded = unicodedata.normalize("NFC", _IGNORED.sub("", plain))
+        folded = _SYLLABLE.sub(_composed, _without_marks(chr(code)))
         if len(folded) == 1 and folded >= "\u3400":
             variants, standard = _simplified()
             if (found := variants.find(folded)) >= 0:
@@ -30,12 +65,12 @@ class _FoldedCharacters(dict[int, str]):
         return folded
 
 
-_CHARACTERS = _FoldedCharacters({ord("’"): "'"})
+_CHARACTERS = _FoldedCharacters()
 
 
 def _fold_run(run: str) -> str:
-    folded = run.translate(_CHARACTERS)
-    return unicodedata.normalize("NFC", folded) if _COMPOSING.search(folded) else folded
+    folded = (_ACCENTED_CYRILLIC.sub(_composed, run) if _ACCENT.search(run) else run).translate(_CHARACTERS)
+    return _SYLLABLE.sub(_composed, folded) if _COMPOSING.search(folded) else folded
 
 
 def fold(text: str) -> str:

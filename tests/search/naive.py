@@ -28,7 +28,7 @@ def _plain(text):
 
 
 def _in_word(char):
-    return char.isalnum() and not unicodedata.name(char).startswith(_SPACELESS)
+    return (char.isalnum() or "\u0900" <= char <= "\u0963") and not unicodedata.name(char).startswith(_SPACELESS)
 
 
 def _occurs(wanted, prefix, text):

@@ -1,11 +1,14 @@
 """What text a term finds."""
 
 import json
+import unicodedata
 
 import pytest
 
 from hermes_tui.archive.searching import Searcher
 from hermes_tui.index.query import parse_query
+from hermes_tui.index.snippets import make_snippet
+from hermes_tui.index.terms import Term
 from tests.search.asking import compact, found, matched, results, undo
 from tests.support.history import call
 
@@ -26,6 +29,9 @@ CASES = (
     ("ｶﾞｽを止める", ["ガス", "止め"], ["カス"]),
     ("ภาษาไทยง่าย", ["ไทย"], ["ยทไ"]),
     ("Café ＲＥＤＩＳ Straße", ["cafe", "CAFÉ", "cafe\u0301", "redis", "ｃａｆｅ", "strasse"], ["caf"]),
+    ("दिल कमी", ["दिल", "कमी", "कम*"], ["दल", "ल", "कम", "दिला"]),
+    ("ป่า มือ", ["ป่า"], ["ปา"]),
+    ("мой і\u0308ж", ["мой", "мои\u0306", "їж"], ["мои", "іж"]),
     ("deployment\nnotes", ["deploy*", '"deployment notes"', '"deployment no"*'], ["deploy", "ploy*"]),
     ("see foo:bar NEAR(x) * ^y OR", ["foo:bar", "NEAR(x)", "*", "^y", "OR"], ["foo:baz", "NOT"]),
     ("run --force or -", ["--force", "-", '"-force"'], ["--forced"]),
@@ -40,6 +46,42 @@ def test_literal_text_in_any_script(history):
         archive.update_index()
         for number, (text, hits, misses) in enumerate(CASES):
             assert [query for query in hits + misses if str(number) in matched(archive, query)] == hits, text
+
+
+WITH_AND_WITHOUT_MARKS = {
+    "Đà Nẵng": '"da nang"',
+    "Łódź": "lodz",
+    "Tromsø": "tromso",
+    "ışık": "isik",
+    "İZMİR": "izmir",
+    "Œuvre": "oeuvre",
+    "Ærø": "aero",
+    "Maß": "mass",
+    "Þórður": "thordur",
+    "كِتَابٌ": "كتاب",
+    "إســلام": "اسلام",
+    "مدرسة": "مدرسه",
+    "שָׁלוֹם": "שלום",
+    "צה״ל": 'צה"ל',
+    "ᾠδῇ": "ωδη",
+    "Ёлка": "елка",
+    "мо́йка": "мойка",
+    "কোন": "কোন",
+    "한글": "한글",
+    "ガス": "ガス",
+}
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_optional_marks_are_ignored_and_the_stored_word_is_highlighted(history, form):
+    stored = {unicodedata.normalize(form, word): query for word, query in WITH_AND_WITHOUT_MARKS.items()}
+    history.session("s", " … ".join(stored))
+    with history.archive() as archive:
+        archive.update_index()
+        for word, query in stored.items():
+            assert matched(archive, query) == matched(archive, f'"{word}"') == {"s"}, query
+            snippet = make_snippet(1, " … ".join(stored), [Term.of(query.strip('"'))])
+            assert [snippet.text[start:end] for start, end in snippet.highlights] == [word]
 
 
 def test_no_input_is_an_error(history):

@@ -16,7 +16,7 @@ def plain_tokens(text):
 
 def test_the_quick_way_and_the_general_way_agree_on_any_characters():
     pick = random.Random(1)
-    blocks = [(0x20, 0x24F), (0x300, 0x4FF), (0xE00, 0x11FF), (0x2000, 0x33FF), (0x4E00, 0xD7FF), (0xF900, 0x20FFF)]
+    blocks = [(0x20, 0x24F), (0x300, 0x9FF), (0xE00, 0x11FF), (0x2000, 0x33FF), (0x4E00, 0xD7FF), (0xF900, 0x20FFF)]
     for _ in range(3000):
         text = "".join(chr(pick.randint(*pick.choice(blocks))) for _ in range(pick.randint(1, 4)))
         assert [token.lower() for token in Term(text).tokens] == plain_tokens(text), ascii(text)
