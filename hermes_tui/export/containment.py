@@ -5,16 +5,20 @@ from functools import cache
 
 from markdown_it import MarkdownIt
 
+from hermes_tui.text.formulas import FORMULA
 from hermes_tui.text.markdown import is_too_complex, parser
 from hermes_tui.text.safe import sanitise
+from hermes_tui.text.tables import with_whole_tables
 
 _BACKTICKS = re.compile(r"`+")
 _FENCE_OPENING = re.compile(r" {0,3}(`{3,})[^`]*|(?: {0,3})(~{3,}).*")
-_RISKY = re.compile(r"<|!\[|\]:|%%")
+_RISKY = re.compile(r"<|!\[|\]:|%%|\\[\[(]|\\begin|\|")
 _ANY_FENCE = re.compile(r"```|~~~")
+_OUTSIDE_CODE = rf"(?P<formula>{FORMULA})|\\.|<(?=\S)|!(?=\[)|%(?=%)|(?<=\]):"
 _INLINE = re.compile(
-    r"\\.|(?<!`)(`++)(?:[^`\n|]|(?!\1(?!`))`++){1,2000}?\1(?!`)|<https?://[^\s<>`]+>|<(?=\S)|!(?=\[)|%(?=%)|(?<=\]):"
+    rf"(?<!`)(`++)(?:[^`\n|]|(?<=\\)\||(?!\1(?!`))`++){{1,2000}}?\1(?!`)|<https?://[^\s<>`]+>|{_OUTSIDE_CODE}"
 )
+_ACTIVE_IN_FORMULA = re.compile(r"<[A-Za-z/][\w\s=/-]*>|<[!?]|!\[|%%")
 _PLAIN_SPECIALS = re.compile(r"([\\`*_\[\]<>&|~#$%!])")
 
 
@@ -24,13 +28,33 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
+def code_span(text: str) -> str:
+    ticks = "`" * (1 + max(map(len, _BACKTICKS.findall(text)), default=0))
+    padding = " " if "`" in text else ""
+    return f"{ticks}{padding}{text}{padding}{ticks}"
+
+
 def plain(text: str) -> str:
     """One line that shows exactly as it is."""
     return _PLAIN_SPECIALS.sub(r"\\\1", text)
 
 
+def _formula(match: re.Match[str]) -> str:
+    """Viewers typeset only what is between dollar signs. Of any other formula they would eat the backslashes."""
+    formula, text, (start, end) = match[0], match.string, match.span()
+    if formula[0] == "$" and not _ACTIVE_IN_FORMULA.search(formula):
+        return formula
+    if "\n" in formula and text[start - 1 : start] in ("", "\n") and text[end : end + 1] in ("", "\n"):
+        return fenced(formula, "latex")
+    spans = re.sub(r"(?m)[^\s>].*", lambda line: code_span(line[0]), formula)
+    # Backticks that touch would be read as one longer delimiter.
+    return " " * (text[start - 1 : start] == "`") + spans + " " * text.startswith(("`", "\\(", "\\["), end)
+
+
 def _escape(match: re.Match[str]) -> str:
     """Code spans, autolinks and escapes stay. Tags, images, link definitions and Obsidian comments become text."""
+    if match["formula"]:
+        return _formula(match)
     return "\\" + match[0] if len(match[0]) == 1 else match[0]
 
 
@@ -53,20 +77,20 @@ def _has_only_closed_plain_fences(lines: list[str]) -> bool:
 def _escape_prose(text: str) -> str:
     if "`" in text and any(line.count("`") % 2 or "\\`" in line for line in text.split("\n")):
         # Parsers disagree on where such code spans end, so nothing in them is trusted to be code.
-        return re.sub(r"\\.|<(?=\S)|!(?=\[)|%(?=%)|(?<=\]):", _escape, text)
+        return re.sub(_OUTSIDE_CODE, _escape, text)
     return _INLINE.sub(_escape, text)
 
 
 def contained(text: str) -> str:
     text = sanitise(text)
-    lines = text.split("\n")
-    if not _RISKY.search(text) and _has_only_closed_plain_fences(lines):
+    if not _RISKY.search(text) and _has_only_closed_plain_fences(text.split("\n")):
         return text
     if is_too_complex(text):
         return fenced(text)
-    written, position = [], 0
-    blocks = parser().block
-    tokens = blocks.parse(text + "\n\n.", parser(), {}, []) or []
+    viewer = parser(with_formulas=False)
+    mended = with_whole_tables(text, viewer)
+    lines, written, position = mended.split("\n"), [], 0
+    tokens = viewer.block.parse(mended + "\n\n.", viewer, {}, []) or []
     for token in tokens:
         if token.type in ("fence", "code_block") and token.map:
             start, end = token.map
@@ -81,11 +105,13 @@ def contained(text: str) -> str:
 
 
 def _is_inert(text: str) -> bool:
-    """Check the result with a parser that reads HTML, as GitHub's does."""
-    if "<" not in text:
+    """Check the result with a parser that reads HTML and link definitions, as GitHub's does."""
+    if not re.search(r"<|!\[|\]:|```latex", text):
         return True
-    tokens = _html_parser().parse(text)
-    return not any(each.type.startswith("html_") for token in tokens for each in (token, *(token.children or ())))
+    found: dict[str, object] = {}
+    tokens = _html_parser().parse(f"{text}\n\n# .", found)
+    kinds = {each.type for token in tokens for each in (token, *(token.children or ()))}
+    return tokens[-1].type == "heading_close" and not found and not kinds & {"html_block", "html_inline", "image"}
 
 
 @cache

@@ -57,6 +57,10 @@ class Turn(NamedTuple):
     speaker: str
     tools: list[ToolUse]
 
+    @property
+    def is_typed(self) -> bool:
+        return self.message is not None and (self.message.role, self.message.kind) == ("user", "message")
+
 
 class Compression(NamedTuple):
     at: float | None

@@ -1,5 +1,6 @@
 """One self-contained HTML page. It runs no script and loads nothing, and its policy tells the browser so too."""
 
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
@@ -12,10 +13,12 @@ from hermes_tui.export.markdown import tool_summary
 from hermes_tui.history.payload import readable
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import N_, _
-from hermes_tui.text.markdown import is_too_complex, is_web_address, parser
+from hermes_tui.text.markdown import is_too_complex, is_web_address, parse, parser
 from hermes_tui.text.safe import sanitise
+from hermes_tui.text.typed import passages
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+_ADDRESS = re.compile(r"(https?://[\w#$%&*+,./:;=?@~!-]*[\w/=#])", re.ASCII)
 _FACT_LABELS = {
     "session_id": N_("Id"),
     "source": N_("Source"),
@@ -43,7 +46,7 @@ def _preformatted(text: str) -> str:
 def _rendered(text: str) -> str:
     if is_too_complex(text):
         return _preformatted(text)
-    tokens = parser().parse(sanitise(text))
+    tokens = parse(sanitise(text))
     for token in tokens:
         for position, child in enumerate(token.children or ()):
             if child.type == "image" and token.children:  # Showing it would fetch it.
@@ -51,6 +54,17 @@ def _rendered(text: str) -> str:
                 token.children[position] = Token("html_inline", "", 0, content=link)
     # Entities such as &#x202e; are decoded by the parser.
     return sanitise(parser().renderer.render(tokens, parser().options, {}))
+
+
+def _typed(text: str) -> Iterator[str]:
+    for passage in passages(sanitise(text)):
+        if passage.info is None:
+            pieces = enumerate(_ADDRESS.split(passage.text))
+            linked = "".join(_link(piece, piece) if at % 2 else _text(piece) for at, piece in pieces)
+            yield f'<p class="typed">{linked}</p>\n'
+        else:
+            yield f'<p class="info">{_text(passage.info)}</p>' if passage.info else ""
+            yield f"<pre><code>{_text(passage.text)}</code></pre>\n"
 
 
 def _folded(summary: str, body: str) -> str:
@@ -72,7 +86,7 @@ def _turn(turn: Turn) -> Iterator[str]:
             yield _folded(_("context"), _preformatted(message.preamble))
         if message.reasoning:
             yield _folded(_("reasoning"), _rendered(message.reasoning))
-        yield _rendered(message.text) + _images(message.images)
+        yield ("".join(_typed(message.text)) if turn.is_typed else _rendered(message.text)) + _images(message.images)
     for use in turn.tools:
         body = _preformatted(readable(use.call.arguments)) if use.call else ""
         body += _preformatted(readable(use.result.text)) + _images(use.result.images) if use.result else ""

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from hermes_tui.export.containment import contained, fenced, plain
 from hermes_tui.export.document import Compression, Document, SubagentStart, Turn
 from hermes_tui.export.images import inline_image
+from hermes_tui.export.typed import as_typed
 from hermes_tui.history.payload import gist, readable
 from hermes_tui.history.turns import ToolUse
 from hermes_tui.text.figures import local_time
@@ -53,7 +54,7 @@ def _turn(turn: Turn, save_image: SaveImage | None) -> Iterator[str]:
         if message.reasoning:
             yield _folded(_("reasoning"), contained(message.reasoning))
         if message.text:
-            yield contained(message.text)
+            yield as_typed(message.text) if turn.is_typed else contained(message.text)
         yield from _images(message.id, message.images, save_image)
     for use in turn.tools:
         bodies = [fenced(readable(use.call.arguments))] if use.call else []

@@ -2,17 +2,22 @@
 
 import re
 from functools import cache
+from html import escape
 from typing import TYPE_CHECKING
+
+from hermes_tui.text import formulas
+from hermes_tui.text.tables import with_whole_tables
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.rules_inline import StateInline
+    from markdown_it.token import Token
 
 MAX_NESTING = 40
 MAX_LENGTH = 1_000_000
 MAX_MARKUP = 40_000
 # An unclosed bracket costs the parser about ten times as much as other markup.
-_MARKUP_WEIGHTS = {"[": 8, "*": 1, "_": 1, "`": 1, "|": 1, "\n": 1}
+_MARKUP_WEIGHTS = {"[": 8, "*": 1, "_": 1, "`": 1, "|": 1, "\n": 1, "$": 1, "\\begin": 20}
 _WIDE = re.compile("[\u2e80-\ua4cf\uac00-\ud7ff\uf900-\ufaff\uff00-\uffef“”]")
 # The parser drops what is nested deeper than its limit, so such text is shown as it was written.
 _DEEPLY_NESTED = re.compile(
@@ -50,7 +55,7 @@ def _lenient_emphasis(state: "StateInline", silent: bool) -> bool:
 
 
 @cache
-def parser() -> "MarkdownIt":
+def parser(*, with_formulas: bool = True) -> "MarkdownIt":
     from markdown_it import MarkdownIt  # 30 ms
 
     markdown = MarkdownIt("commonmark", {"html": False, "breaks": True, "maxNesting": MAX_NESTING})
@@ -58,4 +63,15 @@ def parser() -> "MarkdownIt":
     markdown.enable(["table", "strikethrough"]).disable(["reference"])
     markdown.inline.ruler.at("emphasis", _lenient_emphasis)
     markdown.validateLink = is_web_address  # type: ignore[method-assign]
+    if with_formulas:
+        markdown.inline.ruler.before("escape", "formula", formulas.inline_rule)
+        markdown.block.ruler.before("lheading", "formula", formulas.block_rule, {"alt": ["paragraph"]})
+        markdown.add_render_rule(
+            "formula",
+            lambda _renderer, tokens, at, *_rest: f'<span class="formula">{escape(tokens[at].content)}</span>',
+        )
     return markdown
+
+
+def parse(text: str) -> list["Token"]:
+    return parser().parse(with_whole_tables(text, parser()))

@@ -9,7 +9,7 @@ from tests.support.history import call
 
 ALLOWED_TAGS = (
     "html head meta title style body h1 h2 h3 h4 h5 h6 dl div dt dd article header b time details summary "
-    "p pre code a img em strong s ul ol li blockquote br hr table thead tbody tr th td"
+    "p pre code span a img em strong s ul ol li blockquote br hr table thead tbody tr th td"
 )
 ATTACKS = [
     "<script>alert(1)</script>",

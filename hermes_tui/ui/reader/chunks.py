@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from hermes_tui.text.formulas import LONGEST_FORMULA
+from hermes_tui.text.safe import sanitise
+from hermes_tui.text.typed import passages
 
 CHUNK = 2000
 MARKDOWN_LIMIT = 1_000_000
@@ -16,6 +20,8 @@ class Chunk(NamedTuple):
     language: str | None = None
     """None for Markdown; otherwise code, and empty if it is not to be highlighted."""
     gap_after: bool = False
+    literal: Literal["", "prose", "caption"] = ""
+    """Set for text that is neither Markdown nor code."""
 
 
 def plain_chunks(text: str) -> Iterator[str]:
@@ -29,8 +35,8 @@ def plain_chunks(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def _code(text: str, language: str) -> list[Chunk]:
-    chunks = [Chunk(piece, language) for piece in plain_chunks(text)]
+def _block(whole: Chunk) -> list[Chunk]:
+    chunks = [whole._replace(text=piece) for piece in plain_chunks(whole.text)]
     return [*chunks[:-1], chunks[-1]._replace(gap_after=True)]
 
 
@@ -39,14 +45,31 @@ def _prose(lines: list[str]) -> list[Chunk]:
     lines.clear()
     if len(text) <= _LARGEST_BLOCK:
         return [Chunk(text, None, True)] if text.strip() else []
-    chunks = [Chunk(piece) for piece in plain_chunks(text)]
-    return [*chunks[:-1], chunks[-1]._replace(gap_after=True)]
+    return _block(Chunk(text))
+
+
+def _without_last_gap(chunks: list[Chunk]) -> list[Chunk]:
+    return [*chunks[:-1], chunks[-1]._replace(gap_after=False)] if chunks else []
+
+
+def _ends_inside_formula(lines: list[str]) -> bool:
+    text = "\n".join(lines)
+    return text.count("$$") % 2 == 1 or text.rfind("\\[") > text.rfind("\\]")
+
+
+def typed_chunks(text: str) -> list[Chunk]:
+    chunks: list[Chunk] = []
+    for passage in passages(sanitise(text)):
+        chunks += [Chunk(passage.info, literal="caption")] if passage.info else []
+        is_prose = passage.info is None
+        chunks += _block(Chunk(passage.text, literal="prose") if is_prose else Chunk(passage.text, passage.language))
+    return _without_last_gap(chunks)
 
 
 def markdown_chunks(text: str) -> list[Chunk]:
     """Cuts fall between top-level blocks. A fence that is still open is left plain: it may be streaming in."""
     if len(text) > MARKDOWN_LIMIT:
-        return _code(text, "")
+        return _block(Chunk(text, ""))
     chunks: list[Chunk] = []
     prose: list[str] = []
     size, lines = 0, iter(text.split("\n"))
@@ -59,15 +82,15 @@ def markdown_chunks(text: str) -> list[Chunk]:
                     language = fence[2]
                     break
                 code.append(inner)
-            chunks += _code("\n".join(code), language)
+            chunks += _block(Chunk("\n".join(code), language))
             continue
-        if size > CHUNK // 4 and not prose[-1].strip() and line[:1].strip():
+        starts_block = size > CHUNK // 4 and not prose[-1].strip() and line[:1].strip()
+        if starts_block and (size > CHUNK + LONGEST_FORMULA or not _ends_inside_formula(prose)):
             chunks += _prose(prose)
             size = 0
         prose.append(line)
         size += len(line) + 1
-    chunks += _prose(prose)
-    return [*chunks[:-1], chunks[-1]._replace(gap_after=False)] if chunks else []
+    return _without_last_gap(chunks + _prose(prose))
 
 
 def code_blocks(text: str) -> list[str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.style import Style
 
-from hermes_tui.text.markdown import is_too_complex, parser
+from hermes_tui.text.markdown import is_too_complex, parse, parser
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.reader.chunks import Chunk
@@ -55,10 +55,10 @@ def chunk_lines(chunk: Chunk, cells: int, colours: Colours) -> list[Line]:
     text = sanitise(chunk.text)
     if chunk.language is not None:
         lines = code_lines(text, chunk.language, cells, colours)
-    elif is_too_complex(text):
-        lines = plain_lines(text, cells)
+    elif chunk.literal or is_too_complex(text):
+        lines = plain_lines(text, cells, colours.quiet if chunk.literal == "caption" else None)
     else:
-        lines = _Renderer(colours).blocks(iter(parser().parse(text)), cells)
+        lines = _Renderer(colours).blocks(iter(parse(text)), cells)
     return [*lines, BLANK] if chunk.gap_after else lines
 
 
@@ -126,6 +126,10 @@ class _Renderer:
                     lines[-1].append(span(f" ({' '.join(address.split())})", colours.quiet))
             elif token.type.endswith("break"):
                 lines.append([])
+            elif token.type == "formula":
+                first, *rest = ([span(line, styles[-1])] for line in token.content.expandtabs(4).split("\n"))
+                lines[-1] += first
+                lines += rest
             elif token.type == "image":
                 lines[-1].append(span(f"[image] {text} ({token.attrs['src']})", colours.quiet))
             elif text:

@@ -16,7 +16,7 @@ from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.reader.chunks import Chunk, markdown_chunks, plain_chunks
+from hermes_tui.ui.reader.chunks import Chunk, markdown_chunks, plain_chunks, typed_chunks
 from hermes_tui.ui.reader.markdown import Line, chunk_lines, plain_lines
 from hermes_tui.ui.spans import Spans, clipped, restyled, span, spread
 
@@ -96,7 +96,7 @@ class Composer:
         spans += [span(f" · {clock}", colours.quiet)] if message and (clock := _clock(message.timestamp)) else []
         return one_row(spans + ([span(f" · {remark}", colours.quiet + Style(italic=True))] if remark else []))
 
-    def _markdown(self, text: str, row_id: int, style: Style | None = None) -> Iterator[Piece]:
+    def _markdown(self, text: str, row_id: int, style: Style | None = None, *, typed: bool = False) -> Iterator[Piece]:
         def piece(chunk: Chunk) -> Piece:
             def draw(cells: int) -> list[Line]:
                 lines = chunk_lines(chunk, cells - 2 * bool(style), self._colours)
@@ -106,7 +106,7 @@ class Composer:
 
             return Piece(draw, chunk.text, row_id, (chunk, style))
 
-        return map(piece, markdown_chunks(text))
+        return map(piece, typed_chunks(text) if typed else markdown_chunks(text))
 
     def _inside_fold(self, lines: list[Line]) -> list[Line]:
         return [line._replace(indent=[span("│ ", self._colours.faint), *line.indent]) for line in lines]
@@ -143,6 +143,8 @@ class Composer:
             yield from self._aside((row_id, "reasoning", 0), _("reasoning"), message.reasoning, shown)
         if message.kind == "notice":
             yield from self._plain(message.text, row_id, quiet)
+        elif (message.role, message.kind) == ("user", "message"):
+            yield from self._markdown(message.text, row_id, typed=True)
         else:
             yield from self._markdown(message.text, row_id, quiet if message.kind == "summary" else None)
 
