@@ -5,7 +5,7 @@ from functools import cache
 
 from markdown_it import MarkdownIt
 
-from hermes_tui.text.formulas import FORMULA
+from hermes_tui.text.formulas import CODE_SPAN, FORMULA
 from hermes_tui.text.markdown import is_too_complex, parser
 from hermes_tui.text.safe import sanitise
 from hermes_tui.text.tables import with_whole_tables
@@ -14,7 +14,8 @@ _BACKTICKS = re.compile(r"`+")
 _FENCE_OPENING = re.compile(r" {0,3}(`{3,})[^`]*|(?: {0,3})(~{3,}).*")
 _RISKY = re.compile(r"<|!\[|\]:|%%|\\[\[(]|\\begin|\|")
 _ANY_FENCE = re.compile(r"```|~~~")
-_OUTSIDE_CODE = rf"(?P<formula>{FORMULA})|\\.|<(?=\S)|!(?=\[)|%(?=%)|(?<=\]):"
+_ACTIVE = r"\\.|<(?=\S)|!(?=\[)|%(?=%)|(?<=\]):"
+_OUTSIDE_CODE = rf"(?P<perhaps_code>{CODE_SPAN})|(?P<formula>{FORMULA})|{_ACTIVE}"
 _INLINE = re.compile(
     rf"(?<!`)(`++)(?:[^`\n|]|(?<=\\)\||(?!\1(?!`))`++){{1,2000}}?\1(?!`)|<https?://[^\s<>`]+>|{_OUTSIDE_CODE}"
 )
@@ -53,7 +54,9 @@ def _formula(match: re.Match[str]) -> str:
 
 def _escape(match: re.Match[str]) -> str:
     """Code spans, autolinks and escapes stay. Tags, images, link definitions and Obsidian comments become text."""
-    if match["formula"]:
+    if match.lastgroup == "perhaps_code":
+        return re.sub(_ACTIVE, _escape, match[0])
+    if match.lastgroup == "formula":
         return _formula(match)
     return "\\" + match[0] if len(match[0]) == 1 else match[0]
 
@@ -88,7 +91,7 @@ def contained(text: str) -> str:
     if is_too_complex(text):
         return fenced(text)
     viewer = parser(with_formulas=False)
-    mended = with_whole_tables(text, viewer)
+    mended = with_whole_tables(text, viewer, keep_norms=False)
     lines, written, position = mended.split("\n"), [], 0
     tokens = viewer.block.parse(mended + "\n\n.", viewer, {}, []) or []
     for token in tokens:

@@ -1,6 +1,7 @@
 """The one Markdown parser configuration. Raw HTML is text, so that `List<String>` survives."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from html import escape
 from typing import TYPE_CHECKING
@@ -54,6 +55,11 @@ def _lenient_emphasis(state: "StateInline", silent: bool) -> bool:
     return True
 
 
+def _formula_as_html(_renderer: object, tokens: Sequence["Token"], at: int, *_rest: object) -> str:
+    kind = "formula displayed" if "\n" in tokens[at].content else "formula"
+    return f'<span class="{kind}">{escape(tokens[at].content)}</span>'
+
+
 @cache
 def parser(*, with_formulas: bool = True) -> "MarkdownIt":
     from markdown_it import MarkdownIt  # 30 ms
@@ -66,10 +72,7 @@ def parser(*, with_formulas: bool = True) -> "MarkdownIt":
     if with_formulas:
         markdown.inline.ruler.before("escape", "formula", formulas.inline_rule)
         markdown.block.ruler.before("lheading", "formula", formulas.block_rule, {"alt": ["paragraph"]})
-        markdown.add_render_rule(
-            "formula",
-            lambda _renderer, tokens, at, *_rest: f'<span class="formula">{escape(tokens[at].content)}</span>',
-        )
+        markdown.add_render_rule("formula", _formula_as_html)
     return markdown
 
 

@@ -19,7 +19,7 @@ def _cells(row: str) -> int:
     return len(cells) - (cells[0] == "") - (len(cells) > 1 and cells[-1] == "")
 
 
-def _escaped(row: str, columns: int) -> str:
+def _escaped(row: str, columns: int, keep_norms: bool) -> str:
     """In a row that fits, as `| Cost ($) | Tax ($) |` does, a pipe that looks like a border is one."""
     surplus = _cells(row) - columns
 
@@ -27,7 +27,7 @@ def _escaped(row: str, columns: int) -> str:
         if found["code"] and (surplus or " | " not in found[0]):
             return _PIPE.sub(r"\\|", found[0])
         if found["formula"] and (surplus > 0 or not _PIPE.search(found[0])):
-            return found[0].replace("|", r"\|")  # Also in `\|`, the sign for a norm.
+            return found[0].replace("|", r"\|") if keep_norms else _PIPE.sub(r"\\|", found[0])
         return found[0]
 
     return _VERBATIM.sub(escape, row)
@@ -43,8 +43,11 @@ def _spans(lines: list[str], parser: "MarkdownIt", *kinds: str) -> list[range]:
     return [range(*token.map) for token in tokens if token.type in kinds and token.map]
 
 
-def with_whole_tables(text: str, parser: "MarkdownIt") -> str:
-    """The same Markdown, written so that any GFM parser keeps every cell."""
+def with_whole_tables(text: str, parser: "MarkdownIt", *, keep_norms: bool = True) -> str:
+    """The same Markdown, written so that any GFM parser keeps every cell.
+
+    A formula's `\\|` keeps its backslash only if it gets another, which parsers other than ours may take for a border.
+    """
     if "|" not in text or not _DIVIDER.search(text):
         return text
     written = text.split("\n")
@@ -53,12 +56,12 @@ def with_whole_tables(text: str, parser: "MarkdownIt") -> str:
     for span in _spans(lines, parser, "paragraph_open", "heading_open"):
         for at in span[1:]:
             if _DIVIDER.fullmatch(lines[at]):
-                header = _escaped(lines[at - 1], _cells(lines[at]))
+                header = _escaped(lines[at - 1], _cells(lines[at]), keep_norms)
                 lines[at - 1] = header if "|" in lines[at] and _cells(header) == _cells(lines[at]) else lines[at - 1]
     for header_at, divider_at, *body in _spans(lines, parser, "table_open"):
         columns = _cells(lines[divider_at])
         for at in (header_at, *body):
-            lines[at] = _escaped(written[at], columns)
+            lines[at] = _escaped(written[at], columns, keep_norms)
         if _cells(lines[header_at]) != columns:
             lines[header_at] = written[header_at]
         if (missing := max(_cells(lines[at]) for at in (header_at, *body)) - columns) > 0:

@@ -80,6 +80,8 @@ def test_no_field_swallows_the_next_message(history):
         "```html\n<b>bold</b> ![x](y)\n```",
         "1. Run:\n\n   ```sh\n   cat <file\n   ```",
         "if a < b, see <https://a.test>",
+        r"Run `sed 's/\(a\)/b/' x | wc`, for $a<b$",
+        "| a |\n|---|\n| $\\|x\\|$ |",
     ],
 )
 def test_ordinary_markdown_is_left_alone(text):
