@@ -10,13 +10,14 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from hermes_tui.agent.events import Host, Notice, Question
+from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.config.folders import cannot_write
 from hermes_tui.config.provider import ProfileConfig, same_endpoint
 from hermes_tui.history.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
 from hermes_tui.store.locks import ProcessLock
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, sentences
 
 _FRONT_ENDS = {"cli", "tui", "desktop", "local", "acp", "api_server"}
 _LOCAL_SOURCES = AUTOMATED_SOURCES | _FRONT_ENDS | {"subagent", "unknown", RECOVERED_SOURCE}
@@ -57,29 +58,40 @@ def note_facts(archive: Archive, conversation: str, **facts: object) -> None:
     archive.notes.remember("session", conversation, facts_about(archive, conversation) | facts)
 
 
-async def warn_once(archive: Archive, family: Family, host: Host) -> None:
-    conversation, tip = family.conversation, family.parts[-1]
-    facts = facts_about(archive, conversation.id)
-    if facts.get("warned") or facts.get("ours"):
-        return
-    recent = time.time() - (tip.last_active or 0) < _LOOKS_OPEN_SECONDS
-    if conversation.source not in _LOCAL_SOURCES:
-        text = _(
-            "This is a {source} chat. Your turn and the reply are stored in its history, but nothing is delivered to "
-            "{source}. Hermes may see them at the chat's next message, and may route the chat back to this session."
-        ).format(source=conversation.source)
-        unattended = None
-    elif tip.ended_at is None and recent and tip.activity.rows and facts.get("last_id") != tip.activity.last_id:
-        text = _(
-            "This conversation may be open in Hermes. That window will not see your turn, and its next compression "
-            "would drop the turn from the model's context. The stored history keeps it."
-        )
-        unattended = "go"  # It is only a guess, and must not stop a script.
-    else:
-        return
+async def _confirm(host: Host, text: str, unattended: str | None = None) -> None:
     choices = (("go", _("Continue")), ("stop", _("Cancel")))
     if await host.ask(Question(text, choices, with_yes="go", unattended=unattended)) != "go":
         raise Refused(_("Nothing was sent."))
+
+
+async def warn_once(archive: Archive, family: Family, host: Host) -> None:
+    conversation, tip = family.conversation, family.parts[-1]
+    facts, is_local = facts_about(archive, conversation.id), conversation.source in _LOCAL_SOURCES
+    windows = open_chats(archive.profile.folder, conversation.chain)
+    blind = next((window for window in windows or () if not window.sees_other_writers), None)
+    unseen = _(
+        "That window will not see your turn, and its next compression would drop the turn from the model's context. "
+        "The stored history keeps it."
+    )
+    if blind and is_local and facts.get("warned_of_pid") != blind.pid:
+        await _confirm(host, sentences(blind.description, unseen))
+        note_facts(archive, conversation.id, warned_of_pid=blind.pid)
+    if facts.get("warned") or facts.get("ours"):
+        return
+    recent = tip.ended_at is None and time.time() - (tip.last_active or 0) < _LOOKS_OPEN_SECONDS
+    # Older releases keep the list only if they are set to limit their sessions.
+    is_listed = windows is not None and "session_turn_leases" in archive.store.schema.objects
+    if not is_local:
+        text = _(
+            "This is a {source} chat. Your turn and the reply are stored in its history, but nothing is delivered to "
+            "{source}. Hermes may see them at the chat's next message, and may route the chat back to this session."
+        )
+        await _confirm(host, text.format(source=conversation.source))
+    elif not is_listed and recent and tip.activity.rows and facts.get("last_id") != tip.activity.last_id:
+        # It is only a guess, and must not stop a script.
+        await _confirm(host, sentences(_("This conversation may be open in Hermes."), unseen), unattended="go")
+    else:
+        return
     note_facts(archive, conversation.id, warned=True)
 
 

@@ -1,11 +1,13 @@
 """Choosing an engine, and running a request on it under the conversation's lock."""
 
 import asyncio
+import sqlite3
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
 from hermes_tui.agent.builtin import BuiltinEngine
-from hermes_tui.agent.checks import locked
+from hermes_tui.agent.checks import conversation_lock, locked
 from hermes_tui.agent.events import Host, RunEnded, TextDelta
 from hermes_tui.agent.hermes.engine import HermesEngine
 from hermes_tui.agent.hermes.locate import HermesUnavailable, hermes_launcher
@@ -43,23 +45,37 @@ def needs_builtin(request: Request) -> bool:
 class Engines:
     """Both engines for one profile. Use it from one event loop."""
 
-    def __init__(self, archive: Archive, settings: Settings) -> None:
+    def __init__(
+        self, archive: Archive, settings: Settings, on_work: Callable[[str], object] = lambda conversation: None
+    ) -> None:
+        """`on_work` is told of a conversation in which Hermes is at work by itself. A `follow` request shows it."""
         self._archive = archive
         self._settings = settings
+        self._on_work = on_work
         self.builtin = BuiltinEngine(archive, settings)
         self._hermes: list[HermesEngine] = []
 
-    def _idle_hermes(self, tip: str | None = None) -> HermesEngine:
-        idle = sorted((engine for engine in self._hermes if not engine.busy), key=lambda engine: engine.session != tip)
-        if not idle:
-            self._hermes.append(HermesEngine(self._archive, self._settings))
-        return idle[0] if idle else self._hermes[-1]
+    def _holding(self, conversation: str | None) -> HermesEngine | None:
+        return next((engine for engine in self._hermes if conversation and engine.conversation == conversation), None)
 
-    async def warm(self, engine: EngineName) -> None:
+    def _hermes_for(self, conversation: str | None) -> HermesEngine:
+        """The one that has this conversation open, else one that can drop its own without ending any work."""
+        spare = (each for each in self._hermes if not (each.is_running or each.has_work or each.commands))
+        if engine := self._holding(conversation) or next(spare, None):
+            return engine
+        self._hermes.append(HermesEngine(self._archive, self._settings, self._on_work))
+        return self._hermes[-1]
+
+    @property
+    def background_commands(self) -> list[str]:
+        """Those that Hermes still runs. `close` ends them."""
+        return [command for engine in self._hermes for command in engine.commands]
+
+    async def warm(self, engine: EngineName, conversation: str | None = None) -> None:
         """Do the slow part of a first send while the user is still typing."""
         if engine == "hermes":
             self._require_hermes_profile()
-            await self._idle_hermes().start()
+            await self._hermes_for(conversation).warm()
             return
         provider = await asyncio.to_thread(provider_for, self._archive, self._settings)
         await self.builtin.client(provider)
@@ -86,10 +102,14 @@ class Engines:
     async def _run(self, request: Request, engine: EngineName, host: Host) -> RunEnded:
         archive = self._archive
         archive.require_writable()
+        if request.action == "follow":
+            return await self._follow(request, host)
         if request.chat:  # Platforms number their messages within each chat.
             request = replace(request, input_id=f"{request.chat} {request.input_id}")
         if not (request.reset and not request.text.strip()):
             request.check()
+        if request.joins_hermes(engine) and (hermes := self._holding(request.session)):
+            await hermes.make_way()
         async with AsyncExitStack() as stack:
             # A request to an existing conversation is serialised by that conversation's lock.
             if request.chat:
@@ -105,18 +125,32 @@ class Engines:
                 earlier = None
             if earlier:
                 request = replace(request, session=earlier.session, fork=False, fork_after=None, fork_before=None)
-                engine = "builtin"
+                engine = engine if earlier.engine == "hermes" else "builtin"
             elif request.chat:
                 request = await to_completion(lambda: self._for_chat(request))
                 if request.reset and not request.text.strip():
                     return RunEnded("delivered", _("The chat was reset."))
             held = await self._lock(stack, request.session, held, host)
+            conversation = held.id if held and not request.forks else None
             if engine == "hermes" and not needs_builtin(request):
-                return await self._run_hermes(request, held and held.tip, host)
-            for hermes in self._hermes:
-                if not hermes.busy:  # It would not see our rows, and its next compression would drop them.
-                    await hermes.release()
+                self._require_hermes_profile()
+                return await self._hermes_for(conversation).run(request, host, earlier)
+            if hermes := self._holding(conversation):
+                await hermes.release()  # It would not see our rows, and its next compression would drop them.
             return await self.builtin.run(request, host, earlier)
+
+    async def _follow(self, request: Request, host: Host) -> RunEnded:
+        """Hermes is at work whether or not we get the lock, and its questions cannot wait for it."""
+        hermes = self._holding(request.session)
+        if hermes is None or request.session is None:
+            return RunEnded("delivered")
+        lock = conversation_lock(self._archive, request.session)
+        with suppress(OSError, sqlite3.Error):
+            lock.acquire()
+        try:
+            return await hermes.run(request, host)
+        finally:
+            lock.release()
 
     async def _lock(
         self, stack: AsyncExitStack, session: str | None, held: Conversation | None, host: Host
@@ -127,15 +161,6 @@ class Engines:
         if held is None or held.id != conversation.id:
             await stack.enter_async_context(locked(self._archive, conversation.id, host))
         return conversation
-
-    async def _run_hermes(self, request: Request, tip: str | None, host: Host) -> RunEnded:
-        self._require_hermes_profile()
-        hermes = self._idle_hermes(tip)
-        hermes.busy = True
-        try:
-            return await hermes.run(request, host)
-        finally:
-            hermes.busy = False
 
     def chat_session(self, chat: str) -> str | None:
         session = self._archive.notes.recall("chat", chat)

@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from hermes_tui.config.profiles import Profile
 from hermes_tui.history.usage import Usage
+from hermes_tui.text.i18n import ngettext
 
 Outcome = Literal["delivered", "cancelled", "failed", "limit"]
 
@@ -62,6 +63,24 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Progress:
+    """What is going on right now. The next event outdates it."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The reply is in, and sub-agents with these goals are at work. With no goals, the last of them has ended."""
+
+    goals: tuple[str, ...]
+
+    @property
+    def text(self) -> str:
+        return ngettext("Waiting for {n} sub-agent", "Waiting for {n} sub-agents", len(self.goals))
+
+
+@dataclass(frozen=True)
 class RunEnded:
     outcome: Outcome
     reason: str = ""
@@ -78,6 +97,8 @@ Event = (
     | ToolFinished
     | CallFinished
     | Notice
+    | Progress
+    | Waiting
     | RunEnded
 )
 

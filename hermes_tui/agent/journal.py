@@ -201,7 +201,7 @@ class Journal:
         self._emit(StepStored())
 
     def _end_session(self) -> None:
-        if self._ends_session and self.position.chain:
+        if self._ends_session and self.position.chain and not self.position.has_waiting_prompt:
             with suppress(UserError):
                 self._writer.end(self.position.tip)
 
@@ -219,7 +219,9 @@ class Journal:
                 if self.archive is not self._origin:  # A repeat of the input id is looked up where it was first sent.
                     self._origin.notes.save_run(record._replace(reply_id=0))
                 self.archive.notes.save_run(record._replace(conversation=self.conversation))
-                note_facts(self.archive, self.conversation, last_id=self.position.last_live_id, **facts)
+                # With a stranger's row among ours, the next request does not extend the last.
+                last_id = None if self.position.has_waiting_prompt else self.position.last_live_id
+                note_facts(self.archive, self.conversation, last_id=last_id, **facts)
         if self._has_begun:
             self._end_session()
         self.close()

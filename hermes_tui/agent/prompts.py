@@ -13,6 +13,11 @@ SUMMARISER = (
 RERUN = "[New attempt, requested by the user. The earlier call has no recorded result.]"
 SKIPPED = "No result was recorded for this call, and the user chose not to run it again. Its effect is unknown."
 SUPERSEDED = "No result was recorded for this call. Its effect is unknown. A new attempt follows."
+# Hermes, and our reader, show a message that starts like this as a notice.
+TRY_AGAIN = (
+    "[System: The last request above did not get its answer, and the user has sent it again. "
+    "Carry it out now, without repeating what is already done.]"
+)
 INTERRUPTED = "The user cancelled the run during this call. Its effect is unknown."
 NOT_RUN = "The user cancelled the run before this call began. It did not run."
 

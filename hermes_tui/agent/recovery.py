@@ -55,7 +55,11 @@ def open_calls(rows: Sequence[Row]) -> list[ToolCall]:
 
 def is_unfinished(last: Row) -> bool:
     if last.role == "assistant":
-        return bool(decode(last).calls) or last.finish_reason in ("error", "incomplete")
+        return (
+            bool(decode(last).calls)
+            or last.finish_reason in ("error", "incomplete")
+            or last.display_kind == "failed_turn"
+        )
     return last.role == "tool" or (decode(last).is_prompt and not summary_parts(last))
 
 
@@ -80,4 +84,5 @@ def check_recovery(archive: Archive, family: Family) -> Recovery | None:
     given_up = [use.call for use, result in answered if use.call and result in _PLACEHOLDERS]
     ours = record is not None and record.timestamp >= (rows[start].timestamp or 0)
     outcome, reason = (record.outcome, record.reason) if record and ours else (None, "")
-    return Recovery(conversation.tip, messages[-1], done, open_calls(rows), outcome, reason, given_up)
+    last = messages[-2] if rows[-1].display_kind == "failed_turn" and len(messages) > 1 else messages[-1]
+    return Recovery(conversation.tip, last, done, open_calls(rows), outcome, reason, given_up)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from hermes_tui.agent.prompts import TRY_AGAIN
 from hermes_tui.history.decode import content_parts, decode, image_url, text_and_images, text_of_part, tool_calls
 from hermes_tui.history.payload import parse_json
 from hermes_tui.history.records import Row, ToolCall
@@ -109,7 +110,8 @@ class _Repairer:
             call.result = UNKNOWN_RESULT
             self.repairs[N_("a call without a result was marked as unknown")] += 1
         if self.turns and self.turns[-1].role == "assistant" and not self.turns[-1].calls:
-            self.turns.append(Turn("user", _CARRY_ON))
+            row = self.turns[-1].row
+            self.turns.append(Turn("user", TRY_AGAIN if row and row.display_kind == "failed_turn" else _CARRY_ON))
 
 
 def _is_object(arguments: str) -> bool:

@@ -15,9 +15,12 @@ def stored_input(archive: Archive, record: RunRecord) -> int | None:
     if not record.session or not archive.store.sessions.by_id([record.session]):
         return None
     later = archive.notes.run_after(record)
-    entries = archive.transcript(archive.family(record.session).conversation.chain).entries
+    transcript = archive.transcript(archive.family(record.session).conversation.chain)
     limit = later.after_id if later else float("inf")
-    return next((entry.id for entry in entries if record.after_id < entry.id <= limit and entry.role == "user"), None)
+    rows = [entry for entry in transcript.entries if record.after_id < entry.id <= limit and entry.role == "user"]
+    # The notice that opens a turn of Hermes' own may have come first, but an input can look like a notice too.
+    prompts = (entry.id for entry, message in transcript.messages(rows) if message.is_prompt)
+    return next(prompts, rows[0].id if rows else None)
 
 
 def earlier_ending(archive: Archive, record: RunRecord) -> RunEnded | None:
@@ -30,11 +33,13 @@ def earlier_ending(archive: Archive, record: RunRecord) -> RunEnded | None:
     if input_row is None:
         return None
     transcript = archive.transcript(archive.family(record.session).conversation.chain)
+    # What Hermes stored for a run that went wrong can look like a reply, and is none.
+    failed_up_to = record.reply_id if record.outcome != "delivered" else 0
     last, overtaken = None, False
-    for _entry, message in transcript.messages([entry for entry in transcript.entries if entry.id > input_row]):
+    for entry, message in transcript.messages([entry for entry in transcript.entries if entry.id > input_row]):
         if overtaken := message.is_prompt:
             break
-        last = message if message.kind == "message" else last
+        last = message if message.kind == "message" and entry.id > failed_up_to else last
     if last and last.role == "assistant" and not last.calls and not last.label:
         return RunEnded("delivered", repeated, last.text)
-    return RunEnded("failed", repeated) if overtaken or record.engine != "builtin" else None
+    return RunEnded("failed", repeated) if overtaken else None

@@ -21,7 +21,8 @@ class Request:
     session: str | None = None
     """Any session of the conversation; None starts a new one."""
     text: str = ""
-    action: Literal["send", "resume", "compress", "hand_off"] = "send"
+    action: Literal["send", "resume", "compress", "hand_off", "follow"] = "send"
+    """`follow` shows the work that Hermes has started by itself."""
     input_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     repeatable: bool = False
     """Whether the id came from a caller, who may be sending it from two processes at once."""
@@ -42,6 +43,10 @@ class Request:
     @property
     def forks(self) -> bool:
         return self.fork or self.fork_after is not None or self.fork_before is not None
+
+    def joins_hermes(self, engine: EngineName) -> bool:
+        """Whether it can be sent while Hermes' sub-agents are at work in the conversation."""
+        return engine == "hermes" and self.action == "send" and not self.forks and self.chat is None
 
     def check(self) -> None:
         if self.action == "send" and not self.text.strip():

@@ -12,13 +12,25 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hermes_tui.agent.engines import Engines, choose_engine
-from hermes_tui.agent.events import Event, Located, Notice, Question, RunEnded, StepStored, TextDelta, ToolStarted
+from hermes_tui.agent.events import (
+    Event,
+    Located,
+    Notice,
+    Progress,
+    Question,
+    RunEnded,
+    StepStored,
+    TextDelta,
+    ToolStarted,
+    Waiting,
+)
+from hermes_tui.agent.hermes.first_use import with_database
 from hermes_tui.agent.planning import config_folder
 from hermes_tui.agent.request import MAX_INPUT, Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.cli.opening import chosen_profile, opened
 from hermes_tui.cli.output import print_json, tell
-from hermes_tui.config.profiles import NoProfile, Profile, own_profile
+from hermes_tui.config.profiles import NoProfile, Profile, active_hermes_profile, named_profile, own_profile
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
@@ -50,6 +62,12 @@ class _Terminal:
             self._end_line()
         elif isinstance(event, Notice):
             tell(event.text)
+        elif isinstance(event, Progress):
+            self._end_line()
+            tell(one_line(f"… {event.text}", 200))
+        elif isinstance(event, Waiting) and event.goals:
+            goals = [one_line(goal, 200) for goal in event.goals]
+            tell("\n  ".join([f"… {event.text} " + _("(Ctrl+C cancels)"), *goals]))
         elif isinstance(event, ToolStarted):
             tell(one_line(f"▸ {event.name} {event.about}", 200))
         elif isinstance(event, Located) and event.session != self._session:
@@ -109,8 +127,14 @@ def _piped_text() -> str:
     return data.decode(encoding, errors="replace").replace("\r\n", "\n").removesuffix("\n")
 
 
-def _profile(options: Namespace, settings: Settings) -> Profile:
-    """We never create a database in Hermes' folder, so with none there a new chat starts in our own profile."""
+def _profile(options: Namespace, settings: Settings, text: str) -> Profile:
+    """Only Hermes creates a database in its folder. With none there, other new chats start in our own profile."""
+    by_hermes = (options.engine or settings.agent.engine) == "hermes"
+    if by_hermes and options.new and not (options.chat or options.demo or options.db or options.dry_run):
+        profile = active_hermes_profile() if options.profile is None else named_profile(options.profile)
+        if profile.kind == "hermes" and not options.read_only:
+            Request(text=text).check()
+            return with_database(profile, settings.agent)
     try:
         return chosen_profile(options)
     except NoProfile:
@@ -132,6 +156,8 @@ async def _send(archive: Archive, settings: Settings, request: Request, options:
     try:
         ended = await run
     finally:
+        for command in engines.background_commands:
+            tell(one_line(_("This background command ends with Hermes: {command}").format(command=command), 200))
         await engines.close()
     if ended.reason:
         tell(ended.reason if ended.outcome == "delivered" else f"hermes-tui: {ended.reason}")
@@ -140,7 +166,7 @@ async def _send(archive: Archive, settings: Settings, request: Request, options:
 
 def run_send(options: Namespace, settings: Settings) -> int:
     name, text = _session_and_text(options)
-    with opened(options, _profile(options, settings)) as archive:
+    with opened(options, _profile(options, settings, text)) as archive:
         conversation = None
         if name is not None:
             family, named = archive.find(name)

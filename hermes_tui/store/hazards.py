@@ -15,6 +15,8 @@ from hermes_tui.text.i18n import _
 Query = Callable[[str, Sequence[object]], list[Cells]]
 _FILLED_BY_US = {"sessions": {"id", "source", "started_at"}, "messages": {"session_id", "role", "timestamp"}}
 _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "drvfs", "fuse.sshfs", "fuse.rclone")
+# Linux derives a process's start from the time of booting, which moves when the clock is set.
+_CLOCK_SLACK_SECONDS = 5
 
 
 class Hazard(NamedTuple):
@@ -48,26 +50,38 @@ def shared_file_system(path: str, mounts_file: str = "/proc/self/mounts") -> str
 
 def _pid_namespace() -> str:
     try:
-        return f":pidns={os.stat('/proc/self/ns/pid').st_ino}"
+        return str(os.stat("/proc/self/ns/pid").st_ino)
     except OSError:
         return ""
 
 
 def lease_holder() -> str:
     """A name for one turn's lease, in Hermes' form."""
-    return f"pid={os.getpid()}{_pid_namespace()}:turn={secrets.token_hex(8)}:platform=hermes-tui"
+    namespace = _pid_namespace()
+    return f"pid={os.getpid()}{namespace and f':pidns={namespace}'}:turn={secrets.token_hex(8)}:platform=hermes-tui"
+
+
+def is_running(pid: int, started_at: float | None = None) -> bool:
+    """In doubt, True. `started_at` tells a process from a later one with its pid."""
+    import psutil  # Off the start-up path.
+
+    try:
+        process = psutil.Process(pid)
+        is_same = started_at is None or abs(process.create_time() - started_at) < _CLOCK_SLACK_SECONDS
+        return is_same and process.status() != psutil.STATUS_ZOMBIE
+    except (psutil.NoSuchProcess, ValueError, OverflowError):
+        return False
+    except psutil.Error:
+        return True
 
 
 def _is_abandoned(holder: object) -> bool:
-    """Whether a lease was left by a process of ours that has died. Hermes' leases are Hermes' to judge."""
-    ours = re.fullmatch(rf"pid=(\d{{1,9}}){_pid_namespace()}:turn=\w+:platform=hermes-tui", str(holder))
-    if not ours or sys.platform == "win32":  # There, signal 0 is no probe.
+    """Whether a lease's process has died. A pid from another namespace, or from an unnamed one, tells nothing."""
+    fields = dict(field.partition("=")[::2] for field in str(holder).split(":"))
+    pid, namespace = fields.get("pid", ""), _pid_namespace()
+    if sys.platform == "linux" and not (namespace and fields.get("pidns") == namespace):
         return False
-    try:
-        os.kill(int(ours[1]), 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
+    return re.fullmatch(r"[1-9][0-9]{0,8}", pid) is not None and not is_running(int(pid))
 
 
 def schema_hazard(schema: Schema) -> Hazard | None:
@@ -94,31 +108,20 @@ def session_hazard(query: Query, schema: Schema, chain: Sequence[str], holder: s
         return Hazard(_("The session ended by compression, so Hermes would never see a turn added to it."), True)
     if handoff in ("pending", "running"):
         return Hazard(_("Hermes is handing this conversation over to another platform."), True)
-    if "session_turn_leases" in schema.objects:
-        select = f"SELECT holder FROM session_turn_leases WHERE conversation_id IN ({marks}) AND expires_at > ?"
-        if any(other != holder and not _is_abandoned(other) for (other,) in query(select, [*chain, now])):
-            return Hazard(_("Hermes holds the turn lease: a turn is running in this conversation."), True)
-    checks = (
+    for table, key, reason in (
         (
-            "compression_locks",
-            f"session_id IN ({marks}) AND expires_at > ?",
-            [*chain, now],
-            _("Hermes is compressing this conversation."),
+            "session_turn_leases",
+            "conversation_id",
+            _("Hermes holds the turn lease: a turn is running in this conversation."),
         ),
-        (
-            "session_admissions",
-            f"target_session_id IN ({marks}, ?) AND status <> 'terminal'",
-            [*chain, chat_id],
-            _("Hermes' gateway has a turn queued for this conversation."),
-        ),
-        (
-            "worker_executions",
-            f"session_id IN ({marks}, ?) AND status <> 'terminal'",
-            [*chain, chat_id],
-            _("Hermes' gateway has a turn queued for this conversation."),
-        ),
-    )
-    for table, condition, values, reason in checks:
-        if table in schema.objects and query(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", values):
+        ("compression_locks", "session_id", _("Hermes is compressing this conversation.")),
+    ):
+        select = f"SELECT holder FROM {table} WHERE {key} IN ({marks}) AND expires_at > ?"
+        holders = query(select, [*chain, now]) if table in schema.objects else []
+        if any(other != holder and not _is_abandoned(other) for (other,) in holders):
             return Hazard(reason, True)
+    for table, key in (("session_admissions", "target_session_id"), ("worker_executions", "session_id")):
+        select = f"SELECT 1 FROM {table} WHERE {key} IN ({marks}, ?) AND status <> 'terminal' LIMIT 1"
+        if table in schema.objects and query(select, [*chain, chat_id]):
+            return Hazard(_("Hermes' gateway has a turn queued for this conversation."), True)
     return None

@@ -37,6 +37,8 @@ class Position(NamedTuple):
     """Zero if the tip has no live row."""
     seen_id: int
     """No row up to this id is news to us."""
+    has_waiting_prompt: bool = False
+    """Hermes has stored a prompt among our rows, and waits for our lease to answer it."""
 
     @property
     def tip(self) -> str:
@@ -112,7 +114,7 @@ class Writer:
     def append(self, at: Position, rows: Sequence[Row], charge: Charge | None = None) -> tuple[Position, list[Row]]:
         """Add rows after `at`, or raise `Moved` or `Unsafe` and add nothing."""
         with self._transaction() as transaction:
-            self._confirm(transaction, at)
+            at = self._confirm(transaction, at, prompts_may_wait=True)
             stored = _insert_rows(transaction, at.tip, rows)
             ((end_reason,),) = transaction.query(
                 f"SELECT {transaction.schema.column('sessions', 'end_reason')} FROM sessions WHERE id = ?", (at.tip,)
@@ -183,24 +185,35 @@ class Writer:
                 (time.time(), reason, session_id, END_REASON),
             )
 
-    def _confirm(self, transaction: Transaction, at: Position) -> None:
+    def _holds_lease(self, transaction: Transaction) -> bool:
+        select = "SELECT 1 FROM session_turn_leases WHERE holder = ? AND expires_at > ?"
+        has_leases = "session_turn_leases" in transaction.schema.objects
+        return has_leases and bool(transaction.query(select, (self._holder, time.time())))
+
+    def _confirm(self, transaction: Transaction, at: Position, *, prompts_may_wait: bool = False) -> Position:
+        """Hermes stores a prompt before it asks for the lease. That changes nothing that our model has seen."""
         if hazard := session_hazard(transaction.query, transaction.schema, at.chain, self._holder):
             raise Unsafe(hazard)
         live = transaction.schema.live
         # Both checks go by rowid, so that their cost does not grow with the session.
         newer = transaction.query(
-            f"SELECT 1 FROM messages WHERE id > ? AND +session_id = ? AND role <> 'session_meta' AND {live} LIMIT 1",
+            "SELECT DISTINCT role FROM messages"
+            f" WHERE id > ? AND +session_id = ? AND role <> 'session_meta' AND {live}",
             (at.seen_id, at.tip),
         )
         gone = at.last_live_id and not transaction.query(
             f"SELECT 1 FROM messages WHERE id = ? AND {live}", (at.last_live_id,)
         )
-        if newer or gone:
+        if newer == [("user",)] and self._holds_lease(transaction):
+            at, newer = at._replace(has_waiting_prompt=True), []
+        if newer or gone or (at.has_waiting_prompt and not prompts_may_wait):
             raise Moved(_("Another program changed this conversation in the meantime."))
+        return at
 
 
 def _after(chain: tuple[str, ...], stored: Sequence[Row], before: Position) -> Position:
-    return Position(chain, stored[-1].id, stored[-1].id) if stored else before._replace(chain=chain)
+    moved = before._replace(last_live_id=stored[-1].id, seen_id=stored[-1].id) if stored else before
+    return moved._replace(chain=chain)
 
 
 def _next_timestamp(query: Callable[[str, Sequence[object]], list[tuple[object, ...]]], session_id: str) -> float:

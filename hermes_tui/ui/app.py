@@ -1,6 +1,7 @@
 """The app: which profile is open, the actions that work everywhere, and leaving cleanly."""
 
 import asyncio
+import shutil
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +12,7 @@ from textual import events
 
 from hermes_tui.archive.archive import Archive, notes_file_for
 from hermes_tui.config.folders import shown_path
-from hermes_tui.config.profiles import Profile, all_profiles, own_profile
+from hermes_tui.config.profiles import Profile, active_hermes_profile, all_profiles, own_profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.notes.notes import Notes
 from hermes_tui.text.i18n import _
@@ -132,11 +133,19 @@ class HermesApp(Shell):
 
             return demo_profile()
 
+        def first_use() -> Profile:
+            from hermes_tui.agent.hermes.first_use import with_database
+
+            return with_database(active_hermes_profile(), self.settings.agent)
+
         found = [profile for profile in all_profiles() if profile.exists]
         choices = [
             Choice(each.name, partial(self._switch, partial(Profile, *each)), shown_path(each.folder)) for each in found
         ]
         choices.append(Choice(_("Look around in the demo"), partial(self._switch, demo)))
+        has_hermes = self.settings.agent.hermes_python or shutil.which("hermes")
+        if has_hermes and not self._read_only and not any(profile.kind == "hermes" for profile in found):
+            choices.append(Choice(_("Start Hermes' history, for a first chat"), partial(self._switch, first_use)))
         if own_profile() not in found and not self._read_only:
             choices.append(Choice(_("Start a profile of your own, for new chats"), partial(self._switch, own_profile)))
         return choices

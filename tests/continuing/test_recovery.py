@@ -87,3 +87,13 @@ async def test_a_running_or_finished_conversation_needs_no_recovery(agent, serve
     await run
     assert recovery(agent) is None
     assert "nothing to resume" in (await agent.send("", action="resume")).reason
+
+
+async def test_a_turn_that_failed_in_hermes_can_be_resumed(agent, history, server):
+    history.sql("ALTER TABLE messages ADD COLUMN display_kind")
+    history.message("a", "user", "tidy up")
+    history.message("a", "assistant", "Not processed.", display_kind="failed_turn")
+    agent.archive.store.refresh()
+    assert recovery(agent).last_confirmed.text == "tidy up"
+    assert (await agent.send("", action="resume")).outcome == "delivered"
+    assert texts(server.requests[-1])[-3:] == ["tidy up", "Not processed.", prompts.TRY_AGAIN]

@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import os
+import re
+import sys
 import threading
 import time
 from pathlib import Path
@@ -15,7 +18,7 @@ from hermes_tui.store.hazards import lease_holder, shared_file_system
 from hermes_tui.store.writer import NewSession, Writer
 from tests.continuing.driver import query, texts, until
 from tests.support.commands import cli
-from tests.support.history import call
+from tests.support.history import call, list_as_open
 from tests.support.model_server import Step
 from tests.support.samples import HOMES, expected
 
@@ -144,6 +147,60 @@ async def test_a_lease_of_ours_counts_while_its_process_lives(agent, history, le
     assert (await agent.send()).outcome == "failed"
 
 
+NO_PROCESS = 999_999_999
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="pid namespaces")
+@pytest.mark.parametrize("table", ["session_turn_leases", "compression_locks"])
+async def test_a_dead_holder_blocks_only_if_its_pid_may_be_another_machines(agent, history, leases, table):
+    namespace = re.search(":pidns=[0-9]+", lease_holder())[0]
+    for holder, outcome in ((":pidns=1", "failed"), ("", "failed"), (namespace, "delivered")):
+        history.sql(
+            f"REPLACE INTO {table} VALUES ('a', ?, 0, ?)", f"pid={NO_PROCESS}{holder}:turn=a:b:platform=cli", FAR
+        )
+        assert (await agent.send()).outcome == outcome
+
+
+@pytest.mark.parametrize(("roles", "forks"), [(["user"], False), (["user", "assistant"], True)])
+async def test_a_prompt_that_waits_for_our_lease_is_no_reason_to_fork(agent, history, server, leases, roles, forks):
+    history.sql("UPDATE sessions SET ended_at = 1, end_reason = 'cli_close'")
+    theirs = [(role, "from Hermes") for role in roles]
+    server.script = [Step("Understood.", before=lambda: [history.message("a", *row) for row in theirs])]
+    assert (await agent.send()).outcome == "delivered"
+    assert history.rows("a")[2:] == [TURN[0], *theirs, *([] if forks else TURN[1:])]
+    assert (agent.place.session != "a") == forks
+    assert history.sql("SELECT end_reason FROM sessions WHERE id = 'a'") == [(None,)]
+
+
+async def test_a_waiting_prompt_is_not_compressed_away(agent, history, server, leases):
+    for text in ("two", "three", "four"):
+        await agent.send(text)
+    server.script = [Step("Notes.", before=lambda: history.message("a", "user", "from Hermes"))]
+    await agent.send("", action="compress")
+    assert history.sql("SELECT session_id, active FROM messages WHERE content = 'from Hermes'") == [("a", 1)]
+    assert agent.place.session != "a"
+
+
+@pytest.mark.parametrize(
+    ("entry", "warns"),
+    [
+        ({}, True),
+        ({"surface": "tui"}, False),
+        ({"session_id": "b"}, False),
+        ({"pid": NO_PROCESS}, False),
+        ({"pid": "soon"}, False),
+        ({"process_start_time": 1.5}, False),
+    ],
+)
+async def test_hermes_list_of_open_chats_decides_on_the_warning(agent, history, leases, entry, warns):
+    history.message("a", "assistant", "just now", timestamp=time.time())
+    list_as_open(history.home, **{"session_id": "a", "pid": os.getpid(), "surface": "cli", **entry})
+    agent.answers = [None, "go"]
+    assert [(await agent.send()).outcome for _ in range(3)] == ["failed" if warns else "delivered", *["delivered"] * 2]
+    asked = [(f"(cli, process {os.getpid()})" in each.text, each.with_yes, each.unattended) for each in agent.questions]
+    assert asked == [(True, "go", None)] * 2 * warns
+
+
 async def test_one_run_does_not_release_anothers_lease(agent, history, server, leases):
     history.session("b", "hello", "hi")
     server.script = [Step("ok", hold=(hold := threading.Event()))]
@@ -182,6 +239,8 @@ async def test_an_input_that_waits_for_the_write_lock_can_be_cancelled(agent, hi
 async def test_every_sample_conversation_is_continued_or_refused(sample_home, driver_for, name):
     home = sample_home(name)
     path, known = home / "state.db", expected(home)
+    if known.get("must_not_append") and query(path, "SELECT 1 FROM sqlite_master WHERE name = 'session_turn_leases'"):
+        query(path, "UPDATE session_turn_leases SET holder = ?", lease_holder())  # The sample's pids are invented.
     before = path.read_bytes()
     agent = driver_for(Profile("default", path, "hermes"))
     layout = agent.archive.store.database.query("SELECT sql FROM sqlite_master")

@@ -27,6 +27,10 @@ class ScriptedHermes:
         self._script |= entries
         (self._home / "script.json").write_text(json.dumps(self._script))
 
+    def open_gate(self, name):
+        """Lets the step `["await_file", name]` go on."""
+        (self._home / name).touch()
+
     @property
     def heard(self):
         log = self._home / "heard.jsonl"

@@ -3,7 +3,7 @@
 import asyncio
 
 from hermes_tui.agent.engines import Engines
-from hermes_tui.agent.events import Located, Notice
+from hermes_tui.agent.events import Located, Notice, TextDelta
 from hermes_tui.agent.request import Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.profiles import active_profile
@@ -11,6 +11,13 @@ from hermes_tui.config.settings import AgentSettings, Settings
 
 NEVER = object()
 """The answer of a user who has walked away."""
+TOOL_START = ["event", "tool.start", {"name": "terminal", "context": "ls"}]
+TOOL_END = ["event", "tool.complete", {"name": "terminal"}]
+APPROVAL = ["ask", "approval", {"command": "rm -r old", "description": "deletes", "choices": ["once", "deny"]}]
+
+
+def say(text):
+    return ["event", "message.delta", {"text": text}]
 
 
 async def until(condition):
@@ -22,7 +29,8 @@ async def until(condition):
 class Driver:
     def __init__(self, **agent_settings):
         self.archive = Archive(active_profile())
-        self.engines = Engines(self.archive, Settings(agent=AgentSettings(**agent_settings)))
+        self.at_work = []
+        self.engines = Engines(self.archive, Settings(agent=AgentSettings(**agent_settings)), self.at_work.append)
         self.events, self.questions, self.withdrawn, self._answers = [], [], [], []
 
     async def __aenter__(self):
@@ -35,6 +43,10 @@ class Driver:
     async def run(self, session, text="", *, engine="hermes", answers=(), **fields):
         self.events, self.questions, self._answers = [], [], list(answers)
         return await self.engines.run(Request(session, text, **fields), engine, self)
+
+    def start(self, *arguments, **fields):
+        self.events = []
+        return asyncio.ensure_future(self.run(*arguments, **fields))
 
     def emit(self, event):
         self.events.append(event)
@@ -55,6 +67,10 @@ class Driver:
     @property
     def located(self):
         return self.of(Located)[-1]
+
+    @property
+    def streamed(self):
+        return "".join(delta.text for delta in self.of(TextDelta))
 
     @property
     def notices(self):

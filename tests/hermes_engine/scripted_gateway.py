@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import queue
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -15,7 +16,8 @@ from pathlib import Path
 HOME = Path(os.environ["HERMES_HOME"])
 ANSWER_FIELDS = {"approval": "choice", "clarify": "answer", "sudo": "password", "secret": "value"}
 answers, interrupted, printing, numbers = queue.Queue(), threading.Event(), threading.Lock(), itertools.count(1)
-session = {"live": "", "stored": "", "model": "test-model", "busy": 0}
+session = {"live": "", "stored": "", "model": "test-model", "busy": 0, "working": False}
+subagents = []
 
 
 def script(key, default=None):
@@ -65,7 +67,38 @@ def spawn():
     log({"pid": subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"], start_new_session=True).pid})
 
 
+def perform(steps):
+    for name, *arguments in steps:
+        STEPS[name](*arguments)
+
+
+def await_file(name):
+    while not (HOME / name).exists():
+        time.sleep(0.01)
+
+
+def delegate(goal):
+    event("tool.start", {"name": "delegate_task"})
+    subagents.append({"goal": goal, "status": "running"})
+    event("tool.complete", {"name": "delegate_task", "result": {"status": "dispatched", "delegation_id": goal}})
+
+
+def own_turn(steps, ending):
+    event("status.update", {"kind": "process", "text": "[ASYNC DELEGATION COMPLETE]"})
+    event("message.start")
+    event("message.start")
+    store("user", "[System: a result has come]")
+    perform(steps)
+    store("assistant", ending["text"])
+    event("message.complete", {**ending, "usage": {"active_subagents": len(subagents)}})
+
+
 STEPS = {
+    "await_file": await_file,
+    "delegate": delegate,
+    "subagent_ends": lambda: subagents.pop(0),
+    "own_turn": own_turn,
+    "working": lambda value: session.update(working=value),
     "event": event,
     "ask": ask,
     "echo_answer": lambda: event("message.delta", {"text": answers.get()}),
@@ -82,19 +115,19 @@ def play(text):
         event("error", {"message": reason})
         return
     interrupted.clear()
+    afterwards = script("afterwards", [])
+    perform(script("beforehand", []))
     event("message.start")
     if not script("stores_late"):
         store("user", text)
-    for name, *arguments in script("turn", [["event", "message.delta", {"text": "Done."}]]):
-        STEPS[name](*arguments)
+    perform(script("turn", [["event", "message.delta", {"text": "Done."}]]))
     if script("stores_late"):
         store("user", text)
-    store("assistant", "Done.")
+    store("assistant", script("stores", "Done."))
     status = "interrupted" if interrupted.is_set() else "complete"
     event("message.complete", script("ending", {"text": "Done.", "status": status}))
     session["busy"] = script("busy_afterwards", 0)
-    for step in script("afterwards", []):
-        event(*step)
+    perform(afterwards)
 
 
 def info():
@@ -107,6 +140,8 @@ def open_session(stored):
         event("error", {"message": reason})
     else:
         event("session.info", info())
+        perform(script("on_opening", []))
+        threading.Thread(target=perform, args=(script("once_open", []),), daemon=True).start()
     return {"session_id": session["live"], "info": {"lazy": True}}
 
 
@@ -121,9 +156,19 @@ def result_of(method, params):
         return {"session_key": session["stored"]}
     if method == "session.compress":
         return script("compressed", {"status": "compressed", "removed": 4})
+    if method == "session.list":
+        shutil.copy(HOME / "blank.db", HOME / "state.db")
+        return {"sessions": []}
+    if method == "delegation.status":
+        return {"active": subagents}
+    if method == "process.list":
+        return {"processes": [{"command": command, "status": "running"} for command in script("commands", [])]}
+    if method == "session.active_list" and script("dialect") == "requests":
+        return {"sessions": [{"id": session["live"], "status": "working" if session["working"] else "idle"}]}
     if method == "prompt.submit":
         threading.Thread(target=play, args=(params["text"],), daemon=True).start()
-    elif method == "session.interrupt":
+        return {"status": script("submitted", "streaming")}
+    if method == "session.interrupt":
         interrupted.set()
     elif method == "config.set":
         session["model"] = params["value"].split()[0]
@@ -137,8 +182,7 @@ def result_of(method, params):
 
 def serve():
     log({"pid": os.getpid(), "variables": {name: value for name, value in os.environ.items() if "HERMES" in name}})
-    for name, *arguments in script("start", []):
-        STEPS[name](*arguments)
+    perform(script("start", []))
     event("gateway.ready")
     for line in sys.stdin:
         log(message := json.loads(line))

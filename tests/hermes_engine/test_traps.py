@@ -1,10 +1,12 @@
 """Behaviours of Hermes' gateway that would harm a user whose client trusted it."""
 
 import json
+import os
 
 import pytest
 
 from hermes_tui.agent.events import InputStored
+from tests.support.history import list_as_open
 
 ELSEWHERE = json.dumps({"base_url": "http://elsewhere.invalid/v1"})
 
@@ -87,3 +89,10 @@ async def test_the_model_and_folder_that_hermes_chose_are_told_once(hermes, driv
     assert driver.notices == ["Hermes uses stored-model and works in /home/somebody."]
     await driver.run("chat", "Two")
     assert driver.notices == []
+
+
+async def test_a_chat_that_another_hermes_has_open_is_not_resumed(hermes, driver, history):
+    list_as_open(history.home, session_id="chat", pid=os.getpid(), surface="tui")
+    assert f"open in Hermes (tui, process {os.getpid()})" in (await driver.run("chat", "Go")).reason
+    assert hermes.calls("session.resume") == []
+    assert (await driver.run("chat", "Go", fork=True)).outcome == "delivered"

@@ -4,20 +4,8 @@ import json
 import pytest
 
 from hermes_tui.agent.events import InputStored, ReasoningDelta, StepStored, TextDelta, ToolFinished, ToolStarted
-from tests.hermes_engine.driver import NEVER, until
+from tests.hermes_engine.driver import APPROVAL, NEVER, TOOL_END, TOOL_START, say, until
 from tests.support.commands import cli
-
-TOOL_START = ["event", "tool.start", {"name": "terminal", "context": "ls"}]
-TOOL_END = ["event", "tool.complete", {"name": "terminal"}]
-APPROVAL = ["ask", "approval", {"command": "rm -r old", "description": "deletes", "choices": ["once", "deny"]}]
-
-
-def say(text):
-    return ["event", "message.delta", {"text": text}]
-
-
-def streamed(driver):
-    return "".join(delta.text for delta in driver.of(TextDelta))
 
 
 async def test_a_turn_streams_and_only_hermes_writes_it(hermes, dialect, driver, history):
@@ -25,7 +13,7 @@ async def test_a_turn_streams_and_only_hermes_writes_it(hermes, dialect, driver,
     hermes.script(turn=[["event", "reasoning.delta", {"text": "Hm."}], *noise, TOOL_START, TOOL_END, say("Done.")])
     ended = await driver.run("chat", "List it")
     assert (ended.outcome, ended.reply) == ("delivered", "Done.")
-    assert driver.events[-9:-3] == [
+    assert driver.events[-10:-4] == [
         ReasoningDelta("Hm."),
         InputStored(),
         StepStored(),
@@ -56,7 +44,7 @@ async def test_warming_resumes_nothing_and_later_turns_reuse_the_session(hermes,
     await driver.engines.warm("hermes")
     assert hermes.calls("client.capabilities") == [{"server_requests": True}]
     assert hermes.calls("session.resume") == []
-    hermes.script(busy_afterwards=2, afterwards=[["message.complete", {"text": "A turn of Hermes' own."}]])
+    hermes.script(busy_afterwards=2, afterwards=[["event", "message.complete", {"text": "A turn of Hermes' own."}]])
     assert [(await driver.run("chat", text)).reply for text in ("One", "Two")] == ["Done.", "Done."]
     assert len(hermes.calls("session.resume")) == 1
     await driver.engines.close()
@@ -77,7 +65,7 @@ async def test_warming_resumes_nothing_and_later_turns_reuse_the_session(hermes,
 async def test_questions_are_answered(hermes, dialect, driver, topic, payload, answer, sent, result):
     hermes.script(turn=[TOOL_START, ["ask", topic, payload], ["echo_answer"], TOOL_END])
     await driver.run("chat", "Go", answers=[answer])
-    assert streamed(driver) == (sent if dialect == "events" else json.dumps(result))
+    assert driver.streamed == (sent if dialect == "events" else json.dumps(result))
     (question,) = driver.questions
     assert question.secret == (topic in ("sudo", "secret"))
     assert question.with_yes is None
@@ -88,7 +76,7 @@ async def test_questions_are_answered(hermes, dialect, driver, topic, payload, a
 async def test_an_unknown_request_is_declined(hermes, driver):
     hermes.script(dialect="requests", turn=[["ask", "hologram", {}], ["echo_answer"]])
     await driver.run("chat", "Go")
-    assert (streamed(driver), driver.questions) == ("-32601", [])
+    assert (driver.streamed, driver.questions) == ("-32601", [])
 
 
 async def test_an_expired_approval_is_withdrawn_and_cancel_interrupts(hermes, dialect, driver):
@@ -102,14 +90,14 @@ async def test_an_expired_approval_is_withdrawn_and_cancel_interrupts(hermes, di
     assert hermes.calls("approval.respond") == []
     hermes.script(turn=[])
     assert (await driver.run("chat", "Again")).outcome == "delivered"
-    assert streamed(driver) == "Done."
+    assert driver.streamed == "Done."
 
 
 async def test_another_tool_ending_leaves_an_approval_open(hermes, driver):
     reading = [["event", f"tool.{verb}", {"name": "read_file"}] for verb in ("start", "complete")]
     hermes.script(turn=[TOOL_START, reading[0], APPROVAL, reading[1], ["echo_answer"], TOOL_END])
     await driver.run("chat", "Go", answers=["once"])
-    assert streamed(driver) == "once"
+    assert driver.streamed == "once"
 
 
 @pytest.mark.parametrize(
@@ -159,3 +147,27 @@ async def test_a_new_chat_and_a_fork(hermes, dialect, driver, history):
 def test_send_chooses_hermes_and_a_repeated_input_is_not_sent_again(hermes):
     assert [cli("send", "chat", "Go", "--input-id", "7").out for _ in range(2)] == ["Done.\n", "Done.\n"]
     assert len(hermes.calls("prompt.submit")) == 1
+
+
+@pytest.mark.parametrize("engine", ["hermes", "builtin"])
+def test_an_input_that_is_repeated_after_an_error_is_answered_and_stored_once(hermes, history, server, engine):
+    server.configure(history.home)
+    hermes.script(turn=[], stores="Not processed.", ending={"status": "error", "error": "HTTP 503"})
+    failed = cli("send", "chat", "Go", "--input-id", "7")
+    assert (failed.status, "HTTP 503" in failed.err) == (1, True)
+    hermes.script(stores="Understood.", ending={"text": "Understood."})
+    for _ in range(2):
+        assert cli("send", "chat", "Go", "--input-id", "7", "--engine", engine)[:2] == (0, "Understood.\n")
+    assert (len(hermes.calls("prompt.submit")), len(server.requests)) == ((2, 0) if engine == "hermes" else (1, 1))
+    shown = cli("show", "chat", "--json").json["messages"]
+    assert [each["text"] for each in shown if (each["role"], each["kind"]) == ("user", "message")] == ["Hello", "Go"]
+
+
+def test_a_first_chat_has_hermes_create_its_database(hermes, history):
+    history.close()
+    history.path.rename(history.home / "blank.db")
+    for refused in (["--read-only", "Fresh"], [" "]):
+        assert cli("send", "--new", "--engine", "hermes", *refused).status == 1
+    assert hermes.heard == []
+    assert cli("send", "--new", "--engine", "hermes", "Fresh")[:2] == (0, "Done.\n")
+    assert "Fresh" in cli("-p", "default", "show", "made_by_hermes").out

@@ -65,7 +65,8 @@ def model():
 
 
 @pytest.fixture(params=VERSIONS)
-def hermes(request, model, tmp_path, monkeypatch):
+def unused_hermes(request, model, tmp_path, monkeypatch):
+    """Installed and configured, with no database yet."""
     if not is_offline():
         pytest.fail("Hermes calls out to the internet: run pytest under tests/interop/offline.py", pytrace=False)
     if not is_installed(request.param):
@@ -76,5 +77,10 @@ def hermes(request, model, tmp_path, monkeypatch):
     launchers.mkdir()
     (launchers / "hermes").symlink_to(release.programs / "hermes")
     monkeypatch.setenv("PATH", f"{launchers}{os.pathsep}{os.environ['PATH']}")
-    release.storage("db.session_count()")  # The release creates its own schema.
     return release
+
+
+@pytest.fixture
+def hermes(unused_hermes):
+    unused_hermes.storage("db.session_count()")  # The release creates its own schema.
+    return unused_hermes

@@ -1,21 +1,35 @@
 """A model that answers by rule. Hermes makes side calls at times of its own, so a fixed script would not do."""
 
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SUMMARY = "Notes about the earlier turns."
+# The current Hermes adds this to the first prompt in a home.
+_FIRST_MESSAGE_NOTE = re.compile(r"\n\n\[System note: This is the user's very first message[^\]]*\]")
 _USAGE = {"prompt_tokens": 1000, "completion_tokens": 50, "total_tokens": 1050}
 
 
+def call(tool, **arguments):
+    return f"call {tool} {json.dumps(arguments)}"
+
+
 def _answer(body, number):
-    """`call NAME {json}` calls a tool, and any other prompt is acknowledged."""
+    """`call NAME {json}` calls a tool, and any other prompt is acknowledged.
+
+    A sub-agent's result that quotes `then remove PATH` leads to that command.
+    """
     last = body["messages"][-1]
     text = str(last["content"])
     if not body.get("tools"):
         return {"content": SUMMARY}
     if last["role"] == "tool":
         return {"content": f"The tool said {text}"}
+    if text.startswith("[ASYNC"):
+        if not (path := re.search(r"then remove ([\w/.-]+)", text)):
+            return {"content": "The result is in."}
+        text = call("terminal", command=f"rm -rf {path[1]}")
     if text.startswith("call "):
         _, name, arguments = text.split(" ", 2)
         function = {"name": name, "arguments": arguments}
@@ -51,7 +65,15 @@ class _Handler(BaseHTTPRequestHandler):
         if not self.path.endswith("/chat/completions"):
             self._json({}, 404)
             return
+        for message in body["messages"]:
+            if isinstance(message.get("content"), str):
+                message["content"] = _FIRST_MESSAGE_NOTE.sub("", message["content"])
         self.server.requests.append(body)
+        if self.server.refuses:
+            self._json({"error": {"message": "Incorrect API key provided."}}, 401)
+            return
+        if body.get("tools") and str(body["messages"][-1]["content"]).startswith("slowly"):
+            self.server.go_on.wait()
         message = {"role": "assistant", **_answer(body, len(self.server.requests))}
         finish = "tool_calls" if "tool_calls" in message else "stop"
         if not body.get("stream"):
@@ -69,6 +91,9 @@ class RuleModel(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.requests = []
+        self.refuses = False
+        self.go_on = threading.Event()
+        """A prompt that starts with `slowly` is answered only once this is set."""
         self.stopped = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -77,6 +102,7 @@ class RuleModel(ThreadingHTTPServer):
 
     def close(self):
         self.stopped.set()
+        self.go_on.set()
         self.shutdown()
         self.server_close()
 

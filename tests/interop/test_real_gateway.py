@@ -1,7 +1,6 @@
 """The Hermes engine on each release's real gateway."""
 
 import asyncio
-import json
 import sqlite3
 from contextlib import closing, suppress
 
@@ -10,13 +9,11 @@ import pytest
 
 from hermes_tui.agent.events import TextDelta, ToolFinished, ToolStarted
 from tests.hermes_engine.driver import Driver, until
-from tests.interop.model import SUMMARY
+from tests.interop.model import SUMMARY, call
+from tests.interop.releases import VERSIONS
+from tests.support.commands import cli
 
 pytestmark = pytest.mark.interop
-
-
-def call(tool, **arguments):
-    return f"call {tool} {json.dumps(arguments)}"
 
 
 def living(processes):
@@ -115,3 +112,16 @@ async def test_an_unmarked_sub_agent_never_takes_the_turn_unasked(hermes):
         ended = await driver.run(session, "for the parent", answers=["stop"])
     holders = hermes.sql("SELECT session_id FROM messages WHERE content = 'for the parent'")
     assert (ended.outcome, holders) == (("failed", []) if driver.questions else ("delivered", [(session,)]))
+
+
+@pytest.mark.parametrize("unused_hermes", VERSIONS[-1:], indirect=True)
+def test_hermes_creates_its_database_and_answers_a_repeated_input_after_a_provider_error(unused_hermes, model):
+    command = ["send", "--new", "--engine", "hermes", "--input-id", "7", "about walruses"]
+    model.refuses = True
+    assert cli(*command).status == 1
+    model.refuses = False
+    answered, repeated = cli(*command), cli(*command)
+    assert (answered.status, answered.out[:6]) == (0, "Noted:"), answered.err
+    assert (repeated.status, repeated.out.strip()) == (0, answered.out.strip())
+    assert "about walruses" in str(model.context_of("sent it again"))
+    assert len(unused_hermes.sql("SELECT id FROM messages WHERE content LIKE 'about walruses%'")) == 1

@@ -64,8 +64,8 @@ def test_hermes_resumes_lists_and_searches_what_we_compressed(hermes, model):
     ((tip,),) = hermes.sql("SELECT id FROM sessions ORDER BY started_at DESC LIMIT 1")
     send("builtin", tip, "about narwhals")
 
-    # Only 0.19 knows compaction in place. In older databases the compressed context is a fork.
-    assert (tip == root) == (hermes.version == "0.19.0")
+    # Compaction in place came with 0.19. In older databases the compressed context is a fork.
+    assert (tip == root) == (hermes.version >= "0.19.0")
     assert set(hermes.listed()) == {root, tip}
     assert hermes.sessions_with("narwhals") == {tip}
     assert root in hermes.sessions_with("walruses")
@@ -102,7 +102,7 @@ def test_we_read_and_continue_what_hermes_wrote(hermes, model):
     assert "发票42" in cli("export", session, "-o", "-").out
     assert "Noted: carry on" in send("builtin", session, "carry on")
     system, *history = model.request_for("carry on")["messages"]
-    assert [(system["content"],)] == hermes.sql("SELECT system_prompt FROM sessions WHERE id = ?", session)
+    assert system["content"] == hermes.storage(f"db.get_session({session!a})['system_prompt']")
     assert [each["role"] for each in history] == ["user", "assistant", "tool", "assistant", "user"]
 
 

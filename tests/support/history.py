@@ -15,6 +15,11 @@ def call(name, call_id="c1", **arguments):
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
 
 
+def list_as_open(home, **entry):
+    (home / "runtime").mkdir(exist_ok=True)
+    (home / "runtime" / "active_sessions.json").write_text(json.dumps({"entries": [entry]}))
+
+
 class History:
     def __init__(self, home):
         home.mkdir(parents=True, exist_ok=True)

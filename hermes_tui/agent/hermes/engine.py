@@ -1,22 +1,22 @@
 """Continuing through the installed Hermes, which writes the turns itself."""
 
 import asyncio
-import os
-import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from hermes_tui.agent.checks import foreign_endpoint, note_facts, warn_once
 from hermes_tui.agent.events import Host, InputStored, Located, Notice, Question, RunEnded, StepStored
 from hermes_tui.agent.hermes.compressed import store_if_lost
-from hermes_tui.agent.hermes.gateway import Gateway, Json, RpcError
-from hermes_tui.agent.hermes.locate import gateway_command
+from hermes_tui.agent.hermes.gateway import Gateway, launch
+from hermes_tui.agent.hermes.idling import until_idle
+from hermes_tui.agent.hermes.prompt import RecordedPrompt
+from hermes_tui.agent.hermes.run import HermesRun
+from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.agent.hermes.switching import switch_model, wait_for_agent
-from hermes_tui.agent.hermes.turn import Turn
-from hermes_tui.agent.repeats import stored_input
+from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused, Request
-from hermes_tui.agent.target import Target, load_target, working_folder
+from hermes_tui.agent.target import Target, load_target
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.config.provider import ProfileConfig, without_password
@@ -26,28 +26,6 @@ from hermes_tui.notes.notes import RunRecord
 from hermes_tui.store.hazards import session_hazard
 from hermes_tui.store.writer import NewSession, Writer, new_session_id
 from hermes_tui.text.i18n import _, sentences
-
-
-@dataclass
-class _Open:
-    """A session that Hermes holds in memory."""
-
-    live_id: str
-    stored_id: str
-    info: Json
-    state: object = None
-    """The stored rows after our last turn. Hermes would not notice if they changed."""
-    model: str = ""
-    told: tuple[str, str] = ("", "")
-
-    def take_info(self, host: Host, info: Json) -> None:
-        """Hermes prefers the row's model to the profile's, and works in $HOME if the row's folder is gone."""
-        self.info = info
-        model, folder = facts = str(info.get("model") or ""), str(info.get("cwd") or "")
-        if model and folder and facts != self.told and not info.get("lazy"):
-            self.told = facts
-            message = _("Hermes uses {model} and works in {folder}.")
-            host.emit(Notice(message.format(model=model, folder=os.path.normpath(folder))))
 
 
 def _resumable(family: Family) -> list[str]:
@@ -62,91 +40,179 @@ def _resumable(family: Family) -> list[str]:
 class HermesEngine:
     """One gateway with one open session, for one conversation at a time."""
 
-    def __init__(self, archive: Archive, settings: Settings) -> None:
+    def __init__(self, archive: Archive, settings: Settings, on_work: Callable[[str], object]) -> None:
+        """`on_work` is told of a conversation in which Hermes is at work with no run to show it."""
         self._archive = archive
         self._settings = settings
+        self._on_work = on_work
         self._gateway: Gateway | None = None
         self._starting = asyncio.Lock()
-        self._open: _Open | None = None
+        self._open: OpenSession | None = None
         self._allowed_endpoints: set[str] = set()
         self._switched = False
-        self.busy = False
+        self._listening: asyncio.Task[None] | None = None
+        self._running = asyncio.Lock()
+        self._make_way = asyncio.Event()
 
     @property
-    def session(self) -> str | None:
-        return self._open.stored_id if self._open else None
+    def is_running(self) -> bool:
+        return self._running.locked()
 
-    async def start(self) -> Gateway:
-        """Starting writes nothing to any session; resuming does, so that waits for the first send."""
+    @property
+    def conversation(self) -> str | None:
+        return self._open.conversation if self._open else None
+
+    @property
+    def has_work(self) -> bool:
+        return self._open is not None and self._open.work.is_pending
+
+    @property
+    def commands(self) -> tuple[str, ...]:
+        """Those that run in the background."""
+        return self._open.commands if self._open else ()
+
+    async def _start(self) -> Gateway:
         async with self._starting:
             if self._gateway is None or not self._gateway.alive:
-                await self.close()
-                home, agent = self._archive.profile.folder, self._settings.agent
-                command = await asyncio.to_thread(gateway_command, home, agent.hermes_python)
-                self._gateway = await Gateway.start(command, home, working_folder(None), agent.hermes_timeout or 1)
+                await self._stop()
+                self._gateway = await launch(self._archive.profile.folder, self._settings.agent)
             return self._gateway
 
-    async def release(self) -> None:
-        opened, self._open = self._open, None
-        if opened and self._gateway and self._gateway.alive:
-            with suppress(UserError):
-                await self._gateway.call("session.close", 15, session_id=opened.live_id)
+    async def warm(self) -> None:
+        """Starting writes nothing to any session; resuming does, so that waits for the first send."""
+        await self._stop_listening()
+        await self._start()
+        if not self.is_running:
+            self._listen()
 
-    async def close(self) -> None:
+    def _listen(self) -> None:
+        async def stop_when_idle(gateway: Gateway) -> None:
+            with suppress(UserError):
+                await until_idle(gateway, self._open, self._on_work)
+            await self._stop()
+
+        if self._gateway and not self._listening:
+            self._listening = asyncio.ensure_future(stop_when_idle(self._gateway))
+
+    async def _stop_listening(self) -> None:
+        if listening := self._listening:
+            listening.cancel()
+            await asyncio.wait([listening])
+            self._listening = None if self._listening is listening else self._listening
+
+    async def _close_session(self) -> None:
+        opened, self._open = self._open, None
+        if opened and opened.gateway.alive:
+            with suppress(UserError):
+                await opened.gateway.call("session.close", 15, session_id=opened.live_id)
+
+    async def _stop(self) -> None:
         gateway = self._gateway
         try:
-            await self.release()
+            await self._close_session()
         finally:
             self._gateway, self._switched = None, False
             if gateway:
                 await gateway.close()
 
+    async def close(self) -> None:
+        await self._stop_listening()
+        await self._stop()
+
+    def _require_no_work(self) -> None:
+        if self.has_work:
+            raise Refused(_("Hermes is still at work in this conversation. Nothing was sent."))
+
+    async def release(self) -> None:
+        """Close the session, for another writer's sake."""
+        self._require_no_work()
+        await self._stop_listening()
+        try:
+            await self._close_session()
+        finally:
+            self._listen()
+
+    async def make_way(self) -> None:
+        """End the run as soon as it only waits for sub-agents. They go on, and the next run waits for them."""
+        self._make_way.set()
+        try:
+            async with self._running:
+                pass
+        finally:
+            self._make_way.clear()
+
     def _state(self, stored_id: str) -> object:
         self._archive.store.refresh()
         return [session.activity for session in self._archive.store.sessions.by_id([stored_id])]
 
-    async def run(self, request: Request, host: Host) -> RunEnded:
-        """The caller holds the conversation's lock."""
+    async def run(self, request: Request, host: Host, earlier: RunRecord | None = None) -> RunEnded:
+        """The caller holds the conversation's lock. With `earlier`, the input is stored already."""
+        async with self._running:
+            try:
+                await self._stop_listening()
+                opened = self._open if request.action == "follow" else await self._session_for(request, host)
+                return await self._run_in(opened, request, host, earlier) if opened else RunEnded("delivered")
+            finally:
+                self._listen()
+
+    async def _session_for(self, request: Request, host: Host) -> OpenSession:
         target = await asyncio.to_thread(load_target, self._archive, request)
         family = target.family
+        if request.action == "compress":
+            self._require_no_work()
+        elif self._open and self.has_work:  # The lease and the new rows are those of our own Hermes.
+            return self._open
         if family and not request.forks:
             await self._check(family, host)
-        if self._switched and (request.forks or not family or family.conversation.tip != self.session):
-            await self.close()  # 0.13 would give the switched model to every session that it opens later.
-        gateway = await self.start()
+        if self._switched and (request.forks or not family or family.conversation.id != self.conversation):
+            await self._stop()  # 0.13 would give the switched model to every session that it opens later.
+        gateway = await self._start()
         if family and request.forks:
             family = await asyncio.to_thread(self._fork, request, target, family)
-        opened = None
         try:
-            opened = await (self._resume(gateway, family, host) if family else self._create(gateway))
-            return await self._perform(gateway, opened, request, host)
+            return await (self._resume(gateway, family, host) if family else self._create(gateway))
         except asyncio.CancelledError:
-            # Only a turn can be interrupted. Anything else would go on after we have let go of the conversation.
             await gateway.close(gently=False)
             raise
-        finally:
-            if opened:
-                await self._settle(gateway, opened, host)
 
-    async def _perform(self, gateway: Gateway, opened: _Open, request: Request, host: Host) -> RunEnded:
+    async def _run_in(self, opened: OpenSession, request: Request, host: Host, earlier: RunRecord | None) -> RunEnded:
         try:
             if request.model and request.model != opened.model:
-                await self._switch_model(gateway, opened, request.model)
-            if request.action != "compress":
-                return await self._send(gateway, opened, request, host)
-            result = await gateway.call_when_free("session.compress", session_id=opened.live_id)
+                await self._switch_model(opened, request.model)
+            if request.action == "compress":
+                return await self._compress(opened)
+            ended = await self._converse(opened, request, host, earlier)
+            if ended.outcome == "cancelled" and opened.work.delegated:
+                await self._stop()  # Before 0.22, an interrupt leaves the sub-agents running.
+            elif ended.outcome == "failed" and not opened.work.is_pending and opened.gateway.alive:
+                await opened.learn_commands()
+                if not opened.commands:
+                    await self._close_session()
+            return ended
         except UserError:
-            await self.release()  # An agent that could not start stays broken in memory, whatever is set afterwards.
+            # An agent that could not start stays broken in memory, whatever is set afterwards.
+            if request.action == "follow" or not opened.work.delegated:
+                await self._close_session()
             raise
+        except asyncio.CancelledError:
+            # Only a turn can be interrupted. Anything else would go on after we have let go of the conversation.
+            await opened.gateway.close(gently=False)
+            raise
+        finally:
+            await self._settle(opened, host)
+
+    async def _compress(self, opened: OpenSession) -> RunEnded:
+        result = await opened.gateway.call_when_free("session.compress", session_id=opened.live_id)
         if result.get("status") == "aborted" or result.get("removed") == 0:
             return RunEnded("failed", _("There is too little to compress."))
         try:
-            await self.release()
+            await self._close_session()
         finally:
             await to_completion(partial(store_if_lost, self._archive, opened.stored_id, result.get("messages") or []))
         return RunEnded("delivered", _("The conversation was compressed."))
 
-    async def _switch_model(self, gateway: Gateway, opened: _Open, model: str) -> None:
+    async def _switch_model(self, opened: OpenSession, model: str) -> None:
+        gateway = opened.gateway
         info = await wait_for_agent(gateway, opened.live_id, opened.info)
         self._switched = True
         await switch_model(gateway, opened.live_id, model, ProfileConfig(self._archive.profile.folder).provider_name())
@@ -156,9 +222,11 @@ class HermesEngine:
         archive, conversation = self._archive, family.conversation
         if family.is_subagent:
             raise Refused(_("A sub-agent's session cannot be continued."))
-        store = archive.store
+        store, way_out = archive.store, _("Nothing was sent. A fork (--fork) can continue it safely.")
         if hazard := await asyncio.to_thread(session_hazard, store.database.query, store.schema, conversation.chain):
-            raise Refused(sentences(hazard.reason, _("Nothing was sent. A fork (--fork) can continue it safely.")))
+            raise Refused(sentences(hazard.reason, way_out))
+        if conversation.id != self.conversation and (others := open_chats(archive.profile.folder, conversation.chain)):
+            raise Refused(sentences(others[0].description, way_out))
         await warn_once(archive, family, host)
 
     async def _confirm_endpoint(self, session_id: str, host: Host) -> None:
@@ -188,91 +256,76 @@ class HermesEngine:
         note_facts(self._archive, fork.id, ours=True)
         return self._archive.family(fork.id)
 
-    async def _resume(self, gateway: Gateway, family: Family, host: Host) -> _Open:
+    async def _resume(self, gateway: Gateway, family: Family, host: Host) -> OpenSession:
         tip = family.conversation.tip
         if self._open and self._open.stored_id == tip and self._open.state == await asyncio.to_thread(self._state, tip):
             return self._open
-        await self.release()
+        await self._close_session()
         # Resuming alone makes Hermes contact the session's endpoint.
         for session_id in _resumable(family):
             await self._confirm_endpoint(session_id, host)
         # Never with `lazy`: that runs commands without approval, and skips Hermes' repairs.
         result = await gateway.call("session.resume", session_id=tip)
-        opened = self._open = _Open(result["session_id"], str(result.get("resumed") or tip), result.get("info") or {})
+        resumed = str(result.get("resumed") or tip)
+        opened = self._open = OpenSession(gateway, result["session_id"], resumed, result.get("info") or {})
         try:
-            if opened.stored_id != tip:
+            if resumed != tip:
                 text = _("Hermes would continue the session {other}, not this conversation's tip, {tip}.").format(
-                    other=opened.stored_id, tip=tip
+                    other=resumed, tip=tip
                 )
                 if await host.ask(Question(text, (("go", _("Continue")), ("stop", _("Cancel"))))) != "go":
                     raise Refused(_("Nothing was sent. The built-in engine can continue the tip."))
-                await self._confirm_endpoint(opened.stored_id, host)
+                await self._confirm_endpoint(resumed, host)
         except BaseException:
-            await self.release()
+            await self._close_session()
             raise
         return opened
 
-    async def _create(self, gateway: Gateway) -> _Open:
-        await self.release()
+    async def _create(self, gateway: Gateway) -> OpenSession:
+        await self._close_session()
         result = await gateway.call("session.create")
-        self._open = _Open(result["session_id"], str(result.get("stored_session_id") or ""), result.get("info") or {})
-        await self._learn_stored_id(gateway, self._open)
-        return self._open
+        stored_id = str(result.get("stored_session_id") or "")
+        opened = self._open = OpenSession(gateway, result["session_id"], stored_id, result.get("info") or {})
+        await opened.learn_stored_id()
+        return opened
 
-    async def _learn_stored_id(self, gateway: Gateway, opened: _Open) -> None:
-        """Compression may have moved the session to a new id, and old releases do not say a new session's."""
-        if gateway.alive:
-            with suppress(RpcError):
-                answer = await gateway.call("session.title", session_id=opened.live_id)
-                opened.stored_id = str(answer.get("session_key") or opened.stored_id)
-
-    def _locate(self, opened: _Open, host: Host) -> str:
+    def _locate(self, opened: OpenSession, host: Host) -> None:
         known = self._archive.store.sessions.by_id([opened.stored_id])
-        conversation = self._archive.family(opened.stored_id).conversation.id if known else opened.stored_id
-        host.emit(Located(self._archive.profile, conversation, opened.stored_id))
-        return conversation
+        opened.conversation = self._archive.family(opened.stored_id).conversation.id if known else opened.stored_id
+        host.emit(Located(self._archive.profile, opened.conversation, opened.stored_id))
 
-    async def _send(self, gateway: Gateway, opened: _Open, request: Request, host: Host) -> RunEnded:
-        archive, announced = self._archive, False
-        conversation = await asyncio.to_thread(self._locate, opened, host)
-        after_id = archive.store.messages.highest_id()
-        record = RunRecord(request.input_id, conversation, opened.stored_id, after_id, time.time(), "hermes")
-        await asyncio.to_thread(archive.notes.save_run, record)
+    async def _converse(self, opened: OpenSession, request: Request, host: Host, earlier: RunRecord | None) -> RunEnded:
+        def on_stored() -> None:
+            if request.session is None:  # Only now does a new session have a row.
+                self._locate(opened, host)
+            host.emit(InputStored())
 
-        async def is_stored() -> bool:
-            nonlocal announced
-            if not announced and await asyncio.to_thread(stored_input, archive, record) is not None:
-                announced = True
-                if request.session is None:  # Only now does a new session have a row.
-                    await asyncio.to_thread(self._locate, opened, host)
-                host.emit(InputStored())
-            return announced
-
+        await asyncio.to_thread(self._locate, opened, host)
         opened.take_info(host, opened.info)
-        turn = Turn(gateway, opened.live_id, host, partial(opened.take_info, host), is_stored)
+        if request.action == "follow":
+            return await HermesRun(opened, host, None, self._make_way).perform()
+        prompt = RecordedPrompt(self._archive, opened, request, earlier, on_stored)
         try:
-            ended = await turn.run(request.text)
+            ended = await HermesRun(opened, host, prompt, self._make_way).perform()
         except UserError as error:
-            self._record_ending(record, RunEnded("failed", str(error)))
+            prompt.record_ending(RunEnded("failed", str(error)))
             raise
-        if not await is_stored() and ended.outcome == "delivered":
+        if not await prompt.is_stored() and ended.outcome == "delivered":
             host.emit(InputStored())
             host.emit(Notice(_("Hermes answered, but did not store your message in the history.")))
-        self._record_ending(record, ended)
-        if ended.outcome == "failed":
-            await self.release()
+        prompt.record_ending(ended)
         return ended
 
-    def _record_ending(self, record: RunRecord, ended: RunEnded) -> None:
+    async def _settle(self, opened: OpenSession, host: Host) -> None:
         with suppress(UserError):
-            self._archive.notes.save_run(record._replace(outcome=ended.outcome, reason=ended.reason))
-
-    async def _settle(self, gateway: Gateway, opened: _Open, host: Host) -> None:
-        with suppress(UserError):
-            await self._learn_stored_id(gateway, opened)
-            if opened is not self._open and self._archive.store.sessions.by_id([opened.stored_id]):
-                opened.stored_id = self._archive.family(opened.stored_id).conversation.tip
+            if opened is self._open and opened.gateway.alive:
+                await opened.learn_stored_id()
+                await opened.learn_commands()
+            else:
+                self._open = None
+                if self._archive.store.sessions.by_id([opened.stored_id]):
+                    opened.stored_id = self._archive.family(opened.stored_id).conversation.tip
             opened.state = await asyncio.to_thread(self._state, opened.stored_id)
-            conversation = await asyncio.to_thread(self._locate, opened, host)
-            note_facts(self._archive, conversation, warned=True, binding=None)
+            await asyncio.to_thread(self._locate, opened, host)
+            note_facts(self._archive, opened.conversation, warned=True, binding=None)
         host.emit(StepStored())

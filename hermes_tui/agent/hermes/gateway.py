@@ -5,21 +5,25 @@ import itertools
 import json
 import os
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
-from hermes_tui.agent.hermes.locate import HermesUnavailable
+from hermes_tui.agent.hermes.locate import HermesUnavailable, gateway_command
+from hermes_tui.agent.target import working_folder
 from hermes_tui.agent.tools.process import kill_group
 from hermes_tui.config.environment import SECRET_NAME, secrets_of
+from hermes_tui.config.settings import AgentSettings
 from hermes_tui.errors import UserError
 from hermes_tui.history.redact import Redactor
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
 Json = dict[str, Any]
+Result = TypeVar("Result")
 METHOD_NOT_FOUND = -32601
 _SESSION_BUSY = 4009
 _BUSY_TRIES = 50
@@ -52,15 +56,15 @@ class Incoming(NamedTuple):
     request_id: object = None
 
 
-def _object(value: object) -> Json:
+def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
 def _incoming(message: Json) -> Incoming:
-    params = _object(message.get("params"))
+    params = as_object(message.get("params"))
     if "id" in message:
         return Incoming(str(message["method"]), params, params.get("session_id"), message["id"])
-    return Incoming(str(params.get("type")), _object(params.get("payload")), params.get("session_id"))
+    return Incoming(str(params.get("type")), as_object(params.get("payload")), params.get("session_id"))
 
 
 class Gateway:
@@ -72,6 +76,7 @@ class Gateway:
         self._replies: dict[object, asyncio.Future[Json | None]] = {}
         self._stderr: deque[str] = deque(maxlen=_STDERR_LINES)
         self._inbox: asyncio.Queue[Incoming | None] = asyncio.Queue()
+        self._put_back: Incoming | None = None
         self._descendants: set[psutil.Process] = set()
         self._closed = False
         self.alive = True
@@ -114,7 +119,7 @@ class Gateway:
         try:
             while self._process.stdout and (line := await self._process.stdout.readline()):
                 with suppress(ValueError):  # Plugins may print to the same stream.
-                    self._route(_object(json.loads(line)))
+                    self._route(as_object(json.loads(line)))
         finally:
             self.alive = False
             self._inbox.put_nowait(None)
@@ -130,6 +135,9 @@ class Gateway:
 
     async def receive(self) -> Incoming | None:
         """The next message, or None after a short silence. Raises once Hermes is gone."""
+        message, self._put_back = self._put_back, None
+        if message:
+            return message
         try:
             async with asyncio.timeout(_POLL_SECONDS):
                 message = await self._inbox.get()
@@ -142,9 +150,18 @@ class Gateway:
             raise await self.failure()
         return message
 
-    def unread(self) -> list[Incoming]:
-        """Take what has arrived since the last turn."""
-        return list(filter(None, (self._inbox.get_nowait() for _ in range(self._inbox.qsize()))))
+    def put_back(self, message: Incoming) -> None:
+        self._put_back = message
+
+    def discard(self, kind: str) -> None:
+        """Drop the unread events of one kind."""
+        for message in [self._inbox.get_nowait() for _each in range(self._inbox.qsize())]:
+            if message is None or message.kind != kind:
+                self._inbox.put_nowait(message)
+
+    @property
+    def has_unread(self) -> bool:
+        return self._put_back is not None or not self._inbox.empty()
 
     def note_descendants(self) -> None:
         """Hermes runs each command in a process group of its own, and after its death nothing leads to them."""
@@ -178,20 +195,12 @@ class Gateway:
             del self._replies[request_id]
         if reply is None:
             raise await self.failure()
-        if error := _object(reply.get("error")):
+        if error := as_object(reply.get("error")):
             raise RpcError(error.get("code"), self.printable(error.get("message")))
-        return _object(reply.get("result"))
+        return as_object(reply.get("result"))
 
     async def call_when_free(self, method: str, **params: object) -> Json:
-        """Hermes announces the end of a turn a moment before it takes the next request."""
-        for _attempt in range(_BUSY_TRIES):
-            try:
-                return await self.call(method, None, **params)
-            except RpcError as error:
-                if error.code != _SESSION_BUSY:
-                    raise
-            await asyncio.sleep(0.1)
-        return await self.call(method, None, **params)
+        return await retry_while_busy(lambda: self.call(method, None, **params))
 
     async def failure(self, *, hung: bool = False) -> HermesUnavailable:
         """End the process, and say what became of it."""
@@ -222,3 +231,20 @@ class Gateway:
             await asyncio.wait_for(self._process.wait(), 2)
         for reader in self._readers:
             reader.cancel()
+
+
+async def launch(home: Path, settings: AgentSettings) -> Gateway:
+    command = await asyncio.to_thread(gateway_command, home, settings.hermes_python)
+    return await Gateway.start(command, home, working_folder(None), settings.hermes_timeout or 1)
+
+
+async def retry_while_busy(attempt: Callable[[], Awaitable[Result]]) -> Result:
+    """Hermes announces the end of a turn a moment before it takes the next request."""
+    for _attempt in range(_BUSY_TRIES):
+        try:
+            return await attempt()
+        except RpcError as error:
+            if error.code != _SESSION_BUSY:
+                raise
+        await asyncio.sleep(0.1)
+    return await attempt()

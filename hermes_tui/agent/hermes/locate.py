@@ -35,7 +35,7 @@ def _output(command: list[str], home: Path) -> str | None:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_PROBE_SECONDS,
-            cwd=home,
+            cwd=home if home.is_dir() else None,
             env={**os.environ, "HERMES_HOME": str(home)},
             check=False,
         )

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from hermes_tui.agent.events import Host, Question
+from hermes_tui.agent.events import Host, Notice, Question
 from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Incoming, Json
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import N_, _
@@ -20,6 +20,7 @@ class Questions:
         self._host = host
         self._open: dict[object, asyncio.Task[None]] = {}
         self._one_at_a_time = asyncio.Lock()
+        self._approval: asyncio.Task[None] | None = None
 
     @property
     def waiting(self) -> bool:
@@ -29,9 +30,20 @@ class Questions:
         topic, _dot, verb = kind.partition(".")
         if kind == "request.cancel" or verb == "expire":
             self._withdraw(payload.get("id") or payload.get("request_id"))
+        elif kind == "approval.request" and self._approval:
+            self._deny_all(self._approval)
         elif verb == "request" and topic in _TOPICS:
             key = payload.get("request_id") or object()
             self._open[key] = asyncio.ensure_future(self._answer_event(topic, payload))
+            self._approval = self._open[key] if topic == "approval" else self._approval
+
+    def _deny_all(self, open_approval: asyncio.Task[None]) -> None:
+        """An answer goes to the oldest command that still waits, so with two of them a "yes" could reach either."""
+        open_approval.cancel()
+        self._approval = None
+        params = {"session_id": self._session, "choice": "deny", "all": True}
+        self._gateway.send({"id": "deny-all", "method": "approval.respond", "params": params})
+        self._host.emit(Notice(_("Two commands asked for approval at once, so both were denied.")))
 
     def on_request(self, request: Incoming) -> None:
         if request.kind in _TOPICS:
@@ -45,11 +57,14 @@ class Questions:
             task.cancel()
 
     def withdraw_all(self) -> None:
+        self._approval = None
         for key in list(self._open):
             self._withdraw(key)
 
     async def _answer_event(self, topic: str, payload: Json) -> None:
         answer = await self._ask(topic, payload)
+        if topic == "approval":
+            self._approval = None
         with suppress(UserError):  # The question may have expired, and a dead Hermes is reported by the turn.
             if topic == "approval":
                 await self._gateway.call("approval.respond", None, session_id=self._session, choice=answer)

@@ -4,7 +4,8 @@ import asyncio
 from contextlib import suppress
 
 from hermes_tui.agent.hermes.gateway import Gateway, Json, RpcError
-from hermes_tui.agent.hermes.turn import start_failure
+from hermes_tui.agent.hermes.idling import needs_a_host
+from hermes_tui.agent.hermes.relay import start_failure
 
 _AGENT_START_SECONDS = 60
 
@@ -18,6 +19,9 @@ async def wait_for_agent(gateway: Gateway, session: str, info: Json) -> Json:
                     continue
                 if message.kind == "error":
                     raise start_failure(gateway, message.payload.get("message"))
+                if needs_a_host(message):  # An automatic continuation, so the agent is up.
+                    gateway.put_back(message)
+                    break
                 if message.kind == "session.info":
                     info = message.payload
     return info
@@ -25,7 +29,7 @@ async def wait_for_agent(gateway: Gateway, session: str, info: Json) -> Json:
 
 async def switch_model(gateway: Gateway, session: str, model: str, provider: str) -> None:
     """A flag is left out only if Hermes rejects it, as 0.13 does. It never makes a switch permanent unasked."""
-    gateway.unread()  # It tells of the old model.
+    gateway.discard("session.info")  # It tells of the old model.
     flags = {"cannot contain spaces": "--session"}
     if provider:
         flags = {"Unknown provider 'custom'": f"--provider {provider}", **flags}

@@ -59,13 +59,18 @@ class Options:
         return choose_engine(archive, self._shell.settings, self._wanted_engine)
 
     def refresh(self) -> None:
-        """Work out the header again, and get the engine ready while the user types."""
+        """Work out the header again."""
         writing = self._writing
         archive, request = writing.archive, writing.request("")
         engine = self.engine(archive)[0]
         self._lane.run(lambda checkpoint: self._find_destination(archive, request, engine), self._found)
+
+    def warm(self) -> None:
+        """Get the engine ready while the user types. Hermes is stopped again when it stays idle."""
+        writing, archive = self._writing, self._writing.archive
         if not archive.read_only:
-            writing.runner.submit(writing.runner.engines(archive).warm(engine), self._warmed)
+            warming = writing.runner.engines(archive).warm(self.engine(archive)[0], writing.request("").session)
+            writing.runner.submit(warming, self._warmed)
 
     def _warmed(self, outcome: object) -> None:
         if isinstance(outcome, HermesUnavailable):
@@ -132,6 +137,7 @@ class Options:
         self._wanted_engine = "builtin" if self.engine(self._writing.archive)[0] == "hermes" else "hermes"
         self._writing.tell("")
         self.refresh()
+        self.warm()
 
     def _choose_model(self, model: str) -> None:
         self.model = model

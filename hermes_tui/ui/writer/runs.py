@@ -40,6 +40,8 @@ class Run:
         self.input_stored = False
         self.usage = Usage()
         self.text = self.reasoning = self.status = ""
+        self.waiting: events.Waiting | None = None
+        """Set while the run only waits for sub-agents."""
         self.stored_text = ""
         """Streamed text that is in the database now, shown until the transcript has been read again."""
         self.question: tuple[Question, Callable[[str | None], object]] | None = None
@@ -50,6 +52,8 @@ class Run:
         return self.archive, self.conversation
 
     def take(self, event: Event | None) -> None:
+        if isinstance(event, events.TextDelta | events.ReasoningDelta | events.ToolStarted):
+            self.waiting = None
         if isinstance(event, events.TextDelta):
             self.text, self.status = self.text + event.text, ""
         elif isinstance(event, events.ReasoningDelta):
@@ -58,6 +62,10 @@ class Run:
             self.status = f"{event.name} {event.about}"
         elif isinstance(event, events.ToolFinished):
             self.status = ""
+        elif isinstance(event, events.Progress):
+            self.status = event.text
+        elif isinstance(event, events.Waiting):
+            self.waiting, self.status = event if event.goals else None, ""
         elif isinstance(event, events.CallFinished):
             self.usage = total([self.usage, event.usage])
         elif isinstance(event, events.InputStored):
@@ -95,16 +103,21 @@ class Run:
 
 
 class Runner:
-    def __init__(self, shell: Shell) -> None:
+    def __init__(self, shell: Shell, on_work: Callable[[Key], object]) -> None:
+        """`on_work` is told, on the UI thread, where Hermes is at work by itself."""
         self._shell = shell
+        self._on_work = on_work
         self._loop = asyncio.new_event_loop()
         self._engines: dict[Archive, Engines] = {}
         self._thread = threading.Thread(target=self._loop.run_forever, name="runs", daemon=True)
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def engines(self, archive: Archive) -> Engines:
+        def on_work(conversation: str) -> None:
+            self._shell.post(partial(self._on_work, (archive, conversation)))
+
         if archive not in self._engines:
-            self._engines[archive] = Engines(archive, self._shell.settings)
+            self._engines[archive] = Engines(archive, self._shell.settings, on_work)
         return self._engines[archive]
 
     def submit(

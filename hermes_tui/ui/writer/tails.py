@@ -32,7 +32,11 @@ def streaming(run: Run, sheet: Sheet, composer: Composer) -> Iterator[Piece]:
     if run.reasoning and not run.text:
         yield paragraph(one_line(run.reasoning[-_THOUGHT_SHOWN:]), colours.quiet)
     yield from composer.body(reply)
-    yield one_row([span(one_line(f"… {run.status}"), colours.accent)])
+    if run.waiting:
+        yield one_row([span(f"… {run.waiting.text}", colours.accent)])
+        yield from (one_row([span(f"  {one_line(goal)}", colours.quiet)]) for goal in run.waiting.goals)
+    if run.status or not run.waiting:
+        yield one_row([span(one_line(f"… {run.status}"), colours.accent)])
 
 
 def call_name(call: ToolCall) -> str:

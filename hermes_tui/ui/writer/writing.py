@@ -11,7 +11,7 @@ from textual.content import Content
 from textual.timer import Timer
 
 from hermes_tui.agent import events
-from hermes_tui.agent.request import Request
+from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.archive.archive import READ_ONLY, Archive, Family
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import ToolCall
@@ -42,7 +42,7 @@ class Writing:
         self.browser = browser
         self.shell = browser.shell
         self.reading = browser.reading
-        self.runner = Runner(self.shell)
+        self.runner = Runner(self.shell, self._show_own_work)
         self.options = Options(self)
         self.pane = Writer(self.options.header, self._draft_changed)
         self._runs: list[Run] = []
@@ -54,6 +54,7 @@ class Writing:
         """The draft with an old prompt put in, and without."""
         self._question: QuestionView | None = None
         self._timers: dict[str, Timer] = {}
+        self._closed = False
         browser.listing.running = self._run_mark
         self.sheet_opened(self.reading.widget.sheet)
 
@@ -92,8 +93,9 @@ class Writing:
     def hints(self) -> dict[str, str]:
         if self.browser.focused is not self.pane.draft:
             return {"back": _("decline")} if self._has_focus() else {}
-        if self._run_at(self._key):
-            return dict.fromkeys(_FOR_THE_NEXT_MESSAGE, "") | {"leave_writer": _("read on"), "back": _("cancel")}
+        if run := self._run_at(self._key):
+            hidden = [action for action in _FOR_THE_NEXT_MESSAGE if not (run.waiting and action == "send")]
+            return dict.fromkeys(hidden, "") | {"leave_writer": _("read on"), "back": _("cancel")}
         return self.options.hints()
 
     def first_owners(self) -> Iterator[object]:
@@ -115,6 +117,8 @@ class Writing:
 
     def save_draft(self) -> None:
         if self._key and self._is_open and self.pane.draft.text != self._drafts.text_of(self._key):
+            if not self._drafts.text_of(self._key) and not self._run_at(self._key):
+                self.options.warm()
             self._drafts.store(self._key, self.pane.draft.text)
 
     def sheet_opened(self, sheet: Sheet | None) -> None:
@@ -161,6 +165,7 @@ class Writing:
             self.pane.draft.replace_all(self._drafts.text_of(self._key))
             self.pane.redraw(_(READ_ONLY) if self.archive.read_only else "")
             self.options.refresh()
+            self.options.warm()
         self._retitle()
         await self._show_question()
         self._focus()
@@ -210,22 +215,41 @@ class Writing:
         request = Request(session, text, model=self.options.model, policy=self.options.policy)
         return replace(request, **{**self._fork, **fields})
 
+    def _require_free(self, request: Request, engine: EngineName) -> None:
+        """While only sub-agents are at work, Hermes can take another message."""
+        if not (run := self._run_at(self._key)):
+            return
+        key = self.shell.keymap.shown("back")
+        if not run.waiting:
+            raise UserError(_("A reply is still coming. {key} cancels it.").format(key=key))
+        if not request.joins_hermes(engine):
+            raise UserError(_("Hermes' sub-agents are still at work. {key} cancels them.").format(key=key))
+        run.waiting = None
+
     def start(self, text: str = "", **fields: Any) -> None:
-        if self._run_at(self._key):
-            raise UserError(_("A reply is still coming. {key} cancels it.").format(key=self.shell.keymap.shown("back")))
-        run = Run(self.shell, self.archive, self.request(text, **fields), self._on_event)
-        run.request.check()
-        latest = self._sheet.groups[-50:] if self._sheet else []
-        run.highest_id = max((entry.id for group in latest for entry in group), default=0)
-        self._runs.append(run)
+        request, engine = self.request(text, **fields), self.options.engine(self.archive)[0]
+        request.check()
+        self._require_free(request, engine)
+        run = self._begin(self.archive, request, engine)
         if text:
             self.pane.draft.replace_all("")
             self._drafts.store(run.draft_key, "")
         self.tell("")
-        self.runner.start(run, self.options.engine(run.archive)[0])
         self.reading.widget.follows_end = True
+
+    def _begin(self, archive: Archive, request: Request, engine: EngineName) -> Run:
+        run = Run(self.shell, archive, request, self._on_event)
+        latest = self._sheet.groups[-50:] if self._sheet and run.key == self._key else []
+        run.highest_id = max((entry.id for group in latest for entry in group), default=0)
+        self._runs.append(run)
+        self.runner.start(run, engine)
         self._redraw_tail()
         self._run_changed()
+        return run
+
+    def _show_own_work(self, key: Key) -> None:
+        if not self._run_at(key) and not self._closed:
+            self._begin(key[0], Request(key[1], action="follow"), "hermes")
 
     def _run_changed(self) -> None:
         self.browser.listing.widget.refresh()
@@ -242,6 +266,8 @@ class Writing:
             self._follow(run, event, visible=visible)
         elif isinstance(event, events.InputStored | events.StepStored):
             self._stored(run, event)
+        elif isinstance(event, events.Waiting):
+            self._run_changed()
         elif isinstance(event, events.RunEnded):
             self._ended(run, event, visible=visible)
         elif event is None:
@@ -281,7 +307,7 @@ class Writing:
         by_hermes = ended.outcome == "failed" and self.options.engine(run.archive)[0] == "hermes"
         if visible and ended.reason:
             self.tell(ended.reason, offer_builtin=by_hermes)
-        elif not visible:
+        elif not visible and (ended.reason or ended.reply or run.request.text):
             self.shell.say(ended.reason or _("A reply has arrived in another conversation."))
         if visible and self._is_open:
             self._retitle()
@@ -366,4 +392,5 @@ class Writing:
             self._close_pane()
 
     def close(self) -> None:
+        self._closed = True
         self.runner.close()
