@@ -47,6 +47,16 @@ def history(tmp_path):
 
 
 @pytest.fixture
+def current(history):
+    """The same, with the columns of schema 31 that decide what is shown and what is pruned."""
+    for column in ("message_uid", "absorbed_message_uids", "display_kind", "display_metadata"):
+        history.sql(f"ALTER TABLE messages ADD COLUMN {column} TEXT")
+    for column in ("pinned", "hidden"):
+        history.sql(f"ALTER TABLE sessions ADD COLUMN {column} INTEGER NOT NULL DEFAULT 0")
+    return history
+
+
+@pytest.fixture
 def server():
     with ModelServer() as running:
         yield running
@@ -62,7 +72,8 @@ def sample_home(tmp_path):
         home = tmp_path / "hermes"
         home.mkdir(exist_ok=True)
         for file in ("state.db", "expected.json"):
-            shutil.copyfile(SAMPLES / name / file, home / file)
+            if (SAMPLES / name / file).exists():
+                shutil.copyfile(SAMPLES / name / file, home / file)
         return home
 
     return copy

@@ -50,9 +50,9 @@ def _as_text(row: Row) -> str:
         return f"EARLIER NOTES:\n{parts[0]}\n\n{parts[1]}"
     message = decode(row)
     if row.role == "tool":
-        return f"TOOL RESULT: {_shortened(readable(message.text), _TOOL_TEXT)}"
+        return f"TOOL RESULT: {_shortened(readable(message.verbatim), _TOOL_TEXT)}"
     calls = [f"\nCALLS {call.name}: {_shortened(call.arguments, _TOOL_TEXT)}" for call in message.calls]
-    return f"{row.role.upper()}: {message.text}{''.join(calls)}"
+    return f"{row.role.upper()}: {message.verbatim}{''.join(calls)}"
 
 
 def _head(text: str, tokens: int) -> str:

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from hermes_tui.agent.builtin import BuiltinEngine
 from hermes_tui.agent.checks import conversation_lock, locked
-from hermes_tui.agent.events import Host, RunEnded, TextDelta
+from hermes_tui.agent.events import Host, Question, RunEnded, TextDelta
 from hermes_tui.agent.hermes.engine import HermesEngine
 from hermes_tui.agent.hermes.locate import HermesUnavailable, hermes_launcher
 from hermes_tui.agent.planning import provider_for
 from hermes_tui.agent.repeats import earlier_ending, stored_input
 from hermes_tui.agent.request import EngineName, Refused, Request
+from hermes_tui.agent.thinking import ThinkingAsReasoning
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.prices import listed_context_window
@@ -21,6 +22,7 @@ from hermes_tui.config.profiles import DATABASE_NAME, own_profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import Conversation
+from hermes_tui.store.transaction import damage_hazard
 from hermes_tui.store.writer import Writer, hazard_for
 from hermes_tui.text.i18n import _, sentences
 
@@ -85,11 +87,25 @@ class Engines:
         self._archive.require_writable()
         if self._archive.profile.database.name != DATABASE_NAME or self._archive.profile.kind == "demo":
             raise Refused(_("Hermes can open only a profile's own state.db. Use the built-in engine."))
+        if hazard := damage_hazard(self._archive.store):
+            raise Refused(hazard.reason)
+
+    async def _away_from_damage(self, request: Request, engine: EngineName, host: Host) -> tuple[Request, EngineName]:
+        """Neither engine writes to a damaged file. The built-in one forks into a profile of our own instead."""
+        if request.action == "follow" or not (hazard := await asyncio.to_thread(damage_hazard, self._archive.store)):
+            return request, engine
+        if not (request.forks or request.chat or self._archive.read_only):
+            choices = (("own", _("Continue in a fork, in a profile of our own")), ("stop", _("Cancel")))
+            if await host.ask(Question(hazard.reason, choices)) != "own":
+                raise Refused(_("Nothing was sent. With --fork it continues in a profile of our own."))
+            request = replace(request, fork=request.session is not None)
+        return request, "builtin"
 
     async def run(self, request: Request, engine: EngineName, host: Host) -> RunEnded:
         """Never raises for a failure that the user should hear of: the last event says how the run ended."""
+        host = ThinkingAsReasoning(host)
         try:
-            ended = await self._run(request, engine, host)
+            ended = await self._run(*await self._away_from_damage(request, engine, host), host)
         except asyncio.CancelledError:
             ended = RunEnded("cancelled", _("Cancelled."))
         except HermesUnavailable as error:

@@ -79,7 +79,7 @@ def check_recovery(archive: Archive, family: Family) -> Recovery | None:
         lock.release()
     start = next((at for at in reversed(range(len(rows))) if rows[at].role == "user"), 0)
     messages = list(map(decode, rows[start:]))
-    answered = [(use, use.result.text) for step in _uses_by_step(messages) for use in step if use.result]
+    answered = [(use, use.result.verbatim) for step in _uses_by_step(messages) for use in step if use.result]
     done = [use for use, result in answered if result not in _PLACEHOLDERS]
     given_up = [use.call for use, result in answered if use.call and result in _PLACEHOLDERS]
     ours = record is not None and record.timestamp >= (rows[start].timestamp or 0)

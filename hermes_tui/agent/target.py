@@ -45,7 +45,9 @@ def _history_until(archive: Archive, family: Family, live: list[Row], message_id
             entry for at, entry in enumerate(entries) if entry.piece != "summary" or at == 0 or entry.id == message_id
         ]
         stored = archive.store.messages.rows([entry.id for entry in entries])
-        rows = [piece_of(stored[entry.id], entry.piece) for entry in entries if entry.id in stored]
+        # A steer stays inside the result that holds it.
+        entries = [e for e in entries if e.id in stored and (e.role == "tool" or stored[e.id].role != "tool")]
+        rows = [piece_of(stored[entry.id], entry.piece) for entry in entries]
     end = next((at for at, row in enumerate(rows) if row.id == message_id), None)
     if end is None:
         raise Refused(_("That message is no longer in this conversation."))

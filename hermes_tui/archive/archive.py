@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeVar
 from hermes_tui.config.folders import data_folder
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
-from hermes_tui.history.decode import decode, is_hidden, summary_parts
+from hermes_tui.history.decode import is_hidden, summary_parts
 from hermes_tui.history.lineage import Lineage
 from hermes_tui.history.records import Conversation, Session
-from hermes_tui.history.transcript import Transcript
+from hermes_tui.history.transcript import Transcript, decode_piece
 from hermes_tui.index import cache_file
 from hermes_tui.index.cache_file import CacheFailure, CacheReplaced
 from hermes_tui.index.catalogue import Catalogue, Marks
@@ -163,11 +163,12 @@ class Archive:
         return self.cached(update)
 
     def damage_report(self) -> str | None:
-        damaged = self.store.database.damaged
+        database = self.store.database
+        damaged, found_at = database.damaged, database.damage.found_at()
         with suppress(CacheFailure):
-            if self._catalogue and not damaged:
+            if self._catalogue and found_at and not damaged:
                 damaged = self._catalogue.meta().get("damaged") or bool(self._index and self._index.met_damage())
-        message = _("{path} is damaged, so some rows are missing here. Nothing was changed; run “hermes doctor”.")
+        message = _("{path} is damaged, so rows may be missing here. Nothing was changed; run “hermes doctor”.")
         return message.format(path=self.profile.database) if damaged else None
 
     def marks(self) -> Marks:
@@ -216,10 +217,9 @@ class Archive:
         """The first thing that the user really typed."""
         for part in conversation.chain:
             for row in self.store.messages.opening_prompts(part):
-                merged = summary_parts(row)
-                message = decode(row._replace(content=merged[1]) if merged else row)
+                message = decode_piece(row, "carried" if summary_parts(row) else "whole")
                 if message.is_prompt and message.text and not is_hidden(row):
-                    return message.text
+                    return message.words
         return ""
 
     def heading(self, conversation: Conversation) -> str:

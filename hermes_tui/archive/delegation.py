@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.history.decode import decode
+from hermes_tui.history.lineage import DELEGATING_TOOL
 from hermes_tui.history.payload import searchable_values
 from hermes_tui.history.records import Link, ToolCall
 
-DELEGATING_TOOL = "delegate_task"
 _STORED_WITHIN_SECONDS = 600
 
 
@@ -26,7 +26,7 @@ class Delegations:
         return self._goals[subagent]
 
     def spawned_by(self, call: ToolCall, called_at: float | None) -> list[str]:
-        if call.name != DELEGATING_TOOL:
+        if all(part.name != DELEGATING_TOOL for part in call.parts):
             return []
 
         def distance(subagent: str) -> float:

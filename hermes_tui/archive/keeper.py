@@ -11,7 +11,7 @@ from hermes_tui.config.crash import report_crash
 from hermes_tui.config.processes import helper_command
 from hermes_tui.errors import UserError
 from hermes_tui.index.cache_file import remove_orphans
-from hermes_tui.store.database import Stamp
+from hermes_tui.store.connections import Stamp
 
 _POLL_SECONDS = 0.25
 _CLOSE_AFTER_SECONDS = 5

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import Checkpoint
-from hermes_tui.history.decode import tool_calls
+from hermes_tui.history.decode import shown_calls
 from hermes_tui.index.catalogue import NOTHING, Chain, Condition, among, condition_for, in_state
 from hermes_tui.index.documents import Scope, documents
 from hermes_tui.index.query import Filter, Query
@@ -29,7 +29,8 @@ def _calls_in(archive: Archive, chain: Chain, checkpoint: Checkpoint) -> Counter
     names: Counter[str] = Counter()
     for start in range(0, len(callers), _BATCH):
         rows = archive.store.messages.rows(callers[start : start + _BATCH]).values()
-        names.update(fold(call.name) for row in rows for call in tool_calls(row.tool_calls) if call.name)
+        calls = (part for row in rows for call in shown_calls(row.tool_calls) for part in call.parts)
+        names.update(fold(call.name) for call in calls if call.name)
     return names
 
 

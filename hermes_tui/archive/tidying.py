@@ -1,15 +1,32 @@
 """Renaming, archiving, pinning and tagging. Each action returns the way to undo it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import RECOVERED_SOURCE, Conversation
+from hermes_tui.index.catalogue import in_state
 from hermes_tui.notes.notes import MarkKind
 from hermes_tui.store import cells, tidying
+from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
 
-Undo = Callable[[], None]
+Undo = Callable[[], object]
+
+
+@contextmanager
+def all_or_nothing() -> Iterator[list[Undo]]:
+    """No transaction spans the database and the notes, so if a step fails, those before it are undone."""
+    undos: list[Undo] = []
+    try:
+        yield undos
+    except UserError:
+        for undo in reversed(undos):
+            with suppress(UserError):
+                undo()
+        raise
 
 
 def rename(archive: Archive, family: Family, title: str) -> Undo:
@@ -27,42 +44,93 @@ def rename(archive: Archive, family: Family, title: str) -> Undo:
 def _mark(archive: Archive, kind: MarkKind, wanted: Iterable[tuple[str, str, bool]]) -> Undo:
     present = archive.notes.marks(kind)
     changes = [(key, value, on) for key, value, on in wanted if on != (value in present.get(key, ()))]
-    if changes:
-        archive.notes.set_marks(kind, changes)
+    if not changes:
+        return lambda: None
+    archive.notes.set_marks(kind, changes)
     return lambda: archive.notes.set_marks(kind, [(key, value, not on) for key, value, on in changes])
 
 
-def _has_archived_cell(archive: Archive, conversation: Conversation) -> bool:
+def _has_cell(archive: Archive, conversation: Conversation, column: str) -> bool:
     has_row = conversation.source != RECOVERED_SOURCE and not cells.is_respelled(conversation.id)
-    return has_row and archive.store.schema.has("sessions", "archived")
+    return has_row and archive.store.schema.has("sessions", column)
+
+
+def _flag(archive: Archive, flags: tidying.Flags, kind: MarkKind, noted: Mapping[str, bool]) -> Undo:
+    """Hermes' column where it has one, else a note. A note from before it gained the column goes."""
+    with all_or_nothing() as undos:
+        if flags:
+            archive.require_writable()
+            before = tidying.set_flags(archive.store, flags)
+            undos.append(lambda: tidying.set_flags(archive.store, before))
+        undos.append(_mark(archive, kind, [(key, "", on) for key, on in noted.items()]))
+    return lambda: [undo() for undo in reversed(undos)]
 
 
 def set_archived(archive: Archive, conversations: Sequence[Conversation], archived: bool) -> Undo:
     changing = [each for each in conversations if each.archived != archived]
-    stored = {each.id: each.chain for each in changing if _has_archived_cell(archive, each)}
-    chains = list(stored.values())
-    if chains:
-        archive.require_writable()
-        tidying.set_archived(archive.store, chains, archived)
-    # A note from before Hermes gained the column must go too.
-    undo_note = _mark(archive, "archive", [(each.id, "", archived and each.id not in stored) for each in changing])
-
-    def undo() -> None:
-        undo_note()
-        if chains:
-            tidying.set_archived(archive.store, chains, not archived)
-
-    return undo
+    stored = {each.id: each.chain for each in changing if _has_cell(archive, each, "archived")}
+    flags = {part: {"archived": int(archived), "auto_archived": 0} for chain in stored.values() for part in chain}
+    return _flag(archive, flags, "archive", {each.id: archived and each.id not in stored for each in changing})
 
 
 def set_pinned(archive: Archive, conversations: Sequence[Conversation], pinned: bool) -> Undo:
-    ours = archive.marks().pinned
-    if not pinned and not any(each.id in ours for each in conversations):
-        raise UserError(_("This pin was set in Hermes, and only Hermes can remove it."))
-    return _mark(archive, "pin", [(each.id, "", pinned) for each in conversations])
+    """Sub-agents are pinned too, since Hermes prunes them alone."""
+    stored = {each.id: each for each in conversations if _has_cell(archive, each, "pinned")}
+    flags: dict[str, dict[str, int]] = {}
+    for each in stored.values():
+        flags |= {helper: {"pinned": int(pinned)} for helper in each.subagents}
+        flags |= {part: {"pinned": 1, "hidden": 0} if pinned else {"pinned": 0} for part in each.chain}
+    return _flag(archive, flags, "pin", {each.id: pinned and each.id not in stored for each in conversations})
+
+
+def pin_warning(archive: Archive) -> str | None:
+    if archive.profile.kind in ("own", "demo") or archive.store.schema.has("sessions", "pinned"):
+        return None
+    return _("This version of Hermes has no pins, so the pin will not stop it from pruning the conversation.")
+
+
+def unprotected_pins(archive: Archive) -> list[Conversation]:
+    """Pinned conversations that Hermes may still prune, wholly or a sub-agent of theirs."""
+    if not archive.store.schema.has("sessions", "pinned"):
+        return []
+    ids = archive.cached(lambda: archive.catalogue.ids(in_state("pinned", archive.marks())))
+    pinned = [each for each in archive.conversations(ids) if _has_cell(archive, each, "pinned")]
+    members = archive.store.sessions.by_id(key for each in pinned for key in (each.id, *each.subagents))
+    exposed = {session.id for session in members if not session.pinned}
+    return [each for each in pinned if not exposed.isdisjoint((each.id, *each.subagents))]
+
+
+def pins_to_offer(archive: Archive) -> list[Conversation]:
+    """Pins from before Hermes had any, until the user has answered whether to carry them over."""
+    noted = archive.marks().pinned
+    if not noted or archive.read_only or archive.notes.recall("offer", "pins"):
+        return []
+    found = (each for each in archive.store.lineage(noted).conversations() if each.id in noted)
+    return [each for each in found if _has_cell(archive, each, "pinned")]
+
+
+def answer_pin_offer(archive: Archive, *, accepted: bool) -> None:
+    if accepted:
+        set_pinned(archive, pins_to_offer(archive), True)
+    archive.notes.remember("offer", "pins", True)
+
+
+def tags_in(lists: Iterable[str]) -> list[str]:
+    tags = (one_line(tag).lstrip("-#").strip() for each in lists for tag in each.replace("，", ",").split(","))
+    return list(filter(None, tags))
+
+
+def set_tags(archive: Archive, conversations: Sequence[Conversation], tags: Mapping[str, bool]) -> Undo:
+    """Add and remove tags. They are told apart as `tag:` does it, whatever their case."""
+    present, wanted = archive.marks().tags, []
+    for each in conversations:
+        for tag, on in tags.items():
+            spellings = [old for old in present.get(each.id, ()) if fold(old) == fold(tag)]
+            wanted += [(each.id, spelling, on) for spelling in spellings or [tag]]
+    return _mark(archive, "tag", wanted)
 
 
 def edit_tags(archive: Archive, conversations: Sequence[Conversation], words: str) -> Undo:
     """`words` adds tags, and removes those written as `-tag`."""
-    edits = {word.lstrip("-#"): not word.startswith("-") for word in words.replace(",", " ").replace("，", " ").split()}
-    return _mark(archive, "tag", [(each.id, tag, on) for each in conversations for tag, on in edits.items() if tag])
+    split = words.replace(",", " ").replace("，", " ").split()
+    return set_tags(archive, conversations, {tag: word[0] != "-" for word in split for tag in tags_in([word])})

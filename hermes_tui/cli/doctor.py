@@ -14,6 +14,7 @@ from hermes_tui.agent.engines import choose_engine
 from hermes_tui.agent.hermes.locate import gateway_command
 from hermes_tui.agent.planning import provider_for
 from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.tidying import unprotected_pins
 from hermes_tui.cli.opening import chosen_profile, index_status
 from hermes_tui.cli.output import BOLD, styled
 from hermes_tui.config.clipboard import has_system_clipboard, is_remote
@@ -23,6 +24,7 @@ from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UserError
 from hermes_tui.index.catalogue import Condition
 from hermes_tui.index.fts import best_engine
+from hermes_tui.store.transaction import damage_hazard
 from hermes_tui.store.writer import hazard_for
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
@@ -32,6 +34,7 @@ _FEATURES = (
     ("messages", "compacted"),
     ("messages", "message_uid"),
     ("sessions", "archived"),
+    ("sessions", "pinned"),
     ("session_model_usage", "task"),
 )
 
@@ -85,8 +88,16 @@ def _database(archive: Archive) -> Iterator[_Finding]:
         schema.objects & {"compression_locks", "session_turn_leases", "session_admissions", "system_prompts"}
     )
     yield _Finding(_("Schema features: {features}").format(features=", ".join(features) or _("none")))
-    if damage := archive.damage_report():
-        yield _Finding(damage, _("Repair it with Hermes, or restore a backup."))
+    if exposed := unprotected_pins(archive):
+        text = ngettext(
+            "Hermes may prune {n} pinned conversation, or its sub-agents.",
+            "Hermes may prune {n} pinned conversations, or their sub-agents.",
+            len(exposed),
+        )
+        yield _Finding(text, shlex.join(["hermes-tui", "edit", "--pin", *(each.id for each in exposed)]))
+    archive.store.database.check_indexes()
+    if damage := damage_hazard(archive.store):
+        yield _Finding(damage.reason, _("Repair it with Hermes, or restore a backup."))
     elif hazard := hazard_for(archive.store):
         yield _Finding(hazard.reason, _("Continue with the Hermes engine, or in a fork."))
 
@@ -141,7 +152,7 @@ def _report(title: str, findings: Iterable[_Finding], remedy: str = "") -> None:
     for finding in found:
         print(f"  {'!' if finding.remedy else ' '} {one_line(finding.text, 1000)}")
         if finding.remedy:
-            print(f"    → {one_line(finding.remedy)}")
+            print(f"    → {one_line(finding.remedy, 100_000)}")
 
 
 def run_doctor(options: Namespace, settings: Settings) -> int:

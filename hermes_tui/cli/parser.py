@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from hermes_tui import __version__
 from hermes_tui.text.i18n import N_, _
 
-COMMANDS = ("list", "search", "show", "export", "stats", "send", "index", "profiles", "doctor", "completion")
+COMMANDS = ("list", "search", "show", "edit", "export", "stats", "send", "index", "profiles", "doctor", "completion")
 GROUPINGS = ("day", "week", "month", "model", "source", "tool", "session", "job")
 ORDERS = ("activity", "start", "cost", "tokens", "size")
 _BROWSE = "browse"
@@ -16,6 +16,7 @@ _EXAMPLES = {
     "list": ("list 'cost:>1' --json", "list source:telegram after:2w --sort cost"),
     "search": ("search '发票 after:2w -source:cron'", "search '\"connection reset\" tool:terminal' --all-profiles"),
     "show": ("show 20260814_0417", 'show "Ledger migration" --json'),
+    "edit": ('edit "Ledger migration" --pin --tag finance', "edit 20260814_0417 20260815_0902 --archive"),
     "export": ("export --query source:telegram -o ~/notes/hermes", "export 20260814_0417 --format html --redact"),
     "stats": ("stats --by month --csv", 'stats "Ledger migration"'),
     "send": ('send 20260814_0417 "And the next step?"', "send --new - < question.txt"),
@@ -110,6 +111,20 @@ def _show(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help=_("print JSON"))
 
 
+def _edit(command: argparse.ArgumentParser) -> None:
+    command.add_argument("sessions", nargs="+", metavar="SESSION", help=_session_help())
+    command.add_argument("--title", metavar="TEXT", help=_("the new title; an empty one removes it"))
+    for name, on, off in (
+        ("pin", _("pin it, which also keeps Hermes from pruning it"), _("remove the pin")),
+        ("archive", _("take it out of the list"), _("put it back in the list")),
+    ):
+        either = command.add_mutually_exclusive_group()
+        either.add_argument(f"--{name}", action="store_const", const=True, help=on)
+        either.add_argument(f"--un{name}", action="store_const", const=False, dest=name, help=off)
+    command.add_argument("--tag", action="append", default=[], help=_("add a tag; may be repeated"))
+    command.add_argument("--untag", action="append", default=[], metavar="TAG", help=_("remove a tag"))
+
+
 def _export(command: argparse.ArgumentParser) -> None:
     command.add_argument("sessions", nargs="*", metavar="SESSION", help=_session_help())
     command.add_argument("--query", help=_("every conversation that this query matches"))
@@ -196,6 +211,7 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
         ("list", _("list conversations by last activity"), _list),
         ("search", _("search all conversations"), _search),
         ("show", _("print one conversation"), _show),
+        ("edit", _("rename, pin, archive or tag conversations"), _edit),
         ("export", _("write Markdown, HTML or JSONL"), _export),
         ("stats", _("print tokens and cost"), _stats),
         ("send", _("continue a conversation and print the reply"), _send),

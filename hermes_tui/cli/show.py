@@ -10,16 +10,12 @@ from hermes_tui.cli.output import BOLD, DIM, styled
 from hermes_tui.cli.shapes import Json, conversation_json, usage_json
 from hermes_tui.config.settings import Settings
 from hermes_tui.history.labels import speaker
-from hermes_tui.history.payload import gist, readable
+from hermes_tui.history.payload import gist
 from hermes_tui.history.records import Message
 from hermes_tui.history.transcript import Entry, Transcript
 from hermes_tui.text.figures import compact, local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise, to_json
-
-
-def _text(message: Message) -> str:
-    return readable(message.text) if message.role == "tool" else message.text
 
 
 def _messages(archive: Archive, transcript: Transcript) -> Iterator[tuple[Entry, Message]]:
@@ -28,18 +24,21 @@ def _messages(archive: Archive, transcript: Transcript) -> Iterator[tuple[Entry,
 
 
 def _message_json(entry: Entry, message: Message) -> Json:
+    calls = [part for call in message.calls for part in call.parts]
     return {
         "id": message.id,
         "session_id": entry.session_id,
         "role": message.role,
         "kind": message.kind,
-        "text": _text(message),
+        "text": message.shown,
         "timestamp": message.timestamp,
         "in_context": entry.in_context,
         "reasoning": message.reasoning or None,
-        "tool_calls": [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in message.calls],
+        "tool_calls": [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in calls],
         "tool_call_id": message.call_id,
         "tool_name": message.tool_name,
+        "label": message.label,
+        **({} if message.stored is None else {"stored_text": message.stored}),
     }
 
 
@@ -76,8 +75,8 @@ def _as_text(archive: Archive, family: Family) -> Iterator[str]:
             yield f"\n{styled(f'── {rule} ──', DIM)}\n"
         details = f"· {local_time(message.timestamp)} · #{message.id}"
         yield f"\n{styled(speaker(message), BOLD)} {styled(details, DIM)}\n"
-        calls = (one_line(f"▸ {call.name} {gist(call.arguments)}") for call in message.calls)
-        yield indent("\n".join(filter(None, (sanitise(_text(message)), *calls))), "  ") + "\n"
+        calls = (one_line(f"▸ {part.name} {gist(part.arguments)}") for call in message.calls for part in call.parts)
+        yield indent("\n".join(filter(None, (sanitise(message.shown), *calls))), "  ") + "\n"
 
 
 def run_show(options: Namespace, settings: Settings) -> None:

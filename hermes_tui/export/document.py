@@ -23,6 +23,7 @@ _SHOWN_CELLS = {
     "reasoning_content",
     "codex_message_items",
     "display_kind",
+    "display_metadata",
 }
 
 
@@ -56,10 +57,6 @@ class Turn(NamedTuple):
     message: Message | None
     speaker: str
     tools: list[ToolUse]
-
-    @property
-    def is_typed(self) -> bool:
-        return self.message is not None and (self.message.role, self.message.kind) == ("user", "message")
 
 
 class Compression(NamedTuple):
@@ -194,5 +191,5 @@ class Document:
                 if message and not self.options.reasoning:
                     message = message._replace(reasoning="")
                 tools = tools if self.options.tools else []
-                if tools or (message and (message.text or message.reasoning)):
+                if tools or (message and (message.text or message.reasoning or message.label)):
                     yield Turn(message, speaker(message), tools)

@@ -82,14 +82,14 @@ def _turn(turn: Turn) -> Iterator[str]:
     when = f" <time>{local_time(message.timestamp)}</time>" if message and message.timestamp else ""
     yield f'<article class="{voice}"><header><b>{_text(turn.speaker)}</b>{when}</header>\n'
     if message:
-        if message.preamble:
-            yield _folded(_("context"), _preformatted(message.preamble))
+        if message.context:
+            yield _folded(_("context"), _preformatted(message.context))
         if message.reasoning:
             yield _folded(_("reasoning"), _rendered(message.reasoning))
-        yield ("".join(_typed(message.text)) if turn.is_typed else _rendered(message.text)) + _images(message.images)
+        yield ("".join(_typed(message.text)) if message.is_typed else _rendered(message.text)) + _images(message.images)
     for use in turn.tools:
         body = _preformatted(readable(use.call.arguments)) if use.call else ""
-        body += _preformatted(readable(use.result.text)) + _images(use.result.images) if use.result else ""
+        body += _preformatted(use.result.shown) + _images(use.result.images) if use.result else ""
         yield _folded(tool_summary(use), body)
     yield "</article>\n"
 

@@ -49,17 +49,17 @@ def _turn(turn: Turn, save_image: SaveImage | None) -> Iterator[str]:
     message = turn.message
     yield f"## {plain(turn.speaker)}" + (f" · {local_time(message.timestamp)}" if message and message.timestamp else "")
     if message:
-        if message.preamble:
-            yield _folded(_("context"), fenced(message.preamble))
+        if message.context:
+            yield _folded(_("context"), fenced(message.context))
         if message.reasoning:
             yield _folded(_("reasoning"), contained(message.reasoning))
         if message.text:
-            yield as_typed(message.text) if turn.is_typed else contained(message.text)
+            yield as_typed(message.text) if message.is_typed else contained(message.text)
         yield from _images(message.id, message.images, save_image)
     for use in turn.tools:
         bodies = [fenced(readable(use.call.arguments))] if use.call else []
         if use.result:
-            bodies += [fenced(readable(use.result.text)), *_images(use.result.id, use.result.images, save_image)]
+            bodies += [fenced(use.result.shown), *_images(use.result.id, use.result.images, save_image)]
         yield _folded(tool_summary(use), *bodies)
 
 

@@ -7,8 +7,9 @@ copies new timestamps, so they are matched by content, and only there: people do
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from hermes_tui.history.decode import text_and_images, tool_calls, without_memory
+from hermes_tui.history.decode import text_and_images, tool_calls
 from hermes_tui.history.records import Row
+from hermes_tui.history.wrappers import without_memory
 
 MAX_HEAD = 40
 MAX_TAIL = 2000

@@ -11,7 +11,13 @@ _REMARKS = {
     "observed": N_("overheard"),
     "queued": N_("queued"),
     "cut_off": N_("cut off"),
+    "interrupted": N_("interrupted"),
     "failed": N_("failed"),
+    "failed_turn": N_("failed"),
+    "auto_continue": N_("continued automatically"),
+    "async_delegation_complete": N_("sub-agent"),
+    "process_complete": N_("background process"),
+    "model_switch": N_("model"),
 }
 USAGE_DROPPED_FIRST = (4, 3, 5, 2, 1, 0)
 """The columns of `usage_cells` that go first when there is no room."""

@@ -3,16 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from math import inf
+from typing import Protocol
 
 from hermes_tui.history.records import Conversation, Link, Session, latest
 from hermes_tui.history.usage import total
 
 RESET_REASONS = frozenset({"session_reset", "session_switch", "idle", "daily", "suspended", "resume_pending_expired"})
+DELEGATING_TOOL = "delegate_task"
 # Newer Hermes creates the continuation just before it stamps the parent as ended.
 _EARLY_CONTINUATION_SECONDS = 5
 
 
-def _link(child: Session, parent: Session) -> Link:
+class Evidence(Protocol):
+    """What only the messages can tell. It is asked only about children that the session rows leave in doubt."""
+
+    def has_several_prompts(self, session_id: str) -> bool: ...
+
+    def has_called(self, session_id: str, tool: str) -> bool: ...
+
+
+def _link(child: Session, parent: Session) -> Link | None:
     # A continuation can inherit its parent's markers, so a marker counts only if it names the parent.
     if child.delegate_from == parent.id:
         return Link.SUBAGENT
@@ -26,7 +36,16 @@ def _link(child: Session, parent: Session) -> Link:
         return Link.RESET
     if parent.end_reason == "compression" and child.source != "tool":
         return Link.COMPRESSION
-    return Link.SUBAGENT
+    return None
+
+
+def _stands_alone(child: Session, parent: Session, evidence: Evidence) -> bool:
+    """For an unmarked child: an old Hermes' sub-agent, or a chat that would be lost if it were taken for one."""
+    if child.started_at and parent.ended_at and child.started_at >= parent.ended_at:
+        # An old Hermes can resume a session without clearing its end.
+        went_on = (parent.activity.last_time or 0) > child.started_at
+        return not (went_on and evidence.has_called(parent.id, DELEGATING_TOOL))
+    return evidence.has_several_prompts(child.id) and not evidence.has_called(parent.id, DELEGATING_TOOL)
 
 
 def _best_continuation(parent: Session, candidates: list[Session]) -> Session:
@@ -51,7 +70,7 @@ def _by_start(session: Session) -> tuple[float, str]:
 class Lineage:
     """Whole families of sessions, resolved. Each session lands in exactly one conversation, whatever the graph."""
 
-    def __init__(self, sessions: Iterable[Session]) -> None:
+    def __init__(self, sessions: Iterable[Session], evidence: Evidence) -> None:
         self.sessions = {session.id: session for session in sessions}
         self.parents = {s.id: s.parent_id for s in self.sessions.values() if s.parent_id in self.sessions}
         self.children: dict[str, list[str]] = defaultdict(list)
@@ -61,7 +80,7 @@ class Lineage:
         self.links: dict[str, Link] = {}
         self._continuations: dict[str, str] = {}
         for parent_id in list(self.children):
-            self._link_children(self.sessions[parent_id])
+            self._link_children(self.sessions[parent_id], evidence)
 
     def _cut_loops(self) -> None:
         visited_from: dict[str, str] = {}
@@ -90,14 +109,22 @@ class Lineage:
 
         return min(loop, key=rank)
 
-    def _link_children(self, parent: Session) -> None:
+    def _link_children(self, parent: Session, evidence: Evidence) -> None:
         candidates = []
         for child in map(self.sessions.__getitem__, self.children[parent.id]):
             link = _link(child, parent)
+            if link is None and not _stands_alone(child, parent, evidence):
+                link = Link.SUBAGENT
+            elif link is None and parent.end_reason in RESET_REASONS:
+                link = Link.RESET
+            if link is None:
+                del self.parents[child.id]
+                continue
             if link is Link.COMPRESSION:
                 candidates.append(child)
             # Candidates that lose are unmarked sub-agents of an old Hermes.
             self.links[child.id] = Link.SUBAGENT if link is Link.COMPRESSION else link
+        self.children[parent.id] = [child for child in self.children[parent.id] if child in self.parents]
         if candidates:
             chosen = _best_continuation(parent, candidates).id
             self.links[chosen] = Link.COMPRESSION

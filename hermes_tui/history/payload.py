@@ -3,14 +3,15 @@
 import json
 import re
 
+from hermes_tui.history.wrappers import IMAGE_PLACEHOLDER
 from hermes_tui.text.safe import valid_unicode
 
-IMAGE_PLACEHOLDER = "[image]"
 MULTIMODAL_PREFIX = "\x00json:"
 MAX_INDENTED_DEPTH = 20
 
 DATA_IMAGE = re.compile(r"data:image/[\w.+-]{1,30};base64,[A-Za-z0-9+/=]{16,}")
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
+_NO_SUCH_TOOL = re.compile(r"Tool '[^'\n]*' does not exist")
 _BODY_KEYS = ("output", "content", "result", "text", "diff")
 _GIST_KEYS = ("command", "path", "goal", "query", "pattern", "url")
 # Numbers stay as they were written, and a very long one cannot overflow anything.
@@ -31,18 +32,23 @@ def parse_json(text: str | None) -> object:
     return value
 
 
-def _parse(text: str) -> tuple[object, str]:
-    """The JSON at the start of `text`, and what follows it: Hermes appends hints to results."""
+def leading_json(text: str, decoder: json.JSONDecoder = _AS_WRITTEN) -> tuple[object, str] | None:
+    """The JSON at the start of `text`, and what follows it: Hermes appends advice to results."""
     stripped = text.removeprefix(MULTIMODAL_PREFIX).lstrip()
     if stripped[:1] in ("{", "[", '"'):
         try:
-            value, end = _AS_WRITTEN.raw_decode(stripped)
+            value, end = decoder.raw_decode(stripped)
         except (ValueError, RecursionError):
-            return text, ""
+            return None
         rest = stripped[end:]
-        if not rest.strip() or (isinstance(value, dict) and rest.startswith("\n")):
-            return value, rest.strip()
-    return text, ""
+        if not rest.strip() or rest.startswith("\n" if isinstance(value, dict) else "\n\n["):
+            return value, rest
+    return None
+
+
+def _parse(text: str) -> tuple[object, str]:
+    value, rest = leading_json(text) or (text, "")
+    return value, rest.strip()
 
 
 def _tidy(text: str) -> str:
@@ -113,5 +119,7 @@ def gist(arguments: str) -> str:
 def reports_failure(result: str) -> bool:
     value, _rest = _parse(result)
     if not isinstance(value, dict):
-        return False
-    return bool(value.get("error")) or value.get("success") is False or value.get("exit_code") not in (None, "0")
+        return bool(_NO_SUCH_TOOL.match(result))
+    # Hermes explains a code that is no failure, such as grep's when it finds nothing.
+    bad_exit = value.get("exit_code") not in (None, "0") and not value.get("exit_code_meaning")
+    return bool(value.get("error")) or value.get("success") is False or bad_exit

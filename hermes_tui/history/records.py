@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from hermes_tui.history.payload import readable, reports_failure
 from hermes_tui.history.usage import ModelUsage, Usage, total
 
 AUTOMATED_SOURCES = frozenset({"cron", "tool", "kanban", "oneshot"})
@@ -120,6 +121,7 @@ class Row(NamedTuple):
     display_kind: str | None = None
     display_metadata: str | None = None
     uid: str | None = None
+    absorbed_uids: str | None = None
     observed: bool = False
     is_summary: bool = False
 
@@ -130,29 +132,67 @@ class ToolCall(NamedTuple):
     arguments: str
     """JSON text, if the model wrote it well."""
     extra_content: object = None
+    inner: "tuple[ToolCall, ...]" = ()
+    """The calls that a single `tool_call` made together, with one result for all."""
+
+    @property
+    def parts(self) -> "tuple[ToolCall, ...]":
+        return self.inner or (self,)
+
+    @property
+    def title(self) -> str:
+        return ", ".join(dict.fromkeys(part.name for part in self.parts))
 
 
 class Message(NamedTuple):
-    """A row as a person reads it. For a tool result, `text` is the stored text; see `payload` for decoding it."""
+    """A row as a person reads it."""
 
     id: int
     role: str
     kind: Literal["message", "summary", "notice"]
     text: str
+    """Empty for a tool result, which can be large and is decoded only on demand: see `shown`."""
     timestamp: float | None
-    preamble: str = ""
-    """What Hermes put before the typed text: a skill's body, or a channel's recent messages."""
+    context: str = ""
+    """What Hermes put around the words: a skill's body, a quote, a photo's description."""
     reasoning: str = ""
     images: tuple[str, ...] = ()
     calls: tuple[ToolCall, ...] = ()
     call_id: str | None = None
     tool_name: str | None = None
     label: str | None = None
-    """A remark for the heading, such as `steer`, `observed` or a skill's name."""
+    """A remark for the heading, such as `steer`, `interrupted` or a skill's name."""
+    payloads: tuple[str, ...] = ()
+    """A tool's result, without its wrappers."""
+    attachments: str = ""
+    """The placeholders that `text` ends with."""
+    stored: str | None = None
+    """The whole text, where wrappers were taken off."""
+
+    @property
+    def is_typed(self) -> bool:
+        return self.role == "user" and self.kind == "message"
 
     @property
     def is_prompt(self) -> bool:
-        return self.role == "user" and self.kind == "message" and self.label != "observed"
+        return self.is_typed and self.label != "observed"
+
+    @property
+    def shown(self) -> str:
+        return "\n".join(map(readable, self.payloads)) if self.payloads else self.text
+
+    @property
+    def verbatim(self) -> str:
+        """For a model, which must see what Hermes marked as untrusted."""
+        return self.stored or "\n".join(self.payloads) or self.text
+
+    @property
+    def words(self) -> str:
+        return self.text.removesuffix(self.attachments).strip() or self.text
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.payloads) and reports_failure(self.payloads[0])
 
 
 def latest(*moments: float | None) -> float | None:

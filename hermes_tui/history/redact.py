@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from hermes_tui.history.payload import COLOUR_CODE, DATA_IMAGE, MULTIMODAL_PREFIX
+from hermes_tui.history.payload import COLOUR_CODE, DATA_IMAGE, MULTIMODAL_PREFIX, leading_json
+from hermes_tui.history.wrappers import split_frame
 
 MASK = "[REDACTED]"
 # A secret may follow a JSON escape such as \n, which ends in a letter.
@@ -137,18 +138,15 @@ class Redactor:
 
     def cell(self, text: str) -> str:
         """Mask a stored cell. JSON is masked string by string, so that it stays JSON and escapes hide nothing."""
-        prefix = MULTIMODAL_PREFIX if text.startswith(MULTIMODAL_PREFIX) else ""
-        payload = text[len(prefix) :].lstrip()
-        if payload[:1] in ("{", "[", '"'):
-            with suppress(ValueError, RecursionError):
-                value, end = _LENIENT_JSON.raw_decode(payload)
-                rest = payload[end:]
-                # Hermes appends hints to results, on a new line.
-                if not rest.strip() or (isinstance(value, dict) and rest.startswith("\n")):
-                    masked, masked_rest = self._value(value, ""), self.text(rest)
-                    if (masked, masked_rest) == (value, rest):
-                        return text
-                    return prefix + json.dumps(masked, ensure_ascii=bool(prefix)) + masked_rest
+        if framed := split_frame(text):
+            return self.text(framed.opening) + self.cell(framed.payload) + framed.closing + self.text(framed.appended)
+        with suppress(RecursionError):
+            if found := leading_json(text, _LENIENT_JSON):
+                masked, rest = self._value(found[0], ""), self.text(found[1])
+                if (masked, rest) == found:
+                    return text
+                prefix = MULTIMODAL_PREFIX if text.startswith(MULTIMODAL_PREFIX) else ""
+                return prefix + json.dumps(masked, ensure_ascii=bool(prefix)) + rest
         return self.text(text)
 
     def _value(self, value: object, name: str) -> object:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from hermes_tui.history.decode import BACKGROUND_REVIEW, stored_content, without_memory
+from hermes_tui.history.decode import stored_content
 from hermes_tui.history.records import Row
+from hermes_tui.history.wrappers import BACKGROUND_REVIEW, without_memory
 
 
 def loaded_content(row: Row) -> object:

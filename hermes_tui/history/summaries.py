@@ -1,5 +1,7 @@
 """Compaction summaries, which Hermes stores as ordinary messages between fixed labels."""
 
+from hermes_tui.history.wrappers import RESTATED_REQUEST
+
 START = "[CONTEXT COMPACTION — REFERENCE ONLY]"
 END = "--- END OF CONTEXT SUMMARY — respond to the message below, not the summary above ---"
 _OLD_START = "[CONTEXT SUMMARY]:"
@@ -20,6 +22,8 @@ def split_summary(text: str) -> tuple[str, str] | None:
     elif not text.startswith((START, _OLD_START)):
         return None
     body, _label, after = text.partition(END)
+    if carried.strip() and after.lstrip().startswith(RESTATED_REQUEST):
+        after = ""
     if body.startswith(START):
         # The rest of the first line instructs the model, unless nothing follows it.
         first_line, _newline, rest = body.removeprefix(START).partition("\n")

@@ -1,23 +1,25 @@
 """The one transcript builder: every turn of a chain once, in order, without reading more rows than it must."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise, zip_longest
+from itertools import islice, pairwise, zip_longest
 from typing import Literal
 
 from hermes_tui.history.copies import MAX_HEAD, MAX_TAIL, CopyFinder, same_message
-from hermes_tui.history.decode import decode, decode_summary, is_hidden, summary_parts
-from hermes_tui.history.records import LIVE, UNDONE, Message, Row
+from hermes_tui.history.decode import decode, decode_summary, is_hidden, steer_in, summary_parts, was_queued
+from hermes_tui.history.records import COMPACTED, LIVE, UNDONE, Message, Row
+from hermes_tui.history.wrappers import RESTATED_REQUEST
 
 Outline = Sequence[tuple[int, str, int, int]]
-"""A session's rows in order: id, role, state, and whether it may be a summary or hidden."""
+"""A session's rows in order: id, role, state, and whether it may be a summary, hidden, or more than one message."""
 LoadRows = Callable[[Sequence[int]], Mapping[int, Row]]
 Piece = Literal["whole", "summary", "carried"]
 _BATCH = 64
 _LOOK_AHEAD = 16
+_PROMPTS_LOOKED_BACK = 50
 
 
 class Entry:
-    """One place in a transcript. A row that merges a summary with a real message gives two."""
+    """One place in a transcript. A row that carries a real message along with a summary or a result gives two."""
 
     __slots__ = ("hidden", "id", "in_context", "original", "piece", "role", "session_id", "state")
 
@@ -39,8 +41,12 @@ class Entry:
 def piece_of(row: Row, piece: Piece) -> Row:
     if piece != "carried":
         return row
+    if row.role == "tool":
+        return Row(row.id, "user", steer_in(row), row.timestamp, display_kind="steer")
     parts = summary_parts(row)
-    return row._replace(content=parts[1] if parts else "", uid=None, display_kind=None, is_summary=False)
+    carried = parts[1] if parts else ""
+    role = "user" if carried.startswith(RESTATED_REQUEST) else row.role
+    return row._replace(role=role, content=carried, uid=None, display_kind=None, is_summary=False)
 
 
 def decode_piece(row: Row, piece: Piece) -> Message:
@@ -50,10 +56,11 @@ def decode_piece(row: Row, piece: Piece) -> Message:
 class Transcript:
     """The order of a chain's messages. Their text is read on demand, so size costs little."""
 
-    def __init__(self, parts: Sequence[tuple[str, Outline]], load: LoadRows) -> None:
+    def __init__(self, parts: Sequence[tuple[str, Outline]], load: LoadRows, uids: Mapping[int, str]) -> None:
+        """`uids` gives rows' identities by id, where Hermes stores them: a copy has its original's."""
         self._load = load
         self.chain = tuple(session_id for session_id, _outline in parts)
-        builder = _Builder(load)
+        builder = _Builder(load, uids, _copied_forward(parts, uids, load))
         for session_id, outline in parts:
             builder.add_part(session_id, outline, is_tip=session_id == self.chain[-1])
         self.entries: list[Entry] = builder.entries
@@ -76,7 +83,7 @@ class Transcript:
     def with_undone(self) -> list[Entry]:
         """The entries with undone turns in their places."""
         undone_rows = self._load([entry.id for entry in self.undone])
-        # Newer Hermes marks the originals of copied rows as undone; those are no turns of their own.
+        # Without uids, the originals of copied rows look undone too; those are no turns of their own.
         moments = {row.timestamp for row in undone_rows.values()}
         first = min(undone_rows, default=0)
         twins: dict[float | None, list[Row]] = {}
@@ -95,9 +102,26 @@ class Transcript:
         return sorted([*self.entries, *truly_undone], key=lambda entry: (part_number[entry.session_id], entry.id))
 
 
+def _copied_forward(parts: Sequence[tuple[str, Outline]], uids: Mapping[int, str], load: LoadRows) -> set[int]:
+    """Rows that are flagged as undone only because compaction copied them. The copy may have lost their text."""
+    rows = [row for _session_id, outline in parts for row in outline] if uids else []
+    standing = {uids[row_id] for row_id, _role, state, _special in rows if state != UNDONE and row_id in uids}
+    found = {row_id: role for row_id, role, state, _special in rows if state == UNDONE and uids.get(row_id) in standing}
+    # A queued prompt is stored again when its turn comes, and belongs there.
+    prompts = load([row_id for row_id, role in found.items() if role == "user"])
+    return found.keys() - {row.id for row in prompts.values() if was_queued(row)}
+
+
 class _Builder:
-    def __init__(self, load: LoadRows) -> None:
+    def __init__(self, load: LoadRows, uids: Mapping[int, str], copied_forward: set[int]) -> None:
         self._load = load
+        self._uids = uids
+        self._copied_forward = copied_forward
+        self._first_by_uid: dict[str, Entry] = {}
+        self._undone_uids: set[str] = set()
+        self._steered: set[int] = set()
+        self._steers: list[tuple[Entry, Entry]] = []
+        self._restating: set[Entry] = set()
         self._rows: dict[int, Row] = {}
         self._neighbours: list[Entry] = []
         self._positions: dict[int, int] = {}
@@ -121,6 +145,8 @@ class _Builder:
         return piece_of(self._rows.setdefault(entry.id, Row(entry.id, "", None)), entry.piece)
 
     def add_part(self, session_id: str, outline: Outline, *, is_tip: bool) -> None:
+        if revived := self._copied_forward:
+            outline = [(key, role, COMPACTED if key in revived else state, odd) for key, role, state, odd in outline]
         self._rows = dict(self._load([row_id for row_id, _role, state, special in outline if special and state]))
         entries = list(self._entries_of(session_id, outline))
         self._neighbours = self._previous + entries
@@ -131,16 +157,44 @@ class _Builder:
     def _entries_of(self, session_id: str, outline: Outline) -> Iterator[Entry]:
         for row_id, role, state, special in outline:
             entry = Entry(row_id, session_id, role, state)
+            uid = self._uids.get(row_id)
             if state == UNDONE:
-                self.undone.append(entry)
+                self.undone += [] if uid in self._undone_uids else [entry]
+                self._undone_uids.update([uid] if uid else [])
                 continue
+            if uid and (first := self._first_by_uid.setdefault(uid, entry)) is not entry:
+                entry.original = first
             yield entry
             if special and (row := self._rows.get(row_id)):
-                entry.hidden = is_hidden(row)
-                if parts := summary_parts(row):
-                    entry.piece = "summary"
-                    if parts[1] or row.tool_calls:
-                        yield Entry(row_id, session_id, role, state, "carried")
+                yield from self._also_in(entry, row)
+
+    def _also_in(self, entry: Entry, row: Row) -> Iterator[Entry]:
+        """Look closer at a row that the outline marks, and yield the message that a summary carries."""
+        entry.hidden = is_hidden(row)
+        if row.role == "tool":
+            self._steered.update([row.id] if steer_in(row) else [])
+        elif parts := summary_parts(row):
+            entry.piece = "summary"
+            if (parts[1] or row.tool_calls) and entry.original is None:
+                carried = Entry(row.id, entry.session_id, entry.role, entry.state, "carried")
+                if parts[1].startswith(RESTATED_REQUEST):
+                    carried.role = "user"
+                    self._restating.add(carried)
+                yield carried
+        elif row.role == "user" and (row.content or "").startswith(RESTATED_REQUEST):
+            self._restating.add(entry)
+
+    def _request_behind(self, restating: Entry) -> Entry | None:
+        """The prompt that Hermes repeated after a summary, to keep the model at it."""
+        row = self._row(restating)
+        words = decode(row).words
+        prompts = (entry for entry in reversed(self.entries) if entry.role == "user" and entry.piece != "summary")
+        for entry in islice(prompts, _PROMPTS_LOOKED_BACK):
+            if (uid := self._uids.get(entry.id)) and uid in (row.absorbed_uids or ""):
+                return entry
+            if any(decode_piece(each, entry.piece).words == words for each in self._load([entry.id]).values()):
+                return entry
+        return None
 
     def _generations(self, entries: list[Entry]) -> Iterable[list[Entry]]:
         """Split a session at its in-place compactions. The live rows are always one generation."""
@@ -167,13 +221,18 @@ class _Builder:
             seen.add(content)
 
     def _add_generation(self, generation: list[Entry], *, is_tip: bool) -> None:
+        compared = [entry for entry in generation if entry not in self._restating] if self._restating else generation
         if self._previous:
-            self._mark_copies(generation)
+            self._mark_copies(compared or generation)
         else:
             # Some commands rewrite a session to its compressed form, and keep nothing of the generation before.
             summaries = (entry for entry in generation[1:] if entry.piece == "summary" and not entry.hidden)
             self.boundaries.update((entry.key, self._row(entry).timestamp) for entry in summaries)
         for entry in generation:
+            if entry.original is None and entry in self._restating:
+                entry.original = self._request_behind(entry)
+            while entry.original and entry.original.original:
+                entry.original = entry.original.original
             shown = entry.original or entry
             if is_tip and entry.state == LIVE:
                 shown.in_context = True
@@ -181,7 +240,13 @@ class _Builder:
                 if self._pending_boundary:
                     self.boundaries[entry.key] = self._pending_boundary.pop()
                 self.entries.append(entry)
-        self._previous = generation
+                if entry.id in self._steered:
+                    steer = Entry(entry.id, entry.session_id, "user", entry.state, "carried")
+                    self._steers.append((entry, steer))
+                    self.entries.append(steer)
+        for result, steer in self._steers:
+            steer.in_context = result.in_context
+        self._previous = compared or generation
 
     def _own_summary(self, generation: list[Entry]) -> int | None:
         """Where the summary that made this generation is; an older one may have been copied along."""
@@ -203,6 +268,10 @@ class _Builder:
         moment = self._row(generation[summary or 0]).timestamp
         after = head if summary is None else summary + 1
         pairs += self._finder.tail(previous[head:], generation[after : after + MAX_TAIL], moment)
+        # Where copies keep their uids, a row with a new one is new, however much it looks like an old one.
+        by_uid = any(entry.original for entry in generation)
         for copy, original in pairs:
-            copy.original = original.original or original
-        self._pending_boundary = [moment]
+            if copy.original is None and not (by_uid and copy.piece == "whole"):
+                copy.original = original.original or original
+        if summary is not None or not all(entry.id in self._copied_forward for entry in previous):
+            self._pending_boundary = [moment]

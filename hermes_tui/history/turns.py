@@ -16,7 +16,7 @@ class ToolUse(NamedTuple):
 
     @property
     def name(self) -> str:
-        return (self.call and self.call.name) or (self.result and self.result.tool_name) or "?"
+        return (self.call and self.call.title) or (self.result and self.result.tool_name) or "?"
 
 
 def group_entries(entries: Sequence[Entry]) -> list[list[Entry]]:

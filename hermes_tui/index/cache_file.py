@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hermes_tui.config.folders import cache_folder, make_private_file
-from hermes_tui.store.database import primary_code
+from hermes_tui.store.connections import primary_code
 from hermes_tui.store.migrations import use_wal
 
 AMONG = "IN (SELECT value FROM json_each(?))"

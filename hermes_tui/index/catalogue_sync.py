@@ -10,11 +10,12 @@ from hermes_tui.history.lineage import Lineage
 from hermes_tui.history.records import Conversation, Session, latest
 from hermes_tui.history.usage import split_by_model
 from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta, write_meta
-from hermes_tui.store.database import Damaged, Stamp
+from hermes_tui.store.connections import Stamp
+from hermes_tui.store.database import Damaged
 from hermes_tui.store.store import Store
 from hermes_tui.text.fold import fold
 
-VERSION = 5
+VERSION = 6
 TABLES = (
     """CREATE TABLE conversations (
         id TEXT PRIMARY KEY, source TEXT, surface TEXT, job TEXT, archived INT, hidden INT, pinned INT, automated INT,
@@ -191,7 +192,7 @@ class _Update:
             self.dropped_text |= self._connection.execute(f"DELETE FROM {table}").rowcount > 0
         self.wrote = True
         for sessions in self._store.sessions.everything(keys):
-            self._insert(Lineage(sessions))
+            self._insert(Lineage(sessions, self._store.messages))
 
     def families(self, changed: set[str]) -> None:
         if not changed:

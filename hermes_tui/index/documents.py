@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hermes_tui.history.decode import searched_text
-from hermes_tui.history.records import Message
+from hermes_tui.history.records import Message, ToolCall
 from hermes_tui.history.transcript import Entry, Piece, Transcript
 from hermes_tui.index.query import ROLES, Query
 from hermes_tui.text.fold import fold
@@ -34,19 +34,17 @@ def _document(entry: Entry, message: Message, tool_names: Sequence[str]) -> Docu
 
 def documents(transcript: Transcript, wanted: Sequence[Entry] | None = None) -> Iterator[Document]:
     entries = transcript.entries if wanted is None else wanted
-    names: dict[str | None, str] = {}
+    calls: Sequence[ToolCall] = ()
     if wanted and wanted[0].role == "tool":
         # Old releases leave the name off a result; the call before it has it.
         earlier = reversed(transcript.entries[: transcript.entries.index(wanted[0])])
         caller = next((entry for entry in earlier if entry.role == "assistant"), None)
-        names = {
-            call.id: call.name for _entry, m in transcript.messages([caller] if caller else []) for call in m.calls
-        }
+        calls = [call for _entry, message in transcript.messages([caller] if caller else []) for call in message.calls]
     for entry, message in transcript.messages(entries):
-        if message.calls:
-            names = {call.id: call.name for call in message.calls}
-        answered = message.tool_name or names.get(message.call_id or "") if message.role == "tool" else None
-        yield _document(entry, message, [answered] if answered else [call.name for call in message.calls if call.name])
+        calls = message.calls or calls
+        own = [call for call in calls if call.id == (message.call_id or "")] if entry.role == "tool" else message.calls
+        names = [message.tool_name] if message.tool_name else [part.name for call in own for part in call.parts]
+        yield _document(entry, message, list(filter(None, names)))
 
 
 class Scope(NamedTuple):

@@ -18,7 +18,7 @@ from hermes_tui.index.documents import Scope
 from hermes_tui.index.fts import Fts5
 from hermes_tui.store.locks import ProcessLock
 
-VERSION = 4
+VERSION = 5
 SHARD_BITS = 20
 """A document's id is its shard's number, shifted by this, plus its place in the shard."""
 _LONG_BACKLOG = 1500

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from hermes_tui.notes.file import NotesFile
 
 MarkKind = Literal["pin", "archive", "tag", "approval"]
-MemoryKind = Literal["draft", "position", "chat", "provider", "session", "preference"]
+MemoryKind = Literal["draft", "position", "chat", "provider", "session", "offer", "preference"]
 _QUERIES_KEPT = 200
 
 

@@ -1,30 +1,28 @@
-"""Read-only connections to a state.db.
-
-The file is touched only through SQLite and `stat`: closing any other handle on it would drop this process's locks.
-"""
+"""Reading a state.db that may be locked, damaged or replaced at any moment."""
 
 import os
 import sqlite3
-import stat
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from hermes_tui.errors import UserError
 from hermes_tui.store.cells import lenient_text
+from hermes_tui.store.connections import Stamp, pool_for, primary_code
+from hermes_tui.store.damage import DamageRecord
 from hermes_tui.text.i18n import _
 
 Cells = tuple[Any, ...]
-_NO_SHARED_MEMORY = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 _PATIENCE_MS = 5000
 _IMPATIENT_MS = 15
-# A commit becomes visible some time after its bytes are written, and some file systems keep times to 2 s.
-_SETTLING_SECONDS = 2.0
 _WALK_STEP = 4096
 _MOST_LOST_ROWS = 2000
+# With `-shm` read-only, we have to leave it to a writer to put that file in order.
+_WAL_INDEX_NOT_READY = (sqlite3.SQLITE_READONLY_RECOVERY, sqlite3.SQLITE_READONLY_CANTINIT)
+_MOST_TORN_READS = 5
 
 
 class StoreError(UserError):
@@ -37,25 +35,6 @@ class Busy(StoreError):
 
 class Damaged(StoreError):
     """SQLite found a corrupt page."""
-
-
-class Stamp(NamedTuple):
-    """What `stat` says of the database and its WAL."""
-
-    inode: int
-    size: int
-    modified: int
-    wal_size: int
-    wal_modified: int
-
-    @property
-    def settled(self) -> bool:
-        """Whether an equal stamp later on proves that nothing has changed since now."""
-        return abs(time.time() - max(self.modified, self.wal_modified) / 1e9) > _SETTLING_SECONDS
-
-
-def primary_code(error: sqlite3.Error) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def explain(error: sqlite3.Error, path: Path) -> StoreError:
@@ -71,6 +50,10 @@ def explain(error: sqlite3.Error, path: Path) -> StoreError:
     if code == sqlite3.SQLITE_READONLY:
         return StoreError(_("{path} or its folder is read-only.").format(path=path))
     return StoreError(_("Cannot use {path}: {reason}.").format(path=path, reason=error))
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _fetch(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> list[Cells]:
@@ -91,91 +74,49 @@ def _fetch(connection: sqlite3.Connection, sql: str, parameters: Sequence[object
 
 
 class Database:
-    """A small pool of connections, usable from any thread. No transaction outlives one statement."""
+    """Usable from any thread. No transaction outlives one statement."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._real_path = os.path.realpath(path)
+        self.pool = pool_for(path)
+        self.damage = DamageRecord(path)
         self.damaged = False
+        """Whether this process has met damage since the file last changed."""
         self.schema_damaged = False
-        self._idle: list[sqlite3.Connection] = []
+        self.hides_rows = False
+        """Whether SQLite's own indexes lack rows that the tables have."""
+        self._indexes_counted = False
         self._walked: dict[str, tuple[Stamp, list[int]]] = {}
-        self._generation = 0
-        self._last_used = 0.0
-        self._snapshot = False
         self._thread = threading.local()
-        self._seen = self.stamp()
+        self._seen = self.stamp(), self.pool.wal_inode()
 
     def stamp(self) -> Stamp:
         try:
-            main = os.stat(self._real_path)
-        except FileNotFoundError as error:
-            raise StoreError(_("{path} does not exist.").format(path=self.path)) from error
+            return self.pool.stamp()
         except OSError as error:
-            message = _("Cannot read {path}: {reason}.")
-            raise StoreError(message.format(path=self.path, reason=error.strerror)) from error
-        if not stat.S_ISREG(main.st_mode):
-            raise StoreError(_("{path} is not an SQLite database.").format(path=self.path))
-        try:
-            wal = os.stat(self._real_path + "-wal")
-            wal_size, wal_modified = wal.st_size, wal.st_mtime_ns if wal.st_size else 0
-        except OSError:
-            wal_size = wal_modified = 0
-        return Stamp(main.st_ino, main.st_size, main.st_mtime_ns, wal_size, wal_modified)
+            raise self._unreadable(error) from error
+
+    def _unreadable(self, error: OSError) -> StoreError:
+        if isinstance(error, TimeoutError):
+            return Busy(_("{path} is locked by another program.").format(path=self.path))
+        if isinstance(error, FileNotFoundError):
+            return StoreError(_("{path} does not exist.").format(path=self.path))
+        if isinstance(error, IsADirectoryError):
+            return StoreError(_("{path} is not an SQLite database.").format(path=self.path))
+        return StoreError(_("Cannot read {path}: {reason}.").format(path=self.path, reason=error.strerror))
 
     def refresh(self) -> Stamp:
-        """Drop connections that might still see a file which has since been replaced."""
-        now = self.stamp()
-        if now[:3] != self._seen[:3] or (self._snapshot and now != self._seen):
-            self.damaged = False
+        """Drop connections that might still see files which have since been replaced."""
+        (before, old_wal), (now, wal) = self._seen, (self.stamp(), self.pool.wal_inode())
+        self._seen = now, wal
+        if now[:3] != before[:3] or wal != old_wal:
             self.close()
-        self._seen = now
+        if now[:3] != before[:3]:
+            self.damaged = self.schema_damaged = False
+        if now.inode != before.inode or (self.hides_rows and now != before):
+            self.hides_rows = self._indexes_counted = False
+            self.check_indexes_if_damaged()
         return now
-
-    def uri(self, options: str) -> str:
-        return f"{Path(self._real_path).as_uri()}?{options}"
-
-    def _open(self, options: str, *pragmas: str) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.uri(options), uri=True, isolation_level=None, check_same_thread=False)
-        try:
-            connection.execute(f"PRAGMA busy_timeout = {self._patience()}")
-            for pragma in pragmas:
-                connection.execute(f"PRAGMA {pragma}")
-            try:
-                connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
-            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-                if isinstance(error, sqlite3.Error) and primary_code(error) != sqlite3.SQLITE_CORRUPT:
-                    raise
-                # On a read-only connection this only makes SQLite skip the entries that it cannot parse.
-                connection.execute("PRAGMA writable_schema = ON")
-                connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
-                self.schema_damaged = True
-            # Several connections are open at once, and the system caches the file anyway. This reads the schema.
-            connection.execute("PRAGMA cache_size = -512")
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    def _connect(self) -> sqlite3.Connection:
-        stamp = self.stamp()
-        try:
-            return self._open("mode=ro")
-        except sqlite3.OperationalError as error:
-            no_room = getattr(error, "sqlite_errorcode", 0) in _NO_SHARED_MEMORY
-            if not no_room and primary_code(error) not in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
-                raise
-            if not os.access(self._real_path, os.R_OK):
-                raise StoreError(_("There is no permission to read {path}.").format(path=self.path)) from error
-        # A WAL database where SQLite cannot make its shared memory file: the folder is read-only, or the disk is full.
-        self._snapshot = True
-        if not stamp.wal_size:
-            return self._open("immutable=1")
-        # `immutable` would ignore the WAL; an exclusive connection keeps the WAL's index in its own memory.
-        return self._open(f"mode=ro&vfs={'win32' if os.name == 'nt' else 'unix'}-none", "locking_mode = EXCLUSIVE")
-
-    def _patience(self) -> int:
-        return getattr(self._thread, "patience", _PATIENCE_MS)
 
     @contextmanager
     def impatiently(self) -> Iterator[None]:
@@ -186,30 +127,95 @@ class Database:
         finally:
             self._thread.patience = _PATIENCE_MS
 
-    @contextmanager
-    def connection(self) -> Iterator[sqlite3.Connection]:
-        generation = self._generation
-        try:
-            try:
-                connection = self._idle.pop()
-                connection.execute(f"PRAGMA busy_timeout = {self._patience()}")
-            except IndexError:
-                connection = self._connect()
-            try:
-                yield connection
-            finally:
-                self._last_used = time.monotonic()
-                if generation == self._generation:
-                    self._idle.append(connection)
-                else:
-                    connection.close()
-        except sqlite3.Error as error:
-            self.damaged = self.damaged or primary_code(error) == sqlite3.SQLITE_CORRUPT
-            raise explain(error, self.path) from error
-
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Cells]:
-        with self.connection() as connection:
-            return _fetch(connection, sql, parameters)
+        try:
+            return self._query(sql, parameters)
+        except OSError as error:
+            raise self._unreadable(error) from error
+        except sqlite3.Error as error:
+            if primary_code(error) == sqlite3.SQLITE_CANTOPEN and not os.access(self.path, os.R_OK):
+                raise StoreError(_("There is no permission to read {path}.").format(path=self.path)) from error
+            raise self.explain(error) from error
+
+    def _query(self, sql: str, parameters: Sequence[object]) -> list[Cells]:
+        patience = getattr(self._thread, "patience", _PATIENCE_MS)
+        deadline = time.monotonic() + patience / 1000
+        failures: list[Stamp] = []
+        while True:
+            try:
+                with self.pool.reader(patience) as connection:
+                    rows = _fetch(connection, sql, parameters)
+                    if not self.pool.is_outdated(connection):
+                        if connection.schema_damaged and not self.schema_damaged:
+                            self.schema_damaged = True
+                            self.damage.note(self.stamp())
+                        return rows
+            except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorcode", 0) in _WAL_INDEX_NOT_READY:
+                    if time.monotonic() > deadline:
+                        raise TimeoutError from error
+                    time.sleep(0.005)
+                elif primary_code(error) != sqlite3.SQLITE_CORRUPT or self.damaged:
+                    raise
+                else:
+                    # A writer that does not see our locks can change pages under a read, which looks like damage.
+                    if (stamp := self.stamp()) in failures or len(failures) == _MOST_TORN_READS:
+                        raise
+                    failures.append(stamp)
+            self.close()
+
+    def explain(self, error: sqlite3.Error) -> StoreError:
+        if isinstance(explained := explain(error, self.path), Damaged):
+            self._found_damage()
+        return explained
+
+    def _found_damage(self) -> None:
+        if not self.damaged:
+            self.damaged = True
+            self.damage.note(self.stamp())
+
+    def found_hidden_rows(self) -> None:
+        self.hides_rows = True
+        self._found_damage()
+
+    def check_indexes(self) -> bool:
+        """Whether rows are hidden. It walks the tables, so it is done once, and only when there is a reason."""
+        if not self._indexes_counted:
+            self._indexes_counted = True
+            for table in ("sessions", "messages"):
+                with suppress(Damaged):
+                    if len(set(self._counts_of(table))) > 1:
+                        self.found_hidden_rows()
+        return self.hides_rows
+
+    def check_indexes_if_damaged(self) -> None:
+        if self.damage.found_at():
+            self.check_indexes()
+
+    def _counts_of(self, table: str) -> Cells:
+        """By the table and by each index, in one statement so that they see the same commit."""
+        indexes = self.query("SELECT name FROM pragma_index_list(?) WHERE NOT partial", [table])
+        # `count(*)` would take the smallest index, whichever is named.
+        counts = [f"(SELECT count(1) FROM {table} INDEXED BY {_quoted(name)})" for (name,) in indexes]
+        return self.query(f"SELECT {', '.join([f'(SELECT count(*) FROM {table} NOT INDEXED)', *counts])}")[0]
+
+    def is_damaged(self) -> bool:
+        """Damage that any process has met counts until the file passes SQLite's own check, which reads all of it."""
+        found_at, stamp = self.damage.found_at(), self.stamp()
+        if found_at is None or (found_at == stamp and stamp.settled):
+            return self.damaged or self.schema_damaged or found_at is not None
+        self.close()
+        self.schema_damaged = False
+        with suppress(Damaged):
+            # Table by table, which skips the full-text tables: they may need a tokenizer that only Hermes has.
+            tables = self.query("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")
+            checks = (self.query(f"PRAGMA integrity_check({_quoted(name)})") for (name,) in tables)
+            if not self.schema_damaged and all(result == [("ok",)] for result in checks):
+                self.damaged = self.hides_rows = False
+                self.damage.clear()
+                return False
+        self.damage.note(stamp)
+        return True
 
     def query_by_rowid(
         self, select: str, rowids: Sequence[int], condition: str = "1", values: Sequence[object] = ()
@@ -227,11 +233,12 @@ class Database:
     def salvage(self, columns: str, table: str, condition: str, values: Sequence[object] = ()) -> list[Cells]:
         """The rows that meet a condition, as far as they can be reached around damaged pages."""
         select = f"SELECT {columns} FROM {table}"
-        with suppress(Damaged):
-            return self.query(f"{select} WHERE {condition}", values)
-        with suppress(Damaged):  # If the table is damaged, an index may still say which rows to try.
-            rowids = self.query(f"SELECT rowid FROM {table} WHERE {condition}", values)
-            return self.query_by_rowid(select, [rowid for (rowid,) in rowids])
+        if not self.hides_rows:
+            with suppress(Damaged):
+                return self.query(f"{select} WHERE {condition}", values)
+            with suppress(Damaged):  # If the table is damaged, an index may still say which rows to try.
+                rowids = self.query(f"SELECT rowid FROM {table} WHERE {condition}", values)
+                return self.query_by_rowid(select, [rowid for (rowid,) in rowids])
         with suppress(Damaged):  # Or it is the other way round.
             return self.query(f"{select} NOT INDEXED WHERE {condition}", values)
         stamp = self.stamp()
@@ -259,11 +266,7 @@ class Database:
 
     def close_if_idle(self, seconds: float) -> None:
         """Hermes' prune and optimize refuse to run while another process has the file open."""
-        if self._idle and time.monotonic() - self._last_used > seconds:
-            self.close()
+        self.pool.close_if_idle(seconds)
 
     def close(self) -> None:
-        self._generation += 1
-        idle, self._idle = self._idle, []
-        while idle:
-            idle.pop().close()
+        self.pool.close()

@@ -1,37 +1,37 @@
 """Reading `messages`."""
 
-import json
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
-from operator import add
+from contextlib import suppress
+from functools import cache
 from typing import TypeVar
 
+from hermes_tui.history.decode import decode, shown_calls, summary_parts
 from hermes_tui.history.records import COMPACTED, LIVE, UNDONE, Row
 from hermes_tui.history.transcript import Outline, Transcript
+from hermes_tui.history.wrappers import RESTATED_REQUEST, STEER_END
 from hermes_tui.store import cells
+from hermes_tui.store.connections import Stamp
 from hermes_tui.store.database import Cells, Damaged, Database
 from hermes_tui.store.schema import Schema
 
 _COLUMNS = (
     "id role content timestamp tool_calls tool_call_id tool_name reasoning reasoning_content reasoning_details "
-    "codex_message_items api_content finish_reason display_kind display_metadata message_uid observed "
-    "_compressed_summary"
+    "codex_message_items api_content finish_reason display_kind display_metadata message_uid "
+    "absorbed_message_uids observed _compressed_summary"
 )
 _PLAIN_TYPES = {str, type(None)}
-_USUAL_ROLES = ("user", "assistant", "tool", "system", "session_meta")
-# A letter for each combination of role, state, and whether the row may be a summary or hidden.
-_KINDS = {chr(65 + at): kind for at, kind in enumerate(product(_USUAL_ROLES, (UNDONE, COMPACTED, LIVE), (0, 1)))}
 _BATCH = 500
 _BATCH_BYTES = 4_000_000
 Item = TypeVar("Item")
 
 
 def _row(values: Cells) -> Row:
-    texts = values[1:3] + values[4:16]
+    texts = values[1:3] + values[4:17]
     if not _PLAIN_TYPES.issuperset(map(type, texts)):
         texts = tuple(map(cells.text, texts))
-    flags = (cells.flag(values[16]), cells.flag(values[17]))
+    flags = (cells.flag(values[17]), cells.flag(values[18]))
     return Row._make((values[0], texts[0] or "", texts[1], cells.moment(values[3]), *texts[2:], *flags))
 
 
@@ -43,7 +43,11 @@ class Messages:
         compacted = schema.column("messages", "compacted", "0")
         state = f"CASE WHEN {schema.live} THEN {LIVE} WHEN {compacted} IS 1 THEN {COMPACTED} ELSE {UNDONE} END"
         # The cast looks past the NUL byte that opens multimodal content.
-        special = ["(role IS NOT 'tool' AND instr(substr(CAST(content AS BLOB), 1, 160), CAST('CONTEXT' AS BLOB)))"]
+        start, end = "substr(CAST(content AS BLOB), 1, 160)", "substr(CAST(content AS BLOB), -80)"
+        special = [
+            f"CASE role WHEN 'tool' THEN instr({end}, CAST('{STEER_END}' AS BLOB))"
+            f" ELSE instr({start}, CAST('CONTEXT' AS BLOB)) OR content GLOB '[[]{RESTATED_REQUEST[1:]}*' END"
+        ]
         for column, test in (
             ("display_kind", "display_kind IS 'hidden'"),
             ("display_metadata", "instr(display_metadata, 'model_only')"),
@@ -51,31 +55,45 @@ class Messages:
         ):
             special += [test] if schema.has("messages", column) else []
         is_special = " OR ".join([*special, "0"])
+        self._stands = f"({state}) <> {UNDONE}"
         self._outline_columns = f"id, role, {state}, {is_special}"
         self._select_outline = f"SELECT {self._outline_columns} FROM messages"
-        role = " ".join(f"WHEN '{name}' THEN {number}" for number, name in enumerate(_USUAL_ROLES))
-        kind = f"(CASE role {role} ELSE {len(_USUAL_ROLES)} END) * 6 + ({state}) * 2 + (({is_special}) IS 1)"
-        self._select_packed = f"SELECT group_concat(id), group_concat(char(65 + {kind}), '') FROM messages"
+        self._owners: tuple[Stamp | None, dict[str, list[int]]] = None, {}
 
     def _of_session(self, columns: str, session_id: str) -> list[Cells]:
-        return self._database.salvage(columns, "messages", *cells.among("session_id", [session_id]))
+        if not self._database.hides_rows:
+            return self._database.salvage(columns, "messages", *cells.among("session_id", [session_id]))
+        # One walk through the table stands in for the index, for all sessions.
+        if self._owners[0] != (stamp := self._database.stamp()):
+            owners = defaultdict(list)
+            for row_id, owner in self._database.salvage("id, session_id", "messages", "1"):
+                owners[cells.key(owner)].append(row_id)
+            self._owners = stamp, owners
+        return self._database.query_by_rowid(f"SELECT {columns} FROM messages", self._owners[1].get(session_id, []))
 
-    def _packed_outline(self, session_id: str) -> Outline | None:
-        """Through two cells, because handing Python a row per message takes a third longer, and fights for the GIL."""
-        condition, values = cells.among("session_id", [session_id])
-        try:
-            ((ids, kinds),) = self._database.query(f"{self._select_packed} WHERE {condition}", values)
-        except Damaged:
-            return None
-        if not kinds or not _KINDS.keys() >= set(kinds):
-            return None
-        return sorted(map(add, zip(json.loads(f"[{ids}]")), map(_KINDS.__getitem__, kinds)))
+    def _index_hides_rows(self, session_id: str, ids: Sequence[int]) -> bool:
+        """A damaged index gives fewer rows and no error. Rows next to those it gave, or too few, give it away."""
+        known, (owner, values) = set(ids), cells.among("session_id", [session_id])
+        beside = {row_id + step for row_id in ids for step in (-1, 1)} - known
+        # A row above the highest may be new, so the index is asked again for each, in the same statement.
+        indexed = f"SELECT id FROM messages WHERE {owner}"
+        hidden = f"{owner} AND id NOT IN ({indexed})"
+        counted = f"SELECT {self._schema.column('sessions', 'message_count')} FROM sessions WHERE id = ?"
+        with suppress(Damaged):
+            if self._database.query_by_rowid("SELECT 1 FROM messages", [*beside], hidden, values * 2):
+                self._database.found_hidden_rows()
+            elif any(cells.count(count) > len(ids) for (count,) in self._database.query(counted, [session_id])):
+                self._database.check_indexes()
+        return self._database.hides_rows
 
     def outline(self, session_id: str) -> Outline:
-        if (outline := self._packed_outline(session_id)) is None:
-            rows = sorted(self._of_session(self._outline_columns, session_id))
-            outline = [(row_id, cells.text(role) or "", state, special) for row_id, role, state, special in rows]
-        return [row for row in outline if row[1] != "session_meta"]
+        hid_rows = self._database.hides_rows
+        rows = self._of_session(self._outline_columns, session_id)
+        if not hid_rows and self._index_hides_rows(session_id, [row[0] for row in rows]):
+            rows = self._of_session(self._outline_columns, session_id)
+        if not {type(row[1]) for row in rows} <= {str}:
+            rows = [(row_id, cells.text(role) or "", state, special) for row_id, role, state, special in rows]
+        return sorted(row for row in rows if row[1] != "session_meta")
 
     def rows(self, ids: Sequence[int]) -> dict[int, Row]:
         found: dict[int, Row] = {}
@@ -102,7 +120,16 @@ class Messages:
                 yield batch
 
     def transcript(self, chain: Sequence[str]) -> Transcript:
-        return Transcript([(session_id, self.outline(session_id)) for session_id in chain], self.rows)
+        parts = [(session_id, self.outline(session_id)) for session_id in chain]
+        may_hold_copies = len(parts) > 1 or any(row[2] != LIVE for _id, outline in parts for row in outline)
+        uids = {key: uid for part in chain for key, uid in self._uids(part).items()} if may_hold_copies else {}
+        return Transcript(parts, self.rows, uids)
+
+    def _uids(self, session_id: str, condition: str = "1") -> dict[int, str]:
+        if not self._schema.has("messages", "message_uid"):
+            return {}
+        rows = self._of_session(f"id, message_uid, {condition}", session_id)
+        return {row_id: uid for row_id, uid, meets in rows if meets and uid and isinstance(uid, str)}
 
     def live_rows(self, session_id: str, last: int | None = None) -> list[Row]:
         """The rows that the model sees; with `last`, only those among the session's last so many."""
@@ -120,12 +147,30 @@ class Messages:
     def opening_prompts(self, session_id: str) -> Iterator[Row]:
         """A session's user rows that were not undone, in order and read only as far as they are wanted."""
         ids, start, size = self.ids(session_id), 0, 4
+        standing = cache(lambda: set(self._uids(session_id, self._stands).values()))
         while start < len(ids):
             outline = sorted(self._database.query_by_rowid(self._select_outline, ids[start : start + size]))
             for row_id, role, state, _special in outline:
-                if role == "user" and state != UNDONE:
-                    yield from self.rows([row_id]).values()
+                for row in self.rows([row_id]).values() if role == "user" else ():
+                    if state != UNDONE or (row.uid and row.uid in standing()):
+                        yield row
             start, size = start + size, min(size * 4, _BATCH)
+
+    def has_several_prompts(self, session_id: str) -> bool:
+        """Different ones, since compaction copies the first."""
+        seen: set[str] = set()
+        for row in self.opening_prompts(session_id):
+            if not summary_parts(row) and (message := decode(row)).is_prompt:
+                seen.add(message.text)
+            if len(seen) > 1:
+                return True
+        return False
+
+    def has_called(self, session_id: str, tool: str) -> bool:
+        mentions = f"id, instr({self._schema.column('messages', 'tool_calls')}, '{tool}')"
+        ids = [row_id for row_id, found in self._of_session(mentions, session_id) if found]
+        rows = (row for row_id in ids for row in self.rows([row_id]).values())
+        return any(part.name == tool for row in rows for call in shown_calls(row.tool_calls) for part in call.parts)
 
     def raw(self, session_id: str) -> Iterator[dict[str, object]]:
         """Every column of every row of a session, by name."""

@@ -22,6 +22,8 @@ _COLUMNS = (
     f"tool_call_count transcript_revision {_TEXTS} {_USAGE}"
 )
 _MARKERS = ("_delegate_from", "_branched_from", "_reset_from")
+_VOICE_TASK = "voice_chat"
+"""No side task, despite its name: the session's own counters include it."""
 _KEYS_PER_QUERY = 500
 _SESSIONS_PER_GROUP = 2000
 _LOOKUP_INDEXES = {"idx_messages_session", "idx_sessions_parent"}
@@ -100,7 +102,8 @@ class Sessions:
         inactive = "total(id * (active IS 0))" if self._schema.has("messages", "active") else "0.0"
         select = f"SELECT session_id, count(*), max(id), max({timestamp}), {inactive} FROM messages"
         try:
-            rows = self._database.query(f"{select} WHERE {condition} GROUP BY 1", values)
+            source = f"{select} NOT INDEXED" if self._database.hides_rows else select
+            rows = self._database.query(f"{source} WHERE {condition} GROUP BY 1", values)
         except Damaged:
             rows = self._activities_despite_damage(select, condition, values)
         found = {}
@@ -142,7 +145,7 @@ class Sessions:
         for raw_id, model, task, *counters in rows:
             # Only sessions count as unpriced.
             usage = _usage(tuple(counters))._replace(unpriced=0)
-            row = ModelUsage(cells.text(model) or "", cells.text(task) or "", usage)
+            row = ModelUsage(cells.text(model) or "", "" if task == _VOICE_TASK else cells.text(task) or "", usage)
             found[cells.key(raw_id)].append(row)
         return found
 
@@ -163,6 +166,7 @@ class Sessions:
         One is made up for each group of messages whose session row is gone.
         """
         done: set[str] = set()
+        self._database.check_indexes()
         waiting = (key for key in chain(keys, self._message_owners()) if key not in done)
         # Without its indexes, each group would cost a scan of the whole file.
         while self._schema.objects >= _LOOKUP_INDEXES and not self._database.damaged:

@@ -4,10 +4,21 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hermes_tui.history.lineage import Lineage
-from hermes_tui.store.database import Database, Stamp
+from hermes_tui.history.records import RECOVERED_SOURCE, Session
+from hermes_tui.store.connections import Stamp
+from hermes_tui.store.database import Database
 from hermes_tui.store.messages import Messages
 from hermes_tui.store.schema import detect
 from hermes_tui.store.sessions import Sessions
+
+
+def _seems_incomplete(family: list[Session]) -> bool:
+    """Each of these happens in a sound file too, but is also what a damaged index looks like."""
+    parents = {session.parent_id for session in family}
+    return any(
+        session.source == RECOVERED_SOURCE or (session.end_reason == "compression" and session.id not in parents)
+        for session in family
+    )
 
 
 class Store:
@@ -16,6 +27,7 @@ class Store:
         self._detected_at = self.database.stamp()
         try:
             self._detect()
+            self.database.check_indexes_if_damaged()
         except BaseException:
             self.database.close()
             raise
@@ -34,7 +46,11 @@ class Store:
         return stamp
 
     def lineage(self, session_ids: Iterable[str]) -> Lineage:
-        return Lineage(self.sessions.families(session_ids))
+        wanted, hid_rows = set(session_ids), self.database.hides_rows
+        sessions = self.sessions.families(wanted)
+        if not hid_rows and _seems_incomplete(sessions) and self.database.check_indexes():
+            sessions = self.sessions.families(wanted)
+        return Lineage(sessions, self.messages)
 
     def close(self) -> None:
         self.database.close()

@@ -1,13 +1,14 @@
-"""Renaming and archiving, by Hermes' rules so that Hermes sees them."""
+"""Renaming, pinning and archiving, by Hermes' rules so that Hermes sees them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 
 from hermes_tui.errors import UserError
 from hermes_tui.store.store import Store
 from hermes_tui.store.transaction import Transaction, writing
 from hermes_tui.text.i18n import _
 
+Flags = Mapping[str, Mapping[str, object]]
 MAX_TITLE = 100
 _PATIENCE_SECONDS = 15
 _PROTECTED_TITLE = "Bot Chat"
@@ -50,8 +51,14 @@ def set_titles(store: Store, titles: dict[str, str | None]) -> None:
             transaction.update_session(session_id, {"title": title, "title_source": title and "user"})
 
 
-def set_archived(store: Store, chains: Iterable[Sequence[str]], archived: bool) -> None:
+def set_flags(store: Store, wanted: Flags) -> Flags:
+    """Set columns such as `pinned`, by session, all or none. Returns what they were."""
+    before = {}
     with writing(store, _PATIENCE_SECONDS) as transaction:
-        for chain in chains:
-            for session_id in chain:
-                transaction.update_session(session_id, {"archived": int(archived), "auto_archived": 0})
+        for session_id, flags in wanted.items():
+            columns = transaction.schema.select("sessions", " ".join(("title", *flags)))
+            for title, *old in transaction.query(f"SELECT {columns} FROM sessions WHERE id = ?", (session_id,)):
+                before[session_id] = dict(zip(flags, old, strict=True))
+                unchanged = {"hidden"} if title == _PROTECTED_TITLE else set()
+                transaction.update_session(session_id, {name: flags[name] for name in flags.keys() - unchanged})
+    return before

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from hermes_tui.store.cells import lenient_text
-from hermes_tui.store.database import Busy, Cells, Damaged, explain, primary_code
+from hermes_tui.store.connections import primary_code
+from hermes_tui.store.database import Busy, Cells, Damaged
 from hermes_tui.store.hazards import Hazard, Unsafe, shared_file_system
 from hermes_tui.store.store import Store
 from hermes_tui.text.i18n import _
@@ -18,11 +19,17 @@ PATIENCE_SECONDS = 120.0
 _CHECKPOINT_ABOVE_BYTES = 1_000_000
 
 
+def damage_hazard(store: Store) -> Hazard | None:
+    """Writing to a damaged file spreads the damage, whoever does it."""
+    message = _("{path} is damaged. Run “hermes doctor”.")
+    return Hazard(message.format(path=store.database.path), False) if store.database.is_damaged() else None
+
+
 def file_hazard(store: Store) -> Hazard | None:
     """What rules out any write to this file."""
     path = store.database.path
-    if store.database.damaged or store.database.schema_damaged:
-        return Hazard(_("{path} is damaged. Run “hermes doctor”.").format(path=path), False)
+    if hazard := damage_hazard(store):
+        return hazard
     if not os.access(path, os.W_OK) or not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
         return Hazard(_("{path} or its folder is read-only.").format(path=path), False)
     if kind := shared_file_system(os.path.realpath(path)):
@@ -105,11 +112,7 @@ def writing(
         _refresh(store, patience, on_wait)
         if hazard := file_hazard(store):
             raise Unsafe(hazard)
-        # The reader outlives the writer: SQLite checkpoints and deletes the WAL when the last connection closes.
-        with (
-            database.connection(),
-            closing(sqlite3.connect(database.uri("mode=rw"), uri=True, timeout=1, isolation_level=None)) as connection,
-        ):
+        with database.pool.writer() as connection:
             connection.text_factory = lenient_text
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute("PRAGMA wal_autocheckpoint = 0")
@@ -122,7 +125,7 @@ def writing(
     except Damaged as error:
         raise Unsafe(Hazard(str(error), False)) from error
     except sqlite3.Error as error:
-        raise explain(error, database.path) from error
+        raise database.explain(error) from error
 
 
 def _checkpoint(store: Store, holder: sqlite3.Connection) -> None:
@@ -130,7 +133,7 @@ def _checkpoint(store: Store, holder: sqlite3.Connection) -> None:
 
     Many SQLite versions can corrupt a file when one connection checkpoints as another starts the WAL anew.
     """
-    with closing(sqlite3.connect(store.database.uri("mode=rw"), uri=True, isolation_level=None)) as other:
+    with closing(sqlite3.connect(store.database.pool.uri("mode=rw"), uri=True, isolation_level=None)) as other:
         other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
     # Only a transaction that begins after the checkpoint starts the WAL anew.
     holder.execute("ROLLBACK")

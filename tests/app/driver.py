@@ -57,7 +57,7 @@ class Driver:
 
     def text(self):
         """With toasts unwrapped, since where they wrap depends on the paths in them."""
-        return "\n".join([*self.lines(), *(note.message.replace("\n", " ") for note in self.app._notifications)])
+        return "\n".join([*self.lines(), *(" ".join(note.message.split()) for note in self.app._notifications)])
 
     def pane(self, widget):
         return "\n".join(strip.text for strip in widget.render_lines(widget.outer_size.region)[1:-1])
@@ -138,7 +138,7 @@ class Driver:
             await self.until(lambda: done.is_set() or not self.app.is_running)
         await asyncio.sleep(0.02)
 
-    async def until(self, condition, seconds=90):
+    async def until(self, condition, seconds=40):
         deadline = time.monotonic() + seconds
         while not condition():
             assert self.app._exception is None, self.app._exception

@@ -29,7 +29,7 @@ def interrupted(agent, history):
 
 def test_the_check_tells_done_from_open(interrupted):
     found = recovery(interrupted)
-    assert (found.session, found.last_confirmed.text, found.outcome) == ("a", "ok", None)
+    assert (found.session, found.last_confirmed.shown, found.outcome) == ("a", "ok", None)
     assert [use.call.id for use in found.done] == ["done"]
     assert [each.id for each in found.open_calls] == ["open", "read"]
     assert [each.id for each in found.to_fetch_again] == ["read"]
@@ -47,7 +47,7 @@ async def test_a_rerun_is_a_new_labelled_call_that_needs_approval(interrupted, h
     await interrupted.send("", action="resume", rerun=frozenset({0}))
     assert [path.name for path in Path().iterdir()] == ["open"]
     closed, _skipped, again, result, _reply = interrupted.transcript()[5:]
-    assert (closed.call_id, prompts.SUPERSEDED in closed.text) == ("open", True)
+    assert (closed.call_id, prompts.SUPERSEDED in closed.shown) == ("open", True)
     assert (again.text, again.calls[0].id) == (prompts.RERUN, result.call_id)
     assert result.call_id != "open"
 

@@ -245,7 +245,7 @@ async def test_every_sample_conversation_is_continued_or_refused(sample_home, dr
     agent = driver_for(Profile("default", path, "hermes"))
     layout = agent.archive.store.database.query("SELECT sql FROM sqlite_master")
     rows = agent.archive.store.database.query("SELECT * FROM messages")
-    journal_mode = agent.archive.store.database.query("PRAGMA journal_mode")
+    journal_mode = [("wal" if before[18] == 2 else "delete",)]  # From the file's header.
     for conversation in known["conversations"]:
         agent.answers = ["go"]
         ended = await agent.send(session=conversation["root"], model="test-model")

@@ -106,16 +106,24 @@ def random_sessions(rng, count):
         )
 
 
+class Evidence:
+    def has_several_prompts(self, session_id):
+        return session_id[-1] in "0123"
+
+    def has_called(self, session_id, tool):
+        return session_id[-1] in "05"
+
+
 def test_any_graph_puts_each_session_in_one_place():
     for seed in range(1500):
         rng = random.Random(seed)
         sessions = list(random_sessions(rng, rng.randint(1, 9)))
-        lineage = Lineage(sessions)
+        lineage = Lineage(sessions, Evidence())
         conversations = sorted(lineage.conversations())
         owners = sorted((key, each.id) for each in conversations for key in each.chain + each.subagents)
         assert owners == sorted((each.id, lineage.root_of(each.id)) for each in sessions)
         assert sum(each.usage_total.input for each in conversations) == sum(each.usage.input for each in sessions)
-        assert sorted(Lineage(rng.sample(sessions, len(sessions))).conversations()) == conversations
+        assert sorted(Lineage(rng.sample(sessions, len(sessions)), Evidence()).conversations()) == conversations
         assert all(each.id in {key for _depth, key in lineage.tree(each.id)} for each in sessions)
 
 

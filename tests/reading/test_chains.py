@@ -62,7 +62,7 @@ def test_the_continuation_beats_an_old_subagent_that_was_never_closed():
     parent = Session("p", "cli", started_at=START, ended_at=START + 500, end_reason="compression")
     helper = Session("helper", "cli", parent_id="p", started_at=START + 100)
     following = Session("next", "cli", parent_id="p", started_at=START + 499, ended_at=START + 900, delegate_from="x")
-    (conversation,) = Lineage([parent, helper, following]).conversations()
+    (conversation,) = Lineage([parent, helper, following], None).conversations()
     assert (conversation.chain, conversation.subagents) == (("p", "next"), ("helper",))
 
 

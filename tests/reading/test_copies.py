@@ -100,7 +100,7 @@ def test_random_histories(history):
         wrong = {}
         for name, chat in chats.items():
             transcript = archive.transcript(archive.family(name).conversation.chain)
-            shown = [message.text for _entry, message in transcript.messages()]
+            shown = [message.shown for _entry, message in transcript.messages()]
             if shown != chat.said:
                 wrong[name] = (shown, chat.said)
     assert list(wrong) == []

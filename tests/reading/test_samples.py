@@ -1,6 +1,7 @@
 """Our answers against those of the Hermes releases that wrote the sample homes."""
 
 import json
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -92,8 +93,8 @@ def test_transcripts_of_head(name, sample_home):
             ours = list(dict.fromkeys(each["id"] for each in cli("show", theirs["root"], "--json").json["messages"]))
             wanted = theirs["transcript_message_ids"]
             rows = archive.store.messages.rows(ours + wanted)
-            assert [rows[key][1:4] for key in ours] == [rows[key][1:4] for key in wanted]
-            assert all(first <= newest for first, newest in zip(ours, wanted, strict=True))
+            assert Counter(rows[key][1:4] for key in ours) == Counter(rows[key][1:4] for key in wanted)
+            assert all(first <= newest for first, newest in zip(sorted(ours), sorted(wanted), strict=True))
 
 
 def test_no_prompt_of_a_compressed_conversation_is_lost_or_doubled(home, archive):

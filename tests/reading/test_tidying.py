@@ -98,12 +98,14 @@ def test_undo_takes_back_only_what_the_action_changed(archive):
     assert ids("is:pinned") == ids("tag:food") == ids("tag:旧") == ["a"]
 
 
-def test_hermes_own_pins_are_shown_and_left_alone(chain):
-    chain.sql("ALTER TABLE sessions ADD COLUMN pinned")
+def test_undoing_a_pin_restores_each_row(chain):
+    chain.sql("ALTER TABLE sessions ADD COLUMN pinned INTEGER DEFAULT 0")
     chain.sql("UPDATE sessions SET pinned = 1 WHERE id = 'b'")
-    assert ids("is:pinned") == ["a"]
-    with chain.archive() as archive, pytest.raises(UserError, match="only Hermes"):
-        tidying.set_pinned(archive, conversations(archive, "a"), False)
+    with chain.archive() as archive:
+        undo = tidying.set_pinned(archive, conversations(archive, "a", "other"), True)
+        assert column(chain, "pinned") == [1, 1, 1]
+        undo()
+    assert column(chain, "pinned") == [0, 1, 0]
 
 
 def test_a_call_finds_the_subagents_that_it_spawned(chain, archive):

@@ -16,6 +16,8 @@ from tests.support.history import History
 # FTS stores a word without the start that it shares with the word before it.
 SECRET, SECRET_END = "zqxsecretword", b"secretword"
 
+DELEGATED = '{"_delegate_from": "other"}'
+
 
 def cached_bytes():
     """Read by another process, because closing a file here would drop this one's SQLite locks on it."""
@@ -40,7 +42,7 @@ def test_each_kind_of_change_is_picked_up(history, engine):
     assert (found("oldname"), found("newname")) == (set(), {"s"})
     history.sql("DELETE FROM messages WHERE id = ?", ids[1])
     assert not found("second")
-    history.sql("UPDATE sessions SET parent_session_id = 'other' WHERE id = 's'")
+    history.sql("UPDATE sessions SET parent_session_id = 'other', model_config = ? WHERE id = 's'", DELEGATED)
     assert found("first") == {"other"}
     delete_session(history, "s")
     assert (found("first"), found("bystander")) == (set(), {"other"})

@@ -57,7 +57,8 @@ class SessionSearch:
         window = max(1, min(arguments.get("window", 5), 20))
         centre = next((at for at, entry in enumerate(transcript.entries) if entry.id == message_id), window)
         chosen = transcript.messages(transcript.entries[max(0, centre - window) : centre + window + 1])
-        return [{"id": m.id, "role": m.role, "content": m.text[:_MESSAGE_CHARACTERS]} for _entry, m in chosen if m.text]
+        texts = ((m, m.verbatim if m.role == "tool" else m.text) for _entry, m in chosen)
+        return [{"id": m.id, "role": m.role, "content": text[:_MESSAGE_CHARACTERS]} for m, text in texts if text]
 
     def _search(self, arguments: Arguments) -> Arguments:
         archive, searcher = self._archive, Searcher(self._archive)

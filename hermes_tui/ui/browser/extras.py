@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.index.catalogue import Condition, among
 from hermes_tui.index.query import filter_text
 from hermes_tui.text.i18n import _
@@ -69,6 +70,15 @@ class Extras:
 
         self.writing = self.writing or Writing(self._browser)
         return self.writing
+
+    def offer_pins(self) -> None:
+        archive = self._browser.archive
+        if archive.marks().pinned:
+            from hermes_tui.archive.tidying import pins_to_offer
+
+            with suppress(UserError):
+                if pins := pins_to_offer(archive):
+                    self._tidying.offer_pins(archive, len(pins))
 
     def _tidied(self) -> None:
         self._browser.watching.look_now()

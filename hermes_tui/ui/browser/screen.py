@@ -82,6 +82,7 @@ class Browser(Page):
             self._list_changed()
         self.watching.watch(self.archive)
         self.shell.lane().run(import_ahead)
+        self.extras.offer_pins()
         self.redraw_bars()
 
     def show_session(self, archive: Archive, session: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from hermes_tui.agent.events import Question
 from hermes_tui.archive import tidying
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.tidying import Undo
@@ -11,7 +12,7 @@ from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.browser.listing import Listing
 from hermes_tui.ui.browser.reading import Reading
-from hermes_tui.ui.dialogs.ask import ask_text
+from hermes_tui.ui.dialogs.ask import Ask, ask_text
 from hermes_tui.ui.shell import Shell
 
 Change = Callable[[Archive, Sequence[Conversation]], tuple[Undo, str]]
@@ -90,9 +91,28 @@ class Tidying:
     def do_pin(self) -> None:
         def change(archive: Archive, chosen: Sequence[Conversation]) -> tuple[Undo, str]:
             pinning = not all(each.pinned for each in chosen)
+            if pinning and (warning := tidying.pin_warning(archive)):
+                self._shell.post(lambda: self._shell.say(warning, "warning"))
             return tidying.set_pinned(archive, chosen, pinning), _("Pinned") if pinning else _("Unpinned")
 
         self._apply(change)
+
+    def offer_pins(self, archive: Archive, count: int) -> object:
+        def answered(answer: str) -> None:
+            def work(checkpoint: Checkpoint) -> None:
+                tidying.answer_pin_offer(archive, accepted=answer == "yes")
+
+            self._lane.run(work, lambda done: self._changed())
+
+        text = ngettext(
+            "Hermes now deletes old conversations unless they are pinned in Hermes itself. "
+            "Your {n} pin from before is known only to hermes-tui.",
+            "Hermes now deletes old conversations unless they are pinned in Hermes itself. "
+            "Your {n} pins from before are known only to hermes-tui.",
+            count,
+        )
+        choices = (("yes", _("Pin them in Hermes too")), ("no", _("Leave them, and do not ask again")))
+        return self._shell.push_screen(Ask(_("Protect your pins?"), Question(text, choices), answered))
 
     def do_tag(self) -> object:
         def tag(words: str) -> None:

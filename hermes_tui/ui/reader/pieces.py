@@ -8,7 +8,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from hermes_tui.history.labels import speaker
-from hermes_tui.history.payload import gist, readable, reports_failure
+from hermes_tui.history.payload import gist, readable
 from hermes_tui.history.records import Message
 from hermes_tui.history.turns import ToolUse
 from hermes_tui.text.cells import width
@@ -20,6 +20,7 @@ from hermes_tui.ui.reader.chunks import Chunk, markdown_chunks, plain_chunks, ty
 from hermes_tui.ui.reader.markdown import Line, chunk_lines, plain_lines
 from hermes_tui.ui.spans import Spans, clipped, restyled, span, spread
 
+_NOTICE_LINES = 4
 Fold = tuple[int, str, int]
 """A message id, the kind of fold, and its number within the message."""
 
@@ -48,9 +49,9 @@ class Opened(NamedTuple):
 
     @classmethod
     def of(cls, use: ToolUse, subagents: Sequence[str]) -> "Opened":
-        stored = use.result.text if use.result else ""
         arguments = readable(use.call.arguments) if use.call else ""
-        return cls(use, arguments, readable(stored), reports_failure(stored), subagents)
+        shown, failed = (use.result.shown, use.result.failed) if use.result else ("", False)
+        return cls(use, arguments, shown, failed, subagents)
 
 
 def one_row(spans: Spans, right: Sequence[Segment] = (), target: object = None) -> Piece:
@@ -72,6 +73,13 @@ def rule(text: str, style: Style) -> Piece:
 
 def paragraph(text: str, style: Style | None = None) -> Piece:
     return Piece(lambda cells: plain_lines(text, cells, style))
+
+
+def split_notice(message: Message) -> tuple[str, str]:
+    """A long notice shows its first line, and folds the rest."""
+    headline, _newline, details = message.text.partition("\n")
+    is_long = message.kind == "notice" and details.count("\n") >= _NOTICE_LINES
+    return (headline, details.strip()) if is_long else (message.text, "")
 
 
 def _clock(moment: float | None) -> str:
@@ -135,15 +143,19 @@ class Composer:
 
     def body(self, message: Message) -> Iterator[Piece]:
         quiet, row_id = self._colours.quiet, message.id
-        if message.preamble:
-            shown = self._plain(message.preamble, row_id, quiet)
-            yield from self._aside((row_id, "context", 0), _("context"), message.preamble, shown)
+        if message.context:
+            shown = self._plain(message.context, row_id, quiet)
+            yield from self._aside((row_id, "context", 0), _("context"), message.context, shown)
         if message.reasoning:
             shown = self._markdown(message.reasoning, row_id, quiet + Style(italic=True))
             yield from self._aside((row_id, "reasoning", 0), _("reasoning"), message.reasoning, shown)
         if message.kind == "notice":
-            yield from self._plain(message.text, row_id, quiet)
-        elif (message.role, message.kind) == ("user", "message"):
+            headline, details = split_notice(message)
+            yield from self._plain(headline, row_id, quiet)
+            if details:
+                shown = self._plain(details, row_id, quiet)
+                yield from self._aside((row_id, "details", 0), _("details"), details, shown)
+        elif message.is_typed:
             yield from self._markdown(message.text, row_id, typed=True)
         else:
             yield from self._markdown(message.text, row_id, quiet if message.kind == "summary" else None)

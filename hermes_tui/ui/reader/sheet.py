@@ -17,7 +17,7 @@ from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.reader.markdown import BLANK, Line
-from hermes_tui.ui.reader.pieces import GAP, Composer, Fold, Opened, Piece, paragraph, rule
+from hermes_tui.ui.reader.pieces import GAP, Composer, Fold, Opened, Piece, paragraph, rule, split_notice
 from hermes_tui.ui.spans import painted, text_of
 
 _ITEMS_KEPT = 200
@@ -164,7 +164,9 @@ class Sheet:
         if index >= len(self.groups):
             return {}
         (message, tools), row_id = self.item(index), self.groups[index][0].id
-        asides = {"context": message.preamble, "reasoning": message.reasoning} if message else {}
+        asides = {}
+        if message:
+            asides = {"context": message.context, "reasoning": message.reasoning, "details": split_notice(message)[1]}
         folds: dict[Fold, tuple[str, ...]] = {(row_id, kind, 0): (text,) for kind, text in asides.items() if text}
         return folds | {(row_id, "tool", at): (opened.arguments, opened.result) for at, opened in enumerate(tools)}
 

@@ -1,0 +1,317 @@
+"""The text that Hermes stores around, or in place of, what was said.
+
+A wrapper is known by a short marker at its position, never by its prose, which changes between releases. One whose end
+is missing stays where it is. This is for people and for search: a model gets the stored text.
+"""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+IMAGE_PLACEHOLDER = "[image]"
+BACKGROUND_REVIEW = "Review the conversation above and "
+RESTATED_REQUEST = "[STILL IN PROGRESS"
+STEER_END = "[/OUT-OF-BAND USER MESSAGE]"
+THINKING_TAGS = ("think", "thinking", "thought", "reasoning", "reasoning_scratchpad")
+
+_STEER_START = "[OUT-OF-BAND USER MESSAGE"
+_FRAME_START, _FRAME_END = '<untrusted_tool_result source="', "\n</untrusted_tool_result>"
+_IMPORTANT = r"\[(?:IMPORTANT|SYSTEM): "
+_INSTRUCTION = "The user has provided the following instruction alongside the skill invocation: "
+_DEEPEST_STACK = 100
+
+_NOTICE = re.compile(
+    "|".join(
+        (
+            _IMPORTANT + "(?:Background process |MCP servers have been reloaded)",
+            r"\[ASYNC DELEGATION ",
+            r"\[Continuing toward ",
+            r"\[System: ",
+            r"\[Your active task list was preserved",
+            r"\[Session was just handed off",
+            r"\[Cron delivery: ",
+            "You've reached the maximum number of tool-calling",
+            "You just executed tool calls but returned",
+            BACKGROUND_REVIEW,
+        )
+    )
+)
+
+
+class Split(NamedTuple):
+    context: str
+    words: str
+    stand_in: str = ""
+    """What to show if no words are left."""
+
+
+Splitter = Callable[[str], Split | None]
+
+
+def _up_to(end: str, stand_in: str = "") -> Splitter:
+    pattern = re.compile(end)
+
+    def split(text: str) -> Split | None:
+        found = pattern.search(text)
+        return Split(text[: found.end()], text[found.end() :], stand_in) if found else None
+
+    return split
+
+
+def _note(stand_in: str = "") -> Splitter:
+    return _up_to(r"\](?=\n\n|\Z)", stand_in)
+
+
+def _image_note(text: str) -> Split | None:
+    """A description can hold anything, so the note ends only with the line that names the file."""
+    if split := _up_to(r"image_url: [^\n]{0,2000}\](?=\n\n|\Z)", IMAGE_PLACEHOLDER)(text):
+        return split
+    note, _blank, words = text.partition("\n\n")
+    return Split(note, words, IMAGE_PLACEHOLDER) if note.endswith("]") and note.count("[") == note.count("]") else None
+
+
+def _voice_note(text: str) -> Split | None:
+    """Older releases quote the transcription inside the note."""
+    if split := _note("[voice message]")(text):
+        spoken = split.context.partition(': "')[2].removesuffix('"]')
+        return split._replace(stand_in=spoken or split.stand_in)
+    return None
+
+
+def _cron_note(text: str) -> Split | None:
+    if (split := _note()(text)) is None:
+        return None
+    start = len(split.context)
+    while (block := _CRON_INPUT.match(text, start)) and (end := _end_of_fence(text, block.end())):
+        start = end
+    return Split(text[:start], text[start:])
+
+
+def _end_of_fence(text: str, start: int) -> int | None:
+    """Hermes fences a job's output without looking at it, so the output may hold fences of its own."""
+    depth = 0
+    for fence in _FENCE.finditer(text, start):
+        closes = depth and not fence[1].strip() and (depth > 1 or text[fence.end() : fence.end() + 2] in ("\n\n", ""))
+        depth += -1 if closes else 1
+        if not depth:
+            return fence.end()
+    return None
+
+
+def _skill(text: str) -> Split | None:
+    first_line = text.partition("\n")[0]
+    if " skill bundle," in first_line:
+        before, marker, rest = text.partition("\nUser instruction: ")
+        words, closing, after = rest.partition("\n\n[Loaded as part of the ")
+    else:
+        before, marker, rest = text.rpartition(_INSTRUCTION)
+        words, closing, after = rest.partition("\n\n[Runtime note:")
+    return Split(before + closing + after, words) if marker else Split(text, "")
+
+
+def _auto_loaded_skill(text: str) -> Split | None:
+    """Nothing marks where the words begin: they follow Hermes' last remark on the skill, or are the last paragraph."""
+    remarks = [found.end() for found in _SKILL_REMARK.finditer(text)]
+    start = text.find("\n\n", remarks[-1]) if remarks else text.rfind("\n\n")
+    return Split(text[:start], text[start:]) if start > 0 else Split(text, "")
+
+
+def _steer(text: str) -> Split | None:
+    words, end, after = text.partition("]")[2].rpartition(STEER_END)
+    return Split("", words + after) if end else None
+
+
+def _restated(text: str) -> Split | None:
+    _line, newline, request = text.partition("\n")
+    return Split("", request) if newline else None
+
+
+_CRON_INPUT = re.compile(r"\s*## (?:Script Output|Script Error|Output from job ')")
+_FENCE = re.compile(r"^```(.*)", re.MULTILINE)
+_SKILL_REMARK = re.compile(r"^(?:\[Skill (?:directory|setup note|config)|Load any of these with skill_view)", re.M)
+# A group named `skill` names the skill. The first that matches at the start of a prompt is taken off.
+_OPENINGS: tuple[tuple[str, Splitter], ...] = (
+    (_IMPORTANT + r'The user has invoked the "(?P<skill>[^"\n]{1,200})"', _skill),
+    (_IMPORTANT + r'The "(?P<skill>[^"\n]{1,200})"[^\n]{0,40} is auto-loaded', _auto_loaded_skill),
+    (_IMPORTANT + r"The following skill\(s\) were listed", _skill),
+    (_IMPORTANT + "You are running as a scheduled cron job", _cron_note),
+    (re.escape(_STEER_START), _steer),
+    (re.escape(RESTATED_REQUEST), _restated),
+    (r"\[Triggering message id: ", _note()),
+    (r'\[Replying to(?: your previous message)?: "', _up_to(r'"\](?=\n\n|\Z)')),
+    (r"\[The user (?:sent|attached) an image", _image_note),
+    (r"\[The user sent a (?:text )?document", _note("[document]")),
+    (r"\[The user sent a voice message", _voice_note),
+    (r"\[The user sent a video", _note("[video]")),
+    (r"\[The user sent an audio file", _note("[audio]")),
+    (r"\[The user sent (?:a|an animated) sticker", _note("[sticker]")),
+    (r"\[System note: |\[Note: model was just switched", _note()),
+    ("<workspace_context ", _up_to("/>")),
+)
+_INLINED_FILE = re.compile(r"\[Content of [^\n]{1,300}\]:")
+_ATTACHED = re.compile(r"(?:^|\n)--- (?:Attached Context|Context Warnings) ---(?:\n|\Z)")
+_NEW_MESSAGE = "\n[New message]\n"
+_IMAGE_LINE = re.compile(r"""@image:(?:\S+|"[^"]+"|'[^']+'|`[^`]+`)""")
+_FLATTENED_IMAGES = ("[screenshot]", IMAGE_PLACEHOLDER)
+
+
+class Prompt(NamedTuple):
+    """A user row, taken apart."""
+
+    words: str
+    context: str = ""
+    attachments: str = ""
+    """Placeholders to follow the words."""
+    skill: str | None = None
+    is_steer: bool = False
+    is_notice: bool = False
+
+
+def _trailing_images(text: str) -> tuple[str, list[str]]:
+    """Hermes names each image on a line, and may add a placeholder for it too."""
+    lines, paths = text.split("\n"), []
+    while lines and (lines[-1] in _FLATTENED_IMAGES or _IMAGE_LINE.fullmatch(lines[-1])):
+        if (line := lines.pop()) not in _FLATTENED_IMAGES:
+            paths.append(line.removeprefix("@image:").strip("\"'`"))
+    return ("\n".join(lines), paths[::-1]) if paths else (text, [])
+
+
+def _opening(text: str) -> tuple[Split, str | None] | None:
+    for marker, splitter in _OPENINGS if text.startswith(("[", "<")) else ():
+        if found := re.match(marker, text):
+            split = splitter(text)
+            return split and (split, found.groupdict().get("skill"))
+    return None
+
+
+def unwrap_prompt(text: str) -> Prompt:
+    words, paths = _trailing_images(text) if "@image:" in text else (text, [])
+    context: list[str] = []
+    after: list[str] = []
+    stand_ins: list[str] = []
+    skill, had_history = None, False
+    for _layer in range(_DEEPEST_STACK):
+        words = words.strip()
+        if _NOTICE.match(words):
+            return Prompt(words, "\n\n".join(context), is_notice=True)
+        if _INLINED_FILE.match(words):  # The file has no end mark, and may hold any marker.
+            break
+        if opening := _opening(words):
+            split, skill = opening[0], skill or opening[1]
+            context += filter(None, [split.context.strip()])
+            stand_ins += filter(None, [split.stand_in])
+            words = split.words
+        elif attached := _ATTACHED.search(words):
+            words, after = words[: attached.start()], [words[attached.start() :].strip()]
+        elif not had_history and _NEW_MESSAGE in words:
+            history, _marker, words = words.partition(_NEW_MESSAGE)
+            context, had_history = [*context, history.strip()], True
+        else:
+            break
+    if not words and skill:
+        words, skill = f"/{skill}", None
+    words = words or "\n".join(stand_ins)
+    if text and not (words or paths):
+        return Prompt(text, is_notice=True)
+    placeholders = "\n".join([IMAGE_PLACEHOLDER] * len(paths))
+    return Prompt(words, "\n\n".join(context + after + paths), placeholders, skill, text.startswith(_STEER_START))
+
+
+def without_memory(text: str) -> str:
+    """Hermes takes these blocks out when it loads a row, so the model does not get them either."""
+    kept, position, end_tag = [], 0, "</memory-context>"
+    while (start := text.find("<memory-context>", position)) >= 0 and (end := text.find(end_tag, start)) >= 0:
+        kept.append(text[position:start])
+        position = end + len(end_tag)
+    return ("".join(kept) + text[position:]).strip()
+
+
+_THINKING = re.compile(rf"\s*<({'|'.join(THINKING_TAGS)})>(.*?)(?:</\1>|\Z)", re.IGNORECASE | re.DOTALL)
+_MEDIA = re.compile(
+    r"""(?P<code>(?s:```.*?(?:```|\Z))|`[^`\n]+`)|\[\[(?:audio_as_voice|as_document)\]\]\n?"""
+    r"""|(?<!\w)MEDIA: ?(?:["'`](?P<quoted>[^"'`\n]+)["'`]|"""
+    r"""(?P<bare>(?:~?/|[A-Za-z]:[\\/])(?:[^\n]{1,300}?\.\w{2,5}(?=[\s,;)]|\.?\Z|\.\s)|\S+)))"""
+)
+
+
+class Reply(NamedTuple):
+    """An assistant row, taken apart."""
+
+    words: str
+    thoughts: list[str]
+    files: list[str]
+
+    @property
+    def is_interruption(self) -> bool:
+        return self.words.startswith("Operation interrupted")
+
+    @property
+    def is_notice(self) -> bool:
+        return self.words == "(empty)" or self.is_interruption
+
+
+def unwrap_reply(text: str) -> Reply:
+    thoughts, files, start = [], [], 0
+    # Only at the start: further on, the tag is something that the reply talks about.
+    while block := _THINKING.match(text, start):
+        thoughts.append(block[2].strip())
+        start = block.end()
+
+    def named(found: re.Match[str]) -> str:
+        if path := found["quoted"] or found["bare"]:
+            files.append(path)
+            return "[attachment: {}]".format(re.split(r"[\\/]", path)[-1])
+        return found["code"] or ""
+
+    words = _MEDIA.sub(named, text[start:]) if "MEDIA:" in text else text[start:]
+    return Reply(words.strip(), thoughts, files)
+
+
+_BETWEEN_FRAMES = re.compile(rf"{_FRAME_END}\s*{_FRAME_START}.*\n(?:.+\n)*\n")
+
+
+class Framed(NamedTuple):
+    opening: str
+    payload: str
+    closing: str
+    appended: str
+
+
+def split_frame(text: str) -> Framed | None:
+    """The frame that marks outside text as untrusted. It ends at the last tag, so a page cannot close it early."""
+    if not text.startswith(_FRAME_START):
+        return None
+    warning, blank, rest = text.partition("\n\n")
+    payload, closing, appended = rest.rpartition(_FRAME_END)
+    return Framed(warning + blank, payload, closing, appended) if closing else None
+
+
+def _split_steers(text: str) -> tuple[str, list[str]]:
+    steers, end = [], len(text.rstrip())
+    while text.endswith(STEER_END, 0, end) and (start := text.rfind(_STEER_START, 0, end)) >= 0:
+        if start and text[start - 1] != "\n":
+            break
+        steers.append(text[start : end - len(STEER_END)].partition("]")[2].strip())
+        end = start
+        while end and text[end - 1] == "\n":
+            end -= 1
+    return (text[:end], steers[::-1]) if steers else (text, [])
+
+
+def unwrap_result(text: str) -> tuple[list[str], list[str]]:
+    """What a tool gave, as payloads to decode one by one; and what the person typed while it ran."""
+    if framed := split_frame(text):
+        appended, steers = _split_steers(framed.appended)
+        payloads = [*_BETWEEN_FRAMES.split(framed.payload), appended.strip()]
+    elif text.startswith(_FRAME_START):
+        return [text], []
+    else:
+        payload, steers = _split_steers(text)
+        payloads = [payload]
+    return [_without_file_tags(payload) for payload in payloads if payload], steers
+
+
+def _without_file_tags(payload: str) -> str:
+    if not payload.startswith("<persisted-output>"):
+        return payload
+    return payload.removeprefix("<persisted-output>").replace("\n</persisted-output>", "", 1).strip()

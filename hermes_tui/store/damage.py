@@ -1,0 +1,40 @@
+"""Remembering that a database was found damaged, so that no later process writes to it."""
+
+import json
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_tui.config.folders import data_folder, make_private_file
+from hermes_tui.store.connections import Stamp
+
+
+class DamageRecord:
+    """Kept with the user's data: clearing the cache does not mend a file."""
+
+    def __init__(self, database: Path) -> None:
+        name = os.fsencode(os.path.realpath(database))
+        self._path = data_folder() / "damaged" / f"{zlib.crc32(name):08x}{zlib.adler32(name):08x}"
+        self._unsaved: Stamp | None = None
+
+    def found_at(self) -> Stamp | None:
+        """The files' state when the damage was last seen."""
+        try:
+            return Stamp(*json.loads(self._path.read_bytes()))
+        except OSError:
+            return self._unsaved
+        except (ValueError, TypeError):
+            return Stamp(0, 0, 0, 0, 0)
+
+    def note(self, stamp: Stamp) -> None:
+        try:
+            if self.found_at() != stamp:
+                make_private_file(self._path).write_text(json.dumps(stamp))
+        except OSError:
+            self._unsaved = stamp
+
+    def clear(self) -> None:
+        self._unsaved = None
+        with suppress(OSError):
+            self._path.unlink()
