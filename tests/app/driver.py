@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from contextlib import asynccontextmanager
+from functools import reduce
 
 from rich.cells import cell_len
 from textual import events
@@ -156,6 +157,10 @@ class Driver:
             await self.until(lambda: not any(lane.busy for lane in self.app.lanes))
             await asyncio.sleep(0.03)
 
+    async def listing_done(self):
+        await self.until(lambda: self.browser and self.browser.listing.ready and self.browser.listing.results.final)
+        await self.idle()
+
     async def run_ended(self):
         await self.until(lambda: not self.browser.extras.is_busy)
         await self.idle()
@@ -164,16 +169,40 @@ class Driver:
         return next((cell_len(line[: line.index(text)]), y) for y, line in enumerate(self.lines()) if text in line)
 
 
+def _app_on(home, session=None, settings=None, read_only=False):
+    archive = home and Archive(Profile("default", home / "state.db", "hermes"), read_only=read_only)
+    return HermesApp(settings or Settings(), archive, session, read_only=read_only, no_profile="No history here.")
+
+
 @asynccontextmanager
 async def running(home, session=None, *, size=(120, 30), settings=None, read_only=False):
-    archive = home and Archive(Profile("default", home / "state.db", "hermes"), read_only=read_only)
-    app = HermesApp(settings or Settings(), archive, session, read_only=read_only, no_profile="No history here.")
+    app = _app_on(home, session, settings, read_only)
     try:
         async with app.run_test(size=size) as pilot:
             driver = Driver(app, pilot)
-            if archive:
-                await driver.until(lambda: app.browser.listing.ready and app.browser.listing.results.final)
-                await driver.idle()
+            if home:
+                await driver.listing_done()
             yield driver
     finally:
         await asyncio.to_thread(app.close)
+
+
+def matches_snapshot(snap_compare, home, steps, *, size, masks):
+    """`steps` gets a driver, and leads to the screen. `masks` replaces text that differs from run to run."""
+    app = _app_on(home)
+    screenshot = app.export_screenshot
+
+    def masked_screenshot(**options):
+        return reduce(lambda picture, mask: picture.replace(*mask), masks.items(), screenshot(**options))
+
+    async def prepare(pilot):
+        driver = Driver(app, pilot)
+        await driver.listing_done()
+        await steps(driver)
+        await driver.idle()
+
+    app.export_screenshot = masked_screenshot
+    try:
+        return snap_compare(app, terminal_size=size, run_before=prepare)
+    finally:
+        app.close()
