@@ -58,7 +58,7 @@ class Engines:
         self._hermes: list[HermesEngine] = []
 
     def _holding(self, conversation: str | None) -> HermesEngine | None:
-        return next((engine for engine in self._hermes if conversation and engine.conversation == conversation), None)
+        return next((engine for engine in self._hermes if engine.holds(conversation)), None)
 
     def _hermes_for(self, conversation: str | None) -> HermesEngine:
         """The one that has this conversation open, else one that can drop its own without ending any work."""

@@ -214,7 +214,8 @@ class Journal:
     def finish(self, ended: RunEnded, **facts: object) -> None:
         """Tidy up as far as the disk allows: the rows are stored already."""
         if self._record and self._has_begun:
-            record = self._record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=self._reply_id(ended))
+            reply_id = self.position.last_live_id if ended.outcome == "delivered" else self._record.reply_id
+            record = self._record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=reply_id)
             with suppress(UserError):
                 if self.archive is not self._origin:  # A repeat of the input id is looked up where it was first sent.
                     self._origin.notes.save_run(record._replace(reply_id=0))
@@ -225,9 +226,6 @@ class Journal:
         if self._has_begun:
             self._end_session()
         self.close()
-
-    def _reply_id(self, ended: RunEnded) -> int:
-        return self.position.last_live_id if ended.outcome == "delivered" else 0
 
     def close(self) -> None:
         self._own_lock.release()

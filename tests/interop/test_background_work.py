@@ -12,7 +12,7 @@ from hermes_tui.agent.hermes import idling
 from tests.hermes_engine.driver import Driver, until
 from tests.interop.model import call
 from tests.interop.releases import VERSIONS
-from tests.support.commands import PROGRAM
+from tests.support.commands import PROGRAM, cli
 
 # Before 0.19, a turn waits for its sub-agents unless the model asks otherwise.
 pytestmark = [pytest.mark.interop, pytest.mark.parametrize("unused_hermes", VERSIONS[-1:], indirect=True)]
@@ -33,6 +33,9 @@ def test_send_waits_for_a_sub_agent_and_the_turn_that_its_result_starts(hermes, 
     assert (send.returncode, out.endswith("The result is in.\n")) == ((130, False) if cancelled else (0, True)), err
     assert len(hermes.sql("SELECT id FROM messages WHERE content = 'The result is in.'")) == (not cancelled)
     assert psutil.wait_procs(children, 10)[1] == []
+    if cancelled:  # Hermes still owes the conversation word of its sub-agent.
+        after = cli("send", hermes.session_of(command[-1]), "--engine", "hermes", "carry on")
+        assert (after.status, "Noted: carry on" in after.out) == (0, True), after.out + after.err
 
 
 async def test_a_message_is_answered_while_a_sub_agent_works_and_the_later_turn_asks(hermes, model, tmp_path):

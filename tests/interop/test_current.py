@@ -65,11 +65,13 @@ async def test_a_chat_that_is_open_in_another_hermes_is_left_alone_until_that_is
         await first.run(None, "opening")
         session, (gateway,) = first.located.conversation, psutil.Process().children()
         assert f"open in Hermes (tui, process {gateway.pid})" in (await second.run(session, "too early")).reason
-        with pytest.raises(AssertionError):
+        with pytest.raises(AssertionError, match=f"PID {gateway.pid}"):
             await asyncio.to_thread(hermes.command, "sessions", "optimize")
         monkeypatch.setattr(idling, "IDLE_SECONDS", 0)
         await first.engines.warm("hermes", session)
         await until(lambda: not gateway.is_running())
+        for driver in (first, second):
+            driver.archive.store.database.close_if_idle(0)  # As the app does.
         await asyncio.to_thread(hermes.command, "sessions", "optimize")
         assert (await second.run(session, "in time")).outcome == "delivered"
 

@@ -10,7 +10,7 @@ import pytest
 from hermes_tui.agent.events import TextDelta, ToolFinished, ToolStarted
 from tests.hermes_engine.driver import Driver, until
 from tests.interop.model import SUMMARY, call
-from tests.interop.releases import VERSIONS
+from tests.interop.releases import CURRENT, VERSIONS
 from tests.support.commands import cli
 
 pytestmark = pytest.mark.interop
@@ -59,7 +59,9 @@ async def test_approvals_questions_cancel_model_switch_and_compression(hermes, m
             assert [question.detail for question in driver.questions] == [f"rm -rf {folder}"]
             assert driver.of(ToolStarted)[0].name == driver.of(ToolFinished)[0].name == "terminal"
 
-        ended = await driver.run(session, call("clarify", question="Which?", choices=["tea", "rum"]), answers=["tea"])
+        question = {"question": "Which?", "choices": ["tea", "rum"]}
+        arguments = {"questions": [question]} if hermes.version == CURRENT else question
+        ended = await driver.run(session, call("clarify", **arguments), answers=["tea"])
         assert "tea" in ended.reply.partition("user_response")[2]
 
         run = asyncio.ensure_future(driver.run(session, "never finish"))

@@ -53,14 +53,18 @@ class HermesEngine:
         self._listening: asyncio.Task[None] | None = None
         self._running = asyncio.Lock()
         self._make_way = asyncio.Event()
+        self._moving_on = False
 
     @property
     def is_running(self) -> bool:
         return self._running.locked()
 
-    @property
-    def conversation(self) -> str | None:
-        return self._open.conversation if self._open else None
+    def _has_open(self, conversation: str | None) -> bool:
+        return self._open is not None and self._open.conversation == conversation
+
+    def holds(self, conversation: str | None) -> bool:
+        """Whether it has that conversation open, and is not on its way to another."""
+        return not self._moving_on and self._has_open(conversation)
 
     @property
     def has_work(self) -> bool:
@@ -130,7 +134,8 @@ class HermesEngine:
         try:
             await self._close_session()
         finally:
-            self._listen()
+            if not self.is_running:
+                self._listen()
 
     async def make_way(self) -> None:
         """End the run as soon as it only waits for sub-agents. They go on, and the next run waits for them."""
@@ -149,10 +154,13 @@ class HermesEngine:
         """The caller holds the conversation's lock. With `earlier`, the input is stored already."""
         async with self._running:
             try:
+                self._moving_on = request.forks or not self._has_open(request.session)
                 await self._stop_listening()
                 opened = self._open if request.action == "follow" else await self._session_for(request, host)
+                self._moving_on = False
                 return await self._run_in(opened, request, host, earlier) if opened else RunEnded("delivered")
             finally:
+                self._moving_on = False
                 self._listen()
 
     async def _session_for(self, request: Request, host: Host) -> OpenSession:
@@ -164,7 +172,7 @@ class HermesEngine:
             return self._open
         if family and not request.forks:
             await self._check(family, host)
-        if self._switched and (request.forks or not family or family.conversation.id != self.conversation):
+        if self._switched and (request.forks or not family or not self._has_open(family.conversation.id)):
             await self._stop()  # 0.13 would give the switched model to every session that it opens later.
         gateway = await self._start()
         if family and request.forks:
@@ -225,7 +233,8 @@ class HermesEngine:
         store, way_out = archive.store, _("Nothing was sent. A fork (--fork) can continue it safely.")
         if hazard := await asyncio.to_thread(session_hazard, store.database.query, store.schema, conversation.chain):
             raise Refused(sentences(hazard.reason, way_out))
-        if conversation.id != self.conversation and (others := open_chats(archive.profile.folder, conversation.chain)):
+        others = None if self._has_open(conversation.id) else open_chats(archive.profile.folder, conversation.chain)
+        if others:
             raise Refused(sentences(others[0].description, way_out))
         await warn_once(archive, family, host)
 
