@@ -100,7 +100,7 @@ async def test_of_two_approvals_that_cannot_be_told_apart_neither_is_granted(her
     sending = driver.start("chat", "Go", answers=[NEVER, "once"])
     await until(lambda: driver.questions)
     hermes.open_gate("gate")
-    await sending
+    await until(sending.done)
     assert [(each["choice"], each["all"]) for each in hermes.calls("approval.respond")] == [("deny", True)]
     assert driver.withdrawn == driver.questions
 

@@ -17,8 +17,9 @@ BUSY_WRITER = """
 import itertools, select, sys, hermes_state
 db = hermes_state.SessionDB()
 db.create_session("busy", "cli")
+db.append_message("busy", "user", "heartbeat 0")
 print("writing", flush=True)
-for number in itertools.count():
+for number in itertools.count(1):
     if select.select([sys.stdin], [], [], 0)[0]:
         break
     db.append_message("busy", ("user", "assistant")[number % 2], f"heartbeat {number}")
@@ -84,8 +85,9 @@ def test_hermes_opens_a_profile_that_we_created(hermes, model):
     send("builtin", "-p", profile.name, "--new", "about walruses")
     session = hermes.session_of("about walruses")
 
-    assert session in hermes.command("sessions", "list")
+    # This upgrades the file, which 0.22's commands that only read do not.
     assert hermes.sessions_with("walruses") == {session}
+    assert session in hermes.command("sessions", "list")
     hermes.chat("from Hermes", resume=session)
     send("builtin", "-p", profile.name, session, "and back")
     assert model.context_of("and back")[::2] == ["about walruses", "from Hermes", "and back"]
@@ -135,7 +137,7 @@ def test_hermes_loses_no_write_while_we_browse_index_and_append(hermes):
             send("builtin", session, f"ours {number}")
         written = int(writer.communicate("stop\n", timeout=60)[0])
 
-    assert written > 0
+    assert written > 1
     stored = hermes.sql("SELECT content FROM messages WHERE session_id = 'busy' ORDER BY id")
     assert stored == [(f"heartbeat {number}",) for number in range(written)]
     assert prompts(session) == [f"ours {number}" for number in range(4)]
