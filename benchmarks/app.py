@@ -13,9 +13,9 @@ from pathlib import Path
 
 from benchmarks.measure import duration, megabytes, percentile, print_table
 from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.searching import Searcher
+from hermes_tui.archive.search import Searcher
 from hermes_tui.config.profiles import Profile
-from hermes_tui.index.query import parse_query
+from hermes_tui.query.language import parse_query
 from hermes_tui.text.figures import compact
 from tests.support.commands import PROGRAM
 from tests.support.model_server import ModelServer, Step
@@ -145,11 +145,11 @@ def _unfolding(home: Path, environment: dict[str, str]) -> Row:
         conversation = archive.find("the long one")[0].conversation
         sql = "SELECT id FROM messages WHERE session_id = ? ORDER BY length(content) DESC LIMIT 1"
         ((largest,),) = archive.store.database.query(sql, [conversation.id])
-        archive.notes.remember("position", conversation.id, [largest, 0, 0])
+        archive.notes.put("position", conversation.id, [largest, 0, 0])
         with Terminal([*PROGRAM, conversation.id], environment=environment) as terminal:
             terminal.wait_for("tokens")
             seconds = _latency(terminal, "\r", "▾", pause=2)
-        archive.notes.remember("position", conversation.id, None)
+        archive.notes.put("position", conversation.id, None)
     return "Unfold its 4 MB result", duration(seconds), ""
 
 

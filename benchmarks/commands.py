@@ -54,7 +54,7 @@ def main(bench: Bench) -> None:
     rows.append(_row("`list` after a new message", _ours(bench, "list", before=lambda: bench.append(1)), their_list))
     bench.settle()
     with bench.archive() as archive:
-        catalogue = archive.cache_folder / "catalogue.db"
+        catalogue = archive.cache.folder / "catalogue.db"
     kept = catalogue.rename(catalogue.with_suffix(".kept"))
     missing = _ours(bench, "list", times=3, before=lambda: catalogue.unlink(missing_ok=True))
     kept.replace(catalogue)

@@ -29,7 +29,7 @@ def _build(bench: Bench) -> None:
     timed_process([*PROGRAM, "index", "--clear"], bench.environment)
     ours = timed_process([*PROGRAM, "index"], bench.environment)
     with bench.archive() as archive:
-        size = sum(path.stat().st_size for path in archive.cache_folder.iterdir())
+        size = sum(path.stat().st_size for path in archive.cache.folder.iterdir())
     share = f"{megabytes(size)} ({size / bench.database.stat().st_size:.1%} of state.db)"
     print_table(
         "Index build",
@@ -50,7 +50,7 @@ def _catching_up(bench: Bench) -> None:
             def once() -> Cost:
                 if messages:
                     bench.append(messages)
-                return timed(lambda: (refresh(), archive.update_index()))
+                return timed(lambda: (refresh(), archive.cache.update_index()))
 
             cost = median_of(7, once)
             return [duration(cost.wall), duration(cost.cpu)]
@@ -59,7 +59,11 @@ def _catching_up(bench: Bench) -> None:
         with closing(sqlite3.connect(bench.database)) as writer:
             writer.execute("SELECT 1 FROM sessions LIMIT 1").fetchall()
             rows = [
-                ["100 new messages, until the app shows and finds them", *after(100, archive.take_in_appends), "50 ms"],
+                [
+                    "100 new messages, until the app shows and finds them",
+                    *after(100, archive.cache.take_in_appends),
+                    "50 ms",
+                ],
                 ["The same, and every session compared for other changes", *after(100, archive.refresh), ""],
             ]
         bench.settle()

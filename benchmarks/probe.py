@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from hermes_tui.cli.browse import configure_textual
+from hermes_tui.cli.commands.browse import configure_textual
 from hermes_tui.cli.main import run
 from hermes_tui.config.settings import Settings
 

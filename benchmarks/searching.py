@@ -8,9 +8,10 @@ from contextlib import suppress
 from benchmarks.bench import Bench
 from benchmarks.measure import Cost, duration, median_of, percentile, print_table, ratio, timed
 from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.searching import Searcher
-from hermes_tui.index.query import parse_query
-from hermes_tui.index.search import Found
+from hermes_tui.archive.listing import list_conversations
+from hermes_tui.archive.results import ListRequest, Results
+from hermes_tui.archive.search import Searcher, search
+from hermes_tui.query.language import parse_query
 
 QUERIES = ("饕餮", "的", "docker", "the", "doc*")
 TYPED = (
@@ -45,19 +46,15 @@ class _Shown(Exception):
 
 
 def first_page(archive: Archive, text: str, *, typing: bool = False) -> None:
-    searcher, query = Searcher(archive), parse_query(text, typing=typing)
+    request = ListRequest(parse_query(text, typing=typing), everything=True, limit=_PAGE)
 
-    def show(found: Found) -> None:
-        page = {match.id: match for match in found.matches[:_PAGE]}
-        for conversation in archive.conversations(list(page)):
-            searcher.snippet(query, page[conversation.id], conversation)
+    def show(results: Results) -> None:
+        results.load()
         raise _Shown
 
-    if not query.has_text:
-        archive.conversations(archive.catalogue.ids(searcher.condition(query), limit=_PAGE))
-        return
     with suppress(_Shown):
-        show(searcher.find(query, show))
+        has_text = request.query.has_text
+        show(search([archive], request, early_page=show) if has_text else list_conversations(archive, request))
 
 
 def _hermes_seconds(bench: Bench) -> dict[str, float]:
@@ -93,7 +90,7 @@ def _keystroke_rows(archive: Archive) -> list[list[str]]:
 def main(bench: Bench) -> None:
     theirs = _hermes_seconds(bench)
     with bench.archive() as archive:
-        archive.update_index()
+        archive.cache.update_index()
         print_table(
             f"First page with {_PAGE} snippets (target: 10× faster than Hermes)",
             ["Query", "Conversations", "First page", "CPU time", "All results", "Hermes", "Faster"],

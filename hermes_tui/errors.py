@@ -17,3 +17,13 @@ class Superseded(Exception):
 
 Checkpoint = Callable[[], None]
 """Long work calls it between short steps; it raises `Superseded` to stop the work."""
+ReportProgress = Callable[[int, int], None]
+"""Is told how much is done, and of how much."""
+
+
+def never_superseded() -> None:
+    """The checkpoint of work that is always wanted."""
+
+
+def unreported(done: int, total: int) -> None:
+    """The progress of work that nobody watches."""

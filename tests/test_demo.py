@@ -6,10 +6,10 @@ import pytest
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.delegation import Delegations
-from hermes_tui.config.folders import cache_folder, data_folder
 from hermes_tui.demo.generator import generate
 from hermes_tui.demo.home import demo_profile
 from hermes_tui.history.records import Link
+from hermes_tui.system.folders import cache_folder, data_folder
 from tests.support.commands import cli
 
 NOW = 1_790_000_000.0

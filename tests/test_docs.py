@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hermes_tui.cli.parser import build_parser
 from hermes_tui.config.settings import AgentSettings, Price, ProviderSettings, Settings
-from hermes_tui.index.query import FILTERS
+from hermes_tui.query.language import FILTERS
 from hermes_tui.ui.keys import ACTIONS
 
 PROJECT = Path(__file__).parents[1]

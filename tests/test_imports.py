@@ -5,7 +5,7 @@ import subprocess
 import platformdirs
 import pytest
 
-from hermes_tui.config import folders
+from hermes_tui.system import folders
 from tests.support.commands import PROGRAM
 
 HEAVY = {"textual", "openai", "anthropic", "dataclasses", "asyncio", "yaml", "markdown_it", "pygments", "subprocess"}

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from hermes_tui.config.folders import settings_file
+from hermes_tui.system.folders import settings_file
 from hermes_tui.text.i18n import DOMAIN, LOCALE_FOLDER, language_of, use_language
 from tests.app.driver import running
 from tests.support.catalogues import TRANSLATED, texts_in_source, translations_of

@@ -4,7 +4,6 @@ import asyncio
 import json
 import secrets
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
 
 from hermes_tui.agent import prompts
@@ -23,7 +22,6 @@ from hermes_tui.agent.threads import to_completion
 from hermes_tui.agent.tools.approvals import Approvals
 from hermes_tui.agent.tools.workspace import read_subject
 from hermes_tui.archive.archive import Archive
-from hermes_tui.config.folders import cannot_write, make_private_file
 from hermes_tui.config.provider import ProfileConfig, Provider, without_password
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
@@ -31,6 +29,8 @@ from hermes_tui.history.records import Row
 from hermes_tui.notes.notes import RunRecord
 from hermes_tui.store.hazards import Hazard, Unsafe
 from hermes_tui.store.writer import LEASE_SECONDS, Moved, NewSession, hazard_for, new_session_id
+from hermes_tui.system.folders import cannot_write, make_private_file
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
 _ATTEMPTS = 3
@@ -192,7 +192,7 @@ class _Run:
         facts = {"binding": self._plan.binding, "reasoning_after": context.reasoning_after}
         # A smaller window counts only if it helped: the error may have had another cause.
         window = window if ended.outcome == "failed" else context.window
-        with suppress(asyncio.CancelledError):
+        with tolerating(asyncio.CancelledError):
             await to_completion(
                 lambda: self._journal.finish(ended, **facts, window=None if window == ASSUMED_WINDOW else window)
             )

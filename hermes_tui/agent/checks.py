@@ -13,10 +13,10 @@ from hermes_tui.agent.events import Host, Notice, Question
 from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.config.folders import cannot_write
 from hermes_tui.config.provider import ProfileConfig, same_endpoint
 from hermes_tui.history.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
 from hermes_tui.store.locks import ProcessLock
+from hermes_tui.system.folders import cannot_write
 from hermes_tui.text.i18n import _, sentences
 
 _FRONT_ENDS = {"cli", "tui", "desktop", "local", "acp", "api_server"}
@@ -51,11 +51,11 @@ async def locked(archive: Archive, name: str, host: Host) -> AsyncIterator[None]
 
 def facts_about(archive: Archive, conversation: str) -> dict[str, Any]:
     """What we remember of our own part in a conversation."""
-    return dict(archive.notes.recall("session", conversation) or {})
+    return dict(archive.notes.get("session", conversation) or {})
 
 
 def note_facts(archive: Archive, conversation: str, **facts: object) -> None:
-    archive.notes.remember("session", conversation, facts_about(archive, conversation) | facts)
+    archive.notes.put("session", conversation, facts_about(archive, conversation) | facts)
 
 
 async def _confirm(host: Host, text: str, unattended: str | None = None) -> None:

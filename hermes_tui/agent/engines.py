@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from hermes_tui.agent.builtin import BuiltinEngine
@@ -24,6 +24,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.history.records import Conversation
 from hermes_tui.store.transaction import damage_hazard
 from hermes_tui.store.writer import Writer, hazard_for
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 
 
@@ -161,7 +162,7 @@ class Engines:
         if hermes is None or request.session is None:
             return RunEnded("delivered")
         lock = conversation_lock(self._archive, request.session)
-        with suppress(OSError, sqlite3.Error):
+        with tolerating(OSError, sqlite3.Error):
             lock.acquire()
         try:
             return await hermes.run(request, host)
@@ -179,7 +180,7 @@ class Engines:
         return conversation
 
     def chat_session(self, chat: str) -> str | None:
-        session = self._archive.notes.recall("chat", chat)
+        session = self._archive.notes.get("chat", chat)
         return session if session and self._archive.store.sessions.by_id([session]) else None
 
     def _for_chat(self, request: Request) -> Request:
@@ -190,12 +191,12 @@ class Engines:
         session = self.chat_session(chat)
         if session and request.reset:
             Writer(archive.store).end(archive.family(session).conversation.tip, "session_reset")
-            archive.notes.remember("chat", chat, None)
+            archive.notes.put("chat", chat, None)
             session = None
         return replace(request, session=session)
 
     async def close(self) -> None:
         for engine in self._hermes:
-            with suppress(UserError):
+            with tolerating(UserError):
                 await engine.close()
         await self.builtin.close()

@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from hermes_tui.agent.checks import conversation_lock, note_facts
 from hermes_tui.agent.events import Event, InputStored, Located, Notice, RunEnded, StepStored
@@ -25,6 +24,7 @@ from hermes_tui.store.writer import (
     hazard_for,
     new_session_id,
 )
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 
 
@@ -83,7 +83,7 @@ class Journal:
 
     def renew_lease(self) -> None:
         if self._leased:
-            with suppress(StoreError):  # The next append notices a lease that was lost.
+            with tolerating(StoreError):  # The next append notices a lease that was lost.
                 self.hold_lease()
 
     def _save(self, record: RunRecord) -> None:
@@ -109,7 +109,7 @@ class Journal:
             self._save(RunRecord(request.input_id, conversation, session, after, moment))
         if new_session:
             if request.chat:
-                self._origin.notes.remember("chat", request.chat, session)
+                self._origin.notes.put("chat", request.chat, session)
             self._start(self._blank, rows)
         else:
             if self._target.system_prompt is None:
@@ -132,20 +132,20 @@ class Journal:
         # Locked first, so that nobody finds the new session without finding it taken.
         self._own_lock.release()
         self._own_lock = conversation_lock(self.archive, session.id)
-        with suppress(OSError, sqlite3.Error):
+        with tolerating(OSError, sqlite3.Error):
             self._own_lock.acquire()
         self.position, self.rows = self._writer.start(session, self.rows, rows, charge)
         self._ends_session = self._request.chat is None
         self._located()
-        with suppress(UserError):
+        with tolerating(UserError):
             note_facts(self.archive, session.id, ours=True)
 
     def fork(self, rows: Sequence[Row], charge: Charge | None = None, *, elsewhere: bool = False) -> None:
         self._move_where_writable(force=elsewhere)
         self._start(self._blank._replace(id=new_session_id(), parent_id=self.position.tip), rows, charge)
-        with suppress(UserError):
+        with tolerating(UserError):
             if self._request.chat and self.archive is self._origin:
-                self.archive.notes.remember("chat", self._request.chat, self.conversation)
+                self.archive.notes.put("chat", self._request.chat, self.conversation)
 
     def add(self, rows: Sequence[Row], charge: Charge | None = None) -> None:
         try:
@@ -156,7 +156,7 @@ class Journal:
             self._emit(Notice(sentences(error, _("The run goes on in a fork, {id}.").format(id=self.position.tip))))
         except StoreError:
             if rows and self.archive.profile != own_profile():
-                with suppress(UserError):
+                with tolerating(UserError):
                     self.fork(rows, charge, elsewhere=True)
             raise
         if charge:
@@ -177,7 +177,7 @@ class Journal:
         """Store a compression, in the form that this database's Hermes reads."""
         schema = self.archive.store.schema
         moved: tuple[Position, list[Row]] | None = None
-        with suppress(Moved, Unsafe):
+        with tolerating(Moved, Unsafe):
             if schema.is_own and not own_in_place:
                 family = self.archive.family(self.position.tip)
                 child = self._blank._replace(
@@ -202,7 +202,7 @@ class Journal:
 
     def _end_session(self) -> None:
         if self._ends_session and self.position.chain and not self.position.has_waiting_prompt:
-            with suppress(UserError):
+            with tolerating(UserError):
                 self._writer.end(self.position.tip)
 
     def start_afresh(self, session: NewSession) -> None:
@@ -216,7 +216,7 @@ class Journal:
         if self._record and self._has_begun:
             reply_id = self.position.last_live_id if ended.outcome == "delivered" else self._record.reply_id
             record = self._record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=reply_id)
-            with suppress(UserError):
+            with tolerating(UserError):
                 if self.archive is not self._origin:  # A repeat of the input id is looked up where it was first sent.
                     self._origin.notes.save_run(record._replace(reply_id=0))
                 self.archive.notes.save_run(record._replace(conversation=self.conversation))
@@ -231,7 +231,7 @@ class Journal:
         self._own_lock.release()
         if self._leased:
             self._leased = False
-            with suppress(UserError):
+            with tolerating(UserError):
                 self._origin_writer.release_lease()
         if self.archive is not self._origin:
             self.archive.close()

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,12 +20,13 @@ from hermes_tui.config.provider import ProfileConfig, Provider
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import Row
+from hermes_tui.system.log import tolerating
 
 
 def config_folder(profile: Profile) -> Path:
     """A profile of our own that has no provider settings borrows those of the active Hermes profile."""
     if profile.kind == "own" and not any(os.path.exists(profile.folder / name) for name in ("config.yaml", ".env")):
-        with suppress(UserError):
+        with tolerating(UserError):
             if os.path.exists((folder := active_hermes_profile().folder) / "config.yaml"):
                 return folder
     return profile.folder
@@ -34,7 +34,7 @@ def config_folder(profile: Profile) -> Path:
 
 def provider_override(archive: Archive, settings: Settings, model: str = "") -> ProviderSettings:
     """`--model` over what was entered in the pane, over settings.toml."""
-    entered = {name: value for name, value in (archive.notes.recall("provider") or {}).items() if value}
+    entered = {name: value for name, value in (archive.notes.get("provider") or {}).items() if value}
     override = ProviderSettings(**entered) if "base_url" in entered else settings.provider._replace(**entered)
     return override._replace(model=model or override.model)
 

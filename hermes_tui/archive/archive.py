@@ -1,30 +1,31 @@
-"""One profile's history. Everything above this layer reads through here."""
+"""One profile's history, opened.
+
+`store` and `cache` are for this package alone. The layers above use the other methods, and the modules beside this one.
+"""
 
 import os
-import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple
 
-from hermes_tui.config.folders import data_folder
+from hermes_tui.archive.stored import StoredRows
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
 from hermes_tui.history.decode import is_hidden, summary_parts
 from hermes_tui.history.lineage import Lineage
-from hermes_tui.history.records import Conversation, Session
-from hermes_tui.history.transcript import Transcript, decode_piece
+from hermes_tui.history.records import Conversation, Message, Session
+from hermes_tui.history.transcript import Entry, Transcript, decode_piece
 from hermes_tui.index import cache_file
-from hermes_tui.index.cache_file import CacheFailure, CacheReplaced
-from hermes_tui.index.catalogue import Catalogue, Marks
-from hermes_tui.index.fts import best_engine
-from hermes_tui.index.text_index import TextIndex
+from hermes_tui.index.cache import Cache
+from hermes_tui.index.catalogue.conditions import Condition, Marks
 from hermes_tui.notes.file import NotesFile
 from hermes_tui.notes.notes import Notes
+from hermes_tui.store.layout import prepare_own_database
 from hermes_tui.store.store import Store
+from hermes_tui.system.folders import data_folder
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 
-Result = TypeVar("Result")
 PREVIEW_LENGTH = 160
 READ_ONLY = N_("Nothing is written to a database while --read-only is on.")
 _CANDIDATES_SHOWN = 10
@@ -68,8 +69,6 @@ class Archive:
         self.profile = profile
         self.read_only = read_only
         if profile.kind == "own" and not read_only:
-            from hermes_tui.store.layout import prepare_own_database
-
             prepare_own_database(profile.database)
         if not profile.exists:
             cache_file.remove_orphans()
@@ -80,103 +79,36 @@ class Archive:
         # Our own profiles keep their notes when the data folder moves.
         owner = profile.name if profile.kind == "own" else os.path.realpath(profile.database)
         self.notes = Notes(notes_file_for(profile), owner)
-        self.cache_folder = cache_file.folder_for(profile.database)
-        self.cache_problem: str | None = None
-        self._catalogue: Catalogue | None = None
-        self._index: TextIndex | None = None
-        self._syncing = threading.RLock()
-        self._opening = threading.Lock()
-
-    def _open_cache(self) -> Catalogue:
-        with self._opening:
-            if self._catalogue is None:
-                try:
-                    cache_file.label_folder(self.profile.database)
-                except OSError as error:
-                    self.cache_problem = error.strerror
-                engine = None if self.cache_problem else best_engine()
-                self._index = TextIndex(self.cache_folder, engine) if engine else None
-                self._catalogue = Catalogue(self.store, None if self.cache_problem else self.cache_folder)
-            return self._catalogue
-
-    @property
-    def catalogue(self) -> Catalogue:
-        return self._catalogue or self._open_cache()
-
-    @property
-    def index(self) -> TextIndex | None:
-        """None where it cannot be kept; searches then read the database."""
-        self._open_cache()
-        return self._index
-
-    def cached(self, work: Callable[[], Result]) -> Result:
-        """Do work that uses the cache. A damaged cache is started afresh, and an unusable one is done without."""
-        discarded: set[object] = set()
-        resync = False
-        while True:
-            try:
-                if resync:
-                    with self._syncing:
-                        self.catalogue.sync.run()
-                return work()
-            except CacheReplaced:
-                resync = True
-                with suppress(OSError):
-                    cache_file.label_folder(self.profile.database)
-            except CacheFailure as failure:
-                if failure.file.path is None:
-                    raise UserError(_("The cache failed: {reason}.").format(reason=failure)) from failure
-                resync = True
-                if failure.damaged and failure.file not in discarded:
-                    discarded.add(failure.file)
-                    failure.file.discard()
-                    continue
-                self.cache_problem, self._index = str(failure), None
-                if failure.file is self.catalogue.file:
-                    self._catalogue = Catalogue(self.store, None)
+        self.cache = Cache(self.store)
+        self.stored = StoredRows(self.store)
 
     def refresh(self) -> None:
-        """Bring the catalogue up to date. This costs one `stat` when nothing has changed."""
-        with self._syncing:
-            self.cached(lambda: self.catalogue.sync.run())
+        """Take in what has changed. This costs one `stat` when nothing has."""
+        self.cache.refresh()
 
-    def take_in_appends(self) -> bool:
-        """The quick part of `refresh`, whatever the archive's size. False if there was nothing that it could do."""
-        with self._syncing:
-            return self.cached(lambda: self.catalogue.sync.take_in_appends())
-
-    def update_index(
-        self, progress: Callable[[int, int], None] = lambda done, total: None, *, wait: bool = True, purge: bool = True
-    ) -> bool:
-        """False if another process is at it and we were not to wait."""
-
-        def update() -> bool:
-            index = self.index
-            if index is None:
-                return True
-            if index.current_backlog(self.catalogue).is_empty and not (purge and index.holds_deleted_text()):
-                return True
-            from hermes_tui.index.indexer import Indexer
-
-            return Indexer(self.store, self.catalogue, index).run(progress, wait=wait, purge=purge)
-
-        return self.cached(update)
+    def without_waiting(self) -> AbstractContextManager[None]:
+        """For reads that draw a frame: in this thread, a locked database is an error at once."""
+        return self.store.database.without_waiting()
 
     def damage_report(self) -> str | None:
         database = self.store.database
-        damaged, found_at = database.damaged, database.damage.found_at()
-        with suppress(CacheFailure):
-            if self._catalogue and found_at and not damaged:
-                damaged = self._catalogue.meta().get("damaged") or bool(self._index and self._index.met_damage())
+        damaged = database.damaged or (database.damage.found_at() and self.cache.met_damage())
         message = _("{path} is damaged, so rows may be missing here. Nothing was changed; run “hermes doctor”.")
         return message.format(path=self.profile.database) if damaged else None
+
+    def tags(self) -> Mapping[str, Sequence[str]]:
+        return self.notes.marks("tag")
 
     def marks(self) -> Marks:
         notes = self.notes
         return Marks(frozenset(notes.marks("pin")), frozenset(notes.marks("archive")), notes.marks("tag"))
 
+    def size(self) -> int:
+        """How many conversations it holds."""
+        return self.cache.run(lambda: self.cache.catalogue.count(Condition()))
+
     def conversations(self, ids: Sequence[str]) -> list[Conversation]:
-        found, marks = self.cached(lambda: self.catalogue.conversations(ids)), self.marks()
+        found, marks = self.cache.run(lambda: self.cache.catalogue.conversations(ids)), self.marks()
         return [_with_marks(found[key], marks) for key in ids if key in found]
 
     def recent(self, wanted: int) -> list[Conversation]:
@@ -210,6 +142,11 @@ class Archive:
     def transcript(self, chain: Sequence[str]) -> Transcript:
         return self.store.messages.transcript(chain)
 
+    def messages(self, transcript: Transcript) -> Iterator[tuple[Entry, Message]]:
+        """All of a transcript, in bounded memory."""
+        for batch in self.stored.batches(transcript.entries, lambda entry: [entry.id]):
+            yield from transcript.messages(batch)
+
     def preview(self, conversation: Conversation) -> str:
         return one_line(self.first_prompt(conversation), PREVIEW_LENGTH)
 
@@ -230,9 +167,7 @@ class Archive:
             raise UserError(_(READ_ONLY))
 
     def close(self) -> None:
-        for cache in (self._catalogue, self._index):
-            if cache is not None:
-                cache.file.close()
+        self.cache.close()
         self.notes.file.close()
         self.store.close()
 

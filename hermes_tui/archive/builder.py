@@ -19,7 +19,7 @@ def main() -> None:
         archive = Archive(Profile("", Path(sys.argv[1]), "file"), read_only=True)
         archive.refresh()
         print(0, 0, flush=True)
-        archive.update_index(lambda done, total: print(done, total, flush=True))
+        archive.cache.update_index(lambda done, total: print(done, total, flush=True))
     except (UserError, BrokenPipeError, KeyboardInterrupt):
         os._exit(1)
-    sys.exit(1 if archive.index is None else 0)
+    sys.exit(1 if archive.cache.index is None else 0)

@@ -3,61 +3,42 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import Literal, NamedTuple
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.selection import tool_calls_by_conversation
+from hermes_tui.archive.filters import tool_calls_by_conversation
+from hermes_tui.archive.listing import matching
 from hermes_tui.config.settings import Price
-from hermes_tui.history.usage import Usage, total
-from hermes_tui.index.catalogue import Condition
-from hermes_tui.index.catalogue_sync import UNKNOWN_KEY
-from hermes_tui.index.query import filter_text
-from hermes_tui.index.spending import PERIODS, Spending, Sum, Unpriced, open_spending
+from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Group, Grouping, Report, Usage, total
+from hermes_tui.index.catalogue.conditions import Condition, among
+from hermes_tui.index.catalogue.spending import Spending, Sum, Unpriced, open_spending
+from hermes_tui.query.language import Query, filter_text
 from hermes_tui.text.i18n import _
 
-Grouping = Literal["day", "week", "month", "model", "source", "tool", "job", "session", "part"]
 
+class Stats:
+    """The usage of the conversations that a query matches, or of one of them."""
 
-class Group(NamedTuple):
-    key: str
-    usage: Usage
-    conversations: int
-    query: str = ""
-    """The filter that lists this group's conversations."""
-    calls: int | None = None
-    our_estimate: float | None = None
-    """For what Hermes could not price, from the price list. It is kept apart from the stored costs."""
-    last_conversation: str = ""
+    def __init__(self, archive: Archive, query: Query, conversation: str | None = None) -> None:
+        self._archive = archive
+        self._where = matching(archive, query) & (among([conversation]) if conversation else Condition())
 
+    def report(
+        self, grouping: Grouping, *, estimate_with: Mapping[str, Price] | None = None, limit: int | None = None
+    ) -> Report:
+        """`estimate_with` asks for estimates, and holds the user's own prices. `limit` keeps the dearest groups."""
 
-class Report(NamedTuple):
-    total: Group
-    groups: list[Group]
-    """Periods come oldest first, tools by calls, and the rest dearest first."""
+        def add_up() -> Report:
+            calls = tool_calls_by_conversation(self._archive) if grouping == "tool" else {}
+            summed_by = "session" if grouping == "tool" else grouping
+            with open_spending(self._archive.cache.catalogue, self._where) as spending:
+                estimates = {} if estimate_with is None else _estimates(spending.unpriced(summed_by), estimate_with)
+                groups = (_group(each, grouping, estimates) for each in spending.sums(summed_by, limit))
+                listed = _by_tool(groups, calls) if grouping == "tool" else list(groups)
+                if grouping in PERIODS:
+                    listed.sort(key=lambda group: group.key)
+                return Report(_total(spending, estimates), listed)
 
-
-def report(
-    archive: Archive,
-    where: Condition,
-    grouping: Grouping,
-    *,
-    estimate_with: Mapping[str, Price] | None = None,
-    limit: int | None = None,
-) -> Report:
-    """`estimate_with` asks for estimates, and holds the user's own prices. `limit` keeps the dearest groups."""
-
-    def add_up() -> Report:
-        calls = tool_calls_by_conversation(archive) if grouping == "tool" else {}
-        summed_by = "session" if grouping == "tool" else grouping
-        with open_spending(archive.catalogue, where) as spending:
-            estimates = {} if estimate_with is None else _estimates(spending.unpriced(summed_by), estimate_with)
-            groups = (_group(each, grouping, estimates) for each in spending.sums(summed_by, limit))
-            listed = _by_tool(groups, calls) if grouping == "tool" else list(groups)
-            if grouping in PERIODS:
-                listed.sort(key=lambda group: group.key)
-            return Report(_total(spending, estimates), listed)
-
-    return archive.cached(add_up)
+        return self._archive.cache.run(add_up)
 
 
 def _total(spending: Spending, estimates: Mapping[str, float]) -> Group:

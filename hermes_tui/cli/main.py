@@ -1,20 +1,21 @@
 """The entry point. Each command imports only what it needs: `list` has about 100 ms in all."""
 
 import gc
-import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 
+from hermes_tui import __version__
+from hermes_tui.cli.commands import command_named
 from hermes_tui.cli.output import tell
 from hermes_tui.cli.parser import parse_arguments
 from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UsageError, UserError
+from hermes_tui.system import log
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, use_language
 
-_MODULES = {"list": "listing", "index": "upkeep", "profiles": "upkeep", "completion": "upkeep"}
 _INTERRUPTED = 130
 
 
@@ -27,10 +28,12 @@ def _dispatch(arguments: Sequence[str]) -> int:
         problem = error
     use_language(settings.language)
     options = parse_arguments(arguments)
+    if (path := log.start(debug=options.debug)) and options.debug:
+        tell(_("Logging to {path}").format(path=path))
+    log.note("hermes-tui %s %s", __version__, options.command)
     if problem and options.command != "doctor":
         raise problem
-    module = importlib.import_module(f"hermes_tui.cli.{_MODULES.get(options.command, options.command)}")
-    status: int | None = getattr(module, f"run_{options.command}")(options, settings)
+    status = command_named(options.command).run(options, settings)
     sys.stdout.flush()
     return status or 0
 
@@ -43,21 +46,21 @@ def main(arguments: Sequence[str]) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
         # The reader has what it wanted. Python would complain again when it flushes at exit.
-        with suppress(OSError):
+        with tolerating(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except KeyboardInterrupt:
         return _INTERRUPTED
     except OSError as error:
         tell(f"hermes-tui: {error}")
-        with suppress(OSError):
+        with tolerating(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except MemoryError:
         tell("hermes-tui: " + _("There is not enough memory for this."))
         return 1
     except Exception as error:
-        from hermes_tui.config.crash import report_crash
+        from hermes_tui.system.crash import report_crash
 
         tell(report_crash(error))
         return 1

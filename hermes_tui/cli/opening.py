@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from hermes_tui.archive.archive import Archive, NoSession
+from hermes_tui.archive.indexing import prepare_for, remove_orphaned_indexes
+from hermes_tui.cli.commands import COMMANDS
 from hermes_tui.cli.output import progress_bar, tell
-from hermes_tui.cli.parser import COMMANDS
 from hermes_tui.config.profiles import Profile, active_profile, named_profile, profile_of_file
 from hermes_tui.errors import UserError
-from hermes_tui.index.cache_file import remove_orphans
-from hermes_tui.index.query import Query
-from hermes_tui.text.figures import megabytes
+from hermes_tui.query.language import Query
 from hermes_tui.text.i18n import _, sentences
 
 
@@ -25,7 +24,7 @@ def chosen_profile(options: Namespace) -> Profile:
     try:
         return active_profile() if options.profile is None else named_profile(options.profile)
     except UserError:
-        remove_orphans()
+        remove_orphaned_indexes()
         raise
 
 
@@ -51,22 +50,6 @@ def opened(options: Namespace, profile: Profile | None = None) -> Iterator[Archi
             tell(damage)
 
 
-def update_index(archive: Archive) -> None:
-    remove_orphans()
+def prepare(archive: Archive, query: Query) -> None:
     with progress_bar(_("Indexing")) as progress:
-        archive.update_index(progress)
-
-
-def index_status(archive: Archive) -> str:
-    """For an index that has no backlog."""
-    if archive.index is None:
-        reason = archive.cache_problem or _("this SQLite has no full-text search")
-        return _("There can be no index ({reason}); searches read the database instead.").format(reason=reason)
-    return _("The index is up to date ({size}).").format(size=megabytes(archive.index.size_on_disk()))
-
-
-def prepare_for(archive: Archive, query: Query) -> None:
-    """Only a text query waits for the full-text index."""
-    archive.refresh()
-    if query.has_text:
-        update_index(archive)
+        prepare_for(archive, query, progress)

@@ -3,9 +3,10 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.safe import sanitise, to_json
 
@@ -17,7 +18,7 @@ _LONGEST_ID = 34
 
 
 def tell(text: str) -> None:
-    with suppress(OSError):
+    with tolerating(OSError):
         print(sanitise(text), file=sys.stderr)
 
 

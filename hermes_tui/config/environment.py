@@ -3,12 +3,12 @@
 import io
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hermes_tui.config.files import plain_spaces, read_config_text
 from hermes_tui.errors import UserError
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
 SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW(OR)?D|CREDENTIAL", re.IGNORECASE)
@@ -64,6 +64,6 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def secrets_of(folder: Path) -> list[str]:
     """The values of the profile's secret variables."""
-    with suppress(UserError):
+    with tolerating(UserError):
         return [value for name, value in read_dotenv(folder).items() if SECRET_NAME.search(name)]
     return []

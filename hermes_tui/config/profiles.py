@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hermes_tui.config.files import read_config_text
-from hermes_tui.config.folders import data_folder
 from hermes_tui.errors import UserError
+from hermes_tui.system.folders import data_folder
 from hermes_tui.text.i18n import _
 
 DATABASE_NAME = "state.db"

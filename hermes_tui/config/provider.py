@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 
 from hermes_tui.config.environment import REFERENCE, expand, read_config, read_dotenv, unreadable_line
 from hermes_tui.config.files import require_readable, wrong_value
-from hermes_tui.config.folders import settings_file
 from hermes_tui.config.known_providers import (
     ALIASES,
     HERMES_ONLY,
@@ -24,6 +23,7 @@ from hermes_tui.config.known_providers import (
 )
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
+from hermes_tui.system.folders import settings_file
 from hermes_tui.text.i18n import _, sentences
 
 Protocol = Literal["chat", "messages"]

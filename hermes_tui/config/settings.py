@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from hermes_tui.config.files import plain_spaces, read_config_text, require_readable, wrong_value
-from hermes_tui.config.folders import settings_file
 from hermes_tui.errors import UserError
+from hermes_tui.system.folders import settings_file
 from hermes_tui.text.i18n import _, sentences
 
 

@@ -5,8 +5,8 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from hermes_tui.config.folders import cache_folder, cannot_write, make_private_folder
 from hermes_tui.config.profiles import DATABASE_NAME, Profile
+from hermes_tui.system.folders import cache_folder, cannot_write, make_private_folder
 
 
 def demo_profile() -> Profile:

@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.export.options import ExportOptions
 from hermes_tui.history.labels import speaker
 from hermes_tui.history.records import Message, Row
 from hermes_tui.history.redact import Redactor
@@ -14,7 +15,6 @@ from hermes_tui.history.turns import ToolUse, group_entries, split_group
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
-Format = Literal["md", "html", "jsonl"]
 _SHOWN_CELLS = {
     "content",
     "tool_calls",
@@ -25,16 +25,6 @@ _SHOWN_CELLS = {
     "display_kind",
     "display_metadata",
 }
-
-
-class Options(NamedTuple):
-    format: Format = "md"
-    tools: bool = True
-    reasoning: bool = True
-    subagents: bool = True
-    system_prompt: bool = False
-    redact: bool = False
-    force: bool = False
 
 
 class Selection(NamedTuple):
@@ -82,7 +72,9 @@ def _masked_row(row: Row, redactor: Redactor) -> Row:
 
 
 class Document:
-    def __init__(self, archive: Archive, selection: Selection, options: Options, redactor: Redactor | None) -> None:
+    def __init__(
+        self, archive: Archive, selection: Selection, options: ExportOptions, redactor: Redactor | None
+    ) -> None:
         self._archive = archive
         self.selection = selection
         self.options = options
@@ -92,7 +84,7 @@ class Document:
         return self.redactor.text(text) if self.redactor else text
 
     def _rows(self, ids: Sequence[int]) -> dict[int, Row]:
-        rows, redactor = self._archive.store.messages.rows(ids), self.redactor
+        rows, redactor = self._archive.stored.by_id(ids), self.redactor
         if redactor is None:
             return rows
         return {key: _masked_row(row, redactor) for key, row in rows.items()}
@@ -104,21 +96,18 @@ class Document:
 
     def learn_secrets(self, redactor: Redactor) -> None:
         """Show it the whole family first, so that a secret is masked even before the place that gives it away."""
-        conversation, store = self.selection.family.conversation, self._archive.store
+        conversation, stored = self.selection.family.conversation, self._archive.stored
         for session_id in conversation.chain + conversation.subagents:
-            prompt = {"system_prompt": store.sessions.system_prompt(session_id)}
-            for row in itertools.chain([store.sessions.raw(session_id) | prompt], store.messages.raw(session_id)):
+            for row in itertools.chain([stored.session_columns(session_id)], stored.message_columns(session_id)):
                 for cell in row.values():
                     if isinstance(cell, str | bytes):
                         redactor.cell(cell if isinstance(cell, str) else cell.decode(errors="replace"))
         redactor.count = 0
 
     def raw_session(self, session_id: str) -> tuple[dict[str, object], Iterator[dict[str, object]]]:
-        store = self._archive.store
-        row = store.sessions.raw(session_id) or {"id": session_id}
-        row["system_prompt"] = store.sessions.system_prompt(session_id)
-        low, high = self.selection.message_range or (-(2**63), 2**63)
-        return row, (message for message in store.messages.raw(session_id) if low <= int(str(message["id"])) <= high)
+        stored, (low, high) = self._archive.stored, self.selection.message_range or (-(2**63), 2**63)
+        messages = (each for each in stored.message_columns(session_id) if low <= int(str(each["id"])) <= high)
+        return stored.session_columns(session_id), messages
 
     def _stored_title(self) -> str | None:
         family, part = self.selection.family, self.selection.part
@@ -157,7 +146,7 @@ class Document:
             "cost": usage.cost_label,
             "unpriced_sessions": usage.unpriced,
         }
-        if tags := self._archive.marks().tags.get(conversation.id):
+        if tags := self._archive.tags().get(conversation.id):
             facts["tags"] = list(map(self.masked, tags))
         if self.selection.message_range:
             facts["message_range"] = list(self.selection.message_range)
@@ -166,7 +155,7 @@ class Document:
     def system_prompt(self) -> str | None:
         if not self.options.system_prompt:
             return None
-        prompt = self._archive.store.sessions.system_prompt(self.selection.chain[-1])
+        prompt = self._archive.stored.system_prompt(self.selection.chain[-1])
         return prompt and self.masked(prompt)
 
     def blocks(self) -> Iterator[Block]:
@@ -181,7 +170,7 @@ class Document:
         groups = group_entries(transcript.entries)
         if span := self.selection.message_range:
             groups = [group for group in groups if span[0] <= group[0].id <= span[1]]
-        for batch in self._archive.store.messages.batches(groups, lambda group: [entry.id for entry in group]):
+        for batch in self._archive.stored.batches(groups, lambda group: [entry.id for entry in group]):
             entries: list[Entry] = [entry for group in batch for entry in group]
             messages = dict(transcript.messages(entries, self._rows))
             for group in batch:

@@ -102,6 +102,13 @@ class Conversation(NamedTuple):
         return "_".join(parts[1:-2]) if self.source == "cron" and parts[0] == "cron" and len(parts) > 3 else None
 
 
+class CronJob(NamedTuple):
+    name: str
+    runs: int
+    newest: str
+    usage: Usage
+
+
 class Row(NamedTuple):
     """A row of `messages` with its cells made into text, but not yet decoded."""
 

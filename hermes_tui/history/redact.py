@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 from hermes_tui.history.payload import COLOUR_CODE, DATA_IMAGE, MULTIMODAL_PREFIX, leading_json
 from hermes_tui.history.wrappers import split_frame
+from hermes_tui.system.log import tolerating
 
 MASK = "[REDACTED]"
 # A secret may follow a JSON escape such as \n, which ends in a letter.
@@ -140,7 +140,7 @@ class Redactor:
         """Mask a stored cell. JSON is masked string by string, so that it stays JSON and escapes hide nothing."""
         if framed := split_frame(text):
             return self.text(framed.opening) + self.cell(framed.payload) + framed.closing + self.text(framed.appended)
-        with suppress(RecursionError):
+        with tolerating(RecursionError):
             if found := leading_json(text, _LENIENT_JSON):
                 masked, rest = self._value(found[0], ""), self.text(found[1])
                 if (masked, rest) == found:

@@ -1,11 +1,15 @@
 """Tokens and cost, in Hermes' meaning."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hermes_tui.text.figures import UNKNOWN, dollars
 from hermes_tui.text.i18n import _
 
+Grouping = Literal["day", "week", "month", "model", "source", "tool", "session", "job", "part"]
+PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
+UNKNOWN_KEY = "unknown"
+"""The group for usage with no readable time or model."""
 COUNTER_COLUMNS = (
     "input_tokens",
     "output_tokens",
@@ -71,6 +75,24 @@ class ModelUsage(NamedTuple):
     model: str
     task: str
     usage: Usage
+
+
+class Group(NamedTuple):
+    key: str
+    usage: Usage
+    conversations: int
+    query: str = ""
+    """The filter that lists this group's conversations."""
+    calls: int | None = None
+    our_estimate: float | None = None
+    """For what Hermes could not price, from the price list. It is kept apart from the stored costs."""
+    last_conversation: str = ""
+
+
+class Report(NamedTuple):
+    total: Group
+    groups: list[Group]
+    """Periods come oldest first, tools by calls, and the rest dearest first."""
 
 
 def total(usages: Iterable[Usage]) -> Usage:

@@ -5,13 +5,14 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.config.folders import cache_folder, make_private_file
 from hermes_tui.store.connections import primary_code
 from hermes_tui.store.migrations import use_wal
+from hermes_tui.system.folders import cache_folder, make_private_file
+from hermes_tui.system.log import tolerating
 
 AMONG = "IN (SELECT value FROM json_each(?))"
 """Takes a JSON list as its one parameter, so that no limit on the number of parameters applies."""
@@ -61,9 +62,9 @@ def remove_folder(folder: Path) -> None:
 
 def remove_orphans() -> None:
     """The index holds a database's words, so it must not outlive the database."""
-    with suppress(OSError):
+    with tolerating(OSError):
         for folder in (cache_folder() / "index").iterdir():
-            with suppress(OSError):
+            with tolerating(OSError):
                 source = (folder / _SOURCE_FILE).read_bytes()
                 if source and not os.path.exists(source):
                     remove_folder(folder)
@@ -111,7 +112,7 @@ class CacheFile:
         return int(connection.execute("PRAGMA user_version").fetchall()[0][0])
 
     def _take(self) -> tuple[int, sqlite3.Connection]:
-        with suppress(IndexError):
+        with tolerating(IndexError):
             inode, connection = self._idle.pop()
             if inode == self.inode():
                 return inode, connection
@@ -158,7 +159,7 @@ class CacheFile:
     def discard(self) -> None:
         self.close()
         for suffix in ("-wal", "-shm", "") if self.path else ():
-            with suppress(OSError):
+            with tolerating(OSError):
                 os.remove(f"{self.path}{suffix}")
 
     def close(self) -> None:

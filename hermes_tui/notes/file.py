@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.config.folders import cannot_write, make_private_file
 from hermes_tui.errors import UserError
 from hermes_tui.store.database import explain
 from hermes_tui.store.migrations import migrate
+from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 

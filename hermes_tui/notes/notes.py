@@ -8,7 +8,6 @@ from hermes_tui.notes.file import NotesFile
 
 MarkKind = Literal["pin", "archive", "tag", "approval"]
 MemoryKind = Literal["draft", "position", "chat", "provider", "session", "offer", "preference"]
-_QUERIES_KEPT = 200
 
 
 class RunRecord(NamedTuple):
@@ -51,25 +50,18 @@ class Notes:
     def _scope(self, kind: MemoryKind) -> str:
         return "" if kind == "preference" else self._database
 
-    def recall(self, kind: MemoryKind, key: str = "") -> Any:
+    def get(self, kind: MemoryKind, key: str = "") -> Any:
         sql = "SELECT value FROM memory WHERE database = ? AND kind = ? AND key = ?"
         rows = self.file.read(sql, (self._scope(kind), kind, key))
         return json.loads(rows[0][0]) if rows else None
 
-    def remember(self, kind: MemoryKind, key: str, value: object) -> None:
+    def put(self, kind: MemoryKind, key: str, value: object) -> None:
         """None forgets. Preferences are shared by all profiles."""
         where = (self._scope(kind), kind, key)
         if value is None:
             self.file.write(("DELETE FROM memory WHERE database = ? AND kind = ? AND key = ?", where))
         else:
             self.file.write(("REPLACE INTO memory VALUES (?, ?, ?, ?)", (*where, json.dumps(value))))
-
-    def queries(self) -> list[str]:
-        """Past searches, newest first."""
-        return list(self.recall("preference", "queries") or [])
-
-    def add_query(self, query: str) -> None:
-        self.remember("preference", "queries", list(dict.fromkeys([query, *self.queries()]))[:_QUERIES_KEPT])
 
     def save_run(self, run: RunRecord) -> None:
         self.file.write(

@@ -3,11 +3,11 @@
 import json
 import os
 import zlib
-from contextlib import suppress
 from pathlib import Path
 
-from hermes_tui.config.folders import data_folder, make_private_file
 from hermes_tui.store.connections import Stamp
+from hermes_tui.system.folders import data_folder, make_private_file
+from hermes_tui.system.log import tolerating
 
 
 class DamageRecord:
@@ -36,5 +36,5 @@ class DamageRecord:
 
     def clear(self) -> None:
         self._unsaved = None
-        with suppress(OSError):
+        with tolerating(OSError):
             self._path.unlink()

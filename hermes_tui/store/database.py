@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.store.cells import lenient_text
 from hermes_tui.store.connections import Stamp, pool_for, primary_code
 from hermes_tui.store.damage import DamageRecord
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
 Cells = tuple[Any, ...]
@@ -119,7 +120,7 @@ class Database:
         return now
 
     @contextmanager
-    def impatiently(self) -> Iterator[None]:
+    def without_waiting(self) -> Iterator[None]:
         """Raise `Busy` at once in this thread instead of waiting for a lock: for reads that draw a frame."""
         self._thread.patience = _IMPATIENT_MS
         try:
@@ -183,7 +184,7 @@ class Database:
         if not self._indexes_counted:
             self._indexes_counted = True
             for table in ("sessions", "messages"):
-                with suppress(Damaged):
+                with tolerating(Damaged):
                     if len(set(self._counts_of(table))) > 1:
                         self.found_hidden_rows()
         return self.hides_rows
@@ -206,7 +207,7 @@ class Database:
             return self.damaged or self.schema_damaged or found_at is not None
         self.close()
         self.schema_damaged = False
-        with suppress(Damaged):
+        with tolerating(Damaged):
             # Table by table, which skips the full-text tables: they may need a tokenizer that only Hermes has.
             tables = self.query("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")
             checks = (self.query(f"PRAGMA integrity_check({_quoted(name)})") for (name,) in tables)
@@ -234,12 +235,12 @@ class Database:
         """The rows that meet a condition, as far as they can be reached around damaged pages."""
         select = f"SELECT {columns} FROM {table}"
         if not self.hides_rows:
-            with suppress(Damaged):
+            with tolerating(Damaged):
                 return self.query(f"{select} WHERE {condition}", values)
-            with suppress(Damaged):  # If the table is damaged, an index may still say which rows to try.
+            with tolerating(Damaged):  # If the table is damaged, an index may still say which rows to try.
                 rowids = self.query(f"SELECT rowid FROM {table} WHERE {condition}", values)
                 return self.query_by_rowid(select, [rowid for (rowid,) in rowids])
-        with suppress(Damaged):  # Or it is the other way round.
+        with tolerating(Damaged):  # Or it is the other way round.
             return self.query(f"{select} NOT INDEXED WHERE {condition}", values)
         stamp = self.stamp()
         if table not in self._walked or self._walked[table][0] != stamp:

@@ -4,10 +4,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from hermes_tui.config.folders import cannot_write, make_private_file
 from hermes_tui.store.database import explain
 from hermes_tui.store.migrations import migrate
 from hermes_tui.store.schema import OWN_VERSION_TABLE
+from hermes_tui.system.folders import cannot_write, make_private_file
 
 _HERMES_SCHEMA = 22
 

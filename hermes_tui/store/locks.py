@@ -3,7 +3,7 @@
 import sqlite3
 from pathlib import Path
 
-from hermes_tui.config.folders import make_private_file
+from hermes_tui.system.folders import make_private_file
 
 
 class ProcessLock:

@@ -3,7 +3,6 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -15,6 +14,7 @@ from hermes_tui.store import cells
 from hermes_tui.store.connections import Stamp
 from hermes_tui.store.database import Cells, Damaged, Database
 from hermes_tui.store.schema import Schema
+from hermes_tui.system.log import tolerating
 
 _COLUMNS = (
     "id role content timestamp tool_calls tool_call_id tool_name reasoning reasoning_content reasoning_details "
@@ -79,7 +79,7 @@ class Messages:
         indexed = f"SELECT id FROM messages WHERE {owner}"
         hidden = f"{owner} AND id NOT IN ({indexed})"
         counted = f"SELECT {self._schema.column('sessions', 'message_count')} FROM sessions WHERE id = ?"
-        with suppress(Damaged):
+        with tolerating(Damaged):
             if self._database.query_by_rowid("SELECT 1 FROM messages", [*beside], hidden, values * 2):
                 self._database.found_hidden_rows()
             elif any(cells.count(count) > len(ids) for (count,) in self._database.query(counted, [session_id])):

@@ -3,7 +3,6 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import chain, islice
 
 from hermes_tui.history.payload import parse_json
@@ -12,6 +11,7 @@ from hermes_tui.history.usage import COUNTER_COLUMNS, ModelUsage, Usage, with_co
 from hermes_tui.store import cells
 from hermes_tui.store.database import Cells, Damaged, Database
 from hermes_tui.store.schema import Schema
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.safe import valid_unicode
 
 _COUNTERS = " ".join(COUNTER_COLUMNS)
@@ -116,10 +116,10 @@ class Sessions:
         return found
 
     def _activities_despite_damage(self, select: str, condition: str, values: Sequence[object]) -> list[Cells]:
-        with suppress(Damaged):
+        with tolerating(Damaged):
             return self._database.query(f"{select} NOT INDEXED WHERE {condition} GROUP BY 1", values)
         timestamp = self._schema.column("messages", "timestamp")
-        with suppress(Damaged):
+        with tolerating(Damaged):
             from_index = f"SELECT session_id, count(*), max(id), max({timestamp}), 0.0 FROM messages"
             return self._database.query(f"{from_index} WHERE {condition} GROUP BY 1", values)
         rows = self._database.salvage(f"session_id, id, {timestamp}", "messages", condition, values)
@@ -179,7 +179,7 @@ class Sessions:
         yield [session for session in self._load(None) if session.id not in done]
 
     def _message_owners(self) -> Iterator[str]:
-        with suppress(Damaged):
+        with tolerating(Damaged):
             sql = "SELECT DISTINCT session_id FROM messages"
             unknown = "NOT EXISTS (SELECT 1 FROM sessions WHERE id = owners.session_id)"
             rows = self._database.query(f"SELECT session_id FROM ({sql}) AS owners WHERE {unknown}")

@@ -89,7 +89,7 @@ def _refresh(store: Store, patience: float, on_wait: Callable[[], None]) -> None
     start = time.monotonic()
     while True:
         try:
-            with store.database.impatiently():
+            with store.database.without_waiting():
                 store.refresh()
                 store.database.query("SELECT 1 FROM sqlite_master LIMIT 1")
         except Busy:

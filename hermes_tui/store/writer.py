@@ -13,8 +13,8 @@ from hermes_tui.history.usage import Usage
 from hermes_tui.store import cells
 from hermes_tui.store.database import StoreError
 from hermes_tui.store.hazards import Hazard, Unsafe, schema_hazard, session_hazard
+from hermes_tui.store.session_edits import free_title
 from hermes_tui.store.store import Store
-from hermes_tui.store.tidying import free_title
 from hermes_tui.store.transaction import Transaction, file_hazard, writing
 from hermes_tui.text.i18n import _
 

@@ -4,17 +4,17 @@ import asyncio
 import shutil
 import signal
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from textual import events
 
-from hermes_tui.archive.archive import Archive, notes_file_for
-from hermes_tui.config.folders import shown_path
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.preferences import Preferences
 from hermes_tui.config.profiles import Profile, active_hermes_profile, all_profiles, own_profile
 from hermes_tui.config.settings import Settings
-from hermes_tui.notes.notes import Notes
+from hermes_tui.system.folders import shown_path
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.browser.screen import Browser
 from hermes_tui.ui.garbage import IDLE_SECONDS, START_UP_SECONDS, Sweeper, keep_passes_short
@@ -38,7 +38,7 @@ class HermesApp(Shell):
         no_profile: str = "",
     ) -> None:
         """With no archive, `no_profile` says why, and a first screen offers the demo or a profile of our own."""
-        super().__init__(settings, Notes(notes_file_for(archive.profile if archive else None), ""))
+        super().__init__(settings, Preferences(archive.profile if archive else None))
         self._first = archive, session
         self._read_only = read_only
         self._no_profile = no_profile
@@ -55,7 +55,7 @@ class HermesApp(Shell):
         await super().on_event(event)
 
     def _catch_signals(self) -> None:
-        with suppress(AttributeError, NotImplementedError):  # Windows
+        with tolerating(AttributeError, NotImplementedError):  # Windows
             for number in (signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
 
@@ -83,14 +83,14 @@ class HermesApp(Shell):
         self.saving.wait(5)
 
     def _fatal_error(self) -> None:
-        with suppress(Exception):  # Whatever failed, the draft is worth a try.
+        with tolerating(Exception):  # Whatever failed, the draft is worth a try.
             self._save()
         super()._fatal_error()
 
     def close(self) -> None:
         """Call once the app has ended. Blocks until runs have stored what they have."""
         self._close_browser()
-        self.preferences.file.close()
+        self.preferences.close()
 
     def _close_browser(self) -> None:
         browser, self.browser = self.browser, None

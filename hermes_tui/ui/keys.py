@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from textual.keys import format_key
 
-from hermes_tui.config.folders import settings_file
 from hermes_tui.config.settings import unknown_name, wrong_setting
 from hermes_tui.errors import UserError
+from hermes_tui.system.folders import settings_file
 from hermes_tui.text.i18n import N_, _
 
 

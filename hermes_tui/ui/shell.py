@@ -16,9 +16,9 @@ from textual.screen import Screen
 from textual.theme import BUILTIN_THEMES
 from textual.widget import Widget
 
+from hermes_tui.archive.preferences import PreferenceName, Preferences
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.notes.notes import Notes
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.colours import Colours
@@ -51,7 +51,7 @@ class Shell(App[object], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
 
-    def __init__(self, settings: Settings, preferences: Notes) -> None:
+    def __init__(self, settings: Settings, preferences: Preferences) -> None:
         super().__init__()
         self.animation_level = "none"
         self.settings = settings
@@ -65,8 +65,8 @@ class Shell(App[object], inherit_bindings=False):
         self._warning_until = 0.0
         self._colours: tuple[str, Colours] | None = None
         require_theme(settings)
-        theme = settings.theme or preferences.recall("preference", "theme")
-        self.set_reactive(App.theme, theme if theme in self.available_themes else DEFAULT_THEME)
+        theme = settings.theme or preferences.get("theme")
+        self.set_reactive(App.theme, str(theme) if theme in self.available_themes else DEFAULT_THEME)
         self.stylesheet.set_variables(self.get_css_variables())
 
     @property
@@ -93,8 +93,8 @@ class Shell(App[object], inherit_bindings=False):
     def save(self, write: Callable[[], object]) -> None:
         self.saving.run(lambda checkpoint: write())
 
-    def prefer(self, name: str, value: object) -> None:
-        self.save(lambda: self.preferences.remember("preference", name, value))
+    def prefer(self, name: PreferenceName, value: object) -> None:
+        self.save(lambda: self.preferences.put(name, value))
 
     def _cannot_save(self, error: UserError) -> None:
         if not self._told_cannot_save:
@@ -117,7 +117,7 @@ class Shell(App[object], inherit_bindings=False):
         self.say(str(error), "error")
 
     def copy(self, text: str) -> None:
-        from hermes_tui.config.clipboard import OSC52_LIMIT, copy_to_system
+        from hermes_tui.system.clipboard import OSC52_LIMIT, copy_to_system
 
         self.last_copied = text = sanitise(text)
 
@@ -193,7 +193,7 @@ class Shell(App[object], inherit_bindings=False):
 
     def _fatal_error(self) -> None:
         """Textual's own report prints local variables, which hold transcripts and keys."""
-        from hermes_tui.config.crash import report_crash
+        from hermes_tui.system.crash import report_crash
 
         self.crash_report = report_crash(self._exception or RuntimeError())
         self.panic()

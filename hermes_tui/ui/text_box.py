@@ -6,7 +6,7 @@ from textual import events
 from textual.widget import Widget
 from textual.widgets import Input
 
-from hermes_tui.index.query import MAX_QUERY_LENGTH
+from hermes_tui.query.language import MAX_QUERY_LENGTH
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.shell import shell_of

@@ -11,7 +11,7 @@ from textual import events
 from textual.keys import _character_to_key
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.searching import Searcher
+from hermes_tui.archive.search import Searcher
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.ui.app import HermesApp

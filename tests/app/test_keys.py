@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.config.folders import settings_file
 from hermes_tui.config.settings import Settings
+from hermes_tui.system.folders import settings_file
 from tests.app.driver import default_keys, keys_shown, running
 from tests.support.commands import cli
 

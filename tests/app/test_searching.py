@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_tui.index.query import as_finished, parse_query
+from hermes_tui.query.language import as_finished, parse_query
 from tests.app.driver import hold_searches, running
 
 

@@ -112,7 +112,7 @@ def test_a_signal_restores_the_terminal_and_keeps_the_draft(history, name):
         terminal.process.send_signal(getattr(signal, name))
         assert terminal.wait_for_exit() == 128 + getattr(signal, name) and terminal.restored
     with history.archive() as archive:
-        assert archive.notes.recall("draft", "a") == "not sent yet"
+        assert archive.notes.get("draft", "a") == "not sent yet"
 
 
 def test_one_key_leaves_for_hermes_in_the_sessions_folder(history, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from textual import events
 from hermes_tui.ui.writer.pane import LONGEST_DRAFT
 from tests.app.driver import running
 from tests.support.history import call
-from tests.support.model_server import Step
+from tests.support.model_server import ModelServer, Step
 
 
 @pytest.fixture
@@ -95,11 +95,12 @@ async def test_with_no_provider_the_text_is_kept_and_an_endpoint_can_be_entered(
 
 async def test_a_key_does_not_follow_the_endpoint_to_another_host(chat, server):
     (chat.home / ".env").write_text("LAB_KEY=the-labs-key")
-    async with running(chat.home) as ui:
-        ui.browser.archive.notes.remember("provider", "", {"base_url": "http://127.0.0.1:9", "key_env": "LAB_KEY"})
-        await ui.press("c", "f6", "ctrl+u", *server.url, "enter", "enter", "enter", *"go", "enter")
-        await ui.see("Understood.")
-    assert "the-labs-key" not in str(server.headers)
+    with ModelServer() as lab:
+        async with running(chat.home) as ui:
+            ui.browser.archive.notes.put("provider", "", {"base_url": lab.url, "key_env": "LAB_KEY"})
+            await ui.press("c", "f6", "ctrl+u", *server.url, "enter", "enter", "enter", *"go", "enter")
+            await ui.see("Understood.")
+    assert (lab.requests, "the-labs-key" in str(server.headers)) == ([], False)
 
 
 async def test_a_refused_key_is_named_and_enter_tries_again(chat, server):
@@ -263,4 +264,4 @@ async def test_the_endpoint_form_keeps_a_wrong_address_out(chat):
     async with running(chat.home) as ui:
         await ui.press("c", "f6", *"localhost:1/v1", "enter", "enter", "enter")
         await ui.see("is not an endpoint")
-        assert ui.browser.archive.notes.recall("provider") is None
+        assert ui.browser.archive.notes.get("provider") is None

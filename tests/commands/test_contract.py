@@ -9,8 +9,9 @@ import time
 
 import pytest
 
-from hermes_tui.cli.parser import COMMANDS, parse_arguments
-from hermes_tui.config.crash import report_crash
+from hermes_tui.cli.commands import COMMANDS
+from hermes_tui.cli.parser import parse_arguments
+from hermes_tui.system.crash import report_crash
 from tests.support.commands import PROGRAM, cli
 from tests.support.damage import strict_json
 from tests.support.history import call

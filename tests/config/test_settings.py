@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.config.folders import settings_file
 from hermes_tui.config.settings import AgentSettings, Price, ProviderSettings, Settings, load_settings
 from hermes_tui.errors import UserError
+from hermes_tui.system.folders import settings_file
 from tests.support.commands import cli
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "settings.md"

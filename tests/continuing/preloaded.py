@@ -6,7 +6,7 @@ from hermes_tui.agent.providers.client import Client
 from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import Provider
 
-for module in ("hermes_tui.cli.send", "yaml"):
+for module in ("hermes_tui.cli.commands.send", "yaml"):
     importlib.import_module(module)
 Client(Provider("custom", "model", "http://127.0.0.1/v1"))
 listed_context_window("model", "custom", "http://127.0.0.1/v1")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.config.folders import data_folder
+from hermes_tui.system.folders import data_folder
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses a POSIX shell, links or modes")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.config.folders import settings_file
 from hermes_tui.config.profiles import own_profile
+from hermes_tui.system.folders import settings_file
 from tests.continuing.driver import query, texts
 from tests.support.commands import cli
 from tests.support.model_server import Step

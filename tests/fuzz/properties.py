@@ -11,7 +11,7 @@ from hermes_tui.history.decode import decode, decode_summary, is_hidden, searche
 from hermes_tui.history.payload import MULTIMODAL_PREFIX, gist, readable, reports_failure
 from hermes_tui.history.records import Row
 from hermes_tui.history.redact import Redactor
-from hermes_tui.index.query import MAX_TERMS, parse_query
+from hermes_tui.query.language import MAX_TERMS, parse_query
 from hermes_tui.text.cells import clip, pad, width
 from hermes_tui.text.fold import Folded
 from hermes_tui.text.safe import one_line, sanitise, to_json, valid_unicode

@@ -5,8 +5,9 @@ import tracemalloc
 import pytest
 
 from hermes_tui.export.containment import contained
-from hermes_tui.export.document import Options, Selection
+from hermes_tui.export.document import Selection
 from hermes_tui.export.exporter import Exporter
+from hermes_tui.export.options import ExportOptions
 from hermes_tui.history.records import Message, ToolCall
 from hermes_tui.history.turns import pair_calls
 from hermes_tui.text.cells import pad, width
@@ -46,7 +47,7 @@ def test_calls_are_paired_by_id_and_then_by_order():
 def test_an_export_holds_only_a_few_large_messages_at_a_time(history, form):
     history.session("s", *["x" * 1_000_000] * 30, title="T")
     with history.archive() as archive:
-        exporter = Exporter(archive, Options(form))
+        exporter = Exporter(archive, ExportOptions(form))
         tracemalloc.start()
         try:
             size = sum(map(len, exporter.chunks(exporter.document(Selection(archive.family("s"))))))

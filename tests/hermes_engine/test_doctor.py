@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from hermes_tui.config.folders import settings_file
+from hermes_tui.system.folders import settings_file
 from tests.support.commands import cli
 
 KEY = "a-key-of-no-known-shape"

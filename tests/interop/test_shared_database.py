@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.archive import tidying
+from hermes_tui.archive import edit
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.profiles import active_profile, own_profile
 from tests.interop.model import SUMMARY
@@ -112,10 +112,10 @@ def test_hermes_sees_our_renames_and_archiving(hermes):
     send("builtin", "--new", "about walruses")
     session = hermes.session_of("about walruses")
     with closing(Archive(active_profile())) as archive:
-        tidying.rename(archive, archive.family(session), "海象 notes")
+        edit.rename(archive, archive.family(session), "海象 notes")
         assert hermes.listed() == {session: "海象 notes"}
         assert hermes.storage("db.resolve_session_by_title('海象 notes')") == session
-        undo = tidying.set_archived(archive, [archive.family(session).conversation], True)
+        undo = edit.set_archived(archive, [archive.family(session).conversation], True)
         assert cli("list", "--json").json == []
         # 0.13 has no archiving, so there the mark is ours alone.
         assert (session in hermes.listed()) == (hermes.version == "0.13.0")

@@ -170,7 +170,7 @@ def test_a_locked_database_is_named_and_read_again_afterwards(history):
     history.sql("PRAGMA journal_mode = DELETE")
     with history.archive() as archive:
         history.sql("BEGIN EXCLUSIVE")
-        with archive.store.database.impatiently(), pytest.raises(Busy, match="locked"):
+        with archive.store.database.without_waiting(), pytest.raises(Busy, match="locked"):
             archive.transcript(["s"])
         history.sql("COMMIT")
         assert len(archive.transcript(["s"]).entries) == 1

@@ -74,7 +74,7 @@ def test_multimodal_content(history):
     assert found("照片") == ["s"]
     assert found("base64") == found("image_url") == []
     exported = cli("export", "s", "-o", "-").out
-    assert "quince photo 照片\n[image]" in exported
+    assert "quince photo 照片 [image]" in " ".join(exported.split())
     assert "QUJD" not in exported
 
 

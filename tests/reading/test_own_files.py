@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.config.folders import data_folder
 from hermes_tui.errors import UserError
 from hermes_tui.notes import file as notes_file
 from hermes_tui.notes.notes import Notes, RunRecord
 from hermes_tui.store import layout
+from hermes_tui.system.folders import data_folder
 from tests.support.commands import cli
 
 
@@ -91,12 +91,10 @@ def test_notes_are_kept_per_database(tmp_path):
     with closing(notes_file.NotesFile(tmp_path / "notes.db")) as file:
         one, other = Notes(file, "one"), Notes(file, "other")
         run = RunRecord("input", "s", "s", 3, 1.5, calls=([1],))
-        one.remember("draft", "s", "茶")
+        one.put("draft", "s", "茶")
         one.save_run(run)
-        for query in ("a", "b", "a"):
-            one.add_query(query)
-        assert (one.recall("draft", "s"), one.run("input"), one.last_run("s")) == ("茶", run, run)
-        assert (other.recall("draft", "s"), other.run("input"), other.queries()) == (None, None, ["a", "b"])
+        assert (one.get("draft", "s"), one.run("input"), one.last_run("s")) == ("茶", run, run)
+        assert (other.get("draft", "s"), other.run("input")) == (None, None)
 
 
 def test_damaged_notes_stop_only_writing(history):
@@ -105,4 +103,4 @@ def test_damaged_notes_stop_only_writing(history):
     (data_folder() / "notes.db").write_text("not a database" * 100)
     assert len(cli("list", "--json").json) == 1
     with history.archive() as archive, pytest.raises(UserError, match="damaged"):
-        archive.notes.remember("draft", "s", "x")
+        archive.notes.put("draft", "s", "x")

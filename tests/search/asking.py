@@ -2,10 +2,10 @@
 
 import time
 
-from hermes_tui.archive.searching import Searcher
-from hermes_tui.config.folders import cache_folder
+from hermes_tui.archive.search import Searcher
 from hermes_tui.history.summaries import summary_content
-from hermes_tui.index.query import parse_query
+from hermes_tui.query.language import parse_query
+from hermes_tui.system.folders import cache_folder
 from tests.support.commands import cli
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from hermes_tui.archive import archive
-from hermes_tui.index import shard_writer
-from hermes_tui.index.fts import Fts4, Fts5, works
+from hermes_tui.index import cache
+from hermes_tui.index.text import shard_writer
+from hermes_tui.index.text.fts import Fts4, Fts5, works
 
 ENGINES = {"fts5": Fts5(), "fts4": Fts4(), "scan": None}
 
@@ -11,7 +11,7 @@ def _use(name, monkeypatch):
     chosen = ENGINES[name]
     if chosen and not works(chosen):
         pytest.skip(f"this SQLite has no {name}")
-    monkeypatch.setattr(archive, "best_engine", lambda: chosen)
+    monkeypatch.setattr(cache, "best_engine", lambda: chosen)
     return chosen
 
 
@@ -29,10 +29,10 @@ def indexed(request, monkeypatch):
 @pytest.fixture
 def small_shards(monkeypatch):
     monkeypatch.setattr(shard_writer, "SHARD_SIZE", 16)
-    monkeypatch.setattr("hermes_tui.index.search._FIRST_PAGE_MESSAGES", 6)
-    monkeypatch.setattr("hermes_tui.index.matching._ALL_CONFIRMED_BELOW", 2)
-    monkeypatch.setattr("hermes_tui.index.matching._SKIPPED_FROM", 2)
-    monkeypatch.setattr("hermes_tui.index.search.COMMON_FROM", 2)
-    monkeypatch.setattr("hermes_tui.index.search._FEW", 5)
-    monkeypatch.setattr("hermes_tui.index.search._RANKED_AT_ONCE", 5)
-    monkeypatch.setattr("hermes_tui.index.catalogue._CHAINS_PER_PAGE", 5)
+    monkeypatch.setattr("hermes_tui.index.text.lookup._FIRST_PAGE_MESSAGES", 6)
+    monkeypatch.setattr("hermes_tui.index.text.matching._ALL_CONFIRMED_BELOW", 2)
+    monkeypatch.setattr("hermes_tui.index.text.matching._SKIPPED_FROM", 2)
+    monkeypatch.setattr("hermes_tui.index.text.lookup.COMMON_FROM", 2)
+    monkeypatch.setattr("hermes_tui.index.text.lookup._FEW", 5)
+    monkeypatch.setattr("hermes_tui.index.text.lookup._RANKED_AT_ONCE", 5)
+    monkeypatch.setattr("hermes_tui.index.catalogue.catalogue._CHAINS_PER_PAGE", 5)

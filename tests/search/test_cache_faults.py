@@ -10,24 +10,25 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.archive.searching import Searcher
-from hermes_tui.config.folders import cache_folder
+from hermes_tui.archive.search import Searcher
 from hermes_tui.index.cache_file import folder_for
-from hermes_tui.index.query import parse_query
+from hermes_tui.query.language import parse_query
+from hermes_tui.system.folders import cache_folder
 from tests.search.asking import cache_files, found, matched, results
 from tests.support.commands import PROGRAM, cli
 
 _DIES_IN_MID_BUILD = """
 import os, sys
 from pathlib import Path
-from hermes_tui.archive import archive
+from hermes_tui.archive.archive import Archive
+from hermes_tui.index import cache
 from hermes_tui.config.profiles import Profile
-from hermes_tui.index import fts, shard_writer
+from hermes_tui.index.text import fts, shard_writer
 
-archive.best_engine, shard_writer.SHARD_SIZE = getattr(fts, sys.argv[2]), 16
-opened = archive.Archive(Profile("", Path(sys.argv[1]), "file"))
+cache.best_engine, shard_writer.SHARD_SIZE = getattr(fts, sys.argv[2]), 16
+opened = Archive(Profile("", Path(sys.argv[1]), "file"))
 opened.refresh()
-opened.update_index(lambda done, total: done > 90 and os._exit(9))
+opened.cache.update_index(lambda done, total: done > 90 and os._exit(9))
 """
 
 
@@ -43,18 +44,18 @@ def test_a_killed_build_resumes_and_searches_say_that_they_are_partial(history, 
     stored = fill(history)
     command = [sys.executable, "-c", _DIES_IN_MID_BUILD, history.path, type(indexed).__name__]
     assert subprocess.run(command).returncode == 9
-    monkeypatch.setattr("hermes_tui.index.search._READ_UNINDEXED_BELOW", 10)
-    monkeypatch.setattr("hermes_tui.index.text_index._LONG_BACKLOG", 1)
-    monkeypatch.setattr("hermes_tui.index.text_index._KEPT_SECONDS_PER_CHAIN", 1000)
+    monkeypatch.setattr("hermes_tui.index.text.lookup._READ_UNINDEXED_BELOW", 10)
+    monkeypatch.setattr("hermes_tui.index.text.text_index._LONG_BACKLOG", 1)
+    monkeypatch.setattr("hermes_tui.index.text.text_index._KEPT_SECONDS_PER_CHAIN", 1000)
     with history.archive() as archive:
-        assert 0 < archive.index.current_backlog(archive.catalogue).rows <= 140
+        assert 0 < archive.cache.index.current_backlog(archive.cache.catalogue).rows <= 140
         hasty = Searcher(archive).find(parse_query("word"), lambda page: None)
         assert hasty.partial
         assert {"s9", "s8"} <= {match.id for match in hasty.matches} <= stored.keys() - {"s0"}
         assert matched(archive, "word") == stored.keys()
-        archive.update_index()
+        archive.cache.update_index()
         assert not Searcher(archive).find(parse_query("word"), lambda page: None).partial
-        assert archive.index.file.query("SELECT sum(size) FROM shards") == [(200,)]
+        assert archive.cache.index.file.query("SELECT sum(size) FROM shards") == [(200,)]
     assert message_ids("word") == stored
 
 
@@ -65,7 +66,7 @@ def test_two_instances_share_one_index(history, indexed, small_shards):
         with history.archive() as archive:
             for _ in range(5):
                 archive.refresh()
-                archive.update_index()
+                archive.cache.update_index()
                 assert matched(archive, "word") == stored.keys()
 
     with ThreadPoolExecutor(3) as pool:
@@ -86,9 +87,9 @@ def test_processes_that_start_together_all_answer(history):
 def test_a_second_instance_does_not_wait_for_the_first(history, indexed):
     fill(history, 2)
     with history.archive() as first, history.archive() as second:
-        lock = first.index.writer_lock()
+        lock = first.cache.index.writer_lock()
         assert lock.acquire()
-        assert not second.update_index(wait=False)
+        assert not second.cache.update_index(wait=False)
         assert matched(second, "word") == {"s0", "s1"}
         lock.release()
 
@@ -96,10 +97,10 @@ def test_a_second_instance_does_not_wait_for_the_first(history, indexed):
 def test_clearing_the_index_under_a_running_instance(history, indexed):
     stored = fill(history, 2)
     with history.archive() as archive:
-        archive.update_index()
+        archive.cache.update_index()
         assert cli("index", "--clear").status == 0
         assert matched(archive, "word") == stored.keys()
-        archive.update_index()
+        archive.cache.update_index()
     history.close()
     history.path.unlink()
     assert cli("list").status == 1
@@ -168,9 +169,9 @@ def test_an_unwritable_cache_folder_costs_only_speed(history, engine):
 def test_a_disk_that_fills_during_the_build_costs_only_speed(history, indexed):
     stored = fill(history)
     with history.archive() as archive:
-        archive.index.file.query("PRAGMA max_page_count = 1")
-        archive.update_index()
-        assert archive.cache_problem
+        archive.cache.index.file.query("PRAGMA max_page_count = 1")
+        archive.cache.update_index()
+        assert archive.cache.problem
         assert matched(archive, "word") == stored.keys()
 
 
@@ -178,6 +179,6 @@ def test_a_disk_that_fills_during_the_build_costs_only_speed(history, indexed):
 def test_the_cache_is_private(history):
     fill(history, 1)
     with history.archive() as archive:
-        archive.update_index()
+        archive.cache.update_index()
         assert {path.stat().st_mode & 0o777 for path in cache_files()} == {0o600}
-        assert archive.cache_folder.stat().st_mode & 0o777 == 0o700
+        assert archive.cache.folder.stat().st_mode & 0o777 == 0o700

@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from hermes_tui.archive.searching import Searcher
-from hermes_tui.index.query import parse_query
+from hermes_tui.archive.results import ListRequest
+from hermes_tui.archive.search import Searcher, search
+from hermes_tui.query.language import parse_query
 from tests.search.naive import World
 
 SEEDS = range(int(os.environ.get("SEARCH_SEEDS", "2")))
@@ -24,12 +25,9 @@ def check(archive, world):
     for hit in searcher.hits(query, list(expected)):
         message_ids[hit.conversation].add(hit.message_id)
     assert message_ids == expected, str(question)
-    for match, conversation in zip(
-        final.matches[:3], archive.conversations([m.id for m in final.matches]), strict=False
-    ):
-        snippet = searcher.snippet(query, match, conversation)
-        assert snippet.highlights, str(question)
-        assert snippet.message_id in {None, *expected[match.id]}, str(question)
+    for row in search([archive], ListRequest(query)).load(stop=3):
+        assert row.snippet.highlights, str(question)
+        assert row.snippet.message_id in {None, *expected[row.conversation.id]}, str(question)
     return bool(expected), bool(early)
 
 
@@ -42,11 +40,11 @@ def exercise(history, seed):
             for step in range(12):
                 world.change()
                 if step % 5 == 0:
-                    archive.take_in_appends()
+                    archive.cache.take_in_appends()
             archive.refresh()
             # Every other round asks an index that is behind.
             if round_number % 2 == 0:
-                archive.update_index(purge=round_number != 2)
+                archive.cache.update_index(purge=round_number != 2)
             outcomes += [check(archive, world) for _ in range(15)]
     assert sum(has_results for has_results, _early in outcomes) > len(outcomes) / 4
     return any(early for _has_results, early in outcomes)

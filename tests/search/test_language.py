@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from hermes_tui.index.query import MAX_QUERY_LENGTH, MAX_TERMS, filter_text, parse_query
+from hermes_tui.query.language import MAX_QUERY_LENGTH, MAX_TERMS, filter_text, parse_query
 from tests.search.asking import found, matched
 from tests.support.commands import cli
 from tests.support.history import call
@@ -86,7 +86,7 @@ def test_every_operator_and_filter(history, engine):
     with history.archive() as archive:
         archive.notes.set_marks("pin", [("ledger", "", True)])
         archive.notes.set_marks("tag", [("trip", "travel", True)])
-        archive.update_index()
+        archive.cache.update_index()
         assert {text: matched(archive, text) for text in ANSWERS} == {t: set(a.split()) for t, a in ANSWERS.items()}
     assert found("") == set(EVERY.split())
     assert {each["id"] for each in cli("list", "--json", "docker", "-source:cron").json} == {"ledger"}

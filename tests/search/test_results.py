@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from hermes_tui.archive.searching import Searcher
-from hermes_tui.index.query import parse_query
-from hermes_tui.index.snippets import fit_snippet, highlights, make_snippet
-from hermes_tui.index.terms import Term
+from hermes_tui.archive.advice import advice_for
+from hermes_tui.query.language import parse_query
+from hermes_tui.query.snippets import fit_snippet, highlights, make_snippet
+from hermes_tui.query.terms import Term
 from hermes_tui.text.cells import width
 from tests.search.asking import delete_session, ranked, results, undo
 from tests.support.commands import cli
@@ -108,7 +108,7 @@ def test_near_spellings_are_words_that_can_still_be_found(history, indexed):
     assert "Did you mean “kubernetes”?" in cli("search", "kuberentes").err
     delete_session(history, "deleted")
     with history.archive() as archive:
-        advice = Searcher(archive).advice(parse_query("Kubernetis", typing=True))
+        advice = advice_for(archive, parse_query("Kubernetis", typing=True))
     assert [(each.old, each.new) for each in advice] == [("kubernetis", "kubernetes")]
 
 

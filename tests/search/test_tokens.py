@@ -3,7 +3,7 @@
 import random
 import re
 
-from hermes_tui.index.terms import Term, is_unspaced, is_word_character
+from hermes_tui.query.terms import Term, is_unspaced, is_word_character
 from hermes_tui.text.fold import fold
 
 

@@ -6,7 +6,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
 from hermes_tui.cli.main import main
-from hermes_tui.config.processes import helper_command
+from hermes_tui.system.processes import helper_command
 
 PROGRAM = helper_command("hermes_tui.cli.main", "run")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from hermes_tui.agent.checks import foreign_endpoint, note_facts, warn_once
@@ -25,6 +24,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.notes.notes import RunRecord
 from hermes_tui.store.hazards import session_hazard
 from hermes_tui.store.writer import NewSession, Writer, new_session_id
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 
 
@@ -91,7 +91,7 @@ class HermesEngine:
 
     def _listen(self) -> None:
         async def stop_when_idle(gateway: Gateway) -> None:
-            with suppress(UserError):
+            with tolerating(UserError):
                 await until_idle(gateway, self._open, self._on_work)
             await self._stop()
 
@@ -107,7 +107,7 @@ class HermesEngine:
     async def _close_session(self) -> None:
         opened, self._open = self._open, None
         if opened and opened.gateway.alive:
-            with suppress(UserError):
+            with tolerating(UserError):
                 await opened.gateway.call("session.close", 15, session_id=opened.live_id)
 
     async def _stop(self) -> None:
@@ -326,7 +326,7 @@ class HermesEngine:
         return ended
 
     async def _settle(self, opened: OpenSession, host: Host) -> None:
-        with suppress(UserError):
+        with tolerating(UserError):
             if opened is self._open and opened.gateway.alive:
                 await opened.learn_stored_id()
                 await opened.learn_commands()

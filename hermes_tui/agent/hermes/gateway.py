@@ -6,7 +6,6 @@ import json
 import os
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,6 +18,7 @@ from hermes_tui.config.environment import SECRET_NAME, secrets_of
 from hermes_tui.config.settings import AgentSettings
 from hermes_tui.errors import UserError
 from hermes_tui.history.redact import Redactor
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
@@ -112,13 +112,13 @@ class Gateway:
                     pass
         except TimeoutError:
             raise await self.failure(hung=True) from None
-        with suppress(RpcError):  # Releases up to 0.19 do not know it.
+        with tolerating(RpcError):  # Releases up to 0.19 do not know it.
             await self.call("client.capabilities", server_requests=True)
 
     async def _read_messages(self) -> None:
         try:
             while self._process.stdout and (line := await self._process.stdout.readline()):
-                with suppress(ValueError):  # Plugins may print to the same stream.
+                with tolerating(ValueError):  # Plugins may print to the same stream.
                     self._route(as_object(json.loads(line)))
         finally:
             self.alive = False
@@ -166,7 +166,7 @@ class Gateway:
     def note_descendants(self) -> None:
         """Hermes runs each command in a process group of its own, and after its death nothing leads to them."""
         if self._process.returncode is None:
-            with suppress(psutil.Error):
+            with tolerating(psutil.Error):
                 self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
 
     def printable(self, text: object, limit: int = 400) -> str:
@@ -224,10 +224,10 @@ class Gateway:
         finally:
             kill_group(self._process.pid)
             for descendant in self._descendants:
-                with suppress(psutil.Error):  # psutil never signals a stranger that has got the same pid.
+                with tolerating(psutil.Error):  # psutil never signals a stranger that has got the same pid.
                     descendant.kill()
             self.alive = False
-        with suppress(TimeoutError):
+        with tolerating(TimeoutError):
             await asyncio.wait_for(self._process.wait(), 2)
         for reader in self._readers:
             reader.cancel()

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from hermes_tui.agent import prompts
 from hermes_tui.agent.events import RunEnded
@@ -13,6 +12,7 @@ from hermes_tui.agent.request import Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import UserError
 from hermes_tui.notes.notes import RunRecord
+from hermes_tui.system.log import tolerating
 
 
 class RecordedPrompt:
@@ -53,7 +53,7 @@ class RecordedPrompt:
 
     def record_ending(self, ended: RunEnded) -> None:
         if self._record:
-            with suppress(UserError):
+            with tolerating(UserError):
                 last_id = 0 if ended.outcome == "delivered" else self._archive.store.messages.highest_id()
                 self._archive.notes.save_run(
                     self._record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=last_id)

@@ -1,11 +1,11 @@
 """Hermes' questions, in both dialects: events answered by a call (0.13 to 0.19), and requests from the server."""
 
 import asyncio
-from contextlib import suppress
 
 from hermes_tui.agent.events import Host, Notice, Question
 from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Incoming, Json
 from hermes_tui.errors import UserError
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import N_, _
 
 _APPROVAL_LABELS = {"once": N_("Allow once"), "session": N_("Allow for this session"), "always": N_("Always allow")}
@@ -65,7 +65,7 @@ class Questions:
         answer = await self._ask(topic, payload)
         if topic == "approval":
             self._approval = None
-        with suppress(UserError):  # The question may have expired, and a dead Hermes is reported by the turn.
+        with tolerating(UserError):  # The question may have expired, and a dead Hermes is reported by the turn.
             if topic == "approval":
                 await self._gateway.call("approval.respond", None, session_id=self._session, choice=answer)
             else:

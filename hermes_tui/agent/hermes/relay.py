@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from hermes_tui.agent.events import (
     Host,
@@ -19,6 +18,7 @@ from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Json, RpcError, a
 from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.hermes.questions import Questions
 from hermes_tui.agent.hermes.session import OpenSession
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
 _PING_SECONDS = 20
@@ -62,7 +62,7 @@ class Relay:
             raise await gateway.failure(hung=True)
         if now - self._pinged_at >= ping_seconds:
             self._pinged_at = now
-            with suppress(RpcError):
+            with tolerating(RpcError):
                 await gateway.call("ping", ping_seconds)
 
     async def _handle(self, message: Incoming) -> None:

@@ -1,11 +1,11 @@
 """A session that Hermes holds in memory, and the work that goes on there between our prompts."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hermes_tui.agent.events import Host, Notice
 from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Json, RpcError
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
 
@@ -54,7 +54,7 @@ class OpenSession:
             host.emit(Notice(message.format(model=model, folder=os.path.normpath(folder))))
 
     async def _listed(self, method: str, key: str, **params: str) -> list[Json]:
-        with suppress(RpcError):  # Releases that lack the method also lack what it lists.
+        with tolerating(RpcError):  # Releases that lack the method also lack what it lists.
             return list((await self.gateway.call(method, None, **params)).get(key) or ())
         return []
 
@@ -72,6 +72,6 @@ class OpenSession:
 
     async def learn_stored_id(self) -> None:
         """Compression may have moved the session to a new id, and old releases do not say a new session's."""
-        with suppress(RpcError):
+        with tolerating(RpcError):
             answer = await self.gateway.call("session.title", session_id=self.live_id)
             self.stored_id = str(answer.get("session_key") or self.stored_id)

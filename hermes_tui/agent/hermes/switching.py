@@ -1,18 +1,18 @@
 """Switching an open session's model, without changing the profile's."""
 
 import asyncio
-from contextlib import suppress
 
 from hermes_tui.agent.hermes.gateway import Gateway, Json, RpcError
 from hermes_tui.agent.hermes.idling import needs_a_host
 from hermes_tui.agent.hermes.relay import start_failure
+from hermes_tui.system.log import tolerating
 
 _AGENT_START_SECONDS = 60
 
 
 async def wait_for_agent(gateway: Gateway, session: str, info: Json) -> Json:
     """On an agent that cannot start, a switch reports success and garbles the stored provider. Returns fresh info."""
-    with suppress(TimeoutError):
+    with tolerating(TimeoutError):
         async with asyncio.timeout(min(_AGENT_START_SECONDS, gateway.patience)):
             while info.get("lazy"):
                 if (message := await gateway.receive()) is None or message.session != session:

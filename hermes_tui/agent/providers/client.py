@@ -8,13 +8,13 @@ import random
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from typing import Any
 
 from hermes_tui.agent.events import Event, Notice
 from hermes_tui.agent.providers import chat, messages
 from hermes_tui.agent.providers.reply import Json, Overflow, ProviderError, Reply, StaleThinking
 from hermes_tui.config.provider import Provider
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import one_line, valid_unicode
 
@@ -55,7 +55,7 @@ class Client:
         self._provider = provider
         self._is_chat = provider.protocol == "chat"
         sdk = self._sdk = importlib.import_module("openai" if self._is_chat else "anthropic")
-        with suppress(ImportError):  # Otherwise the first request would import this, on the event loop.
+        with tolerating(ImportError):  # Otherwise the first request would import this, on the event loop.
             importlib.import_module("anyio._backends._asyncio")
         is_plain_local = provider.host in _LOOPBACK and provider.base_url.startswith("http:")
         http = sdk.DefaultAsyncHttpxClient(

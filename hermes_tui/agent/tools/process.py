@@ -8,9 +8,10 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from hermes_tui.system.log import tolerating
 
 
 class Finished(NamedTuple):
@@ -23,7 +24,7 @@ def kill_group(pid: int) -> None:
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
     else:
-        with suppress(ProcessLookupError, PermissionError):
+        with tolerating(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
 
 
@@ -36,7 +37,7 @@ class _Output:
         self._total = 0
 
     def collect(self, process: "subprocess.Popen[bytes]", stdin: bytes) -> None:
-        with suppress(OSError):
+        with tolerating(OSError):
             if process.stdin:
                 with process.stdin:
                     process.stdin.write(stdin)

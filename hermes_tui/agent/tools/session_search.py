@@ -7,9 +7,10 @@ from hermes_tui.agent.tools.approvals import Approvals
 from hermes_tui.agent.tools.process import run_process
 from hermes_tui.agent.tools.registry import Arguments, Tool, ToolError
 from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.searching import Searcher
-from hermes_tui.config.processes import helper_command
-from hermes_tui.index.query import parse_query
+from hermes_tui.archive.results import ListRequest
+from hermes_tui.archive.search import search
+from hermes_tui.query.language import parse_query
+from hermes_tui.system.processes import helper_command
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 
@@ -61,28 +62,28 @@ class SessionSearch:
         return [{"id": m.id, "role": m.role, "content": text[:_MESSAGE_CHARACTERS]} for m, text in texts if text]
 
     def _search(self, arguments: Arguments) -> Arguments:
-        archive, searcher = self._archive, Searcher(self._archive)
-        roles = arguments.get("role_filter", "").replace(" ", "")
+        roles, order = arguments.get("role_filter", "").replace(" ", ""), arguments.get("sort")
         query = parse_query(arguments.get("query", "") + (f" role:{roles}" if roles else ""))
-        archive.refresh()
-        matches = [match for match in searcher.find(query).matches if match.id != self._current]
-        if arguments.get("sort") in ("newest", "oldest") or not query.required:
-            matches.sort(key=lambda match: match.last_active, reverse=arguments.get("sort") != "oldest")
-        results = []
-        for match in matches[: max(1, min(arguments.get("limit", 3), 10))]:
-            for conversation in archive.conversations([match.id]):
-                snippet = searcher.snippet(query, match, conversation)
-                hit = next(iter(match.hits), None)
-                results.append(
-                    {
-                        "session_id": match.id,
-                        "title": archive.heading(conversation),
-                        "source": conversation.source,
-                        "when": local_time(conversation.last_active),
-                        "snippet": snippet and snippet.text,
-                        "messages": self._around(hit.chain, hit.message_id, arguments) if hit else [],
-                    }
-                )
+        self._archive.refresh()
+        found = search(
+            [self._archive], ListRequest(query, newest_first=order in ("newest", "oldest") or not query.required)
+        )
+        found.keys = [key for key in found.keys[:: -1 if order == "oldest" else 1] if key.id != self._current]
+        results = [
+            {
+                "session_id": row.conversation.id,
+                "title": row.heading,
+                "source": row.conversation.source,
+                "when": local_time(row.conversation.last_active),
+                "snippet": row.snippet and row.snippet.text,
+                "messages": [
+                    message
+                    for hit in found.matches[row.key].hits[:1]
+                    for message in self._around(hit.chain, hit.message_id, arguments)
+                ],
+            }
+            for row in found.load(stop=max(1, min(arguments.get("limit", 3), 10)))
+        ]
         return {
             "success": True,
             "mode": "search" if query.required else "recent",

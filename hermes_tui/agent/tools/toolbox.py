@@ -9,11 +9,11 @@ from hermes_tui.agent.tools.session_search import SessionSearch
 from hermes_tui.agent.tools.workspace import Workspace
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.environment import secrets_of
-from hermes_tui.config.folders import cache_folder, data_folder
 from hermes_tui.config.known_providers import KNOWN, OAUTH_VARIABLES
 from hermes_tui.config.profiles import hermes_root
 from hermes_tui.config.provider import Provider
 from hermes_tui.config.settings import AgentSettings
+from hermes_tui.system.folders import cache_folder, data_folder
 
 _PRIVATE_IN_PROFILE = ("config.yaml", "sessions", "session-exports", "memories", "logs", "profiles")
 

@@ -11,7 +11,7 @@ from hermes_tui.agent.tools.patches import file_sections
 from hermes_tui.agent.tools.paths import is_credential, resolved
 from hermes_tui.agent.tools.process import run_process
 from hermes_tui.agent.tools.registry import Arguments, Tool, ToolError
-from hermes_tui.config.processes import helper_command
+from hermes_tui.system.processes import helper_command
 from hermes_tui.text.i18n import _
 
 _OUTPUT_BYTES = 50_000

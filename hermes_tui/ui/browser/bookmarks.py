@@ -19,7 +19,7 @@ class Bookmarks:
         self._recent: dict[tuple[Archive, str], list[int] | None] = {}
 
     def place_in(self, sheet: Sheet, conversation_id: str) -> Place | None:
-        stored = sheet.archive.notes.recall("position", conversation_id)
+        stored = sheet.archive.notes.get("position", conversation_id)
         saved = self._recent.get((sheet.archive, conversation_id), stored)
         index = sheet.index_of(saved[0]) if saved else None
         return Place(index, *saved[1:]) if saved and index is not None else None
@@ -36,4 +36,4 @@ class Bookmarks:
             self.note_opening()
             key, place = sheet.family.conversation.id, None if reader.follows_end else [entry.id, *reader.top[1:]]
             self._recent[sheet.archive, key] = place
-            self._shell.save(partial(sheet.archive.notes.remember, "position", key, place))
+            self._shell.save(partial(sheet.archive.notes.put, "position", key, place))

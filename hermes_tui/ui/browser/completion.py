@@ -2,24 +2,11 @@
 
 from textual.suggester import Suggester
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.index.query import FILTERS, ROLES, STATES, filter_text
+from hermes_tui.query.language import FILTERS, ROLES, STATES, filter_text
 from hermes_tui.text.safe import one_line
 
 _DATES = ("today", "yesterday", "1w", "1mo")
 _FIXED = {"is": STATES, "role": ROLES, "after": _DATES, "before": _DATES, "on": _DATES}
-
-
-def filter_values(archive: Archive) -> dict[str, list[str]]:
-    catalogue, index = archive.catalogue, archive.index
-    return {
-        "source": catalogue.distinct("surface"),
-        "model": catalogue.distinct("models"),
-        "cwd": catalogue.distinct("folders"),
-        "job": catalogue.distinct("job"),
-        "tag": sorted({tag for tags in archive.marks().tags.values() for tag in tags}),
-        "tool": index.tool_names() if index else [],
-    }
 
 
 class Completer(Suggester):

@@ -3,22 +3,22 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.config.folders import cannot_write, make_private_file
 from hermes_tui.errors import Checkpoint, UserError
-from hermes_tui.export.document import Options, Selection
-from hermes_tui.export.exporter import Exists, Exporter, Folder
+from hermes_tui.export.batch import Batch
+from hermes_tui.export.options import ExportItem, ExportOptions
+from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.browser.listing import Listing
 from hermes_tui.ui.browser.reading import Reading
 from hermes_tui.ui.dialogs.export import ExportForm
 from hermes_tui.ui.shell import Shell
 
-Subject = Callable[[], list[tuple[Archive, Callable[[], Selection]]]]
+Subject = Callable[[], list[ExportItem]]
 _LONGEST_COPY = 20_000_000
 
 
@@ -27,10 +27,7 @@ def _absolute(folder: str) -> Path:
 
 
 def _whole(ids: Callable[[], dict[Archive, list[str]]]) -> Subject:
-    def selection(archive: Archive, key: str) -> Selection:
-        return Selection(archive.family(key))
-
-    return lambda: [(archive, partial(selection, archive, key)) for archive, keys in ids().items() for key in keys]
+    return lambda: [ExportItem(archive, key) for archive, keys in ids().items() for key in keys]
 
 
 def _files_in_the_way(count: int) -> str:
@@ -57,33 +54,31 @@ class Exporting:
             yield ngettext("{n} marked", "{n} marked", len(listing.marked)), _whole(listing.marked_ids())
         if sheet and (family := sheet.family):
 
-            def one(selection: Selection) -> Subject:
-                return lambda: [(sheet.archive, lambda: selection)]
+            def one(*what: Any) -> Subject:
+                return lambda: [ExportItem(sheet.archive, *what)]
 
             if reader.range_start is not None and sheet.groups:
                 low, high = sorted(min(at, len(sheet.groups) - 1) for at in (reader.range_start, reader.cursor))
                 ids = sheet.groups[low][0].id, sheet.groups[high][-1].id
                 label = ngettext("The range of {n} message", "The range of {n} messages", high - low + 1)
-                yield label, one(Selection(family, None, ids))
-            yield _("This conversation"), one(Selection(family))
+                yield label, one(family.conversation.id, False, ids)
+            yield _("This conversation"), one(family.conversation.id)
             if len(chain := family.conversation.chain) > 1 and (entry := sheet.entry(reader.cursor)):
                 label = _("Part {n}").format(n=chain.index(entry.session_id) + 1)
-                yield label, one(Selection(family, entry.session_id))
+                yield label, one(entry.session_id, True)
         if listing.results.keys and listing.results.final:
             label = ngettext("All in the list ({n})", "All in the list ({n})", len(listing.results.keys))
             yield label, _whole(listing.ids_of(listing.results.keys))
 
     def _folder(self) -> str:
-        return str(
-            self._shell.settings.export_folder or self._shell.preferences.recall("preference", "export_folder") or "."
-        )
+        return str(self._shell.settings.export_folder or self._shell.preferences.get("export_folder") or ".")
 
     def do_export(self) -> object:
         subjects = list(self._subjects())
         if not subjects:
             raise UserError(_("No conversation is open."))
 
-        def start(chosen: int, options: Options, folder: str | None) -> None:
+        def start(chosen: int, options: ExportOptions, folder: str | None) -> None:
             subject = subjects[chosen][1]
             if folder is None:
                 self.lane.run(lambda checkpoint: _as_text(subject, options), self._shell.copy)
@@ -93,29 +88,21 @@ class Exporting:
 
         return self._shell.push_screen(ExportForm([label for label, _subject in subjects], self._folder(), start))
 
-    def _to_folder(self, subject: Subject, options: Options, path: Path, checkpoint: Checkpoint) -> str:
-        selections, in_the_way, lines = subject(), 0, []
-        exporters = {archive: Exporter(archive, options) for archive in {archive for archive, _selection in selections}}
-        with ExitStack() as stack:
-            stack.callback(self._shell.post, partial(self._show_progress, ""))
-            folders = {
-                archive: stack.enter_context(closing(Folder(each, path, mirror=len(selections) > 1)))
-                for archive, each in exporters.items()
-            }
-            for done, (archive, selection) in enumerate(selections):
-                checkpoint()
-                if done % 10 == 0:
-                    self._shell.post(partial(self._show_progress, f"{_('Exporting')} {done:,}/{len(selections):,}"))
-                try:
-                    lines = [_("Exported to {path}").format(path=folders[archive].export(selection()))]
-                except Exists:
-                    in_the_way += 1
-        lines = lines if len(selections) == 1 else [folder.summary() for folder in folders.values()]
-        if in_the_way:
-            lines.append(_files_in_the_way(in_the_way))
-        if options.redact:
-            masked = sum(each.secrets_masked for each in exporters.values())
-            lines.append(ngettext("{n} secret was masked.", "{n} secrets were masked.", masked))
+    def _to_folder(self, subject: Subject, options: ExportOptions, path: Path, checkpoint: Checkpoint) -> str:
+        def progress(done: int, total: int) -> None:
+            checkpoint()
+            if done % 10 == 0:
+                self._shell.post(partial(self._show_progress, f"{_('Exporting')} {done:,}/{total:,}"))
+
+        batch = Batch(items := subject(), options, progress)
+        try:
+            batch.write(path, mirror=len(items) > 1)
+        finally:
+            self._shell.post(partial(self._show_progress, ""))
+        lines = [_("Exported to {path}").format(path=file.path) for file in batch.files]
+        lines = lines if len(items) == 1 else [batch.summary(path)]
+        lines += [_files_in_the_way(len(batch.in_the_way))] if batch.in_the_way else []
+        lines += [batch.masking_note()] if options.redact else []
         return "\n".join(lines)
 
     def do_save_copy(self) -> None:
@@ -129,12 +116,10 @@ class Exporting:
         self._shell.say(_("Exported to {path}").format(path=path))
 
 
-def _as_text(subject: Subject, options: Options) -> str:
+def _as_text(subject: Subject, options: ExportOptions) -> str:
     parts, size = [], 0
-    for archive, selection in subject():
-        exporter = Exporter(archive, options)
-        for chunk in exporter.chunks(exporter.document(selection())):
-            parts.append(chunk)
-            if (size := size + len(chunk)) > _LONGEST_COPY:
-                raise UserError(_("That is too much for the clipboard. Export it to a file."))
+    for chunk in Batch(subject(), options).text():
+        parts.append(chunk)
+        if (size := size + len(chunk)) > _LONGEST_COPY:
+            raise UserError(_("That is too much for the clipboard. Export it to a file."))
     return "".join(parts)

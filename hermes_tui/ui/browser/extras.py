@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hermes_tui.errors import Checkpoint, UserError
-from hermes_tui.index.catalogue import Condition, among
-from hermes_tui.index.query import filter_text
+from hermes_tui.query.language import Query, filter_text
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 def import_ahead(checkpoint: Checkpoint) -> None:
     """What the first search and the first dialog would otherwise wait for."""
-    for module in ("archive.searching", "ui.dialogs.stats", "ui.browser.message_actions"):
+    for module in ("ui.dialogs.stats", "ui.browser.message_actions"):
         checkpoint()
         importlib.import_module(f"hermes_tui.{module}")
 
@@ -74,9 +73,9 @@ class Extras:
     def offer_pins(self) -> None:
         archive = self._browser.archive
         if archive.marks().pinned:
-            from hermes_tui.archive.tidying import pins_to_offer
+            from hermes_tui.archive.edit import pins_to_offer
 
-            with suppress(UserError):
+            with tolerating(UserError):
                 if pins := pins_to_offer(archive):
                     self._tidying.offer_pins(archive, len(pins))
 
@@ -97,19 +96,18 @@ class Extras:
             self.writing.close()
 
     def _show_stats(self, *, conversation_first: bool) -> object:
-        from hermes_tui.archive.searching import Searcher
         from hermes_tui.ui.dialogs.stats import Scope, StatsScreen
 
         browser, archive = self._browser, self._browser.archive
-        scopes = [Scope(_("Profile {name}").format(name=archive.profile.name), Condition)]
+        scopes = [Scope(_("Profile {name}").format(name=archive.profile.name), Query())]
         query, text = browser.listing.wanted.query, browser.searching.query_text
         if not query.is_empty:
-            scopes.insert(0, Scope(text, lambda: Searcher(archive).condition(query), text))
+            scopes.insert(0, Scope(text, query, text))
         if (key := browser.reading.root_key()) and (key[0] is archive or conversation_first):
             opened = browser.reading.current()[1]
             family = opened.at(key[1])
             title = (family.conversation.title or key[1]) if opened.is_subagent else browser.reading.heading
-            own = Scope(title, lambda: among([key[1]]), filter_text("id", key[1]), family)
+            own = Scope(title, Query(), filter_text("id", key[1]), family)
             scopes.insert(0 if conversation_first else len(scopes), own)
             archive, scopes = key[0], scopes if key[0] is archive else [own]
         open_session, catalogued = browser.reading.open_relative, browser.listing.ready
@@ -117,7 +115,7 @@ class Extras:
         return browser.shell.push_screen(screen)
 
     def _show_list(self, query: str) -> None:
-        self._browser.listing.ask(tab="")
+        self._browser.listing.ask(source="")
         self._browser.searching.search_for(query)
 
     def do_stats(self) -> object:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import Checkpoint, UserError
-from hermes_tui.index.query import Query
+from hermes_tui.query.language import Query
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.lanes import let_frame_pass
 from hermes_tui.ui.shell import Shell
 
 if TYPE_CHECKING:
-    from hermes_tui.index.matching import Hit
+    from hermes_tui.query.matches import Hit
 
 
 class Hits:
@@ -40,7 +40,7 @@ class Hits:
 
     def look_up(self, archive: Archive, conversation_id: str, query: Query, then: Callable[[], object]) -> None:
         """One that is under way finishes first: in a conversation that keeps growing, none would ever do so."""
-        from hermes_tui.archive.searching import Searcher
+        from hermes_tui.archive.search import Searcher
 
         def work(checkpoint: Checkpoint) -> list[Hit]:
             let_frame_pass()

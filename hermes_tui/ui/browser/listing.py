@@ -2,27 +2,21 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, get_args
 
+from hermes_tui.archive.advice import Advice, advice_for
 from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.listing import latest_conversations, list_conversations, with_job_runs
+from hermes_tui.archive.results import ConversationKey, ListRequest, Results
+from hermes_tui.archive.search import search
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.records import AUTOMATED_SOURCES
-from hermes_tui.index.catalogue import Order
+from hermes_tui.query.language import Order
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.bars import Item, tab_items
-from hermes_tui.ui.browser.results import (
-    PAGE,
-    Key,
-    Results,
-    Wanted,
-    listed_results,
-    recent_results,
-    runs_of,
-    searched_results,
-)
 from hermes_tui.ui.browser.row_lines import snippet_line, title_line
 from hermes_tui.ui.garbage import free_gradually
 from hermes_tui.ui.lanes import let_frame_pass
@@ -37,6 +31,7 @@ _ORDER_NAMES = {
     "tokens": N_("Tokens"),
     "size": N_("Messages"),
 }
+PAGE = 24
 _ROWS_KEPT = 3000
 _PARTIAL_RETRY_SECONDS = 1.0
 _ENTER_WAITS_SECONDS = 0.5
@@ -51,21 +46,22 @@ class Listing:
         self._changed = changed
         self.archives = [archive]
         """The first is the open profile; the others are searched too."""
-        order = self._shell.preferences.recall("preference", "order")
-        self.wanted = Wanted(order=order if order in get_args(Order) else "activity")
+        order = self._shell.preferences.get("order")
+        self.wanted = ListRequest(order=next((each for each in get_args(Order) if each == order), "activity"))
         self.results = Results(self.wanted)
         self.ready = False
         """Whether the catalogue can be asked yet."""
-        self.marked: dict[Key, None] = {}
-        self.running: Callable[[Key], str] = lambda key: ""
+        self.marked: dict[ConversationKey, None] = {}
+        self.running: Callable[[ConversationKey], str] = lambda key: ""
         self.met_stale_hit: Callable[[], object] = tuple
         self.problem = ""
+        self.advice: list[tuple[str, str, str]] = []
         self.widget = Rows(self._draw, moved=self._on_move, chosen=read, id="list")
         self._sources: list[str] = []
         self._latest: Results | None = None
         self._under_way = self._outdated = False
         self._moved_by_user = False
-        self._select_next: Key | None = None
+        self._select_next: ConversationKey | None = None
         self._querying = self._shell.lane(on_error=self._failed)
         self._paging = self._shell.lane(on_error=lambda error: None)
         self._freeing = self._shell.lane(keeps_all=True)
@@ -73,26 +69,28 @@ class Listing:
 
     def show_first_screen(self) -> None:
         if self.wanted.order == "activity":
-            with suppress(UserError), self.archives[0].store.database.impatiently():
-                self.results = recent_results(self.archives[0], self._shell.size.height)
+            with tolerating(UserError), self.archives[0].without_waiting():
+                self.results = latest_conversations(self.archives[0], self._shell.size.height)
         self.widget.empty_text = _("Reading the history…")
         self.widget.show(len(self.results.keys))
 
     @property
-    def key(self) -> Key | None:
+    def key(self) -> ConversationKey | None:
         keys = self.results.keys
         return keys[self.widget.cursor] if self.widget.cursor < len(keys) else None
 
     def ask(self, **changes: Any) -> None:
         wanted = self.wanted._replace(**changes)
+        fold_jobs = wanted.source == "cron" and not wanted.query.filtered_by("job", "id")
+        wanted = wanted._replace(everything=not wanted.query.is_empty, fold_jobs=fold_jobs)
         if wanted != self.wanted:
             self.wanted, self._moved_by_user, self._select_next = wanted, False, None
             self.reload()
             self._page.set_timer(_SLOW_SECONDS, partial(self._clear_if_unanswered, wanted))
 
-    def _clear_if_unanswered(self, wanted: Wanted) -> None:
+    def _clear_if_unanswered(self, wanted: ListRequest) -> None:
         """The rows of the query before must not pass for the answer to a slow one."""
-        if wanted is self.wanted and self.results.wanted != wanted and not self.problem:
+        if wanted is self.wanted and self.results.request != wanted and not self.problem:
             self._show(Results(wanted, final=False))
 
     def catch_up(self) -> None:
@@ -117,7 +115,7 @@ class Listing:
             if self._outdated:
                 self.reload()
 
-    def select(self, key: Key) -> None:
+    def select(self, key: ConversationKey) -> None:
         """Put the cursor on this conversation, now or once the list has it."""
         self._select_next, self._moved_by_user = key, True
         if key in self.results.keys:
@@ -135,7 +133,7 @@ class Listing:
         def with_rows(results: Results, checkpoint: Checkpoint) -> Results:
             centre = results.keys.index(around) if around and around in results.keys else 0
             rows = lines // (2 if results.matches else 1) + 1
-            results.load_rows(centre - rows, centre + rows, checkpoint)
+            results.load(centre - rows, centre + rows, checkpoint)
             self._latest = results
             return results
 
@@ -150,22 +148,22 @@ class Listing:
                     let_frame_pass()
 
             if wanted.query.has_text:
-                return with_rows(searched_results(archives, wanted, checkpoint, early), checkpoint)
-            return with_rows(archives[0].cached(lambda: listed_results(archives[0], wanted, checkpoint)), checkpoint)
+                return with_rows(search(archives, wanted, checkpoint, early), checkpoint)
+            return with_rows(list_conversations(archives[0], wanted, checkpoint), checkpoint)
 
         self._querying.run(work, self._finished)
 
     async def answered(self) -> bool:
         """Enter may follow the last letter of a query sooner than its results do."""
-        if (self.results.wanted != self.wanted or not (self.results.final or self.results.keys)) and self.ready:
+        if (self.results.request != self.wanted or not (self.results.final or self.results.keys)) and self.ready:
             await asyncio.to_thread(self._querying.wait, _ENTER_WAITS_SECONDS)
-            if (results := self._latest) and results.wanted == self.wanted:
+            if (results := self._latest) and results.request == self.wanted:
                 self._show(results)
-        return self.results.wanted == self.wanted
+        return self.results.request == self.wanted
 
-    def _kept_key(self) -> Key | None:
+    def _kept_key(self) -> ConversationKey | None:
         """A change in the database leaves the cursor where it is; a new query starts at the top."""
-        same_query = self.results.wanted == self.wanted and self.results.final
+        same_query = self.results.request == self.wanted and self.results.final
         return self.key if same_query or self._moved_by_user else None
 
     def _failed(self, error: UserError) -> None:
@@ -176,11 +174,11 @@ class Listing:
         selecting = self._select_next is not None and self._select_next in results.keys
         kept = self._select_next if selecting else self._kept_key()
         row = results.keys.index(kept) if kept and kept in results.keys else None
-        same_query = results.wanted == self.results.wanted and not selecting
+        same_query = results.request == self.results.request and not selecting
         if self.results.matches:
             dropped: list[object] = [*self.results.matches, *self.results.matches.values()]
             self._freeing.run(lambda checkpoint: free_gradually(dropped))
-        self.results, self.problem = results, ""
+        self.results, self.problem, self.advice = results, "", []
         self._select_next = None if selecting else self._select_next
         known = [source for source, _count in results.counts.most_common() if source not in self._sources]
         self._sources = sorted(self._sources + known, key=lambda source: source in AUTOMATED_SOURCES)
@@ -197,7 +195,7 @@ class Listing:
             self._page.set_timer(_PARTIAL_RETRY_SECONDS, lambda: self.reload() if results is self.results else None)
         if any(row and row.snippet is None for row in list(results.rows.values())) and results.matches:
             self.met_stale_hit()
-        if results.final and not results.first_tab and not results.partial and not results.wanted.query.is_empty:
+        if results.final and not results.found and not results.partial and not results.request.query.is_empty:
             self._advise(results)
 
     def _why_empty(self, results: Results) -> str:
@@ -208,20 +206,18 @@ class Listing:
             return _("Nothing so far: the index is still being built.")
         if not results.total:
             return _("There are no conversations yet. {key} starts one.").format(key=key("new_chat"))
-        if results.wanted.query.is_empty or results.first_tab:
+        if results.request.query.is_empty or results.found:
             return _("Nothing here. {key} shows the next source.").format(key=key("next_tab"))
         return _("Nothing matches. {key} clears the search.").format(key=key("back"))
 
     def _advise(self, results: Results) -> None:
-        from hermes_tui.archive.searching import Advice, Searcher
-
         def show(advice: list[Advice]) -> None:
             if advice and results is self.results:
-                results.advice = [(_("Nothing matches."), "", ""), *advice]
-                self.widget.show(len(results.advice), 1)
+                self.advice = [(_("Nothing matches."), "", ""), *advice]
+                self.widget.show(len(self.advice), 1)
 
-        query = results.wanted.query
-        self._advising.run(lambda checkpoint: Searcher(self.archives[0], checkpoint).advice(query), show)
+        query = results.request.query
+        self._advising.run(lambda checkpoint: advice_for(self.archives[0], query, checkpoint), show)
 
     def _on_move(self) -> None:
         self._moved_by_user, self._select_next = True, None
@@ -235,14 +231,14 @@ class Listing:
             if len(results.rows) > _ROWS_KEPT:
                 results.rows = {key: results.rows[key] for key in near if key in results.rows}
             self._paging.run(
-                lambda checkpoint: results.load_rows(row - reach, row + reach, checkpoint),
+                lambda checkpoint: results.load(row - reach, row + reach, checkpoint),
                 lambda done: self.widget.refresh(),
             )
 
     def _draw(self, row: int, line: int, cells: int) -> Spans:
         colours, results = self._shell.colours, self.results
-        if results.advice:
-            return clipped([span(one_line(results.advice[row][0]), colours.primary if row else colours.quiet)], cells)
+        if self.advice:
+            return clipped([span(one_line(self.advice[row][0]), colours.primary if row else colours.quiet)], cells)
         key = results.keys[row]
         if (data := results.rows.get(key)) is None:
             if key not in results.rows:
@@ -254,24 +250,26 @@ class Listing:
         badge += [span(f"{mark} ", colours.warning)] if (mark := self.running(key)) else []
         if len(self.archives) > 1 and results.matches:
             badge.append(span(f"{one_line(key[0].profile.name)} › ", colours.secondary))
-        return title_line(data, results.jobs.get(key), results.wanted.order, badge, cells, colours)
+        return title_line(data, results.jobs.get(key), results.request.order, badge, cells, colours)
 
     @property
     def _tabs(self) -> list[str]:
-        return list(dict.fromkeys(["", *self._sources, self.wanted.tab]))
+        return list(dict.fromkeys(["", *self._sources, self.wanted.source]))
 
     def tab_bar(self, cells: int) -> list[Item]:
         colours, results, tabs = self._shell.colours, self.results, self._tabs
         first = _("Chats") if self.wanted.query.is_empty else _("All")
         counts = [
-            f" {results.counts[tab] if tab else results.first_tab:,}" if results.final or results.matches else ""
+            f" {results.counts[tab] if tab else results.found:,}" if results.final or results.matches else ""
             for tab in tabs
         ]
         labels = [
             [span(one_line(tab, 20) or first, colours.source(tab) if tab else None), span(count, colours.quiet)]
             for tab, count in zip(tabs, counts, strict=True)
         ]
-        return tab_items(self._page, labels, tabs.index(self.wanted.tab), lambda at: self.ask(tab=tabs[at]), cells)
+        return tab_items(
+            self._page, labels, tabs.index(self.wanted.source), lambda at: self.ask(source=tabs[at]), cells
+        )
 
     def title(self) -> str:
         if self.marked:
@@ -283,27 +281,26 @@ class Listing:
     def marked_ids(self) -> Callable[[], dict[Archive, list[str]]]:
         return self.ids_of(list(self.marked))
 
-    def ids_of(self, keys: Sequence[Key], *, folds: bool = True) -> Callable[[], dict[Archive, list[str]]]:
+    def ids_of(self, keys: Sequence[ConversationKey], *, folds: bool = True) -> Callable[[], dict[Archive, list[str]]]:
         """Call the result off the UI thread. A folded cron job stands for all its runs."""
         jobs = self.results.jobs
 
         def resolve() -> dict[Archive, list[str]]:
             ids: dict[Archive, list[str]] = {}
-            for archive, key in keys:
-                job = jobs.get((archive, key)) if folds else None
-                ids.setdefault(archive, []).extend(runs_of(archive, job) if job else [key])
+            for archive, key in with_job_runs(keys, jobs if folds else {}):
+                ids.setdefault(archive, []).append(key)
             return ids
 
         return resolve
 
     def do_next_tab(self) -> None:
-        self.ask(tab=self._tabs[(self._tabs.index(self.wanted.tab) + 1) % len(self._tabs)])
+        self.ask(source=self._tabs[(self._tabs.index(self.wanted.source) + 1) % len(self._tabs)])
 
     def do_previous_tab(self) -> None:
-        self.ask(tab=self._tabs[self._tabs.index(self.wanted.tab) - 1])
+        self.ask(source=self._tabs[self._tabs.index(self.wanted.source) - 1])
 
     def do_cron(self) -> None:
-        self.ask(tab="" if self.wanted.tab == "cron" else "cron")
+        self.ask(source="" if self.wanted.source == "cron" else "cron")
 
     def do_ranking(self) -> None:
         self.ask(newest_first=not self.wanted.newest_first)
@@ -322,7 +319,7 @@ class Listing:
         choices = [Choice(_(name), partial(choose, order)) for order, name in _ORDER_NAMES.items()]
         return self._shell.push_screen(Picker(_("Sort by…"), choices, list(_ORDER_NAMES).index(self.wanted.order)))
 
-    def set_marks(self, keys: Sequence[Key]) -> None:
+    def set_marks(self, keys: Sequence[ConversationKey]) -> None:
         self.marked = dict.fromkeys(keys)
         self.widget.refresh()
         self._changed()

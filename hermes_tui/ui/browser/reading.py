@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from textual.content import Content
 
 from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.archive.results import ConversationKey
 from hermes_tui.errors import Checkpoint, UserError
-from hermes_tui.index.query import Query
+from hermes_tui.query.language import Query
 from hermes_tui.store.database import StoreError
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
@@ -27,7 +28,7 @@ from hermes_tui.ui.shell import Shell
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
-    from hermes_tui.index.matching import Hit
+    from hermes_tui.query.matches import Hit
 
 _LINES_ABOVE_HIT = 4
 
@@ -93,10 +94,10 @@ class Reading:
             raise UserError(_("No conversation is open."))
         return sheet, sheet.family
 
-    def root_key(self) -> tuple[Archive, str] | None:
+    def root_key(self) -> ConversationKey | None:
         """The listed conversation that the open one is, or belongs to."""
         sheet = self.widget.sheet
-        return (sheet.archive, sheet.family.root_id) if sheet and sheet.family else None
+        return ConversationKey(sheet.archive, sheet.family.root_id) if sheet and sheet.family else None
 
     async def settled(self) -> None:
         """A key acts on the row under the cursor, also when it comes before that row has been loaded."""

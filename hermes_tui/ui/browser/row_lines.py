@@ -2,14 +2,14 @@
 
 import time
 
-from hermes_tui.history.records import Conversation
-from hermes_tui.index.catalogue import Job, Order
-from hermes_tui.index.snippets import fit_snippet
+from hermes_tui.archive.results import ResultRow
+from hermes_tui.history.records import Conversation, CronJob
+from hermes_tui.query.language import Order
+from hermes_tui.query.snippets import fit_snippet
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import age, compact
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.browser.results import RowData
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import Spans, painted, span, spread, width_of
 
@@ -18,14 +18,14 @@ _DROPPED_FIRST = ("size", "cost", "source")
 _SORTED_COLUMN = {"size": "size", "tokens": "size", "cost": "cost"}
 
 
-def _marks(conversation: Conversation, job: Job | None, colours: Colours) -> Spans:
+def _marks(conversation: Conversation, job: CronJob | None, colours: Colours) -> Spans:
     if job:
         return [span(f"×{job.runs} ", colours.accent)]
     marks = [span(f"§{len(conversation.chain)} ", colours.accent)] if len(conversation.chain) > 1 else []
     return marks + ([span(f"{_('archived')} ", colours.quiet)] if conversation.archived else [])
 
 
-def title_line(row: RowData, job: Job | None, order: Order, badge: Spans, cells: int, colours: Colours) -> Spans:
+def title_line(row: ResultRow, job: CronJob | None, order: Order, badge: Spans, cells: int, colours: Colours) -> Spans:
     conversation = row.conversation
     usage = job.usage if job else conversation.usage_total
     left = [*badge, span("★ " * conversation.pinned, colours.warning)]
@@ -45,7 +45,7 @@ def title_line(row: RowData, job: Job | None, order: Order, badge: Spans, cells:
     return spread(left, [*_marks(conversation, job, colours), *columns.values()], cells)
 
 
-def snippet_line(row: RowData, cells: int, colours: Colours) -> Spans:
+def snippet_line(row: ResultRow, cells: int, colours: Colours) -> Spans:
     if row.snippet is None:
         return [span("  " + _("The text that matched has been changed or deleted."), colours.quiet)]
     fitted = fit_snippet(row.snippet, max(1, cells - 2))

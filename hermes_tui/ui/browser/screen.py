@@ -13,7 +13,8 @@ from textual.content import Content
 from textual.widget import Widget
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.index.query import filter_text
+from hermes_tui.archive.results import ConversationKey
+from hermes_tui.query.language import filter_text
 from hermes_tui.text.cells import clip, pad, width
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -50,7 +51,7 @@ class Browser(Page):
         self.watching = Watching(self.shell, self.listing, self.reading, self.redraw_bars)
         self.right = Vertical(self.reading.widget, id="right")
         self.activity = ""
-        self._one_pane = bool(self.shell.preferences.recall("preference", "one_pane"))
+        self._one_pane = bool(self.shell.preferences.get("one_pane"))
         self._reader_in_front = False
         self._followed: object = None
         self._followed_at = 0.0
@@ -87,7 +88,7 @@ class Browser(Page):
 
     def show_session(self, archive: Archive, session: str) -> None:
         self.focus_pane(reader=True)
-        self.listing.select((archive, session))
+        self.listing.select(ConversationKey(archive, session))
         self.reading.open(Visit(archive, session))
 
     def scopes(self) -> tuple[str, ...]:
@@ -133,9 +134,9 @@ class Browser(Page):
         results, parts = self.listing.results, [self.activity]
         if progress := self.watching.progress:
             parts.append(f"{_('Indexing')} {progress[0] * 100 // max(1, progress[1])}%")
-        if not results.wanted.query.is_empty:
-            found = _("{position} of {total}").format(position=f"{results.first_tab:,}", total=f"{results.total:,}")
-            parts += [found if results.final else f"{results.first_tab:,}…", _("partial") if results.partial else ""]
+        if not results.request.query.is_empty:
+            found = _("{position} of {total}").format(position=f"{results.found:,}", total=f"{results.total:,}")
+            parts += [found if results.final else f"{results.found:,}…", _("partial") if results.partial else ""]
             if results.seconds and self.size.width >= _TWO_PANES_FROM:
                 parts.append(f"{results.seconds * 1000:.0f} ms")
         return f" {' · '.join(filter(None, parts))} "
@@ -163,7 +164,7 @@ class Browser(Page):
             self._status.styles.width = cells
         shown: dict[Widget, object] = {
             self._status: status,
-            self._tabs: (listing.results, listing.wanted.tab, self._problem),
+            self._tabs: (listing.results, listing.wanted.source, self._problem),
             self._keys: self.hints(),
             listing.widget: title,
         }
@@ -184,7 +185,7 @@ class Browser(Page):
         """The reader follows the list's cursor, unless the user is busy in the right pane."""
         self.redraw_bars()
         listing, key = self.listing, self.listing.key
-        following = key, listing.results.wanted.query
+        following = key, listing.results.request.query
         if following == self._followed or self._reader_in_front:
             return
         self._followed = following
@@ -193,7 +194,7 @@ class Browser(Page):
             self.reading.clear()
             return
         match = listing.results.matches.get(key)
-        visit = Visit(*key, listing.results.wanted.query, match.hits[0] if match and match.hits else None)
+        visit = Visit(*key, listing.results.request.query, match.hits[0] if match and match.hits else None)
         since_last, self._followed_at = time.monotonic() - self._followed_at, time.monotonic()
         more_keys_likely = since_last < _HELD_KEY_SECONDS or self.typing
         self.reading.open(visit, delay=_HELD_KEY_SECONDS if more_keys_likely else _FRAME_SECONDS)
@@ -238,8 +239,8 @@ class Browser(Page):
 
     def do_read(self) -> None:
         results, key = self.listing.results, self.listing.key
-        if results.advice:
-            self.searching.take_advice(*results.advice[self.listing.widget.cursor][1:])
+        if self.listing.advice:
+            self.searching.take_advice(*self.listing.advice[self.listing.widget.cursor][1:])
         elif key and key in results.jobs:
             self.searching.narrow(filter_text("job", results.jobs[key].name))
         elif key:
@@ -270,7 +271,7 @@ class Browser(Page):
         elif self.searching.box.value:
             self.searching.search_for("")
         else:
-            self.listing.ask(tab="")
+            self.listing.ask(source="")
 
     def save_state(self) -> None:
         self.reading.bookmarks.save()

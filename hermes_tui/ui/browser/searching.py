@@ -6,11 +6,12 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING
 
+from hermes_tui.archive.listing import filter_values
 from hermes_tui.errors import UserError
-from hermes_tui.index.query import Query, as_finished, parse_query, unreadable_filter
+from hermes_tui.query.language import Query, as_finished, parse_query, unreadable_filter
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
-from hermes_tui.ui.browser.completion import Completer, filter_values
+from hermes_tui.ui.browser.completion import Completer
 from hermes_tui.ui.browser.listing import Listing
 from hermes_tui.ui.browser.reading import Reading
 from hermes_tui.ui.text_box import TextBox
@@ -85,9 +86,7 @@ class Searching:
         self._browser.set_focus(self.box)
         archive = self._listing.archives[0]
         if self._listing.ready:
-            self._lane.run(
-                lambda checkpoint: archive.cached(lambda: filter_values(archive)), self._completer.values.update
-            )
+            self._lane.run(lambda checkpoint: filter_values(archive), self._completer.values.update)
 
     def do_find(self) -> None:
         self._reading.current()
@@ -125,7 +124,7 @@ class Searching:
             self.search_for(self.box.value.strip())
         if text := self.query_text:
             self._shell.save(partial(self._shell.preferences.add_query, text))
-        if await listing.answered() and (listing.results.advice or (listing.wanted.query.required and listing.key)):
+        if await listing.answered() and (listing.advice or (listing.wanted.query.required and listing.key)):
             self._browser.do_read()
 
     def do_complete(self) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from hermes_tui.agent.events import Question
-from hermes_tui.archive import tidying
+from hermes_tui.archive import edit
 from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.tidying import Undo
+from hermes_tui.archive.edit import Undo
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.records import Conversation
 from hermes_tui.text.i18n import _, ngettext
@@ -81,7 +81,7 @@ class Tidying:
     def do_archive(self) -> None:
         def change(archive: Archive, chosen: Sequence[Conversation]) -> tuple[Undo, str]:
             archiving = not all(each.archived for each in chosen)
-            return tidying.set_archived(archive, chosen, archiving), _("Archived") if archiving else _("Restored")
+            return edit.set_archived(archive, chosen, archiving), _("Archived") if archiving else _("Restored")
 
         one_row = self._listing.widget.takes_keys and not self._listing.marked
         self._apply(change)
@@ -91,16 +91,16 @@ class Tidying:
     def do_pin(self) -> None:
         def change(archive: Archive, chosen: Sequence[Conversation]) -> tuple[Undo, str]:
             pinning = not all(each.pinned for each in chosen)
-            if pinning and (warning := tidying.pin_warning(archive)):
+            if pinning and (warning := edit.pin_warning(archive)):
                 self._shell.post(lambda: self._shell.say(warning, "warning"))
-            return tidying.set_pinned(archive, chosen, pinning), _("Pinned") if pinning else _("Unpinned")
+            return edit.set_pinned(archive, chosen, pinning), _("Pinned") if pinning else _("Unpinned")
 
         self._apply(change)
 
     def offer_pins(self, archive: Archive, count: int) -> object:
         def answered(answer: str) -> None:
             def work(checkpoint: Checkpoint) -> None:
-                tidying.answer_pin_offer(archive, accepted=answer == "yes")
+                edit.answer_pin_offer(archive, accepted=answer == "yes")
 
             self._lane.run(work, lambda done: self._changed())
 
@@ -117,7 +117,7 @@ class Tidying:
     def do_tag(self) -> object:
         def tag(words: str) -> None:
             if words.strip():
-                self._apply(lambda archive, chosen: (tidying.edit_tags(archive, chosen, words), _("Tagged")))
+                self._apply(lambda archive, chosen: (edit.edit_tags(archive, chosen, words), _("Tagged")))
 
         return self._shell.push_screen(ask_text(_("Tags"), _("Words add tags; -word removes one."), tag))
 
@@ -127,7 +127,7 @@ class Tidying:
         archive.require_writable()
 
         def work(title: str) -> str:
-            self._undos.append([tidying.rename(archive, family, title)])
+            self._undos.append([edit.rename(archive, family, title)])
             archive.refresh()
             return _("Renamed")
 

@@ -15,7 +15,7 @@ from hermes_tui.ui.browser.reading import Reading
 from hermes_tui.ui.shell import Shell
 
 if TYPE_CHECKING:
-    from hermes_tui.archive.keeper import Keeper, Status
+    from hermes_tui.archive.watcher import Watcher, WatchStatus
 
 
 class Watching:
@@ -24,8 +24,8 @@ class Watching:
         self._listing = listing
         self._reading = reading
         self._redraw = redraw
-        self._keepers: dict[Archive, Keeper] = {}
-        self._statuses: dict[Archive, Status] = {}
+        self._watchers: dict[Archive, Watcher] = {}
+        self._statuses: dict[Archive, WatchStatus] = {}
         self._home = listing.archives[0]
         self._everywhere = False
         listing.met_stale_hit = self.look_now
@@ -39,22 +39,22 @@ class Watching:
         return status.problem if (status := self._statuses.get(self._home)) else None
 
     def watch(self, archive: Archive) -> None:
-        from hermes_tui.archive.keeper import Keeper
+        from hermes_tui.archive.watcher import Watcher
 
-        keeper = self._keepers[archive] = Keeper(
+        watcher = self._watchers[archive] = Watcher(
             archive, lambda status: self._shell.post(partial(self._on_status, archive, status))
         )
-        keeper.start()
+        watcher.start()
 
     def archive_of(self, profile: Profile) -> Archive:
-        for archive in (self._home, *self._keepers):
+        for archive in (self._home, *self._watchers):
             if archive.profile == profile:
                 return archive
         archive = Archive(profile, read_only=self._home.read_only)
         self.watch(archive)
         return archive
 
-    def _on_status(self, archive: Archive, status: Status) -> None:
+    def _on_status(self, archive: Archive, status: WatchStatus) -> None:
         before, self._statuses[archive] = self._statuses.get(archive), status
         listing = self._listing
         if status.version is not None and (before is None or before.version != status.version):
@@ -70,8 +70,8 @@ class Watching:
         self._reading.reload()
 
     def look_now(self) -> None:
-        for keeper in self._keepers.values():
-            keeper.look_now()
+        for watcher in self._watchers.values():
+            watcher.look_now()
 
     def _choose_archives(self) -> None:
         others = [archive for archive, status in self._statuses.items() if status.version and archive is not self._home]
@@ -91,8 +91,8 @@ class Watching:
         self._listing.reload()
 
     def stop(self) -> None:
-        for keeper in self._keepers.values():
-            keeper.stop()
+        for watcher in self._watchers.values():
+            watcher.stop()
 
     def archives(self) -> set[Archive]:
-        return {self._home, *self._keepers}
+        return {self._home, *self._watchers}

@@ -6,7 +6,7 @@ from typing import Any
 
 from textual.widget import Widget
 
-from hermes_tui.export.document import Options
+from hermes_tui.export.options import FORMAT_NAMES, ExportOptions
 from hermes_tui.text.cells import pad
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -31,7 +31,7 @@ class ExportForm(Dialog):
     SCOPES = ("choose", "form")
 
     def __init__(
-        self, subjects: Sequence[str], folder: str, then: Callable[[int, Options, str | None], object]
+        self, subjects: Sequence[str], folder: str, then: Callable[[int, ExportOptions, str | None], object]
     ) -> None:
         """`then` gets the subject's position, the options, and the folder; no folder means the clipboard."""
         super().__init__(_("Export"))
@@ -39,7 +39,7 @@ class ExportForm(Dialog):
         switch = ((True, _("yes")), (False, _("no")))
         self._fields = {
             "what": _Field(_("What"), list(enumerate(subjects))),
-            "format": _Field(_("Format"), (("md", "Markdown"), ("html", "HTML"), ("jsonl", "JSONL"))),
+            "format": _Field(_("Format"), list(FORMAT_NAMES.items())),
             "to_file": _Field(_("To"), ((True, _("a file")), (False, _("the clipboard")))),
             "folder": _Field(_("Folder"), [(folder, folder)]),
             "tools": _Field(_("Tool calls"), switch),
@@ -96,6 +96,6 @@ class ExportForm(Dialog):
         if self._at_folder:
             return self._change(1)
         values = {name: field.value for name, field in self._fields.items()}
-        options = Options(**{name: values[name] for name in Options._fields if name in values})
+        options = ExportOptions(**{name: values[name] for name in ExportOptions._fields if name in values})
         self.finish(lambda: self._then(values["what"], options, values["folder"] if values["to_file"] else None))
         return None

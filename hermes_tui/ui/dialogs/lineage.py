@@ -1,7 +1,6 @@
 """The family tree: compression parts, branches, resets and sub-agents."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from textual.app import ComposeResult
 from textual.containers import Vertical
@@ -12,6 +11,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.history.labels import link_name
 from hermes_tui.history.records import Link
 from hermes_tui.history.usage import total
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.bars import key_bar, text_bar
@@ -53,7 +53,7 @@ class LineageScreen(Closable):
             for key in self._order
             if not self._lineage.sessions[key].title and self._lineage.links.get(key) is not Link.COMPRESSION
         ]
-        with suppress(UserError):
+        with tolerating(UserError):
             for key in untitled[:_NAMED_BY_PROMPT]:
                 self._prompts[key] = archive.preview(family.conversation._replace(chain=(key,)))
         self._rows = Rows(self._draw, moved=lambda: self._facts.reload(), chosen=self.do_choose)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -13,6 +12,7 @@ from hermes_tui.config.known_providers import vendor_variable
 from hermes_tui.config.provider import checked_url
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.bars import text_bar
@@ -51,7 +51,7 @@ class ProviderForm(Dialog):
         """A variable that was named for one host does not follow the endpoint to another."""
         url, box = self._boxes["base_url"].value.strip(), self._boxes["key_env"]
         earlier_url, earlier_variable = self._key_is_for
-        with suppress(ValueError):
+        with tolerating(ValueError):
             if urlsplit(url).netloc != urlsplit(earlier_url).netloc and box.value == earlier_variable:
                 box.replace_all(vendor_variable(url))
             self._key_is_for = (url, box.value)

@@ -8,13 +8,12 @@ from textual.containers import Vertical
 from textual.content import Content
 
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.stats import Group, Grouping, periods_between, report
+from hermes_tui.archive.stats import Stats, periods_between
 from hermes_tui.errors import UserError
 from hermes_tui.history.labels import cost_breakdown, link_name
 from hermes_tui.history.records import Conversation, Link
-from hermes_tui.index.catalogue import Condition
-from hermes_tui.index.catalogue_sync import UNKNOWN_KEY
-from hermes_tui.index.spending import PERIODS
+from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
+from hermes_tui.query.language import Query
 from hermes_tui.text.figures import compact, dollars
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
@@ -46,7 +45,7 @@ _DEAREST = 100
 
 class Scope(NamedTuple):
     title: str
-    where: Callable[[], Condition]
+    parsed: Query
     query: str = ""
     """What selects the same conversations in the list."""
     family: Family | None = None
@@ -79,7 +78,7 @@ class StatsScreen(Closable):
         self._view = 0
         self._by_tokens = self._estimating = False
         self._table: _Table | None = None
-        self._conditions: dict[str, Condition] = {}
+        self._conditions: dict[str, Stats] = {}
         self._lane = self.shell.lane()
         self._rows = Rows(self._draw, moved=self._moved, chosen=self.do_choose)
         self._largest = 0.0
@@ -129,10 +128,10 @@ class StatsScreen(Closable):
         if not self._catalogued:
             archive.refresh()
         if scope.query not in self._conditions:
-            self._conditions[scope.query] = scope.where()
+            self._conditions[scope.query] = Stats(archive, scope.parsed, scope.family and scope.family.conversation.id)
         prices = self.shell.settings.prices if estimating else None
         limit = _DEAREST if grouping == "session" else None
-        total, groups = report(archive, self._conditions[scope.query], grouping, estimate_with=prices, limit=limit)
+        total, groups = self._conditions[scope.query].report(grouping, estimate_with=prices, limit=limit)
         names = {}
         if grouping in PERIODS:
             groups.sort(key=lambda group: (group.key != UNKNOWN_KEY, group.key), reverse=True)

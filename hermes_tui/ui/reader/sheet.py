@@ -10,8 +10,8 @@ from hermes_tui.archive.delegation import Delegations
 from hermes_tui.history.records import UNDONE, Message
 from hermes_tui.history.transcript import Entry, Transcript
 from hermes_tui.history.turns import group_entries, split_group
-from hermes_tui.index.snippets import highlights
-from hermes_tui.index.terms import Term
+from hermes_tui.query.snippets import highlights
+from hermes_tui.query.terms import Term
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _

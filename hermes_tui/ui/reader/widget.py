@@ -67,7 +67,7 @@ class Reader(Canvas):
     def reading(self) -> Iterator[None]:
         """Drawing reads a few rows by id. If the database is locked, try again shortly instead of freezing."""
         try:
-            with self.sheet.archive.store.database.impatiently() if self.sheet else nullcontext():
+            with self.sheet.archive.without_waiting() if self.sheet else nullcontext():
                 yield
         except UserError:
             if self._retry is None:

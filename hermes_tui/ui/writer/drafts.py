@@ -19,13 +19,13 @@ class Drafts:
         self._texts: dict[Key, str] = {}
 
     def text_of(self, key: Key) -> str:
-        return self._texts[key] if key in self._texts else str(key[0].notes.recall("draft", key[1]) or "")
+        return self._texts[key] if key in self._texts else str(key[0].notes.get("draft", key[1]) or "")
 
     def store(self, key: Key, text: str) -> None:
         """Text that was sent but is not stored yet still counts as a draft."""
         self._texts[key] = text
         unsent = [run.request.text for run in self._runs if run.draft_key == key and not run.input_stored]
-        self._shell.save(partial(key[0].notes.remember, "draft", key[1], joined(*unsent, text) or None))
+        self._shell.save(partial(key[0].notes.put, "draft", key[1], joined(*unsent, text) or None))
 
     def release(self, run: Run) -> None:
         """Its input is in the database."""

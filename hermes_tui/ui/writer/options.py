@@ -14,9 +14,9 @@ from hermes_tui.agent.planning import config_folder, provider_for, provider_over
 from hermes_tui.agent.request import EngineName, Policy, Request
 from hermes_tui.agent.target import working_folder
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.config.folders import shown_path
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.errors import UserError
+from hermes_tui.system.folders import shown_path
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.dialogs.inspector import inspector_dialog
@@ -163,7 +163,7 @@ class Options:
         archive = self._writing.archive
 
         def entered(values: dict[str, str]) -> None:
-            archive.notes.remember("provider", "", values if any(values.values()) else None)
+            archive.notes.put("provider", "", values if any(values.values()) else None)
             if values["base_url"] and self.engine(archive)[0] == "hermes":
                 self._wanted_engine = "builtin"
             self._choose_model("")

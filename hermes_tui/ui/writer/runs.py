@@ -4,7 +4,6 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,7 @@ from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import UserError
 from hermes_tui.history.usage import Usage, total
+from hermes_tui.system.log import tolerating
 from hermes_tui.ui.shell import Shell
 
 Key = tuple[Archive, str]
@@ -161,7 +161,7 @@ class Runner:
                 await engines.close()
 
         if self._thread.is_alive():
-            with suppress(TimeoutError):
+            with tolerating(TimeoutError):
                 asyncio.run_coroutine_threadsafe(wind_down(), self._loop).result(_CLOSE_SECONDS)
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join(2)

@@ -13,6 +13,7 @@ from textual.timer import Timer
 from hermes_tui.agent import events
 from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.archive.archive import READ_ONLY, Archive, Family
+from hermes_tui.archive.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import ToolCall
 from hermes_tui.text.i18n import _
@@ -294,7 +295,7 @@ class Writing:
         run.archive, run.conversation, run.highest_id = *key, 0
         if visible:
             self._key, self._fork = key, {}
-            self.browser.listing.select(key)
+            self.browser.listing.select(ConversationKey(*key))
             self.reading.open(Visit(*key, at_end=True))
 
     def _ended(self, run: Run, ended: events.RunEnded, *, visible: bool) -> None:

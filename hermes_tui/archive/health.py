@@ -1,0 +1,72 @@
+"""The state of a database, of its index and of the SQLite that reads them."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.index.text.fts import best_engine
+from hermes_tui.store.transaction import damage_hazard
+from hermes_tui.store.writer import hazard_for
+from hermes_tui.text.figures import megabytes
+from hermes_tui.text.i18n import _
+
+_NOTABLE_COLUMNS = (
+    ("messages", "active"),
+    ("messages", "compacted"),
+    ("messages", "message_uid"),
+    ("sessions", "archived"),
+    ("sessions", "pinned"),
+    ("session_model_usage", "task"),
+)
+_NOTABLE_TABLES = {"compression_locks", "session_turn_leases", "session_admissions", "system_prompts"}
+
+
+class DatabaseHealth(NamedTuple):
+    features: list[str]
+    damage: str | None
+    unwritable: str | None
+    """Why we would not append to it."""
+
+
+class IndexHealth(NamedTuple):
+    folder: Path
+    size: int | None
+    """None if there can be no index."""
+    unindexed: int = 0
+    folder_problem: str | None = None
+
+    @property
+    def summary(self) -> str:
+        if self.size is None:
+            reason = self.folder_problem or _("this SQLite has no full-text search")
+            return _("There can be no index ({reason}); searches read the database instead.").format(reason=reason)
+        if self.unindexed:
+            return _("About {n} messages are not indexed yet.").format(n=f"{self.unindexed:,}")
+        return _("The index is up to date ({size}).").format(size=megabytes(self.size))
+
+
+def full_text_version() -> int | None:
+    return engine.number if (engine := best_engine()) else None
+
+
+def database_health(archive: Archive) -> DatabaseHealth:
+    store = archive.store
+    features = [f"{table}.{column}" for table, column in _NOTABLE_COLUMNS if store.schema.has(table, column)]
+    store.database.check_indexes()
+    damage, hazard = damage_hazard(store), hazard_for(store)
+    features += sorted(store.schema.objects & _NOTABLE_TABLES)
+    return DatabaseHealth(features, damage and damage.reason, hazard and hazard.reason)
+
+
+def index_health(archive: Archive) -> IndexHealth:
+    def run() -> IndexHealth:
+        cache = archive.cache
+        if (index := cache.index) is None:
+            return IndexHealth(cache.folder, None, folder_problem=cache.problem)
+        return IndexHealth(cache.folder, index.size_on_disk(), index.current_backlog(cache.catalogue).rows)
+
+    return archive.cache.run(run)
+
+
+def notes_problem(archive: Archive) -> str | None:
+    return archive.notes.file.problem() if archive.notes.file.path.exists() else None

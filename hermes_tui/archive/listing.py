@@ -1,0 +1,93 @@
+"""The list."""
+
+from collections.abc import Iterable, Mapping
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.filters import filter_condition
+from hermes_tui.archive.results import ConversationKey, ListRequest, ResultRow, Results
+from hermes_tui.errors import Checkpoint, never_superseded
+from hermes_tui.history.records import AUTOMATED_SOURCES, CronJob
+from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among, in_state, of_jobs
+from hermes_tui.query.language import Query
+
+
+def matching(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> Condition:
+    """Every conversation that a query matches, by its text and by its filters."""
+    if not query.has_text:
+        return archive.cache.run(lambda: filter_condition(archive, query, checkpoint))
+    from hermes_tui.archive.search import Searcher  # An eighth of a plain list's time.
+
+    return among([match.id for match in Searcher(archive, checkpoint).find(query).matches])
+
+
+def _left_out(archive: Archive, request: ListRequest) -> tuple[Condition, bool]:
+    """The archived and hidden conversations, unless a filter asks for them; and whether automated ones go too."""
+    asked = [each for each in request.query.filters if not each.negated]
+    states = {state for each in asked if each.key == "is" for state in each.values}
+    keys = {each.key for each in asked}
+    if request.everything or "id" in keys or states & {"archived", "hidden"}:
+        return NOTHING, False
+    wants_automated = "automated" in states or keys & {"source", "job"}
+    return in_state("archived", archive.marks()) | Condition("hidden"), not wants_automated
+
+
+def list_conversations(archive: Archive, request: ListRequest, checkpoint: Checkpoint = never_superseded) -> Results:
+    def run() -> Results:
+        results, catalogue = Results(request), archive.cache.catalogue
+        matched, (shelved, only_chats) = matching(archive, request.query, checkpoint), _left_out(archive, request)
+        where = matched & ~shelved
+        results.counts.update(dict(catalogue.count_by_source(where)))
+        results.found = sum(
+            n for source, n in results.counts.items() if not (only_chats and source in AUTOMATED_SOURCES)
+        )
+        results.total = catalogue.count(Condition())
+        results.left_out = (results.total if request.query.is_empty else catalogue.count(matched)) - results.found
+        if request.source:
+            where &= Condition("surface = ?", (request.source,))
+        elif only_chats:
+            where &= ~Condition("automated")
+        if request.fold_jobs:
+            results.jobs = {ConversationKey(archive, job.newest): job for job in catalogue.jobs(where) if job.runs > 1}
+            where &= ~of_jobs([job.name for job in results.jobs.values()])
+        ids = catalogue.ids(where, request.order, request.limit)
+        results.keys = [*results.jobs, *(ConversationKey(archive, key) for key in ids)]
+        return results
+
+    return archive.cache.run(run)
+
+
+def latest_conversations(archive: Archive, rows: int) -> Results:
+    """A first screen, straight from the database, that does not wait for the catalogue."""
+    results, tags = Results(ListRequest(), final=False), archive.tags()
+    for each in archive.recent(rows * 5 // 4):  # Some of them are not listed.
+        if not (each.automated or each.archived or each.hidden):
+            results.keys.append(key := ConversationKey(archive, each.id))
+            results.rows[key] = ResultRow(archive, each, archive.heading(each), tags.get(each.id, ()))
+    return results
+
+
+def with_job_runs(keys: Iterable[ConversationKey], jobs: Mapping[ConversationKey, CronJob]) -> list[ConversationKey]:
+    """The row of a folded cron job stands for all its runs."""
+
+    def runs(archive: Archive, job: CronJob) -> list[str]:
+        return archive.cache.run(lambda: archive.cache.catalogue.ids(of_jobs([job.name])))
+
+    found = ((key.archive, runs(key.archive, jobs[key]) if key in jobs else [key.id]) for key in keys)
+    return [ConversationKey(archive, each) for archive, ids in found for each in ids]
+
+
+def filter_values(archive: Archive) -> dict[str, list[str]]:
+    """What each filter could be completed to."""
+
+    def run() -> dict[str, list[str]]:
+        catalogue, index = archive.cache.catalogue, archive.cache.index
+        return {
+            "source": catalogue.distinct("surface"),
+            "model": catalogue.distinct("models"),
+            "cwd": catalogue.distinct("folders"),
+            "job": catalogue.distinct("job"),
+            "tag": sorted({tag for tags in archive.tags().values() for tag in tags}),
+            "tool": index.tool_names() if index else [],
+        }
+
+    return archive.cache.run(run)

@@ -1,0 +1,20 @@
+"""Arguments that several commands take."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+
+from hermes_tui.text.i18n import _
+
+
+def session_help() -> str:
+    return _("an id, the start of an id, or a title")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or len(text) > 15:
+        raise ArgumentTypeError(_("a number, zero or more"))
+    return int(text)
+
+
+def add_listing_options(command: ArgumentParser) -> None:
+    command.add_argument("--limit", type=_count, default=50, metavar="N", help=_("the most conversations; 0 for all"))
+    command.add_argument("--json", action="store_true", help=_("print JSON"))

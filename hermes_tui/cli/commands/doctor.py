@@ -1,0 +1,159 @@
+"""`doctor`: what was found, and a remedy for each problem."""
+
+import shlex
+import sqlite3
+import tempfile
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_tui import __version__
+from hermes_tui.agent.engines import choose_engine
+from hermes_tui.agent.hermes.locate import gateway_command
+from hermes_tui.agent.planning import provider_for
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.edit import unprotected_pins
+from hermes_tui.archive.health import database_health, full_text_version, index_health, notes_problem
+from hermes_tui.cli.opening import chosen_profile
+from hermes_tui.cli.output import BOLD, styled
+from hermes_tui.config.profiles import NoProfile, all_profiles
+from hermes_tui.config.settings import Settings, load_settings
+from hermes_tui.errors import UserError
+from hermes_tui.system.clipboard import has_system_clipboard, is_remote
+from hermes_tui.system.folders import settings_file
+from hermes_tui.text.i18n import _, ngettext, sentences
+from hermes_tui.text.safe import one_line
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    """It takes none."""
+
+
+class _Finding(NamedTuple):
+    text: str
+    remedy: str = ""
+
+
+def _settings() -> Iterator[_Finding]:
+    settings = load_settings()
+    if settings.theme or settings.keys:
+        from hermes_tui.ui.keys import Keymap  # Textual takes 150 ms to import.
+        from hermes_tui.ui.shell import require_theme
+
+        require_theme(settings)
+        Keymap(settings.keys)
+    yield _Finding(str(settings_file()))
+
+
+def _profiles() -> Iterator[_Finding]:
+    profiles = all_profiles()
+    yield from (
+        _Finding(f"{each.name}: {each.database}" + ("" if each.exists else f" ({_('no history yet')})"))
+        for each in profiles
+    )
+    if not profiles:
+        yield _Finding(_("No profile was found. Try --demo."))
+
+
+def _sqlite() -> Iterator[_Finding]:
+    engine, version = full_text_version(), sqlite3.sqlite_version_info
+    yield _Finding(f"SQLite {sqlite3.sqlite_version}" + (f", FTS{engine}" if engine else ""))
+    if engine is None:
+        yield _Finding(
+            _("this SQLite has no full-text search"), _("Use a Python whose SQLite has FTS5 to make search fast.")
+        )
+    if not (version >= (3, 51, 3) or (3, 50, 7) <= version < (3, 51) or (3, 44, 6) <= version < (3, 45)):
+        yield _Finding(
+            _("This SQLite has the WAL-reset bug. hermes-tui avoids it by never checkpointing Hermes' files.")
+        )
+
+
+def _database(archive: Archive) -> Iterator[_Finding]:
+    archive.refresh()
+    health, count = database_health(archive), archive.size()
+    yield _Finding(f"{archive.profile.database}: " + ngettext("{n} conversation", "{n} conversations", count))
+    yield _Finding(_("Schema features: {features}").format(features=", ".join(health.features) or _("none")))
+    if exposed := unprotected_pins(archive):
+        text = ngettext(
+            "Hermes may prune {n} pinned conversation, or its sub-agents.",
+            "Hermes may prune {n} pinned conversations, or their sub-agents.",
+            len(exposed),
+        )
+        yield _Finding(text, shlex.join(["hermes-tui", "edit", "--pin", *(each.id for each in exposed)]))
+    if health.damage:
+        yield _Finding(health.damage, _("Repair it with Hermes, or restore a backup."))
+    elif health.unwritable:
+        yield _Finding(health.unwritable, _("Continue with the Hermes engine, or in a fork."))
+
+
+def _index(archive: Archive) -> Iterator[_Finding]:
+    health = index_health(archive)
+    if health.folder_problem:
+        yield _Finding(health.summary, _("Make {path} writable.").format(path=health.folder))
+    else:
+        yield _Finding(health.summary, _("Run “hermes-tui index”, or just search.") if health.unindexed else "")
+    yield _Finding(str(health.folder))
+    if problem := notes_problem(archive):
+        yield _Finding(problem, _("Drafts, pins and tags cannot be kept until then."))
+
+
+def _provider(archive: Archive, settings: Settings) -> Iterator[_Finding]:
+    provider = provider_for(archive, settings)
+    yield _Finding(f"{provider.name}: {provider.model}, {provider.shown_url} ({provider.protocol})")
+    yield _Finding(_("Key: {origin}").format(origin=provider.key.origin or _("none")))
+
+
+def _hermes(archive: Archive | None, settings: Settings) -> Iterator[_Finding]:
+    if archive:
+        engine, why = choose_engine(archive, settings)
+        yield _Finding(_("Engine: {engine} ({why})").format(engine=engine, why=why))
+    # Hermes may write to the home that it is started in, and a check should change nothing.
+    with tempfile.TemporaryDirectory() as home:
+        yield _Finding(shlex.join(gateway_command(Path(home), settings.agent.hermes_python)))
+
+
+def _clipboard() -> Iterator[_Finding]:
+    if has_system_clipboard():
+        yield _Finding(_("The system clipboard (pyperclip)"))
+    else:
+        remedy = _("Allow OSC 52 in your terminal; in tmux, set set-clipboard on.")
+        yield _Finding("OSC 52", remedy if is_remote() else sentences(remedy, _("Or install wl-clipboard or xclip.")))
+
+
+def _report(title: str, findings: Iterable[_Finding], remedy: str = "") -> None:
+    """`remedy` goes with an error that ends the findings."""
+    print(styled(title, BOLD))
+    found: list[_Finding] = []
+    try:
+        found.extend(findings)
+    except UserError as error:
+        found.append(_Finding(str(error), remedy))
+    for finding in found:
+        print(f"  {'!' if finding.remedy else ' '} {one_line(finding.text, 1000)}")
+        if finding.remedy:
+            print(f"    → {one_line(finding.remedy, 100_000)}")
+
+
+def run(options: Namespace, settings: Settings) -> int:
+    print(f"hermes-tui {__version__}")
+    _report(_("Settings"), _settings(), _("Correct or remove that line."))
+    _report(_("Profiles"), _profiles())
+    _report("SQLite", _sqlite())
+    _report(_("Clipboard"), _clipboard())
+    without_hermes = _("The built-in engine can continue without Hermes.")
+    try:
+        archive = Archive(chosen_profile(options), read_only=True)
+    except UserError as error:
+        _report(_("Database"), [_Finding(str(error), _("Choose another with --profile or --db, or try --demo."))])
+        _report("Hermes", _hermes(None, settings), without_hermes)
+        return 0 if isinstance(error, NoProfile) else 1
+    with closing(archive):
+        _report(_("Database"), _database(archive), _("Repair it with Hermes, or restore a backup."))
+        _report(_("Index"), _index(archive), _("Run “hermes-tui index --rebuild”."))
+        _report(
+            _("Provider"), _provider(archive, settings), _("Browsing works without one; the writer can set one up.")
+        )
+        _report("Hermes", _hermes(archive, settings), without_hermes)
+    return 0

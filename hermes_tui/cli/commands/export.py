@@ -1,0 +1,95 @@
+"""`export`."""
+
+import os
+import re
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.listing import list_conversations
+from hermes_tui.archive.results import ListRequest
+from hermes_tui.cli.arguments import session_help
+from hermes_tui.cli.opening import opened, prepare
+from hermes_tui.cli.output import progress_bar, tell
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UsageError
+from hermes_tui.export.batch import Batch
+from hermes_tui.export.options import FORMAT_NAMES, ExportItem, ExportOptions
+from hermes_tui.query.language import parse_query
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import sanitise
+
+
+def _message_range(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(\d{1,18})?[-:](\d{1,18})?", text)):
+        raise ArgumentTypeError("FIRST-LAST")
+    first, last = int(found[1] or 0), int(found[2] or 10**18)
+    if first > last:
+        raise ArgumentTypeError(_("the first id is above the last"))
+    return first, last
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("sessions", nargs="*", metavar="SESSION", help=session_help())
+    command.add_argument("--query", help=_("every conversation that this query matches"))
+    command.add_argument("--format", choices=list(FORMAT_NAMES), default="md", help=_("%(default)s by default"))
+    command.add_argument("-o", "--output", metavar="DIR|-", help=_("the folder, or - for standard output"))
+    command.add_argument("--range", type=_message_range, metavar="FIRST-LAST", help=_("only these message ids"))
+    for flag, about in (
+        ("--part", _("only the named session, not its whole conversation")),
+        ("--redact", _("mask keys, tokens and passwords")),
+        ("--force", _("replace existing files")),
+        ("--no-tools", _("leave out tool calls")),
+        ("--no-reasoning", _("leave out reasoning")),
+        ("--no-subagents", _("leave out sub-agents")),
+        ("--system-prompt", _("include the system prompt")),
+    ):
+        command.add_argument(flag, action="store_true", help=about)
+
+
+def _items(archive: Archive, options: Namespace) -> list[ExportItem]:
+    found = [archive.find(name) for name in options.sessions]
+    ids = [named if options.part else family.conversation.id for family, named in found]
+    if options.query is not None:
+        prepare(archive, query := parse_query(options.query))
+        ids += (key.id for key in list_conversations(archive, ListRequest(query, everything=True)).keys)
+    return [ExportItem(archive, key, options.part, options.range) for key in dict.fromkeys(ids)]
+
+
+def _report(batch: Batch, folder: Path, *, just_one: bool) -> None:
+    for file in batch.files if just_one or not sys.stdout.isatty() else ():
+        if file.written:
+            print(sanitise(str(file.path)))
+    for error in batch.in_the_way:
+        tell(f"hermes-tui: {error}")
+    if not just_one or not all(file.written for file in batch.files):
+        tell(batch.summary(folder))
+
+
+def run(options: Namespace, settings: Settings) -> int:
+    if not options.sessions and options.query is None:
+        raise UsageError(_("Name a session, or give --query."))
+    if (options.part or options.range) and options.query is not None:
+        raise UsageError(_("--part and --range go with a session, not with --query."))
+    chosen = ExportOptions(
+        options.format,
+        not options.no_tools,
+        not options.no_reasoning,
+        not options.no_subagents,
+        options.system_prompt,
+        options.redact,
+        options.force,
+    )
+    with opened(options) as archive:
+        items = _items(archive, options)
+        if options.output == "-":
+            sys.stdout.writelines((batch := Batch(items, chosen)).text())
+        else:
+            folder = Path(os.path.expanduser(options.output or settings.export_folder or "."))
+            with progress_bar(_("Exporting")) as progress:
+                (batch := Batch(items, chosen, progress)).write(folder, mirror=options.query is not None)
+            _report(batch, folder, just_one=len(items) == 1)
+        if options.redact:
+            tell(batch.masking_note())
+    return 1 if batch.in_the_way else 0

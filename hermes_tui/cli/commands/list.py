@@ -1,0 +1,51 @@
+"""`list`."""
+
+from argparse import ArgumentParser, Namespace
+from typing import get_args
+
+from hermes_tui.archive.listing import list_conversations
+from hermes_tui.archive.public_json import (
+    list_json,
+)
+from hermes_tui.archive.results import ListRequest
+from hermes_tui.cli.arguments import add_listing_options
+from hermes_tui.cli.conversations import LAYOUT, advise, cells_of, header
+from hermes_tui.cli.opening import opened, prepare
+from hermes_tui.cli.output import print_json, print_table, tell
+from hermes_tui.config.settings import Settings
+from hermes_tui.query.language import Order, parse_query
+from hermes_tui.text.i18n import _, ngettext
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("words", nargs="*", metavar="FILTERS", help="source: model: after: before: cost: tag: is: …")
+    command.add_argument("--all", action="store_true", help=_("also archived, hidden and automated conversations"))
+    command.add_argument(
+        "--sort", choices=get_args(Order), default="activity", help=_("the order; %(default)s by default")
+    )
+    add_listing_options(command)
+
+
+def _left_out(count: int) -> str:
+    return ngettext(
+        "{n} archived, hidden or automated conversation was left out; --all shows it.",
+        "{n} archived, hidden or automated conversations were left out; --all shows them.",
+        count,
+    )
+
+
+def run(options: Namespace, settings: Settings) -> None:
+    query = parse_query(" ".join(options.words))
+    request = ListRequest(query, order=options.sort, everything=options.all, limit=options.limit or None)
+    with opened(options) as archive:
+        prepare(archive, query)
+        results = list_conversations(archive, request)
+        rows = results.load()
+        if options.json:
+            print_json(list_json(rows))
+        else:
+            print_table(header(), list(map(cells_of, rows)), LAYOUT)
+        if results.left_out:
+            tell(_left_out(results.left_out))
+        elif not rows and not options.json and not query.is_empty:
+            advise(archive, query)

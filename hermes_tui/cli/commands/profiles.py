@@ -1,0 +1,38 @@
+"""`profiles`."""
+
+import os
+from argparse import ArgumentParser, Namespace
+
+from hermes_tui.archive.public_json import (
+    profile_json,
+)
+from hermes_tui.cli.opening import chosen_profile
+from hermes_tui.cli.output import Layout, print_json, print_table, tell
+from hermes_tui.config.profiles import all_profiles
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UserError
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.figures import megabytes
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", help=_("print JSON"))
+
+
+def run(options: Namespace, settings: Settings) -> None:
+    active = None
+    with tolerating(UserError):
+        active = chosen_profile(options)
+    sizes = {profile: os.path.getsize(profile.database) if profile.exists else 0 for profile in all_profiles()}
+    if options.json:
+        print_json([profile_json(profile, size, active=profile == active) for profile, size in sizes.items()])
+        return
+    rows = [
+        [profile.name, _("active") if profile == active else "", megabytes(size), one_line(str(profile.database))]
+        for profile, size in sizes.items()
+    ]
+    print_table([_("Profile"), "", _("Size"), _("Database")], rows, Layout(numeric=[2], flexible=3))
+    if not rows:
+        tell(_("No profile was found. Try --demo."))

@@ -1,0 +1,224 @@
+"""`send`."""
+
+import asyncio
+import codecs
+import getpass
+import os
+import re
+import signal
+import sys
+import threading
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import replace
+
+from hermes_tui.agent.engines import Engines, choose_engine
+from hermes_tui.agent.events import (
+    Event,
+    Located,
+    Notice,
+    Progress,
+    Question,
+    RunEnded,
+    StepStored,
+    TextDelta,
+    ToolStarted,
+    Waiting,
+)
+from hermes_tui.agent.hermes.first_use import with_database
+from hermes_tui.agent.planning import config_folder
+from hermes_tui.agent.request import MAX_INPUT, Request
+from hermes_tui.archive.archive import Archive
+from hermes_tui.cli.opening import chosen_profile, opened
+from hermes_tui.cli.output import print_json, tell
+from hermes_tui.config.profiles import NoProfile, Profile, active_hermes_profile, named_profile, own_profile
+from hermes_tui.config.provider import ProfileConfig
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UsageError
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line, sanitise, valid_unicode
+
+
+def _chat(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+:.+", text):
+        raise ArgumentTypeError("SOURCE:ID")
+    return text
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("words", nargs="*", metavar="[SESSION] TEXT|-", help=_("- reads the text from standard input"))
+    where = command.add_mutually_exclusive_group()
+    where.add_argument("--new", action="store_true", help=_("start a conversation"))
+    where.add_argument("--chat", type=_chat, metavar="SOURCE:ID", help=_("one continuing conversation for this chat"))
+    command.add_argument("--engine", choices=("auto", "builtin", "hermes"), help=_("auto prefers an installed Hermes"))
+    command.add_argument("--model", metavar="NAME", help=_("that model, at the profile's provider"))
+    command.add_argument(
+        "--context", choices=("compress", "window", "full"), help=_("what to do near the model's limit")
+    )
+    command.add_argument("--input-id", metavar="ID", help=_("repeating an id stores nothing new"))
+    for flag, about in (
+        ("--fork", _("continue in a copy")),
+        ("--reset", _("end the chat's conversation and start the next")),
+        ("--compress", _("compress the conversation; takes no text")),
+        ("--dry-run", _("print the request; send and store nothing")),
+        ("--yes", _("answer the questions that come before sending")),
+    ):
+        command.add_argument(flag, action="store_true", help=about)
+
+
+class _Terminal:
+    """Shows a run's events, and asks its questions if somebody is there."""
+
+    def __init__(self, *, yes: bool, session: str | None) -> None:
+        self._yes = yes
+        self._session = session
+        self._in_line = False
+
+    def _end_line(self) -> None:
+        if self._in_line:
+            self._write("\n")
+
+    def _write(self, text: str) -> None:
+        self._in_line = not text.endswith("\n")
+        with tolerating(OSError):  # A closed pipe must not cost the reply.
+            print(text, end="", flush=True)
+
+    def emit(self, event: Event) -> None:
+        if isinstance(event, TextDelta) and event.text:
+            self._write(sanitise(event.text))
+        elif isinstance(event, StepStored | RunEnded):
+            self._end_line()
+        elif isinstance(event, Notice):
+            tell(event.text)
+        elif isinstance(event, Progress):
+            self._end_line()
+            tell(one_line(f"… {event.text}", 200))
+        elif isinstance(event, Waiting) and event.goals:
+            goals = [one_line(goal, 200) for goal in event.goals]
+            tell("\n  ".join([f"… {event.text} " + _("(Ctrl+C cancels)"), *goals]))
+        elif isinstance(event, ToolStarted):
+            tell(one_line(f"▸ {event.name} {event.about}", 200))
+        elif isinstance(event, Located) and event.session != self._session:
+            self._session = event.session
+            tell(f"session: {event.session}")
+
+    async def ask(self, question: Question) -> str | None:
+        self._end_line()
+        tell("\n".join(filter(None, (question.text, question.detail))))
+        if self._yes and question.with_yes:
+            return question.with_yes
+        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+            if question.unattended is None:
+                nobody = _("There is no terminal to ask on, so the answer is no.")
+                tell(_("Give --yes to go on.") if question.with_yes else nobody)
+            return question.unattended
+        tell("\n".join(f"  {number}. {label}" for number, (_answer, label) in enumerate(question.choices, 1)))
+        typed = await _read_line(secret=question.secret)
+        numbered = {str(number): answer for number, (answer, _label) in enumerate(question.choices, 1)}
+        return numbered.get(typed.strip(), typed if question.free_text else None)
+
+
+async def _read_line(*, secret: bool) -> str:
+    """In a daemon thread, so that Ctrl+C need not wait for Enter."""
+    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
+
+    def read() -> None:
+        line = ""
+        with tolerating(EOFError, OSError):
+            print("> ", end="", file=sys.stderr, flush=True)
+            line = getpass.getpass("") if secret else os.read(sys.stdin.fileno(), 65536).decode(errors="replace")
+        with tolerating(RuntimeError):
+            loop.call_soon_threadsafe(lines.put_nowait, line.rstrip("\r\n"))
+
+    threading.Thread(target=read, daemon=True).start()
+    return await lines.get()
+
+
+def _session_and_text(options: Namespace) -> tuple[str | None, str]:
+    words = list(options.words)
+    session = None if options.new or options.chat or not words else words.pop(0)
+    if options.reset and not options.chat:
+        raise UsageError(_("--reset goes with --chat."))
+    if options.chat and options.engine == "hermes":
+        raise UsageError(_("--chat uses the built-in engine, so that a chat sees nothing of Hermes' memory."))
+    textless = options.compress or (options.reset and not words)
+    has_target = session is not None or options.chat or (options.new and not options.compress)
+    if bool(words) == bool(textless) or not has_target:
+        raise UsageError(_("Give a session (or --new, or --chat) and the text to send."))
+    return session, _piped_text() if words == ["-"] else valid_unicode(" ".join(words))
+
+
+def _piped_text() -> str:
+    data = sys.stdin.buffer.read(MAX_INPUT * 4 + 4) if sys.stdin else b""
+    # Windows PowerShell saves redirected text as UTF-16.
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    return data.decode(encoding, errors="replace").replace("\r\n", "\n").removesuffix("\n")
+
+
+def _profile(options: Namespace, settings: Settings, text: str) -> Profile:
+    """Only Hermes creates a database in its folder. With none there, other new chats start in our own profile."""
+    by_hermes = (options.engine or settings.agent.engine) == "hermes"
+    if by_hermes and options.new and not (options.chat or options.demo or options.db or options.dry_run):
+        profile = active_hermes_profile() if options.profile is None else named_profile(options.profile)
+        if profile.kind == "hermes" and not options.read_only:
+            Request(text=text).check()
+            return with_database(profile, settings.agent)
+    try:
+        return chosen_profile(options)
+    except NoProfile:
+        if not (options.new or options.chat):
+            raise
+    profile = own_profile()
+    if not profile.exists:  # It is not made for a message that cannot be sent.
+        override = settings.provider._replace(model=options.model or settings.provider.model)
+        ProfileConfig(config_folder(profile)).provider(override)
+    return profile
+
+
+async def _send(archive: Archive, settings: Settings, request: Request, options: Namespace, terminal: _Terminal) -> int:
+    engines = Engines(archive, settings)
+    run = asyncio.ensure_future(engines.run(request, choose_engine(archive, settings, options.engine)[0], terminal))
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        with tolerating(AttributeError, NotImplementedError, RuntimeError):
+            asyncio.get_running_loop().add_signal_handler(getattr(signal, name), run.cancel)
+    try:
+        ended = await run
+    finally:
+        for command in engines.background_commands:
+            tell(one_line(_("This background command ends with Hermes: {command}").format(command=command), 200))
+        await engines.close()
+    if ended.reason:
+        tell(ended.reason if ended.outcome == "delivered" else f"hermes-tui: {ended.reason}")
+    return {"delivered": 0, "cancelled": 130}.get(ended.outcome, 1)
+
+
+def run(options: Namespace, settings: Settings) -> int:
+    name, text = _session_and_text(options)
+    with opened(options, _profile(options, settings, text)) as archive:
+        conversation = None
+        if name is not None:
+            family, named = archive.find(name)
+            # Naming a sub-agent must not send a turn to its parent unnoticed: the engine refuses, or forks it.
+            conversation = family.at(named).conversation
+        request = Request(
+            session=conversation and conversation.id,
+            text=text,
+            action="compress" if options.compress else "send",
+            source=options.chat.partition(":")[0] if options.chat else "cli",
+            model=options.model or "",
+            policy=options.context,
+            fork=options.fork,
+            chat=options.chat,
+            reset=options.reset,
+        )
+        if options.input_id:
+            request = replace(request, input_id=options.input_id, repeatable=True)
+        terminal = _Terminal(yes=options.yes, session=conversation and conversation.tip)
+        if not options.dry_run:
+            return asyncio.run(_send(archive, settings, request, options, terminal))
+        request.check()
+        engines = Engines(archive, settings)
+        if request.chat and not request.reset:
+            request = replace(request, session=engines.chat_session(request.chat))
+        print_json(engines.builtin.plan(request, terminal).preview(text).body)
+        return 0

@@ -1,0 +1,27 @@
+"""What an export is asked for."""
+
+from typing import Literal, NamedTuple
+
+from hermes_tui.archive.archive import Archive
+
+Format = Literal["md", "html", "jsonl"]
+FORMAT_NAMES: dict[Format, str] = {"md": "Markdown", "html": "HTML", "jsonl": "JSONL"}
+
+
+class ExportOptions(NamedTuple):
+    format: Format = "md"
+    tools: bool = True
+    reasoning: bool = True
+    subagents: bool = True
+    system_prompt: bool = False
+    redact: bool = False
+    force: bool = False
+
+
+class ExportItem(NamedTuple):
+    """A conversation, one part of it, or a range of its messages."""
+
+    archive: Archive
+    session: str
+    only_part: bool = False
+    message_range: tuple[int, int] | None = None

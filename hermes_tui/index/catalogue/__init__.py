@@ -1,0 +1,1 @@
+"""One resolved row per conversation, for lists, filters and totals."""

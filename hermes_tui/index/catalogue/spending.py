@@ -1,0 +1,93 @@
+"""Adding up the catalogue's usage rows. SQLite does it, so that memory does not grow with the archive."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Usage
+from hermes_tui.index.catalogue.catalogue import Catalogue
+from hermes_tui.index.catalogue.conditions import Condition
+
+# Every time zone's midnight falls on a quarter of an hour.
+_QUARTER_HOUR = 900
+_KEYS = {
+    "model": f"coalesce(nullif(model, ''), '{UNKNOWN_KEY}')",
+    "source": "surface",
+    "job": "job",
+    "session": "conversation",
+    "part": "session || CASE WHEN task > '' THEN ':' || task ELSE '' END",
+    **{name: f"{name}_of(CAST(at / {_QUARTER_HOUR} AS INT))" for name in PERIODS},
+}
+# `sum` would raise on an overflow.
+_SUMS = ", ".join(
+    f"total({name})" if name in ("actual", "estimated") else f"CAST(total({name}) AS INT)" for name in Usage._fields
+)
+
+
+class Sum(NamedTuple):
+    key: str
+    conversations: int
+    last_conversation: str
+    """By id."""
+    usage: Usage
+
+
+class Unpriced(NamedTuple):
+    """What a session with no known price used of one model."""
+
+    key: str
+    model: str
+    provider: str | None
+    usage: Usage
+
+
+def _period_namer(pattern: str) -> Callable[[int | None], str]:
+    @cache
+    def name(quarter: int | None) -> str:
+        return UNKNOWN_KEY if quarter is None else time.strftime(pattern, time.localtime(quarter * _QUARTER_HOUR))
+
+    return name
+
+
+class Spending:
+    """The rows of some conversations in one snapshot, so that every grouping adds up to the same total."""
+
+    def __init__(self, connection: Connection, where: Condition) -> None:
+        self._connection = connection
+        self._rows = f"FROM conversations JOIN spend ON conversation = id WHERE ({where.sql})"
+        self._values = where.values
+        for name, pattern in PERIODS.items():
+            connection.create_function(f"{name}_of", 1, _period_namer(pattern))
+
+    def total(self) -> Sum:
+        sql = f"SELECT count(DISTINCT id), {_SUMS} {self._rows}"
+        conversations, *usage = self._connection.execute(sql, self._values).fetchone()
+        return Sum("", conversations, "", Usage._make(usage))
+
+    def sums(self, grouping: str, limit: int | None = None) -> Iterator[Sum]:
+        """Dearest first."""
+        sql = (
+            f"SELECT {_KEYS[grouping]} AS key, count(DISTINCT id), max(id), {_SUMS} {self._rows}"
+            " GROUP BY 1 HAVING key IS NOT NULL"
+            " ORDER BY total(actual) + total(estimated) DESC, total(input + output + cache_read + cache_write) DESC, 1"
+            f" LIMIT {limit or -1}"
+        )
+        for key, conversations, last, *usage in self._connection.execute(sql, self._values):
+            yield Sum(key, conversations, last, Usage._make(usage))
+
+    def unpriced(self, grouping: str) -> Iterator[Unpriced]:
+        sql = (
+            f"SELECT {_KEYS[grouping]}, model, provider, {', '.join(Usage._fields)} {self._rows}"
+            " AND task = '' AND session IN (SELECT session FROM spend WHERE unpriced AND NOT priced)"
+        )
+        for key, model, provider, *usage in self._connection.execute(sql, self._values):
+            yield Unpriced(key, model, provider, Usage._make(usage))
+
+
+@contextmanager
+def open_spending(catalogue: Catalogue, where: Condition) -> Iterator[Spending]:
+    with catalogue.file.transaction() as connection:
+        yield Spending(connection, where)

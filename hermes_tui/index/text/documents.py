@@ -1,0 +1,82 @@
+"""A transcript's entries as the things that are searched."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hermes_tui.history.decode import searched_text
+from hermes_tui.history.records import Message, ToolCall
+from hermes_tui.history.transcript import Entry, Piece, Transcript
+from hermes_tui.query.language import ROLES, Query
+from hermes_tui.query.matches import SPOKEN_WEIGHT
+from hermes_tui.text.fold import fold
+
+PIECES: tuple[Piece, ...] = ("whole", "summary", "carried")
+TOOL_SEPARATOR = "\x01"
+_WEIGHTS = {"user": 10, "assistant": SPOKEN_WEIGHT, "summary": 5, "notice": 4, "tool": 3}
+
+
+class Document(NamedTuple):
+    message_id: int
+    piece: int
+    role: int
+    weight: int
+    tools: str
+    """The names of the tools called or answered, each between separators."""
+    text: str
+
+
+def _document(entry: Entry, message: Message, tool_names: Sequence[str]) -> Document:
+    role = message.role if message.kind == "message" else message.kind
+    weight = _WEIGHTS["tool" if role == "assistant" and not message.text else role]
+    tools = TOOL_SEPARATOR.join(("", *map(fold, tool_names), "")) if tool_names else ""
+    return Document(entry.id, PIECES.index(entry.piece), ROLES.index(role), weight, tools, searched_text(message))
+
+
+def documents(transcript: Transcript, wanted: Sequence[Entry] | None = None) -> Iterator[Document]:
+    entries = transcript.entries if wanted is None else wanted
+    calls: Sequence[ToolCall] = ()
+    if wanted and wanted[0].role == "tool":
+        # Old releases leave the name off a result; the call before it has it.
+        earlier = reversed(transcript.entries[: transcript.entries.index(wanted[0])])
+        caller = next((entry for entry in earlier if entry.role == "assistant"), None)
+        calls = [call for _entry, message in transcript.messages([caller] if caller else []) for call in message.calls]
+    for entry, message in transcript.messages(entries):
+        calls = message.calls or calls
+        own = [call for call in calls if call.id == (message.call_id or "")] if entry.role == "tool" else message.calls
+        names = [message.tool_name] if message.tool_name else [part.name for call in own for part in call.parts]
+        yield _document(entry, message, list(filter(None, names)))
+
+
+class Scope(NamedTuple):
+    """The messages in which terms are looked for, from `role:` and `tool:`."""
+
+    roles: frozenset[int] = frozenset(range(len(ROLES)))
+    tools: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, query: Query) -> "Scope":
+        def numbers(negated: bool) -> set[int]:
+            names = [name for each in query.filtered_by("role") if each.negated == negated for name in each.values]
+            return {ROLES.index("notice" if name == "system" else name) for name in names}
+
+        tools = (name for each in query.filtered_by("tool") if not each.negated for name in each.values)
+        roles = (numbers(False) or cls().roles) - numbers(True)
+        return cls(frozenset(roles), tuple(TOOL_SEPARATOR + name + TOOL_SEPARATOR for name in tools))
+
+    @property
+    def covers_titles(self) -> bool:
+        return not self.tools and len(self.roles) >= len(ROLES) - 1 and ROLES.index("user") in self.roles
+
+    def takes_tools(self, tools: str) -> bool:
+        return not self.tools or any(tool in tools for tool in self.tools)
+
+    def holds(self, document: Document) -> bool:
+        return document.role in self.roles and self.takes_tools(document.tools)
+
+    def sql(self) -> tuple[str, tuple[str, ...]]:
+        conditions = ["d.shown"]
+        if len(self.roles) < len(ROLES):
+            conditions.append(f"d.role IN ({','.join(map(str, self.roles))})")
+        if self.tools:
+            conditions.append("(" + " OR ".join(["instr(d.tools, ?)"] * len(self.tools)) + ")")
+        return " AND ".join(conditions), self.tools

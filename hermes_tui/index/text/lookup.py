@@ -1,0 +1,249 @@
+"""Running a text query: a first page from the newest messages, then the complete answer."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from hermes_tui.errors import Checkpoint
+from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
+from hermes_tui.index.catalogue.conditions import Condition, among
+from hermes_tui.index.text.documents import Scope
+from hermes_tui.index.text.matching import COMMON_FROM, IndexReader, Stretch, scan_chain
+from hermes_tui.index.text.ranking import Facts, Tally, rank
+from hermes_tui.index.text.text_index import Backlog, TextIndex
+from hermes_tui.query.language import Query
+from hermes_tui.query.matches import Hit, Match
+from hermes_tui.query.terms import Term
+from hermes_tui.store.store import Store
+
+_FIRST_PAGE_MESSAGES = 4000
+_WIDER_BY = 8
+_FULL_PAGE = 20
+_NARROWED_BELOW = 1000
+_FEW = 50
+_FIRST_PAGE_CONFIRMATIONS = 150
+_READ_UNINDEXED_BELOW = 1500
+_SCAN_REPORT_SECONDS = (0.02, 0.4)
+_SUGGESTION_SHARDS = 16
+_RANKED_AT_ONCE = 2000
+
+_Wanted = tuple[tuple[Term, ...], Scope]
+
+
+class Found(NamedTuple):
+    matches: list[Match]
+    final: bool
+    """False for an early page, which holds true results but not all."""
+    partial: bool = False
+    """Whether messages that the index still lacks were left out."""
+
+
+class _Tallies(dict[_Wanted, Tally]):
+    """A tally for each term of a query, and one for its single terms together."""
+
+    def __init__(self, query: Query, titled: Mapping[Term, frozenset[str]]) -> None:
+        scope = Scope.of(query)
+        single = tuple(group[0] for group in query.required if len(group) == 1)
+        self.groups: list[list[_Wanted]] = [[((term,), scope) for term in group] for group in query.required]
+        self.terms: list[_Wanted] = [((term,), scope) for term in query.terms]
+        self.together: list[_Wanted] = [(single, scope)] if len(single) > 1 else []
+        self.excluded: list[_Wanted] = [((term,), Scope()) for term in query.excluded]
+        for terms, own_scope in self.terms + self.together + self.excluded:
+            tally = self[terms, own_scope] = Tally()
+            if own_scope.covers_titles:
+                tally.titled = frozenset.intersection(*(titled[term] for term in terms))
+
+    def holding(self, keys: Iterable[_Wanted]) -> set[str]:
+        return set().union(*(self[key].conversations for key in keys))
+
+    def satisfying(self, groups: Iterable[list[_Wanted]], within: set[str] | None = None) -> set[str] | None:
+        """The conversations with a term from each group; None stands for all."""
+        for group in groups:
+            within = self.holding(group) if within is None else within & self.holding(group)
+        return within
+
+
+class Lookup:
+    """One snapshot of the index, and the chains that it does not cover."""
+
+    def __init__(
+        self,
+        store: Store,
+        catalogue: Catalogue,
+        reader: IndexReader | None,
+        backlog: Backlog,
+        checkpoint: Checkpoint,
+    ) -> None:
+        self._store = store
+        self._catalogue = catalogue
+        self._reader = reader
+        self._checkpoint = checkpoint
+        self._backlog = backlog
+        self._unindexed = set(backlog.outdated.values())
+        self._stale = backlog.stale_roots
+        self._shards = [Stretch(number) for number, _size in reader.shards] if reader else []
+
+    def run(self, query: Query, where: Condition, *, early_pages: bool, patient: bool) -> Iterator[Found]:
+        """An impatient search does not read a large backlog, and says that it is partial."""
+        titled = {term: self._catalogue.titled(term) for term in {*query.terms, *query.excluded}}
+        tallies = _Tallies(query, titled)
+        unserved = [key for key in tallies if not self._reader or not all(term.tokens for term in key[0])]
+        few = self._few_allowed(where)
+        is_wide = early_pages and query.required and not unserved and few is None
+        if is_wide and (page := self._first_page(query, where, titled)):
+            yield Found(page, final=False)
+
+        possible = self._consult_index(tallies, unserved, self._shards, few)
+        partial = not patient and not unserved and self._backlog.size > _READ_UNINDEXED_BELOW
+        if unserved:
+            allowed = where if possible is None else where & among(possible)
+            chains = self._catalogue.chains_of(self._catalogue.ids(allowed))
+        else:
+            chains = self._catalogue.chains_at([] if partial else [*self._backlog.outdated])
+        for scanned in self._scan(chains, tallies, unserved):
+            if early_pages and (page := self._rank(tallies, where, scanned)):
+                yield Found(page, final=False)
+        yield Found(self._rank(tallies, self._judged(query, where) if partial else where), final=True, partial=partial)
+
+    def _few_allowed(self, where: Condition) -> set[str] | None:
+        """The conversations that the filters leave, if they are so few that it pays to look only there."""
+        if where == Condition():
+            return None
+        rows = self._catalogue.select("id", where, f"LIMIT {_FEW}")
+        return {key for (key,) in rows} if len(rows) < _FEW else None
+
+    def _judged(self, query: Query, where: Condition) -> Condition:
+        """An excluded word may be in the messages that the index lacks, so their conversations cannot be offered."""
+        return where & ~among(self._unindexed) if query.excluded else where
+
+    def _first_page(self, query: Query, where: Condition, titled: Mapping[Term, frozenset[str]]) -> list[Match]:
+        """From the newest shards; nothing if the complete answer is as quick."""
+        page: list[Match] = []
+        for messages in (_FIRST_PAGE_MESSAGES, _FIRST_PAGE_MESSAGES * _WIDER_BY):
+            shards = self._newest_shards(messages)
+            if len(page) >= _FULL_PAGE or shards == self._shards:
+                break
+            tallies = _Tallies(query, titled)
+            self._consult_index(tallies, [], shards)
+            page = self._rank(tallies, self._judged(query, where))
+        return page
+
+    def _newest_shards(self, messages: int) -> list[Stretch]:
+        newest = []
+        for number, size in self._reader.shards if self._reader else ():
+            if messages > 0:
+                newest.append(Stretch(number))
+            messages -= size
+        return newest
+
+    def _consult_index(
+        self, tallies: _Tallies, unserved: list[_Wanted], shards: list[Stretch], allowed: set[str] | None = None
+    ) -> set[str] | None:
+        """Rare terms go first, so that the others need only be looked for where they can still matter.
+
+        Returns the conversations that can still match; None stands for all.
+        """
+        if self._reader is None:
+            return None
+        served = [key for key in tallies if key not in unserved]
+        # The very newest shard may hold only a few appended messages, which tell nothing.
+        sample = self._newest_shards(_FIRST_PAGE_MESSAGES) if len(served) > 1 or allowed else []
+        frequency = {key: self._reader.frequency(key[0], sample) for key in served}
+        possible = allowed
+        done: set[_Wanted] = set()
+        for key in sorted(served, key=lambda key: (key not in tallies.terms, frequency[key])):
+            # An exclusion has to be complete even on an early page, or the page could hold a wrong result.
+            stretches = self._shards if key in tallies.excluded else shards
+            limit = None if stretches == self._shards else _FIRST_PAGE_CONFIRMATIONS
+            unscored = not possible or key in tallies.excluded or frequency[key] >= COMMON_FROM
+            if possible is not None and len(possible) < _NARROWED_BELOW and unscored:
+                stretches = self._narrowed(stretches, key, possible)
+            tallies[key].add(self._indexed(key, stretches, possible, limit))
+            done.add(key)
+            found = tallies.satisfying((group for group in tallies.groups if done.issuperset(group)), allowed)
+            possible = None if found is None else found | self._unindexed
+        return possible
+
+    def _narrowed(self, shards: list[Stretch], key: _Wanted, conversations: set[str]) -> list[Stretch]:
+        has_prefix = any(term.prefix for term in key[0])
+        holding = self._reader.stretches_holding(conversations, one_per_shard=has_prefix) if self._reader else []
+        return [stretch for stretch in holding if Stretch(stretch.shard) in shards]
+
+    def _indexed(
+        self, key: _Wanted, stretches: Sequence[Stretch], within: set[str] | None = None, limit: int | None = None
+    ) -> Iterable[Hit]:
+        hits = self._reader.hits(*key, stretches, within=within, confirm_at_most=limit) if self._reader else ()
+        return (hit for hit in hits if hit.chain not in self._stale) if self._stale else hits
+
+    def _scan(self, chains: Iterable[Chain], tallies: _Tallies, unserved: list[_Wanted]) -> Iterator[set[str]]:
+        """Read chains, newest first. Now and then, yields the conversations that have been read whole."""
+        by_conversation: dict[str, list[Chain]] = {}
+        for chain in chains:
+            self._checkpoint()
+            by_conversation.setdefault(chain.conversation, []).append(chain)
+        scanned: set[str] = set()
+        report_at = time.monotonic() + _SCAN_REPORT_SECONDS[0]
+        for conversation, own_chains in by_conversation.items():
+            for chain in own_chains:
+                keys = list(tallies) if chain.root in self._stale else unserved
+                for position, hit in scan_chain(self._store, chain, keys, self._checkpoint):
+                    tallies[keys[position]].add([hit])
+            scanned.add(conversation)
+            if unserved and time.monotonic() > report_at:
+                yield scanned
+                report_at = time.monotonic() + _SCAN_REPORT_SECONDS[1]
+
+    def _rank(self, tallies: _Tallies, where: Condition, within: set[str] | None = None) -> list[Match]:
+        found, banned = tallies.satisfying(tallies.groups, within), tallies.holding(tallies.excluded)
+        facts = self._facts(found, banned, where)
+        together = tallies[tallies.together[0]] if tallies.together else None
+        return rank(facts, [tallies[key] for key in tallies.terms], together, time.time())
+
+    def _facts(self, found: set[str] | None, banned: set[str], where: Condition) -> Iterator[Facts]:
+        """A page at a time, so that a newer key need not wait for tens of thousands to be ranked."""
+        ids = sorted(set(self._catalogue.ids(where) if found is None else found) - banned)
+        for start in range(0, len(ids), _RANKED_AT_ONCE):
+            self._checkpoint()
+            page = among(ids[start : start + _RANKED_AT_ONCE])
+            yield from self._catalogue.select("id, last_active, automated, surface", page & where)
+
+    def every_hit(self, query: Query, conversations: Collection[str]) -> list[Hit]:
+        """Each message of these conversations that holds a term of the query."""
+        scope, conversations = Scope.of(query), set(conversations)
+        served = [term for term in query.terms if self._reader and term.tokens]
+        hits = [hit for term in served if self._reader for hit in self._reader.every_hit(term, scope, conversations)]
+        hits = [hit for hit in hits if hit.chain not in self._stale]
+        for chain in self._catalogue.chains_of(conversations):
+            terms = [term for term in query.terms if chain.root in self._stale or term not in served]
+            if terms:
+                scanned = scan_chain(self._store, chain, [((term,), scope) for term in terms], self._checkpoint)
+                hits += (hit for _position, hit in scanned)
+        return sorted({(hit.message_id, hit.piece): hit for hit in hits}.values(), key=lambda hit: hit.message_id)
+
+    def near_spellings(self, term: Term, most: int = 3) -> list[str]:
+        """Words like `term` that really occur. The vocabulary alone could offer deleted text."""
+        from difflib import get_close_matches
+
+        word = term.text
+        if self._reader is None or len(word) < 3 or term.tokens != [word]:
+            return []
+        counts: dict[str, int] = {}
+        for initial in dict.fromkeys(word[:2]):
+            counts |= self._reader.vocabulary(initial, _SUGGESTION_SHARDS)
+        similar = [other for other in counts if abs(len(other) - len(word)) <= 2 and other != word]
+        close = get_close_matches(word, similar, n=most * 2, cutoff=0.72)
+        return [other for other in close if any(self._indexed(((Term(other),), Scope()), self._shards))][:most]
+
+
+@contextmanager
+def open_lookup(
+    store: Store, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint, *, patient: bool = True
+) -> Iterator[Lookup]:
+    if index is None:
+        yield Lookup(store, catalogue, None, Backlog({}, [], 0, 0, []), checkpoint)
+        return
+    with index.file.transaction() as connection:
+        reader = IndexReader(store, connection, index.engine, checkpoint)
+        backlog = (index.backlog if patient else index.recent_backlog)(catalogue, connection)
+        yield Lookup(store, catalogue, reader, backlog, checkpoint)

@@ -1,0 +1,187 @@
+"""Finding the messages that hold some terms: through the index where it can serve, by reading where it cannot."""
+
+import json
+import sqlite3
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from hermes_tui.errors import Checkpoint
+from hermes_tui.history.decode import searched_text
+from hermes_tui.history.transcript import decode_piece
+from hermes_tui.index.cache_file import AMONG
+from hermes_tui.index.catalogue.catalogue import Chain
+from hermes_tui.index.text.documents import PIECES, Scope, documents
+from hermes_tui.index.text.fts import Fts5
+from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
+from hermes_tui.query.matches import Hit
+from hermes_tui.query.terms import Term
+from hermes_tui.store.store import Store
+from hermes_tui.text.fold import fold
+
+COMMON_FROM = 200
+"""With so many hits in a shard, a term is not worth scoring by BM25."""
+_SKIPPED_FROM = 200
+_ALL_CONFIRMED_BELOW = 50
+_CONFIRM_BATCH = 100
+
+
+class Stretch(NamedTuple):
+    """Documents of one shard, by id; without ids, all of them."""
+
+    shard: int
+    first: int = 0
+    last: int = 0
+
+
+def texts_of(store: Store, hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:
+    """The searched text of each hit as the database has it now; nothing for a row that is gone."""
+    rows = store.messages.rows([hit.message_id for hit in hits])
+    for hit in hits:
+        row = rows.get(hit.message_id)
+        yield hit, searched_text(decode_piece(row, PIECES[hit.piece])) if row else ""
+
+
+def scan_chain(
+    store: Store, chain: Chain, wanted: Sequence[tuple[Sequence[Term], Scope]], checkpoint: Checkpoint
+) -> Iterator[tuple[int, Hit]]:
+    """Read a chain once, and yield each hit with the position in `wanted` that it satisfies."""
+    checkpoint()
+    for count, document in enumerate(documents(store.messages.transcript(chain.parts))):
+        if count % 64 == 63:
+            checkpoint()
+        folded = fold(document.text)
+        for position, (terms, scope) in enumerate(wanted):
+            if scope.holds(document) and all(term.occurs_in(folded) for term in terms):
+                yield (
+                    position,
+                    Hit(chain.conversation, chain.root, document.message_id, document.piece, document.weight),
+                )
+
+
+class IndexReader:
+    """Queries over one snapshot of the index."""
+
+    def __init__(self, store: Store, connection: sqlite3.Connection, engine: Fts5, checkpoint: Checkpoint) -> None:
+        self._store = store
+        self._connection = connection
+        self._engine = engine
+        self._checkpoint = checkpoint
+        rows = connection.execute("SELECT number, size, tools FROM shards ORDER BY newest DESC").fetchall()
+        self.shards: list[tuple[int, int]] = [(number, size) for number, size, _tools in rows]
+        self._tools: dict[int, str] = {number: tools for number, _size, tools in rows}
+
+    def frequency(self, terms: Sequence[Term], sample: Sequence[Stretch]) -> int:
+        """How many messages of these shards hold the terms."""
+        expression, tables = " ".join(map(self._engine.phrase, terms)), (shard_table(each.shard) for each in sample)
+        counts = (f"SELECT count(*) FROM {table} WHERE {table} MATCH ?" for table in tables)
+        return sum(self._connection.execute(sql, (expression,)).fetchone()[0] for sql in counts)
+
+    def stretches_holding(self, conversations: Collection[str], *, one_per_shard: bool) -> list[Stretch]:
+        """Where these conversations' messages lie. A prefix is expanded anew for each stretch, so it wants few."""
+        rows = self._connection.execute(
+            f"SELECT id >> {SHARD_BITS}, min(id), max(id) FROM docs WHERE chain IN"
+            f" (SELECT number FROM chains WHERE conversation {AMONG}) GROUP BY chain, 1 ORDER BY 2",
+            (json.dumps([*conversations]),),
+        )
+        stretches: list[Stretch] = []
+        for shard, first, last in rows:
+            before = stretches[-1] if stretches else None
+            if before and before.shard == shard and (one_per_shard or first - before.last < _SKIPPED_FROM):
+                stretches[-1] = before._replace(last=max(last, before.last))
+            else:
+                stretches.append(Stretch(shard, first, last))
+        return stretches
+
+    def hits(
+        self,
+        terms: Sequence[Term],
+        scope: Scope,
+        stretches: Sequence[Stretch],
+        *,
+        within: Collection[str] | None = None,
+        confirm_at_most: int | None = None,
+    ) -> Iterator[Hit]:
+        """Hits for messages that hold all of `terms`. `within` lets us skip confirming other conversations."""
+        exact = all(term.exact for term in terms)
+        for stretch in stretches:
+            self._checkpoint()
+            if not scope.takes_tools(self._tools[stretch.shard]):
+                continue
+            if exact:
+                yield from self._best_hits(stretch, terms, scope)
+                continue
+            limit = "" if confirm_at_most is None else f"LIMIT {confirm_at_most}"
+            candidates = self._each(stretch, terms, scope, "1.0", limit)
+            candidates = [hit for hit in candidates if within is None or hit.conversation in within]
+            confirm = self._confirmed if len(candidates) < _ALL_CONFIRMED_BELOW else self._best_confirmed
+            yield from confirm(candidates, terms)
+
+    def _matching(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> tuple[str, str, list[object]]:
+        """The tables, the condition and its values."""
+        table, (condition, tools) = shard_table(stretch.shard), scope.sql()
+        values: list[object] = [" ".join(map(self._engine.phrase, terms)), *tools]
+        if stretch.last:
+            condition += f" AND {table}.rowid BETWEEN ? AND ?"
+            values += (stretch.first, stretch.last)
+        return f"{table} CROSS JOIN docs d ON d.id = {table}.rowid", f"{table} MATCH ? AND {condition}", values
+
+    def _each(self, stretch: Stretch, terms: Sequence[Term], scope: Scope, relevance: str, rest: str = "") -> list[Hit]:
+        tables, condition, values = self._matching(stretch, terms, scope)
+        rows = self._connection.execute(
+            f"SELECT c.conversation, c.root, d.message_id, d.piece, d.weight, {relevance}, 1"
+            f" FROM {tables} CROSS JOIN chains c ON c.number = d.chain WHERE {condition} {rest}",
+            values,
+        )
+        return list(map(Hit._make, rows))
+
+    def _best_hits(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> list[Hit]:
+        tables, condition, values = self._matching(stretch, terms, scope)
+        rows = self._connection.execute(
+            "SELECT c.conversation, c.root, message_id, piece, best, 1.0, hits FROM"
+            " (SELECT d.chain, d.message_id, d.piece, max(d.weight) AS best, count(*) AS hits"
+            f" FROM {tables} WHERE {condition} GROUP BY d.chain) CROSS JOIN chains c ON c.number = chain",
+            values,
+        )
+        grouped = list(map(Hit._make, rows))
+        if stretch.last or not 1 < sum(hit.messages for hit in grouped) < COMMON_FROM:
+            return grouped
+        scored = self._each(stretch, terms, scope, self._engine.relevance(self._connection, shard_table(stretch.shard)))
+        # Each shard has statistics of its own, so scores are comparable only after scaling.
+        mean = sum(hit.relevance or 0 for hit in scored) / len(scored)
+        return [hit._replace(relevance=(hit.relevance or 0) / mean if mean > 0 else 1.0) for hit in scored]
+
+    def _confirmed(self, candidates: Sequence[Hit], terms: Sequence[Term]) -> Iterator[Hit]:
+        for start in range(0, len(candidates), _CONFIRM_BATCH):
+            self._checkpoint()
+            for hit, text in texts_of(self._store, candidates[start : start + _CONFIRM_BATCH]):
+                folded = fold(text)
+                if all(term.occurs_in(folded) for term in terms):
+                    yield hit
+
+    def _best_confirmed(self, candidates: Sequence[Hit], terms: Sequence[Term]) -> Iterator[Hit]:
+        """One true hit decides a chain. The candidates that it spares us count as hits, for the ranking only."""
+        waiting: dict[str, list[Hit]] = {}
+        for hit in sorted(candidates, key=lambda hit: -hit.weight):
+            waiting.setdefault(hit.chain, []).append(hit)
+        tries = 1
+        while waiting:
+            for hit in self._confirmed([hit for own in waiting.values() for hit in own[:tries]], terms):
+                if own := waiting.pop(hit.chain, None):
+                    yield hit._replace(messages=1 + len(own[tries:]) // tries)
+            waiting = {chain: own[tries:] for chain, own in waiting.items() if len(own) > tries}
+            tries *= 2
+
+    def every_hit(self, term: Term, scope: Scope, conversations: Collection[str]) -> Iterator[Hit]:
+        """One hit for each matching message of these conversations."""
+        for stretch in self.stretches_holding(conversations, one_per_shard=term.prefix):
+            self._checkpoint()
+            candidates = [hit for hit in self._each(stretch, [term], scope, "1.0") if hit.conversation in conversations]
+            yield from candidates if term.exact else self._confirmed(candidates, [term])
+
+    def vocabulary(self, initial: str, most_shards: int) -> dict[str, int]:
+        counts: dict[str, int] = {}
+        for number, _size in self.shards[:most_shards]:
+            self._checkpoint()
+            for word, rows in self._engine.vocabulary(self._connection, shard_table(number), initial):
+                counts[word] = counts.get(word, 0) + rows
+        return counts

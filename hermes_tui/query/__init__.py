@@ -1,0 +1,1 @@
+"""The query language: parsing it, what a term matches, and what a search finds."""

@@ -1,0 +1,91 @@
+"""Short excerpts with the matches marked."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from hermes_tui.history.decode import FIELD_SEPARATOR
+from hermes_tui.query.terms import Term, is_word_character
+from hermes_tui.text.cells import fitting, width
+from hermes_tui.text.fold import Folded
+from hermes_tui.text.safe import sanitise
+
+Span = tuple[int, int]
+_CONTEXT = 90
+_LONGEST_WORD = 40
+_WINDOW = 2000
+_OVERLAP = 200
+
+
+class Snippet(NamedTuple):
+    message_id: int | None
+    text: str
+    highlights: list[Span]
+
+
+def highlights(text: str, terms: Sequence[Term], most_per_term: int | None = None) -> list[Span]:
+    """Code-point offsets into `text`, one pair for each occurrence of a term."""
+    folded = Folded(text)
+    spans = {span for term in terms for span in islice(term.spans(folded.text), most_per_term)}
+    return sorted(folded.original_span(*span) for span in spans)
+
+
+def _outside_word(text: str, position: int, step: int) -> int:
+    """Half a word at the edge could look like a match."""
+    for _letter in range(_LONGEST_WORD):
+        if not (
+            0 < position < len(text) and is_word_character(text[position - 1]) and is_word_character(text[position])
+        ):
+            break
+        position += step
+    return position
+
+
+def _first_spans(text: str, terms: Sequence[Term]) -> list[Span]:
+    """Some occurrences near the first one. Folding all of a long text would take longer than the search did."""
+    for start in range(0, len(text) if len(text) > _WINDOW + _OVERLAP else 0, _WINDOW):
+        offset = max(0, start - _OVERLAP)
+        window = text[offset : start + _WINDOW + _OVERLAP]
+        spans = [(first + offset, last + offset) for first, last in highlights(window, terms, most_per_term=4)]
+        # What touches the window's edge may be part of a longer word.
+        if whole := [span for span in spans if start <= span[0] and span[1] < start + _WINDOW + _OVERLAP]:
+            return whole
+    return highlights(text, terms, most_per_term=4)
+
+
+def make_snippet(message_id: int | None, text: str, terms: Sequence[Term]) -> Snippet | None:
+    spans = _first_spans(text, terms)
+    if not spans:
+        return None
+
+    def distinct_neighbours(span: Span) -> int:
+        return len({text[start:end].lower() for start, end in spans if 0 <= start - span[0] < _CONTEXT})
+
+    first, last = max(spans, key=distinct_neighbours)
+    start = _outside_word(text, max(0, first - _CONTEXT), -1)
+    end = _outside_word(text, min(len(text), min(last, first + 1000) + _CONTEXT), 1)
+    excerpt = re.sub(r"\s+", " ", sanitise(text[start:end].replace(FIELD_SEPARATOR, " · "))).strip()
+    excerpt = ("…" if start else "") + excerpt + ("…" if end < len(text) else "")
+    return Snippet(message_id, excerpt, highlights(excerpt, terms))
+
+
+def fit_snippet(snippet: Snippet, cells: int) -> Snippet:
+    """Cut to `cells`, with the first match as near the middle as the text allows."""
+    text = snippet.text
+    if width(text) <= cells:
+        return snippet
+    first, last = snippet.highlights[0] if snippet.highlights else (0, 0)
+    spare = max(0, cells - 2 - width(text[first:last]))
+    room_before = max(spare // 2, spare - width(text[last:]))
+    start = first
+    while start and width(text[start - 1 : first]) <= room_before:
+        start -= 1
+    lead = "…" if start else ""
+    rest = lead + text[start:]
+    shown = rest if width(rest) <= cells else rest[: fitting(rest, cells - 1)] + "…"
+    shift = len(lead) - start
+    kept = [
+        (a + shift, min(b + shift, len(shown))) for a, b in snippet.highlights if len(lead) <= a + shift < len(shown)
+    ]
+    return Snippet(snippet.message_id, shown, kept)

@@ -1,0 +1,1 @@
+"""The machine: folders, processes, the clipboard and logs."""

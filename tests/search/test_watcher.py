@@ -1,0 +1,170 @@
+"""The background thread, beside a writer that it must never get in the way of."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+
+from hermes_tui.archive import watcher
+from hermes_tui.archive.watcher import Watcher
+from tests.search.asking import cache_files, delete_session, matched, wait_until
+from tests.support.history import History
+
+
+@pytest.fixture(autouse=True)
+def brisk(monkeypatch):
+    monkeypatch.setattr(watcher, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(watcher, "_RETRY_SECONDS", 0.5)
+    monkeypatch.setattr(watcher, "_CLOSE_AFTER_SECONDS", 0.05)
+
+
+@contextmanager
+def kept(history):
+    statuses = []
+    with history.archive() as archive:
+        running = Watcher(archive, statuses.append)
+        running.start()
+        try:
+            wait_until(lambda: statuses)
+            yield archive, statuses
+        finally:
+            running.stop()
+
+
+def is_indexed(archive, messages):
+    """Without refreshing anything: only the watcher may have done that."""
+    if sum(chain.rows for chain in archive.cache.catalogue.chains()) != messages:
+        return False
+    return not archive.cache.index or archive.cache.index.current_backlog(archive.cache.catalogue).is_empty
+
+
+def append_600(history):
+    """Returns the largest size that the WAL reached."""
+    history.sql("PRAGMA wal_autocheckpoint = 200")
+    for number in range(600):
+        history.message("s", "user", f"live n{number}")
+        time.sleep(0.0005)
+    return os.path.getsize(f"{history.path}-wal")
+
+
+def test_appended_messages_appear_and_the_wal_still_starts_over(history, engine, tmp_path):
+    with closing(History(tmp_path / "alone")) as alone:
+        alone.session("s")
+        without_us = append_600(alone)
+    history.session("s")
+    with kept(history) as (archive, statuses):
+        with_us = append_600(history)
+        wait_until(lambda: is_indexed(archive, 600))
+        assert matched(archive, "n0 n599") == {"s"}
+    assert len({status.version for status in statuses}) > 1
+    # A checkpoint that meets a reader is put off to a later commit. One held snapshot would make this 12 times.
+    assert with_us <= without_us * 3
+
+
+def test_other_changes_are_seen_while_messages_keep_coming(history):
+    history.session("s", "word")
+    history.session("quiet", "word")
+    with kept(history) as (archive, _statuses):
+        history.sql("BEGIN")
+        history.message("s", "user", "more")
+        history.sql("UPDATE sessions SET title = 'Renamed' WHERE id = 'quiet'")
+        history.sql("COMMIT")
+        wait_until(lambda: history.message("s", "user", "more") and matched(archive, "renamed") == {"quiet"})
+
+
+def test_an_idle_keeper_holds_no_connection(history):
+    history.session("s", "word")
+    with kept(history) as (archive, _statuses):
+        wait_until(lambda: is_indexed(archive, 1))
+        history.close()
+        history.db = sqlite3.connect(history.path, timeout=0)
+
+        def can_leave_wal():
+            """SQLite allows that only to the file's sole user."""
+            try:
+                return history.sql("PRAGMA journal_mode = DELETE") == [("delete",)]
+            except sqlite3.OperationalError:
+                return False
+
+        wait_until(can_leave_wal)
+
+
+def test_a_lock_is_reported_and_outlasted(history, monkeypatch):
+    monkeypatch.setattr("hermes_tui.store.database._PATIENCE_MS", 20)
+    history.sql("PRAGMA journal_mode = DELETE")
+    history.session("s", "word")
+    with kept(history) as (archive, statuses):
+        history.sql("BEGIN EXCLUSIVE")
+        history.message("s", "user", "later")
+        os.utime(history.path)
+        wait_until(lambda: "locked" in (statuses[-1].problem or ""))
+        history.sql("COMMIT")
+        wait_until(lambda: statuses[-1].problem is None and is_indexed(archive, 2))
+        assert matched(archive, "later") == {"s"}
+
+
+def test_a_vacuum_changes_nothing(history, indexed):
+    history.session("gap", "deleted")
+    history.session("s", "word")
+    delete_session(history, "gap")
+    with kept(history) as (archive, statuses):
+        wait_until(lambda: is_indexed(archive, 1))
+        history.sql("VACUUM")
+        history.message("s", "user", "later")
+        wait_until(lambda: is_indexed(archive, 2))
+        assert matched(archive, "word later") == {"s"}
+    assert len({status.version[0] for status in statuses}) == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not let go of an open file")
+def test_a_removed_database_is_reported_and_its_successor_is_read(history, engine, tmp_path):
+    history.session("old", "apples")
+    history.close()
+    with closing(History(tmp_path / "other")) as other:
+        other.session("new", "pears", "plums")
+    with kept(history) as (archive, statuses):
+        wait_until(lambda: is_indexed(archive, 1))
+        for path in history.home.glob("state.db*"):
+            path.unlink()
+        wait_until(lambda: "does not exist" in (statuses[-1].problem or ""))
+        os.replace(other.path, history.path)
+        wait_until(lambda: statuses[-1].problem is None and is_indexed(archive, 2))
+        assert (matched(archive, "apples"), matched(archive, "pears")) == (set(), {"new"})
+
+
+def test_large_work_and_purges_go_to_another_process(history, monkeypatch):
+    monkeypatch.setattr(watcher, "_INDEX_HERE_BELOW", 10)
+    monkeypatch.setattr(watcher, "_CATALOGUE_HERE_BELOW_BYTES", 0)
+    monkeypatch.setattr(
+        "hermes_tui.index.text.indexer.Indexer._catch_up", lambda *_: pytest.fail("built in this process")
+    )
+    history.session("s", *(f"word {number}" for number in range(50)))
+    with kept(history) as (archive, statuses):
+        wait_until(lambda: is_indexed(archive, 50) and statuses[-1].progress is None)
+        assert any(status.progress for status in statuses)
+    assert cache_files()
+
+
+def test_the_work_is_done_here_when_no_process_can_be_started(history, monkeypatch):
+    monkeypatch.setattr(watcher, "_INDEX_HERE_BELOW", 10)
+    monkeypatch.setattr(watcher, "helper_command", lambda module: [str(history.home / "missing")])
+    history.session("s", *(f"word {number}" for number in range(50)))
+    history.session("gone", "deleted")
+    with kept(history) as (archive, _statuses):
+        wait_until(lambda: is_indexed(archive, 51))
+        delete_session(history, "gone")
+        wait_until(lambda: is_indexed(archive, 50) and not archive.cache.index.holds_deleted_text())
+        assert matched(archive, "word OR deleted") == {"s"}
+
+
+def test_an_unexpected_error_is_reported_and_does_not_end_the_thread(history, monkeypatch):
+    history.session("s", "word")
+    with kept(history) as (archive, statuses):
+        with monkeypatch.context() as broken:
+            broken.setattr(archive, "refresh", lambda: 1 / 0)
+            history.message("s", "user", "later")
+            wait_until(lambda: "unexpected error" in (statuses[-1].problem or ""))
+        history.message("s", "user", "again")
+        wait_until(lambda: statuses[-1].problem is None and is_indexed(archive, 3))
