@@ -67,11 +67,11 @@ class BuiltinEngine:
         while self._clients:
             await self._clients.popitem()[1].close()
 
-    def plan(self, request: Request, host: Host) -> Plan:
+    def plan(self, request: Request) -> Plan:
         """What would be sent. Nothing is asked and nothing is stored."""
         archive = self._archive
         provider = provider_for(archive, self._settings, request.model)
-        approvals = Approvals(host, lambda: (archive.notes, ""))
+        approvals = Approvals(None, lambda: (archive.notes, ""))
         return make_plan(archive, self._settings, request, load_target(archive, request), provider, approvals)
 
     async def run(self, request: Request, host: Host, earlier: RunRecord | None = None) -> RunEnded:

@@ -11,7 +11,8 @@ from hermes_tui.agent.checks import conversation_lock, locked
 from hermes_tui.agent.events import Host, Question, RunEnded, TextDelta
 from hermes_tui.agent.hermes.engine import HermesEngine
 from hermes_tui.agent.hermes.locate import HermesUnavailable, hermes_launcher
-from hermes_tui.agent.planning import provider_for
+from hermes_tui.agent.inspection import Destination, Inspection, inspect_request
+from hermes_tui.agent.planning import config_folder, provider_for, provider_override
 from hermes_tui.agent.repeats import earlier_ending, stored_input
 from hermes_tui.agent.request import EngineName, Refused, Request
 from hermes_tui.agent.thinking import ThinkingAsReasoning
@@ -19,7 +20,8 @@ from hermes_tui.agent.threads import to_completion
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.profiles import DATABASE_NAME, own_profile
-from hermes_tui.config.settings import Settings
+from hermes_tui.config.provider import ProfileConfig, without_password
+from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import Conversation
 from hermes_tui.store.transaction import damage_hazard
@@ -73,6 +75,43 @@ class Engines:
     def background_commands(self) -> list[str]:
         """Those that Hermes still runs. `close` ends them."""
         return [command for engine in self._hermes for command in engine.commands]
+
+    def destination(self, request: Request, engine: EngineName) -> Destination:
+        """Where the request would go. Blocks."""
+        archive = self._archive
+        session = archive.family(request.session).parts[-1] if request.session else None
+        try:
+            plan = self.builtin.plan(request)
+            provider, share = plan.context.provider, plan.preview("").tokens / plan.context.window
+            found = Destination(provider.model, provider.shown_url, share)
+        except UserError as error:
+            if engine == "builtin":
+                return Destination(problem=str(error))
+            found = Destination(ProfileConfig(config_folder(archive.profile)).model, _("Hermes' own login"))
+        if engine == "builtin" or session is None:
+            return found
+        # Hermes prefers what the session's row names to what the profile does.
+        own_url = archive.store.sessions.model_config(session.id).get("base_url")
+        model = request.model or session.model or found.model
+        return replace(found, model=model, endpoint=without_password(str(own_url or found.endpoint)))
+
+    def inspect(self, request: Request) -> Inspection:
+        """What the built-in engine would send. Blocks; nothing is asked and nothing is stored."""
+        return inspect_request(self._archive, self._settings, self.builtin.plan(request), request.text)
+
+    async def models(self) -> list[str]:
+        """Those that the profile's endpoint offers."""
+        provider = await asyncio.to_thread(provider_for, self._archive, self._settings, "unset")
+        return await (await self.builtin.client(provider)).models()
+
+    def entered_provider(self) -> ProviderSettings:
+        """What the user has entered for this profile, over settings.toml."""
+        return provider_override(self._archive, self._settings)
+
+    def enter_provider(self, entered: ProviderSettings) -> None:
+        """Remember its endpoint, model and key variable. With none of them, the profile's own count again."""
+        values = {"base_url": entered.base_url, "model": entered.model, "key_env": entered.key_env}
+        self._archive.notes.put("provider", "", values if any(values.values()) else None)
 
     async def warm(self, engine: EngineName, conversation: str | None = None) -> None:
         """Do the slow part of a first send while the user is still typing."""

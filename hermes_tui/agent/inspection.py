@@ -14,6 +14,16 @@ _LOCAL_COLUMNS = ("user_id", "chat_id", "thread_id", "session_key", "display_nam
 
 
 @dataclass(frozen=True)
+class Destination:
+    model: str = ""
+    endpoint: str = ""
+    share: float | None = None
+    """How much of the model's window the conversation fills, if that is known."""
+    problem: str = ""
+    """Why nothing can be sent."""
+
+
+@dataclass(frozen=True)
 class Inspection:
     plan: Plan
     prepared: Prepared

@@ -7,7 +7,6 @@ from contextlib import closing
 
 from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.events import Located, Notice
-from hermes_tui.agent.inspection import inspect_request
 from hermes_tui.agent.request import Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.settings import AgentSettings, Settings
@@ -56,8 +55,7 @@ class Driver:
         return json.loads(content if isinstance(content, str) else content[0]["content"])
 
     def inspect(self, text, session="a", **request):
-        plan = self.engines.builtin.plan(Request(session, text, **request), self)
-        return inspect_request(self.archive, self.settings, plan, text)
+        return self.engines.inspect(Request(session, text, **request))
 
     def seen(self, kind):
         return [event for event in self.events if isinstance(event, kind)]

@@ -273,5 +273,4 @@ async def test_a_cut_off_reply_says_so(agent, server, protocol):
 
 
 async def test_the_models_of_the_endpoint_are_listed(agent, protocol):
-    client = await agent.engines.builtin.client(agent.inspect("x").plan.context.provider)
-    assert await client.models() == ["other-model", "test-model"]
+    assert await agent.engines.models() == ["other-model", "test-model"]

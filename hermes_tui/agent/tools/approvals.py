@@ -16,7 +16,7 @@ class Denied(ToolError):
 class Approvals:
     """A standing approval is for one exact command or path, in one conversation."""
 
-    def __init__(self, host: Host, conversation: Callable[[], tuple[Notes, str]]) -> None:
+    def __init__(self, host: Host | None, conversation: Callable[[], tuple[Notes, str]]) -> None:
         self._host = host
         self._conversation = conversation
 
@@ -29,7 +29,7 @@ class Approvals:
             ("always", _("Allow exactly this for this conversation")),
             ("deny", _("Deny")),
         )
-        answer = await self._host.ask(Question(question, choices, detail, language))
+        answer = self._host and await self._host.ask(Question(question, choices, detail, language))
         if answer == "always":
             notes.set_marks("approval", [(conversation, subject, True) for subject in subjects])
         elif answer != "once":

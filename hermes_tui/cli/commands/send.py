@@ -220,5 +220,5 @@ def run(options: Namespace, settings: Settings) -> int:
         engines = Engines(archive, settings)
         if request.chat and not request.reset:
             request = replace(request, session=engines.chat_session(request.chat))
-        print_json(engines.builtin.plan(request, terminal).preview(text).body)
+        print_json(engines.builtin.plan(request).preview(text).body)
         return 0

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from hermes_tui.agent.engines import choose_engine
 from hermes_tui.agent.hermes.locate import HermesUnavailable, hermes_launcher, resume_command, resume_line
-from hermes_tui.agent.inspection import Inspection, inspect_request
-from hermes_tui.agent.planning import config_folder, provider_for, provider_override
+from hermes_tui.agent.inspection import Destination, Inspection
 from hermes_tui.agent.request import EngineName, Policy, Request
 from hermes_tui.agent.target import working_folder
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.config.provider import ProfileConfig, without_password
+from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import shown_path
 from hermes_tui.text.i18n import N_, _
@@ -25,7 +24,6 @@ from hermes_tui.ui.dialogs.provider import ProviderForm
 from hermes_tui.ui.dialogs.tables import gauge
 from hermes_tui.ui.shell import Handover
 from hermes_tui.ui.spans import Spans, span, width_of
-from hermes_tui.ui.writer.runs import Run
 
 if TYPE_CHECKING:
     from hermes_tui.ui.writer.writing import Writing
@@ -38,13 +36,6 @@ _POLICIES: dict[Policy, str] = {
 _GAUGE = 8
 
 
-class _Destination(NamedTuple):
-    model: str = "…"
-    endpoint: str = ""
-    share: float | None = None
-    problem: str = ""
-
-
 class Options:
     def __init__(self, writing: Writing) -> None:
         self._writing = writing
@@ -52,7 +43,7 @@ class Options:
         self._wanted_engine = ""
         self.model = ""
         self.policy: Policy | None = None
-        self._destination = _Destination()
+        self._destination = Destination("…")
         self._lane = self._shell.lane()
 
     def engine(self, archive: Archive) -> tuple[EngineName, str]:
@@ -76,30 +67,12 @@ class Options:
         if isinstance(outcome, HermesUnavailable):
             self._writing.tell(str(outcome), offer_builtin=True)
 
-    def _plan_host(self, archive: Archive, request: Request) -> Run:
-        return Run(self._shell, archive, request, lambda run, event: None)
+    def _find_destination(self, archive: Archive, request: Request, engine: EngineName) -> Destination:
+        found = self._writing.runner.engines(archive).destination(request, engine)
+        way_out = _("{key} enters an endpoint here.").format(key=self._shell.keymap.shown("provider"))
+        return replace(found, problem=found.problem and f"{found.problem}\n{way_out}")
 
-    def _find_destination(self, archive: Archive, request: Request, engine: EngineName) -> _Destination:
-        session = archive.family(request.session).parts[-1] if request.session else None
-        try:
-            plan = self._writing.runner.engines(archive).builtin.plan(request, self._plan_host(archive, request))
-            provider, share = plan.context.provider, plan.preview("").tokens / plan.context.window
-            found = _Destination(provider.model, provider.shown_url, share)
-        except UserError as error:
-            if engine == "builtin":
-                way_out = _("{key} enters an endpoint here.").format(key=self._shell.keymap.shown("provider"))
-                return _Destination("", problem=f"{error}\n{way_out}")
-            found = _Destination(ProfileConfig(config_folder(archive.profile)).model, _("Hermes' own login"))
-        if engine == "builtin" or session is None:
-            return found
-        # Hermes prefers what the session's row names to what the profile does.
-        own_url = archive.store.sessions.model_config(session.id).get("base_url")
-        return found._replace(
-            model=request.model or session.model or found.model,
-            endpoint=without_password(str(own_url or found.endpoint)),
-        )
-
-    def _found(self, destination: _Destination) -> None:
+    def _found(self, destination: Destination) -> None:
         earlier, self._destination = self._destination.problem, destination
         self._writing.pane.redraw(destination.problem if destination.problem or earlier else None)
         self._writing.browser.redraw_bars()
@@ -146,10 +119,6 @@ class Options:
     async def do_model(self) -> None:
         archive, runner = self._writing.archive, self._writing.runner
 
-        async def offered() -> list[str]:
-            provider = await asyncio.to_thread(provider_for, archive, self._shell.settings, "unset")
-            return await (await runner.engines(archive).builtin.client(provider)).models()
-
         def fill(names: list[str] | UserError) -> None:
             if isinstance(names, list) and picker.is_attached:
                 picker.extend([Choice(name, partial(self._choose_model, name)) for name in names])
@@ -157,18 +126,19 @@ class Options:
         own = Choice(_("The profile's model"), partial(self._choose_model, ""))
         picker = Picker(_("Choose a model"), [own], on_typed=self._choose_model)
         await self._shell.push_screen(picker)
-        runner.submit(offered(), fill)
+        runner.submit(runner.engines(archive).models(), fill)
 
     def do_provider(self) -> object:
         archive = self._writing.archive
+        engines = self._writing.runner.engines(archive)
 
         def entered(values: dict[str, str]) -> None:
-            archive.notes.put("provider", "", values if any(values.values()) else None)
+            engines.enter_provider(ProviderSettings(values["base_url"], values["model"], values["key_env"]))
             if values["base_url"] and self.engine(archive)[0] == "hermes":
                 self._wanted_engine = "builtin"
             self._choose_model("")
 
-        return self._shell.push_screen(ProviderForm(provider_override(archive, self._shell.settings), entered))
+        return self._shell.push_screen(ProviderForm(engines.entered_provider(), entered))
 
     def do_inspect(self) -> None:
         writing = self._writing
@@ -176,8 +146,7 @@ class Options:
         request, engines = writing.request(text), writing.runner.engines(archive)
 
         def work(checkpoint: object) -> Inspection:
-            plan = engines.builtin.plan(request, self._plan_host(archive, request))
-            return inspect_request(archive, self._shell.settings, plan, text)
+            return engines.inspect(request)
 
         def show(inspection: Inspection) -> object:
             by_hermes = self.engine(archive)[0] == "hermes"
