@@ -1,8 +1,9 @@
 """The quick commands stay quick by what they do not import."""
 
 import subprocess
+import sys
+from pathlib import Path
 
-import platformdirs
 import pytest
 
 from hermes_tui.system import folders
@@ -20,11 +21,11 @@ def test_quick_commands_load_nothing_heavy(history, arguments):
     assert not loaded & HEAVY
 
 
-@pytest.mark.parametrize("variables_set", [True, False])
-def test_the_short_cut_around_platformdirs_gives_its_folders(monkeypatch, variables_set):
-    for kind in () if variables_set else ("DATA", "CACHE", "CONFIG"):
-        monkeypatch.delenv(f"XDG_{kind}_HOME")
-    theirs = platformdirs.PlatformDirs(folders.APP, appauthor=False)
-    assert folders.data_folder() == theirs.user_data_path
-    assert folders.cache_folder() == theirs.user_cache_path
-    assert folders.settings_file().parent == theirs.user_config_path
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other folders")
+@pytest.mark.parametrize("value", [None, "", "/elsewhere"])
+def test_the_released_folders_have_not_moved(monkeypatch, user_folders, value):
+    for kind in ("DATA", "CACHE", "CONFIG"):
+        monkeypatch.delenv(f"XDG_{kind}_HOME") if value is None else monkeypatch.setenv(f"XDG_{kind}_HOME", value)
+    bases = [Path(value or user_folders / base) for base in (".local/share", ".cache", ".config")]
+    found = [folders.data_folder(), folders.cache_folder(), folders.settings_file().parent]
+    assert found == [base / "hermes-tui" for base in bases]

@@ -8,6 +8,7 @@ from pathlib import Path
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
+from hermes_tui.system.log import handled
 
 
 def main() -> None:
@@ -20,6 +21,7 @@ def main() -> None:
         archive.refresh()
         print(0, 0, flush=True)
         archive.cache.update_index(lambda done, total: print(done, total, flush=True))
-    except (UserError, BrokenPipeError, KeyboardInterrupt):
+    except (UserError, BrokenPipeError, KeyboardInterrupt) as error:
+        handled(error)
         os._exit(1)
     sys.exit(1 if archive.cache.index is None else 0)

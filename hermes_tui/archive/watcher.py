@@ -11,6 +11,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.index.cache_file import remove_orphans
 from hermes_tui.store.connections import Stamp
 from hermes_tui.system.crash import report_crash
+from hermes_tui.system.log import handled
 from hermes_tui.system.processes import helper_command
 
 _POLL_SECONDS = 0.25
@@ -163,7 +164,8 @@ class Watcher:
             self._builder = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
             )
-        except OSError:
+        except OSError as error:
+            handled(error)
             self._builder_failed_at = time.monotonic()
             self._catalogued.set()
             return

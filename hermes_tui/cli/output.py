@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.safe import sanitise, to_json
 
@@ -34,7 +34,8 @@ def styled(text: str, style: str) -> str:
 def terminal_width() -> int:
     try:
         return os.get_terminal_size(sys.stdout.fileno()).columns or 100
-    except OSError:
+    except OSError as error:
+        handled(error)
         return 100
 
 

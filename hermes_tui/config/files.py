@@ -1,27 +1,11 @@
 """Reading configuration files as people save them."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
-
-_MARKED_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKED_ENCODINGS:
-        if data.startswith(mark):
-            return encoding
-    if b"\x00" in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
 
 
 def read_config_text(path: Path) -> str:
@@ -35,7 +19,7 @@ def read_config_text(path: Path) -> str:
         return ""
     except OSError as error:
         raise UserError(_("Cannot read {path}: {reason}.").format(path=path, reason=error.strerror)) from error
-    text = data.decode(_encoding_of(data), errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x00\x1a")
 
 

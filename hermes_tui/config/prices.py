@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hermes_tui.config.settings import Price
+from hermes_tui.system.log import handled
 
 _LIST_NAMES = {"openai-api": "openai", "kimi-coding": "moonshotai", "gemini": "google", "zai": "zai"}
 
@@ -12,7 +13,7 @@ _LIST_NAMES = {"openai-api": "openai", "kimi-coding": "moonshotai", "gemini": "g
 def _listed(tokens: Sequence[float], model: str, provider: str, base_url: str) -> Any:
     import genai_prices  # 200 ms
 
-    uncached, output, cache_read, cache_write = tokens[:4]
+    uncached, output, cache_read, cache_write, *_others = tokens
     usage = genai_prices.Usage(
         input_tokens=uncached + cache_read + cache_write,
         output_tokens=output,
@@ -26,7 +27,8 @@ def _listed(tokens: Sequence[float], model: str, provider: str, base_url: str) -
             # A local server may borrow a famous model's name; its price is not that model's.
             return genai_prices.calc_price(usage, model, provider_api_url=base_url)
         return genai_prices.calc_price(usage, model, provider_id="openrouter" if "/" in model else None)
-    except (LookupError, ValueError):
+    except (LookupError, ValueError) as error:
+        handled(error)
         return None
 
 

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from hermes_tui.config.files import read_config_text
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import data_folder
+from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _
 
 DATABASE_NAME = "state.db"
@@ -57,7 +58,8 @@ def hermes_root() -> Path:
 def _named_folders(parent: Path) -> list[Path]:
     try:
         folders = sorted(parent.iterdir())
-    except OSError:
+    except OSError as error:
+        handled(error)
         return []
     return [
         folder

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
@@ -58,8 +59,6 @@ Table = TypeVar("Table", Settings, ProviderSettings, AgentSettings, Price)
 
 
 def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError:
-    from difflib import get_close_matches
-
     message = _("{path}: there is no setting “{name}”.").format(path=settings_file(), name=prefix + name)
     # A setting may also be under the wrong heading.
     places = {field: field for field in Settings._fields}

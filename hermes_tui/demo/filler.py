@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from random import Random
 
-from hermes_tui.demo.scripts import Turn
+from hermes_tui.demo.scripts import DemoTurn
 
 RARE_WORD = "饕餮"
 _COMMON_ENGLISH = (
@@ -43,17 +43,17 @@ class Filler:
         sentences = [space.join(words[start : start + 14]) + stop for start in range(0, len(words), 14)]
         return "\n\n".join("".join(sentences[start : start + 5]).strip() for start in range(0, len(sentences), 5))
 
-    def turns(self, count: int) -> list[Turn]:
+    def turns(self, count: int) -> list[DemoTurn]:
         """`count` turns. Half of them call a tool, so a turn averages three messages."""
         return [self._turn(with_tool=number % 2 == 1) for number in range(count)]
 
-    def _turn(self, *, with_tool: bool) -> Turn:
+    def _turn(self, *, with_tool: bool) -> DemoTurn:
         chinese = self._random.random() < 1 / 3
 
         def about(size: int) -> str:
             return self.text(int(size * self._random.uniform(0.2, 1.8)), chinese=chinese)
 
-        turn = Turn(about(350), about(1700))
+        turn = DemoTurn(about(350), about(1700))
         if with_tool:
             return turn._replace(tool="terminal", argument=f"grep -r '{about(20)}' .", result=about(2700))
         return turn

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from hermes_tui.demo.filler import Filler
 from hermes_tui.demo.saving import Saver
-from hermes_tui.demo.scripts import Script, Turn, load_scripts
-from hermes_tui.demo.sessions import DELEGATING_TOOL, Model, Session
+from hermes_tui.demo.scripts import DemoTurn, Script, load_scripts
+from hermes_tui.demo.sessions import DELEGATING_TOOL, DemoModel, DemoSession
 from hermes_tui.store.layout import prepare_own_database
 
 LONG_TITLE = "the long one"
@@ -22,22 +22,22 @@ _HUGE_RESULT_BYTES = 4 * 2**20
 _WRITTEN_SESSIONS = 1000  # Larger archives are padded with filler.
 _PADDING_TURNS = 13
 _MODELS = (
-    Model("claude-sonnet-4-5", "anthropic", "estimated", 3),
-    Model("deepseek-chat", "deepseek", "estimated", 0.28),
-    Model("anthropic/claude-opus-4.5", "openrouter", "actual", 5),
-    Model("claude-sonnet-4-5", "anthropic", "estimated", 3),
-    Model("gpt-5-codex", "openai-codex", "included", 0),
-    Model("moonshotai/kimi-k2", "openrouter", "actual", 0.6),
-    Model("qwen3:32b", "custom", "unknown", 0),
+    DemoModel("claude-sonnet-4-5", "anthropic", "estimated", 3),
+    DemoModel("deepseek-chat", "deepseek", "estimated", 0.28),
+    DemoModel("anthropic/claude-opus-4.5", "openrouter", "actual", 5),
+    DemoModel("claude-sonnet-4-5", "anthropic", "estimated", 3),
+    DemoModel("gpt-5-codex", "openai-codex", "included", 0),
+    DemoModel("moonshotai/kimi-k2", "openrouter", "actual", 0.6),
+    DemoModel("qwen3:32b", "custom", "unknown", 0),
 )
 _SOURCES = {"cli": 10, "telegram": 5, "discord": 2, "slack": 3}
 _SHAPES = {"plain": 70, "chain": 6, "compacted": 8, "undone": 6, "branch": 5, "reset": 4, "interrupted": 1}
 _SESSIONS_IN = {"chain": 3, "branch": 2, "reset": 2}
 
 
-class _Plan(NamedTuple):
+class DemoPlan(NamedTuple):
     script: Script
-    model: Model
+    model: DemoModel
     age: float
     showcase: bool = False
 
@@ -80,7 +80,7 @@ def _sessions_in(script: Script) -> int:
     return _SESSIONS_IN.get(script.shape, 1) + sum(turn.tool == DELEGATING_TOOL for turn in script.turns)
 
 
-def _plans(random: Random, sessions: int) -> Iterator[_Plan]:
+def _plans(random: Random, sessions: int) -> Iterator[DemoPlan]:
     candidates = _candidates(random)
     while sessions > 0:
         plan = next(candidates)
@@ -89,37 +89,37 @@ def _plans(random: Random, sessions: int) -> Iterator[_Plan]:
             yield plan
 
 
-def _candidates(random: Random) -> Iterator[_Plan]:
+def _candidates(random: Random) -> Iterator[DemoPlan]:
     scripts = load_scripts()
     for rank, (script, model) in enumerate(zip(scripts["showcase"], cycle(_MODELS))):
-        yield _Plan(script, model, 240 + 1500 * rank**2, showcase=True)
+        yield DemoPlan(script, model, 240 + 1500 * rank**2, showcase=True)
     random.shuffle(scripts["everyday"])
     everyday = cycle(scripts["everyday"])
     while True:
         age = 2 * _DAY + (_HALF_YEAR - 3 * _DAY) * random.random() ** 1.4
         if random.random() < 0.14:
-            yield _Plan(random.choice(scripts["cron"])._replace(source="cron"), _MODELS[1], age)
+            yield DemoPlan(random.choice(scripts["cron"])._replace(source="cron"), _MODELS[1], age)
         else:
             script = next(everyday)
             source, shape = _draw(random, _SOURCES), _draw(random, _SHAPES)
             delegates = any(turn.tool == DELEGATING_TOOL for turn in script.turns)
             title = "" if random.random() < 0.07 else script.title
             script = script._replace(title=title, source=source, shape="plain" if delegates else shape)
-            yield _Plan(script, random.choice(_MODELS), age)
+            yield DemoPlan(script, random.choice(_MODELS), age)
 
 
 def _draw(random: Random, weights: dict[str, int]) -> str:
     return random.choices(list(weights), list(weights.values()))[0]
 
 
-def _split(turns: Sequence[Turn], parts: int) -> list[Sequence[Turn]]:
+def _split(turns: Sequence[DemoTurn], parts: int) -> list[Sequence[DemoTurn]]:
     """Nearly equal parts, the longer ones first."""
     bounds = [-(-len(turns) * part // parts) for part in range(parts + 1)]
     return [turns[bounds[part] : bounds[part + 1]] for part in range(parts)]
 
 
-def _perform(random: Random, script: Script, model: Model) -> Session:
-    root = session = Session(random, script.source, model, script.title or None, script.folder)
+def _perform(random: Random, script: Script, model: DemoModel) -> DemoSession:
+    root = session = DemoSession(random, script.source, model, script.title or None, script.folder)
     if root.title and script.source != "cron":
         root.side_tasks.append("title_generation")
     first, *later = _split(script.turns, 3 if script.shape == "chain" else 2)
@@ -134,7 +134,7 @@ def _perform(random: Random, script: Script, model: Model) -> Session:
     return root
 
 
-def _next_part(session: Session, shape: str, turns: Sequence[Turn]) -> Session:
+def _next_part(session: DemoSession, shape: str, turns: Sequence[DemoTurn]) -> DemoSession:
     """The session in which a conversation of this shape goes on."""
     if shape == "chain":
         return session.compress(session.title)
@@ -148,12 +148,12 @@ def _next_part(session: Session, shape: str, turns: Sequence[Turn]) -> Session:
     if shape == "compacted":
         session.compact()
     elif shape == "undone" and turns:
-        session.play_and_undo(Turn(turns[0].ask, turns[0].answer.partition("\n")[0]))
+        session.play_and_undo(DemoTurn(turns[0].ask, turns[0].answer.partition("\n")[0]))
     return session
 
 
-def _long_session(random: Random, filler: Filler, messages: int) -> Session:
-    session = Session(random, "cli", _MODELS[0], LONG_TITLE, end_reason="cli_close")
+def _long_session(random: Random, filler: Filler, messages: int) -> DemoSession:
+    session = DemoSession(random, "cli", _MODELS[0], LONG_TITLE, end_reason="cli_close")
     turns = filler.turns(max(2, messages // 3))
     middle = len(turns) // 2 | 1  # The odd turns call a tool.
     log = filler.text(_HUGE_RESULT_BYTES * 5 // 4)[:_HUGE_RESULT_BYTES]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hermes_tui.config.profiles import DATABASE_NAME, Profile
 from hermes_tui.system.folders import cache_folder, cannot_write, make_private_folder
+from hermes_tui.system.log import handled
 
 
 def demo_profile() -> Profile:
@@ -28,6 +29,7 @@ def _create(profile: Profile) -> None:
         try:
             # A link never replaces a file that another process has just made and may have open.
             os.link(fresh, profile.database)
-        except OSError:
+        except OSError as error:
+            handled(error)
             if not profile.exists:
                 fresh.replace(profile.database)

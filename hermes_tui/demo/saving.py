@@ -6,10 +6,12 @@ import zlib
 from collections import Counter
 from datetime import UTC, datetime
 
-from hermes_tui.demo.sessions import Model, Row, Session, Spending
+from hermes_tui.demo.sessions import DemoModel, DemoRow, DemoSession, DemoSpending
 
 _SYSTEM_PROMPT = "You are a careful assistant with a terminal. Answer in the language of the question."
-_INSERT_MESSAGE = f"INSERT INTO messages (session_id, {', '.join(Row._fields)}) VALUES (?{', ?' * len(Row._fields)})"
+_INSERT_MESSAGE = (
+    f"INSERT INTO messages (session_id, {', '.join(DemoRow._fields)}) VALUES (?{', ?' * len(DemoRow._fields)})"
+)
 
 
 class Saver:
@@ -18,7 +20,7 @@ class Saver:
         self._titles: Counter[str] = Counter()
         self._cron_runs: Counter[str] = Counter()
 
-    def save(self, root: Session, *, ended_at: float, archived: bool) -> None:
+    def save(self, root: DemoSession, *, ended_at: float, archived: bool) -> None:
         """Store a family so that its last message has the time `ended_at`."""
         family = root.family()
         shift = ended_at - max(session.clock for session in family)
@@ -26,10 +28,10 @@ class Saver:
             session.id = self._new_id(session, session.started_at + shift)
             self._save_session(session, shift, archived)
             self._save_usage(session)
-            rows = ((session.id, row.timestamp + shift, *row[1:]) for row in session.rows)
+            rows = ((session.id, *row._replace(timestamp=row.timestamp + shift)) for row in session.rows)
             self._connection.executemany(_INSERT_MESSAGE, rows)
 
-    def _new_id(self, session: Session, started_at: float) -> str:
+    def _new_id(self, session: DemoSession, started_at: float) -> str:
         stamp = datetime.fromtimestamp(started_at, UTC).strftime("%Y%m%d_%H%M%S")
         if session.source != "cron":
             return f"{stamp}_{session.random.getrandbits(24):06x}"
@@ -37,7 +39,7 @@ class Saver:
         self._cron_runs[run] += 1
         return run if self._cron_runs[run] == 1 else f"{run}-{self._cron_runs[run]}"
 
-    def _unique_title(self, session: Session, started_at: float) -> str | None:
+    def _unique_title(self, session: DemoSession, started_at: float) -> str | None:
         if (title := session.title) is None:
             return None
         if session.source == "cron":
@@ -45,7 +47,7 @@ class Saver:
         self._titles[title] += 1
         return title if self._titles[title] == 1 else f"{title} #{self._titles[title]}"
 
-    def _save_session(self, session: Session, shift: float, archived: bool) -> None:
+    def _save_session(self, session: DemoSession, shift: float, archived: bool) -> None:
         parent_id = session.parent.id if session.parent else None
         live = [row for row in session.rows if row.active]
         self._insert(
@@ -66,10 +68,10 @@ class Saver:
             **_usage(session.model, session.spent),
         )
 
-    def _save_usage(self, session: Session) -> None:
+    def _save_usage(self, session: DemoSession) -> None:
         self._insert("session_model_usage", session_id=session.id, **_usage(session.model, session.spent))
         for task, calls in Counter(session.side_tasks).items():
-            spent = Spending(input_tokens=2400 * calls, output_tokens=120 * calls, api_call_count=calls)
+            spent = DemoSpending(input_tokens=2400 * calls, output_tokens=120 * calls, api_call_count=calls)
             self._insert("session_model_usage", session_id=session.id, task=task, **_usage(session.model, spent))
 
     def _insert(self, table: str, **values: object) -> None:
@@ -77,7 +79,7 @@ class Saver:
         self._connection.execute(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})", tuple(values.values()))
 
 
-def _usage(model: Model, spent: Spending) -> dict[str, object]:
+def _usage(model: DemoModel, spent: DemoSpending) -> dict[str, object]:
     weighted_tokens = spent.input_tokens + spent.cache_read_tokens / 10 + spent.output_tokens * 5
     cost = round(weighted_tokens * model.dollars_per_million / 1e6, 6)
     return {

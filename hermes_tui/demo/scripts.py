@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 _SUBJECT = "<subject>"
 
 
-class Turn(NamedTuple):
+class DemoTurn(NamedTuple):
     ask: str
     answer: str
     think: str = ""
@@ -19,18 +19,18 @@ class Turn(NamedTuple):
 
 class Script(NamedTuple):
     title: str
-    turns: tuple[Turn, ...]
+    turns: tuple[DemoTurn, ...]
     source: str = ""
     shape: str = ""
     folder: str = ""
 
 
-def _turn(table: dict[str, Any], subject: str) -> Turn:
+def _turn(table: dict[str, Any], subject: str) -> DemoTurn:
     filled: dict[str, Any] = {
         key: value.replace(_SUBJECT, subject).strip() if isinstance(value, str) else value
         for key, value in table.items()
     }
-    return Turn(**filled)
+    return DemoTurn(**filled)
 
 
 def load_scripts() -> dict[str, list[Script]]:

@@ -1,4 +1,4 @@
-"""Sessions in the making: their rows as Hermes would store them, on a clock that starts at zero."""
+"""DemoSessions in the making: their rows as Hermes would store them, on a clock that starts at zero."""
 
 import base64
 import json
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
-from hermes_tui.demo.scripts import Turn
+from hermes_tui.demo.scripts import DemoTurn
 from hermes_tui.history.summaries import summary_content
 
 DELEGATING_TOOL = "delegate_task"
@@ -16,14 +16,14 @@ _FIRST_ARGUMENT = {"terminal": "command", "read_file": "path", "search_files": "
 _PROMPT_AND_TOOLS_TOKENS = 9000
 
 
-class Model(NamedTuple):
+class DemoModel(NamedTuple):
     name: str
     provider: str
     cost_status: str
     dollars_per_million: float
 
 
-class Row(NamedTuple):
+class DemoRow(NamedTuple):
     timestamp: float
     role: str
     content: str
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Spending:
+class DemoSpending:
     """Named as Hermes' columns are."""
 
     input_tokens: int = 0
@@ -48,38 +48,38 @@ class Spending:
 
 
 @dataclass
-class Session:
+class DemoSession:
     random: Random
     source: str
-    model: Model
+    model: DemoModel
     title: str | None
     folder: str = ""
-    parent: "Session | None" = None
+    parent: "DemoSession | None" = None
     marker: str = ""
     started_at: float = 0
     end_reason: str | None = None
-    rows: list[Row] = field(default_factory=list)
-    children: list["Session"] = field(default_factory=list)
+    rows: list[DemoRow] = field(default_factory=list)
+    children: list["DemoSession"] = field(default_factory=list)
     side_tasks: list[str] = field(default_factory=list)
-    spent: Spending = field(default_factory=Spending)
+    spent: DemoSpending = field(default_factory=DemoSpending)
     id: str = ""
 
     @property
     def clock(self) -> float:
         return self.rows[-1].timestamp if self.rows else self.started_at
 
-    def family(self) -> list["Session"]:
+    def family(self) -> list["DemoSession"]:
         return [self, *(member for child in self.children for member in child.family())]
 
-    def child(self, title: str | None, marker: str = "", source: str = "") -> "Session":
-        child = Session(self.random, source or self.source, self.model, title, self.folder, self, marker)
+    def child(self, title: str | None, marker: str = "", source: str = "") -> "DemoSession":
+        child = DemoSession(self.random, source or self.source, self.model, title, self.folder, self, marker)
         child.started_at = self.clock + 1
         self.children.append(child)
         return child
 
-    def play(self, turn: Turn, *, interrupted: bool = False) -> None:
+    def play(self, turn: DemoTurn, *, interrupted: bool = False) -> None:
         asked_at = self.clock + (self.random.uniform(40, 400) if self.rows else 0)
-        self.rows.append(Row(asked_at, "user", _with_image(turn.ask) if turn.image else turn.ask))
+        self.rows.append(DemoRow(asked_at, "user", _with_image(turn.ask) if turn.image else turn.ask))
         if turn.tool:
             call_id = f"call_{self.random.getrandbits(48):012x}"
             function = {"name": turn.tool, "arguments": _json({_FIRST_ARGUMENT[turn.tool]: turn.argument})}
@@ -87,7 +87,7 @@ class Session:
             if interrupted:
                 return
             finished_at = self._delegate(turn) if turn.tool == DELEGATING_TOOL else self.clock
-            self.rows.append(Row(finished_at + 2, "tool", _result(turn), tool_call_id=call_id, tool_name=turn.tool))
+            self.rows.append(DemoRow(finished_at + 2, "tool", _result(turn), tool_call_id=call_id, tool_name=turn.tool))
         self._reply(turn.answer, "" if turn.tool else turn.think)
 
     def _reply(self, text: str, reasoning: str, calls: str | None = None) -> None:
@@ -99,27 +99,27 @@ class Session:
         self.spent.reasoning_tokens += len(reasoning.encode()) // 3
         self.spent.api_call_count += 1
         moment, finish = self.clock + self.random.uniform(3, 20), "tool_calls" if calls else "stop"
-        self.rows.append(Row(moment, "assistant", text, reasoning or None, calls, finish_reason=finish))
+        self.rows.append(DemoRow(moment, "assistant", text, reasoning or None, calls, finish_reason=finish))
 
-    def _delegate(self, turn: Turn) -> float:
+    def _delegate(self, turn: DemoTurn) -> float:
         agent = self.child(None, "_delegate_from", "subagent")
-        agent.play(Turn(turn.argument, turn.result, tool="terminal", argument="ls", result="README.md\ndata\nsrc"))
+        agent.play(DemoTurn(turn.argument, turn.result, tool="terminal", argument="ls", result="README.md\ndata\nsrc"))
         agent.end_reason = "agent_close"
         return agent.clock
 
-    def live_copies(self) -> list[Row]:
+    def live_copies(self) -> list[DemoRow]:
         return [row._replace(timestamp=self.clock + 1) for row in self.rows if row.active]
 
-    def _shortened(self) -> list[Row]:
+    def _shortened(self) -> list[DemoRow]:
         """What a compression leaves: a summary, and copies of the last turn."""
         live = self.live_copies()
         prompts = [index for index, row in enumerate(live) if row.role == "user"]
         asked = [live[index].content for index in prompts if not live[index].content.startswith(("\0", "["))]
         notes = "\n".join(f"- {text.splitlines()[0][:160]}" for text in asked[-8:])
         self.side_tasks.append("compression")
-        return [Row(self.clock + 1, "user", summary_content(f"## Requests so far\n{notes}")), *live[prompts[-1] :]]
+        return [DemoRow(self.clock + 1, "user", summary_content(f"## Requests so far\n{notes}")), *live[prompts[-1] :]]
 
-    def compress(self, title: str | None) -> "Session":
+    def compress(self, title: str | None) -> "DemoSession":
         child = self.child(title)
         child.rows, self.end_reason = self._shortened(), "compression"
         return child
@@ -128,7 +128,7 @@ class Session:
         shortened = self._shortened()
         self.rows = [row._replace(active=0, compacted=1) if row.active else row for row in self.rows] + shortened
 
-    def play_and_undo(self, turn: Turn) -> None:
+    def play_and_undo(self, turn: DemoTurn) -> None:
         kept = len(self.rows)
         self.play(turn)
         self.rows[kept:] = [row._replace(active=0) for row in self.rows[kept:]]
@@ -138,7 +138,7 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _result(turn: Turn) -> str:
+def _result(turn: DemoTurn) -> str:
     if turn.tool == DELEGATING_TOOL:
         return _json({"results": [{"status": "completed", "summary": turn.result}]})
     if turn.tool == "terminal":

@@ -4,6 +4,8 @@ import base64
 import binascii
 import re
 
+from hermes_tui.system.log import handled
+
 _INLINE = re.compile(r"data:image/(png|jpeg|jpg|gif|webp|avif|bmp);base64,([A-Za-z0-9+/=\s]+)")
 
 
@@ -12,5 +14,6 @@ def inline_image(url: str) -> tuple[str, bytes] | None:
     found = _INLINE.fullmatch(url)
     try:
         return found and (found[1], base64.b64decode(found[2] + "=="))
-    except binascii.Error:
+    except binascii.Error as error:
+        handled(error)
         return None

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from hermes_tui.export.document import Document
 from hermes_tui.history.decode import stored_content
 from hermes_tui.history.payload import parse_json
+from hermes_tui.system.log import handled
 from hermes_tui.text.safe import to_json
 
 
@@ -26,7 +27,8 @@ def _is_writable(value: object) -> bool:
     """Whether strict JSON can hold it, also inside the session's object. If not, the stored text is written."""
     try:
         return isinstance(value, str) or bool(to_json([[[value]]]))
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError) as error:
+        handled(error)
         return False
 
 

@@ -17,7 +17,7 @@ MAX_TAIL = 2000
 _BURST_SECONDS = 5
 _NEAR_SECONDS = 60
 
-Item = TypeVar("Item")
+T = TypeVar("T")
 
 
 def _essence(row: Row) -> object:
@@ -34,30 +34,30 @@ def same_message(one: Row, other: Row) -> bool:
     return one.role == other.role and _essence(one) == _essence(other)
 
 
-class CopyFinder(Generic[Item]):
+class CopyFinder(Generic[T]):
     """Pairs a generation's opening items with their originals. Rows are fetched only where they are compared."""
 
-    def __init__(self, row_of: Callable[[Item], Row], role_of: Callable[[Item], str]) -> None:
+    def __init__(self, row_of: Callable[[T], Row], role_of: Callable[[T], str]) -> None:
         self._row = row_of
         self._role = role_of
 
-    def _same(self, one: Item, other: Item) -> bool:
+    def _same(self, one: T, other: T) -> bool:
         return self._role(one) == self._role(other) and same_message(self._row(one), self._row(other))
 
-    def _written_with(self, copy: Item, original: Item, moment: float | None, seconds: float) -> bool:
+    def _written_with(self, copy: T, original: T, moment: float | None, seconds: float) -> bool:
         written = self._row(copy).timestamp
         if written is None or moment is None:
             return True
         return written == self._row(original).timestamp or abs(written - moment) <= seconds
 
-    def common_start(self, previous: Sequence[Item], opening: Sequence[Item]) -> int:
+    def common_start(self, previous: Sequence[T], opening: Sequence[T]) -> int:
         """How many items at the start of `opening` repeat the start of `previous`."""
         count, limit = 0, min(len(previous), len(opening))
         while count < limit and self._same(previous[count], opening[count]):
             count += 1
         return count
 
-    def head_length(self, rows: Sequence[Item], summary: Item, following: Item | None) -> int:
+    def head_length(self, rows: Sequence[T], summary: T, following: T | None) -> int:
         """How many items at the end of `rows`, just before a summary, repeat its start."""
         moment = self._row(summary).timestamp
         counts = range(min(MAX_HEAD, len(rows) // 2), 0, -1)
@@ -70,16 +70,16 @@ class CopyFinder(Generic[Item]):
         times_tell = moment is not None and after is not None and after - moment <= _BURST_SECONDS
         return matching[0] if matching and not times_tell else 0
 
-    def _in_one_burst(self, copies: Sequence[Item], originals: Sequence[Item]) -> bool:
+    def _in_one_burst(self, copies: Sequence[T], originals: Sequence[T]) -> bool:
         return all(
             self._written_with(copy, original, self._row(following).timestamp, _BURST_SECONDS)
             for copy, following, original in zip(copies, copies[1:], originals, strict=False)
         )
 
-    def tail(self, previous: Sequence[Item], opening: Sequence[Item], moment: float | None) -> list[tuple[Item, Item]]:
+    def tail(self, previous: Sequence[T], opening: Sequence[T], moment: float | None) -> list[tuple[T, T]]:
         """(copy, original) for the items after a summary that was written at `moment`."""
         previous = previous[-MAX_TAIL:]
-        longest: list[tuple[Item, Item]] = []
+        longest: list[tuple[T, T]] = []
         for count in range(min(len(previous), len(opening)), 0, -1):
             if self._same(previous[-count], opening[0]) and self.common_start(previous[-count:], opening) == count:
                 pairs = list(zip(opening, previous[-count:], strict=False))
@@ -88,11 +88,9 @@ class CopyFinder(Generic[Item]):
                 longest = longest or pairs
         return longest or self._scattered(previous, opening, moment)
 
-    def _scattered(
-        self, previous: Sequence[Item], opening: Sequence[Item], moment: float | None
-    ) -> list[tuple[Item, Item]]:
+    def _scattered(self, previous: Sequence[T], opening: Sequence[T], moment: float | None) -> list[tuple[T, T]]:
         """Copies that are in order but not the very end of the generation before."""
-        pairs: list[tuple[Item, Item]] = []
+        pairs: list[tuple[T, T]] = []
         remaining = iter(previous)
         for item in opening:
             matches = (old for old in remaining if self._same(old, item))

@@ -6,6 +6,7 @@ from hermes_tui.history.payload import DATA_IMAGE, MULTIMODAL_PREFIX, parse_json
 from hermes_tui.history.records import Message, Row, ToolCall
 from hermes_tui.history.summaries import split_summary
 from hermes_tui.history.wrappers import IMAGE_PLACEHOLDER, unwrap_prompt, unwrap_reply, unwrap_result, without_memory
+from hermes_tui.system.log import handled
 from hermes_tui.text.safe import valid_unicode
 
 FIELD_SEPARATOR = "\x01"
@@ -23,7 +24,8 @@ def stored_content(content: str | None) -> object:
     payload = content.removeprefix(MULTIMODAL_PREFIX)
     try:
         return json.loads(payload, strict=False, parse_constant=str)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError) as error:
+        handled(error)
         return payload
 
 

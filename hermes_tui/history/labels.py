@@ -49,7 +49,7 @@ def usage_header() -> list[str]:
 
 
 def usage_cells(usage: Usage) -> list[str]:
-    return [*map(compact, usage[:6]), usage.cost_label]
+    return [*map(compact, usage.counts), usage.cost_label]
 
 
 def cost_breakdown(usage: Usage, our_estimate: float | None = None) -> str:

@@ -12,7 +12,7 @@ from hermes_tui.history.wrappers import RESTATED_REQUEST
 Outline = Sequence[tuple[int, str, int, int]]
 """A session's rows in order: id, role, state, and whether it may be a summary, hidden, or more than one message."""
 LoadRows = Callable[[Sequence[int]], Mapping[int, Row]]
-Piece = Literal["whole", "summary", "carried"]
+RowPart = Literal["whole", "summary", "carried"]
 _BATCH = 64
 _LOOK_AHEAD = 16
 _PROMPTS_LOOKED_BACK = 50
@@ -23,7 +23,7 @@ class Entry:
 
     __slots__ = ("hidden", "id", "in_context", "original", "piece", "role", "session_id", "state")
 
-    def __init__(self, row_id: int, session_id: str, role: str, state: int, piece: Piece = "whole") -> None:
+    def __init__(self, row_id: int, session_id: str, role: str, state: int, piece: RowPart = "whole") -> None:
         self.id = row_id
         self.session_id = session_id
         self.role = role
@@ -34,11 +34,11 @@ class Entry:
         self.original: Entry | None = None
 
     @property
-    def key(self) -> tuple[int, Piece]:
+    def key(self) -> tuple[int, RowPart]:
         return self.id, self.piece
 
 
-def piece_of(row: Row, piece: Piece) -> Row:
+def piece_of(row: Row, piece: RowPart) -> Row:
     if piece != "carried":
         return row
     if row.role == "tool":
@@ -49,7 +49,7 @@ def piece_of(row: Row, piece: Piece) -> Row:
     return row._replace(role=role, content=carried, uid=None, display_kind=None, is_summary=False)
 
 
-def decode_piece(row: Row, piece: Piece) -> Message:
+def decode_piece(row: Row, piece: RowPart) -> Message:
     return decode_summary(row) if piece == "summary" else decode(piece_of(row, piece))
 
 
@@ -65,7 +65,7 @@ class Transcript:
             builder.add_part(session_id, outline, is_tip=session_id == self.chain[-1])
         self.entries: list[Entry] = builder.entries
         self.undone: list[Entry] = builder.undone
-        self.boundaries: dict[tuple[int, Piece], float | None] = builder.boundaries
+        self.boundaries: dict[tuple[int, RowPart], float | None] = builder.boundaries
         """The entries that a compression comes just before, and when it happened."""
 
     def messages(
@@ -129,7 +129,7 @@ class _Builder:
         self._pending_boundary: list[float | None] = []
         self.entries: list[Entry] = []
         self.undone: list[Entry] = []
-        self.boundaries: dict[tuple[int, Piece], float | None] = {}
+        self.boundaries: dict[tuple[int, RowPart], float | None] = {}
 
     @property
     def _finder(self) -> CopyFinder[Entry]:

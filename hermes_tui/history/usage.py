@@ -37,9 +37,13 @@ class Usage(NamedTuple):
     unpriced: int = 0
 
     @property
+    def counts(self) -> tuple[int, int, int, int, int, int]:
+        return self.input, self.output, self.cache_read, self.cache_write, self.reasoning, self.api_calls
+
+    @property
     def counters(self) -> dict[str, float]:
         """By the names of Hermes' columns."""
-        return dict(zip(COUNTER_COLUMNS, self, strict=False))
+        return dict(zip(COUNTER_COLUMNS, self.counts, strict=True))
 
     @property
     def tokens(self) -> int:
@@ -123,10 +127,10 @@ def split_by_model(model: str, whole: Usage, rows: Iterable[ModelUsage]) -> list
     shares: list[tuple[str, Usage]] = []
     left = whole
     for row in others:
-        counters = [min(used, remaining) for used, remaining in zip(row.usage[:6], left[:6], strict=True)]
+        counters = [min(used, remaining) for used, remaining in zip(row.usage.counts, left.counts, strict=True)]
         cost = row.usage.cost or 0.0
         actual, estimated = min(cost, left.actual), min(cost, left.estimated)
         share = Usage(*counters)._replace(actual=actual, estimated=estimated, priced=int(actual + estimated > 0))
         shares.append((row.model, share))
-        left = Usage._make((*(had - gave for had, gave in zip(left[:8], share[:8], strict=True)), *left[8:]))
+        left = Usage._make(had - gave for had, gave in zip(left, share._replace(priced=0), strict=True))
     return [*shares, (model, left)]

@@ -155,7 +155,7 @@ _IMAGE_LINE = re.compile(r"""@image:(?:\S+|"[^"]+"|'[^']+'|`[^`]+`)""")
 _FLATTENED_IMAGES = ("[screenshot]", IMAGE_PLACEHOLDER)
 
 
-class Prompt(NamedTuple):
+class UnwrappedPrompt(NamedTuple):
     """A user row, taken apart."""
 
     words: str
@@ -184,7 +184,7 @@ def _opening(text: str) -> tuple[Split, str | None] | None:
     return None
 
 
-def unwrap_prompt(text: str) -> Prompt:
+def unwrap_prompt(text: str) -> UnwrappedPrompt:
     words, paths = _trailing_images(text) if "@image:" in text else (text, [])
     context: list[str] = []
     after: list[str] = []
@@ -193,7 +193,7 @@ def unwrap_prompt(text: str) -> Prompt:
     for _layer in range(_DEEPEST_STACK):
         words = words.strip()
         if _NOTICE.match(words):
-            return Prompt(words, "\n\n".join(context), is_notice=True)
+            return UnwrappedPrompt(words, "\n\n".join(context), is_notice=True)
         if _INLINED_FILE.match(words):  # The file has no end mark, and may hold any marker.
             break
         if opening := _opening(words):
@@ -212,9 +212,11 @@ def unwrap_prompt(text: str) -> Prompt:
         words, skill = f"/{skill}", None
     words = words or "\n".join(stand_ins)
     if text and not (words or paths):
-        return Prompt(text, is_notice=True)
+        return UnwrappedPrompt(text, is_notice=True)
     placeholders = "\n".join([IMAGE_PLACEHOLDER] * len(paths))
-    return Prompt(words, "\n\n".join(context + after + paths), placeholders, skill, text.startswith(_STEER_START))
+    return UnwrappedPrompt(
+        words, "\n\n".join(context + after + paths), placeholders, skill, text.startswith(_STEER_START)
+    )
 
 
 def without_memory(text: str) -> str:
@@ -234,7 +236,7 @@ _MEDIA = re.compile(
 )
 
 
-class Reply(NamedTuple):
+class UnwrappedReply(NamedTuple):
     """An assistant row, taken apart."""
 
     words: str
@@ -250,7 +252,7 @@ class Reply(NamedTuple):
         return self.words == "(empty)" or self.is_interruption
 
 
-def unwrap_reply(text: str) -> Reply:
+def unwrap_reply(text: str) -> UnwrappedReply:
     thoughts, files, start = [], [], 0
     # Only at the start: further on, the tag is something that the reply talks about.
     while block := _THINKING.match(text, start):
@@ -264,7 +266,7 @@ def unwrap_reply(text: str) -> Reply:
         return found["code"] or ""
 
     words = _MEDIA.sub(named, text[start:]) if "MEDIA:" in text else text[start:]
-    return Reply(words.strip(), thoughts, files)
+    return UnwrappedReply(words.strip(), thoughts, files)
 
 
 _BETWEEN_FRAMES = re.compile(rf"{_FRAME_END}\s*{_FRAME_START}.*\n(?:.+\n)*\n")

@@ -11,7 +11,7 @@ from hermes_tui.index.catalogue.catalogue import Catalogue
 from hermes_tui.index.text.fts import best_engine
 from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.store.store import Store
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _
 
 T = TypeVar("T")
@@ -59,11 +59,13 @@ class Cache:
                     with self._syncing:
                         self.catalogue.sync.run()
                 return work()
-            except CacheReplaced:
+            except CacheReplaced as error:
+                handled(error)
                 resync = True
                 with tolerating(OSError):
                     cache_file.label_folder(self._store.database.path)
             except CacheFailure as failure:
+                handled(failure.__cause__ or failure)
                 if failure.file.path is None:
                     raise UserError(_("The cache failed: {reason}.").format(reason=failure)) from failure
                 resync = True

@@ -12,6 +12,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.store.database import explain
 from hermes_tui.store.migrations import migrate
 from hermes_tui.system.folders import cannot_write, make_private_file
+from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
@@ -73,7 +74,8 @@ class NotesFile:
         try:
             with self._connected() as connection:
                 return connection.execute(sql, _clean(values)).fetchall()
-        except UserError:
+        except UserError as error:
+            handled(error)
             return []
 
     def write(self, *statements: tuple[str, Sequence[object]]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hermes_tui.store.connections import Stamp
 from hermes_tui.system.folders import data_folder, make_private_file
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import handled, tolerating
 
 
 class DamageRecord:
@@ -24,14 +24,16 @@ class DamageRecord:
             return Stamp(*json.loads(self._path.read_bytes()))
         except OSError:
             return self._unsaved
-        except (ValueError, TypeError):
+        except (ValueError, TypeError) as error:
+            handled(error)
             return Stamp(0, 0, 0, 0, 0)
 
     def note(self, stamp: Stamp) -> None:
         try:
             if self.found_at() != stamp:
                 make_private_file(self._path).write_text(json.dumps(stamp))
-        except OSError:
+        except OSError as error:
+            handled(error)
             self._unsaved = stamp
 
     def clear(self) -> None:

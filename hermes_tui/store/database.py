@@ -13,7 +13,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.store.cells import lenient_text
 from hermes_tui.store.connections import Stamp, pool_for, primary_code
 from hermes_tui.store.damage import DamageRecord
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _
 
 Cells = tuple[Any, ...]
@@ -65,8 +65,8 @@ def _fetch(connection: sqlite3.Connection, sql: str, parameters: Sequence[object
             time.sleep(0.05)
         elif "decode" not in str(error):
             raise
-    except UnicodeDecodeError:
-        pass
+    except UnicodeDecodeError as error:
+        handled(error)
     connection.text_factory = lenient_text
     try:
         return connection.execute(sql, parameters).fetchall()
@@ -110,9 +110,10 @@ class Database:
         """Drop connections that might still see files which have since been replaced."""
         (before, old_wal), (now, wal) = self._seen, (self.stamp(), self.pool.wal_inode())
         self._seen = now, wal
-        if now[:3] != before[:3] or wal != old_wal:
+        rewritten = (now.inode, now.size, now.modified) != (before.inode, before.size, before.modified)
+        if rewritten or wal != old_wal:
             self.close()
-        if now[:3] != before[:3]:
+        if rewritten:
             self.damaged = self.schema_damaged = False
         if now.inode != before.inode or (self.hides_rows and now != before):
             self.hides_rows = self._indexes_counted = False
@@ -166,6 +167,7 @@ class Database:
             self.close()
 
     def explain(self, error: sqlite3.Error) -> StoreError:
+        handled(error)  # Callers read around damage and locks, mostly without a word.
         if isinstance(explained := explain(error, self.path), Damaged):
             self._found_damage()
         return explained

@@ -8,6 +8,7 @@ from hermes_tui.store.database import explain
 from hermes_tui.store.migrations import migrate
 from hermes_tui.store.schema import OWN_VERSION_TABLE
 from hermes_tui.system.folders import cannot_write, make_private_file
+from hermes_tui.system.log import handled
 
 _HERMES_SCHEMA = 22
 
@@ -67,7 +68,8 @@ def hermes_search_tables() -> list[str]:
         with closing(sqlite3.connect(":memory:")) as probe:
             try:
                 probe.execute(create)
-            except sqlite3.OperationalError:
+            except sqlite3.OperationalError as error:
+                handled(error)
                 continue
         text = " || ' ' || ".join(f"coalesce(new.{name}, '')" for name in ("content", "tool_name", "tool_calls"))
         add = f"INSERT INTO {table} (rowid, content) VALUES (new.id, {text});"

@@ -17,22 +17,21 @@ from hermes_tui.store.schema import Schema
 from hermes_tui.system.log import tolerating
 
 _COLUMNS = (
-    "id role content timestamp tool_calls tool_call_id tool_name reasoning reasoning_content reasoning_details "
-    "codex_message_items api_content finish_reason display_kind display_metadata message_uid "
-    "absorbed_message_uids observed _compressed_summary"
+    "id timestamp observed _compressed_summary role content tool_calls tool_call_id tool_name reasoning "
+    "reasoning_content reasoning_details codex_message_items api_content finish_reason display_kind display_metadata "
+    "message_uid absorbed_message_uids"
 )
 _PLAIN_TYPES = {str, type(None)}
 _BATCH = 500
 _BATCH_BYTES = 4_000_000
-Item = TypeVar("Item")
+T = TypeVar("T")
 
 
 def _row(values: Cells) -> Row:
-    texts = values[1:3] + values[4:17]
-    if not _PLAIN_TYPES.issuperset(map(type, texts)):
-        texts = tuple(map(cells.text, texts))
-    flags = (cells.flag(values[17]), cells.flag(values[18]))
-    return Row._make((values[0], texts[0] or "", texts[1], cells.moment(values[3]), *texts[2:], *flags))
+    row_id, timestamp, observed, is_summary, *texts = values
+    role, content, *rest = texts if _PLAIN_TYPES.issuperset(map(type, texts)) else map(cells.text, texts)
+    flags = (cells.flag(observed), cells.flag(is_summary))
+    return Row._make((row_id, role or "", content, cells.moment(timestamp), *rest, *flags))
 
 
 class Messages:
@@ -46,7 +45,7 @@ class Messages:
         start, end = "substr(CAST(content AS BLOB), 1, 160)", "substr(CAST(content AS BLOB), -80)"
         special = [
             f"CASE role WHEN 'tool' THEN instr({end}, CAST('{STEER_END}' AS BLOB))"
-            f" ELSE instr({start}, CAST('CONTEXT' AS BLOB)) OR content GLOB '[[]{RESTATED_REQUEST[1:]}*' END"
+            f" ELSE instr({start}, CAST('CONTEXT' AS BLOB)) OR instr({start}, CAST('{RESTATED_REQUEST}' AS BLOB)) = 1 END"
         ]
         for column, test in (
             ("display_kind", "display_kind IS 'hidden'"),
@@ -102,7 +101,7 @@ class Messages:
                 found[values[0]] = _row(values)
         return found
 
-    def batches(self, items: Sequence[Item], ids_of: Callable[[Item], Sequence[int]]) -> Iterator[list[Item]]:
+    def batches(self, items: Sequence[T], ids_of: Callable[[T], Sequence[int]]) -> Iterator[list[T]]:
         """Runs of items whose rows are small enough to be held in memory together."""
         select = "SELECT id, length(CAST(content AS BLOB)) FROM messages"
         for start in range(0, len(items), _BATCH):

@@ -29,9 +29,9 @@ _SESSIONS_PER_GROUP = 2000
 _LOOKUP_INDEXES = {"idx_messages_session", "idx_sessions_parent"}
 
 
-def _usage(values: Cells) -> Usage:
-    counters = Usage._make((*map(cells.count, values[:6]), 0.0, 0.0, 0, 0, 0))
-    return with_cost(counters, cells.money(values[6]), cells.money(values[7]), cells.text(values[8]))
+def _usage(values: Sequence[object]) -> Usage:
+    *counts, actual, estimated, status = values
+    return with_cost(Usage(*map(cells.count, counts)), cells.money(actual), cells.money(estimated), cells.text(status))
 
 
 def _markers(cell: object) -> list[str | None]:
@@ -43,8 +43,10 @@ def _markers(cell: object) -> list[str | None]:
 
 
 def _session(row: Cells, activities: dict[str, Activity], usages: dict[str, list[ModelUsage]]) -> Session:
-    rowid, raw_id, parent, config, started, ended, heartbeat, archived, hidden, pinned, calls, revision = row[:12]
-    source, created, title, model, end_reason, session_key, cwd, provider, base_url = map(cells.text, row[12:21])
+    rowid, raw_id, parent, config, started, ended, heartbeat, archived, hidden, pinned, calls, revision, *rest = row
+    remaining = iter(rest)
+    texts = map(cells.text, islice(remaining, len(_TEXTS.split())))
+    source, created, title, model, end_reason, session_key, cwd, provider, base_url = texts
     session_id, source = cells.key(raw_id, rowid), source or "unknown"
     delegate_from, branched_from, reset_from = _markers(config)
     return Session(
@@ -67,7 +69,7 @@ def _session(row: Cells, activities: dict[str, Activity], usages: dict[str, list
         archived=cells.flag(archived),
         hidden=cells.flag(hidden),
         pinned=cells.flag(pinned),
-        usage=_usage(row[21:]),
+        usage=_usage([*remaining]),
         model_usage=tuple(usages.get(session_id, ())),
         tool_calls=cells.count(calls),
         revision=cells.count(revision),
@@ -144,7 +146,7 @@ class Sessions:
         rows = self._database.salvage(columns, "session_model_usage", condition, values)
         for raw_id, model, task, *counters in rows:
             # Only sessions count as unpriced.
-            usage = _usage(tuple(counters))._replace(unpriced=0)
+            usage = _usage(counters)._replace(unpriced=0)
             row = ModelUsage(cells.text(model) or "", "" if task == _VOICE_TASK else cells.text(task) or "", usage)
             found[cells.key(raw_id)].append(row)
         return found

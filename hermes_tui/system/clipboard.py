@@ -4,6 +4,8 @@ import os
 import shutil
 import sys
 
+from hermes_tui.system.log import handled
+
 OSC52_LIMIT = 70_000
 """Bytes of text that most terminals take."""
 
@@ -29,6 +31,7 @@ def copy_to_system(text: str) -> bool:
 
     try:
         pyperclip.copy(text)
-    except (pyperclip.PyperclipException, OSError):
+    except (pyperclip.PyperclipException, OSError) as error:
+        handled(error)
         return False
     return True

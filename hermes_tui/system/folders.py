@@ -1,37 +1,27 @@
 """Where our own files live. All of them are private to the user."""
 
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
+
+from platformdirs import PlatformDirs
 
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
 
-APP = "hermes-tui"
-
-
-def _user_folder(kind: str, under_home: str) -> Path:
-    """On Linux the answer is the one that platformdirs gives, whose import would be a tenth of a quick command."""
-    if sys.platform == "linux":
-        for base in (os.environ.get(f"XDG_{kind.upper()}_HOME", ""), f"{os.environ.get('HOME') or '~'}/{under_home}"):
-            if os.path.isabs(base):
-                return Path(base, APP)
-    import platformdirs
-
-    return Path(getattr(platformdirs.PlatformDirs(APP, appauthor=False), f"user_{kind}_dir"))
+_FOLDERS = PlatformDirs("hermes-tui", appauthor=False)
 
 
 def data_folder() -> Path:
-    return _user_folder("data", ".local/share")
+    return _FOLDERS.user_data_path
 
 
 def cache_folder() -> Path:
-    return _user_folder("cache", ".cache")
+    return _FOLDERS.user_cache_path
 
 
 def settings_file() -> Path:
-    return _user_folder("config", ".config") / "settings.toml"
+    return _FOLDERS.user_config_path / "settings.toml"
 
 
 def make_private_folder(folder: Path) -> Path:

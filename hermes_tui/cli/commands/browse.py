@@ -2,6 +2,7 @@
 
 import gc
 import os
+import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
 
@@ -57,8 +58,6 @@ def run(options: Namespace, settings: Settings) -> int:
     if isinstance(handover, Handover):
         os.chdir(handover.folder)
         if os.name == "nt":  # There, exec returns to the shell at once.
-            import subprocess
-
             return subprocess.call(handover.command, env=handover.environment)
         os.execvpe(handover.command[0], handover.command, handover.environment)
     return app.return_code or 0

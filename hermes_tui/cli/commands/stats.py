@@ -52,7 +52,7 @@ def _print_csv(groups: list[Group], total: Group) -> None:
 
 def _exact_cells(usage: Usage) -> list[str]:
     """For a pipe, where `1.2M` is of no use."""
-    return [*map(str, usage[:6]), usage.cost_label]
+    return [*map(str, usage.counts), usage.cost_label]
 
 
 def _print_table(archive: Archive, groups: list[Group], total: Group, grouping: Grouping) -> None:

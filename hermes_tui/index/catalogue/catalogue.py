@@ -34,10 +34,8 @@ class Chain(NamedTuple):
 
 
 def _conversation(record: str) -> Conversation:
-    fields: list[Any] = json.loads(record)
-    fields[1:3] = tuple(fields[1]), tuple(fields[2])
-    fields[13:15] = Usage._make(fields[13]), Usage._make(fields[14])
-    return Conversation._make(fields)
+    key, chain, subagents, *plain, usage, usage_total, size = json.loads(record)
+    return Conversation._make((key, tuple(chain), tuple(subagents), *plain, Usage(*usage), Usage(*usage_total), size))
 
 
 class Catalogue:

@@ -13,6 +13,7 @@ from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta, write_meta
 from hermes_tui.store.connections import Stamp
 from hermes_tui.store.database import Damaged
 from hermes_tui.store.store import Store
+from hermes_tui.system.log import note
 from hermes_tui.text.fold import fold
 
 VERSION = 6
@@ -95,6 +96,7 @@ class CatalogueSync:
             epoch = os.urandom(6).hex() if replaced else meta["epoch"]
             update = _Update(connection, self._store, digests, epoch, meta.get("version", 0) + 1)
             changed = set() if replaced else self._changed(connection, meta, digests)
+            note("catalogue: replaced %s, %d sessions changed", replaced, len(changed))
             if replaced or len(changed) > _REBUILD_ABOVE:
                 update.everything(digests)
             else:

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from hermes_tui.history.decode import searched_text
 from hermes_tui.history.records import Message, ToolCall
-from hermes_tui.history.transcript import Entry, Piece, Transcript
+from hermes_tui.history.transcript import Entry, RowPart, Transcript
 from hermes_tui.query.language import ROLES, Query
 from hermes_tui.query.matches import SPOKEN_WEIGHT
 from hermes_tui.text.fold import fold
 
-PIECES: tuple[Piece, ...] = ("whole", "summary", "carried")
+PIECES: tuple[RowPart, ...] = ("whole", "summary", "carried")
 TOOL_SEPARATOR = "\x01"
 _WEIGHTS = {"user": 10, "assistant": SPOKEN_WEIGHT, "summary": 5, "notice": 4, "tool": 3}
 
 
-class Document(NamedTuple):
+class SearchedMessage(NamedTuple):
     message_id: int
     piece: int
     role: int
@@ -25,14 +25,16 @@ class Document(NamedTuple):
     text: str
 
 
-def _document(entry: Entry, message: Message, tool_names: Sequence[str]) -> Document:
+def _document(entry: Entry, message: Message, tool_names: Sequence[str]) -> SearchedMessage:
     role = message.role if message.kind == "message" else message.kind
     weight = _WEIGHTS["tool" if role == "assistant" and not message.text else role]
     tools = TOOL_SEPARATOR.join(("", *map(fold, tool_names), "")) if tool_names else ""
-    return Document(entry.id, PIECES.index(entry.piece), ROLES.index(role), weight, tools, searched_text(message))
+    return SearchedMessage(
+        entry.id, PIECES.index(entry.piece), ROLES.index(role), weight, tools, searched_text(message)
+    )
 
 
-def documents(transcript: Transcript, wanted: Sequence[Entry] | None = None) -> Iterator[Document]:
+def documents(transcript: Transcript, wanted: Sequence[Entry] | None = None) -> Iterator[SearchedMessage]:
     entries = transcript.entries if wanted is None else wanted
     calls: Sequence[ToolCall] = ()
     if wanted and wanted[0].role == "tool":
@@ -70,7 +72,7 @@ class Scope(NamedTuple):
     def takes_tools(self, tools: str) -> bool:
         return not self.tools or any(tool in tools for tool in self.tools)
 
-    def holds(self, document: Document) -> bool:
+    def holds(self, document: SearchedMessage) -> bool:
         return document.role in self.roles and self.takes_tools(document.tools)
 
     def sql(self) -> tuple[str, tuple[str, ...]]:

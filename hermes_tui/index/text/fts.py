@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import cache
 
 from hermes_tui.query.terms import Term
+from hermes_tui.system.log import handled
 
 
 class Fts5:
@@ -53,7 +54,8 @@ def works(engine: Fts5) -> bool:
     with closing(sqlite3.connect(":memory:")) as probe:
         try:
             engine.create(probe, "probe")
-        except sqlite3.OperationalError:
+        except sqlite3.OperationalError as error:
+            handled(error)
             return False
     return True
 

@@ -19,6 +19,7 @@ from hermes_tui.index.text.text_index import SHARD_BITS, TextIndex, shard_table
 from hermes_tui.query.language import ROLES
 from hermes_tui.store.locks import ProcessLock
 from hermes_tui.store.store import Store
+from hermes_tui.system.log import note
 
 _APPEND_BELOW = 4096
 _ASSISTANT = ROLES.index("assistant")
@@ -72,6 +73,7 @@ class Indexer:
 
     def _catch_up(self, progress: ReportProgress) -> None:
         backlog = self._index.current_backlog(self._catalogue)
+        note("index: %d chains to read, %d gone", len(backlog.outdated), len(backlog.gone))
         with self._index.file.transaction(write=True) as connection:
             _remove_chains(connection, backlog.gone)
             writer = ShardWriter(connection, self._index.engine, appending=backlog.rows < _APPEND_BELOW)

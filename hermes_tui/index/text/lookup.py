@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from hermes_tui.errors import Checkpoint
@@ -223,8 +224,6 @@ class Lookup:
 
     def near_spellings(self, term: Term, most: int = 3) -> list[str]:
         """Words like `term` that really occur. The vocabulary alone could offer deleted text."""
-        from difflib import get_close_matches
-
         word = term.text
         if self._reader is None or len(word) < 3 or term.tokens != [word]:
             return []

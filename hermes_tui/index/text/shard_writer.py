@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Sequence
 
-from hermes_tui.index.text.documents import Document
+from hermes_tui.index.text.documents import SearchedMessage
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
 from hermes_tui.query.terms import indexed_form
@@ -53,7 +53,7 @@ class ShardWriter:
         self.execute("DELETE FROM docs WHERE id = ?", doc_id)
         self.execute("UPDATE shards SET holds_deleted = 1 WHERE number = ?", doc_id >> SHARD_BITS)
 
-    def add(self, chain_number: int, document: Document, checksum: int, last_active: float) -> None:
+    def add(self, chain_number: int, document: SearchedMessage, checksum: int, last_active: float) -> None:
         message_id, piece, role, weight, tools, text = document
         encoded = indexed_form(text).encode()
         self._docs.append((len(self._docs), chain_number, weight, message_id, piece, role, tools, checksum))

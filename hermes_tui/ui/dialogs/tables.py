@@ -56,7 +56,7 @@ def session_facts(sessions: Sequence[Session], colours: Colours, cells: int) -> 
         (_("Duration"), duration(first.started_at, latest(last.last_active, last.ended_at))),
         (_("End reason"), last.end_reason),
         (_("Tool calls"), f"{sum(session.tool_calls for session in sessions):,}"),
-        *zip(usage_header(), [*(f"{count:,}" for count in usage[:6]), usage.cost_label], strict=True),
+        *zip(usage_header(), [*(f"{count:,}" for count in usage.counts), usage.cost_label], strict=True),
         (_("Folder"), last.cwd),
     ]
     lines: list[Spans] = [[]]
