@@ -98,7 +98,9 @@ async def test_a_key_does_not_follow_the_endpoint_to_another_host(chat, server):
     with ModelServer() as lab:
         async with running(chat.home) as ui:
             ui.browser.archive.notes.put("provider", "", {"base_url": lab.url, "key_env": "LAB_KEY"})
-            await ui.press("c", "f6", "ctrl+u", *server.url, "enter", "enter", "enter", *"go", "enter")
+            await ui.press("c", "f6", "ctrl+u", *server.url, "enter", "enter", "enter")
+            await ui.see(f"test-model · {server.url}")
+            await ui.press(*"go", "enter")
             await ui.see("Understood.")
     assert (lab.requests, "the-labs-key" in str(server.headers)) == ([], False)
 
