@@ -14,13 +14,14 @@ from benchmarks.measure import duration
 from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.request import Request
 from hermes_tui.agent.target import load_target
+from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import ProviderSettings, Settings
+from hermes_tui.history.appending import Charge, NewSession
 from hermes_tui.history.records import Row
 from hermes_tui.history.usage import Usage
 from hermes_tui.store.layout import prepare_own_database
-from hermes_tui.store.writer import Charge, NewSession, Writer
 from tests.support.model_server import ModelServer, Step
 
 REPEATS = 15
@@ -37,7 +38,7 @@ class _Silent:
 
 
 def _conversation(archive, name, messages):
-    Writer(archive.store).start(NewSession(name, "cli", "model", "Be brief."), TURN * (messages // 2))
+    Appender(archive).start(NewSession(name, "cli", "model", "Be brief."), TURN * (messages // 2))
     return name
 
 
@@ -69,7 +70,7 @@ async def _until_request(archive, server, session):
 
 def _storing(archive, sessions):
     """Median seconds to store an input and its reply in each session, measured in turn."""
-    writer, seconds = Writer(archive.store), {session: [] for session in sessions}
+    writer, seconds = Appender(archive), {session: [] for session in sessions}
     positions = {session: load_target(archive, Request(session)).position for session in sessions}
     for _repeat in range(REPEATS * 2):
         for session in sessions:

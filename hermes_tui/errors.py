@@ -11,6 +11,10 @@ class UsageError(UserError):
     """The command line was wrong; the process exits with 2."""
 
 
+class StoreError(UserError):
+    """The database cannot be read or written."""
+
+
 class Superseded(Exception):
     """A newer request made this work pointless."""
 

@@ -21,14 +21,21 @@ from hermes_tui.agent.target import Target, load_target
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.agent.tools.approvals import Approvals
 from hermes_tui.agent.tools.workspace import read_subject
+from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.provider import ProfileConfig, Provider, without_password
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
+from hermes_tui.history.appending import (
+    LEASE_SECONDS,
+    Hazard,
+    Moved,
+    NewSession,
+    Unsafe,
+    new_session_id,
+)
 from hermes_tui.history.records import Row
-from hermes_tui.notes.notes import RunRecord
-from hermes_tui.store.hazards import Hazard, Unsafe
-from hermes_tui.store.writer import LEASE_SECONDS, Moved, NewSession, hazard_for, new_session_id
+from hermes_tui.history.runs import ConversationFacts, RunRecord
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
@@ -71,7 +78,7 @@ class BuiltinEngine:
         """What would be sent. Nothing is asked and nothing is stored."""
         archive = self._archive
         provider = provider_for(archive, self._settings, request.model)
-        approvals = Approvals(None, lambda: (archive.notes, ""))
+        approvals = Approvals(None, lambda: (archive, ""))
         return make_plan(archive, self._settings, request, load_target(archive, request), provider, approvals)
 
     async def run(self, request: Request, host: Host, earlier: RunRecord | None = None) -> RunEnded:
@@ -99,7 +106,7 @@ class BuiltinEngine:
         tip = target.tip
         if tip is None or request.model:
             return provider
-        if self._archive.store.sessions.model_config(tip.id).get("base_url"):
+        if Appender(self._archive).endpoint(tip.id):
             config = ProfileConfig(config_folder(self._archive.profile))
             url = foreign_endpoint(self._archive, tip.id, config, provider.base_url)
             if url and await _prefers_session_endpoint(without_password(url), provider, host):
@@ -113,7 +120,7 @@ class BuiltinEngine:
         family = target.family
         if family is None or request.forks:
             return request
-        hazard = await asyncio.to_thread(hazard_for, self._archive.store, family.conversation.chain)
+        hazard = await asyncio.to_thread(Appender(self._archive).hazard, family.conversation.chain)
         if hazard is None and family.is_subagent:
             hazard = Hazard(_("A sub-agent's session cannot be continued."), True)
         if hazard is None:
@@ -139,7 +146,7 @@ class _Run:
     ) -> None:
         self._settings = settings
         self._request = request
-        approvals = Approvals(host, lambda: (self._journal.archive.notes, self._journal.conversation))
+        approvals = Approvals(host, lambda: (self._journal.archive, self._journal.conversation))
         self._plan = make_plan(archive, settings, request, target, provider, approvals)
         conversation = target.family and target.family.conversation
         self._blank = NewSession(
@@ -189,13 +196,12 @@ class _Run:
             if renewing:
                 renewing.cancel()
         context = self._plan.context
-        facts = {"binding": self._plan.binding, "reasoning_after": context.reasoning_after}
         # A smaller window counts only if it helped: the error may have had another cause.
         window = window if ended.outcome == "failed" else context.window
+        learnt = None if window == ASSUMED_WINDOW else window
+        facts = ConversationFacts(binding=self._plan.binding, reasoning_after=context.reasoning_after, window=learnt)
         with tolerating(asyncio.CancelledError):
-            await to_completion(
-                lambda: self._journal.finish(ended, **facts, window=None if window == ASSUMED_WINDOW else window)
-            )
+            await to_completion(lambda: self._journal.finish(ended, facts))
         return ended
 
     async def _keep_lease(self) -> None:
@@ -237,7 +243,7 @@ class _Run:
         await to_completion(
             lambda: journal.start_afresh(self._blank._replace(id=session_id, system_prompt=prompt, parent_id=None))
         )
-        journal.archive.notes.set_marks("approval", [(session_id, read_subject(path), True)])
+        journal.archive.notes.approve(session_id, [read_subject(path)])
         return RunEnded(
             "delivered", _("A fresh conversation has begun. The hand-off note is in {path}.").format(path=path)
         )

@@ -1,21 +1,18 @@
 """The questions that come before sending, for both engines."""
 
 import asyncio
-import hashlib
-import os
 import sqlite3
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from hermes_tui.agent.events import Host, Notice, Question
 from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused
+from hermes_tui.archive.append import Appender, conversation_lock
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.config.provider import ProfileConfig, same_endpoint
 from hermes_tui.history.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
-from hermes_tui.store.locks import ProcessLock
 from hermes_tui.system.folders import cannot_write
 from hermes_tui.text.i18n import _, sentences
 
@@ -23,11 +20,6 @@ _FRONT_ENDS = {"cli", "tui", "desktop", "local", "acp", "api_server"}
 _LOCAL_SOURCES = AUTOMATED_SOURCES | _FRONT_ENDS | {"subagent", "unknown", RECOVERED_SOURCE}
 _LOOKS_OPEN_SECONDS = 15 * 60
 _LOCK_WAIT_SECONDS = 300
-
-
-def conversation_lock(archive: Archive, name: str) -> ProcessLock:
-    digest = hashlib.sha256(os.fsencode(f"{os.path.realpath(archive.profile.database)}\0{name}")).hexdigest()[:24]
-    return ProcessLock(archive.notes.file.path.parent / "locks" / digest)
 
 
 @asynccontextmanager
@@ -49,15 +41,6 @@ async def locked(archive: Archive, name: str, host: Host) -> AsyncIterator[None]
         lock.release()
 
 
-def facts_about(archive: Archive, conversation: str) -> dict[str, Any]:
-    """What we remember of our own part in a conversation."""
-    return dict(archive.notes.get("session", conversation) or {})
-
-
-def note_facts(archive: Archive, conversation: str, **facts: object) -> None:
-    archive.notes.put("session", conversation, facts_about(archive, conversation) | facts)
-
-
 async def _confirm(host: Host, text: str, unattended: str | None = None) -> None:
     choices = (("go", _("Continue")), ("stop", _("Cancel")))
     if await host.ask(Question(text, choices, with_yes="go", unattended=unattended)) != "go":
@@ -66,7 +49,7 @@ async def _confirm(host: Host, text: str, unattended: str | None = None) -> None
 
 async def warn_once(archive: Archive, family: Family, host: Host) -> None:
     conversation, tip = family.conversation, family.parts[-1]
-    facts, is_local = facts_about(archive, conversation.id), conversation.source in _LOCAL_SOURCES
+    facts, is_local = archive.notes.facts(conversation.id), conversation.source in _LOCAL_SOURCES
     windows = open_chats(archive.profile.folder, conversation.chain)
     blind = next((window for window in windows or () if not window.sees_other_writers), None)
     unseen = _(
@@ -75,12 +58,12 @@ async def warn_once(archive: Archive, family: Family, host: Host) -> None:
     )
     if blind and is_local and facts.get("warned_of_pid") != blind.pid:
         await _confirm(host, sentences(blind.description, unseen))
-        note_facts(archive, conversation.id, warned_of_pid=blind.pid)
+        archive.notes.add_facts(conversation.id, warned_of_pid=blind.pid)
     if facts.get("warned") or facts.get("ours"):
         return
     recent = tip.ended_at is None and time.time() - (tip.last_active or 0) < _LOOKS_OPEN_SECONDS
     # Older releases keep the list only if they are set to limit their sessions.
-    is_listed = windows is not None and "session_turn_leases" in archive.store.schema.objects
+    is_listed = windows is not None and Appender(archive).has_leases
     if not is_local:
         text = _(
             "This is a {source} chat. Your turn and the reply are stored in its history, but nothing is delivered to "
@@ -92,12 +75,10 @@ async def warn_once(archive: Archive, family: Family, host: Host) -> None:
         await _confirm(host, sentences(_("This conversation may be open in Hermes."), unseen), unattended="go")
     else:
         return
-    note_facts(archive, conversation.id, warned=True)
+    archive.notes.add_facts(conversation.id, warned=True)
 
 
 def foreign_endpoint(archive: Archive, session_id: str, config: ProfileConfig, *also_named: str) -> str | None:
     """The endpoint that a session asks for, if the profile does not name it."""
-    url = archive.store.sessions.model_config(session_id).get("base_url")
-    if not isinstance(url, str) or not url.strip():
-        return None
-    return None if any(same_endpoint(url, named) for named in (*config.named_urls(), *also_named)) else url.strip()
+    url = Appender(archive).endpoint(session_id)
+    return None if not url or any(same_endpoint(url, named) for named in (*config.named_urls(), *also_named)) else url

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from hermes_tui.agent.builtin import BuiltinEngine
-from hermes_tui.agent.checks import conversation_lock, locked
+from hermes_tui.agent.checks import locked
 from hermes_tui.agent.events import Host, Question, RunEnded, TextDelta
 from hermes_tui.agent.hermes.engine import HermesEngine
 from hermes_tui.agent.hermes.locate import HermesUnavailable, hermes_launcher
@@ -17,6 +17,7 @@ from hermes_tui.agent.repeats import earlier_ending, stored_input
 from hermes_tui.agent.request import EngineName, Refused, Request
 from hermes_tui.agent.thinking import ThinkingAsReasoning
 from hermes_tui.agent.threads import to_completion
+from hermes_tui.archive.append import Appender, conversation_lock
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.profiles import DATABASE_NAME, own_profile
@@ -24,8 +25,6 @@ from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import Conversation
-from hermes_tui.store.transaction import damage_hazard
-from hermes_tui.store.writer import Writer, hazard_for
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 
@@ -91,9 +90,9 @@ class Engines:
         if engine == "builtin" or session is None:
             return found
         # Hermes prefers what the session's row names to what the profile does.
-        own_url = archive.store.sessions.model_config(session.id).get("base_url")
+        own_url = Appender(archive).endpoint(session.id)
         model = request.model or session.model or found.model
-        return replace(found, model=model, endpoint=without_password(str(own_url or found.endpoint)))
+        return replace(found, model=model, endpoint=without_password(own_url or found.endpoint))
 
     def inspect(self, request: Request) -> Inspection:
         """What the built-in engine would send. Blocks; nothing is asked and nothing is stored."""
@@ -110,8 +109,7 @@ class Engines:
 
     def enter_provider(self, entered: ProviderSettings) -> None:
         """Remember its endpoint, model and key variable. With none of them, the profile's own count again."""
-        values = {"base_url": entered.base_url, "model": entered.model, "key_env": entered.key_env}
-        self._archive.notes.put("provider", "", values if any(values.values()) else None)
+        self._archive.notes.set_provider(entered)
 
     async def warm(self, engine: EngineName, conversation: str | None = None) -> None:
         """Do the slow part of a first send while the user is still typing."""
@@ -127,12 +125,12 @@ class Engines:
         self._archive.require_writable()
         if self._archive.profile.database.name != DATABASE_NAME or self._archive.profile.kind == "demo":
             raise Refused(_("Hermes can open only a profile's own state.db. Use the built-in engine."))
-        if hazard := damage_hazard(self._archive.store):
+        if hazard := Appender(self._archive).damage():
             raise Refused(hazard.reason)
 
     async def _away_from_damage(self, request: Request, engine: EngineName, host: Host) -> tuple[Request, EngineName]:
         """Neither engine writes to a damaged file. The built-in one forks into a profile of our own instead."""
-        if request.action == "follow" or not (hazard := await asyncio.to_thread(damage_hazard, self._archive.store)):
+        if request.action == "follow" or not (hazard := await asyncio.to_thread(Appender(self._archive).damage)):
             return request, engine
         if not (request.forks or request.chat or self._archive.read_only):
             choices = (("own", _("Continue in a fork, in a profile of our own")), ("stop", _("Cancel")))
@@ -219,18 +217,18 @@ class Engines:
         return conversation
 
     def chat_session(self, chat: str) -> str | None:
-        session = self._archive.notes.get("chat", chat)
-        return session if session and self._archive.store.sessions.by_id([session]) else None
+        session = self._archive.notes.chat_session(chat)
+        return session if session and Appender(self._archive).session(session) else None
 
     def _for_chat(self, request: Request) -> Request:
         archive, chat = self._archive, request.chat or ""
-        if hazard := hazard_for(archive.store):  # A fork for each message would give the chat no memory.
+        if hazard := Appender(archive).hazard():  # A fork for each message would give the chat no memory.
             advice = _("Keep chats in a profile of our own: -p {name}").format(name=own_profile().name)
             raise Refused(sentences(hazard.reason, advice))
         session = self.chat_session(chat)
         if session and request.reset:
-            Writer(archive.store).end(archive.family(session).conversation.tip, "session_reset")
-            archive.notes.put("chat", chat, None)
+            Appender(archive).end(archive.family(session).conversation.tip, "session_reset")
+            archive.notes.set_chat_session(chat, None)
             session = None
         return replace(request, session=session)
 

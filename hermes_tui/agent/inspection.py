@@ -7,7 +7,7 @@ from hermes_tui.agent.planning import Plan
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.prices import price_of
 from hermes_tui.config.settings import Settings
-from hermes_tui.history.usage import Usage
+from hermes_tui.history.usage import ModelUsage
 from hermes_tui.text.i18n import _, ngettext
 
 _LOCAL_COLUMNS = ("user_id", "chat_id", "thread_id", "session_key", "display_name", "git_branch", "git_repo_root")
@@ -33,8 +33,8 @@ class Inspection:
     input_cost: float | None
     repairs: list[str]
     stays_local: list[str]
-    last_run: list[tuple[str, str, Usage]]
-    """The model, side task and real usage of each call that the last input caused."""
+    last_run: list[ModelUsage]
+    """Each model call that the last input caused."""
 
 
 def inspect_request(archive: Archive, settings: Settings, plan: Plan, text: str) -> Inspection:
@@ -57,13 +57,13 @@ def inspect_request(archive: Archive, settings: Settings, plan: Plan, text: str)
     stays_local = [_("Titles, costs, token counts, tags and pins")]
     last_run = []
     if family:
-        row = archive.store.sessions.raw(family.conversation.tip)
+        row = archive.stored.session_columns(family.conversation.tip)
         if kept := [name for name in _LOCAL_COLUMNS if row.get(name)]:
             stays_local.append(", ".join(kept))
         if unseen := sum(not entry.in_context for entry in archive.transcript(family.conversation.chain).entries):
             stays_local.append(ngettext("{n} compacted message", "{n} compacted messages", unseen))
         if record := archive.notes.last_run(family.conversation.id):
-            last_run = [(model, task, Usage(*usage)) for model, task, usage in record.calls]
+            last_run = list(record.calls)
     if outside := prepared.turns_left_out:
         stays_local.append(
             ngettext("{n} turn outside the sliding window", "{n} turns outside the sliding window", outside)

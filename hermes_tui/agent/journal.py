@@ -3,27 +3,24 @@
 import sqlite3
 from collections.abc import Callable, Sequence
 
-from hermes_tui.agent.checks import conversation_lock, note_facts
 from hermes_tui.agent.events import Event, InputStored, Located, Notice, RunEnded, StepStored
 from hermes_tui.agent.request import Request
 from hermes_tui.agent.target import Target
-from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.append import Appender, conversation_lock
+from hermes_tui.archive.archive import Archive, NoSession
 from hermes_tui.config.profiles import own_profile
-from hermes_tui.errors import UserError
-from hermes_tui.history.records import Row
-from hermes_tui.notes.notes import RunRecord
-from hermes_tui.store.database import StoreError
-from hermes_tui.store.hazards import Unsafe, lease_holder
-from hermes_tui.store.writer import (
+from hermes_tui.errors import StoreError, UserError
+from hermes_tui.history.appending import (
     PLAIN_CLOSES,
     Charge,
     Moved,
     NewSession,
-    Position,
-    Writer,
-    hazard_for,
+    Unsafe,
     new_session_id,
 )
+from hermes_tui.history.records import Row
+from hermes_tui.history.runs import ConversationFacts, RunRecord
+from hermes_tui.history.usage import ModelUsage
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 
@@ -45,8 +42,7 @@ class Journal:
         self._request = request
         self._blank = blank
         self._emit = emit
-        self._holder = lease_holder()
-        self._writer = self._origin_writer = self._writer_for(archive)
+        self._writer = self._origin_writer = Appender(archive, self._waiting)
         self._record: RunRecord | None = None
         self._told_of_wait = False
         self._giving_up = False
@@ -55,9 +51,6 @@ class Journal:
         self._own_lock = conversation_lock(archive, blank.id)
         """Taken on a conversation that this run starts; the caller could lock only one that existed."""
         self._ends_session = target.tip is not None and target.tip.end_reason in PLAIN_CLOSES
-
-    def _writer_for(self, archive: Archive) -> Writer:
-        return Writer(archive.store, self._holder, self._waiting)
 
     def give_up(self) -> None:
         """Stop waiting for the write lock, unless the run has begun: a reply is worth waiting for."""
@@ -102,14 +95,14 @@ class Journal:
         )
         rows = [Row(0, "user", request.text, moment)] if request.action == "send" and not earlier else []
         conversation = session if new_session else self.conversation
-        after = self.archive.store.messages.highest_id()
+        after = self._writer.highest_id()
         if earlier:
             self._save(earlier._replace(outcome=None))
         elif request.action in ("send", "resume"):
             self._save(RunRecord(request.input_id, conversation, session, after, moment))
         if new_session:
             if request.chat:
-                self._origin.notes.put("chat", request.chat, session)
+                self._origin.notes.set_chat_session(request.chat, session)
             self._start(self._blank, rows)
         else:
             if self._target.system_prompt is None:
@@ -121,10 +114,10 @@ class Journal:
         self._emit(InputStored())
 
     def _move_where_writable(self, *, force: bool = False) -> None:
-        hazard = hazard_for(self.archive.store)
+        hazard = self._writer.hazard()
         if (hazard or force) and self.archive.profile != own_profile():
             self.archive = Archive(own_profile())
-            self._writer = self._writer_for(self.archive)
+            self._writer = Appender(self.archive, self._waiting)
             moved = _("The conversation goes on in the profile “{name}”.").format(name=self.archive.profile.name)
             self._emit(Notice(sentences(hazard.reason, moved) if hazard else moved))
 
@@ -138,14 +131,14 @@ class Journal:
         self._ends_session = self._request.chat is None
         self._located()
         with tolerating(UserError):
-            note_facts(self.archive, session.id, ours=True)
+            self.archive.notes.add_facts(session.id, ours=True)
 
     def fork(self, rows: Sequence[Row], charge: Charge | None = None, *, elsewhere: bool = False) -> None:
         self._move_where_writable(force=elsewhere)
         self._start(self._blank._replace(id=new_session_id(), parent_id=self.position.tip), rows, charge)
         with tolerating(UserError):
             if self._request.chat and self.archive is self._origin:
-                self.archive.notes.put("chat", self._request.chat, self.conversation)
+                self.archive.notes.set_chat_session(self._request.chat, self.conversation)
 
     def add(self, rows: Sequence[Row], charge: Charge | None = None) -> None:
         try:
@@ -165,28 +158,21 @@ class Journal:
 
     def _note_call(self, charge: Charge) -> None:
         if self._record:
-            self._record = self._record._replace(calls=(*self._record.calls, (charge.model, charge.task, charge.usage)))
+            self._record = self._record._replace(
+                calls=(*self._record.calls, ModelUsage(charge.model, charge.task, charge.usage))
+            )
 
     def charge(self, charge: Charge) -> None:
-        """A side task. Where the database has no place for one, it counts towards the session."""
-        has_tasks = self.archive.store.schema.has("session_model_usage", "task")
-        self._writer.charge(self.position.tip, charge if has_tasks else charge._replace(task=""))
+        self._writer.charge(self.position.tip, charge)
         self._note_call(charge)
 
     def replace_context(self, generation: Sequence[Row], *, own_in_place: bool) -> None:
-        """Store a compression, in the form that this database's Hermes reads."""
-        schema = self.archive.store.schema
-        moved: tuple[Position, list[Row]] | None = None
-        with tolerating(Moved, Unsafe):
-            if schema.is_own and not own_in_place:
-                family = self.archive.family(self.position.tip)
-                child = self._blank._replace(
-                    id=new_session_id(), source=family.conversation.source, title=family.conversation.title
-                )
-                moved = self._writer.compress_to_child(self.position, child, generation)
-            elif schema.has("messages", "compacted"):
-                moved = self._writer.compact_in_place(self.position, generation)
-            else:
+        """Store a compression. Where that cannot be done, a fork starts from it."""
+        moved = None
+        with tolerating(Moved, Unsafe, NoSession):
+            conversation = self.archive.family(self.position.tip).conversation
+            child = self._blank._replace(id=new_session_id(), source=conversation.source, title=conversation.title)
+            if not (moved := self._writer.compress(self.position, child, generation, own_in_place=own_in_place)):
                 self._end_session()
         if moved:
             self.position, self.rows = moved
@@ -211,7 +197,7 @@ class Journal:
         self.rows = []
         self._start(session, [])
 
-    def finish(self, ended: RunEnded, **facts: object) -> None:
+    def finish(self, ended: RunEnded, facts: ConversationFacts) -> None:
         """Tidy up as far as the disk allows: the rows are stored already."""
         if self._record and self._has_begun:
             reply_id = self.position.last_live_id if ended.outcome == "delivered" else self._record.reply_id
@@ -222,7 +208,7 @@ class Journal:
                 self.archive.notes.save_run(record._replace(conversation=self.conversation))
                 # With a stranger's row among ours, the next request does not extend the last.
                 last_id = None if self.position.has_waiting_prompt else self.position.last_live_id
-                note_facts(self.archive, self.conversation, last_id=last_id, **facts)
+                self.archive.notes.add_facts(self.conversation, **facts | {"last_id": last_id})
         if self._has_begun:
             self._end_session()
         self.close()

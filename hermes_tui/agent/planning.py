@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hermes_tui.agent import prompts
-from hermes_tui.agent.checks import facts_about
 from hermes_tui.agent.context import ASSUMED_WINDOW, Context, Prepared
 from hermes_tui.agent.request import Request
 from hermes_tui.agent.target import Target
@@ -34,9 +33,9 @@ def config_folder(profile: Profile) -> Path:
 
 def provider_override(archive: Archive, settings: Settings, model: str = "") -> ProviderSettings:
     """`--model` over what was entered in the pane, over settings.toml."""
-    entered = {name: value for name, value in (archive.notes.get("provider") or {}).items() if value}
-    override = ProviderSettings(**entered) if "base_url" in entered else settings.provider._replace(**entered)
-    return override._replace(model=model or override.model)
+    entered = archive.notes.provider()
+    base = entered if entered.base_url else settings.provider
+    return base._replace(model=model or entered.model or base.model, key_env=entered.key_env or base.key_env)
 
 
 def provider_for(archive: Archive, settings: Settings, model: str = "") -> Provider:
@@ -67,7 +66,7 @@ def make_plan(
     system = target.system_prompt or prompts.system_prompt(provider.model, target.folder if tools.definitions else None)
     prefix = ascii((provider.model, provider.base_url, system, tools.definitions))
     binding = hashlib.sha256(prefix.encode()).hexdigest()[:16]
-    facts = facts_about(archive, conversation)
+    facts = archive.notes.facts(conversation)
     same_model = facts.get("binding") == binding
     extends = same_model and facts.get("last_id") == target.position.last_live_id and not request.forks
     learnt = facts.get("window") if same_model else None

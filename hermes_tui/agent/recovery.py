@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hermes_tui.agent import prompts
-from hermes_tui.agent.checks import conversation_lock
+from hermes_tui.archive.append import Appender, conversation_lock
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.history.decode import decode, summary_parts
 from hermes_tui.history.records import Message, Row, ToolCall
 from hermes_tui.history.turns import ToolUse, pair_calls
-from hermes_tui.store.hazards import session_hazard
 
 _READING_TOOLS = frozenset({"read_file", "search_files", "session_search", "web_search", "web_extract"})
 _ROWS_READ = 400
@@ -65,11 +64,11 @@ def is_unfinished(last: Row) -> bool:
 
 def check_recovery(archive: Archive, family: Family) -> Recovery | None:
     """None if the last run finished, or is still going on."""
-    conversation, store = family.conversation, archive.store
-    rows = store.messages.live_rows(conversation.tip, last=_ROWS_READ)
+    conversation, appender = family.conversation, Appender(archive)
+    rows = appender.live_rows(conversation.tip, last=_ROWS_READ)
     if not rows or not is_unfinished(rows[-1]) or family.is_subagent:
         return None
-    if session_hazard(store.database.query, store.schema, conversation.chain):
+    if appender.session_hazard(conversation.chain):
         return None
     record = archive.notes.last_run(conversation.id)
     if record and record.outcome is None:

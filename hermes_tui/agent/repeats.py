@@ -1,18 +1,19 @@
 """Recognising an input that was sent before: by its id, never by its text."""
 
 from hermes_tui.agent.events import RunEnded
+from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
 from hermes_tui.history.decode import decode
-from hermes_tui.notes.notes import RunRecord
+from hermes_tui.history.runs import RunRecord
 from hermes_tui.text.i18n import _
 
 
 def stored_input(archive: Archive, record: RunRecord) -> int | None:
     """The input's row, if the process lived long enough to store it."""
     if record.engine == "builtin":
-        return archive.store.messages.find_input(record.session, record.after_id, record.timestamp)
+        return Appender(archive).input_row(record)
     # Hermes stamps the row itself. We held the conversation, so it is the first prompt after our mark.
-    if not record.session or not archive.store.sessions.by_id([record.session]):
+    if not record.session or not Appender(archive).session(record.session):
         return None
     later = archive.notes.run_after(record)
     transcript = archive.transcript(archive.family(record.session).conversation.chain)
@@ -28,7 +29,7 @@ def earlier_ending(archive: Archive, record: RunRecord) -> RunEnded | None:
     input_row = stored_input(archive, record)
     repeated = _("This input was sent before; nothing new was stored.")
     if record.outcome == "delivered" and (record.reply_id or input_row is None):
-        rows = archive.store.messages.rows([record.reply_id]).values()
+        rows = archive.stored.by_id([record.reply_id]).values()
         return RunEnded("delivered", repeated, "".join(decode(row).text for row in rows))
     if input_row is None:
         return None

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hermes_tui.agent.request import Refused, Request
+from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.history.appending import (
+    Position,
+)
 from hermes_tui.history.records import Row, Session
 from hermes_tui.history.transcript import piece_of
-from hermes_tui.store.writer import Position
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
 
@@ -30,10 +34,9 @@ def working_folder(family: Family | None) -> Path:
     stored = family.conversation.cwd if family else None
     if stored and os.path.isdir(stored):
         return Path(stored)
-    try:
+    with tolerating(OSError):
         return Path.cwd()
-    except OSError:
-        return Path.home()
+    return Path.home()
 
 
 def _history_until(archive: Archive, family: Family, live: list[Row], message_id: int, *, inclusive: bool) -> list[Row]:
@@ -44,7 +47,7 @@ def _history_until(archive: Archive, family: Family, live: list[Row], message_id
         entries = [
             entry for at, entry in enumerate(entries) if entry.piece != "summary" or at == 0 or entry.id == message_id
         ]
-        stored = archive.store.messages.rows([entry.id for entry in entries])
+        stored = archive.stored.by_id([entry.id for entry in entries])
         # A steer stays inside the result that holds it.
         entries = [e for e in entries if e.id in stored and (e.role == "tool" or stored[e.id].role != "tool")]
         rows = [piece_of(stored[entry.id], entry.piece) for entry in entries]
@@ -58,17 +61,16 @@ def _history_until(archive: Archive, family: Family, live: list[Row], message_id
 
 
 def load_target(archive: Archive, request: Request) -> Target:
-    archive.store.refresh()
     # Read first: a row that lands while the history is read then counts as news.
-    seen = archive.store.messages.highest_id()
+    seen = Appender(archive).highest_id()
     if request.session is None:
         return Target(None, Position((), 0, seen), [], None, working_folder(None))
     family = archive.family(request.session)
     tip = family.conversation.tip
-    rows = archive.store.messages.live_rows(tip)
+    rows = Appender(archive).live_rows(tip)
     last = rows[-1].id if rows else 0
     if (cut := request.fork_after or request.fork_before) is not None:
         rows = _history_until(archive, family, rows, cut, inclusive=request.fork_before is None)
-    prompt = archive.store.sessions.system_prompt(tip)
+    prompt = archive.stored.system_prompt(tip)
     position = Position(family.conversation.chain, last, max(seen, last))
     return Target(family, position, rows, prompt if prompt and prompt.strip() else None, working_folder(family))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 
-class Known(NamedTuple):
+class KnownProvider(NamedTuple):
     key_variables: tuple[str, ...]
     base_url: str
     url_variable: str
@@ -13,24 +13,28 @@ class Known(NamedTuple):
 
 # In the order in which Hermes picks one when the profile names none.
 KNOWN = {
-    "openrouter": Known(
+    "openrouter": KnownProvider(
         ("OPENROUTER_API_KEY", "OPENAI_API_KEY"), "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL"
     ),
-    "openai-api": Known(("OPENAI_API_KEY",), "https://api.openai.com/v1", "OPENAI_BASE_URL"),
-    "gemini": Known(
+    "openai-api": KnownProvider(("OPENAI_API_KEY",), "https://api.openai.com/v1", "OPENAI_BASE_URL"),
+    "gemini": KnownProvider(
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "https://generativelanguage.googleapis.com/v1beta", "GEMINI_BASE_URL"
     ),
-    "zai": Known(("GLM_API_KEY", "ZAI_API_KEY", "Z_AI_API_KEY"), "https://api.z.ai/api/paas/v4", "GLM_BASE_URL"),
-    "kimi-coding": Known(("KIMI_API_KEY", "KIMI_CODING_API_KEY"), "https://api.moonshot.ai/v1", "KIMI_BASE_URL"),
-    "minimax": Known(("MINIMAX_API_KEY",), "https://api.minimax.io/anthropic", "MINIMAX_BASE_URL"),
-    "anthropic": Known(("ANTHROPIC_API_KEY",), "https://api.anthropic.com", "ANTHROPIC_BASE_URL"),
-    "alibaba": Known(
+    "zai": KnownProvider(
+        ("GLM_API_KEY", "ZAI_API_KEY", "Z_AI_API_KEY"), "https://api.z.ai/api/paas/v4", "GLM_BASE_URL"
+    ),
+    "kimi-coding": KnownProvider(
+        ("KIMI_API_KEY", "KIMI_CODING_API_KEY"), "https://api.moonshot.ai/v1", "KIMI_BASE_URL"
+    ),
+    "minimax": KnownProvider(("MINIMAX_API_KEY",), "https://api.minimax.io/anthropic", "MINIMAX_BASE_URL"),
+    "anthropic": KnownProvider(("ANTHROPIC_API_KEY",), "https://api.anthropic.com", "ANTHROPIC_BASE_URL"),
+    "alibaba": KnownProvider(
         ("DASHSCOPE_API_KEY",), "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_BASE_URL"
     ),
-    "deepseek": Known(("DEEPSEEK_API_KEY",), "https://api.deepseek.com/v1", "DEEPSEEK_BASE_URL"),
-    "ollama-cloud": Known(("OLLAMA_API_KEY",), "https://ollama.com/v1", "OLLAMA_BASE_URL"),
-    "lmstudio": Known(("LM_API_KEY",), "http://127.0.0.1:1234/v1", "LM_BASE_URL", needs_key=False),
-    "custom": Known((), "", "CUSTOM_BASE_URL", needs_key=False),
+    "deepseek": KnownProvider(("DEEPSEEK_API_KEY",), "https://api.deepseek.com/v1", "DEEPSEEK_BASE_URL"),
+    "ollama-cloud": KnownProvider(("OLLAMA_API_KEY",), "https://ollama.com/v1", "OLLAMA_BASE_URL"),
+    "lmstudio": KnownProvider(("LM_API_KEY",), "http://127.0.0.1:1234/v1", "LM_BASE_URL", needs_key=False),
+    "custom": KnownProvider((), "", "CUSTOM_BASE_URL", needs_key=False),
 }
 ALIASES = {
     "claude": "anthropic",

@@ -24,10 +24,11 @@ from hermes_tui.config.known_providers import (
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import settings_file
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 
-Protocol = Literal["chat", "messages"]
-_PROTOCOLS: dict[str, Protocol] = {"chat_completions": "chat", "anthropic_messages": "messages"}
+WireName = Literal["chat", "messages"]
+_PROTOCOLS: dict[str, WireName] = {"chat_completions": "chat", "anthropic_messages": "messages"}
 _URL_FIELDS = ("base_url", "api", "url")
 
 
@@ -35,7 +36,7 @@ class ProviderNotSet(UserError):
     """The endpoint, the model or the key is missing; the message says what to set."""
 
 
-class Key:
+class ApiKey:
     """A key that stays out of logs and reprs."""
 
     def __init__(self, value: str = "", origin: str = "") -> None:
@@ -47,8 +48,8 @@ class Provider(NamedTuple):
     name: str
     model: str
     base_url: str
-    protocol: Protocol = "chat"
-    key: Key = Key()
+    protocol: WireName = "chat"
+    key: ApiKey = ApiKey()
     context_length: int = 0
     max_tokens: int = 0
     extra_body: Mapping[str, Any] = {}
@@ -87,7 +88,7 @@ def _slug(name: object) -> str:
     return "-".join(unicodedata.normalize("NFKC", str(name)).lower().split())
 
 
-def _protocol_of(base_url: str) -> Protocol:
+def _protocol_of(base_url: str) -> WireName:
     parts = urlsplit(base_url)
     path = parts.path.rstrip("/").removesuffix("/v1")
     speaks_messages = (
@@ -102,12 +103,10 @@ def _needs_hermes(name: str) -> ProviderNotSet:
 
 
 def checked_url(url: str) -> str:
-    try:
+    with tolerating(ValueError):
         parts = urlsplit(url)
         if parts.scheme.lower() in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
             return url.rstrip("/").removesuffix("/chat/completions")
-    except ValueError:
-        pass
     raise ProviderNotSet(
         _("“{url}” is not an endpoint: it must start with http:// or https://.").format(url=without_password(url))
     )
@@ -147,12 +146,12 @@ class ProfileConfig:
             raise wrong_value(self._path, name, _("a number, zero or more"))
         return int(float(found[1] or 0)) * (1000 if found[2] else 1)
 
-    def _variable(self, name: str) -> Key:
+    def _variable(self, name: str) -> ApiKey:
         value = self.variables.get(name, "").strip()
-        return Key(value, name) if value else Key()
+        return ApiKey(value, name) if value else ApiKey()
 
-    def _real_key(self, *variables: str) -> Key:
-        return next((key for key in map(self._variable, variables) if is_real_key(key.value)), Key())
+    def _real_key(self, *variables: str) -> ApiKey:
+        return next((key for key in map(self._variable, variables) if is_real_key(key.value)), ApiKey())
 
     def _written_name(self) -> str:
         name = _slug(self._text(self._model, "provider") or self.variables.get("HERMES_INFERENCE_PROVIDER", ""))
@@ -247,7 +246,7 @@ class ProfileConfig:
             yield from (str(fields[name]) for name in ("key_env", "api_key_env") if fields.get(name))
             yield from REFERENCE.findall(str(fields.get("api_key")))
 
-    def _required(self, key: Key, variable: str) -> Key:
+    def _required(self, key: ApiKey, variable: str) -> ApiKey:
         if key.value:
             return key
         line = unreadable_line(self._folder, variable)
@@ -322,13 +321,13 @@ class ProfileConfig:
             message = sentences(message, _("Did you mean “{name}”?").format(name=close))
         return ProviderNotSet(message)
 
-    def _custom_key(self, fields: Mapping[str, Any], url: str) -> tuple[Key, str]:
+    def _custom_key(self, fields: Mapping[str, Any], url: str) -> tuple[ApiKey, str]:
         """The key that `fields` name, else the host's own; and the variable to ask for, if one is surely needed."""
         written, variable = self._text(fields, "api_key"), self._text(fields, "key_env", "api_key_env")
         if unset := REFERENCE.fullmatch(written):
             written, variable = "", variable or unset[1]
         vendors = "" if fields is not self._model and is_hosted_at(url, "ollama.com") else vendor_variable(url)
-        named = [key for key in (Key(written, "config.yaml"), self._variable(variable)) if key.value]
+        named = [key for key in (ApiKey(written, "config.yaml"), self._variable(variable)) if key.value]
         real = [key for key in (*named, self._variable(vendors)) if is_real_key(key.value)]
         # A local server may really have been started with `dummy`, and extra headers may carry the key.
-        return [*real, *named, Key()][0], variable or ("" if fields.get("extra_headers") else vendors)
+        return [*real, *named, ApiKey()][0], variable or ("" if fields.get("extra_headers") else vendors)

@@ -2,29 +2,15 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, Unpack
 
+from hermes_tui.config.settings import ProviderSettings
+from hermes_tui.history.runs import ConversationFacts, RunRecord
+from hermes_tui.history.usage import ModelUsage, Usage
 from hermes_tui.notes.file import NotesFile
 
 MarkKind = Literal["pin", "archive", "tag", "approval"]
 MemoryKind = Literal["draft", "position", "chat", "provider", "session", "offer", "preference"]
-
-
-class RunRecord(NamedTuple):
-    """Written before the input is stored. The row with exactly this timestamp, after `after_id`, is that input."""
-
-    input_id: str
-    conversation: str
-    session: str
-    after_id: int
-    timestamp: float
-    engine: str = "builtin"
-    outcome: str | None = None
-    """None while the run lasts, and for good if its process died."""
-    reason: str = ""
-    reply_id: int = 0
-    calls: tuple[Any, ...] = ()
-    """The model, side task and usage of each call that the input caused."""
 
 
 class Notes:
@@ -63,15 +49,47 @@ class Notes:
         else:
             self.file.write(("REPLACE INTO memory VALUES (?, ?, ?, ?)", (*where, json.dumps(value))))
 
+    def facts(self, conversation: str) -> ConversationFacts:
+        facts: ConversationFacts | None = self.get("session", conversation)
+        return facts or {}
+
+    def add_facts(self, conversation: str, **facts: Unpack[ConversationFacts]) -> None:
+        self.put("session", conversation, self.facts(conversation) | facts)
+
+    def chat_session(self, chat: str) -> str | None:
+        session: str | None = self.get("chat", chat)
+        return session
+
+    def set_chat_session(self, chat: str, session: str | None) -> None:
+        self.put("chat", chat, session)
+
+    def approvals(self, conversation: str) -> set[str]:
+        return set(self.marks("approval").get(conversation, ()))
+
+    def approve(self, conversation: str, subjects: Iterable[str]) -> None:
+        self.set_marks("approval", [(conversation, subject, True) for subject in subjects])
+
+    def provider(self) -> ProviderSettings:
+        return ProviderSettings(**self.get("provider") or {})
+
+    def set_provider(self, entered: ProviderSettings) -> None:
+        """Only its endpoint, model and key variable are kept."""
+        values = {"base_url": entered.base_url, "model": entered.model, "key_env": entered.key_env}
+        self.put("provider", "", values if any(values.values()) else None)
+
     def save_run(self, run: RunRecord) -> None:
-        self.file.write(
-            ("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?)", (self._database, *run[:-1], json.dumps(run.calls)))
-        )
+        cells = {"database": self._database, **run._asdict(), "calls": json.dumps(run.calls)}
+        sql = f"REPLACE INTO runs ({', '.join(cells)}) VALUES ({', '.join('?' * len(cells))})"
+        self.file.write((sql, [*cells.values()]))
 
     def _run(self, condition: str, *values: object) -> RunRecord | None:
         sql = f"SELECT {', '.join(RunRecord._fields)} FROM runs WHERE database = ? AND {condition}"
         rows = self.file.read(sql, (self._database, *values))
-        return RunRecord._make((*rows[0][:-1], tuple(json.loads(rows[0][-1])))) if rows else None
+        if not rows:
+            return None
+        cells = dict(zip(RunRecord._fields, rows[0], strict=True))
+        calls = (ModelUsage(model, task, Usage(*usage)) for model, task, usage in json.loads(cells.pop("calls")))
+        return RunRecord(**cells, calls=tuple(calls))
 
     def run(self, input_id: str) -> RunRecord | None:
         return self._run("input_id = ?", input_id)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.errors import UserError
+from hermes_tui.errors import StoreError
 from hermes_tui.store.cells import lenient_text
 from hermes_tui.store.connections import Stamp, pool_for, primary_code
 from hermes_tui.store.damage import DamageRecord
@@ -24,10 +24,6 @@ _MOST_LOST_ROWS = 2000
 # With `-shm` read-only, we have to leave it to a writer to put that file in order.
 _WAL_INDEX_NOT_READY = (sqlite3.SQLITE_READONLY_RECOVERY, sqlite3.SQLITE_READONLY_CANTINIT)
 _MOST_TORN_READS = 5
-
-
-class StoreError(UserError):
-    """The database cannot be read or written."""
 
 
 class Busy(StoreError):

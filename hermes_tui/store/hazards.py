@@ -6,29 +6,17 @@ import secrets
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
-from hermes_tui.store.database import Cells, StoreError
+from hermes_tui.history.appending import Hazard
+from hermes_tui.store.database import Cells
 from hermes_tui.store.schema import Schema
+from hermes_tui.system import log
+from hermes_tui.system.processes import is_running
 from hermes_tui.text.i18n import _
 
-Query = Callable[[str, Sequence[object]], list[Cells]]
+RunSql = Callable[[str, Sequence[object]], list[Cells]]
 _FILLED_BY_US = {"sessions": {"id", "source", "started_at"}, "messages": {"session_id", "role", "timestamp"}}
 _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "drvfs", "fuse.sshfs", "fuse.rclone")
-# Linux derives a process's start from the time of booting, which moves when the clock is set.
-_CLOCK_SLACK_SECONDS = 5
-
-
-class Hazard(NamedTuple):
-    reason: str
-    file_is_writable: bool
-    """Whether a fork in the same file is safe."""
-
-
-class Unsafe(StoreError):
-    def __init__(self, hazard: Hazard) -> None:
-        super().__init__(hazard.reason)
-        self.hazard = hazard
 
 
 def shared_file_system(path: str, mounts_file: str = "/proc/self/mounts") -> str | None:
@@ -37,7 +25,8 @@ def shared_file_system(path: str, mounts_file: str = "/proc/self/mounts") -> str
         with open(mounts_file, encoding="utf-8", errors="replace") as mounts:
             entries = [line.split()[1:3] for line in mounts]
         entries = [[folder.replace("\\040", " "), kind] for folder, kind in entries]
-    except OSError:
+    except OSError as error:
+        log.handled(error)
         return None
     above = [
         (len(folder), order, kind)
@@ -49,30 +38,15 @@ def shared_file_system(path: str, mounts_file: str = "/proc/self/mounts") -> str
 
 
 def _pid_namespace() -> str:
-    try:
+    with log.tolerating(OSError):
         return str(os.stat("/proc/self/ns/pid").st_ino)
-    except OSError:
-        return ""
+    return ""
 
 
 def lease_holder() -> str:
     """A name for one turn's lease, in Hermes' form."""
     namespace = _pid_namespace()
     return f"pid={os.getpid()}{namespace and f':pidns={namespace}'}:turn={secrets.token_hex(8)}:platform=hermes-tui"
-
-
-def is_running(pid: int, started_at: float | None = None) -> bool:
-    """In doubt, True. `started_at` tells a process from a later one with its pid."""
-    import psutil  # Off the start-up path.
-
-    try:
-        process = psutil.Process(pid)
-        is_same = started_at is None or abs(process.create_time() - started_at) < _CLOCK_SLACK_SECONDS
-        return is_same and process.status() != psutil.STATUS_ZOMBIE
-    except (psutil.NoSuchProcess, ValueError, OverflowError):
-        return False
-    except psutil.Error:
-        return True
 
 
 def _is_abandoned(holder: object) -> bool:
@@ -95,7 +69,7 @@ def schema_hazard(schema: Schema) -> Hazard | None:
     return None
 
 
-def session_hazard(query: Query, schema: Schema, chain: Sequence[str], holder: str = "") -> Hazard | None:
+def session_hazard(query: RunSql, schema: Schema, chain: Sequence[str], holder: str = "") -> Hazard | None:
     """What rules out appending to the last session of `chain` right now. `holder` is our own lease."""
     tip, now, marks = chain[-1], time.time(), ",".join("?" * len(chain))
     rows = query(

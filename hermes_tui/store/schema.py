@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from hermes_tui.store.database import Database, StoreError
+from hermes_tui.errors import StoreError
+from hermes_tui.store.database import Database
 from hermes_tui.text.i18n import _
 
 OWN_VERSION_TABLE = "hermes_tui_version"

@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
+from hermes_tui.history.appending import Hazard, Unsafe
 from hermes_tui.store.cells import lenient_text
 from hermes_tui.store.connections import primary_code
 from hermes_tui.store.database import Busy, Cells, Damaged
-from hermes_tui.store.hazards import Hazard, Unsafe, shared_file_system
+from hermes_tui.store.hazards import shared_file_system
 from hermes_tui.store.store import Store
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode

@@ -5,68 +5,28 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
+from hermes_tui.history.appending import (
+    END_REASON,
+    LEASE_SECONDS,
+    PLAIN_CLOSES,
+    Charge,
+    Hazard,
+    Moved,
+    NewSession,
+    Position,
+    Unsafe,
+)
 from hermes_tui.history.decode import tool_calls
 from hermes_tui.history.records import Row
-from hermes_tui.history.usage import Usage
 from hermes_tui.store import cells
-from hermes_tui.store.database import StoreError
-from hermes_tui.store.hazards import Hazard, Unsafe, schema_hazard, session_hazard
+from hermes_tui.store.hazards import schema_hazard, session_hazard
 from hermes_tui.store.session_edits import free_title
 from hermes_tui.store.store import Store
 from hermes_tui.store.transaction import Transaction, file_hazard, writing
 from hermes_tui.text.i18n import _
 
-LEASE_SECONDS = 300
-END_REASON = "tui_close"
-# Clearing any other reason would break a chain, hide a branch or send a messaging chat back to this session.
-PLAIN_CLOSES = frozenset({"cli_close", "tui_close", "tui_shutdown"})
 _COPIED_COLUMNS = ("codex_reasoning_items", "platform_message_id", "effect_disposition")
-
-
-class Moved(StoreError):
-    """Someone else changed the session since we read it."""
-
-
-class Position(NamedTuple):
-    """Where we believe a conversation ends."""
-
-    chain: tuple[str, ...]
-    last_live_id: int
-    """Zero if the tip has no live row."""
-    seen_id: int
-    """No row up to this id is news to us."""
-    has_waiting_prompt: bool = False
-    """Hermes has stored a prompt among our rows, and waits for our lease to answer it."""
-
-    @property
-    def tip(self) -> str:
-        return self.chain[-1]
-
-
-class NewSession(NamedTuple):
-    id: str
-    source: str
-    model: str
-    system_prompt: str
-    cwd: str | None = None
-    title: str | None = None
-    parent_id: str | None = None
-
-
-class Charge(NamedTuple):
-    """One model call's usage, and whom it was paid to."""
-
-    usage: Usage
-    model: str
-    provider: str
-    base_url: str
-    task: str = ""
-
-
-def new_session_id() -> str:
-    return f"{time.strftime('%Y%m%d_%H%M%S')}_{secrets.token_hex(4)}"
 
 
 def hazard_for(store: Store, chain: Sequence[str] = (), holder: str = "") -> Hazard | None:
@@ -88,9 +48,13 @@ class Writer:
                 raise Unsafe(hazard)
             yield transaction
 
+    @property
+    def has_leases(self) -> bool:
+        return "session_turn_leases" in self._store.schema.objects
+
     def claim_lease(self, chain: Sequence[str]) -> None:
         """Hold Hermes off for a turn, where it has leases. Calling again renews the lease."""
-        if "session_turn_leases" not in self._store.schema.objects:
+        if not self.has_leases:
             return
         with self._transaction() as transaction:
             if hazard := session_hazard(transaction.query, transaction.schema, chain, self._holder):
@@ -103,7 +67,7 @@ class Writer:
             )
 
     def release_lease(self) -> None:
-        if "session_turn_leases" in self._store.schema.objects:
+        if self.has_leases:
             with self._transaction() as transaction:
                 transaction.query("DELETE FROM session_turn_leases WHERE holder = ?", (self._holder,))
 
@@ -126,8 +90,10 @@ class Writer:
         return _after(at.chain, stored, at), stored
 
     def charge(self, session_id: str, charge: Charge) -> None:
+        """A side task. Where the database has no place for one, it counts towards the session."""
         with self._transaction() as transaction:
-            _add_charge(transaction, session_id, charge)
+            has_tasks = transaction.schema.has("session_model_usage", "task")
+            _add_charge(transaction, session_id, charge if has_tasks else charge._replace(task=""))
 
     def start(
         self, session: NewSession, copies: Sequence[Row] = (), rows: Sequence[Row] = (), charge: Charge | None = None
@@ -148,7 +114,15 @@ class Writer:
             empty = Position((), 0, transaction.query("SELECT coalesce(max(id), 0) FROM messages")[0][0])
         return _after((session.id,), stored, empty), stored
 
-    def compact_in_place(self, at: Position, generation: Sequence[Row]) -> tuple[Position, list[Row]]:
+    def compress(
+        self, at: Position, child: NewSession, generation: Sequence[Row], *, own_in_place: bool
+    ) -> tuple[Position, list[Row]] | None:
+        """Store a compression in the form that this database's Hermes reads, or return None if it has none."""
+        if self._store.schema.is_own and not own_in_place:
+            return self._compress_to_child(at, child, generation)
+        return self._compact_in_place(at, generation) if self._store.schema.has("messages", "compacted") else None
+
+    def _compact_in_place(self, at: Position, generation: Sequence[Row]) -> tuple[Position, list[Row]]:
         with self._transaction() as transaction:
             self._confirm(transaction, at)
             transaction.query(
@@ -158,7 +132,7 @@ class Writer:
             stored = _insert_rows(transaction, at.tip, generation, keep_times=True, same_file=True)
         return _after(at.chain, stored, at), stored
 
-    def compress_to_child(
+    def _compress_to_child(
         self, at: Position, child: NewSession, generation: Sequence[Row]
     ) -> tuple[Position, list[Row]]:
         """For our own profiles only: Hermes' gateway checks the lineage of its sessions."""

@@ -7,8 +7,10 @@ from contextlib import closing
 import pytest
 
 from hermes_tui.errors import UserError
+from hermes_tui.history.runs import RunRecord
+from hermes_tui.history.usage import ModelUsage, Usage
 from hermes_tui.notes import file as notes_file
-from hermes_tui.notes.notes import Notes, RunRecord
+from hermes_tui.notes.notes import Notes
 from hermes_tui.store import layout
 from hermes_tui.system.folders import data_folder
 from tests.support.commands import cli
@@ -90,7 +92,7 @@ def test_everything_that_we_create_is_private(own, history, user_folders):
 def test_notes_are_kept_per_database(tmp_path):
     with closing(notes_file.NotesFile(tmp_path / "notes.db")) as file:
         one, other = Notes(file, "one"), Notes(file, "other")
-        run = RunRecord("input", "s", "s", 3, 1.5, calls=([1],))
+        run = RunRecord("input", "s", "s", 3, 1.5, calls=(ModelUsage("model", "", Usage(1)),))
         one.put("draft", "s", "茶")
         one.save_run(run)
         assert (one.get("draft", "s"), one.run("input"), one.last_run("s")) == ("茶", run, run)

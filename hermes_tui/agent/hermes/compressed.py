@@ -7,9 +7,12 @@ only. The next resume would then have no context at all.
 import json
 
 from hermes_tui.agent.hermes.gateway import Json
+from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
+from hermes_tui.history.appending import (
+    Position,
+)
 from hermes_tui.history.records import Row
-from hermes_tui.store.writer import Position, Writer
 
 
 def _row(message: Json) -> Row:
@@ -29,8 +32,7 @@ def _row(message: Json) -> Row:
 
 def store_if_lost(archive: Archive, session_id: str, history: list[Json]) -> None:
     """`history` is the shortened one from Hermes' answer. Hermes must have closed the session."""
-    archive.store.refresh()
-    seen, chain = archive.store.messages.highest_id(), archive.family(session_id).conversation.chain
-    if not archive.store.messages.live_rows(chain[-1]):
+    seen, chain = Appender(archive).highest_id(), archive.family(session_id).conversation.chain
+    if not Appender(archive).live_rows(chain[-1]):
         rows = [_row(message) for message in history if message.get("role") in ("user", "assistant", "tool")]
-        Writer(archive.store).append(Position(chain, 0, seen), rows)
+        Appender(archive).append(Position(chain, 0, seen), rows)

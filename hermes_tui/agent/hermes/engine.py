@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from hermes_tui.agent.checks import foreign_endpoint, note_facts, warn_once
+from hermes_tui.agent.checks import foreign_endpoint, warn_once
 from hermes_tui.agent.events import Host, InputStored, Located, Notice, Question, RunEnded, StepStored
 from hermes_tui.agent.hermes.compressed import store_if_lost
 from hermes_tui.agent.hermes.gateway import Gateway, launch
@@ -17,13 +17,17 @@ from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.target import Target, load_target
 from hermes_tui.agent.threads import to_completion
+from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.notes.notes import RunRecord
-from hermes_tui.store.hazards import session_hazard
-from hermes_tui.store.writer import NewSession, Writer, new_session_id
+from hermes_tui.history.appending import (
+    NewSession,
+    new_session_id,
+)
+from hermes_tui.history.records import Activity
+from hermes_tui.history.runs import RunRecord
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 
@@ -146,9 +150,9 @@ class HermesEngine:
         finally:
             self._make_way.clear()
 
-    def _state(self, stored_id: str) -> object:
-        self._archive.store.refresh()
-        return [session.activity for session in self._archive.store.sessions.by_id([stored_id])]
+    def _state(self, stored_id: str) -> Activity | None:
+        session = Appender(self._archive).session(stored_id)
+        return session.activity if session else None
 
     async def run(self, request: Request, host: Host, earlier: RunRecord | None = None) -> RunEnded:
         """The caller holds the conversation's lock. With `earlier`, the input is stored already."""
@@ -230,8 +234,8 @@ class HermesEngine:
         archive, conversation = self._archive, family.conversation
         if family.is_subagent:
             raise Refused(_("A sub-agent's session cannot be continued."))
-        store, way_out = archive.store, _("Nothing was sent. A fork (--fork) can continue it safely.")
-        if hazard := await asyncio.to_thread(session_hazard, store.database.query, store.schema, conversation.chain):
+        way_out = _("Nothing was sent. A fork (--fork) can continue it safely.")
+        if hazard := await asyncio.to_thread(Appender(archive).session_hazard, conversation.chain):
             raise Refused(sentences(hazard.reason, way_out))
         others = None if self._has_open(conversation.id) else open_chats(archive.profile.folder, conversation.chain)
         if others:
@@ -261,8 +265,8 @@ class HermesEngine:
             conversation.title,
             conversation.tip,
         )
-        Writer(self._archive.store).start(fork, target.rows)
-        note_facts(self._archive, fork.id, ours=True)
+        Appender(self._archive).start(fork, target.rows)
+        self._archive.notes.add_facts(fork.id, ours=True)
         return self._archive.family(fork.id)
 
     async def _resume(self, gateway: Gateway, family: Family, host: Host) -> OpenSession:
@@ -299,7 +303,7 @@ class HermesEngine:
         return opened
 
     def _locate(self, opened: OpenSession, host: Host) -> None:
-        known = self._archive.store.sessions.by_id([opened.stored_id])
+        known = Appender(self._archive).session(opened.stored_id)
         opened.conversation = self._archive.family(opened.stored_id).conversation.id if known else opened.stored_id
         host.emit(Located(self._archive.profile, opened.conversation, opened.stored_id))
 
@@ -332,9 +336,9 @@ class HermesEngine:
                 await opened.learn_commands()
             else:
                 self._open = None
-                if self._archive.store.sessions.by_id([opened.stored_id]):
+                if Appender(self._archive).session(opened.stored_id):
                     opened.stored_id = self._archive.family(opened.stored_id).conversation.tip
             opened.state = await asyncio.to_thread(self._state, opened.stored_id)
             await asyncio.to_thread(self._locate, opened, host)
-            note_facts(self._archive, opened.conversation, warned=True, binding=None)
+            self._archive.notes.add_facts(opened.conversation, warned=True, binding=None)
         host.emit(StepStored())

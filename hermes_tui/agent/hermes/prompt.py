@@ -9,9 +9,10 @@ from hermes_tui.agent.events import RunEnded
 from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.agent.repeats import stored_input
 from hermes_tui.agent.request import Request
+from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import UserError
-from hermes_tui.notes.notes import RunRecord
+from hermes_tui.history.runs import RunRecord
 from hermes_tui.system.log import tolerating
 
 
@@ -35,7 +36,7 @@ class RecordedPrompt:
         self.text = prompts.TRY_AGAIN if earlier else request.text
 
     async def record(self) -> None:
-        session, after_id = self._session, self._archive.store.messages.highest_id()
+        session, after_id = self._session, Appender(self._archive).highest_id()
         if self._earlier:
             self._record = self._earlier._replace(outcome=None, reason="")
         else:
@@ -54,7 +55,7 @@ class RecordedPrompt:
     def record_ending(self, ended: RunEnded) -> None:
         if self._record:
             with tolerating(UserError):
-                last_id = 0 if ended.outcome == "delivered" else self._archive.store.messages.highest_id()
+                last_id = 0 if ended.outcome == "delivered" else Appender(self._archive).highest_id()
                 self._archive.notes.save_run(
                     self._record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=last_id)
                 )

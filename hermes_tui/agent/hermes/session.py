@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from hermes_tui.agent.events import Host, Notice
 from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Json, RpcError
+from hermes_tui.history.records import Activity
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
@@ -33,7 +34,7 @@ class OpenSession:
     stored_id: str
     info: Json
     conversation: str = ""
-    state: object = None
+    state: Activity | None = None
     """The stored rows after our last turn. Older releases would not notice if they changed."""
     model: str = ""
     told: tuple[str, str] = ("", "")

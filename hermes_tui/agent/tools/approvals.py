@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from hermes_tui.agent.events import Host, Question
 from hermes_tui.agent.tools.registry import ToolError
-from hermes_tui.notes.notes import Notes
+from hermes_tui.archive.archive import Archive
 from hermes_tui.text.i18n import _
 
 
@@ -16,13 +16,13 @@ class Denied(ToolError):
 class Approvals:
     """A standing approval is for one exact command or path, in one conversation."""
 
-    def __init__(self, host: Host | None, conversation: Callable[[], tuple[Notes, str]]) -> None:
+    def __init__(self, host: Host | None, conversation: Callable[[], tuple[Archive, str]]) -> None:
         self._host = host
         self._conversation = conversation
 
     async def require(self, subjects: Sequence[str], question: str, detail: str, language: str = "") -> None:
-        notes, conversation = self._conversation()
-        if set(subjects) <= set(notes.marks("approval").get(conversation, ())):
+        archive, conversation = self._conversation()
+        if set(subjects) <= archive.notes.approvals(conversation):
             return
         choices = (
             ("once", _("Allow once")),
@@ -31,6 +31,6 @@ class Approvals:
         )
         answer = self._host and await self._host.ask(Question(question, choices, detail, language))
         if answer == "always":
-            notes.set_marks("approval", [(conversation, subject, True) for subject in subjects])
+            archive.notes.approve(conversation, subjects)
         elif answer != "once":
             raise Denied

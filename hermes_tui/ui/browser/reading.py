@@ -14,9 +14,8 @@ from textual.content import Content
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.results import ConversationKey
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import Checkpoint, StoreError, UserError
 from hermes_tui.query.language import Query
-from hermes_tui.store.database import StoreError
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line

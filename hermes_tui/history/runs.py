@@ -1,0 +1,36 @@
+"""What we remember of our own runs."""
+
+from typing import NamedTuple, TypedDict
+
+from hermes_tui.history.usage import ModelUsage
+
+
+class RunRecord(NamedTuple):
+    """Written before the input is stored. The row with exactly this timestamp, after `after_id`, is that input."""
+
+    input_id: str
+    conversation: str
+    session: str
+    after_id: int
+    timestamp: float
+    engine: str = "builtin"
+    outcome: str | None = None
+    """None while the run lasts, and for good if its process died."""
+    reason: str = ""
+    reply_id: int = 0
+    calls: tuple[ModelUsage, ...] = ()
+    """Each model call that the input caused."""
+
+
+class ConversationFacts(TypedDict, total=False):
+    ours: bool
+    """We started it."""
+    warned: bool
+    """The user has been told that Hermes may be using it too."""
+    warned_of_pid: int
+    last_id: int | None
+    """The row with which our last run ended."""
+    binding: str | None
+    """A digest of the model, system prompt and tools of that run. The next two hold only while it is unchanged."""
+    reasoning_after: float
+    window: int | None
