@@ -1,44 +1,18 @@
 """The questions that come before sending, for both engines."""
 
-import asyncio
-import sqlite3
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
-from hermes_tui.agent.events import Host, Notice, Question
+from hermes_tui.agent.events import Host, Question
 from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused
-from hermes_tui.archive.append import Appender, conversation_lock
+from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.config.provider import ProfileConfig, same_endpoint
 from hermes_tui.history.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
-from hermes_tui.system.folders import cannot_write
 from hermes_tui.text.i18n import _, sentences
 
 _FRONT_ENDS = {"cli", "tui", "desktop", "local", "acp", "api_server"}
 _LOCAL_SOURCES = AUTOMATED_SOURCES | _FRONT_ENDS | {"subagent", "unknown", RECOVERED_SOURCE}
 _LOOKS_OPEN_SECONDS = 15 * 60
-_LOCK_WAIT_SECONDS = 300
-
-
-@asynccontextmanager
-async def locked(archive: Archive, name: str, host: Host) -> AsyncIterator[None]:
-    """Turns of one conversation never interleave: the second waits."""
-    lock, deadline = conversation_lock(archive, name), time.monotonic() + _LOCK_WAIT_SECONDS
-    try:
-        if not lock.acquire():
-            host.emit(Notice(_("Waiting: another turn is running in this conversation.")))
-            while not lock.acquire():
-                if time.monotonic() > deadline:
-                    raise Refused(_("Another turn is still running in this conversation."))
-                await asyncio.sleep(0.1)
-    except (OSError, sqlite3.Error) as error:
-        raise cannot_write(archive.notes.file.path.parent, error) from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 async def _confirm(host: Host, text: str, unattended: str | None = None) -> None:
@@ -76,9 +50,3 @@ async def warn_once(archive: Archive, family: Family, host: Host) -> None:
     else:
         return
     archive.notes.add_facts(conversation.id, warned=True)
-
-
-def foreign_endpoint(archive: Archive, session_id: str, config: ProfileConfig, *also_named: str) -> str | None:
-    """The endpoint that a session asks for, if the profile does not name it."""
-    url = Appender(archive).endpoint(session_id)
-    return None if not url or any(same_endpoint(url, named) for named in (*config.named_urls(), *also_named)) else url

@@ -2,12 +2,20 @@
 
 from dataclasses import dataclass
 
-from hermes_tui.agent.context import Prepared, estimate_tokens
-from hermes_tui.agent.planning import Plan
+from hermes_tui.agent.builtin.context import Prepared, estimate_tokens
+from hermes_tui.agent.builtin.planning import RunPlan, make_plan
+from hermes_tui.agent.builtin.tools.approvals import Approvals
+from hermes_tui.agent.endpoints import config_folder, provider_for
+from hermes_tui.agent.request import EngineName, Request
+from hermes_tui.agent.target import load_target
+from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.prices import price_of
+from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UserError
 from hermes_tui.history.usage import ModelUsage
+from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _, ngettext
 
 _LOCAL_COLUMNS = ("user_id", "chat_id", "thread_id", "session_key", "display_name", "git_branch", "git_repo_root")
@@ -25,7 +33,7 @@ class Destination:
 
 @dataclass(frozen=True)
 class Inspection:
-    plan: Plan
+    plan: RunPlan
     prepared: Prepared
     sections: list[tuple[str, int]]
     """A name and its estimated tokens."""
@@ -37,7 +45,32 @@ class Inspection:
     """Each model call that the last input caused."""
 
 
-def inspect_request(archive: Archive, settings: Settings, plan: Plan, text: str) -> Inspection:
+def _plan(archive: Archive, settings: Settings, request: Request) -> RunPlan:
+    provider = provider_for(archive, settings, request.model)
+    nobody_asked = Approvals(None, lambda: (archive, ""))
+    return make_plan(archive, settings, request, load_target(archive, request), provider, nobody_asked)
+
+
+def destination_of(archive: Archive, settings: Settings, request: Request, engine: EngineName) -> Destination:
+    session = archive.family(request.session).parts[-1] if request.session else None
+    try:
+        plan = _plan(archive, settings, request)
+        provider, share = plan.context.provider, plan.preview("").tokens / plan.context.window
+        found = Destination(provider.model, provider.shown_url, share)
+    except UserError as error:
+        if engine == "builtin":
+            return Destination(problem=str(error))
+        handled(error)
+        found = Destination(ProfileConfig(config_folder(archive.profile)).model, _("Hermes' own login"))
+    if engine == "builtin" or session is None:
+        return found
+    # Hermes prefers what the session's row names to what the profile does.
+    endpoint = without_password(Appender(archive).endpoint(session.id) or found.endpoint)
+    return Destination(request.model or session.model or found.model, endpoint, found.share)
+
+
+def inspect_request(archive: Archive, settings: Settings, request: Request) -> Inspection:
+    plan, text = _plan(archive, settings, request), request.text
     prepared, provider, family = plan.preview(text), plan.context.provider, plan.target.family
     new = min(estimate_tokens(text.strip()), sum(prepared.turn_tokens))
     sections = [

@@ -44,6 +44,15 @@ class Request:
     def forks(self) -> bool:
         return self.fork or self.fork_after is not None or self.fork_before is not None
 
+    @property
+    def only_resets(self) -> bool:
+        return self.reset and not self.text.strip()
+
+    @property
+    def needs_builtin(self) -> bool:
+        """Hermes would give a chat its memory and tools, and has no counterpart of the other two."""
+        return self.chat is not None or self.action in ("resume", "hand_off")
+
     def joins_hermes(self, engine: EngineName) -> bool:
         """Whether it can be sent while Hermes' sub-agents are at work in the conversation."""
         return engine == "hermes" and self.action == "send" and not self.forks and self.chat is None

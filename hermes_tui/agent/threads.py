@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
-async def to_completion(work: Callable[[], Result], on_cancel: Callable[[], None] = lambda: None) -> Result:
+async def to_completion(work: Callable[[], T], on_cancel: Callable[[], None] = lambda: None) -> T:
     """Run in a thread. A cancel takes effect only afterwards, so that we always know whether a write happened."""
     future = asyncio.ensure_future(asyncio.to_thread(work))
     cancelled = False

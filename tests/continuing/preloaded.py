@@ -2,7 +2,7 @@
 
 import importlib
 
-from hermes_tui.agent.providers.client import Client
+from hermes_tui.agent.builtin.wire.client import Client
 from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import Provider
 

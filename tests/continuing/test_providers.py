@@ -124,6 +124,18 @@ async def test_calls_that_share_an_index_stay_apart(agent, history, server):
     assert history.sql("SELECT tool_name FROM messages WHERE role = 'tool'") == [("x",), ("y",)]
 
 
+async def test_a_server_may_ignore_stream_and_count_within_the_choice(agent, history, server):
+    choice = {"message": {"content": "Whole."}, "finish_reason": "stop", "usage": {"prompt_tokens": 8}}
+    server.script = [Step(whole={"choices": [choice]})]
+    assert (await agent.send()).reply == "Whole."
+    assert history.sql("SELECT input_tokens FROM sessions") == [(8,)]
+
+
+async def test_an_error_with_status_200_is_named(agent, server, protocol):
+    server.answer = lambda body: Step(whole={"error": {"message": "no such model"}})
+    assert "no such model" in (await agent.send()).reason
+
+
 async def test_content_may_arrive_as_parts(agent, server):
     server.script = [Step(chunks=[delta("stop", content=[{"type": "thinking"}, {"type": "text", "text": "Oui."}])])]
     assert (await agent.send()).reply == "Oui."

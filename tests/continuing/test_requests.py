@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from hermes_tui.agent.context import Context
-from hermes_tui.agent.repair import UNKNOWN_RESULT
+from hermes_tui.agent.builtin.context import Context
+from hermes_tui.agent.builtin.repair import UNKNOWN_RESULT
 from hermes_tui.config.provider import Provider
 from hermes_tui.config.settings import Price
 from hermes_tui.history.records import Row

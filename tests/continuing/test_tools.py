@@ -1,15 +1,17 @@
 """Each tool, and when it needs the user's approval."""
 
+import asyncio
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.tools.patches import apply_section, replace_text
-from hermes_tui.agent.tools.paths import is_credential
-from hermes_tui.agent.tools.registry import MAX_RESULT, Registry, Tool
+from hermes_tui.agent.builtin.tools.patches import apply_section, replace_text
+from hermes_tui.agent.builtin.tools.paths import is_credential
+from hermes_tui.agent.builtin.tools.registry import MAX_RESULT, Registry, Tool
 from hermes_tui.history.records import ToolCall
 from tests.continuing.driver import until
 from tests.support.model_server import Step
@@ -18,14 +20,12 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="uses a POSIX shell o
 
 
 async def test_the_registry_gives_a_result_whatever_a_tool_does():
-    async def later(arguments):
-        return {"got": arguments["n"]}
-
-    handlers = {"later": later, "now": lambda a: {"got": a["n"]}, "bad": lambda a: a["missing"]}
+    handlers = {"now": lambda a: {"got": a["n"]}, "bad": lambda a: a["missing"]}
     handlers["big"] = lambda a: {"text": "x" * 2 * MAX_RESULT}
-    registry = Registry(Tool(name, "", {"n": ("integer", "")}, ("n",), run) for name, run in handlers.items())
+    tools = {name: partial(asyncio.to_thread, run) for name, run in handlers.items()}
+    registry = Registry(Tool(name, "", {"n": ("integer", "")}, ("n",), run) for name, run in tools.items())
     results = {name: json.loads(await registry.run(ToolCall("c", name, '{"n": "3"}'))) for name in [*handlers, "gone"]}
-    assert results["later"] == results["now"] == {"got": 3}
+    assert results["now"] == {"got": 3}
     assert "missing" in results["bad"]["error"]
     assert results["big"]["truncated"]
     assert "`gone` is unavailable" in results["gone"]["error"]

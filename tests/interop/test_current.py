@@ -44,7 +44,7 @@ async def test_a_prompt_that_waits_for_our_lease_forks_nothing(hermes, model):
         await driver.run(None, "opening")
         session = driver.located.conversation
         # A second window on the same Hermes, which knows nothing of our lock.
-        (window,) = driver.engines._hermes
+        (window,) = driver.engines._hermes.instances
         opened = window._open
         await window._stop_listening()
         async with Driver() as ours:

@@ -33,6 +33,8 @@ class Step:
     """Chat Completions' usage, in place of the usual figures."""
     chunks: list | None = None
     """Stream exactly these objects."""
+    whole: dict | None = None
+    """Ignore `stream`, and answer with this object."""
 
 
 def _pieces(text):
@@ -119,6 +121,9 @@ class _Handler(BaseHTTPRequestHandler):
             step.before()
         if step.status != 200:
             self._json(step.status, {"error": {"message": step.error}}, step.location)
+            return
+        if step.whole:
+            self._json(200, step.whole)
             return
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")

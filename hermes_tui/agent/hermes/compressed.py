@@ -6,7 +6,7 @@ only. The next resume would then have no context at all.
 
 import json
 
-from hermes_tui.agent.hermes.gateway import Json
+from hermes_tui.agent.hermes.gateway import Payload
 from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
 from hermes_tui.history.appending import (
@@ -15,7 +15,7 @@ from hermes_tui.history.appending import (
 from hermes_tui.history.records import Row
 
 
-def _row(message: Json) -> Row:
+def _row(message: Payload) -> Row:
     content, calls = message.get("content"), message.get("tool_calls")
     return Row(
         0,
@@ -30,7 +30,7 @@ def _row(message: Json) -> Row:
     )
 
 
-def store_if_lost(archive: Archive, session_id: str, history: list[Json]) -> None:
+def store_if_lost(archive: Archive, session_id: str, history: list[Payload]) -> None:
     """`history` is the shortened one from Hermes' answer. Hermes must have closed the session."""
     seen, chain = Appender(archive).highest_id(), archive.family(session_id).conversation.chain
     if not Appender(archive).live_rows(chain[-1]):

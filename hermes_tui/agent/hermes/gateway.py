@@ -12,18 +12,18 @@ from typing import Any, NamedTuple, TypeVar
 import psutil
 
 from hermes_tui.agent.hermes.locate import HermesUnavailable, gateway_command
+from hermes_tui.agent.process import kill_group
 from hermes_tui.agent.target import working_folder
-from hermes_tui.agent.tools.process import kill_group
 from hermes_tui.config.environment import SECRET_NAME, secrets_of
 from hermes_tui.config.settings import AgentSettings
 from hermes_tui.errors import UserError
 from hermes_tui.history.redact import Redactor
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import note, tolerating
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
-Json = dict[str, Any]
-Result = TypeVar("Result")
+Payload = dict[str, Any]
+T = TypeVar("T")
 METHOD_NOT_FOUND = -32601
 _SESSION_BUSY = 4009
 _BUSY_TRIES = 50
@@ -51,16 +51,16 @@ class Incoming(NamedTuple):
     """An event, or a request from the server if it has a `request_id`."""
 
     kind: str
-    payload: Json
+    payload: Payload
     session: object = None
     request_id: object = None
 
 
-def as_object(value: object) -> Json:
+def as_object(value: object) -> Payload:
     return value if isinstance(value, dict) else {}
 
 
-def _incoming(message: Json) -> Incoming:
+def _incoming(message: Payload) -> Incoming:
     params = as_object(message.get("params"))
     if "id" in message:
         return Incoming(str(message["method"]), params, params.get("session_id"), message["id"])
@@ -73,7 +73,7 @@ class Gateway:
         self._home = home
         self.patience = patience
         self._ids = itertools.count(1)
-        self._replies: dict[object, asyncio.Future[Json | None]] = {}
+        self._replies: dict[object, asyncio.Future[Payload | None]] = {}
         self._stderr: deque[str] = deque(maxlen=_STDERR_LINES)
         self._inbox: asyncio.Queue[Incoming | None] = asyncio.Queue()
         self._put_back: Incoming | None = None
@@ -97,6 +97,7 @@ class Gateway:
             )
         except OSError as error:
             raise HermesUnavailable(_("Hermes could not be started: {reason}.").format(reason=error)) from error
+        note("gateway %d started", process.pid)
         gateway = cls(process, home, patience)
         try:
             await gateway._wait_until_ready()
@@ -127,7 +128,7 @@ class Gateway:
                 if not waiting.done():
                     waiting.set_result(None)
 
-    def _route(self, message: Json) -> None:
+    def _route(self, message: Payload) -> None:
         if "method" in message:
             self._inbox.put_nowait(_incoming(message))
         elif (waiting := self._replies.get(message.get("id"))) and not waiting.done():
@@ -179,11 +180,11 @@ class Gateway:
             if line.strip():
                 self._stderr.append(line[:2000].decode(errors="replace"))
 
-    def send(self, message: Json) -> None:
+    def send(self, message: Payload) -> None:
         if self._process.stdin and self.alive and not self._process.stdin.is_closing():
             self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
 
-    async def call(self, method: str, seconds: float | None = None, **params: object) -> Json:
+    async def call(self, method: str, seconds: float | None = None, **params: object) -> Payload:
         request_id = next(self._ids)
         waiting = self._replies[request_id] = asyncio.get_running_loop().create_future()
         try:
@@ -196,10 +197,11 @@ class Gateway:
         if reply is None:
             raise await self.failure()
         if error := as_object(reply.get("error")):
+            note("gateway refused %s with code %s", method, error.get("code"))
             raise RpcError(error.get("code"), self.printable(error.get("message")))
         return as_object(reply.get("result"))
 
-    async def call_when_free(self, method: str, **params: object) -> Json:
+    async def call_when_free(self, method: str, **params: object) -> Payload:
         return await retry_while_busy(lambda: self.call(method, None, **params))
 
     async def failure(self, *, hung: bool = False) -> HermesUnavailable:
@@ -229,6 +231,7 @@ class Gateway:
             self.alive = False
         with tolerating(TimeoutError):
             await asyncio.wait_for(self._process.wait(), 2)
+        note("gateway %d ended with status %s", self._process.pid, self._process.returncode)
         for reader in self._readers:
             reader.cancel()
 
@@ -238,7 +241,7 @@ async def launch(home: Path, settings: AgentSettings) -> Gateway:
     return await Gateway.start(command, home, working_folder(None), settings.hermes_timeout or 1)
 
 
-async def retry_while_busy(attempt: Callable[[], Awaitable[Result]]) -> Result:
+async def retry_while_busy(attempt: Callable[[], Awaitable[T]]) -> T:
     """Hermes announces the end of a turn a moment before it takes the next request."""
     for _attempt in range(_BUSY_TRIES):
         try:

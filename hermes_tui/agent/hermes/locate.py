@@ -1,6 +1,5 @@
 """Finding the installed Hermes, and the command that starts its gateway."""
 
-import json
 import os
 import re
 import shlex
@@ -11,6 +10,8 @@ from pathlib import Path
 
 from hermes_tui.config.profiles import Profile, hermes_root
 from hermes_tui.errors import UserError
+from hermes_tui.history.payload import parse_json
+from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _
 
 _MODULE = "tui_gateway.entry"
@@ -29,7 +30,7 @@ def hermes_launcher() -> str | None:
 
 def _output(command: list[str], home: Path) -> str | None:
     """What a command prints if it succeeds."""
-    try:
+    with tolerating(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
@@ -39,16 +40,14 @@ def _output(command: list[str], home: Path) -> str | None:
             env={**os.environ, "HERMES_HOME": str(home)},
             check=False,
         )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return done.stdout.decode(errors="replace") if done.returncode == 0 else None
+        return done.stdout.decode(errors="replace") if done.returncode == 0 else None
+    return None
 
 
 def _words(line: str) -> list[str]:
-    try:
+    with tolerating(ValueError):
         return [os.path.expandvars(os.path.expanduser(word)) for word in shlex.split(line)]
-    except ValueError:
-        return []
+    return []
 
 
 def _interpreters(launcher: str, depth: int = 0) -> Iterator[str]:
@@ -57,7 +56,8 @@ def _interpreters(launcher: str, depth: int = 0) -> Iterator[str]:
     try:
         with script.open("rb") as file:
             text = file.read(8192).decode(errors="replace")
-    except OSError:
+    except OSError as error:
+        handled(error)
         return
     shebang = _words(text[2:].partition("\n")[0]) if text.startswith("#!") else []
     executed = [word for line in re.findall(r"^\s*(?:''')?exec'? (.*)", text, re.MULTILINE) for word in _words(line)]
@@ -75,13 +75,9 @@ def gateway_command(home: Path, python_setting: str = "") -> list[str]:
     if python_setting:
         candidates, launcher = [os.path.expanduser(python_setting)], python_setting
     elif launcher := hermes_launcher() or "":
-        printed = _output([launcher, "--print-runtime-command", "--module", _MODULE], home)
-        try:
-            command = json.loads(printed or "")
-            if isinstance(command, list) and command:
-                return list(map(str, command))
-        except ValueError:
-            pass
+        command = parse_json(_output([launcher, "--print-runtime-command", "--module", _MODULE], home))
+        if isinstance(command, list) and command:
+            return list(map(str, command))
         candidates = list(dict.fromkeys(_interpreters(launcher)))
     else:
         raise HermesUnavailable(_("Hermes is not installed: there is no “hermes” on the PATH."))

@@ -3,7 +3,7 @@
 import asyncio
 
 from hermes_tui.agent.events import Host, Notice, Question
-from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Incoming, Json
+from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Incoming, Payload
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import N_, _
@@ -26,7 +26,7 @@ class Questions:
     def waiting(self) -> bool:
         return any(not task.done() for task in self._open.values())
 
-    def on_event(self, kind: str, payload: Json) -> None:
+    def on_event(self, kind: str, payload: Payload) -> None:
         topic, _dot, verb = kind.partition(".")
         if kind == "request.cancel" or verb == "expire":
             self._withdraw(payload.get("id") or payload.get("request_id"))
@@ -61,7 +61,7 @@ class Questions:
         for key in list(self._open):
             self._withdraw(key)
 
-    async def _answer_event(self, topic: str, payload: Json) -> None:
+    async def _answer_event(self, topic: str, payload: Payload) -> None:
         answer = await self._ask(topic, payload)
         if topic == "approval":
             self._approval = None
@@ -74,7 +74,7 @@ class Questions:
 
     async def _answer_request(self, request: Incoming) -> None:
         topic, params = request.kind, request.payload
-        result: Json
+        result: Payload
         if topic == "clarify":
             result = {
                 "answers": {each.get("qid"): await self._ask(topic, each) for each in params.get("questions") or ()}
@@ -83,12 +83,12 @@ class Questions:
             result = {"choice" if topic == "approval" else "value": await self._ask(topic, params)}
         self._gateway.send({"id": request.request_id, "result": result})
 
-    async def _ask(self, topic: str, payload: Json) -> str:
+    async def _ask(self, topic: str, payload: Payload) -> str:
         async with self._one_at_a_time:
             return await self._host.ask(_question(topic, payload)) or ("deny" if topic == "approval" else "")
 
 
-def _question(topic: str, payload: Json) -> Question:
+def _question(topic: str, payload: Payload) -> Question:
     if topic == "approval":
         offered = payload.get("choices") or _APPROVAL_LABELS
         choices = [(choice, _(label)) for choice, label in _APPROVAL_LABELS.items() if choice in offered]

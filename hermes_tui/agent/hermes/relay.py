@@ -14,7 +14,7 @@ from hermes_tui.agent.events import (
     ToolFinished,
     ToolStarted,
 )
-from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Json, RpcError, as_object
+from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Payload, RpcError, as_object
 from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.hermes.questions import Questions
 from hermes_tui.agent.hermes.session import OpenSession
@@ -72,7 +72,7 @@ class Relay:
             self.questions.on_event(message.kind, message.payload)
             await self._on_event(message.kind, message.payload)
 
-    async def _on_event(self, kind: str, payload: Json) -> None:
+    async def _on_event(self, kind: str, payload: Payload) -> None:
         text, work = str(payload.get("text") or ""), self._work
         match kind:
             case "session.info":
@@ -114,7 +114,7 @@ class Relay:
             self._work.result_due = False
             self._host.emit(Progress(_("Hermes has started a turn of its own.")))
 
-    async def _on_tool_start(self, payload: Json) -> None:
+    async def _on_tool_start(self, payload: Payload) -> None:
         streamed, self._streamed = self._streamed, ""
         self._running_tools += 1
         if await self._is_stored():
@@ -123,7 +123,7 @@ class Relay:
             self._host.emit(TextDelta("\n\n"))
         self._host.emit(ToolStarted(str(payload.get("name")), str(payload.get("context") or "")))
 
-    def _on_tool_complete(self, payload: Json) -> None:
+    def _on_tool_complete(self, payload: Payload) -> None:
         name, result = str(payload.get("name")), as_object(payload.get("result"))
         self._running_tools = max(0, self._running_tools - 1)
         if result.get("status") == "dispatched" and "delegation_id" in result:
@@ -144,7 +144,7 @@ class Relay:
         await self._is_stored()
         self._host.emit(StepStored())
 
-    def _ending_of(self, payload: Json, text: str) -> RunEnded:
+    def _ending_of(self, payload: Payload, text: str) -> RunEnded:
         status = payload.get("status", "complete")
         if status == "interrupted":
             return RunEnded("cancelled", _("Hermes interrupted the turn."))

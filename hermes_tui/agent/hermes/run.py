@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from typing import Protocol
 
 from hermes_tui.agent.events import Host, RunEnded, Waiting
 from hermes_tui.agent.hermes.gateway import retry_while_busy
+from hermes_tui.agent.hermes.prompt import RecordedPrompt
 from hermes_tui.agent.hermes.relay import Relay
 from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.errors import UserError
+from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _
 
 _INTERRUPT_SECONDS = 10
@@ -19,19 +20,12 @@ OWED_TURN_SECONDS = 30.0
 POSSIBLE_TURN_SECONDS = 2.0
 
 
-class Prompt(Protocol):
-    text: str
-
-    async def record(self) -> None:
-        """Called just before it is submitted."""
-
-    async def is_stored(self) -> bool: ...
-
-
 class HermesRun:
     """With no prompt, it follows what Hermes does by itself."""
 
-    def __init__(self, session: OpenSession, host: Host, prompt: Prompt | None, make_way: asyncio.Event) -> None:
+    def __init__(
+        self, session: OpenSession, host: Host, prompt: RecordedPrompt | None, make_way: asyncio.Event
+    ) -> None:
         """`make_way` ends the run between two turns, and leaves the work under way to the next run."""
         self._session = session
         self._gateway = session.gateway
@@ -66,14 +60,14 @@ class HermesRun:
                 return
             await self._relay.step()
 
-    async def _submit(self, prompt: Prompt) -> object:
+    async def _submit(self, prompt: RecordedPrompt) -> object:
         await self._until_free()  # A prompt to a busy Hermes would cut short the reply under way.
         await prompt.record()
         self._submitted, self._relay.ending = True, None
         answer = await self._gateway.call("prompt.submit", session_id=self._session.live_id, text=prompt.text)
         return answer.get("status")
 
-    async def _answer(self, prompt: Prompt) -> None:
+    async def _answer(self, prompt: RecordedPrompt) -> None:
         status = await retry_while_busy(lambda: self._submit(prompt))
         # If Hermes started a turn at the same moment, our text joins that turn or is queued behind it.
         self._is_queued = status == "queued"
@@ -128,7 +122,8 @@ class HermesRun:
                 await self._gateway.call("session.interrupt", session_id=self._session.live_id)
                 while work.in_turn or (self._submitted and relay.ending is None):
                     await relay.step()
-        except (TimeoutError, UserError, asyncio.CancelledError):
+        except (TimeoutError, UserError, asyncio.CancelledError) as error:
+            handled(error)
             await self._gateway.close(gently=False)
             return cancelled
         work.may_go_on = False

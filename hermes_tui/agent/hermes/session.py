@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from hermes_tui.agent.events import Host, Notice
-from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Json, RpcError
+from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Payload, RpcError
 from hermes_tui.history.records import Activity
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
@@ -32,7 +32,7 @@ class OpenSession:
     gateway: Gateway
     live_id: str
     stored_id: str
-    info: Json
+    info: Payload
     conversation: str = ""
     state: Activity | None = None
     """The stored rows after our last turn. Older releases would not notice if they changed."""
@@ -45,7 +45,7 @@ class OpenSession:
     def owns(self, message: Incoming) -> bool:
         return message.session in (self.live_id, "", None)
 
-    def take_info(self, host: Host, info: Json) -> None:
+    def take_info(self, host: Host, info: Payload) -> None:
         """Hermes prefers the row's model to the profile's, and works in $HOME if the row's folder is gone."""
         self.info = info
         model, folder = facts = str(info.get("model") or ""), str(info.get("cwd") or "")
@@ -54,7 +54,7 @@ class OpenSession:
             message = _("Hermes uses {model} and works in {folder}.")
             host.emit(Notice(message.format(model=model, folder=os.path.normpath(folder))))
 
-    async def _listed(self, method: str, key: str, **params: str) -> list[Json]:
+    async def _listed(self, method: str, key: str, **params: str) -> list[Payload]:
         with tolerating(RpcError):  # Releases that lack the method also lack what it lists.
             return list((await self.gateway.call(method, None, **params)).get(key) or ())
         return []

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from hermes_tui.agent.hermes.gateway import Gateway, Json, RpcError
+from hermes_tui.agent.hermes.gateway import Gateway, Payload, RpcError
 from hermes_tui.agent.hermes.idling import needs_a_host
 from hermes_tui.agent.hermes.relay import start_failure
 from hermes_tui.system.log import tolerating
@@ -10,7 +10,7 @@ from hermes_tui.system.log import tolerating
 _AGENT_START_SECONDS = 60
 
 
-async def wait_for_agent(gateway: Gateway, session: str, info: Json) -> Json:
+async def wait_for_agent(gateway: Gateway, session: str, info: Payload) -> Payload:
     """On an agent that cannot start, a switch reports success and garbles the stored provider. Returns fresh info."""
     with tolerating(TimeoutError):
         async with asyncio.timeout(min(_AGENT_START_SECONDS, gateway.patience)):

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui import __version__
+from hermes_tui.agent.endpoints import provider_for
 from hermes_tui.agent.engines import choose_engine
 from hermes_tui.agent.hermes.locate import gateway_command
-from hermes_tui.agent.planning import provider_for
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.edit import unprotected_pins
 from hermes_tui.archive.health import database_health, full_text_version, index_health, notes_problem

@@ -1,8 +1,8 @@
 """`send`."""
 
 import asyncio
-import codecs
 import getpass
+import json
 import os
 import re
 import signal
@@ -11,6 +11,7 @@ import threading
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import replace
 
+from hermes_tui.agent.endpoints import config_folder
 from hermes_tui.agent.engines import Engines, choose_engine
 from hermes_tui.agent.events import (
     Event,
@@ -25,7 +26,6 @@ from hermes_tui.agent.events import (
     Waiting,
 )
 from hermes_tui.agent.hermes.first_use import with_database
-from hermes_tui.agent.planning import config_folder
 from hermes_tui.agent.request import MAX_INPUT, Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.cli.opening import chosen_profile, opened
@@ -149,10 +149,10 @@ def _session_and_text(options: Namespace) -> tuple[str | None, str]:
 
 
 def _piped_text() -> str:
-    data = sys.stdin.buffer.read(MAX_INPUT * 4 + 4) if sys.stdin else b""
+    # Enough to exceed the limit in any encoding and with any line ends, so that no cut text is ever sent.
+    data = sys.stdin.buffer.read((MAX_INPUT + 3) * 8) if sys.stdin else b""
     # Windows PowerShell saves redirected text as UTF-16.
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    return data.decode(encoding, errors="replace").replace("\r\n", "\n").removesuffix("\n")
+    return data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n").removesuffix("\n")
 
 
 def _profile(options: Namespace, settings: Settings, text: str) -> Profile:
@@ -177,7 +177,8 @@ def _profile(options: Namespace, settings: Settings, text: str) -> Profile:
 
 async def _send(archive: Archive, settings: Settings, request: Request, options: Namespace, terminal: _Terminal) -> int:
     engines = Engines(archive, settings)
-    run = asyncio.ensure_future(engines.run(request, choose_engine(archive, settings, options.engine)[0], terminal))
+    engine, _why = choose_engine(archive, settings, options.engine)
+    run = asyncio.ensure_future(engines.run(request, engine, terminal))
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         with tolerating(AttributeError, NotImplementedError, RuntimeError):
             asyncio.get_running_loop().add_signal_handler(getattr(signal, name), run.cancel)
@@ -217,8 +218,5 @@ def run(options: Namespace, settings: Settings) -> int:
         if not options.dry_run:
             return asyncio.run(_send(archive, settings, request, options, terminal))
         request.check()
-        engines = Engines(archive, settings)
-        if request.chat and not request.reset:
-            request = replace(request, session=engines.chat_session(request.chat))
-        print_json(engines.builtin.plan(request).preview(text).body)
+        print_json(Engines(archive, settings).inspect(request).prepared.body)
         return 0

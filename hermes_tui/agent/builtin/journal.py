@@ -10,14 +10,7 @@ from hermes_tui.archive.append import Appender, conversation_lock
 from hermes_tui.archive.archive import Archive, NoSession
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.errors import StoreError, UserError
-from hermes_tui.history.appending import (
-    PLAIN_CLOSES,
-    Charge,
-    Moved,
-    NewSession,
-    Unsafe,
-    new_session_id,
-)
+from hermes_tui.history.appending import PLAIN_CLOSES, Charge, Moved, NewSession, Unsafe, new_session_id
 from hermes_tui.history.records import Row
 from hermes_tui.history.runs import ConversationFacts, RunRecord
 from hermes_tui.history.usage import ModelUsage
@@ -38,6 +31,7 @@ class Journal:
         self.archive = self._origin = archive
         self.position = target.position
         self.rows = list(target.rows)
+        self.starts_session = target.family is None or request.forks
         self._target = target
         self._request = request
         self._blank = blank
@@ -70,24 +64,30 @@ class Journal:
     def _located(self) -> None:
         self._emit(Located(self.archive.profile, self.conversation, self.position.tip))
 
-    def hold_lease(self) -> None:
-        self._origin_writer.claim_lease(self._target.position.chain)
-        self._leased = True
-
     def renew_lease(self) -> None:
         if self._leased:
             with tolerating(StoreError):  # The next append notices a lease that was lost.
-                self.hold_lease()
+                self._origin_writer.claim_lease(self._target.position.chain)
 
     def _save(self, record: RunRecord) -> None:
         self._record = record
         self.archive.notes.save_run(record)
 
-    def begin(self, *, new_session: bool, earlier: RunRecord | None = None) -> None:
+    def begin(self, earlier: RunRecord | None) -> None:
+        try:
+            self._store_input(earlier)
+        except BaseException:
+            self._close()
+            raise
+
+    def _store_input(self, earlier: RunRecord | None) -> None:
         """Record the intent, then store the input. No transaction spans both files; the timestamp ties them."""
-        request = self._request
+        request, new_session = self._request, self.starts_session
         if new_session:
             self._move_where_writable()
+        else:
+            self._writer.claim_lease(self.position.chain)
+            self._leased = True
         session = self._blank.id if new_session else self.position.tip
         moment = max(
             self._writer.next_timestamp(session),
@@ -133,7 +133,7 @@ class Journal:
         with tolerating(UserError):
             self.archive.notes.add_facts(session.id, ours=True)
 
-    def fork(self, rows: Sequence[Row], charge: Charge | None = None, *, elsewhere: bool = False) -> None:
+    def _fork(self, rows: Sequence[Row], charge: Charge | None = None, *, elsewhere: bool = False) -> None:
         self._move_where_writable(force=elsewhere)
         self._start(self._blank._replace(id=new_session_id(), parent_id=self.position.tip), rows, charge)
         with tolerating(UserError):
@@ -145,12 +145,12 @@ class Journal:
             self.position, stored = self._writer.append(self.position, rows, charge)
             self.rows += stored
         except (Moved, Unsafe) as error:
-            self.fork(rows, charge, elsewhere=isinstance(error, Unsafe) and not error.hazard.file_is_writable)
+            self._fork(rows, charge, elsewhere=isinstance(error, Unsafe) and not error.hazard.file_is_writable)
             self._emit(Notice(sentences(error, _("The run goes on in a fork, {id}.").format(id=self.position.tip))))
         except StoreError:
             if rows and self.archive.profile != own_profile():
                 with tolerating(UserError):
-                    self.fork(rows, charge, elsewhere=True)
+                    self._fork(rows, charge, elsewhere=True)
             raise
         if charge:
             self._note_call(charge)
@@ -182,7 +182,7 @@ class Journal:
             # Hermes 0.13 fails to store its next prompt if two user rows are adjacent, so they share one row.
             if len(rows := self.rows) > 1 and rows[1].role == "user" and "\0" not in (rows[1].content or "\0"):
                 rows[:2] = [rows[0]._replace(content=f"{rows[0].content}\n\n{rows[1].content}")]
-            self.fork([])
+            self._fork([])
             self._emit(Notice(_("The run goes on in a fork, {id}.").format(id=self.position.tip)))
         self._emit(StepStored())
 
@@ -211,9 +211,9 @@ class Journal:
                 self.archive.notes.add_facts(self.conversation, **facts | {"last_id": last_id})
         if self._has_begun:
             self._end_session()
-        self.close()
+        self._close()
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._own_lock.release()
         if self._leased:
             self._leased = False

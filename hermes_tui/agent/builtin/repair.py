@@ -11,6 +11,7 @@ from hermes_tui.history.decode import content_parts, decode, image_url, text_and
 from hermes_tui.history.payload import parse_json
 from hermes_tui.history.records import Row, ToolCall
 from hermes_tui.history.replay import loaded_content, replay
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import N_
 
 UNKNOWN_RESULT = "[No result was recorded for this call. Whether it ran, and what it did, is unknown.]"
@@ -20,21 +21,21 @@ _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
 @dataclass
-class Call:
+class PairedCall:
     call: ToolCall
     stored_id: str
-    result: str | None = None
+    result: str = ""
 
 
 @dataclass
-class Turn:
+class ModelTurn:
     """A user or assistant message. An assistant's calls carry their results, so nothing can separate them."""
 
     role: str
     text: str
     row: Row | None = None
     images: list[str] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[PairedCall] = field(default_factory=list)
 
 
 def _content(row: Row) -> tuple[str, list[str]]:
@@ -49,13 +50,13 @@ def _content(row: Row) -> tuple[str, list[str]]:
 
 class _Repairer:
     def __init__(self) -> None:
-        self.turns: list[Turn] = []
+        self.turns: list[ModelTurn] = []
         self.repairs: Counter[str] = Counter()
         self._used_ids: set[str] = set()
-        self._unanswered: list[Call] = []
-        self._latest: list[Call] = []
+        self._unanswered: list[PairedCall] = []
+        self._latest: list[PairedCall] = []
 
-    def _call(self, stored: ToolCall) -> Call:
+    def _call(self, stored: ToolCall) -> PairedCall:
         call_id, arguments = stored.id, stored.arguments.strip() or "{}"
         if call_id in self._used_ids or not _VALID_ID.fullmatch(call_id):
             call_id = f"call_repaired_{len(self._used_ids)}"
@@ -66,10 +67,10 @@ class _Repairer:
             arguments = json.dumps(decoded if isinstance(decoded, dict) else {"unreadable_arguments": arguments})
             self.repairs[N_("malformed arguments were wrapped")] += 1
         name = re.sub(r"[^A-Za-z0-9_-]", "_", stored.name)[:64] or "unknown_tool"
-        return Call(stored._replace(id=call_id, name=name, arguments=arguments), stored.id)
+        return PairedCall(stored._replace(id=call_id, name=name, arguments=arguments), stored.id)
 
     def add_result(self, row: Row) -> None:
-        waiting = [call for call in self._latest if call.result is None]
+        waiting = [call for call in self._latest if not call.result]
         by_id = (
             call
             for call in (*waiting, *reversed(self._unanswered))
@@ -99,7 +100,7 @@ class _Repairer:
         self._latest = calls or self._latest
         last = self.turns[-1] if self.turns else None
         if last is None or last.role != role or last.calls:
-            self.turns.append(Turn(role, text, row, images, calls))
+            self.turns.append(ModelTurn(role, text, row, images, calls))
             return
         last.text = ("\n\n" if role == "user" else "\n").join(filter(None, (last.text, text)))
         last.images, last.calls, last.row = last.images + images, calls, row
@@ -111,24 +112,23 @@ class _Repairer:
             self.repairs[N_("a call without a result was marked as unknown")] += 1
         if self.turns and self.turns[-1].role == "assistant" and not self.turns[-1].calls:
             row = self.turns[-1].row
-            self.turns.append(Turn("user", TRY_AGAIN if row and row.display_kind == "failed_turn" else _CARRY_ON))
+            self.turns.append(ModelTurn("user", TRY_AGAIN if row and row.display_kind == "failed_turn" else _CARRY_ON))
 
 
 def _is_object(arguments: str) -> bool:
     def refuse(constant: str) -> None:
         raise ValueError(constant)
 
-    try:
+    with tolerating(ValueError, RecursionError):
         return isinstance(json.loads(arguments, parse_constant=refuse), dict)
-    except (ValueError, RecursionError):
-        return False
+    return False
 
 
-def opening_with_user(turns: Sequence[Turn]) -> list[Turn]:
-    return [Turn("user", _OPENING), *turns] if turns and turns[0].role != "user" else list(turns)
+def opening_with_user(turns: Sequence[ModelTurn]) -> list[ModelTurn]:
+    return [ModelTurn("user", _OPENING), *turns] if turns and turns[0].role != "user" else list(turns)
 
 
-def repaired(live_rows: Sequence[Row]) -> tuple[list[Turn], Counter[str]]:
+def repaired(live_rows: Sequence[Row]) -> tuple[list[ModelTurn], Counter[str]]:
     """The turns to send, and how often each kind of repair was needed."""
     repairer = _Repairer()
     for row in replay(live_rows):

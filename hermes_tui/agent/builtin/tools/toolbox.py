@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from hermes_tui.agent.tools.approvals import Approvals
-from hermes_tui.agent.tools.registry import Registry
-from hermes_tui.agent.tools.session_search import SessionSearch
-from hermes_tui.agent.tools.workspace import Workspace
+from hermes_tui.agent.builtin.tools.approvals import Approvals
+from hermes_tui.agent.builtin.tools.registry import Registry
+from hermes_tui.agent.builtin.tools.session_search import SessionSearch
+from hermes_tui.agent.builtin.tools.workspace import Workspace
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.environment import secrets_of
 from hermes_tui.config.known_providers import KNOWN, OAUTH_VARIABLES

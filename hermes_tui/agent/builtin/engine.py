@@ -1,43 +1,34 @@
 """The built-in engine: one run, from the checks before sending to the record of how it ended."""
 
 import asyncio
-import json
-import secrets
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from hermes_tui.agent import prompts
-from hermes_tui.agent.checks import foreign_endpoint, warn_once
-from hermes_tui.agent.context import ASSUMED_WINDOW
+from hermes_tui.agent.builtin.context import ASSUMED_WINDOW
+from hermes_tui.agent.builtin.journal import GaveUp, Journal
+from hermes_tui.agent.builtin.loop import Loop
+from hermes_tui.agent.builtin.model import ManagedModel
+from hermes_tui.agent.builtin.planning import make_plan
+from hermes_tui.agent.builtin.tools.approvals import Approvals
+from hermes_tui.agent.builtin.tools.workspace import read_subject
+from hermes_tui.agent.builtin.wire.client import Client
+from hermes_tui.agent.checks import warn_once
+from hermes_tui.agent.endpoints import config_folder, foreign_endpoint, provider_for
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded
-from hermes_tui.agent.journal import GaveUp, Journal
-from hermes_tui.agent.loop import Loop, error_row
-from hermes_tui.agent.model import ManagedModel
-from hermes_tui.agent.planning import Plan, config_folder, make_plan, provider_for
-from hermes_tui.agent.providers.client import Client
 from hermes_tui.agent.recovery import is_unfinished, open_calls
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.target import Target, load_target
 from hermes_tui.agent.threads import to_completion
-from hermes_tui.agent.tools.approvals import Approvals
-from hermes_tui.agent.tools.workspace import read_subject
 from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
+from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import ProfileConfig, Provider, without_password
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
-from hermes_tui.history.appending import (
-    LEASE_SECONDS,
-    Hazard,
-    Moved,
-    NewSession,
-    Unsafe,
-    new_session_id,
-)
-from hermes_tui.history.records import Row
+from hermes_tui.history.appending import LEASE_SECONDS, Hazard, Moved, NewSession, Unsafe, new_session_id
 from hermes_tui.history.runs import ConversationFacts, RunRecord
 from hermes_tui.system.folders import cannot_write, make_private_file
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _
 
 _ATTEMPTS = 3
@@ -70,19 +61,16 @@ class BuiltinEngine:
             self._clients[identity] = await asyncio.to_thread(Client, provider)
         return self._clients[identity]
 
+    async def warm(self, conversation: str | None) -> None:
+        provider = await asyncio.to_thread(provider_for, self._archive, self._settings)
+        await self.client(provider)
+        await asyncio.to_thread(listed_context_window, provider.model, provider.name, provider.base_url)
+
     async def close(self) -> None:
         while self._clients:
             await self._clients.popitem()[1].close()
 
-    def plan(self, request: Request) -> Plan:
-        """What would be sent. Nothing is asked and nothing is stored."""
-        archive = self._archive
-        provider = provider_for(archive, self._settings, request.model)
-        approvals = Approvals(None, lambda: (archive, ""))
-        return make_plan(archive, self._settings, request, load_target(archive, request), provider, approvals)
-
-    async def run(self, request: Request, host: Host, earlier: RunRecord | None = None) -> RunEnded:
-        """The caller holds the conversation's lock. With `earlier`, the input is stored already."""
+    async def run(self, request: Request, host: Host, earlier: RunRecord | None) -> RunEnded:
         provider = await asyncio.to_thread(provider_for, self._archive, self._settings, request.model)
         target = await asyncio.to_thread(load_target, self._archive, request)
         if request.action == "resume" and not (target.rows and is_unfinished(target.rows[-1])):
@@ -93,10 +81,13 @@ class BuiltinEngine:
         client = await self.client(provider)
         for attempts_left in reversed(range(_ATTEMPTS)):
             request = await self._confirm_place(request, target, host)
-            run = await asyncio.to_thread(_Run, self._archive, self._settings, request, target, provider, client, host)
+            run = await asyncio.to_thread(
+                _Attempt, self._archive, self._settings, request, target, provider, client, host
+            )
             try:
                 return await run.perform(earlier)
-            except (Moved, Unsafe):  # Raised only before the input is stored.
+            except (Moved, Unsafe) as error:  # Raised only before the input is stored.
+                handled(error)
                 if not attempts_left:
                     raise
                 target = await asyncio.to_thread(load_target, self._archive, request)
@@ -133,7 +124,7 @@ class BuiltinEngine:
         return replace(request, fork=True)
 
 
-class _Run:
+class _Attempt:
     def __init__(
         self,
         archive: Archive,
@@ -160,32 +151,16 @@ class _Run:
         )
         self._journal: Journal = Journal(archive, target, request, self._blank, host.emit)
         self._model = ManagedModel(client, self._plan.context, self._journal, settings, host.emit)
-        self._loop = Loop(self._model, self._plan.tools, self._model, host.emit)
-
-    def _begin(self, earlier: RunRecord | None) -> None:
-        new_session = self._plan.target.family is None or self._request.forks
-        try:
-            if not new_session:
-                self._journal.hold_lease()
-            self._journal.begin(new_session=new_session, earlier=earlier)
-        except BaseException:
-            self._journal.close()
-            raise
-        if new_session:
-            self._plan.context.reasoning_after = self._journal.position.seen_id
+        self._loop = Loop(self._model, self._plan.tools, host.emit)
 
     async def perform(self, earlier: RunRecord | None) -> RunEnded:
-        actions: dict[str, Callable[[], Awaitable[RunEnded]]] = {
-            "send": lambda: self._loop.run(self._settings.agent.max_steps),
-            "resume": self._resume,
-            "compress": self._compress,
-            "hand_off": self._hand_off,
-        }
-        renewing, window = None, self._plan.context.window
+        renewing, context, window = None, self._plan.context, self._plan.context.window
         try:
-            await to_completion(lambda: self._begin(earlier), self._journal.give_up)
+            await to_completion(lambda: self._journal.begin(earlier), self._journal.give_up)
+            if self._journal.starts_session:
+                context.reasoning_after = self._journal.position.seen_id
             renewing = asyncio.ensure_future(self._keep_lease())
-            ended = await actions[self._request.action]()
+            ended = await self._act()
         except (asyncio.CancelledError, GaveUp):
             ended = RunEnded("cancelled", _("Cancelled."))
         except UserError as error:
@@ -195,7 +170,6 @@ class _Run:
         finally:
             if renewing:
                 renewing.cancel()
-        context = self._plan.context
         # A smaller window counts only if it helped: the error may have had another cause.
         window = window if ended.outcome == "failed" else context.window
         learnt = None if window == ASSUMED_WINDOW else window
@@ -209,27 +183,17 @@ class _Run:
             await asyncio.sleep(LEASE_SECONDS / 5)
             await asyncio.to_thread(self._journal.renew_lease)
 
-    async def _resume(self) -> RunEnded:
-        """An open call is never run as itself: it is closed as unknown, and a rerun is a new, labelled call."""
-        waiting = open_calls(self._journal.rows)
-        chosen = self._request.rerun
-        rows = [
-            error_row(call, prompts.SUPERSEDED if at in chosen else prompts.SKIPPED) for at, call in enumerate(waiting)
-        ]
-        again = [call._replace(id=f"rerun_{secrets.token_hex(8)}") for at, call in enumerate(waiting) if at in chosen]
-        if again:
-            stored = [
-                {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}} for c in again
-            ]
-            rows.append(Row(0, "assistant", prompts.RERUN, tool_calls=json.dumps(stored), finish_reason="tool_calls"))
-        await self._model.add(rows)
-        await self._loop.run_calls(again)
+    async def _act(self) -> RunEnded:
+        match self._request.action:
+            case "hand_off":
+                return await self._hand_off()
+            case "compress":
+                if await self._model.compress():
+                    return RunEnded("delivered", _("The conversation was compressed."))
+                return RunEnded("failed", _("There is too little to compress."))
+            case "resume":
+                await self._loop.settle(open_calls(self._journal.rows), self._request.rerun)
         return await self._loop.run(self._settings.agent.max_steps)
-
-    async def _compress(self) -> RunEnded:
-        if await self._model.compress():
-            return RunEnded("delivered", _("The conversation was compressed."))
-        return RunEnded("failed", _("There is too little to compress."))
 
     async def _hand_off(self) -> RunEnded:
         journal, session_id = self._journal, new_session_id()

@@ -1,13 +1,12 @@
 """Dispatching calls by name. Whatever a tool does, the model gets a result."""
 
-import asyncio
-import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from hermes_tui.history.records import ToolCall
+from hermes_tui.system.log import handled
 
 Arguments = dict[str, Any]
 MAX_RESULT = 100_000
@@ -18,6 +17,12 @@ class ToolError(Exception):
     """Told to the model as the call's result."""
 
 
+class ToolDefinition(TypedDict):
+    name: str
+    description: str
+    parameters: dict[str, object]
+
+
 @dataclass(frozen=True)
 class Tool:
     name: str
@@ -25,12 +30,12 @@ class Tool:
     parameters: Mapping[str, tuple[str, str]]
     """Name to (JSON type, description)."""
     required: tuple[str, ...]
-    handler: Callable[[Arguments], Arguments | Awaitable[Arguments]]
+    handler: Callable[[Arguments], Awaitable[Arguments]]
 
     @property
-    def definition(self) -> Arguments:
+    def definition(self) -> ToolDefinition:
         properties = {name: {"type": kind, "description": about} for name, (kind, about) in self.parameters.items()}
-        schema = {"type": "object", "properties": properties, "required": list(self.required)}
+        schema: Arguments = {"type": "object", "properties": properties, "required": list(self.required)}
         return {"name": self.name, "description": self.description, "parameters": schema}
 
     def checked(self, written: str) -> Arguments:
@@ -55,13 +60,14 @@ class Registry:
         self._tools = {tool.name: tool for tool in tools}
 
     @property
-    def definitions(self) -> list[Arguments]:
+    def definitions(self) -> list[ToolDefinition]:
         return [tool.definition for tool in self._tools.values()]
 
     async def run(self, call: ToolCall) -> str:
         try:
             result = await self._dispatch(call)
         except Exception as error:  # A call that was stored must get its result.
+            handled(error)
             result = {"error": str(error) or type(error).__name__}
         encoded = json.dumps(result, ensure_ascii=False)
         if len(encoded) <= MAX_RESULT:
@@ -74,9 +80,4 @@ class Registry:
             raise ToolError(
                 f"The tool `{call.name}` is unavailable here. Available: {', '.join(self._tools) or 'none'}."
             )
-        arguments = tool.checked(call.arguments)
-        handler = tool.handler
-        result = (
-            handler(arguments) if inspect.iscoroutinefunction(handler) else await asyncio.to_thread(handler, arguments)
-        )
-        return await result if inspect.isawaitable(result) else result
+        return await tool.handler(tool.checked(call.arguments))

@@ -3,9 +3,9 @@
 import asyncio
 import json
 
-from hermes_tui.agent.tools.approvals import Approvals
-from hermes_tui.agent.tools.process import run_process
-from hermes_tui.agent.tools.registry import Arguments, Tool, ToolError
+from hermes_tui.agent.builtin.tools.approvals import Approvals
+from hermes_tui.agent.builtin.tools.registry import Arguments, Tool, ToolError
+from hermes_tui.agent.process import run_process
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.results import ListRequest
 from hermes_tui.archive.search import search

@@ -1,49 +1,24 @@
 """From a request to the provider, tools and context that the built-in engine will use for it."""
 
 import hashlib
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from hermes_tui.agent import prompts
-from hermes_tui.agent.context import ASSUMED_WINDOW, Context, Prepared
+from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Context, Prepared
+from hermes_tui.agent.builtin.tools.approvals import Approvals
+from hermes_tui.agent.builtin.tools.registry import Registry
+from hermes_tui.agent.builtin.tools.toolbox import toolbox
 from hermes_tui.agent.request import Request
 from hermes_tui.agent.target import Target
-from hermes_tui.agent.tools.approvals import Approvals
-from hermes_tui.agent.tools.registry import Registry
-from hermes_tui.agent.tools.toolbox import toolbox
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.prices import listed_context_window
-from hermes_tui.config.profiles import Profile, active_hermes_profile
-from hermes_tui.config.provider import ProfileConfig, Provider
-from hermes_tui.config.settings import ProviderSettings, Settings
-from hermes_tui.errors import UserError
+from hermes_tui.config.provider import Provider
+from hermes_tui.config.settings import Settings
 from hermes_tui.history.records import Row
-from hermes_tui.system.log import tolerating
-
-
-def config_folder(profile: Profile) -> Path:
-    """A profile of our own that has no provider settings borrows those of the active Hermes profile."""
-    if profile.kind == "own" and not any(os.path.exists(profile.folder / name) for name in ("config.yaml", ".env")):
-        with tolerating(UserError):
-            if os.path.exists((folder := active_hermes_profile().folder) / "config.yaml"):
-                return folder
-    return profile.folder
-
-
-def provider_override(archive: Archive, settings: Settings, model: str = "") -> ProviderSettings:
-    """`--model` over what was entered in the pane, over settings.toml."""
-    entered = archive.notes.provider()
-    base = entered if entered.base_url else settings.provider
-    return base._replace(model=model or entered.model or base.model, key_env=entered.key_env or base.key_env)
-
-
-def provider_for(archive: Archive, settings: Settings, model: str = "") -> Provider:
-    return ProfileConfig(config_folder(archive.profile)).provider(provider_override(archive, settings, model))
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     target: Target
     context: Context
     tools: Registry
@@ -58,7 +33,7 @@ class Plan:
 
 def make_plan(
     archive: Archive, settings: Settings, request: Request, target: Target, provider: Provider, approvals: Approvals
-) -> Plan:
+) -> RunPlan:
     conversation = target.family.conversation.id if target.family else ""
     tools = toolbox(
         archive, conversation, target.folder, provider, settings.agent, approvals, for_chat=request.chat is not None
@@ -80,4 +55,4 @@ def make_plan(
         window or ASSUMED_WINDOW,
         reasoning_after=facts.get("reasoning_after", 0) if extends else target.position.seen_id,
     )
-    return Plan(target, context, tools, bool(window), binding, extends)
+    return RunPlan(target, context, tools, bool(window), binding, extends)

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hermes_tui.agent.providers import chat, messages
-from hermes_tui.agent.providers.reply import Json
-from hermes_tui.agent.repair import Turn, opening_with_user, repaired
+from hermes_tui.agent.builtin.repair import ModelTurn, opening_with_user, repaired
+from hermes_tui.agent.builtin.tools.registry import ToolDefinition
+from hermes_tui.agent.builtin.wire.client import WIRES
+from hermes_tui.agent.builtin.wire.protocol import Body, ModelInput
 from hermes_tui.agent.request import Policy
 from hermes_tui.config.provider import Provider
 from hermes_tui.history.records import Row
@@ -28,7 +29,7 @@ def estimate_tokens(text: str) -> int:
     return (plain + 3) // 4 + len(text) - plain
 
 
-def turn_tokens(turn: Turn) -> int:
+def turn_tokens(turn: ModelTurn) -> int:
     calls = sum(
         estimate_tokens(f"{each.call.name}{each.call.arguments}{each.result}") + 2 * _MESSAGE_TOKENS
         for each in turn.calls
@@ -38,7 +39,7 @@ def turn_tokens(turn: Turn) -> int:
 
 @dataclass(frozen=True)
 class Prepared:
-    body: Json
+    body: Body
     system_tokens: int
     tool_tokens: int
     turn_tokens: list[int]
@@ -54,7 +55,7 @@ class Prepared:
 class Context:
     provider: Provider
     system: str
-    tools: Sequence[Json]
+    tools: Sequence[ToolDefinition]
     policy: Policy
     window: int
     reasoning_after: float = float("inf")
@@ -72,22 +73,20 @@ class Context:
 
     def prepare(self, rows: Sequence[Row]) -> Prepared:
         turns, repairs = repaired(rows)
-        fixed = estimate_tokens(self.system), estimate_tokens(json.dumps(self.tools)) if self.tools else 0
-        sizes = list(map(turn_tokens, turns))
-        start = self._window_start(sizes, self.limit - sum(fixed)) if self.policy == "window" else 0
+        system, tools = estimate_tokens(self.system), estimate_tokens(json.dumps(self.tools)) if self.tools else 0
+        sizes, budget = list(map(turn_tokens, turns)), self.limit - system - tools
+        start = self._window_start(sizes, budget) if self.policy == "window" else 0
         kept = turns[start:]
         if start and kept[0].role != "user":
             # The request that these tool calls serve must not slide out.
             kept = [next(turn for turn in reversed(turns[:start]) if turn.role == "user"), *kept]
         kept = opening_with_user(kept)
-        reasoning_after = max(self.reasoning_after, self._last_slide(turns, sizes, self.limit - sum(fixed), start))
-        if self.provider.protocol == "chat":
-            body = chat.body(self.provider, self.system, kept, self.tools, reasoning_after)
-        else:
-            body = messages.body(self.provider, self.system, kept, self.tools, reasoning_after, self.block_order)
-        return Prepared(body, *fixed, list(map(turn_tokens, kept)) if start else sizes, repairs, start)
+        reasoning_after = max(self.reasoning_after, self._last_slide(turns, sizes, budget, start))
+        given = ModelInput(self.system, kept, self.tools, reasoning_after, self.block_order)
+        body = WIRES[self.provider.protocol].body(self.provider, given)
+        return Prepared(body, system, tools, list(map(turn_tokens, kept)) if start else sizes, repairs, start)
 
-    def _last_slide(self, turns: Sequence[Turn], sizes: Sequence[int], budget: int, start: int) -> int:
+    def _last_slide(self, turns: Sequence[ModelTurn], sizes: Sequence[int], budget: int, start: int) -> int:
         """The last row that was written before the window began at `start`, and so saw another prefix."""
         if not start:
             return 0

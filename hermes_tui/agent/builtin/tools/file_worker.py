@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.agent.tools.patches import apply_section, replace_text
-from hermes_tui.agent.tools.paths import is_credential
+from hermes_tui.agent.builtin.tools.patches import apply_section, replace_text
+from hermes_tui.agent.builtin.tools.paths import is_credential
+from hermes_tui.system import log
 
-Job = dict[str, Any]
+FileJob = dict[str, Any]
 _LARGEST_FILE = 20_000_000
 _LONGEST_LINE = 2000
 _READ_CHARACTERS = 80_000
@@ -39,7 +40,7 @@ def _lines(path: Path) -> list[str]:
     return re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", text)) if text else []
 
 
-def read(job: Job) -> Job:
+def read(job: FileJob) -> FileJob:
     path = Path(job["path"])
     lines = _lines(path)
     first = max(1, job.get("offset", 1))
@@ -68,7 +69,7 @@ def _is_database(path: Path) -> bool:
         return file.read(16) == b"SQLite format 3\x00"
 
 
-def _changes(job: Job) -> dict[Path, tuple[str | None, str | None]]:
+def _changes(job: FileJob) -> dict[Path, tuple[str | None, str | None]]:
     """Each file's content before and after."""
     changes: dict[Path, tuple[str | None, str | None]] = {}
     for edit in job["edits"]:
@@ -89,7 +90,7 @@ def _changes(job: Job) -> dict[Path, tuple[str | None, str | None]]:
     return changes
 
 
-def plan(job: Job) -> Job:
+def plan(job: FileJob) -> FileJob:
     changes = _changes(job)
     lines = (
         line
@@ -101,7 +102,7 @@ def plan(job: Job) -> Job:
     return {"diff": "\n".join(lines), "digest": hashlib.sha256(ascii(changes).encode()).hexdigest()}
 
 
-def write(job: Job) -> Job:
+def write(job: FileJob) -> FileJob:
     if plan(job)["digest"] != job["digest"]:
         raise ValueError("The file changed after the user saw the diff. Nothing was written.")
     written, made_folders = 0, False
@@ -122,7 +123,7 @@ def write(job: Job) -> Job:
     return {"bytes_written": written, "dirs_created": made_folders}
 
 
-def _files(job: Job) -> Iterator[Path]:
+def _files(job: FileJob) -> Iterator[Path]:
     root, private = Path(job["path"]), list(map(Path, job["private"]))
     walk = [(str(root.parent), [], [root.name])] if root.is_file() else os.walk(root)
     for folder, subfolders, names in walk:
@@ -137,7 +138,7 @@ def _named(path: Path, pattern: str) -> bool:
     return fnmatch.fnmatch(path.name, pattern.removeprefix("**/")) or fnmatch.fnmatch(str(path), f"*/{pattern}")
 
 
-def search(job: Job) -> Job:
+def search(job: FileJob) -> FileJob:
     if not os.path.exists(job["path"]):
         raise ValueError(f"{job['path']} does not exist.")
     start = max(0, job.get("offset", 0))
@@ -147,12 +148,13 @@ def search(job: Job) -> Job:
         names = [str(path) for path in _files(job) if _named(path, glob)]
         return {"total_count": len(names), "files": names[page]}
     pattern, around = re.compile(job["pattern"]), max(0, min(job.get("context", 0), 10))
-    matches: list[Job] = []
+    matches: list[FileJob] = []
     counts: dict[str, int] = {}
     for path in (path for path in _files(job) if _named(path, job.get("file_glob") or "*")):
         try:
             lines = _lines(path)
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            log.handled(error)
             continue
         for at in (at for at, line in enumerate(lines) if pattern.search(line)):
             counts[str(path)] = counts.get(str(path), 0) + 1
@@ -167,6 +169,7 @@ def search(job: Job) -> Job:
 
 
 def main() -> None:
+    log.start()
     job = json.load(sys.stdin)
     try:
         result = {"read": read, "plan": plan, "write": write, "search": search}[job["job"]](job)

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from hermes_tui.agent import prompts
-from hermes_tui.agent.compression import new_generation, split_for_compression, summarise
-from hermes_tui.agent.context import Context, Prepared
+from hermes_tui.agent.builtin.compression import new_generation, split_for_compression, summarise
+from hermes_tui.agent.builtin.context import Context, Prepared
+from hermes_tui.agent.builtin.journal import Journal
+from hermes_tui.agent.builtin.wire.client import Client
+from hermes_tui.agent.builtin.wire.reply import ModelReply, Overflow, ProviderError, StaleThinking
 from hermes_tui.agent.events import CallFinished, Event, Notice
-from hermes_tui.agent.journal import Journal
-from hermes_tui.agent.providers.client import Client
-from hermes_tui.agent.providers.reply import Overflow, ProviderError, Reply, StaleThinking
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.config.prices import price_of
 from hermes_tui.config.settings import Settings
@@ -18,6 +18,7 @@ from hermes_tui.history.appending import (
 )
 from hermes_tui.history.records import Row
 from hermes_tui.history.usage import with_cost
+from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _
 
 _SUMMARY_TOKENS = 4000
@@ -38,7 +39,7 @@ class ManagedModel:
     async def _prepare(self) -> Prepared:
         return await asyncio.to_thread(self._context.prepare, self._journal.rows)
 
-    async def answer(self, reply: Reply) -> None:
+    async def answer(self, reply: ModelReply) -> None:
         context, prepared = self._context, await self._prepare()
         if context.wants_compression(prepared, self._underestimate):
             await self.compress()
@@ -46,11 +47,12 @@ class ManagedModel:
         # Sliding costs nothing, so it may be tried again; a second compression would hardly shrink the first.
         for remedies_left in reversed(range(1 + (_SLIDES if context.policy == "window" else 1))):
             try:
-                await self._client.stream(prepared.body, reply, self._emit)
+                await self._client.stream(prepared.body, reply)
                 break
             except (Overflow, StaleThinking) as error:
                 if reply.has_content or not remedies_left:
                     raise
+                handled(error)
                 await self._remedy(error, prepared)
                 refused, prepared = prepared, await self._prepare()
                 if prepared.body == refused.body:
@@ -66,7 +68,7 @@ class ManagedModel:
         if context.policy == "compress":
             await self.compress()
 
-    def _charge(self, reply: Reply, task: str = "") -> Charge:
+    def _charge(self, reply: ModelReply, task: str = "") -> Charge:
         provider, usage = self._context.provider, reply.usage
         price = None
         if usage.tokens:
@@ -75,7 +77,7 @@ class ManagedModel:
         self._emit(CallFinished(provider.model, task, usage))
         return Charge(usage, provider.model, provider.name, provider.shown_url, task)
 
-    async def add(self, rows: Sequence[Row], reply: Reply | None = None) -> None:
+    async def add(self, rows: Sequence[Row], reply: ModelReply | None = None) -> None:
         await to_completion(lambda: self._journal.add(rows, self._charge(reply) if reply else None))
         if reply and rows:
             self._context.block_order[self._journal.rows[-1].id] = reply.block_order
@@ -87,8 +89,8 @@ class ManagedModel:
         summariser = Context(provider, prompts.SUMMARISER, [], "full", context.window)
 
         async def ask(text: str) -> str:
-            reply = Reply()
-            await self._client.stream(summariser.prepare([Row(0, "user", text)]).body, reply, lambda event: None)
+            reply = ModelReply()
+            await self._client.stream(summariser.prepare([Row(0, "user", text)]).body, reply)
             await to_completion(lambda: self._journal.charge(self._charge(reply, "compression")))
             if not reply.text.strip():
                 raise ProviderError(_("The model gave an empty summary, so nothing was compressed."))

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from hermes_tui.agent.builtin.tools.registry import ToolError
 from hermes_tui.agent.events import Host, Question
-from hermes_tui.agent.tools.registry import ToolError
 from hermes_tui.archive.archive import Archive
 from hermes_tui.text.i18n import _
 

@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hermes_tui.agent.tools.approvals import Approvals, Denied
-from hermes_tui.agent.tools.patches import file_sections
-from hermes_tui.agent.tools.paths import is_credential, resolved
-from hermes_tui.agent.tools.process import run_process
-from hermes_tui.agent.tools.registry import Arguments, Tool, ToolError
+from hermes_tui.agent.builtin.tools.approvals import Approvals, Denied
+from hermes_tui.agent.builtin.tools.patches import file_sections
+from hermes_tui.agent.builtin.tools.paths import is_credential, resolved
+from hermes_tui.agent.builtin.tools.registry import Arguments, Tool, ToolError
+from hermes_tui.agent.process import run_process
 from hermes_tui.system.processes import helper_command
 from hermes_tui.text.i18n import _
 
@@ -113,7 +113,7 @@ class Workspace:
 
     async def _in_worker(self, job: str, arguments: Arguments) -> Arguments:
         finished = await run_process(
-            helper_command("hermes_tui.agent.tools.file_worker"),
+            helper_command("hermes_tui.agent.builtin.tools.file_worker"),
             folder=self._folder,
             environment=self._environment,
             seconds=_FILE_SECONDS,

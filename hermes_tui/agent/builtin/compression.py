@@ -3,14 +3,14 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from hermes_tui.agent.context import estimate_tokens
-from hermes_tui.agent.providers.reply import Overflow
+from hermes_tui.agent.builtin.context import estimate_tokens
+from hermes_tui.agent.builtin.wire.reply import Overflow
 from hermes_tui.history.decode import decode, summary_parts
 from hermes_tui.history.payload import readable
 from hermes_tui.history.records import Row
 from hermes_tui.history.summaries import summary_content
+from hermes_tui.system.log import handled
 
-Ask = Callable[[str], Awaitable[str]]
 _TAIL_SHARE = 0.2
 _CHUNK_SHARE = 0.5
 _SMALLEST_CHUNK = 200
@@ -47,7 +47,7 @@ def _shortened(text: str, limit: int) -> str:
 
 def _as_text(row: Row) -> str:
     if parts := summary_parts(row):
-        return f"EARLIER NOTES:\n{parts[0]}\n\n{parts[1]}"
+        return "EARLIER NOTES:\n" + "\n\n".join(parts)
     message = decode(row)
     if row.role == "tool":
         return f"TOOL RESULT: {_shortened(readable(message.verbatim), _TOOL_TEXT)}"
@@ -62,7 +62,7 @@ def _head(text: str, tokens: int) -> str:
     return head
 
 
-async def summarise(rows: Sequence[Row], window: int, ask: Ask) -> str:
+async def summarise(rows: Sequence[Row], window: int, ask: Callable[[str], Awaitable[str]]) -> str:
     """A history larger than the window is read in pieces, each with the notes so far."""
     remaining, notes = "\n\n".join(map(_as_text, rows)), ""
     budget = int(window * _CHUNK_SHARE)
@@ -71,7 +71,8 @@ async def summarise(rows: Sequence[Row], window: int, ask: Ask) -> str:
         earlier = f"NOTES SO FAR:\n{_head(notes, budget // 2)}\n\n" if notes else ""
         try:
             notes = await ask(f"{earlier}CONVERSATION:\n{piece}\n\nWrite the notes now.")
-        except Overflow:
+        except Overflow as error:
+            handled(error)
             budget = min(budget, estimate_tokens(piece)) // 2
             if budget < _SMALLEST_CHUNK:
                 raise
@@ -83,8 +84,9 @@ async def summarise(rows: Sequence[Row], window: int, ask: Ask) -> str:
 def _latest_request(rows: Sequence[Row]) -> str:
     for row in reversed(rows):
         if parts := summary_parts(row):  # A long run is compressed more than once.
-            _notes, heading, quoted = parts[0].rpartition(_REQUEST_HEADING)
-            return parts[1] or (quoted if heading else "")
+            summary, carried = parts
+            _notes, heading, quoted = summary.rpartition(_REQUEST_HEADING)
+            return carried or (quoted if heading else "")
         if row.role == "user" and (message := decode(row)).is_prompt:
             return message.text
     return ""

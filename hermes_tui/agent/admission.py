@@ -1,0 +1,96 @@
+"""Before either engine gets a request: its conversation is found and locked, and a repeat is recognised."""
+
+import asyncio
+import sqlite3
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+
+from hermes_tui.agent.events import Host, Notice, Question, RunEnded, TextDelta
+from hermes_tui.agent.repeats import earlier_ending, stored_input
+from hermes_tui.agent.request import Refused, Request
+from hermes_tui.agent.threads import to_completion
+from hermes_tui.archive.append import Appender, conversation_lock
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.profiles import own_profile
+from hermes_tui.history.runs import RunRecord
+from hermes_tui.system.folders import cannot_write
+from hermes_tui.text.i18n import _, sentences
+
+_LOCK_WAIT_SECONDS = 300
+
+
+async def away_from_damage(archive: Archive, request: Request, host: Host) -> Request | None:
+    """Neither engine writes to a damaged file. If this is one, the request that forks into a profile of our own."""
+    if not (hazard := await asyncio.to_thread(Appender(archive).damage)):
+        return None
+    if request.forks or request.chat:
+        return request
+    choices = (("own", _("Continue in a fork, in a profile of our own")), ("stop", _("Cancel")))
+    if await host.ask(Question(hazard.reason, choices)) != "own":
+        raise Refused(_("Nothing was sent. With --fork it continues in a profile of our own."))
+    return replace(request, fork=request.session is not None)
+
+
+async def admit(
+    archive: Archive, request: Request, host: Host, locks: ExitStack
+) -> tuple[Request, RunRecord | None] | RunEnded:
+    """The request, now naming its conversation, and the run that has stored its input already; or else its ending."""
+    if request.chat:  # Platforms number their messages within each chat.
+        request = replace(request, input_id=f"{request.chat} {request.input_id}")
+        await _lock(archive, f"chat {request.chat}", host, locks)
+    elif request.session is None and request.repeatable:  # There is no conversation to lock yet.
+        await _lock(archive, f"input {request.input_id}", host, locks)
+    held = request.session and (await asyncio.to_thread(archive.family, request.session)).conversation.id
+    session = held
+    if held:
+        await _lock(archive, held, host, locks)
+    earlier = archive.notes.run(request.input_id)
+    if earlier and (ended := await asyncio.to_thread(earlier_ending, archive, earlier)):
+        host.emit(TextDelta(ended.reply))
+        return ended
+    if earlier and (await asyncio.to_thread(stored_input, archive, earlier)) is None:
+        earlier = None
+    if earlier:
+        session, request = earlier.session, replace(request, fork=False, fork_after=None, fork_before=None)
+    elif chat := request.chat:
+        session = await to_completion(lambda: _continue_chat(archive, chat, reset=request.reset))
+        if request.only_resets:
+            return RunEnded("delivered", _("The chat was reset."))
+    if session != held:
+        session = session and (await asyncio.to_thread(archive.family, session)).conversation.id
+    if session and session != held:
+        await _lock(archive, session, host, locks)
+    return replace(request, session=session), earlier
+
+
+async def _lock(archive: Archive, name: str, host: Host, locks: ExitStack) -> None:
+    """Turns of one conversation never interleave: the second waits."""
+    lock, deadline = conversation_lock(archive, name), time.monotonic() + _LOCK_WAIT_SECONDS
+    try:
+        if not lock.acquire():
+            host.emit(Notice(_("Waiting: another turn is running in this conversation.")))
+            while not lock.acquire():
+                if time.monotonic() > deadline:
+                    raise Refused(_("Another turn is still running in this conversation."))
+                await asyncio.sleep(0.1)
+    except (OSError, sqlite3.Error) as error:
+        raise cannot_write(archive.notes.file.path.parent, error) from error
+    locks.callback(lock.release)
+
+
+def chat_session(archive: Archive, chat: str) -> str | None:
+    session = archive.notes.chat_session(chat)
+    return session if session and Appender(archive).session(session) else None
+
+
+def _continue_chat(archive: Archive, chat: str, *, reset: bool) -> str | None:
+    if hazard := Appender(archive).hazard():  # A fork for each message would give the chat no memory.
+        advice = _("Keep chats in a profile of our own: -p {name}").format(name=own_profile().name)
+        raise Refused(sentences(hazard.reason, advice))
+    session = chat_session(archive, chat)
+    if session and reset:
+        Appender(archive).end(archive.family(session).conversation.tip, "session_reset")
+        archive.notes.set_chat_session(chat, None)
+        return None
+    return session

@@ -1,0 +1,1 @@
+"""Internal. The engine that calls the provider and writes the turns itself."""

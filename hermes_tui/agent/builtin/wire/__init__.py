@@ -1,0 +1,1 @@
+"""Internal. One file for each provider protocol; `client.py` lists them."""

@@ -1,0 +1,38 @@
+"""The provider that a profile uses, and the endpoint that a session may name instead."""
+
+import os
+from pathlib import Path
+
+from hermes_tui.archive.append import Appender
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.profiles import Profile, active_hermes_profile
+from hermes_tui.config.provider import ProfileConfig, Provider, same_endpoint
+from hermes_tui.config.settings import ProviderSettings, Settings
+from hermes_tui.errors import UserError
+from hermes_tui.system.log import tolerating
+
+
+def config_folder(profile: Profile) -> Path:
+    """A profile of our own that has no provider settings borrows those of the active Hermes profile."""
+    if profile.kind == "own" and not any(os.path.exists(profile.folder / name) for name in ("config.yaml", ".env")):
+        with tolerating(UserError):
+            if os.path.exists((folder := active_hermes_profile().folder) / "config.yaml"):
+                return folder
+    return profile.folder
+
+
+def provider_override(archive: Archive, settings: Settings, model: str = "") -> ProviderSettings:
+    """`--model` over what was entered in the pane, over settings.toml."""
+    entered = archive.notes.provider()
+    base = entered if entered.base_url else settings.provider
+    return base._replace(model=model or entered.model or base.model, key_env=entered.key_env or base.key_env)
+
+
+def provider_for(archive: Archive, settings: Settings, model: str = "") -> Provider:
+    return ProfileConfig(config_folder(archive.profile)).provider(provider_override(archive, settings, model))
+
+
+def foreign_endpoint(archive: Archive, session_id: str, config: ProfileConfig, *also_named: str) -> str | None:
+    """The endpoint that a session asks for, if the profile does not name it."""
+    url = Appender(archive).endpoint(session_id)
+    return None if not url or any(same_endpoint(url, named) for named in (*config.named_urls(), *also_named)) else url

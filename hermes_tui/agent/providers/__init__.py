@@ -1,1 +1,0 @@
-"""Internal. Chat Completions and Messages, through the official SDKs."""
