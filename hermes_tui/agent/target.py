@@ -7,9 +7,7 @@ from pathlib import Path
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.history.appending import (
-    Position,
-)
+from hermes_tui.history.appending import NewSession, Position, new_session_id
 from hermes_tui.history.records import Row, Session
 from hermes_tui.history.transcript import piece_of
 from hermes_tui.system.log import tolerating
@@ -28,6 +26,13 @@ class Target:
     @property
     def tip(self) -> Session | None:
         return self.family.parts[-1] if self.family else None
+
+    def new_session(self, source: str, model: str, system_prompt: str, cwd: str | None) -> NewSession:
+        """The session for a fork of it, or for a new conversation."""
+        parent = self.family and self.family.conversation
+        return NewSession(
+            new_session_id(), source, model, system_prompt, cwd, parent and parent.title, parent and parent.tip
+        )
 
 
 def working_folder(family: Family | None) -> Path:

@@ -15,6 +15,7 @@ def test_it_is_off_unless_asked_for_and_holds_no_transcript_or_key(history, serv
     assert [cli(*each).status for each in (("search", "quince"), ("send", "Jam", "medlar"))] == [0, 0]
     logged = (tmp_path / "my.log").read_text()
     assert "handled DatabaseError SQLITE_NOTADB" in logged
+    assert all(line in logged for line in ("by the builtin engine", "request of", "run ended: delivered"))
     assert not any(word in logged for word in ("quince", "jelly", "Jam", "medlar", "sk-private"))
     monkeypatch.delenv("HERMES_TUI_LOG")
     assert "debug.log" in cli("list", "--debug").err

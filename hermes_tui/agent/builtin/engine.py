@@ -25,7 +25,7 @@ from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import ProfileConfig, Provider, without_password
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
-from hermes_tui.history.appending import LEASE_SECONDS, Hazard, Moved, NewSession, Unsafe, new_session_id
+from hermes_tui.history.appending import LEASE_SECONDS, Hazard, Moved, Unsafe, new_session_id
 from hermes_tui.history.runs import ConversationFacts, RunRecord
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import handled, tolerating
@@ -139,16 +139,8 @@ class _Attempt:
         self._request = request
         approvals = Approvals(host, lambda: (self._journal.archive, self._journal.conversation))
         self._plan = make_plan(archive, settings, request, target, provider, approvals)
-        conversation = target.family and target.family.conversation
-        self._blank = NewSession(
-            id=new_session_id(),
-            source=request.source,
-            model=provider.model,
-            system_prompt=self._plan.context.system,
-            cwd=None if request.chat else str(target.folder),
-            title=conversation and conversation.title,
-            parent_id=conversation and conversation.tip,
-        )
+        folder = None if request.chat else str(target.folder)
+        self._blank = target.new_session(request.source, provider.model, self._plan.context.system, folder)
         self._journal: Journal = Journal(archive, target, request, self._blank, host.emit)
         self._model = ManagedModel(client, self._plan.context, self._journal, settings, host.emit)
         self._loop = Loop(self._model, self._plan.tools, host.emit)

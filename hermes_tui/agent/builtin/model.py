@@ -13,9 +13,7 @@ from hermes_tui.agent.events import CallFinished, Event, Notice
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.config.prices import price_of
 from hermes_tui.config.settings import Settings
-from hermes_tui.history.appending import (
-    Charge,
-)
+from hermes_tui.history.appending import Charge
 from hermes_tui.history.records import Row
 from hermes_tui.history.usage import with_cost
 from hermes_tui.system.log import handled

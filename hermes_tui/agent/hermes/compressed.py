@@ -9,9 +9,7 @@ import json
 from hermes_tui.agent.hermes.gateway import Payload
 from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
-from hermes_tui.history.appending import (
-    Position,
-)
+from hermes_tui.history.appending import Position
 from hermes_tui.history.records import Row
 
 
@@ -32,7 +30,8 @@ def _row(message: Payload) -> Row:
 
 def store_if_lost(archive: Archive, session_id: str, history: list[Payload]) -> None:
     """`history` is the shortened one from Hermes' answer. Hermes must have closed the session."""
-    seen, chain = Appender(archive).highest_id(), archive.family(session_id).conversation.chain
-    if not Appender(archive).live_rows(chain[-1]):
+    appender = Appender(archive)
+    seen, chain = appender.highest_id(), archive.family(session_id).conversation.chain
+    if not appender.live_rows(chain[-1]):
         rows = [_row(message) for message in history if message.get("role") in ("user", "assistant", "tool")]
-        Appender(archive).append(Position(chain, 0, seen), rows)
+        appender.append(Position(chain, 0, seen), rows)

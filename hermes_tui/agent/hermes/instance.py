@@ -23,10 +23,6 @@ from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.history.appending import (
-    NewSession,
-    new_session_id,
-)
 from hermes_tui.history.records import Activity
 from hermes_tui.history.runs import RunRecord
 from hermes_tui.system.log import tolerating
@@ -254,17 +250,8 @@ class HermesInstance:
 
     def _fork(self, request: Request, target: Target, family: Family) -> Family:
         """The gateway can branch only from its end, and ends the parent; so we store the copy that it resumes."""
-        conversation = family.conversation
         model = request.model or ProfileConfig(self._archive.profile.folder).model
-        fork = NewSession(
-            new_session_id(),
-            request.source,
-            model,
-            target.system_prompt or "",
-            conversation.cwd,
-            conversation.title,
-            conversation.tip,
-        )
+        fork = target.new_session(request.source, model, target.system_prompt or "", family.conversation.cwd)
         Appender(self._archive).start(fork, target.rows)
         self._archive.notes.add_facts(fork.id, ours=True)
         return self._archive.family(fork.id)
@@ -283,10 +270,9 @@ class HermesInstance:
         opened = self._open = OpenSession(gateway, result["session_id"], resumed, result.get("info") or {})
         try:
             if resumed != tip:
-                text = _("Hermes would continue the session {other}, not this conversation's tip, {tip}.").format(
-                    other=resumed, tip=tip
-                )
-                if await host.ask(Question(text, (("go", _("Continue")), ("stop", _("Cancel"))))) != "go":
+                text = _("Hermes would continue the session {other}, not this conversation's tip, {tip}.")
+                choices = (("go", _("Continue")), ("stop", _("Cancel")))
+                if await host.ask(Question(text.format(other=resumed, tip=tip), choices)) != "go":
                     raise Refused(_("Nothing was sent. The built-in engine can continue the tip."))
                 await self._confirm_endpoint(resumed, host)
         except BaseException:

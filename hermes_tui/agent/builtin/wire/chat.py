@@ -162,7 +162,7 @@ class ChatWire(protocol.Wire):
 
 def _read(chunk: chat.ChatCompletionChunk, reply: ModelReply, calls: dict[int, StreamedCall]) -> None:
     """The SDK checks nothing: a missing field is None, and one that OpenAI lacks is there as plain JSON."""
-    if chunk.usage and chunk.usage.to_dict(warnings=False):
+    if chunk.usage and chunk.usage.to_dict(warnings=False):  # Some send an empty one with every chunk.
         reply.usage = _usage(chunk.usage)
         reply.is_finished |= not (chunk.choices or reply.finish_reason == "error")
     if not chunk.choices:
