@@ -1,6 +1,7 @@
 """`hermes-tui send`."""
 
 import io
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.system.folders import settings_file
 from tests.continuing.driver import query, texts
-from tests.support.commands import cli
+from tests.support.commands import PROGRAM, cli
 from tests.support.model_server import Step
 
 
@@ -139,3 +140,11 @@ def test_without_hermes_a_new_conversation_starts_in_our_own_profile(server, tmp
     ((session,),) = query(own_profile().database, "SELECT id FROM sessions")
     assert (done.out, done.err) == ("Understood.\n", f"session: {session}\n")
     assert not (tmp_path / "hermes").exists()
+
+
+def test_a_dry_run_loads_no_sdk(home):
+    command = [PROGRAM[0], "-X", "importtime", *PROGRAM[1:], "send", "a", "x", "--dry-run"]
+    lines = subprocess.run(command, capture_output=True, check=True, text=True).stderr.splitlines()
+    loaded = {line.rpartition("|")[2].strip() for line in lines}
+    assert "hermes_tui.agent.engines" in loaded
+    assert not loaded & {"openai", "anthropic"}
