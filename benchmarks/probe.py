@@ -18,11 +18,11 @@ TICK = 0.005
 
 def main() -> None:
     configure_textual(Settings())
-    from hermes_tui.ui.browser.listing import Listing
+    from hermes_tui.ui.panes.list.pane import ListPane
 
     log = Path(sys.argv.pop(1))
     notes: dict[str, list] = {"lags": [], "lists": []}
-    show = Listing._show
+    show = ListPane._show
 
     def tick(due: float) -> None:
         now = time.monotonic()
@@ -34,9 +34,9 @@ def main() -> None:
         if not notes["lags"]:
             tick(time.monotonic())
         if results.final or results.keys:  # Not the "Searching…" that stands in for a slow one.
-            listing.widget.call_after_refresh(lambda: notes["lists"].append(time.monotonic()))
+            listing.call_after_refresh(lambda: notes["lists"].append(time.monotonic()))
 
-    Listing._show = noted_show
+    ListPane._show = noted_show
     try:
         run()
     finally:

@@ -6,7 +6,7 @@ from pathlib import Path
 from hermes_tui.cli.parser import build_parser
 from hermes_tui.config.settings import AgentSettings, Price, ProviderSettings, Settings
 from hermes_tui.query.language import FILTERS
-from hermes_tui.ui.keys import ACTIONS
+from hermes_tui.ui.actions import ACTIONS
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").glob("*.md"))]

@@ -118,6 +118,9 @@ class Archive:
             (_with_marks(each, marks) for each in found), key=lambda c: (c.last_active or 0, c.id), reverse=True
         )
 
+    def has_session(self, session_id: str) -> bool:
+        return bool(self.store.sessions.by_id([session_id]))
+
     def family(self, session_id: str) -> Family:
         """The chain that holds this session. For a sub-agent that is its own, not its conversation's."""
         lineage = self.store.lineage([session_id])

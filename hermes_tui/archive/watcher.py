@@ -33,7 +33,7 @@ class WatchStatus(NamedTuple):
 class Watcher:
     """While nothing changes it only calls `stat`, and holds neither transaction nor connection on the database."""
 
-    def __init__(self, archive: Archive, report: Callable[[WatchStatus], None]) -> None:
+    def __init__(self, archive: Archive, report: Callable[[WatchStatus], object]) -> None:
         self._archive = archive
         self._report = report
         self._status = WatchStatus()

@@ -45,7 +45,8 @@ class Messages:
         start, end = "substr(CAST(content AS BLOB), 1, 160)", "substr(CAST(content AS BLOB), -80)"
         special = [
             f"CASE role WHEN 'tool' THEN instr({end}, CAST('{STEER_END}' AS BLOB))"
-            f" ELSE instr({start}, CAST('CONTEXT' AS BLOB)) OR instr({start}, CAST('{RESTATED_REQUEST}' AS BLOB)) = 1 END"
+            f" ELSE instr({start}, CAST('CONTEXT' AS BLOB))"
+            f" OR instr({start}, CAST('{RESTATED_REQUEST}' AS BLOB)) = 1 END"
         ]
         for column, test in (
             ("display_kind", "display_kind IS 'hidden'"),

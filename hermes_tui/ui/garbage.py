@@ -8,12 +8,9 @@ import gc
 import time
 from collections.abc import Callable
 
-from hermes_tui.ui.lanes import let_frame_pass
-
 START_UP_SECONDS = 0.5
 IDLE_SECONDS = 20
 _NEVER = 2**30
-_FREED_AT_ONCE = 500
 _YOUNG_PASSES_PER_FULL = 5
 
 
@@ -24,14 +21,7 @@ def keep_passes_short() -> None:
     gc.enable()
 
 
-def free_gradually(objects: list[object]) -> None:
-    """For a worker thread. Dropping tens of thousands of objects at once would stall the screen too."""
-    let_frame_pass()
-    while objects:
-        del objects[-_FREED_AT_ONCE:]
-
-
-class Sweeper:
+class IdleCollector:
     def __init__(self, is_busy: Callable[[], bool]) -> None:
         self._is_busy = is_busy
         self._last_active = time.monotonic()
@@ -39,7 +29,7 @@ class Sweeper:
     def note_activity(self) -> None:
         self._last_active = time.monotonic()
 
-    def sweep_if_idle(self) -> None:
+    def collect_if_idle(self) -> None:
         is_idle = time.monotonic() - self._last_active >= IDLE_SECONDS and not self._is_busy()
         if is_idle and gc.get_count()[2] >= _YOUNG_PASSES_PER_FULL:
             gc.collect()

@@ -14,12 +14,13 @@ from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.search import Searcher
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
+from hermes_tui.ui.actions import ACTIONS, Keymap
 from hermes_tui.ui.app import HermesApp
-from hermes_tui.ui.keys import ACTIONS, Keymap
 
 # Python to run before the program: “g” in the reader then raises an error that quotes the first message.
 FAULT_IN_THE_READER = (
-    "import hermes_tui.ui.reader.widget as w; w.Reader.do_top = lambda self: int(self.sheet.item(0).message.text)"
+    "import hermes_tui.ui.panes.reader.view as v; "
+    "v.TranscriptView.action_move = lambda self, how: int(self.shown.item(0).message.text)"
 )
 
 
@@ -64,10 +65,10 @@ class Driver:
         return "\n".join(strip.text for strip in widget.render_lines(widget.outer_size.region)[1:-1])
 
     def list_text(self):
-        return self.pane(self.browser.listing.widget)
+        return self.pane(self.browser.list)
 
     def reader_text(self):
-        return self.pane(self.browser.reading.widget)
+        return self.pane(self.browser.reader)
 
     def cursor_line(self):
         """The row under the cursor, where the focus is. The chosen tab above it has the same bar."""
@@ -75,55 +76,56 @@ class Driver:
         return rows[-1] if rows else ""
 
     def listed(self):
-        return [key for _archive, key in self.browser.listing.results.keys] if self.browser else []
+        return [key for _archive, key in self.browser.list.results.keys] if self.browser else []
 
     def selected(self):
-        return self.browser.listing.key[1]
+        return self.browser.list.key[1]
 
     def query(self):
-        return self.browser.searching.box.value
+        return self.browser.search.value
 
     def draft(self):
-        return self.browser.extras.writing.pane.draft.text
+        return self.browser.writer.draft.text
 
     def focus(self):
         """`list` or `reader`, or None while the keys go anywhere else."""
-        panes = {self.browser.listing.widget: "list", self.browser.reading.widget: "reader"}
+        panes = {self.browser.list: "list", self.browser.reader: "reader"}
         return panes.get(self.app.focused)
 
     def list_corner(self):
         """Where the list's scroll bar ends."""
-        region = self.browser.listing.widget.content_region
+        region = self.browser.list.content_region
         return region.right - 1, region.bottom - 1
 
     def chart(self):
         return [value for _period, value in self.app.screen._chart.columns]
 
     def rows_loaded(self):
-        return len(self.browser.listing.results.rows)
+        return len(self.browser.list.results.rows)
 
     def messages_loaded(self):
-        return len(self.browser.reading.widget.sheet._items)
+        return len(self.browser.reader.shown._items)
 
     def messages_in_reader(self):
-        return len(self.browser.reading.widget.sheet.groups)
+        return len(self.browser.reader.shown.groups)
 
     def messages_known(self, conversation):
         return self.browser.archive.conversations([conversation])[0].size
 
     def list_awaits_reload(self):
-        return self.browser.listing._outdated
+        return self.browser.list.has_pending_reload
 
     def choose_twice(self):
         """As a double click does, whose second half reaches a dialog that is already closing."""
         dialog = self.app.screen
-        dialog.do_choose()
-        dialog.do_choose()
+        dialog.action_choose()
+        dialog.action_choose()
 
     async def draw_whole_conversation(self):
         """Returns the id of the open conversation, and how many lines it takes."""
-        await self.browser.reading.settled()
-        sheet = self.browser.reading.widget.sheet
+        await self.press("no_key")
+        await self.browser.reader.arrived.wait()
+        sheet = self.browser.reader.shown
         return sheet.family.conversation.id, len(list(sheet.walk(sheet.end(), -1)))
 
     async def press(self, *keys):
@@ -139,7 +141,7 @@ class Driver:
             await self.until(lambda: done.is_set() or not self.app.is_running)
         await asyncio.sleep(0.02)
 
-    async def until(self, condition, seconds=40):
+    async def until(self, condition, seconds=60):
         deadline = time.monotonic() + seconds
         while not condition():
             assert self.app._exception is None, self.app._exception
@@ -154,15 +156,16 @@ class Driver:
 
     async def idle(self):
         for _round in range(2):
-            await self.until(lambda: not any(lane.busy for lane in self.app.lanes))
+            await self.until(lambda: all(each.is_finished or each.group == "runs" for each in self.app.workers))
+            await self.app.saved()
             await asyncio.sleep(0.03)
 
     async def listing_done(self):
-        await self.until(lambda: self.browser and self.browser.listing.ready and self.browser.listing.results.final)
+        await self.until(lambda: self.browser and self.browser.list.ready and self.browser.list.results.final)
         await self.idle()
 
     async def run_ended(self):
-        await self.until(lambda: not self.browser.extras.is_busy)
+        await self.until(lambda: not self.browser.is_busy)
         await self.idle()
 
     def position_of(self, text):

@@ -28,5 +28,5 @@ def old_garbage():
 @pytest.mark.parametrize(("idle_for", "busy", "freed"), [(0, False, True), (0, True, False), (3600, False, False)])
 def test_old_garbage_goes_only_when_the_app_is_idle(old_garbage, monkeypatch, idle_for, busy, freed):
     monkeypatch.setattr(garbage, "IDLE_SECONDS", idle_for)
-    garbage.Sweeper(lambda: busy).sweep_if_idle()
+    garbage.IdleCollector(lambda: busy).collect_if_idle()
     assert (old_garbage() is None) == freed

@@ -225,8 +225,8 @@ async def test_the_reader_tidies_the_open_conversation_whatever_is_marked(chats)
 
 async def test_enter_on_the_folder_row_asks_for_the_folder(chats, tmp_path):
     async with running(chats.home) as ui:
-        await ui.press("e", *"jjj", "enter", *"/out", "enter")
-        await ui.see("./out")
+        await ui.press("e", *"jjj", "enter", *"out", "enter")
+        await ui.see("Folder            out")
         await ui.press("enter")
         await ui.see("Exported to")
     assert [path.parent.name for path in (tmp_path / "work").rglob("*.md")] == ["out"]

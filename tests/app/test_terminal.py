@@ -64,8 +64,8 @@ def test_a_burst_after_the_key_that_opens_a_text_box_is_all_text(history):
     with Terminal(PROGRAM) as terminal:
         terminal.wait_for("Chats 1")
         terminal.send("/paper quarter")
+        terminal.wait_for("▾  paper quarter")
         terminal.wait_for("1 of 1")
-        assert "paper quarter" in terminal.text().split("\n")[0]
         terminal.send("\t#apeq\r")
         terminal.wait_for("#apeq")
         terminal.send("rpear quay\r")

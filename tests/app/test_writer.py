@@ -4,7 +4,7 @@ import threading
 import pytest
 from textual import events
 
-from hermes_tui.ui.writer.pane import LONGEST_DRAFT
+from hermes_tui.ui.panes.writer.frame import LONGEST_DRAFT
 from tests.app.driver import running
 from tests.support.history import call
 from tests.support.model_server import ModelServer, Step
@@ -19,11 +19,11 @@ def chat(history, server):
 
 
 def draft(ui):
-    return ui.browser.extras.writing.pane.draft.text
+    return ui.browser.writer.draft.text
 
 
 async def finished(ui):
-    await ui.until(lambda: not ui.browser.extras.is_busy)
+    await ui.until(lambda: not ui.browser.is_busy)
     await ui.idle()
 
 
@@ -136,7 +136,7 @@ async def test_a_new_chat_and_an_edited_prompt_each_start_a_conversation(chat, s
         await ui.press("escape", "ctrl+n", *"fresh", "enter")
         await ui.until(lambda: len(ui.listed()) == 4)
         await finished(ui)
-        assert ui.browser.reading.heading == "fresh" and ui.browser.listing.key == ui.browser.reading.root_key()
+        assert ui.browser.reader.heading == "fresh" and ui.browser.list.key == ui.browser.reader.root_key()
     assert len(chat.rows("a")) == 2
 
 

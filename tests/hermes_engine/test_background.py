@@ -151,7 +151,7 @@ async def test_the_app_takes_a_message_while_a_sub_agent_works_and_shows_its_tur
         await ui.see("Allow once")
         await ui.press("up", "enter")
         await ui.see("Twelve.")
-        await ui.until(lambda: not ui.browser.extras.is_busy)
+        await ui.until(lambda: not ui.browser.is_busy)
         assert [each["choice"] for each in hermes.calls("approval.respond")] == ["once"]
         assert (len(hermes.calls("session.resume")), hermes.calls("session.close")) == (1, [])
 
@@ -161,13 +161,13 @@ async def test_the_app_streams_a_turn_that_nobody_asked_for(hermes, history):
     hermes.script(dialect="requests", afterwards=[["await_file", "gate"], later])
     async with running(history.home) as ui:
         await ui.press("c", *"go", "enter")
-        await ui.until(lambda: "Done." in ui.text() and not ui.browser.extras.is_busy)
+        await ui.until(lambda: "Done." in ui.text() and not ui.browser.is_busy)
         hermes.open_gate("gate")
         await ui.see("Half way.")
         hermes.open_gate("end")
         await ui.see("rm -r old")
         await ui.press("enter")
-        await ui.until(lambda: "Built." in ui.text() and not ui.browser.extras.is_busy)
+        await ui.until(lambda: "Built." in ui.text() and not ui.browser.is_busy)
     assert {"choice": "deny"} in [each.get("result") for each in hermes.heard]
 
 
@@ -177,5 +177,5 @@ async def test_the_first_screen_can_have_hermes_create_its_database(hermes, hist
     async with running(None) as ui:
         await ui.see("Start Hermes' history")
         await ui.press("down", "enter")
-        await ui.until(lambda: ui.browser and ui.browser.listing.ready)
+        await ui.until(lambda: ui.browser and ui.browser.list.ready)
         assert ui.browser.archive.profile.database == history.path

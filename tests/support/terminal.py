@@ -62,13 +62,13 @@ class Terminal:
         rows = (self.screen.buffer[y] for y in range(self.screen.lines))
         return "\n".join("".join(row[x].data for x in range(self.screen.columns)) for row in rows)
 
-    def wait_for(self, text, seconds=120):
+    def wait_for(self, text, seconds=90):
         deadline = time.monotonic() + seconds
         while text not in self.text():
             assert time.monotonic() < deadline, f"{text!r} never appeared:\n{self.text()}"
             self.read(0.05)
 
-    def wait_for_exit(self, seconds=120):
+    def wait_for_exit(self, seconds=90):
         deadline = time.monotonic() + seconds
         while self.read(0.05) or self.process.poll() is None:
             assert time.monotonic() < deadline, f"the program did not end:\n{self.text()}"

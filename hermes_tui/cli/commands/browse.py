@@ -46,7 +46,7 @@ def run(options: Namespace, settings: Settings) -> int:
     sys.setswitchinterval(0.001)
     gc.disable()  # Until the app is up: see ui/garbage.py.
     from hermes_tui.ui.app import HermesApp
-    from hermes_tui.ui.shell import Handover
+    from hermes_tui.ui.screens.browser import BrowserScreen
 
     app = HermesApp(settings, archive, session, read_only=options.read_only, no_profile=no_profile)
     try:
@@ -55,7 +55,7 @@ def run(options: Namespace, settings: Settings) -> int:
         app.close()
     if app.crash_report:
         tell(app.crash_report)
-    if isinstance(handover, Handover):
+    if isinstance(handover, BrowserScreen.HandedOver):
         os.chdir(handover.folder)
         if os.name == "nt":  # There, exec returns to the shell at once.
             return subprocess.call(handover.command, env=handover.environment)

@@ -14,7 +14,7 @@ def add_arguments(command: ArgumentParser) -> None:
 
 def run(options: Namespace, settings: Settings) -> None:
     parser, commands = build_parser()
-    for action in (action for each in (parser, *commands.values()) for action in each._actions):
+    for action in (action for each in (parser, *commands.values()) for action in each._actions):  # noqa: SLF001
         if completer := {"db": shtab.FILE, "output": shtab.DIRECTORY}.get(action.dest):
             action.complete = completer  # type: ignore[attr-defined]
     print(shtab.complete(parser, options.shell))

@@ -39,8 +39,8 @@ class _Finding(NamedTuple):
 def _settings() -> Iterator[_Finding]:
     settings = load_settings()
     if settings.theme or settings.keys:
-        from hermes_tui.ui.keys import Keymap  # Textual takes 150 ms to import.
-        from hermes_tui.ui.shell import require_theme
+        from hermes_tui.ui.actions import Keymap  # Textual takes 150 ms to import.
+        from hermes_tui.ui.base import require_theme
 
         require_theme(settings)
         Keymap(settings.keys)

@@ -1,26 +1,23 @@
 """A question in a dialog."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from textual.widget import Widget
 
 from hermes_tui.agent.events import Question
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.dialogs.base import Dialog
-from hermes_tui.ui.question_view import QuestionView
+from hermes_tui.ui.widgets.question_view import QuestionView
 
 
-class Ask(Dialog):
-    def __init__(self, title: str, question: Question, then: Callable[[str], object], initial: str = "") -> None:
+class QuestionDialog(Dialog[str]):
+    def __init__(self, title: str, question: Question, initial: str = "", *, typing_replaces: bool = False) -> None:
         super().__init__(title)
-        self._then = then
-        self._view = QuestionView(question, self._answered, initial)
+        self._view = QuestionView(question, initial)
+        self._typing_replaces = typing_replaces
 
     def body(self) -> Iterable[Widget]:
         yield self._view
-
-    def owners(self) -> tuple[object, ...]:
-        return self._view, self
 
     def on_resize(self) -> None:
         self._view.fit(self.room)
@@ -30,15 +27,16 @@ class Ask(Dialog):
 
     def on_mount(self) -> None:
         self._view.take_focus()
+        if self._typing_replaces:
+            self._view.box.select_all()
 
-    def _answered(self, answer: str | None) -> None:
-        self.finish(lambda: None if answer is None else self._then(answer))
-
-
-def ask_text(title: str, text: str, then: Callable[[str], object], initial: str = "") -> Ask:
-    return Ask(title, Question(text, free_text=True), then, initial)
+    def on_question_view_answered(self, event: QuestionView.Answered) -> None:
+        self.answer(event.answer)
 
 
-def confirm(title: str, text: str, yes: str, no: str, then: Callable[[], object]) -> Ask:
-    question = Question(text, (("yes", yes), ("no", no)))
-    return Ask(title, question, lambda answer: then() if answer == "yes" else None)
+def text_prompt(title: str, text: str, initial: str = "", *, typing_replaces: bool = False) -> QuestionDialog:
+    return QuestionDialog(title, Question(text, free_text=True), initial, typing_replaces=typing_replaces)
+
+
+def yes_or_no(title: str, text: str, yes: str, no: str) -> QuestionDialog:
+    return QuestionDialog(title, Question(text, (("yes", yes), ("no", no))))

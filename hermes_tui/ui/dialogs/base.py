@@ -1,7 +1,7 @@
 """What the dialogs share."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar
+from typing import TypeVar
 
 from textual import events
 from textual.app import ComposeResult
@@ -10,40 +10,35 @@ from textual.content import Content
 from textual.widget import Widget
 
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.bars import key_bar
-from hermes_tui.ui.rows import Rows
-from hermes_tui.ui.shell import Page
+from hermes_tui.ui.base import BaseScreen
 from hermes_tui.ui.spans import Spans
-from hermes_tui.ui.text_view import TextView
+from hermes_tui.ui.widgets.bars import KeyBar
+from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.widgets.text_view import TextView
 
 _FRAME_LINES = 3  # The border and the footer.
 _MARGINS_FROM = 32
+T = TypeVar("T")
 
 
-class Closable(Page):
-    def do_back(self) -> None:
-        self.finish(tuple)
+class Closable(BaseScreen[T | None]):
+    """A screen above the browser. It closes with an answer, or with None."""
 
-    def do_quit(self) -> None:
-        self.do_back()
-
-    def finish(self, then: Callable[[], object]) -> None:
-        """Close, and go on in the screen below."""
+    def answer(self, result: T | None) -> None:
         if self.app.screen is self:  # The second click of a pair would close the screen below.
-            self.dismiss()
-            self.shell.call_later(self.shell.attempt, then)
+            self.dismiss(result)
+
+    def action_back(self) -> None:
+        self.answer(None)
+
+    def action_quit(self) -> None:
+        self.answer(None)
 
 
-class Dialog(Closable):
-    SCOPES: ClassVar[tuple[str, ...]] = ("choose",)
-
+class Dialog(Closable[T]):
     def __init__(self, title: str) -> None:
         super().__init__()
         self._title = title
-
-    def scopes(self) -> tuple[str, ...]:
-        # Letters go to a text box before any key is looked up, so the arrows can still move the list beside it.
-        return (*self.SCOPES, "move", "global") if self.typing else super().scopes()
 
     def body(self) -> Iterable[Widget]:
         raise NotImplementedError
@@ -52,7 +47,7 @@ class Dialog(Closable):
         box = Vertical(*self.body(), id="box")
         box.border_title = Content(one_line(self._title))
         yield box
-        yield key_bar(self)
+        yield KeyBar()
 
     def redraw_hints(self) -> None:
         self.query_one("#keys").refresh()
@@ -70,12 +65,10 @@ class Dialog(Closable):
 
     def on_click(self, event: events.Click) -> None:
         if event.widget is self:
-            self.do_back()
+            self.action_back()
 
 
-class TextDialog(Dialog):
-    SCOPES = ()
-
+class TextDialog(Dialog[None]):
     def __init__(self, title: str, content: Callable[[int], Sequence[Spans]]) -> None:
         super().__init__(title)
         self._content = content

@@ -1,19 +1,21 @@
 """The export form."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
+from textual.binding import BindingType
 from textual.widget import Widget
 
 from hermes_tui.export.options import FORMAT_NAMES, ExportOptions
 from hermes_tui.text.cells import pad
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.dialogs.ask import ask_text
+from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.dialogs.ask import text_prompt
 from hermes_tui.ui.dialogs.base import Dialog
-from hermes_tui.ui.rows import Rows
 from hermes_tui.ui.spans import Spans, clipped, span
+from hermes_tui.ui.widgets.rows import Rows
 
 
 @dataclass
@@ -27,15 +29,18 @@ class _Field:
         return self.values[self.chosen][0]
 
 
-class ExportForm(Dialog):
-    SCOPES = ("choose", "form")
+class ExportChoice(NamedTuple):
+    subject: int
+    options: ExportOptions
+    folder: str | None
+    """None for the clipboard."""
 
-    def __init__(
-        self, subjects: Sequence[str], folder: str, then: Callable[[int, ExportOptions, str | None], object]
-    ) -> None:
-        """`then` gets the subject's position, the options, and the folder; no folder means the clipboard."""
+
+class ExportForm(Dialog[ExportChoice]):
+    BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("form")]
+
+    def __init__(self, subjects: Sequence[str], folder: str) -> None:
         super().__init__(_("Export"))
-        self._then = then
         switch = ((True, _("yes")), (False, _("no")))
         self._fields = {
             "what": _Field(_("What"), list(enumerate(subjects))),
@@ -49,7 +54,7 @@ class ExportForm(Dialog):
             "redact": _Field(_("Mask secrets"), switch, 1),
             "force": _Field(_("Replace files"), switch, 1),
         }
-        self._rows = Rows(self._draw, moved=self.redraw_hints, chosen=self.do_next_value, one_click=True)
+        self._rows = Rows(self._draw, one_click=True)
 
     def body(self) -> Iterable[Widget]:
         yield self._rows
@@ -66,7 +71,7 @@ class ExportForm(Dialog):
         return list(self._fields)[self._rows.cursor] == "folder"
 
     def _draw(self, row: int, line: int, cells: int) -> Spans:
-        colours, field = self.shell.colours, list(self._fields.values())[row]
+        colours, field = self.app.colours, list(self._fields.values())[row]
         arrows = row == self._rows.cursor and len(field.values) > 1
         value = [
             span("‹ " if arrows else "  ", colours.primary),
@@ -75,27 +80,34 @@ class ExportForm(Dialog):
         ]
         return clipped([span(pad(field.label, 16), colours.quiet), *value], cells)
 
-    def _change(self, step: int) -> object:
+    def on_rows_moved(self) -> None:
+        self.redraw_hints()
+
+    def on_rows_clicked(self) -> None:
+        self._change(1)
+
+    def _change(self, step: int) -> None:
         field = list(self._fields.values())[self._rows.cursor]
         if self._at_folder:
-            return self.app.push_screen(ask_text(_("Export"), _("Folder"), self._set_folder, field.value))
-        field.chosen = (field.chosen + step) % len(field.values)
-        return self._rows.refresh()
+            self.app.ask(text_prompt(_("Export"), _("Folder"), field.value, typing_replaces=True), self._set_folder)
+        else:
+            field.chosen = (field.chosen + step) % len(field.values)
+            self._rows.refresh()
 
     def _set_folder(self, folder: str) -> None:
         self._fields["folder"].values = [(folder or ".", folder or ".")]
-        self._rows.do_down()  # So that the next Enter exports.
+        self._rows.action_move("down")  # So that the next Enter exports.
 
-    def do_next_value(self) -> object:
-        return self._change(1)
+    def action_next_value(self) -> None:
+        self._change(1)
 
-    def do_previous_value(self) -> object:
-        return self._change(-1)
+    def action_previous_value(self) -> None:
+        self._change(-1)
 
-    def do_choose(self) -> object:
+    def action_choose(self) -> None:
         if self._at_folder:
-            return self._change(1)
+            self._change(1)
+            return
         values = {name: field.value for name, field in self._fields.items()}
         options = ExportOptions(**{name: values[name] for name in ExportOptions._fields if name in values})
-        self.finish(lambda: self._then(values["what"], options, values["folder"] if values["to_file"] else None))
-        return None
+        self.answer(ExportChoice(values["what"], options, values["folder"] if values["to_file"] else None))

@@ -5,9 +5,9 @@ from itertools import chain, zip_longest
 
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.i18n import N_, _
+from hermes_tui.ui.actions import ACTIONS, SCOPE_TITLES
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.dialogs.base import TextDialog
-from hermes_tui.ui.keys import ACTIONS, SCOPE_TITLES
 from hermes_tui.ui.spans import Spans, span, spread, wrapped
 
 _QUERIES = (
@@ -60,21 +60,15 @@ class Help(TextDialog):
     def _sections(self) -> list[Section]:
         sections: dict[str, list[tuple[str, str]]] = {}
         for scope in dict.fromkeys((*self._first, *SCOPE_TITLES)):
-            rows = [(self.shell.keymap.all_shown(action.id), action.label) for action in ACTIONS[scope]]
+            rows = [(self.app.keymap.all_shown(action.id), action.label) for action in ACTIONS[scope]]
             sections.setdefault(SCOPE_TITLES[scope], []).extend(rows)
         return [*sections.items(), (N_("Marks"), _MARKS), (N_("Queries"), _QUERIES)]
 
     def _lines(self, cells: int) -> list[Spans]:
         two_columns = cells >= 2 * _COLUMN_WIDTH - 4
         room = cells // 2 - 1 if two_columns else cells
-        blocks = [_section_lines(section, room, self.shell.colours) for section in self._sections()]
+        blocks = [_section_lines(section, room, self.app.colours) for section in self._sections()]
         return (_side_by_side(blocks, cells // 2) if two_columns else list(chain(*blocks)))[:-1]
 
     def hints(self) -> dict[str, str]:
         return {"page_down": _("more"), "help": ""}
-
-    def do_help(self) -> None:
-        self.do_back()
-
-    def do_help_anywhere(self) -> None:
-        self.do_back()

@@ -5,11 +5,11 @@ from hermes_tui.text.cells import pad
 from hermes_tui.text.figures import dollars
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise, to_json
+from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.dialogs.base import TextDialog
-from hermes_tui.ui.dialogs.tables import gauge, usage_row
-from hermes_tui.ui.shell import Shell
 from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.tables import gauge, usage_row
 
 _BAR = 20
 _BODY_SHOWN = 60_000
@@ -47,7 +47,7 @@ def _last_calls(inspection: Inspection, cells: int, colours: Colours) -> list[Sp
     return [usage_row([], None, cells, colours.quiet), *calls] if calls else []
 
 
-def inspector_dialog(shell: Shell, inspection: Inspection, *, hermes_engine: bool) -> TextDialog:
+def inspector_dialog(app: BaseApp, inspection: Inspection, *, hermes_engine: bool) -> TextDialog:
     body, context, warnings = sanitise(_body(inspection)), inspection.plan.context, []
     if hermes_engine:
         warnings.append(_("This is the built-in engine's request. Hermes builds its own."))
@@ -55,7 +55,7 @@ def inspector_dialog(shell: Shell, inspection: Inspection, *, hermes_engine: boo
         warnings.append(_("This is near the limit, so the older turns will be compressed first."))
 
     def content(cells: int) -> list[Spans]:
-        colours = shell.colours
+        colours = app.colours
         lines = [[span(one_line(f"{context.provider.model} · {context.provider.shown_url}"), colours.strong)]]
         lines += [[span(warning, colours.warning)] for warning in warnings]
         for title, rows in (

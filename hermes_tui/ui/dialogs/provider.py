@@ -1,11 +1,12 @@
 """Entering an endpoint for a profile that names none."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
+from typing import ClassVar
 from urllib.parse import urlsplit
 
-from textual import events
+from textual.binding import Binding, BindingType
 from textual.widget import Widget
 
 from hermes_tui.config.known_providers import vendor_variable
@@ -15,16 +16,23 @@ from hermes_tui.errors import UserError
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.bars import text_bar
+from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.dialogs.base import Dialog
 from hermes_tui.ui.spans import Spans, span
-from hermes_tui.ui.text_box import TextBox
+from hermes_tui.ui.widgets.bars import text_bar
+from hermes_tui.ui.widgets.text_box import TextBox
 
 
-class ProviderForm(Dialog):
-    def __init__(self, current: ProviderSettings, then: Callable[[dict[str, str]], object]) -> None:
+class ProviderForm(Dialog[ProviderSettings]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *bindings("choose"),
+        *bindings("move", "down", "up"),
+        Binding("tab", "move('down')", priority=True),
+        Binding("shift+tab", "move('up')", priority=True),
+    ]
+
+    def __init__(self, current: ProviderSettings) -> None:
         super().__init__(_("Provider"))
-        self._then = then
         self._boxes = {
             "base_url": TextBox(one_line(current.base_url), "http://localhost:11434/v1"),
             "model": TextBox(one_line(current.model), "qwen3"),
@@ -33,7 +41,7 @@ class ProviderForm(Dialog):
         self._key_is_for = (current.base_url, self._boxes["key_env"].value)
 
     def _label(self, text: str, cells: int) -> Spans:
-        return [span(text, self.shell.colours.quiet)]
+        return [span(text, self.app.colours.quiet)]
 
     def body(self) -> Iterable[Widget]:
         labels = (
@@ -60,17 +68,10 @@ class ProviderForm(Dialog):
         self._match_key_to_host()
         self.redraw_hints()
 
-    def do_down(self) -> None:
-        self.focus_next()
+    def action_move(self, movement: Movement) -> None:
+        (self.focus_next if movement == "down" else self.focus_previous)()
 
-    def do_up(self) -> None:
-        self.focus_previous()
-
-    def on_key(self, event: events.Key) -> None:
-        if event.key in ("tab", "shift+tab"):
-            (self.focus_next if event.key == "tab" else self.focus_previous)()
-
-    def do_choose(self) -> None:
+    def action_choose(self) -> None:
         values = {name: box.value.strip() for name, box in self._boxes.items()}
         if values["base_url"]:
             checked_url(values["base_url"])
@@ -79,4 +80,4 @@ class ProviderForm(Dialog):
         elif not re.fullmatch(r"([A-Z_][A-Z0-9_]{0,63})?", values["key_env"]):
             raise UserError(_("Give the variable's name, such as OPENAI_API_KEY. The key itself is never stored."))
         else:
-            self.finish(lambda: self._then(values))
+            self.answer(ProviderSettings(values["base_url"], values["model"], values["key_env"]))

@@ -1,18 +1,19 @@
 """The first screen on a machine with no history."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from textual.widget import Widget
 
+from hermes_tui.config.profiles import Profile
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.spans import span
-from hermes_tui.ui.text_view import TextView
+from hermes_tui.ui.widgets.text_view import TextView
 
 
-class Welcome(Picker):
-    def __init__(self, reason: str, choices: Sequence[Choice]) -> None:
+class Welcome(Picker[Callable[[], Profile]]):
+    def __init__(self, reason: str, choices: Sequence[Choice[Callable[[], Profile]]]) -> None:
         super().__init__(_("Welcome to hermes-tui"), choices)
         self._reason = reason
 
@@ -24,8 +25,8 @@ class Welcome(Picker):
     def hints(self) -> dict[str, str]:
         return {"back": _("quit")}
 
-    def do_choose(self) -> None:
-        self.shell.call_later(self.shell.attempt, self._shown[self._rows.cursor].act)
-
-    def do_back(self) -> None:
-        self.app.exit()
+    def answer(self, result: Callable[[], Profile] | None) -> None:
+        if result is None:
+            self.app.exit()
+        else:
+            super().answer(result)

@@ -1,0 +1,234 @@
+"""Every action, declared once. Bindings, the footer, help, the palette and remapping all come from this table.
+
+An action `x` is bound by `bindings()` on the node that has the method `action_x`.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from textual.binding import Binding, BindingType
+from textual.keys import format_key
+
+from hermes_tui.config.settings import unknown_name, wrong_setting
+from hermes_tui.errors import UserError
+from hermes_tui.system.folders import settings_file
+from hermes_tui.text.i18n import N_, _
+
+
+class Action(NamedTuple):
+    id: str
+    keys: str
+    label: str
+    hint: str = ""
+    """Its word in the footer, if it has a place there."""
+
+    def names(self) -> str:
+        """What else it may be looked for by, in English too."""
+        return f"{self.id.replace('_', ' ')} {self.label} {self.hint and _(self.hint)}"
+
+
+SCOPE_TITLES = {
+    "browse": N_("List and reader"),
+    "list": N_("List"),
+    "reader": N_("Reader"),
+    "move": N_("Moving"),
+    "search": N_("Search box"),
+    "writer": N_("Writer"),
+    "run": N_("Writer"),
+    "stats": N_("Stats"),
+    "lineage": N_("Lineage"),
+    "choose": N_("Dialogs"),
+    "form": N_("Export dialog"),
+    "page": N_("Outside text boxes"),
+    "global": N_("Everywhere"),
+}
+ACTIONS: dict[str, tuple[Action, ...]] = {
+    "browse": (
+        Action("search", "/", N_("Search all conversations"), N_("search")),
+        Action("next_hit", "n", N_("Next hit"), N_("next hit")),
+        Action("previous_hit", "N", N_("Previous hit")),
+        Action("find", "f,ctrl+f", N_("Find in this conversation")),
+        Action("continue", "c", N_("Continue this conversation"), N_("continue")),
+        Action("new_chat", "ctrl+n", N_("Start a new conversation")),
+        Action("export", "e", N_("Export"), N_("export")),
+        Action("lineage", "l", N_("Show the family tree"), N_("lineage")),
+        Action("stats", "s", N_("Show tokens and cost"), N_("stats")),
+        Action("details", "i", N_("Show this conversation's tokens and cost")),
+        Action("parent", "<", N_("Go to the parent session")),
+        Action("child", ">", N_("Go to the sub-agent or child session")),
+        Action("tools", "t", N_("Fold or unfold all tool calls")),
+        Action("reasoning", "T", N_("Fold or unfold all reasoning")),
+        Action("undone", "U", N_("Show or hide undone turns")),
+        Action("copy_id", "I", N_("Copy the conversation's id")),
+        Action("save_copy", "W", N_("Save the last copied text to a file")),
+        Action("rename", "r", N_("Rename")),
+        Action("archive", "a", N_("Archive or restore")),
+        Action("pin", "p", N_("Pin or unpin")),
+        Action("tag", "#", N_("Add or remove tags")),
+        Action("undo", "u", N_("Undo the last change")),
+        Action("recover", "R", N_("Resume an interrupted run")),
+        Action("open_in_hermes", "H", N_("Leave for hermes --resume")),
+        Action("copy_resume", "ctrl+y", N_("Copy the hermes --resume command")),
+        Action("profile", "P", N_("Switch profile")),
+        Action("layout", "z", N_("Show one pane or two")),
+        Action("switch_pane", "tab,shift+tab", N_("Switch between the panes")),
+    ),
+    "list": (
+        Action("read", "enter", N_("Read"), N_("read")),
+        Action("next_tab", "right,]", N_("Next source")),
+        Action("previous_tab", "left,[", N_("Previous source")),
+        Action("cron", "C", N_("Show or leave cron runs")),
+        Action("archived", "A", N_("Show or leave archived conversations")),
+        Action("sort", "o", N_("Sort by…")),
+        Action("ranking", "b", N_("Best or newest results first")),
+        Action("all_profiles", "*", N_("Search this profile or all")),
+        Action("mark", "space", N_("Mark this row")),
+        Action("mark_all", "ctrl+a", N_("Mark all rows, or none")),
+    ),
+    "reader": (
+        Action("unfold", "enter,space", N_("Fold or unfold this message"), N_("unfold")),
+        Action("next_message", "J", N_("Next message")),
+        Action("previous_message", "K", N_("Previous message")),
+        Action("next_prompt", "]", N_("Next prompt")),
+        Action("previous_prompt", "[", N_("Previous prompt")),
+        Action("outline", "o", N_("Outline of prompts"), N_("outline")),
+        Action("copy", "y,ctrl+c", N_("Copy the selection or this message"), N_("copy")),
+        Action("copy_code", "Y", N_("Copy a code block")),
+        Action("range", "v", N_("Start or drop a range to export")),
+        Action("fork", "F", N_("Fork from this message")),
+        Action("edit", "E", N_("Edit this prompt and resend it in a fork")),
+    ),
+    "move": (
+        Action("down", "j,down", N_("Down")),
+        Action("up", "k,up", N_("Up")),
+        Action("page_down", "pagedown,ctrl+d", N_("Page down")),
+        Action("page_up", "pageup,ctrl+u", N_("Page up")),
+        Action("top", "g,home", N_("To the start")),
+        Action("bottom", "G,end", N_("To the end")),
+    ),
+    "search": (
+        Action("accept", "enter", N_("Open at the hit"), N_("open")),
+        Action("complete", "tab", N_("Complete, or go to the results"), N_("complete")),
+        Action("result_down", "down", N_("Next result")),
+        Action("result_up", "up", N_("Previous result")),
+        Action("history", "ctrl+r", N_("Earlier searches"), N_("history")),
+    ),
+    "writer": (
+        Action("send", "enter", N_("Send"), N_("send")),
+        Action("newline", "ctrl+j,shift+enter,alt+enter", N_("New line"), N_("new line")),
+        Action("editor", "ctrl+g", N_("Compose in $EDITOR")),
+        Action("engine", "f2", N_("Switch engine"), N_("engine")),
+        Action("model", "f3", N_("Choose a model"), N_("model")),
+        Action("inspect", "f4", N_("Inspect the next request"), N_("inspect")),
+        Action("context", "f5", N_("Compress, hand off, or choose how history is sent"), N_("context")),
+        Action("provider", "f6", N_("Enter an endpoint")),
+    ),
+    "run": (Action("leave_writer", "tab,shift+tab", N_("Go to the reader; a run goes on")),),
+    "stats": (
+        Action("next_view", "right,],tab", N_("Next view"), N_("view")),
+        Action("previous_view", "left,[,shift+tab", N_("Previous view")),
+        Action("measure", "m", N_("Chart cost or tokens"), N_("cost/tokens")),
+        Action("scope", "s", N_("The profile, the query or the conversation"), N_("scope")),
+        Action("estimate", "e", N_("Estimate unpriced sessions"), N_("estimate")),
+    ),
+    "lineage": (
+        Action("to_parent", "left,h,<", N_("Go to the parent session"), N_("parent")),
+        Action("to_child", "right,l,>", N_("Go to the sub-agent or child session"), N_("child")),
+    ),
+    "choose": (Action("choose", "enter", N_("Choose"), N_("choose")),),
+    "form": (
+        Action("next_value", "space,right", N_("Next value"), N_("change")),
+        Action("previous_value", "left", N_("Previous value")),
+    ),
+    "page": (Action("help", "?", N_("Help"), N_("help")), Action("quit", "q", N_("Close, or quit"))),
+    "global": (
+        Action("back", "escape", N_("Go back, or cancel the run"), N_("back")),
+        Action("palette", "ctrl+p", N_("Command palette")),
+        Action("help_anywhere", "f1", N_("Help")),
+        Action("theme", "ctrl+t", N_("Choose a theme")),
+        Action("quit_now", "ctrl+q,ctrl+c", N_("Quit")),
+    ),
+}
+INNERMOST_FIRST = (
+    *("writer", "search", "list", "reader", "browse", "choose", "stats", "lineage", "form"),
+    *("move", "run", "page", "global"),
+)
+Movement = Literal["down", "up", "page_down", "page_up", "top", "bottom"]
+SCOPE_OF = {action.id: scope for scope, actions in ACTIONS.items() for action in actions}
+_DEFAULTS = {action.id: action.keys.split(",") for actions in ACTIONS.values() for action in actions}
+_NEARLY_EVERYWHERE = {"move", "page", "global"}
+_TOGETHER = [{"browse", "list"}, {"browse", "reader"}, {"run", "writer"}]
+_TOGETHER += [{"choose", other} for other in ("stats", "lineage", "form", "run")]
+_KEY = re.compile(
+    r"((ctrl|shift|alt|super)\+)*(.|f[1-9]\d?|escape|enter|tab|space|backspace|insert|delete|home|end|pageup|pagedown"
+    r"|left|right|up|down|slash|backslash|minus|plus|underscore|comma|[a-z]+(_[a-z]+)+)"
+)
+_SHOWN_AS = {"escape": "Esc", "enter": "⏎", "pagedown": "PgDn", "pageup": "PgUp", "space": "Space", "tab": "Tab"}
+
+
+def bindings(scope: str, *only: str, priority: bool = True) -> list[BindingType]:
+    """With priority, a key acts before the next is read. One that bubbled up would be overtaken by those after it."""
+    return [
+        Binding(each.keys, f"move({each.id!r})" if scope == "move" else each.id, id=each.id, priority=priority)
+        for each in ACTIONS[scope]
+        if each.id in only or not only
+    ]
+
+
+def lines_moved(movement: Movement, page: int, whole: int) -> int:
+    return {"down": 1, "up": -1, "page_down": page, "page_up": -page, "top": -whole, "bottom": whole}[movement]
+
+
+def key_name(key: str) -> str:
+    *modifiers, last = key.split("+") if len(key) > 1 else [key]
+    shown = _SHOWN_AS.get(last) or (last if len(last) == 1 else format_key(last).capitalize())
+    return "".join("^" if each == "ctrl" else f"{each.capitalize()}+" for each in modifiers) + shown
+
+
+def _keys_in(action_id: str, written: str) -> list[str]:
+    keys = [key.strip() for key in written.split(",") if key.strip()]
+    keys = ["," if key == "comma" else key if len(key) == 1 else key.lower() for key in keys]
+    for key in keys:
+        if len(key) > 1 and not _KEY.fullmatch(key):
+            raise wrong_setting(f"keys.{action_id}", _("keys such as x, ctrl+x, f5 or pagedown"))
+    return keys
+
+
+def _compete(one: str, other: str) -> bool:
+    """Whether two actions can be on offer at the same time."""
+    scopes = {SCOPE_OF[one], SCOPE_OF[other]}
+    return len(scopes) == 1 or scopes in _TOGETHER or not scopes.isdisjoint(_NEARLY_EVERYWHERE)
+
+
+class Keymap:
+    """A key that the user gives to one action is taken from the others that would have answered to it."""
+
+    def __init__(self, remapped: Mapping[str, str]) -> None:
+        for name in remapped.keys() - SCOPE_OF.keys():
+            raise unknown_name(name, SCOPE_OF, "keys.")
+        chosen = {name: _keys_in(name, keys) for name, keys in remapped.items()}
+        self._keys = _DEFAULTS | chosen
+        for name, keys in chosen.items():
+            for other in self._keys.keys() - {name}:
+                shared = [key for key in self._keys[other] if key in keys and _compete(name, other)]
+                if shared and other in chosen and not set(shared) <= set(_DEFAULTS[name]) & set(_DEFAULTS[other]):
+                    message = _("{path}: “{key}” is given to both {one} and {other}.")
+                    raise UserError(message.format(path=settings_file(), key=shared[0], one=name, other=other))
+                if other not in chosen:
+                    self._keys[other] = [key for key in self._keys[other] if key not in shared]
+
+    def changes(self) -> dict[str, str]:
+        """For `App.set_keymap`. An action with no key gets a name that no key has, and so stays in the palette."""
+        return {
+            name: ",".join("comma" if key == "," else key for key in keys) or f"no_key_for_{name}"
+            for name, keys in self._keys.items()
+            if keys != _DEFAULTS[name]
+        }
+
+    def shown(self, action_id: str) -> str:
+        """For an action with no key, the way to it is the palette."""
+        return " ".join(map(key_name, (self._keys[action_id] or self._keys["palette"])[:1]))
+
+    def all_shown(self, action_id: str) -> str:
+        return " ".join(map(key_name, self._keys[action_id]))

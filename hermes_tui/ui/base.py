@@ -1,0 +1,198 @@
+"""What every widget may ask of the app: keys, colours, toasts, dialogs, saving and the clipboard."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import ClassVar, TypeVar
+
+from textual import events, work
+from textual.actions import ActionParseResult
+from textual.app import App
+from textual.binding import BindingType
+from textual.dom import DOMNode
+from textual.notifications import SeverityLevel
+from textual.screen import Screen
+from textual.theme import BUILTIN_THEMES
+from textual.widget import Widget
+
+from hermes_tui.archive.preferences import PreferenceName, Preferences
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UserError
+from hermes_tui.system.clipboard import OSC52_LIMIT, copy_to_system
+from hermes_tui.system.log import handled, tolerating
+from hermes_tui.text.i18n import _, sentences
+from hermes_tui.text.safe import sanitise
+from hermes_tui.ui.actions import INNERMOST_FIRST, SCOPE_OF, Keymap, bindings
+from hermes_tui.ui.colours import Colours
+from hermes_tui.ui.spans import span, text_of, wrapped
+
+DEFAULT_THEME = "tokyo-night"
+_WIDEST_TOAST = 72
+_LONGEST_CATCH_UP_SECONDS = 5
+T = TypeVar("T")
+
+
+def require_theme(settings: Settings) -> None:
+    if settings.theme and settings.theme not in BUILTIN_THEMES:
+        message = _("There is no theme “{name}”. Themes: {known}.")
+        raise UserError(message.format(name=settings.theme, known=", ".join(BUILTIN_THEMES)))
+
+
+class BaseApp(App[object], inherit_bindings=False):
+    ENABLE_COMMAND_PALETTE = False
+    ALLOW_SELECT = False
+
+    def __init__(self, settings: Settings, preferences: Preferences) -> None:
+        super().__init__()
+        self.animation_level = "none"
+        self.settings = settings
+        self.keymap = Keymap(settings.keys)
+        self.preferences = preferences
+        self.last_copied = ""
+        self.saving = ThreadPoolExecutor(1, "saving")
+        """Writes to the notes, in order. Unlike a worker's, they finish when the app is left."""
+        self._told_cannot_save = False
+        self._warning_until = 0.0
+        self._colours: tuple[str, Colours] | None = None
+        self._consuming: Widget | None = None
+        require_theme(settings)
+        theme = settings.theme or preferences.get("theme")
+        self.set_reactive(App.theme, str(theme) if theme in self.available_themes else DEFAULT_THEME)
+        self.stylesheet.set_variables(self.get_css_variables())
+
+    @property
+    def colours(self) -> Colours:
+        if self._colours is None or self._colours[0] != self.theme:
+            self._colours = self.theme, Colours(self.get_css_variables())
+        return self._colours[1]
+
+    def save(self, write: Callable[[], object]) -> None:
+        def attempt() -> None:
+            try:
+                write()
+            except UserError as error:
+                handled(error)
+                if not self._told_cannot_save:
+                    self._told_cannot_save = True
+                    self.call_later(self.complain, error)
+
+        self.saving.submit(attempt)
+
+    async def saved(self) -> None:
+        """Wait for the writes that have been asked for so far."""
+        await asyncio.wrap_future(self.saving.submit(lambda: None))
+
+    def prefer(self, name: PreferenceName, value: object) -> None:
+        self.save(partial(self.preferences.put, name, value))
+
+    def say(self, text: str, severity: SeverityLevel = "information") -> None:
+        """News replaces earlier news, but never a warning that may still be unread."""
+        seconds, now = 3 + min(10, len(text) / 20), time.monotonic()
+        if now > self._warning_until:
+            self.clear_notifications()
+        if severity != "information":
+            self._warning_until = now + seconds
+        # Textual measures a toast before it wraps it, and so cuts off the last line.
+        cells = max(10, min(_WIDEST_TOAST, self.size.width - 8))
+        lines = [text_of(spans) for line in sanitise(text).split("\n") for spans, _end in wrapped([span(line)], cells)]
+        self.notify("\n".join(lines), severity=severity, markup=False, timeout=seconds)
+
+    def complain(self, error: UserError) -> None:
+        self.say(str(error), "error")
+
+    @work(group="clipboard", description="")
+    async def copy(self, text: str) -> None:
+        self.last_copied = text = sanitise(text)
+        if await asyncio.wrap_future(self.saving.submit(copy_to_system, text)):
+            self.say(_("Copied."))
+            return
+        how = _("That is too long for the terminal's clipboard.")
+        if len(text.encode()) <= OSC52_LIMIT:
+            self.copy_to_clipboard(text)
+            how = _("Sent to the terminal's clipboard.")
+        self.say(sentences(how, _("{key} saves it to a file.").format(key=self.keymap.shown("save_copy"))))
+
+    def ask(self, dialog: Screen[T | None], then: Callable[[T], object]) -> None:
+        """Show a dialog, and go on with its answer unless it is cancelled."""
+
+        async def answered(answer: T | None) -> None:
+            try:
+                if answer is not None and inspect.isawaitable(result := then(answer)):
+                    await result
+            except UserError as error:
+                self.complain(error)
+
+        self.push_screen(dialog, answered)
+
+    async def perform(self, action_id: str) -> None:
+        """As if its key had been pressed."""
+        for active in self.screen.active_bindings.values():
+            if active.binding.id == action_id:
+                await self.run_action(active.binding.action, active.node)
+                return
+
+    async def run_action(
+        self,
+        action: "str | ActionParseResult",
+        default_namespace: DOMNode | None = None,
+        namespaces: Mapping[str, DOMNode] | None = None,
+    ) -> bool:
+        # Textual keeps a text box's keys from the bindings above it, but only before it has applied the keymap.
+        if self._consuming and default_namespace is not self._consuming:
+            return False
+        try:
+            return await super().run_action(action, default_namespace, namespaces)
+        except UserError as error:
+            self.complain(error)
+            return True
+
+    async def on_event(self, event: events.Event) -> None:
+        if not isinstance(event, events.Key) or event.is_forwarded:
+            await super().on_event(event)
+            return
+        await self._catch_up()
+        focused = self.focused
+        self._consuming = focused if focused and focused.check_consume_key(event.key, event.character) else None
+        try:
+            await super().on_event(event)
+        finally:
+            self._consuming = None
+
+    async def _catch_up(self) -> None:
+        """Let the key before have its whole effect, so that a burst of keys does what slow typing would.
+
+        Each widget has its own queue of messages. Without this, Enter could overtake the letters before it, and the
+        letters after it could reach the pane that is about to lose the focus, and fire its actions.
+        """
+        seen = None
+        while seen != (seen := (self.screen, self.focused)):
+            for node in (self.focused or self.screen).ancestors_with_self[:-1]:
+                done = asyncio.Event()
+                if node.call_later(done.set):
+                    with tolerating(TimeoutError):
+                        async with asyncio.timeout(_LONGEST_CATCH_UP_SECONDS):
+                            await done.wait()
+        if isinstance(self.screen, BaseScreen):
+            await self.screen.ready_for_key()
+
+
+class BaseScreen(Screen[T], inherit_bindings=False):
+    BINDINGS: ClassVar[list[BindingType]] = [*bindings("page"), *bindings("global", "back")]
+    app: BaseApp
+
+    def active_scopes(self) -> list[str]:
+        scopes = {SCOPE_OF.get(active.binding.id or "") for active in self.active_bindings.values()}
+        return [scope for scope in INNERMOST_FIRST if scope in scopes]
+
+    def hints(self) -> dict[str, str]:
+        """Words for the footer, where the screen has better ones than the table. An empty one hides the action."""
+        return {}
+
+    async def ready_for_key(self) -> None:
+        """A chance to finish loading what the next key will act on."""
+
+    async def action_help(self) -> None:
+        await self.app.run_action("help_anywhere")

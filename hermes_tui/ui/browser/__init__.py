@@ -1,1 +1,0 @@
-"""Internal. The main screen and its parts."""

@@ -1,0 +1,1 @@
+"""The panes. Each posts messages up, and knows neither the others nor its screen."""

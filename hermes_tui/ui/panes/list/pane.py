@@ -1,0 +1,353 @@
+"""The list: its query, tabs, order and marks."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import ClassVar, get_args
+
+from textual import work
+from textual.binding import BindingType
+from textual.content import Content
+from textual.message import Message
+
+from hermes_tui.archive.advice import Advice, advice_for
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.listing import latest_conversations, list_conversations
+from hermes_tui.archive.results import ConversationKey, ListRequest, Results
+from hermes_tui.archive.search import search
+from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.history.records import AUTOMATED_SOURCES
+from hermes_tui.query.language import Order, Query
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.i18n import N_, _, ngettext
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.panes.list.row_lines import snippet_line, title_line
+from hermes_tui.ui.spans import Spans, clipped, span
+from hermes_tui.ui.widgets.bars import BarItem, tab_items
+from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
+
+_ORDER_NAMES: dict[Order, str] = {
+    "activity": N_("Last active"),
+    "start": N_("Started"),
+    "cost": N_("Cost"),
+    "tokens": N_("Tokens"),
+    "size": N_("Messages"),
+}
+_ROWS_AHEAD = 24
+_ROWS_KEPT = 3000
+_PARTIAL_RETRY_SECONDS = 1.0
+_ENTER_WAITS_SECONDS = 0.5
+_SLOW_SECONDS, _LONGEST_REST_SECONDS = 0.3, 20
+
+
+class ListPane(Rows):
+    BINDINGS: ClassVar[list[BindingType]] = bindings("list")
+
+    class Changed(Message):
+        """The results, the marks or the cursor's row."""
+
+    class Chosen(Message):
+        pass
+
+    class ArchivedToggled(Message):
+        pass
+
+    class AllProfilesToggled(Message):
+        pass
+
+    class StaleHitMet(Message):
+        """The text that a result matched has changed under the index."""
+
+    def __init__(self, archive: Archive) -> None:
+        super().__init__(self._draw_row, id="list")
+        self.archives = [archive]
+        """The first is the open profile; the others are searched too."""
+        order = self.app.preferences.get("order")
+        self.request = ListRequest(order=next((each for each in get_args(Order) if each == order), "activity"))
+        self.results = Results(self.request, final=False)
+        self.ready = False
+        """Whether the catalogue can be asked yet."""
+        self.marked: dict[ConversationKey, None] = {}
+        self.advice: list[Advice] = []
+        self.problem = ""
+        self.has_pending_reload = False
+        self._title = ""
+        self._badges: Mapping[ConversationKey, str] = {}
+        self._sources: list[str] = []
+        self._answered = asyncio.Event()
+        self._is_loading = self._is_paging = self._moved_by_user = False
+        self._select_next: ConversationKey | None = None
+
+    def on_mount(self) -> None:
+        if self.request.order == "activity":
+            with tolerating(UserError), self.archives[0].without_waiting():
+                self.results = latest_conversations(self.archives[0], self.app.size.height)
+        self.empty_text = _("Reading the history…")
+        self.show(len(self.results.keys))
+        self._retitle()
+
+    @property
+    def key(self) -> ConversationKey | None:
+        keys = self.results.keys
+        return keys[self.cursor] if self.cursor < len(keys) else None
+
+    def search_for(self, query: Query) -> None:
+        self.problem = ""
+        self._ask(self.request._replace(query=query))
+
+    def show_source(self, source: str) -> None:
+        self._ask(self.request._replace(source=source))
+
+    def _ask(self, request: ListRequest) -> None:
+        fold_jobs = request.source == "cron" and not request.query.filtered_by("job", "id")
+        request = request._replace(everything=not request.query.is_empty, fold_jobs=fold_jobs)
+        if request != self.request:
+            self.request, self._moved_by_user, self._select_next = request, False, None
+            self._answered.clear()
+            self.reload()
+            self.set_timer(_SLOW_SECONDS, partial(self._clear_if_unanswered, request))
+
+    def _clear_if_unanswered(self, request: ListRequest) -> None:
+        """The rows of the query before must not pass for the answer to a slow one."""
+        if request is self.request and self.results.request != request and not self.problem:
+            self._show(Results(request, final=False))
+
+    async def answered(self) -> bool:
+        """Enter may follow the last letter of a query sooner than its results do."""
+        if self.ready:
+            with tolerating(TimeoutError):
+                await asyncio.wait_for(self._answered.wait(), _ENTER_WAITS_SECONDS)
+        return self.results.request == self.request
+
+    def catch_up(self) -> None:
+        """The database has changed. A query that is under way finishes first, or a slow one never would."""
+        if self._is_loading:
+            self.has_pending_reload = True
+        else:
+            self.reload()
+
+    def reload(self) -> None:
+        if self.ready:
+            self._is_loading, self.has_pending_reload = True, False
+            self._load(self.request, self._kept_key())
+
+    @work(exclusive=True, group="query", description="")
+    async def _load(self, request: ListRequest, around: ConversationKey | None) -> None:
+        archives, lines = list(self.archives), self.size.height or self.app.size.height
+
+        def with_rows(results: Results, checkpoint: Checkpoint) -> Results:
+            centre = results.keys.index(around) if around and around in results.keys else 0
+            rows = lines // (2 if results.matches else 1) + 1
+            results.load(centre - rows, centre + rows, checkpoint)
+            return results
+
+        def look_up(checkpoint: Checkpoint) -> Results:
+            def early(results: Results) -> None:
+                if around is None:
+                    self.call_later(self._show_early, with_rows(results, checkpoint))
+                    time.sleep(FRAME_SECONDS)
+
+            if request.query.has_text:
+                return with_rows(search(archives, request, checkpoint, early), checkpoint)
+            return with_rows(list_conversations(archives[0], request, checkpoint), checkpoint)
+
+        try:
+            results = await in_thread(look_up)
+        except UserError as error:
+            self.problem, self._is_loading = str(error), False
+            self.post_message(self.Changed())
+            return
+        self._show(results)
+        self._is_loading = results.seconds > _SLOW_SECONDS
+        if self._is_loading:  # A slow search rests, so that a busy Hermes does not keep a core at it.
+            self.set_timer(min(_LONGEST_REST_SECONDS, 2 * results.seconds), partial(self._after_rest, results))
+        elif self.has_pending_reload:
+            self.reload()
+        if not (results.found or results.partial or request.query.is_empty):
+            with tolerating(UserError):
+                self._show_advice(await in_thread(partial(advice_for, archives[0], request.query)))
+
+    def _after_rest(self, results: Results) -> None:
+        if results is self.results and results.request is self.request:
+            self._is_loading = False
+            if self.has_pending_reload:
+                self.reload()
+
+    def _show_early(self, results: Results) -> None:
+        if results.request is self.request and not (self.results.request is self.request and self.results.final):
+            self._show(results)
+
+    def _show_advice(self, advice: list[Advice]) -> None:
+        if advice:
+            self.advice = [Advice(_("Nothing matches."), "", ""), *advice]
+            self.show(len(self.advice), 1)
+
+    def select(self, key: ConversationKey) -> None:
+        """Put the cursor on this conversation, now or once the list has it."""
+        self._select_next, self._moved_by_user = key, True
+        if key in self.results.keys:
+            self._select_next = None
+            self.move_to(self.results.keys.index(key))
+
+    def _kept_key(self) -> ConversationKey | None:
+        """A change in the database leaves the cursor where it is; a new query starts at the top."""
+        same_query = self.results.request == self.request and self.results.final
+        return self.key if same_query or self._moved_by_user else None
+
+    def _show(self, results: Results) -> None:
+        selecting = self._select_next is not None and self._select_next in results.keys
+        kept = self._select_next if selecting else self._kept_key()
+        same_query = results.request == self.results.request and not selecting
+        row = results.keys.index(kept) if kept and kept in results.keys else self.cursor if kept and same_query else 0
+        self.results, self.problem, self.advice = results, "", []
+        self._select_next = None if selecting else self._select_next
+        known = [source for source, _count in results.counts.most_common() if source not in self._sources]
+        self._sources = sorted(self._sources + known, key=lambda source: source in AUTOMATED_SOURCES)
+        self.empty_text = self._why_empty(results)
+        self.show(len(results.keys), row, row_height=2 if results.matches else 1, keep_place=bool(kept) and same_query)
+        self._retitle()
+        self.post_message(self.Changed())
+        if results.final or results.keys:
+            self._answered.set()
+        if results.partial:
+            self.set_timer(_PARTIAL_RETRY_SECONDS, lambda: self.reload() if results is self.results else None)
+        if results.matches and any(row and row.snippet is None for row in list(results.rows.values())):
+            self.post_message(self.StaleHitMet())
+
+    def _why_empty(self, results: Results) -> str:
+        key = self.app.keymap.shown
+        if not results.final:
+            return _("Searching…")
+        if results.partial:
+            return _("Nothing so far: the index is still being built.")
+        if not results.total:
+            return _("There are no conversations yet. {key} starts one.").format(key=key("new_chat"))
+        if results.request.query.is_empty or results.found:
+            return _("Nothing here. {key} shows the next source.").format(key=key("next_tab"))
+        return _("Nothing matches. {key} clears the search.").format(key=key("back"))
+
+    def cursor_moved(self) -> None:
+        self._moved_by_user, self._select_next = True, None
+        self._fetch_around(self.cursor)
+        self.post_message(self.Changed())
+
+    def _fetch_around(self, row: int) -> None:
+        results = self.results
+        near = results.keys[max(0, row - self.page) : row + self.page + 1]
+        if not self._is_paging and any(key not in results.rows for key in near):
+            if len(results.rows) > _ROWS_KEPT:
+                results.rows = {key: results.rows[key] for key in near if key in results.rows}
+            self._is_paging = True
+            self._fetch(results, row - self.page - _ROWS_AHEAD, row + self.page + _ROWS_AHEAD)
+
+    @work(group="rows", description="")
+    async def _fetch(self, results: Results, start: int, stop: int) -> None:
+        with tolerating(UserError):
+            await in_thread(partial(results.load, start, stop))
+            self.refresh()
+        self._is_paging = False
+
+    def show_badges(self, badges: Mapping[ConversationKey, str]) -> None:
+        self._badges = badges
+        self.refresh()
+
+    def _draw_row(self, row: int, line: int, cells: int) -> Spans:
+        colours, results = self.app.colours, self.results
+        if self.advice:
+            return clipped([span(one_line(self.advice[row].text), colours.primary if row else colours.quiet)], cells)
+        key = results.keys[row]
+        if (data := results.rows.get(key)) is None:
+            if key not in results.rows:
+                self._fetch_around(row)
+            return []
+        if line:
+            return snippet_line(data, cells, colours)
+        badge = [span("✓ ", colours.good)] if key in self.marked else []
+        badge += [span(f"{mark} ", colours.warning)] if (mark := self._badges.get(key)) else []
+        if len(self.archives) > 1 and results.matches:
+            badge.append(span(f"{one_line(key.archive.profile.name)} › ", colours.secondary))
+        return title_line(data, results.jobs.get(key), results.request.order, badge, cells, colours)
+
+    @property
+    def _tabs(self) -> list[str]:
+        return list(dict.fromkeys(["", *self._sources, self.request.source]))
+
+    def tab_bar(self, cells: int) -> list[BarItem]:
+        colours, results, tabs = self.app.colours, self.results, self._tabs
+        first = _("Chats") if self.request.query.is_empty else _("All")
+        counts = [
+            f" {results.counts[tab] if tab else results.found:,}" if results.final or results.matches else ""
+            for tab in tabs
+        ]
+        labels = [
+            [span(one_line(tab, 20) or first, colours.source(tab) if tab else None), span(count, colours.quiet)]
+            for tab, count in zip(tabs, counts, strict=True)
+        ]
+        return tab_items(colours, labels, tabs.index(self.request.source), lambda at: self.show_source(tabs[at]), cells)
+
+    def _retitle(self) -> None:
+        if self.marked:
+            title = ngettext("{n} marked", "{n} marked", len(self.marked))
+        elif self.request.query.has_text:
+            title = _("Newest first") if self.request.newest_first else _("Best first")
+        else:
+            title = _(_ORDER_NAMES[self.request.order])
+        if title != self._title:  # Setting it redraws the whole pane.
+            self.border_title, self._title = Content(title), title
+
+    def set_marks(self, keys: Sequence[ConversationKey]) -> None:
+        self.marked = dict.fromkeys(keys)
+        self._retitle()
+        self.refresh()
+        self.post_message(self.Changed())
+
+    def on_rows_clicked(self) -> None:
+        self.action_read()
+
+    def action_read(self) -> None:
+        self.post_message(self.Chosen())
+
+    def action_archived(self) -> None:
+        self.post_message(self.ArchivedToggled())
+
+    def action_all_profiles(self) -> None:
+        self.post_message(self.AllProfilesToggled())
+
+    def action_next_tab(self) -> None:
+        self.show_source(self._tabs[(self._tabs.index(self.request.source) + 1) % len(self._tabs)])
+
+    def action_previous_tab(self) -> None:
+        self.show_source(self._tabs[self._tabs.index(self.request.source) - 1])
+
+    def action_cron(self) -> None:
+        self.show_source("" if self.request.source == "cron" else "cron")
+
+    def action_ranking(self) -> None:
+        self._rank(not self.request.newest_first)
+
+    def _rank(self, newest_first: bool) -> None:
+        self._ask(self.request._replace(newest_first=newest_first))
+
+    def _sort(self, order: Order) -> None:
+        self.app.prefer("order", order)
+        self._ask(self.request._replace(order=order))
+
+    def action_sort(self) -> None:
+        if self.request.query.has_text:
+            rankings = [Choice(_("Best first"), False), Choice(_("Newest first"), True)]
+            self.app.ask(Picker(_("Sort by…"), rankings, self.request.newest_first), self._rank)
+        else:
+            orders = [Choice(_(name), order) for order, name in _ORDER_NAMES.items()]
+            self.app.ask(Picker(_("Sort by…"), orders, list(_ORDER_NAMES).index(self.request.order)), self._sort)
+
+    def action_mark(self) -> None:
+        if key := self.key:
+            self.set_marks([each for each in self.marked if each != key] if key in self.marked else [*self.marked, key])
+            self.action_move("down")
+
+    def action_mark_all(self) -> None:
+        self.set_marks([] if self.marked else self.results.keys)

@@ -1,0 +1,88 @@
+"""Reading a conversation and finding where it opens, off the UI thread."""
+
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.errors import Checkpoint
+from hermes_tui.query.language import Query
+from hermes_tui.query.matches import Hit
+from hermes_tui.ui.panes.reader.bookmarks import Bookmarks
+from hermes_tui.ui.transcript.layout import DrawOptions, Place, TranscriptLayout
+
+if TYPE_CHECKING:
+    from hermes_tui.agent.recovery import Recovery
+
+LINES_ABOVE_HIT = 4
+
+
+class Visit(NamedTuple):
+    """A request to show a conversation."""
+
+    archive: Archive
+    session: str
+    query: Query = Query()
+    hit: Hit | None = None
+    at_session: bool = False
+    """Open where `session` begins, not where the user left off."""
+    keep_place: bool = False
+    at_end: bool = False
+    current_id: int | None = None
+    """The message that was the current one, when coming back."""
+
+    @property
+    def chain(self) -> str:
+        """A hit may lie in one of the conversation's sub-agents."""
+        return self.hit.chain if self.hit else self.session
+
+
+class Loaded(NamedTuple):
+    layout: TranscriptLayout
+    top: Place | None
+    cursor: int | None
+    heading: str
+    recovery: "Recovery | None"
+
+
+class Loader(NamedTuple):
+    visit: Visit
+    options: DrawOptions
+    height: int
+    with_undone: bool
+    before: TranscriptLayout | None
+    bookmarks: Bookmarks
+
+    def load(self, checkpoint: Checkpoint) -> Loaded:
+        archive, before = self.visit.archive, self.before if self.visit.keep_place else None
+        family = archive.family(self.visit.chain)
+        heading = archive.heading(family.conversation)
+        if before and before.shows(family, self.with_undone):
+            return Loaded(before, None, None, heading, _recovery(before))
+        layout = TranscriptLayout(archive, family, self.options, with_undone=self.with_undone)
+        layout.toggled |= before.toggled if before else set()
+        checkpoint()
+        top, cursor = self._opening_place(layout)
+        # Drawn here, so that the UI thread finds the first screen ready.
+        for _line in islice(layout.walk(top) if top else layout.walk(layout.end(), -1), self.height):
+            checkpoint()
+        return Loaded(layout, top, cursor, heading, _recovery(layout))
+
+    def _opening_place(self, layout: TranscriptLayout) -> tuple[Place | None, int | None]:
+        """The top of the screen, and the current message."""
+        visit = self.visit
+        if visit.keep_place or visit.at_end:
+            return None, None
+        if visit.hit and (place := layout.reveal_hit(visit.hit)):
+            return layout.moved(place, -LINES_ABOVE_HIT), place.item
+        if visit.at_session:
+            return layout.start_of(visit.session), None
+        return self.bookmarks.place_in(layout), None if visit.current_id is None else layout.index_of(visit.current_id)
+
+
+def _recovery(layout: TranscriptLayout) -> "Recovery | None":
+    last = layout.item(len(layout.groups) - 1) if layout.groups else None
+    if not (last and layout.family) or last.is_finished_reply:
+        return None
+    from hermes_tui.agent.recovery import check_recovery  # The agent is a third of the start-up time.
+
+    return check_recovery(layout.archive, layout.family)

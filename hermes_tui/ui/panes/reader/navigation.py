@@ -1,0 +1,256 @@
+"""Which conversation the reader shows, and stepping through its hits and relatives."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from textual import work
+from textual.content import Content
+from textual.message import Message
+
+from hermes_tui.archive.archive import Archive, Family, NoSession
+from hermes_tui.archive.results import ConversationKey
+from hermes_tui.archive.search import hits_in
+from hermes_tui.errors import UserError
+from hermes_tui.query.language import Query
+from hermes_tui.system.log import handled
+from hermes_tui.text.figures import compact
+from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.panes.reader.bookmarks import Bookmarks
+from hermes_tui.ui.panes.reader.hits import Hits
+from hermes_tui.ui.panes.reader.loading import LINES_ABOVE_HIT, Loaded, Loader, Visit
+from hermes_tui.ui.panes.reader.view import TranscriptView
+from hermes_tui.ui.run_state import RunState
+from hermes_tui.ui.transcript.endings import RecoveryOffer
+from hermes_tui.ui.transcript.layout import DrawOptions, Place, TranscriptLayout
+from hermes_tui.ui.workers import FRAME_SECONDS, in_thread, shows_errors
+
+if TYPE_CHECKING:
+    from hermes_tui.agent.recovery import Recovery
+
+
+class ConversationView(TranscriptView):
+    class Opened(Message):
+        """Another conversation is shown, or more of this one."""
+
+    class WentToRelative(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.visit: Visit | None = None
+        self.heading = ""
+        self.recovery: Recovery | None = None
+        self.with_undone = False
+        self.trail: list[Visit] = []
+        """Where Esc leads back to, after walking to a relative."""
+        self.bookmarks = Bookmarks(self)
+        self.arrived = asyncio.Event()
+        """Clear while another conversation than the shown one is being loaded."""
+        self.arrived.set()
+        self._hits = Hits()
+        self._runs: Sequence[RunState] = ()
+        self._switches = DrawOptions(self.app.colours)
+
+    @property
+    def family(self) -> Family | None:
+        return self.shown.family if self.shown else None
+
+    def current(self) -> tuple[TranscriptLayout, Family]:
+        layout = self.shown
+        if not (layout and layout.family):
+            raise UserError(_("No conversation is open."))
+        return layout, layout.family
+
+    def root_key(self) -> ConversationKey | None:
+        """The listed conversation that the open one is, or belongs to."""
+        layout = self.shown
+        return ConversationKey(layout.archive, layout.family.root_id) if layout and layout.family else None
+
+    def open(self, visit: Visit, *, delay: float = 0) -> None:
+        """`delay` lets a held key run past conversations without loading each."""
+        if not visit.keep_place:
+            self.bookmarks.save()
+            self.arrived.clear()
+        self.visit = visit
+        self._load(visit, delay)
+
+    @work(exclusive=True, group="load", description="")
+    async def _load(self, visit: Visit, delay: float) -> None:
+        await asyncio.sleep(delay)
+        options = self.options(self._switches)._replace(terms=tuple(visit.query.terms))
+        try:
+            loaded = await in_thread(
+                Loader(visit, options, self.height, self.with_undone, self.shown, self.bookmarks).load
+            )
+        except UserError as error:
+            handled(error)
+            if isinstance(error, NoSession) or not visit.keep_place:  # Otherwise what is shown is still worth seeing.
+                self.clear(str(error))
+        else:
+            self._arrive(visit, loaded)
+
+    def _same_place(self, layout: TranscriptLayout, before: TranscriptLayout) -> tuple[Place | None, int | None]:
+        """The reader's top and current message, found again in a newer layout."""
+
+        def moved(index: int) -> int | None:
+            entry = before.entry(index)
+            return layout.index_of(entry.id, entry.piece) if entry else None
+
+        top = self.top
+        if top.item != before.tail_index and (item := moved(top.item)) is not None:
+            top = top._replace(item=item)
+        return None if self.follows_end else top, moved(self.cursor)
+
+    def _arrive(self, visit: Visit, loaded: Loaded) -> None:
+        layout, top, cursor, self.heading, self.recovery = loaded
+        if visit.keep_place and self.shown and self.shown.groups:
+            top, cursor = self._same_place(layout, self.shown)
+        if not visit.keep_place:
+            self._hits = Hits(visit.hit)
+        self._open_layout(layout, top, cursor)
+        if not visit.keep_place:
+            self.bookmarks.note_opening()
+        if visit.query.required:
+            self._look_up_hits()
+
+    def _open_layout(
+        self, layout: TranscriptLayout | None, top: Place | None = None, cursor: int | None = None
+    ) -> None:
+        if layout:
+            if layout is not self.shown and (run := self._run_in(layout)):
+                run.stored_text = ""
+            self._set_ending(layout)
+        self.show(layout, top, cursor)
+        self._label()
+        self.arrived.set()
+        self.post_message(self.Opened())
+
+    def clear(self, why: str = "", blank: Archive | None = None) -> None:
+        """With `blank`, an empty conversation that is about to begin."""
+        self.bookmarks.save()
+        self.workers.cancel_group(self, "load")
+        self.visit, self.heading, self.recovery, self._hits = None, "", None, Hits()
+        self.empty_text = one_line(why)
+        self._open_layout(TranscriptLayout(blank, None, self.options(self._switches)) if blank else None)
+
+    def reload(self) -> None:
+        if (visit := self.visit) and self.arrived.is_set():
+            self.open(visit._replace(session=visit.chain, hit=None, keep_place=True))
+        elif visit:
+            self.open(visit)
+
+    def _run_in(self, layout: TranscriptLayout) -> RunState | None:
+        return next((run for run in self._runs if run.key == layout.key), None)
+
+    def _set_ending(self, layout: TranscriptLayout) -> None:
+        offer = RecoveryOffer(self.recovery, self.app.keymap.shown("recover")) if self.recovery else None
+        layout.set_ending(self._run_in(layout) or offer)
+
+    def show_runs(self, runs: Sequence[RunState]) -> None:
+        """Call it again whenever one of them has gone further."""
+        self._runs = runs
+        if layout := self.shown:
+            if (run := self._run_in(layout)) and run.highest_id is None:
+                run.highest_id = max((entry.id for group in layout.groups[-50:] for entry in group), default=0)
+                self.follows_end = self.follows_end or run.request.action != "follow"
+            self._set_ending(layout)
+            self.redraw()
+
+    def _label(self) -> None:
+        family, title, facts = self.family, "", []
+        if family:
+            conversation, usage = family.conversation, family.conversation.usage_total
+            title = f"{_('sub-agent')} › {self.heading}" if family.is_subagent else self.heading
+            facts = [self._hits.label(), conversation.surface]
+            if len(conversation.chain) > 1:
+                facts.append(ngettext("{n} part", "{n} parts", len(conversation.chain)))
+            if usage.tokens or usage.cost:
+                facts += [_("{n} tokens").format(n=compact(usage.tokens)), usage.cost_label]
+        self.border_title = Content(one_line(title))
+        self.border_subtitle = Content(one_line(" · ".join(filter(None, facts))))
+
+    def _look_up_hits(self) -> None:
+        """A look that is under way finishes first: in a conversation that keeps growing, none would ever do so."""
+        self._hits.is_outdated = True
+        if not self._hits.is_looking and self.visit and (key := self.root_key()):
+            self._hits.is_looking = True
+            self._find_hits(self._hits, key, self.visit.query)
+
+    @work(exclusive=True, group="hits", description="")
+    @shows_errors
+    async def _find_hits(self, hits: Hits, key: ConversationKey, query: Query) -> None:
+        try:
+            while hits.is_outdated and hits is self._hits:
+                await asyncio.sleep(FRAME_SECONDS)
+                hits.is_outdated = False
+                found = await in_thread(partial(hits_in, [key], query))
+                hits.found = list({hit.message_id: hit for hit in found[key]}.values())
+                steps, hits.steps_waiting = hits.steps_waiting, None
+                self._label()
+                if steps is not None and hits is self._hits:
+                    self.step_hit(steps)
+        finally:
+            hits.is_looking = False
+
+    def find(self, query: Query) -> None:
+        """Mark these terms in the open conversation, and go to the nearest."""
+        if self.visit and (layout := self.shown):
+            self.visit, self._hits = self.visit._replace(query=query), Hits()
+            self.switch(layout.view._replace(terms=tuple(query.terms)))
+            self._label()
+            if query.required:
+                self.step_hit(0)
+
+    def step_hit(self, steps: int) -> None:
+        visit, layout, hits = self.visit, self.shown, self._hits
+        if not (visit and layout and layout.family and visit.query.required):
+            message = _("There is no search to step through. {key} finds in this conversation.")
+            raise UserError(message.format(key=self.app.keymap.shown("find")))
+        if hits.found is None:
+            hits.steps_waiting = (hits.steps_waiting or 0) + steps
+            if not hits.is_looking:
+                self._look_up_hits()
+            return
+        in_view = layout.entry(self.top.item)
+        hit = hits.step(steps, in_view.id if in_view else 0)
+        if hit and hit.chain != layout.key.id:
+            self.open(visit._replace(hit=hit, keep_place=False, at_end=False))
+        elif hit:
+            with self.retrying_if_locked():
+                if place := layout.reveal_hit(hit):
+                    self.go_to(place, lead=LINES_ABOVE_HIT)
+        self._label()
+
+    def on_transcript_view_subagent_clicked(self, event: TranscriptView.SubagentClicked) -> None:
+        self.open_relative(event.session_id)
+
+    def open_relative(self, session_id: str) -> None:
+        if (visit := self.visit) and (family := self.family):
+            self.post_message(self.WentToRelative())
+            if session_id not in family.conversation.chain:
+                self.bookmarks.save(even_unmoved=True)
+                entry = self.current()[0].entry(self.cursor)
+                back = Visit(visit.archive, family.conversation.id, visit.query)
+                self.trail.append(back._replace(current_id=entry.id if entry else None))
+            self.open(Visit(visit.archive, session_id, visit.query, at_session=True))
+
+    def toggle_tools(self) -> None:
+        self._switches = self._switches._replace(tools=not self._switches.tools)
+        self._apply_switches()
+
+    def toggle_reasoning(self) -> None:
+        self._switches = self._switches._replace(reasoning=not self._switches.reasoning)
+        self._apply_switches()
+
+    def _apply_switches(self) -> None:
+        if layout := self.shown:
+            layout.toggled.clear()
+            self.switch(self._switches._replace(terms=layout.view.terms))
+
+    def toggle_undone(self) -> None:
+        self.with_undone = not self.with_undone
+        self.app.say(_("Undone turns are shown.") if self.with_undone else _("Undone turns are hidden."))
+        self.reload()

@@ -1,0 +1,294 @@
+"""A window onto a transcript, with a current message, a scroll bar and mouse selection."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import islice
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import events, work
+from textual.message import Message
+from textual.timer import Timer
+
+from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.history.records import UNDONE
+from hermes_tui.system.log import handled, tolerating
+from hermes_tui.text.cells import fitting
+from hermes_tui.ui.actions import Movement
+from hermes_tui.ui.spans import painted, restyled, span, text_of, width_of
+from hermes_tui.ui.transcript.layout import DrawOptions, Place, TranscriptLayout
+from hermes_tui.ui.transcript.markdown import Line
+from hermes_tui.ui.transcript.pieces import SubagentLink
+from hermes_tui.ui.widgets.canvas import Canvas
+from hermes_tui.ui.widgets.rows import centred_line
+from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
+
+_GUTTER, _MARGIN = 2, 2
+_WIDEST_TEXT = 120
+Point = tuple[Place, int]
+"""A line and a character in it."""
+
+
+class TranscriptView(Canvas):
+    @dataclass
+    class SubagentClicked(Message):
+        session_id: str
+
+    def __init__(self) -> None:
+        super().__init__(id="reader")
+        self.shown: TranscriptLayout | None = None
+        self.top = Place()
+        self.cursor = 0
+        self.follows_end = False
+        self.range_start: int | None = None
+        self.empty_text = ""
+        self._frame: list[tuple[Place, Line]] = []
+        self._anchor: Point | None = None
+        self._selection: tuple[Point, Point] | None = None
+        self._retry: Timer | None = None
+
+    def options(self, before: DrawOptions | None = None) -> DrawOptions:
+        """The current switches, at this widget's width and in the current theme."""
+        colours = self.app.colours
+        cells = max(4, min(_WIDEST_TEXT, (self.size.width or self.app.size.width - 2) - _GUTTER - _MARGIN))
+        return (before or (self.shown.view if self.shown else DrawOptions(colours)))._replace(
+            colours=colours, cells=cells
+        )
+
+    @property
+    def height(self) -> int:
+        return self.size.height or max(1, self.app.size.height - 5)
+
+    def show(self, layout: TranscriptLayout | None, top: Place | None = None, cursor: int | None = None) -> None:
+        """With no `top`, it opens at the end."""
+        if layout is None or self.shown is None or layout.key != self.shown.key:
+            self._selection = self.range_start = None
+        self.shown, self.top, self.follows_end = layout, top or Place(), top is None
+        if cursor is None:
+            cursor = top.item if top else len(layout.groups) - 1 if layout else 0
+        self.cursor = max(0, cursor)
+        self.redraw()
+
+    @contextmanager
+    def retrying_if_locked(self) -> Iterator[None]:
+        """Drawing reads a few rows by id. If the database is locked, try again shortly instead of freezing."""
+        try:
+            with self.shown.archive.without_waiting() if self.shown else nullcontext():
+                yield
+        except UserError as error:
+            handled(error)
+            if self._retry is None:
+                self._retry = self.set_timer(0.3, self._try_again)
+
+    def _try_again(self) -> None:
+        self._retry = None
+        self.redraw()
+
+    def redraw(self) -> None:
+        self._frame = []
+        if layout := self.shown:
+            layout.view = self.options()
+            with self.retrying_if_locked():
+                self._frame = self._fill(layout)
+                first, last = self._frame[0][0].item, min(self._frame[-1][0].item, len(layout.groups) - 1)
+                self.cursor = max(0, min(max(self.cursor, first), last))
+            self._draw_ahead()
+        self.refresh()
+
+    def _fill(self, layout: TranscriptLayout) -> list[tuple[Place, Line]]:
+        frame = [] if self.follows_end else list(islice(layout.walk(self.top), self.height + 1))
+        self.follows_end = len(frame) <= self.height
+        frame = list(islice(layout.walk(layout.end(), -1), self.height))[::-1] if self.follows_end else frame[:-1]
+        self.top = frame[0][0]
+        return frame
+
+    @work(exclusive=True, group="ahead", description="")
+    async def _draw_ahead(self) -> None:
+        """The first block in a language loads its lexer, which is too slow for a key press."""
+        await asyncio.sleep(FRAME_SECONDS)
+        layout, top, height = self.shown, self.top, self.height
+
+        def draw(checkpoint: Checkpoint) -> None:
+            for step, lines in ((1, 2 * height), (-1, height)):
+                for _line in islice(layout.walk(top, step) if layout else (), lines):
+                    checkpoint()
+
+        with tolerating(UserError):
+            await in_thread(draw)
+
+    def on_resize(self) -> None:
+        self._selection = None
+        self.redraw()
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        if self.shown and self.shown.view.colours is not self.app.colours:
+            self.redraw()
+
+    def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
+        colours = self.app.colours
+        if self.shown is None or (not self.shown.groups and len(self._frame) <= 1):
+            return centred_line(self.empty_text, y, cells, self.size.height), colours.plain + colours.quiet
+        if y >= len(self._frame):
+            return [], colours.plain
+        place, line = self._frame[y]
+        spans = line.spans
+        if self._selection and (extent := self._selected_extent(place, line)):
+            spans = painted(spans, [extent], colours.selection)
+        spans = [*line.indent, *spans]
+        if line.fill:
+            spans = restyled([*spans, span(" " * (self.shown.view.cells - width_of(spans)))], line.fill)
+        return [self._gutter(place, line), *spans], colours.plain
+
+    def _gutter(self, place: Place, line: Line) -> Segment:
+        colours = self.app.colours
+        entry = self.shown.entry(place.item) if self.shown and place.item < self.shown.tail_index else None
+        if entry is None or (place.piece == 0 and not line.spans):
+            return span("  ")
+        low, high = sorted((self.cursor, self.cursor if self.range_start is None else self.range_start))
+        if low <= place.item <= high and (self.has_focus or self.range_start is not None):
+            return span("▌ ", colours.primary if self.range_start is None else colours.accent)
+        if entry.state == UNDONE:
+            return span("╳ ", colours.error)
+        return span("  " if entry.in_context else "┊ ", colours.quiet)
+
+    def thumb(self) -> range:
+        """By message, not by line: the lines of what is out of view were never counted."""
+        if self.shown is None or not self._frame or (self.top == Place() and self.follows_end):
+            return range(0)
+        height, items = self.height, self.shown.tail_index + 1
+        size = max(1, min(height - 1, height * (self._frame[-1][0].item - self.top.item + 1) // items))
+        start = height - size if self.follows_end else min(height - size, height * self.top.item // items)
+        return range(start, start + size)
+
+    def scroll_lines(self, lines: int) -> None:
+        if self.shown and not (lines > 0 and self.follows_end):
+            with self.retrying_if_locked():
+                self.top, self.follows_end = self.shown.moved(self.top, lines), False
+            self.redraw()
+
+    def go_to(self, place: Place, *, lead: int = 0) -> None:
+        """Make its message the current one, scrolling only if the place is not well in view."""
+        if self.shown is None:
+            return
+        self.cursor = place.item
+        with self.retrying_if_locked():
+            if all(shown != place for shown, _line in self._frame[: max(1, self.height - 3)]):
+                self.top, self.follows_end = self.shown.moved(place, -lead), False
+        self.redraw()
+        self.cursor = min(place.item, max(0, len(self.shown.groups) - 1))
+
+    def _step(self, direction: int) -> None:
+        at_edge = self.follows_end if direction > 0 else self.top == Place()
+        if at_edge:
+            self.cursor += direction
+            self.redraw()
+        else:
+            self.scroll_lines(direction)
+
+    def action_move(self, movement: Movement) -> None:
+        if movement in ("top", "bottom"):
+            self.show(self.shown, Place() if movement == "top" else None)
+        elif movement in ("down", "up"):
+            self._step(1 if movement == "down" else -1)
+        else:
+            self.scroll_lines(max(1, self.height - 2) * (1 if movement == "page_down" else -1))
+
+    def action_next_message(self) -> None:
+        self.go_to(Place(self.cursor + 1))
+
+    def action_previous_message(self) -> None:
+        self.go_to(Place(max(0, self.cursor - 1)))
+
+    def _hop_prompt(self, direction: int) -> None:
+        if layout := self.shown:
+            with self.retrying_if_locked():
+                onward = range(self.cursor + direction, len(layout.groups) if direction > 0 else -1, direction)
+                if (index := next(filter(layout.is_prompt, onward), None)) is not None:
+                    self.go_to(Place(index))
+
+    def action_next_prompt(self) -> None:
+        self._hop_prompt(1)
+
+    def action_previous_prompt(self) -> None:
+        self._hop_prompt(-1)
+
+    def action_unfold(self) -> None:
+        if layout := self.shown:
+            with self.retrying_if_locked():
+                folds = list(layout.folds(self.cursor))
+                layout.set_open(self.cursor, folds, not all(map(layout.is_open, folds)))
+            self._after_folding(self.cursor)
+
+    def _after_folding(self, index: int) -> None:
+        self.top, self.follows_end, self._selection = min(self.top, Place(index)), False, None
+        self.redraw()
+
+    def switch(self, view: DrawOptions) -> None:
+        if self.shown:
+            self.shown.view = self.options(view)
+            self.top, self._selection = Place(self.top.item), None
+            self.redraw()
+
+    def _point_at(self, event: events.MouseEvent) -> Point:
+        x, y = event.screen_offset - self.content_region.offset
+        place, line = self._frame[max(0, min(y, len(self._frame) - 1))]
+        return place, fitting(text_of(line.spans), max(0, x - _GUTTER - width_of(line.indent)))
+
+    def _selected_extent(self, place: Place, line: Line) -> tuple[int, int] | None:
+        if not self._selection or not self._selection[0][0] <= place <= self._selection[1][0]:
+            return None
+        (first, start), (last, end) = self._selection
+        return start if place == first else 0, end + 1 if place == last else len(text_of(line.spans))
+
+    def selected_text(self) -> str:
+        if not (self._selection and self.shown):
+            return ""
+        parts = []
+        for place, line in self.shown.walk(self._selection[0][0]):
+            if (extent := self._selected_extent(place, line)) is None:
+                break
+            parts += [text_of(line.spans)[slice(*extent)], line.joiner]
+        return "".join(parts[:-1])
+
+    def drop_selection(self) -> bool:
+        had = self._selection is not None or self.range_start is not None
+        self._selection = self.range_start = None
+        self.refresh()
+        return had
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if self._frame and event.button == 1 and event.screen_x < self.content_region.right - 1:
+            self._anchor, self._selection = self._point_at(event), None
+            self.capture_mouse()
+            self.refresh()
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._anchor is None:
+            return
+        y = event.screen_y - self.content_region.y
+        if not 0 <= y < self.height:
+            self.scroll_lines(-1 if y < 0 else 1)
+        if self._frame and (point := self._point_at(event)) != self._anchor:
+            self._selection = min(self._anchor, point), max(self._anchor, point)
+            self.refresh()
+
+    def scroll_to_share(self, share: float) -> None:
+        if self.shown:
+            self.show(self.shown, Place(int(share * self.shown.tail_index)) if share < 1 else None)
+
+    def on_mouse_up(self, event: events.MouseUp) -> None:
+        anchor, self._anchor = self._anchor, None
+        if anchor is None or self.shown is None or self._selection:
+            return
+        place = anchor[0]
+        target = next((line.target for shown, line in self._frame if shown == place), None)
+        self.cursor = place.item
+        if isinstance(target, SubagentLink):
+            self.post_message(self.SubagentClicked(target.session_id))
+        elif target:
+            self.shown.set_open(place.item, [target], not self.shown.is_open(target))
+            self.follows_end = False
+        self.redraw()

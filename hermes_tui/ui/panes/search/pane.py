@@ -1,0 +1,151 @@
+"""The search box, which also serves for finding within the open conversation."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+from textual import work
+from textual.binding import BindingType
+from textual.message import Message
+
+from hermes_tui.archive.advice import Advice
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.listing import filter_values
+from hermes_tui.errors import UserError
+from hermes_tui.query.language import Query, as_finished, parse_query, unreadable_filter
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.fold import fold
+from hermes_tui.text.i18n import _
+from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.panes.search.completion import Completer
+from hermes_tui.ui.widgets.text_box import TextBox
+from hermes_tui.ui.workers import in_thread
+
+_ARCHIVED = "is:archived"
+
+
+class SearchPane(TextBox):
+    BINDINGS: ClassVar[list[BindingType]] = [*bindings("search"), *bindings("global", "back")]
+
+    @dataclass
+    class QueryChanged(Message):
+        query: Query
+        finding: bool
+        """Whether it is for the open conversation, and not for the list."""
+
+    @dataclass
+    class QueryRefused(Message):
+        reason: str
+
+    @dataclass
+    class Stepped(Message):
+        steps: int
+
+    @dataclass
+    class Left(Message):
+        finding: bool = False
+        accepted: bool = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.id = "search"
+        self.suggester = self._completer = Completer()
+        self._applied = ""
+        self._set_aside: str | None = None
+        """The list's query, while the box is used for finding."""
+        self._show_search_hint()
+
+    def _show_search_hint(self) -> None:
+        self.placeholder = f"{self.app.keymap.shown('search')} " + _("Search, or filter with source: after: cost:")
+
+    @property
+    def query_text(self) -> str:
+        return as_finished(self.value)
+
+    @property
+    def is_finding(self) -> bool:
+        return self._set_aside is not None
+
+    def on_input_changed(self) -> None:
+        if self.value != self._applied:
+            self._applied = self.value
+            try:
+                self.post_message(self.QueryChanged(parse_query(self.value, typing=True), self.is_finding))
+            except UserError as error:
+                self.post_message(self.QueryRefused(str(error)))
+
+    def set_query(self, text: str) -> Query:
+        """A whole query, in which the last word is not half typed."""
+        query = parse_query(text)
+        self.end_finding()
+        self.replace_all(f"{text} " if text else "")
+        self._applied = self.value
+        return query
+
+    def with_advice(self, advice: Advice) -> str:
+        words = [
+            advice.new if word == advice.old or (advice.new and fold(word).strip('*"') == advice.old) else word
+            for word in re.findall(r'\S*"[^"]*"\S*|\S+', self.value)
+        ]
+        return " ".join(filter(None, words))
+
+    def with_archived_toggled(self) -> str:
+        words = self.query_text.split()
+        return " ".join([word for word in words if word != _ARCHIVED] if _ARCHIVED in words else [*words, _ARCHIVED])
+
+    @work(exclusive=True, description="")
+    async def load_completions(self, archive: Archive) -> None:
+        with tolerating(UserError):
+            self._completer.values = await in_thread(lambda checkpoint: filter_values(archive))
+
+    def begin_finding(self) -> None:
+        self._set_aside, self._applied = self.value, ""
+        self.replace_all("")
+        self.placeholder = _("Find in this conversation")
+
+    def end_finding(self) -> None:
+        if self._set_aside is not None:
+            self._applied, self._set_aside = self._set_aside, None
+            self.replace_all(self._applied)
+            self._show_search_hint()
+
+    def _leave(self, *, accepted: bool = False) -> None:
+        self.on_input_changed()
+        self.post_message(self.Left(self.is_finding, accepted))
+        self.end_finding()
+
+    def _leave_with(self, text: str, *, accepted: bool = False) -> None:
+        self.post_message(self.QueryChanged(self.set_query(text), finding=False))
+        self._leave(accepted=accepted)
+
+    def action_back(self) -> None:
+        self._leave()
+
+    def action_accept(self) -> None:
+        if self.is_finding:
+            self._leave()
+            return
+        if (words := self.value.split()) and unreadable_filter(words[-1]):  # It was let be while being typed.
+            self._leave_with(self.value.strip(), accepted=True)
+        else:
+            self._leave(accepted=True)
+        if text := self.query_text:
+            self.app.save(partial(self.app.preferences.add_query, text))
+
+    def action_complete(self) -> None:
+        if completed := self._completer.complete(self.value):
+            self.replace_all(completed)
+        else:
+            self._leave()
+
+    def action_result_down(self) -> None:
+        self.post_message(self.Stepped(1))
+
+    def action_result_up(self) -> None:
+        self.post_message(self.Stepped(-1))
+
+    def action_history(self) -> None:
+        choices = [Choice(text, text) for text in self.app.preferences.queries()]
+        self.app.ask(Picker(_("Earlier searches"), choices), self._leave_with)

@@ -1,0 +1,160 @@
+"""Where the next message goes, how that is shown, and the ways to change it."""
+
+import asyncio
+from dataclasses import replace
+
+from textual import work
+from textual.message import Message
+
+from hermes_tui.agent.engines import Engines, choose_engine
+from hermes_tui.agent.hermes.locate import HermesUnavailable
+from hermes_tui.agent.inspection import Destination
+from hermes_tui.agent.request import EngineName, Policy, Request
+from hermes_tui.agent.target import working_folder
+from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.config.settings import ProviderSettings
+from hermes_tui.errors import UserError
+from hermes_tui.system.folders import shown_path
+from hermes_tui.system.log import handled, tolerating
+from hermes_tui.text.i18n import N_, _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.dialogs.inspector import inspector_dialog
+from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.dialogs.provider import ProviderForm
+from hermes_tui.ui.panes.writer.frame import WriterFrame
+from hermes_tui.ui.panes.writer.run_loop import RunLoop
+from hermes_tui.ui.spans import Spans, span, width_of
+from hermes_tui.ui.tables import gauge
+from hermes_tui.ui.workers import in_thread, shows_errors
+
+POLICIES: dict[Policy, str] = {
+    "compress": N_("Near the limit, compress the older turns"),
+    "window": N_("Near the limit, leave out the oldest turns"),
+    "full": N_("Always send the full history"),
+}
+_GAUGE = 8
+
+
+class DestinationFrame(WriterFrame):
+    class HintsChanged(Message):
+        pass
+
+    def __init__(self, archive: Archive) -> None:
+        super().__init__()
+        self.archive = archive
+        self.family: Family | None = None
+        self.policy: Policy | None = None
+        self.fork_after: int | None = None
+        self.fork_before: int | None = None
+        self.destination = Destination("…")
+        self.run_loop = RunLoop(self.app.settings, self.post_message)
+        self._wanted_engine = self._model = ""
+
+    @property
+    def engines(self) -> Engines:
+        return self.run_loop.engines(self.archive)
+
+    @property
+    def engine(self) -> EngineName:
+        return choose_engine(self.archive, self.app.settings, self._wanted_engine)[0]
+
+    def request(self, text: str = "") -> Request:
+        session = self.family.conversation.id if self.family else None
+        request = Request(session, text, model=self._model, policy=self.policy)
+        return replace(request, fork_after=self.fork_after, fork_before=self.fork_before)
+
+    def tell(self, problem: str, *, offer_builtin: bool = False) -> None:
+        offer = _("{key} switches the engine.").format(key=self.app.keymap.shown("engine"))
+        if self.display:
+            self.redraw(f"{problem}\n{offer}" if offer_builtin else problem)
+        elif problem:
+            self.app.say(problem, "warning")
+
+    @work(exclusive=True, group="destination", description="")
+    @shows_errors
+    async def find_destination(self) -> None:
+        engines, request, engine = self.engines, self.request(), self.engine
+        earlier, self.destination = (
+            self.destination,
+            await in_thread(lambda checkpoint: engines.destination(request, engine)),
+        )
+        way_out = _("{key} enters an endpoint here.").format(key=self.app.keymap.shown("provider"))
+        problem = self.destination.problem and f"{self.destination.problem}\n{way_out}"
+        self.redraw(problem if problem or earlier.problem else None)
+        self.post_message(self.HintsChanged())
+
+    @work(group="warm", description="")
+    async def warm(self) -> None:
+        """Get the engine ready while the user types. Hermes is stopped again when it stays idle."""
+        try:
+            if not self.archive.read_only:
+                await asyncio.wrap_future(self.run_loop.submit(self.engines.warm(self.engine, self.request().session)))
+        except HermesUnavailable as error:
+            self.tell(str(error), offer_builtin=True)
+        except UserError as error:  # The header says what is missing.
+            handled(error)
+
+    def header(self, cells: int) -> list[Spans]:
+        colours, where = self.app.colours, self.destination
+        engine, why = choose_engine(self.archive, self.app.settings, self._wanted_engine)
+        folder = shown_path(working_folder(self.family))
+        dot = span(" · ", colours.faint)
+        first = [span(one_line(where.model), colours.strong), dot, span(one_line(where.endpoint), colours.quiet)]
+        name = span("Hermes" if engine == "hermes" else _("built-in"), colours.secondary)
+        second = [
+            name,
+            span(_(" ({reason})").format(reason=why), colours.quiet),
+            dot,
+            span(one_line(folder), colours.quiet),
+        ]
+        lines = [first, second] if where.model else [second]
+        if where.share is not None:
+            bar = gauge(where.share, _GAUGE, colours.warning if where.share > 0.8 else colours.good, colours)
+            filling = [span(f"{_('context')} ", colours.quiet), *bar, span(f" {where.share:.0%}", colours.quiet)]
+            # It goes where it fits whole, since half a gauge on the next line means nothing.
+            roomy = next((line for line in lines if width_of([*line, dot, *filling]) <= cells), None)
+            if roomy is None:
+                lines.append(filling)
+            else:
+                roomy += [dot, *filling]
+        return lines
+
+    def action_engine(self) -> None:
+        self._wanted_engine = "builtin" if self.engine == "hermes" else "hermes"
+        self.tell("")
+        self.find_destination()
+        self.warm()
+
+    def _choose_model(self, model: str) -> None:
+        self._model = model
+        self.find_destination()
+
+    def action_model(self) -> None:
+        picker = Picker(_("Choose a model"), [Choice(_("The profile's model"), "")], as_typed=str)
+        self.app.ask(picker, self._choose_model)
+        self._offer_models(picker)
+
+    @work(exclusive=True, group="models", description="")
+    async def _offer_models(self, picker: Picker[str]) -> None:
+        with tolerating(UserError):
+            names = await asyncio.wrap_future(self.run_loop.submit(self.engines.models()))
+            if picker.is_attached:
+                picker.extend([Choice(name, name) for name in names])
+
+    def action_provider(self) -> None:
+        self.app.ask(ProviderForm(self.engines.entered_provider()), self._enter_provider)
+
+    def _enter_provider(self, entered: ProviderSettings) -> None:
+        self.engines.enter_provider(entered)
+        if entered.base_url and self.engine == "hermes":
+            self._wanted_engine = "builtin"
+        self._choose_model("")
+
+    def action_inspect(self) -> None:
+        self._inspect(self.engines, self.request(self.draft.text))
+
+    @work(exclusive=True, group="inspect", description="")
+    @shows_errors
+    async def _inspect(self, engines: Engines, request: Request) -> None:
+        inspection = await in_thread(lambda checkpoint: engines.inspect(request))
+        self.app.push_screen(inspector_dialog(self.app, inspection, hermes_engine=self.engine == "hermes"))

@@ -1,0 +1,141 @@
+"""Runs, on an event loop of their own: they go on whatever the screen does, and never hold it up."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from textual.message import Message
+
+from hermes_tui.agent.engines import Engines
+from hermes_tui.agent.events import Event, Question
+from hermes_tui.agent.request import EngineName
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.results import ConversationKey
+from hermes_tui.config.settings import Settings
+from hermes_tui.system.log import tolerating
+from hermes_tui.ui.run_state import RunState
+
+_CLOSE_SECONDS = 20
+T = TypeVar("T")
+PostMessage = Callable[[Message], object]
+
+
+@dataclass
+class EventsArrived(Message, bubble=False):
+    host: "RunHost"
+
+
+@dataclass
+class QuestionChanged(Message, bubble=False):
+    run: RunState
+    question: Question | None
+
+
+@dataclass
+class HermesWentOn(Message, bubble=False):
+    """Hermes is at work in a conversation by itself."""
+
+    key: ConversationKey
+
+
+class RunHost:
+    """What an engine talks to. `emit` and `ask` are called on the run loop, and the rest on the UI thread."""
+
+    def __init__(self, run: RunState, loop: asyncio.AbstractEventLoop, post: PostMessage) -> None:
+        self.run = run
+        self._loop = loop
+        self._post = post
+        self._events: deque[Event] = deque()
+        self._has_posted = self._is_cancelled = False
+        self._answers: asyncio.Queue[tuple[Question, str | None]] = asyncio.Queue()
+        self._task: asyncio.Task[Any] | None = None
+
+    async def perform(self, engines: Engines, engine: EngineName) -> None:
+        self._task = asyncio.current_task()
+        if self._is_cancelled:  # Before it began. It still has to start, in order to say how it ended.
+            self._loop.call_soon(self._cancel)
+        await engines.run(self.run.request, engine, self)
+
+    def emit(self, event: Event) -> None:
+        """A fast stream is handed over in batches, so that it cannot queue up in front of a key."""
+        self._events.append(event)
+        if not self._has_posted:
+            self._has_posted = True
+            self._post(EventsArrived(self))
+
+    async def ask(self, question: Question) -> str | None:
+        self._post(QuestionChanged(self.run, question))
+        try:
+            while True:
+                answered, answer = await self._answers.get()
+                if answered is question:  # A second Enter must not approve the next question.
+                    return answer
+        finally:
+            self._post(QuestionChanged(self.run, None))
+
+    def take_events(self) -> list[Event]:
+        self._has_posted = False
+        return [self._events.popleft() for _event in range(len(self._events))]
+
+    def answer(self, question: Question, answer: str | None) -> None:
+        self._loop.call_soon_threadsafe(self._answers.put_nowait, (question, answer))
+
+    def cancel(self) -> None:
+        self._loop.call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        self._is_cancelled = True
+        if self._task:
+            self._task.cancel()
+
+
+class RunLoop:
+    def __init__(self, settings: Settings, post: PostMessage) -> None:
+        self._settings = settings
+        self._post = post
+        self._loop = asyncio.new_event_loop()
+        self._engines: dict[Archive, Engines] = {}
+        self._tasks: set[asyncio.Future[Any]] = set()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="runs", daemon=True)
+        self._thread.start()
+
+    def engines(self, archive: Archive) -> Engines:
+        def on_work(conversation: str) -> None:
+            self._post(HermesWentOn(ConversationKey(archive, conversation)))
+
+        if archive not in self._engines:
+            self._engines[archive] = Engines(archive, self._settings, on_work)
+        return self._engines[archive]
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        async def tracked() -> T:
+            self._tasks.add(task := asyncio.ensure_future(work))
+            task.add_done_callback(self._tasks.discard)
+            return await asyncio.shield(task)  # Leaving cancels the worker that waits, before `close` has had its turn.
+
+        return asyncio.run_coroutine_threadsafe(tracked(), self._loop)
+
+    def start(self, run: RunState, engine: EngineName) -> tuple[RunHost, Future[None]]:
+        host = RunHost(run, self._loop, self._post)
+        return host, self.submit(host.perform(self.engines(run.key.archive), engine))
+
+    def close(self) -> None:
+        """Cancel every run, and wait until each has stored what it has."""
+
+        async def wind_down() -> None:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            for engines in self._engines.values():
+                await engines.close()
+
+        with tolerating(TimeoutError):
+            asyncio.run_coroutine_threadsafe(wind_down(), self._loop).result(_CLOSE_SECONDS)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join(2)
+        if not self._loop.is_running():
+            self._loop.close()

@@ -1,1 +1,0 @@
-"""Internal. The transcript widget and what it draws."""

@@ -1,0 +1,52 @@
+"""A run as the screen sees it. The writer keeps it up to date; the reader and the list show it."""
+
+from dataclasses import dataclass, field
+
+from hermes_tui.agent import events
+from hermes_tui.agent.events import Event, Question
+from hermes_tui.agent.request import Request
+from hermes_tui.archive.results import ConversationKey
+from hermes_tui.history.usage import Usage, total
+
+
+@dataclass(eq=False)
+class RunState:
+    request: Request
+    key: ConversationKey
+    """Where its rows go. The empty id is a conversation that has not begun."""
+    draft_key: ConversationKey
+    """Where it was typed."""
+    highest_id: int | None = None
+    """Of the messages that were shown when it began."""
+    input_stored: bool = False
+    usage: Usage = field(default_factory=Usage)
+    text: str = ""
+    reasoning: str = ""
+    status: str = ""
+    stored_text: str = ""
+    """Streamed text that is in the database now, shown until the transcript has been read again."""
+    waiting: events.Waiting | None = None
+    """Set while the run only waits for sub-agents."""
+    question: Question | None = None
+
+    def take(self, event: Event) -> None:
+        if isinstance(event, events.TextDelta | events.ReasoningDelta | events.ToolStarted):
+            self.waiting = None
+        if isinstance(event, events.TextDelta):
+            self.text, self.status = self.text + event.text, ""
+        elif isinstance(event, events.ReasoningDelta):
+            self.reasoning += event.text
+        elif isinstance(event, events.ToolStarted):
+            self.status = f"{event.name} {event.about}"
+        elif isinstance(event, events.ToolFinished):
+            self.status = ""
+        elif isinstance(event, events.Progress):
+            self.status = event.text
+        elif isinstance(event, events.Waiting):
+            self.waiting, self.status = event if event.goals else None, ""
+        elif isinstance(event, events.CallFinished):
+            self.usage = total([self.usage, event.usage])
+        elif isinstance(event, events.InputStored):
+            self.input_stored = True
+        elif isinstance(event, events.StepStored):
+            self.stored_text, self.text, self.reasoning = self.text or self.stored_text, "", ""

@@ -1,0 +1,370 @@
+"""The main screen's actions."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from textual import work
+from textual.binding import BindingType
+from textual.message import Message
+
+from hermes_tui.archive import edit
+from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.archive.listing import with_job_runs
+from hermes_tui.archive.results import ConversationKey
+from hermes_tui.errors import Superseded, UserError
+from hermes_tui.query.language import filter_text
+from hermes_tui.system.folders import cannot_write, make_private_file
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.dialogs.ask import text_prompt, yes_or_no
+from hermes_tui.ui.dialogs.export import ExportChoice, ExportForm
+from hermes_tui.ui.panes.reader.loading import Visit
+from hermes_tui.ui.screens import edits, exports
+from hermes_tui.ui.screens.lineage import LineageScreen
+from hermes_tui.ui.screens.panes import PanesScreen
+from hermes_tui.ui.screens.stats import StatsLink, StatsScope, StatsScreen
+from hermes_tui.ui.workers import shows_errors
+
+
+class BrowserScreen(PanesScreen):
+    BINDINGS: ClassVar[list[BindingType]] = bindings("browse")
+
+    @dataclass
+    class HandedOver(Message):
+        """The user leaves for another program."""
+
+        command: list[str]
+        environment: dict[str, str]
+        folder: Path
+
+    def __init__(self, archive: Archive, session: str | None = None) -> None:
+        super().__init__(archive)
+        self._first_session = session
+        self._edits = edits.EditHistory()
+        # Threads of their own, since a worker ends with the app: an edit must finish, and an export must tidy up.
+        self._editing, self._exporting = ThreadPoolExecutor(1, "editing"), ThreadPoolExecutor(1, "exporting")
+        self._exports: list[Future[str]] = []
+        self._is_leaving = False
+
+    def on_mount(self) -> None:
+        self.call_after_refresh(self._after_first_frame)
+
+    def _after_first_frame(self) -> None:
+        if session := self._first_session:
+            self.focus_pane(reader=True)
+            self.list.select(ConversationKey(self.archive, session))
+            self.reader.open(Visit(self.archive, session))
+        self.on_list_pane_changed()
+        self.profiles.watch(self.archive)
+        with tolerating(UserError):
+            self._offer_pins(len(edit.pins_to_offer(self.archive)))
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether leaving would stop a run or an export."""
+        return bool(self.writer and self.writer.runs) or not all(export.done() for export in self._exports)
+
+    def save_state(self) -> None:
+        self.reader.bookmarks.save()
+        if self.writer:
+            self.writer.save_draft()
+
+    def close(self) -> None:
+        """Blocks until edits are written, and runs have stored what they have."""
+        self._is_leaving = True
+        if self.writer:
+            self.writer.run_loop.close()
+        self._exporting.shutdown(cancel_futures=True)
+        self._editing.shutdown()
+        self.profiles.close()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """The search box and the writer have keys of their own."""
+        return action in ("help", "quit") or self.focused in (self.list, self.reader, None)
+
+    async def _open_family(self) -> tuple[Archive, Family]:
+        """A key acts on the row under the cursor, also when it comes before that row has been loaded."""
+        await self.reader.arrived.wait()
+        layout, family = self.reader.current()
+        return layout.archive, family
+
+    async def action_quit(self) -> None:
+        await self.app.run_action("quit_now")
+
+    async def action_profile(self) -> None:
+        await self.app.run_action("profile")
+
+    def action_back(self) -> None:
+        if self.reader_in_front and self.reader.drop_selection():
+            return
+        if self.reader.trail:
+            self.reader.open(self.reader.trail.pop())
+        elif self.reader_in_front:
+            self.reader.bookmarks.save()
+            self.action_switch_pane()
+        elif self.list.marked:
+            self.list.set_marks([])
+        elif self.search.value:
+            self.search_for("")
+        else:
+            self.list.show_source("")
+
+    def action_switch_pane(self) -> None:
+        self.focus_pane(reader=not self.reader_in_front)
+        if not self.reader_in_front:
+            self.follow_list_again()
+
+    def action_layout(self) -> None:
+        self.one_pane = not self.one_pane
+        self.app.prefer("one_pane", self.one_pane)
+        self.lay_out()
+
+    def action_search(self) -> None:
+        self.focus_pane(reader=False)
+        self.set_focus(self.search)
+        if self.list.ready:
+            self.search.load_completions(self.archive)
+
+    async def action_find(self) -> None:
+        await self._open_family()
+        self.focus_pane(reader=True)
+        self.search.begin_finding()
+        self.set_focus(self.search)
+
+    async def _in_reader(self, act: Callable[[], object]) -> None:
+        await self.reader.arrived.wait()
+        self.show_reader()
+        act()
+
+    async def action_next_hit(self) -> None:
+        await self._in_reader(partial(self.reader.step_hit, 1))
+
+    async def action_previous_hit(self) -> None:
+        await self._in_reader(partial(self.reader.step_hit, -1))
+
+    async def action_tools(self) -> None:
+        await self._in_reader(self.reader.toggle_tools)
+
+    async def action_reasoning(self) -> None:
+        await self._in_reader(self.reader.toggle_reasoning)
+
+    async def action_undone(self) -> None:
+        await self._in_reader(self.reader.toggle_undone)
+
+    async def action_parent(self) -> None:
+        await self._open_family()
+        self.reader.go_to_parent()
+
+    async def action_child(self) -> None:
+        await self._open_family()
+        self.reader.go_to_child()
+
+    async def action_lineage(self) -> None:
+        archive, family = await self._open_family()
+        self.app.ask(LineageScreen(archive, family, self.reader.current_session()), self.reader.open_relative)
+
+    async def action_copy_id(self) -> None:
+        _archive, family = await self._open_family()
+        self.app.copy(family.conversation.id)
+
+    async def action_stats(self) -> None:
+        await self.reader.arrived.wait()
+        self._show_stats(conversation_first=self.reader.takes_keys)
+
+    async def action_details(self) -> None:
+        await self._open_family()
+        self._show_stats(conversation_first=True)
+
+    def _show_stats(self, *, conversation_first: bool) -> None:
+        archive, query, typed = self.archive, self.list.request.query, self.search.query_text
+        scopes = [] if query.is_empty else [StatsScope(typed, typed, query)]
+        scopes.append(StatsScope(_("Profile {name}").format(name=archive.profile.name)))
+        if (
+            (key := self.reader.root_key())
+            and (shown := self.reader.family)
+            and (key.archive is archive or conversation_first)
+        ):
+            family = shown.at(key.id)
+            title = (family.conversation.title or key.id) if shown.is_subagent else self.reader.heading
+            own = StatsScope(title, filter_text("id", key.id), family=family)
+            scopes.insert(0 if conversation_first else len(scopes), own)
+            archive, scopes = key.archive, scopes if key.archive is archive else [own]
+        self.app.ask(StatsScreen(archive, scopes, catalogued=self.list.ready), self._follow_link)
+
+    def _follow_link(self, link: StatsLink) -> None:
+        if link.session:
+            self.reader.open_relative(link.session)
+        else:
+            self.list.show_source("")
+            self.search_for(link.query)
+
+    async def action_continue(self) -> None:
+        await self.reader.arrived.wait()
+        writer = await self.need_writer()
+        if self.reader.shown:
+            self.focus_pane(reader=True)
+        await writer.open()
+        if not writer.request().forks:
+            self.reader.action_move("bottom")
+
+    async def action_new_chat(self) -> None:
+        self.focus_pane(reader=True)
+        self.reader.clear(_("A new conversation"), blank=self.archive)
+        await self.action_continue()
+
+    async def action_recover(self) -> None:
+        await self.reader.arrived.wait()
+        if self.reader.recovery:
+            self.focus_pane(reader=True)
+        await (await self.need_writer()).recover()
+
+    async def _resumable(self) -> tuple[Archive, Family]:
+        archive, family = await self._open_family()
+        if archive.profile.kind == "demo" or archive.profile.database.name != "state.db":
+            raise UserError(_("Hermes can open only a profile's own state.db."))
+        return archive, family
+
+    async def action_copy_resume(self) -> None:
+        from hermes_tui.agent.hermes.locate import resume_line  # The agent is a third of the start-up time.
+        from hermes_tui.agent.target import working_folder
+
+        archive, family = await self._resumable()
+        self.app.copy(resume_line(archive.profile, family.conversation.tip, working_folder(family)))
+
+    async def action_open_in_hermes(self) -> None:
+        from hermes_tui.agent.hermes.locate import hermes_launcher, resume_command
+        from hermes_tui.agent.target import working_folder
+
+        archive, family = await self._resumable()
+        archive.require_writable()
+        if not hermes_launcher():
+            raise UserError(_("Hermes is not installed: there is no “hermes” on the PATH."))
+        command, variables = resume_command(archive.profile, family.conversation.tip)
+        self.post_message(self.HandedOver(command, {**os.environ, **variables}, working_folder(family)))
+
+    @work(group="jobs", description="")
+    @shows_errors
+    async def _when_done(self, job: Future[Any], then: Callable[[Any], object]) -> None:
+        try:
+            result = await asyncio.shield(asyncio.wrap_future(job))
+        finally:
+            self.show_activity("")
+        then(result)
+
+    def _edit(self, job: Callable[[], edits.Edited | None]) -> None:
+        self.show_activity(_("Saving…"))
+        self._when_done(self._editing.submit(job), self._edited)
+
+    def _edited(self, edited: edits.Edited | None) -> None:
+        if edited:
+            if edited.warning:
+                self.app.say(edited.warning, "warning")
+            self.app.say(_("{what}. {key} undoes it.").format(what=edited.what, key=self.app.keymap.shown("undo")))
+        self.profiles.look_now()
+        self.list.catch_up()
+        self.reader.reload()
+
+    async def _change_chosen(self, change: edits.Change) -> None:
+        """In the list, the marked rows or else the cursor's. In the reader, the open conversation."""
+        await self.reader.arrived.wait()
+        jobs = self.list.results.jobs if self.list.takes_keys else {}
+        if self.list.takes_keys and (keys := [*self.list.marked]):
+            self.list.set_marks([])
+        elif key := self.reader.root_key():
+            keys = [key]
+        else:
+            raise UserError(_("No conversation is open."))
+        self._edit(lambda: self._edits.apply(change, with_job_runs(keys, jobs)))
+
+    async def action_archive(self) -> None:
+        one_row = self.list.takes_keys and not self.list.marked
+        await self._change_chosen(edits.toggle_archived)
+        if one_row:  # The row stays until the write is done, and the next key is meant for the next row.
+            self.list.action_move("down")
+
+    async def action_pin(self) -> None:
+        await self._change_chosen(edits.toggle_pinned)
+
+    def action_tag(self) -> None:
+        async def tag(words: str) -> None:
+            if words.strip():
+                await self._change_chosen(partial(edits.retag, words))
+
+        self.app.ask(text_prompt(_("Tags"), _("Words add tags; -word removes one.")), tag)
+
+    async def action_rename(self) -> None:
+        archive, family = await self._open_family()
+        archive.require_writable()
+        prompt = text_prompt(_("Rename"), _("The new title"), one_line(family.conversation.title or ""))
+        self.app.ask(prompt, lambda title: self._edit(partial(self._edits.rename, archive, family, title)))
+
+    def action_undo(self) -> None:
+        def undone(nothing: None) -> None:
+            self.app.say(_("Undone."))
+            self._edited(None)
+
+        self._when_done(self._editing.submit(self._edits.undo), undone)
+
+    def _offer_pins(self, count: int) -> None:
+        text = ngettext(
+            "Hermes now deletes old conversations unless they are pinned in Hermes itself. "
+            "Your {n} pin from before is known only to hermes-tui.",
+            "Hermes now deletes old conversations unless they are pinned in Hermes itself. "
+            "Your {n} pins from before are known only to hermes-tui.",
+            count,
+        )
+        offer = yes_or_no(
+            _("Protect your pins?"), text, _("Pin them in Hermes too"), _("Leave them, and do not ask again")
+        )
+        if count:
+            answer = partial(edit.answer_pin_offer, self.archive)
+            self.app.ask(offer, lambda chosen: self._edit(partial(answer, accepted=chosen == "yes")))
+
+    def _export_folder(self) -> str:
+        return str(self.app.settings.export_folder or self.app.preferences.get("export_folder") or ".")
+
+    async def action_export(self) -> None:
+        await self.reader.arrived.wait()
+        if not (subjects := list(exports.subjects(self.list, self.reader))):
+            raise UserError(_("No conversation is open."))
+        form = ExportForm([subject.label for subject in subjects], self._export_folder())
+        self.app.ask(form, lambda chosen: self._export(subjects[chosen.subject], chosen))
+
+    def _export(self, subject: exports.Subject, chosen: ExportChoice) -> None:
+        def progress(done: int, total: int) -> None:
+            if self._is_leaving:
+                raise Superseded
+            if done % 10 == 0:
+                self.call_later(self.show_activity, f"{_('Exporting')} {done:,}/{total:,}")
+
+        if chosen.folder is None:
+            job = self._exporting.submit(exports.as_text, subject, chosen.options)
+        else:
+            self.app.prefer("export_folder", chosen.folder)
+            job = self._exporting.submit(
+                exports.to_folder, subject, chosen.options, exports.absolute(chosen.folder), progress
+            )
+        self._exports = [*(each for each in self._exports if not each.done()), job]
+        self._when_done(job, self.app.copy if chosen.folder is None else self.app.say)
+
+    def action_save_copy(self) -> None:
+        if not self.app.last_copied:
+            raise UserError(_("Nothing has been copied yet."))
+        path = (
+            exports.absolute(self._export_folder())
+            / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
+        )
+        try:
+            make_private_file(path).write_text(self.app.last_copied, encoding="utf-8")
+        except OSError as error:
+            raise cannot_write(path, error) from error
+        self.app.say(_("Exported to {path}").format(path=path))

@@ -1,0 +1,310 @@
+"""The browser's panes: where they are, which has the focus, and how each follows the others."""
+
+import os
+import time
+from functools import partial
+from typing import TYPE_CHECKING
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+from textual.widget import Widget
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.results import ConversationKey
+from hermes_tui.config.profiles import all_profiles
+from hermes_tui.errors import UserError
+from hermes_tui.query.language import filter_text
+from hermes_tui.text.cells import clip, pad, width
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.base import BaseScreen
+from hermes_tui.ui.panes.list.pane import ListPane
+from hermes_tui.ui.panes.reader.loading import Visit
+from hermes_tui.ui.panes.reader.pane import ReaderPane
+from hermes_tui.ui.panes.search.pane import SearchPane
+from hermes_tui.ui.screens.profiles import ArchiveReported, OpenProfiles
+from hermes_tui.ui.spans import Spans, span, width_of
+from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, text_bar
+from hermes_tui.ui.workers import shows_errors
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.panes.writer.pane import WriterPane
+
+_TWO_PANES_FROM = 100
+# The reader loads after the list's own frame, and not at all while a key is held down.
+_FRAME_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
+_NEED_HISTORY = ("read", "search", "continue", "export", "lineage", "stats")
+
+
+class PanesScreen(BaseScreen[None]):
+    AUTO_FOCUS = "#list"
+
+    def __init__(self, archive: Archive) -> None:
+        super().__init__()
+        self.archive = archive
+        self.profiles = OpenProfiles(archive, self.post_message)
+        self.list = ListPane(archive)
+        self.search = SearchPane()
+        self.reader = ReaderPane()
+        self.writer: WriterPane | None = None
+        self.activity = ""
+        self.one_pane = bool(self.app.preferences.get("one_pane"))
+        self.reader_in_front = False
+        self._right = Vertical(self.reader, id="right")
+        self._followed: object = None
+        self._followed_at = 0.0
+        self._drawn: dict[Widget, object] = {}
+        self._status = text_bar(self._status_line)
+        self._tabs = Bar(self._tab_line)
+        self._keys = KeyBar()
+
+    def compose(self) -> ComposeResult:
+        profile = Bar(lambda cells: [self._profile_button()])
+        profile.styles.width, self._status.styles.width = width_of(self._profile_button().spans), 1
+        self.list.add_class("pane", update=False)
+        self.reader.add_class("pane", update=False)
+        self.lay_out()
+        yield Horizontal(profile, self.search, self._status, id="top")
+        yield self._tabs
+        yield Horizontal(self.list, self._right, id="panes")
+        yield self._keys
+
+    def hints(self) -> dict[str, str]:
+        hints = {} if self.reader.visit and self.reader.visit.query.required else {"next_hit": ""}
+        if self.list.takes_keys and not (self.search.value or self.list.marked):
+            if self.list.ready and not self.list.results.total and not self.list.key:
+                hints |= dict.fromkeys(_NEED_HISTORY, "") | {"new_chat": _("new chat")}
+            return hints | {"back": "", "quit": _("quit")}
+        return hints | (self.writer.hints() if self.writer and self.writer.takes_keys else {})
+
+    def _profile_button(self) -> BarItem:
+        colours, remark = self.app.colours, f" ({_('read-only')})" if self.archive.read_only else ""
+        profile = self.archive.profile
+        name = f"{profile.folder.name}/{profile.name}" if profile.kind == "file" else profile.name
+        name = f" {clip(one_line(name), 24)}{remark} ▾ "
+        return BarItem([span(name, colours.primary + colours.strong)], partial(self.run_action, "app.profile"))
+
+    def _status_text(self) -> str:
+        results, parts = self.list.results, [self.activity]
+        if progress := self.profiles.progress:
+            parts.append(f"{_('Indexing')} {progress[0] * 100 // max(1, progress[1])}%")
+        if not results.request.query.is_empty:
+            found = _("{position} of {total}").format(position=f"{results.found:,}", total=f"{results.total:,}")
+            parts += [found if results.final else f"{results.found:,}…", _("partial") if results.partial else ""]
+            if results.seconds and self.size.width >= _TWO_PANES_FROM:
+                parts.append(f"{results.seconds * 1000:.0f} ms")
+        return f" {' · '.join(filter(None, parts))} "
+
+    def _status_line(self, cells: int) -> Spans:
+        return [span(pad(self._status_text(), cells, right=True), self.app.colours.quiet)]
+
+    @property
+    def _problem(self) -> str | None:
+        return self.list.problem or self.profiles.problem
+
+    def _tab_line(self, cells: int) -> list[BarItem]:
+        if not self._problem:
+            return self.list.tab_bar(cells)
+        # The end of the sentence has the cause; the path before it may be long.
+        problem = one_line(self._problem).replace(f"{self.archive.profile.folder}{os.sep}", "")
+        return [BarItem([span(f" ! {problem}", self.app.colours.error)])]
+
+    def redraw_bars(self) -> None:
+        """Only those that have changed: this runs at every key."""
+        status = self._status_text()
+        # A change of width lays out the whole screen again, so there is room for the usual text from the start.
+        cells = min(max(width(status), self.size.width // 4), self.size.width // 2)
+        if cells != self._status.size.width:
+            self._status.styles.width = cells
+        tabs = (self.list.results, self.list.request.source, self._problem)
+        drawn, self._drawn = self._drawn, {self._status: status, self._tabs: tabs, self._keys: self.hints()}
+        for widget, state in self._drawn.items():
+            if state != drawn.get(widget):
+                widget.refresh()
+
+    def show_activity(self, text: str) -> None:
+        self.activity = text
+        self.redraw_bars()
+
+    def lay_out(self) -> None:
+        alone = self.one_pane or self.app.size.width < _TWO_PANES_FROM
+        self.list.display = not (alone and self.reader_in_front)
+        self._right.display = self.reader_in_front or not alone
+        self.list.set_class(alone, "alone")
+
+    def on_resize(self) -> None:
+        self.lay_out()
+        if self.writer:
+            self.writer.fit()
+
+    def on_descendant_focus(self) -> None:
+        if self.focused is None:
+            return
+        if self.focused is not self.search:
+            self.search.end_finding()
+        self.reader_in_front = self.search.is_finding or self._right in self.focused.ancestors
+        self.lay_out()
+        self.list.always_active = self.focused is self.search and not self.reader_in_front
+        self.list.refresh()
+        self._keys.refresh()
+
+    def focus_pane(self, *, reader: bool) -> None:
+        self.reader_in_front = reader
+        self.lay_out()
+        self.set_focus(self.reader if reader else self.list)
+
+    def show_reader(self) -> None:
+        """For an action whose effect would otherwise be out of sight."""
+        if self.reader.family and not self._right.display:
+            self.focus_pane(reader=True)
+
+    async def ready_for_key(self) -> None:
+        if self.reader.takes_keys:
+            await self.reader.arrived.wait()
+
+    def on_archive_reported(self, event: ArchiveReported) -> None:
+        before, self.profiles.statuses[event.archive] = self.profiles.statuses.get(event.archive), event.status
+        if event.status.version is not None and (before is None or before.version != event.status.version):
+            self.list.ready = self.list.ready or event.archive is self.archive
+            self.list.archives = self.profiles.searched
+            self.list.catch_up()
+            self.reader.reload()
+        elif self.list.problem:
+            self.list.reload()
+        self.redraw_bars()
+
+    def on_list_pane_changed(self) -> None:
+        """The reader follows the list's cursor, unless the user is busy in the right pane."""
+        self.redraw_bars()
+        key, results = self.list.key, self.list.results
+        following = key, results.request.query
+        if following == self._followed or self.reader_in_front:
+            return
+        self._followed = following
+        self.reader.trail.clear()
+        if key is None:
+            self.reader.clear()
+            return
+        match = results.matches.get(key)
+        visit = Visit(key.archive, key.id, results.request.query, match.hits[0] if match and match.hits else None)
+        since_last, self._followed_at = time.monotonic() - self._followed_at, time.monotonic()
+        more_keys_likely = since_last < _HELD_KEY_SECONDS or self.focused is self.search
+        self.reader.open(visit, delay=_HELD_KEY_SECONDS if more_keys_likely else _FRAME_SECONDS)
+
+    def follow_list_again(self) -> None:
+        """After the reader has wandered off, to a relative for instance."""
+        if self.reader.root_key() != self.list.key and self.reader.arrived.is_set():
+            self._followed = None
+        self.on_list_pane_changed()
+
+    @shows_errors
+    async def on_list_pane_chosen(self) -> None:
+        key, jobs = self.list.key, self.list.results.jobs
+        if self.list.advice:
+            self.search_for(self.search.with_advice(self.list.advice[self.list.cursor]))
+        elif key and key in jobs:
+            self.search_for(f"{self.search.query_text} {filter_text('job', jobs[key].name)}".strip())
+        elif key:
+            self.follow_list_again()
+            self.focus_pane(reader=True)
+
+    @shows_errors
+    async def on_list_pane_archived_toggled(self) -> None:
+        self.search_for(self.search.with_archived_toggled())
+
+    def on_list_pane_stale_hit_met(self) -> None:
+        self.profiles.look_now()
+
+    @shows_errors
+    async def on_list_pane_all_profiles_toggled(self) -> None:
+        if self.archive.profile.kind == "demo":
+            raise UserError(_("The demo never opens your real profiles."))
+        everywhere = self.profiles.searches_all = not self.profiles.searches_all
+        self.app.say(_("Searches cover all profiles.") if everywhere else _("Searches cover this profile."))
+        for profile in (each for each in all_profiles() if each.exists and everywhere):
+            try:
+                self.profiles.archive_of(profile)
+            except UserError as error:
+                self.app.complain(error)
+        self.list.archives = self.profiles.searched
+        self.list.reload()
+
+    def search_for(self, text: str) -> None:
+        self.list.search_for(self.search.set_query(text))
+        self.focus_pane(reader=False)
+        self.redraw_bars()
+
+    def on_search_pane_query_changed(self, event: SearchPane.QueryChanged) -> None:
+        self.list.problem = ""
+        (self.reader.find if event.finding else self.list.search_for)(event.query)
+        self.redraw_bars()
+
+    def on_search_pane_query_refused(self, event: SearchPane.QueryRefused) -> None:
+        self.list.problem = event.reason
+        self.redraw_bars()
+
+    @shows_errors
+    async def on_search_pane_stepped(self, event: SearchPane.Stepped) -> None:
+        if self.search.is_finding:
+            self.reader.step_hit(event.steps)
+        else:
+            self.list.move_to(self.list.cursor + event.steps)
+
+    async def on_search_pane_left(self, event: SearchPane.Left) -> None:
+        self.focus_pane(reader=event.finding)
+        if event.accepted and await self.list.answered() and (self.list.advice or self.list.request.query.required):
+            await self.on_list_pane_chosen()
+
+    def on_conversation_view_opened(self) -> None:
+        self.redraw_bars()
+        self._point_writer()
+
+    def on_conversation_view_went_to_relative(self) -> None:
+        self.focus_pane(reader=True)
+
+    @shows_errors
+    async def on_reader_pane_fork_wanted(self, event: ReaderPane.ForkWanted) -> None:
+        await (await self.need_writer()).open_fork(event.message_id, event.prompt)
+
+    async def need_writer(self) -> "WriterPane":
+        if self.writer is None:
+            from hermes_tui.ui.panes.writer.pane import WriterPane  # The agent is a third of the start-up time.
+
+            self.writer = WriterPane(self.archive)
+            await self._right.mount(self.writer)
+        self._point_writer()
+        return self.writer
+
+    def _point_writer(self) -> None:
+        if self.writer and self.reader.arrived.is_set():
+            key = self.reader.shown.key if self.reader.shown else None
+            self.writer.point_at(key, self.reader.family, self.reader.recovery)
+
+    def on_destination_frame_hints_changed(self) -> None:
+        self.redraw_bars()
+
+    def on_writer_pane_left(self) -> None:
+        self.focus_pane(reader=True)
+
+    def on_writer_pane_runs_progressed(self) -> None:
+        self.reader.show_runs([*self.writer.runs] if self.writer else [])
+
+    def on_writer_pane_runs_changed(self) -> None:
+        self.on_writer_pane_runs_progressed()
+        self.list.show_badges(
+            {run.key: "?" if run.question else "●" for run in self.writer.runs} if self.writer else {}
+        )
+        self.redraw_bars()
+
+    def on_writer_pane_rows_stored(self) -> None:
+        self.profiles.look_now()
+        self.reader.reload()
+
+    @shows_errors
+    async def on_writer_pane_run_located(self, event: "WriterPane.RunLocated") -> None:
+        key = ConversationKey(self.profiles.archive_of(event.place.profile), event.place.conversation)
+        if self.writer and key != event.run.key and key.archive.has_session(key.id):
+            if self.writer.move_run(event.run, key):
+                self.list.select(key)
+                self.reader.open(Visit(key.archive, key.id, at_end=True))
+            self.on_writer_pane_runs_changed()

@@ -1,0 +1,1 @@
+"""Laying out and drawing a transcript, a few lines at a time."""

@@ -1,0 +1,129 @@
+"""A list that draws only its visible rows, however many there are."""
+
+from collections.abc import Callable, Sequence
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.geometry import Region
+from textual.message import Message
+
+from hermes_tui.ui.actions import Movement, lines_moved
+from hermes_tui.ui.spans import Spans, span, width_of, wrapped
+from hermes_tui.ui.widgets.canvas import Canvas
+
+Draw = Callable[[int, int, int], Sequence[Segment]]
+"""(row, line within it, width) to what is shown."""
+
+
+class Rows(Canvas):
+    class Moved(Message):
+        """The cursor is on another row."""
+
+    class Clicked(Message):
+        """The cursor's row was chosen with the mouse."""
+
+    def __init__(self, draw: Draw, *, one_click: bool = False, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._draw = draw
+        self._one_click = one_click
+        self.count = 0
+        self.cursor = 0
+        self.top_line = 0
+        self.row_height = 1
+        self.empty_text = ""
+        self.always_active = False
+        """Whether the cursor looks focused even while a text box beside it has the focus."""
+
+    @property
+    def page(self) -> int:
+        return max(1, self.size.height // self.row_height)
+
+    def show(self, count: int, cursor: int = 0, *, row_height: int = 1, keep_place: bool = False) -> None:
+        """With `keep_place`, the cursor stays on the same line of the screen."""
+        offset = self.cursor * self.row_height - self.top_line
+        self.count, self.row_height, self.cursor = count, row_height, max(0, min(cursor, count - 1))
+        if keep_place:
+            self._scroll(self.cursor * row_height - offset)
+        else:
+            self._scroll(0 if self.cursor < self.page else (self.cursor - self.page // 2) * row_height)
+        self.refresh()
+
+    def _scroll(self, line: int) -> None:
+        self.top_line = max(0, min(line, self._last_top_line))
+        self.refresh()
+
+    @property
+    def _last_top_line(self) -> int:
+        return max(0, self.count * self.row_height - self.size.height)
+
+    def scroll_lines(self, lines: int) -> None:
+        self._scroll(self.top_line + lines)
+
+    def scroll_to_share(self, share: float) -> None:
+        self._scroll(round(share * self._last_top_line))
+
+    def thumb(self) -> range:
+        if not self._last_top_line:
+            return range(0)
+        height = self.size.height
+        size = max(1, height * height // (self.count * self.row_height))
+        start = round((height - size) * self.top_line / self._last_top_line)
+        return range(start, start + size)
+
+    def move_to(self, row: int) -> None:
+        before, self.cursor = self.cursor, max(0, min(row, self.count - 1))
+        self._reveal_cursor()
+        if self.cursor != before:
+            self.redraw_row(before)
+            self.redraw_row(self.cursor)
+            self.cursor_moved()
+
+    def cursor_moved(self) -> None:
+        self.post_message(self.Moved())
+
+    def _reveal_cursor(self) -> None:
+        top, line = self.top_line, self.cursor * self.row_height
+        if self.size.height and not top <= line <= top + self.size.height - self.row_height:
+            self._scroll(line if line < top else line + self.row_height - self.size.height)
+
+    def redraw_row(self, row: int) -> None:
+        self.refresh(Region(0, row * self.row_height - self.top_line, self.size.width, self.row_height))
+
+    def on_resize(self) -> None:
+        self._scroll(self.top_line)
+        self._reveal_cursor()
+
+    def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
+        colours = self.app.colours
+        if not self.count:
+            return centred_line(self.empty_text, y, cells, self.size.height), colours.plain + colours.quiet
+        row, line = divmod(y + self.top_line, self.row_height)
+        spans = self._draw(row, line, cells - 2) if row < self.count else []
+        if row != self.cursor:
+            return [span(" "), *spans], colours.plain
+        if self.has_focus or self.always_active:
+            return [span("▌", colours.primary), *spans], colours.plain + colours.cursor
+        return [span("▏", colours.quiet), *spans], colours.plain + colours.idle_cursor
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset is None or offset.x >= self.size.width - 1:
+            return
+        if (row := (offset.y + self.top_line) // self.row_height) < self.count:
+            self.move_to(row)
+            if self._one_click or event.chain > 1:
+                self.post_message(self.Clicked())
+
+    def action_move(self, movement: Movement) -> None:
+        rows = lines_moved(movement, self.page, self.count)
+        if movement in ("page_down", "page_up"):
+            self._scroll(self.top_line + rows * self.row_height)
+        self.move_to(self.cursor + rows)
+
+
+def centred_line(text: str, y: int, cells: int, height: int) -> Spans:
+    """Line `y` of a message that stands alone in a pane."""
+    lines = [line for paragraph in text.split("\n") for line, _joiner in wrapped([span(paragraph)], max(1, cells - 4))]
+    at = y - max(0, (height - len(lines)) // 3)
+    return [span(" " * ((cells - width_of(lines[at])) // 2)), *lines[at]] if 0 <= at < len(lines) else []

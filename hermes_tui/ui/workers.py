@@ -1,0 +1,57 @@
+"""What Textual's workers need in order to call the archive, which blocks."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+from textual.dom import DOMNode
+
+from hermes_tui.errors import Checkpoint, Superseded, UserError
+from hermes_tui.ui.base import BaseApp
+
+FRAME_SECONDS = 0.03
+"""How long work that can wait should: Python runs one thread at a time, and the screen is about to be drawn."""
+P = ParamSpec("P")
+T = TypeVar("T")
+Node = TypeVar("Node", bound=DOMNode)
+
+
+async def in_thread(job: Callable[[Checkpoint], T]) -> T:
+    """Like `asyncio.to_thread`, but cancelling stops the job at its next checkpoint, and leaving never waits for it."""
+    outcome: Future[T] = Future()
+    unwanted = threading.Event()
+
+    def checkpoint() -> None:
+        if unwanted.is_set():
+            raise Superseded
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(job(checkpoint))
+            except Exception as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        return await asyncio.wrap_future(outcome)
+    finally:
+        unwanted.set()
+
+
+def shows_errors(
+    method: Callable[Concatenate[Node, P], Awaitable[None]],
+) -> Callable[Concatenate[Node, P], Coroutine[Any, Any, None]]:
+    """For a worker or a message handler, where a `UserError` would otherwise end the app."""
+
+    @wraps(method)
+    async def guarded(node: Node, /, *arguments: P.args, **keywords: P.kwargs) -> None:
+        try:
+            await method(node, *arguments, **keywords)
+        except UserError as error:
+            cast(BaseApp, node.app).complain(error)
+
+    return guarded

@@ -1,1 +1,0 @@
-"""Internal. The pane that continues a conversation."""
