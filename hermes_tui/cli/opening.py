@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from difflib import get_close_matches
 
 from hermes_tui.archive.archive import Archive, NoSession
 from hermes_tui.archive.indexing import prepare_for, remove_orphaned_indexes
@@ -35,6 +34,8 @@ def pointing_to_search(name: str = "") -> Iterator[None]:
     try:
         yield
     except NoSession as error:
+        from difflib import get_close_matches
+
         meant = get_close_matches(name, COMMANDS, n=1)
         hint = _("Did you mean “{name}”?") if meant else _("“hermes-tui search” finds one by its text.")
         raise UserError(sentences(error, hint.format(name=f"hermes-tui {''.join(meant)}"))) from error

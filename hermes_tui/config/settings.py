@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
@@ -64,6 +63,8 @@ def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError
     places = {field: field for field in Settings._fields}
     for heading, table in (("provider", ProviderSettings), ("agent", AgentSettings)):
         places |= {field: f"{heading}.{field}" for field in table._fields}
+    from difflib import get_close_matches
+
     close = [prefix + match for match in get_close_matches(name.lower(), list(known), n=1)]
     if meant := (prefix != "keys." and places.get(_plain(name))) or next(iter(close), None):
         message = sentences(message, _("Did you mean “{name}”?").format(name=meant))

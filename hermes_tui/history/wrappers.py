@@ -19,6 +19,7 @@ _FRAME_START, _FRAME_END = '<untrusted_tool_result source="', "\n</untrusted_too
 _IMPORTANT = r"\[(?:IMPORTANT|SYSTEM): "
 _INSTRUCTION = "The user has provided the following instruction alongside the skill invocation: "
 _DEEPEST_STACK = 100
+# Patterns that few rows need are left uncompiled, since `list` imports this file.
 
 _NOTICE = re.compile(
     "|".join(
@@ -49,10 +50,8 @@ Splitter = Callable[[str], Split | None]
 
 
 def _up_to(end: str, stand_in: str = "") -> Splitter:
-    pattern = re.compile(end)
-
     def split(text: str) -> Split | None:
-        found = pattern.search(text)
+        found = re.search(end, text)
         return Split(text[: found.end()], text[found.end() :], stand_in) if found else None
 
     return split
@@ -82,7 +81,7 @@ def _cron_note(text: str) -> Split | None:
     if (split := _note()(text)) is None:
         return None
     start = len(split.context)
-    while (block := _CRON_INPUT.match(text, start)) and (end := _end_of_fence(text, block.end())):
+    while (block := re.compile(_CRON_INPUT).match(text, start)) and (end := _end_of_fence(text, block.end())):
         start = end
     return Split(text[:start], text[start:])
 
@@ -90,7 +89,7 @@ def _cron_note(text: str) -> Split | None:
 def _end_of_fence(text: str, start: int) -> int | None:
     """Hermes fences a job's output without looking at it, so the output may hold fences of its own."""
     depth = 0
-    for fence in _FENCE.finditer(text, start):
+    for fence in re.compile(_FENCE).finditer(text, start):
         closes = depth and not fence[1].strip() and (depth > 1 or text[fence.end() : fence.end() + 2] in ("\n\n", ""))
         depth += -1 if closes else 1
         if not depth:
@@ -111,7 +110,7 @@ def _skill(text: str) -> Split | None:
 
 def _auto_loaded_skill(text: str) -> Split | None:
     """Nothing marks where the words begin: they follow Hermes' last remark on the skill, or are the last paragraph."""
-    remarks = [found.end() for found in _SKILL_REMARK.finditer(text)]
+    remarks = [found.end() for found in re.finditer(_SKILL_REMARK, text)]
     start = text.find("\n\n", remarks[-1]) if remarks else text.rfind("\n\n")
     return Split(text[:start], text[start:]) if start > 0 else Split(text, "")
 
@@ -126,9 +125,9 @@ def _restated(text: str) -> Split | None:
     return Split("", request) if newline else None
 
 
-_CRON_INPUT = re.compile(r"\s*## (?:Script Output|Script Error|Output from job ')")
-_FENCE = re.compile(r"^```(.*)", re.MULTILINE)
-_SKILL_REMARK = re.compile(r"^(?:\[Skill (?:directory|setup note|config)|Load any of these with skill_view)", re.M)
+_CRON_INPUT = r"\s*## (?:Script Output|Script Error|Output from job ')"
+_FENCE = r"(?m)^```(.*)"
+_SKILL_REMARK = r"(?m)^(?:\[Skill (?:directory|setup note|config)|Load any of these with skill_view)"
 # A group named `skill` names the skill. The first that matches at the start of a prompt is taken off.
 _OPENINGS: tuple[tuple[str, Splitter], ...] = (
     (_IMPORTANT + r'The user has invoked the "(?P<skill>[^"\n]{1,200})"', _skill),
@@ -151,7 +150,7 @@ _OPENINGS: tuple[tuple[str, Splitter], ...] = (
 _INLINED_FILE = re.compile(r"\[Content of [^\n]{1,300}\]:")
 _ATTACHED = re.compile(r"(?:^|\n)--- (?:Attached Context|Context Warnings) ---(?:\n|\Z)")
 _NEW_MESSAGE = "\n[New message]\n"
-_IMAGE_LINE = re.compile(r"""@image:(?:\S+|"[^"]+"|'[^']+'|`[^`]+`)""")
+_IMAGE_LINE = r"""@image:(?:\S+|"[^"]+"|'[^']+'|`[^`]+`)"""
 _FLATTENED_IMAGES = ("[screenshot]", IMAGE_PLACEHOLDER)
 
 
@@ -170,7 +169,7 @@ class UnwrappedPrompt(NamedTuple):
 def _trailing_images(text: str) -> tuple[str, list[str]]:
     """Hermes names each image on a line, and may add a placeholder for it too."""
     lines, paths = text.split("\n"), []
-    while lines and (lines[-1] in _FLATTENED_IMAGES or _IMAGE_LINE.fullmatch(lines[-1])):
+    while lines and (lines[-1] in _FLATTENED_IMAGES or re.fullmatch(_IMAGE_LINE, lines[-1])):
         if (line := lines.pop()) not in _FLATTENED_IMAGES:
             paths.append(line.removeprefix("@image:").strip("\"'`"))
     return ("\n".join(lines), paths[::-1]) if paths else (text, [])
@@ -228,8 +227,8 @@ def without_memory(text: str) -> str:
     return ("".join(kept) + text[position:]).strip()
 
 
-_THINKING = re.compile(rf"\s*<({'|'.join(THINKING_TAGS)})>(.*?)(?:</\1>|\Z)", re.IGNORECASE | re.DOTALL)
-_MEDIA = re.compile(
+_THINKING = rf"(?is)\s*<({'|'.join(THINKING_TAGS)})>(.*?)(?:</\1>|\Z)"
+_MEDIA = (
     r"""(?P<code>(?s:```.*?(?:```|\Z))|`[^`\n]+`)|\[\[(?:audio_as_voice|as_document)\]\]\n?"""
     r"""|(?<!\w)MEDIA: ?(?:["'`](?P<quoted>[^"'`\n]+)["'`]|"""
     r"""(?P<bare>(?:~?/|[A-Za-z]:[\\/])(?:[^\n]{1,300}?\.\w{2,5}(?=[\s,;)]|\.?\Z|\.\s)|\S+)))"""
@@ -255,7 +254,7 @@ class UnwrappedReply(NamedTuple):
 def unwrap_reply(text: str) -> UnwrappedReply:
     thoughts, files, start = [], [], 0
     # Only at the start: further on, the tag is something that the reply talks about.
-    while block := _THINKING.match(text, start):
+    while block := re.compile(_THINKING).match(text, start):
         thoughts.append(block[2].strip())
         start = block.end()
 
@@ -265,11 +264,11 @@ def unwrap_reply(text: str) -> UnwrappedReply:
             return "[attachment: {}]".format(re.split(r"[\\/]", path)[-1])
         return found["code"] or ""
 
-    words = _MEDIA.sub(named, text[start:]) if "MEDIA:" in text else text[start:]
+    words = re.sub(_MEDIA, named, text[start:]) if "MEDIA:" in text else text[start:]
     return UnwrappedReply(words.strip(), thoughts, files)
 
 
-_BETWEEN_FRAMES = re.compile(rf"{_FRAME_END}\s*{_FRAME_START}.*\n(?:.+\n)*\n")
+_BETWEEN_FRAMES = rf"{_FRAME_END}\s*{_FRAME_START}.*\n(?:.+\n)*\n"
 
 
 class Framed(NamedTuple):
@@ -304,7 +303,7 @@ def unwrap_result(text: str) -> tuple[list[str], list[str]]:
     """What a tool gave, as payloads to decode one by one; and what the person typed while it ran."""
     if framed := split_frame(text):
         appended, steers = _split_steers(framed.appended)
-        payloads = [*_BETWEEN_FRAMES.split(framed.payload), appended.strip()]
+        payloads = [*re.split(_BETWEEN_FRAMES, framed.payload), appended.strip()]
     elif text.startswith(_FRAME_START):
         return [text], []
     else:

@@ -24,6 +24,8 @@ _COLUMNS = (
 _MARKERS = ("_delegate_from", "_branched_from", "_reset_from")
 _VOICE_TASK = "voice_chat"
 """No side task, despite its name: the session's own counters include it."""
+_CHECKED_BELOW_BYTES = 100_000_000
+"""In a larger file the check would hold up the first list, and is left to the build of the text index."""
 _KEYS_PER_QUERY = 500
 _SESSIONS_PER_GROUP = 2000
 _LOOKUP_INDEXES = {"idx_messages_session", "idx_sessions_parent"}
@@ -168,7 +170,8 @@ class Sessions:
         One is made up for each group of messages whose session row is gone.
         """
         done: set[str] = set()
-        self._database.check_indexes()
+        if self._database.stamp().size < _CHECKED_BELOW_BYTES:
+            self._database.check_indexes()
         waiting = (key for key in chain(keys, self._message_owners()) if key not in done)
         # Without its indexes, each group would cost a scan of the whole file.
         while self._schema.objects >= _LOOKUP_INDEXES and not self._database.damaged:

@@ -23,11 +23,7 @@ from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import ACTIONS, bindings
 from hermes_tui.ui.base import BaseApp, BaseScreen
-from hermes_tui.ui.dialogs.ask import yes_or_no
-from hermes_tui.ui.dialogs.help import Help
 from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.dialogs.theme import ThemePicker
-from hermes_tui.ui.dialogs.welcome import Welcome
 from hermes_tui.ui.garbage import IDLE_SECONDS, START_UP_SECONDS, IdleCollector, keep_passes_short
 from hermes_tui.ui.screens.browser import BrowserScreen
 
@@ -86,6 +82,8 @@ class HermesApp(BaseApp):
             self._welcome()
 
     def _welcome(self) -> None:
+        from hermes_tui.ui.dialogs.welcome import Welcome
+
         self.ask(Welcome(self._no_profile, self._profile_choices()), self._open)
 
     def _on_signal(self, number: int) -> None:
@@ -114,6 +112,8 @@ class HermesApp(BaseApp):
     def _unless_busy(self, go: Callable[[], object]) -> object:
         if not self._is_busy:
             return go()
+        from hermes_tui.ui.dialogs.ask import yes_or_no
+
         text = _("A run or an export is still going on. What has arrived so far will be kept.")
         question = yes_or_no(_("Stop it?"), text, _("Stop it and leave"), _("Stay"))
         self.ask(question, lambda answer: go() if answer == "yes" else None)
@@ -171,6 +171,8 @@ class HermesApp(BaseApp):
         return self.screen.active_scopes() if isinstance(self.screen, BaseScreen) else []
 
     def action_help_anywhere(self) -> None:
+        from hermes_tui.ui.dialogs.help import Help
+
         if isinstance(self.screen, Help):
             self.screen.answer(None)
         else:
@@ -183,4 +185,6 @@ class HermesApp(BaseApp):
         self.ask(Picker(_("Command palette"), choices), self.perform)
 
     def action_theme(self) -> None:
+        from hermes_tui.ui.dialogs.theme import ThemePicker
+
         self.ask(ThemePicker(self.available_themes, self.theme), partial(self.prefer, "theme"))

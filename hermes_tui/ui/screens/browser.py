@@ -1,14 +1,13 @@
 """The main screen's actions."""
 
-import asyncio
+import importlib
 import os
-import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import work
 from textual.binding import BindingType
@@ -18,21 +17,19 @@ from hermes_tui.archive import edit
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.listing import with_job_runs
 from hermes_tui.archive.results import ConversationKey
-from hermes_tui.errors import Superseded, UserError
+from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text
-from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.dialogs.ask import text_prompt, yes_or_no
-from hermes_tui.ui.dialogs.export import ExportChoice, ExportForm
 from hermes_tui.ui.panes.reader.loading import Visit
-from hermes_tui.ui.screens import edits, exports
-from hermes_tui.ui.screens.lineage import LineageScreen
+from hermes_tui.ui.screens import edits
 from hermes_tui.ui.screens.panes import PanesScreen
-from hermes_tui.ui.screens.stats import StatsLink, StatsScope, StatsScreen
-from hermes_tui.ui.workers import shows_errors
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.screens.exports import Exports
+    from hermes_tui.ui.screens.stats import StatsLink
 
 
 class BrowserScreen(PanesScreen):
@@ -50,10 +47,9 @@ class BrowserScreen(PanesScreen):
         super().__init__(archive)
         self._first_session = session
         self._edits = edits.EditHistory()
-        # Threads of their own, since a worker ends with the app: an edit must finish, and an export must tidy up.
-        self._editing, self._exporting = ThreadPoolExecutor(1, "editing"), ThreadPoolExecutor(1, "exporting")
-        self._exports: list[Future[str]] = []
-        self._is_leaving = False
+        self._editing = ThreadPoolExecutor(1, "editing")
+        """Unlike a worker, it finishes what it was given when the app is left."""
+        self._exports: Exports | None = None
 
     def on_mount(self) -> None:
         self.call_after_refresh(self._after_first_frame)
@@ -66,12 +62,19 @@ class BrowserScreen(PanesScreen):
         self.on_list_pane_changed()
         self.profiles.watch(self.archive)
         with tolerating(UserError):
-            self._offer_pins(len(edit.pins_to_offer(self.archive)))
+            if pins := edit.pins_to_offer(self.archive):
+                self._offer_pins(len(pins))
+        self._import_ahead()
+
+    @work(thread=True, group="imports", description="")
+    def _import_ahead(self) -> None:
+        """Dialogs and exports are a fifth of the start-up time, so they are imported after the first frame."""
+        importlib.import_module("hermes_tui.ui.screens.stats")
 
     @property
     def is_busy(self) -> bool:
         """Whether leaving would stop a run or an export."""
-        return bool(self.writer and self.writer.runs) or not all(export.done() for export in self._exports)
+        return bool(self.writer and self.writer.runs) or bool(self._exports and self._exports.is_busy)
 
     def save_state(self) -> None:
         self.reader.bookmarks.save()
@@ -80,10 +83,10 @@ class BrowserScreen(PanesScreen):
 
     def close(self) -> None:
         """Blocks until edits are written, and runs have stored what they have."""
-        self._is_leaving = True
         if self.writer:
             self.writer.run_loop.close()
-        self._exporting.shutdown(cancel_futures=True)
+        if self._exports:
+            self._exports.close()
         self._editing.shutdown()
         self.profiles.close()
 
@@ -169,6 +172,8 @@ class BrowserScreen(PanesScreen):
         self.reader.go_to_child()
 
     async def action_lineage(self) -> None:
+        from hermes_tui.ui.screens.lineage import LineageScreen
+
         archive, family = await self._open_family()
         self.app.ask(LineageScreen(archive, family, self.reader.current_session()), self.reader.open_relative)
 
@@ -185,6 +190,8 @@ class BrowserScreen(PanesScreen):
         self._show_stats(conversation_first=True)
 
     def _show_stats(self, *, conversation_first: bool) -> None:
+        from hermes_tui.ui.screens.stats import StatsScope, StatsScreen
+
         archive, query, typed = self.archive, self.list.request.query, self.search.query_text
         scopes = [] if query.is_empty else [StatsScope(typed, typed, query)]
         scopes.append(StatsScope(_("Profile {name}").format(name=archive.profile.name)))
@@ -200,7 +207,7 @@ class BrowserScreen(PanesScreen):
             archive, scopes = key.archive, scopes if key.archive is archive else [own]
         self.app.ask(StatsScreen(archive, scopes, catalogued=self.list.ready), self._follow_link)
 
-    def _follow_link(self, link: StatsLink) -> None:
+    def _follow_link(self, link: "StatsLink") -> None:
         if link.session:
             self.reader.open_relative(link.session)
         else:
@@ -251,18 +258,9 @@ class BrowserScreen(PanesScreen):
         command, variables = resume_command(archive.profile, family.conversation.tip)
         self.post_message(self.HandedOver(command, {**os.environ, **variables}, working_folder(family)))
 
-    @work(group="jobs", description="")
-    @shows_errors
-    async def _when_done(self, job: Future[Any], then: Callable[[Any], object]) -> None:
-        try:
-            result = await asyncio.shield(asyncio.wrap_future(job))
-        finally:
-            self.show_activity("")
-        then(result)
-
     def _edit(self, job: Callable[[], edits.Edited | None]) -> None:
         self.show_activity(_("Saving…"))
-        self._when_done(self._editing.submit(job), self._edited)
+        self.when_done(self._editing.submit(job), self._edited)
 
     def _edited(self, edited: edits.Edited | None) -> None:
         if edited:
@@ -295,6 +293,8 @@ class BrowserScreen(PanesScreen):
         await self._change_chosen(edits.toggle_pinned)
 
     def action_tag(self) -> None:
+        from hermes_tui.ui.dialogs.ask import text_prompt
+
         async def tag(words: str) -> None:
             if words.strip():
                 await self._change_chosen(partial(edits.retag, words))
@@ -302,6 +302,8 @@ class BrowserScreen(PanesScreen):
         self.app.ask(text_prompt(_("Tags"), _("Words add tags; -word removes one.")), tag)
 
     async def action_rename(self) -> None:
+        from hermes_tui.ui.dialogs.ask import text_prompt
+
         archive, family = await self._open_family()
         archive.require_writable()
         prompt = text_prompt(_("Rename"), _("The new title"), one_line(family.conversation.title or ""))
@@ -312,9 +314,11 @@ class BrowserScreen(PanesScreen):
             self.app.say(_("Undone."))
             self._edited(None)
 
-        self._when_done(self._editing.submit(self._edits.undo), undone)
+        self.when_done(self._editing.submit(self._edits.undo), undone)
 
     def _offer_pins(self, count: int) -> None:
+        from hermes_tui.ui.dialogs.ask import yes_or_no
+
         text = ngettext(
             "Hermes now deletes old conversations unless they are pinned in Hermes itself. "
             "Your {n} pin from before is known only to hermes-tui.",
@@ -325,46 +329,18 @@ class BrowserScreen(PanesScreen):
         offer = yes_or_no(
             _("Protect your pins?"), text, _("Pin them in Hermes too"), _("Leave them, and do not ask again")
         )
-        if count:
-            answer = partial(edit.answer_pin_offer, self.archive)
-            self.app.ask(offer, lambda chosen: self._edit(partial(answer, accepted=chosen == "yes")))
-
-    def _export_folder(self) -> str:
-        return str(self.app.settings.export_folder or self.app.preferences.get("export_folder") or ".")
+        answer = partial(edit.answer_pin_offer, self.archive)
+        self.app.ask(offer, lambda chosen: self._edit(partial(answer, accepted=chosen == "yes")))
 
     async def action_export(self) -> None:
         await self.reader.arrived.wait()
-        if not (subjects := list(exports.subjects(self.list, self.reader))):
-            raise UserError(_("No conversation is open."))
-        form = ExportForm([subject.label for subject in subjects], self._export_folder())
-        self.app.ask(form, lambda chosen: self._export(subjects[chosen.subject], chosen))
-
-    def _export(self, subject: exports.Subject, chosen: ExportChoice) -> None:
-        def progress(done: int, total: int) -> None:
-            if self._is_leaving:
-                raise Superseded
-            if done % 10 == 0:
-                self.call_later(self.show_activity, f"{_('Exporting')} {done:,}/{total:,}")
-
-        if chosen.folder is None:
-            job = self._exporting.submit(exports.as_text, subject, chosen.options)
-        else:
-            self.app.prefer("export_folder", chosen.folder)
-            job = self._exporting.submit(
-                exports.to_folder, subject, chosen.options, exports.absolute(chosen.folder), progress
-            )
-        self._exports = [*(each for each in self._exports if not each.done()), job]
-        self._when_done(job, self.app.copy if chosen.folder is None else self.app.say)
+        self._need_exports().offer()
 
     def action_save_copy(self) -> None:
-        if not self.app.last_copied:
-            raise UserError(_("Nothing has been copied yet."))
-        path = (
-            exports.absolute(self._export_folder())
-            / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
-        )
-        try:
-            make_private_file(path).write_text(self.app.last_copied, encoding="utf-8")
-        except OSError as error:
-            raise cannot_write(path, error) from error
-        self.app.say(_("Exported to {path}").format(path=path))
+        self._need_exports().save_copied_text()
+
+    def _need_exports(self) -> "Exports":
+        from hermes_tui.ui.screens.exports import Exports
+
+        self._exports = self._exports or Exports(self)
+        return self._exports

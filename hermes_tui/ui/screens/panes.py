@@ -1,10 +1,14 @@
 """The browser's panes: where they are, which has the focus, and how each follows the others."""
 
+import asyncio
 import os
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
+from textual import work
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
@@ -30,6 +34,7 @@ from hermes_tui.ui.workers import shows_errors
 if TYPE_CHECKING:
     from hermes_tui.ui.panes.writer.pane import WriterPane
 
+T = TypeVar("T")
 _TWO_PANES_FROM = 100
 # The reader loads after the list's own frame, and not at all while a key is held down.
 _FRAME_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
@@ -125,6 +130,15 @@ class PanesScreen(BaseScreen[None]):
     def show_activity(self, text: str) -> None:
         self.activity = text
         self.redraw_bars()
+
+    @work(group="jobs", description="")
+    @shows_errors
+    async def when_done(self, job: Future[T], then: Callable[[T], object]) -> None:
+        try:
+            result = await asyncio.shield(asyncio.wrap_future(job))
+        finally:
+            self.show_activity("")
+        then(result)
 
     def lay_out(self) -> None:
         alone = self.one_pane or self.app.size.width < _TWO_PANES_FROM

@@ -1,7 +1,7 @@
 """What follows the stored messages in the reader: the reply that is streaming in, or a recovery check."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from hermes_tui.history.labels import speaker
 from hermes_tui.history.payload import gist
@@ -11,12 +11,12 @@ from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.run_state import RunState
 from hermes_tui.ui.spans import span
 from hermes_tui.ui.transcript.pieces import GAP, Composer, Piece, one_row, paragraph, rule
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
+    from hermes_tui.ui.run_state import RunState
 
 _THOUGHT_SHOWN = 400
 _CALLS_SHOWN = 8
@@ -28,11 +28,11 @@ class RecoveryOffer(NamedTuple):
     """The one that resumes the run."""
 
 
-Ending = RunState | RecoveryOffer | None
+Ending: TypeAlias = "RunState | RecoveryOffer | None"
 
 
 def streaming(
-    run: RunState, groups: Sequence[Sequence[Entry]], composer: Composer, colours: Colours
+    run: "RunState", groups: Sequence[Sequence[Entry]], composer: Composer, colours: Colours
 ) -> Iterator[Piece]:
     has_prompt = any(group[0].role == "user" and group[0].id > (run.highest_id or 0) for group in groups[-200:])
     if run.request.text and not has_prompt:

@@ -18,9 +18,8 @@ from hermes_tui.text.figures import local_time
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.run_state import RunState
 from hermes_tui.ui.spans import painted, text_of
-from hermes_tui.ui.transcript.endings import Ending, recovery_check, streaming
+from hermes_tui.ui.transcript.endings import Ending, RecoveryOffer, recovery_check, streaming
 from hermes_tui.ui.transcript.markdown import BLANK, Line
 from hermes_tui.ui.transcript.pieces import GAP, Composer, DecodedToolUse, Fold, Piece, paragraph, rule, split_notice
 
@@ -184,7 +183,11 @@ class TranscriptLayout:
     def pieces(self, index: int) -> list[Piece]:
         cache = self._pieces
         if (known := cache.get(index)) is None:
-            running = isinstance(self._ending, RunState) and index == self.tail_index - 1
+            running = (
+                self._ending is not None
+                and not isinstance(self._ending, RecoveryOffer)
+                and index == self.tail_index - 1
+            )
             composer = Composer(self._view.colours, partial(_is_open, self._view, self.toggled), running=running)
             known = list(self._compose(index, composer) if index < len(self.groups) else self._compose_ending(composer))
             known = [piece if piece.reuse else piece._replace(reuse=next(_serial_numbers)) for piece in known or [GAP]]
@@ -193,10 +196,10 @@ class TranscriptLayout:
         return known
 
     def _compose_ending(self, composer: Composer) -> Iterator[Piece]:
-        if isinstance(self._ending, RunState):
-            yield from streaming(self._ending, self.groups, composer, self._view.colours)
-        elif self._ending:
+        if isinstance(self._ending, RecoveryOffer):
             yield from recovery_check(self._ending, self._view.colours)
+        elif self._ending:
+            yield from streaming(self._ending, self.groups, composer, self._view.colours)
 
     def _continues_reply(self, index: int) -> bool:
         """The steps of one reply read as one message."""

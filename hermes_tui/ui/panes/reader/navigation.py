@@ -22,13 +22,13 @@ from hermes_tui.ui.panes.reader.bookmarks import Bookmarks
 from hermes_tui.ui.panes.reader.hits import Hits
 from hermes_tui.ui.panes.reader.loading import LINES_ABOVE_HIT, Loaded, Loader, Visit
 from hermes_tui.ui.panes.reader.view import TranscriptView
-from hermes_tui.ui.run_state import RunState
 from hermes_tui.ui.transcript.endings import RecoveryOffer
 from hermes_tui.ui.transcript.layout import DrawOptions, Place, TranscriptLayout
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread, shows_errors
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
+    from hermes_tui.ui.run_state import RunState
 
 
 class ConversationView(TranscriptView):
@@ -142,14 +142,14 @@ class ConversationView(TranscriptView):
         elif visit:
             self.open(visit)
 
-    def _run_in(self, layout: TranscriptLayout) -> RunState | None:
+    def _run_in(self, layout: TranscriptLayout) -> "RunState | None":
         return next((run for run in self._runs if run.key == layout.key), None)
 
     def _set_ending(self, layout: TranscriptLayout) -> None:
         offer = RecoveryOffer(self.recovery, self.app.keymap.shown("recover")) if self.recovery else None
         layout.set_ending(self._run_in(layout) or offer)
 
-    def show_runs(self, runs: Sequence[RunState]) -> None:
+    def show_runs(self, runs: "Sequence[RunState]") -> None:
         """Call it again whenever one of them has gone further."""
         self._runs = runs
         if layout := self.shown:
