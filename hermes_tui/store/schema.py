@@ -26,9 +26,9 @@ class Schema(NamedTuple):
     def select(self, table: str, names: str) -> str:
         return ", ".join(self.column(table, name) for name in names.split())
 
-    def every_column(self, table: str) -> tuple[list[str], str]:
-        """The names of all columns, `id` first, and their spelling for a SELECT."""
-        names = ["id", *sorted(self.columns[table] - {"id"})]
+    def every_column(self, table: str, first: str = "id") -> tuple[list[str], str]:
+        """The names of all columns, and their spelling for a SELECT."""
+        names = [first, *sorted(self.columns[table] - {first})]
         return names, ", ".join('"' + name.replace('"', '""') + '"' for name in names)
 
     @property

@@ -284,6 +284,15 @@ class Sessions:
         rows = self._rows(columns, *cells.among("id", [session_id]))
         return dict(zip(names, rows[0], strict=True)) if rows else {}
 
+    def raw_usage(self, keys: Sequence[str]) -> dict[str, list[dict[str, object]]]:
+        """Every column of these sessions' usage rows, by name."""
+        found: dict[str, list[dict[str, object]]] = defaultdict(list)
+        if self._schema.has("session_model_usage", "session_id"):
+            names, columns = self._schema.every_column("session_model_usage", "session_id")
+            for row in self._database.salvage(columns, "session_model_usage", *cells.among("session_id", keys)):
+                found[cells.key(row[0])].append(dict(zip(names, row, strict=True)))
+        return found
+
     def model_config(self, session_id: str) -> dict[str, object]:
         rows = self._rows(self._schema.column("sessions", "model_config"), *cells.among("id", [session_id]))
         config = parse_json(cells.text(rows[0][0])) if rows else None
