@@ -1,9 +1,10 @@
 """Rows as they are stored, for exports and for building a model's context."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from hermes_tui.history.records import Row
+from hermes_tui.history.records import Row, Session
 from hermes_tui.store.store import Store
 
 T = TypeVar("T")
@@ -22,6 +23,31 @@ class StoredRows:
 
     def checksums(self, ids: Sequence[int]) -> dict[int, int]:
         return self._store.messages.fingerprints(ids)
+
+    def sessions(self, session_ids: Sequence[str]) -> dict[str, Session]:
+        return {session.id: session for session in self._store.sessions.by_id(session_ids)}
+
+    def watch(self, session_ids: Sequence[str]) -> Callable[[], bool]:
+        """A test of whether these sessions' present rows are all still there, and none was undone or compacted."""
+
+        def inactive() -> dict[str, float]:
+            return {key: session.activity.inactive_id_sum for key, session in self.sessions(session_ids).items()}
+
+        def row_ids() -> set[int]:
+            return {row_id for session_id in session_ids for row_id in self._store.messages.ids(session_id)}
+
+        inactive_before, ids_before = inactive(), row_ids()
+        all_exist = inactive_before.keys() >= set(session_ids)
+        return lambda: all_exist and ids_before <= row_ids() and inactive() == inactive_before
+
+    def digest(self, session_ids: Sequence[str]) -> str:
+        """Of every cell of their messages. A row that is edited in place leaves no other trace."""
+        digest = hashlib.sha256()
+        for session_id in session_ids:
+            for row in self.message_columns(session_id):
+                cells = [f"{name}\0{cell}\0" for name, cell in row.items() if cell is not None]
+                digest.update("".join(cells).encode(errors="surrogatepass"))
+        return digest.hexdigest()
 
     def system_prompt(self, session_id: str) -> str | None:
         return self._store.sessions.system_prompt(session_id)

@@ -1,15 +1,23 @@
 """The one export loop."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
-from hermes_tui.errors import ReportProgress, unreported
+from hermes_tui.archive.archive import Family, NoSession
+from hermes_tui.archive.whole import Confirm, KeepsChanging, WholeReader
+from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.export.document import Selection
 from hermes_tui.export.exporter import Exporter
 from hermes_tui.export.folder import Exists, ExportedFile, Folder
 from hermes_tui.export.options import ExportItem, ExportOptions
 from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.safe import one_line
+
+
+def _selection(item: ExportItem, family: Family) -> Selection:
+    return Selection(family, item.session if item.only_part else None, item.message_range)
 
 
 class Batch:
@@ -20,33 +28,60 @@ class Batch:
         self._options = options
         self._progress = progress
         self._exporters = {archive: Exporter(archive, options) for archive in {item.archive for item in items}}
+        self._readers = {archive: WholeReader(archive) for archive in self._exporters}
         self.files: list[ExportedFile] = []
         self.in_the_way: list[Exists] = []
+        self.left_out: list[UserError] = []
+        """Why conversations could not be read: they were deleted meanwhile, or kept changing."""
 
-    def _selections(self) -> Iterator[tuple[Exporter, Selection]]:
-        for done, (archive, session, only_part, message_range) in enumerate(self._items):
+    def _each(self) -> Iterator[ExportItem]:
+        for done, item in enumerate(self._items):
             self._progress(done, len(self._items))
-            part = session if only_part else None
-            yield self._exporters[archive], Selection(archive.family(session), part, message_range)
+            yield item
+
+    @contextmanager
+    def _costing_only_itself(self, item: ExportItem) -> Iterator[None]:
+        try:
+            yield
+        except Exists as error:
+            self.in_the_way.append(error)
+        except (NoSession, KeepsChanging) as error:
+            if len(self._items) == 1:
+                raise
+            gone = NoSession(_("“{name}” was deleted during the export.").format(name=one_line(item.session)))
+            self.left_out.append(gone if isinstance(error, NoSession) else error)
+
+    def _rendered(self, item: ExportItem, family: Family) -> Iterator[str]:
+        exporter = self._exporters[item.archive]
+        return exporter.chunks(exporter.document(_selection(item, family)))
 
     def text(self) -> Iterator[str]:
-        for position, (exporter, selection) in enumerate(self._selections()):
-            yield "\n" if position and self._options.format == "md" else ""
-            yield from exporter.chunks(exporter.document(selection))
+        gap = ""
+        for item in self._each():
+            with self._costing_only_itself(item):
+                chunks = self._readers[item.archive].text(item.session, partial(self._rendered, item))
+                yield gap + next(chunks, "")
+                yield from chunks
+                gap = "\n" if self._options.format == "md" else ""
+
+    def _export(self, folder: Folder, item: ExportItem, family: Family, confirm: Confirm) -> ExportedFile:
+        return folder.export(self._exporters[item.archive], _selection(item, family), confirm)
 
     def write(self, path: Path, *, mirror: bool) -> None:
-        """A file that is in the way costs only itself."""
         with closing(Folder(path, mirror=mirror)) as folder:
-            for exporter, selection in self._selections():
-                try:
-                    self.files.append(folder.export(exporter, selection))
-                except Exists as error:
-                    self.in_the_way.append(error)
+            for item in self._each():
+                with self._costing_only_itself(item):
+                    export = partial(self._export, folder, item)
+                    self.files.append(self._readers[item.archive].read(item.session, export))
+            relinked = folder.relink()
+        written = {file.path: file.written for file in self.files} | dict.fromkeys(relinked, True)
+        self.files = [ExportedFile(*file) for file in written.items()]
 
     def summary(self, path: Path) -> str:
         written = sum(file.written for file in self.files)
         message = _("{written} written, {unchanged} unchanged, in {path}")
-        return message.format(written=written, unchanged=len(self.files) - written, path=path)
+        counts = message.format(written=written, unchanged=len(self.files) - written, path=path)
+        return "\n".join([*map(str, self.left_out), counts])
 
     def masking_note(self) -> str:
         masked = sum(exporter.secrets_masked for exporter in self._exporters.values())

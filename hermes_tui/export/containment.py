@@ -1,6 +1,7 @@
 """Making a message's Markdown safe to place among others: it opens nothing that outlasts it, and holds no HTML."""
 
 import re
+from bisect import bisect_right
 from functools import cache
 
 from markdown_it import MarkdownIt
@@ -15,10 +16,10 @@ _FENCE_OPENING = re.compile(r" {0,3}(`{3,})[^`]*|(?: {0,3})(~{3,}).*")
 _RISKY = re.compile(r"<|!\[|\]:|%%|\\[\[(]|\\begin|\|")
 _ANY_FENCE = re.compile(r"```|~~~")
 _ACTIVE = r"\\.|<(?=\S)|!(?=\[)|%(?=%)|(?<=\]):"
-_OUTSIDE_CODE = rf"(?P<perhaps_code>{CODE_SPAN})|(?P<formula>{FORMULA})|{_ACTIVE}"
-_INLINE = re.compile(
-    rf"(?<!`)(`++)(?:[^`\n|]|(?<=\\)\||(?!\1(?!`))`++){{1,2000}}?\1(?!`)|<https?://[^\s<>`]+>|{_OUTSIDE_CODE}"
-)
+_INLINE = re.compile(rf"(?P<code>{CODE_SPAN}|<https?://[^\s<>`]+>)|(?P<formula>{FORMULA})|{_ACTIVE}")
+_PARAGRAPH = re.compile(r"(?m)(?:^[ \t]*+[^ \t\n].*\n?)+")
+_DIVIDER = re.compile(r"(?m)^(?=.*-)(?:[-:|>]|[^\S\n])++$")
+_PIPE = re.compile(r"(?<!\\)\|")
 _ACTIVE_IN_FORMULA = re.compile(r"<[A-Za-z/][\w\s=/-]*>|<[!?]|!\[|%%")
 _PLAIN_SPECIALS = re.compile(r"([\\`*_\[\]<>&|~#$%!])")
 
@@ -53,11 +54,7 @@ def _formula(match: re.Match[str]) -> str:
 
 
 def _escape(match: re.Match[str]) -> str:
-    """Code spans, autolinks and escapes stay. Tags, images, link definitions and Obsidian comments become text."""
-    if match.lastgroup == "perhaps_code":
-        return re.sub(_ACTIVE, _escape, match[0])
-    if match.lastgroup == "formula":
-        return _formula(match)
+    """Escapes stay. Tags, images, link definitions and Obsidian comments become text."""
     return "\\" + match[0] if len(match[0]) == 1 else match[0]
 
 
@@ -78,10 +75,23 @@ def _has_only_closed_plain_fences(lines: list[str]) -> bool:
 
 
 def _escape_prose(text: str) -> str:
-    if "`" in text and any(line.count("`") % 2 or "\\`" in line for line in text.split("\n")):
-        # Parsers disagree on where such code spans end, so nothing in them is trusted to be code.
-        return re.sub(_OUTSIDE_CODE, _escape, text)
-    return _INLINE.sub(_escape, text)
+    """Code spans and autolinks stay as they are, wherever every parser takes them for such."""
+    paragraphs = list(_PARAGRAPH.finditer(text))
+    starts = [each.start() for each in paragraphs]
+    # Parsers disagree on where a code span ends among such backticks, and in a table a pipe ends it.
+    is_doubtful = [any(line.count("`") % 2 or "\\`" in line for line in each[0].split("\n")) for each in paragraphs]
+    may_be_table = [bool(_DIVIDER.search(each[0])) for each in paragraphs]
+
+    def escape(match: re.Match[str]) -> str:
+        if match["formula"]:
+            return _formula(match)
+        if not match["code"]:
+            return _escape(match)
+        at = bisect_right(starts, match.start()) - 1
+        is_broken = is_doubtful[at] or (may_be_table[at] and _PIPE.search(match[0]))
+        return re.sub(_ACTIVE, _escape, match[0]) if is_broken else match[0]
+
+    return _INLINE.sub(escape, text)
 
 
 def contained(text: str) -> str:

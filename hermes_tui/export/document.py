@@ -1,7 +1,7 @@
 """A conversation as a stream of things to write, shared by Markdown and HTML."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.export.options import ExportOptions
 from hermes_tui.history.labels import speaker
 from hermes_tui.history.records import Message, Row
-from hermes_tui.history.redact import Redactor
+from hermes_tui.history.redact import MASK, Redactor
 from hermes_tui.history.transcript import Entry, Transcript
 from hermes_tui.history.turns import ToolUse, group_entries, split_group
 from hermes_tui.text.i18n import _
@@ -73,12 +73,18 @@ def _masked_row(row: Row, redactor: Redactor) -> Row:
 
 class Document:
     def __init__(
-        self, archive: Archive, selection: Selection, options: ExportOptions, redactor: Redactor | None
+        self,
+        archive: Archive,
+        selection: Selection,
+        options: ExportOptions,
+        redactor: Redactor | None,
+        tags: Mapping[str, Sequence[str]],
     ) -> None:
         self._archive = archive
         self.selection = selection
         self.options = options
         self.redactor = redactor
+        self._tags = tags
 
     def masked(self, text: str) -> str:
         return self.redactor.text(text) if self.redactor else text
@@ -119,6 +125,10 @@ class Document:
         text = self._stored_title() or self._archive.first_prompt(conversation) or conversation.id
         return one_line(self.masked(text), 100)
 
+    def title_may_be_secret(self) -> bool:
+        """Whether an earlier title may have held what is now masked, or was scrubbed from the first prompt."""
+        return self.redactor is not None and (not self._stored_title() or MASK in self.title())
+
     def heading(self) -> str:
         """Not the first prompt, which follows at once."""
         untitled = _("Conversation {id}").format(id=self.selection.chain[0])
@@ -146,7 +156,7 @@ class Document:
             "cost": usage.cost_label,
             "unpriced_sessions": usage.unpriced,
         }
-        if tags := self._archive.tags().get(conversation.id):
+        if tags := self._tags.get(conversation.id):
             facts["tags"] = list(map(self.masked, tags))
         if self.selection.message_range:
             facts["message_range"] = list(self.selection.message_range)

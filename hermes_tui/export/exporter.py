@@ -20,6 +20,27 @@ FORMATS: dict[Format, Callable[[Document, SaveImage | None], Iterator[str]]] = {
     "html": lambda document, _save_image: html_page(document),
     "jsonl": lambda document, _save_image: jsonl(document),
 }
+_LAYOUT = 2
+"""Raise it when the same conversation comes out differently, so that mirrors are written again."""
+_FIRST_FIELDS = {
+    "Options": "format tools reasoning subagents system_prompt redact force",
+    "Session": "id source surface parent_id title model started_at ended_at end_reason session_key delegate_from "
+    "branched_from reset_from cwd provider base_url archived hidden pinned usage model_usage tool_calls revision "
+    "heartbeat activity",
+}
+
+
+def _as_first_released(name: str, record: object) -> str:
+    return f"{name}({', '.join(f'{field}={getattr(record, field)!a}' for field in _FIRST_FIELDS[name].split())})"
+
+
+def _short_digest(facts: str) -> str:
+    return hashlib.sha256(facts.encode()).hexdigest()[:24]
+
+
+def rendering() -> str:
+    """Changes when the same inputs may give another file."""
+    return _short_digest(ascii((__version__, _LAYOUT, _("You"), time.tzname)))
 
 
 class Exporter:
@@ -27,10 +48,12 @@ class Exporter:
         self._archive = archive
         self.options = options
         self.secrets_masked = 0
+        self._secrets = secrets_of(archive.profile.folder) if options.redact else []
+        self._tags = archive.tags()
 
     def document(self, selection: Selection) -> Document:
-        redactor = Redactor(secrets_of(self._archive.profile.folder)) if self.options.redact else None
-        document = Document(self._archive, selection, self.options, redactor)
+        redactor = Redactor(self._secrets) if self.options.redact else None
+        document = Document(self._archive, selection, self.options, redactor, self._tags)
         if redactor:
             document.learn_secrets(redactor)
         return document
@@ -40,10 +63,27 @@ class Exporter:
         self.secrets_masked += document.redactor.count if document.redactor else 0
 
     def inputs(self, selection: Selection) -> str:
-        """A digest of all that an export depends on, so that an unchanged conversation need not be read."""
-        family = selection.family
-        members = [family.lineage.sessions[key] for key in family.conversation.chain + family.conversation.subagents]
+        """A digest of all that an export shows, which takes far less time than the export."""
+        options, stored = self.options._replace(force=False), self._archive.stored
+        document = Document(self._archive, selection, options, None, self._tags)
+        conversation = selection.family.conversation
+        members = conversation.chain + conversation.subagents
+        # Masking learns from the session rows too.
+        reads_sessions = options.redact or options.format == "jsonl"
+        columns = [stored.session_columns(key) for key in members] if reads_sessions else document.system_prompt()
+        facts = (tuple(options), document.facts(), columns, stored.digest(members), sorted(self._secrets))
+        return _short_digest(ascii(facts))
+
+    def first_release_inputs(self, selection: Selection) -> str:
+        """What 0.1.0 recorded instead, to tell whether a conversation has changed since its note was written."""
+        conversation, sessions = selection.family.conversation, selection.family.lineage.sessions
+        members = [sessions[key] for key in conversation.chain + conversation.subagents]
         sample = self._archive.stored.checksums([member.activity.last_id for member in members])
-        tags = self._archive.tags().get(family.conversation.id)
-        facts = (__version__, _("You"), time.tzname, self.options._replace(force=False), members, sample, tags)
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+        then = ", ".join(_as_first_released("Session", member) for member in members)
+        options = _as_first_released("Options", self.options._replace(force=False))
+        facts = f"'0.1.0', {_('You')!a}, {time.tzname!a}, {options}, [{then}], {sample}"
+        return _short_digest(f"({facts}, {self._tags.get(conversation.id)!a})")
+
+    def leaks(self, text: str) -> bool:
+        """Whether it holds a secret of the profile's that this export would mask."""
+        return Redactor(self._secrets).text(text) != Redactor().text(text)

@@ -40,22 +40,19 @@ def open_privately(name: str, flags: int) -> int:
 
 
 @contextmanager
-def staged(folder: Path, chunks: Iterable[bytes]) -> Iterator[tuple[Path, str]]:
-    """A private temporary file in `folder` and its digest. It is removed unless the caller renames it."""
+def staged(folder: Path, chunks: Iterable[bytes]) -> Iterator[Path]:
+    """A private temporary file in `folder`. It is removed unless the caller renames it."""
     path = folder / f".hermes-tui-{secrets.token_hex(6)}.tmp"
-    digest = hashlib.sha256()
     try:
         with open(path, "xb", opener=open_privately) as file:
-            for chunk in chunks:
-                file.write(chunk)
-                digest.update(chunk)
+            file.writelines(chunks)
             file.flush()
             os.fsync(file.fileno())
-        yield path, digest.hexdigest()
+        yield path
     finally:
         path.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    with staged(path.parent, [data]) as (temporary, _digest):
+    with staged(path.parent, [data]) as temporary:
         temporary.replace(path)

@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.archive import Archive, NoSession
 from hermes_tui.archive.listing import list_conversations
 from hermes_tui.archive.results import ListRequest
 from hermes_tui.cli.arguments import session_help
@@ -85,6 +85,8 @@ def run(options: Namespace, settings: Settings) -> int:
         items = _items(archive, options)
         if options.output == "-":
             sys.stdout.writelines((batch := Batch(items, chosen)).text())
+            for error in batch.left_out:
+                tell(str(error))
         else:
             folder = Path(os.path.expanduser(options.output or settings.export_folder or "."))
             with progress_bar(_("Exporting")) as progress:
@@ -92,4 +94,6 @@ def run(options: Namespace, settings: Settings) -> int:
             _report(batch, folder, just_one=len(items) == 1)
         if options.redact:
             tell(batch.masking_note())
-    return 1 if batch.in_the_way else 0
+    # What was deleted no longer matches a query, so nothing that was asked for is missing.
+    missing = [error for error in batch.left_out if options.sessions or not isinstance(error, NoSession)]
+    return 1 if batch.in_the_way or missing else 0

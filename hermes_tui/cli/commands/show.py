@@ -2,12 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from functools import partial
 from textwrap import indent
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.public_json import (
     show_json,
 )
+from hermes_tui.archive.whole import WholeReader
 from hermes_tui.cli.arguments import session_help
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import BOLD, DIM, styled
@@ -44,5 +46,6 @@ def _as_text(archive: Archive, family: Family) -> Iterator[str]:
 def run(options: Namespace, settings: Settings) -> None:
     with opened(options) as archive:
         family, _named = archive.find(options.session)
-        for chunk in (show_json if options.json else _as_text)(archive, family):
+        render = partial(show_json if options.json else _as_text, archive)
+        for chunk in WholeReader(archive).text(family.conversation.id, render):
             print(chunk, end="")
