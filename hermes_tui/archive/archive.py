@@ -1,6 +1,7 @@
 """One profile's history, opened.
 
-`store` and `cache` are for this package alone. The layers above use the other methods, and the modules beside this one.
+`union`, `store` and `cache` are for this package alone. The layers above use the other methods, and the modules
+beside this one.
 """
 
 import os
@@ -22,8 +23,9 @@ from hermes_tui.notes.file import NotesFile
 from hermes_tui.notes.notes import Notes
 from hermes_tui.store.layout import prepare_own_database
 from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union, kept_damage
 from hermes_tui.system.folders import data_folder
-from hermes_tui.text.i18n import N_, _
+from hermes_tui.text.i18n import N_, _, sentences
 from hermes_tui.text.safe import one_line
 
 PREVIEW_LENGTH = 160
@@ -70,17 +72,22 @@ class Archive:
         self.read_only = read_only
         if profile.kind == "own" and not read_only:
             prepare_own_database(profile.database)
-        if not profile.exists:
+        if not profile.has_history:
             cache_file.remove_orphans()
             if profile.kind != "file":
                 message = _("The profile “{name}” has no history yet: {path} does not exist.")
                 raise UserError(message.format(name=profile.name, path=profile.database))
-        self.store = Store(profile.database)
+        self.union = Union(profile.database)
         # Our own profiles keep their notes when the data folder moves.
         owner = profile.name if profile.kind == "own" else os.path.realpath(profile.database)
         self.notes = Notes(notes_file_for(profile), owner)
-        self.cache = Cache(self.store)
-        self.stored = StoredRows(self.store)
+        self.cache = Cache(self.union)
+        self.stored = StoredRows(self.union)
+
+    @property
+    def store(self) -> Store:
+        """Hermes' database alone, for what writes to it. History is read from `union`."""
+        return self.union.require_hermes()
 
     def refresh(self) -> None:
         """Take in what has changed. This costs one `stat` when nothing has."""
@@ -88,10 +95,15 @@ class Archive:
 
     def without_waiting(self) -> AbstractContextManager[None]:
         """For reads that draw a frame: in this thread, a locked database is an error at once."""
-        return self.store.database.without_waiting()
+        return self.union.without_waiting()
 
     def damage_report(self) -> str | None:
-        database = self.store.database
+        union = self.union
+        if union.kept_problem or (union.kept and union.kept.database.damaged):
+            return union.kept_problem or kept_damage(union.kept_path)
+        if union.hermes is None:
+            return sentences(union.hermes_problem, _("Only kept history is shown."))
+        database = union.hermes.database
         damaged = database.damaged or (database.damage.found_at() and self.cache.met_damage())
         message = _("{path} is damaged, so rows may be missing here. Nothing was changed; run “hermes doctor”.")
         return message.format(path=self.profile.database) if damaged else None
@@ -113,22 +125,22 @@ class Archive:
 
     def recent(self, wanted: int) -> list[Conversation]:
         """The latest conversations without the catalogue, for a first screen that does not wait for it."""
-        found, marks = self.store.lineage(self.store.sessions.recently_active(wanted)).conversations(), self.marks()
+        found, marks = self.union.lineage(self.union.sessions.recently_active(wanted)).conversations(), self.marks()
         return sorted(
             (_with_marks(each, marks) for each in found), key=lambda c: (c.last_active or 0, c.id), reverse=True
         )
 
     def family(self, session_id: str) -> Family:
         """The chain that holds this session. For a sub-agent that is its own, not its conversation's."""
-        lineage = self.store.lineage([session_id])
+        lineage = self.union.lineage([session_id])
         if session_id not in lineage.sessions:
             raise NoSession(_("There is no session “{name}” in this profile.").format(name=one_line(session_id)))
         return Family(_with_marks(lineage.conversation(lineage.chain_start(session_id)), self.marks()), lineage)
 
     def find(self, name: str) -> tuple[Family, str]:
         """The conversation that an id, an id prefix or a title stands for, and the session that was named."""
-        named = self.store.sessions.named(name) or self.store.sessions.named(name.strip())
-        lineage = self.store.lineage(named or [name])
+        named = self.union.sessions.named(name) or self.union.sessions.named(name.strip())
+        lineage = self.union.lineage(named or [name])
         by_root = {lineage.root_of(session_id): session_id for session_id in sorted(named, reverse=True)}
         if len(by_root) > 1:
             candidates = sorted(map(lineage.conversation, by_root), key=lambda each: -(each.last_active or 0))
@@ -140,7 +152,7 @@ class Archive:
         return self.family(root), session_id
 
     def transcript(self, chain: Sequence[str]) -> Transcript:
-        return self.store.messages.transcript(chain)
+        return self.union.messages.transcript(chain)
 
     def messages(self, transcript: Transcript) -> Iterator[tuple[Entry, Message]]:
         """All of a transcript, in bounded memory."""
@@ -153,7 +165,7 @@ class Archive:
     def first_prompt(self, conversation: Conversation) -> str:
         """The first thing that the user really typed."""
         for part in conversation.chain:
-            for row in self.store.messages.opening_prompts(part):
+            for row in self.union.messages.opening_prompts(part):
                 message = decode_piece(row, "carried" if summary_parts(row) else "whole")
                 if message.is_prompt and message.text and not is_hidden(row):
                     return message.words
@@ -169,7 +181,7 @@ class Archive:
     def close(self) -> None:
         self.cache.close()
         self.notes.file.close()
-        self.store.close()
+        self.union.close()
 
 
 def _with_marks(conversation: Conversation, marks: Marks) -> Conversation:

@@ -29,7 +29,7 @@ def _calls_in(archive: Archive, chain: Chain, checkpoint: Checkpoint) -> Counter
     callers = [entry.id for entry in entries if entry.role == "assistant" and entry.piece != "summary"]
     names: Counter[str] = Counter()
     for start in range(0, len(callers), _BATCH):
-        rows = archive.store.messages.rows(callers[start : start + _BATCH]).values()
+        rows = archive.union.messages.rows(callers[start : start + _BATCH]).values()
         calls = (part for row in rows for call in shown_calls(row.tool_calls) for part in call.parts)
         names.update(fold(call.name) for call in calls if call.name)
     return names
@@ -68,7 +68,7 @@ def _active_on(archive: Archive, wanted: Filter, overlapping: Condition) -> Cond
     busy = [
         c.id
         for c in spanning
-        if archive.store.messages.any_between((c.chain + c.subagents)[:900], wanted.low, wanted.high)
+        if archive.union.messages.any_between((c.chain + c.subagents)[:900], wanted.low, wanted.high)
     ]
     return (overlapping & edge) | among(busy)
 

@@ -31,7 +31,7 @@ class Searcher:
     def _open(self, *, patient: bool = True) -> AbstractContextManager[Lookup]:
         archive = self._archive
         return open_lookup(
-            archive.store, archive.cache.catalogue, archive.cache.index, self._checkpoint, patient=patient
+            archive.union, archive.cache.catalogue, archive.cache.index, self._checkpoint, patient=patient
         )
 
     def find(self, query: Query, early_page: Callable[[Found], None] | None = None) -> Found:
@@ -75,12 +75,12 @@ class _SearchResults(Results):
         """Made from the database, never from the index. If the text is not there, the index reads it again."""
         query = self.request.query
         for hit in self.matches[ConversationKey(archive, conversation.id)].hits:
-            for _hit, text in texts_of(archive.store, [hit]):
+            for _hit, text in texts_of(archive.union, [hit]):
                 if found := make_snippet(hit.message_id, text, query.terms):
                     return found
         if not query.required:
             return Snippet(None, archive.preview(conversation), [])
-        sessions = archive.store.sessions.by_id(conversation.chain + conversation.subagents)
+        sessions = archive.union.sessions.by_id(conversation.chain + conversation.subagents)
         for title in filter(None, (conversation.title, *(session.title for session in sessions))):
             if found := make_snippet(None, title, query.terms):
                 return found

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from hermes_tui.history.records import Row, Session
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 
 T = TypeVar("T")
 
 
 class StoredRows:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Union) -> None:
         self._store = store
 
     def by_id(self, ids: Sequence[int]) -> dict[int, Row]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import UserError
 from hermes_tui.index.cache_file import remove_orphans
-from hermes_tui.store.connections import Stamp
+from hermes_tui.store.union import UnionStamp
 from hermes_tui.system.crash import report_crash
 from hermes_tui.system.log import handled
 from hermes_tui.system.processes import helper_command
@@ -82,7 +82,7 @@ class Watcher:
             except Exception as error:
                 self._fail(report_crash(error))
                 pause = _RETRY_SECONDS
-            self._archive.store.database.close_if_idle(_CLOSE_AFTER_SECONDS)
+            self._archive.union.close_if_idle(_CLOSE_AFTER_SECONDS)
             woken = self._wake.wait(pause)
             self._wake.clear()
 
@@ -91,7 +91,7 @@ class Watcher:
         self._update(lambda status: status._replace(problem=problem))
 
     def _look(self, *, thoroughly: bool) -> None:
-        stamp, index = self._archive.store.database.stamp(), self._archive.cache.index
+        stamp, index = self._archive.union.stamp(), self._archive.cache.index
         # A stamp is looked at again once it has settled, and so is an index that somebody has deleted.
         now = (stamp, stamp.settled, index and index.file.inode())
         if thoroughly or now != self._seen:
@@ -108,13 +108,14 @@ class Watcher:
         in_time = time.monotonic() - self._appending_since < _COMPARE_WITHIN_SECONDS
         return self._seen is not None and in_time and self._archive.cache.take_in_appends()
 
-    def _is_large_and_uncatalogued(self, stamp: Stamp) -> bool:
+    def _is_large_and_uncatalogued(self, stamp: UnionStamp) -> bool:
         archive = self._archive
-        if self._status.version is not None or stamp.size <= _CATALOGUE_HERE_BELOW_BYTES or not archive.cache.index:
+        size = max(stamp.hermes.size, stamp.kept.size)
+        if self._status.version is not None or size <= _CATALOGUE_HERE_BELOW_BYTES or not archive.cache.index:
             return False
-        return archive.cache.run(lambda: archive.cache.catalogue.meta()).get("inode") != stamp.inode
+        return archive.cache.run(lambda: archive.cache.catalogue.meta()).get("inode") != stamp.hermes.inode
 
-    def _refresh(self, stamp: Stamp) -> None:
+    def _refresh(self, stamp: UnionStamp) -> None:
         archive = self._archive
         if self._is_large_and_uncatalogued(stamp):
             # Resolving every session takes seconds and memory that this process would keep.

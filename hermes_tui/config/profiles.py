@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from hermes_tui.config.files import read_config_text
 from hermes_tui.errors import UserError
-from hermes_tui.system.folders import data_folder
+from hermes_tui.system.folders import data_folder, kept_file
 from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _
 
@@ -29,6 +29,10 @@ class Profile(NamedTuple):
     @property
     def exists(self) -> bool:
         return os.path.exists(self.database)
+
+    @property
+    def has_history(self) -> bool:
+        return self.exists or os.path.exists(kept_file(self.database))
 
 
 class NoProfile(UserError):
@@ -96,6 +100,9 @@ def named_profile(name: str) -> Profile:
         for profile in profiles:
             if profile.name == wanted:
                 return profile
+    folder = hermes_root() if name == "default" else hermes_root() / "profiles" / name
+    if _NAME.fullmatch(name) and (removed := Profile(name, folder / DATABASE_NAME, "hermes")).has_history:
+        return removed
     known = ", ".join(profile.name for profile in profiles) or _("none")
     raise UserError(_("There is no profile “{name}” (profiles found: {known}).").format(name=name, known=known))
 
@@ -115,7 +122,7 @@ def active_profile() -> Profile:
     """Hermes' active profile, or ours where that has no history."""
     default = active_hermes_profile()
     for profile in (default, own_profile()):
-        if profile.exists:
+        if profile.has_history:
             return profile
     message = _("No Hermes history was found in {folder}. Try --demo, --db FILE or HERMES_HOME.")
     raise NoProfile(message.format(folder=default.folder))

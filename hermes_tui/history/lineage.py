@@ -12,6 +12,7 @@ RESET_REASONS = frozenset({"session_reset", "session_switch", "idle", "daily", "
 DELEGATING_TOOL = "delegate_task"
 # Newer Hermes creates the continuation just before it stamps the parent as ended.
 _EARLY_CONTINUATION_SECONDS = 5
+_CLOSED_BY_SWEEP = "startup_orphan_reap"
 
 
 class Evidence(Protocol):
@@ -61,6 +62,14 @@ def _best_continuation(parent: Session, candidates: list[Session]) -> Session:
             child.id,
         ),
     )
+
+
+def _idle_since(parts: list[Session]) -> float | None:
+    """The earlier parts stay while the tip does."""
+    tip = parts[-1]
+    if tip.ended_at is None or any(part.pinned for part in parts):
+        return None
+    return latest(tip.last_active, tip.started_at, tip.ended_at if tip.end_reason == _CLOSED_BY_SWEEP else None)
 
 
 def _by_start(session: Session) -> tuple[float, str]:
@@ -189,6 +198,12 @@ class Lineage:
             archived=any(part.archived for part in parts),
             hidden=any(part.hidden for part in parts),
             pinned=any(part.pinned for part in parts),
+            kept=any(session.kept for session in everyone),
+            copied=all(session.copied for session in everyone),
+            idle_since=_idle_since(parts),
+            ended_part_since=min(
+                (part.started_at for part in parts if part.ended_at and part.started_at), default=None
+            ),
             usage=total(part.usage for part in parts),
             usage_total=total(session.usage_with_side_tasks for session in everyone),
             size=sum(part.activity.rows for part in parts),

@@ -9,6 +9,8 @@ from hermes_tui.history.usage import ModelUsage, Usage, total
 AUTOMATED_SOURCES = frozenset({"cron", "tool", "kanban", "oneshot"})
 RECOVERED_SOURCE = "recovered"
 UNDONE, COMPACTED, LIVE = 0, 1, 2
+VANISHED = 3
+"""A row that was live until it left a session that Hermes still had. It is read, but not sent to the model."""
 
 
 class Link(StrEnum):
@@ -54,6 +56,12 @@ class Session(NamedTuple):
     revision: int = 0
     heartbeat: float | None = None
     activity: Activity = Activity()
+    kept: bool = False
+    """Whether some or all of it is only in the kept copy."""
+    copied: bool = False
+    """Whether the kept copy holds all of it."""
+    hermes_activity: Activity | None = None
+    """Hermes' share of `activity`, where the kept copy adds to it."""
 
     @property
     def last_active(self) -> float | None:
@@ -82,6 +90,12 @@ class Conversation(NamedTuple):
     archived: bool
     hidden: bool
     pinned: bool
+    kept: bool
+    copied: bool
+    idle_since: float | None
+    """What today's Hermes counts the age from; None while it is pinned or open."""
+    ended_part_since: float | None
+    """What older Hermes counts from: the start of the oldest part that has ended."""
     usage: Usage
     usage_total: Usage
     size: int

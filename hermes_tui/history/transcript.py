@@ -65,6 +65,8 @@ class Transcript:
             builder.add_part(session_id, outline, is_tip=session_id == self.chain[-1])
         self.entries: list[Entry] = builder.entries
         self.undone: list[Entry] = builder.undone
+        rows = (row for _session_id, outline in parts for row in outline) if self.undone else ()
+        self._places = {row_id: place for place, (row_id, *_rest) in enumerate(rows)}
         self.boundaries: dict[tuple[int, RowPart], float | None] = builder.boundaries
         """The entries that a compression comes just before, and when it happened."""
 
@@ -85,9 +87,9 @@ class Transcript:
         undone_rows = self._load([entry.id for entry in self.undone])
         # Without uids, the originals of copied rows look undone too; those are no turns of their own.
         moments = {row.timestamp for row in undone_rows.values()}
-        first = min(undone_rows, default=0)
+        first = min(map(self._places.__getitem__, undone_rows), default=0)
         twins: dict[float | None, list[Row]] = {}
-        later = [entry.id for entry in self.entries if entry.id > first] if undone_rows else []
+        later = [entry.id for entry in self.entries if self._places[entry.id] > first] if undone_rows else []
         for start in range(0, len(later), _BATCH):
             for row in self._load(later[start : start + _BATCH]).values():
                 if row.timestamp in moments:
@@ -98,8 +100,7 @@ class Transcript:
             if (undone := undone_rows.get(entry.id))
             and not any(same_message(undone, twin) for twin in twins.get(undone.timestamp, ()))
         ]
-        part_number = {session_id: number for number, session_id in enumerate(self.chain)}
-        return sorted([*self.entries, *truly_undone], key=lambda entry: (part_number[entry.session_id], entry.id))
+        return sorted([*self.entries, *truly_undone], key=lambda entry: self._places.get(entry.id, 0))
 
 
 def _copied_forward(parts: Sequence[tuple[str, Outline]], uids: Mapping[int, str], load: LoadRows) -> set[int]:
@@ -198,7 +199,7 @@ class _Builder:
 
     def _generations(self, entries: list[Entry]) -> Iterable[list[Entry]]:
         """Split a session at its in-place compactions. The live rows are always one generation."""
-        first_live = next((position for position, entry in enumerate(entries) if entry.state == LIVE), len(entries))
+        first_live = next((position for position, entry in enumerate(entries) if entry.state >= LIVE), len(entries))
         starts = [0]
         for number, position in enumerate(self._new_summaries(entries[:first_live])):
             opens_child = number == 0 and bool(self._previous) and position <= MAX_HEAD

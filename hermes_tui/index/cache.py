@@ -10,7 +10,7 @@ from hermes_tui.index.cache_file import CacheFailure, CacheReplaced
 from hermes_tui.index.catalogue.catalogue import Catalogue
 from hermes_tui.index.text.fts import best_engine
 from hermes_tui.index.text.text_index import TextIndex
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _
 
@@ -18,9 +18,9 @@ T = TypeVar("T")
 
 
 class Cache:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Union) -> None:
         self._store = store
-        self.folder = cache_file.folder_for(store.database.path)
+        self.folder = cache_file.folder_for(store.path)
         self.problem: str | None = None
         self._catalogue: Catalogue | None = None
         self._index: TextIndex | None = None
@@ -31,7 +31,7 @@ class Cache:
         with self._opening:
             if self._catalogue is None:
                 try:
-                    cache_file.label_folder(self._store.database.path)
+                    cache_file.label_folder(self._store.path)
                 except OSError as error:
                     self.problem = error.strerror
                 engine = None if self.problem else best_engine()
@@ -63,7 +63,7 @@ class Cache:
                 handled(error)
                 resync = True
                 with tolerating(OSError):
-                    cache_file.label_folder(self._store.database.path)
+                    cache_file.label_folder(self._store.path)
             except CacheFailure as failure:
                 handled(failure.__cause__ or failure)
                 if failure.file.path is None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from hermes_tui.store.connections import primary_code
 from hermes_tui.store.migrations import use_wal
-from hermes_tui.system.folders import cache_folder, make_private_file
+from hermes_tui.system.folders import cache_folder, kept_file, make_private_file, name_for
 from hermes_tui.system.log import tolerating
 
 AMONG = "IN (SELECT value FROM json_each(?))"
@@ -44,8 +44,7 @@ class CacheReplaced(CacheFailure):
 
 
 def folder_for(database: Path) -> Path:
-    source = os.fsencode(os.path.realpath(database))
-    return cache_folder() / "index" / f"{zlib.crc32(source):08x}{zlib.adler32(source):08x}"
+    return cache_folder() / "index" / name_for(database)
 
 
 def label_folder(database: Path) -> None:
@@ -60,12 +59,12 @@ def remove_folder(folder: Path) -> None:
 
 
 def remove_orphans() -> None:
-    """The index holds a database's words, so it must not outlive the database."""
+    """The index holds a database's words, so it must not outlive the database and its kept copy."""
     with tolerating(OSError):
         for folder in (cache_folder() / "index").iterdir():
             with tolerating(OSError):
                 source = (folder / _SOURCE_FILE).read_bytes()
-                if source and not os.path.exists(source):
+                if source and not os.path.exists(source) and not kept_file(Path(os.fsdecode(source))).exists():
                     remove_folder(folder)
 
 

@@ -18,7 +18,7 @@ NAME_FILTERS = ("source", "model", "role", "tool", "cwd", "tag", "title", "id", 
 DATE_FILTERS = ("after", "before", "on")
 AMOUNT_FILTERS = ("cost", "tokens")
 FILTERS = NAME_FILTERS + DATE_FILTERS + AMOUNT_FILTERS
-STATES = ("archived", "pinned", "hidden", "automated", "chain")
+STATES = ("archived", "pinned", "hidden", "automated", "chain", "kept", "expiring")
 ROLES = ("user", "assistant", "tool", "summary", "notice")
 
 _PREFIX_FROM = 3

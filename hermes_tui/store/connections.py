@@ -45,6 +45,7 @@ def primary_code(error: sqlite3.Error) -> int:
 
 
 class Connection(sqlite3.Connection):
+    options = ""
     schema_damaged = False
     frozen_at: tuple[Stamp, bool] | None = None
     """Set if it takes no locks and looks for no changes: it is good only while the files stay as they were."""
@@ -87,6 +88,7 @@ class Pool:
         connection = sqlite3.connect(
             self.uri(options), wait_ms / 1000, 0, None, check_same_thread=False, factory=Connection, uri=True
         )
+        connection.options = options
         try:
             for pragma in pragmas:
                 connection.execute(f"PRAGMA {pragma}")

@@ -1,12 +1,10 @@
 """Remembering that a database was found damaged, so that no later process writes to it."""
 
 import json
-import os
-import zlib
 from pathlib import Path
 
 from hermes_tui.store.connections import Stamp
-from hermes_tui.system.folders import data_folder, make_private_file
+from hermes_tui.system.folders import data_folder, make_private_file, name_for
 from hermes_tui.system.log import handled, tolerating
 
 
@@ -14,8 +12,7 @@ class DamageRecord:
     """Kept with the user's data: clearing the cache does not mend a file."""
 
     def __init__(self, database: Path) -> None:
-        name = os.fsencode(os.path.realpath(database))
-        self._path = data_folder() / "damaged" / f"{zlib.crc32(name):08x}{zlib.adler32(name):08x}"
+        self._path = data_folder() / "damaged" / name_for(database)
         self._unsaved: Stamp | None = None
 
     def found_at(self) -> Stamp | None:

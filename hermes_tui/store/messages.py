@@ -1,13 +1,15 @@
 """Reading `messages`."""
 
 import zlib
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from hermes_tui.history.alignment import Likeness
 from hermes_tui.history.decode import decode, shown_calls, summary_parts
-from hermes_tui.history.records import COMPACTED, LIVE, UNDONE, Row
+from hermes_tui.history.records import COMPACTED, LIVE, UNDONE, VANISHED, Row
 from hermes_tui.history.transcript import Outline, Transcript
 from hermes_tui.history.wrappers import RESTATED_REQUEST, STEER_END
 from hermes_tui.store import cells
@@ -34,13 +36,127 @@ def _row(values: Cells) -> Row:
     return Row._make((row_id, role or "", content, cells.moment(timestamp), *rest, *flags))
 
 
-class Messages:
+def _outline(rows: list[Cells]) -> Outline:
+    if not {type(row[1]) for row in rows} <= {str}:
+        rows = [(row_id, cells.text(role) or "", state, special) for row_id, role, state, special in rows]
+    return [row for row in rows if row[1] != "session_meta"]
+
+
+def likeness_of(columns: Mapping[str, object]) -> Likeness:
+    """For a row that is not in a database."""
+    inactive = COMPACTED if columns.get("compacted") == 1 else UNDONE
+    return Likeness.of(
+        _row(tuple(map(columns.get, _COLUMNS.split()))), inactive if columns.get("active") == 0 else LIVE
+    )
+
+
+class RowSign(NamedTuple):
+    """Enough of a row to tell whether another file means the same message by its id."""
+
+    owner: object
+    role: object
+    timestamp: object
+    opening: object
+
+    def could_be(self, other: "RowSign") -> bool:
+        """Its text may have been edited, or its time, but hardly both."""
+        in_place = (self.owner, self.role) == (other.owner, other.role)
+        return in_place and (self.timestamp == other.timestamp or self.opening == other.opening)
+
+
+class MessageReader(ABC):
+    """What is read alike from one file and from the union of two."""
+
+    @abstractmethod
+    def ids(self, session_id: str) -> list[int]:
+        """In reading order, which in kept history need not be ascending."""
+
+    @abstractmethod
+    def outline(self, session_id: str) -> Outline: ...
+
+    @abstractmethod
+    def outline_of(self, ids: Sequence[int]) -> Outline: ...
+
+    @abstractmethod
+    def rows(self, ids: Sequence[int]) -> dict[int, Row]: ...
+
+    @abstractmethod
+    def raw_rows(self, ids: Sequence[int]) -> dict[int, dict[str, object]]:
+        """Every column, by name."""
+
+    @abstractmethod
+    def sizes(self, ids: Sequence[int]) -> dict[int, int]: ...
+
+    @abstractmethod
+    def fingerprints(self, ids: Sequence[int]) -> dict[int, int]: ...
+
+    @abstractmethod
+    def uids(self, session_id: str, *, standing: bool = False) -> dict[int, str]:
+        """With `standing`, not those of undone rows."""
+
+    @abstractmethod
+    def has_called(self, session_id: str, tool: str) -> bool: ...
+
+    @abstractmethod
+    def any_between(self, session_ids: Sequence[str], start: float, end: float) -> bool: ...
+
+    def batches(self, items: Sequence[T], ids_of: Callable[[T], Sequence[int]]) -> Iterator[list[T]]:
+        """Runs of items whose rows are small enough to be held in memory together."""
+        for start in range(0, len(items), _BATCH):
+            run = items[start : start + _BATCH]
+            sizes = self.sizes([row_id for item in run for row_id in ids_of(item)])
+            batch, held = [], 0
+            for item in run:
+                batch.append(item)
+                held += sum(sizes.get(row_id, 0) for row_id in ids_of(item))
+                if held > _BATCH_BYTES:
+                    yield batch
+                    batch, held = [], 0
+            if batch:
+                yield batch
+
+    def transcript(self, chain: Sequence[str]) -> Transcript:
+        parts = [(session_id, self.outline(session_id)) for session_id in chain]
+        may_hold_copies = len(parts) > 1 or any(row[2] != LIVE for _id, outline in parts for row in outline)
+        uids = {key: uid for part in chain for key, uid in self.uids(part).items()} if may_hold_copies else {}
+        return Transcript(parts, self.rows, uids)
+
+    def opening_prompts(self, session_id: str) -> Iterator[Row]:
+        """A session's user rows that were not undone, in order and read only as far as they are wanted."""
+        ids, start, size = self.ids(session_id), 0, 4
+        standing = cache(lambda: set(self.uids(session_id, standing=True).values()))
+        while start < len(ids):
+            for row_id, role, state, _special in self.outline_of(ids[start : start + size]):
+                for row in self.rows([row_id]).values() if role == "user" else ():
+                    if state != UNDONE or (row.uid and row.uid in standing()):
+                        yield row
+            start, size = start + size, min(size * 4, _BATCH)
+
+    def has_several_prompts(self, session_id: str) -> bool:
+        """Different ones, since compaction copies the first."""
+        seen: set[str] = set()
+        for row in self.opening_prompts(session_id):
+            if not summary_parts(row) and (message := decode(row)).is_prompt:
+                seen.add(message.text)
+            if len(seen) > 1:
+                return True
+        return False
+
+    def raw(self, session_id: str) -> Iterator[dict[str, object]]:
+        """Every column of every row of a session, by name."""
+        for batch in self.batches(self.ids(session_id), lambda row_id: [row_id]):
+            rows = self.raw_rows(batch)
+            yield from (rows[row_id] for row_id in batch if row_id in rows)
+
+
+class Messages(MessageReader):
     def __init__(self, database: Database, schema: Schema) -> None:
         self._database = database
         self._schema = schema
         self._select_rows = f"SELECT {schema.select('messages', _COLUMNS)} FROM messages"
         compacted = schema.column("messages", "compacted", "0")
-        state = f"CASE WHEN {schema.live} THEN {LIVE} WHEN {compacted} IS 1 THEN {COMPACTED} ELSE {UNDONE} END"
+        live = f"CASE WHEN kept_vanished THEN {VANISHED} ELSE {LIVE} END" if schema.is_kept else LIVE
+        state = f"CASE WHEN {schema.live} THEN {live} WHEN {compacted} IS 1 THEN {COMPACTED} ELSE {UNDONE} END"
         # The cast looks past the NUL byte that opens multimodal content.
         start, end = "substr(CAST(content AS BLOB), 1, 160)", "substr(CAST(content AS BLOB), -80)"
         special = [
@@ -86,98 +202,68 @@ class Messages:
         return self._database.hides_rows
 
     def outline(self, session_id: str) -> Outline:
+        if self._schema.is_kept:
+            return self.outline_of(self.ids(session_id))
         hid_rows = self._database.hides_rows
         rows = self._of_session(self._outline_columns, session_id)
         if not hid_rows and self._index_hides_rows(session_id, [row[0] for row in rows]):
             rows = self._of_session(self._outline_columns, session_id)
-        if not {type(row[1]) for row in rows} <= {str}:
-            rows = [(row_id, cells.text(role) or "", state, special) for row_id, role, state, special in rows]
-        return sorted(row for row in rows if row[1] != "session_meta")
+        return sorted(_outline(rows))
+
+    def outline_of(self, ids: Sequence[int]) -> Outline:
+        found = {row[0]: row for row in _outline(self._by_id(self._select_outline, ids))}
+        return [found[row_id] for row_id in ids if row_id in found]
+
+    def _by_id(self, select: str, ids: Sequence[int]) -> list[Cells]:
+        batches = (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
+        return [row for batch in batches for row in self._database.query_by_rowid(select, batch)]
 
     def rows(self, ids: Sequence[int]) -> dict[int, Row]:
-        found: dict[int, Row] = {}
-        for start in range(0, len(ids), _BATCH):
-            for values in self._database.query_by_rowid(self._select_rows, ids[start : start + _BATCH]):
-                found[values[0]] = _row(values)
+        return {values[0]: _row(values) for values in self._by_id(self._select_rows, ids)}
+
+    def raw_rows(self, ids: Sequence[int]) -> dict[int, dict[str, object]]:
+        names, columns = self._schema.every_column("messages")
+        rows = self._by_id(f"SELECT {columns} FROM messages", ids)
+        return {values[0]: dict(zip(names, values, strict=True)) for values in rows}
+
+    def sizes(self, ids: Sequence[int]) -> dict[int, int]:
+        return dict(self._by_id("SELECT id, ifnull(length(CAST(content AS BLOB)), 0) FROM messages", ids))
+
+    def likenesses(self, ids: Sequence[int]) -> dict[int, Likeness]:
+        found: dict[int, Likeness] = {}
+        for batch in self.batches(ids, lambda row_id: [row_id]):
+            states = {row_id: state for row_id, _role, state, _special in self._by_id(self._select_outline, batch)}
+            found |= {key: Likeness.of(row, states.get(key, LIVE)) for key, row in self.rows(batch).items()}
         return found
 
-    def batches(self, items: Sequence[T], ids_of: Callable[[T], Sequence[int]]) -> Iterator[list[T]]:
-        """Runs of items whose rows are small enough to be held in memory together."""
-        select = "SELECT id, length(CAST(content AS BLOB)) FROM messages"
-        for start in range(0, len(items), _BATCH):
-            run = items[start : start + _BATCH]
-            rows = self._database.query_by_rowid(select, [row_id for item in run for row_id in ids_of(item)])
-            sizes: dict[int, int] = {row_id: size or 0 for row_id, size in rows}
-            batch, held = [], 0
-            for item in run:
-                batch.append(item)
-                held += sum(sizes.get(row_id, 0) for row_id in ids_of(item))
-                if held > _BATCH_BYTES:
-                    yield batch
-                    batch, held = [], 0
-            if batch:
-                yield batch
+    def signs(self, ids: Sequence[int]) -> dict[int, RowSign]:
+        timestamp, opening = self._schema.column("messages", "timestamp"), "substr(CAST(content AS BLOB), 1, 200)"
+        rows = self._by_id(f"SELECT id, session_id, role, {timestamp}, {opening} FROM messages", ids)
+        return {row_id: RowSign(*sign) for row_id, *sign in rows}
 
-    def transcript(self, chain: Sequence[str]) -> Transcript:
-        parts = [(session_id, self.outline(session_id)) for session_id in chain]
-        may_hold_copies = len(parts) > 1 or any(row[2] != LIVE for _id, outline in parts for row in outline)
-        uids = {key: uid for part in chain for key, uid in self._uids(part).items()} if may_hold_copies else {}
-        return Transcript(parts, self.rows, uids)
-
-    def _uids(self, session_id: str, condition: str = "1") -> dict[int, str]:
+    def uids(self, session_id: str, *, standing: bool = False) -> dict[int, str]:
         if not self._schema.has("messages", "message_uid"):
             return {}
-        rows = self._of_session(f"id, message_uid, {condition}", session_id)
+        rows = self._of_session(f"id, message_uid, {self._stands if standing else 1}", session_id)
         return {row_id: uid for row_id, uid, meets in rows if meets and uid and isinstance(uid, str)}
 
     def live_rows(self, session_id: str, last: int | None = None) -> list[Row]:
         """The rows that the model sees; with `last`, only those among the session's last so many."""
-        if last is None:
-            outline = self.outline(session_id)
-        else:
-            outline = sorted(self._database.query_by_rowid(self._select_outline, self.ids(session_id)[-last:]))
-        ids = [row_id for row_id, role, state, _special in outline if state == LIVE and role != "session_meta"]
+        outline = self.outline(session_id) if last is None else self.outline_of(self.ids(session_id)[-last:])
+        ids = [row_id for row_id, _role, state, _special in outline if state == LIVE]
         rows = self.rows(ids)
         return [rows[row_id] for row_id in ids if row_id in rows]
 
     def ids(self, session_id: str) -> list[int]:
+        if self._schema.is_kept:
+            return [row_id for _place, row_id in sorted(self._of_session("ifnull(kept_place, 0), id", session_id))]
         return sorted(row_id for (row_id,) in self._of_session("id", session_id))
-
-    def opening_prompts(self, session_id: str) -> Iterator[Row]:
-        """A session's user rows that were not undone, in order and read only as far as they are wanted."""
-        ids, start, size = self.ids(session_id), 0, 4
-        standing = cache(lambda: set(self._uids(session_id, self._stands).values()))
-        while start < len(ids):
-            outline = sorted(self._database.query_by_rowid(self._select_outline, ids[start : start + size]))
-            for row_id, role, state, _special in outline:
-                for row in self.rows([row_id]).values() if role == "user" else ():
-                    if state != UNDONE or (row.uid and row.uid in standing()):
-                        yield row
-            start, size = start + size, min(size * 4, _BATCH)
-
-    def has_several_prompts(self, session_id: str) -> bool:
-        """Different ones, since compaction copies the first."""
-        seen: set[str] = set()
-        for row in self.opening_prompts(session_id):
-            if not summary_parts(row) and (message := decode(row)).is_prompt:
-                seen.add(message.text)
-            if len(seen) > 1:
-                return True
-        return False
 
     def has_called(self, session_id: str, tool: str) -> bool:
         mentions = f"id, instr({self._schema.column('messages', 'tool_calls')}, '{tool}')"
         ids = [row_id for row_id, found in self._of_session(mentions, session_id) if found]
         rows = (row for row_id in ids for row in self.rows([row_id]).values())
         return any(part.name == tool for row in rows for call in shown_calls(row.tool_calls) for part in call.parts)
-
-    def raw(self, session_id: str) -> Iterator[dict[str, object]]:
-        """Every column of every row of a session, by name."""
-        names, columns = self._schema.every_column("messages")
-        for batch in self.batches(self.ids(session_id), lambda row_id: [row_id]):
-            rows = self._database.query_by_rowid(f"SELECT {columns} FROM messages", batch)
-            for values in sorted(rows, key=lambda row: row[0]):
-                yield dict(zip(names, values, strict=True))
 
     def any_between(self, session_ids: Sequence[str], start: float, end: float) -> bool:
         condition, values = cells.among("session_id", session_ids)

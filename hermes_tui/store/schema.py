@@ -7,6 +7,7 @@ from hermes_tui.store.database import Database
 from hermes_tui.text.i18n import _
 
 OWN_VERSION_TABLE = "hermes_tui_version"
+KEPT_VERSION_TABLE = "kept_version"
 _INSPECTED = ("sessions", "messages", "session_model_usage")
 _REQUIRED = {"sessions": {"id"}, "messages": {"id", "session_id", "role", "content"}}
 
@@ -35,6 +36,10 @@ class Schema(NamedTuple):
     @property
     def is_own(self) -> bool:
         return OWN_VERSION_TABLE in self.objects
+
+    @property
+    def is_kept(self) -> bool:
+        return KEPT_VERSION_TABLE in self.objects
 
     @property
     def live(self) -> str:

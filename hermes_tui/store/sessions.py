@@ -1,9 +1,11 @@
 """Reading `sessions`, and what belongs to each session."""
 
 import zlib
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
 from hermes_tui.history.payload import parse_json
 from hermes_tui.history.records import RECOVERED_SOURCE, Activity, Session, latest
@@ -91,7 +93,79 @@ def _batches(keys: Iterable[str]) -> Iterator[list[str]]:
         yield listed[start : start + _KEYS_PER_QUERY]
 
 
-class Sessions:
+class NameTest(NamedTuple):
+    condition: str
+    """SQL, in which `{title}` stands for that column."""
+    values: Sequence[object]
+
+
+class SessionReader(ABC):
+    """What is read alike from one file and from the union of two."""
+
+    @abstractmethod
+    def by_id(self, keys: Iterable[str]) -> list[Session]: ...
+
+    @abstractmethod
+    def relatives(self, keys: Sequence[str]) -> set[str]:
+        """These sessions, their parents and their children."""
+
+    @abstractmethod
+    def everything(self, keys: Iterable[str]) -> Iterator[list[Session]]:
+        """Every session, in groups of whole families. `keys` are those of `digests`.
+
+        One is made up for each group of messages whose session row is gone.
+        """
+
+    @abstractmethod
+    def recently_active(self, wanted: int) -> set[str]:
+        """A quick guess that needs no scan."""
+
+    @abstractmethod
+    def digests(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    def passing(self, test: NameTest) -> list[str]: ...
+
+    @abstractmethod
+    def system_prompt(self, session_id: str) -> str | None: ...
+
+    @abstractmethod
+    def raw(self, session_id: str) -> dict[str, object]:
+        """Every column of a session's row, by name."""
+
+    def families(self, keys: Iterable[str]) -> list[Session]:
+        """These sessions and all that are connected to them through parents and children."""
+        known = set(keys)
+        frontier = set(known)
+        while frontier:
+            frontier = {key for batch in _batches(frontier) for key in self.relatives(batch)} - known
+            known |= frontier
+        return self.by_id(known)
+
+    def in_families(self, keys: Iterable[str], done: set[str], sound: Callable[[], bool]) -> Iterator[list[Session]]:
+        """Groups of families, for as long as the file is `sound`. `done` gains the sessions that were given."""
+        waiting = (key for key in keys if key not in done)
+        while sound() and (group := set(islice(waiting, _SESSIONS_PER_GROUP))):
+            sessions = [session for session in self.families(group) if session.id not in done]
+            if sound():
+                done.update(group, (session.id for session in sessions))
+                yield sessions
+
+    def named(self, name: str) -> list[str]:
+        """The ids that a name may stand for: an exact id, else a title, else an id prefix or a title in any case."""
+        name = valid_unicode(name)
+        if self.by_id([name]):
+            return [name]
+        tests = (
+            NameTest("{title} = ?", [name]),
+            NameTest("id >= ? AND id < ?", [name, name + "\U0010ffff"]),
+            NameTest("{title} = ? COLLATE NOCASE", [name]),
+            NameTest("substr({title}, 1, ?) = ? COLLATE NOCASE", [len(name) + 2, f"{name} #"]),
+        )
+        return next(filter(None, map(self.passing, tests if name else ())), [])
+
+
+class Sessions(SessionReader):
     def __init__(self, database: Database, schema: Schema) -> None:
         self._database = database
         self._schema = schema
@@ -163,24 +237,19 @@ class Sessions:
         return sessions
 
     def everything(self, keys: Iterable[str]) -> Iterator[list[Session]]:
-        """Every session, in groups of whole families. `keys` are those of the `sessions` table.
-
-        One is made up for each group of messages whose session row is gone.
-        """
         done: set[str] = set()
         self._database.check_indexes()
-        waiting = (key for key in chain(keys, self._message_owners()) if key not in done)
-        # Without its indexes, each group would cost a scan of the whole file.
-        while self._schema.objects >= _LOOKUP_INDEXES and not self._database.damaged:
-            if not (group := set(islice(waiting, _SESSIONS_PER_GROUP))) and not self._database.damaged:
-                return
-            sessions = [session for session in self.families(group) if session.id not in done]
-            if not self._database.damaged:
-                done.update(group, (session.id for session in sessions))
-                yield sessions
-        yield [session for session in self._load(None) if session.id not in done]
 
-    def _message_owners(self) -> Iterator[str]:
+        def has_indexes() -> bool:
+            """Without them, each group would cost a scan of the whole file."""
+            return self._schema.objects >= _LOOKUP_INDEXES and not self._database.damaged
+
+        yield from self.in_families(chain(keys, self.message_owners()), done, has_indexes)
+        if not has_indexes():
+            yield [session for session in self._load(None) if session.id not in done]
+
+    def message_owners(self) -> Iterator[str]:
+        """The sessions that have messages and no row."""
         with tolerating(Damaged):
             sql = "SELECT DISTINCT session_id FROM messages"
             unknown = "NOT EXISTS (SELECT 1 FROM sessions WHERE id = owners.session_id)"
@@ -190,24 +259,22 @@ class Sessions:
     def by_id(self, keys: Iterable[str]) -> list[Session]:
         return [session for batch in _batches(keys) for session in self._load(batch)]
 
-    def families(self, keys: Iterable[str]) -> list[Session]:
-        """These sessions and all that are connected to them through parents and children."""
-        known = set(keys)
-        frontier = set(known)
+    def present(self, keys: Iterable[str]) -> set[str]:
+        """Those that have a row."""
+        rows = (row for batch in _batches(keys) for row in self._rows("rowid, id", *cells.among("id", batch)))
+        return {cells.key(raw_id, rowid) for rowid, raw_id in rows}
+
+    def relatives(self, keys: Sequence[str]) -> set[str]:
+        reached: set[str] = set()
         parent = self._schema.column("sessions", "parent_session_id")
-        while frontier:
-            reached: set[str] = set()
-            for batch in _batches(frontier):
-                for column in ("id", parent):
-                    for rowid, raw_id, raw_parent in self._rows(f"rowid, id, {parent}", *cells.among(column, batch)):
-                        reached.add(cells.key(raw_id, rowid))
-                        reached.update([] if raw_parent is None else [cells.key(raw_parent)])
-            frontier = reached - known
-            known |= frontier
-        return self.by_id(known)
+        for column in ("id", parent):
+            for rowid, raw_id, raw_parent in self._rows(f"rowid, id, {parent}", *cells.among(column, keys)):
+                reached.add(cells.key(raw_id, rowid))
+                reached.update([] if raw_parent is None else [cells.key(raw_parent)])
+        return reached
 
     def recently_active(self, wanted: int) -> set[str]:
-        """A quick guess that needs no scan: the owners of the highest message ids, and the newest sessions."""
+        """The owners of the highest message ids, and the newest sessions."""
         found = {
             cells.key(raw, rowid)
             for rowid, raw in self._rows("rowid, id", "rowid > (SELECT max(rowid) - 5 FROM sessions)")
@@ -255,21 +322,9 @@ class Sessions:
             spent = " + ".join([*_weighed(usage_columns, _COUNTERS), "1"])
             yield f"(SELECT total({spent}) FROM session_model_usage WHERE session_id = sessions.id AND task > '')"
 
-    def named(self, name: str) -> list[str]:
-        """The ids that a name may stand for: an exact id, else a title, else an id prefix or a title in any case."""
-        title, name = self._schema.column("sessions", "title"), valid_unicode(name)
-        if self.by_id([name]):
-            return [name]
-        attempts: list[tuple[str, Sequence[object]]] = [
-            (f"{title} = ?", [name]),
-            ("id >= ? AND id < ?", [name, name + "\U0010ffff"]),
-            (f"{title} = ? COLLATE NOCASE", [name]),
-            (f"substr({title}, 1, ?) = ? COLLATE NOCASE", [len(name) + 2, f"{name} #"]),
-        ]
-        for condition, values in attempts if name else ():
-            if rows := self._rows("rowid, id", condition, values):
-                return [cells.key(raw_id, rowid) for rowid, raw_id in rows]
-        return []
+    def passing(self, test: NameTest) -> list[str]:
+        condition = test.condition.format(title=self._schema.column("sessions", "title"))
+        return [cells.key(raw_id, rowid) for rowid, raw_id in self._rows("rowid, id", condition, test.values)]
 
     def system_prompt(self, session_id: str) -> str | None:
         prompt = self._schema.column("sessions", "system_prompt")
@@ -279,10 +334,12 @@ class Sessions:
         return cells.text(rows[0][0]) if rows else None
 
     def raw(self, session_id: str) -> dict[str, object]:
-        """Every column of a session's row, by name."""
+        return next(iter(self.raw_rows([session_id]).values()), {})
+
+    def raw_rows(self, keys: Sequence[str]) -> dict[str, dict[str, object]]:
         names, columns = self._schema.every_column("sessions")
-        rows = self._rows(columns, *cells.among("id", [session_id]))
-        return dict(zip(names, rows[0], strict=True)) if rows else {}
+        rows = self._rows(columns, *cells.among("id", keys))
+        return {cells.key(row[0]): dict(zip(names, row, strict=True)) for row in rows}
 
     def raw_usage(self, keys: Sequence[str]) -> dict[str, list[dict[str, object]]]:
         """Every column of these sessions' usage rows, by name."""

@@ -7,9 +7,9 @@ from hermes_tui.history.lineage import Lineage
 from hermes_tui.history.records import RECOVERED_SOURCE, Session
 from hermes_tui.store.connections import Stamp
 from hermes_tui.store.database import Database
-from hermes_tui.store.messages import Messages
+from hermes_tui.store.messages import MessageReader, Messages
 from hermes_tui.store.schema import detect
-from hermes_tui.store.sessions import Sessions
+from hermes_tui.store.sessions import SessionReader, Sessions
 
 
 def _seems_incomplete(family: list[Session]) -> bool:
@@ -19,6 +19,16 @@ def _seems_incomplete(family: list[Session]) -> bool:
         session.source == RECOVERED_SOURCE or (session.end_reason == "compression" and session.id not in parents)
         for session in family
     )
+
+
+def lineage_of(
+    session_ids: Iterable[str], sessions: SessionReader, messages: MessageReader, database: Database | None
+) -> Lineage:
+    wanted, hid_rows = set(session_ids), database and database.hides_rows
+    family = sessions.families(wanted)
+    if database and not hid_rows and _seems_incomplete(family) and database.check_indexes():
+        family = sessions.families(wanted)
+    return Lineage(family, messages)
 
 
 class Store:
@@ -46,11 +56,7 @@ class Store:
         return stamp
 
     def lineage(self, session_ids: Iterable[str]) -> Lineage:
-        wanted, hid_rows = set(session_ids), self.database.hides_rows
-        sessions = self.sessions.families(wanted)
-        if not hid_rows and _seems_incomplete(sessions) and self.database.check_indexes():
-            sessions = self.sessions.families(wanted)
-        return Lineage(sessions, self.messages)
+        return lineage_of(session_ids, self.sessions, self.messages, self.database)
 
     def close(self) -> None:
         self.database.close()

@@ -31,6 +31,8 @@ def file_hazard(store: Store) -> Hazard | None:
     path = store.database.path
     if hazard := damage_hazard(store):
         return hazard
+    if store.schema.is_kept:
+        return Hazard(_("{path} is a kept copy, which only “hermes-tui keep” writes to.").format(path=path), False)
     if not os.access(path, os.W_OK) or not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
         return Hazard(_("{path} or its folder is read-only.").format(path=path), False)
     if kind := shared_file_system(os.path.realpath(path)):

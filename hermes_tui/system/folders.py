@@ -1,6 +1,7 @@
 """Where our own files live. All of them are private to the user."""
 
 import os
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,16 @@ def data_folder() -> Path:
 
 def cache_folder() -> Path:
     return _FOLDERS.user_cache_path
+
+
+def name_for(database: Path) -> str:
+    """What our files about a database are called. Kept history is found by it, so it never changes."""
+    path = os.fsencode(os.path.realpath(database))
+    return f"{zlib.crc32(path):08x}{zlib.adler32(path):08x}"
+
+
+def kept_file(database: Path) -> Path:
+    return data_folder() / "kept" / name_for(database) / "kept.db"
 
 
 def settings_file() -> Path:

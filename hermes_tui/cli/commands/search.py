@@ -59,7 +59,7 @@ def run(options: Namespace, settings: Settings) -> None:
     request = ListRequest(query, newest_first=options.sort == "newest", limit=options.limit or None)
     with ExitStack() as stack:
         archives = [] if options.all_profiles else [stack.enter_context(opened(options))]
-        for profile in (each for each in all_profiles() if each.exists) if options.all_profiles else ():
+        for profile in (each for each in all_profiles() if each.has_history) if options.all_profiles else ():
             try:
                 archives.append(stack.enter_context(opened(options, profile)))
             except UserError as error:

@@ -13,7 +13,7 @@ from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.index.catalogue.sync import TABLES, TITLE_SEPARATOR, VERSION, CatalogueSync
 from hermes_tui.query.language import Order
 from hermes_tui.query.terms import Term
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 
 _CHAINS_PER_PAGE = 1000
 _ORDER_COLUMNS = {"activity": "last_active", "start": "started_at", "cost": "cost", "tokens": "tokens", "size": "size"}
@@ -39,7 +39,7 @@ def _conversation(record: str) -> Conversation:
 
 
 class Catalogue:
-    def __init__(self, store: Store, folder: Path | None) -> None:
+    def __init__(self, store: Union, folder: Path | None) -> None:
         self.file = CacheFile(folder and folder / "catalogue.db", VERSION, TABLES)
         self.sync = CatalogueSync(store, self.file)
         self._titled_at = lru_cache(maxsize=8)(self._scan_titles)

@@ -3,24 +3,24 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from hermes_tui.history.lineage import Lineage
 from hermes_tui.history.records import Conversation, Session, latest
 from hermes_tui.history.usage import UNKNOWN_KEY, split_by_model
 from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta, write_meta
-from hermes_tui.store.connections import Stamp
 from hermes_tui.store.database import Damaged
-from hermes_tui.store.store import Store
-from hermes_tui.system.log import note
+from hermes_tui.store.union import Union, UnionStamp
+from hermes_tui.system.log import note, tolerating
 from hermes_tui.text.fold import fold
 
-VERSION = 6
+VERSION = 7
 TABLES = (
     """CREATE TABLE conversations (
         id TEXT PRIMARY KEY, source TEXT, surface TEXT, job TEXT, archived INT, hidden INT, pinned INT, automated INT,
         parts INT, started_at REAL, last_active REAL, cost REAL, tokens REAL, size INT,
+        kept INT, copied INT, idle_since REAL, ended_part_since REAL,
         titles TEXT, models TEXT, folders TEXT) WITHOUT ROWID""",
     "CREATE INDEX by_activity ON conversations (last_active, id)",
     # Every keystroke of a search scans the titles, and this is narrower than the table.
@@ -67,6 +67,7 @@ def _conversation_row(conversation: Conversation, members: list[Session]) -> tup
     return (
         *(c.id, fold(c.source), fold(c.surface), c.job, c.archived, c.hidden, c.pinned, c.automated, len(c.chain)),
         *(c.started_at, c.last_active, c.usage_total.cost, float(c.usage_total.tokens), c.size),
+        *(c.kept, c.copied, c.idle_since, c.ended_part_since),
         fold(joined([session.title for session in reversed(members)])),
         fold(joined(models)),
         fold(joined([session.cwd for session in members])),
@@ -74,14 +75,14 @@ def _conversation_row(conversation: Conversation, members: list[Session]) -> tup
 
 
 class CatalogueSync:
-    def __init__(self, store: Store, file: CacheFile) -> None:
+    def __init__(self, store: Union, file: CacheFile) -> None:
         self._store = store
         self._file = file
         self._digests: tuple[object, dict[str, int]] = (None, {})
 
-    def is_current(self, stamp: Stamp) -> bool:
+    def is_current(self, stamp: UnionStamp) -> bool:
         with self._file.transaction() as connection:
-            return read_meta(connection).get("settled_stamp") == list(stamp)
+            return read_meta(connection).get("settled_stamp") == [*map(list, stamp)]
 
     def run(self) -> None:
         stamp = self._store.refresh()
@@ -104,16 +105,18 @@ class CatalogueSync:
                 update.families(self._silently_changed(connection))
             version = update.version - (not update.wrote)
             step = max(1, highest // _SAMPLE_SIZE)
-            sample = self._store.messages.fingerprints(range(highest, 0, -step)[: _SAMPLE_SIZE * 2])
+            sample = self._fingerprints(range(highest, 0, -step)[: _SAMPLE_SIZE * 2])
             write_meta(
                 connection,
                 epoch=epoch,
                 version=version,
                 highest=highest,
-                inode=stamp.inode,
+                inode=stamp.hermes.inode,
+                series=self._store.numbering.series,
+                has_hermes=bool(self._store.hermes),
                 sample=list(sample.items()),
                 settled_stamp=stamp if settled else None,
-                damaged=self._store.database.damaged,
+                damaged=self._store.damaged,
             )
         self._digests = ((epoch, version), digests)
         if update.dropped_text:
@@ -126,11 +129,8 @@ class CatalogueSync:
             meta, highest = read_meta(connection), self._highest_id()
             if highest <= meta.get("highest", highest) or self._was_replaced(meta, stamp):
                 return False
-            try:
-                owners = self._store.messages.owners_above(meta["highest"])
-            except Damaged:
-                return False
-            if len(owners) > _REBUILD_ABOVE:
+            owners = self._owners_above(meta["highest"])
+            if owners is None or len(owners) > _REBUILD_ABOVE:
                 return False
             update = _Update(connection, self._store, None, meta["epoch"], meta["version"] + 1)
             update.families(owners)
@@ -140,45 +140,58 @@ class CatalogueSync:
         return True
 
     def _highest_id(self) -> int:
+        """This and the following look at Hermes' database alone: every change to the kept copy shows in `digests`."""
+        if (hermes := self._store.hermes) is None:
+            return 0
         try:
-            return self._store.messages.highest_id()
+            return hermes.messages.highest_id()
         except Damaged:
-            return max((activity.last_id for activity in self._store.sessions.activities().values()), default=0)
+            return max((activity.last_id for activity in hermes.sessions.activities().values()), default=0)
 
-    def _was_replaced(self, meta: dict[str, Any], stamp: Stamp) -> bool:
+    def _fingerprints(self, ids: Sequence[int]) -> dict[int, int]:
+        return hermes.messages.fingerprints(ids) if (hermes := self._store.hermes) else {}
+
+    def _owners_above(self, row_id: int) -> set[str] | None:
+        with tolerating(Damaged):
+            return hermes.messages.owners_above(row_id) if (hermes := self._store.hermes) else set()
+        return None
+
+    def _was_replaced(self, meta: dict[str, Any], stamp: UnionStamp) -> bool:
         """Copying a file over the old one keeps its inode, so a sample of the rows is compared too."""
-        if meta.get("inode") != stamp.inode or self._store.messages.has_never_used(meta["highest"]):
+        hermes, known = self._store.hermes, [meta.get(key) for key in ("inode", "series", "has_hermes")]
+        if known != [stamp.hermes.inode, self._store.numbering.series, bool(hermes)]:
+            return True
+        if hermes and hermes.messages.has_never_used(meta["highest"]):
             return True
         before = dict(meta["sample"])
-        return any(before[row_id] != now for row_id, now in self._store.messages.fingerprints(list(before)).items())
+        return any(before[row_id] != now for row_id, now in self._fingerprints(list(before)).items())
 
     def _changed(self, connection: sqlite3.Connection, meta: dict[str, Any], digests: dict[str, int]) -> set[str]:
         state, known = self._digests
         if state != (meta["epoch"], meta["version"]):
             known = dict(connection.execute("SELECT id, digest FROM sessions WHERE digest IS NOT NULL"))
         changed = {key for key, digest in digests.items() if known.get(key) != digest} | (known.keys() - digests.keys())
-        try:
-            return changed | self._store.messages.owners_above(meta["highest"])
-        except Damaged:
-            return changed
+        return changed | (self._owners_above(meta["highest"]) or set())
 
     def _silently_changed(self, connection: sqlite3.Connection) -> set[str]:
         """Sessions that lost messages with no trace in their own row."""
+        if (hermes := self._store.hermes) is None:
+            return set()
         try:
-            rows, inactive = self._store.messages.census()
+            rows, inactive = hermes.messages.census()
         except Damaged:
             rows, inactive = -1, None
         ((known_rows, known_inactive),) = connection.execute("SELECT total(rows), total(inactive) FROM sessions")
         if rows == known_rows and inactive in (None, known_inactive):
             return set()
-        actual = {(key, a.rows, a.last_id, a.inactive_id_sum) for key, a in self._store.sessions.activities().items()}
+        actual = {(key, a.rows, a.last_id, a.inactive_id_sum) for key, a in hermes.sessions.activities().items()}
         known = set(connection.execute("SELECT id, rows, last_id, inactive FROM sessions WHERE rows"))
         return {row[0] for row in actual ^ known}
 
 
 class _Update:
     def __init__(
-        self, connection: sqlite3.Connection, store: Store, digests: dict[str, int] | None, epoch: str, version: int
+        self, connection: sqlite3.Connection, store: Union, digests: dict[str, int] | None, epoch: str, version: int
     ) -> None:
         self._connection = connection
         self._store = store
@@ -225,7 +238,7 @@ class _Update:
             rows["conversations"].append(_conversation_row(conversation, members))
             rows["records"].append((conversation.id, json.dumps(conversation)))
             for session in members:
-                activity = session.activity
+                activity = session.hermes_activity or session.activity
                 counts = (activity.rows, activity.last_id, activity.inactive_id_sum)
                 digest = _UNCOMPARED if self._digests is None else self._digests.get(session.id)
                 rows["sessions"].append((session.id, conversation.id, family, digest, *counts))

@@ -18,7 +18,7 @@ from hermes_tui.index.text.shard_writer import ShardWriter
 from hermes_tui.index.text.text_index import SHARD_BITS, TextIndex, shard_table
 from hermes_tui.query.language import ROLES
 from hermes_tui.store.locks import ProcessLock
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 from hermes_tui.system.log import note
 
 _APPEND_BELOW = 4096
@@ -40,7 +40,7 @@ class _Slot(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, store: Store, catalogue: Catalogue, index: TextIndex) -> None:
+    def __init__(self, store: Union, catalogue: Catalogue, index: TextIndex) -> None:
         self._store = store
         self._catalogue = catalogue
         self._index = index
@@ -99,8 +99,8 @@ class Indexer:
         if slot.is_new:
             sql = "INSERT INTO chains (number, root, conversation, revision, rows) VALUES (?, ?, ?, ?, 0)"
             writer.execute(sql, slot.number, chain.root, chain.conversation, chain.revision)
-        database = self._store.database
-        database.damaged, damaged_before = False, database.damaged
+        store = self._store
+        store.damaged, damaged_before = False, store.damaged
         transcript = self._store.messages.transcript(chain.parts)
         known, calls = ({}, Counter[str]()) if slot.is_new else self._reconcile(writer, slot, transcript)
         wanted = transcript.entries
@@ -120,9 +120,9 @@ class Indexer:
             "UPDATE chains SET conversation = ?, signature = ?, revision = ?, rows = ?, tool_calls = ?, damaged = ?"
             " WHERE number = ?",
             *(chain.conversation, chain.signature, chain.revision, chain.rows),
-            *(_calls_by_tool(calls), database.damaged, slot.number),
+            *(_calls_by_tool(calls), store.damaged, slot.number),
         )
-        database.damaged |= damaged_before
+        store.damaged |= damaged_before
 
     def _reconcile(
         self, writer: ShardWriter, slot: _Slot, transcript: Transcript

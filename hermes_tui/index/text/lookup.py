@@ -16,7 +16,7 @@ from hermes_tui.index.text.text_index import Backlog, TextIndex
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit, Match
 from hermes_tui.query.terms import Term
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 
 _FIRST_PAGE_MESSAGES = 4000
 _WIDER_BY = 8
@@ -70,7 +70,7 @@ class Lookup:
 
     def __init__(
         self,
-        store: Store,
+        store: Union,
         catalogue: Catalogue,
         reader: IndexReader | None,
         backlog: Backlog,
@@ -237,7 +237,7 @@ class Lookup:
 
 @contextmanager
 def open_lookup(
-    store: Store, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint, *, patient: bool = True
+    store: Union, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint, *, patient: bool = True
 ) -> Iterator[Lookup]:
     if index is None:
         yield Lookup(store, catalogue, None, Backlog({}, [], 0, 0, []), checkpoint)

@@ -15,7 +15,7 @@ from hermes_tui.index.text.fts import Fts5
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.terms import Term
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 from hermes_tui.text.fold import fold
 
 COMMON_FROM = 200
@@ -33,7 +33,7 @@ class Stretch(NamedTuple):
     last: int = 0
 
 
-def texts_of(store: Store, hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:
+def texts_of(store: Union, hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:
     """The searched text of each hit as the database has it now; nothing for a row that is gone."""
     rows = store.messages.rows([hit.message_id for hit in hits])
     for hit in hits:
@@ -42,7 +42,7 @@ def texts_of(store: Store, hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:
 
 
 def scan_chain(
-    store: Store, chain: Chain, wanted: Sequence[tuple[Sequence[Term], Scope]], checkpoint: Checkpoint
+    store: Union, chain: Chain, wanted: Sequence[tuple[Sequence[Term], Scope]], checkpoint: Checkpoint
 ) -> Iterator[tuple[int, Hit]]:
     """Read a chain once, and yield each hit with the position in `wanted` that it satisfies."""
     checkpoint()
@@ -61,7 +61,7 @@ def scan_chain(
 class IndexReader:
     """Queries over one snapshot of the index."""
 
-    def __init__(self, store: Store, connection: sqlite3.Connection, engine: Fts5, checkpoint: Checkpoint) -> None:
+    def __init__(self, store: Union, connection: sqlite3.Connection, engine: Fts5, checkpoint: Checkpoint) -> None:
         self._store = store
         self._connection = connection
         self._engine = engine
