@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from hermes_tui.agent.builtin import BuiltinEngine
-from hermes_tui.agent.checks import locked
+from hermes_tui.agent.checks import locked, restore_if_kept
 from hermes_tui.agent.events import Host, Question, RunEnded, TextDelta
 from hermes_tui.agent.hermes.engine import HermesEngine
 from hermes_tui.agent.hermes.locate import HermesUnavailable, hermes_launcher
@@ -185,6 +185,8 @@ class Engines:
                 if request.reset and not request.text.strip():
                     return RunEnded("delivered", _("The chat was reset."))
             held = await self._lock(stack, request.session, held, host)
+            if request.session is not None:
+                await restore_if_kept(archive, request.session, host)
             conversation = held.id if held and not request.forks else None
             if engine == "hermes" and not needs_builtin(request):
                 self._require_hermes_profile()

@@ -24,6 +24,7 @@ class Appender(Writer):
 
     def __init__(self, archive: Archive, on_wait: Callable[[], None] = lambda: None) -> None:
         super().__init__(archive.store, lease_holder(), on_wait)
+        self._union = archive.union
 
     def hazard(self, chain: Sequence[str] = ()) -> Hazard | None:
         """Why we must not append to `chain`, or with no chain, why we must not add a session."""
@@ -45,7 +46,9 @@ class Appender(Writer):
         return next(iter(self._store.sessions.by_id([session_id])), None)
 
     def live_rows(self, session_id: str, last: int | None = None) -> list[Row]:
-        return self._store.messages.live_rows(session_id, last)
+        """For a session that is only kept, those that it will have once it is restored."""
+        is_only_kept = self._union.kept and not self._store.messages.ids(session_id)
+        return (self._union.messages if is_only_kept else self._store.messages).live_rows(session_id, last)
 
     def endpoint(self, session_id: str) -> str:
         """The one that the session's row names, if any."""

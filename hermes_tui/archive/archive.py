@@ -66,6 +66,11 @@ def notes_file_for(profile: Profile | None) -> NotesFile:
     return NotesFile((profile.folder if profile and profile.kind == "demo" else data_folder()) / "notes.db")
 
 
+def notes_for(profile: Profile) -> Notes:
+    """Our own profiles keep their notes when the data folder moves."""
+    return Notes(notes_file_for(profile), profile.name if profile.kind == "own" else os.path.realpath(profile.database))
+
+
 class Archive:
     def __init__(self, profile: Profile, *, read_only: bool = False) -> None:
         self.profile = profile
@@ -78,9 +83,7 @@ class Archive:
                 message = _("The profile “{name}” has no history yet: {path} does not exist.")
                 raise UserError(message.format(name=profile.name, path=profile.database))
         self.union = Union(profile.database)
-        # Our own profiles keep their notes when the data folder moves.
-        owner = profile.name if profile.kind == "own" else os.path.realpath(profile.database)
-        self.notes = Notes(notes_file_for(profile), owner)
+        self.notes = notes_for(profile)
         self.cache = Cache(self.union)
         self.stored = StoredRows(self.union)
 

@@ -1,12 +1,13 @@
 """Renaming, archiving, pinning and tagging. Each action returns the way to undo it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import RECOVERED_SOURCE, Conversation
 from hermes_tui.index.catalogue.conditions import in_state
+from hermes_tui.keep.edits import set_columns
 from hermes_tui.notes.notes import MarkKind
 from hermes_tui.store import cells, session_edits
 from hermes_tui.system.log import tolerating
@@ -37,9 +38,31 @@ def rename(archive: Archive, family: Family, title: str) -> Undo:
     parts = archive.family(family.conversation.id).parts
     titles: dict[str, str | None] = {part.id: None for part in parts if cleaned is None or part.title == cleaned}
     titles[parts[-1].id] = cleaned
-    before = {part.id: part.title for part in parts if part.id in titles}
-    session_edits.set_titles(archive.store, titles)
-    return lambda: session_edits.set_titles(archive.store, before)
+    kept = _only_kept(archive, titles)
+    before = {part.id: part.title for part in parts if part.id in titles.keys() - kept}
+    with all_or_nothing() as undos:
+        if before:
+            session_edits.set_titles(archive.store, {key: titles[key] for key in before})
+            undos.append(lambda: session_edits.set_titles(archive.store, before))
+        undos.append(_set_in_copy(archive, {key: {"title": titles[key]} for key in kept}))
+    return lambda: [undo() for undo in reversed(undos)]
+
+
+def _only_kept(archive: Archive, session_ids: Collection[str]) -> set[str]:
+    hermes, kept = archive.union.hermes, archive.union.kept
+    held = kept.sessions.present(session_ids) if kept else set()
+    return held - hermes.sessions.present(held) if hermes else held
+
+
+def _set_in_copy(archive: Archive, columns: session_edits.Flags) -> Undo:
+    if not columns:
+        return lambda: None
+    before = set_columns(archive.profile.database, columns)
+    return lambda: set_columns(archive.profile.database, before)
+
+
+def _hermes_has(archive: Archive, column: str) -> bool:
+    return archive.union.hermes is not None and archive.union.hermes.schema.has("sessions", column)
 
 
 def _mark(archive: Archive, kind: MarkKind, wanted: Iterable[tuple[str, str, bool]]) -> Undo:
@@ -53,16 +76,19 @@ def _mark(archive: Archive, kind: MarkKind, wanted: Iterable[tuple[str, str, boo
 
 def _has_cell(archive: Archive, conversation: Conversation, column: str) -> bool:
     has_row = conversation.source != RECOVERED_SOURCE and not cells.is_respelled(conversation.id)
-    return has_row and archive.store.schema.has("sessions", column)
+    is_only_kept = conversation.kept and len(_only_kept(archive, conversation.chain)) == len(conversation.chain)
+    return has_row and (is_only_kept or _hermes_has(archive, column))
 
 
 def _flag(archive: Archive, flags: session_edits.Flags, kind: MarkKind, noted: Mapping[str, bool]) -> Undo:
     """Hermes' column where it has one, else a note. A note from before it gained the column goes."""
     with all_or_nothing() as undos:
-        if flags:
+        kept = _only_kept(archive, flags)
+        if stored := {key: columns for key, columns in flags.items() if key not in kept}:
             archive.require_writable()
-            before = session_edits.set_flags(archive.store, flags)
+            before = session_edits.set_flags(archive.store, stored)
             undos.append(lambda: session_edits.set_flags(archive.store, before))
+        undos.append(_set_in_copy(archive, {key: flags[key] for key in kept}))
         undos.append(_mark(archive, kind, [(key, "", on) for key, on in noted.items()]))
     return lambda: [undo() for undo in reversed(undos)]
 
@@ -85,14 +111,14 @@ def set_pinned(archive: Archive, conversations: Sequence[Conversation], pinned: 
 
 
 def pin_warning(archive: Archive) -> str | None:
-    if archive.profile.kind in ("own", "demo") or archive.store.schema.has("sessions", "pinned"):
+    if archive.profile.kind in ("own", "demo") or archive.union.state.keeping or _hermes_has(archive, "pinned"):
         return None
     return _("This version of Hermes has no pins, so the pin will not stop it from pruning the conversation.")
 
 
 def unprotected_pins(archive: Archive) -> list[Conversation]:
     """Pinned conversations that Hermes may still prune, wholly or a sub-agent of theirs."""
-    if not archive.store.schema.has("sessions", "pinned"):
+    if not _hermes_has(archive, "pinned"):
         return []
     ids = archive.cache.run(lambda: archive.cache.catalogue.ids(in_state("pinned", archive.marks())))
     pinned = [each for each in archive.conversations(ids) if _has_cell(archive, each, "pinned")]
@@ -106,7 +132,7 @@ def pins_to_offer(archive: Archive) -> list[Conversation]:
     noted = archive.marks().pinned
     if not noted or archive.read_only or archive.notes.get("offer", "pins"):
         return []
-    found = (each for each in archive.store.lineage(noted).conversations() if each.id in noted)
+    found = (each for each in archive.union.lineage(noted).conversations() if each.id in noted and not each.kept)
     return [each for each in found if _has_cell(archive, each, "pinned")]
 
 

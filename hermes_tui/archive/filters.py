@@ -7,7 +7,7 @@ from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import Checkpoint, never_superseded
 from hermes_tui.history.decode import shown_calls
 from hermes_tui.index.catalogue.catalogue import Chain
-from hermes_tui.index.catalogue.conditions import Condition, among, condition_for
+from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among, condition_for
 from hermes_tui.index.text.documents import Scope, documents
 from hermes_tui.query.language import Filter, Query
 from hermes_tui.text.fold import fold
@@ -85,6 +85,11 @@ def filter_condition(archive: Archive, query: Query, checkpoint: Checkpoint = ne
             if query.required and not wanted.negated:
                 continue
             condition = among(_calling(archive, wanted.values, checkpoint))
+        elif wanted.key == "is" and "expiring" in wanted.values:
+            from hermes_tui.archive.expiry import pruning_of  # A plain list does without it.
+
+            others = wanted._replace(values=tuple(state for state in wanted.values if state != "expiring"))
+            condition = pruning_of(archive).expiring() | (condition_for(others, marks) if others.values else NOTHING)
         else:
             condition = condition_for(wanted, marks)
             condition = _active_on(archive, wanted, condition) if wanted.key == "on" else condition

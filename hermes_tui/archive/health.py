@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hermes_tui.archive.archive import Archive
 from hermes_tui.index.text.fts import best_engine
 from hermes_tui.store.transaction import damage_hazard
+from hermes_tui.store.union import kept_damage
 from hermes_tui.store.writer import hazard_for
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
@@ -66,6 +67,11 @@ def index_health(archive: Archive) -> IndexHealth:
         return IndexHealth(cache.folder, index.size_on_disk(), index.current_backlog(cache.catalogue).rows)
 
     return archive.cache.run(run)
+
+
+def kept_problem(archive: Archive) -> str | None:
+    union = archive.union
+    return kept_damage(union.kept_path) if union.kept and union.kept.database.is_damaged() else union.kept_problem
 
 
 def notes_problem(archive: Archive) -> str | None:

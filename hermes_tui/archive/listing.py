@@ -25,7 +25,7 @@ def _left_out(archive: Archive, request: ListRequest) -> tuple[Condition, bool]:
     asked = [each for each in request.query.filters if not each.negated]
     states = {state for each in asked if each.key == "is" for state in each.values}
     keys = {each.key for each in asked}
-    if request.everything or "id" in keys or states & {"archived", "hidden"}:
+    if request.everything or "id" in keys or states & {"archived", "hidden", "expiring"}:
         return NOTHING, False
     wants_automated = "automated" in states or keys & {"source", "job"}
     return in_state("archived", archive.marks()) | Condition("hidden"), not wants_automated

@@ -1,8 +1,10 @@
 """The public JSON. Keys may be added here, and never renamed or dropped."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.archive.expiry import Pruning, pruning_of
 from hermes_tui.archive.results import ConversationKey, ResultRow
 from hermes_tui.config.profiles import Profile
 from hermes_tui.history.records import Conversation, Message
@@ -33,7 +35,10 @@ def profile_json(profile: Profile, size: int, *, active: bool) -> Json:
     }
 
 
-def conversation_json(archive: Archive, conversation: Conversation, tags: Sequence[str]) -> Json:
+def conversation_json(
+    archive: Archive, conversation: Conversation, tags: Sequence[str], pruning: Pruning | None = None
+) -> Json:
+    """`pruning` saves a list from reading Hermes' settings for each row."""
     return {
         "id": conversation.id,
         "tip": conversation.tip,
@@ -49,6 +54,8 @@ def conversation_json(archive: Archive, conversation: Conversation, tags: Sequen
         "hidden": conversation.hidden,
         "pinned": conversation.pinned,
         "tags": tags,
+        "kept": conversation.kept,
+        "expires_at": (pruning or pruning_of(archive)).expires_at(conversation),
         "cwd": conversation.cwd,
         "stored_messages": conversation.size,
         "usage": usage_json(conversation.usage),
@@ -57,13 +64,15 @@ def conversation_json(archive: Archive, conversation: Conversation, tags: Sequen
 
 
 def list_json(rows: Sequence[ResultRow]) -> list[Json]:
-    return [conversation_json(row.archive, row.conversation, row.tags) for row in rows]
+    pruning = cache(pruning_of)
+    return [conversation_json(row.archive, row.conversation, row.tags, pruning(row.archive)) for row in rows]
 
 
 def search_json(rows: Sequence[ResultRow], hits: Mapping[ConversationKey, Sequence[Hit]]) -> list[Json]:
+    pruning = cache(pruning_of)
     return [
         {
-            **conversation_json(row.archive, row.conversation, row.tags),
+            **conversation_json(row.archive, row.conversation, row.tags, pruning(row.archive)),
             "profile": row.archive.profile.name,
             "message_ids": sorted({hit.message_id for hit in hits[row.key]}),
             "snippet": row.snippet and row.snippet._asdict(),

@@ -35,6 +35,11 @@ class AgentSettings(NamedTuple):
     hermes_timeout: int = 300
 
 
+class KeepSettings(NamedTuple):
+    leave_out: tuple[str, ...] = ()
+    """Sources whose conversations are not copied."""
+
+
 class Price(NamedTuple):
     """Dollars per million tokens. A negative cache price stands for the input price."""
 
@@ -51,18 +56,19 @@ class Settings(NamedTuple):
     kitty_keyboard: bool = False
     provider: ProviderSettings = ProviderSettings()
     agent: AgentSettings = AgentSettings()
+    keep: KeepSettings = KeepSettings()
     prices: Mapping[str, Price] = {}
     keys: Mapping[str, str] = {}
 
 
-Table = TypeVar("Table", Settings, ProviderSettings, AgentSettings, Price)
+Table = TypeVar("Table", Settings, ProviderSettings, AgentSettings, KeepSettings, Price)
 
 
 def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError:
     message = _("{path}: there is no setting “{name}”.").format(path=settings_file(), name=prefix + name)
     # A setting may also be under the wrong heading.
     places = {field: field for field in Settings._fields}
-    for heading, table in (("provider", ProviderSettings), ("agent", AgentSettings)):
+    for heading, table in (("provider", ProviderSettings), ("agent", AgentSettings), ("keep", KeepSettings)):
         places |= {field: f"{heading}.{field}" for field in table._fields}
     close = [prefix + match for match in get_close_matches(name.lower(), list(known), n=1)]
     if meant := (prefix != "keys." and places.get(_plain(name))) or next(iter(close), None):
@@ -90,6 +96,11 @@ def _convert(value: object, kind: Any, name: str) -> object:
         if any(character < " " for character in value):  # "C:\temp\notes" holds a tab and a line break.
             raise wrong_setting(name, _("in single quotes if it has backslashes"))
         return require_readable(value.strip(), name, settings_file())
+    if get_origin(kind) is tuple:
+        if not isinstance(value, list | str):
+            raise wrong_setting(name, _("a list of names in quotes"))
+        names = value.split(",") if isinstance(value, str) else value
+        return tuple(str(_convert(each, str, name)).lower() for each in names)
     if kind is bool:
         if not isinstance(value, bool):
             raise wrong_setting(name, "true | false")

@@ -85,6 +85,12 @@ class NotesFile:
                 for sql, values in statements:
                     connection.execute(sql, _clean(values))
 
+    def rewrite(self) -> None:
+        """Leave no deleted text in the file or in its WAL."""
+        with self._connected() as connection:
+            connection.execute("VACUUM")
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
     def problem(self) -> str | None:
         try:
             self.write()

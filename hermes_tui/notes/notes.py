@@ -1,7 +1,7 @@
 """What the user adds to one database's conversations."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from hermes_tui.config.settings import ProviderSettings
@@ -76,6 +76,43 @@ class Notes:
         """Only its endpoint, model and key variable are kept."""
         values = {"base_url": entered.base_url, "model": entered.model, "key_env": entered.key_env}
         self.put("provider", "", values if any(values.values()) else None)
+
+    def _positions(self) -> dict[str, list[int]]:
+        """Each begins with a message's id."""
+        rows = self.file.read(
+            "SELECT key, value FROM memory WHERE database = ? AND kind = 'position'", [self._database]
+        )
+        return {key: json.loads(value) for key, value in rows}
+
+    def message_ids(self) -> set[int]:
+        replies = self.file.read("SELECT reply_id FROM runs WHERE database = ? AND reply_id", [self._database])
+        return {key for key, *_rest in (*replies, *self._positions().values())}
+
+    def renumber(self, ids: Mapping[int, int]) -> None:
+        """Follow messages from their old ids to their new ones."""
+        if not ids:
+            return
+        move = "UPDATE memory SET value = ? WHERE database = ? AND kind = 'position' AND key = ?"
+        places = ((key, [ids[old], *rest]) for key, (old, *rest) in self._positions().items() if old in ids)
+        runs = self.file.read("SELECT input_id, reply_id FROM runs WHERE database = ?", [self._database])
+        follow = "UPDATE runs SET reply_id = ?, after_id = 0 WHERE database = ? AND input_id = ?"
+        self.file.write(
+            *((move, (json.dumps(place), self._database, key)) for key, place in places),
+            *((follow, (ids[reply], self._database, key)) for key, reply in runs if reply in ids),
+        )
+
+    def forget(self, session_ids: Sequence[str]) -> None:
+        """Everything about these sessions, and every trace of it in the file."""
+        if not self.file.path.exists():
+            return
+        among, values = "IN (SELECT value FROM json_each(?2))", (self._database, json.dumps(session_ids))
+        chat = f"kind = 'chat' AND json_extract(memory.value, '$') {among}"
+        self.file.write(
+            (f"DELETE FROM marks WHERE database = ?1 AND conversation {among}", values),
+            (f"DELETE FROM memory WHERE database = ?1 AND (key {among} OR {chat})", values),
+            (f"DELETE FROM runs WHERE database = ?1 AND (conversation {among} OR session {among})", values),
+        )
+        self.file.rewrite()
 
     def save_run(self, run: RunRecord) -> None:
         cells = {"database": self._database, **run._asdict(), "calls": json.dumps(run.calls)}

@@ -49,7 +49,7 @@ def explain(error: sqlite3.Error, path: Path) -> StoreError:
     return StoreError(_("Cannot use {path}: {reason}.").format(path=path, reason=error))
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -195,7 +195,7 @@ class Database:
         """By the table and by each index, in one statement so that they see the same commit."""
         indexes = self.query("SELECT name FROM pragma_index_list(?) WHERE NOT partial", [table])
         # `count(*)` would take the smallest index, whichever is named.
-        counts = [f"(SELECT count(1) FROM {table} INDEXED BY {_quoted(name)})" for (name,) in indexes]
+        counts = [f"(SELECT count(1) FROM {table} INDEXED BY {quoted(name)})" for (name,) in indexes]
         return self.query(f"SELECT {', '.join([f'(SELECT count(*) FROM {table} NOT INDEXED)', *counts])}")[0]
 
     def is_damaged(self) -> bool:
@@ -208,7 +208,7 @@ class Database:
         with tolerating(Damaged):
             # Table by table, which skips the full-text tables: they may need a tokenizer that only Hermes has.
             tables = self.query("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")
-            checks = (self.query(f"PRAGMA integrity_check({_quoted(name)})") for (name,) in tables)
+            checks = (self.query(f"PRAGMA integrity_check({quoted(name)})") for (name,) in tables)
             if not self.schema_damaged and all(result == [("ok",)] for result in checks):
                 self.damaged = self.hides_rows = False
                 self.damage.clear()

@@ -121,6 +121,13 @@ class MessageReader(ABC):
         uids = {key: uid for part in chain for key, uid in self.uids(part).items()} if may_hold_copies else {}
         return Transcript(parts, self.rows, uids)
 
+    def live_rows(self, session_id: str, last: int | None = None) -> list[Row]:
+        """The rows that the model sees; with `last`, only those among the session's last so many."""
+        outline = self.outline(session_id) if last is None else self.outline_of(self.ids(session_id)[-last:])
+        ids = [row_id for row_id, _role, state, _special in outline if state == LIVE]
+        rows = self.rows(ids)
+        return [rows[row_id] for row_id in ids if row_id in rows]
+
     def opening_prompts(self, session_id: str) -> Iterator[Row]:
         """A session's user rows that were not undone, in order and read only as far as they are wanted."""
         ids, start, size = self.ids(session_id), 0, 4
@@ -247,13 +254,6 @@ class Messages(MessageReader):
         rows = self._of_session(f"id, message_uid, {self._stands if standing else 1}", session_id)
         return {row_id: uid for row_id, uid, meets in rows if meets and uid and isinstance(uid, str)}
 
-    def live_rows(self, session_id: str, last: int | None = None) -> list[Row]:
-        """The rows that the model sees; with `last`, only those among the session's last so many."""
-        outline = self.outline(session_id) if last is None else self.outline_of(self.ids(session_id)[-last:])
-        ids = [row_id for row_id, _role, state, _special in outline if state == LIVE]
-        rows = self.rows(ids)
-        return [rows[row_id] for row_id in ids if row_id in rows]
-
     def ids(self, session_id: str) -> list[int]:
         if self._schema.is_kept:
             return [row_id for _place, row_id in sorted(self._of_session("ifnull(kept_place, 0), id", session_id))]
@@ -287,6 +287,12 @@ class Messages(MessageReader):
             return bool(self._database.query(sql, (row_id,))) and self.highest_id() < row_id
         except Damaged:
             return False
+
+    def last_id_given(self) -> int:
+        """Hermes gives out no id up to this one again."""
+        sql = "SELECT seq FROM sqlite_sequence WHERE name = 'messages'"
+        rows = self._database.query(sql) if "sqlite_sequence" in self._schema.objects else []
+        return cells.count(rows[0][0]) if rows else 0
 
     def owners_above(self, row_id: int) -> set[str]:
         rows = self._database.query("SELECT DISTINCT +session_id FROM messages WHERE id > ?", (row_id,))

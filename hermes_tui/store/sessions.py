@@ -264,6 +264,14 @@ class Sessions(SessionReader):
         rows = (row for batch in _batches(keys) for row in self._rows("rowid, id", *cells.among("id", batch)))
         return {cells.key(raw_id, rowid) for rowid, raw_id in rows}
 
+    def sources(self) -> dict[str, str | None]:
+        rows = self._rows(f"rowid, id, {self._schema.column('sessions', 'source')}")
+        return {cells.key(raw_id, rowid): cells.text(source) for rowid, raw_id, source in rows}
+
+    def with_a_parent(self) -> set[str]:
+        rows = self._rows("rowid, id", f"{self._schema.column('sessions', 'parent_session_id')} IS NOT NULL")
+        return {cells.key(raw_id, rowid) for rowid, raw_id in rows}
+
     def relatives(self, keys: Sequence[str]) -> set[str]:
         reached: set[str] = set()
         parent = self._schema.column("sessions", "parent_session_id")

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from hermes_tui.history.appending import Hazard, Unsafe
 from hermes_tui.store.cells import lenient_text
 from hermes_tui.store.connections import primary_code
-from hermes_tui.store.database import Busy, Cells, Damaged
+from hermes_tui.store.database import Busy, Cells, Damaged, quoted
 from hermes_tui.store.hazards import shared_file_system
 from hermes_tui.store.store import Store
 from hermes_tui.text.i18n import _
@@ -59,7 +59,8 @@ class Transaction:
         """Insert the values for which this file has columns."""
         known = {name: value for name, value in self._known(table, values).items() if value is not None}
         self.query(
-            f"INSERT INTO {table} ({', '.join(known)}) VALUES ({', '.join('?' * len(known))})", [*known.values()]
+            f"INSERT INTO {table} ({', '.join(map(quoted, known))}) VALUES ({', '.join('?' * len(known))})",
+            [*known.values()],
         )
         return int(self.query("SELECT last_insert_rowid()")[0][0])
 

@@ -59,11 +59,15 @@ class Writer:
         with self._transaction() as transaction:
             if hazard := session_hazard(transaction.query, transaction.schema, chain, self._holder):
                 raise Unsafe(hazard)
+            # To Hermes, a chain whose first parts are only kept begins later.
+            root = next(
+                (key for key in chain if transaction.query("SELECT 1 FROM sessions WHERE id = ?", [key])), chain[0]
+            )
             now = time.time()
             transaction.query(
                 "INSERT OR REPLACE INTO session_turn_leases (conversation_id, holder, acquired_at, expires_at)"
                 " VALUES (?, ?, ?, ?)",
-                (chain[0], self._holder, now, now + LEASE_SECONDS),
+                (root, self._holder, now, now + LEASE_SECONDS),
             )
 
     def release_lease(self) -> None:

@@ -45,6 +45,10 @@ COMMANDS = {
         N_("continue a conversation and print the reply"),
         ('send 20260814_0417 "And the next step?"', "send --new - < question.txt"),
     ),
+    "keep": CommandHelp(
+        N_("keep history when Hermes deletes it"),
+        ("keep", "keep status", 'keep restore "Ledger migration"', "keep forget 20260814_0417"),
+    ),
     "index": CommandHelp(N_("bring the search index up to date")),
     "profiles": CommandHelp(N_("list the profiles")),
     "doctor": CommandHelp(N_("check the set-up")),

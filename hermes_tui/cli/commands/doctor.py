@@ -15,7 +15,9 @@ from hermes_tui.agent.hermes.locate import gateway_command
 from hermes_tui.agent.planning import provider_for
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.edit import unprotected_pins
-from hermes_tui.archive.health import database_health, full_text_version, index_health, notes_problem
+from hermes_tui.archive.expiry import WARNING_DAYS, pruning_of
+from hermes_tui.archive.health import database_health, full_text_version, index_health, kept_problem, notes_problem
+from hermes_tui.archive.keeping import keep_status
 from hermes_tui.cli.opening import chosen_profile
 from hermes_tui.cli.output import BOLD, styled
 from hermes_tui.config.profiles import NoProfile, all_profiles
@@ -88,6 +90,29 @@ def _database(archive: Archive) -> Iterator[_Finding]:
         yield _Finding(health.unwritable, _("Continue with the Hermes engine, or in a fork."))
 
 
+def _keeping(archive: Archive) -> Iterator[_Finding]:
+    status, days = keep_status(archive), pruning_of(archive).days
+    if days is not None:
+        yield _Finding(_("Hermes prunes ended sessions after {days} days.").format(days=f"{days:g}"))
+    yield _Finding(_("Keeping is on.") if status.on else _("Keeping is off."))
+    if status.size:
+        only_kept = ngettext(
+            "{n} conversation is no longer wholly in Hermes",
+            "{n} conversations are no longer wholly in Hermes",
+            status.only_kept,
+        )
+        yield _Finding(f"{status.path}: {only_kept}")
+    if problem := kept_problem(archive):
+        yield _Finding(problem, _("Or put back a backup of its folder."))
+    if status.expiring:
+        text = ngettext(
+            "Hermes may delete {n} conversation within {days} days.",
+            "Hermes may delete {n} conversations within {days} days.",
+            status.expiring,
+        ).format(days=WARNING_DAYS)
+        yield _Finding(text, "hermes-tui list is:expiring" if status.on else "hermes-tui keep")
+
+
 def _index(archive: Archive) -> Iterator[_Finding]:
     health = index_health(archive)
     if health.folder_problem:
@@ -151,6 +176,7 @@ def run(options: Namespace, settings: Settings) -> int:
         return 0 if isinstance(error, NoProfile) else 1
     with closing(archive):
         _report(_("Database"), _database(archive), _("Repair it with Hermes, or restore a backup."))
+        _report(_("Keeping"), _keeping(archive), _("Or put back a backup of its folder."))
         _report(_("Index"), _index(archive), _("Run “hermes-tui index --rebuild”."))
         _report(
             _("Provider"), _provider(archive, settings), _("Browsing works without one; the writer can set one up.")

@@ -1,0 +1,174 @@
+"""Kept conversations are read like any other, whatever becomes of Hermes' database."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from hermes_tui.system.folders import kept_file
+from tests.keeping.hermes import everything, ids, keep, prune, remove, replace, rewrite, snapshot
+from tests.support.commands import cli
+from tests.support.damage import found, leaf_pages, listed, run_everything, texts, zero_page
+
+SUMMARY = "[CONTEXT SUMMARY]: earlier talk"
+
+
+@pytest.fixture
+def family(history):
+    """A chain of three with a sub-agent, and a chat beside it."""
+    spent = {"input_tokens": 100, "estimated_cost_usd": 0.25, "cost_status": "estimated", "model": "m"}
+    history.session("one", "a walnut", "yes", end_reason="compression", ended_at=history.clock + 350, **spent)
+    history.session("two", "a pecan", "ok", parent_session_id="one", end_reason="compression", **spent)
+    history.session("three", "a hazelnut", "fine", parent_session_id="two", title="Nuts", **spent)
+    marker = json.dumps({"_delegate_from": "three"})
+    history.session("helper", "count the almonds", "nine", parent_session_id="three", model_config=marker, **spent)
+    history.insert("session_model_usage", session_id="one", model="small", task="compression", input_tokens=7)
+    history.session("other", "a plum", "good", title="Fruit")
+    return history
+
+
+@pytest.mark.parametrize("pruned", [["one"], ["helper"], ["one", "two", "three", "helper"]], ids="+".join)
+def test_pruning_changes_nothing_but_the_mark(family, pruned):
+    cli("edit", "one", "--pin", "--tag", "food")
+    before = everything("walnut", "almonds")
+    keep()
+    assert not found("is:kept")
+    prune(family, *pruned)
+    for _copied_since in range(2):
+        assert everything("walnut", "almonds") == before
+        assert found("is:kept") == ["one"] and listed()["one"]["kept"]
+        keep()
+    assert cli("keep", "status", "--json").json.items() >= {"on": True, "conversations": 2, "only_kept": 1}.items()
+
+
+@pytest.mark.parametrize("name", ["v11", "v16", "v22", "v31", "head"])
+def test_real_homes_read_the_same_from_the_copy_alone(sample_home, name):
+    database = sample_home(name) / "state.db"
+    before = everything("the")
+    keep()
+    for path in database.parent.glob("state.db*"):
+        path.unlink()
+    assert everything("the") == before
+
+
+@pytest.mark.parametrize("content", [None, b"", b"not a database" * 100], ids=["missing", "empty", "overwritten"])
+def test_the_copy_opens_without_a_database(family, content):
+    before = everything("walnut")
+    keep()
+    remove(family)
+    if content is not None:
+        family.path.write_bytes(content)
+    assert everything("walnut") == before
+    run_everything("walnut")
+    assert "Only kept history is shown" in cli("list").err and "Keeping is on" in cli("doctor").out
+    assert cli("keep").status == cli("keep", "restore", "one").status == cli("send", "one", "hi", "--yes").status == 1
+
+
+@pytest.mark.parametrize("damaged", ["messages", "sessions", "idx_messages_session"])
+def test_the_copy_stands_in_for_damaged_pages(history, damaged):
+    turns = {f"s{n}": [f"walnut {n} {at} " + "x" * 300 for at in range(6)] for n in range(40)}
+    for key, words in turns.items():
+        history.session(key, *words, system_prompt="p" * 300)
+    keep()
+    history.close()
+    zero_page(history.path, leaf_pages(history.path, damaged)[1])
+    for _copied_since in range(2):
+        assert {key: texts(key) for key in listed()} == turns and len(found("walnut")) == 40
+        cli("keep")
+    remove(history)
+    assert {key: texts(key) for key in listed()} == turns
+
+
+def test_a_database_that_starts_again_shares_no_id_with_the_old_one(history):
+    old = history.session("old", "a walnut", "yes")
+    keep()
+    with history.archive() as archive:
+        archive.notes.put("position", "old", [old[1], 0])
+    replace(history)
+    new = history.session("new", "a pecan", "no", "a plum")
+    for _copied_since in range(2):
+        assert (texts("old"), found("walnut"), found("pecan")) == (["a walnut", "yes"], ["old"], ["new"])
+        assert ids("new") == new and not {*ids("old")} & {*new}
+        keep()
+    with history.archive() as archive:
+        assert archive.notes.get("position", "old") == [ids("old")[1], 0]
+
+
+def test_a_snapshot_that_is_put_back_shortens_nothing(history, tmp_path):
+    history.session("a", "go on", "one", input_tokens=10)
+    earlier = snapshot(history, tmp_path / "earlier.db")
+    history.message("a", "user", "go on"), history.message("a", "assistant", "two")
+    history.sql("UPDATE sessions SET input_tokens = 30")
+    keep()
+    replace(history, earlier)
+    history.message("a", "user", "go on"), history.message("a", "assistant", "three")
+    for _copied_since in range(2):
+        shown = cli("show", "a", "--json").json
+        assert [each["text"] for each in shown["messages"]] == ["go on", "one", "go on", "two", "go on", "three"]
+        assert [each["in_context"] for each in shown["messages"]] == [True, True, False, False, True, True]
+        assert shown["kept"] and shown["usage"]["input_tokens"] == 30
+        keep()
+
+
+@pytest.mark.parametrize(
+    ("rewritten", "shown", "kept"),
+    [
+        ("u1 a1 u2 a2 u3 a3", "u1 a1 u2 a2 u3 a3", False),
+        ("u1 a1 u2 a2", "u1 a1 u2 a2", False),
+        ("u1 a1 u2 a2 u3 again", "u1 a1 u2 a2 u3 again", False),
+        ("u1 a1 summary u3 a3", "u1 a1 u2 a2 summary u3 a3", True),
+        ("u1 a1 summary", "u1 a1 u2 a2 u3 a3 summary", True),
+    ],
+    ids=["same", "undo", "retry", "compress", "compress without a tail"],
+)
+def test_rows_that_are_written_anew_double_nothing(history, rewritten, shown, kept):
+    history.session("a", "u1", "a1", "u2", "a2", "u3", "a3")
+    keep()
+    words = [SUMMARY if word == "summary" else word for word in rewritten.split()]
+    rewrite(history, "a", [("assistant" if word[0] == "a" else "user", word) for word in words])
+    expected = shown.replace("summary", "earlier_talk").split()
+    for step in (keep, lambda: prune(history, "a")):
+        assert [text.replace(" ", "_") for text in texts("a")] == expected and listed()["a"]["kept"] == kept
+        step()
+    assert [text.replace(" ", "_") for text in texts("a")] == expected
+
+
+def test_rows_that_merely_vanish_are_shown(history):
+    *_first, prompt, _reply = history.session("a", "u1", "a1", "u2", "a2")
+    keep()
+    assert not listed()["a"]["kept"]
+    history.sql("DELETE FROM messages WHERE id >= ?", prompt)
+    assert texts("a") == ["u1", "a1", "u2", "a2"] and found("u2 is:kept") == ["a"]
+
+
+def test_what_only_the_copy_holds_can_be_renamed_pinned_and_archived(family):
+    keep()
+    prune(family, "one", "other")
+    assert cli("edit", "other", "--title", "Plums", "--pin").status == cli("edit", "one", "--archive").status == 0
+    assert cli("show", "Plums", "--json").json["pinned"] and listed()["one"]["archived"]
+    cli("edit", "other", "one", "--unpin", "--unarchive")
+    assert not found("is:pinned,archived")
+
+
+def test_the_file_has_hermes_layout_and_the_columns_that_we_do_not_know(family):
+    family.sql("ALTER TABLE messages ADD COLUMN mood BLOB")
+    family.sql("UPDATE messages SET mood = x'00ff' WHERE content = 'a plum'")
+    keep()
+    path = kept_file(family.path)
+    assert cli("list", "--db", path, "--json").json == cli("list", "--json").json
+    assert "kept copy" in cli("edit", "--db", path, "other", "--title", "x").err
+    assert path.stat().st_mode & 0o077 == 0
+    with closing(sqlite3.connect(path)) as connection, connection:
+        assert connection.execute("SELECT mood FROM messages WHERE content = 'a plum'").fetchall() == [(b"\0\xff",)]
+        assert connection.execute("SELECT version FROM kept_version").fetchall() == [(1,)]
+        connection.execute("UPDATE kept_version SET version = 2")
+    assert cli("keep").status == 1 and "newer hermes-tui" in cli("list").err and len(listed()) == 2
+
+
+def test_the_folder_can_move_to_another_home(family, tmp_path, monkeypatch):
+    before = everything("walnut")
+    keep()
+    monkeypatch.setenv("HERMES_HOME", str(tmp_path / "elsewhere"))
+    kept_file(family.path).parent.rename(kept_file(tmp_path / "elsewhere" / "state.db").parent)
+    assert everything("walnut") == before
