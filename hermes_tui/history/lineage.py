@@ -64,6 +64,13 @@ def _best_continuation(parent: Session, candidates: list[Session]) -> Session:
     )
 
 
+def is_from_before_compression(own: Session, kept: Session) -> bool:
+    """Whether Hermes' row is a snapshot's, which does not know of a compression that the kept copy has seen."""
+    if kept.end_reason != "compression" or own.end_reason == "compression":
+        return False
+    return (own.activity.last_time or 0) <= (kept.ended_at or inf) + _EARLY_CONTINUATION_SECONDS
+
+
 def _idle_since(parts: list[Session]) -> float | None:
     """The earlier parts stay while the tip does."""
     tip = parts[-1]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from hermes_tui.errors import ReportProgress, unreported
 from hermes_tui.history.alignment import RowPair
+from hermes_tui.history.lineage import is_from_before_compression
 from hermes_tui.keep import bulk
 from hermes_tui.keep.file import KeptCopy
 from hermes_tui.keep.forgetting import finish_forgetting
@@ -170,6 +171,10 @@ class Copier:
         usage, kept_usage = theirs.raw_usage(keys), ours.raw_usage(keys)
         for key in keys:
             row, kept = rows.get(key), kept_rows.get(key, {})
+            if row and kept.get("end_reason") == "compression" != row.get("end_reason"):
+                versions = [*theirs.by_id([key]), *ours.by_id([key])]
+                if len(versions) == 2 and is_from_before_compression(*versions):
+                    row |= {"ended_at": kept.get("ended_at"), "end_reason": "compression"}
             wrote = row is not None and put_session(copy, kept, row, is_newer=True)
             if row and (prompt := row.get("system_prompt_hash")) and prompt != kept.get("system_prompt_hash"):
                 copy.query(

@@ -13,8 +13,10 @@ from hermes_tui.store import cells
 from hermes_tui.store.database import Busy, Cells, Damaged, explain, quoted
 from hermes_tui.store.kept_layout import MIGRATIONS, OWN_PREFIX, KeptState
 from hermes_tui.store.locks import ProcessLock
+from hermes_tui.store.messages import MESSAGE_COLUMNS
 from hermes_tui.store.migrations import migrate
 from hermes_tui.store.schema import KEPT_VERSION_TABLE
+from hermes_tui.store.sessions import SESSION_COLUMNS
 from hermes_tui.store.store import Store
 from hermes_tui.store.union import Union, kept_damage
 from hermes_tui.system.folders import cannot_write, kept_file, make_private_file
@@ -25,6 +27,7 @@ PATIENCE_SECONDS = 600.0
 _CHECKPOINT_ABOVE_BYTES = 32_000_000
 # Columns are never dropped, so a file with made-up names must not be able to use up SQLite's 2,000.
 _MOST_COLUMNS = 250
+_READ_BY_US = SESSION_COLUMNS | MESSAGE_COLUMNS | {"system_prompt"}
 _LONGEST_NAME = 64
 _RESERVED = {"rowid", "oid", "_rowid_"}
 _PRAGMAS = (
@@ -89,11 +92,19 @@ class KeptCopy:
         present, usable = self._columns[table], []
         for name in names:
             folded = name.lower()
-            if folded not in present and len(present) < _MOST_COLUMNS and _can_be_a_column(folded):
+            if (
+                folded not in present
+                and _can_be_a_column(folded)
+                and (len(present) < _MOST_COLUMNS or self._is_hermes(table, name))
+            ):
                 self.query(f"ALTER TABLE main.{table} ADD COLUMN {quoted(name)}")
                 present[folded], self._altered = name, True
             usable += [name] if present.get(folded) == name else []
         return usable
+
+    def _is_hermes(self, table: str, name: str) -> bool:
+        hermes = self.union.hermes
+        return name in _READ_BY_US or bool(hermes and hermes.schema.has(table, name))
 
     def put(self, table: str, row: Columns) -> None:
         """Add the row, or replace the one with its key."""

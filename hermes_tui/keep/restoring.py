@@ -56,6 +56,8 @@ class _Restorer:
         elif parent:
             sql = "UPDATE sessions SET parent_session_id = ? WHERE id = ? AND parent_session_id IS NULL"
             transaction.query(sql, (parent, key))
+        if session.end_reason == "compression" and key != self._conversation.tip:
+            transaction.update_session(key, {"ended_at": session.ended_at, "end_reason": session.end_reason})
         if not session.kept:
             return False
         ((present,),) = transaction.query("SELECT count(*) FROM messages WHERE session_id = ?", [key])

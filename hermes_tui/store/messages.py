@@ -23,6 +23,8 @@ _COLUMNS = (
     "reasoning_content reasoning_details codex_message_items api_content finish_reason display_kind display_metadata "
     "message_uid absorbed_message_uids"
 )
+MESSAGE_COLUMNS = frozenset(_COLUMNS.split())
+"""Those that we read."""
 _PLAIN_TYPES = {str, type(None)}
 _BATCH = 500
 _BATCH_BYTES = 4_000_000

@@ -23,6 +23,8 @@ _COLUMNS = (
     f"id parent_session_id model_config started_at ended_at last_activity_at archived hidden pinned "
     f"tool_call_count transcript_revision {_TEXTS} {_USAGE}"
 )
+SESSION_COLUMNS = frozenset(_COLUMNS.split())
+"""Those that we read."""
 _MARKERS = ("_delegate_from", "_branched_from", "_reset_from")
 _VOICE_TASK = "voice_chat"
 """No side task, despite its name: the session's own counters include it."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
+from hermes_tui.history.lineage import is_from_before_compression
 from hermes_tui.history.records import RECOVERED_SOURCE, UNDONE, Activity, Session, latest
 from hermes_tui.history.usage import total
 from hermes_tui.store.kept_layout import Numbering
@@ -30,7 +31,7 @@ class UnionSessions(SessionReader):
         return [*present.values()]
 
     def _combined(self, own: Session, kept: Session) -> Session:
-        """Hermes' word counts, but it cannot take away a parent, usage or messages."""
+        """Hermes' word counts, but it cannot take away a parent, a continuation, usage or messages."""
         if own.source == RECOVERED_SOURCE:
             session = kept._replace(activity=own.activity)
         else:
@@ -41,6 +42,8 @@ class UnionSessions(SessionReader):
                 model_usage=own.model_usage if spent[0] >= spent[1] else kept.model_usage,
                 copied=True,
             )
+        if is_from_before_compression(own, kept):
+            session = session._replace(ended_at=kept.ended_at, end_reason=kept.end_reason)
         if (own.activity.rows, own.activity.last_id) == (kept.activity.rows, kept.activity.last_id):
             return session
         overlap = self._messages.overlap(own.id)

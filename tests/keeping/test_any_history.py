@@ -139,7 +139,8 @@ class World:
             messages = [message for _entry, message in archive.messages(archive.transcript(each.chain))]
             shown[each.id] = [message.text for message in messages if message.kind == "message"]
             ids += [(message.id, message.text) for message in messages if message.kind == "message"]
-        assert shown == self.expected() and len(dict(ids)) == len(ids)
+        assert shown == self.expected()
+        assert len(dict(ids)) == len(ids)
         own = {text: key for key, text in self.history.sql("SELECT id, content FROM messages")}
         assert all(own.get(text, key) == key for key, text in ids)
 

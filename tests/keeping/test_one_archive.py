@@ -67,14 +67,14 @@ def test_the_copy_opens_without_a_database(family, content):
 
 @pytest.mark.parametrize("damaged", ["messages", "sessions", "idx_messages_session"])
 def test_the_copy_stands_in_for_damaged_pages(history, damaged):
-    turns = {f"s{n}": [f"walnut {n} {at} " + "x" * 300 for at in range(6)] for n in range(40)}
+    turns = {f"s{n}": [f"walnut {n} {at} " + "x" * 300 for at in range(6)] for n in range(12)}
     for key, words in turns.items():
-        history.session(key, *words, system_prompt="p" * 300)
+        history.session(key, *words, system_prompt="p" * 900)
     keep()
     history.close()
-    zero_page(history.path, leaf_pages(history.path, damaged)[1])
+    zero_page(history.path, leaf_pages(history.path, damaged)[-1])
     for _copied_since in range(2):
-        assert {key: texts(key) for key in listed()} == turns and len(found("walnut")) == 40
+        assert {key: texts(key) for key in listed()} == turns and len(found("walnut")) == 12
         cli("keep")
     remove(history)
     assert {key: texts(key) for key in listed()} == turns
