@@ -6,13 +6,13 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
-from hermes_tui.agent.checks import restore_if_kept
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded, TextDelta
 from hermes_tui.agent.repeats import earlier_ending, stored_input
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.archive.append import Appender, conversation_lock
 from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.keeping import needs_restoring, restore
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.history.runs import RunRecord
 from hermes_tui.system.folders import cannot_write
@@ -63,8 +63,30 @@ async def admit(
     if session and session != held:
         await _lock(archive, session, host, locks)
     if session:
-        await restore_if_kept(archive, session, host)
+        await _restore_if_kept(archive, session, host)
     return replace(request, session=session), earlier
+
+
+async def _restore_if_kept(archive: Archive, session: str, host: Host) -> None:
+    """Both engines continue what is in Hermes' database, so a conversation that is only kept goes back there first."""
+    family = await asyncio.to_thread(archive.family, session)
+    if not await asyncio.to_thread(needs_restoring, archive, family):
+        return
+    if await asyncio.to_thread(Appender(archive).damage):  # It goes on in a fork, in a profile of our own.
+        return
+    choices = [("restore", _("Restore it and continue")), ("stop", _("Cancel"))]
+    text = _("Hermes no longer has this conversation. To continue it, it is restored to Hermes' database.")
+    if (own := family.parts[-1].hermes_activity) and own.rows:
+        choices.insert(1, ("go", _("Continue without them")))
+        text = _("The last messages of this conversation are only in the kept copy. Restore them to Hermes' database?")
+    answer = await host.ask(Question(text, tuple(choices), with_yes="restore"))
+    if answer == "restore":
+        await to_completion(lambda: restore(archive, session))
+        # It is open again, but in no window of Hermes.
+        tip = (await asyncio.to_thread(archive.family, session)).parts[-1]
+        archive.notes.add_facts(family.conversation.id, last_id=tip.activity.last_id)
+    elif answer != "go":
+        raise Refused(_("Nothing was sent."))
 
 
 async def _lock(archive: Archive, name: str, host: Host, locks: ExitStack) -> None:

@@ -1,15 +1,12 @@
 """The questions that come before sending, for both engines."""
 
-import asyncio
 import time
 
 from hermes_tui.agent.events import Host, Question
 from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused
-from hermes_tui.agent.threads import to_completion
 from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.keeping import needs_restoring, restore
 from hermes_tui.history.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
 from hermes_tui.text.i18n import _, sentences
 
@@ -21,28 +18,6 @@ _LOOKS_OPEN_SECONDS = 15 * 60
 async def _confirm(host: Host, text: str, unattended: str | None = None) -> None:
     choices = (("go", _("Continue")), ("stop", _("Cancel")))
     if await host.ask(Question(text, choices, with_yes="go", unattended=unattended)) != "go":
-        raise Refused(_("Nothing was sent."))
-
-
-async def restore_if_kept(archive: Archive, session: str, host: Host) -> None:
-    """Both engines continue what is in Hermes' database, so a conversation that is only kept goes back there first."""
-    family = await asyncio.to_thread(archive.family, session)
-    if not await asyncio.to_thread(needs_restoring, archive, family):
-        return
-    if await asyncio.to_thread(Appender(archive).damage):  # It goes on in a fork, in a profile of our own.
-        return
-    choices = [("restore", _("Restore it and continue")), ("stop", _("Cancel"))]
-    text = _("Hermes no longer has this conversation. To continue it, it is restored to Hermes' database.")
-    if (own := family.parts[-1].hermes_activity) and own.rows:
-        choices.insert(1, ("go", _("Continue without them")))
-        text = _("The last messages of this conversation are only in the kept copy. Restore them to Hermes' database?")
-    answer = await host.ask(Question(text, tuple(choices), with_yes="restore"))
-    if answer == "restore":
-        await to_completion(lambda: restore(archive, session))
-        # It is open again, but in no window of Hermes.
-        tip = (await asyncio.to_thread(archive.family, session)).parts[-1]
-        archive.notes.add_facts(family.conversation.id, last_id=tip.activity.last_id)
-    elif answer != "go":
         raise Refused(_("Nothing was sent."))
 
 

@@ -101,8 +101,8 @@ def named_profile(name: str) -> Profile:
             if profile.name == wanted:
                 return profile
     folder = hermes_root() if name == "default" else hermes_root() / "profiles" / name
-    if _NAME.fullmatch(name) and (removed := Profile(name, folder / DATABASE_NAME, "hermes")).has_history:
-        return removed
+    if _NAME.fullmatch(name) and kept_file(folder / DATABASE_NAME).exists():
+        return Profile(name, folder / DATABASE_NAME, "hermes")
     known = ", ".join(profile.name for profile in profiles) or _("none")
     raise UserError(_("There is no profile “{name}” (profiles found: {known}).").format(name=name, known=known))
 

@@ -73,7 +73,8 @@ def test_every_session_is_compared_in_the_end(history, monkeypatch, way):
     keep()
     assert files_holding(kept_file(history.path).parent, "hunter2")
     if way == "after a day":
-        monkeypatch.setattr(time, "time", lambda now=time.time() + 86_400: now)
+        tomorrow = time.time() + 86_400
+        monkeypatch.setattr(time, "time", lambda: tomorrow)
     for _run in range(2 if way == "in turn" else 1):
         keep(*["--thorough"] * (way == "thorough"))
     assert not files_holding(kept_file(history.path).parent, "hunter2")
