@@ -6,9 +6,13 @@ from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.search import Searcher
 from hermes_tui.errors import Checkpoint, never_superseded
 from hermes_tui.query.language import Query, unreadable_filter
+from hermes_tui.query.terms import Term
+from hermes_tui.query.wordforms import REPAIRED_FROM
 from hermes_tui.text.i18n import _, ngettext
 
 _EXAMPLE_VALUES = {"cost": ">1", "tokens": ">500k", "is": "pinned", "role": "user"}
+_SPELLINGS_TRIED = 4
+_LONG_WORD = 7
 
 
 class Advice(NamedTuple):
@@ -20,7 +24,7 @@ class Advice(NamedTuple):
 
 
 def advice_for(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> list[Advice]:
-    """For a query that found nothing: the filter that hid results, and near spellings."""
+    """For a query that found nothing: the filter that hid results, and a spelling with which it finds something."""
     advice, searcher = [], Searcher(archive, checkpoint)
     for term in query.terms:
         if key := unreadable_filter(term.text):
@@ -35,6 +39,38 @@ def advice_for(archive: Archive, query: Query, checkpoint: Checkpoint = never_su
             advice.append(Advice(text, dropped.written, ""))
     for term in query.terms if not advice else ():
         if term.exact and not searcher.occurs(term):
-            for word in searcher.near_spellings(term):
-                advice.append(Advice(_("Did you mean “{name}”?").format(name=word), term.text, word))
+            for word in _near_spellings(archive, term, checkpoint):
+                if _finds_something(searcher, _respelt(query, term, Term(word))):
+                    advice.append(Advice(_("Did you mean “{name}”?").format(name=word), term.text, word))
+                    break
     return advice
+
+
+def _near_spellings(archive: Archive, term: Term, checkpoint: Checkpoint) -> list[str]:
+    """Words one slip away. In a short word, a slip that changes the first letter more likely makes another word."""
+    from hermes_tui.index.recall.by_words import open_word_recall
+
+    def run() -> list[str]:
+        if archive.cache.index is None or term.tokens != [term.text]:
+            return []
+        with open_word_recall(archive.cache.index, checkpoint) as words:
+            return words.vocabulary.repairs(term.text)[:_SPELLINGS_TRIED]
+
+    word = term.text
+    return [
+        other
+        for other in archive.cache.run(run)
+        if len(word) >= _LONG_WORD
+        or sorted(other) == sorted(word)
+        or (other[0] == word[0] and len(other) > REPAIRED_FROM)
+    ]
+
+
+def _respelt(query: Query, old: Term, new: Term) -> Query:
+    return query._replace(
+        required=tuple(tuple(new if term == old else term for term in group) for group in query.required)
+    )
+
+
+def _finds_something(searcher: Searcher, query: Query) -> bool:
+    return bool(searcher.find(query, early_page=lambda page: None).matches)

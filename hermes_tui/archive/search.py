@@ -62,13 +62,6 @@ class Searcher:
 
         return self._archive.cache.run(run)
 
-    def near_spellings(self, term: Term) -> list[str]:
-        def run() -> list[str]:
-            with self._open() as search:
-                return search.near_spellings(term)
-
-        return self._archive.cache.run(run)
-
 
 class _SearchResults(Results):
     def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:

@@ -15,6 +15,8 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def add_listing_options(command: ArgumentParser) -> None:
-    command.add_argument("--limit", type=_count, default=50, metavar="N", help=_("the most conversations; 0 for all"))
+def add_listing_options(command: ArgumentParser, limit: int = 50) -> None:
+    command.add_argument(
+        "--limit", type=_count, default=limit, metavar="N", help=_("the most conversations; 0 for all")
+    )
     command.add_argument("--json", action="store_true", help=_("print JSON"))

@@ -1,9 +1,12 @@
-"""Conversations as a table, for `list` and `search`."""
+"""Conversations as a table, for `list`, `search` and `recall`."""
+
+import sys
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.results import ResultRow
-from hermes_tui.cli.output import Layout, tell
+from hermes_tui.cli.output import MARK, Layout, print_table, styled, table_lines, tell, terminal_width
 from hermes_tui.query.language import Query
+from hermes_tui.query.snippets import Snippet, fit_snippet
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -21,9 +24,33 @@ def cells_of(row: ResultRow) -> list[str]:
     return [one_line(c.id), when, source, str(c.size), c.usage_total.cost_label, row.heading]
 
 
+def _highlighted(snippet: Snippet) -> str:
+    pieces, position = [], 0
+    for start, end in snippet.highlights:
+        start = max(start, position)
+        pieces += [snippet.text[position:start], styled(snippet.text[start:end], MARK)]
+        position = max(position, end)
+    return "".join(pieces) + snippet.text[position:]
+
+
+def print_with_snippets(rows: list[ResultRow], *, labelled: bool = False) -> None:
+    titles = header() + [_("Profile")] * labelled
+    table = [cells_of(row) + [row.archive.profile.name] * labelled for row in rows]
+    snippets = [row.snippet for row in rows if row.snippet]
+    if not sys.stdout.isatty():
+        print_table(titles, [[*cells, snippet.text] for cells, snippet in zip(table, snippets, strict=True)], LAYOUT)
+    elif rows:
+        heading, *lines = table_lines(titles, table, LAYOUT)
+        print(heading)
+        for line, snippet in zip(lines, snippets, strict=True):
+            print(f"{line}\n    {_highlighted(fit_snippet(snippet, terminal_width() - 4))}")
+
+
 def advise(archive: Archive, query: Query) -> None:
     from hermes_tui.archive.advice import advice_for  # It brings in search, an eighth of a plain list's time.
 
     tell(_("Nothing matches."))
     for advice in advice_for(archive, query):
         tell(advice.text)
+    if query.required:
+        tell(_("“hermes-tui recall” finds the closest conversations from a description."))

@@ -97,7 +97,9 @@ def _shielded(arguments: Sequence[str], command: str) -> list[str]:
             literal = True
             continue
         is_word = (
-            command in ("list", "search", "send") and argument not in ("-p", "-h") and re.match(r"-[^-]", argument)
+            command in ("list", "search", "recall", "send")
+            and argument not in ("-p", "-h")
+            and re.match(r"-[^-]", argument)
         )
         shielded.append("\0" + argument if literal or is_word or before == "--query" else argument)
     return shielded

@@ -199,6 +199,21 @@ def parse_query(text: str, *, typing: bool = False, now: float | None = None) ->
     return Query(tuple(dict.fromkeys(required)), tuple(excluded), tuple(filters))
 
 
+def take_filters(text: str, now: float) -> tuple[Query, str]:
+    """The filters in plain language, and the text without them."""
+    filters: list[Filter] = []
+
+    def take(found: re.Match[str]) -> str:
+        word = _read_word(found, now, being_typed=False) if found["key"] else None
+        if word and isinstance(word.item, Filter) and len(filters) < MAX_TERMS:
+            filters.append(word.item)
+            return ""
+        return found[0]
+
+    rest = _WORD.sub(take, valid_unicode(text).replace("\x00", " "))
+    return Query(filters=tuple(filters)), " ".join(rest.split())
+
+
 def filter_text(key: str, value: str) -> str:
     """A filter as a user would type it."""
     return f'{key}:"{value}"' if re.search(r"[\s,]", value) else f"{key}:{value}"

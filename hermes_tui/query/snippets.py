@@ -13,6 +13,7 @@ from hermes_tui.text.safe import sanitise
 
 Span = tuple[int, int]
 _CONTEXT = 90
+_PASSAGE_CONTEXT = 160
 _LONGEST_WORD = 40
 _WINDOW = 2000
 _OVERLAP = 200
@@ -54,7 +55,7 @@ def _first_spans(text: str, terms: Sequence[Term]) -> list[Span]:
     return highlights(text, terms, most_per_term=4)
 
 
-def make_snippet(message_id: int | None, text: str, terms: Sequence[Term]) -> Snippet | None:
+def make_snippet(message_id: int | None, text: str, terms: Sequence[Term], context: int = _CONTEXT) -> Snippet | None:
     spans = _first_spans(text, terms)
     if not spans:
         return None
@@ -63,11 +64,24 @@ def make_snippet(message_id: int | None, text: str, terms: Sequence[Term]) -> Sn
         return len({text[start:end].lower() for start, end in spans if 0 <= start - span[0] < _CONTEXT})
 
     first, last = max(spans, key=distinct_neighbours)
-    start = _outside_word(text, max(0, first - _CONTEXT), -1)
-    end = _outside_word(text, min(len(text), min(last, first + 1000) + _CONTEXT), 1)
+    start = _outside_word(text, max(0, first - context), -1)
+    end = _outside_word(text, min(len(text), min(last, first + 1000) + context), 1)
     excerpt = re.sub(r"\s+", " ", sanitise(text[start:end].replace(FIELD_SEPARATOR, " · "))).strip()
     excerpt = ("…" if start else "") + excerpt + ("…" if end < len(text) else "")
     return Snippet(message_id, excerpt, highlights(excerpt, terms))
+
+
+def make_passage(message_id: int | None, text: str, terms: Sequence[Term]) -> Snippet | None:
+    """A longer snippet, for recall. Its terms overlap, and single characters are marked only for want of more."""
+    longer = [term for term in terms if len(term.text) > 1]
+    for marked in (longer, terms):
+        if found := make_snippet(message_id, text, marked, _PASSAGE_CONTEXT):
+            joined: list[Span] = []
+            for start, end in found.highlights:
+                first, last = joined.pop() if joined and start < joined[-1][1] else (start, end)
+                joined.append((first, max(last, end)))
+            return found._replace(highlights=joined)
+    return None
 
 
 def fit_snippet(snippet: Snippet, cells: int) -> Snippet:

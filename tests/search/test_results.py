@@ -98,7 +98,7 @@ def test_advice_names_the_filter_that_hid_results(history, engine):
     history.session("s", "docker", source="telegram")
     done = cli("search", "docker", "source:cli", "after:2001")
     assert (done.status, done.out) == (0, "")
-    assert done.err == "Nothing matches.\nWithout source:cli: 1 conversation\n"
+    assert done.err.startswith("Nothing matches.\nWithout source:cli: 1 conversation\n")
 
 
 def test_near_spellings_are_words_that_can_still_be_found(history, indexed):

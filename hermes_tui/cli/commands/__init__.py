@@ -31,6 +31,10 @@ COMMANDS = {
         N_("search all conversations"),
         ("search '发票 after:2w -source:cron'", "search '\"connection reset\" tool:terminal' --all-profiles"),
     ),
+    "recall": CommandHelp(
+        N_("find conversations from a vague description"),
+        ("recall that time the payment tests kept failing", "recall 上个月的发票对账 source:telegram"),
+    ),
     "show": CommandHelp(N_("print one conversation"), ("show 20260814_0417", 'show "Ledger migration" --json')),
     "edit": CommandHelp(
         N_("rename, pin, archive or tag conversations"),

@@ -1,23 +1,21 @@
 """`search`."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 
 from hermes_tui.archive.public_json import (
     search_json,
 )
-from hermes_tui.archive.results import ListRequest, ResultRow
+from hermes_tui.archive.results import ListRequest
 from hermes_tui.archive.search import hits_in, search_completely
 from hermes_tui.cli.arguments import add_listing_options
-from hermes_tui.cli.conversations import LAYOUT, advise, cells_of, header
+from hermes_tui.cli.conversations import advise, print_with_snippets
 from hermes_tui.cli.opening import opened
-from hermes_tui.cli.output import MARK, print_json, print_table, progress_bar, styled, table_lines, tell, terminal_width
+from hermes_tui.cli.output import print_json, progress_bar, tell
 from hermes_tui.config.profiles import all_profiles
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import parse_query
-from hermes_tui.query.snippets import Snippet, fit_snippet
 from hermes_tui.text.i18n import _
 
 
@@ -30,28 +28,6 @@ def add_arguments(command: ArgumentParser) -> None:
     )
     command.add_argument("--all-profiles", action="store_true", help=_("search every profile"))
     add_listing_options(command)
-
-
-def _highlighted(snippet: Snippet) -> str:
-    pieces, position = [], 0
-    for start, end in snippet.highlights:
-        start = max(start, position)
-        pieces += [snippet.text[position:start], styled(snippet.text[start:end], MARK)]
-        position = max(position, end)
-    return "".join(pieces) + snippet.text[position:]
-
-
-def _print(rows: list[ResultRow], *, labelled: bool) -> None:
-    titles = header() + [_("Profile")] * labelled
-    table = [cells_of(row) + [row.archive.profile.name] * labelled for row in rows]
-    snippets = [row.snippet for row in rows if row.snippet]
-    if not sys.stdout.isatty():
-        print_table(titles, [[*cells, snippet.text] for cells, snippet in zip(table, snippets, strict=True)], LAYOUT)
-    elif rows:
-        heading, *lines = table_lines(titles, table, LAYOUT)
-        print(heading)
-        for line, snippet in zip(lines, snippets, strict=True):
-            print(f"{line}\n    {_highlighted(fit_snippet(snippet, terminal_width() - 4))}")
 
 
 def run(options: Namespace, settings: Settings) -> None:
@@ -70,7 +46,7 @@ def run(options: Namespace, settings: Settings) -> None:
         if options.json:
             print_json(search_json(rows, hits_in(results.keys, query)))
             return
-        _print(rows, labelled=options.all_profiles)
+        print_with_snippets(rows, labelled=options.all_profiles)
         if results.found > len(rows):
             message = _("{shown} of {total} conversations; --limit 0 shows all.")
             tell(message.format(shown=len(rows), total=f"{results.found:,}"))

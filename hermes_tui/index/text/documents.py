@@ -1,5 +1,6 @@
 """A transcript's entries as the things that are searched."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,10 @@ class SearchedMessage(NamedTuple):
     tools: str
     """The names of the tools called or answered, each between separators."""
     text: str
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(self.text.encode(), self.role)
 
 
 def _document(entry: Entry, message: Message, tool_names: Sequence[str]) -> SearchedMessage:

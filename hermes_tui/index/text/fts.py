@@ -1,6 +1,7 @@
 """The differences between FTS5 and FTS4."""
 
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing
 from functools import cache
 
@@ -19,14 +20,23 @@ class Fts5:
     def phrase(self, term: Term) -> str:
         return '"' + " ".join(term.tokens) + ('"*' if term.prefix else '"')
 
+    def all_of(self, alternatives: Sequence[str]) -> str:
+        return " AND ".join(f"({each})" for each in alternatives)
+
     def relevance(self, connection: sqlite3.Connection, table: str) -> str:
         return f"-bm25({table})"
 
-    def vocabulary(self, connection: sqlite3.Connection, table: str, initial: str) -> list[tuple[str, int]]:
-        """The words that start with `initial`, and how many rows hold each."""
+    def vocabulary(self, connection: sqlite3.Connection, table: str) -> str:
+        """A table of each `term` and the number of rows, `doc`, that hold it."""
         connection.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS temp.words_{table} USING fts5vocab(main, {table}, row)")
-        sql = f"SELECT term, doc FROM temp.words_{table} WHERE term >= ? AND term < ?"
-        return connection.execute(sql, (initial, initial + "\U0010ffff")).fetchall()
+        return f"temp.words_{table}"
+
+    def stored_length(self, table: str) -> str:
+        """An expression for the number of tokens in the row `d.id`, which `length` decodes."""
+        return f"(SELECT sz FROM {table}_docsize WHERE id = d.id)"
+
+    def length(self, varint: bytes) -> int:
+        return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(reversed(varint)))
 
 
 class Fts4(Fts5):
@@ -38,16 +48,27 @@ class Fts4(Fts5):
     def phrase(self, term: Term) -> str:
         return '"' + " ".join(term.tokens) + ('*"' if term.prefix else '"')
 
+    def all_of(self, alternatives: Sequence[str]) -> str:
+        """Built without its enhanced syntax, FTS4 has no brackets, and OR binds tighter than a space."""
+        with closing(sqlite3.connect(":memory:")) as probe:
+            ((enhanced,),) = probe.execute("SELECT sqlite_compileoption_used('ENABLE_FTS3_PARENTHESIS')")
+        return super().all_of(alternatives) if enhanced else " ".join(alternatives)
+
     def relevance(self, connection: sqlite3.Connection, table: str) -> str:
         from sqlite_fts4 import rank_bm25
 
         connection.create_function("rank_bm25", 1, rank_bm25)
         return f"abs(rank_bm25(matchinfo({table}, 'pcnalx')))"
 
-    def vocabulary(self, connection: sqlite3.Connection, table: str, initial: str) -> list[tuple[str, int]]:
+    def vocabulary(self, connection: sqlite3.Connection, table: str) -> str:
         connection.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS temp.words_{table} USING fts4aux(main, {table})")
-        sql = f"SELECT term, documents FROM temp.words_{table} WHERE term >= ? AND term < ? AND col = '*'"
-        return connection.execute(sql, (initial, initial + "\U0010ffff")).fetchall()
+        return f"(SELECT term, documents AS doc FROM temp.words_{table} WHERE col = '*')"
+
+    def stored_length(self, table: str) -> str:
+        return f"(SELECT size FROM {table}_docsize WHERE docid = d.id)"
+
+    def length(self, varint: bytes) -> int:
+        return super().length(varint[::-1])
 
 
 def works(engine: Fts5) -> bool:

@@ -3,7 +3,6 @@
 import json
 import os
 import sqlite3
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import count
@@ -107,7 +106,7 @@ class Indexer:
         if known and slot.trusted:
             wanted = [entry for entry in wanted if (entry.id, PIECES.index(entry.piece)) not in known]
         for document in documents(transcript, wanted):
-            checksum = zlib.crc32(document.text.encode(), document.role)
+            checksum = document.checksum
             old = known.get((document.message_id, document.piece))
             if old is None or old.checksum != checksum:
                 if old:

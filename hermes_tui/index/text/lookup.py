@@ -3,7 +3,6 @@
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from hermes_tui.errors import Checkpoint
@@ -26,7 +25,6 @@ _FEW = 50
 _FIRST_PAGE_CONFIRMATIONS = 150
 _READ_UNINDEXED_BELOW = 1500
 _SCAN_REPORT_SECONDS = (0.02, 0.4)
-_SUGGESTION_SHARDS = 16
 _RANKED_AT_ONCE = 2000
 
 _Wanted = tuple[tuple[Term, ...], Scope]
@@ -221,18 +219,6 @@ class Lookup:
                 scanned = scan_chain(self._store, chain, [((term,), scope) for term in terms], self._checkpoint)
                 hits += (hit for _position, hit in scanned)
         return sorted({(hit.message_id, hit.piece): hit for hit in hits}.values(), key=lambda hit: hit.message_id)
-
-    def near_spellings(self, term: Term, most: int = 3) -> list[str]:
-        """Words like `term` that really occur. The vocabulary alone could offer deleted text."""
-        word = term.text
-        if self._reader is None or len(word) < 3 or term.tokens != [word]:
-            return []
-        counts: dict[str, int] = {}
-        for initial in dict.fromkeys(word[:2]):
-            counts |= self._reader.vocabulary(initial, _SUGGESTION_SHARDS)
-        similar = [other for other in counts if abs(len(other) - len(word)) <= 2 and other != word]
-        close = get_close_matches(word, similar, n=most * 2, cutoff=0.72)
-        return [other for other in close if any(self._indexed(((Term(other),), Scope()), self._shards))][:most]
 
 
 @contextmanager

@@ -177,11 +177,3 @@ class IndexReader:
             self._checkpoint()
             candidates = [hit for hit in self._each(stretch, [term], scope, "1.0") if hit.conversation in conversations]
             yield from candidates if term.exact else self._confirmed(candidates, [term])
-
-    def vocabulary(self, initial: str, most_shards: int) -> dict[str, int]:
-        counts: dict[str, int] = {}
-        for number, _size in self.shards[:most_shards]:
-            self._checkpoint()
-            for word, rows in self._engine.vocabulary(self._connection, shard_table(number), initial):
-                counts[word] = counts.get(word, 0) + rows
-        return counts

@@ -1,0 +1,73 @@
+"""The order of recalled conversations: their scores, weighed by when they were and who started them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hermes_tui.index.catalogue.catalogue import Catalogue
+from hermes_tui.index.catalogue.conditions import Condition, among
+from hermes_tui.index.recall.scoring import AUTOMATED, Candidate, during
+from hermes_tui.query.description import Description
+from hermes_tui.query.matches import Match
+from hermes_tui.query.times import Period, closeness
+from hermes_tui.store.store import Store
+
+_DAY = 86400
+_TIMELY = 1.0
+_VAGUE_FROM_DAYS = 100
+_LEAST_SHARE = 0.08
+_MOST_BY_TIME = 200
+
+
+class _Dating(NamedTuple):
+    """What the catalogue knows of a candidate."""
+
+    started_at: float
+    last_active: float
+    automated: bool
+    surface: str
+
+
+def _dating_of(catalogue: Catalogue, where: Condition) -> dict[str, _Dating]:
+    columns = "id, coalesce(started_at, last_active, 0), coalesce(last_active, 0), automated, surface"
+    return {key: _Dating(*facts) for key, *facts in catalogue.select(columns, where)}
+
+
+def candidates_in(
+    catalogue: Catalogue, description: Description, where: Condition, found: Sequence[Candidate]
+) -> list[Candidate]:
+    """Those that the time alone speaks for: if nothing else was said, or if it names a day and the words find some."""
+    periods = [each for each in description.periods if description.only_a_time or (found and each.days < 2)]
+    if not periods:
+        return []
+    known = {each.conversation for each in found}
+    rows = catalogue.select(
+        "id", during(periods) & where, f"ORDER BY automated, last_active DESC LIMIT {_MOST_BY_TIME}"
+    )
+    return [Candidate(key, 0) for (key,) in rows if key not in known]
+
+
+def _timeliness(store: Store, candidate: Candidate, dating: _Dating, periods: Sequence[Period]) -> float:
+    """In a chat that went on for days, it is the passage's time that counts."""
+    whole = closeness(periods, dating.started_at, dating.last_active)
+    if whole and candidate.hits and dating.last_active - dating.started_at > 2 * _DAY:
+        for row in store.messages.rows([candidate.hits[0].message_id]).values():
+            return max(whole / 3, closeness(periods, row.timestamp or 0, row.timestamp or 0))
+    return whole
+
+
+def ranked(
+    store: Store, catalogue: Catalogue, candidates: Sequence[Candidate], periods: Sequence[Period]
+) -> list[Match]:
+    """Best first, without those that are far behind the best."""
+    dating = _dating_of(catalogue, among([each.conversation for each in candidates]))
+    bonus = (max((each.score for each in candidates), default=0) or 1) * _TIMELY
+    if all(period.days > _VAGUE_FROM_DAYS for period in periods):
+        bonus /= 2
+    scored = []
+    for each in candidates:
+        if facts := dating.get(each.conversation):
+            score = each.score + bonus * _timeliness(store, each, facts, periods)
+            rank = (True, True, True, score * (AUTOMATED if facts.automated else 1))
+            scored.append((score, Match(rank, facts.last_active, each.conversation, facts.surface, each.hits)))
+    least = max((match.rank[-1] for _score, match in scored), default=0) * _LEAST_SHARE
+    return sorted((match for score, match in scored if score >= least), reverse=True)

@@ -1,0 +1,103 @@
+"""A vague memory in plain language, taken apart into clues, a time and filters."""
+
+import re
+import time
+from collections.abc import Iterator
+from datetime import date
+from functools import cache
+from itertools import groupby, pairwise
+from typing import Literal, NamedTuple
+
+from hermes_tui.errors import UserError
+from hermes_tui.query.language import Query, take_filters
+from hermes_tui.query.terms import Term, is_unspaced
+from hermes_tui.query.times import Period, take_times
+from hermes_tui.query.wordforms import languages, languages_by_script, script_of
+from hermes_tui.text.fold import fold
+from hermes_tui.text.i18n import _
+
+MAX_DESCRIPTION_LENGTH = 4000
+_MOST_CLUES = 96
+_CHARACTER_PAIR = 0.5
+_WORD_PAIR = 0.5
+_BESIDE_STOP_CHARACTER = 0.6
+_NAMING_A_TIME = 0.3
+
+
+class Clue(NamedTuple):
+    text: str
+    kind: Literal["word", "word pair", "character", "character pair"]
+    weight: float = 1.0
+    language: str = ""
+    """Of a word, if it has a stemmer."""
+    sureness: float = 1.0
+    """Lower for a word that is our guess at a misspelt one."""
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it alone could name a subject."""
+        return (self.kind, self.weight) in (("word", 1.0), ("character pair", _CHARACTER_PAIR))
+
+
+class Description(NamedTuple):
+    text: str
+    """As typed, without the filters."""
+    clues: tuple[Clue, ...] = ()
+    periods: tuple[Period, ...] = ()
+    filters: Query = Query()
+    only_a_time: bool = False
+
+
+@cache
+def _stop_phrases() -> re.Pattern[str]:
+    phrases = sorted((each for each in languages()["unspaced"].stop if len(each) > 1), key=len, reverse=True)
+    return re.compile("|".join(phrases))
+
+
+def _character_clues(run: str) -> Iterator[Clue]:
+    """Characters and their pairs stand in for the words, whose edges nothing marks."""
+    stop = languages()["unspaced"].stop
+    for char in run:
+        # A letter of kana or Thai means nothing alone.
+        if char >= "\u3400" and char not in stop:
+            yield Clue(char, "character")
+    for first, second in pairwise(run):
+        if (stops := (first in stop) + (second in stop)) < 2:
+            yield Clue(first + second, "character pair", _CHARACTER_PAIR * (_BESIDE_STOP_CHARACTER if stops else 1))
+
+
+def clues_in(folded: str, *, with_framing: bool = False) -> Iterator[Clue]:
+    """In the order of the text, with repeats."""
+    tokens = Term(_stop_phrases().sub(",", folded)).tokens
+    by_script = languages_by_script(tokens)
+    for unspaced, run in groupby(tokens, key=lambda token: is_unspaced(token[0])):
+        if unspaced:
+            yield from _character_clues("".join(run))
+            continue
+        before = ""
+        for word in run:
+            language = by_script.get(script_of(word))
+            is_stop = language and (word in language.stop or (word in language.framing and not with_framing))
+            if is_stop or not word[0].isalnum():
+                before = ""
+                continue
+            yield Clue(word, "word", language=language.name if language else "")
+            if before:
+                yield Clue(f"{before} {word}", "word pair", _WORD_PAIR)
+            before = word
+
+
+def parse_description(typed: str, now: float | None = None) -> Description:
+    """Only filters are syntax here: in `rm -rf`, `"this"` and `this OR that` there are only words."""
+    if len(typed) > MAX_DESCRIPTION_LENGTH:
+        raise UserError(_("A query can have at most {limit} characters.").format(limit=MAX_DESCRIPTION_LENGTH))
+    now = time.time() if now is None else now
+    filters, text = take_filters(typed, now)
+    periods, rest, times = take_times(fold(text), date.fromtimestamp(now))
+    clues = list(clues_in(rest)) or ([] if periods else list(clues_in(rest, with_framing=True)))
+    # "The March invoice" may have been discussed in April.
+    named = [clue._replace(weight=clue.weight * _NAMING_A_TIME) for clue in clues_in(times)]
+    distinct = list({clue.text: clue for clue in [*named, *clues]}.values())
+    if len(distinct) > _MOST_CLUES:
+        distinct = sorted(distinct, key=lambda clue: (clue.kind in ("word pair", "character"), -clue.weight))
+    return Description(text, tuple(distinct[:_MOST_CLUES]), tuple(periods), filters, bool(periods) and not clues)
