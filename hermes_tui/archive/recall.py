@@ -59,7 +59,7 @@ class Recalled(Results):
         """Made from the database, never from the index. If the text is not there, the index reads it again."""
         key = ConversationKey(archive, conversation.id)
         hits, terms = self.matches[key].hits, self.terms[key]
-        for hit, text in texts_of(archive.store, hits):
+        for hit, text in texts_of(archive.union, hits):
             if found := make_passage(hit.message_id, text, terms):
                 return found
         if not hits:
@@ -72,7 +72,7 @@ class Recalled(Results):
 
 def _index_of(archive: Archive) -> AbstractContextManager[TextIndex]:
     index = archive.cache.index
-    return nullcontext(index) if index else temporary_index(archive.store, archive.cache.catalogue)
+    return nullcontext(index) if index else temporary_index(archive.union, archive.cache.catalogue)
 
 
 def _closest(
@@ -92,7 +92,7 @@ def _closest(
         with _index_of(archive) as index, open_word_recall(index, checkpoint) as words:
             candidates = find(archive, words, where)
         terms = {each.conversation: each.terms for each in candidates}
-        for match in ranked(archive.store, archive.cache.catalogue, candidates, request.description.periods):
+        for match in ranked(archive.union, archive.cache.catalogue, candidates, request.description.periods):
             if (key := ConversationKey(archive, match.id)) not in request.without:
                 results.matches[key], results.terms[key] = match, terms[match.id]
 

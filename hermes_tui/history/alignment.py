@@ -87,9 +87,7 @@ class Aligner:
             self._pair_by(identity)
         self._pair_edited()
         certain = set(self._partners.values())
-        # After a snapshot was put back, a prompt that is typed again is a new message.
-        if self._origin != "replaced file" or not certain:
-            self._pair_by_words()
+        self._pair_by_words()
         return Alignment(self._in_order(), self._undone(), self._divergence(certain))
 
     def _unpaired(self) -> tuple[list[int], list[int]]:
@@ -142,8 +140,10 @@ class Aligner:
 
     def _pair_by_words(self) -> None:
         """For rows with new times, or none. People repeat themselves, so the order has to agree."""
-        by_state = self._origin != "import"
-        for _anchor, old, new in self._readable_gaps():
+        by_state, last = self._origin != "import", self._last_anchor()
+        for anchor, old, new in self._readable_gaps():
+            if self._origin == "replaced file" and last is not None and anchor == last:
+                continue  # After a snapshot was put back, a prompt that is typed again is a new message.
             old = [(key, row) for key, row in old if not (by_state and row.state == VANISHED)]
             words = [[(row.words, by_state and row.state) for _key, row in rows] for rows in (old, new)]
             self._partners.update((old[left][0], new[right][0]) for left, right in _in_common(*words))

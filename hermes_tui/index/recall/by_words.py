@@ -19,7 +19,7 @@ from hermes_tui.index.text.fts import Fts5, best_engine
 from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.query.description import Clue, Description, clues_in
 from hermes_tui.query.terms import Term
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 
@@ -64,7 +64,7 @@ def open_word_recall(index: TextIndex, checkpoint: Checkpoint) -> Iterator[WordR
 
 
 @contextmanager
-def temporary_index(store: Store, catalogue: Catalogue) -> Iterator[TextIndex]:
+def temporary_index(store: Union, catalogue: Catalogue) -> Iterator[TextIndex]:
     """For when the cache folder cannot be written."""
     from hermes_tui.index.text.indexer import Indexer
 

@@ -9,7 +9,7 @@ from hermes_tui.index.recall.scoring import AUTOMATED, Candidate, during
 from hermes_tui.query.description import Description
 from hermes_tui.query.matches import Match
 from hermes_tui.query.times import Period, closeness
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 
 _DAY = 86400
 _TIMELY = 1.0
@@ -46,7 +46,7 @@ def candidates_in(
     return [Candidate(key, 0) for (key,) in rows if key not in known]
 
 
-def _timeliness(store: Store, candidate: Candidate, dating: _Dating, periods: Sequence[Period]) -> float:
+def _timeliness(store: Union, candidate: Candidate, dating: _Dating, periods: Sequence[Period]) -> float:
     """In a chat that went on for days, it is the passage's time that counts."""
     whole = closeness(periods, dating.started_at, dating.last_active)
     if whole and candidate.hits and dating.last_active - dating.started_at > 2 * _DAY:
@@ -56,7 +56,7 @@ def _timeliness(store: Store, candidate: Candidate, dating: _Dating, periods: Se
 
 
 def ranked(
-    store: Store, catalogue: Catalogue, candidates: Sequence[Candidate], periods: Sequence[Period]
+    store: Union, catalogue: Catalogue, candidates: Sequence[Candidate], periods: Sequence[Period]
 ) -> list[Match]:
     """Best first, without those that are far behind the best."""
     dating = _dating_of(catalogue, among([each.conversation for each in candidates]))
