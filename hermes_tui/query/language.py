@@ -18,7 +18,7 @@ NAME_FILTERS = ("source", "model", "role", "tool", "cwd", "tag", "title", "id", 
 DATE_FILTERS = ("after", "before", "on")
 AMOUNT_FILTERS = ("cost", "tokens")
 FILTERS = NAME_FILTERS + DATE_FILTERS + AMOUNT_FILTERS
-STATES = ("archived", "pinned", "hidden", "automated", "chain")
+STATES = ("archived", "pinned", "hidden", "automated", "chain", "kept", "expiring")
 ROLES = ("user", "assistant", "tool", "summary", "notice")
 
 _PREFIX_FROM = 3
@@ -197,6 +197,21 @@ def parse_query(text: str, *, typing: bool = False, now: float | None = None) ->
             required.append((*(required.pop() if joins else ()), word.item))
         previous = word
     return Query(tuple(dict.fromkeys(required)), tuple(excluded), tuple(filters))
+
+
+def take_filters(text: str, now: float) -> tuple[Query, str]:
+    """The filters in plain language, and the text without them."""
+    filters: list[Filter] = []
+
+    def take(found: re.Match[str]) -> str:
+        word = _read_word(found, now, being_typed=False) if found["key"] else None
+        if word and isinstance(word.item, Filter) and len(filters) < MAX_TERMS:
+            filters.append(word.item)
+            return ""
+        return found[0]
+
+    rest = _WORD.sub(take, valid_unicode(text).replace("\x00", " "))
+    return Query(filters=tuple(filters)), " ".join(rest.split())
 
 
 def filter_text(key: str, value: str) -> str:

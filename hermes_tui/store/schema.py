@@ -7,6 +7,7 @@ from hermes_tui.store.database import Database
 from hermes_tui.text.i18n import _
 
 OWN_VERSION_TABLE = "hermes_tui_version"
+KEPT_VERSION_TABLE = "kept_version"
 _INSPECTED = ("sessions", "messages", "session_model_usage")
 _REQUIRED = {"sessions": {"id"}, "messages": {"id", "session_id", "role", "content"}}
 
@@ -27,14 +28,18 @@ class Schema(NamedTuple):
     def select(self, table: str, names: str) -> str:
         return ", ".join(self.column(table, name) for name in names.split())
 
-    def every_column(self, table: str) -> tuple[list[str], str]:
-        """The names of all columns, `id` first, and their spelling for a SELECT."""
-        names = ["id", *sorted(self.columns[table] - {"id"})]
+    def every_column(self, table: str, first: str = "id") -> tuple[list[str], str]:
+        """The names of all columns, and their spelling for a SELECT."""
+        names = [first, *sorted(self.columns[table] - {first})]
         return names, ", ".join('"' + name.replace('"', '""') + '"' for name in names)
 
     @property
     def is_own(self) -> bool:
         return OWN_VERSION_TABLE in self.objects
+
+    @property
+    def is_kept(self) -> bool:
+        return KEPT_VERSION_TABLE in self.objects
 
     @property
     def live(self) -> str:

@@ -31,6 +31,10 @@ COMMANDS = {
         N_("search all conversations"),
         ("search '发票 after:2w -source:cron'", "search '\"connection reset\" tool:terminal' --all-profiles"),
     ),
+    "recall": CommandHelp(
+        N_("find conversations from a vague description"),
+        ("recall that time the payment tests kept failing", "recall 上个月的发票对账 source:telegram"),
+    ),
     "show": CommandHelp(N_("print one conversation"), ("show 20260814_0417", 'show "Ledger migration" --json')),
     "edit": CommandHelp(
         N_("rename, pin, archive or tag conversations"),
@@ -44,6 +48,10 @@ COMMANDS = {
     "send": CommandHelp(
         N_("continue a conversation and print the reply"),
         ('send 20260814_0417 "And the next step?"', "send --new - < question.txt"),
+    ),
+    "keep": CommandHelp(
+        N_("keep history when Hermes deletes it"),
+        ("keep", "keep status", 'keep restore "Ledger migration"', "keep forget 20260814_0417"),
     ),
     "index": CommandHelp(N_("bring the search index up to date")),
     "profiles": CommandHelp(N_("list the profiles")),

@@ -164,7 +164,9 @@ def _profile(options: Namespace, settings: Settings, text: str) -> Profile:
             Request(text=text).check()
             return with_database(profile, settings.agent)
     try:
-        return chosen_profile(options)
+        profile = chosen_profile(options)
+        if profile.exists or options.profile or options.db or not (options.new or options.chat):
+            return profile
     except NoProfile:
         if not (options.new or options.chat):
             raise

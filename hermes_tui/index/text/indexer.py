@@ -3,7 +3,6 @@
 import json
 import os
 import sqlite3
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import count
@@ -18,7 +17,7 @@ from hermes_tui.index.text.shard_writer import ShardWriter
 from hermes_tui.index.text.text_index import SHARD_BITS, TextIndex, shard_table
 from hermes_tui.query.language import ROLES
 from hermes_tui.store.locks import ProcessLock
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 from hermes_tui.system.log import note
 
 _APPEND_BELOW = 4096
@@ -40,7 +39,7 @@ class _Slot(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, store: Store, catalogue: Catalogue, index: TextIndex) -> None:
+    def __init__(self, store: Union, catalogue: Catalogue, index: TextIndex) -> None:
         self._store = store
         self._catalogue = catalogue
         self._index = index
@@ -73,8 +72,8 @@ class Indexer:
 
     def _catch_up(self, progress: ReportProgress) -> None:
         backlog = self._index.current_backlog(self._catalogue)
-        if backlog.rows >= _APPEND_BELOW:
-            self._store.database.check_indexes()
+        if backlog.rows >= _APPEND_BELOW and (hermes := self._store.hermes):
+            hermes.database.check_indexes()
         note("index: %d chains to read, %d gone", len(backlog.outdated), len(backlog.gone))
         with self._index.file.transaction(write=True) as connection:
             _remove_chains(connection, backlog.gone)
@@ -101,15 +100,15 @@ class Indexer:
         if slot.is_new:
             sql = "INSERT INTO chains (number, root, conversation, revision, rows) VALUES (?, ?, ?, ?, 0)"
             writer.execute(sql, slot.number, chain.root, chain.conversation, chain.revision)
-        database = self._store.database
-        database.damaged, damaged_before = False, database.damaged
+        store = self._store
+        store.damaged, damaged_before = False, store.damaged
         transcript = self._store.messages.transcript(chain.parts)
         known, calls = ({}, Counter[str]()) if slot.is_new else self._reconcile(writer, slot, transcript)
         wanted = transcript.entries
         if known and slot.trusted:
             wanted = [entry for entry in wanted if (entry.id, PIECES.index(entry.piece)) not in known]
         for document in documents(transcript, wanted):
-            checksum = zlib.crc32(document.text.encode(), document.role)
+            checksum = document.checksum
             old = known.get((document.message_id, document.piece))
             if old is None or old.checksum != checksum:
                 if old:
@@ -122,9 +121,9 @@ class Indexer:
             "UPDATE chains SET conversation = ?, signature = ?, revision = ?, rows = ?, tool_calls = ?, damaged = ?"
             " WHERE number = ?",
             *(chain.conversation, chain.signature, chain.revision, chain.rows),
-            *(_calls_by_tool(calls), database.damaged, slot.number),
+            *(_calls_by_tool(calls), store.damaged, slot.number),
         )
-        database.damaged |= damaged_before
+        store.damaged |= damaged_before
 
     def _reconcile(
         self, writer: ShardWriter, slot: _Slot, transcript: Transcript

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from hermes_tui.errors import Checkpoint
@@ -16,7 +15,7 @@ from hermes_tui.index.text.text_index import Backlog, TextIndex
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit, Match
 from hermes_tui.query.terms import Term
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 
 _FIRST_PAGE_MESSAGES = 4000
 _WIDER_BY = 8
@@ -26,7 +25,6 @@ _FEW = 50
 _FIRST_PAGE_CONFIRMATIONS = 150
 _READ_UNINDEXED_BELOW = 1500
 _SCAN_REPORT_SECONDS = (0.02, 0.4)
-_SUGGESTION_SHARDS = 16
 _RANKED_AT_ONCE = 2000
 
 _Wanted = tuple[tuple[Term, ...], Scope]
@@ -70,7 +68,7 @@ class Lookup:
 
     def __init__(
         self,
-        store: Store,
+        store: Union,
         catalogue: Catalogue,
         reader: IndexReader | None,
         backlog: Backlog,
@@ -222,22 +220,10 @@ class Lookup:
                 hits += (hit for _position, hit in scanned)
         return sorted({(hit.message_id, hit.piece): hit for hit in hits}.values(), key=lambda hit: hit.message_id)
 
-    def near_spellings(self, term: Term, most: int = 3) -> list[str]:
-        """Words like `term` that really occur. The vocabulary alone could offer deleted text."""
-        word = term.text
-        if self._reader is None or len(word) < 3 or term.tokens != [word]:
-            return []
-        counts: dict[str, int] = {}
-        for initial in dict.fromkeys(word[:2]):
-            counts |= self._reader.vocabulary(initial, _SUGGESTION_SHARDS)
-        similar = [other for other in counts if abs(len(other) - len(word)) <= 2 and other != word]
-        close = get_close_matches(word, similar, n=most * 2, cutoff=0.72)
-        return [other for other in close if any(self._indexed(((Term(other),), Scope()), self._shards))][:most]
-
 
 @contextmanager
 def open_lookup(
-    store: Store, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint, *, patient: bool = True
+    store: Union, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint, *, patient: bool = True
 ) -> Iterator[Lookup]:
     if index is None:
         yield Lookup(store, catalogue, None, Backlog({}, [], 0, 0, []), checkpoint)
