@@ -13,7 +13,7 @@ from benchmarks.bench import PROJECT, Bench, generated_home
 from benchmarks.measure import megabytes
 from tests.interop import offline
 
-SECTIONS = ("indexing", "searching", "recalling", "commands", "app", "engine")
+SECTIONS = ("indexing", "searching", "recalling", "commands", "app", "engine", "keeping")
 
 
 def _options() -> argparse.Namespace:
