@@ -64,6 +64,8 @@ def is_unfinished(last: Row) -> bool:
 
 def check_recovery(archive: Archive, family: Family) -> Recovery | None:
     """None if the last run finished, or is still going on."""
+    if not archive.has_database:
+        return None
     conversation, appender = family.conversation, Appender(archive)
     rows = appender.live_rows(conversation.tip, last=_ROWS_READ)
     if not rows or not is_unfinished(rows[-1]) or family.is_subagent:

@@ -92,6 +92,15 @@ class Archive:
         """Hermes' database alone, for what writes to it. History is read from `union`."""
         return self.union.require_hermes()
 
+    @property
+    def is_keeping(self) -> bool:
+        return self.union.state.keeping
+
+    @property
+    def has_database(self) -> bool:
+        """If not, all that it shows is kept."""
+        return self.union.hermes is not None
+
     def refresh(self) -> None:
         """Take in what has changed. This costs one `stat` when nothing has."""
         self.cache.refresh()

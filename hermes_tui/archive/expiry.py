@@ -67,9 +67,6 @@ def pruning_of(archive: Archive) -> Pruning:
     )
 
 
-def count_expiring(archive: Archive, *, only_chats: bool = False) -> int:
-    """With `only_chats`, not automated runs or empty conversations, which nobody would miss."""
+def count_expiring(archive: Archive) -> int:
     where = pruning_of(archive).expiring()
-    if only_chats:
-        where &= ~in_state("automated", archive.marks()) & Condition("size > 0")
     return archive.cache.run(lambda: archive.cache.catalogue.count(where))

@@ -57,10 +57,6 @@ def keep_status(archive: Archive) -> KeepStatus:
     return KeepStatus(state.keeping, union.kept_path, size, state.last_run, copied, only_kept, count_expiring(archive))
 
 
-def is_keeping(archive: Archive) -> bool:
-    return archive.union.state.keeping
-
-
 @contextmanager
 def _writing(profile: Profile, patience: float = PATIENCE_SECONDS) -> Iterator[KeptCopy]:
     if profile.kind == "demo":

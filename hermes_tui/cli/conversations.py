@@ -21,7 +21,8 @@ def header() -> list[str]:
 def cells_of(row: ResultRow) -> list[str]:
     c = row.conversation
     when, source = local_time(c.last_active), one_line(c.surface, 20)
-    return [one_line(c.id), when, source, str(c.size), c.usage_total.cost_label, row.heading]
+    title = f"[{_('kept')}] {row.heading}" if c.kept else row.heading
+    return [one_line(c.id), when, source, str(c.size), c.usage_total.cost_label, title]
 
 
 def _highlighted(snippet: Snippet) -> str:

@@ -67,6 +67,8 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("pin", "p", N_("Pin or unpin")),
         Action("tag", "#", N_("Add or remove tags")),
         Action("undo", "u", N_("Undo the last change")),
+        Action("keep", "ctrl+k", N_("Keep history when Hermes deletes it")),
+        Action("bring_back", "B", N_("Bring back history from Hermes' backups")),
         Action("recover", "R", N_("Resume an interrupted run")),
         Action("open_in_hermes", "H", N_("Leave for hermes --resume")),
         Action("copy_resume", "ctrl+y", N_("Copy the hermes --resume command")),

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
 
-from textual import events
+from textual import events, work
 from textual.binding import BindingType
 from textual.worker import WorkerFailed
 
+from hermes_tui.ui.workers import in_thread
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.preferences import Preferences
 from hermes_tui.config.profiles import Profile, active_hermes_profile, all_profiles, own_profile
@@ -20,7 +21,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.system.crash import report_crash
 from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import tolerating
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.actions import ACTIONS, bindings
 from hermes_tui.ui.base import BaseApp, BaseScreen
 from hermes_tui.ui.dialogs.ask import yes_or_no
@@ -85,8 +86,26 @@ class HermesApp(BaseApp):
         else:
             self._welcome()
 
-    def _welcome(self) -> None:
-        self.ask(Welcome(self._no_profile, self._profile_choices()), self._open)
+    @work(group="welcome", description="")
+    async def _welcome(self) -> None:
+        """A database that is gone may have left backups behind."""
+        from hermes_tui.archive.importing import import_history, importable_files  # Off the start-up path.
+        from hermes_tui.archive.keeping import OUTLIVES_DELETION
+
+        choices = self._profile_choices()
+        with tolerating(UserError):
+            profile = active_hermes_profile()
+            files = await in_thread(partial(importable_files, profile))
+
+            def brought_back() -> Profile:
+                report = import_history(profile, [file.path for file in files])
+                self.call_later(self.say, "\n".join([report.summary(), _("Keeping is on."), _(OUTLIVES_DELETION)]))
+                return profile
+
+            if count := len({key for file in files for key in file.sessions}):
+                label = ngettext("Bring back {n} session from backups", "Bring back {n} sessions from backups", count)
+                choices.insert(0, Choice(label, brought_back, shown_path(profile.folder)))
+        self.ask(Welcome(self._no_profile, choices), self._open)
 
     def _on_signal(self, number: int) -> None:
         self._save_state()
@@ -135,13 +154,13 @@ class HermesApp(BaseApp):
 
             return with_database(active_hermes_profile(), self.settings.agent)
 
-        found = [profile for profile in all_profiles() if profile.exists]
+        found = [profile for profile in all_profiles() if profile.has_history]
         choices: list[Choice[Callable[[], Profile]]] = [
             Choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found
         ]
         choices.append(Choice(_("Look around in the demo"), demo_profile))
         has_hermes = self.settings.agent.hermes_python or shutil.which("hermes")
-        if has_hermes and not self._read_only and not any(profile.kind == "hermes" for profile in found):
+        if has_hermes and not self._read_only and not any(each.kind == "hermes" and each.exists for each in found):
             choices.append(Choice(_("Start Hermes' history, for a first chat"), first_use))
         if own_profile() not in found and not self._read_only:
             choices.append(Choice(_("Start a profile of your own, for new chats"), own_profile))

@@ -24,8 +24,7 @@ def let_time_pass(hermes, days):
 
 
 def test_what_hermes_prunes_is_kept_and_can_be_resumed(hermes, model):
-    with (hermes.home / "config.yaml").open("a") as config:
-        config.write("\nsessions:\n  auto_prune: true\n")
+    hermes.command("config", "set", "sessions.auto_prune", "true")
     hermes.chat("remember the walnut 发票")
     session = hermes.session_of("remember the walnut 发票")
     let_time_pass(hermes, 100)

@@ -30,7 +30,8 @@ def _as_text(archive: Archive, family: Family) -> Iterator[str]:
     conversation = family.conversation
     usage = conversation.usage_total
     tokens = _("{n} tokens").format(n=compact(usage.tokens))
-    facts = filter(None, (conversation.id, conversation.surface, conversation.model, tokens, usage.cost_label))
+    kept = _("kept") if conversation.kept else ""
+    facts = filter(None, (conversation.id, conversation.surface, kept, conversation.model, tokens, usage.cost_label))
     yield f"{styled(archive.heading(conversation), BOLD)}\n{styled(one_line(' · '.join(facts)), DIM)}\n"
     transcript = archive.transcript(conversation.chain)
     for entry, message in archive.messages(transcript):

@@ -65,6 +65,7 @@ class BrowserScreen(PanesScreen):
             self.reader.open(Visit(self.archive, session))
         self.on_list_pane_changed()
         self.profiles.watch(self.archive)
+        self.keeping.look_for_backups()
         with tolerating(UserError):
             self._offer_pins(len(edit.pins_to_offer(self.archive)))
 
@@ -227,6 +228,26 @@ class BrowserScreen(PanesScreen):
             self.focus_pane(reader=True)
         await (await self.need_writer()).recover()
 
+    def action_keep(self) -> None:
+        self.keeping.keep()
+
+    def action_bring_back(self) -> None:
+        self.keeping.bring_back()
+
+    async def _once_in_hermes(self, archive: Archive, family: Family, then: Callable[[], object]) -> None:
+        """Hermes can resume only what is in its own database."""
+        from hermes_tui.archive.keeping import needs_restoring, restore  # Off the start-up path.
+
+        def answered(answer: str) -> None:
+            if answer == "yes":
+                self._when_done(self._editing.submit(restore, archive, family.conversation.id), lambda restored: then())
+
+        if await asyncio.to_thread(needs_restoring, archive, family):
+            text = _("Hermes can resume this conversation only once it is restored to its database.")
+            self.app.ask(yes_or_no(_("Restore it?"), text, _("Restore it"), _("Cancel")), answered)
+        else:
+            then()
+
     async def _resumable(self) -> tuple[Archive, Family]:
         archive, family = await self._open_family()
         if archive.profile.kind == "demo" or archive.profile.database.name != "state.db":
@@ -238,7 +259,8 @@ class BrowserScreen(PanesScreen):
         from hermes_tui.agent.target import working_folder
 
         archive, family = await self._resumable()
-        self.app.copy(resume_line(archive.profile, family.conversation.tip, working_folder(family)))
+        line = resume_line(archive.profile, family.conversation.tip, working_folder(family))
+        await self._once_in_hermes(archive, family, partial(self.app.copy, line))
 
     async def action_open_in_hermes(self) -> None:
         from hermes_tui.agent.hermes.locate import hermes_launcher, resume_command
@@ -249,7 +271,8 @@ class BrowserScreen(PanesScreen):
         if not hermes_launcher():
             raise UserError(_("Hermes is not installed: there is no “hermes” on the PATH."))
         command, variables = resume_command(archive.profile, family.conversation.tip)
-        self.post_message(self.HandedOver(command, {**os.environ, **variables}, working_folder(family)))
+        handover = self.HandedOver(command, {**os.environ, **variables}, working_folder(family))
+        await self._once_in_hermes(archive, family, partial(self.post_message, handover))
 
     @work(group="jobs", description="")
     @shows_errors

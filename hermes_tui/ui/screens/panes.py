@@ -9,6 +9,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 
+from hermes_tui.ui.screens.keeping import KeepingBar
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.results import ConversationKey
 from hermes_tui.config.profiles import all_profiles
@@ -57,6 +58,7 @@ class PanesScreen(BaseScreen[None]):
         self._status = text_bar(self._status_line)
         self._tabs = Bar(self._tab_line)
         self._keys = KeyBar()
+        self.keeping = KeepingBar(archive, self.show_activity, self.profiles.look_now)
 
     def compose(self) -> ComposeResult:
         profile = Bar(lambda cells: [self._profile_button()])
@@ -67,6 +69,7 @@ class PanesScreen(BaseScreen[None]):
         yield Horizontal(profile, self.search, self._status, id="top")
         yield self._tabs
         yield Horizontal(self.list, self._right, id="panes")
+        yield self.keeping
         yield self._keys
 
     def hints(self) -> dict[str, str]:
@@ -169,6 +172,8 @@ class PanesScreen(BaseScreen[None]):
             self.list.archives = self.profiles.searched
             self.list.catch_up()
             self.reader.reload()
+            if event.archive is self.archive:
+                self.keeping.recount()
         elif self.list.problem:
             self.list.reload()
         self.redraw_bars()
@@ -221,7 +226,7 @@ class PanesScreen(BaseScreen[None]):
             raise UserError(_("The demo never opens your real profiles."))
         everywhere = self.profiles.searches_all = not self.profiles.searches_all
         self.app.say(_("Searches cover all profiles.") if everywhere else _("Searches cover this profile."))
-        for profile in (each for each in all_profiles() if each.exists and everywhere):
+        for profile in (each for each in all_profiles() if each.has_history and everywhere):
             try:
                 self.profiles.archive_of(profile)
             except UserError as error:

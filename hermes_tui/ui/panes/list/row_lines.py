@@ -22,6 +22,7 @@ def _marks(conversation: Conversation, job: CronJob | None, colours: Colours) ->
     if job:
         return [span(f"×{job.runs} ", colours.accent)]
     marks = [span(f"§{len(conversation.chain)} ", colours.accent)] if len(conversation.chain) > 1 else []
+    marks += [span(f"{_('kept')} ", colours.secondary)] if conversation.kept else []
     return marks + ([span(f"{_('archived')} ", colours.quiet)] if conversation.archived else [])
 
 

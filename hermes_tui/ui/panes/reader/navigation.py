@@ -164,7 +164,7 @@ class ConversationView(TranscriptView):
         if family:
             conversation, usage = family.conversation, family.conversation.usage_total
             title = f"{_('sub-agent')} › {self.heading}" if family.is_subagent else self.heading
-            facts = [self._hits.label(), conversation.surface]
+            facts = [self._hits.label(), conversation.surface, _("kept") if conversation.kept else ""]
             if len(conversation.chain) > 1:
                 facts.append(ngettext("{n} part", "{n} parts", len(conversation.chain)))
             if usage.tokens or usage.cost:

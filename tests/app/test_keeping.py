@@ -1,0 +1,60 @@
+"""The warning before Hermes prunes, and kept conversations in the app."""
+
+import time
+
+from tests.app.driver import running
+from tests.keeping.hermes import keep, prune, remove, snapshot
+from tests.support.damage import listed
+from tests.support.model_server import Step
+
+
+def backed_up(history):
+    history.session("old", "a walnut", "yes")
+    (folder := history.home / "state-snapshots" / "20260101-000000").mkdir(parents=True)
+    snapshot(history, folder / "state.db")
+    prune(history, "old")
+
+
+async def test_one_key_keeps_what_hermes_will_prune_and_it_can_be_continued(current, server):
+    current.clock = time.time() - 85 * 86_400
+    current.session("a", "a walnut", "yes", ended_at=current.clock + 400, end_reason="cli_close")
+    server.configure(current.home)
+    server.script = [Step("Gladly.")]
+    async with running(current.home) as driver:
+        await driver.see("Hermes may delete 1 chat within 14 days")
+        await driver.press("ctrl+k")
+        await driver.see("Keeping is on")
+        await driver.lose("Hermes may delete")
+        prune(current, "a")
+        await driver.until(lambda: "kept" in driver.list_text() and "kept" in driver.text().splitlines()[-2])
+        await driver.press("c", *"more", "enter")
+        await driver.see("Restore it and continue")
+        assert not current.rows("a")
+        await driver.press("up", "enter")
+        await driver.see("Gladly.")
+        await driver.run_ended()
+    assert [content for _role, content in current.rows("a")] == ["a walnut", "yes", "more", "Gladly."]
+
+
+async def test_backups_are_offered_until_they_are_declined(history):
+    backed_up(history)
+    async with running(history.home) as driver:
+        await driver.see("1 old session lies in backups")
+        await driver.press("B")
+        await driver.see("Bring this history back?")
+        await driver.press("enter")
+        await driver.lose("lies in backups")
+        await driver.press("B")
+        await driver.see("Bring this history back?")
+        assert not listed()
+        await driver.press("up", "enter")
+        await driver.until(lambda: "a walnut" in driver.list_text())
+
+
+async def test_with_no_database_the_kept_history_opens(history):
+    history.session("a", "a walnut", "yes", "an unanswered prompt")
+    keep()
+    remove(history)
+    async with running(history.home) as driver:
+        await driver.see("Only kept history is shown")
+        await driver.until(lambda: "an unanswered prompt" in driver.reader_text())
