@@ -57,10 +57,14 @@ class Copier:
         stored = Numbering(self._series).stored
         self._noted = {stored(key): [key] for key in noted_ids}
 
-    def renumbered(self) -> dict[int, int]:
-        """The noted ids whose messages now go by another."""
+    def renumbered(self) -> dict[tuple[str, int], int]:
+        """The new ids of noted messages, by conversation and old id: a new database may use that id too."""
         shown = Numbering(self._series).shown
-        return {key: shown(stored) for stored, keys in self._noted.items() for key in keys if shown(stored) != key}
+        moves = [(key, stored) for stored, keys in self._noted.items() for key in keys if shown(stored) != key]
+        signs = self._copy.kept.messages.signs([stored for _key, stored in moves])
+        owners = {stored: cells.key(sign.owner) for stored, sign in signs.items()}
+        lineage = self._union.lineage(owners.values())
+        return {(lineage.chain_start(owners[stored]), key): shown(stored) for key, stored in moves if stored in owners}
 
     def run(
         self, left_out: Collection[str], progress: ReportProgress = unreported, *, thorough: bool = False

@@ -18,6 +18,7 @@ from hermes_tui.store.union import Union
 
 # Hermes works these out again. The last two are keys into a table that a restored row has no entry in.
 _DERIVED = {"display_order", "display_identity", "handoff_state", "tool_names", "system_prompt_hash"}
+_MOST_PAGES_HELD = 500_000
 _LASTING_ENDS = {"compression", "branched", *RESET_REASONS}
 
 
@@ -133,5 +134,7 @@ def restore_sessions(union: Union, conversation: Conversation, lineage: Lineage)
     with writing(union.require_hermes()) as transaction:
         if hazard := schema_hazard(transaction.schema):
             raise Unsafe(hazard)
+        # Without a WAL, pages that spill to the file before the commit would lock out our own reading.
+        transaction.query(f"PRAGMA cache_size = {_MOST_PAGES_HELD}")
         restorer = _Restorer(union, transaction, conversation)
         return sum(restorer.restore(lineage.sessions[key]) for key in parents_first)

@@ -88,17 +88,17 @@ class Notes:
         replies = self.file.read("SELECT reply_id FROM runs WHERE database = ? AND reply_id", [self._database])
         return {key for key, *_rest in (*replies, *self._positions().values())}
 
-    def renumber(self, ids: Mapping[int, int]) -> None:
-        """Follow messages from their old ids to their new ones."""
+    def renumber(self, ids: Mapping[tuple[str, int], int]) -> None:
+        """Follow messages to their new ids, which are given by conversation and old id."""
         if not ids:
             return
         move = "UPDATE memory SET value = ? WHERE database = ? AND kind = 'position' AND key = ?"
-        places = ((key, [ids[old], *rest]) for key, (old, *rest) in self._positions().items() if old in ids)
-        runs = self.file.read("SELECT input_id, reply_id FROM runs WHERE database = ?", [self._database])
+        places = ((key, [ids[key, old], *rest]) for key, (old, *rest) in self._positions().items() if (key, old) in ids)
+        runs = self.file.read("SELECT input_id, conversation, reply_id FROM runs WHERE database = ?", [self._database])
         follow = "UPDATE runs SET reply_id = ?, after_id = 0 WHERE database = ? AND input_id = ?"
         self.file.write(
             *((move, (json.dumps(place), self._database, key)) for key, place in places),
-            *((follow, (ids[reply], self._database, key)) for key, reply in runs if reply in ids),
+            *((follow, (ids[key, reply], self._database, run)) for run, key, reply in runs if (key, reply) in ids),
         )
 
     def forget(self, session_ids: Sequence[str]) -> None:

@@ -87,12 +87,15 @@ def test_a_database_that_starts_again_shares_no_id_with_the_old_one(history):
         archive.notes.put("position", "old", [old[1], 0])
     replace(history)
     new = history.session("new", "a pecan", "no", "a plum")
+    with history.archive() as archive:
+        archive.notes.put("position", "new", [new[1], 0])
     for _copied_since in range(2):
         assert (texts("old"), found("walnut"), found("pecan")) == (["a walnut", "yes"], ["old"], ["new"])
         assert ids("new") == new and not {*ids("old")} & {*new}
         keep()
     with history.archive() as archive:
         assert archive.notes.get("position", "old") == [ids("old")[1], 0]
+        assert archive.notes.get("position", "new") == [new[1], 0]
 
 
 def test_a_snapshot_that_is_put_back_shortens_nothing(history, tmp_path):

@@ -47,6 +47,15 @@ def test_in_a_database_that_started_again_it_gets_new_ids_and_the_notes_follow(p
         assert archive.notes.get("position", "a") == [6, 0]
 
 
+def test_a_large_one_fits_a_database_without_a_wal(history):
+    history.session("a", *["x" * 1_000_000] * 9)
+    keep()
+    prune(history, "a")
+    history.sql("PRAGMA journal_mode = DELETE")
+    keep("restore", "a")
+    assert len(history.rows("a")) == 9
+
+
 def test_continuing_asks_first(pruned, server):
     server.configure(pruned.home)
     assert "a pecan" in cli("send", "a", "more", "--dry-run").out
