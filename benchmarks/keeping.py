@@ -6,10 +6,14 @@ import sys
 import threading
 import time
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 
 from benchmarks.bench import PROGRAM, Bench
 from benchmarks.measure import duration, median_of, megabytes, print_table, ratio, timed_process
+from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.listing import latest_conversations
+from hermes_tui.config.profiles import Profile
 from hermes_tui.system.folders import kept_file
 
 _PLAIN_COPY = """
@@ -49,7 +53,9 @@ def _beside_a_writer(bench: Bench) -> list[str]:
 def _copying(bench: Bench) -> None:
     plain_file, keep = bench.scratch / "plain.db", [*PROGRAM, "keep"]
     timed_process([*keep, "status"], bench.environment)
-    plain = timed_process([sys.executable, "-c", _PLAIN_COPY, plain_file.as_uri(), bench.database.as_uri()], bench.environment)
+    plain = timed_process(
+        [sys.executable, "-c", _PLAIN_COPY, plain_file.as_uri(), bench.database.as_uri()], bench.environment
+    )
     plain_size = plain_file.stat().st_size
     plain_file.unlink()
     first = timed_process(keep, bench.environment)
@@ -70,37 +76,40 @@ def _copying(bench: Bench) -> None:
     )
 
 
-def _reading_times(bench: Bench) -> list[float]:
-    bench.settle()
-    timed_process([*PROGRAM, "index"], bench.environment)
+def _first_rows(environment: dict[str, str]) -> float:
+    start = time.process_time()
+    with closing(Archive(Profile("default", Path(environment["HERMES_HOME"], "state.db"), "hermes"))) as archive:
+        latest_conversations(archive, 40)
+    return time.process_time() - start
 
-    def first_page() -> float:
-        start = time.process_time()
-        with bench.archive() as archive:
-            latest_conversations(archive, 40)
-        return time.process_time() - start
 
-    commands = [min(timed_process([*PROGRAM, *each], bench.environment).cpu for _run in range(7)) for each in _READS]
-    return [min(first_page() for _run in range(7)), *commands]
+def _command(arguments: tuple[str, ...], environment: dict[str, str]) -> float:
+    return timed_process([*PROGRAM, *arguments], environment).cpu
+
+
+def _reading(bench: Bench) -> None:
+    """In turn with an unpruned copy, so that both meet the same load."""
+    homes = bench.environment, bench.hermes_environment
+    for environment in homes:
+        timed_process([*PROGRAM, "index"], environment)
+    jobs = {"The first frame's rows": _first_rows} | {f"`{' '.join(each)}`": partial(_command, each) for each in _READS}
+    rows = []
+    for name, job in jobs.items():
+        kept, whole = map(min, zip(*([*map(job, homes)] for _run in range(7)), strict=True))
+        rows.append([name, duration(kept), duration(whole), f"{kept / whole:.2f}×", "at most 1.2×"])
+    print_table("With nine tenths only kept (CPU time)", ["", "Kept", "All in Hermes", "Ratio", "Target"], rows)
 
 
 def main(bench: Bench) -> None:
     """It prunes the benchmark's archive, so it runs last."""
-    before = _reading_times(bench)
     _copying(bench)
     with closing(sqlite3.connect(bench.database)) as connection, connection:
         for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'trigger'").fetchall():
-            connection.execute(f"DROP TRIGGER {name}")  # We never read Hermes' search tables, and they are slow to empty.
+            connection.execute(
+                f"DROP TRIGGER {name}"
+            )  # We never read Hermes' search tables, and they are slow to empty.
         connection.execute(f"CREATE TEMP TABLE pruned AS {_OLDEST}")
         connection.execute("UPDATE sessions SET parent_session_id = NULL WHERE parent_session_id IN pruned")
         for table, column in (("messages", "session_id"), ("session_model_usage", "session_id"), ("sessions", "id")):
             connection.execute(f"DELETE FROM {table} WHERE {column} IN pruned")
-    names = ["The first frame's rows", *(f"`{' '.join(each)}`" for each in _READS)]
-    print_table(
-        "With nine tenths only kept (CPU time)",
-        ["", "Kept", "All in Hermes", "Ratio", "Target"],
-        [
-            [name, duration(now), duration(then), f"{now / then:.2f}×", "at most 1.2×"]
-            for name, now, then in zip(names, _reading_times(bench), before, strict=True)
-        ],
-    )
+    _reading(bench)

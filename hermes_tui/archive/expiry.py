@@ -9,7 +9,7 @@ from hermes_tui.config.profiles import DATABASE_NAME
 from hermes_tui.config.pruning import pruning_settings
 from hermes_tui.history.records import Conversation
 from hermes_tui.index.cache_file import AMONG
-from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among, in_state
+from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among
 from hermes_tui.store import cells
 from hermes_tui.store.database import Damaged
 from hermes_tui.store.store import Store

@@ -1,10 +1,11 @@
-"""The quick way to copy messages, inside SQLite. It serves sessions whose rows all kept their ids."""
+"""The quick way to copy, inside SQLite. It serves sessions whose rows all kept their ids."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from hermes_tui.keep.file import KeptCopy
+from hermes_tui.keep.session_rows import USAGE_KEY
 from hermes_tui.store import cells
 from hermes_tui.store.connections import primary_code
 from hermes_tui.store.database import quoted
@@ -76,3 +77,20 @@ def copy_messages(copy: KeptCopy, hermes: Store, keys: Sequence[str]) -> None:
         ON CONFLICT (id) DO UPDATE SET ({ours}) = ({theirs}) WHERE ({ours}) IS NOT ({theirs})""",
         values,
     )
+
+
+def add_sessions(copy: KeptCopy, hermes: Store, keys: Sequence[str]) -> None:
+    """The rows, usage and prompts of sessions that the copy has never had, so that there is nothing to merge."""
+    schema = hermes.schema
+    for table, owner, never_null in (("sessions", "id", ()), ("session_model_usage", "session_id", USAGE_KEY)):
+        if schema.has(table, owner):
+            names = copy.columns_for(table, sorted(schema.columns[table] - {*never_null}))
+            sources = [*map(quoted, names), *(f"ifnull({schema.column(table, name)}, '')" for name in never_null)]
+            owned, values = cells.among(owner, keys)
+            target = f"main.{table} ({', '.join(map(quoted, (*names, *never_null)))})"
+            copy.query(f"REPLACE INTO {target} SELECT {', '.join(sources)} FROM hermes.{table} WHERE {owned}", values)
+    if "system_prompts" in schema.objects and schema.has("sessions", "system_prompt_hash"):
+        owned, values = cells.among("id", keys)
+        used = f"SELECT system_prompt_hash FROM hermes.sessions WHERE {owned}"
+        prompts = f"SELECT hash, prompt FROM hermes.system_prompts WHERE hash IN ({used})"
+        copy.query(f"INSERT OR IGNORE INTO main.system_prompts {prompts}", values)

@@ -1,6 +1,7 @@
 """Copying what is new in Hermes' database."""
 
 import json
+import math
 import os
 import time
 from bisect import bisect_right
@@ -27,7 +28,7 @@ _SESSIONS_PER_TRANSACTION = 100
 _ATTEMPTS = 3
 # An edit in place leaves no trace, so each copy compares its share of the other sessions too.
 _ALL_CHECKED_WITHIN_SECONDS = 86_400
-_FEWEST_CHECKED = 50
+_FEWEST_ROWS_CHECKED = 5000
 
 
 class CopyReport(NamedTuple):
@@ -103,6 +104,7 @@ class Copier:
         changed -= self._unwanted(changed - known.keys(), left_out)
         odd = {key for key in changed if cells.is_respelled(key)}
         share = 1 if thorough else abs(started - (state.last_run or started)) / _ALL_CHECKED_WITHIN_SECONDS
+        share = max(share, _FEWEST_ROWS_CHECKED / max(1, highest))
         checked = _next_share(sorted((self._digests.keys() & known.keys()) - changed), state.checked_up_to, share)
         # In the order in which they were made, which is nearly that of their rows.
         keys = [key for key in {**self._digests, **dict.fromkeys(grown)} if key in changed and key not in odd] + checked
@@ -162,17 +164,19 @@ class Copier:
                     irregular = bulk.irregular(copy, keys)
                     regular = [key for key in keys if key not in irregular]
                     bulk.copy_messages(copy, self._hermes, regular)
-                    self._finish(regular, changed)
+                    known = copy.kept.sessions.present(regular)
+                    bulk.add_sessions(copy, self._hermes, [key for key in regular if key not in known])
+                    self._finish(regular, changed, merged=[*known])
                 remaining = [key for key in keys if key in irregular]
                 break
         for key in remaining:
             self._copy_aligned(key, is_changed=key in changed)
 
-    def _finish(self, keys: Sequence[str], changed: Collection[str]) -> None:
-        """All that belongs to the sessions but their messages."""
+    def _finish(self, keys: Sequence[str], changed: Collection[str], merged: Sequence[str]) -> None:
+        """All that belongs to the sessions but their messages. The rows of those in `merged` are yet to be written."""
         copy, theirs, ours = self._copy, self._hermes.sessions, self._copy.kept.sessions
-        rows, kept_rows = theirs.raw_rows(keys), ours.raw_rows(keys)
-        usage, kept_usage = theirs.raw_usage(keys), ours.raw_usage(keys)
+        rows, kept_rows = theirs.raw_rows(merged), ours.raw_rows(merged)
+        usage, kept_usage = theirs.raw_usage(merged), ours.raw_usage(merged)
         for key in keys:
             row, kept = rows.get(key), kept_rows.get(key, {})
             if row and kept.get("end_reason") == "compression" != row.get("end_reason"):
@@ -193,7 +197,7 @@ class Copier:
             with tolerating(_Rewritten):
                 with self._copy.transaction():
                     wrote, moves = self._write_aligned(key)
-                    self._finish([key], [key] if is_changed or wrote else [])
+                    self._finish([key], [key] if is_changed or wrote else [], merged=[key])
                 for old in moves.keys() & self._noted.keys():
                     self._noted.setdefault(moves[old], []).extend(self._noted.pop(old))
                 return
@@ -249,4 +253,4 @@ class Copier:
 
 def _next_share(keys: list[str], after: str, share: float) -> list[str]:
     start = bisect_right(keys, after)
-    return (keys[start:] + keys[:start])[: max(_FEWEST_CHECKED, int(len(keys) * share) + 1)]
+    return (keys[start:] + keys[:start])[: math.ceil(len(keys) * share)]

@@ -11,7 +11,6 @@ from textual import events, work
 from textual.binding import BindingType
 from textual.worker import WorkerFailed
 
-from hermes_tui.ui.workers import in_thread
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.preferences import Preferences
 from hermes_tui.config.profiles import Profile, active_hermes_profile, all_profiles, own_profile
@@ -31,6 +30,7 @@ from hermes_tui.ui.dialogs.theme import ThemePicker
 from hermes_tui.ui.dialogs.welcome import Welcome
 from hermes_tui.ui.garbage import IDLE_SECONDS, START_UP_SECONDS, IdleCollector, keep_passes_short
 from hermes_tui.ui.screens.browser import BrowserScreen
+from hermes_tui.ui.workers import in_thread
 
 
 class HermesApp(BaseApp):

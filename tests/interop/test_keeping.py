@@ -16,7 +16,9 @@ pytestmark = [pytest.mark.interop, pytest.mark.parametrize("unused_hermes", VERS
 def let_time_pass(hermes, days):
     with closing(sqlite3.connect(hermes.home / "state.db")) as connection, connection:
         columns = {row[1] for row in connection.execute("PRAGMA table_info(sessions)")}
-        connection.execute("UPDATE sessions SET ended_at = started_at + 60, end_reason = 'cli_close' WHERE ended_at IS NULL")
+        connection.execute(
+            "UPDATE sessions SET ended_at = started_at + 60, end_reason = 'cli_close' WHERE ended_at IS NULL"
+        )
         for column in columns & {"started_at", "ended_at", "last_activity_at"}:
             connection.execute(f"UPDATE sessions SET {column} = {column} - {days * 86_400}")
         connection.execute(f"UPDATE messages SET timestamp = timestamp - {days * 86_400}")

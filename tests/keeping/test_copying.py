@@ -65,7 +65,7 @@ def test_a_scrubbed_password_leaves_the_copy(history, either_way):
 
 @pytest.mark.parametrize("way", ["in turn", "after a day", "thorough"])
 def test_every_session_is_compared_in_the_end(history, monkeypatch, way):
-    monkeypatch.setattr(copying, "_FEWEST_CHECKED", 2)
+    monkeypatch.setattr(copying, "_FEWEST_ROWS_CHECKED", 2)
     for number in range(6):
         history.session(f"s{number}", "hunter2")
     keep()

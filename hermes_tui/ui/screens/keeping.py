@@ -89,7 +89,9 @@ class KeepingBar(Bar):
         profile, settings = self._archive.profile, self.app.settings.keep
         try:
             was_off = await in_thread(lambda checkpoint: turn_on(profile))
-            await in_thread(lambda checkpoint: copy_new(profile, settings, partial(self._progress, _("Copying"), checkpoint)))
+            await in_thread(
+                lambda checkpoint: copy_new(profile, settings, partial(self._progress, _("Copying"), checkpoint))
+            )
         finally:
             self._show_activity("")
         self._expiring = 0
@@ -113,7 +115,9 @@ class KeepingBar(Bar):
         ]
         lines += ["…"] * (len(files) > _FILES_NAMED)
         lines += [] if archive.is_keeping else ["", sentences(_("This turns keeping on."), _(OUTLIVES_DELETION))]
-        question = yes_or_no(_("Bring this history back?"), "\n".join(lines), _("Import it"), _("Leave it, and do not offer it again"))
+        question = yes_or_no(
+            _("Bring this history back?"), "\n".join(lines), _("Import it"), _("Leave it, and do not offer it again")
+        )
         if (answer := await self.app.push_screen_wait(question)) is None:
             return
         self._importable = 0
@@ -124,7 +128,9 @@ class KeepingBar(Bar):
         paths = [file.path for file in files]
         try:
             report = await in_thread(
-                lambda checkpoint: import_history(archive.profile, paths, partial(self._progress, _("Importing"), checkpoint))
+                lambda checkpoint: import_history(
+                    archive.profile, paths, partial(self._progress, _("Importing"), checkpoint)
+                )
             )
         finally:
             self._show_activity("")

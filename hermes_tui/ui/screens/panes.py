@@ -9,7 +9,6 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 
-from hermes_tui.ui.screens.keeping import KeepingBar
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.results import ConversationKey
 from hermes_tui.config.profiles import all_profiles
@@ -23,6 +22,7 @@ from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.loading import Visit
 from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.panes.search.pane import SearchPane
+from hermes_tui.ui.screens.keeping import KeepingBar
 from hermes_tui.ui.screens.profiles import ArchiveReported, OpenProfiles
 from hermes_tui.ui.spans import Spans, span, width_of
 from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, text_bar
