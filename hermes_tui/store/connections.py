@@ -62,6 +62,7 @@ class Pool:
         self._lent = 0
         self._draining = False
         self._writers = 0
+        self.may_create_shm = True
 
     def stamp(self) -> Stamp:
         main = os.stat(self._path)
@@ -119,9 +120,11 @@ class Pool:
         stamp = self.stamp()
         state, has_shm = (stamp, stamp.settled), os.path.exists(self._path + "-shm")
         try:
-            if stamp.wal_size and not has_shm:  # A copy, which nobody has open. Its WAL needs an index to be read.
+            # A copy, which nobody has open. Its WAL needs an index to be read.
+            if stamp.wal_size and not has_shm and self.may_create_shm:
                 self._open("mode=ro", wait_ms).close()
-            if stamp.wal_size or (has_shm and self.wal_inode()) or not self._uses_wal():
+                has_shm = True
+            if (has_shm and self.wal_inode()) or not (stamp.wal_size or self._uses_wal()):
                 return self._open("mode=ro&readonly_shm=1", wait_ms)
         except sqlite3.OperationalError as error:  # The folder is read-only, or the disk is full.
             cannot_make_files = primary_code(error) == sqlite3.SQLITE_CANTOPEN or error.sqlite_errorcode in (

@@ -13,7 +13,8 @@ from hermes_tui.system.log import handled, tolerating
 class DamageRecord:
     """Kept with the user's data: clearing the cache does not mend a file."""
 
-    def __init__(self, database: Path) -> None:
+    def __init__(self, database: Path, *, lasting: bool = True) -> None:
+        self._lasting = lasting
         name = os.fsencode(os.path.realpath(database))
         self._path = data_folder() / "damaged" / f"{zlib.crc32(name):08x}{zlib.adler32(name):08x}"
         self._unsaved: Stamp | None = None
@@ -30,7 +31,9 @@ class DamageRecord:
 
     def note(self, stamp: Stamp) -> None:
         try:
-            if self.found_at() != stamp:
+            if not self._lasting:
+                self._unsaved = stamp
+            elif self.found_at() != stamp:
                 make_private_file(self._path).write_text(json.dumps(stamp))
         except OSError as error:
             handled(error)

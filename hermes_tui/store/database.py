@@ -73,10 +73,12 @@ def _fetch(connection: sqlite3.Connection, sql: str, parameters: Sequence[object
 class Database:
     """Usable from any thread. No transaction outlives one statement."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, is_input: bool = False) -> None:
+        """An input is read once and never written: nothing is left beside it, and its damage is not remembered."""
         self.path = path
         self.pool = pool_for(path)
-        self.damage = DamageRecord(path)
+        self.pool.may_create_shm &= not is_input
+        self.damage = DamageRecord(path, lasting=not is_input)
         self.damaged = False
         """Whether this process has met damage since the file last changed."""
         self.schema_damaged = False

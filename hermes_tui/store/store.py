@@ -22,8 +22,8 @@ def _seems_incomplete(family: list[Session]) -> bool:
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        self.database = Database(path)
+    def __init__(self, path: Path, *, is_input: bool = False) -> None:
+        self.database = Database(path, is_input=is_input)
         self._detected_at = self.database.stamp()
         try:
             self._detect()
