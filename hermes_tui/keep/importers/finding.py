@@ -89,7 +89,15 @@ class Finder:
                 return self._in_zip(path)
             is_database = start == SQLITE_MAGIC or DATABASE.fullmatch(path.name)
             return [
-                InputFile(path, "", "database" if is_database else "text", status.st_size, lambda: path.open("rb"), None, is_expected)
+                InputFile(
+                    path,
+                    "",
+                    "database" if is_database else "text",
+                    status.st_size,
+                    lambda: path.open("rb"),
+                    None,
+                    is_expected,
+                )
             ]
         except (OSError, BadInput) as error:
             if is_expected or not isinstance(error, NotHistory):
