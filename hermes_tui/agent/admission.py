@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
+from hermes_tui.agent.checks import restore_if_kept
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded, TextDelta
 from hermes_tui.agent.repeats import earlier_ending, stored_input
 from hermes_tui.agent.request import Refused, Request
@@ -61,6 +62,8 @@ async def admit(
         session = session and (await asyncio.to_thread(archive.family, session)).conversation.id
     if session and session != held:
         await _lock(archive, session, host, locks)
+    if session:
+        await restore_if_kept(archive, session, host)
     return replace(request, session=session), earlier
 
 
