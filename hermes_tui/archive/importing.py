@@ -1,19 +1,25 @@
 """Bringing history back from backups, exports and old transcript files, and noticing those that would add some."""
 
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
-from hermes_tui.archive.keeping import merge_sessions
-from hermes_tui.config.profiles import OWN_PREFIX, Profile
-from hermes_tui.errors import ReportProgress, unreported
+from hermes_tui.archive.keeping import merge_sessions, turn_on
+from hermes_tui.config.profiles import OWN_PREFIX, Profile, hermes_root
+from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
 from hermes_tui.history.incoming import IncomingSession, MergedSession, MergeOutcome
 from hermes_tui.keep.importers.databases import remove_abandoned_copies
 from hermes_tui.keep.importers.finding import Finder
 from hermes_tui.keep.importers.names import DEFAULT_PROFILE
 from hermes_tui.keep.importers.reading import UnreadableSession, sessions_of
 from hermes_tui.keep.importers.sources import InputFile
+from hermes_tui.keep.importers.survey import survey
+from hermes_tui.store.union import Union
+from hermes_tui.system.folders import cache_folder, name_for
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 
@@ -27,6 +33,7 @@ class ImportReport:
     def __init__(self) -> None:
         self.outcomes: dict[str, MergeOutcome] = {}
         self.added_messages = 0
+        self.turned_on = False
         self.unreadable = 0
         self.problems: list[str] = []
         """A sentence for each file, line or message that was unreadable, up to a thousand."""
@@ -95,6 +102,16 @@ def _sessions(
         done += file.size
 
 
+def _merge(profile: Profile, sessions: Iterator[IncomingSession], report: ImportReport) -> None:
+    while True:
+        try:
+            for merged in merge_sessions(profile, sessions):
+                report.count(merged)
+            return
+        except UnreadableSession as error:
+            report.complain(str(error))
+
+
 def import_history(profile: Profile, paths: Iterable[Path], progress: ReportProgress = unreported) -> ImportReport:
     """Merge what these files and folders hold into the kept copy. Progress is in percent, and may raise to stop it."""
     report = ImportReport()
@@ -103,11 +120,31 @@ def import_history(profile: Profile, paths: Iterable[Path], progress: ReportProg
         files = sorted((file for path in paths for file in finder.inputs(path)), key=_fullest_first)
         report.other_profiles = finder.other_profiles
         with closing(_sessions(files, report, progress)) as sessions:
-            while files:
-                try:
-                    for merged in merge_sessions(profile, sessions):
-                        report.count(merged)
-                    break
-                except UnreadableSession as error:
-                    report.complain(str(error))
+            if first := next(sessions, None):  # A mistyped path is no reason to start keeping.
+                report.turned_on = turn_on(profile)
+                _merge(profile, chain([first], sessions), report)
     return report
+
+
+class ImportableFile(NamedTuple):
+    path: Path
+    sessions: frozenset[str]
+    """The ids of those that we lack."""
+
+
+def importable_files(profile: Profile, checkpoint: Checkpoint = never_superseded) -> list[ImportableFile]:
+    """Hermes' backups and old transcripts that hold sessions we lack, the richest first. The profile need not open.
+
+    The first look at a zip unpacks it, so the app calls this in a thread.
+    """
+    if profile.kind != "hermes":
+        return []
+    memory = cache_folder() / "importable" / name_for(profile.database)
+    found = survey(profile.name, profile.database, hermes_root(), memory, checkpoint)
+    lacked = {key for keys in found.values() for key in keys}
+    if lacked:
+        with tolerating(UserError), closing(Union(profile.database)) as union:
+            lacked -= union.forgotten()
+            lacked -= {session.id for session in union.sessions.by_id(lacked)}
+    files = (ImportableFile(path, frozenset(lacked.intersection(keys))) for path, keys in found.items())
+    return sorted((file for file in files if file.sessions), key=lambda file: -len(file.sessions))

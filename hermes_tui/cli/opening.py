@@ -9,7 +9,14 @@ from hermes_tui.archive.archive import Archive, NoSession
 from hermes_tui.archive.indexing import prepare_for, remove_orphaned_indexes
 from hermes_tui.cli.commands import COMMANDS
 from hermes_tui.cli.output import progress_bar, tell
-from hermes_tui.config.profiles import Profile, active_profile, named_profile, profile_of_file
+from hermes_tui.config.profiles import (
+    NoProfile,
+    Profile,
+    active_hermes_profile,
+    active_profile,
+    named_profile,
+    profile_of_file,
+)
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import Query
 from hermes_tui.text.i18n import _, sentences
@@ -27,6 +34,14 @@ def chosen_profile(options: Namespace) -> Profile:
     except UserError:
         remove_orphaned_indexes()
         raise
+
+
+def profile_to_fill(options: Namespace) -> Profile:
+    """Where no profile has history yet, the one that Hermes would open."""
+    try:
+        return chosen_profile(options)
+    except NoProfile:
+        return active_hermes_profile()
 
 
 @contextmanager

@@ -18,13 +18,15 @@ from hermes_tui.archive.edit import unprotected_pins
 from hermes_tui.archive.expiry import WARNING_DAYS, pruning_of
 from hermes_tui.archive.health import database_health, full_text_version, index_health, kept_problem, notes_problem
 from hermes_tui.archive.keeping import keep_status
-from hermes_tui.cli.opening import chosen_profile
+from hermes_tui.cli.importable import importable_lines
+from hermes_tui.cli.opening import chosen_profile, profile_to_fill
 from hermes_tui.cli.output import BOLD, styled
 from hermes_tui.config.profiles import NoProfile, all_profiles
 from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.clipboard import has_system_clipboard, is_remote
 from hermes_tui.system.folders import settings_file
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 
@@ -113,6 +115,13 @@ def _keeping(archive: Archive) -> Iterator[_Finding]:
         yield _Finding(text, "hermes-tui list is:expiring" if status.on else "hermes-tui keep")
 
 
+def _report_importable(options: Namespace) -> None:
+    with tolerating(UserError):  # A profile that does not exist has been reported.
+        lines, command = importable_lines(profile_to_fill(options))
+        if lines:
+            _report(_("Old history"), [*map(_Finding, lines[:-1]), _Finding(lines[-1], command)])
+
+
 def _index(archive: Archive) -> Iterator[_Finding]:
     health = index_health(archive)
     if health.folder_problem:
@@ -172,11 +181,13 @@ def run(options: Namespace, settings: Settings) -> int:
         archive = Archive(chosen_profile(options), read_only=True)
     except UserError as error:
         _report(_("Database"), [_Finding(str(error), _("Choose another with --profile or --db, or try --demo."))])
+        _report_importable(options)
         _report("Hermes", _hermes(None, settings), without_hermes)
         return 0 if isinstance(error, NoProfile) else 1
     with closing(archive):
         _report(_("Database"), _database(archive), _("Repair it with Hermes, or restore a backup."))
         _report(_("Keeping"), _keeping(archive), _("Or put back a backup of its folder."))
+        _report_importable(options)
         _report(_("Index"), _index(archive), _("Run “hermes-tui index --rebuild”."))
         _report(
             _("Provider"), _provider(archive, settings), _("Browsing works without one; the writer can set one up.")

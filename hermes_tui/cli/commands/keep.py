@@ -1,13 +1,18 @@
 """`keep`."""
 
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from pathlib import Path
 
 from hermes_tui.archive import keeping
 from hermes_tui.archive.expiry import WARNING_DAYS
-from hermes_tui.cli.opening import chosen_profile, opened
+from hermes_tui.archive.importing import import_history
+from hermes_tui.cli.importable import importable_lines
+from hermes_tui.cli.opening import chosen_profile, opened, profile_to_fill
 from hermes_tui.cli.output import print_json, progress_bar, tell
+from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.text.figures import local_time, megabytes
@@ -23,12 +28,16 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("--thorough", action="store_true", help=_("compare every message for edits"))
 
 
+def _tell_it_is_on(profile: Profile) -> None:
+    tell(sentences(_("Keeping is on for “{name}”.").format(name=profile.name), _(keeping.OUTLIVES_DELETION)))
+
+
 def _copy(options: Namespace, settings: Settings) -> None:
     """Silent when all is well and nobody watches, so that cron sends no mail."""
     with opened(options) as archive:
         profile = archive.profile
     if was_off := keeping.turn_on(profile):
-        tell(sentences(_("Keeping is on for “{name}”.").format(name=profile.name), _(keeping.OUTLIVES_DELETION)))
+        _tell_it_is_on(profile)
     with progress_bar(_("Copying")) as progress:
         report = keeping.copy_new(profile, settings.keep, progress, thorough=options.thorough)
     if was_off or sys.stderr.isatty():
@@ -55,6 +64,22 @@ def _status(options: Namespace, settings: Settings) -> None:
         (_("Not kept, and due for pruning within {days} days").format(days=WARNING_DAYS), f"{status.expiring:,}"),
     ):
         print(f"{label}: {one_line(str(value), 1000)}")
+    lines, command = importable_lines(archive.profile)
+    for line in [*lines, f"→ {command}"] if lines else ():
+        print(one_line(line, 100_000))
+
+
+def _import(options: Namespace, settings: Settings) -> int:
+    profile = profile_to_fill(options)
+    with progress_bar(_("Importing")) as progress:
+        report = import_history(profile, [Path(os.path.expanduser(name)) for name in options.names], progress)
+    for problem in report.problems:
+        tell(f"hermes-tui: {problem}")
+    if report.turned_on:
+        _tell_it_is_on(profile)
+    for line in [*report.notices(), report.summary()]:
+        tell(line)
+    return 0 if report.is_complete else 1
 
 
 def _off(options: Namespace, settings: Settings) -> None:
@@ -93,6 +118,7 @@ def _forget(options: Namespace, settings: Settings) -> None:
 
 _ACTIONS: dict[str, Callable[[Namespace, Settings], int | None]] = {
     "status": _status,
+    "import": _import,
     "restore": _restore,
     "forget": _forget,
     "off": _off,
@@ -103,6 +129,8 @@ def run(options: Namespace, settings: Settings) -> int | None:
     action = options.action
     if action in ("restore", "forget") and len(options.names) != 1:
         raise UsageError(_("Give one session."))
+    if action == "import" and not (options.names and all(options.names)):
+        raise UsageError(_("Give a file or a folder."))
     if action in ("status", "off") and options.names:
         raise UsageError(_("“keep {action}” takes no session.").format(action=action))
     if options.json and action != "status":

@@ -12,16 +12,14 @@ from hermes_tui.system.folders import make_private_file
 from hermes_tui.system.log import tolerating
 
 
-def _candidates(finder: Finder, folder: Path, root: Path | None) -> Iterator[Path]:
+def _candidates(finder: Finder, folder: Path, root: Path) -> Iterator[Path]:
     yield from finder.in_home(folder)
-    if root:  # Hermes' zips hold every profile.
-        yield from sorted(root.glob("backups/*.zip"))
-        yield from sorted(Path.home().glob("hermes-backup-*.zip"))
+    # These hold every profile.
+    yield from sorted(root.glob("backups/*.zip"))
+    yield from sorted(Path.home().glob("hermes-backup-*.zip"))
 
 
-def survey(
-    profile: str, database: Path, root: Path | None, memory: Path, checkpoint: Checkpoint
-) -> dict[Path, list[str]]:
+def survey(profile: str, database: Path, root: Path, memory: Path, checkpoint: Checkpoint) -> dict[Path, list[str]]:
     """The ids in each file. They are remembered in the file `memory`, because a zip has to be unpacked to tell."""
     known: dict[str, list[str]] = {}
     with tolerating(OSError, ValueError, TypeError, AttributeError):
