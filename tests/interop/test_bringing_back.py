@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.interop.releases import VERSIONS
 from tests.support.commands import cli
-from tests.support.damage import found, listed
+from tests.support.damage import found, listed, texts
 
 pytestmark = pytest.mark.interop
 
@@ -48,3 +49,14 @@ def test_what_hermes_saved_and_then_deleted_comes_back_the_same(hermes, save):
         assert everything() == before
     assert cli("stats", "--json").json["totals"] == totals
     assert hermes.sql("SELECT count(*) FROM sessions") == [(0,)]
+
+
+@pytest.mark.parametrize("unused_hermes", VERSIONS[:1] if VERSIONS[0] == "0.13.0" else (), indirect=True)
+def test_the_transcript_files_of_an_old_release_outlast_its_database(hermes):
+    hermes.chat("about walruses")
+    hermes.chat("关于海象", resume=(session := hermes.session_of("about walruses")))
+    before = texts(session)
+    assert "0 new, 1 known. Messages added: 0" in cli("keep", "import", hermes.home / "sessions").err
+    other = Path("other.db").absolute()
+    assert "1 new" in cli("keep", "import", hermes.home / "sessions", "--db", other).err
+    assert [each["text"] for each in cli("show", session, "--json", "--db", other).json["messages"]] == before
