@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hermes_tui.history.alignment import Aligner, Alignment
 from hermes_tui.history.incoming import Columns, IncomingSession, MergedSession, MergeOutcome
@@ -40,19 +40,35 @@ class Merger:
             return MergedSession(key, "forgotten")
         return self._merge(key, given(session.columns), [*map(given, session.messages)], session.usage)
 
+    def _aligned(self, old: Sequence[int], rows: Sequence[Columns]) -> tuple[Alignment, bool]:
+        """And whether the rows have the times that the kept ones lack, having come from a `session_<id>.json`."""
+        likenesses = self._copy.kept.messages.likenesses
+
+        def align(new: Sequence[int], same: Mapping[int, int]) -> Alignment:
+            aligner = Aligner(old, new, same, "import")
+            return aligner.align(likenesses, lambda numbers: {at: likeness_of(rows[at]) for at in numbers})
+
+        alignment = align(range(len(rows)), {})
+        lacks_times = any(row.timestamp is None for row in likenesses(old[:1]).values())
+        if not (lacks_times and any("timestamp" in row for row in rows)):
+            return alignment, False
+        # Such a file holds the context, so its rows may be compaction's copies rather than their originals.
+        live = align([at for at, row in enumerate(rows) if row.get("active") != 0], {})
+        same = {one: other for one, other in live.pairs if one is not None and other is not None}
+        return min(align(range(len(rows)), same), alignment, key=lambda each: len(each.pairs)), True
+
     def _merge(self, key: str, columns: Columns, rows: Sequence[Columns], usage: Sequence[Columns]) -> MergedSession:
         copy, kept = self._copy, self._copy.kept
         kept_row, old = kept.sessions.raw(key), kept.messages.ids(key)
-        aligner = Aligner(old, range(len(rows)), {}, "import")
-        alignment = aligner.align(
-            kept.messages.likenesses, lambda numbers: {at: likeness_of(rows[at]) for at in numbers}
-        )
+        alignment, gives_times = self._aligned(old, rows)
         if alignment.diverges_at is not None:
             return self._branch(key, columns, rows, alignment.diverges_at)
         added = sum(pair.old is None for pair in alignment.pairs)
         is_newer = bool(added) and alignment.pairs[-1].old is None
+        if old and not any("timestamp" in row for row in rows):  # The time of such a file only stands in for theirs.
+            columns = {name: cell for name, cell in columns.items() if is_newer or name != "last_activity_at"}
         with copy.transaction():
-            wrote = self._write_messages(key, alignment, rows, is_newer=is_newer) if added else False
+            wrote = self._write_messages(key, alignment, rows, is_newer=is_newer) if added or gives_times else False
             wrote |= put_session(
                 copy, kept_row, self._with_shared_prompt({**columns, "id": key}, kept_row), is_newer=is_newer
             )
@@ -124,7 +140,9 @@ class Merger:
             for pair in batch:
                 kept = {} if pair.old is None else ours.get(pair.old, {})
                 incoming = {} if pair.new is None else rows[pair.new]
-                if row := (kept | _flags(incoming) if is_newer else kept) if kept else incoming:
+                is_fuller = kept.get("timestamp") is None and "timestamp" in incoming
+                row = {**kept, **incoming} if is_fuller or not kept else kept | _flags(incoming) if is_newer else kept
+                if row:
                     own = {"id": ids[pair], "session_id": key, "kept_place": places.get(ids[pair])}
                     put_message(copy, kept, {**row, **own})
         return True

@@ -150,6 +150,22 @@ def test_the_files_of_old_releases(history):
     assert listed()["b"]["source"] == "telegram"
 
 
+@pytest.mark.parametrize("log_first", [True, False])
+def test_a_database_and_a_log_of_its_context_are_one_conversation(elsewhere, log_first):
+    elsewhere.sql("UPDATE messages SET active = 0, compacted = 1 WHERE active")
+    context = [("user", "walrus"), ("assistant", "[CONTEXT SUMMARY]: Tusks."), ("user", "more"), ("assistant", "yes")]
+    for role, content in context:
+        elsewhere.message("there", role, content)
+    messages = [{"role": role, "content": content} for role, content in context]
+    log = lines(
+        "session_there.json", {"last_updated": "2020-01-01" if log_first else "2030-01-01", "messages": messages}
+    )
+    original = shown("--db", elsewhere.path)
+    for path in (log, elsewhere.path) if log_first else (elsewhere.path, log):
+        assert bring(path).status == 0
+    assert (shown(), listed()["there"]["last_active"]) == (original, elsewhere.clock)
+
+
 def test_a_chain_that_was_exported_as_one_session(history):
     segments = [exported("a", end_reason="compression"), exported("b", parent_session_id="a")]
     bring(lines("chain.jsonl", exported("b", segments=segments, messages=CHAT * 2)))
