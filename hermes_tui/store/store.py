@@ -32,8 +32,8 @@ def lineage_of(
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        self.database = Database(path)
+    def __init__(self, path: Path, *, is_input: bool = False) -> None:
+        self.database = Database(path, is_input=is_input)
         self._detected_at = self.database.stamp()
         try:
             self._detect()
