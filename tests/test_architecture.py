@@ -21,7 +21,9 @@ def test_nothing_reaches_through_the_archive():
         for path, tree in TREES.items()
         if path.parts[0] in ("cli", "mcp", "ui", "agent", "export")
         for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute) and node.attr in ("store", "union", "cache") and "archive" in ast.unparse(node.value)
+        if isinstance(node, ast.Attribute)
+        and node.attr in ("store", "union", "cache")
+        and "archive" in ast.unparse(node.value)
     ]
     assert reaches == []
 

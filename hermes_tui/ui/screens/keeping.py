@@ -67,7 +67,7 @@ class KeepingBar(Bar):
     @work(group="backups", exclusive=True, description="")
     async def look_for_backups(self) -> None:
         def count(checkpoint: Checkpoint) -> int:
-            from hermes_tui.archive.importing import sessions_to_offer
+            from hermes_tui.archive.backup_offer import sessions_to_offer
 
             return len(sessions_to_offer(self._archive, checkpoint))
 
@@ -102,7 +102,8 @@ class KeepingBar(Bar):
     @work(group="keeping", description="")
     @shows_errors
     async def bring_back(self) -> None:
-        from hermes_tui.archive.importing import decline_offer, import_history, importable_files
+        from hermes_tui.archive.backup_offer import decline_offer
+        from hermes_tui.archive.importing import import_history, importable_files
         from hermes_tui.archive.keeping import OUTLIVES_DELETION
 
         archive = self._archive
