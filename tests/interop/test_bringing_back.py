@@ -14,44 +14,32 @@ pytestmark = pytest.mark.interop
 def everything():
     conversations = {key: cli("show", key, "--json").json for key in listed()}
     told = {key: (each["title"], each["usage"], each["messages"]) for key, each in conversations.items()}
-    return told, found("walruses"), found("海象")
+    return told, found("walruses"), found("海象"), cli("stats", "--json").json["totals"]
 
 
-def backup(hermes):
-    hermes.command("backup", "-o", str(path := Path("backup.zip").absolute()))
-    return path
-
-
-def export(hermes):
-    hermes.command("sessions", "export", str(path := Path("export.jsonl").absolute()))
-    return path
-
-
-def snapshot(hermes):
-    hermes.command("backup", "--quick")
-    (path,) = hermes.home.glob("state-snapshots/*/state.db")
-    return path
-
-
-@pytest.mark.parametrize("save", [backup, export, snapshot])
-def test_what_hermes_saved_and_then_deleted_comes_back_the_same(hermes, save):
+def test_what_hermes_saved_and_then_deleted_comes_back_the_same(hermes, monkeypatch, tmp_path):
     hermes.chat("about walruses")
-    hermes.chat("关于海象", resume=hermes.session_of("about walruses"))
-    hermes.chat("about narwhals")
-    before, totals, path = everything(), cli("stats", "--json").json["totals"], save(hermes)
-    for (session,) in hermes.sql("SELECT id FROM sessions"):
-        hermes.command("sessions", "delete", session, "--yes")
-    assert (len(before[0]), listed()) == (2, {})
+    hermes.chat("关于海象", resume=(session := hermes.session_of("about walruses")))
+    before = everything()
+    hermes.command("backup", "-o", str(backup := tmp_path / "backup.zip"))
+    hermes.command("sessions", "export", str(export := tmp_path / "export.jsonl"))
+    hermes.command("backup", "--quick")
+    (snapshot,) = hermes.home.glob("state-snapshots/*/state.db")
+    hermes.command("sessions", "delete", session, "--yes")
+    assert (list(before[0]), listed()) == ([session], {})
+    assert str(snapshot) in cli("keep", "status").out
 
-    for account in ("2 new, 0 known", "0 new, 2 known. Messages added: 0"):
-        done = cli("keep", "import", path)
-        assert (done.status, account in done.err) == (0, True), done.err
-        assert everything() == before
-    assert cli("stats", "--json").json["totals"] == totals
+    for saved in (backup, export, snapshot):
+        for folder in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+            monkeypatch.setenv(folder, str(tmp_path / folder / saved.name))
+        for path, account in ((saved, "1 new, 0 known"), (backup, "0 new, 1 known. Messages added: 0")):
+            done = cli("keep", "import", path)
+            assert (done.status, account in done.err) == (0, True), done.err
+            assert everything() == before
     assert hermes.sql("SELECT count(*) FROM sessions") == [(0,)]
 
 
-@pytest.mark.parametrize("unused_hermes", VERSIONS[:1] if VERSIONS[0] == "0.13.0" else (), indirect=True)
+@pytest.mark.parametrize("unused_hermes", [version for version in VERSIONS if version == "0.13.0"], indirect=True)
 def test_the_transcript_files_of_an_old_release_outlast_its_database(hermes):
     hermes.chat("about walruses")
     hermes.chat("关于海象", resume=(session := hermes.session_of("about walruses")))
