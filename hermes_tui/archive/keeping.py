@@ -17,6 +17,7 @@ from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.keep.copying import Copier, CopyReport
 from hermes_tui.keep.file import PATIENCE_SECONDS, KeptCopy, writing_copy
 from hermes_tui.keep.forgetting import finish_forgetting, forget_sessions
+from hermes_tui.keep.importers.databases import remove_abandoned_copies
 from hermes_tui.keep.merging import Merger
 from hermes_tui.keep.pictures import Pictures
 from hermes_tui.keep.restoring import is_restored, restore_sessions
@@ -179,4 +180,5 @@ def forget(archive: Archive, family: Family) -> None:
         # All of it, since its files too may hold scraps. It is built again when it is next needed.
         archive.cache.close()
         delete_index(archive.profile)
+        remove_abandoned_copies()
         finish_forgetting(copy)

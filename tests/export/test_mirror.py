@@ -111,6 +111,22 @@ def test_a_conversation_that_is_deleted_meanwhile_costs_only_itself(history, bet
     assert names() == [f"{name.upper()}-{name}.md" for name in "abc" if name != victim]
 
 
+def test_a_conversation_that_is_deleted_once_it_was_found_does_not_empty_its_note(history, monkeypatch):
+    history.session("a", "hello", title="A")
+    mirror()
+    family = Archive.family
+
+    def then_deleted(*arguments):
+        found = family(*arguments)
+        history.sql("DELETE FROM messages")
+        history.sql("DELETE FROM sessions")
+        return found
+
+    monkeypatch.setattr(Archive, "family", then_deleted)
+    mirror()
+    assert "hello" in note("A-a.md")
+
+
 def test_an_edited_note_is_not_written_again_under_a_new_title(history):
     history.session("a", "hello", title="Old")
     mirror()

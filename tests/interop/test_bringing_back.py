@@ -14,13 +14,13 @@ pytestmark = pytest.mark.interop
 def everything():
     conversations = {key: cli("show", key, "--json").json for key in listed()}
     told = {key: (each["title"], each["usage"], each["messages"]) for key, each in conversations.items()}
-    return told, found("walruses"), found("海象"), cli("stats", "--json").json["totals"]
+    return told, found("walruses"), found("海象")
 
 
 def test_what_hermes_saved_and_then_deleted_comes_back_the_same(hermes, monkeypatch, tmp_path):
     hermes.chat("about walruses")
     hermes.chat("关于海象", resume=(session := hermes.session_of("about walruses")))
-    before = everything()
+    before, totals = everything(), cli("stats", "--json").json["totals"]
     hermes.command("backup", "-o", str(backup := tmp_path / "backup.zip"))
     hermes.command("sessions", "export", str(export := tmp_path / "export.jsonl"))
     hermes.command("backup", "--quick")
@@ -36,6 +36,7 @@ def test_what_hermes_saved_and_then_deleted_comes_back_the_same(hermes, monkeypa
             done = cli("keep", "import", path)
             assert (done.status, account in done.err) == (0, True), done.err
             assert everything() == before
+            assert path == export or cli("stats", "--json").json["totals"] == totals  # An export lacks side tasks.
     assert hermes.sql("SELECT count(*) FROM sessions") == [(0,)]
 
 

@@ -249,6 +249,15 @@ def test_a_zip_that_unpacks_to_too_much_is_not_unpacked(history, monkeypatch, li
     assert (done.status, refusal in done.err, (cache_folder() / "unpacked").exists()) == (1, True, False)
 
 
+@pytest.mark.parametrize("command", [("import", "missing"), ("forget", "here", "--yes")])
+def test_what_a_killed_import_had_unpacked_is_removed(elsewhere, command):
+    abandoned, in_use = (cache_folder() / "unpacked" / f"{pid}-x" for pid in (2**30, os.getpid()))
+    for folder in (abandoned, in_use):
+        folder.mkdir(parents=True)
+    cli("keep", *command)
+    assert (abandoned.exists(), in_use.exists()) == (False, True)
+
+
 def test_what_could_be_read_for_ever_is_refused(elsewhere):
     elsewhere.sql("DROP TABLE messages")
     endless = "WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n) SELECT id, id, id, id FROM n"

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from hermes_tui.keep.importers.sources import SQLITE_MAGIC, BadInput, InputFile, Opener
 from hermes_tui.store.store import Store
 from hermes_tui.system.folders import cache_folder, make_private_file, make_private_folder
+from hermes_tui.system.processes import is_running
 from hermes_tui.text.i18n import _
 
 _SPARE_BYTES = 2**26
@@ -22,10 +23,8 @@ def _unpacking_folder() -> Path:
 
 def remove_abandoned_copies() -> None:
     """Those of imports that were killed."""
-    for folder in _unpacking_folder().glob("[0-9]*-*"):
-        import psutil
-
-        if (owner := folder.name.partition("-")[0]).isdecimal() and not psutil.pid_exists(int(owner)):
+    for folder in _unpacking_folder().glob("*-*"):
+        if (owner := folder.name.partition("-")[0]).isdecimal() and not is_running(int(owner)):
             shutil.rmtree(folder, ignore_errors=True)
 
 

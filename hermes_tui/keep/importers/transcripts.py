@@ -86,7 +86,7 @@ def _logged_session(session_id: str, facts: Record, messages: list[Columns]) -> 
     return IncomingSession({"id": session_id} | {name: cell for name, cell in columns.items() if cell}, messages)
 
 
-class _Reader:
+class _RecordReader:
     def __init__(self, file: InputFile, complain: Complain) -> None:
         self._file = file
         self._complain = complain
@@ -155,7 +155,7 @@ class _Reader:
 
 def sessions_in_text(file: InputFile, stream: IO[bytes], complain: Complain) -> Iterator[IncomingSession]:
     """Faults are held back until something has been read, so that a file of another kind is one fault."""
-    reader, has_history = _Reader(file, complain), False
+    reader, has_history = _RecordReader(file, complain), False
     held: list[tuple[str, BadInput]] = []
     for line, record in json_values(stream, file.size):
         place = file.label if line is None else _("{path}, line {n}").format(path=file.label, n=line)
