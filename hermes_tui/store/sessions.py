@@ -28,6 +28,8 @@ SESSION_COLUMNS = frozenset(_COLUMNS.split())
 _MARKERS = ("_delegate_from", "_branched_from", "_reset_from")
 _VOICE_TASK = "voice_chat"
 """No side task, despite its name: the session's own counters include it."""
+_CHECKED_BELOW_BYTES = 100_000_000
+"""In a larger file the check would hold up the first list, and is left to the build of the text index."""
 _KEYS_PER_QUERY = 500
 _SESSIONS_PER_GROUP = 2000
 _LOOKUP_INDEXES = {"idx_messages_session", "idx_sessions_parent"}
@@ -240,7 +242,7 @@ class Sessions(SessionReader):
 
     def everything(self, keys: Iterable[str]) -> Iterator[list[Session]]:
         done: set[str] = set()
-        self._database.check_indexes()
+        self.check_indexes_if_quick()
 
         def has_indexes() -> bool:
             """Without them, each group would cost a scan of the whole file."""
@@ -249,6 +251,10 @@ class Sessions(SessionReader):
         yield from self.in_families(chain(keys, self.message_owners()), done, has_indexes)
         if not has_indexes():
             yield [session for session in self._load(None) if session.id not in done]
+
+    def check_indexes_if_quick(self) -> None:
+        if self._database.stamp().size < _CHECKED_BELOW_BYTES:
+            self._database.check_indexes()
 
     def message_owners(self) -> Iterator[str]:
         """The sessions that have messages and no row."""

@@ -67,7 +67,7 @@ class UnionSessions(SessionReader):
 
     def _without_a_row(self) -> Iterator[str]:
         if hermes := self._hermes:
-            hermes.database.check_indexes()
+            hermes.sessions.check_indexes_if_quick()
             yield from hermes.sessions.message_owners()
             yield from hermes.sessions.activities() if hermes.database.damaged else ()
 
