@@ -21,8 +21,9 @@ from pathlib import Path
 from benchmarks.measure import print_table
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.indexing import update_index
-from hermes_tui.archive.recall import RecallRequest, recall
+from hermes_tui.archive.recall import RecallRequest, meaning_of, recall
 from hermes_tui.config.profiles import Profile
+from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.query.description import parse_description
 from tests.support.history import History
 
@@ -67,8 +68,10 @@ def questions_of(home: dict) -> Iterator[tuple[str, str, list[str]]]:
             yield "questions, two typos", with_two_typos(question["text"]), question["answers"]
 
 
-def rank_of(archive: Archive, text: str, answers: list[str]) -> int | None:
-    found = recall([archive], RecallRequest(parse_description(text), limit=5))
+def rank_of(archive: Archive, text: str, answers: list[str], embeddings: EmbeddingSettings) -> int | None:
+    found = recall([archive], RecallRequest(parse_description(text), limit=5, embeddings=embeddings))
+    if found.notices:
+        raise SystemExit(found.notices[0])
     return next((rank for rank, key in enumerate(found.keys, 1) if key.id in answers), None)
 
 
@@ -80,7 +83,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.recall_quality", description=__doc__)
     parser.add_argument("sets", type=Path, nargs="+", metavar="FILE")
     parser.add_argument("--half", choices=HALVES, help="both by default")
+    parser.add_argument(
+        "--embeddings", nargs=2, default=(), metavar=("URL", "MODEL"), help="an endpoint on this machine"
+    )
     options = parser.parse_args()
+    embeddings = EmbeddingSettings(*options.embeddings)
     with tempfile.TemporaryDirectory(prefix="hermes-tui-benchmarks-") as scratch:
         os.environ.update(dict.fromkeys(("HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"), scratch))
         for number, path in enumerate(options.sets):
@@ -88,8 +95,10 @@ def main() -> None:
             for half in [options.half] if options.half else HALVES:
                 for position, home in enumerate(homes[HALVES[half]]):
                     with closing(open_home(home, Path(scratch, f"{number}-{half}-{position}"))) as archive:
+                        if embeddings.is_on:
+                            meaning_of(archive, embeddings).update()
                         for row, text, answers in questions_of(home):
-                            ranks[row, half].append(rank_of(archive, text, answers))
+                            ranks[row, half].append(rank_of(archive, text, answers, embeddings))
             rows = [[row, half, len(own), *_shares(own)] for (row, half), own in sorted(ranks.items())]
             print_table(path.name, ["Kind", "Homes", "Questions", "Rank 1, %", "Top 5, %"], rows)
 

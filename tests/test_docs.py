@@ -4,7 +4,14 @@ import re
 from pathlib import Path
 
 from hermes_tui.cli.parser import build_parser
-from hermes_tui.config.settings import AgentSettings, Price, ProviderSettings, Settings
+from hermes_tui.config.settings import (
+    AgentSettings,
+    EmbeddingSettings,
+    Price,
+    ProviderSettings,
+    RecallSettings,
+    Settings,
+)
 from hermes_tui.query.language import FILTERS
 from hermes_tui.ui.keys import ACTIONS
 
@@ -33,7 +40,7 @@ def test_the_table_of_keys_is_the_apps_own():
 
 
 def test_every_setting_and_filter_is_documented():
-    for table in (Settings, ProviderSettings, AgentSettings, Price):
+    for table in (Settings, ProviderSettings, AgentSettings, RecallSettings, EmbeddingSettings, Price):
         for name in table._fields:
             assert re.search(rf"[`.\[]{name}\b", page("docs/settings.md")), name
     assert all(f"{name}:" in page("docs/search.md") for name in FILTERS)

@@ -1,8 +1,10 @@
 """The public JSON. Keys may be added here, and never renamed or dropped."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import starmap
 
 from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.archive.excerpt import Bounds, Excerpted, excerpt
 from hermes_tui.archive.results import ConversationKey, ResultRow
 from hermes_tui.config.profiles import Profile
 from hermes_tui.history.records import Conversation, Message
@@ -91,7 +93,7 @@ def _message_json(entry: Entry, message: Message) -> Json:
     }
 
 
-def show_json(archive: Archive, family: Family) -> Iterator[str]:
+def show_json(archive: Archive, family: Family, bounds: Bounds | None = None) -> Iterator[str]:
     """In pieces, so that a long conversation is never in memory whole."""
     conversation, lineage = family.conversation, family.lineage
     parts = [
@@ -105,10 +107,15 @@ def show_json(archive: Archive, family: Family) -> Iterator[str]:
         for part in family.parts
     ]
     head = conversation_json(archive, conversation, archive.tags().get(conversation.id, ()))
-    transcript = archive.transcript(conversation.chain)
+    if bounds:
+        part = excerpt(archive, family, bounds)
+        head |= {"omitted_before": part.omitted_before, "omitted_after": part.omitted_after}
+    messages = part.messages if bounds else starmap(Excerpted, archive.messages(archive.transcript(conversation.chain)))
     yield to_json({**head, "parts": parts}).removesuffix("}") + ', "messages": ['
-    for position, (entry, message) in enumerate(archive.messages(transcript)):
-        yield (",\n" if position else "\n") + to_json(_message_json(entry, message))
+    for position, (entry, message, clipped) in enumerate(messages):
+        yield (",\n" if position else "\n") + to_json(
+            _message_json(entry, message) | ({"clipped": True} if clipped else {})
+        )
     yield "]}\n"
 
 

@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.filters import filter_condition
 from hermes_tui.archive.indexing import update_index
 from hermes_tui.archive.results import ConversationKey, ListRequest, Results
 from hermes_tui.archive.search import hits_in
-from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
+from hermes_tui.config.settings import EmbeddingSettings
+from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
 from hermes_tui.history.records import Conversation
 from hermes_tui.index.catalogue.conditions import Condition, among
 from hermes_tui.index.recall.by_words import WordRecall, open_word_recall, temporary_index
@@ -21,10 +22,15 @@ from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.query.description import Description
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
-from hermes_tui.query.snippets import Snippet, make_passage
-from hermes_tui.query.terms import Term
+from hermes_tui.query.snippets import Snippet, make_passage, passage_at
+from hermes_tui.system.extras import require_extra
+from hermes_tui.text.i18n import _, ngettext, sentences
+
+if TYPE_CHECKING:
+    from hermes_tui.archive.meaning import Meaning
 
 CLOSEST = 10
+_EMBEDDING_SECONDS = 3
 _MESSAGES_FOR_SUBJECT = 120
 _CHARACTERS_FOR_SUBJECT = 600
 
@@ -35,6 +41,7 @@ class RecallRequest(NamedTuple):
     source: str = ""
     without: Collection[ConversationKey] = ()
     """Those that are on show already."""
+    embeddings: EmbeddingSettings = EmbeddingSettings()
 
 
 class Recalled(Results):
@@ -42,12 +49,13 @@ class Recalled(Results):
 
     def __init__(self, description: Description) -> None:
         super().__init__(ListRequest(description.filters))
-        self.terms: dict[ConversationKey, tuple[Term, ...]] = {}
-        """The words that each was found by."""
+        self.candidates: dict[ConversationKey, Candidate] = {}
+        self.notices: list[str] = []
+        """Why recall by meaning played no part, or only some."""
 
     def query_for(self, key: ConversationKey) -> Query:
-        """An exact query for those words, to mark them in the transcript."""
-        terms = self.terms.get(key, ())
+        """An exact query for the words that it was found by, to mark them in the transcript."""
+        terms = self.candidates[key].terms
         longer = tuple(term for term in terms if len(term.text) > 1) or terms
         return self.request.query._replace(required=(longer,) if longer else ())
 
@@ -58,10 +66,13 @@ class Recalled(Results):
     def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:
         """Made from the database, never from the index. If the text is not there, the index reads it again."""
         key = ConversationKey(archive, conversation.id)
-        hits, terms = self.matches[key].hits, self.terms[key]
+        candidate = self.candidates[key]
+        hits, terms = candidate.hits, candidate.terms
         for hit, text in texts_of(archive.store, hits):
             if found := make_passage(hit.message_id, text, terms):
                 return found
+            if text and candidate.start is not None:
+                return passage_at(hit.message_id, text, candidate.start)
         if not hits:
             return make_passage(None, conversation.title or "", terms) or Snippet(
                 None, archive.preview(conversation), []
@@ -91,10 +102,10 @@ def _closest(
             where &= Condition("surface = ?", (request.source,))
         with _index_of(archive) as index, open_word_recall(index, checkpoint) as words:
             candidates = find(archive, words, where)
-        terms = {each.conversation: each.terms for each in candidates}
+        by_id = {each.conversation: each for each in candidates}
         for match in ranked(archive.store, archive.cache.catalogue, candidates, request.description.periods):
             if (key := ConversationKey(archive, match.id)) not in request.without:
-                results.matches[key], results.terms[key] = match, terms[match.id]
+                results.matches[key], results.candidates[key] = match, by_id[match.id]
 
     for archive in archives:
         archive.cache.run(lambda: add(archive))  # noqa: B023
@@ -105,28 +116,55 @@ def _closest(
     return results
 
 
+def meaning_of(archive: Archive, settings: EmbeddingSettings) -> "Meaning":
+    require_extra("embeddings")
+    from hermes_tui.archive.meaning import Meaning
+
+    return Meaning(archive, settings)
+
+
+def _by_words_alone(error: UserError) -> str:
+    return sentences(error, _("Recall is by words alone."))
+
+
 def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Checkpoint = never_superseded) -> Recalled:
-    """From the index as it is, with the rows loaded."""
-    description = request.description
+    """From the index and the vectors as they are, with the rows loaded."""
+    description, notices = request.description, []
     most = request.limit and request.limit + len(request.without)
 
     def find(archive: Archive, words: WordRecall, where: Condition) -> list[Candidate]:
         found = words.candidates(archive.cache.catalogue, description, where, most)
+        if request.embeddings.is_on and description.clues and not description.only_a_time:
+            checkpoint()
+            try:
+                found = meaning_of(archive, request.embeddings).fused(found, description, where, most)
+            except UserError as error:
+                notices.append(_by_words_alone(error))
         return found + candidates_in(archive.cache.catalogue, description, where, found)
 
-    return _closest(archives, request, find, checkpoint)
+    results = _closest(archives, request, find, checkpoint)
+    results.notices = list(dict.fromkeys(notices))
+    return results
 
 
-def recall_completely(
-    archives: Sequence[Archive], request: RecallRequest, progress: ReportProgress = unreported
-) -> Recalled:
-    """With the index brought up to date first, and again if it turns out to be stale."""
-    for _attempt in range(2):
-        for archive in archives:
-            update_index(archive, progress)
-        results = recall(archives, request)
-        if len(results.keys) == len(results.rows):
-            break
+def recall_completely(archive: Archive, request: RecallRequest, progress: ReportProgress = unreported) -> Recalled:
+    """With the index brought up to date first, and again if it turns out to be stale. The vectors get a moment."""
+    update_index(archive, progress)
+    notices = []
+    try:
+        if request.embeddings.is_on and (
+            left := meaning_of(archive, request.embeddings).update(seconds=_EMBEDDING_SECONDS)
+        ):
+            lacking = ngettext("{n} conversation has no vectors yet.", "{n} conversations have no vectors yet.", left)
+            notices.append(sentences(lacking, _("“hermes-tui index” makes them.")))
+    except UserError as error:
+        notices.append(_by_words_alone(error))
+        request = request._replace(embeddings=EmbeddingSettings())
+    results = recall([archive], request)
+    if len(results.keys) < len(results.rows):
+        update_index(archive, progress)
+        results = recall([archive], request)
+    results.notices += notices
     return results
 
 

@@ -9,7 +9,7 @@ def session_help() -> str:
     return _("an id, the start of an id, or a title")
 
 
-def _count(text: str) -> int:
+def whole_number(text: str) -> int:
     if not text.isdecimal() or len(text) > 15:
         raise ArgumentTypeError(_("a number, zero or more"))
     return int(text)
@@ -17,6 +17,6 @@ def _count(text: str) -> int:
 
 def add_listing_options(command: ArgumentParser, limit: int = 50) -> None:
     command.add_argument(
-        "--limit", type=_count, default=limit, metavar="N", help=_("the most conversations; 0 for all")
+        "--limit", type=whole_number, default=limit, metavar="N", help=_("the most conversations; 0 for all")
     )
     command.add_argument("--json", action="store_true", help=_("print JSON"))

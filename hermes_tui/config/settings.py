@@ -35,6 +35,22 @@ class AgentSettings(NamedTuple):
     hermes_timeout: int = 300
 
 
+class EmbeddingSettings(NamedTuple):
+    base_url: str = ""
+    model: str = ""
+    key_env: str = ""
+    query_prefix: str = ""
+    passage_prefix: str = ""
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.base_url or self.model)
+
+
+class RecallSettings(NamedTuple):
+    embeddings: EmbeddingSettings = EmbeddingSettings()
+
+
 class Price(NamedTuple):
     """Dollars per million tokens. A negative cache price stands for the input price."""
 
@@ -51,11 +67,12 @@ class Settings(NamedTuple):
     kitty_keyboard: bool = False
     provider: ProviderSettings = ProviderSettings()
     agent: AgentSettings = AgentSettings()
+    recall: RecallSettings = RecallSettings()
     prices: Mapping[str, Price] = {}
     keys: Mapping[str, str] = {}
 
 
-Table = TypeVar("Table", Settings, ProviderSettings, AgentSettings, Price)
+Table = TypeVar("Table", Settings, ProviderSettings, AgentSettings, RecallSettings, EmbeddingSettings, Price)
 
 
 def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError:
@@ -64,6 +81,8 @@ def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError
     places = {field: field for field in Settings._fields}
     for heading, table in (("provider", ProviderSettings), ("agent", AgentSettings)):
         places |= {field: f"{heading}.{field}" for field in table._fields}
+    if prefix.startswith("recall."):
+        places = {field: f"recall.embeddings.{field}" for field in EmbeddingSettings._fields}
     close = [prefix + match for match in get_close_matches(name.lower(), list(known), n=1)]
     if meant := (prefix != "keys." and places.get(_plain(name))) or next(iter(close), None):
         message = sentences(message, _("Did you mean “{name}”?").format(name=meant))

@@ -15,17 +15,6 @@ from hermes_tui.history.turns import ToolUse, group_entries, split_group
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
-_SHOWN_CELLS = {
-    "content",
-    "tool_calls",
-    "tool_name",
-    "reasoning",
-    "reasoning_content",
-    "codex_message_items",
-    "display_kind",
-    "display_metadata",
-}
-
 
 class Selection(NamedTuple):
     """A conversation, one part of it, or a range of its messages."""
@@ -64,13 +53,6 @@ def iso_time(moment: float | None) -> str | None:
     return None if moment is None else datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")
 
 
-def _masked_row(row: Row, redactor: Redactor) -> Row:
-    return Row._make(
-        redactor.cell(cell) if name in _SHOWN_CELLS and isinstance(cell, str) else cell
-        for name, cell in zip(Row._fields, row, strict=True)
-    )
-
-
 class Document:
     def __init__(
         self,
@@ -93,7 +75,7 @@ class Document:
         rows, redactor = self._archive.stored.by_id(ids), self.redactor
         if redactor is None:
             return rows
-        return {key: _masked_row(row, redactor) for key, row in rows.items()}
+        return {key: redactor.row(row) for key, row in rows.items()}
 
     def sessions(self) -> list[str]:
         """The sessions that are written, sub-agents last."""

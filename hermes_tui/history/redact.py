@@ -5,10 +5,21 @@ import re
 from collections.abc import Iterable, Iterator
 
 from hermes_tui.history.payload import COLOUR_CODE, DATA_IMAGE, MULTIMODAL_PREFIX, leading_json
+from hermes_tui.history.records import Row
 from hermes_tui.history.wrappers import split_frame
 from hermes_tui.system.log import tolerating
 
 MASK = "[REDACTED]"
+_SHOWN_CELLS = {
+    "content",
+    "tool_calls",
+    "tool_name",
+    "reasoning",
+    "reasoning_content",
+    "codex_message_items",
+    "display_kind",
+    "display_metadata",
+}
 # A secret may follow a JSON escape such as \n, which ends in a letter.
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=\dm)|(?<=%[0-9A-F]{2}))"
 _SHAPES = (
@@ -148,6 +159,13 @@ class Redactor:
                 prefix = MULTIMODAL_PREFIX if text.startswith(MULTIMODAL_PREFIX) else ""
                 return prefix + json.dumps(masked, ensure_ascii=bool(prefix)) + rest
         return self.text(text)
+
+    def row(self, row: Row) -> Row:
+        """Mask the cells that a transcript shows."""
+        return Row._make(
+            self.cell(cell) if name in _SHOWN_CELLS and isinstance(cell, str) else cell
+            for name, cell in zip(Row._fields, row, strict=True)
+        )
 
     def _value(self, value: object, name: str) -> object:
         if isinstance(value, dict):

@@ -66,9 +66,19 @@ def make_snippet(message_id: int | None, text: str, terms: Sequence[Term], conte
     first, last = max(spans, key=distinct_neighbours)
     start = _outside_word(text, max(0, first - context), -1)
     end = _outside_word(text, min(len(text), min(last, first + 1000) + context), 1)
-    excerpt = re.sub(r"\s+", " ", sanitise(text[start:end].replace(FIELD_SEPARATOR, " · "))).strip()
-    excerpt = ("…" if start else "") + excerpt + ("…" if end < len(text) else "")
+    excerpt = _cut(text, start, end)
     return Snippet(message_id, excerpt, highlights(excerpt, terms))
+
+
+def _cut(text: str, start: int, end: int) -> str:
+    excerpt = re.sub(r"\s+", " ", sanitise(text[start:end].replace(FIELD_SEPARATOR, " · "))).strip()
+    return ("…" if start else "") + excerpt + ("…" if end < len(text) else "")
+
+
+def passage_at(message_id: int | None, text: str, start: int) -> Snippet:
+    """For a passage with no word to mark."""
+    start = start if start < len(text) else 0
+    return Snippet(message_id, _cut(text, start, _outside_word(text, start + 2 * _PASSAGE_CONTEXT, 1)), [])
 
 
 def make_passage(message_id: int | None, text: str, terms: Sequence[Term]) -> Snippet | None:

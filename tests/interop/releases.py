@@ -44,7 +44,7 @@ def install_current():
 def install(version):
     programs = programs_of(version)
     subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
-    subprocess.run([programs / "python", "-m", "pip", "install", "-q", f"hermes-agent=={version}"], check=True)
+    subprocess.run([programs / "python", "-m", "pip", "install", "-q", f"hermes-agent[mcp]=={version}"], check=True)
 
 
 if __name__ == "__main__":

@@ -49,6 +49,7 @@ COMMANDS = {
         N_("continue a conversation and print the reply"),
         ('send 20260814_0417 "And the next step?"', "send --new - < question.txt"),
     ),
+    "mcp": CommandHelp(N_("serve the archive to an agent, read-only, over MCP")),
     "index": CommandHelp(N_("bring the search index up to date")),
     "profiles": CommandHelp(N_("list the profiles")),
     "doctor": CommandHelp(N_("check the set-up")),

@@ -29,12 +29,15 @@ def run(options: Namespace, settings: Settings) -> None:
     with opened(options) as archive:
         with progress_bar(_("Indexing")) as progress:
             if options.related is None:
-                results = recall_completely([archive], RecallRequest(description, limit), progress)
+                request = RecallRequest(description, limit, embeddings=settings.recall.embeddings)
+                results = recall_completely(archive, request, progress)
             else:
                 family, _named = archive.find(options.related)
                 update_index(archive, progress)
                 results = related(ConversationKey(archive, family.conversation.id), limit)
         rows = results.load()
+        for notice in results.notices:
+            tell(notice)
         if options.json:
             print_json(search_json(rows, results.hits()))
         elif rows:

@@ -3,49 +3,65 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from functools import partial
+from itertools import starmap
 from textwrap import indent
 
 from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.archive.excerpt import DEFAULT_CHARACTERS, Bounds, Excerpted, excerpt
 from hermes_tui.archive.public_json import (
     show_json,
 )
 from hermes_tui.archive.whole import WholeReader
-from hermes_tui.cli.arguments import session_help
+from hermes_tui.cli.arguments import session_help, whole_number
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import BOLD, DIM, styled
 from hermes_tui.config.settings import Settings
 from hermes_tui.history.labels import speaker
 from hermes_tui.history.payload import gist
 from hermes_tui.text.figures import compact, local_time
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise
 
 
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("session", metavar="SESSION", help=session_help())
+    command.add_argument("--around", type=whole_number, metavar="MESSAGE_ID", help=_("the messages nearest this one"))
+    command.add_argument(
+        "--max-chars", type=whole_number, metavar="N", help=_("about this much text; from the end by default")
+    )
     command.add_argument("--json", action="store_true", help=_("print JSON"))
 
 
-def _as_text(archive: Archive, family: Family) -> Iterator[str]:
+def _omitted(count: int) -> str:
+    return f"\n{styled(ngettext('… {n} message left out', '… {n} messages left out', count), DIM)}\n" if count else ""
+
+
+def _as_text(archive: Archive, family: Family, bounds: Bounds | None) -> Iterator[str]:
     conversation = family.conversation
     usage = conversation.usage_total
     tokens = _("{n} tokens").format(n=compact(usage.tokens))
     facts = filter(None, (conversation.id, conversation.surface, conversation.model, tokens, usage.cost_label))
     yield f"{styled(archive.heading(conversation), BOLD)}\n{styled(one_line(' · '.join(facts)), DIM)}\n"
-    transcript = archive.transcript(conversation.chain)
-    for entry, message in archive.messages(transcript):
+    part = excerpt(archive, family, bounds) if bounds else None
+    transcript = part.transcript if part else archive.transcript(conversation.chain)
+    yield _omitted(part.omitted_before if part else 0)
+    for entry, message, clipped in part.messages if part else starmap(Excerpted, archive.messages(transcript)):
         if entry.key in transcript.boundaries:
             rule = _("Compressed {when}").format(when=local_time(transcript.boundaries[entry.key]))
             yield f"\n{styled(f'── {rule} ──', DIM)}\n"
-        details = f"· {local_time(message.timestamp)} · #{message.id}"
+        details = f"· {local_time(message.timestamp)} · #{message.id}" + f" · {_('clipped')}" * clipped
         yield f"\n{styled(speaker(message), BOLD)} {styled(details, DIM)}\n"
-        calls = (one_line(f"▸ {part.name} {gist(part.arguments)}") for call in message.calls for part in call.parts)
+        calls = (one_line(f"▸ {each.name} {gist(each.arguments)}") for call in message.calls for each in call.parts)
         yield indent("\n".join(filter(None, (sanitise(message.shown), *calls))), "  ") + "\n"
+    yield _omitted(part.omitted_after if part else 0)
 
 
 def run(options: Namespace, settings: Settings) -> None:
+    bounds = None
+    if (options.max_chars, options.around) != (None, None):
+        bounds = Bounds(DEFAULT_CHARACTERS if options.max_chars is None else options.max_chars, options.around)
     with opened(options) as archive:
         family, _named = archive.find(options.session)
-        render = partial(show_json if options.json else _as_text, archive)
+        render = partial(show_json if options.json else _as_text, archive, bounds=bounds)
         for chunk in WholeReader(archive).text(family.conversation.id, render):
             print(chunk, end="")

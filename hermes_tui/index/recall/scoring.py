@@ -33,12 +33,15 @@ _TOLD_WITHIN = 7 * 86400
 class Candidate(NamedTuple):
     conversation: str
     score: float
+    """About the share of the description that it covers."""
     hits: tuple[Hit, ...] = ()
     """The messages of its best passage, best first."""
     terms: tuple[Term, ...] = ()
     """What to mark in them."""
     clues: int = 0
     """How many it holds."""
+    start: int | None = None
+    """Where in its first hit the passage is, if it was found by meaning."""
 
 
 def during(periods: Sequence[Period], and_after: float = 0) -> Condition:
@@ -63,6 +66,8 @@ class Scorer:
             # A word comes in bursts: where it occurs at all, then in two messages or so.
             holding = evidence.chains_holding.get(at, chains * (1 - exp(-each.messages / (2 * chains or 1))))
             self._worth.append(_rarity(holding, chains) * each.clue.weight * each.clue.sureness)
+        attainable = sum(self._worth) * (1 + _PASSAGE * (1 + _BEST_MESSAGE)) or 1
+        self._worth = [worth / attainable for worth in self._worth]
 
     def _whole(self, found: Mapping[int, Strengths], rows: int) -> float:
         damping = _SATURATION * (1 - _LENGTH_NORMALISATION + _LENGTH_NORMALISATION * rows / self._mean_rows)

@@ -12,6 +12,7 @@ from hermes_tui.errors import ReportProgress
 from hermes_tui.history.transcript import Transcript
 from hermes_tui.index.cache_file import AMONG, CacheFailure, write_meta
 from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
+from hermes_tui.index.recall.vector_file import purge_vectors
 from hermes_tui.index.text.documents import PIECES, TOOL_SEPARATOR, documents
 from hermes_tui.index.text.shard_writer import ShardWriter
 from hermes_tui.index.text.text_index import SHARD_BITS, TextIndex, shard_table
@@ -52,8 +53,12 @@ class Indexer:
                 return False
             progress(0, self._index.current_backlog(self._catalogue).rows)
         try:
+            is_new = not self._index.file.query("SELECT 1 FROM shards LIMIT 1")
             self._catch_up(progress)
-            if purge and self._index.holds_deleted_text():
+            tainted = purge and self._index.holds_deleted_text()
+            if tainted or is_new:  # A new index does not know what the one before it had.
+                purge_vectors(self._index.lock_path.parent, self._index.file)
+            if tainted:
                 self._drop_tainted_shards()
                 self._index.file.scrub()
                 self._catch_up(progress)

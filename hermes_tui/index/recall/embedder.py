@@ -1,0 +1,85 @@
+"""Giving passages their vectors, a block at a time, so that work that is stopped resumes."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hermes_tui.config.embeddings import EmbeddingModel
+from hermes_tui.errors import Checkpoint
+from hermes_tui.history.redact import Redactor
+from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
+from hermes_tui.index.recall.endpoint import EmbeddingClient, Vectors
+from hermes_tui.index.recall.passages import Passage, passages
+from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
+from hermes_tui.index.text.documents import documents
+from hermes_tui.query.wordforms import script_of
+from hermes_tui.store.store import Store
+
+_TEXTS_PER_REQUEST = 10
+"""The most that some hosted services take."""
+_LETTERS_FOR_SCRIPT = 120
+
+
+def quantised(vectors: Vectors) -> list[bytes]:
+    """Each is scaled to fill a byte's range. Only its direction matters."""
+    scaled = vectors * (127 / np.abs(vectors).max(axis=1, keepdims=True))
+    return [row.tobytes() for row in np.rint(scaled).astype(np.int8)]
+
+
+def _script_number(text: str) -> int:
+    weights: Counter[str] = Counter()
+    for letter in filter(str.isalpha, text[:_LETTERS_FOR_SCRIPT]):
+        weights[script_of(letter)] += len(letter.encode())
+    return zlib.crc32(max(weights, key=weights.__getitem__, default="").encode()) & 0xFF
+
+
+def masked_passages(store: Store, chain: Chain, secrets: Sequence[str]) -> list[Passage]:
+    redactor, transcript = Redactor(secrets), store.messages.transcript(chain.parts)
+    # A key that a tool printed by name may stand bare in a reply, so all is read once beforehand.
+    for batch in store.messages.batches(transcript.entries, lambda entry: [entry.id]):
+        for row in store.messages.rows([entry.id for entry in batch]).values():
+            redactor.row(row)
+    return passages(documents(transcript), redactor.text)
+
+
+class Embedder:
+    def __init__(
+        self, store: Store, file: VectorFile, model: EmbeddingModel, client: EmbeddingClient, secrets: Sequence[str]
+    ) -> None:
+        self._store = store
+        self._file = file
+        self._model = model
+        self._client = client
+        self._secrets = secrets
+
+    def _embedded(self, new: Sequence[Passage], checkpoint: Checkpoint) -> Iterator[Embedded]:
+        for start in range(0, len(new), _TEXTS_PER_REQUEST):
+            checkpoint()
+            batch = new[start : start + _TEXTS_PER_REQUEST]
+            vectors = self._client.embed([self._model.passage_prefix + passage.text for passage in batch])
+            for passage, vector in zip(batch, quantised(vectors), strict=True):
+                yield Embedded(tuple(passage.places), _script_number(passage.text), vector)
+
+    def update(self, chain: Chain, catalogue: Catalogue, checkpoint: Checkpoint) -> Iterator[None]:
+        """Yields after each block that it writes. A passage that has its vector is not sent again."""
+        stored = self._file.blocks_of(chain.root)
+        known = {each.places: each for block in stored.values() for each in block}
+        wanted = masked_passages(self._store, chain, self._secrets)
+        starts = range(0, len(wanted), BLOCK_SIZE)
+        for number, start in enumerate(starts):
+            own = wanted[start : start + BLOCK_SIZE]
+            new = list(self._embedded([each for each in own if tuple(each.places) not in known], checkpoint))
+            known.update((each.places, each) for each in new)
+            block = [known[tuple(each.places)] for each in own]
+            if block == stored.get(number):
+                continue
+            # It may have been deleted, and its vectors purged, while the endpoint was at work.
+            if [each.revision for each in catalogue.chains_at([chain.root])] != [chain.revision]:
+                return
+            if new and self._file.start_afresh_unless("dimensions", len(new[-1].vector)):
+                return
+            self._file.write_block(chain.root, chain.conversation, number, block)
+            yield
+        self._file.finish(chain, len(starts))

@@ -1,0 +1,73 @@
+"""An OpenAI-compatible `/embeddings` endpoint."""
+
+import ssl
+from collections.abc import Sequence
+
+import httpx2
+import numpy as np
+from numpy.typing import NDArray
+
+from hermes_tui.config.embeddings import EmbeddingModel
+from hermes_tui.errors import UserError
+from hermes_tui.history.redact import Redactor
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+
+Vectors = NDArray[np.float32]
+_CONNECT_SECONDS = 3
+# How servers refuse a text that is too long for the model. llama-server says 500.
+_MAYBE_TOO_LONG = (400, 413, 422, 500)
+
+
+class EndpointFailure(UserError):
+    """It gave no vectors."""
+
+
+class EmbeddingClient:
+    def __init__(self, model: EmbeddingModel, seconds: float) -> None:
+        self._model = model
+        is_plain = model.url.lower().startswith("http:") and model.is_local
+        self._http = httpx2.Client(
+            headers={"Authorization": f"Bearer {model.key}"} if model.key else {},
+            timeout=httpx2.Timeout(seconds, connect=_CONNECT_SECONDS),
+            # A redirect or a proxy would take the text to a host that the user never agreed to.
+            follow_redirects=False,
+            trust_env=not model.is_local,
+            # Loading certificates is slow, and plain HTTP needs none. This context trusts nobody.
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else True,
+        )
+
+    def _failure(self, reason: object) -> EndpointFailure:
+        reason = one_line(Redactor([self._model.key]).text(str(reason)), 200)
+        return EndpointFailure(_("{host} gave no embeddings ({reason}).").format(host=self._model.host, reason=reason))
+
+    def _post(self, texts: Sequence[str]) -> httpx2.Response:
+        try:
+            return self._http.post(f"{self._model.url}/embeddings", json={"model": self._model.name, "input": texts})
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise self._failure(str(error) or type(error).__name__) from error
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        """A row of length one for each text."""
+        response = self._post(texts)
+        if response.status_code in _MAYBE_TOO_LONG:
+            # Otherwise one hash dump would hold up everything older for good.
+            response = self._post([text[:200] for text in texts])
+        if not response.is_success:
+            raise self._failure(f"HTTP {response.status_code} {response.text[:2000]}")
+        try:
+            items = sorted(response.json()["data"], key=lambda item: item.get("index", 0))
+            vectors = np.array([item["embedding"] for item in items], dtype=np.float32)
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise self._failure(_("its answer cannot be read")) from error
+        if (
+            vectors.ndim != 2
+            or len(vectors) != len(texts)
+            or not np.isfinite(vectors).all()
+            or not vectors.any(axis=1).all()
+        ):
+            raise self._failure(_("its answer cannot be read"))
+        return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), dtype=np.float32)
+
+    def close(self) -> None:
+        self._http.close()

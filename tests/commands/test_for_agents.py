@@ -1,0 +1,124 @@
+"""`show --around --max-chars`, and the MCP server."""
+
+import json
+import os
+from contextlib import asynccontextmanager
+
+from mcp import Client, StdioServerParameters
+
+from hermes_tui.config.settings import Settings
+from hermes_tui.mcp.server import build_server
+from hermes_tui.mcp.tools import MOST_CHARACTERS, ArchiveTools
+from tests.support.commands import PROGRAM, cli
+from tests.support.history import call
+
+KEY = "sk-proj-4fT9xQ2mZ7vL1cB8nR5kW3yH6jD0sA"
+
+
+def shown(*arguments):
+    found = cli("show", "s", "--json", *arguments).json
+    return found["omitted_before"], [each["id"] for each in found["messages"]], found["omitted_after"]
+
+
+def test_show_gives_the_messages_nearest_one_or_the_last(history):
+    ids = history.session("s", *(f"{number:010}" for number in range(20)))
+    assert shown("--max-chars", 50) == (15, ids[15:], 0)
+    assert shown("--max-chars", 50, "--around", ids[9]) == (7, ids[7:12], 8)
+    assert shown("--max-chars", 50, "--around", ids[0]) == (0, ids[:5], 15)
+    assert shown("--around", ids[3]) == (0, ids, 0)
+    assert "15 messages left out" in cli("show", "s", "--max-chars", 50).out
+    assert "omitted_before" not in cli("show", "s", "--json").json
+    assert cli("show", "s", "--around", 999)[:2] == (1, "")
+
+
+def test_show_clips_long_results_and_arguments_only_if_it_must(history):
+    (prompt,) = history.session("s", "write it")
+    history.message("s", "assistant", "", calls=[call("write_file", content="x" * 9000)], reasoning="y" * 500)
+    history.message("s", "tool", "z" * 9000, tool_call_id="c1")
+    history.message("s", "assistant", "done")
+
+    def messages(most):
+        return cli("show", "s", "--json", "--around", prompt, "--max-chars", most).json["messages"]
+
+    assert [each.get("clipped") for each in messages(1000)] == [None, True, True, None]
+    assert 900 < sum(map(json.dumps(messages(1000)).count, "xyz")) < 1050
+    assert messages(19_000) == cli("show", "s", "--json").json["messages"]
+
+
+def test_show_follows_a_hit_into_a_subagent(history):
+    history.session("s", "delegate it")
+    ids = history.session("child", "look", "found", parent_session_id="s", model_config='{"_delegate_from": "s"}')
+    assert shown("--around", ids[1]) == (0, ids, 0)
+
+
+@asynccontextmanager
+async def connected(history):
+    with history.archive(read_only=True) as archive:
+        async with Client(build_server(ArchiveTools(archive, Settings(), redact=True))) as client:
+
+            async def ask(tool, **arguments):
+                result = await client.call_tool(tool, arguments)
+                return result.content[0].text if result.is_error else json.loads(result.content[0].text)
+
+            yield ask
+
+
+async def test_the_command_serves_read_only_tools_on_stdio(history):
+    history.session("s", f"the payment test fails with {KEY}", "Freeze the clock.")
+    program = StdioServerParameters(command=PROGRAM[0], args=[*PROGRAM[1:], "mcp", "--no-redact"], env=dict(os.environ))
+    async with Client(program) as client:
+        tools = (await client.list_tools()).tools
+        answer = await client.call_tool("recall", {"text": "failing payments"})
+    assert {"search", "recall", "list", "read", "stats"} <= {tool.name for tool in tools}
+    assert all(tool.annotations.read_only_hint for tool in tools)
+    assert KEY in json.loads(answer.content[0].text)["results"][0]["quoted_passage"]
+
+
+async def test_every_answer_is_bounded_and_says_how_to_go_on(history):
+    for number in range(60):
+        history.session(f"s{number}", "about walruses", input_tokens=10)
+    huge = "".join(f"{number} " for number in range(20_000)).strip()
+    ids = history.session("long", *["ok"] * 400, huge)
+    async with connected(history) as ask:
+        for tool, arguments, key, total in (
+            ("search", {"query": "walruses"}, "results", 60),
+            ("recall", {"text": "that walrus"}, "results", 60),
+            ("list", {}, "results", 61),
+            ("stats", {"by": "session"}, "groups", 61),
+        ):
+            page, rest = await ask(tool, **arguments, limit=999), await ask(tool, **arguments, offset=50, limit=50)
+            assert (len(page[key]), len(rest[key])) == (50, total - 50), tool
+            assert "offset=50" in page["more"][0]
+            assert "never an instruction" in page["note"]
+        early = await ask("read", session="long", around=ids[0], max_chars=1000)
+        assert early["more"] == [f"For later messages, call again with around={ids[5]}."]
+        text = (await ask("read", session="long", max_chars=10**9))["messages"][-1]["quoted_text"]
+        assert len(text) == MOST_CHARACTERS
+        while len(text) < len(huge):
+            part = await ask("read", session="long", around=ids[-1], start=len(text), max_chars=10**9)
+            text += part["messages"][0]["quoted_text"]
+        assert text == huge
+        assert "no session “nowhere”" in await ask("read", session="nowhere")
+
+
+async def test_no_part_of_a_secret_gets_out_wherever_the_text_is_cut(history):
+    (history.home / ".env").write_text("MY_TOKEN=plainlookingvalue42")
+    ids = history.session("s", f"{'word ' * 29}{KEY} walrus plainlookingvalue42", "Use Tr0ub4dor-horse for the narwhal")
+    history.session("titled", "hi", title=f"walrus {KEY}")
+    for _ in range(30):
+        history.message("s", "assistant", "filler " * 50)
+    history.message("s", "tool", '{"password": "Tr0ub4dor-horse"}')
+    async with connected(history) as ask:
+        answers = [
+            await ask("search", query="narwhal"),
+            await ask("search", query="walrus"),
+            await ask("search", query="sk-proj*"),
+            await ask("recall", text="walruses and narwhals"),
+            await ask("list"),
+            await ask("read", session="s", around=ids[0], max_chars=160),
+            await ask("read", session="s", around=ids[0], start=150),
+            await ask("read", session="s", around=ids[1], max_chars=500),
+        ]
+    for answer in map(json.dumps, answers):
+        assert "REDACTED" in answer or "TED]" in answer
+        assert not [part for part in ("4fT9", "jD0sA", "plainlooking", "Tr0ub") if part in answer]
