@@ -96,9 +96,11 @@ class Cache:
                 return True
             if index.current_backlog(self.catalogue).is_empty and not (purge and index.holds_deleted_text()):
                 return True
+            from hermes_tui.index.recall.vector_file import purge_vectors
             from hermes_tui.index.text.indexer import Indexer  # A search of a current index does without it.
 
-            return Indexer(self._store, self.catalogue, index).run(progress, wait=wait, purge=purge)
+            indexer = Indexer(self._store, self.catalogue, index, lambda: purge_vectors(self.folder, index.file))
+            return indexer.run(progress, wait=wait, purge=purge)
 
         return self.run(update)
 

@@ -6,7 +6,7 @@ import pytest
 import time_machine
 
 from hermes_tui.index import cache_file
-from hermes_tui.index.recall import evidence, scoring
+from hermes_tui.index.recall import postings, scoring
 from hermes_tui.query.times import take_times
 from hermes_tui.text.fold import fold
 from tests.search.asking import delete_session, undo
@@ -74,7 +74,7 @@ def test_the_passage_is_the_message_that_answers(history):
 
 @pytest.mark.parametrize("budget", [8000, 3], ids=["rare", "common"])
 def test_tool_output_and_cron_runs_do_not_drown_a_chat(history, indexed, monkeypatch, budget):
-    monkeypatch.setattr(evidence, "_BUDGET", budget)
+    monkeypatch.setattr(postings, "_BUDGET", budget)
     monkeypatch.setattr(scoring, "_SHORTLIST", 4)
     history.session("chat", "why is the backup disk failing?", "It is full.")
     for run in range(8):

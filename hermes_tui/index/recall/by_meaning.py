@@ -19,8 +19,7 @@ _BLOCKS_AT_ONCE = 64
 _PULL_TO_ALL = 2
 """A script's mean is taken as if it had this many more passages of the overall mean."""
 _LUCK = 0.3
-_MEANING = 0.08
-_STANDS_OUT_FROM = 0.0
+_MEANING = 0.1
 _SHORTLIST = 20
 
 
@@ -95,9 +94,7 @@ class Fusion:
     ) -> list[Candidate]:
         """The share of the description that a conversation's words cover, plus its lead in meaning."""
         found = {each.conversation: each for each in by_words}
-        leads = {
-            key: _MEANING * max(0, each.lead - _STANDS_OUT_FROM) for key, each in nearest.items() if key in allowed
-        }
+        leads = {key: _MEANING * max(0, each.lead) for key, each in nearest.items() if key in allowed}
         closest = sorted(filter(leads.get, leads), key=leads.__getitem__, reverse=True)
         for key in closest[: most and max(most, _SHORTLIST)]:
             score = found[key].score if key in found else 0

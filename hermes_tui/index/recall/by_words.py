@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from hermes_tui.errors import Checkpoint, UserError, unreported
 from hermes_tui.index.catalogue.catalogue import Catalogue
 from hermes_tui.index.catalogue.conditions import Condition
-from hermes_tui.index.recall.evidence import Evidence
+from hermes_tui.index.recall.postings import Postings
 from hermes_tui.index.recall.scoring import Candidate, Scorer
 from hermes_tui.index.recall.vocabulary import Vocabulary
 from hermes_tui.index.text.documents import Scope
@@ -40,8 +40,8 @@ class WordRecall:
     ) -> list[Candidate]:
         scope = Scope.of(description.filters)
         allowed = None if where == Condition() else [key for (key,) in catalogue.select("id", where)]
-        evidence = Evidence(self._connection, self._engine, scope, allowed, self._checkpoint)
-        scorer = Scorer(evidence, self.vocabulary.wanted(description.clues))
+        postings = Postings(self._connection, self._engine, scope, allowed, self._checkpoint)
+        scorer = Scorer(postings, self.vocabulary.wanted(description.clues))
         return scorer.candidates(catalogue, where, description.periods, most, titles=scope.covers_titles)
 
     def telling_clues(self, texts: Iterable[str]) -> tuple[Clue, ...]:
@@ -73,7 +73,7 @@ def temporary_index(store: Store, catalogue: Catalogue) -> Iterator[TextIndex]:
     with TemporaryDirectory(prefix="hermes-tui-") as folder:
         index = TextIndex(Path(folder), engine)
         try:
-            Indexer(store, catalogue, index).run(unreported, wait=True)
+            Indexer(store, catalogue, index, purge_others=lambda: None).run(unreported, wait=True)
             yield index
         finally:
             index.file.close()

@@ -11,7 +11,7 @@ from hermes_tui.errors import Checkpoint
 from hermes_tui.history.redact import Redactor
 from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
 from hermes_tui.index.recall.endpoint import EmbeddingClient, Vectors
-from hermes_tui.index.recall.passages import Passage, passages
+from hermes_tui.index.recall.passages import EmbeddingInput, passages
 from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
 from hermes_tui.index.text.documents import documents
 from hermes_tui.query.wordforms import script_of
@@ -35,7 +35,7 @@ def _script_number(text: str) -> int:
     return zlib.crc32(max(weights, key=weights.__getitem__, default="").encode()) & 0xFF
 
 
-def masked_passages(store: Store, chain: Chain, secrets: Sequence[str]) -> list[Passage]:
+def masked_passages(store: Store, chain: Chain, secrets: Sequence[str]) -> list[EmbeddingInput]:
     redactor, transcript = Redactor(secrets), store.messages.transcript(chain.parts)
     # A key that a tool printed by name may stand bare in a reply, so all is read once beforehand.
     for batch in store.messages.batches(transcript.entries, lambda entry: [entry.id]):
@@ -54,7 +54,7 @@ class Embedder:
         self._client = client
         self._secrets = secrets
 
-    def _embedded(self, new: Sequence[Passage], checkpoint: Checkpoint) -> Iterator[Embedded]:
+    def _embedded(self, new: Sequence[EmbeddingInput], checkpoint: Checkpoint) -> Iterator[Embedded]:
         for start in range(0, len(new), _TEXTS_PER_REQUEST):
             checkpoint()
             batch = new[start : start + _TEXTS_PER_REQUEST]

@@ -17,7 +17,7 @@ _USER = ROLES.index("user")
 _LAST_BREAK = re.compile(r".*[\n.。!！?？]", re.DOTALL)
 
 
-class Place(NamedTuple):
+class MessageSpan(NamedTuple):
     """A part of one message."""
 
     message_id: int
@@ -27,8 +27,8 @@ class Place(NamedTuple):
     length: int
 
 
-class Passage(NamedTuple):
-    places: list[Place]
+class EmbeddingInput(NamedTuple):
+    places: list[MessageSpan]
     text: str
 
 
@@ -46,19 +46,19 @@ def _pieces(text: str) -> Iterator[tuple[int, str]]:
         start += len(piece)
 
 
-def passages(documents: Iterable[SearchedMessage], mask: Callable[[str], str]) -> list[Passage]:
+def passages(documents: Iterable[SearchedMessage], mask: Callable[[str], str]) -> list[EmbeddingInput]:
     """A message is masked whole, since a cut could leave half a secret that no longer looks like one."""
-    found: list[Passage] = []
+    found: list[EmbeddingInput] = []
     for document in documents:
         said = mask(document.text.partition(FIELD_SEPARATOR)[0]) if document.weight >= SPOKEN_WEIGHT else ""
         for start, text in islice(_pieces(said.rstrip()), _PIECES_PER_MESSAGE):
-            place = Place(document.message_id, document.piece, document.checksum, start, len(text))
+            place = MessageSpan(document.message_id, document.piece, document.checksum, start, len(text))
             if (
                 found
                 and document.role != _USER
                 and len((joined := f"{found[-1].text}\n{text}").encode()) <= PASSAGE_BYTES
             ):
-                found[-1] = Passage([*found[-1].places, place], joined)
+                found[-1] = EmbeddingInput([*found[-1].places, place], joined)
             elif text.strip():
-                found.append(Passage([place], text))
+                found.append(EmbeddingInput([place], text))
     return found

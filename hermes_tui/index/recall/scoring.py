@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from hermes_tui.index.catalogue.catalogue import Catalogue
 from hermes_tui.index.catalogue.conditions import Condition
-from hermes_tui.index.recall.evidence import Evidence, IndexedChain, Strengths
-from hermes_tui.index.recall.vocabulary import Wanted
+from hermes_tui.index.recall.postings import IndexedChain, Postings, Strengths
+from hermes_tui.index.recall.vocabulary import Sought
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.terms import Term
 from hermes_tui.query.times import Period
@@ -56,15 +56,15 @@ def _rarity(holding: float, total: float) -> float:
 
 
 class Scorer:
-    def __init__(self, evidence: Evidence, wanted: Sequence[Wanted]) -> None:
-        self._evidence = evidence
+    def __init__(self, postings: Postings, wanted: Sequence[Sought]) -> None:
+        self._postings = postings
         self._wanted = wanted
-        evidence.gather(wanted)
-        chains, self._mean_rows = evidence.census()
+        postings.gather(wanted)
+        chains, self._mean_rows = postings.census()
         self._worth: list[float] = []
         for at, each in enumerate(wanted):
             # A word comes in bursts: where it occurs at all, then in two messages or so.
-            holding = evidence.chains_holding.get(at, chains * (1 - exp(-each.messages / (2 * chains or 1))))
+            holding = postings.chains_holding.get(at, chains * (1 - exp(-each.messages / (2 * chains or 1))))
             self._worth.append(_rarity(holding, chains) * each.clue.weight * each.clue.sureness)
         attainable = sum(self._worth) * (1 + _PASSAGE * (1 + _BEST_MESSAGE)) or 1
         self._worth = [worth / attainable for worth in self._worth]
@@ -124,10 +124,10 @@ class Scorer:
 
     def _rough(self) -> dict[int, tuple[float, int]]:
         """For each chain, a quick score and its best message."""
-        chain_of, own = self._evidence.chain_of, self._messages(self._evidence.strengths)
+        chain_of, own = self._postings.chain_of, self._messages(self._postings.strengths)
         anchors = {chain_of[document]: document for document in sorted(own, key=own.__getitem__)}
         scores = {chain: _PASSAGE * own[document] for chain, document in anchors.items()}
-        for at, strengths in self._evidence.strengths.items():
+        for at, strengths in self._postings.strengths.items():
             for chain, strength in {
                 chain_of[doc]: strengths[doc] for doc in sorted(strengths, key=strengths.__getitem__)
             }.items():
@@ -139,7 +139,7 @@ class Scorer:
     ) -> list[Candidate]:
         """A rough score picks a shortlist, which is then looked at closely. `periods` only helps to get on it."""
         rough = self._rough()
-        chains = self._evidence.chains(rough)
+        chains = self._postings.chains(rough)
         titled = self._titled(catalogue, where) if titles else {}
         title_scores = {key: _TITLE * sum(self._worth[at] for at in found) for key, found in titled.items()}
         automated = {key for (key,) in catalogue.select("id", Condition("automated"))}
@@ -154,8 +154,8 @@ class Scorer:
             )
 
         shortlist = heapq.nlargest(max(_SHORTLIST, 2 * most) if most else len(rough), rough, key=promise)
-        self._evidence.complete(self._wanted, [rough[number][1] for number in shortlist[: 2 * _SHORTLIST]])
-        by_chain = self._evidence.by_chain(shortlist)
+        self._postings.complete(self._wanted, [rough[number][1] for number in shortlist[: 2 * _SHORTLIST]])
+        by_chain = self._postings.by_chain(shortlist)
         titled = dict(
             heapq.nlargest(len(shortlist) + _SHORTLIST, titled.items(), key=lambda each: title_scores[each[0]])
         )
@@ -181,7 +181,7 @@ class Scorer:
         score = (self._whole(found, chain.rows) + _PASSAGE * passage) * (
             1 if chain.root == chain.conversation else _SUBAGENT
         )
-        hits = tuple(self._evidence.hit(chain, document) for document in documents)
+        hits = tuple(self._postings.hit(chain, document) for document in documents)
         return Candidate(
             chain.conversation,
             score,

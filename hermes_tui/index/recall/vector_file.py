@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hermes_tui.index.cache_file import CacheFile, read_meta, write_meta
 from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
-from hermes_tui.index.recall.passages import Place
+from hermes_tui.index.recall.passages import MessageSpan
 
 VECTORS = "vectors.db"
 BLOCK_SIZE = 40
@@ -25,7 +25,7 @@ _INDEXED = "SELECT message_id, piece, checksum FROM docs WHERE chain = (SELECT n
 
 
 class Embedded(NamedTuple):
-    places: tuple[Place, ...]
+    places: tuple[MessageSpan, ...]
     script: int
     vector: bytes
     """A signed byte for each dimension."""
@@ -104,8 +104,8 @@ class VectorFile:
         self.file.scrub()
 
 
-def _places(encoded: str) -> Iterable[tuple[Place, ...]]:
-    return (tuple(map(Place._make, own)) for own in json.loads(encoded))
+def _places(encoded: str) -> Iterable[tuple[MessageSpan, ...]]:
+    return (tuple(map(MessageSpan._make, own)) for own in json.loads(encoded))
 
 
 def _unpacked(scripts: bytes, vectors: bytes, places: str) -> Iterator[Embedded]:

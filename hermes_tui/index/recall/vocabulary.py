@@ -26,7 +26,7 @@ _SHORT_BELOW = 6
 _REPAIRS_TRIED = 3
 
 
-class Wanted(NamedTuple):
+class Sought(NamedTuple):
     """A clue as the index can find it."""
 
     clue: Clue
@@ -132,21 +132,21 @@ class Vocabulary:
             counts.update({other: count for other, count in found.items() if other in candidates})
         return [other for other, _count in counts.most_common()]
 
-    def wanted(self, clues: Sequence[Clue]) -> list[Wanted]:
+    def wanted(self, clues: Sequence[Clue]) -> list[Sought]:
         """What to look for. Two forms of one word count once."""
         words = {clue.text: self._word(clue) for clue in clues if clue.kind == "word"}
         others = [self._phrase(clue, words) for clue in clues if clue.kind != "word"]
         lightest_first = sorted([*words.values(), *others], key=lambda each: each.clue.weight)
         return list({stem(each.clue.text, each.clue.language): each for each in lightest_first}.values())
 
-    def _phrase(self, clue: Clue, words: Mapping[str, Wanted]) -> Wanted:
+    def _phrase(self, clue: Clue, words: Mapping[str, Sought]) -> Sought:
         parts = [words[part].clue.text if part in words else part for part in clue.text.split()]
         phrase = Term(" ".join(parts))
         effort = min((words[part].messages for part in clue.text.split() if part in words), default=0)
         messages = self.frequency(phrase, _SAMPLE_FOR_PHRASES)
-        return Wanted(clue, _terms({phrase.text, "".join(parts)}), messages, effort=effort)
+        return Sought(clue, _terms({phrase.text, "".join(parts)}), messages, effort=effort)
 
-    def _word(self, clue: Clue) -> Wanted:
+    def _word(self, clue: Clue) -> Sought:
         word = clue.text
         own, kin = self.forms(word, clue.language)
         # A title may hold the word as it was typed.
@@ -163,4 +163,4 @@ class Vocabulary:
                 own, kin = self.forms(repairs[0], clue.language)
                 kin |= dict.fromkeys(set(repairs) - own.keys() - stop_words(clue.language), 1)
         messages = sum(own.values()) + sum(kin.values())
-        return Wanted(clue, _terms({*as_typed, *own}), messages, _terms(kin))
+        return Sought(clue, _terms({*as_typed, *own}), messages, _terms(kin))

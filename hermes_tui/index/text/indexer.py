@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ from hermes_tui.errors import ReportProgress
 from hermes_tui.history.transcript import Transcript
 from hermes_tui.index.cache_file import AMONG, CacheFailure, write_meta
 from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
-from hermes_tui.index.recall.vector_file import purge_vectors
 from hermes_tui.index.text.documents import PIECES, TOOL_SEPARATOR, documents
 from hermes_tui.index.text.shard_writer import ShardWriter
 from hermes_tui.index.text.text_index import SHARD_BITS, TextIndex, shard_table
@@ -40,7 +39,9 @@ class _Slot(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, store: Store, catalogue: Catalogue, index: TextIndex) -> None:
+    def __init__(self, store: Store, catalogue: Catalogue, index: TextIndex, purge_others: Callable[[], None]) -> None:
+        """`purge_others` removes what else was made from text that the index has just let go."""
+        self._purge_others = purge_others
         self._store = store
         self._catalogue = catalogue
         self._index = index
@@ -57,7 +58,7 @@ class Indexer:
             self._catch_up(progress)
             tainted = purge and self._index.holds_deleted_text()
             if tainted or is_new:  # A new index does not know what the one before it had.
-                purge_vectors(self._index.lock_path.parent, self._index.file)
+                self._purge_others()
             if tainted:
                 self._drop_tainted_shards()
                 self._index.file.scrub()

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from hermes_tui.errors import Checkpoint
 from hermes_tui.index.cache_file import AMONG
-from hermes_tui.index.recall.vocabulary import Wanted
+from hermes_tui.index.recall.vocabulary import Sought
 from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
@@ -40,7 +40,7 @@ class IndexedChain(NamedTuple):
     rows: int
 
 
-class Evidence:
+class Postings:
     def __init__(
         self,
         connection: sqlite3.Connection,
@@ -88,7 +88,7 @@ class Evidence:
             if allowed is None or chain in allowed:
                 strengths[document], chain_of[document] = share * self._strength(weight, length), chain
 
-    def _read(self, shard: int, wanted: Wanted, position: int, rest: str, *values: object) -> list[_Posting]:
+    def _read(self, shard: int, wanted: Sought, position: int, rest: str, *values: object) -> list[_Posting]:
         """The word itself is noted last, and so replaces its kin."""
         found: list[_Posting] = []
         for terms, share in ((wanted.kin, _KIN), (wanted.terms, 1.0)):
@@ -97,7 +97,7 @@ class Evidence:
                 found += postings
         return found
 
-    def gather(self, wanted: Sequence[Wanted]) -> None:
+    def gather(self, wanted: Sequence[Sought]) -> None:
         """Every hit of the rarest clues; and of the others, some messages that hold as many as can be had."""
         budget, common = _BUDGET, []
         for position, each in sorted(enumerate(wanted), key=lambda pair: pair[1].messages):
@@ -117,7 +117,7 @@ class Evidence:
                 self._read_together(wanted, common[:together], "<")
             together = together * 2 // 3
 
-    def _read_together(self, wanted: Sequence[Wanted], positions: Sequence[int], weight: Literal[">=", "<"]) -> int:
+    def _read_together(self, wanted: Sequence[Sought], positions: Sequence[int], weight: Literal[">=", "<"]) -> int:
         """The newest messages that hold all of these, among speech or among the rest. Returns how many."""
         expression = self._engine.all_of([self._any_of(wanted[at].terms) for at in positions])
         allowed = () if self._allowed is None else (json.dumps([*self._allowed]),)
@@ -140,7 +140,7 @@ class Evidence:
                     own.setdefault(position, {})[document] = strength
         return found
 
-    def complete(self, wanted: Sequence[Wanted], documents: Iterable[int]) -> None:
+    def complete(self, wanted: Sequence[Sought], documents: Iterable[int]) -> None:
         """Look for the common clues around these documents."""
         common = {at: each for at, each in enumerate(wanted) if at not in self.chains_holding}
         for document in documents:
