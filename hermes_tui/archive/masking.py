@@ -27,7 +27,7 @@ class Masking:
     def learn(self, conversation: Conversation) -> None:
         """A password that is named in one message may stand bare in another."""
         for session in conversation.chain + conversation.subagents if self._redactor else ():
-            new = [key for key in self._archive.store.messages.ids(session) if key not in self._learnt]
+            new = [key for key in self._archive.union.messages.ids(session) if key not in self._learnt]
             for batch in self._archive.stored.batches(new, lambda key: [key]):
                 self._learnt.update(self.rows(batch))
 

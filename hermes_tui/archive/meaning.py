@@ -89,7 +89,7 @@ class Meaning:
         def run(file: VectorFile, client: EmbeddingClient) -> int:
             catalogue, embedder = (
                 archive.cache.catalogue,
-                Embedder(archive.store, file, self._model, client, self._secrets),
+                Embedder(archive.union, file, self._model, client, self._secrets),
             )
             for _round in range(2):  # The first may find that the model has changed under its name.
                 chains = file.unfinished(catalogue)

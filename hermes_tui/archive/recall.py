@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.archive.archive import Archive
@@ -42,6 +43,8 @@ class RecallRequest(NamedTuple):
     without: Collection[ConversationKey] = ()
     """Those that are on show already."""
     embeddings: EmbeddingSettings = EmbeddingSettings()
+    patient: bool = False
+    """Whether to build an index for this one answer, where none can be kept."""
 
 
 class Recalled(Results):
@@ -68,7 +71,7 @@ class Recalled(Results):
         key = ConversationKey(archive, conversation.id)
         candidate = self.candidates[key]
         hits, terms = candidate.hits, candidate.terms
-        for hit, text in texts_of(archive.store, hits):
+        for hit, text in texts_of(archive.union, hits):
             if found := make_passage(hit.message_id, text, terms):
                 return found
             if text and candidate.start is not None:
@@ -83,7 +86,7 @@ class Recalled(Results):
 
 def _index_of(archive: Archive) -> AbstractContextManager[TextIndex]:
     index = archive.cache.index
-    return nullcontext(index) if index else temporary_index(archive.store, archive.cache.catalogue)
+    return nullcontext(index) if index else temporary_index(archive.union, archive.cache.catalogue)
 
 
 def _closest(
@@ -103,12 +106,13 @@ def _closest(
         with _index_of(archive) as index, open_word_recall(index, checkpoint) as words:
             candidates = find(archive, words, where)
         by_id = {each.conversation: each for each in candidates}
-        for match in ranked(archive.store, archive.cache.catalogue, candidates, request.description.periods):
+        for match in ranked(archive.union, archive.cache.catalogue, candidates, request.description.periods):
             if (key := ConversationKey(archive, match.id)) not in request.without:
                 results.matches[key], results.candidates[key] = match, by_id[match.id]
 
     for archive in archives:
-        archive.cache.run(lambda: add(archive))  # noqa: B023
+        if archive.cache.index or request.patient:
+            archive.cache.run(partial(add, archive))
     best_first = sorted(results.matches, key=lambda key: results.matches[key].rank, reverse=True)
     results.keys = best_first[: request.limit]
     results.keys = [row.key for row in results.load(checkpoint=checkpoint) if row.snippet]
@@ -124,7 +128,7 @@ def meaning_of(archive: Archive, settings: EmbeddingSettings) -> "Meaning":
 
 
 def _by_words_alone(error: UserError) -> str:
-    return sentences(error, _("Recall is by words alone."))
+    return sentences(_("Recall is by words alone."), error)
 
 
 def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Checkpoint = never_superseded) -> Recalled:
@@ -150,7 +154,7 @@ def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Chec
 def recall_completely(archive: Archive, request: RecallRequest, progress: ReportProgress = unreported) -> Recalled:
     """With the index brought up to date first, and again if it turns out to be stale. The vectors get a moment."""
     update_index(archive, progress)
-    notices = []
+    notices, request = [], request._replace(patient=True)
     try:
         if request.embeddings.is_on and (
             left := meaning_of(archive, request.embeddings).update(seconds=_EMBEDDING_SECONDS)
@@ -192,4 +196,4 @@ def related(key: ConversationKey, limit: int | None = CLOSEST, checkpoint: Check
         # One word in common is chance, unless there is little else to go by.
         return [each for each in found if each.clues >= min(2, len(description.clues) // 3)]
 
-    return _closest([key.archive], RecallRequest(Description(""), limit), find, checkpoint)
+    return _closest([key.archive], RecallRequest(Description(""), limit, patient=True), find, checkpoint)

@@ -51,6 +51,11 @@ class RecallSettings(NamedTuple):
     embeddings: EmbeddingSettings = EmbeddingSettings()
 
 
+class KeepSettings(NamedTuple):
+    leave_out: tuple[str, ...] = ()
+    """Sources whose conversations are not copied."""
+
+
 class Price(NamedTuple):
     """Dollars per million tokens. A negative cache price stands for the input price."""
 
@@ -68,18 +73,21 @@ class Settings(NamedTuple):
     provider: ProviderSettings = ProviderSettings()
     agent: AgentSettings = AgentSettings()
     recall: RecallSettings = RecallSettings()
+    keep: KeepSettings = KeepSettings()
     prices: Mapping[str, Price] = {}
     keys: Mapping[str, str] = {}
 
 
-Table = TypeVar("Table", Settings, ProviderSettings, AgentSettings, RecallSettings, EmbeddingSettings, Price)
+Table = TypeVar(
+    "Table", Settings, ProviderSettings, AgentSettings, RecallSettings, EmbeddingSettings, KeepSettings, Price
+)
 
 
 def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError:
     message = _("{path}: there is no setting “{name}”.").format(path=settings_file(), name=prefix + name)
     # A setting may also be under the wrong heading.
     places = {field: field for field in Settings._fields}
-    for heading, table in (("provider", ProviderSettings), ("agent", AgentSettings)):
+    for heading, table in (("provider", ProviderSettings), ("agent", AgentSettings), ("keep", KeepSettings)):
         places |= {field: f"{heading}.{field}" for field in table._fields}
     if prefix.startswith("recall."):
         places = {field: f"recall.embeddings.{field}" for field in EmbeddingSettings._fields}
@@ -109,6 +117,11 @@ def _convert(value: object, kind: Any, name: str) -> object:
         if any(character < " " for character in value):  # "C:\temp\notes" holds a tab and a line break.
             raise wrong_setting(name, _("in single quotes if it has backslashes"))
         return require_readable(value.strip(), name, settings_file())
+    if get_origin(kind) is tuple:
+        if not isinstance(value, list | str):
+            raise wrong_setting(name, _("a list of names in quotes"))
+        names = value.split(",") if isinstance(value, str) else value
+        return tuple(str(_convert(each, str, name)).lower() for each in names)
     if kind is bool:
         if not isinstance(value, bool):
             raise wrong_setting(name, "true | false")

@@ -15,7 +15,7 @@ from hermes_tui.index.recall.passages import EmbeddingInput, passages
 from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
 from hermes_tui.index.text.documents import documents
 from hermes_tui.query.wordforms import script_of
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 
 _TEXTS_PER_REQUEST = 10
 """The most that some hosted services take."""
@@ -35,7 +35,7 @@ def _script_number(text: str) -> int:
     return zlib.crc32(max(weights, key=weights.__getitem__, default="").encode()) & 0xFF
 
 
-def masked_passages(store: Store, chain: Chain, secrets: Sequence[str]) -> list[EmbeddingInput]:
+def masked_passages(store: Union, chain: Chain, secrets: Sequence[str]) -> list[EmbeddingInput]:
     redactor, transcript = Redactor(secrets), store.messages.transcript(chain.parts)
     # A key that a tool printed by name may stand bare in a reply, so all is read once beforehand.
     for batch in store.messages.batches(transcript.entries, lambda entry: [entry.id]):
@@ -46,7 +46,7 @@ def masked_passages(store: Store, chain: Chain, secrets: Sequence[str]) -> list[
 
 class Embedder:
     def __init__(
-        self, store: Store, file: VectorFile, model: EmbeddingModel, client: EmbeddingClient, secrets: Sequence[str]
+        self, store: Union, file: VectorFile, model: EmbeddingModel, client: EmbeddingClient, secrets: Sequence[str]
     ) -> None:
         self._store = store
         self._file = file

@@ -17,7 +17,7 @@ from hermes_tui.index.text.shard_writer import ShardWriter
 from hermes_tui.index.text.text_index import SHARD_BITS, TextIndex, shard_table
 from hermes_tui.query.language import ROLES
 from hermes_tui.store.locks import ProcessLock
-from hermes_tui.store.store import Store
+from hermes_tui.store.union import Union
 from hermes_tui.system.log import note
 
 _APPEND_BELOW = 4096
@@ -39,7 +39,7 @@ class _Slot(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, store: Store, catalogue: Catalogue, index: TextIndex, purge_others: Callable[[], None]) -> None:
+    def __init__(self, store: Union, catalogue: Catalogue, index: TextIndex, purge_others: Callable[[], None]) -> None:
         """`purge_others` removes what else was made from text that the index has just let go."""
         self._purge_others = purge_others
         self._store = store
@@ -104,8 +104,8 @@ class Indexer:
         if slot.is_new:
             sql = "INSERT INTO chains (number, root, conversation, revision, rows) VALUES (?, ?, ?, ?, 0)"
             writer.execute(sql, slot.number, chain.root, chain.conversation, chain.revision)
-        database = self._store.database
-        database.damaged, damaged_before = False, database.damaged
+        store = self._store
+        store.damaged, damaged_before = False, store.damaged
         transcript = self._store.messages.transcript(chain.parts)
         known, calls = ({}, Counter[str]()) if slot.is_new else self._reconcile(writer, slot, transcript)
         wanted = transcript.entries
@@ -125,9 +125,9 @@ class Indexer:
             "UPDATE chains SET conversation = ?, signature = ?, revision = ?, rows = ?, tool_calls = ?, damaged = ?"
             " WHERE number = ?",
             *(chain.conversation, chain.signature, chain.revision, chain.rows),
-            *(_calls_by_tool(calls), database.damaged, slot.number),
+            *(_calls_by_tool(calls), store.damaged, slot.number),
         )
-        database.damaged |= damaged_before
+        store.damaged |= damaged_before
 
     def _reconcile(
         self, writer: ShardWriter, slot: _Slot, transcript: Transcript
