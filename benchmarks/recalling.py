@@ -2,12 +2,20 @@
 
 import random
 import re
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
 
 from benchmarks.bench import Bench
 from benchmarks.measure import Cost, duration, percentile, print_table, timed
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.recall import RecallRequest, recall, related
 from hermes_tui.archive.results import ConversationKey
+from hermes_tui.index.recall.by_meaning import scan
+from hermes_tui.index.recall.passages import passages
+from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
+from hermes_tui.index.text.documents import documents
 from hermes_tui.query.description import parse_description
 
 WRITTEN = (
@@ -23,6 +31,8 @@ WRITTEN = (
     "redis 缓存的问题",
 )
 _SAMPLED = 40
+_DIMENSIONS = 384
+_HEADER = ("", "Runs", "Median", "p95", "CPU median", "CPU p95")
 
 
 def remembered(archive: Archive) -> list[tuple[str, str]]:
@@ -58,12 +68,31 @@ def measure(archive: Archive) -> None:
         _row("Eight words of a prompt", [ask(text) for text, _key in sampled]),
         _row("Related", [timed(lambda key=key: related(key)) for _text, key in sampled[:10]]),
     ]
-    print_table("Recall (target: 300 ms at p95)", ["", "Runs", "Median", "p95", "CPU median", "CPU p95"], rows)
+    print_table("Recall (target: 300 ms at p95)", _HEADER, rows)
     first = sum(found[text][:1] == [key] for text, key in sampled)
     print(f"\nThe prompt's own conversation came first {first} times of {len(sampled)}.")
+
+
+def measure_scan(archive: Archive, folder: Path) -> None:
+    """With a random vector for each of the archive's passages: a scan's time does not depend on their values."""
+    chance, count = np.random.default_rng(1), 0
+    with closing(VectorFile(folder)) as file:
+        for chain in archive.cache.catalogue.chains():
+            own = passages(documents(archive.transcript(chain.parts)), str)
+            count += len(own)
+            for number, start in enumerate(range(0, len(own), BLOCK_SIZE)):
+                block = [
+                    Embedded(tuple(each.places), 0, chance.bytes(_DIMENSIONS))
+                    for each in own[start : start + BLOCK_SIZE]
+                ]
+                file.write_block(chain.root, chain.conversation, number, block)
+        question = chance.random(_DIMENSIONS, dtype=np.float32)
+        row = _row(f"{count:,} vectors of {_DIMENSIONS}", [timed(lambda: scan(file, question)) for _ in range(20)])
+    print_table("Scan for recall by meaning (target: 200 ms)", _HEADER, [row])
 
 
 def main(bench: Bench) -> None:
     with bench.archive() as archive:
         archive.cache.update_index()
         measure(archive)
+        measure_scan(archive, bench.scratch)

@@ -1,5 +1,7 @@
 """Ways out of an empty result."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive
@@ -37,13 +39,16 @@ def advice_for(archive: Archive, query: Query, checkpoint: Checkpoint = never_su
             found = ngettext("{n} conversation", "{n} conversations", count)
             text = _("Without {filter}: {found}").format(filter=dropped.written, found=found)
             advice.append(Advice(text, dropped.written, ""))
-    for term in query.terms if not advice else ():
-        if term.exact and not searcher.occurs(term):
-            for word in _near_spellings(archive, term, checkpoint):
-                if _finds_something(searcher, _respelt(query, term, Term(word))):
-                    advice.append(Advice(_("Did you mean “{name}”?").format(name=word), term.text, word))
-                    break
-    return advice
+    return advice or list(_spelling_advice(archive, searcher, query, checkpoint))
+
+
+def _spelling_advice(archive: Archive, searcher: Searcher, query: Query, checkpoint: Checkpoint) -> Iterator[Advice]:
+    """Several unknown words are more likely a description than a slip."""
+    unknown = list(islice((term for term in query.terms if term.exact and not searcher.occurs(term)), 2))
+    for word in _near_spellings(archive, unknown[0], checkpoint) if len(unknown) == 1 else ():
+        if _finds_something(searcher, _respelt(query, unknown[0], Term(word))):
+            yield Advice(_("Did you mean “{name}”?").format(name=word), unknown[0].text, word)
+            return
 
 
 def _near_spellings(archive: Archive, term: Term, checkpoint: Checkpoint) -> list[str]:

@@ -101,3 +101,9 @@ def parse_description(typed: str, now: float | None = None) -> Description:
     if len(distinct) > _MOST_CLUES:
         distinct = sorted(distinct, key=lambda clue: (clue.kind in ("word pair", "character"), -clue.weight))
     return Description(text, tuple(distinct[:_MOST_CLUES]), tuple(periods), filters, bool(periods) and not clues)
+
+
+def description_of(query: Query) -> Description:
+    """The words of an exact query, taken loosely."""
+    words = " ".join(term.text for term in query.terms)[:MAX_DESCRIPTION_LENGTH]
+    return parse_description(words)._replace(filters=Query(filters=query.filters))

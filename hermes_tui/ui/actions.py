@@ -53,6 +53,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("new_chat", "ctrl+n", N_("Start a new conversation")),
         Action("export", "e", N_("Export"), N_("export")),
         Action("lineage", "l", N_("Show the family tree"), N_("lineage")),
+        Action("related", "m", N_("Show related conversations")),
         Action("stats", "s", N_("Show tokens and cost"), N_("stats")),
         Action("details", "i", N_("Show this conversation's tokens and cost")),
         Action("parent", "<", N_("Go to the parent session")),

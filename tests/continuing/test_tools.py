@@ -201,6 +201,8 @@ async def test_searching_other_conversations_needs_approval(agent, history):
     assert "denied" in (await agent.call("session_search", {"query": "发票"}, "deny"))["error"]
     (found,) = (await agent.call("session_search", {"query": "发票"}, "once"))["results"]
     assert (found["session_id"], found["title"], found["snippet"]) == ("b", "Receipts", "上个月的发票")
+    closest = await agent.call("session_search", {"query": "that 发票 I could not find"}, "once")
+    assert (closest["mode"], [each["messages"] for each in closest["results"]]) == ("closest", [found["messages"]])
     read = await agent.call("session_search", {"session_id": "b"}, "once")
     assert [message["content"] for message in read["messages"]] == ["上个月的发票", "three of them"]
     assert [each["session_id"] for each in (await agent.call("session_search", {}, "once"))["results"]] == ["b"]

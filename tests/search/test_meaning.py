@@ -9,10 +9,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from hermes_tui.config.embeddings import EmbeddingModel
+from hermes_tui.config.settings import load_settings
 from hermes_tui.index import cache_file
 from hermes_tui.index.recall.vector_file import VECTORS
 from hermes_tui.system import extras
 from hermes_tui.system.folders import settings_file
+from tests.app.driver import running
 from tests.search.asking import delete_session, undo
 from tests.support.commands import cli
 
@@ -154,3 +156,15 @@ def test_a_missing_extra_is_named(endpoint, monkeypatch):
     done = cli("mcp")
     assert (done.status, done.out) == (1, "")
     assert 'pip install ".[mcp]"' in done.err
+
+
+async def test_the_app_builds_vectors_unasked_and_says_when_the_endpoint_is_down(history, endpoint):
+    async with running(history.home, settings=load_settings()) as ui:
+        await ui.listing_done()
+        await ui.until(lambda: len(endpoint.texts) == 4)
+        await ui.idle()
+        await ui.press("/", *"lost invoice", "enter")
+        await ui.until(lambda: "补开一张" in ui.reader_text())
+        endpoint.fault = lambda texts: (503, {})
+        await ui.press("/", *"fast trains")
+        await ui.see("Closest Recall is by words alone.")

@@ -17,22 +17,25 @@ from textual.message import Message
 from hermes_tui.archive import edit
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.listing import with_job_runs
+from hermes_tui.archive.recall import CLOSEST, related
 from hermes_tui.archive.results import ConversationKey
 from hermes_tui.errors import Superseded, UserError
 from hermes_tui.query.language import filter_text
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import tolerating
+from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.ask import text_prompt, yes_or_no
 from hermes_tui.ui.dialogs.export import ExportChoice, ExportForm
+from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.panes.reader.loading import Visit
 from hermes_tui.ui.screens import edits, exports
 from hermes_tui.ui.screens.lineage import LineageScreen
 from hermes_tui.ui.screens.panes import PanesScreen
 from hermes_tui.ui.screens.stats import StatsLink, StatsScope, StatsScreen
-from hermes_tui.ui.workers import shows_errors
+from hermes_tui.ui.workers import in_thread, shows_errors
 
 
 class BrowserScreen(PanesScreen):
@@ -171,6 +174,26 @@ class BrowserScreen(PanesScreen):
     async def action_lineage(self) -> None:
         archive, family = await self._open_family()
         self.app.ask(LineageScreen(archive, family, self.reader.current_session()), self.reader.open_relative)
+
+    async def action_related(self) -> None:
+        archive, family = await self._open_family()
+        self._offer_related(ConversationKey(archive, family.root_id))
+
+    @work(exclusive=True, group="related", description="")
+    @shows_errors
+    async def _offer_related(self, key: ConversationKey) -> None:
+        found = await in_thread(partial(related, key, CLOSEST))
+        if self.reader.root_key() != key or not self.is_active or self.focused not in (self.list, self.reader):
+            return
+        if not found.keys:
+            self.app.say(_("No other conversation is on this subject."))
+            return
+
+        def read(other: ConversationKey) -> None:
+            self.reader.open_relative(other.id, found.query_for(other), next(iter(found.matches[other].hits), None))
+
+        choices = [Choice(row.heading, row.key, local_time(row.conversation.last_active)) for row in found.load()]
+        self.app.ask(Picker(_("Related"), choices), read)
 
     async def action_copy_id(self) -> None:
         _archive, family = await self._open_family()

@@ -23,6 +23,7 @@ from hermes_tui.ui.panes.reader.loading import Visit
 from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.panes.search.pane import SearchPane
 from hermes_tui.ui.screens.profiles import ArchiveReported, OpenProfiles
+from hermes_tui.ui.screens.vectors import VectorUpdates
 from hermes_tui.ui.spans import Spans, span, width_of
 from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, text_bar
 from hermes_tui.ui.workers import shows_errors
@@ -57,6 +58,7 @@ class PanesScreen(BaseScreen[None]):
         self._status = text_bar(self._status_line)
         self._tabs = Bar(self._tab_line)
         self._keys = KeyBar()
+        self._vectors = VectorUpdates(self, archive)
 
     def compose(self) -> ComposeResult:
         profile = Bar(lambda cells: [self._profile_button()])
@@ -171,13 +173,15 @@ class PanesScreen(BaseScreen[None]):
             self.reader.reload()
         elif self.list.problem:
             self.list.reload()
+        if event.archive is self.archive and event.status.version is not None and not event.status.progress:
+            self._vectors.catch_up()
         self.redraw_bars()
 
     def on_list_pane_changed(self) -> None:
         """The reader follows the list's cursor, unless the user is busy in the right pane."""
         self.redraw_bars()
-        key, results = self.list.key, self.list.results
-        following = key, results.request.query
+        key, (query, hit) = self.list.key, self.list.landing
+        following = key, query
         if following == self._followed or self.reader_in_front:
             return
         self._followed = following
@@ -185,8 +189,7 @@ class PanesScreen(BaseScreen[None]):
         if key is None:
             self.reader.clear()
             return
-        match = results.matches.get(key)
-        visit = Visit(key.archive, key.id, results.request.query, match.hits[0] if match and match.hits else None)
+        visit = Visit(key.archive, key.id, query, hit)
         since_last, self._followed_at = time.monotonic() - self._followed_at, time.monotonic()
         more_keys_likely = since_last < _HELD_KEY_SECONDS or self.focused is self.search
         self.reader.open(visit, delay=_HELD_KEY_SECONDS if more_keys_likely else _FRAME_SECONDS)
@@ -200,8 +203,8 @@ class PanesScreen(BaseScreen[None]):
     @shows_errors
     async def on_list_pane_chosen(self) -> None:
         key, jobs = self.list.key, self.list.results.jobs
-        if self.list.advice:
-            self.search_for(self.search.with_advice(self.list.advice[self.list.cursor]))
+        if offer := self.list.offer:
+            self.search_for(self.search.with_advice(offer))
         elif key and key in jobs:
             self.search_for(f"{self.search.query_text} {filter_text('job', jobs[key].name)}".strip())
         elif key:
@@ -253,6 +256,8 @@ class PanesScreen(BaseScreen[None]):
     async def on_search_pane_left(self, event: SearchPane.Left) -> None:
         self.focus_pane(reader=event.finding)
         if event.accepted and await self.list.answered() and (self.list.advice or self.list.request.query.required):
+            if not self.list.count:
+                self.list.read_closest_when_found()
             await self.on_list_pane_chosen()
 
     def on_conversation_view_opened(self) -> None:

@@ -7,8 +7,10 @@ from hermes_tui.agent.builtin.tools.approvals import Approvals
 from hermes_tui.agent.builtin.tools.registry import Arguments, Tool, ToolError
 from hermes_tui.agent.process import run_process
 from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.results import ListRequest
+from hermes_tui.archive.recall import RecallRequest, recall
+from hermes_tui.archive.results import ConversationKey, ListRequest
 from hermes_tui.archive.search import search
+from hermes_tui.query.description import description_of
 from hermes_tui.query.language import parse_query
 from hermes_tui.system.processes import helper_command
 from hermes_tui.text.figures import local_time
@@ -34,7 +36,8 @@ class SessionSearch:
             "around_message_id": ("integer", "With session_id: read around this message."),
             "window": ("integer", "Messages on each side; 5 by default."),
         }
-        return Tool("session_search", "Search or read the user's other conversations.", parameters, (), self._run)
+        about = "Search or read the user's other conversations. If nothing matches exactly, the closest are given."
+        return Tool("session_search", about, parameters, (), self._run)
 
     async def _run(self, arguments: Arguments) -> Arguments:
         if arguments.get("profile"):
@@ -69,6 +72,11 @@ class SessionSearch:
             [self._archive], ListRequest(query, newest_first=order in ("newest", "oldest") or not query.required)
         )
         found.keys = [key for key in found.keys[:: -1 if order == "oldest" else 1] if key.id != self._current]
+        limit, mode = max(1, min(arguments.get("limit", 3), 10)), "search" if query.required else "recent"
+        if not found.keys and query.required and not query.excluded:
+            current = [ConversationKey(self._archive, self._current)]
+            request = RecallRequest(description_of(query), limit, without=current, patient=True)
+            found, mode = recall([self._archive], request), "closest"
         results = [
             {
                 "session_id": row.conversation.id,
@@ -82,11 +90,11 @@ class SessionSearch:
                     for message in self._around(hit.chain, hit.message_id, arguments)
                 ],
             }
-            for row in found.load(stop=max(1, min(arguments.get("limit", 3), 10)))
+            for row in found.load(stop=limit)
         ]
         return {
             "success": True,
-            "mode": "search" if query.required else "recent",
+            "mode": mode,
             "query": arguments.get("query", ""),
             "results": results,
         }

@@ -14,16 +14,19 @@ from textual.message import Message
 from hermes_tui.archive.advice import Advice, advice_for
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.listing import latest_conversations, list_conversations
+from hermes_tui.archive.recall import Recalled
 from hermes_tui.archive.results import ConversationKey, ListRequest, Results
 from hermes_tui.archive.search import search
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.records import AUTOMATED_SOURCES
 from hermes_tui.query.language import Order, Query
+from hermes_tui.query.matches import Hit
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.panes.list.closest import PAUSE_SECONDS, find_closest, heading_line, wants_closest
 from hermes_tui.ui.panes.list.row_lines import snippet_line, title_line
 from hermes_tui.ui.spans import Spans, clipped, span
 from hermes_tui.ui.widgets.bars import BarItem, tab_items
@@ -73,6 +76,8 @@ class ListPane(Rows):
         """Whether the catalogue can be asked yet."""
         self.marked: dict[ConversationKey, None] = {}
         self.advice: list[Advice] = []
+        self.closest: Recalled | None = None
+        """Shown under a heading row, after the results or the advice."""
         self.problem = ""
         self.has_pending_reload = False
         self._title = ""
@@ -80,6 +85,7 @@ class ListPane(Rows):
         self._sources: list[str] = []
         self._answered = asyncio.Event()
         self._is_loading = self._is_paging = self._moved_by_user = False
+        self._awaits_closest = self._reads_closest = False
         self._select_next: ConversationKey | None = None
 
     def on_mount(self) -> None:
@@ -91,9 +97,32 @@ class ListPane(Rows):
         self._retitle()
 
     @property
+    def _heading_row(self) -> int:
+        return len(self.advice or self.results.keys)
+
+    def _at(self, row: int) -> tuple[Results, ConversationKey | None]:
+        results, at = self.results, row
+        if self.closest and row > self._heading_row:
+            results, at = self.closest, row - self._heading_row - 1
+        return results, results.keys[at] if at < len(results.keys) else None
+
+    @property
     def key(self) -> ConversationKey | None:
-        keys = self.results.keys
-        return keys[self.cursor] if self.cursor < len(keys) else None
+        return self._at(self.cursor)[1]
+
+    @property
+    def offer(self) -> Advice | None:
+        """The advice under the cursor."""
+        return self.advice[self.cursor] if self.cursor < len(self.advice) else None
+
+    @property
+    def landing(self) -> tuple[Query, Hit | None]:
+        """What to mark in the cursor's conversation, and where to open it."""
+        results, key = self._at(self.cursor)
+        if key is None or key not in results.matches:
+            return results.request.query, None
+        query = results.query_for(key) if isinstance(results, Recalled) else results.request.query
+        return query, next(iter(results.matches[key].hits), None)
 
     def search_for(self, query: Query) -> None:
         self.problem = ""
@@ -108,6 +137,8 @@ class ListPane(Rows):
         if request != self.request:
             self.request, self._moved_by_user, self._select_next = request, False, None
             self._answered.clear()
+            self._reads_closest = False
+            self.workers.cancel_group(self, "closest")
             self.reload()
             self.set_timer(_SLOW_SECONDS, partial(self._clear_if_unanswered, request))
 
@@ -122,6 +153,10 @@ class ListPane(Rows):
             with tolerating(TimeoutError):
                 await asyncio.wait_for(self._answered.wait(), _ENTER_WAITS_SECONDS)
         return self.results.request == self.request
+
+    def read_closest_when_found(self) -> None:
+        """For an Enter that came before there was anything to read."""
+        self._reads_closest = self._awaits_closest
 
     def catch_up(self) -> None:
         """The database has changed. A query that is under way finishes first, or a slow one never would."""
@@ -170,6 +205,44 @@ class ListPane(Rows):
         if not (results.found or results.partial or request.query.is_empty):
             with tolerating(UserError):
                 self._show_advice(await in_thread(partial(advice_for, archives[0], request.query)))
+        if wants_closest(results):
+            self._load_closest(archives, results)
+
+    @work(exclusive=True, group="closest", description="")
+    async def _load_closest(self, archives: Sequence[Archive], exact: Results) -> None:
+        await asyncio.sleep(PAUSE_SECONDS)
+        found = None
+        with tolerating(UserError):
+            found = await in_thread(partial(find_closest, archives, exact, self.app.settings.recall.embeddings))
+        if exact.request != self.request or exact.keys != self.results.keys:
+            return
+        kept, self._awaits_closest = self.key, False
+        self.closest = found if found and found.keys else None
+        self.empty_text = self._why_empty(self.results)
+        self._show_rows(kept, keep_place=bool(kept))
+        if self._reads_closest and self.closest and not self.advice and self.has_focus:
+            self.action_read()
+        self._reads_closest = False
+        if found and len(found.rows) > len(found.keys):
+            self.post_message(self.StaleHitMet())
+
+    def _show_rows(self, kept: ConversationKey | None, *, keep_place: bool, otherwise: int | None = None) -> None:
+        """With the cursor on `kept` if that is listed."""
+        keys, first_closest = self.results.keys, self._heading_row + 1
+        closest = self.closest.keys if self.closest else []
+        row = self.cursor if otherwise is None else otherwise
+        if kept:
+            row = keys.index(kept) if kept in keys else first_closest + closest.index(kept) if kept in closest else row
+        count = first_closest + len(closest) if closest else self._heading_row
+        row += bool(closest) and row == self._heading_row
+        self.show(count, row, row_height=2 if self.results.matches or closest else 1, keep_place=keep_place)
+        self.post_message(self.Changed())
+
+    def move_to(self, row: int) -> None:
+        """The cursor passes over the heading."""
+        if self.closest and max(0, row) == self._heading_row:
+            row = self._heading_row + (-1 if 0 < row < self.cursor else 1)
+        super().move_to(row)
 
     def _after_rest(self, results: Results) -> None:
         if results is self.results and results.request is self.request:
@@ -182,9 +255,9 @@ class ListPane(Rows):
             self._show(results)
 
     def _show_advice(self, advice: list[Advice]) -> None:
-        if advice:
-            self.advice = [Advice(_("Nothing matches."), "", ""), *advice]
-            self.show(len(self.advice), 1)
+        before, self.advice = self.advice, [Advice(_("Nothing matches."), "", ""), *advice] if advice else []
+        if self.advice != before:
+            self._show_rows(None, keep_place=False, otherwise=1)
 
     def select(self, key: ConversationKey) -> None:
         """Put the cursor on this conversation, now or once the list has it."""
@@ -202,15 +275,20 @@ class ListPane(Rows):
         selecting = self._select_next is not None and self._select_next in results.keys
         kept = self._select_next if selecting else self._kept_key()
         same_query = results.request == self.results.request and not selecting
-        row = results.keys.index(kept) if kept and kept in results.keys else self.cursor if kept and same_query else 0
-        self.results, self.problem, self.advice = results, "", []
+        self.results, self.problem = results, ""
+        self._awaits_closest = wants_closest(results)
+        # While the database changes under one query, what followed its results stays until it is found anew.
+        if not (same_query and self._awaits_closest) or (self.closest and set(self.closest.keys) & set(results.keys)):
+            self.closest = None
+        if not same_query or results.found:
+            self.advice = []
         self._select_next = None if selecting else self._select_next
         known = [source for source, _count in results.counts.most_common() if source not in self._sources]
         self._sources = sorted(self._sources + known, key=lambda source: source in AUTOMATED_SOURCES)
         self.empty_text = self._why_empty(results)
-        self.show(len(results.keys), row, row_height=2 if results.matches else 1, keep_place=bool(kept) and same_query)
+        stays = bool(kept or self.advice) and same_query
+        self._show_rows(kept, keep_place=stays, otherwise=None if stays else 0)
         self._retitle()
-        self.post_message(self.Changed())
         if results.final or results.keys:
             self._answered.set()
         if results.partial:
@@ -220,7 +298,7 @@ class ListPane(Rows):
 
     def _why_empty(self, results: Results) -> str:
         key = self.app.keymap.shown
-        if not results.final:
+        if not results.final or self._awaits_closest:
             return _("Searching…")
         if results.partial:
             return _("Nothing so far: the index is still being built.")
@@ -256,10 +334,14 @@ class ListPane(Rows):
         self.refresh()
 
     def _draw_row(self, row: int, line: int, cells: int) -> Spans:
-        colours, results = self.app.colours, self.results
-        if self.advice:
-            return clipped([span(one_line(self.advice[row].text), colours.primary if row else colours.quiet)], cells)
-        key = results.keys[row]
+        colours, (results, key) = self.app.colours, self._at(row)
+        if row < len(self.advice):
+            advice = span(one_line(self.advice[row].text), colours.primary if row else colours.quiet)
+            return [] if line else clipped([advice], cells)
+        if key is None:
+            if line and self.closest:
+                return heading_line(self.closest, cells, colours)
+            return [] if row else clipped([span(_("Nothing matches exactly."), colours.quiet)], cells)
         if (data := results.rows.get(key)) is None:
             if key not in results.rows:
                 self._fetch_around(row)
@@ -350,4 +432,4 @@ class ListPane(Rows):
             self.action_move("down")
 
     def action_mark_all(self) -> None:
-        self.set_marks([] if self.marked else self.results.keys)
+        self.set_marks([] if self.marked else self._at(self.cursor)[0].keys)

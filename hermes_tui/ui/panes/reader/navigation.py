@@ -14,6 +14,7 @@ from hermes_tui.archive.results import ConversationKey
 from hermes_tui.archive.search import hits_in
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import Query
+from hermes_tui.query.matches import Hit
 from hermes_tui.system.log import handled
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
@@ -227,7 +228,7 @@ class ConversationView(TranscriptView):
     def on_transcript_view_subagent_clicked(self, event: TranscriptView.SubagentClicked) -> None:
         self.open_relative(event.session_id)
 
-    def open_relative(self, session_id: str) -> None:
+    def open_relative(self, session_id: str, query: Query | None = None, hit: Hit | None = None) -> None:
         if (visit := self.visit) and (family := self.family):
             self.post_message(self.WentToRelative())
             if session_id not in family.conversation.chain:
@@ -235,7 +236,7 @@ class ConversationView(TranscriptView):
                 entry = self.current()[0].entry(self.cursor)
                 back = Visit(visit.archive, family.conversation.id, visit.query)
                 self.trail.append(back._replace(current_id=entry.id if entry else None))
-            self.open(Visit(visit.archive, session_id, visit.query, at_session=True))
+            self.open(Visit(visit.archive, session_id, query or visit.query, hit, at_session=True))
 
     def toggle_tools(self) -> None:
         self._switches = self._switches._replace(tools=not self._switches.tools)

@@ -1,0 +1,38 @@
+"""The closest conversations, which follow the exact results when those are few."""
+
+from collections.abc import Sequence
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.recall import Recalled, RecallRequest, recall
+from hermes_tui.archive.results import Results
+from hermes_tui.config.settings import EmbeddingSettings
+from hermes_tui.errors import Checkpoint
+from hermes_tui.query.description import description_of
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.colours import Colours
+from hermes_tui.ui.spans import Spans, clipped, span, width_of
+
+PAUSE_SECONDS = 0.15
+"""Recall starts once typing pauses."""
+_FEW = 5
+
+
+def wants_closest(exact: Results) -> bool:
+    """Whoever excludes a word means the query exactly."""
+    query = exact.request.query
+    return bool(query.required) and not query.excluded and exact.final and not exact.partial and len(exact.keys) < _FEW
+
+
+def find_closest(
+    archives: Sequence[Archive], exact: Results, embeddings: EmbeddingSettings, checkpoint: Checkpoint
+) -> Recalled:
+    description = description_of(exact.request.query)
+    request = RecallRequest(description, source=exact.request.source, without=exact.keys, embeddings=embeddings)
+    return recall(archives, request, checkpoint)
+
+
+def heading_line(closest: Recalled, cells: int, colours: Colours) -> Spans:
+    title = [span(f"{_('Closest')} ", colours.primary + colours.strong)]
+    title += [span(f"{one_line(notice)} ", colours.warning) for notice in closest.notices[:1]]
+    return clipped([*title, span("─" * (cells - width_of(title)), colours.quiet)], cells)
