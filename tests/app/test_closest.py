@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from hermes_tui.ui.panes.list import closest
+from hermes_tui.archive.recall import recall
 from tests.app.driver import running
 from tests.support.commands import cli
 
@@ -52,14 +52,14 @@ async def test_the_closest_follow_the_exact_and_outlast_a_change(chats):
 
 
 async def test_typing_does_not_wait_for_recall(chats, monkeypatch):
-    entered, go_on, recall = threading.Event(), threading.Event(), closest.recall
+    entered, go_on = threading.Event(), threading.Event()
 
     def held(*arguments):
         entered.set()
         go_on.wait(60)
         return recall(*arguments[:2])
 
-    monkeypatch.setattr(closest, "recall", held)
+    monkeypatch.setattr("hermes_tui.archive.recall.recall", held)
     async with running(chats.home) as ui:
         await ui.press("/", *"failed ")
         await ui.until(entered.is_set)

@@ -1,7 +1,6 @@
 """Keeping the vectors up to date in the background, for recall by meaning."""
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.recall import meaning_of
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.ui.base import BaseScreen
 from hermes_tui.ui.workers import in_thread
@@ -25,6 +24,8 @@ class VectorUpdates:
 
     async def _update(self) -> None:
         def update(checkpoint: Checkpoint) -> None:
+            from hermes_tui.archive.recall import meaning_of
+
             meaning_of(self._archive, self._settings).update(checkpoint=checkpoint)
 
         try:

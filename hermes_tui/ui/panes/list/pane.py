@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import ClassVar, get_args
+from typing import TYPE_CHECKING, ClassVar, get_args
 
 from textual import work
 from textual.binding import BindingType
@@ -14,7 +14,6 @@ from textual.message import Message
 from hermes_tui.archive.advice import Advice, advice_for
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.listing import latest_conversations, list_conversations
-from hermes_tui.archive.recall import Recalled
 from hermes_tui.archive.results import ConversationKey, ListRequest, Results
 from hermes_tui.archive.search import search
 from hermes_tui.errors import Checkpoint, UserError
@@ -32,6 +31,9 @@ from hermes_tui.ui.spans import Spans, clipped, span
 from hermes_tui.ui.widgets.bars import BarItem, tab_items
 from hermes_tui.ui.widgets.rows import Rows
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
+
+if TYPE_CHECKING:
+    from hermes_tui.archive.recall import Recalled
 
 _ORDER_NAMES: dict[Order, str] = {
     "activity": N_("Last active"),
@@ -121,7 +123,7 @@ class ListPane(Rows):
         results, key = self._at(self.cursor)
         if key is None or key not in results.matches:
             return results.request.query, None
-        query = results.query_for(key) if isinstance(results, Recalled) else results.request.query
+        query = self.closest.query_for(key) if self.closest and results is self.closest else results.request.query
         return query, next(iter(results.matches[key].hits), None)
 
     def search_for(self, query: Query) -> None:
