@@ -13,6 +13,7 @@ from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.recall import RecallRequest, recall, related
 from hermes_tui.archive.results import ConversationKey
 from hermes_tui.index.recall.by_meaning import scan
+from hermes_tui.index.recall.embedder import quantised
 from hermes_tui.index.recall.passages import passages
 from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
 from hermes_tui.index.text.documents import documents
@@ -74,17 +75,15 @@ def measure(archive: Archive) -> None:
 
 
 def measure_scan(archive: Archive, folder: Path) -> None:
-    """With a random vector for each of the archive's passages: a scan's time does not depend on their values."""
+    """With one made-up vector for each of the archive's passages: a scan's time does not depend on their values."""
     chance, count = np.random.default_rng(1), 0
+    (vector,) = quantised(chance.random((1, _DIMENSIONS), dtype=np.float32))
     with closing(VectorFile(folder)) as file:
         for chain in archive.cache.catalogue.chains():
             own = passages(documents(archive.transcript(chain.parts)), str)
             count += len(own)
             for number, start in enumerate(range(0, len(own), BLOCK_SIZE)):
-                block = [
-                    Embedded(tuple(each.places), 0, chance.bytes(_DIMENSIONS))
-                    for each in own[start : start + BLOCK_SIZE]
-                ]
+                block = [Embedded(tuple(each.places), 0, vector) for each in own[start : start + BLOCK_SIZE]]
                 file.write_block(chain.root, chain.conversation, number, block)
         question = chance.random(_DIMENSIONS, dtype=np.float32)
         row = _row(f"{count:,} vectors of {_DIMENSIONS}", [timed(lambda: scan(file, question)) for _ in range(20)])

@@ -13,7 +13,7 @@ from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_super
 from hermes_tui.history.redact import Redactor
 from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.index.recall.by_meaning import Fusion, scan
-from hermes_tui.index.recall.embedder import Embedder
+from hermes_tui.index.recall.embedder import Embedder, quantised
 from hermes_tui.index.recall.endpoint import EmbeddingClient, Vectors
 from hermes_tui.index.recall.passages import opening_of, passages
 from hermes_tui.index.recall.scoring import Candidate
@@ -115,7 +115,7 @@ class Meaning:
         question, cache = self.question(description), self._archive.cache
 
         def run(file: VectorFile) -> list[Candidate]:
-            file.start_afresh_unless("dimensions", len(question))
+            file.start_afresh_unless("size", len(quantised(question[None])[0]))
             assert cache.index
             allowed = {key for (key,) in cache.catalogue.select("id", where)}
             return Fusion(file, cache.index, Scope.of(description.filters)).fused(

@@ -1,7 +1,7 @@
 """Recall by meaning: a scan of every vector, and its fusion with recall by words."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
 from math import log, sqrt
 from typing import NamedTuple
 
@@ -15,7 +15,8 @@ from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.query.matches import Hit
 
-_BLOCKS_AT_ONCE = 64
+_BLOCKS_AT_ONCE = 8
+"""Few enough to stay in the processor's cache."""
 _PULL_TO_ALL = 2
 """A script's mean is taken as if it had this many more passages of the overall mean."""
 _LUCK = 0.3
@@ -43,27 +44,28 @@ def _standardised(similarity: Vectors, scripts: NDArray[np.uint8]) -> NDArray[np
 
 
 def scan(vectors: VectorFile, question: Vectors) -> dict[str, Nearest]:
+    layout = np.dtype([("bytes", np.int8, len(question)), ("scale", "<f4")])
     blocks: list[tuple[str, int, str, bytes]] = []
     pieces: list[Vectors] = []
     with vectors.file.transaction() as connection, vectors.file.decoding():
         cursor = connection.execute("SELECT root, number, conversation, scripts, vectors FROM blocks")
         while rows := cursor.fetchmany(_BLOCKS_AT_ONCE):
-            blocks += ((root, number, conversation, scripts) for root, number, conversation, scripts, _vectors in rows)
-            matrix = (
-                np.frombuffer(b"".join(row[-1] for row in rows), np.int8).reshape(-1, len(question)).astype(np.float32)
-            )
-            pieces.append(np.einsum("ij,j->i", matrix, question) / np.sqrt(np.einsum("ij,ij->i", matrix, matrix)))
+            blocks += [(root, number, conversation, scripts) for root, number, conversation, scripts, _vectors in rows]
+            stored = np.frombuffer(b"".join([vectors for *_block, vectors in rows]), layout)
+            pieces.append(stored["bytes"].astype(np.float32) @ question * stored["scale"])
         if not blocks:
             return {}
-        leads = _standardised(np.concatenate(pieces), np.frombuffer(b"".join(block[-1] for block in blocks), np.uint8))
+        all_scripts = np.frombuffer(b"".join(scripts for *_block, scripts in blocks), np.uint8)
+        leads = _standardised(np.concatenate(pieces), all_scripts)
     best: dict[str, Nearest] = {}
-    counts: dict[str, int] = {}
-    remaining = iter(leads.tolist())
+    counts: Counter[str] = Counter()
+    start = 0
     for root, number, conversation, scripts in blocks:
-        own = list(islice(remaining, len(scripts)))
-        counts[conversation] = counts.get(conversation, 0) + len(own)
-        if (lead := max(own)) > (best[conversation].lead if conversation in best else -np.inf):
-            best[conversation] = Nearest(lead, root, number, own.index(lead))
+        position = int(leads[start : start + len(scripts)].argmax())
+        if conversation not in best or leads[start + position] > best[conversation].lead:
+            best[conversation] = Nearest(float(leads[start + position]), root, number, position)
+        counts[conversation] += len(scripts)
+        start += len(scripts)
     # The more passages a conversation has, the closer its best is by luck alone.
     return {key: each._replace(lead=each.lead - _LUCK * sqrt(2 * log(counts[key]))) for key, each in best.items()}
 

@@ -1,5 +1,6 @@
 """Giving passages their vectors, a block at a time, so that work that is stopped resumes."""
 
+import struct
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,9 +24,9 @@ _LETTERS_FOR_SCRIPT = 120
 
 
 def quantised(vectors: Vectors) -> list[bytes]:
-    """Each is scaled to fill a byte's range. Only its direction matters."""
-    scaled = vectors * (127 / np.abs(vectors).max(axis=1, keepdims=True))
-    return [row.tobytes() for row in np.rint(scaled).astype(np.int8)]
+    """A signed byte for each dimension, then the float that scales them back to length one."""
+    rounded = np.rint(vectors * (127 / np.abs(vectors).max(axis=1, keepdims=True)))
+    return [row.astype(np.int8).tobytes() + struct.pack("<f", 1 / np.linalg.norm(row)) for row in rounded]
 
 
 def _script_number(text: str) -> int:
@@ -78,7 +79,7 @@ class Embedder:
             # It may have been deleted, and its vectors purged, while the endpoint was at work.
             if [each.revision for each in catalogue.chains_at([chain.root])] != [chain.revision]:
                 return
-            if new and self._file.start_afresh_unless("dimensions", len(new[-1].vector)):
+            if new and self._file.start_afresh_unless("size", len(new[-1].vector)):
                 return
             self._file.write_block(chain.root, chain.conversation, number, block)
             yield

@@ -28,7 +28,7 @@ class Embedded(NamedTuple):
     places: tuple[MessageSpan, ...]
     script: int
     vector: bytes
-    """A signed byte for each dimension."""
+    """As `quantised` gives it."""
 
 
 def _state_of(chain: Chain) -> str:
