@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple
 
@@ -39,7 +39,9 @@ class _Slot(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, store: Union, catalogue: Catalogue, index: TextIndex) -> None:
+    def __init__(self, store: Union, catalogue: Catalogue, index: TextIndex, purge_others: Callable[[], None]) -> None:
+        """`purge_others` removes what else was made from text that the index has just let go."""
+        self._purge_others = purge_others
         self._store = store
         self._catalogue = catalogue
         self._index = index
@@ -52,8 +54,12 @@ class Indexer:
                 return False
             progress(0, self._index.current_backlog(self._catalogue).rows)
         try:
+            is_new = not self._index.file.query("SELECT 1 FROM shards LIMIT 1")
             self._catch_up(progress)
-            if purge and self._index.holds_deleted_text():
+            tainted = purge and self._index.holds_deleted_text()
+            if tainted or is_new:  # A new index does not know what the one before it had.
+                self._purge_others()
+            if tainted:
                 self._drop_tainted_shards()
                 self._index.file.scrub()
                 self._catch_up(progress)
