@@ -49,6 +49,7 @@ COMMANDS = {
         N_("continue a conversation and print the reply"),
         ('send 20260814_0417 "And the next step?"', "send --new - < question.txt"),
     ),
+    "mcp": CommandHelp(N_("serve the archive to an agent, read-only, over MCP")),
     "keep": CommandHelp(
         N_("keep history when Hermes deletes it"),
         ("keep", "keep status", 'keep restore "Ledger migration"', "keep forget 20260814_0417"),

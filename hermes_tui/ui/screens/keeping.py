@@ -13,7 +13,6 @@ from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import _, ngettext, sentences
-from hermes_tui.ui.dialogs.ask import yes_or_no
 from hermes_tui.ui.spans import span
 from hermes_tui.ui.widgets.bars import Bar, BarItem
 from hermes_tui.ui.workers import in_thread, shows_errors
@@ -105,6 +104,7 @@ class KeepingBar(Bar):
         from hermes_tui.archive.backup_offer import decline_offer
         from hermes_tui.archive.importing import import_history, importable_files
         from hermes_tui.archive.keeping import OUTLIVES_DELETION
+        from hermes_tui.ui.dialogs.ask import yes_or_no
 
         archive = self._archive
         if not (files := await in_thread(partial(importable_files, archive.profile))):

@@ -1,10 +1,14 @@
 """The browser's panes: where they are, which has the focus, and how each follows the others."""
 
+import asyncio
 import os
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
+from textual import work
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
@@ -24,6 +28,7 @@ from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.panes.search.pane import SearchPane
 from hermes_tui.ui.screens.keeping import KeepingBar
 from hermes_tui.ui.screens.profiles import ArchiveReported, OpenProfiles
+from hermes_tui.ui.screens.vectors import VectorUpdates
 from hermes_tui.ui.spans import Spans, span, width_of
 from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, text_bar
 from hermes_tui.ui.workers import shows_errors
@@ -31,6 +36,7 @@ from hermes_tui.ui.workers import shows_errors
 if TYPE_CHECKING:
     from hermes_tui.ui.panes.writer.pane import WriterPane
 
+T = TypeVar("T")
 _TWO_PANES_FROM = 100
 # The reader loads after the list's own frame, and not at all while a key is held down.
 _FRAME_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
@@ -59,6 +65,7 @@ class PanesScreen(BaseScreen[None]):
         self._tabs = Bar(self._tab_line)
         self._keys = KeyBar()
         self.keeping = KeepingBar(archive, self.show_activity, self.profiles.look_now)
+        self._vectors = VectorUpdates(self, archive)
 
     def compose(self) -> ComposeResult:
         profile = Bar(lambda cells: [self._profile_button()])
@@ -129,6 +136,15 @@ class PanesScreen(BaseScreen[None]):
         self.activity = text
         self.redraw_bars()
 
+    @work(group="jobs", description="")
+    @shows_errors
+    async def when_done(self, job: Future[T], then: Callable[[T], object]) -> None:
+        try:
+            result = await asyncio.shield(asyncio.wrap_future(job))
+        finally:
+            self.show_activity("")
+        then(result)
+
     def lay_out(self) -> None:
         alone = self.one_pane or self.app.size.width < _TWO_PANES_FROM
         self.list.display = not (alone and self.reader_in_front)
@@ -176,13 +192,15 @@ class PanesScreen(BaseScreen[None]):
                 self.keeping.recount()
         elif self.list.problem:
             self.list.reload()
+        if event.archive is self.archive and event.status.version is not None and not event.status.progress:
+            self._vectors.catch_up()
         self.redraw_bars()
 
     def on_list_pane_changed(self) -> None:
         """The reader follows the list's cursor, unless the user is busy in the right pane."""
         self.redraw_bars()
-        key, results = self.list.key, self.list.results
-        following = key, results.request.query
+        key, (query, hit) = self.list.key, self.list.landing
+        following = key, query
         if following == self._followed or self.reader_in_front:
             return
         self._followed = following
@@ -190,8 +208,7 @@ class PanesScreen(BaseScreen[None]):
         if key is None:
             self.reader.clear()
             return
-        match = results.matches.get(key)
-        visit = Visit(key.archive, key.id, results.request.query, match.hits[0] if match and match.hits else None)
+        visit = Visit(key.archive, key.id, query, hit)
         since_last, self._followed_at = time.monotonic() - self._followed_at, time.monotonic()
         more_keys_likely = since_last < _HELD_KEY_SECONDS or self.focused is self.search
         self.reader.open(visit, delay=_HELD_KEY_SECONDS if more_keys_likely else _FRAME_SECONDS)
@@ -205,8 +222,8 @@ class PanesScreen(BaseScreen[None]):
     @shows_errors
     async def on_list_pane_chosen(self) -> None:
         key, jobs = self.list.key, self.list.results.jobs
-        if self.list.advice:
-            self.search_for(self.search.with_advice(self.list.advice[self.list.cursor]))
+        if offer := self.list.offer:
+            self.search_for(self.search.with_advice(offer))
         elif key and key in jobs:
             self.search_for(f"{self.search.query_text} {filter_text('job', jobs[key].name)}".strip())
         elif key:
@@ -258,6 +275,8 @@ class PanesScreen(BaseScreen[None]):
     async def on_search_pane_left(self, event: SearchPane.Left) -> None:
         self.focus_pane(reader=event.finding)
         if event.accepted and await self.list.answered() and (self.list.advice or self.list.request.query.required):
+            if not self.list.count:
+                self.list.read_closest_when_found()
             await self.on_list_pane_chosen()
 
     def on_conversation_view_opened(self) -> None:

@@ -1,0 +1,107 @@
+"""Recall by meaning: a scan of every vector, and its fusion with recall by words."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from math import log, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hermes_tui.index.recall.endpoint import Vectors
+from hermes_tui.index.recall.scoring import Candidate
+from hermes_tui.index.recall.vector_file import VectorFile
+from hermes_tui.index.text.documents import Scope
+from hermes_tui.index.text.text_index import TextIndex
+from hermes_tui.query.matches import Hit
+
+_BLOCKS_AT_ONCE = 8
+"""Few enough to stay in the processor's cache."""
+_PULL_TO_ALL = 2
+"""A script's mean is taken as if it had this many more passages of the overall mean."""
+_LUCK = 0.3
+_MEANING = 0.1
+_SHORTLIST = 20
+
+
+class Nearest(NamedTuple):
+    """A conversation's closest passage."""
+
+    lead: float
+    """In standard deviations above the other passages of its script."""
+    root: str
+    block: int
+    position: int
+
+
+def _standardised(similarity: Vectors, scripts: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """A model finds any text in the question's language closer than the right one in another."""
+    means = (np.bincount(scripts, similarity) + _PULL_TO_ALL * similarity.mean()) / (
+        np.bincount(scripts) + _PULL_TO_ALL
+    )
+    centred = similarity - means[scripts]
+    return np.asarray(centred / (centred.std() or 1), dtype=np.float64)
+
+
+def scan(vectors: VectorFile, question: Vectors) -> dict[str, Nearest]:
+    layout = np.dtype([("bytes", np.int8, len(question)), ("scale", "<f4")])
+    blocks: list[tuple[str, int, str, bytes]] = []
+    pieces: list[Vectors] = []
+    with vectors.file.transaction() as connection, vectors.file.decoding():
+        cursor = connection.execute("SELECT root, number, conversation, scripts, vectors FROM blocks")
+        while rows := cursor.fetchmany(_BLOCKS_AT_ONCE):
+            blocks += [(root, number, conversation, scripts) for root, number, conversation, scripts, _vectors in rows]
+            stored = np.frombuffer(b"".join([vectors for *_block, vectors in rows]), layout)
+            pieces.append(stored["bytes"].astype(np.float32) @ question * stored["scale"])
+        if not blocks:
+            return {}
+        all_scripts = np.frombuffer(b"".join(scripts for *_block, scripts in blocks), np.uint8)
+        leads = _standardised(np.concatenate(pieces), all_scripts)
+    best: dict[str, Nearest] = {}
+    counts: Counter[str] = Counter()
+    start = 0
+    for root, number, conversation, scripts in blocks:
+        position = int(leads[start : start + len(scripts)].argmax())
+        if conversation not in best or leads[start + position] > best[conversation].lead:
+            best[conversation] = Nearest(float(leads[start + position]), root, number, position)
+        counts[conversation] += len(scripts)
+        start += len(scripts)
+    # The more passages a conversation has, the closer its best is by luck alone.
+    return {key: each._replace(lead=each.lead - _LUCK * sqrt(2 * log(counts[key]))) for key, each in best.items()}
+
+
+class Fusion:
+    def __init__(self, vectors: VectorFile, index: TextIndex, scope: Scope) -> None:
+        self._vectors = vectors
+        self._index = index
+        self._scope = scope
+
+    def _passage(self, conversation: str, nearest: Nearest) -> Iterator[Candidate]:
+        """Its messages that the transcript still shows as they were."""
+        block = self._vectors.blocks_of(nearest.root).get(nearest.block, [])
+        condition, values = self._scope.sql()
+        sql = (
+            "SELECT d.weight FROM docs d WHERE d.chain = (SELECT number FROM chains WHERE root = ?)"
+            f" AND (d.message_id, d.piece, d.checksum) = (?, ?, ?) AND {condition}"
+        )
+        for place in block[nearest.position].places if nearest.position < len(block) else ():
+            for (weight,) in self._index.file.query(
+                sql, (nearest.root, place.message_id, place.piece, place.checksum, *values)
+            ):
+                hit = Hit(conversation, nearest.root, place.message_id, place.piece, weight)
+                yield Candidate(conversation, 0, (hit,), start=place.start)
+
+    def fused(
+        self, by_words: Sequence[Candidate], nearest: dict[str, Nearest], allowed: Collection[str], most: int | None
+    ) -> list[Candidate]:
+        """The share of the description that a conversation's words cover, plus its lead in meaning."""
+        found = {each.conversation: each for each in by_words}
+        leads = {key: _MEANING * max(0, each.lead) for key, each in nearest.items() if key in allowed}
+        closest = sorted(filter(leads.get, leads), key=leads.__getitem__, reverse=True)
+        for key in closest[: most and max(most, _SHORTLIST)]:
+            score = found[key].score if key in found else 0
+            if (key not in found or not found[key].hits or leads[key] > 2 * score) and (
+                passage := next(self._passage(key, nearest[key]), None)
+            ):
+                found[key] = passage._replace(score=score, terms=found[key].terms if key in found else ())
+        return [each._replace(score=each.score + leads.get(key, 0)) for key, each in found.items()]
