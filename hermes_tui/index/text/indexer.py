@@ -78,8 +78,8 @@ class Indexer:
 
     def _catch_up(self, progress: ReportProgress) -> None:
         backlog = self._index.current_backlog(self._catalogue)
-        if backlog.rows >= _APPEND_BELOW:
-            self._store.database.check_indexes()
+        if backlog.rows >= _APPEND_BELOW and (hermes := self._store.hermes):
+            hermes.database.check_indexes()
         note("index: %d chains to read, %d gone", len(backlog.outdated), len(backlog.gone))
         with self._index.file.transaction(write=True) as connection:
             _remove_chains(connection, backlog.gone)
