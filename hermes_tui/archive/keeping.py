@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive, Family, notes_for
 from hermes_tui.archive.expiry import count_expiring
-from hermes_tui.archive.indexing import delete_index
+from hermes_tui.archive.indexing import delete_index, update_index
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import KeepSettings, load_settings
 from hermes_tui.errors import ReportProgress, UserError, unreported
@@ -176,7 +176,11 @@ def forget(archive: Archive, family: Family) -> None:
     with _writing(archive.profile) as copy:
         archive.notes.forget(members)
         forget_sessions(copy, members)
-        # All of it, since its files too may hold scraps. It is built again when it is next needed.
-        archive.cache.close()
-        delete_index(archive.profile)
         finish_forgetting(copy)
+    cache = archive.cache
+    if is_in_hermes(archive, family) or not (cache.index and cache.index.file.inode() > 0):
+        cache.close()
+        delete_index(archive.profile)  # Bringing it up to date would read the conversation again, or build an index.
+    else:
+        update_index(archive)
+        cache.run(lambda: cache.catalogue.file.scrub(rewrite=True))

@@ -146,10 +146,15 @@ class CacheFile:
         with self.transaction() as connection:
             return connection.execute(sql, parameters).fetchall()
 
-    def scrub(self) -> None:
-        """Overwrite deleted text in the file itself and empty the WAL, which still holds it."""
+    def scrub(self, *, rewrite: bool = False) -> None:
+        """Overwrite deleted text in the file itself and empty the WAL, which still holds it.
+
+        With `rewrite`, the scraps that rows left when they moved between pages go too.
+        """
         with self.transaction() as connection:
             connection.commit()
+            if rewrite:
+                connection.execute("VACUUM")
             connection.execute("PRAGMA busy_timeout = 2000")
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             connection.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000}")

@@ -54,7 +54,7 @@ def _settings() -> Iterator[_Finding]:
 def _profiles() -> Iterator[_Finding]:
     profiles = all_profiles()
     yield from (
-        _Finding(f"{each.name}: {each.database}" + ("" if each.exists else f" ({_('no history yet')})"))
+        _Finding(f"{each.name}: {each.database}" + ("" if each.has_history else f" ({_('no history yet')})"))
         for each in profiles
     )
     if not profiles:
