@@ -9,7 +9,7 @@ from hermes_tui.config.profiles import DATABASE_NAME
 from hermes_tui.config.pruning import pruning_settings
 from hermes_tui.history.records import Conversation
 from hermes_tui.index.cache_file import AMONG
-from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among, in_state
+from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among
 from hermes_tui.store import cells
 from hermes_tui.store.database import Damaged
 from hermes_tui.store.store import Store
@@ -67,9 +67,6 @@ def pruning_of(archive: Archive) -> Pruning:
     )
 
 
-def count_expiring(archive: Archive, *, only_chats: bool = False) -> int:
-    """With `only_chats`, not automated runs or empty conversations, which nobody would miss."""
+def count_expiring(archive: Archive) -> int:
     where = pruning_of(archive).expiring()
-    if only_chats:
-        where &= ~in_state("automated", archive.marks()) & Condition("size > 0")
     return archive.cache.run(lambda: archive.cache.catalogue.count(where))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive, Family, notes_for
 from hermes_tui.archive.expiry import count_expiring
-from hermes_tui.archive.indexing import delete_index
+from hermes_tui.archive.indexing import delete_index, update_index
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import KeepSettings, load_settings
 from hermes_tui.errors import ReportProgress, UserError, unreported
@@ -17,6 +17,7 @@ from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.keep.copying import Copier, CopyReport
 from hermes_tui.keep.file import PATIENCE_SECONDS, KeptCopy, writing_copy
 from hermes_tui.keep.forgetting import finish_forgetting, forget_sessions
+from hermes_tui.keep.importers.databases import remove_abandoned_copies
 from hermes_tui.keep.merging import Merger
 from hermes_tui.keep.pictures import Pictures
 from hermes_tui.keep.restoring import is_restored, restore_sessions
@@ -55,10 +56,6 @@ def keep_status(archive: Archive) -> KeepStatus:
         with tolerating(OSError):
             size += path.stat().st_size
     return KeepStatus(state.keeping, union.kept_path, size, state.last_run, copied, only_kept, count_expiring(archive))
-
-
-def is_keeping(archive: Archive) -> bool:
-    return archive.union.state.keeping
 
 
 @contextmanager
@@ -180,7 +177,12 @@ def forget(archive: Archive, family: Family) -> None:
     with _writing(archive.profile) as copy:
         archive.notes.forget(members)
         forget_sessions(copy, members)
-        # All of it, since its files too may hold scraps. It is built again when it is next needed.
-        archive.cache.close()
-        delete_index(archive.profile)
+        remove_abandoned_copies()
         finish_forgetting(copy)
+    cache = archive.cache
+    if is_in_hermes(archive, family) or not (cache.index and cache.index.file.inode() > 0):
+        cache.close()
+        delete_index(archive.profile)  # Bringing it up to date would read the conversation again, or build an index.
+    else:
+        update_index(archive)
+        cache.run(lambda: cache.catalogue.file.scrub(rewrite=True))

@@ -34,6 +34,22 @@ class AgentSettings(NamedTuple):
     hermes_timeout: int = 300
 
 
+class EmbeddingSettings(NamedTuple):
+    base_url: str = ""
+    model: str = ""
+    key_env: str = ""
+    query_prefix: str = ""
+    passage_prefix: str = ""
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.base_url or self.model)
+
+
+class RecallSettings(NamedTuple):
+    embeddings: EmbeddingSettings = EmbeddingSettings()
+
+
 class KeepSettings(NamedTuple):
     leave_out: tuple[str, ...] = ()
     """Sources whose conversations are not copied."""
@@ -55,12 +71,15 @@ class Settings(NamedTuple):
     kitty_keyboard: bool = False
     provider: ProviderSettings = ProviderSettings()
     agent: AgentSettings = AgentSettings()
+    recall: RecallSettings = RecallSettings()
     keep: KeepSettings = KeepSettings()
     prices: Mapping[str, Price] = {}
     keys: Mapping[str, str] = {}
 
 
-Table = TypeVar("Table", Settings, ProviderSettings, AgentSettings, KeepSettings, Price)
+Table = TypeVar(
+    "Table", Settings, ProviderSettings, AgentSettings, RecallSettings, EmbeddingSettings, KeepSettings, Price
+)
 
 
 def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError:
@@ -69,6 +88,8 @@ def unknown_name(name: str, known: Iterable[str], prefix: str = "") -> UserError
     places = {field: field for field in Settings._fields}
     for heading, table in (("provider", ProviderSettings), ("agent", AgentSettings), ("keep", KeepSettings)):
         places |= {field: f"{heading}.{field}" for field in table._fields}
+    if prefix.startswith("recall."):
+        places = {field: f"recall.embeddings.{field}" for field in EmbeddingSettings._fields}
     from difflib import get_close_matches
 
     close = [prefix + match for match in get_close_matches(name.lower(), list(known), n=1)]

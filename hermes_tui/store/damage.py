@@ -11,8 +11,9 @@ from hermes_tui.system.log import handled, tolerating
 class DamageRecord:
     """Kept with the user's data: clearing the cache does not mend a file."""
 
-    def __init__(self, database: Path) -> None:
+    def __init__(self, database: Path, *, lasting: bool = True) -> None:
         self._path = data_folder() / "damaged" / name_for(database)
+        self._lasting = lasting
         self._unsaved: Stamp | None = None
 
     def found_at(self) -> Stamp | None:
@@ -27,7 +28,9 @@ class DamageRecord:
 
     def note(self, stamp: Stamp) -> None:
         try:
-            if self.found_at() != stamp:
+            if not self._lasting:
+                self._unsaved = stamp
+            elif self.found_at() != stamp:
                 make_private_file(self._path).write_text(json.dumps(stamp))
         except OSError as error:
             handled(error)

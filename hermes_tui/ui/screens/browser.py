@@ -1,5 +1,6 @@
 """The main screen's actions."""
 
+import asyncio
 import importlib
 import os
 from collections.abc import Callable
@@ -20,12 +21,15 @@ from hermes_tui.archive.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text
 from hermes_tui.system.log import tolerating
+from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.panes.reader.loading import Visit
 from hermes_tui.ui.screens import edits
 from hermes_tui.ui.screens.panes import PanesScreen
+from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
     from hermes_tui.ui.screens.exports import Exports
@@ -61,6 +65,7 @@ class BrowserScreen(PanesScreen):
             self.reader.open(Visit(self.archive, session))
         self.on_list_pane_changed()
         self.profiles.watch(self.archive)
+        self.keeping.look_for_backups()
         with tolerating(UserError):
             if pins := edit.pins_to_offer(self.archive):
                 self._offer_pins(len(pins))
@@ -177,6 +182,28 @@ class BrowserScreen(PanesScreen):
         archive, family = await self._open_family()
         self.app.ask(LineageScreen(archive, family, self.reader.current_session()), self.reader.open_relative)
 
+    async def action_related(self) -> None:
+        archive, family = await self._open_family()
+        self._offer_related(ConversationKey(archive, family.root_id))
+
+    @work(exclusive=True, group="related", description="")
+    @shows_errors
+    async def _offer_related(self, key: ConversationKey) -> None:
+        from hermes_tui.archive.recall import CLOSEST, related
+
+        found = await in_thread(partial(related, key, CLOSEST))
+        if self.reader.root_key() != key or not self.is_active or self.focused not in (self.list, self.reader):
+            return
+        if not found.keys:
+            self.app.say(_("No other conversation is on this subject."))
+            return
+
+        def read(other: ConversationKey) -> None:
+            self.reader.open_relative(other.id, found.query_for(other), next(iter(found.matches[other].hits), None))
+
+        choices = [Choice(row.heading, row.key, local_time(row.conversation.last_active)) for row in found.load()]
+        self.app.ask(Picker(_("Related"), choices), read)
+
     async def action_copy_id(self) -> None:
         _archive, family = await self._open_family()
         self.app.copy(family.conversation.id)
@@ -234,6 +261,27 @@ class BrowserScreen(PanesScreen):
             self.focus_pane(reader=True)
         await (await self.need_writer()).recover()
 
+    def action_keep(self) -> None:
+        self.keeping.keep()
+
+    def action_bring_back(self) -> None:
+        self.keeping.bring_back()
+
+    async def _once_in_hermes(self, archive: Archive, family: Family, then: Callable[[], object]) -> None:
+        """Hermes can resume only what is in its own database."""
+        from hermes_tui.archive.keeping import needs_restoring, restore
+        from hermes_tui.ui.dialogs.ask import yes_or_no
+
+        def answered(answer: str) -> None:
+            if answer == "yes":
+                self.when_done(self._editing.submit(restore, archive, family.conversation.id), lambda restored: then())
+
+        if await asyncio.to_thread(needs_restoring, archive, family):
+            text = _("Hermes can resume this conversation only once it is restored to its database.")
+            self.app.ask(yes_or_no(_("Restore it?"), text, _("Restore it"), _("Cancel")), answered)
+        else:
+            then()
+
     async def _resumable(self) -> tuple[Archive, Family]:
         archive, family = await self._open_family()
         if archive.profile.kind == "demo" or archive.profile.database.name != "state.db":
@@ -245,7 +293,8 @@ class BrowserScreen(PanesScreen):
         from hermes_tui.agent.target import working_folder
 
         archive, family = await self._resumable()
-        self.app.copy(resume_line(archive.profile, family.conversation.tip, working_folder(family)))
+        line = resume_line(archive.profile, family.conversation.tip, working_folder(family))
+        await self._once_in_hermes(archive, family, partial(self.app.copy, line))
 
     async def action_open_in_hermes(self) -> None:
         from hermes_tui.agent.hermes.locate import hermes_launcher, resume_command
@@ -256,7 +305,8 @@ class BrowserScreen(PanesScreen):
         if not hermes_launcher():
             raise UserError(_("Hermes is not installed: there is no “hermes” on the PATH."))
         command, variables = resume_command(archive.profile, family.conversation.tip)
-        self.post_message(self.HandedOver(command, {**os.environ, **variables}, working_folder(family)))
+        handover = self.HandedOver(command, {**os.environ, **variables}, working_folder(family))
+        await self._once_in_hermes(archive, family, partial(self.post_message, handover))
 
     def _edit(self, job: Callable[[], edits.Edited | None]) -> None:
         self.show_activity(_("Saving…"))
