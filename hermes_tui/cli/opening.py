@@ -6,8 +6,8 @@ from contextlib import closing, contextmanager
 
 from hermes_tui.archive.archive import Archive, NoSession
 from hermes_tui.archive.indexing import prepare_for, remove_orphaned_indexes
-from hermes_tui.cli.commands import COMMANDS
 from hermes_tui.cli.output import progress_bar, tell
+from hermes_tui.cli.registry import COMMANDS
 from hermes_tui.config.profiles import (
     NoProfile,
     Profile,

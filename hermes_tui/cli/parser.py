@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from hermes_tui import __version__
-from hermes_tui.cli.commands import BROWSE, COMMANDS, command_named
+from hermes_tui.cli.registry import BROWSE, COMMANDS, command_named
 from hermes_tui.text.i18n import N_, _
 
 _BROWSE_EXAMPLES = ("--demo", '-p work "Ledger migration"')

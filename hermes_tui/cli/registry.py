@@ -1,0 +1,68 @@
+"""The commands and their help. Only the one that is called is imported."""
+
+import importlib
+from argparse import ArgumentParser, Namespace
+from typing import NamedTuple, Protocol
+
+from hermes_tui.config.settings import Settings
+from hermes_tui.text.i18n import N_
+
+BROWSE = "browse"
+"""What runs when no command is named."""
+
+
+class Command(Protocol):
+    def add_arguments(self, command: ArgumentParser) -> None: ...
+
+    def run(self, options: Namespace, settings: Settings) -> int | None: ...
+
+
+class CommandHelp(NamedTuple):
+    about: str
+    examples: tuple[str, ...] = ()
+
+
+COMMANDS = {
+    "list": CommandHelp(
+        N_("list conversations by last activity"),
+        ("list 'cost:>1' --json", "list source:telegram after:2w --sort cost"),
+    ),
+    "search": CommandHelp(
+        N_("search all conversations"),
+        ("search '发票 after:2w -source:cron'", "search '\"connection reset\" tool:terminal' --all-profiles"),
+    ),
+    "recall": CommandHelp(
+        N_("find conversations from a vague description"),
+        ("recall that time the payment tests kept failing", "recall 上个月的发票对账 source:telegram"),
+    ),
+    "show": CommandHelp(N_("print one conversation"), ("show 20260814_0417", 'show "Ledger migration" --json')),
+    "edit": CommandHelp(
+        N_("rename, pin, archive or tag conversations"),
+        ('edit "Ledger migration" --pin --tag finance', "edit 20260814_0417 20260815_0902 --archive"),
+    ),
+    "export": CommandHelp(
+        N_("write Markdown, HTML or JSONL"),
+        ("export --query source:telegram -o ~/notes/hermes", "export 20260814_0417 --format html --redact"),
+    ),
+    "stats": CommandHelp(N_("print tokens and cost"), ("stats --by month --csv", 'stats "Ledger migration"')),
+    "send": CommandHelp(
+        N_("continue a conversation and print the reply"),
+        ('send 20260814_0417 "And the next step?"', "send --new - < question.txt"),
+    ),
+    "mcp": CommandHelp(N_("serve the archive to an agent, read-only, over MCP")),
+    "keep": CommandHelp(
+        N_("keep history when Hermes deletes it"),
+        ("keep", "keep status", 'keep restore "Ledger migration"', "keep forget 20260814_0417"),
+    ),
+    "index": CommandHelp(N_("bring the search index up to date")),
+    "profiles": CommandHelp(N_("list the profiles")),
+    "doctor": CommandHelp(N_("check the set-up")),
+    "completion": CommandHelp(
+        N_("print a shell completion script"),
+        ("completion bash > ~/.local/share/bash-completion/completions/hermes-tui",),
+    ),
+}
+
+
+def command_named(name: str) -> Command:
+    return importlib.import_module(f"hermes_tui.cli.commands.{name}")
