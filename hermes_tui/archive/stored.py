@@ -1,6 +1,5 @@
 """Rows as they are stored, for exports and for building a model's context."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -39,15 +38,6 @@ class StoredRows:
         inactive_before, ids_before = inactive(), row_ids()
         all_exist = inactive_before.keys() >= set(session_ids)
         return lambda: all_exist and ids_before <= row_ids() and inactive() == inactive_before
-
-    def digest(self, session_ids: Sequence[str]) -> str:
-        """Of every cell of their messages. A row that is edited in place leaves no other trace."""
-        digest = hashlib.sha256()
-        for session_id in session_ids:
-            for row in self.message_columns(session_id):
-                cells = [f"{name}\0{cell}\0" for name, cell in row.items() if cell is not None]
-                digest.update("".join(cells).encode(errors="surrogatepass"))
-        return digest.hexdigest()
 
     def system_prompt(self, session_id: str) -> str | None:
         return self._store.sessions.system_prompt(session_id)

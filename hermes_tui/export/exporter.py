@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from hermes_tui import __version__
 from hermes_tui.archive.archive import Archive
@@ -38,6 +38,16 @@ def _short_digest(facts: str) -> str:
     return hashlib.sha256(facts.encode()).hexdigest()[:24]
 
 
+def _digest_of_messages(archive: Archive, session_ids: Iterable[str]) -> str:
+    """Of every cell. A row that is edited in place leaves no other trace."""
+    digest = hashlib.sha256()
+    for session_id in session_ids:
+        for row in archive.stored.message_columns(session_id):
+            cells = [f"{name}\0{cell}\0" for name, cell in row.items() if cell is not None]
+            digest.update("".join(cells).encode(errors="surrogatepass"))
+    return digest.hexdigest()
+
+
 def rendering() -> str:
     """Changes when the same inputs may give another file."""
     return _short_digest(ascii((__version__, _LAYOUT, _("You"), time.tzname)))
@@ -71,7 +81,8 @@ class Exporter:
         # Masking learns from the session rows too.
         reads_sessions = options.redact or options.format == "jsonl"
         columns = [stored.session_columns(key) for key in members] if reads_sessions else document.system_prompt()
-        facts = (tuple(options), document.facts(), columns, stored.digest(members), sorted(self._secrets))
+        messages = _digest_of_messages(self._archive, members)
+        facts = (tuple(options), document.facts(), columns, messages, sorted(self._secrets))
         return _short_digest(ascii(facts))
 
     def first_release_inputs(self, selection: Selection) -> str:
