@@ -53,7 +53,7 @@ def test_a_source_that_is_left_out_takes_its_sub_agents_along(history):
 
 
 def test_a_scrubbed_password_leaves_the_copy(history, either_way):
-    history.session("a", "it is hunter2", "noted", system_prompt="say hunter2")
+    history.session("a", "it is hunter2", "noted", system_prompt="say hunter2 " * 2000)
     keep()
     history.sql("UPDATE messages SET content = replace(content, 'hunter2', '***')")
     history.sql("UPDATE sessions SET system_prompt = 'say nothing'")

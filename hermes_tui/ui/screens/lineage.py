@@ -92,6 +92,7 @@ class LineageScreen(Closable[str]):
             span(self._guides[row], colours.faint),
             span(f"{'●' if key in self._family.conversation.chain else '○'} {link_name(link)}  ", tint),
             span(one_line(session.title or self._prompts.get(key) or key)),
+            span(f"  {_('kept')}" if session.kept else "", colours.quiet),
         ]
         return usage_row(label, session.usage_with_side_tasks, cells, label_room=_LABEL_ROOM)
 
