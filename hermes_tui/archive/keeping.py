@@ -17,6 +17,7 @@ from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.keep.copying import Copier, CopyReport
 from hermes_tui.keep.file import PATIENCE_SECONDS, KeptCopy, writing_copy
 from hermes_tui.keep.forgetting import finish_forgetting, forget_sessions
+from hermes_tui.keep.importers.databases import remove_abandoned_copies
 from hermes_tui.keep.merging import Merger
 from hermes_tui.keep.pictures import Pictures
 from hermes_tui.keep.restoring import is_restored, restore_sessions
@@ -176,6 +177,7 @@ def forget(archive: Archive, family: Family) -> None:
     with _writing(archive.profile) as copy:
         archive.notes.forget(members)
         forget_sessions(copy, members)
+        remove_abandoned_copies()
         finish_forgetting(copy)
     cache = archive.cache
     if is_in_hermes(archive, family) or not (cache.index and cache.index.file.inode() > 0):
