@@ -23,7 +23,9 @@ _WALK_STEP = 4096
 _MOST_LOST_ROWS = 2000
 # With `-shm` read-only, we have to leave it to a writer to put that file in order.
 _WAL_INDEX_NOT_READY = (sqlite3.SQLITE_READONLY_RECOVERY, sqlite3.SQLITE_READONLY_CANTINIT)
-_MOST_TORN_READS = 5
+_LOOKS_TORN = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_MOST_TORN_READS = 20
+_CHECKED_BELOW_BYTES = 100_000_000
 
 
 class Busy(StoreError):
@@ -141,27 +143,33 @@ class Database:
         patience = getattr(self._thread, "patience", _PATIENCE_MS)
         deadline = time.monotonic() + patience / 1000
         failures: list[Stamp] = []
+
+        def may_be_torn() -> bool:
+            """A writer that does not see our locks can change pages under a read, which looks like damage."""
+            if self.damaged or (stamp := self.stamp()) in failures or len(failures) == _MOST_TORN_READS:
+                return False
+            failures.append(stamp)
+            time.sleep(0.005)
+            return True
+
         while True:
             try:
                 with self.pool.reader(patience) as connection:
                     rows = _fetch(connection, sql, parameters)
                     if not self.pool.is_outdated(connection):
-                        if connection.schema_damaged and not self.schema_damaged:
+                        if self.schema_damaged or not connection.schema_damaged:
+                            return rows
+                        if not may_be_torn():
                             self.schema_damaged = True
                             self.damage.note(self.stamp())
-                        return rows
+                            return rows
             except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorcode", 0) in _WAL_INDEX_NOT_READY:
                     if time.monotonic() > deadline:
                         raise TimeoutError from error
                     time.sleep(0.005)
-                elif primary_code(error) != sqlite3.SQLITE_CORRUPT or self.damaged:
+                elif primary_code(error) not in _LOOKS_TORN or not may_be_torn():
                     raise
-                else:
-                    # A writer that does not see our locks can change pages under a read, which looks like damage.
-                    if (stamp := self.stamp()) in failures or len(failures) == _MOST_TORN_READS:
-                        raise
-                    failures.append(stamp)
             self.close()
 
     def explain(self, error: sqlite3.Error) -> StoreError:
@@ -185,9 +193,15 @@ class Database:
             self._indexes_counted = True
             for table in ("sessions", "messages"):
                 with tolerating(Damaged):
-                    if len(set(self._counts_of(table))) > 1:
+                    # Twice, since a torn read can miscount as well.
+                    if all(len(set(self._counts_of(table))) > 1 for _look in range(2)):
                         self.found_hidden_rows()
         return self.hides_rows
+
+    def check_indexes_if_small(self) -> None:
+        """In a large file the check would hold up the first list, and is left to the build of the text index."""
+        if self.stamp().size < _CHECKED_BELOW_BYTES:
+            self.check_indexes()
 
     def check_indexes_if_damaged(self) -> None:
         if self.damage.found_at():
