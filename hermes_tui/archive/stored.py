@@ -16,6 +16,10 @@ class StoredRows:
     def by_id(self, ids: Sequence[int]) -> dict[int, Row]:
         return self._store.messages.rows(ids)
 
+    def ids(self, session_ids: Sequence[str]) -> list[int]:
+        """In reading order."""
+        return [row_id for session_id in session_ids for row_id in self._store.messages.ids(session_id)]
+
     def batches(self, items: Sequence[T], ids_of: Callable[[T], Sequence[int]]) -> Iterator[list[T]]:
         """Runs of items whose rows are small enough to be held in memory together."""
         return self._store.messages.batches(items, ids_of)
@@ -32,12 +36,9 @@ class StoredRows:
         def inactive() -> dict[str, float]:
             return {key: session.activity.inactive_id_sum for key, session in self.sessions(session_ids).items()}
 
-        def row_ids() -> set[int]:
-            return {row_id for session_id in session_ids for row_id in self._store.messages.ids(session_id)}
-
-        inactive_before, ids_before = inactive(), row_ids()
+        inactive_before, ids_before = inactive(), {*self.ids(session_ids)}
         all_exist = inactive_before.keys() >= set(session_ids)
-        return lambda: all_exist and ids_before <= row_ids() and inactive() == inactive_before
+        return lambda: all_exist and ids_before.issubset(self.ids(session_ids)) and inactive() == inactive_before
 
     def system_prompt(self, session_id: str) -> str | None:
         return self._store.sessions.system_prompt(session_id)

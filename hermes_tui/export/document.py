@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive, Family
@@ -30,6 +31,15 @@ class Selection(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return self.part is None and self.message_range is None
+
+    def in_range(self, ids: Sequence[int]) -> set[int]:
+        """Those of `ids`, given in reading order, that are selected. In kept history they need not ascend."""
+        if self.message_range is None:
+            return {*ids}
+        first, last = self.message_range
+        if first in ids and last in ids:
+            return {*ids[ids.index(first) : ids.index(last) + 1]}
+        return {key for key in ids if first <= key <= last}  # An end was deleted after it was chosen.
 
 
 class Turn(NamedTuple):
@@ -92,9 +102,15 @@ class Document:
                         redactor.cell(cell if isinstance(cell, str) else cell.decode(errors="replace"))
         redactor.count = 0
 
+    @cached_property
+    def _rows_in_range(self) -> set[int]:
+        return self.selection.in_range(self._archive.stored.ids(self.selection.chain))
+
     def raw_session(self, session_id: str) -> tuple[dict[str, object], Iterator[dict[str, object]]]:
-        stored, (low, high) = self._archive.stored, self.selection.message_range or (-(2**63), 2**63)
-        messages = (each for each in stored.message_columns(session_id) if low <= int(str(each["id"])) <= high)
+        stored = self._archive.stored
+        messages = stored.message_columns(session_id)
+        if self.selection.message_range:
+            messages = (each for each in messages if each["id"] in self._rows_in_range)
         return stored.session_columns(session_id), messages
 
     def _stored_title(self) -> str | None:
@@ -160,8 +176,9 @@ class Document:
     def _chain_blocks(self, chain: Sequence[str]) -> Iterator[Block]:
         transcript: Transcript = self._archive.transcript(chain)
         groups = group_entries(transcript.entries)
-        if span := self.selection.message_range:
-            groups = [group for group in groups if span[0] <= group[0].id <= span[1]]
+        if self.selection.message_range:
+            chosen = self.selection.in_range([entry.id for group in groups for entry in group])
+            groups = [group for group in groups if group[0].id in chosen]
         for batch in self._archive.stored.batches(groups, lambda group: [entry.id for entry in group]):
             entries: list[Entry] = [entry for group in batch for entry in group]
             messages = dict(transcript.messages(entries, self._rows))

@@ -7,6 +7,8 @@ from contextlib import closing
 import pytest
 
 from hermes_tui.system.folders import kept_file
+from hermes_tui.export.batch import Batch
+from hermes_tui.export.options import ExportItem, ExportOptions
 from tests.keeping.hermes import everything, ids, keep, prune, remove, replace, rewrite, snapshot
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, run_everything, texts, zero_page
@@ -175,3 +177,19 @@ def test_the_folder_can_move_to_another_home(family, tmp_path, monkeypatch):
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "elsewhere"))
     kept_file(family.path).parent.rename(kept_file(tmp_path / "elsewhere" / "state.db").parent)
     assert everything("walnut") == before
+
+
+@pytest.mark.parametrize("kind", ["md", "jsonl"])
+def test_an_exported_range_follows_the_reading_order(history, tmp_path, kind):
+    history.session("a", "almond", "beech")
+    earlier = snapshot(history, tmp_path / "earlier.db")
+    history.message("a", "user", "cherry"), history.message("a", "assistant", "damson")
+    keep()
+    replace(history, earlier)
+    history.message("a", "user", "elder"), history.message("a", "assistant", "feijoa")
+    order = ids("a")
+    assert order[3] > order[4]
+    with history.archive() as archive:
+        item = ExportItem(archive, "a", message_range=(order[3], order[4]))
+        text = "".join(Batch([item], ExportOptions(kind)).text())
+    assert [word for word in ("beech", "cherry", "damson", "elder", "feijoa") if word in text] == ["damson", "elder"]
