@@ -79,7 +79,9 @@ class DestinationFrame(WriterFrame):
             await in_thread(lambda checkpoint: engines.destination(request, engine)),
         )
         way_out = _("{key} enters an endpoint here.").format(key=self.app.keymap.shown("provider"))
-        problem = self.destination.problem and f"{self.destination.problem}\n{way_out}"
+        problem = self.destination.problem
+        if problem and self.archive.has_database:
+            problem = f"{problem}\n{way_out}"
         self.redraw(problem if problem or earlier.problem else None)
         self.post_message(self.HintsChanged())
 
