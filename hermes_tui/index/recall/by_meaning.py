@@ -17,6 +17,7 @@ from hermes_tui.query.matches import Hit
 
 _BLOCKS_AT_ONCE = 8
 """Few enough to stay in the processor's cache."""
+_MAPPED_BYTES = 2**30
 _PULL_TO_ALL = 2
 """A script's mean is taken as if it had this many more passages of the overall mean."""
 _LUCK = 0.3
@@ -48,6 +49,7 @@ def scan(vectors: VectorFile, question: Vectors) -> dict[str, Nearest]:
     blocks: list[tuple[str, int, str, bytes]] = []
     pieces: list[Vectors] = []
     with vectors.file.transaction() as connection, vectors.file.decoding():
+        connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")  # Reading page by page would take most of the time.
         cursor = connection.execute("SELECT root, number, conversation, scripts, vectors FROM blocks")
         while rows := cursor.fetchmany(_BLOCKS_AT_ONCE):
             blocks += [(root, number, conversation, scripts) for root, number, conversation, scripts, _vectors in rows]

@@ -16,10 +16,10 @@ from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
 from hermes_tui.query.matches import SPOKEN_WEIGHT, Hit
 from hermes_tui.query.terms import Term
 
-_BUDGET = 8000
+_BUDGET = 6000
 """How many hits are read for the rare clues together."""
 _MOST_TOGETHER = 8
-_HITS_TOGETHER = 1000
+_HITS_TOGETHER = 700
 _ENOUGH_TOGETHER = 20
 _AROUND = 12
 _KIN = 0.6
