@@ -58,18 +58,25 @@ def scan(vectors: VectorFile, question: Vectors) -> dict[str, Nearest]:
         if not blocks:
             return {}
         all_scripts = np.frombuffer(b"".join(scripts for *_block, scripts in blocks), np.uint8)
-        leads = _standardised(np.concatenate(pieces), all_scripts)
-    best: dict[str, Nearest] = {}
+        if not np.isfinite(similarity := np.concatenate(pieces)).all():
+            raise ValueError("a damaged scale")
+        leads = _standardised(similarity, all_scripts)
+    sizes = np.array([len(scripts) for *_block, scripts in blocks])
+    starts = sizes.cumsum() - sizes
+    tops = np.maximum.reduceat(leads, starts)
+    at_top = np.flatnonzero(leads == tops.repeat(sizes))
+    positions = (at_top[at_top.searchsorted(starts)] - starts).tolist()
     counts: Counter[str] = Counter()
-    start = 0
-    for root, number, conversation, scripts in blocks:
-        position = int(leads[start : start + len(scripts)].argmax())
-        if conversation not in best or leads[start + position] > best[conversation].lead:
-            best[conversation] = Nearest(float(leads[start + position]), root, number, position)
+    for _root, _number, conversation, scripts in blocks:
         counts[conversation] += len(scripts)
-        start += len(scripts)
-    # The more passages a conversation has, the closer its best is by luck alone.
-    return {key: each._replace(lead=each.lead - _LUCK * sqrt(2 * log(counts[key]))) for key, each in best.items()}
+    best: dict[str, Nearest] = {}
+    for at in (-tops).argsort().tolist():
+        root, number, conversation, _scripts = blocks[at]
+        if conversation not in best:
+            # The more passages a conversation has, the closer its best is by luck alone.
+            luck = _LUCK * sqrt(2 * log(counts[conversation]))
+            best[conversation] = Nearest(float(tops[at]) - luck, root, number, positions[at])
+    return best
 
 
 class Fusion:
