@@ -21,6 +21,7 @@ _BUDGET = 6000
 _MOST_TOGETHER = 8
 _HITS_TOGETHER = 700
 _ENOUGH_TOGETHER = 20
+_SHARDS_WHEN_PLENTY = 32
 _AROUND = 12
 _KIN = 0.6
 _LONG_FROM_TOKENS = 120
@@ -122,8 +123,8 @@ class Postings:
         expression = self._engine.all_of([self._any_of(wanted[at].terms) for at in positions])
         allowed = () if self._allowed is None else (json.dumps([*self._allowed]),)
         rest = f"AND d.weight {weight} {SPOKEN_WEIGHT} {f'AND +d.chain {AMONG}' * len(allowed)} LIMIT ?"
-        found = 0
-        for shard in self._shards:
+        found, has_plenty = 0, len(self.chain_of) > _BUDGET // 2 and self._allowed is None
+        for shard in self._shards[: _SHARDS_WHEN_PLENTY if has_plenty else None]:
             postings = self._rows(shard, expression, rest, *allowed, _HITS_TOGETHER - found)
             for position in positions:
                 self._note(postings, position)

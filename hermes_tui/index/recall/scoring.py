@@ -105,8 +105,10 @@ class Scorer:
         terms = [
             (at, term) for at, each in enumerate(self._wanted) if each.clue.kind != "character" for term in each.terms
         ]
-        starts = {term.text[:_PREFIX_FROM].partition(" ")[0] for _at, term in terms}
-        holding = Condition(" OR ".join(["instr(titles, ?)"] * len(starts)) or "0", tuple(starts))
+        starts = {term.text[:_PREFIX_FROM].partition(" ")[0] for at, term in terms if self._wanted[at].clue.is_telling}
+        any_start = " OR ".join(["instr(titles, ?)"] * len(starts)) or "0"
+        # On its own, the inner query reads only the narrow index of titles.
+        holding = Condition(f"id IN (SELECT id FROM conversations WHERE {any_start})", tuple(starts))
         rows = catalogue.select("id, titles", holding & where, f"ORDER BY last_active DESC LIMIT {_MOST_TITLES}")
         titled = {
             key: {at for at, term in terms if term.text in titles and term.occurs_in(titles)} for key, titles in rows

@@ -193,7 +193,8 @@ class BrowserScreen(PanesScreen):
         if self.reader.root_key() != key or not self.is_active or self.focused not in (self.list, self.reader):
             return
         if not found.keys:
-            self.app.say(_("No other conversation is on this subject."))
+            building = _("Nothing so far: the index is still being built.")
+            self.app.say(building if self.profiles.progress else _("No other conversation is on this subject."))
             return
 
         def read(other: ConversationKey) -> None:
