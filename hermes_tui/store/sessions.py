@@ -242,8 +242,7 @@ class Sessions(SessionReader):
 
     def everything(self, keys: Iterable[str]) -> Iterator[list[Session]]:
         done: set[str] = set()
-        if self._database.stamp().size < _CHECKED_BELOW_BYTES:
-            self._database.check_indexes()
+        self.check_indexes_if_quick()
 
         def has_indexes() -> bool:
             """Without them, each group would cost a scan of the whole file."""
@@ -252,6 +251,10 @@ class Sessions(SessionReader):
         yield from self.in_families(chain(keys, self.message_owners()), done, has_indexes)
         if not has_indexes():
             yield [session for session in self._load(None) if session.id not in done]
+
+    def check_indexes_if_quick(self) -> None:
+        if self._database.stamp().size < _CHECKED_BELOW_BYTES:
+            self._database.check_indexes()
 
     def message_owners(self) -> Iterator[str]:
         """The sessions that have messages and no row."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
 
-from textual import events
+from textual import events, work
 from textual.binding import BindingType
 from textual.worker import WorkerFailed
 
@@ -20,12 +20,13 @@ from hermes_tui.errors import UserError
 from hermes_tui.system.crash import report_crash
 from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import tolerating
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.actions import ACTIONS, bindings
 from hermes_tui.ui.base import BaseApp, BaseScreen
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.garbage import IDLE_SECONDS, START_UP_SECONDS, IdleCollector, keep_passes_short
 from hermes_tui.ui.screens.browser import BrowserScreen
+from hermes_tui.ui.workers import in_thread
 
 
 class HermesApp(BaseApp):
@@ -81,10 +82,27 @@ class HermesApp(BaseApp):
         else:
             self._welcome()
 
-    def _welcome(self) -> None:
+    @work(group="welcome", description="")
+    async def _welcome(self) -> None:
+        """A database that is gone may have left backups behind."""
+        from hermes_tui.archive.importing import import_history, importable_files  # Off the start-up path.
+        from hermes_tui.archive.keeping import OUTLIVES_DELETION
         from hermes_tui.ui.dialogs.welcome import Welcome
 
-        self.ask(Welcome(self._no_profile, self._profile_choices()), self._open)
+        choices = self._profile_choices()
+        with tolerating(UserError):
+            profile = active_hermes_profile()
+            files = await in_thread(partial(importable_files, profile))
+
+            def brought_back() -> Profile:
+                report = import_history(profile, [file.path for file in files])
+                self.call_later(self.say, "\n".join([report.summary(), _("Keeping is on."), _(OUTLIVES_DELETION)]))
+                return profile
+
+            if count := len({key for file in files for key in file.sessions}):
+                label = ngettext("Bring back {n} session from backups", "Bring back {n} sessions from backups", count)
+                choices.insert(0, Choice(label, brought_back, shown_path(profile.folder)))
+        self.ask(Welcome(self._no_profile, choices), self._open)
 
     def _on_signal(self, number: int) -> None:
         self._save_state()
@@ -135,13 +153,13 @@ class HermesApp(BaseApp):
 
             return with_database(active_hermes_profile(), self.settings.agent)
 
-        found = [profile for profile in all_profiles() if profile.exists]
+        found = [profile for profile in all_profiles() if profile.has_history]
         choices: list[Choice[Callable[[], Profile]]] = [
             Choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found
         ]
         choices.append(Choice(_("Look around in the demo"), demo_profile))
         has_hermes = self.settings.agent.hermes_python or shutil.which("hermes")
-        if has_hermes and not self._read_only and not any(profile.kind == "hermes" for profile in found):
+        if has_hermes and not self._read_only and not any(each.kind == "hermes" and each.exists for each in found):
             choices.append(Choice(_("Start Hermes' history, for a first chat"), first_use))
         if own_profile() not in found and not self._read_only:
             choices.append(Choice(_("Start a profile of your own, for new chats"), own_profile))

@@ -40,7 +40,8 @@ def _as_text(archive: Archive, family: Family, bounds: Bounds | None) -> Iterato
     conversation = family.conversation
     usage = conversation.usage_total
     tokens = _("{n} tokens").format(n=compact(usage.tokens))
-    facts = filter(None, (conversation.id, conversation.surface, conversation.model, tokens, usage.cost_label))
+    kept = _("kept") if conversation.kept else ""
+    facts = filter(None, (conversation.id, conversation.surface, kept, conversation.model, tokens, usage.cost_label))
     yield f"{styled(archive.heading(conversation), BOLD)}\n{styled(one_line(' · '.join(facts)), DIM)}\n"
     part = excerpt(archive, family, bounds) if bounds else None
     transcript = part.transcript if part else archive.transcript(conversation.chain)

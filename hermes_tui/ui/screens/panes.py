@@ -26,6 +26,7 @@ from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.loading import Visit
 from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.panes.search.pane import SearchPane
+from hermes_tui.ui.screens.keeping import KeepingBar
 from hermes_tui.ui.screens.profiles import ArchiveReported, OpenProfiles
 from hermes_tui.ui.screens.vectors import VectorUpdates
 from hermes_tui.ui.spans import Spans, span, width_of
@@ -63,6 +64,7 @@ class PanesScreen(BaseScreen[None]):
         self._status = text_bar(self._status_line)
         self._tabs = Bar(self._tab_line)
         self._keys = KeyBar()
+        self.keeping = KeepingBar(archive, self.show_activity, self.profiles.look_now)
         self._vectors = VectorUpdates(self, archive)
 
     def compose(self) -> ComposeResult:
@@ -74,6 +76,7 @@ class PanesScreen(BaseScreen[None]):
         yield Horizontal(profile, self.search, self._status, id="top")
         yield self._tabs
         yield Horizontal(self.list, self._right, id="panes")
+        yield self.keeping
         yield self._keys
 
     def hints(self) -> dict[str, str]:
@@ -185,6 +188,8 @@ class PanesScreen(BaseScreen[None]):
             self.list.archives = self.profiles.searched
             self.list.catch_up()
             self.reader.reload()
+            if event.archive is self.archive:
+                self.keeping.recount()
         elif self.list.problem:
             self.list.reload()
         if event.archive is self.archive and event.status.version is not None and not event.status.progress:
@@ -238,7 +243,7 @@ class PanesScreen(BaseScreen[None]):
             raise UserError(_("The demo never opens your real profiles."))
         everywhere = self.profiles.searches_all = not self.profiles.searches_all
         self.app.say(_("Searches cover all profiles.") if everywhere else _("Searches cover this profile."))
-        for profile in (each for each in all_profiles() if each.exists and everywhere):
+        for profile in (each for each in all_profiles() if each.has_history and everywhere):
             try:
                 self.profiles.archive_of(profile)
             except UserError as error:
