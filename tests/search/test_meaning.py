@@ -141,6 +141,16 @@ def test_vectors_go_with_their_text_also_once_turned_off(history, endpoint, inde
     assert embedded(history) == {"train", "fapiao"}
 
 
+def test_a_kept_conversation_has_vectors_until_it_is_forgotten(history, endpoint):
+    assert cli("keep").status == 0
+    delete_session(history, "mao")
+    assert first("my cat") == ["mao"]
+    assert cli("keep", "forget", "mao", "--yes").status == 0
+    assert not (cache_file.folder_for(history.path) / VECTORS).exists()
+    assert first("my cat") != ["mao"]
+    assert embedded(history) == {"train", "fapiao"}
+
+
 def test_an_undone_turn_is_not_found_by_a_vector_that_is_still_there(history, endpoint, monkeypatch):
     cli("index")
     undo(history, *(key for (key,) in history.sql("SELECT id FROM messages WHERE session_id = 'mao'")))
