@@ -117,7 +117,7 @@ class Archive:
             return sentences(union.hermes_problem, _("Only kept history is shown."))
         database = union.hermes.database
         damaged = database.damaged or (database.damage.found_at() and self.cache.met_damage())
-        message = _("{path} is damaged, so rows may be missing here. Nothing was changed; run “hermes doctor”.")
+        message = _("{path} is damaged, so rows may be missing here. Run “hermes doctor”.")
         return message.format(path=self.profile.database) if damaged else None
 
     def tags(self) -> Mapping[str, Sequence[str]]:

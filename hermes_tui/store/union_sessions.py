@@ -67,7 +67,7 @@ class UnionSessions(SessionReader):
 
     def _without_a_row(self) -> Iterator[str]:
         if hermes := self._hermes:
-            hermes.sessions.check_indexes_if_quick()
+            hermes.database.check_indexes_if_small()
             yield from hermes.sessions.message_owners()
             yield from hermes.sessions.activities() if hermes.database.damaged else ()
 
