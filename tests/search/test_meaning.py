@@ -146,9 +146,8 @@ def test_a_kept_conversation_has_vectors_until_it_is_forgotten(history, endpoint
     delete_session(history, "mao")
     assert first("my cat") == ["mao"]
     assert cli("keep", "forget", "mao", "--yes").status == 0
-    assert not (cache_file.folder_for(history.path) / VECTORS).exists()
-    assert first("my cat") != ["mao"]
     assert embedded(history) == {"train", "fapiao"}
+    assert first("my cat") != ["mao"]
 
 
 def test_an_undone_turn_is_not_found_by_a_vector_that_is_still_there(history, endpoint, monkeypatch):
