@@ -17,6 +17,7 @@ from hermes_tui.query.matches import Hit
 
 _BLOCKS_AT_ONCE = 8
 """Few enough to stay in the processor's cache."""
+_MAPPED_BYTES = 2**30
 _PULL_TO_ALL = 2
 """A script's mean is taken as if it had this many more passages of the overall mean."""
 _LUCK = 0.3
@@ -48,6 +49,7 @@ def scan(vectors: VectorFile, question: Vectors) -> dict[str, Nearest]:
     blocks: list[tuple[str, int, str, bytes]] = []
     pieces: list[Vectors] = []
     with vectors.file.transaction() as connection, vectors.file.decoding():
+        connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")  # Reading page by page would take most of the time.
         cursor = connection.execute("SELECT root, number, conversation, scripts, vectors FROM blocks")
         while rows := cursor.fetchmany(_BLOCKS_AT_ONCE):
             blocks += [(root, number, conversation, scripts) for root, number, conversation, scripts, _vectors in rows]
@@ -56,18 +58,25 @@ def scan(vectors: VectorFile, question: Vectors) -> dict[str, Nearest]:
         if not blocks:
             return {}
         all_scripts = np.frombuffer(b"".join(scripts for *_block, scripts in blocks), np.uint8)
-        leads = _standardised(np.concatenate(pieces), all_scripts)
-    best: dict[str, Nearest] = {}
+        if not np.isfinite(similarity := np.concatenate(pieces)).all():
+            raise ValueError("a damaged scale")
+        leads = _standardised(similarity, all_scripts)
+    sizes = np.array([len(scripts) for *_block, scripts in blocks])
+    starts = sizes.cumsum() - sizes
+    tops = np.maximum.reduceat(leads, starts)
+    at_top = np.flatnonzero(leads == tops.repeat(sizes))
+    positions = (at_top[at_top.searchsorted(starts)] - starts).tolist()
     counts: Counter[str] = Counter()
-    start = 0
-    for root, number, conversation, scripts in blocks:
-        position = int(leads[start : start + len(scripts)].argmax())
-        if conversation not in best or leads[start + position] > best[conversation].lead:
-            best[conversation] = Nearest(float(leads[start + position]), root, number, position)
+    for _root, _number, conversation, scripts in blocks:
         counts[conversation] += len(scripts)
-        start += len(scripts)
-    # The more passages a conversation has, the closer its best is by luck alone.
-    return {key: each._replace(lead=each.lead - _LUCK * sqrt(2 * log(counts[key]))) for key, each in best.items()}
+    best: dict[str, Nearest] = {}
+    for at in (-tops).argsort().tolist():
+        root, number, conversation, _scripts = blocks[at]
+        if conversation not in best:
+            # The more passages a conversation has, the closer its best is by luck alone.
+            luck = _LUCK * sqrt(2 * log(counts[conversation]))
+            best[conversation] = Nearest(float(tops[at]) - luck, root, number, positions[at])
+    return best
 
 
 class Fusion:
