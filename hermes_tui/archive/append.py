@@ -38,11 +38,11 @@ class Appender(Writer):
         return session_hazard(self._store.database.query, self._store.schema, chain)
 
     def highest_id(self) -> int:
-        self._store.refresh()
+        self._union.refresh()
         return self._store.messages.highest_id()
 
     def session(self, session_id: str) -> Session | None:
-        self._store.refresh()
+        self._union.refresh()
         return next(iter(self._store.sessions.by_id([session_id])), None)
 
     def live_rows(self, session_id: str, last: int | None = None) -> list[Row]:

@@ -274,7 +274,11 @@ class PanesScreen(BaseScreen[None]):
 
     async def on_search_pane_left(self, event: SearchPane.Left) -> None:
         self.focus_pane(reader=event.finding)
-        if event.accepted and await self.list.answered() and (self.list.advice or self.list.request.query.required):
+        # Enter takes an offer only if it was there to be seen.
+        was_advised = bool(self.list.advice) and self.list.results.request == self.list.request
+        if not (event.accepted and await self.list.answered()):
+            return
+        if was_advised if self.list.advice else self.list.request.query.required:
             if not self.list.count:
                 self.list.read_closest_when_found()
             await self.on_list_pane_chosen()
