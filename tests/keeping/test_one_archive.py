@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.system.folders import kept_file
 from hermes_tui.export.batch import Batch
 from hermes_tui.export.options import ExportItem, ExportOptions
+from hermes_tui.system.folders import kept_file
 from tests.keeping.hermes import everything, ids, keep, prune, remove, replace, rewrite, snapshot
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, run_everything, texts, zero_page
