@@ -13,7 +13,7 @@ from hermes_tui.archive.archive import Archive
 from hermes_tui.config.prices import price_of
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
-from hermes_tui.errors import UserError
+from hermes_tui.errors import StoreError, UserError
 from hermes_tui.history.usage import ModelUsage
 from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _, ngettext
@@ -29,6 +29,7 @@ class Destination:
     """How much of the model's window the conversation fills, if that is known."""
     problem: str = ""
     """Why nothing can be sent."""
+    endpoint_may_help: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def destination_of(archive: Archive, settings: Settings, request: Request, engin
         found = Destination(provider.model, provider.shown_url, share)
     except UserError as error:
         if engine == "builtin":
-            return Destination(problem=str(error))
+            return Destination(problem=str(error), endpoint_may_help=not isinstance(error, StoreError))
         handled(error)
         found = Destination(ProfileConfig(config_folder(archive.profile)).model, _("Hermes' own login"))
     if engine == "builtin" or session is None:

@@ -91,14 +91,16 @@ class Meaning:
                 archive.cache.catalogue,
                 Embedder(archive.union, file, self._model, client, self._secrets),
             )
+            # Vectors are purged when the text index lets their text go, so it must have had that text.
+            unindexed = archive.cache.index.current_backlog(catalogue).outdated if archive.cache.index else {}
             for _round in range(2):  # The first may find that the model has changed under its name.
-                chains = file.unfinished(catalogue)
+                chains = [chain for chain in file.unfinished(catalogue) if chain.root not in unindexed]
                 for done, chain in enumerate(chains):
                     progress(done, len(chains))
                     for _block in embedder.update(chain, catalogue, checkpoint):
                         if seconds is not None and time.monotonic() - started > seconds:
-                            return len({each.conversation for each in chains[done:]})
-            return 0
+                            return len({*unindexed.values(), *(each.conversation for each in chains[done:])})
+            return len({*unindexed.values()})
 
         with self._client(_BUILDING_SECONDS if seconds is None else _QUESTION_SECONDS) as client:
             return self._with_file(lambda file: run(file, client))

@@ -58,3 +58,16 @@ async def test_with_no_database_the_kept_history_opens(history):
     async with running(history.home) as driver:
         await driver.see("Only kept history is shown")
         await driver.until(lambda: "an unanswered prompt" in driver.reader_text())
+
+
+async def test_with_no_database_the_writer_does_not_blame_the_endpoint(history, server):
+    history.session("a", "a walnut", "yes")
+    server.configure(history.home)
+    keep()
+    remove(history)
+    async with running(history.home) as driver:
+        await driver.see("a walnut")
+        await driver.press("c")
+        await driver.until(lambda: driver.app.screen.writer and driver.app.screen.writer.destination.problem)
+        await driver.see("Write a message")
+        assert "enters an endpoint" not in driver.text()

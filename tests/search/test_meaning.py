@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from hermes_tui.archive.recall import meaning_of
 from hermes_tui.config.embeddings import EmbeddingModel
 from hermes_tui.config.settings import load_settings
 from hermes_tui.index import cache_file
@@ -139,6 +140,17 @@ def test_vectors_go_with_their_text_also_once_turned_off(history, endpoint, inde
         (cache_file.folder_for(history.path) / "text.db").unlink()
     cli("index")
     assert embedded(history) == {"train", "fapiao"}
+
+
+def test_no_vector_outlives_a_conversation_that_the_text_index_never_saw(history, endpoint):
+    cli("index")
+    history.session("brief", "a cat on a train", "yes")
+    with history.archive() as archive:
+        archive.refresh()
+        assert meaning_of(archive, load_settings().recall.embeddings).update() == 1
+    delete_session(history, "brief")
+    cli("index")
+    assert embedded(history) == {"train", "fapiao", "mao"}
 
 
 def test_a_kept_conversation_has_vectors_until_it_is_forgotten(history, endpoint):

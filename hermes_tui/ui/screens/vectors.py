@@ -7,6 +7,7 @@ from hermes_tui.ui.workers import in_thread
 
 _REST_SECONDS = 30
 """A conversation is read whole for each update, so a busy one is not followed message by message."""
+_TEXT_INDEX_WAIT_SECONDS = 2
 
 
 class VectorUpdates:
@@ -23,18 +24,20 @@ class VectorUpdates:
             self._screen.run_worker(self._update(), group="vectors")
 
     async def _update(self) -> None:
-        def update(checkpoint: Checkpoint) -> None:
+        def update(checkpoint: Checkpoint) -> int:
             from hermes_tui.archive.recall import meaning_of
 
-            meaning_of(self._archive, self._settings).update(checkpoint=checkpoint)
+            return meaning_of(self._archive, self._settings).update(checkpoint=checkpoint)
 
+        rest = _REST_SECONDS
         try:
-            await in_thread(update)
+            if await in_thread(update):
+                self._is_behind, rest = True, _TEXT_INDEX_WAIT_SECONDS
         except UserError as error:
             if not self._has_warned:
                 self._screen.app.say(str(error), "warning")
             self._is_behind = self._has_warned = True
-        self._screen.set_timer(_REST_SECONDS, self._after_rest)
+        self._screen.set_timer(rest, self._after_rest)
 
     def _after_rest(self) -> None:
         self._is_busy = False

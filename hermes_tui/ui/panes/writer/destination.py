@@ -80,7 +80,7 @@ class DestinationFrame(WriterFrame):
         )
         way_out = _("{key} enters an endpoint here.").format(key=self.app.keymap.shown("provider"))
         problem = self.destination.problem
-        if problem and self.archive.has_database:
+        if self.destination.endpoint_may_help:
             problem = f"{problem}\n{way_out}"
         self.redraw(problem if problem or earlier.problem else None)
         self.post_message(self.HintsChanged())
