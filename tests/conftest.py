@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import time
@@ -11,6 +12,7 @@ from tests.support.model_server import ModelServer
 from tests.support.samples import SAMPLES
 
 _INHERITED = ("HERMES", "OPENAI", "ANTHROPIC", "SSH_", "LC_", "LANGUAGE", "DISPLAY", "WAYLAND", "NO_COLOR", "TEXTUAL")
+gc.set_threshold(50_000, 20, 100)  # With Textual and the SDKs loaded, Python's default takes a tenth of the time.
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +32,7 @@ def user_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.pathsep.join(each for each in folders if not Path(each, "hermes").exists()))
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "hermes"))
     monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Each child would compile the whole program again.
     monkeypatch.setenv("TZ", "UTC")
     if hasattr(time, "tzset"):
         time.tzset()

@@ -186,6 +186,7 @@ async def running(home, session=None, *, size=(120, 30), settings=None, read_onl
             if home:
                 await driver.listing_done()
             yield driver
+            app.workers.cancel_all()  # A real exit does this before it takes the widgets away; `run_test` does not.
     finally:
         await asyncio.to_thread(app.close)
 
