@@ -71,3 +71,17 @@ async def test_with_no_database_the_writer_does_not_blame_the_endpoint(history, 
         await driver.until(lambda: driver.app.screen.writer and driver.app.screen.writer.destination.problem)
         await driver.see("Write a message")
         assert "enters an endpoint" not in driver.text()
+
+
+async def test_the_resume_command_is_copied_only_once_the_conversation_is_restored(history):
+    history.session("a", "a walnut", "yes")
+    keep()
+    prune(history, "a")
+    async with running(history.home) as driver:
+        await driver.see("a walnut")
+        await driver.press("ctrl+y")
+        await driver.see("Restore it?")
+        assert not history.rows("a") and not driver.app.clipboard
+        await driver.press("up", "enter")
+        await driver.until(lambda: "--resume a" in driver.app.clipboard)
+    assert [content for _role, content in history.rows("a")] == ["a walnut", "yes"]

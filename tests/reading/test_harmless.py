@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from hermes_tui.store import database
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, texts, zero_page
 
@@ -47,6 +48,25 @@ def test_a_writer_whose_locks_we_cannot_see_is_followed_and_left_alone(history):
             assert tell("look") == shared_memory
         writer.stdin.close()
     assert (writer.returncode, len(texts("s"))) == (0, 4)
+
+
+@pytest.mark.parametrize("code", [sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB])
+def test_a_read_that_such_a_writer_tore_is_repeated_and_is_no_damage(history, monkeypatch, code):
+    history.session("s", "hello")
+    fetch, torn = database._fetch, iter(range(3))
+
+    def tearing(*arguments):
+        if next(torn, None) is None:
+            return fetch(*arguments)
+        history.message("s", "user", "more")
+        error = sqlite3.DatabaseError("torn")
+        error.sqlite_errorcode = code
+        raise error
+
+    monkeypatch.setattr(database, "_fetch", tearing)
+    with closing(database.Database(history.path)) as file:
+        assert file.query("SELECT count(*) FROM messages") == [(4,)]
+        assert not file.is_damaged()
 
 
 def test_we_can_write_after_reading_beside_leftover_files(history):
