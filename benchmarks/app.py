@@ -67,7 +67,7 @@ def _pasted(text: str) -> str:
     return f"\x1b[200~{text}\x1b[201~"
 
 
-def _first_frame(command: list[str], marker: str, environment: dict[str, str]) -> float:
+def first_frame(command: list[str], marker: str, environment: dict[str, str]) -> float:
     with Terminal(command, environment=environment) as terminal:
         return _until(terminal, marker) - terminal.started
 
@@ -75,10 +75,10 @@ def _first_frame(command: list[str], marker: str, environment: dict[str, str]) -
 def _starts(environment: dict[str, str]) -> Iterator[Row]:
     empty, cold, warm = [], [], []
     for _round in range(STARTS):
-        empty.append(_first_frame([sys.executable, "-c", EMPTY_APP], "ready", environment))
-        warm.append(_first_frame(PROGRAM, A_COST, environment))
+        empty.append(first_frame([sys.executable, "-c", EMPTY_APP], "ready", environment))
+        warm.append(first_frame(PROGRAM, A_COST, environment))
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-            cold.append(_first_frame(PROGRAM, A_COST, {**environment, "XDG_CACHE_HOME": cache}))
+            cold.append(first_frame(PROGRAM, A_COST, {**environment, "XDG_CACHE_HOME": cache}))
     baseline = statistics.median(empty)
     for name, times in (("with an index", warm), ("with no index", cold)):
         # Round by round, because the machine's speed drifts.

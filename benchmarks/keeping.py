@@ -7,13 +7,10 @@ import threading
 import time
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 
+from benchmarks.app import A_COST, first_frame
 from benchmarks.bench import PROGRAM, Bench
 from benchmarks.measure import duration, median_of, megabytes, print_table, ratio, timed_process
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.listing import latest_conversations
-from hermes_tui.config.profiles import Profile
 from hermes_tui.system.folders import kept_file
 
 _PLAIN_COPY = """
@@ -76,13 +73,6 @@ def _copying(bench: Bench) -> None:
     )
 
 
-def _first_rows(environment: dict[str, str]) -> float:
-    start = time.process_time()
-    with closing(Archive(Profile("default", Path(environment["HERMES_HOME"], "state.db"), "hermes"))) as archive:
-        latest_conversations(archive, 40)
-    return time.process_time() - start
-
-
 def _command(arguments: tuple[str, ...], environment: dict[str, str]) -> float:
     return timed_process([*PROGRAM, *arguments], environment).cpu
 
@@ -92,12 +82,14 @@ def _reading(bench: Bench) -> None:
     homes = bench.environment, bench.hermes_environment
     for environment in homes:
         timed_process([*PROGRAM, "index"], environment)
-    jobs = {"The first frame's rows": _first_rows} | {f"`{' '.join(each)}`": partial(_command, each) for each in _READS}
+    bench.settle()
+    jobs = {"Start to a usable list": partial(first_frame, PROGRAM, A_COST)}
+    jobs |= {f"`{' '.join(each)}`, CPU time": partial(_command, each) for each in _READS}
     rows = []
     for name, job in jobs.items():
         kept, whole = map(min, zip(*([*map(job, homes)] for _run in range(7)), strict=True))
         rows.append([name, duration(kept), duration(whole), f"{kept / whole:.2f}×", "at most 1.2×"])
-    print_table("With nine tenths only kept (CPU time)", ["", "Kept", "All in Hermes", "Ratio", "Target"], rows)
+    print_table("With nine tenths only kept", ["", "Kept", "All in Hermes", "Ratio", "Target"], rows)
 
 
 def main(bench: Bench) -> None:
@@ -105,9 +97,8 @@ def main(bench: Bench) -> None:
     _copying(bench)
     with closing(sqlite3.connect(bench.database)) as connection, connection:
         for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'trigger'").fetchall():
-            connection.execute(
-                f"DROP TRIGGER {name}"
-            )  # We never read Hermes' search tables, and they are slow to empty.
+            # We never read Hermes' search tables, and they are slow to empty.
+            connection.execute(f"DROP TRIGGER {name}")
         connection.execute(f"CREATE TEMP TABLE pruned AS {_OLDEST}")
         connection.execute("UPDATE sessions SET parent_session_id = NULL WHERE parent_session_id IN pruned")
         for table, column in (("messages", "session_id"), ("session_model_usage", "session_id"), ("sessions", "id")):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.keeper import Keeper
+from hermes_tui.archive.background_copy import BackgroundCopy
 from hermes_tui.errors import UserError
 from hermes_tui.index.cache_file import remove_orphans
 from hermes_tui.store.union import UnionStamp
@@ -47,7 +47,7 @@ class Watcher:
         self._appending_since: float | None = None
         self._builder: subprocess.Popen[str] | None = None
         self._builder_failed_at = -float("inf")
-        self._keeper = Keeper(archive, self.look_now)
+        self._copying = BackgroundCopy(archive, self.look_now)
         self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
 
     def start(self) -> None:
@@ -62,7 +62,7 @@ class Watcher:
         self._catalogued.set()
         if builder := self._builder:
             builder.kill()
-        self._keeper.stop()
+        self._copying.stop()
         if self._thread.is_alive():
             self._thread.join(1)
 
@@ -103,7 +103,7 @@ class Watcher:
                 self._seen, self._appending_since = now, None
             self._publish()
             self._indexed = False
-        self._keeper.look(stamp.hermes)
+        self._copying.look(stamp.hermes)
         self._indexed = self._indexed or self._index()
 
     def _appends_first(self) -> bool:
@@ -130,7 +130,7 @@ class Watcher:
     def _publish(self) -> None:
         archive = self._archive
         meta = archive.cache.run(lambda: archive.cache.catalogue.meta())
-        problem = archive.damage_report() or self._keeper.problem
+        problem = archive.damage_report() or self._copying.problem
         self._update(lambda status: status._replace(version=(meta.get("epoch"), meta.get("version")), problem=problem))
 
     def _index(self) -> bool:

@@ -74,7 +74,7 @@ def test_other_changes_are_seen_while_messages_keep_coming(history):
         wait_until(lambda: history.message("s", "user", "more") and matched(archive, "renamed") == {"quiet"})
 
 
-def test_an_idle_keeper_holds_no_connection(history):
+def test_idle_background_copying_holds_no_connection(history):
     history.session("s", "word")
     with kept(history) as (archive, _statuses):
         wait_until(lambda: is_indexed(archive, 1))

@@ -16,7 +16,7 @@ from hermes_tui.text.i18n import _, sentences
 _PAUSE_SECONDS = 10
 
 
-class Keeper:
+class BackgroundCopy:
     """It has a thread of its own, so that a first copy does not hold back the list."""
 
     def __init__(self, archive: Archive, on_problem: Callable[[], None]) -> None:
@@ -34,7 +34,7 @@ class Keeper:
         if not (union.state.keeping and union.hermes):
             self.problem = None
         elif stamp != self._copied and time.monotonic() > self._not_before and not (is_busy or self._stopping):
-            self._thread = threading.Thread(target=self._copy, args=(stamp,), name="keeper", daemon=True)
+            self._thread = threading.Thread(target=self._copy, args=(stamp,), name="copy", daemon=True)
             self._thread.start()
 
     def stop(self) -> None:
