@@ -7,6 +7,7 @@ import platform
 import sqlite3
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.bench import PROJECT, Bench, generated_home
@@ -43,6 +44,7 @@ def _run(section: str, bench: Bench) -> None:
         module.main(bench.home, dict(bench.environment))
     else:
         module.main(bench)
+    sys.stdout.flush()
 
 
 def main() -> int:
@@ -50,7 +52,7 @@ def main() -> int:
     if options.hermes and not offline.is_offline():
         # Hermes looks for updates and prices; the whole run goes offline so that no start pays for the wrapper.
         return offline.main([sys.executable, "-m", "benchmarks", *sys.argv[1:]])
-    sections = options.only or SECTIONS
+    sections = [each for each in SECTIONS if each in (options.only or SECTIONS)]
     if sections == ["engine"]:
         source = PROJECT
     else:
@@ -63,7 +65,9 @@ def main() -> int:
         if sections != ["engine"]:
             _describe(bench)
         for section in sections:
-            _run(section, bench)
+            # A process each: Linux counts a parent's memory towards the peak of the programs that it starts.
+            with ProcessPoolExecutor(1) as worker:
+                worker.submit(_run, section, bench).result()
     return 0
 
 

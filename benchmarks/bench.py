@@ -51,7 +51,9 @@ class Bench:
         (scratch / "HOME").mkdir()
 
     def _copy(self, name: str) -> Path:
-        (home := self.scratch / name).mkdir()
+        if (home := self.scratch / name).exists():  # An earlier section made it.
+            return home
+        home.mkdir()
         for file in filter(Path.exists, (self.source / "state.db", self.source / "state.db-wal")):
             shutil.copyfile(file, home / file.name)
         self.settle()
