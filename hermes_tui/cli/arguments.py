@@ -20,3 +20,7 @@ def add_listing_options(command: ArgumentParser, limit: int = 50) -> None:
         "--limit", type=whole_number, default=limit, metavar="N", help=_("the most conversations; 0 for all")
     )
     command.add_argument("--json", action="store_true", help=_("print JSON"))
+
+
+def add_all_profiles(command: ArgumentParser) -> None:
+    command.add_argument("--all-profiles", action="store_true", help=_("cover every profile"))

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from hermes_tui.archive.archive import Archive, NoSession
 from hermes_tui.archive.indexing import prepare_for, remove_orphaned_indexes
@@ -13,6 +13,7 @@ from hermes_tui.config.profiles import (
     Profile,
     active_hermes_profile,
     active_profile,
+    all_profiles,
     named_profile,
     profile_of_file,
 )
@@ -63,6 +64,22 @@ def opened(options: Namespace, profile: Profile | None = None) -> Iterator[Archi
             yield archive
         if damage := archive.damage_report():
             tell(damage)
+
+
+@contextmanager
+def opened_all(options: Namespace) -> Iterator[list[Archive]]:
+    """The chosen profile, or with --all-profiles each one. Then one that cannot be opened costs only itself."""
+    with ExitStack() as stack:
+        if not options.all_profiles or options.demo:
+            yield [stack.enter_context(opened(options))]
+            return
+        archives = []
+        for profile in (each for each in all_profiles() if each.has_history):
+            try:
+                archives.append(stack.enter_context(opened(options, profile)))
+            except UserError as error:
+                tell(str(error))
+        yield archives
 
 
 def prepare(archive: Archive, query: Query) -> None:

@@ -11,7 +11,6 @@ MAX_INDENTED_DEPTH = 20
 
 DATA_IMAGE = re.compile(r"data:image/[\w.+-]{1,30};base64,[A-Za-z0-9+/=]{16,}")
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
-_NO_SUCH_TOOL = re.compile(r"Tool '[^'\n]*' does not exist")
 _BODY_KEYS = ("output", "content", "result", "text", "diff")
 _GIST_KEYS = ("command", "path", "goal", "query", "pattern", "url")
 # Numbers stay as they were written, and a very long one cannot overflow anything.
@@ -49,6 +48,14 @@ def leading_json(text: str, decoder: json.JSONDecoder = _AS_WRITTEN) -> tuple[ob
 def _parse(text: str) -> tuple[object, str]:
     value, rest = leading_json(text) or (text, "")
     return value, rest.strip()
+
+
+def fields_of(text: str) -> dict[str, object]:
+    """The object in a payload, even if it was encoded twice; empty if there is none. Numbers are text."""
+    value, _rest = _parse(text)
+    if isinstance(value, str) and value is not text:
+        value, _rest = _parse(value)
+    return value if isinstance(value, dict) else {}
 
 
 def _tidy(text: str) -> str:
@@ -114,12 +121,3 @@ def gist(arguments: str) -> str:
     value, _rest = _parse(arguments)
     telling = [value[key] for key in _GIST_KEYS if key in value] if isinstance(value, dict) else []
     return _tidy(next(iter(_leaves([*telling, value])), ""))
-
-
-def reports_failure(result: str) -> bool:
-    value, _rest = _parse(result)
-    if not isinstance(value, dict):
-        return bool(_NO_SUCH_TOOL.match(result))
-    # Hermes explains a code that is no failure, such as grep's when it finds nothing.
-    bad_exit = value.get("exit_code") not in (None, "0") and not value.get("exit_code_meaning")
-    return bool(value.get("error")) or value.get("success") is False or bad_exit

@@ -3,7 +3,8 @@
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from hermes_tui.history.payload import readable, reports_failure
+from hermes_tui.history.outcomes import outcome_of
+from hermes_tui.history.payload import readable
 from hermes_tui.history.usage import ModelUsage, Usage, total
 
 AUTOMATED_SOURCES = frozenset({"cron", "tool", "kanban", "oneshot"})
@@ -213,7 +214,7 @@ class Message(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        return bool(self.payloads) and reports_failure(self.payloads[0])
+        return bool(self.payloads and outcome_of(self.payloads[0]).failed)
 
 
 def latest(*moments: float | None) -> float | None:
