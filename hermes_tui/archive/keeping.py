@@ -59,8 +59,8 @@ def keep_status(archive: Archive) -> KeepStatus:
 
 
 @contextmanager
-def _writing(profile: Profile, patience: float = PATIENCE_SECONDS) -> Iterator[KeptCopy]:
-    if profile.kind == "demo":
+def _writing(profile: Profile, patience: float = PATIENCE_SECONDS, *, also_demo: bool = False) -> Iterator[KeptCopy]:
+    if profile.kind == "demo" and not also_demo:
         raise UserError(_("The demo's sample history is not kept."))
     with writing_copy(profile.database, patience) as copy:
         yield copy
@@ -153,7 +153,7 @@ def restore(archive: Archive, session_id: str) -> bool:
     if not family.conversation.kept:
         return False
     members = [*family.conversation.chain, *family.conversation.subagents]
-    with _writing(archive.profile) as copy, _copier(archive.profile, copy) as copier:
+    with _writing(archive.profile, also_demo=True) as copy, _copier(archive.profile, copy) as copier:
         copier.follow_hermes()
         lineage = copy.union.lineage(members)
         Pictures(copy).put_back(members)
@@ -184,5 +184,6 @@ def forget(archive: Archive, family: Family) -> None:
         cache.close()
         delete_index(archive.profile)  # Bringing it up to date would read the conversation again, or build an index.
     else:
+        cache.ledger.file.discard()
         update_index(archive)
         cache.run(lambda: cache.catalogue.file.scrub(rewrite=True))

@@ -1,10 +1,15 @@
 """What the reader, the commands and the exports call things."""
 
+from typing import TYPE_CHECKING
+
 from hermes_tui.history.records import Link, Message
-from hermes_tui.history.usage import Usage
+from hermes_tui.history.usage import SHARED_OUT, Usage
 from hermes_tui.text.figures import compact, dollars
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
+
+if TYPE_CHECKING:
+    from hermes_tui.history.turn_costs import LargeResult, TurnCost
 
 _REMARKS = {
     "steer": N_("typed in mid-turn"),
@@ -50,6 +55,24 @@ def usage_header() -> list[str]:
 
 def usage_cells(usage: Usage) -> list[str]:
     return [*map(compact, usage.counts), usage.cost_label]
+
+
+def shared_out_note() -> str:
+    return _("{mark} is shared out by estimate, where no log has the calls.").format(mark=SHARED_OUT)
+
+
+def result_label(result: "LargeResult") -> str:
+    return " ".join(filter(None, (f"{compact(result.size)}B", one_line(result.tool, 40), result.target)))
+
+
+def turn_events(turn: "TurnCost") -> list[str]:
+    events = [_("compressed")] if turn.compressions else []
+    misses = ngettext("{n} cache miss", "{n} cache misses", turn.cache_misses)
+    return events + [misses] * bool(turn.cache_misses)
+
+
+def turn_remarks(turn: "TurnCost") -> str:
+    return " · ".join([*turn_events(turn), *map(result_label, turn.results[:1])])
 
 
 def cost_breakdown(usage: Usage, our_estimate: float | None = None) -> str:

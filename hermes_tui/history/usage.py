@@ -1,15 +1,17 @@
 """Tokens and cost, in Hermes' meaning."""
 
+import time
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from hermes_tui.text.figures import UNKNOWN, dollars
 from hermes_tui.text.i18n import _
 
-Grouping = Literal["day", "week", "month", "model", "source", "tool", "session", "job", "part"]
+Grouping = Literal["day", "week", "month", "model", "source", "tool", "session", "job", "part", "turn", "profile"]
 PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 UNKNOWN_KEY = "unknown"
 """The group for usage with no readable time or model."""
+SHARED_OUT = "≈"
 COUNTER_COLUMNS = (
     "input_tokens",
     "output_tokens",
@@ -81,6 +83,16 @@ class ModelUsage(NamedTuple):
     usage: Usage
 
 
+class Caveats(NamedTuple):
+    """What is to be said of usage that was placed by call. Each is zero or more, and they add up."""
+
+    shared: int = 0
+    """The tokens that were shared out by estimate."""
+    # `Usage` counts such a session only where it begins, so that the groups add up. These count it wherever it goes on.
+    unpriced: int = 0
+    included: int = 0
+
+
 class Group(NamedTuple):
     key: str
     usage: Usage
@@ -91,6 +103,19 @@ class Group(NamedTuple):
     our_estimate: float | None = None
     """For what Hermes could not price, from the price list. It is kept apart from the stored costs."""
     last_conversation: str = ""
+    caveats: Caveats = Caveats()
+    profile: str = ""
+    """Whose conversation it is, where several profiles are reported together."""
+
+    @property
+    def apportioned(self) -> bool:
+        return self.caveats.shared > 0
+
+    @property
+    def cost_label(self) -> str:
+        usage, caveats = self.usage, self.caveats
+        usage = usage._replace(unpriced=usage.unpriced or caveats.unpriced, included=usage.included or caveats.included)
+        return SHARED_OUT * self.apportioned + usage.cost_label
 
 
 class Report(NamedTuple):
@@ -104,6 +129,18 @@ def total(usages: Iterable[Usage]) -> Usage:
     if len(rows) == 1:
         return rows[0]
     return Usage(*map(sum, zip(*rows, strict=True)))
+
+
+def all_caveats(caveats: Iterable[Caveats]) -> Caveats:
+    return Caveats(*map(sum, zip(*caveats, strict=True)))
+
+
+def dearest_first(group: Group) -> tuple[float, int, str]:
+    return -(group.usage.cost or 0), -group.usage.tokens, group.key
+
+
+def day_of(moment: float | None) -> str:
+    return UNKNOWN_KEY if moment is None else time.strftime(PERIODS["day"], time.localtime(moment))
 
 
 def with_cost(counters: Usage, actual: float, estimated: float, status: str | None) -> Usage:

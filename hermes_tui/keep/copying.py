@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hermes_tui.errors import ReportProgress, unreported
 from hermes_tui.history.alignment import RowPair
 from hermes_tui.history.lineage import is_from_before_compression
-from hermes_tui.keep import bulk
+from hermes_tui.keep import bulk, calls
 from hermes_tui.keep.file import KeptCopy
 from hermes_tui.keep.forgetting import finish_forgetting
 from hermes_tui.keep.message_rows import places_for, put_message, spare_ids
@@ -97,6 +97,7 @@ class Copier:
     def _run(self, left_out: Collection[str], progress: ReportProgress, *, thorough: bool) -> CopyReport:
         copy, state, started = self._copy, self._union.state, time.time()
         # Read first, so that a write which lands in between is found again next time.
+        logs = calls.read_new(copy, from_start=thorough or set(left_out) != set(state.left_out))
         highest, grown = self._grown(state.copied_up_to)
         self._digests = self._hermes.sessions.digests()
         known: dict[str, int | None] = dict(copy.query("SELECT id, digest FROM kept_sessions"))
@@ -116,6 +117,7 @@ class Copier:
                 raise _Replaced
             self.copy_sessions(keys[start : start + _SESSIONS_PER_TRANSACTION], changed)
         with copy.transaction():
+            calls.keep_logged(copy, logs)
             copy.set_state(
                 last_run=started,
                 copied_up_to=highest,

@@ -8,6 +8,7 @@ from hermes_tui.keep.pictures import Pictures
 _OWNER_COLUMNS = {
     "messages": "session_id",
     "session_model_usage": "session_id",
+    "kept_calls": "session_id",
     "kept_pictures": "session_id",
     "kept_sessions": "id",
     "sessions": "id",

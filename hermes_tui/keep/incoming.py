@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from hermes_tui.history.incoming import IncomingSession
 from hermes_tui.store import cells
+from hermes_tui.store.call_log import kept_calls
 from hermes_tui.store.store import Store
 
 
@@ -13,7 +14,8 @@ def incoming_session(store: Store, session_id: str) -> IncomingSession:
     columns = sessions.raw(session_id)
     prompt = {"system_prompt": sessions.system_prompt(session_id)} if columns else {}
     usage = sessions.raw_usage([session_id]).get(session_id, [])
-    return IncomingSession({**columns, **prompt, "id": session_id}, store.messages.raw(session_id), usage)
+    calls = [*kept_calls(store, [session_id])]
+    return IncomingSession({**columns, **prompt, "id": session_id}, store.messages.raw(session_id), usage, calls)
 
 
 def sessions_in(store: Store) -> Iterator[IncomingSession]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from hermes_tui.history.alignment import Aligner, Alignment
 from hermes_tui.history.incoming import Columns, IncomingSession, MergedSession, MergeOutcome
 from hermes_tui.history.payload import parse_json
+from hermes_tui.keep.calls import keep_imported
 from hermes_tui.keep.file import KeptCopy
 from hermes_tui.keep.message_rows import places_for, put_message, spare_ids
 from hermes_tui.keep.session_rows import given, put_session, put_usage
@@ -38,7 +39,11 @@ class Merger:
             self._forgotten.add(key)
         if key in self._forgotten:
             return MergedSession(key, "forgotten")
-        return self._merge(key, given(session.columns), [*map(given, session.messages)], session.usage)
+        merged = self._merge(key, given(session.columns), [*map(given, session.messages)], session.usage)
+        if session.calls or merged.outcome == "new":
+            with self._copy.transaction():
+                keep_imported(self._copy, key, session.calls)
+        return merged
 
     def _aligned(self, old: Sequence[int], rows: Sequence[Columns]) -> tuple[Alignment, bool]:
         """And whether the rows have the times that the kept ones lack, having come from a `session_<id>.json`."""

@@ -33,6 +33,11 @@ MIGRATIONS = [
         "CREATE TABLE kept_forgotten (id TEXT PRIMARY KEY) WITHOUT ROWID",
         """CREATE TABLE kept_pictures (
             session_id TEXT, path TEXT, file TEXT NOT NULL, PRIMARY KEY (session_id, path)) WITHOUT ROWID""",
+        """CREATE TABLE kept_calls (
+            session_id TEXT NOT NULL, logged_at TEXT NOT NULL, number INTEGER NOT NULL, model TEXT NOT NULL,
+            prompt INTEGER NOT NULL, output INTEGER NOT NULL, cache_read INTEGER NOT NULL, cache_write INTEGER,
+            UNIQUE (session_id, logged_at, number, prompt))""",
+        "CREATE TABLE kept_logs (offset INTEGER NOT NULL, sign INTEGER NOT NULL)",
         """CREATE TABLE kept_state (
             keeping INTEGER NOT NULL DEFAULT 0, database TEXT, left_out TEXT NOT NULL DEFAULT '[]', last_run REAL,
             series INTEGER NOT NULL DEFAULT 0, copied_up_to INTEGER NOT NULL DEFAULT 0,

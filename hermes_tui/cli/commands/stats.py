@@ -3,24 +3,31 @@
 import csv
 import sys
 from argparse import ArgumentParser, Namespace
-from typing import get_args
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, get_args
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.public_json import (
     details_json,
     stats_json,
+    turn_json,
     usage_json,
 )
-from hermes_tui.archive.stats import Stats
-from hermes_tui.cli.arguments import session_help
-from hermes_tui.cli.opening import opened, prepare
+from hermes_tui.archive.stats import Stats, of_all_profiles
+from hermes_tui.cli.arguments import add_all_profiles, session_help
+from hermes_tui.cli.opening import opened_all, prepare
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.config.settings import Settings
-from hermes_tui.history.labels import USAGE_DROPPED_FIRST, cost_breakdown, usage_cells, usage_header
-from hermes_tui.history.usage import Group, Grouping, Usage
+from hermes_tui.errors import UsageError
+from hermes_tui.history.labels import USAGE_DROPPED_FIRST, cost_breakdown, shared_out_note, turn_remarks, usage_header
+from hermes_tui.history.usage import PERIODS, Group, Grouping, Report
 from hermes_tui.query.language import parse_query
+from hermes_tui.text.figures import compact, local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
+
+if TYPE_CHECKING:
+    from hermes_tui.history.turn_costs import TurnCost
 
 _GROUPINGS = [name for name in get_args(Grouping) if name != "part"]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
@@ -30,6 +37,8 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("session", nargs="?", metavar="SESSION", help=session_help())
     command.add_argument("--query", help=_("every conversation that this query matches"))
     command.add_argument("--by", choices=_GROUPINGS, help=_("one row for each; by model, or for a session by part"))
+    command.add_argument("--by-call", action="store_true", help=_("put usage on the time of each model call"))
+    add_all_profiles(command)
     command.add_argument("--estimate", action="store_true", help=_("estimate unpriced sessions from the price list"))
     form = command.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help=_("print JSON"))
@@ -42,46 +51,96 @@ def _inert(text: str) -> str:
     return ";".join(f"'{piece}" if piece.lstrip(' "').startswith(_FORMULA_STARTS) else piece for piece in pieces)
 
 
-def _print_csv(groups: list[Group], total: Group) -> None:
+def _print_csv(report: Report, turns: "Sequence[TurnCost]") -> None:
+    rows = [{"key": group.key, **usage_json(group.usage), **details_json(group)} for group in report.groups]
+    for row, turn in zip(rows, turns, strict=False):
+        row |= {name: value for name, value in turn_json(turn).items() if not isinstance(value, list)}
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["key", *usage_json(total.usage), *details_json(total)])
-    writer.writerows(
-        [_inert(group.key), *usage_json(group.usage).values(), *details_json(group).values()] for group in groups
-    )
+    writer.writerow(rows[0] if rows else ["key", *usage_json(report.total.usage), *details_json(report.total)])
+    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows)
 
 
-def _exact_cells(usage: Usage) -> list[str]:
-    """For a pipe, where `1.2M` is of no use."""
-    return [*map(str, usage.counts), usage.cost_label]
+def _figures(group: Group) -> list[str]:
+    """A pipe has no use for `1.2M`."""
+    return [*map(compact if sys.stdout.isatty() else str, group.usage.counts), group.cost_label]
 
 
-def _print_table(archive: Archive, groups: list[Group], total: Group, grouping: Grouping) -> None:
-    listed = archive.conversations([group.key for group in groups]) if grouping == "session" else []
-    titles = {each.id: f"  {archive.heading(each)}" for each in listed}
+def _titles(archives: Sequence[Archive], groups: Sequence[Group]) -> dict[tuple[str, str], str]:
+    titles = {}
+    for archive in archives:
+        profile = archive.profile.name if groups and groups[0].profile else ""
+        for each in archive.conversations([group.key for group in groups if group.profile == profile]):
+            titles[profile, each.id] = "  ".join(["", *filter(None, [profile, archive.heading(each)])])
+    return titles
+
+
+def _print_table(archives: Sequence[Archive], report: Report, grouping: Grouping) -> None:
+    titles = _titles(archives, report.groups) if grouping == "session" else {}
     calls = [_("Tool calls")] * (grouping == "tool")
-    figures = usage_cells if sys.stdout.isatty() else _exact_cells
     rows = [
-        [one_line(group.key) + titles.get(group.key, ""), *[str(group.calls or "")] * len(calls), *figures(group.usage)]
-        for group in (*groups, total)
+        [
+            one_line(group.key) + titles.get((group.profile, group.key), ""),
+            *[str(group.calls or "")] * len(calls),
+            *_figures(group),
+        ]
+        for group in (*report.groups, report.total)
     ]
     dropped_first = [1 + len(calls) + column for column in USAGE_DROPPED_FIRST]
     print_table(["", *calls, *usage_header()], rows, Layout(range(1, len(rows[0])), 0, dropped_first))
-    if breakdown := cost_breakdown(total.usage, total.our_estimate):
-        tell(breakdown)
+
+
+def _print_turns(turns: "Sequence[TurnCost]", total: Group) -> None:
+    size = compact if sys.stdout.isatty() else str
+    rows = [
+        [turn.group.key, local_time(turn.at), turn.words, size(turn.context), *_figures(turn.group), turn_remarks(turn)]
+        for turn in turns
+    ]
+    rows.append([total.key, "", "", "", *_figures(total), ""])
+    header = ["", _("Started"), _("Prompt"), _("Context"), *usage_header(), ""]
+    print_table(header, rows, Layout(range(3, 11), 2, [*(4 + column for column in USAGE_DROPPED_FIRST), 1]))
+
+
+def _grouping(options: Namespace) -> Grouping:
+    grouping: Grouping = options.by or ("day" if options.by_call else "session" if options.session else "model")
+    if grouping == "turn" and options.session is None:
+        raise UsageError(_("--by turn needs a SESSION."))
+    if options.session is not None and options.all_profiles:
+        raise UsageError(_("A SESSION belongs to one profile, so it cannot go with --all-profiles."))
+    return "part" if options.session is not None and grouping == "session" else grouping
 
 
 def run(options: Namespace, settings: Settings) -> None:
-    with opened(options) as archive:
-        query = parse_query(options.query or "")
-        prepare(archive, query)
-        grouping: Grouping = options.by or ("session" if options.session else "model")
-        conversation = None if options.session is None else archive.find(options.session)[0].conversation.id
-        grouping = "part" if conversation and grouping == "session" else grouping
-        prices = settings.prices if options.estimate else None
-        total, groups = report = Stats(archive, query, conversation).report(grouping, estimate_with=prices)
+    grouping, query = _grouping(options), parse_query(options.query or "")
+    prices = settings.prices if options.estimate else None
+    with opened_all(options) as archives:
+        reports: dict[str, Report] = {}
+        turns: Sequence[TurnCost] = ()
+        would_differ = False
+        for archive in archives:
+            prepare(archive, query)
+            family = None if options.session is None else archive.find(options.session)[0]
+            stats = Stats(archive, query, family and family.conversation.id)
+            if family and grouping == "turn":
+                report, turns = stats.by_turn(family, estimate_with=prices)
+            elif options.by_call:
+                report = stats.by_call(grouping, estimate_with=prices)
+            else:
+                report = stats.report(grouping, estimate_with=prices)
+                would_differ = would_differ or (grouping in PERIODS and stats.has_long_session(grouping))
+            reports[archive.profile.name] = report
+        if options.all_profiles:
+            report = of_all_profiles(reports, grouping)
         if options.json:
-            print_json(stats_json(report))
+            print_json(stats_json(report, turns))
         elif options.csv:
-            _print_csv(groups, total)
+            _print_csv(report, turns)
         else:
-            _print_table(archive, groups, total, grouping)
+            _print_turns(turns, report.total) if turns else _print_table(archives, report, grouping)
+            if breakdown := cost_breakdown(report.total.usage, report.total.our_estimate):
+                tell(breakdown)
+            if any(group.apportioned for group in report.groups):
+                tell(shared_out_note())
+        if would_differ:
+            tell(
+                _("Some sessions ran on, and all their usage is at their start. --by-call puts it on each call's time.")
+            )

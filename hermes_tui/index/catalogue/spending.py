@@ -1,13 +1,13 @@
 """Adding up the catalogue's usage rows. SQLite does it, so that memory does not grow with the archive."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Usage
+from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Caveats, Usage
 from hermes_tui.index.catalogue.catalogue import Catalogue
 from hermes_tui.index.catalogue.conditions import Condition
 
@@ -21,10 +21,17 @@ _KEYS = {
     "part": "session || CASE WHEN task > '' THEN ':' || task ELSE '' END",
     **{name: f"{name}_of(CAST(at / {_QUARTER_HOUR} AS INT))" for name in PERIODS},
 }
-# `sum` would raise on an overflow.
-_SUMS = ", ".join(
-    f"total({name})" if name in ("actual", "estimated") else f"CAST(total({name}) AS INT)" for name in Usage._fields
-)
+DEAREST_FIRST = "total(actual) + total(estimated) DESC, total(input + output + cache_read + cache_write) DESC, 1"
+
+
+def sums_of(columns: Iterable[str]) -> str:
+    """`sum` would raise on an overflow."""
+    return ", ".join(
+        f"total({name})" if name in ("actual", "estimated") else f"CAST(total({name}) AS INT)" for name in columns
+    )
+
+
+_SUMS = sums_of(Usage._fields)
 
 
 class Sum(NamedTuple):
@@ -33,6 +40,7 @@ class Sum(NamedTuple):
     last_conversation: str
     """By id."""
     usage: Usage
+    caveats: Caveats = Caveats()
 
 
 class Unpriced(NamedTuple):
@@ -71,9 +79,7 @@ class Spending:
         """Dearest first."""
         sql = (
             f"SELECT {_KEYS[grouping]} AS key, count(DISTINCT id), max(id), {_SUMS} {self._rows}"
-            " GROUP BY 1 HAVING key IS NOT NULL"
-            " ORDER BY total(actual) + total(estimated) DESC, total(input + output + cache_read + cache_write) DESC, 1"
-            f" LIMIT {limit or -1}"
+            f" GROUP BY 1 HAVING key IS NOT NULL ORDER BY {DEAREST_FIRST} LIMIT {limit or -1}"
         )
         for key, conversations, last, *usage in self._connection.execute(sql, self._values):
             yield Sum(key, conversations, last, Usage._make(usage))

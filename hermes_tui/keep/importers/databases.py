@@ -14,7 +14,7 @@ from hermes_tui.system.processes import is_running
 from hermes_tui.text.i18n import _
 
 _SPARE_BYTES = 2**26
-_READ_TABLES = "'sessions', 'messages', 'session_model_usage', 'system_prompts'"
+_READ_TABLES = "'sessions', 'messages', 'session_model_usage', 'system_prompts', 'kept_calls'"
 
 
 def _unpacking_folder() -> Path:

@@ -10,9 +10,10 @@ from textual.containers import Vertical
 from textual.content import Content
 
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.stats import Stats, periods_between
+from hermes_tui.archive.stats import Stats
 from hermes_tui.errors import UserError
 from hermes_tui.history.labels import cost_breakdown, link_name
+from hermes_tui.history.periods import periods_between
 from hermes_tui.history.records import Conversation, Link
 from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
 from hermes_tui.query.language import Query

@@ -1,0 +1,138 @@
+"""What each turn of a conversation cost, and why."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from heapq import nlargest
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from hermes_tui.history.activity import activity_of
+from hermes_tui.history.calls import PlacedCall, added_up, gathered
+from hermes_tui.history.records import Message
+from hermes_tui.history.replies import Measure
+from hermes_tui.history.transcript import Entry, Transcript
+from hermes_tui.history.turns import group_entries, split_group
+from hermes_tui.history.usage import UNKNOWN_KEY, Group, Usage, total
+from hermes_tui.text.safe import one_line
+
+LARGE_RESULT_BYTES = 2000
+RESULTS_NAMED = 3
+_WORDS_KEPT = 300
+_STORED_AT_ONCE_SECONDS = 0.05
+
+
+class LargeResult(NamedTuple):
+    message_id: int
+    tool: str
+    target: str
+    size: int
+    """In bytes."""
+
+
+class TurnCost(NamedTuple):
+    group: Group
+    """Keyed by the prompt's message id."""
+    prompt: Entry | None
+    """None in a conversation that has no prompt."""
+    words: str
+    at: float | None
+    context: int
+    """The most tokens that one of its own calls sent."""
+    compressions: int
+    cache_misses: int
+    results: Sequence[LargeResult]
+    subagents: Usage
+    side_tasks: Usage
+
+
+def _cache_misses(calls: Sequence[PlacedCall]) -> set[PlacedCall]:
+    """Recorded calls that read less than half of what the call before had sent, where the provider does cache."""
+    recorded = sorted((call for call in calls if call.is_recorded), key=lambda call: call.at or 0)
+    if not any(call.usage.cache_read for call in recorded):
+        return set()
+    return {
+        call
+        for before, call in pairwise(recorded)
+        if 2 * call.usage.cache_read < min(before.usage.prompt_tokens, call.usage.prompt_tokens)
+        and not (call.reply and call.reply.follows_summary)
+    }
+
+
+def _largest_context(calls: Iterable[PlacedCall]) -> int:
+    sizes: Counter[object] = Counter()
+    for call in calls:  # An estimate is made for each of the session's models.
+        sizes[call if call.is_recorded else call.reply] += call.usage.prompt_tokens
+    return max((size for made, size in sizes.items() if made), default=0)
+
+
+def _large_results(transcript: Transcript, entries: Sequence[Entry], sizes: Mapping[int, Measure]) -> list[LargeResult]:
+    results = ((sizes[each.id].sent, each.id) for each in entries if each.role == "tool" and each.id in sizes)
+    wanted = {key: size for size, key in nlargest(RESULTS_NAMED, results) if size >= LARGE_RESULT_BYTES}
+    found = []
+    for group in group_entries(entries) if wanted else ():
+        if any(entry.id in wanted for entry in group):
+            for use in split_group([message for _entry, message in transcript.messages(group)])[1]:
+                if use.result and use.result.id in wanted:
+                    target = next((each.target for each in activity_of(use)), "")
+                    found.append(
+                        LargeResult(use.result.id, use.name, one_line(target, _WORDS_KEPT), wanted[use.result.id])
+                    )
+    return sorted(found, key=lambda result: -result.size)
+
+
+def _starts(turns: Sequence[Sequence[Entry]], measures: Mapping[int, Measure]) -> list[float]:
+    """When each turn but the first began. Older Hermes stores a turn at its end, after its calls."""
+    starts, ended = [], 0.0
+    for entries in turns:
+        times = [moment for each in entries if each.id in measures and (moment := measures[each.id].at)] or [ended]
+        at_once = len(times) > 1 and max(times) - times[0] < _STORED_AT_ONCE_SECONDS * len(times)
+        starts.append(min(times[0], ended + _STORED_AT_ONCE_SECONDS / 10) if at_once else times[0])
+        ended = max(times)
+    return list(accumulate(starts[1:], max))
+
+
+def turn_costs(
+    transcript: Transcript, measures: Mapping[int, Measure], own: Sequence[PlacedCall], delegated: Sequence[PlacedCall]
+) -> list[TurnCost]:
+    """A turn for each prompt. What came before the first, and an undone turn, count for the turn beside them."""
+    typed = [entry for entry in transcript.entries if entry.role == "user" and entry.piece != "summary"]
+    prompts: dict[Entry, Message] = {
+        entry: message._replace(text=one_line(message.words, _WORDS_KEPT), stored=None, context="", images=())
+        for entry, message in transcript.messages(typed)
+        if message.is_prompt
+    }
+    heads: list[Entry | None] = [*prompts] or [None]
+    turns: list[list[Entry]] = [[] for _head in heads]
+    number, numbers = 0, {head: number for number, head in enumerate(heads)}
+    for entry in transcript.entries:
+        turns[number := numbers.get(entry, number)].append(entry)
+    turn_of_row = {entry.id: number for number, entries in enumerate(turns) for entry in entries}
+    starts = _starts(turns, measures)
+
+    def turn_of(call: PlacedCall) -> int:
+        if call.reply and not call.is_recorded and call.reply.id in turn_of_row:
+            return turn_of_row[call.reply.id]
+        return bisect_right(starts, call.at or 0)
+
+    by_turn = defaultdict(list, gathered([*own, *delegated], turn_of))
+    misses, chain = _cache_misses(own), set(transcript.chain)
+    costs = []
+    for number, (head, entries) in enumerate(zip(heads, turns, strict=True)):
+        calls, prompt = by_turn[number], head and prompts[head]
+        usage, caveats = added_up(calls)
+        main = [call for call in calls if call.session in chain and not call.task]
+        cost = TurnCost(
+            group=Group(str(head.id) if head else UNKNOWN_KEY, usage, 1, caveats=caveats),
+            prompt=head,
+            words=prompt.text if prompt else "",
+            at=prompt.timestamp if prompt else None,
+            context=_largest_context(main),
+            compressions=sum(entry.key in transcript.boundaries for entry in entries),
+            cache_misses=sum(call in misses for call in main),
+            results=_large_results(transcript, entries, measures),
+            subagents=total(call.usage for call in calls if call.session not in chain),
+            side_tasks=total(call.usage for call in calls if call.session in chain and call.task),
+        )
+        costs.append(cost)
+    return costs

@@ -1,0 +1,1 @@
+"""Usage by the time of each model call."""
