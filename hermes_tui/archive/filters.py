@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import Checkpoint, never_superseded
 from hermes_tui.history.decode import shown_calls
 from hermes_tui.index.catalogue.catalogue import Chain
-from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among, condition_for
+from hermes_tui.index.catalogue.conditions import Condition, Marks, among, condition_for, in_state
 from hermes_tui.index.text.documents import Scope, documents
-from hermes_tui.query.language import Filter, Query
+from hermes_tui.query.language import ACTIVITY_STATES, Filter, Query
 from hermes_tui.text.fold import fold
 
 _BATCH = 500
@@ -73,6 +75,23 @@ def _active_on(archive: Archive, wanted: Filter, overlapping: Condition) -> Cond
     return (overlapping & edge) | among(busy)
 
 
+def _by_activity(archive: Archive, wanted: Filter, checkpoint: Checkpoint) -> Condition:
+    from hermes_tui.archive.activity_sources import open_activity  # A plain list does without it.
+
+    with open_activity(archive.union, archive.cache, None, checkpoint, patient=True) as sources:
+        return among([key for table in sources.tables for key in table.passing(wanted)])
+
+
+def _in_state(archive: Archive, state: str, marks: Marks, checkpoint: Checkpoint) -> Condition:
+    if state == "expiring":
+        from hermes_tui.archive.expiry import pruning_of  # A plain list does without it.
+
+        return pruning_of(archive).expiring()
+    if state in ACTIVITY_STATES:
+        return _by_activity(archive, Filter("is", state, values=(state,)), checkpoint)
+    return in_state(state, marks)
+
+
 def filter_condition(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> Condition:
     """With terms, `role:` and `tool:` choose the messages to search; without, they choose conversations."""
     marks, where = archive.marks(), Condition()
@@ -85,11 +104,10 @@ def filter_condition(archive: Archive, query: Query, checkpoint: Checkpoint = ne
             if query.required and not wanted.negated:
                 continue
             condition = among(_calling(archive, wanted.values, checkpoint))
-        elif wanted.key == "is" and "expiring" in wanted.values:
-            from hermes_tui.archive.expiry import pruning_of  # A plain list does without it.
-
-            others = wanted._replace(values=tuple(state for state in wanted.values if state != "expiring"))
-            condition = pruning_of(archive).expiring() | (condition_for(others, marks) if others.values else NOTHING)
+        elif wanted.key == "is":
+            condition = reduce(or_, (_in_state(archive, state, marks, checkpoint) for state in wanted.values))
+        elif wanted.is_of_activity:
+            condition = _by_activity(archive, wanted, checkpoint)
         else:
             condition = condition_for(wanted, marks)
             condition = _active_on(archive, wanted, condition) if wanted.key == "on" else condition

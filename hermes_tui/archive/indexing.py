@@ -18,8 +18,8 @@ def update_index(archive: Archive, progress: ReportProgress = unreported) -> Non
 
 
 def prepare_for(archive: Archive, query: Query, progress: ReportProgress = unreported) -> None:
-    """Only a text query waits for the index."""
-    if query.has_text:
+    """Only a query for text or for activity waits for the index."""
+    if query.needs_index:
         update_index(archive, progress)
     else:
         archive.refresh()

@@ -1,6 +1,6 @@
 """The list."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.filters import filter_condition
@@ -8,7 +8,7 @@ from hermes_tui.archive.results import ConversationKey, ListRequest, ResultRow, 
 from hermes_tui.errors import Checkpoint, never_superseded
 from hermes_tui.history.records import AUTOMATED_SOURCES, CronJob
 from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among, in_state, of_jobs
-from hermes_tui.query.language import Query
+from hermes_tui.query.language import Order, Query
 
 
 def matching(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> Condition:
@@ -29,6 +29,28 @@ def _left_out(archive: Archive, request: ListRequest) -> tuple[Condition, bool]:
         return NOTHING, False
     wants_automated = "automated" in states or keys & {"source", "job"}
     return in_state("archived", archive.marks()) | Condition("hidden"), not wants_automated
+
+
+def list_everywhere(archives: Sequence[Archive], request: ListRequest) -> Results:
+    """One list of several profiles."""
+    merged = Results(request)
+    for results in (list_conversations(archive, request) for archive in archives):
+        merged.keys += results.keys
+        merged.counts += results.counts
+        merged.found, merged.total = merged.found + results.found, merged.total + results.total
+        merged.left_out += results.left_out
+    if len(archives) > 1:
+        places = {
+            ConversationKey(archive, key): place
+            for archive in archives
+            for key, place in _places(archive, [key.id for key in merged.keys if key.archive is archive], request.order)
+        }
+        merged.keys = sorted(places, key=places.__getitem__, reverse=True)[: request.limit]
+    return merged
+
+
+def _places(archive: Archive, ids: Sequence[str], order: Order) -> list[tuple[str, tuple[float, float]]]:
+    return archive.cache.run(lambda: archive.cache.catalogue.sort_keys(among(ids), order))
 
 
 def list_conversations(archive: Archive, request: ListRequest, checkpoint: Checkpoint = never_superseded) -> Results:
@@ -79,6 +101,8 @@ def with_job_runs(keys: Iterable[ConversationKey], jobs: Mapping[ConversationKey
 def filter_values(archive: Archive) -> dict[str, list[str]]:
     """What each filter could be completed to."""
 
+    from hermes_tui.index.activity.table import ActivityTable  # A plain list does without it.
+
     def run() -> dict[str, list[str]]:
         catalogue, index = archive.cache.catalogue, archive.cache.index
         return {
@@ -88,6 +112,7 @@ def filter_values(archive: Archive) -> dict[str, list[str]]:
             "job": catalogue.distinct("job"),
             "tag": sorted({tag for tags in archive.tags().values() for tag in tags}),
             "tool": index.tool_names() if index else [],
+            **(ActivityTable(index.file, None).completions() if index else {}),
         }
 
     return archive.cache.run(run)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import starmap
+from typing import TYPE_CHECKING
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.excerpt import Bounds, Excerpted, excerpt
@@ -14,6 +15,9 @@ from hermes_tui.history.transcript import Entry
 from hermes_tui.history.usage import Group, Report, Usage
 from hermes_tui.query.matches import Hit
 from hermes_tui.text.safe import to_json
+
+if TYPE_CHECKING:
+    from hermes_tui.archive.activity import ActivityItem
 
 Json = dict[str, object]
 
@@ -67,20 +71,34 @@ def conversation_json(
 
 def list_json(rows: Sequence[ResultRow]) -> list[Json]:
     pruning = cache(pruning_of)
-    return [conversation_json(row.archive, row.conversation, row.tags, pruning(row.archive)) for row in rows]
+    return [
+        conversation_json(row.archive, row.conversation, row.tags, pruning(row.archive))
+        | {"profile": row.archive.profile.name}
+        for row in rows
+    ]
 
 
 def search_json(rows: Sequence[ResultRow], hits: Mapping[ConversationKey, Sequence[Hit]]) -> list[Json]:
-    pruning = cache(pruning_of)
     return [
         {
-            **conversation_json(row.archive, row.conversation, row.tags, pruning(row.archive)),
-            "profile": row.archive.profile.name,
+            **listed,
             "message_ids": sorted({hit.message_id for hit in hits[row.key]}),
             "snippet": row.snippet and row.snippet._asdict(),
         }
-        for row in rows
+        for row, listed in zip(rows, list_json(rows), strict=True)
     ]
+
+
+def activity_json(item: "ActivityItem") -> Json:
+    place = item.found.place
+    return {
+        "conversation": place.conversation,
+        "session_id": place.session_id,
+        "message_id": place.message_id,
+        "timestamp": place.time,
+        **item.entry._asdict(),
+        "profile": item.found.archive.profile.name,
+    }
 
 
 def _message_json(entry: Entry, message: Message) -> Json:

@@ -80,7 +80,7 @@ class Recalled(Results):
             return make_passage(None, conversation.title or "", terms) or Snippet(
                 None, archive.preview(conversation), []
             )
-        archive.cache.run(lambda: index.mark_stale([conversation.id]) if (index := archive.cache.index) else None)
+        archive.cache.mark_stale([conversation.id])
         return None
 
 
@@ -151,23 +151,26 @@ def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Chec
     return results
 
 
-def recall_completely(archive: Archive, request: RecallRequest, progress: ReportProgress = unreported) -> Recalled:
+def recall_completely(
+    archives: Sequence[Archive], request: RecallRequest, progress: ReportProgress = unreported
+) -> Recalled:
     """With the index brought up to date first, and again if it turns out to be stale. The vectors get a moment."""
-    update_index(archive, progress)
     notices, request = [], request._replace(patient=True)
+    for archive in archives:
+        update_index(archive, progress)
     try:
-        if request.embeddings.is_on and (
-            left := meaning_of(archive, request.embeddings).update(seconds=_EMBEDDING_SECONDS)
-        ):
+        meanings = [meaning_of(archive, request.embeddings) for archive in archives if request.embeddings.is_on]
+        if left := sum(meaning.update(seconds=_EMBEDDING_SECONDS) for meaning in meanings):
             lacking = ngettext("{n} conversation has no vectors yet.", "{n} conversations have no vectors yet.", left)
             notices.append(sentences(lacking, _("“hermes-tui index” makes them.")))
     except UserError as error:
         notices.append(_by_words_alone(error))
         request = request._replace(embeddings=EmbeddingSettings())
-    results = recall([archive], request)
+    results = recall(archives, request)
     if len(results.keys) < len(results.rows):
-        update_index(archive, progress)
-        results = recall([archive], request)
+        for archive in archives:
+            update_index(archive, progress)
+        results = recall(archives, request)
     results.notices += notices
     return results
 
@@ -185,15 +188,21 @@ def _subject_of(archive: Archive, conversation: Conversation) -> Iterable[str]:
     return [*[conversation.title or ""] * 3, *said]
 
 
-def related(key: ConversationKey, limit: int | None = CLOSEST, checkpoint: Checkpoint = never_superseded) -> Recalled:
-    """The other conversations on the same subject, from the index as it is."""
+def related(
+    key: ConversationKey,
+    limit: int | None = CLOSEST,
+    checkpoint: Checkpoint = never_superseded,
+    archives: Sequence[Archive] = (),
+) -> Recalled:
+    """The other conversations on the same subject, from the index as it is. `archives` widens the search."""
     family = key.archive.family(key.id)
     subject = _subject_of(key.archive, family.conversation)
 
     def find(archive: Archive, words: WordRecall, where: Condition) -> list[Candidate]:
         description = Description("", words.telling_clues(subject))
-        found = words.candidates(archive.cache.catalogue, description, ~among([family.root_id]), limit)
+        others = ~among([family.root_id] if archive is key.archive else [])
+        found = words.candidates(archive.cache.catalogue, description, others, limit)
         # One word in common is chance, unless there is little else to go by.
         return [each for each in found if each.clues >= min(2, len(description.clues) // 3)]
 
-    return _closest([key.archive], RecallRequest(Description(""), limit, patient=True), find, checkpoint)
+    return _closest(archives or [key.archive], RecallRequest(Description(""), limit, patient=True), find, checkpoint)

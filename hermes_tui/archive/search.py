@@ -77,7 +77,7 @@ class _SearchResults(Results):
         for title in filter(None, (conversation.title, *(session.title for session in sessions))):
             if found := make_snippet(None, title, query.terms):
                 return found
-        archive.cache.run(lambda: index.mark_stale([conversation.id]) if (index := archive.cache.index) else None)
+        archive.cache.mark_stale([conversation.id])
         return None
 
 

@@ -15,10 +15,9 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
-def add_listing_options(command: ArgumentParser, limit: int = 50) -> None:
-    command.add_argument(
-        "--limit", type=whole_number, default=limit, metavar="N", help=_("the most conversations; 0 for all")
-    )
+def add_listing_options(command: ArgumentParser, limit: int = 50, about: str = "") -> None:
+    about = about or _("the most conversations; 0 for all")
+    command.add_argument("--limit", type=whole_number, default=limit, metavar="N", help=about)
     command.add_argument("--json", action="store_true", help=_("print JSON"))
 
 

@@ -11,18 +11,24 @@ from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
-LAYOUT = Layout(numeric=(3, 4), flexible=5, dropped_first=(3, 2, 4))
+_LAYOUT = Layout(numeric=(3, 4), flexible=5, dropped_first=(3, 2, 4))
 
 
-def header() -> list[str]:
-    return [_("Id"), _("Last active"), _("Source"), _("Messages"), _("Cost"), _("Title")]
+def _header(*, labelled: bool) -> list[str]:
+    return [_("Id"), _("Last active"), _("Source"), _("Messages"), _("Cost"), _("Title"), *[_("Profile")] * labelled]
 
 
-def cells_of(row: ResultRow) -> list[str]:
+def _cells(row: ResultRow, *, labelled: bool) -> list[str]:
     c = row.conversation
     when, source = local_time(c.last_active), one_line(c.surface, 20)
     title = f"[{_('kept')}] {row.heading}" if c.kept else row.heading
-    return [one_line(c.id), when, source, str(c.size), c.usage_total.cost_label, title]
+    profile = [row.archive.profile.name] * labelled
+    return [one_line(c.id), when, source, str(c.size), c.usage_total.cost_label, title, *profile]
+
+
+def print_conversations(rows: list[ResultRow], *, labelled: bool) -> None:
+    """`labelled` adds each row's profile."""
+    print_table(_header(labelled=labelled), [_cells(row, labelled=labelled) for row in rows], _LAYOUT)
 
 
 def _highlighted(snippet: Snippet) -> str:
@@ -35,13 +41,12 @@ def _highlighted(snippet: Snippet) -> str:
 
 
 def print_with_snippets(rows: list[ResultRow], *, labelled: bool = False) -> None:
-    titles = header() + [_("Profile")] * labelled
-    table = [cells_of(row) + [row.archive.profile.name] * labelled for row in rows]
+    titles, table = _header(labelled=labelled), [_cells(row, labelled=labelled) for row in rows]
     snippets = [row.snippet for row in rows if row.snippet]
     if not sys.stdout.isatty():
-        print_table(titles, [[*cells, snippet.text] for cells, snippet in zip(table, snippets, strict=True)], LAYOUT)
+        print_table(titles, [[*cells, snippet.text] for cells, snippet in zip(table, snippets, strict=True)], _LAYOUT)
     elif rows:
-        heading, *lines = table_lines(titles, table, LAYOUT)
+        heading, *lines = table_lines(titles, table, _LAYOUT)
         print(heading)
         for line, snippet in zip(lines, snippets, strict=True):
             print(f"{line}\n    {_highlighted(fit_snippet(snippet, terminal_width() - 4))}")

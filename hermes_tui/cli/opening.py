@@ -1,10 +1,10 @@
 """From the shared options to an open archive."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
-from hermes_tui.archive.archive import Archive, NoSession
+from hermes_tui.archive.archive import Archive, Family, NoSession
 from hermes_tui.archive.indexing import prepare_for, remove_orphaned_indexes
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.cli.registry import COMMANDS
@@ -20,6 +20,7 @@ from hermes_tui.config.profiles import (
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import Query
 from hermes_tui.text.i18n import _, sentences
+from hermes_tui.text.safe import one_line
 
 
 def chosen_profile(options: Namespace) -> Profile:
@@ -80,6 +81,22 @@ def opened_all(options: Namespace) -> Iterator[list[Archive]]:
             except UserError as error:
                 tell(str(error))
         yield archives
+
+
+def holder_of(archives: Sequence[Archive], name: str) -> tuple[Archive, Family, str]:
+    """Like `Archive.find`, for the one profile of these that has the session."""
+    found, missing = [], NoSession(_("There is no session “{name}” in any profile.").format(name=one_line(name)))
+    for archive in archives:
+        try:
+            found.append((archive, *archive.find(name)))
+        except NoSession as error:
+            missing = error if len(archives) == 1 else missing
+    if len(found) > 1:
+        message = _("“{name}” is in several profiles: {profiles}. Choose one with --profile.")
+        raise UserError(message.format(name=one_line(name), profiles=", ".join(f[0].profile.name for f in found)))
+    if not found:
+        raise missing
+    return found[0]
 
 
 def prepare(archive: Archive, query: Query) -> None:

@@ -36,6 +36,10 @@ COMMANDS = {
         ("recall that time the payment tests kept failing", "recall 上个月的发票对账 source:telegram"),
     ),
     "show": CommandHelp(N_("print one conversation"), ("show 20260814_0417", 'show "Ledger migration" --json')),
+    "activity": CommandHelp(
+        N_("list the files, commands and pages of the agent's calls"),
+        ("activity --query ran:ffmpeg --only", "activity --failed --query on:yesterday --only"),
+    ),
     "edit": CommandHelp(
         N_("rename, pin, archive or tag conversations"),
         ('edit "Ledger migration" --pin --tag finance', "edit 20260814_0417 20260815_0902 --archive"),

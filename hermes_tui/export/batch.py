@@ -1,7 +1,7 @@
 """The one export loop."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -67,13 +67,18 @@ class Batch:
     def _export(self, folder: Folder, item: ExportItem, family: Family, confirm: Confirm) -> ExportedFile:
         return folder.export(self._exporters[item.archive], _selection(item, family), confirm)
 
-    def write(self, path: Path, *, mirror: bool) -> None:
-        with closing(Folder(path, mirror=mirror)) as folder:
+    def write(self, path: Path, *, mirror: bool, by_profile: bool = False) -> None:
+        """`by_profile` gives each profile a folder, since a cloned profile has the same ids as its original."""
+        folders: dict[Path, Folder] = {}
+        with ExitStack() as stack:
             for item in self._each():
+                place = path / item.archive.profile.name.replace(":", ".") if by_profile else path
+                if place not in folders:
+                    folders[place] = stack.enter_context(closing(Folder(place, mirror=mirror)))
                 with self._costing_only_itself(item):
-                    export = partial(self._export, folder, item)
+                    export = partial(self._export, folders[place], item)
                     self.files.append(self._readers[item.archive].read(item.session, export))
-            relinked = folder.relink()
+            relinked = [file for folder in folders.values() for file in folder.relink()]
         written = {file.path: file.written for file in self.files} | dict.fromkeys(relinked, True)
         self.files = [ExportedFile(*file) for file in written.items()]
 

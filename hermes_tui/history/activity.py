@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from hermes_tui.history.outcomes import Outcome, outcome_in, outcome_of_text
 from hermes_tui.history.payload import fields_of, gist
 from hermes_tui.history.records import ToolCall
 from hermes_tui.history.turns import ToolUse
+from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
 ActivityKind = Literal["read", "write", "command", "web", "other"]
+KINDS: tuple[ActivityKind, ...] = get_args(ActivityKind)
 Fields = Mapping[str, object]
 TODO_TOOLS = ("todo", "todo_list")
 PATCH_SECTION = re.compile(r"^\*\*\*[ \t]*(Update|Add|Delete|Move)[ \t]+File:[ \t]*(\S[^\r\n]*)", re.MULTILINE)
@@ -76,7 +78,7 @@ def objects_in(fields: Fields, key: str) -> list[Fields]:
 
 def _share_of(item: Fields) -> tuple[Fields, Outcome]:
     """One call's part of a result that answers several."""
-    inner = item.get("result", item.get("response"))
+    inner = item.get("response")
     fields = inner if isinstance(inner, dict) else fields_of(inner) if isinstance(inner, str) else {}
     merged = {**fields, **{key: value for key, value in item.items() if value}}
     return merged, outcome_in(merged)
@@ -179,3 +181,11 @@ def without_cd(command: str) -> str:
     while found := _CHANGES_FOLDER.match(command, start):
         start = found.end()
     return command[start:]
+
+
+def outcome_label(entry: ActivityEntry) -> str:
+    if entry.failed is None:
+        return _("no result")
+    if entry.failed:
+        return _("exit {code}").format(code=entry.exit_code) if entry.exit_code else _("failed")
+    return _("ok")

@@ -1,7 +1,7 @@
 """One database's catalogue and text index: opened when needed, mended when damaged, and done without if need be."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from hermes_tui.errors import ReportProgress, UserError, unreported
@@ -103,6 +103,10 @@ class Cache:
             return indexer.run(progress, wait=wait, purge=purge)
 
         return self.run(update)
+
+    def mark_stale(self, conversation_ids: Collection[str]) -> None:
+        """Have these conversations read again, because the index turned out to differ from them."""
+        self.run(lambda: index.mark_stale(conversation_ids) if (index := self.index) else None)
 
     def met_damage(self) -> bool:
         """Whether it was built from a damaged database, as far as it has been opened."""

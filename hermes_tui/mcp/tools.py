@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from hermes_tui.archive.activity import ActivityItem, ActivityRequest, activity_completely
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.excerpt import Bounds, Excerpt, Excerpted, excerpt
 from hermes_tui.archive.indexing import prepare_for
@@ -38,7 +39,8 @@ QueryText = Annotated[
     str,
     Field(
         description='Words, "phrases", prefix*, a OR b, -word, and filters such as source:telegram model:qwen '
-        "role:user tool:terminal tag:work after:2w before:2026-08-01 on:yesterday cost:>1 is:pinned"
+        "role:user tool:terminal tag:work after:2w before:2026-08-01 on:last-week cost:>1 is:pinned "
+        "touched:nginx.conf ran:ffmpeg is:failed is:unfinished"
     ),
 ]
 
@@ -68,6 +70,7 @@ class ArchiveTools:
             "recall": self.recall,
             "list": self.listing,
             "read": self.read,
+            "activity": self.activity,
             "stats": self.stats,
         }
 
@@ -116,7 +119,7 @@ class ArchiveTools:
         """Find the user's past conversations that are closest to a description or question, each with its passage."""
         page = _page(offset, limit)
         request = RecallRequest(parse_description(text), page.stop + 1, embeddings=self._settings.recall.embeddings)
-        results = recall_completely(self._archive, request)
+        results = recall_completely([self._archive], request)
 
         def passage_of(row: ResultRow) -> str | None:
             candidate = results.candidates[row.key]
@@ -194,6 +197,41 @@ class ArchiveTools:
         return {
             "messages": messages,
             "more": [f"Call again with start={stop}." for each in messages if "clipped" in each],
+        }
+
+    def activity(
+        self,
+        session: Annotated[str | None, Field(description="An id, the start of one, or a title.")] = None,
+        query: QueryText = "",
+        only: Annotated[
+            bool, Field(description="Only the calls that the query's touched:, ran: and dates name.")
+        ] = False,
+        failed: Annotated[bool, Field(description="Only the calls that failed.")] = False,
+        limit: Limit = MOST_ROWS,
+        offset: Offset = 0,
+    ) -> Json:
+        """What the agent did, the latest first: files read and written, commands, pages, and how each ended."""
+        archive, page = self._archive, _page(offset, limit)
+        conversation = None if session is None else archive.find(session)[0].conversation.id
+        request = ActivityRequest(parse_query(query), conversation, only, failed, limit=page.stop + 1)
+        items = activity_completely([archive], request)
+        for each in archive.conversations([*{item.found.place.conversation for item in items[page]}]):
+            self.masking.learn(each)
+        return {"results": list(map(self._call, items[page])), "more": [*_rest(page, len(items)), _READ_ON]}
+
+    def _call(self, item: ActivityItem) -> Json:
+        place, entry = item.found.place, item.entry
+        target = self.masking.text(entry.target)
+        return {
+            "session": one_line(place.session_id),
+            "message_id": place.message_id,
+            "time": local_time(place.time),
+            "tool": self._label(entry.tool),
+            "kind": entry.kind,
+            "quoted_target": target[:_PASSAGE],
+            "failed": entry.failed,
+            "exit_code": entry.exit_code,
+            **({"clipped": True} if len(target) > _PASSAGE else {}),
         }
 
     def stats(

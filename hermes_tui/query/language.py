@@ -14,11 +14,13 @@ from hermes_tui.text.safe import valid_unicode
 Order = Literal["activity", "start", "cost", "tokens", "size"]
 MAX_QUERY_LENGTH = 1000
 MAX_TERMS = 64
-NAME_FILTERS = ("source", "model", "role", "tool", "cwd", "tag", "title", "id", "job", "is")
+NAME_FILTERS = ("source", "model", "role", "tool", "cwd", "tag", "title", "id", "job", "touched", "ran", "is")
 DATE_FILTERS = ("after", "before", "on")
 AMOUNT_FILTERS = ("cost", "tokens")
 FILTERS = NAME_FILTERS + DATE_FILTERS + AMOUNT_FILTERS
-STATES = ("archived", "pinned", "hidden", "automated", "chain", "kept", "expiring")
+ACTIVITY_STATES = ("failed", "unfinished")
+STATES = ("archived", "pinned", "hidden", "automated", "chain", "kept", "expiring", *ACTIVITY_STATES)
+PERIODS = ("today", "yesterday", "this-week", "last-week", "this-month", "last-month", "this-year", "last-year")
 ROLES = ("user", "assistant", "tool", "summary", "notice")
 
 _PREFIX_FROM = 3
@@ -42,6 +44,10 @@ class Filter(NamedTuple):
     high: float = 0
     """A date filter's span, or an amount in `low`."""
 
+    @property
+    def is_of_activity(self) -> bool:
+        return self.key in ("touched", "ran") or (self.key == "is" and any(map(ACTIVITY_STATES.count, self.values)))
+
 
 class Query(NamedTuple):
     required: tuple[tuple[Term, ...], ...] = ()
@@ -61,6 +67,10 @@ class Query(NamedTuple):
     def is_empty(self) -> bool:
         return not (self.has_text or self.filters)
 
+    @property
+    def needs_index(self) -> bool:
+        return self.has_text or any(each.is_of_activity for each in self.filters)
+
     def filtered_by(self, *keys: str) -> list[Filter]:
         return [each for each in self.filters if each.key in keys]
 
@@ -70,10 +80,22 @@ def _day(day: date, days: int = 1) -> tuple[float, float]:
     return midnight.timestamp(), (midnight + timedelta(days=days)).timestamp()
 
 
+def _this_or_last(unit: str, today: date, back: int) -> tuple[float, float]:
+    """A week starts on Monday."""
+    if unit == "week":
+        return _day(today - timedelta(days=today.weekday(), weeks=back), 7)
+    months = 12 if unit == "year" else 1
+    first = (today.year * 12 + today.month - 1) // months * months - back * months
+    start, end = (datetime(at // 12, at % 12 + 1, 1).timestamp() for at in (first, first + months))
+    return start, end
+
+
 def _span(value: str, now: float, *, whole_day: bool) -> tuple[float, float]:
     today = date.fromtimestamp(now)
     if value in ("today", "yesterday"):
         return _day(today - timedelta(days=value == "yesterday"))
+    if period := re.fullmatch(r"(this|last)[-_ ]?(week|month|year)", value):
+        return _this_or_last(period[2], today, period[1] == "last")
     if re.fullmatch(r"(19|20|21)\d\d", value):
         return datetime(int(value), 1, 1).timestamp(), datetime(int(value) + 1, 1, 1).timestamp()
     if ago := re.fullmatch(r"(\d{1,5}(?:\.\d+)?)(mo|[mhdwy]?)", value):

@@ -24,7 +24,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.system.clipboard import OSC52_LIMIT, copy_to_system
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _, sentences
-from hermes_tui.text.safe import sanitise
+from hermes_tui.text.safe import sanitise, valid_unicode
 from hermes_tui.ui.actions import INNERMOST_FIRST, SCOPE_OF, Keymap, bindings
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import span, text_of, wrapped
@@ -104,8 +104,11 @@ class BaseApp(App[object], inherit_bindings=False):
         self.say(str(error), "error")
 
     @work(group="clipboard", description="")
-    async def copy(self, text: str) -> None:
-        self.last_copied = text = sanitise(text)
+    async def copy(self, text: str, *, exact: bool = False) -> None:
+        """`exact` keeps carriage returns and control characters, as a command, a diff or a file needs."""
+        self.last_copied = text = valid_unicode(text) if exact else sanitise(text)
+        if sanitise(text) != text.replace("\r\n", "\n"):
+            self.say(_("It holds control characters. Take care when you paste it into a terminal."), "warning")
         if await asyncio.wrap_future(self.saving.submit(copy_to_system, text)):
             self.say(_("Copied."))
             return

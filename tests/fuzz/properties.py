@@ -8,7 +8,8 @@ from markdown_it import MarkdownIt
 from hermes_tui.errors import UserError
 from hermes_tui.export.containment import contained
 from hermes_tui.history.decode import decode, decode_summary, is_hidden, searched_text
-from hermes_tui.history.payload import MULTIMODAL_PREFIX, gist, readable, reports_failure
+from hermes_tui.history.outcomes import outcome_of
+from hermes_tui.history.payload import MULTIMODAL_PREFIX, gist, readable
 from hermes_tui.history.records import Row
 from hermes_tui.history.redact import Redactor
 from hermes_tui.query.language import MAX_TERMS, parse_query
@@ -39,7 +40,7 @@ def content(text):
             for message in (decode(row), decode_summary(row)):
                 searched_text(message).encode()
     (readable(text) + gist(text)).encode()
-    reports_failure(text)
+    outcome_of(text)
     Redactor().cell(text).encode()
 
 

@@ -4,13 +4,14 @@ import os
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from hermes_tui.archive.archive import Archive, NoSession
 from hermes_tui.archive.listing import list_conversations
 from hermes_tui.archive.results import ListRequest
-from hermes_tui.cli.arguments import session_help
-from hermes_tui.cli.opening import opened, prepare
+from hermes_tui.cli.arguments import add_all_profiles, session_help
+from hermes_tui.cli.opening import holder_of, opened_all, prepare
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
@@ -46,15 +47,16 @@ def add_arguments(command: ArgumentParser) -> None:
         ("--system-prompt", _("include the system prompt")),
     ):
         command.add_argument(flag, action="store_true", help=about)
+    add_all_profiles(command)
 
 
-def _items(archive: Archive, options: Namespace) -> list[ExportItem]:
-    found = [archive.find(name) for name in options.sessions]
-    ids = [named if options.part else family.conversation.id for family, named in found]
-    if options.query is not None:
+def _items(archives: Sequence[Archive], options: Namespace) -> list[ExportItem]:
+    found = [holder_of(archives, name) for name in options.sessions]
+    keys = [(archive, named if options.part else family.conversation.id) for archive, family, named in found]
+    for archive in archives if options.query is not None else ():
         prepare(archive, query := parse_query(options.query))
-        ids += (key.id for key in list_conversations(archive, ListRequest(query, everything=True)).keys)
-    return [ExportItem(archive, key, options.part, options.range) for key in dict.fromkeys(ids)]
+        keys += list_conversations(archive, ListRequest(query, everything=True)).keys
+    return [ExportItem(archive, key, options.part, options.range) for archive, key in dict.fromkeys(keys)]
 
 
 def _report(batch: Batch, folder: Path, *, just_one: bool) -> None:
@@ -81,8 +83,8 @@ def run(options: Namespace, settings: Settings) -> int:
         options.redact,
         options.force,
     )
-    with opened(options) as archive:
-        items = _items(archive, options)
+    with opened_all(options) as archives:
+        items = _items(archives, options)
         if options.output == "-":
             sys.stdout.writelines((batch := Batch(items, chosen)).text())
             for error in batch.left_out:
@@ -90,7 +92,8 @@ def run(options: Namespace, settings: Settings) -> int:
         else:
             folder = Path(os.path.expanduser(options.output or settings.export_folder or "."))
             with progress_bar(_("Exporting")) as progress:
-                (batch := Batch(items, chosen, progress)).write(folder, mirror=options.query is not None)
+                batch = Batch(items, chosen, progress)
+                batch.write(folder, mirror=options.query is not None, by_profile=options.all_profiles)
             _report(batch, folder, just_one=len(items) == 1)
         if options.redact:
             tell(batch.masking_note())

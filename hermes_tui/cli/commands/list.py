@@ -3,15 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from typing import get_args
 
-from hermes_tui.archive.listing import list_conversations
+from hermes_tui.archive.listing import list_everywhere
 from hermes_tui.archive.public_json import (
     list_json,
 )
 from hermes_tui.archive.results import ListRequest
-from hermes_tui.cli.arguments import add_listing_options
-from hermes_tui.cli.conversations import LAYOUT, advise, cells_of, header
-from hermes_tui.cli.opening import opened, prepare
-from hermes_tui.cli.output import print_json, print_table, tell
+from hermes_tui.cli.arguments import add_all_profiles, add_listing_options
+from hermes_tui.cli.conversations import advise, print_conversations
+from hermes_tui.cli.opening import opened_all, prepare
+from hermes_tui.cli.output import print_json, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.query.language import Order, parse_query
 from hermes_tui.text.i18n import _, ngettext
@@ -23,6 +23,7 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument(
         "--sort", choices=get_args(Order), default="activity", help=_("the order; %(default)s by default")
     )
+    add_all_profiles(command)
     add_listing_options(command)
 
 
@@ -37,15 +38,16 @@ def _left_out(count: int) -> str:
 def run(options: Namespace, settings: Settings) -> None:
     query = parse_query(" ".join(options.words))
     request = ListRequest(query, order=options.sort, everything=options.all, limit=options.limit or None)
-    with opened(options) as archive:
-        prepare(archive, query)
-        results = list_conversations(archive, request)
+    with opened_all(options) as archives:
+        for archive in archives:
+            prepare(archive, query)
+        results = list_everywhere(archives, request)
         rows = results.load()
         if options.json:
             print_json(list_json(rows))
         else:
-            print_table(header(), list(map(cells_of, rows)), LAYOUT)
+            print_conversations(rows, labelled=options.all_profiles)
         if results.left_out:
             tell(_left_out(results.left_out))
-        elif not rows and not options.json and not query.is_empty:
-            advise(archive, query)
+        elif archives and not rows and not options.json and not query.is_empty:
+            advise(archives[0], query)

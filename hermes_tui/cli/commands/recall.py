@@ -6,9 +6,9 @@ from hermes_tui.archive.indexing import update_index
 from hermes_tui.archive.public_json import search_json
 from hermes_tui.archive.recall import CLOSEST, RecallRequest, recall_completely, related
 from hermes_tui.archive.results import ConversationKey
-from hermes_tui.cli.arguments import add_listing_options
+from hermes_tui.cli.arguments import add_all_profiles, add_listing_options
 from hermes_tui.cli.conversations import print_with_snippets
-from hermes_tui.cli.opening import opened
+from hermes_tui.cli.opening import holder_of, opened_all
 from hermes_tui.cli.output import print_json, progress_bar, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
@@ -19,6 +19,7 @@ from hermes_tui.text.i18n import _
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("words", nargs="*", metavar="TEXT", help=_("what you remember, and any filters"))
     command.add_argument("--related", metavar="SESSION", help=_("instead, those on this conversation's subject"))
+    add_all_profiles(command)
     add_listing_options(command, CLOSEST)
 
 
@@ -26,21 +27,22 @@ def run(options: Namespace, settings: Settings) -> None:
     if bool(options.words) == (options.related is not None):
         raise UsageError(_("Give either a description or --related."))
     description, limit = parse_description(" ".join(options.words)), options.limit or None
-    with opened(options) as archive:
+    with opened_all(options) as archives:
         with progress_bar(_("Indexing")) as progress:
             if options.related is None:
                 request = RecallRequest(description, limit, embeddings=settings.recall.embeddings)
-                results = recall_completely(archive, request, progress)
+                results = recall_completely(archives, request, progress)
             else:
-                family, _named = archive.find(options.related)
-                update_index(archive, progress)
-                results = related(ConversationKey(archive, family.conversation.id), limit)
+                holder, family, _named = holder_of(archives, options.related)
+                for archive in archives:
+                    update_index(archive, progress)
+                results = related(ConversationKey(holder, family.conversation.id), limit, archives=archives)
         rows = results.load()
         for notice in results.notices:
             tell(notice)
         if options.json:
             print_json(search_json(rows, results.hits()))
         elif rows:
-            print_with_snippets(rows)
+            print_with_snippets(rows, labelled=options.all_profiles)
         else:
             tell(_("Nothing comes close."))

@@ -50,8 +50,6 @@ def in_state(state: str, marks: Marks) -> Condition:
 
 
 def _named(key: str, value: str, marks: Marks) -> Condition:
-    if key == "is":
-        return in_state(value, marks)
     if key == "source":
         return Condition("? IN (source, surface)", (value,))
     if key == "job":

@@ -39,19 +39,20 @@ def _document(entry: Entry, message: Message, tool_names: Sequence[str]) -> Sear
     )
 
 
-def documents(transcript: Transcript, wanted: Sequence[Entry] | None = None) -> Iterator[SearchedMessage]:
-    entries = transcript.entries if wanted is None else wanted
+def documents(transcript: Transcript) -> Iterator[SearchedMessage]:
+    return (document for _entry, _message, document in with_documents(transcript, transcript.entries))
+
+
+def with_documents(
+    transcript: Transcript, entries: Sequence[Entry]
+) -> Iterator[tuple[Entry, Message, SearchedMessage]]:
+    """Old releases leave the name off a result, so `entries` must not start after a result's call."""
     calls: Sequence[ToolCall] = ()
-    if wanted and wanted[0].role == "tool":
-        # Old releases leave the name off a result; the call before it has it.
-        earlier = reversed(transcript.entries[: transcript.entries.index(wanted[0])])
-        caller = next((entry for entry in earlier if entry.role == "assistant"), None)
-        calls = [call for _entry, message in transcript.messages([caller] if caller else []) for call in message.calls]
     for entry, message in transcript.messages(entries):
         calls = message.calls or calls
         own = [call for call in calls if call.id == (message.call_id or "")] if entry.role == "tool" else message.calls
         names = [message.tool_name] if message.tool_name else [part.name for call in own for part in call.parts]
-        yield _document(entry, message, list(filter(None, names)))
+        yield entry, message, _document(entry, message, list(filter(None, names)))
 
 
 class Scope(NamedTuple):

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from hermes_tui.errors import ReportProgress
 from hermes_tui.history.transcript import Transcript
+from hermes_tui.index.activity.recording import Recorded, Recorder
 from hermes_tui.index.cache_file import AMONG, CacheFailure, write_meta
 from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
-from hermes_tui.index.text.documents import PIECES, TOOL_SEPARATOR, documents
+from hermes_tui.index.text.documents import PIECES, TOOL_SEPARATOR, with_documents
 from hermes_tui.index.text.shard_writer import ShardWriter
 from hermes_tui.index.text.text_index import SHARD_BITS, TextIndex, shard_table
 from hermes_tui.query.language import ROLES
@@ -36,6 +37,7 @@ class _Slot(NamedTuple):
     trusted: bool
     """Whether the text of the messages that were indexed before can be taken as unchanged."""
     is_new: bool = False
+    recorded: Recorded = Recorded()
 
 
 class Indexer:
@@ -110,19 +112,27 @@ class Indexer:
         store.damaged, damaged_before = False, store.damaged
         transcript = self._store.messages.transcript(chain.parts)
         known, calls = ({}, Counter[str]()) if slot.is_new else self._reconcile(writer, slot, transcript)
-        wanted = transcript.entries
-        if known and slot.trusted:
-            wanted = [entry for entry in wanted if (entry.id, PIECES.index(entry.piece)) not in known]
-        for document in documents(transcript, wanted):
+        entries = transcript.entries
+        recorder = Recorder(store, writer.execute, (slot.number, chain.root), entries, slot.recorded)
+        if not slot.is_new:
+            recorder.forget_from_start()
+        # A purged shard leaves gaps before the part that is new.
+        lacking = (at for at, entry in enumerate(entries) if (entry.id, PIECES.index(entry.piece)) not in known)
+        has_gap = next(lacking, len(entries)) < recorder.start
+        earlier = set(entries[: recorder.start]) if has_gap else set()
+        for entry, message, document in with_documents(transcript, entries[0 if has_gap else recorder.start :]):
             checksum = document.checksum
             old = known.get((document.message_id, document.piece))
             if old is None or old.checksum != checksum:
                 if old:
                     writer.forget(old.id)
                 writer.add(slot.number, document, checksum, chain.last_active)
-            if document.tools and document.role == _ASSISTANT:
+            if document.tools and document.role == _ASSISTANT and not (old and slot.trusted):
                 calls[document.tools] += 1
+            if entry not in earlier:
+                recorder.add(entry, message)
             yield
+        recorder.finish()
         writer.execute(
             "UPDATE chains SET conversation = ?, signature = ?, revision = ?, rows = ?, tool_calls = ?, damaged = ?"
             " WHERE number = ?",
@@ -168,6 +178,7 @@ def _remove_chains(connection: sqlite3.Connection, roots: list[str]) -> None:
     for sql in (
         f"UPDATE shards SET holds_deleted = 1 WHERE number IN (SELECT id >> {SHARD_BITS} {docs})",
         f"DELETE {docs}",
+        f"DELETE FROM activity WHERE chain IN (SELECT number FROM chains WHERE root {AMONG})",
         f"DELETE FROM chains WHERE root {AMONG}",
     ):
         connection.execute(sql, (json.dumps(roots),))
@@ -177,16 +188,17 @@ class _Slots:
     """Read in advance, because the connection is busy with a batch while the next is decoded."""
 
     def __init__(self, connection: sqlite3.Connection, roots: list[str]) -> None:
-        rows = connection.execute(f"SELECT root, number, revision FROM chains WHERE root {AMONG}", (json.dumps(roots),))
-        self._known = {root: (number, revision) for root, number, revision in rows}
+        sql = f"SELECT root, number, revision, {', '.join(Recorded._fields)} FROM chains WHERE root {AMONG}"
+        rows = connection.execute(sql, (json.dumps(roots),))
+        self._known = {root: (number, revision, Recorded(*rest)) for root, number, revision, *rest in rows}
         ((free,),) = connection.execute("SELECT coalesce(max(number), 0) + 1 FROM chains")
         self._free_numbers = count(free)
 
     def take(self, chain: Chain) -> _Slot:
         if chain.root not in self._known:
             return _Slot(next(self._free_numbers), trusted=True, is_new=True)
-        number, revision = self._known[chain.root]
-        return _Slot(number, trusted=revision == chain.revision)
+        number, revision, recorded = self._known[chain.root]
+        return _Slot(number, trusted=True, recorded=recorded) if revision == chain.revision else _Slot(number, False)
 
 
 def _calls_by_tool(calls: Counter[str]) -> str:

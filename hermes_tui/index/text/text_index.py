@@ -18,20 +18,28 @@ from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.store.locks import ProcessLock
 
-VERSION = 5
+VERSION = 6
 SHARD_BITS = 20
 """A document's id is its shard's number, shifted by this, plus its place in the shard."""
 _LONG_BACKLOG = 1500
 _KEPT_SECONDS_PER_CHAIN = 0.0003
 _INDEXED_CHAIN = "SELECT conversation, signature, revision, rows FROM chains WHERE root = ?"
+ACTIVITY_TABLES = (
+    """CREATE TABLE chains (
+        number INTEGER PRIMARY KEY, root TEXT UNIQUE, conversation TEXT, signature TEXT, revision TEXT,
+        rows INT, tool_calls TEXT, damaged INT, entries INT, outline INT, unanswered INT, open_todos INT)""",
+    "CREATE INDEX chains_by_conversation ON chains (conversation)",
+    """CREATE TABLE activity (
+        chain INT, place INT, call INT, number INT, time REAL, message_id INT, carried INT, result_id INT, session TEXT,
+        kind INT, failed INT, subject TEXT, folded TEXT, PRIMARY KEY (chain, place, call, number)) WITHOUT ROWID""",
+    "CREATE INDEX activity_by_time ON activity (time)",
+    "CREATE INDEX failures ON activity (time) WHERE failed",
+)
 _TABLES = (
+    *ACTIVITY_TABLES,
     """CREATE TABLE shards (
         number INTEGER PRIMARY KEY AUTOINCREMENT, size INT, newest REAL, takes_appends INT, holds_deleted INT,
         tools TEXT)""",
-    """CREATE TABLE chains (
-        number INTEGER PRIMARY KEY, root TEXT UNIQUE, conversation TEXT, signature TEXT, revision TEXT,
-        rows INT, tool_calls TEXT, damaged INT)""",
-    "CREATE INDEX chains_by_conversation ON chains (conversation)",
     "CREATE INDEX damaged_chains ON chains (number) WHERE damaged",
     """CREATE TABLE docs (
         id INTEGER PRIMARY KEY, chain INT, shown INT, weight INT, message_id INT, piece INT, role INT, tools TEXT,
@@ -122,7 +130,6 @@ class TextIndex:
         return bool(self.file.query("SELECT 1 FROM chains WHERE damaged LIMIT 1"))
 
     def mark_stale(self, conversation_ids: Collection[str]) -> None:
-        """Have these conversations read again, because a hit in them turned out to be stale."""
         with self.file.transaction(write=True) as connection:
             connection.execute(
                 f"UPDATE chains SET revision = '' WHERE conversation {AMONG}", (json.dumps([*conversation_ids]),)

@@ -127,7 +127,7 @@ class Exports:
             raise UserError(_("Nothing has been copied yet."))
         path = _absolute(self._folder) / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
         try:
-            make_private_file(path).write_text(self._app.last_copied, encoding="utf-8")
+            make_private_file(path).write_bytes(self._app.last_copied.encode())
         except OSError as error:
             raise cannot_write(path, error) from error
         self._app.say(_("Exported to {path}").format(path=path))

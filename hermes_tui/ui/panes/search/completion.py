@@ -2,10 +2,10 @@
 
 from textual.suggester import Suggester
 
-from hermes_tui.query.language import FILTERS, ROLES, STATES, filter_text
+from hermes_tui.query.language import FILTERS, PERIODS, ROLES, STATES, filter_text
 from hermes_tui.text.safe import one_line
 
-_DATES = ("today", "yesterday", "1w", "1mo")
+_DATES = (*PERIODS, "1w", "1mo")
 _FIXED = {"is": STATES, "role": ROLES, "after": _DATES, "before": _DATES, "on": _DATES}
 
 

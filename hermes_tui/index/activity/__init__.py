@@ -1,0 +1,1 @@
+"""What the agent did, as rows beside the text index."""

@@ -1,0 +1,149 @@
+"""The activity table, and the questions that it answers. It says where calls are; their text stays in the database."""
+
+import json
+import ntpath
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from hermes_tui.history.activity import KINDS, ActivityKind, without_cd
+from hermes_tui.history.unfinished import LooseEnds
+from hermes_tui.index.cache_file import AMONG, CacheFile
+from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.query.language import Filter
+
+STORE_ROW = f"INSERT INTO activity VALUES ({', '.join('?' * 13)})"
+FAILED = Condition("failed")
+_FEW_CONVERSATIONS = 300
+_CALLS_FOR_COMPLETION = 2000
+_NEWEST_FIRST = "ORDER BY time DESC, chain DESC, place DESC, call DESC, a.number DESC"
+
+
+class IndexedCall(NamedTuple):
+    """Where one entry of activity is stored."""
+
+    time: float | None
+    conversation: str
+    root: str
+    session_id: str
+    message_id: int
+    is_carried: bool
+    call: int
+    number: int
+    result_id: int | None
+    subject: str | None
+    """A file's whole path, or a command folded."""
+
+
+class IndexedFile(NamedTuple):
+    path: str
+    changes: int
+    reads: int
+    failures: int
+    conversations: int
+    time: float | None
+
+
+class ActivityTotals(NamedTuple):
+    files_changed: int = 0
+    commands: int = 0
+    failed_commands: int = 0
+    failures: int = 0
+
+
+def of_kinds(*kinds: ActivityKind) -> Condition:
+    return Condition(f"kind IN ({', '.join(str(KINDS.index(kind)) for kind in kinds)})")
+
+
+FILES, COMMANDS = of_kinds("read", "write"), of_kinds("command")
+CHANGES = of_kinds("write") & Condition("failed IS NOT 1")
+
+
+def subject_filter(wanted: Filter) -> Condition:
+    """`touched:` or `ran:`, before any negation."""
+    holds_any = Condition(" OR ".join(["instr(coalesce(folded, subject), ?)"] * len(wanted.values)), wanted.values)
+    return (COMMANDS if wanted.key == "ran" else FILES) & holds_any
+
+
+def at_path(path: str) -> Condition:
+    return FILES & Condition("subject = ?", (path,))
+
+
+def between(start: float, end: float) -> Condition:
+    return Condition("time >= ? AND time < ?", (start, end))
+
+
+class ActivityTable:
+    """The rows of some conversations, or with None of all, but for those of the `skipped` chains."""
+
+    def __init__(self, file: CacheFile, conversations: Collection[str] | None, skipped: Collection[str] = ()) -> None:
+        self._file = file
+        self._chains = Condition()
+        self._rows = Condition()
+        if conversations is not None:
+            self._chains = Condition(f"conversation {AMONG}", (json.dumps([*conversations]),))
+        if skipped:
+            self._chains &= ~Condition(f"root {AMONG}", (json.dumps([*skipped]),))
+        if self._chains.values:
+            # The plus sign keeps SQLite to the order of time, where going chain by chain would sort everything.
+            column = "chain" if conversations is not None and len(conversations) < _FEW_CONVERSATIONS else "+chain"
+            self._rows = Condition(
+                f"{column} IN (SELECT number FROM chains WHERE {self._chains.sql})", self._chains.values
+            )
+
+    def _select(self, columns: str, where: Condition, rest: str = "", *, joined: bool = True) -> Iterator[Any]:
+        where &= self._rows
+        chains = "CROSS JOIN chains c ON c.number = chain" if joined else ""
+        return iter(
+            self._file.query(f"SELECT {columns} FROM activity a {chains} WHERE {where.sql} {rest}", where.values)
+        )
+
+    def newest(self, where: Condition, limit: int | None) -> list[IndexedCall]:
+        columns = (
+            "time, conversation, root, coalesce(session, root), message_id, carried, call, a.number, result_id, subject"
+        )
+        return list(map(IndexedCall._make, self._select(columns, where, f"{_NEWEST_FIRST} LIMIT {limit or -1}")))
+
+    def passing(self, wanted: Filter) -> set[str]:
+        """The conversations that pass `touched:`, `ran:` or one state of activity, before any negation."""
+        if wanted.key == "is" and wanted.values == ("unfinished",):
+            return set(self.loose_ends())
+        where = FAILED if wanted.key == "is" else subject_filter(wanted)
+        both = self._chains & Condition(f"number IN (SELECT chain FROM activity WHERE {where.sql})", where.values)
+        return {key for (key,) in self._file.query(f"SELECT conversation FROM chains WHERE {both.sql}", both.values)}
+
+    def files(self, where: Condition) -> list[IndexedFile]:
+        counts = f"sum({CHANGES.sql}), sum({of_kinds('read').sql} AND failed IS NOT 1), sum(failed IS 1)"
+        columns = f"subject, {counts}, count(DISTINCT conversation), max(time)"
+        return list(
+            map(IndexedFile._make, self._select(columns, where & FILES & Condition("subject > ''"), "GROUP BY 1"))
+        )
+
+    def changed_files(self) -> set[str]:
+        return {path for (path,) in self._select("DISTINCT subject", CHANGES, joined=False)}
+
+    def counts(self, where: Condition) -> tuple[int, int, int]:
+        """Commands, failed commands, and failures of any kind."""
+        columns = f"total({COMMANDS.sql}), total({COMMANDS.sql} AND failed), total(failed)"
+        commands, failed_commands, failures = map(int, next(self._select(columns, where, joined=False)))
+        return commands, failed_commands, failures
+
+    def loose_ends(self) -> dict[str, LooseEnds]:
+        """A sub-agent that gave up leaves nothing for the user to finish, so only a conversation's own chain counts."""
+        where = self._chains & Condition("root = conversation AND (unanswered OR open_todos)")
+        rows = self._file.query(f"SELECT root, unanswered, open_todos FROM chains WHERE {where.sql}", where.values)
+        return {key: LooseEnds(bool(unanswered), open_todos) for key, unanswered, open_todos in rows}
+
+    def completions(self) -> dict[str, list[str]]:
+        """The names of the files and programs of late, the commonest first."""
+
+        def latest(where: Condition) -> Iterator[str]:
+            rest = f"ORDER BY time DESC LIMIT {_CALLS_FOR_COMPLETION}"
+            return (text for (text,) in self._select("subject", where & Condition("subject > ''"), rest, joined=False))
+
+        files = Counter(ntpath.basename(path) for path in latest(FILES))
+        programs = Counter(word for command in latest(COMMANDS) for word in without_cd(command).split(maxsplit=1)[:1])
+        return {
+            key: [name for name, _n in names.most_common() if name]
+            for key, names in (("touched", files), ("ran", programs))
+        }
