@@ -1,8 +1,14 @@
+import os
+import re
 import sqlite3
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import date, datetime
 
 import pytest
+import time_machine
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.delegation import Delegations
@@ -23,7 +29,7 @@ def rows(path, statement):
 def test_the_demo_is_made_once_and_touches_no_real_data(history):
     history.session("real", "A private matter")
     listed = cli("--demo", "list", "--all", "--limit", 0, "--json").json
-    assert len(listed) > 200
+    assert len(listed) > 150
     assert {each["source"] for each in listed} == {"cli", "telegram", "discord", "slack", "cron"}
     assert cli("--demo", "search", "private matter", "--json").out.strip() == "[]"
     assert cli("--demo", "list", "--all", "--limit", 0, "--json").json == listed
@@ -33,8 +39,50 @@ def test_the_demo_is_made_once_and_touches_no_real_data(history):
 def test_simultaneous_first_starts_share_one_demo():
     with ThreadPoolExecutor(3) as pool:
         (profile,) = set(pool.map(lambda _: demo_profile(), range(3)))
-    assert [path.name for path in profile.folder.iterdir()] == ["state.db"]
-    assert rows(profile.database, "SELECT count(*) FROM sessions") == [(320,)]
+    assert list(profile.folder.parent.iterdir()) == [profile.folder]
+    assert len(cli("--demo", "list", "is:pinned", "--json").json) == 1
+
+
+def test_each_day_has_a_fresh_demo_with_a_full_last_week_and_unused_ones_go():
+    old = demo_profile()
+    os.utime(old.folder, (0, 0))
+    with time_machine.travel(datetime(2031, 3, 9, 0, 1).timestamp(), tick=False):  # A Sunday, just after midnight.
+        profile = demo_profile()
+        moments = [moment for (moment,) in rows(profile.database, "SELECT timestamp FROM messages")]
+        assert max(moments) <= time.time()
+    chats = rows(profile.database, "SELECT started_at FROM sessions WHERE source != 'cron'")
+    assert {(date(2031, 3, 9) - date.fromtimestamp(start)).days for (start,) in chats} >= set(range(1, 15))
+    assert list(profile.folder.parent.iterdir()) == [profile.folder]
+
+
+def test_a_demo_that_lost_its_database_is_made_again():
+    demo_profile().database.unlink()
+    assert demo_profile().exists
+
+
+def test_no_title_repeats_and_pruned_conversations_are_kept():
+    listed = cli("--demo", "list", "--limit", 0, "--json").json
+    titles = [each["title"] for each in listed if each["title"]]
+    assert len(titles) == len({title.partition(" #")[0] for title in titles}) > 70
+    kept = {each["id"] for each in listed if each["kept"]}
+    assert len(kept) == 3
+    assert kept.isdisjoint(key for (key,) in rows(demo_profile().database, "SELECT id FROM sessions"))
+
+
+def test_a_file_changes_in_several_conversations_and_only_the_careless_patch_fails():
+    patches = rows(demo_profile().database, "SELECT session_id, content FROM messages WHERE tool_name = 'patch'")
+    assert len({session for session, result in patches if "+++ b//etc/nginx/nginx.conf" in result}) == 4
+    assert sum('"success": false' in result for _session, result in patches) == 1
+
+
+def test_the_log_adds_up_to_the_sessions_that_it_covers():
+    profile, prompts = demo_profile(), Counter()
+    for key, tokens in re.findall(r"\[(\S+)\] .* in=(\d+)", (profile.folder / "logs" / "agent.log").read_text()):
+        prompts[key] += int(tokens)
+    recent = f"FROM sessions WHERE started_at > {time.time() - 20 * 86400}"
+    stored = rows(profile.database, f"SELECT id, input_tokens + cache_read_tokens {recent}")
+    assert len(stored) > 50
+    assert [(key, prompts[key]) for key, _tokens in stored] == stored
 
 
 def test_an_unwritable_cache_is_named():
@@ -45,17 +93,18 @@ def test_an_unwritable_cache_is_named():
     assert "Cannot write" in done.err
 
 
-def test_the_newest_conversation_is_a_chain_with_a_sub_agent_and_no_repeats():
-    newest = cli("--demo", "list", "--json").json[0]
+def test_a_chain_has_a_sub_agent_a_fork_from_its_first_part_and_no_repeats():
+    (chain,) = cli("--demo", "list", "is:pinned", "--json").json
     with closing(Archive(demo_profile())) as archive:
-        family = archive.family(newest["id"])
+        family = archive.family(chain["id"])
         transcript = archive.transcript(family.conversation.chain)
         messages = [message for _, message in transcript.messages(transcript.entries)]
         calls = [call for message in messages for call in message.calls if call.name == "delegate_task"]
         delegations = Delegations(archive, family)
         assert [delegations.spawned_by(call, None) for call in calls] == [delegations.subagents]
     prompts = [message.text for message in messages if message.is_prompt]
-    assert "发票" in newest["title"]
+    forks = [key for key, link in family.lineage.links.items() if link is Link.BRANCH]
+    assert [family.lineage.sessions[key].parent_id for key in forks] == [chain["id"]]
     assert (len(family.parts), len(prompts), len(set(prompts))) == (3, 6, 6)
 
 
@@ -93,7 +142,7 @@ def test_a_large_archive_has_a_long_conversation_with_a_huge_result(tmp_path):
 
 
 def test_hermes_search_tables_are_filled(tmp_path):
-    generate(path := tmp_path / "state.db", 10, hermes_search=True)
+    generate(path := tmp_path / "state.db", 40, hermes_search=True)
     assert rows(path, "SELECT rowid FROM messages_fts WHERE messages_fts MATCH 'docker'")
 
 

@@ -55,5 +55,5 @@ class Filler:
 
         turn = DemoTurn(about(350), about(1700))
         if with_tool:
-            return turn._replace(tool="terminal", argument=f"grep -r '{about(20)}' .", result=about(2700))
+            return turn._replace(steps=({"run": f"grep -r '{about(20)}' .", "out": about(2700)},))
         return turn

@@ -1,35 +1,64 @@
-"""The demo profile: generated on first use, and kept in the cache."""
+"""The demo profile. It is made anew each day, in the cache, so that it always has a today and a last week."""
 
 import os
-import sqlite3
-import tempfile
+import time
 from pathlib import Path
 
 from hermes_tui.config.profiles import DATABASE_NAME, Profile
-from hermes_tui.system.folders import cache_folder, cannot_write, make_private_folder
-from hermes_tui.system.log import handled
+from hermes_tui.system.folders import cannot_write, demo_folder, make_private_folder
+from hermes_tui.system.log import handled, tolerating
+from hermes_tui.text.figures import DAY, local_time
+
+_UNUSED_SECONDS = 2 * DAY
+"""Yesterday's may still be open."""
 
 
 def demo_profile() -> Profile:
-    profile = Profile("demo", cache_folder() / "demo" / DATABASE_NAME, "demo")
+    now = time.time()
+    profile = Profile("demo", demo_folder() / local_time(now, "%Y-%m-%d") / DATABASE_NAME, "demo")
     if not profile.exists:
-        try:
-            _create(profile)
-        except (OSError, sqlite3.Error) as error:
-            raise cannot_write(profile.folder, error) from error
+        _create(profile, now)
     return profile
 
 
-def _create(profile: Profile) -> None:
-    from hermes_tui.demo.generator import generate
+def _create(profile: Profile, now: float) -> None:
+    import sqlite3
+    import tempfile
 
-    with tempfile.TemporaryDirectory(prefix=".new-", dir=make_private_folder(profile.folder)) as scratch:
-        fresh = Path(scratch) / DATABASE_NAME
-        generate(fresh)
-        try:
-            # A link never replaces a file that another process has just made and may have open.
-            os.link(fresh, profile.database)
-        except OSError as error:
-            handled(error)
-            if not profile.exists:
-                fresh.replace(profile.database)
+    from hermes_tui.demo.sample import add_notes, write_sample
+
+    try:
+        with tempfile.TemporaryDirectory(prefix=".new-", dir=make_private_folder(demo_folder())) as scratch:
+            _remove_unused(now)
+            fresh = Path(scratch, "home")
+            scripts = write_sample(fresh / DATABASE_NAME, now)
+            if _move_in(fresh, profile):
+                add_notes(profile, scripts)
+    except (OSError, sqlite3.Error) as error:
+        raise cannot_write(demo_folder(), error) from error
+
+
+def _move_in(fresh: Path, profile: Profile) -> bool:
+    """False if another process was first: a folder with files in it is never replaced."""
+    try:
+        os.rename(fresh, profile.folder)
+    except OSError as error:
+        handled(error)
+        if profile.exists:
+            return False
+        _remove(profile.folder)  # It has lost its database.
+        os.rename(fresh, profile.folder)
+    return True
+
+
+def _remove(path: Path) -> None:
+    import shutil
+
+    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+
+def _remove_unused(now: float) -> None:
+    for path in demo_folder().iterdir():
+        with tolerating(OSError):
+            if path.lstat().st_mtime < now - _UNUSED_SECONDS:
+                _remove(path)

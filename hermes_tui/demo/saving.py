@@ -4,14 +4,19 @@ import json
 import sqlite3
 import zlib
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 
-from hermes_tui.demo.sessions import DemoModel, DemoRow, DemoSession, DemoSpending
+from hermes_tui.demo.sessions import DemoModel, DemoRow, DemoSession, ModelCall
+from hermes_tui.store.kept_layout import MIGRATIONS
+from hermes_tui.store.layout import prepare_own_database
+from hermes_tui.store.migrations import migrate
+from hermes_tui.store.schema import KEPT_VERSION_TABLE
+from hermes_tui.system.folders import make_private_file
 
 _SYSTEM_PROMPT = "You are a careful assistant with a terminal. Answer in the language of the question."
-_INSERT_MESSAGE = (
-    f"INSERT INTO messages (session_id, {', '.join(DemoRow._fields)}) VALUES (?{', ?' * len(DemoRow._fields)})"
-)
 
 
 class Saver:
@@ -20,8 +25,8 @@ class Saver:
         self._titles: Counter[str] = Counter()
         self._cron_runs: Counter[str] = Counter()
 
-    def save(self, root: DemoSession, *, ended_at: float, archived: bool) -> None:
-        """Store a family so that its last message has the time `ended_at`."""
+    def save(self, root: DemoSession, *, ended_at: float, archived: bool = False) -> float:
+        """Store a family so that its last message has the time `ended_at`. Returns when its clock started."""
         family = root.family()
         shift = ended_at - max(session.clock for session in family)
         for session in family:
@@ -29,7 +34,24 @@ class Saver:
             self._save_session(session, shift, archived)
             self._save_usage(session)
             rows = ((session.id, *row._replace(timestamp=row.timestamp + shift)) for row in session.rows)
-            self._connection.executemany(_INSERT_MESSAGE, rows)
+            self._connection.executemany(_insertion("messages", ("session_id", *DemoRow._fields)), rows)
+        return shift
+
+    def prune_into(self, kept: Path) -> None:
+        """Leave what has been saved so far only in a kept copy, as when Hermes has pruned it."""
+        with closing(sqlite3.connect(make_private_file(kept), isolation_level=None)) as copy:
+            migrate(copy, KEPT_VERSION_TABLE, MIGRATIONS, kept)
+            copy.execute("BEGIN")
+            for table in ("messages", "session_model_usage", "sessions"):
+                rows = self._connection.execute(f"SELECT * FROM {table}")
+                names = [column[0] for column in rows.description]
+                present = {column[1] for column in copy.execute(f"PRAGMA table_info({table})")}
+                for name in (name for name in names if name not in present):
+                    copy.execute(f"ALTER TABLE {table} ADD COLUMN {name}")
+                copy.executemany(_insertion(table, names), rows)
+                self._connection.execute(f"DELETE FROM {table}")
+            copy.execute("INSERT INTO kept_sessions (id, revision) SELECT id, 1 FROM sessions")
+            copy.execute("COMMIT")
 
     def _new_id(self, session: DemoSession, started_at: float) -> str:
         stamp = datetime.fromtimestamp(started_at, UTC).strftime("%Y%m%d_%H%M%S")
@@ -65,25 +87,43 @@ class Saver:
             message_count=len(live),
             tool_call_count=sum(row.tool_calls is not None for row in live),
             archived=archived,
-            **_usage(session.model, session.spent),
+            **_usage(session.model, session.calls),
         )
 
     def _save_usage(self, session: DemoSession) -> None:
-        self._insert("session_model_usage", session_id=session.id, **_usage(session.model, session.spent))
+        self._insert("session_model_usage", session_id=session.id, **_usage(session.model, session.calls))
         for task, calls in Counter(session.side_tasks).items():
-            spent = DemoSpending(input_tokens=2400 * calls, output_tokens=120 * calls, api_call_count=calls)
+            spent = [ModelCall(0, 2400, 120)] * calls
             self._insert("session_model_usage", session_id=session.id, task=task, **_usage(session.model, spent))
 
     def _insert(self, table: str, **values: object) -> None:
-        marks = ", ".join("?" * len(values))
-        self._connection.execute(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})", tuple(values.values()))
+        self._connection.execute(_insertion(table, list(values)), tuple(values.values()))
 
 
-def _usage(model: DemoModel, spent: DemoSpending) -> dict[str, object]:
-    weighted_tokens = spent.input_tokens + spent.cache_read_tokens / 10 + spent.output_tokens * 5
+@contextmanager
+def new_database(path: Path, *, hermes_search: bool = False) -> Iterator[Saver]:
+    if path.exists():
+        raise FileExistsError(path)
+    prepare_own_database(path, hermes_search=hermes_search)
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA journal_mode = OFF")
+        connection.execute("PRAGMA synchronous = OFF")
+        yield Saver(connection)
+        connection.commit()
+        connection.execute("PRAGMA journal_mode = WAL")
+
+
+def _insertion(table: str, columns: Sequence[str]) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+
+
+def _usage(model: DemoModel, calls: Sequence[ModelCall]) -> dict[str, object]:
+    spent = {name: sum(getattr(call, name) for call in calls) for name in ModelCall._fields[1:]}
+    weighted_tokens = spent["input_tokens"] + spent["cache_read_tokens"] / 10 + spent["output_tokens"] * 5
     cost = round(weighted_tokens * model.dollars_per_million / 1e6, 6)
     return {
-        **vars(spent),
+        **spent,
+        "api_call_count": len(calls),
         "model": model.name,
         "billing_provider": model.provider,
         "cost_status": model.cost_status,

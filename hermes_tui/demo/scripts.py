@@ -1,53 +1,79 @@
-"""The demo's written conversations, read from `conversations.toml`."""
+"""Conversations as they are written in this package's TOML files: a `[[chat]]` is a `Script`, with its `turns`."""
 
 import tomllib
+from collections.abc import Mapping
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 _SUBJECT = "<subject>"
+Step = Mapping[str, Any]
+"""One tool call. tools.py has the kinds."""
 
 
 class DemoTurn(NamedTuple):
     ask: str
-    answer: str
+    answer: str = ""
+    """Without one, the run was interrupted."""
     think: str = ""
-    tool: str = ""
-    argument: str = ""
-    result: str = ""
+    steps: tuple[Step, ...] = ()
     image: bool = False
+    before: Literal["", "compress", "compact", "branch", "reset"] = ""
+    """What happens to the session first."""
+    undone: bool = False
+    fork: "Script | None" = None
+    """A conversation that branches off after this turn."""
+    pause: float = 0
+    """Seconds since the turn before began, if it is not a few minutes."""
 
 
 class Script(NamedTuple):
     title: str
     turns: tuple[DemoTurn, ...]
-    source: str = ""
-    shape: str = ""
+    source: str = "cli"
     folder: str = ""
+    model: str = ""
+    minutes_ago: int = 0
+    day: int = 0
+    """How many days ago it ended, `at` a local time. Today's have `minutes_ago` instead."""
+    at: str = ""
+    archived: bool = False
+    pinned: bool = False
+    tags: tuple[str, ...] = ()
+    kept: bool = False
+    """Whether Hermes has pruned it."""
 
 
-def _turn(table: dict[str, Any], subject: str) -> DemoTurn:
-    filled: dict[str, Any] = {
-        key: value.replace(_SUBJECT, subject).strip() if isinstance(value, str) else value
-        for key, value in table.items()
-    }
-    return DemoTurn(**filled)
+def read_table(name: str) -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath(f"{name}.toml").read_text("utf-8"))
 
 
-def load_scripts() -> dict[str, list[Script]]:
-    """The scripts of each group (`showcase`, `everyday`, `cron`): one for each title and subject of an entry."""
-    groups = tomllib.loads(files(__package__).joinpath("conversations.toml").read_text("utf-8"))
-    return {
-        group: [
-            Script(
-                title.replace(_SUBJECT, subject),
-                tuple(_turn(turn, subject) for turn in entry["turns"]),
-                entry.get("source", ""),
-                entry.get("shape", ""),
-                entry.get("folder", ""),
-            )
-            for entry in entries
-            for title in (entry["title"], *entry.get("other_titles", ()))
-            for subject in entry.get("subjects", [""])
-        ]
-        for group, entries in groups.items()
-    }
+def _turn(table: dict[str, Any]) -> DemoTurn:
+    turn = DemoTurn(**table)
+    fork = _script(table["fork"]) if "fork" in table else None
+    return turn._replace(answer=turn.answer.strip(), steps=tuple(turn.steps), fork=fork)
+
+
+def _script(table: dict[str, Any]) -> Script:
+    return Script(**table)._replace(turns=tuple(map(_turn, table["turns"])))
+
+
+def written_scripts() -> list[Script]:
+    return [_script(table) for name in ("stories", "questions") for table in read_table(name)["chat"]]
+
+
+def filled(value: Any, blank: str, text: str) -> Any:
+    if isinstance(value, dict):
+        return {key: filled(item, blank, text) for key, item in value.items()}
+    if isinstance(value, list):
+        return [filled(item, blank, text) for item in value]
+    return value.replace(blank, text) if isinstance(value, str) else value
+
+
+def template_scripts() -> list[list[Script]]:
+    """For each template, a script for each of its titles and subjects."""
+
+    def variants(subjects: list[str], other_titles: list[str], title: str, **rest: Any) -> list[Script]:
+        titles = (title, *other_titles)
+        return [_script(filled({"title": each, **rest}, _SUBJECT, subject)) for each in titles for subject in subjects]
+
+    return [variants(**table) for table in read_table("templates")["chat"]]

@@ -1,19 +1,20 @@
-"""DemoSessions in the making: their rows as Hermes would store them, on a clock that starts at zero."""
+"""Sessions in the making: their rows as Hermes would store them, on a clock that starts at zero."""
 
-import base64
 import json
-import struct
-import zlib
 from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
-from hermes_tui.demo.scripts import DemoTurn
+from hermes_tui.demo.picture import chart_url
+from hermes_tui.demo.scripts import DemoTurn, Script, Step
+from hermes_tui.demo.tools import DemoTools
+from hermes_tui.history.payload import MULTIMODAL_PREFIX
 from hermes_tui.history.summaries import summary_content
 
-DELEGATING_TOOL = "delegate_task"
-_FIRST_ARGUMENT = {"terminal": "command", "read_file": "path", "search_files": "pattern", DELEGATING_TOOL: "goal"}
-_PROMPT_AND_TOOLS_TOKENS = 9000
+_PROMPT_AND_TOOLS_TOKENS = 14_000
+_LARGEST_CONTEXT = 180_000
+_CACHE_SECONDS = 300
+_END_REASONS = {"cli": "cli_close", "cron": "cron_complete"}
 
 
 class DemoModel(NamedTuple):
@@ -21,6 +22,20 @@ class DemoModel(NamedTuple):
     provider: str
     cost_status: str
     dollars_per_million: float
+
+
+MODELS = {
+    model.name: model
+    for model in (
+        DemoModel("claude-sonnet-4-5", "anthropic", "estimated", 3),
+        DemoModel("deepseek-chat", "deepseek", "estimated", 0.28),
+        DemoModel("anthropic/claude-opus-4.5", "openrouter", "actual", 5),
+        DemoModel("gpt-5-codex", "openai-codex", "included", 0),
+        DemoModel("moonshotai/kimi-k2", "openrouter", "actual", 0.6),
+        DemoModel("qwen3:32b", "custom", "unknown", 0),
+    )
+}
+_USUAL_MODEL = "claude-sonnet-4-5"
 
 
 class DemoRow(NamedTuple):
@@ -36,20 +51,20 @@ class DemoRow(NamedTuple):
     compacted: int = 0
 
 
-@dataclass
-class DemoSpending:
-    """Named as Hermes' columns are."""
+class ModelCall(NamedTuple):
+    """After the time, named as Hermes' columns are."""
 
-    input_tokens: int = 0
-    output_tokens: int = 0
+    timestamp: float
+    input_tokens: int
+    output_tokens: int
     cache_read_tokens: int = 0
     reasoning_tokens: int = 0
-    api_call_count: int = 0
 
 
 @dataclass
 class DemoSession:
     random: Random
+    tools: DemoTools
     source: str
     model: DemoModel
     title: str | None
@@ -61,8 +76,10 @@ class DemoSession:
     rows: list[DemoRow] = field(default_factory=list)
     children: list["DemoSession"] = field(default_factory=list)
     side_tasks: list[str] = field(default_factory=list)
-    spent: DemoSpending = field(default_factory=DemoSpending)
+    calls: list[ModelCall] = field(default_factory=list)
     id: str = ""
+    _context: int = _PROMPT_AND_TOOLS_TOKENS
+    _cached: int = 0
 
     @property
     def clock(self) -> float:
@@ -71,93 +88,122 @@ class DemoSession:
     def family(self) -> list["DemoSession"]:
         return [self, *(member for child in self.children for member in child.family())]
 
-    def child(self, title: str | None, marker: str = "", source: str = "") -> "DemoSession":
-        child = DemoSession(self.random, source or self.source, self.model, title, self.folder, self, marker)
+    def _child(self, title: str | None, marker: str = "", source: str = "") -> "DemoSession":
+        child = DemoSession(
+            self.random, self.tools, source or self.source, self.model, title, self.folder, self, marker
+        )
         child.started_at = self.clock + 1
         self.children.append(child)
         return child
 
-    def play(self, turn: DemoTurn, *, interrupted: bool = False) -> None:
-        asked_at = self.clock + (self.random.uniform(40, 400) if self.rows else 0)
-        self.rows.append(DemoRow(asked_at, "user", _with_image(turn.ask) if turn.image else turn.ask))
-        if turn.tool:
-            call_id = f"call_{self.random.getrandbits(48):012x}"
-            function = {"name": turn.tool, "arguments": _json({_FIRST_ARGUMENT[turn.tool]: turn.argument})}
-            self._reply("", turn.think, _json([{"id": call_id, "type": "function", "function": function}]))
-            if interrupted:
-                return
-            finished_at = self._delegate(turn) if turn.tool == DELEGATING_TOOL else self.clock
-            self.rows.append(DemoRow(finished_at + 2, "tool", _result(turn), tool_call_id=call_id, tool_name=turn.tool))
-        self._reply(turn.answer, "" if turn.tool else turn.think)
+    def _add(self, *rows: DemoRow) -> None:
+        self.rows += rows
+        self._context += sum(_tokens(row.content, row.tool_calls) for row in rows)
+
+    def perform(self, turns: tuple[DemoTurn, ...]) -> None:
+        """Play them here, and in the sessions that they lead to."""
+        session, asked_at = self, self.clock
+        for turn in turns:
+            usual = session.clock + (self.random.uniform(40, 240) if session.rows else 0)
+            asked_at = asked_at + turn.pause if turn.pause else usual
+            session = session.prepared_for(turn)
+            session.play(turn, asked_at)
+            if turn.fork:
+                session.branch(turn.fork.title).perform(turn.fork.turns)
+        if turns[-1].answer:
+            session.end_reason = _END_REASONS.get(self.source, "agent_close")
+
+    def prepared_for(self, turn: DemoTurn) -> "DemoSession":
+        if turn.before == "compress":
+            child, self.title = self._child(self.title), None
+            child.restart(self._shortened())
+            self.end_reason = "compression"
+            return child
+        if turn.before == "branch":
+            self.end_reason = "branched"
+            return self.branch(self.title)
+        if turn.before == "reset":
+            self.end_reason = "session_reset"
+            return self._child(None, "_reset_from")
+        if turn.before == "compact":
+            self.restart(self._shortened())
+        return self
+
+    def branch(self, title: str | None) -> "DemoSession":
+        branch = self._child(title, "_branched_from")
+        branch.restart(self._live_copies())
+        return branch
+
+    def restart(self, context: list[DemoRow]) -> None:
+        self.rows = [row._replace(active=0, compacted=1) if row.active else row for row in self.rows]
+        self._context, self._cached = _PROMPT_AND_TOOLS_TOKENS, 0
+        self._add(*context)
+
+    def play(self, turn: DemoTurn, asked_at: float) -> None:
+        first, reasoning = len(self.rows), turn.think
+        self._add(DemoRow(asked_at, "user", _with_image(turn.ask) if turn.image else turn.ask))
+        for step in turn.steps:
+            self._take(step, reasoning)
+            reasoning = ""
+        if turn.answer:
+            self._reply(turn.answer, reasoning)
+        if turn.undone:
+            self.rows[first:] = [row._replace(active=0) for row in self.rows[first:]]
+
+    def _take(self, step: Step, reasoning: str) -> None:
+        call, call_id = self.tools.call(step, self.folder), f"call_{self.random.getrandbits(48):012x}"
+        function = {"name": call.name, "arguments": _json(call.arguments)}
+        self._reply(step.get("say", ""), reasoning, _json([{"id": call_id, "type": "function", "function": function}]))
+        if not step.get("unanswered"):
+            finished_at = self._delegate(step) if "delegate" in step else self.clock
+            self._add(DemoRow(finished_at + 2, "tool", call.stored_result, tool_call_id=call_id, tool_name=call.name))
 
     def _reply(self, text: str, reasoning: str, calls: str | None = None) -> None:
-        prompt = _PROMPT_AND_TOOLS_TOKENS + 700 * min(len(self.rows), 120) + self.random.randrange(3000)
-        cached = prompt * 3 // 4 if self.spent.api_call_count else 0
-        self.spent.input_tokens += prompt - cached
-        self.spent.cache_read_tokens += cached
-        self.spent.output_tokens += len(f"{text}{reasoning}{calls or ''}".encode()) // 3
-        self.spent.reasoning_tokens += len(reasoning.encode()) // 3
-        self.spent.api_call_count += 1
-        moment, finish = self.clock + self.random.uniform(3, 20), "tool_calls" if calls else "stop"
-        self.rows.append(DemoRow(moment, "assistant", text, reasoning or None, calls, finish_reason=finish))
+        moment, prompt = self.clock + self.random.uniform(3, 20), min(self._context, _LARGEST_CONTEXT)
+        cached = self._cached if self.calls and moment - self.calls[-1].timestamp < _CACHE_SECONDS else 0
+        self.calls.append(
+            ModelCall(moment, prompt - cached, _tokens(text, reasoning, calls), cached, _tokens(reasoning))
+        )
+        self._cached, finish = prompt, "tool_calls" if calls else "stop"
+        self._add(DemoRow(moment, "assistant", text, reasoning or None, calls, finish_reason=finish))
 
-    def _delegate(self, turn: DemoTurn) -> float:
-        agent = self.child(None, "_delegate_from", "subagent")
-        agent.play(DemoTurn(turn.argument, turn.result, tool="terminal", argument="ls", result="README.md\ndata\nsrc"))
-        agent.end_reason = "agent_close"
+    def _delegate(self, step: Step) -> float:
+        agent = self._child(None, "_delegate_from", "subagent")
+        work = {"run": step.get("run", "ls"), "out": step.get("log", "README.md\ndata\nsrc")}
+        agent.perform((DemoTurn(step["delegate"], step["out"], steps=(work,)),))
         return agent.clock
 
-    def live_copies(self) -> list[DemoRow]:
+    def _live_copies(self) -> list[DemoRow]:
         return [row._replace(timestamp=self.clock + 1) for row in self.rows if row.active]
 
     def _shortened(self) -> list[DemoRow]:
         """What a compression leaves: a summary, and copies of the last turn."""
-        live = self.live_copies()
+        live = self._live_copies()
         prompts = [index for index, row in enumerate(live) if row.role == "user"]
         asked = [live[index].content for index in prompts if not live[index].content.startswith(("\0", "["))]
         notes = "\n".join(f"- {text.splitlines()[0][:160]}" for text in asked[-8:])
         self.side_tasks.append("compression")
         return [DemoRow(self.clock + 1, "user", summary_content(f"## Requests so far\n{notes}")), *live[prompts[-1] :]]
 
-    def compress(self, title: str | None) -> "DemoSession":
-        child = self.child(title)
-        child.rows, self.end_reason = self._shortened(), "compression"
-        return child
 
-    def compact(self) -> None:
-        shortened = self._shortened()
-        self.rows = [row._replace(active=0, compacted=1) if row.active else row for row in self.rows] + shortened
+def performed(script: Script, random: Random, tools: DemoTools) -> DemoSession:
+    """The first session of the script's family."""
+    model = MODELS[script.model or _USUAL_MODEL]
+    root = DemoSession(random, tools, script.source, model, script.title or None, script.folder)
+    if script.title and script.source != "cron":
+        root.side_tasks.append("title_generation")
+    root.perform(script.turns)
+    return root
 
-    def play_and_undo(self, turn: DemoTurn) -> None:
-        kept = len(self.rows)
-        self.play(turn)
-        self.rows[kept:] = [row._replace(active=0) for row in self.rows[kept:]]
+
+def _tokens(*texts: str | None) -> int:
+    return sum(len(text.encode()) for text in texts if text) // 3
 
 
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _result(turn: DemoTurn) -> str:
-    if turn.tool == DELEGATING_TOOL:
-        return _json({"results": [{"status": "completed", "summary": turn.result}]})
-    if turn.tool == "terminal":
-        return _json({"output": turn.result, "exit_code": 0, "error": None})
-    return _json({"content": turn.result, "total_lines": turn.result.count("\n") + 1})
-
-
 def _with_image(text: str) -> str:
-    url = "data:image/png;base64," + base64.b64encode(_bar_chart()).decode()
-    return "\0json:" + json.dumps([{"type": "text", "text": text}, {"type": "image_url", "image_url": {"url": url}}])
-
-
-def _bar_chart() -> bytes:
-    """A 96 by 48 greyscale PNG."""
-
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    bars = (9, 11, 10, 12, 44, 13, 10, 9)
-    lines = (bytes([0, *(70 if x % 12 > 2 and 48 - y <= bars[x // 12] else 245 for x in range(96))]) for y in range(48))
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 96, 48, 8, 0, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(b"".join(lines))) + chunk(b"IEND", b"")
+    parts = [{"type": "text", "text": text}, {"type": "image_url", "image_url": {"url": chart_url()}}]
+    return MULTIMODAL_PREFIX + json.dumps(parts)
