@@ -27,7 +27,13 @@ def name_for(database: Path) -> str:
     return f"{zlib.crc32(path):08x}{zlib.adler32(path):08x}"
 
 
+def demo_folder() -> Path:
+    return cache_folder() / "demo"
+
+
 def kept_file(database: Path) -> Path:
+    if database.is_relative_to(demo_folder()):  # The demo keeps its copy to itself.
+        return database.parent / "kept" / "kept.db"
     return data_folder() / "kept" / name_for(database) / "kept.db"
 
 
