@@ -1,10 +1,11 @@
 """The next request, explained before it goes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from hermes_tui.agent.builtin.context import Prepared, estimate_tokens
+from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Prepared, estimate_tokens
 from hermes_tui.agent.builtin.planning import RunPlan, make_plan
 from hermes_tui.agent.builtin.tools.approvals import Approvals
+from hermes_tui.agent.enclosing import tokens_of
 from hermes_tui.agent.endpoints import config_folder, provider_for
 from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.agent.target import load_target
@@ -15,7 +16,7 @@ from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import StoreError, UserError
 from hermes_tui.history.usage import ModelUsage
-from hermes_tui.system.log import handled
+from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _, ngettext
 
 _LOCAL_COLUMNS = ("user_id", "chat_id", "thread_id", "session_key", "display_name", "git_branch", "git_repo_root")
@@ -30,6 +31,7 @@ class Destination:
     problem: str = ""
     """Why nothing can be sent."""
     endpoint_may_help: bool = False
+    window: int = ASSUMED_WINDOW
 
 
 @dataclass(frozen=True)
@@ -57,28 +59,40 @@ def destination_of(archive: Archive, settings: Settings, request: Request, engin
     try:
         plan = _plan(archive, settings, request)
         provider, share = plan.context.provider, plan.preview("").tokens / plan.context.window
-        found = Destination(provider.model, provider.shown_url, share)
+        found = Destination(provider.model, provider.shown_url, share, window=plan.context.window)
     except UserError as error:
         if engine == "builtin":
             return Destination(problem=str(error), endpoint_may_help=not isinstance(error, StoreError))
         handled(error)
-        found = Destination(ProfileConfig(config_folder(archive.profile)).model, _("Hermes' own login"))
-    if engine == "builtin" or session is None:
+        found = Destination(
+            request.model or ProfileConfig(config_folder(archive.profile)).model, _("Hermes' own login")
+        )
+    if engine == "builtin" or session is None or request.forks:
         return found
     # Hermes prefers what the session's row names to what the profile does.
     endpoint = without_password(Appender(archive).endpoint(session.id) or found.endpoint)
-    return Destination(request.model or session.model or found.model, endpoint, found.share)
+    return replace(found, model=request.model or session.model or found.model, endpoint=endpoint)
+
+
+def window_for(archive: Archive, settings: Settings, request: Request) -> int:
+    """With a login of Hermes' own, the model's window can only be assumed."""
+    with tolerating(UserError):
+        return _plan(archive, settings, request).context.window
+    return ASSUMED_WINDOW
 
 
 def inspect_request(archive: Archive, settings: Settings, request: Request) -> Inspection:
-    plan, text = _plan(archive, settings, request), request.text
+    plan, text = _plan(archive, settings, request), request.content
     prepared, provider, family = plan.preview(text), plan.context.provider, plan.target.family
-    new = min(estimate_tokens(text.strip()), sum(prepared.turn_tokens))
+    attached = [(each.name, tokens_of(each)) for each in request.attachments]
+    typed = estimate_tokens(request.text.strip())
+    history = max(0, sum(prepared.turn_tokens) - typed - sum(tokens for _name, tokens in attached))
     sections = [
         (_("System prompt"), prepared.system_tokens),
         (_("Tool definitions"), prepared.tool_tokens),
-        (_("History"), sum(prepared.turn_tokens) - new),
-        (_("New input"), new),
+        (_("History"), history),
+        (_("New input"), typed),
+        *attached,
     ]
     # The last reply and the new input come after what the provider has seen as a prompt.
     cached = prepared.tokens - sum(prepared.turn_tokens[-2:]) if plan.extends_last_request else 0

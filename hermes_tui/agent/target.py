@@ -10,6 +10,7 @@ from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.history.appending import NewSession, Position, new_session_id
 from hermes_tui.history.records import Row, Session
 from hermes_tui.history.transcript import piece_of
+from hermes_tui.system.folders import make_private_folder
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
@@ -33,6 +34,13 @@ class Target:
         return NewSession(
             new_session_id(), source, model, system_prompt, cwd, parent and parent.title, parent and parent.tip
         )
+
+
+def folder_for(archive: Archive, family: Family | None) -> Path:
+    """Where a run works. The demo never does so in the user's own folders."""
+    if archive.profile.kind == "demo":
+        return make_private_folder(archive.profile.folder / "workspace")
+    return working_folder(family)
 
 
 def working_folder(family: Family | None) -> Path:
@@ -69,7 +77,7 @@ def load_target(archive: Archive, request: Request) -> Target:
     # Read first: a row that lands while the history is read then counts as news.
     seen = Appender(archive).highest_id()
     if request.session is None:
-        return Target(None, Position((), 0, seen), [], None, working_folder(None))
+        return Target(None, Position((), 0, seen), [], None, folder_for(archive, None))
     family = archive.family(request.session)
     tip = family.conversation.tip
     rows = Appender(archive).live_rows(tip)
@@ -78,4 +86,4 @@ def load_target(archive: Archive, request: Request) -> Target:
         rows = _history_until(archive, family, rows, cut, inclusive=request.fork_before is None)
     prompt = archive.stored.system_prompt(tip)
     position = Position(family.conversation.chain, last, max(seen, last))
-    return Target(family, position, rows, prompt if prompt and prompt.strip() else None, working_folder(family))
+    return Target(family, position, rows, prompt if prompt and prompt.strip() else None, folder_for(archive, family))

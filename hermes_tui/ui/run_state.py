@@ -28,6 +28,14 @@ class RunState:
     waiting: events.Waiting | None = None
     """Set while the run only waits for sub-agents."""
     question: Question | None = None
+    is_typed: bool = True
+    """False for a prompt that is sent again: that is no draft."""
+
+    @property
+    def unsent(self) -> list[str]:
+        """What was typed for this run or during it, and is not in the database."""
+        own = [self.request.text] if self.is_typed and not self.input_stored else []
+        return own + [each.text for each in self.request.follow_ups.pending]
 
     def take(self, event: Event) -> None:
         if isinstance(event, events.TextDelta | events.ReasoningDelta | events.ToolStarted):

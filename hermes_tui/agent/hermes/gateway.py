@@ -74,6 +74,7 @@ class Gateway:
         self.patience = patience
         self._ids = itertools.count(1)
         self._replies: dict[object, asyncio.Future[Payload | None]] = {}
+        self._posted: dict[object, str] = {}
         self._stderr: deque[str] = deque(maxlen=_STDERR_LINES)
         self._inbox: asyncio.Queue[Incoming | None] = asyncio.Queue()
         self._put_back: Incoming | None = None
@@ -131,6 +132,8 @@ class Gateway:
     def _route(self, message: Payload) -> None:
         if "method" in message:
             self._inbox.put_nowait(_incoming(message))
+        elif method := self._posted.pop(message.get("id"), None):
+            self._inbox.put_nowait(Incoming(method, as_object(message.get("result"))))
         elif (waiting := self._replies.get(message.get("id"))) and not waiting.done():
             waiting.set_result(message)
 
@@ -183,6 +186,11 @@ class Gateway:
     def send(self, message: Payload) -> None:
         if self._process.stdin and self.alive and not self._process.stdin.is_closing():
             self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    def post(self, method: str, **params: object) -> None:
+        """The result comes as an event of that name, in its place among the others. A refusal's is empty."""
+        self._posted[request_id := next(self._ids)] = method
+        self.send({"id": request_id, "method": method, "params": params})
 
     async def call(self, method: str, seconds: float | None = None, **params: object) -> Payload:
         request_id = next(self._ids)

@@ -13,6 +13,7 @@ from hermes_tui.agent.hermes.idling import until_idle
 from hermes_tui.agent.hermes.prompt import RecordedPrompt
 from hermes_tui.agent.hermes.run import HermesRun
 from hermes_tui.agent.hermes.session import OpenSession
+from hermes_tui.agent.hermes.steering import Steering
 from hermes_tui.agent.hermes.switching import switch_model, wait_for_agent
 from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused, Request
@@ -107,6 +108,8 @@ class HermesInstance:
 
     async def _close_session(self) -> None:
         opened, self._open = self._open, None
+        if opened and opened.pictures:
+            opened.pictures.cleanup()
         if opened and opened.gateway.alive:
             with tolerating(UserError):
                 await opened.gateway.call("session.close", 15, session_id=opened.live_id)
@@ -293,6 +296,14 @@ class HermesInstance:
         opened.conversation = self._archive.family(opened.stored_id).conversation.id if known else opened.stored_id
         host.emit(Located(self._archive.profile, opened.conversation, opened.stored_id))
 
+    async def _perform(
+        self, opened: OpenSession, request: Request, host: Host, prompt: RecordedPrompt | None
+    ) -> RunEnded:
+        steering = Steering(self._archive, opened, request.follow_ups, host)
+        ended = await HermesRun(opened, host, prompt, self._make_way, steering).perform()
+        await asyncio.to_thread(steering.settle)
+        return ended
+
     async def _converse(self, opened: OpenSession, request: Request, host: Host, earlier: RunRecord | None) -> RunEnded:
         def on_stored() -> None:
             if request.session is None:  # Only now does a new session have a row.
@@ -302,10 +313,10 @@ class HermesInstance:
         await asyncio.to_thread(self._locate, opened, host)
         opened.take_info(host, opened.info)
         if request.action == "follow":
-            return await HermesRun(opened, host, None, self._make_way).perform()
+            return await self._perform(opened, request, host, None)
         prompt = RecordedPrompt(self._archive, opened, request, earlier, on_stored)
         try:
-            ended = await HermesRun(opened, host, prompt, self._make_way).perform()
+            ended = await self._perform(opened, request, host, prompt)
         except UserError as error:
             prompt.record_ending(RunEnded("failed", str(error)))
             raise

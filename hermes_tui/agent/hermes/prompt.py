@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from hermes_tui.agent import prompts
 from hermes_tui.agent.events import RunEnded
+from hermes_tui.agent.hermes.attaching import prompt_text
 from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.agent.repeats import stored_input
 from hermes_tui.agent.request import Request
@@ -33,7 +34,8 @@ class RecordedPrompt:
         self._on_stored = on_stored
         self._record: RunRecord | None = None
         self._is_stored = False
-        self.text = prompts.TRY_AGAIN if earlier else request.text
+        self.text = prompts.TRY_AGAIN if earlier else prompt_text(request.text, request.attachments)
+        self.attachments = () if earlier else request.attachments
 
     async def record(self) -> None:
         session, after_id = self._session, Appender(self._archive).highest_id()

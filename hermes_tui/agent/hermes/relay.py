@@ -18,6 +18,7 @@ from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Payload, RpcError
 from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.hermes.questions import Questions
 from hermes_tui.agent.hermes.session import OpenSession
+from hermes_tui.agent.hermes.steering import STEER, Steering
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
@@ -32,7 +33,10 @@ def start_failure(gateway: Gateway, reason: object) -> HermesUnavailable:
 class Relay:
     """Shows the host every turn, whoever started it. `is_stored` tells whether the turn has reached the disk."""
 
-    def __init__(self, session: OpenSession, host: Host, is_stored: Callable[[], Awaitable[bool]]) -> None:
+    def __init__(
+        self, session: OpenSession, host: Host, is_stored: Callable[[], Awaitable[bool]], steering: Steering
+    ) -> None:
+        self._steering = steering
         self._session = session
         self._gateway = session.gateway
         self._work = session.work
@@ -49,6 +53,8 @@ class Relay:
     async def step(self) -> None:
         """Pass on one message, or sit out a short silence. Raises if Hermes has died or hangs."""
         gateway, ping_seconds = self._gateway, min(_PING_SECONDS, self._gateway.patience)
+        if self._running_tools and not gateway.has_unread:
+            self._steering.offer()
         message, now = await gateway.receive(), time.monotonic()
         if message:
             self.heard_at = self._pinged_at = now
@@ -68,6 +74,8 @@ class Relay:
     async def _handle(self, message: Incoming) -> None:
         if message.request_id is not None:
             self.questions.on_request(message)
+        elif message.kind == STEER:
+            self._steering.on_answer(message.payload)
         elif self._session.owns(message):
             self.questions.on_event(message.kind, message.payload)
             await self._on_event(message.kind, message.payload)
@@ -84,6 +92,8 @@ class Relay:
                 self._host.emit(TextDelta(text))
             case "reasoning.delta":
                 self._host.emit(ReasoningDelta(text))
+            case "tool.generating" if work.in_turn and not self._gateway.has_unread:
+                self._steering.offer()  # A quick tool may be done before we hear of its start.
             case "tool.start":
                 await self._on_tool_start(payload)
             case "tool.complete":
@@ -130,6 +140,7 @@ class Relay:
             self._work.delegated = self._work.result_due = True
         if name == "terminal" or not self._running_tools:
             self._withdraw_stale_questions()
+        self._steering.on_tool_result()
         self._host.emit(ToolFinished(name))
 
     def _withdraw_stale_questions(self) -> None:
@@ -140,6 +151,7 @@ class Relay:
     async def _end_turn(self, ending: RunEnded) -> None:
         self._work.in_turn, self.ending = False, ending
         self._running_tools, self._streamed = 0, ""
+        self._steering.on_turn_end()
         self._withdraw_stale_questions()
         await self._is_stored()
         self._host.emit(StepStored())

@@ -4,10 +4,12 @@ import asyncio
 import time
 
 from hermes_tui.agent.events import Host, RunEnded, Waiting
+from hermes_tui.agent.hermes.attaching import attach_pictures
 from hermes_tui.agent.hermes.gateway import retry_while_busy
 from hermes_tui.agent.hermes.prompt import RecordedPrompt
 from hermes_tui.agent.hermes.relay import Relay
 from hermes_tui.agent.hermes.session import OpenSession
+from hermes_tui.agent.hermes.steering import Steering
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _
@@ -24,7 +26,12 @@ class HermesRun:
     """With no prompt, it follows what Hermes does by itself."""
 
     def __init__(
-        self, session: OpenSession, host: Host, prompt: RecordedPrompt | None, make_way: asyncio.Event
+        self,
+        session: OpenSession,
+        host: Host,
+        prompt: RecordedPrompt | None,
+        make_way: asyncio.Event,
+        steering: Steering,
     ) -> None:
         """`make_way` ends the run between two turns, and leaves the work under way to the next run."""
         self._session = session
@@ -33,7 +40,7 @@ class HermesRun:
         self._host = host
         self._prompt = prompt
         self._make_way = make_way
-        self._relay = Relay(session, host, self._is_stored)
+        self._relay = Relay(session, host, self._is_stored, steering)
         self._submitted = False
         self._is_queued = False
 
@@ -62,6 +69,8 @@ class HermesRun:
 
     async def _submit(self, prompt: RecordedPrompt) -> object:
         await self._until_free()  # A prompt to a busy Hermes would cut short the reply under way.
+        if not self._submitted:
+            await attach_pictures(self._session, prompt.attachments)
         await prompt.record()
         self._submitted, self._relay.ending = True, None
         answer = await self._gateway.call("prompt.submit", session_id=self._session.live_id, text=prompt.text)

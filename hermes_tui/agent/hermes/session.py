@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from tempfile import TemporaryDirectory
 
 from hermes_tui.agent.events import Host, Notice
 from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Payload, RpcError
@@ -41,6 +42,8 @@ class OpenSession:
     work: Work = field(default_factory=Work)
     commands: tuple[str, ...] = ()
     """The background commands that were running when we last asked. They end with Hermes."""
+    pictures: TemporaryDirectory[str] | None = None
+    """Attached pictures that have no file of their own. Hermes may look at one again in a later turn."""
 
     def owns(self, message: Incoming) -> bool:
         return message.session in (self.live_id, "", None)

@@ -1,7 +1,9 @@
 """The next request, before it goes."""
 
+import re
+
 from hermes_tui.agent.inspection import Inspection
-from hermes_tui.text.cells import pad
+from hermes_tui.text.cells import clip, pad
 from hermes_tui.text.figures import dollars
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise, to_json
@@ -13,10 +15,11 @@ from hermes_tui.ui.tables import gauge, usage_row
 
 _BAR = 20
 _BODY_SHOWN = 60_000
+_PICTURE_DATA = re.compile(r'((?:;base64,|"data": ")[A-Za-z0-9+/]{24})[A-Za-z0-9+/=]+(?=")')
 
 
 def _body(inspection: Inspection) -> str:
-    text = to_json(inspection.prepared.body, indent=1)
+    text = _PICTURE_DATA.sub(r"\1…", to_json(inspection.prepared.body, indent=1))
     if len(text) <= _BODY_SHOWN:
         return text
     left_out = f"{len(text) - _BODY_SHOWN:,}"
@@ -25,7 +28,7 @@ def _body(inspection: Inspection) -> str:
 
 
 def _share(name: str, tokens: int, window: int, colours: Colours) -> Spans:
-    figures = f"{pad(name, 22)}{tokens:>10,}{tokens / window:>8.1%}  "
+    figures = f"{pad(clip(one_line(name), 22), 22)}{tokens:>10,}{tokens / window:>8.1%}  "
     return [span(figures), *gauge(tokens / window, _BAR, colours.primary, colours)]
 
 

@@ -10,7 +10,7 @@ from hermes_tui.agent.engines import Engines, choose_engine
 from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.inspection import Destination
 from hermes_tui.agent.request import EngineName, Policy, Request
-from hermes_tui.agent.target import working_folder
+from hermes_tui.agent.target import folder_for
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
@@ -99,7 +99,7 @@ class DestinationFrame(WriterFrame):
     def header(self, cells: int) -> list[Spans]:
         colours, where = self.app.colours, self.destination
         engine, why = choose_engine(self.archive, self.app.settings, self._wanted_engine)
-        folder = shown_path(working_folder(self.family))
+        folder = shown_path(folder_for(self.archive, self.family))
         dot = span(" · ", colours.faint)
         first = [span(one_line(where.model), colours.strong), dot, span(one_line(where.endpoint), colours.quiet)]
         name = span("Hermes" if engine == "hermes" else _("built-in"), colours.secondary)

@@ -1,0 +1,84 @@
+"""What attachments cost, and whether they can go to the model. Once stored, a bad one would fail every later turn."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+from hermes_tui.agent.attachments import cannot_attach
+from hermes_tui.agent.builtin.context import NEAR_LIMIT, turn_tokens
+from hermes_tui.agent.builtin.planning import make_plan
+from hermes_tui.agent.builtin.repair import ModelTurn
+from hermes_tui.agent.builtin.tools.approvals import Approvals
+from hermes_tui.agent.builtin.tools.paths import is_credential
+from hermes_tui.agent.endpoints import config_folder, provider_for
+from hermes_tui.agent.events import Host, Question
+from hermes_tui.agent.request import EngineName, Refused, Request
+from hermes_tui.agent.target import load_target
+from hermes_tui.archive.archive import Archive
+from hermes_tui.config.environment import secrets_of
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UserError
+from hermes_tui.history.attached import Attachment
+from hermes_tui.system.log import handled
+from hermes_tui.text.figures import compact, megabytes
+from hermes_tui.text.i18n import _
+
+_CLAUDE_IMAGE_CHARACTERS = 5 * 2**20
+"""Anthropic's limit, which counts the encoded picture. Hermes shrinks a larger one itself."""
+_SHORTEST_SECRET = 8
+
+
+def tokens_of(attachment: Attachment) -> int:
+    return turn_tokens(ModelTurn("user", attachment.block, images=[attachment.image] if attachment.image else []))
+
+
+def dropped_parts(attachments: Sequence[Attachment]) -> list[str]:
+    note = _("Left out of {name}: {parts}.")
+    return [note.format(name=each.name, parts=each.dropped) for each in attachments if each.dropped]
+
+
+def check_attachments(archive: Archive, settings: Settings, request: Request, engine: EngineName) -> None:
+    if not request.attachments:
+        return
+    try:
+        provider = provider_for(archive, settings, request.model)
+    except UserError as error:  # Hermes may have a login of its own, and the built-in engine says what is missing.
+        handled(error)
+        return
+    for each in request.attachments if engine == "builtin" else ():
+        if len(each.image) > _CLAUDE_IMAGE_CHARACTERS and "claude" in provider.model.lower():
+            limit = megabytes(_CLAUDE_IMAGE_CHARACTERS * 3 // 4)
+            raise cannot_attach(
+                each.name, _("{model} takes pictures of up to {size}").format(model=provider.model, size=limit)
+            )
+    nobody_asked = Approvals(None, lambda: (archive, ""))
+    plan = make_plan(archive, settings, request, load_target(archive, request), provider, nobody_asked)
+    needed, room = sum(map(tokens_of, request.attachments)), int(plan.context.window * NEAR_LIMIT)
+    if plan.window_is_known and needed > room:
+        reason = _("the attachments come to about {needed} tokens, and {model} has room for {room}")
+        largest = max(request.attachments, key=tokens_of)
+        raise cannot_attach(
+            largest.name, reason.format(needed=compact(needed), model=provider.model, room=compact(room))
+        )
+
+
+def _holding_keys(archive: Archive, attachments: Sequence[Attachment]) -> list[str]:
+    secrets = [each for each in secrets_of(config_folder(archive.profile)) if len(each) >= _SHORTEST_SECRET]
+    return [
+        each.name
+        for each in attachments
+        if each.path and (is_credential(Path(each.path).resolve(), ()) or any(key in each.block for key in secrets))
+    ]
+
+
+async def confirm_attachments(
+    archive: Archive, settings: Settings, request: Request, engine: EngineName, host: Host
+) -> None:
+    if not request.attachments:
+        return
+    await asyncio.to_thread(check_attachments, archive, settings, request, engine)
+    if names := await asyncio.to_thread(_holding_keys, archive, request.attachments):
+        text = _("There may be keys or passwords in {names}. They would go to the model, and into the history.")
+        choices = (("go", _("Send it anyway")), ("stop", _("Cancel")))
+        if await host.ask(Question(text.format(names=", ".join(names)), choices, with_yes="go")) != "go":
+            raise Refused(_("Nothing was sent."))

@@ -1,0 +1,41 @@
+"""Attachments, as Hermes takes them: text inside the prompt, and pictures as files."""
+
+import base64
+import mimetypes
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from hermes_tui.agent.hermes.session import OpenSession
+from hermes_tui.history.attached import JOINER, Attachment, prompt_content
+from hermes_tui.system.folders import cannot_write
+
+_HERMES_REFERENCE = re.compile(r"(?<![\w/])@(?=(?:diff|staged)\b|(?:file|folder|git|url):)")
+
+
+def prompt_text(words: str, attachments: Sequence[Attachment]) -> str:
+    """Hermes would follow a reference in quoted text too, and then squeezes the white space of the whole prompt."""
+    blocks = [each for each in attachments if each.block]
+    return _HERMES_REFERENCE.sub(f"@{JOINER}", prompt_content(words, blocks)) if blocks else words
+
+
+def _file_for(session: OpenSession, picture: Attachment) -> str:
+    """Its own file if Hermes can take that: it goes by the name's ending, and parses the path as a shell would."""
+    kind, _marker, data = picture.image.removeprefix("data:").partition(";base64,")
+    if re.fullmatch(r"[\w./:\\-]+", picture.path) and mimetypes.guess_type(picture.path)[0] == kind:
+        return picture.path
+    try:
+        session.pictures = session.pictures or tempfile.TemporaryDirectory(prefix="hermes-tui-")
+        ending = "." + re.sub(r"\W", "", kind.removeprefix("image/"))
+        with tempfile.NamedTemporaryFile(suffix=ending, dir=session.pictures.name, delete=False) as file:
+            file.write(base64.b64decode(data))
+    except (OSError, ValueError) as error:
+        raise cannot_write(Path(tempfile.gettempdir()), error) from error
+    return file.name
+
+
+async def attach_pictures(session: OpenSession, attachments: Sequence[Attachment]) -> None:
+    """They go with the session's next turn."""
+    for path in [_file_for(session, each) for each in attachments if each.image]:
+        await session.gateway.call("image.attach", session_id=session.live_id, path=path)
