@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hermes_tui.agent.admission import admit, away_from_damage, chat_session
 from hermes_tui.agent.builtin.engine import BuiltinEngine
+from hermes_tui.agent.enclosing import confirm_attachments
 from hermes_tui.agent.endpoints import provider_for, provider_override
 from hermes_tui.agent.engine import Engine
 from hermes_tui.agent.events import Host, RunEnded
@@ -111,6 +112,8 @@ class Engines:
                 engine = "builtin"
             if engine == "builtin" and not request.forks and (hermes := self._hermes.holding(request.session)):
                 await hermes.release()  # It would not see our rows, and its next compression would drop them.
+            if not earlier:
+                await confirm_attachments(self._archive, self._settings, request, engine, host)
             log.note("%s in %s by the %s engine", request.action, request.session, engine)
             return await self._engines[engine].run(request, host, earlier)
 

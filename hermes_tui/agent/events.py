@@ -25,6 +25,11 @@ class InputStored:
 
 
 @dataclass(frozen=True)
+class Steered:
+    """A message that was typed during the run has reached the model."""
+
+
+@dataclass(frozen=True)
 class TextDelta:
     text: str
 
@@ -90,6 +95,7 @@ class RunEnded:
 Event = (
     Located
     | InputStored
+    | Steered
     | TextDelta
     | ReasoningDelta
     | StepStored

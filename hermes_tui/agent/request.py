@@ -4,16 +4,23 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Literal
 
+from hermes_tui.agent.follow_ups import FollowUps
 from hermes_tui.errors import UserError
+from hermes_tui.history.attached import Attachment, prompt_content
 from hermes_tui.text.i18n import _
 
 EngineName = Literal["builtin", "hermes"]
 Policy = Literal["compress", "window", "full"]
 MAX_INPUT = 2_000_000
+MAX_ATTACHMENTS = 20
 
 
 class Refused(UserError):
     """Nothing was sent and nothing was stored."""
+
+
+def too_many_attachments() -> Refused:
+    return Refused(_("At most {n} files and conversations can go with one message.").format(n=MAX_ATTACHMENTS))
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,14 @@ class Request:
     reset: bool = False
     rerun: frozenset[int] = frozenset()
     """When resuming: the positions of the open calls to run anew. The others are skipped."""
+    attachments: tuple[Attachment, ...] = ()
+    follow_ups: FollowUps = field(default_factory=FollowUps, compare=False)
+    """What is typed while it runs."""
+
+    @property
+    def content(self) -> str:
+        """The prompt's row: the text with its attachments."""
+        return prompt_content(self.text, self.attachments)
 
     @property
     def forks(self) -> bool:
@@ -58,7 +73,9 @@ class Request:
         return engine == "hermes" and self.action == "send" and not self.forks and self.chat is None
 
     def check(self) -> None:
-        if self.action == "send" and not self.text.strip():
+        if self.action == "send" and not (self.text.strip() or any(each.image for each in self.attachments)):
             raise Refused(_("There is nothing to send."))
-        if len(self.text) > MAX_INPUT:
+        if len(self.attachments) > MAX_ATTACHMENTS:
+            raise too_many_attachments()
+        if len(self.text) + sum(len(each.block) for each in self.attachments) > MAX_INPUT:
             raise Refused(_("A message can have at most {limit} characters.").format(limit=f"{MAX_INPUT:,}"))

@@ -10,7 +10,10 @@ import sys
 import threading
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import replace
+from pathlib import Path
 
+from hermes_tui.agent.attachments import read_attachments
+from hermes_tui.agent.enclosing import check_attachments, dropped_parts
 from hermes_tui.agent.endpoints import config_folder
 from hermes_tui.agent.engines import Engines, choose_engine
 from hermes_tui.agent.events import (
@@ -26,7 +29,10 @@ from hermes_tui.agent.events import (
     Waiting,
 )
 from hermes_tui.agent.hermes.first_use import with_database
+from hermes_tui.agent.inspection import window_for
+from hermes_tui.agent.references import Reference, quoted
 from hermes_tui.agent.request import MAX_INPUT, Request
+from hermes_tui.agent.resending import regenerating
 from hermes_tui.archive.archive import Archive
 from hermes_tui.cli.opening import chosen_profile, opened
 from hermes_tui.cli.output import print_json, tell
@@ -56,7 +62,13 @@ def add_arguments(command: ArgumentParser) -> None:
         "--context", choices=("compress", "window", "full"), help=_("what to do near the model's limit")
     )
     command.add_argument("--input-id", metavar="ID", help=_("repeating an id stores nothing new"))
+    for flag, name, about in (
+        ("--attach", "FILE", _("send this text file or picture along; may be repeated")),
+        ("--with", "SESSION", _("quote this conversation as reference material; may be repeated")),
+    ):
+        command.add_argument(flag, action="append", default=[], metavar=name, help=about)
     for flag, about in (
+        ("--regenerate", _("send the last prompt again, in a fork; takes no text")),
         ("--fork", _("continue in a copy")),
         ("--reset", _("end the chat's conversation and start the next")),
         ("--compress", _("compress the conversation; takes no text")),
@@ -141,7 +153,11 @@ def _session_and_text(options: Namespace) -> tuple[str | None, str]:
         raise UsageError(_("--reset goes with --chat."))
     if options.chat and options.engine == "hermes":
         raise UsageError(_("--chat uses the built-in engine, so that a chat sees nothing of Hermes' memory."))
-    textless = options.compress or (options.reset and not words)
+    if options.regenerate and (session is None or options.compress):
+        raise UsageError(_("--regenerate goes with a session, and nothing else to do."))
+    textless = options.compress or options.regenerate or (options.reset and not words)
+    if textless and (options.attach or getattr(options, "with")):
+        raise UsageError(_("--attach and --with go with a text to send."))
     has_target = session is not None or options.chat or (options.new and not options.compress)
     if bool(words) == bool(textless) or not has_target:
         raise UsageError(_("Give a session (or --new, or --chat) and the text to send."))
@@ -195,6 +211,15 @@ async def _send(archive: Archive, settings: Settings, request: Request, options:
     return {"delivered": 0, "cancelled": 130}.get(ended.outcome, 1)
 
 
+def _with_attachments(archive: Archive, settings: Settings, request: Request, options: Namespace) -> Request:
+    attachments = read_attachments(archive, options.attach, Path.cwd()) if options.attach else []
+    if names := getattr(options, "with"):
+        found = (family.at(named) for family, named in map(archive.find, names))
+        references = [Reference(archive, family.conversation.id) for family in found]
+        attachments += quoted(references, window_for(archive, settings, request))
+    return replace(request, attachments=tuple(attachments))
+
+
 def run(options: Namespace, settings: Settings) -> int:
     name, text = _session_and_text(options)
     with opened(options, _profile(options, settings, text)) as archive:
@@ -214,11 +239,18 @@ def run(options: Namespace, settings: Settings) -> int:
             chat=options.chat,
             reset=options.reset,
         )
+        if options.regenerate:
+            request = regenerating(archive, request)
+        else:
+            request = _with_attachments(archive, settings, request, options)
+        for note in dropped_parts(request.attachments):
+            tell(note)
         if options.input_id:
             request = replace(request, input_id=options.input_id, repeatable=True)
         terminal = _Terminal(yes=options.yes, session=conversation and conversation.tip)
         if not options.dry_run:
             return asyncio.run(_send(archive, settings, request, options, terminal))
         request.check()
+        check_attachments(archive, settings, request, "builtin")
         print_json(Engines(archive, settings).inspect(request).prepared.body)
         return 0
