@@ -15,6 +15,8 @@ import threading
 import time
 from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -58,7 +60,8 @@ class Provider(ThreadingHTTPServer):
         ]
         sizes, model = [len(TOKEN.findall(piece)) for piece in pieces], body["model"]
         when, before = self.cached.get(model, (0, []))
-        same = len(os.path.commonprefix([before, pieces])) if self.now() - when < CACHE_SECONDS[model] else 0
+        before = before if self.now() - when < CACHE_SECONDS[model] else []
+        same = sum(1 for _same in takewhile(bool, map(eq, before, pieces)))
         prompt, read, output = sum(sizes), sum(sizes[:same]), len(TOKEN.findall(str(message)))
         if is_main:
             self.ahead += self.chance.uniform(2, 20)

@@ -107,6 +107,9 @@ class Group(NamedTuple):
     profile: str = ""
     """Whose conversation it is, where several profiles are reported together."""
 
+    def measured(self, by_tokens: bool) -> float:
+        return self.usage.tokens if by_tokens else self.usage.cost or 0
+
     @property
     def apportioned(self) -> bool:
         return self.caveats.shared > 0

@@ -1,7 +1,7 @@
 """Columns of figures, and the facts of one session."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from rich.style import Style
 
@@ -27,13 +27,16 @@ def usage_row(
     *,
     label_room: int = 34,
     bar: Callable[[int], Spans] | None = None,
+    cost: str | None = None,
+    without: Collection[int] = (),
 ) -> Spans:
     """With no usage, the heading row. `bar` is drawn where a wide screen leaves room for it."""
     widths = {at: max(6 if at < 6 else 10, width(title)) + 2 for at, title in enumerate(usage_header())}
-    for column in USAGE_DROPPED_FIRST:
-        if sum(widths.values()) > cells - label_room:
+    for column in sorted(USAGE_DROPPED_FIRST, key=lambda column: column not in without):
+        if column in without or sum(widths.values()) > cells - label_room:
             del widths[column]
     texts = usage_header() if usage is None else usage_cells(usage)
+    texts[-1] = cost or texts[-1]
     figures = [span(pad(texts[at], size, right=True), style) for at, size in widths.items()]
     spare = cells - sum(widths.values()) - label_room
     return spread(
@@ -42,9 +45,18 @@ def usage_row(
 
 
 def gauge(share: float, cells: int, style: Style, colours: Colours) -> Spans:
+    return stacked_gauge([(share, style)], cells, colours)
+
+
+def stacked_gauge(shares: Sequence[tuple[float, Style]], cells: int, colours: Colours) -> Spans:
     """Anything above nothing shows."""
-    filled = min(cells, math.ceil(share * cells))
-    return [span("━" * filled, style), span("─" * (cells - filled), colours.faint)]
+    spans, filled, upto = [], 0, 0.0
+    for share, style in shares:
+        upto += share
+        end = min(cells, math.ceil(round(upto * cells, 9)))
+        spans.append(span("━" * (end - filled), style))
+        filled = end
+    return [*spans, span("─" * (cells - filled), colours.faint)]
 
 
 def session_facts(sessions: Sequence[Session], colours: Colours, cells: int) -> list[Spans]:

@@ -15,7 +15,7 @@ from hermes_tui.archive.public_json import (
 )
 from hermes_tui.archive.stats import Stats, of_all_profiles
 from hermes_tui.cli.arguments import add_all_profiles, session_help
-from hermes_tui.cli.opening import opened_all, prepare
+from hermes_tui.cli.opening import holder_of, opened_all, prepare
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
@@ -104,8 +104,6 @@ def _grouping(options: Namespace) -> Grouping:
     grouping: Grouping = options.by or ("day" if options.by_call else "session" if options.session else "model")
     if grouping == "turn" and options.session is None:
         raise UsageError(_("--by turn needs a SESSION."))
-    if options.session is not None and options.all_profiles:
-        raise UsageError(_("A SESSION belongs to one profile, so it cannot go with --all-profiles."))
     return "part" if options.session is not None and grouping == "session" else grouping
 
 
@@ -116,9 +114,12 @@ def run(options: Namespace, settings: Settings) -> None:
         reports: dict[str, Report] = {}
         turns: Sequence[TurnCost] = ()
         would_differ = False
+        family = None
+        if options.session is not None:
+            holder, family, _named = holder_of(archives, options.session)
+            archives = [holder]
         for archive in archives:
             prepare(archive, query)
-            family = None if options.session is None else archive.find(options.session)[0]
             stats = Stats(archive, query, family and family.conversation.id)
             if family and grouping == "turn":
                 report, turns = stats.by_turn(family, estimate_with=prices)
@@ -128,7 +129,7 @@ def run(options: Namespace, settings: Settings) -> None:
                 report = stats.report(grouping, estimate_with=prices)
                 would_differ = would_differ or (grouping in PERIODS and stats.has_long_session(grouping))
             reports[archive.profile.name] = report
-        if options.all_profiles:
+        if options.all_profiles and family is None:
             report = of_all_profiles(reports, grouping)
         if options.json:
             print_json(stats_json(report, turns))

@@ -1,7 +1,9 @@
 """Tokens and cost, for the profile, the current query or one conversation."""
 
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+import asyncio
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import ClassVar, NamedTuple, get_args
 
 from textual import work
 from textual.app import ComposeResult
@@ -11,24 +13,26 @@ from textual.content import Content
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.stats import Stats
+from hermes_tui.archive.stats_changes import PeriodChange, compared
 from hermes_tui.errors import UserError
-from hermes_tui.history.labels import cost_breakdown, link_name
-from hermes_tui.history.periods import periods_between
-from hermes_tui.history.records import Conversation, Link
+from hermes_tui.history.labels import cost_breakdown, shared_out_note
+from hermes_tui.history.transcript import RowPart
 from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
 from hermes_tui.query.language import Query
-from hermes_tui.text.figures import compact, dollars
-from hermes_tui.text.i18n import N_, _, ngettext
+from hermes_tui.query.matches import Hit
+from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.base import Closable
+from hermes_tui.ui.screens.stats_drawing import PeriodDrawing, StatsDrawing, TurnDrawing, share_label
+from hermes_tui.ui.screens.stats_tables import StatsTable, StatsView, table_of
 from hermes_tui.ui.spans import Spans, span
-from hermes_tui.ui.tables import gauge, session_facts, usage_row
+from hermes_tui.ui.tables import session_facts
 from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, tab_items, text_bar
 from hermes_tui.ui.widgets.chart import Chart
 from hermes_tui.ui.widgets.rows import Rows
 from hermes_tui.ui.widgets.text_view import TextView
-from hermes_tui.ui.workers import in_thread, shows_errors
+from hermes_tui.ui.workers import FRAME_SECONDS, in_thread, shows_errors
 
 _VIEWS: dict[Grouping, str] = {
     "day": N_("Days"),
@@ -40,12 +44,16 @@ _VIEWS: dict[Grouping, str] = {
     "job": N_("Cron jobs"),
     "session": N_("Costliest"),
 }
+_OWN_VIEWS: dict[Grouping, str] = {
+    "part": N_("Parts"),
+    "turn": N_("Turns"),
+    **{name: label for name, label in _VIEWS.items() if name in ("day", "model", "tool")},
+}
 _NOTES = {
-    **dict.fromkeys(PERIODS, N_("A session counts on the day it started, also if it ran for several.")),
     "source": N_("Sub-agents count towards the source of their conversation."),
     "tool": N_("Hermes records no tokens per tool: these are the totals of the conversations that called it."),
 }
-_DEAREST = 100
+_FIXED_LINES = 8  # The border, the tabs, the legend, the heading, the total, the note and the footer.
 
 
 class StatsScope(NamedTuple):
@@ -60,13 +68,10 @@ class StatsLink(NamedTuple):
     """Where a row leads: to the list of a query, or into a session."""
 
     query: str = ""
+    shares: Mapping[str, str] = {}
+    """What each conversation of that list adds to the row, largest first."""
     session: str = ""
-
-
-class _Table(NamedTuple):
-    total: Group
-    groups: list[Group]
-    names: dict[str, str]
+    turn: Hit | None = None
 
 
 class StatsScreen(Closable[StatsLink]):
@@ -78,21 +83,22 @@ class StatsScreen(Closable[StatsLink]):
         self._catalogued = catalogued
         self._scopes = list(scopes)
         self._view = 0
+        self._stacked_by: Grouping = "model"
+        self._wants_tokens: bool | None = None
         self._by_tokens = self._estimating = False
-        self._table: _Table | None = None
+        self._drawing: StatsDrawing | None = None
+        self._change: PeriodChange | None = None
         self._stats: dict[str, Stats] = {}
         self._rows = Rows(self._draw)
-        self._largest = 0.0
         self._chart = Chart()
+        self._legend = text_bar(self._legend_line)
         self._facts = TextView(self._describe, id="facts", focusable=False)
         table = text_bar(self._heading), self._rows, text_bar(self._total)
-        self._box = Vertical(Bar(self._tabs), self._chart, *table, self._facts, classes="pane full")
+        self._box = Vertical(Bar(self._tabs), self._chart, self._legend, *table, self._facts, classes="pane full")
 
     @property
     def _views(self) -> dict[Grouping, str]:
-        if self._scopes[0].family is None:
-            return _VIEWS
-        return {"part": N_("Parts"), **{name: _VIEWS[name] for name in _VIEWS if name in ("model", "tool", "day")}}
+        return _OWN_VIEWS if self._scopes[0].family else _VIEWS
 
     @property
     def _grouping(self) -> Grouping:
@@ -100,10 +106,16 @@ class StatsScreen(Closable[StatsLink]):
 
     @property
     def _groups(self) -> list[Group]:
-        return self._table.groups if self._table else []
+        return self._drawing.table.groups if self._drawing else []
+
+    @property
+    def _why_lines(self) -> int:
+        height = self.app.size.height
+        return 0 if height < 20 else 4 if height < 30 else min(9, height // 6)
 
     def hints(self) -> dict[str, str]:
-        return {"choose": _("read") if self._grouping == "part" else _("list")}
+        hints = {"choose": _("read") if self._grouping in ("part", "turn") else _("list")}
+        return hints if self._grouping in PERIODS else hints | {"stack": ""}
 
     def compose(self) -> ComposeResult:
         yield self._box
@@ -112,110 +124,115 @@ class StatsScreen(Closable[StatsLink]):
     def on_mount(self) -> None:
         self._load()
 
-    def _load(self) -> None:
-        scope, grouping = self._scopes[0], self._grouping
+    def on_resize(self) -> None:
+        gap = int(self.app.size.height >= 30)
+        room = self.app.size.height - _FIXED_LINES - self._why_lines - gap
+        self._chart.styles.margin = (gap, 1, 0, 1)
+        self._chart.styles.height = max(3, min(22, room * (13 if self._grouping == "turn" else 11) // 20 + 1 - gap))
+
+    def _load(self, *, keep_place: bool = False) -> None:
+        scope = self._scopes[0]
         self._box.border_title = Content(one_line(f"{_('Stats')} · {scope.title}"))
-        self._rows.empty_text = _("Adding up…")
-        self._chart.display, self._chart.columns, self._table = grouping in PERIODS, (), None
-        self._rows.show(0)
-        self._redraw()
-        self._add_up(scope, grouping, self._estimating)
+        if not keep_place:
+            self._rows.empty_text = _("Adding up…")
+            self._chart.display = self._legend.display = self._grouping in (*PERIODS, "turn")
+            self.on_resize()
+            self._show(None)
+        prices = self.app.settings.prices if self._estimating else None
+        self._add_up(scope, StatsView(self._grouping, self._stacked_by, prices))
+
+    def _stats_of(self, scope: StatsScope) -> Stats:
+        if scope.typed not in self._stats:
+            if not self._catalogued:
+                self._archive.refresh()
+            self._stats[scope.typed] = Stats(self._archive, scope.query, scope.family and scope.family.conversation.id)
+        return self._stats[scope.typed]
 
     @work(exclusive=True, description="")
     @shows_errors
-    async def _add_up(self, scope: StatsScope, grouping: Grouping, estimating: bool) -> None:
-        self._table = await in_thread(lambda checkpoint: self._compute(scope, grouping, estimating))
+    async def _add_up(self, scope: StatsScope, view: StatsView) -> None:
+        table = await in_thread(lambda _checkpoint: table_of(self._archive, self._stats_of(scope), scope.family, view))
         self._rows.empty_text = _("There is nothing to count here.")
-        self._rows.show(len(self._groups))
-        self._redraw()
+        self._show(table)
 
-    def _compute(self, scope: StatsScope, grouping: Grouping, estimating: bool) -> _Table:
-        archive = self._archive
-        if not self._catalogued:
-            archive.refresh()
-        if scope.typed not in self._stats:
-            self._stats[scope.typed] = Stats(archive, scope.query, scope.family and scope.family.conversation.id)
-        prices = self.app.settings.prices if estimating else None
-        limit = _DEAREST if grouping == "session" else None
-        total, groups = self._stats[scope.typed].report(grouping, estimate_with=prices, limit=limit)
-        names = {}
-        if grouping in PERIODS:
-            groups.sort(key=lambda group: (group.key != UNKNOWN_KEY, group.key), reverse=True)
-        elif grouping == "session":
-            names = {each.id: archive.heading(each) for each in archive.conversations([group.key for group in groups])}
-        elif grouping == "job":
-            newest = archive.conversations([group.last_conversation for group in groups])
-            names = {each.job or "": _job_name(each) for each in newest}
-        elif grouping == "part" and scope.family:
-            names = _part_names(scope.family)
-            order = {key: at for at, key in enumerate(names)}
-            groups.sort(key=lambda group: order.get(group.key, len(order)))
-        return _Table(total, groups, names)
-
-    def _measure(self, group: Group) -> float:
-        return group.usage.tokens if self._by_tokens else group.usage.cost or 0
-
-    def _redraw(self) -> None:
-        values = {group.key: self._measure(group) for group in self._groups}
-        self._largest = max(values.values(), default=0)
-        dated = values.keys() - {UNKNOWN_KEY} if self._grouping in PERIODS else set()
-        periods = periods_between(min(dated), max(dated), self._grouping) if dated else []
-        self._chart.columns = [(period, values.get(period, 0)) for period in periods]
-        self._chart.figure = compact if self._by_tokens else dollars
+    def _show(self, table: StatsTable | None) -> None:
+        cursor, self._change, grouping = self._rows.cursor if self._drawing else None, None, self._grouping
+        if table is None:
+            self._drawing = None
+            self._chart.show((), str)
+        else:
+            # Where nothing has a price, a chart of the cost would be empty.
+            lacks_prices = bool(table.total.usage.tokens and not table.total.usage.cost)
+            self._by_tokens = lacks_prices if self._wants_tokens is None else self._wants_tokens
+            kind = PeriodDrawing if grouping in PERIODS else TurnDrawing if grouping == "turn" else StatsDrawing
+            self._drawing = kind(table, grouping, self._stacked_by, self.app.colours, by_tokens=self._by_tokens)
+            self._chart.show(self._drawing.columns(), self._drawing.figure, with_curve=grouping == "turn")
+        if cursor is None and grouping == "turn":
+            cursor = max(range(len(self._groups)), key=lambda at: self._groups[at].measured(self._by_tokens), default=0)
+        self._rows.show(len(self._groups), cursor or 0)
         self.on_rows_moved()
-        for widget in (self._rows, *self.query(Bar)):
+        for widget in self.query(Bar):
             widget.refresh()
 
     def on_rows_moved(self) -> None:
+        self.workers.cancel_group(self, "compare")
         if self._groups:
-            self._chart.point_at(self._groups[self._rows.cursor].key)
-        self._chart.refresh()
+            self._chart.point_at(key := self._groups[self._rows.cursor].key)
+            if self._grouping in PERIODS and key != UNKNOWN_KEY:
+                self._compare(self._scopes[0], key, self._grouping, self._by_tokens)
+        self._legend.refresh()
+        self._facts.reload()
+
+    @work(group="compare", description="")
+    @shows_errors
+    async def _compare(self, scope: StatsScope, period: str, grouping: Grouping, by_tokens: bool) -> None:
+        await asyncio.sleep(FRAME_SECONDS)
+        stats, today = self._stats[scope.typed], date.today()
+        self._change = await in_thread(
+            lambda _checkpoint: compared(self._archive, stats, period, grouping, today, by_tokens=by_tokens)
+        )
         self._facts.reload()
 
     def on_rows_clicked(self) -> None:
         self.app.call_later(self.app.perform, "choose")
 
     def on_chart_clicked(self, event: Chart.Clicked) -> None:
-        """Go to that period, or to the one before if it was idle."""
-        self._rows.move_to(sum(group.key > event.column for group in self._groups if group.key != UNKNOWN_KEY))
+        """Go to that turn or period, or to the period before if it was idle."""
+        keys = [group.key for group in self._groups if group.key != UNKNOWN_KEY]
+        self._rows.move_to(
+            keys.index(event.column) if event.column in keys else sum(key > event.column for key in keys)
+        )
 
     def _tabs(self, cells: int) -> list[BarItem]:
         labels = [[span(_(label))] for label in self._views.values()]
         return tab_items(self.app.colours, labels, self._view, self._choose_view, cells)
 
+    def _legend_line(self, cells: int) -> Spans:
+        return [span(" "), *self._drawing.legend(self._chart.keys_in_view, cells - 2)] if self._drawing else []
+
     def _heading(self, cells: int) -> Spans:
-        return [span(" "), *usage_row([], None, cells - 3, self.app.colours.quiet)]
+        return [span(" "), *self._drawing.heading(cells - 3)] if self._drawing else []
 
     def _total(self, cells: int) -> Spans:
-        if self._table is None:
-            return []
-        total, style = self._table.total, self.app.colours.strong
-        label = f"{total.key} · " + ngettext("{n} conversation", "{n} conversations", total.conversations)
-        return [span(" "), *usage_row([span(label, style)], total.usage, cells - 3, style)]
+        return [span(" "), *self._drawing.total(cells - 3)] if self._drawing else []
 
     def _draw(self, row: int, line: int, cells: int) -> Spans:
-        if self._table is None:
-            return []
-        colours, group = self.app.colours, self._table.groups[row]
-        tint = colours.source(group.key) if self._grouping == "source" else None
-        label = [span(one_line(self._table.names.get(group.key, group.key)), tint)]
-        if group.calls is not None:
-            label.append(span("  " + ngettext("{n} call", "{n} calls", group.calls), colours.quiet))
-        elif self._grouping == "job":
-            label.append(span("  " + ngettext("{n} run", "{n} runs", group.conversations), colours.quiet))
-        if group.our_estimate is not None:
-            estimate = _("+ our estimate {amount}").format(amount=dollars(group.our_estimate))
-            label.append(span(f"  {estimate}", colours.warning))
-        share = self._measure(group) / (self._largest or 1)
-        return usage_row(label, group.usage, cells, bar=lambda room: gauge(share, room, colours.primary, colours))
+        return self._drawing.row(row, cells) if self._drawing else []
 
     def _describe(self, cells: int) -> list[Spans]:
-        colours, table, family = self.app.colours, self._table, self._scopes[0].family
-        if table is None:
+        colours, drawing, family = self.app.colours, self._drawing, self._scopes[0].family
+        if drawing is None:
             return []
-        lines = [[span(cost_breakdown(table.total.usage, table.total.our_estimate), colours.quiet)]]
+        lines: list[Spans] = []
+        if self._groups and isinstance(drawing, PeriodDrawing):
+            lines = drawing.why(self._rows.cursor, self._change, cells, self._why_lines)
+        elif self._groups and isinstance(drawing, TurnDrawing):
+            lines = drawing.why(self._rows.cursor, cells, self._why_lines)
+        notes = [cost_breakdown(drawing.table.total.usage, drawing.table.total.our_estimate)]
+        notes += [shared_out_note()] if any(group.apportioned for group in self._groups) else []
+        lines.append([span(" · ".join(filter(None, notes)), colours.quiet)])
         lines += [[span(_(_NOTES[self._grouping]), colours.quiet)]] if self._grouping in _NOTES else []
-        if family:
+        if family and not self._chart.display:
             lines += [[span("─" * cells, colours.faint)], [span(_("The conversation's own parts"), colours.strong)]]
             lines += session_facts(family.parts, colours, cells)
         return lines
@@ -231,8 +248,14 @@ class StatsScreen(Closable[StatsLink]):
         self._choose_view(self._view - 1)
 
     def action_measure(self) -> None:
-        self._by_tokens = not self._by_tokens
-        self._redraw()
+        self._wants_tokens = self._by_tokens = not self._by_tokens
+        if self._drawing:
+            self._show(self._drawing.table)
+
+    def action_stack(self) -> None:
+        if self._grouping in PERIODS:
+            self._stacked_by = "source" if self._stacked_by == "model" else "model"
+            self._load(keep_place=True)
 
     def action_scope(self) -> None:
         self._scopes.append(self._scopes.pop(0))
@@ -240,32 +263,27 @@ class StatsScreen(Closable[StatsLink]):
 
     def action_estimate(self) -> None:
         self._estimating = not self._estimating
-        self._load()
+        self._load(keep_place=True)
 
-    def action_choose(self) -> None:
-        if not (self._table and self._table.groups):
+    async def action_choose(self) -> None:
+        if not (self._drawing and self._groups):
             return
-        group, scope = self._table.groups[self._rows.cursor], self._scopes[0]
-        if scope.family and self._grouping == "part":
+        group, scope, grouping = self._groups[self._rows.cursor], self._scopes[0], self._grouping
+        if scope.family and grouping == "part":
             session_id = group.key if group.key in scope.family.lineage.sessions else group.key.rpartition(":")[0]
             self.answer(StatsLink(session=session_id))
+        elif scope.family and grouping == "turn":
+            root, prompt = scope.family.conversation.id, self._drawing.table.turns[self._rows.cursor].prompt
+            hit = prompt and Hit(root, root, prompt.id, get_args(RowPart).index(prompt.piece), 0)
+            self.answer(StatsLink(session=root, turn=hit))
         elif not group.query:
             raise UserError(_("These sessions have no readable start time, so no filter lists them."))
         else:
-            self.answer(StatsLink(f"{scope.typed} {group.query}".strip()))
+            shares = await self._shares(self._stats[scope.typed], group) if grouping in (*PERIODS, "model") else {}
+            self.answer(StatsLink(f"{scope.typed} {group.query}".strip(), shares))
 
-
-def _job_name(run: Conversation) -> str:
-    """A run's title is its job's name and a time."""
-    name = (run.title or "").rpartition(" · ")[0] or run.title
-    return f"{name} ({run.job})" if name else run.job or ""
-
-
-def _part_names(family: Family) -> dict[str, str]:
-    names = {}
-    for number, key in enumerate(family.conversation.chain + family.conversation.subagents, 1):
-        own = number <= len(family.conversation.chain)
-        names[key] = f"{_('Part {n}').format(n=number) if own else link_name(Link.SUBAGENT)}  {key}"
-        for row in family.lineage.sessions[key].side_tasks:
-            names[f"{key}:{row.task}"] = f"↳ {_('Side tasks')}: {row.task}"
-    return names
+    async def _shares(self, stats: Stats, whole: Group) -> dict[str, str]:
+        grouping, by_tokens = self._grouping, self._by_tokens
+        parts = await in_thread(lambda _checkpoint: stats.shares(grouping, whole.key))
+        parts.sort(key=lambda part: -part.measured(by_tokens))
+        return {part.key: share_label(part, whole, by_tokens=by_tokens) for part in parts}
