@@ -46,7 +46,7 @@ async def _until_request(archive, server, session):
     """Seconds from `Engines.run` to the request's arrival, and the same for a bare POST of that body."""
     arrivals, engine, bare = [], [], []
 
-    def receive(body, headers, *, is_chat):  # Without the server's checks, whose time is not the engine's.
+    def receive(body, headers, protocol):  # Without the server's checks, whose time is not the engine's.
         arrivals.append((time.perf_counter(), body))
         return Step("ok"), len(arrivals)
 

@@ -32,6 +32,20 @@ def provider_for(archive: Archive, settings: Settings, model: str = "") -> Provi
     return ProfileConfig(config_folder(archive.profile)).provider(provider_override(archive, settings, model))
 
 
+def takes_images(archive: Archive, settings: Settings, model: str = "") -> bool | None:
+    """None if nothing says: the model is then sent images until it refuses them."""
+    with tolerating(UserError):
+        return provider_for(archive, settings, model).takes_images
+    return None
+
+
+def known_models(archive: Archive, settings: Settings) -> list[str]:
+    """The names that the profile's files know at its endpoint, the chosen one first. No server is asked."""
+    with tolerating(UserError):
+        return ProfileConfig(config_folder(archive.profile)).known_models(provider_override(archive, settings))
+    return []
+
+
 def foreign_endpoint(archive: Archive, session_id: str, config: ProfileConfig, *also_named: str) -> str | None:
     """The endpoint that a session asks for, if the profile does not name it."""
     url = Appender(archive).endpoint(session_id)

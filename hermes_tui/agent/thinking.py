@@ -38,11 +38,11 @@ class ThinkingAsReasoning:
             self._host.emit(ReasoningDelta(text) if self._closing_tag else TextDelta(text))
 
     def _take_opening(self) -> bool:
-        start = self._held.lstrip()
+        start = self._held = self._held.lstrip()
         if tag := next((tag for tag in _OPENING_TAGS if start[: len(tag)].lower() == tag), None):
             self._held, self._closing_tag = start[len(tag) :], f"</{tag[1:]}"
         elif not any(tag.startswith(start.lower()) for tag in _OPENING_TAGS):
-            self._held, self._in_reply = start, True
+            self._in_reply = True
             self._release(len(start))
         return tag is not None
 

@@ -1,55 +1,170 @@
-"""Hermes' names for providers, with their key variables and endpoints."""
+"""Hermes' providers that take an API key, as data: names, variables, endpoints and protocols."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
+
+WireName = Literal["chat", "messages", "responses"]
 
 
 class KnownProvider(NamedTuple):
-    key_variables: tuple[str, ...]
     base_url: str
-    url_variable: str
+    keys: str
+    """The variables that may hold the key, in order."""
+    url_variable: str = ""
+    aliases: str = ""
+    catalogue: str = ""
+    """Its id at models.dev, where that is not Hermes' id."""
+    protocols: Mapping[str, WireName] = {}
+    """By the start of the model's name. With no match, `api_mode` and the address decide."""
+    max_tokens: int = 0
+    """Asked for where the server's own default would cut replies short."""
     needs_key: bool = True
+
+    @property
+    def key_variables(self) -> tuple[str, ...]:
+        return tuple(self.keys.split())
 
 
 # In the order in which Hermes picks one when the profile names none.
 KNOWN = {
     "openrouter": KnownProvider(
-        ("OPENROUTER_API_KEY", "OPENAI_API_KEY"), "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL"
+        "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY OPENAI_API_KEY", "OPENROUTER_BASE_URL", "or"
     ),
-    "openai-api": KnownProvider(("OPENAI_API_KEY",), "https://api.openai.com/v1", "OPENAI_BASE_URL"),
+    "openai-api": KnownProvider(
+        "https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL", "openai", catalogue="openai"
+    ),
+    "lmstudio": KnownProvider(
+        "http://127.0.0.1:1234/v1", "LM_API_KEY", "LM_BASE_URL", "lm-studio lm_studio", needs_key=False
+    ),
     "gemini": KnownProvider(
-        ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "https://generativelanguage.googleapis.com/v1beta", "GEMINI_BASE_URL"
+        "https://generativelanguage.googleapis.com/v1beta",
+        "GOOGLE_API_KEY GEMINI_API_KEY",
+        "GEMINI_BASE_URL",
+        "google google-gemini google-ai-studio",
+        catalogue="google",
     ),
     "zai": KnownProvider(
-        ("GLM_API_KEY", "ZAI_API_KEY", "Z_AI_API_KEY"), "https://api.z.ai/api/paas/v4", "GLM_BASE_URL"
+        "https://api.z.ai/api/paas/v4", "GLM_API_KEY ZAI_API_KEY Z_AI_API_KEY", "GLM_BASE_URL", "glm z-ai z.ai zhipu"
     ),
     "kimi-coding": KnownProvider(
-        ("KIMI_API_KEY", "KIMI_CODING_API_KEY"), "https://api.moonshot.ai/v1", "KIMI_BASE_URL"
+        "https://api.moonshot.ai/v1",
+        "KIMI_API_KEY KIMI_CODING_API_KEY",
+        "KIMI_BASE_URL",
+        "kimi moonshot kimi-for-coding",
+        catalogue="kimi-for-coding",
+        max_tokens=32_000,
     ),
-    "minimax": KnownProvider(("MINIMAX_API_KEY",), "https://api.minimax.io/anthropic", "MINIMAX_BASE_URL"),
-    "anthropic": KnownProvider(("ANTHROPIC_API_KEY",), "https://api.anthropic.com", "ANTHROPIC_BASE_URL"),
+    "kimi-coding-cn": KnownProvider(
+        "https://api.moonshot.cn/v1",
+        "KIMI_CN_API_KEY",
+        "",
+        "kimi-cn moonshot-cn",
+        catalogue="kimi-for-coding",
+        max_tokens=32_000,
+    ),
+    "stepfun": KnownProvider(
+        "https://api.stepfun.ai/step_plan/v1", "STEPFUN_API_KEY", "STEPFUN_BASE_URL", "step stepfun-coding-plan"
+    ),
+    "arcee": KnownProvider("https://api.arcee.ai/api/v1", "ARCEEAI_API_KEY", "ARCEE_BASE_URL", "arcee-ai arceeai"),
+    "gmi": KnownProvider("https://api.gmi-serving.com/v1", "GMI_API_KEY", "GMI_BASE_URL", "gmi-cloud gmicloud"),
+    "minimax": KnownProvider("https://api.minimax.io/anthropic", "MINIMAX_API_KEY", "MINIMAX_BASE_URL", "mini-max"),
+    "anthropic": KnownProvider(
+        "https://api.anthropic.com",
+        "ANTHROPIC_API_KEY",
+        "ANTHROPIC_BASE_URL",
+        "claude claude-code claude-oauth",
+        protocols={"": "messages"},
+    ),
     "alibaba": KnownProvider(
-        ("DASHSCOPE_API_KEY",), "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_BASE_URL"
+        "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        "DASHSCOPE_API_KEY",
+        "DASHSCOPE_BASE_URL",
+        "dashscope alibaba-cloud qwen-dashscope",
     ),
-    "deepseek": KnownProvider(("DEEPSEEK_API_KEY",), "https://api.deepseek.com/v1", "DEEPSEEK_BASE_URL"),
-    "ollama-cloud": KnownProvider(("OLLAMA_API_KEY",), "https://ollama.com/v1", "OLLAMA_BASE_URL"),
-    "lmstudio": KnownProvider(("LM_API_KEY",), "http://127.0.0.1:1234/v1", "LM_BASE_URL", needs_key=False),
-    "custom": KnownProvider((), "", "CUSTOM_BASE_URL", needs_key=False),
+    "alibaba-coding-plan": KnownProvider(
+        "https://coding-intl.dashscope.aliyuncs.com/v1",
+        "ALIBABA_CODING_PLAN_API_KEY DASHSCOPE_API_KEY",
+        "ALIBABA_CODING_PLAN_BASE_URL",
+        "alibaba-coding alibaba_coding alibaba_coding_plan dashscope-coding",
+    ),
+    "minimax-cn": KnownProvider(
+        "https://api.minimaxi.com/anthropic", "MINIMAX_CN_API_KEY", "MINIMAX_CN_BASE_URL", "minimax-china minimax_cn"
+    ),
+    "deepseek": KnownProvider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL", "deepseek-chat"),
+    "xai": KnownProvider(
+        "https://api.x.ai/v1", "XAI_API_KEY", "XAI_BASE_URL", "grok x-ai x.ai", protocols={"": "responses"}
+    ),
+    "nvidia": KnownProvider(
+        "https://integrate.api.nvidia.com/v1", "NVIDIA_API_KEY", "NVIDIA_BASE_URL", "nvidia-nim", max_tokens=16_384
+    ),
+    "opencode-zen": KnownProvider(
+        "https://opencode.ai/zen/v1",
+        "OPENCODE_ZEN_API_KEY",
+        "OPENCODE_ZEN_BASE_URL",
+        "opencode opencode_zen zen",
+        catalogue="opencode",
+        protocols={"claude-": "messages", "qwen": "messages", "gpt-": "responses", "": "chat"},
+    ),
+    "opencode-go": KnownProvider(
+        "https://opencode.ai/zen/go/v1",
+        "OPENCODE_GO_API_KEY",
+        "OPENCODE_GO_BASE_URL",
+        "go opencode_go opencode-go-sub",
+        protocols={"minimax-": "messages", "qwen": "messages", "": "chat"},
+    ),
+    "kilocode": KnownProvider(
+        "https://api.kilo.ai/api/gateway",
+        "KILOCODE_API_KEY",
+        "KILOCODE_BASE_URL",
+        "kilo kilo-code kilo-gateway",
+        catalogue="kilo",
+    ),
+    "huggingface": KnownProvider(
+        "https://router.huggingface.co/v1", "HF_TOKEN", "HF_BASE_URL", "hf hugging-face huggingface-hub"
+    ),
+    "xiaomi": KnownProvider("https://api.xiaomimimo.com/v1", "XIAOMI_API_KEY", "XIAOMI_BASE_URL", "mimo xiaomi-mimo"),
+    "tencent-tokenhub": KnownProvider(
+        "https://tokenhub.tencentmaas.com/v1",
+        "TOKENHUB_API_KEY",
+        "TOKENHUB_BASE_URL",
+        "tencent tokenhub tencent-cloud tencentmaas",
+    ),
+    "ollama-cloud": KnownProvider("https://ollama.com/v1", "OLLAMA_API_KEY", "OLLAMA_BASE_URL", "ollama_cloud"),
+    "azure-foundry": KnownProvider(
+        "",
+        "AZURE_FOUNDRY_API_KEY",
+        "AZURE_FOUNDRY_BASE_URL",
+        "azure azure-ai azure-ai-foundry",
+        protocols=dict.fromkeys(("gpt-5", "codex", "o1", "o3", "o4"), "responses"),
+    ),
+    "deepinfra": KnownProvider(
+        "https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY", "DEEPINFRA_BASE_URL", "deep-infra deepinfra-ai"
+    ),
+    "fireworks": KnownProvider(
+        "https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", "", "fireworks-ai fw", catalogue="fireworks-ai"
+    ),
+    "novita": KnownProvider(
+        "https://api.novita.ai/openai/v1",
+        "NOVITA_API_KEY",
+        "NOVITA_BASE_URL",
+        "novita-ai novitaai",
+        catalogue="novita-ai",
+    ),
+    "upstage": KnownProvider("https://api.upstage.ai/v1", "UPSTAGE_API_KEY", "UPSTAGE_BASE_URL", "solar"),
+    "custom": KnownProvider(
+        "", "", "CUSTOM_BASE_URL", "ollama local vllm llamacpp llama.cpp llama-cpp", needs_key=False
+    ),
 }
-ALIASES = {
-    "claude": "anthropic",
-    "dashscope": "alibaba",
-    "kimi": "kimi-coding",
-    "moonshot": "kimi-coding",
-    "glm": "zai",
-    "zhipu": "zai",
-    "google": "gemini",
-    "openai": "openai-api",
-    **dict.fromkeys(("ollama", "local", "vllm", "llamacpp", "llama.cpp"), "custom"),
-}
-HERMES_ONLY = frozenset(
-    {"nous", "openai-codex", "xai-oauth", "qwen-oauth", "minimax-oauth", "copilot", "bedrock", "vertex"}
-)
+ALIASES = {alias: name for name, known in KNOWN.items() for alias in known.aliases.split()}
+_LOGINS = """
+    nous nous-portal openai-codex codex xai-oauth grok-oauth qwen-oauth qwen qwen-portal qwen-cli minimax-oauth
+    copilot copilot-acp github github-copilot bedrock aws aws-bedrock vertex vertex-ai google-vertex moa
+"""
+HERMES_ONLY = frozenset(_LOGINS.split())
+_LOGIN_IDS = ("nous", "openai-codex", "xai-oauth", "qwen-oauth", "minimax-oauth", "copilot", "bedrock", "vertex")
+IDS = frozenset({*KNOWN, *_LOGIN_IDS}) - {"custom"}
+"""The names that an entry in config.yaml cannot take over."""
 OAUTH_VARIABLES = ("ANTHROPIC_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 KIMI_CODING_URL = "https://api.kimi.com/coding"
 
@@ -59,7 +174,7 @@ _VENDOR_DOMAINS = """
     deepseek.com featherless.ai fireworks.ai friendli.ai groq.com huggingface.co hyperbolic.xyz kilo.ai kimi.com
     minimax.io minimaxi.com mistral.ai moonshot.ai moonshot.cn nebius.com novita.ai nvidia.com ollama.com
     openai.azure.com openai.com opencode.ai openrouter.ai perplexity.ai poe.com sambanova.ai siliconflow.cn
-    siliconflow.com stepfun.ai stepfun.com together.ai together.xyz upstage.ai venice.ai xiaomimimo.com
+    siliconflow.com stepfun.ai stepfun.com together.ai together.xyz upstage.ai venice.ai x.ai xiaomimimo.com
 """
 _PLACEHOLDERS = ("changeme", "dummy", "example", "none", "null", "placeholder", "your_api_key", "your_api_key_here")
 
@@ -72,8 +187,25 @@ def is_hosted_at(url: str, *domains: str) -> bool:
 def vendor_variable(url: str) -> str:
     """The variable for the key that belongs to this host. Most hosts have none."""
     domain = next((domain for domain in _VENDOR_DOMAINS.split() if is_hosted_at(url, domain)), "")
-    return domain and f"{domain.partition('.')[0].upper()}_API_KEY"
+    vendor = "xai" if domain == "x.ai" else domain.partition(".")[0]
+    return vendor and f"{vendor.upper()}_API_KEY"
 
 
 def is_real_key(value: str) -> bool:
     return len(value) >= 4 and value.lower().replace("-", "_") not in _PLACEHOLDERS
+
+
+def provider_at(url: str) -> str:
+    """The hosted provider that this address belongs to, if any."""
+    host = urlsplit(url).hostname
+    hosted = [name for name, known in KNOWN.items() if known.needs_key and urlsplit(known.base_url).hostname == host]
+    return next((name for name in hosted if url.startswith(KNOWN[name].base_url)), hosted[0] if host and hosted else "")
+
+
+def implied_protocol(url: str) -> WireName:
+    parts = urlsplit(url)
+    path = parts.path.lower().rstrip("/").removesuffix("/v1")
+    if parts.hostname in ("api.openai.com", "api.x.ai"):
+        return "responses"
+    is_messages = parts.hostname == "api.anthropic.com" or path.endswith("/anthropic")
+    return "messages" if is_messages or url.startswith(KIMI_CODING_URL) else "chat"

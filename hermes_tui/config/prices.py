@@ -4,10 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from hermes_tui.config.model_facts import family_window
 from hermes_tui.config.settings import Price
 from hermes_tui.system.log import handled
 
-_LIST_NAMES = {"openai-api": "openai", "kimi-coding": "moonshotai", "gemini": "google", "zai": "zai"}
+_LIST_NAMES = {
+    "openai-api": "openai",
+    "kimi-coding": "moonshotai",
+    "kimi-coding-cn": "moonshotai",
+    "gemini": "google",
+    "xai": "x-ai",
+    "azure-foundry": "azure",
+}
 
 
 def _listed(tokens: Sequence[float], model: str, provider: str, base_url: str) -> Any:
@@ -44,6 +52,9 @@ def price_of(
 
 
 def listed_context_window(model: str, provider: str, base_url: str) -> int | None:
+    """A guess, for a model of which neither the profile nor Hermes' caches say anything."""
+    if usual := family_window(model):
+        return usual
     calculation = _listed((1, 1, 0, 0), model, provider, base_url)
     window: int | None = calculation and calculation.model.context_window
     return window

@@ -2,34 +2,45 @@
 
 import os
 import re
-import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from hermes_tui.config.environment import REFERENCE, expand, read_config, read_dotenv, unreadable_line
-from hermes_tui.config.files import require_readable, wrong_value
+from hermes_tui.config.auth_store import AuthStore
+from hermes_tui.config.environment import REFERENCE, read_dotenv, unreadable_line
 from hermes_tui.config.known_providers import (
     ALIASES,
     HERMES_ONLY,
+    IDS,
     KIMI_CODING_URL,
     KNOWN,
     OAUTH_VARIABLES,
+    WireName,
+    implied_protocol,
     is_hosted_at,
     is_real_key,
+    provider_at,
     vendor_variable,
 )
+from hermes_tui.config.model_config import Fields, ModelConfig, flag, models_of, slug
+from hermes_tui.config.model_facts import HermesCaches
+from hermes_tui.config.model_names import protocol_spelling, provider_spelling
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import settings_file
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 
-WireName = Literal["chat", "messages"]
-_PROTOCOLS: dict[str, WireName] = {"chat_completions": "chat", "anthropic_messages": "messages"}
-_URL_FIELDS = ("base_url", "api", "url")
+_PROTOCOLS: dict[str, WireName] = {
+    "chat_completions": "chat",
+    "openai_chat": "chat",
+    "anthropic_messages": "messages",
+    "codex_responses": "responses",
+}
+_HERMES_PROTOCOLS = ("bedrock_converse", "codex_app_server")
 
 
 class ProviderNotSet(UserError):
@@ -51,13 +62,20 @@ class Provider(NamedTuple):
     protocol: WireName = "chat"
     key: ApiKey = ApiKey()
     context_length: int = 0
+    """As set, or as Hermes has noted it. Zero if unknown."""
     max_tokens: int = 0
+    """As set."""
     extra_body: Mapping[str, Any] = {}
     extra_headers: Mapping[str, str] = {}
     key_variables: frozenset[str] = frozenset()
     """The variables from which any of the profile's endpoints takes its key."""
     key_advice: str = ""
     """How to give this endpoint a key, should it turn out to want one."""
+    output_limit: int = 0
+    """The most that the model can write, if that is known."""
+    takes_images: bool | None = None
+    proxies: Mapping[str, str] = {}
+    """Those that the profile's .env sets, by scheme, in the form of `urllib.request.getproxies`."""
 
     @property
     def host(self) -> str:
@@ -76,27 +94,6 @@ def same_endpoint(one: str, other: str) -> bool:
     return one.strip().rstrip("/").removesuffix("/v1") == other.strip().rstrip("/").removesuffix("/v1")
 
 
-def _table(value: object) -> dict[Any, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _fields(value: object) -> dict[str, Any]:
-    return {str(key).strip().lower().replace("-", "_"): item for key, item in _table(value).items()}
-
-
-def _slug(name: object) -> str:
-    return "-".join(unicodedata.normalize("NFKC", str(name)).lower().split())
-
-
-def _protocol_of(base_url: str) -> WireName:
-    parts = urlsplit(base_url)
-    path = parts.path.rstrip("/").removesuffix("/v1")
-    speaks_messages = (
-        parts.hostname == "api.anthropic.com" or path.endswith("/anthropic") or base_url.startswith(KIMI_CODING_URL)
-    )
-    return "messages" if speaks_messages else "chat"
-
-
 def _needs_hermes(name: str) -> ProviderNotSet:
     message = _("The provider “{name}” needs a login or a protocol that only Hermes has. Use the Hermes engine.")
     return ProviderNotSet(message.format(name=name))
@@ -106,45 +103,37 @@ def checked_url(url: str) -> str:
     with tolerating(ValueError):
         parts = urlsplit(url)
         if parts.scheme.lower() in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
-            return url.rstrip("/").removesuffix("/chat/completions")
+            return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
     raise ProviderNotSet(
         _("“{url}” is not an endpoint: it must start with http:// or https://.").format(url=without_password(url))
     )
+
+
+def _api_root(name: str, url: str) -> str:
+    """The address under which the provider has the protocols that we speak."""
+    if name == "lmstudio":
+        return re.sub(r"(/api)?(/v1)?$", "", url, count=1) + "/v1"
+    if name.startswith("opencode-") and is_hosted_at(url, "opencode.ai"):
+        return url.removesuffix("/v1") + "/v1"
+    return f"{url}/openai" if name == "gemini" and url.endswith("/v1beta") else url
 
 
 class ProfileConfig:
     """A change of provider leaves `model.base_url` and `model.api_key` behind, so only some providers heed them."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / "config.yaml"
         self._folder = folder
-        self.variables = {**os.environ, **{name: value for name, value in read_dotenv(folder).items() if value}}
-        config = _fields(read_config(folder))
-        model = config.get("model")
-        self._model: dict[str, Any] = {"default": model} if isinstance(model, str) else _fields(model)
-        self._model.setdefault("provider", config.get("provider"))
-        listed = config.get("custom_providers")
-        entries = [*_table(config.get("providers")).items()]
-        entries += [("", entry) for entry in listed] if isinstance(listed, list) else []
-        self._entries = [(key, _fields(entry)) for key, entry in entries]
-        self._endpoints: dict[str, dict[str, Any]] = {}
-        for key, fields in self._entries:
-            is_enabled = str(fields.get("enabled")).lower() not in ("false", "no", "off", "0")
-            if is_enabled and any(map(fields.get, _URL_FIELDS)):
-                for name in filter(None, (key, fields.get("name"))):
-                    self._endpoints.setdefault(_slug(name).removeprefix("custom:"), fields)
+        self._dotenv = {name: value for name, value in read_dotenv(folder).items() if value}
+        self.variables = {**os.environ, **self._dotenv}
+        self._config = ModelConfig(folder, self.variables)
+        self._path = self._config.path
 
-    def _text(self, fields: Mapping[str, Any], *names: str) -> str:
-        for name in names:
-            if isinstance(value := fields.get(name), str | int | float) and str(value).strip():
-                return require_readable(expand(str(value).strip(), self.variables), name, self._path)
-        return ""
+    @cached_property
+    def _auth(self) -> AuthStore:
+        return AuthStore(self._folder)
 
-    def _number(self, fields: Mapping[str, Any], name: str) -> int:
-        written = re.sub(r"[,_\s]", "", self._text(fields, name)).lower()
-        if not (found := re.fullmatch(r"(\d{1,12}(?:\.0+)?)(k?)|", written)):
-            raise wrong_value(self._path, name, _("a number, zero or more"))
-        return int(float(found[1] or 0)) * (1000 if found[2] else 1)
+    def _setting(self, *names: str) -> str:
+        return self._config.text(self._config.model, *names)
 
     def _variable(self, name: str) -> ApiKey:
         value = self.variables.get(name, "").strip()
@@ -153,98 +142,142 @@ class ProfileConfig:
     def _real_key(self, *variables: str) -> ApiKey:
         return next((key for key in map(self._variable, variables) if is_real_key(key.value)), ApiKey())
 
+    def _own_key(self, name: str) -> tuple[ApiKey, str]:
+        """A provider's key, and the endpoint that belongs to this key, if it is not the provider's default."""
+        known, key, url = KNOWN[name], ApiKey(), ""
+        for pooled in self._auth.pool(name):
+            if pooled.variable in known.key_variables:
+                key = self._real_key(pooled.variable)
+            elif is_real_key(pooled.value):
+                key, url = ApiKey(pooled.value, "auth.json"), pooled.base_url
+            if key.value:
+                break
+        key = key if key.value else self._real_key(*known.key_variables)
+        if name == "kimi-coding" and key.value.startswith("sk-kimi-"):
+            url = KIMI_CODING_URL
+        elif name == "zai":
+            url = self._auth.zai_endpoint(key.value) or url
+        return key, "" if same_endpoint(url, known.base_url) else url
+
     def _written_name(self) -> str:
-        name = _slug(self._text(self._model, "provider") or self.variables.get("HERMES_INFERENCE_PROVIDER", ""))
+        name = slug(self._setting("provider") or self.variables.get("HERMES_INFERENCE_PROVIDER", ""))
         return "" if name == "auto" else name
 
     def provider_name(self) -> str:
         if name := self._written_name():
             return name
-        if self._text(self._model, "base_url"):
-            host = urlsplit(checked_url(self._text(self._model, "base_url"))).hostname
-            hosted = {urlsplit(known.base_url).hostname: name for name, known in KNOWN.items() if known.needs_key}
-            return hosted.get(host, "custom")
+        if self._setting("base_url"):
+            return provider_at(checked_url(self._setting("base_url"))) or "custom"
         if self.variables.get("OPENAI_BASE_URL") and not self._real_key("OPENROUTER_API_KEY").value:
             return "openai-api"
-        with_key = (name for name, known in KNOWN.items() if self._real_key(*known.key_variables).value)
-        return next((name for name in with_key if KNOWN[name].needs_key), "")
+        return next((name for name, known in KNOWN.items() if known.needs_key and self._own_key(name)[0].value), "")
 
-    def _named_endpoint(self) -> dict[str, Any]:
+    def _named_endpoint(self) -> Fields:
         """An entry beats an alias, but not a provider's id."""
         name = self._written_name()
-        is_id = name != "custom" and (name in KNOWN or name in HERMES_ONLY)
-        return {} if is_id else self._endpoints.get(name.removeprefix("custom:"), {})
+        return {} if name in IDS else self._config.endpoints.get(name.removeprefix("custom:"), {})
+
+    def _entries_at(self, url: str) -> list[Fields]:
+        """The chosen entry first."""
+        entries = filter(None, (self._named_endpoint(), *self._config.endpoints.values()))
+        return [entry for entry in entries if same_endpoint(self._config.url(entry), url)]
 
     def _rules(self) -> str:
         """The provider whose rules choose the endpoint and the key."""
         # Hermes has no provider `openai`. Beside a base_url it can only mean a server that speaks that protocol.
-        is_bare_url = self._written_name() in ("", "openai") and self._text(self._model, "base_url")
+        is_bare_url = self._written_name() in ("", "openai") and self._setting("base_url")
         name = self.provider_name()
         return "custom" if is_bare_url or self._named_endpoint() else ALIASES.get(name, name)
 
     def _url(self) -> str:
         """The endpoint that the profile sets, if it does not leave that to the provider."""
-        name, url = self._rules(), self._text(self._model, "base_url")
+        name, url = self._rules(), self._setting("base_url")
         if endpoint := self._named_endpoint():
-            return self._text(endpoint, *_URL_FIELDS)
-        override = self.variables.get(KNOWN[name].url_variable, "").strip() if name in KNOWN else ""
+            return self._config.url(endpoint)
+        if name not in KNOWN:
+            return url if name == slug(self._setting("provider")) else ""
+        override = self.variables.get(KNOWN[name].url_variable, "").strip()
         if name == "custom":
             return override or url
+        key, own_url = self._own_key(name)
+        if own_url and key.origin == "auth.json":  # That key was given for that address.
+            return own_url
+        override = override or own_url
         # Hermes' sample file names OpenRouter's address, so it stands in many a profile that never chose it.
         is_sample = same_endpoint(url, KNOWN["openrouter"].base_url)
-        if not url or is_sample or name == "openrouter" or name != _slug(self._text(self._model, "provider")):
+        if not url or is_sample or name == "openrouter" or name != slug(self._setting("provider")):
             return override
         if name == "anthropic":
             is_anthropics = is_hosted_at(checked_url(url), "anthropic.com", "claude.com", "azure.com")
-            return url if is_anthropics or _protocol_of(checked_url(url)) == "messages" else override
-        return override or url
+            return url if is_anthropics or implied_protocol(checked_url(url)) == "messages" else override
+        return url if name == "azure-foundry" else override or url
 
     @property
     def model(self) -> str:
-        return self._text(self._model, "default", "model", "name")
+        return self._setting("default", "model", "name")
+
+    def _default_model(self) -> str:
+        return self.model or self._config.text(self._named_endpoint(), "default_model", "model")
 
     def named_urls(self) -> list[str]:
         """Every endpoint that this profile names, itself or by a provider's name. One left behind does not count."""
-        urls = [self._url(), *(self._text(fields, *_URL_FIELDS) for fields in self._endpoints.values())]
+        urls = [self._url(), *map(self._config.url, self._config.endpoints.values())]
         urls += [self.variables.get(known.url_variable, "") for known in KNOWN.values()]
         chosen = self._rules()
-        usable = [
-            known for name, known in KNOWN.items() if name == chosen or self._real_key(*known.key_variables).value
-        ]
-        return [url for url in (*urls, *(known.base_url for known in usable)) if url]
+        for name, known in KNOWN.items():
+            key, own_url = self._own_key(name)
+            urls += [known.base_url, own_url] if key.value or name == chosen else []
+        return list(filter(None, urls))
+
+    def known_models(self, override: ProviderSettings) -> list[str]:
+        """The chosen model, then the others that config.yaml and Hermes' caches know at its endpoint."""
+        found = self._resolve(override, key_required=False)
+        names = [found.model, "" if override.base_url else self._default_model()]
+        for entry in self._entries_at(found.base_url):
+            names += [self._config.text(entry, "default_model", "model"), *models_of(entry)]
+        names += HermesCaches(self._folder, found.name, found.base_url).names()
+        return [name for name in dict.fromkeys(names) if name and name.isprintable()]
 
     def provider(self, override: ProviderSettings) -> Provider:
-        if override.base_url:
-            # The profile's key was meant for the profile's endpoint, so it does not come along.
-            url = checked_url(override.base_url)
-            advice = _("Give the key's variable in the endpoint form, or as key_env beside base_url in {path}.")
-            found = Provider(
-                "custom", self.model, url, _protocol_of(url), key_advice=advice.format(path=settings_file())
-            )
-        else:
-            found = self._from_profile(key_required=not override.key_env)
+        found = self._resolve(override, key_required=not override.key_env)
         if override.key_env:
             found = found._replace(key=self._required(self._variable(override.key_env), override.key_env))
-        if override.model and override.model != found.model:
-            found = found._replace(model=override.model, context_length=0)
         if not found.model:
             raise ProviderNotSet(_("No model is set. Set model.default in {path}.").format(path=self._path))
         if not (found.key.value.isascii() and found.key.value.isprintable()):
             raise ProviderNotSet(_("The key in {name} holds characters that no key has.").format(name=found.key.origin))
-        for header, value in found.extra_headers.items():
-            if not ((header + value).isascii() and (header + value).isprintable()):
-                raise wrong_value(self._path, f"extra_headers.{header}", "ASCII")
-        return found._replace(
-            protocol=override.protocol or found.protocol,
-            context_length=override.context_length or found.context_length,
+        proxies = {name.lower(): value for name, value in sorted(self._dotenv.items())}
+        return self._with_facts(found, override)._replace(
             max_tokens=override.max_tokens or found.max_tokens,
-            key_variables=frozenset(self._key_variables()),
+            key_variables=frozenset(self._config.key_variables()),
+            proxies={name.removesuffix("_proxy"): url for name, url in proxies.items() if name.endswith("_proxy")},
         )
 
-    def _key_variables(self) -> Iterator[str]:
-        for fields in (self._model, *(fields for _name, fields in self._entries)):
-            yield from (str(fields[name]) for name in ("key_env", "api_key_env") if fields.get(name))
-            yield from REFERENCE.findall(str(fields.get("api_key")))
+    def _resolve(self, override: ProviderSettings, *, key_required: bool) -> Provider:
+        if not override.base_url:
+            return self._from_profile(override, key_required=key_required)
+        # The profile's key was meant for the profile's endpoint, so it does not come along.
+        url = checked_url(override.base_url)
+        advice = _("Give the key's variable in the endpoint form, or as key_env beside base_url in {path}.")
+        model, protocol = override.model or self.model, override.protocol or implied_protocol(url)
+        return Provider("custom", model, url, protocol, key_advice=advice.format(path=settings_file()))
+
+    def _with_facts(self, found: Provider, override: ProviderSettings) -> Provider:
+        """What stands under `model` is about the profile's own model, and says nothing of another."""
+        config, written = self._config, override.model or self._default_model()
+        is_default = not override.base_url and self._default_model() in (written, found.model)
+        entries = [*self._entries_at(found.base_url), config.entry(found.name) if found.name != "custom" else {}]
+        described = [config.model] if is_default else []
+        described += [models_of(entry).get(name, {}) for entry in entries for name in (written, found.model)]
+        described += [self._named_endpoint()] if is_default else []
+        noted = HermesCaches(self._folder, found.name, found.base_url).facts(found.model)
+        windows = (config.number(fields, "context_length") for fields in described)
+        visions = (flag(fields, "supports_vision") for fields in described)
+        return found._replace(
+            context_length=override.context_length or next(filter(None, windows), noted.window),
+            output_limit=noted.output_limit,
+            takes_images=next((vision for vision in visions if vision is not None), noted.takes_images),
+        )
 
     def _required(self, key: ApiKey, variable: str) -> ApiKey:
         if key.value:
@@ -258,76 +291,100 @@ class ProfileConfig:
             message = _("There is no API key. Set {name} in {path} or in the environment.")
         raise ProviderNotSet(message.format(name=variable, path=self._folder / ".env", line=line))
 
-    def _from_profile(self, *, key_required: bool) -> Provider:
-        written, name, endpoint = self.provider_name(), self._rules(), self._named_endpoint()
+    def _from_profile(self, override: ProviderSettings, *, key_required: bool) -> Provider:
+        config, written, name, endpoint = self._config, self.provider_name(), self._rules(), self._named_endpoint()
         if not written:
             message = _("No provider is set. Set model.provider (or model.base_url) and model.default in {path}.")
             raise ProviderNotSet(message.format(path=self._path))
-        if name in HERMES_ONLY:
+        if name in HERMES_ONLY or (name == "azure-foundry" and self._setting("auth_mode").lower() == "entra_id"):
             raise _needs_hermes(written)
         if name not in KNOWN:
             raise self._unknown_provider(written)
-        known, fields = KNOWN[name], endpoint or self._model
-        key = self._real_key(*known.key_variables)
-        if name == "anthropic" and not key.value and self._real_key(*OAUTH_VARIABLES).value:
-            raise _needs_hermes(written)
-        default = KIMI_CODING_URL if name == "kimi-coding" and key.value.startswith("sk-kimi-") else known.base_url
-        if not (url := self._url() or default):
+        if not endpoint and flag(config.entry(written), "enabled") is False:
+            raise ProviderNotSet(_("{path} disables the provider “{name}”.").format(path=self._path, name=written))
+        if not (url := self._url() or KNOWN[name].base_url):
             raise ProviderNotSet(_("No endpoint is set. Set model.base_url in {path}.").format(path=self._path))
-        url = checked_url(url)
-        mode = self._text(fields, "api_mode", "transport").lower().replace("openai_chat", "chat_completions")
-        if mode == "codex_responses" and name == "custom" and not (endpoint or is_hosted_at(url, "openai.com", "x.ai")):
-            mode = ""
-        if mode and mode not in _PROTOCOLS:
-            raise _needs_hermes(written)
-        if name == "custom":
-            key, needed = self._custom_key(fields, url)
-            advice = _("Set api_key, or a variable's name as key_env, under “{table}” in {path}.")
-        else:
-            needed = known.key_variables[0] if known.needs_key else ""
-            advice = _("Set {name} in {env} or in the environment.")
+        url, fields = checked_url(url), endpoint or config.model
+        key, needed, advice = self._custom_key(url) if name == "custom" else self._provider_key(name, url)
         if key_required and needed:
             self._required(key, needed)
-        advice = advice.format(
-            name=next(iter(known.key_variables), ""),
-            table=written.removeprefix("custom:") if endpoint else "model",
-            env=self._folder / ".env",
-            path=self._path,
-        )
-        if not self._written_name() and url == checked_url(self._text(self._model, "base_url") or url):
+        model = provider_spelling(override.model or self._default_model(), name)
+        protocol = override.protocol or self._protocol(name, url, model)
+        if not self._written_name() and url == checked_url(self._setting("base_url") or url):
             name = written  # A provider that is known by its host keeps its dialect.
-        url += "/openai" if name == "gemini" and url.endswith("/v1beta") else ""
-        headers, body = (_table(fields.get(field)) for field in ("extra_headers", "extra_body"))
-        speaks_messages = name in ("anthropic", "minimax") and not url.endswith("minimax.io/v1")
+        limits = ((endpoint, "max_output_tokens"), (endpoint, "max_tokens"), (config.model, "max_tokens"))
         return Provider(
             name=name,
-            model=self.model or self._text(endpoint, "default_model", "model"),
-            base_url=url,
-            protocol=_PROTOCOLS.get(mode) or ("messages" if speaks_messages else _protocol_of(url)),
+            model=protocol_spelling(model, protocol, url),
+            base_url=_api_root(name, url),
+            protocol=protocol,
             key=key,
-            context_length=self._number(self._model, "context_length") or self._number(endpoint, "context_length"),
-            max_tokens=self._number(endpoint, "max_tokens") or self._number(self._model, "max_tokens"),
-            extra_body=body,
-            extra_headers={str(header): self._text(headers, header) for header in headers},
+            max_tokens=next(filter(None, (config.number(*limit) for limit in limits)), 0),
+            extra_body=config.body(fields),
+            extra_headers=config.headers(fields),
             key_advice=advice,
         )
+
+    def _protocol(self, name: str, url: str, model: str) -> WireName:
+        endpoint, implied = self._named_endpoint(), implied_protocol(url)
+        mode = self._config.text(endpoint or self._config.model, "api_mode", "transport").lower()
+        if mode in _HERMES_PROTOCOLS:
+            raise _needs_hermes(self.provider_name())
+        chosen = _PROTOCOLS.get(mode)
+        if name == "custom":
+            is_left_behind = chosen == "responses" and not endpoint and implied != "responses"
+        else:
+            is_left_behind = slug(self._setting("provider")) not in ("", name) or provider_at(url) == "openrouter"
+        if name == "azure-foundry" and chosen == "messages" and not is_left_behind:
+            return chosen
+        bare = model.lower().rpartition("/")[2]
+        fixed = (protocol for start, protocol in KNOWN[name].protocols.items() if bare.startswith(start))
+        return next(fixed, None) or (None if is_left_behind else chosen) or implied
 
     def _unknown_provider(self, name: str) -> ProviderNotSet:
         message = _(
             "{path} gives no endpoint for the provider “{name}”. Add it under providers, or use the Hermes engine."
         )
         message = message.format(path=self._path, name=name)
-        for close in get_close_matches(name.removeprefix("custom:"), [*self._endpoints, *KNOWN, *ALIASES], 1, 0.8):
+        names = [*self._config.endpoints, *KNOWN, *ALIASES]
+        for close in get_close_matches(name.removeprefix("custom:"), names, 1, 0.8):
             message = sentences(message, _("Did you mean “{name}”?").format(name=close))
         return ProviderNotSet(message)
 
-    def _custom_key(self, fields: Mapping[str, Any], url: str) -> tuple[ApiKey, str]:
-        """The key that `fields` name, else the host's own; and the variable to ask for, if one is surely needed."""
-        written, variable = self._text(fields, "api_key"), self._text(fields, "key_env", "api_key_env")
+    def _provider_key(self, name: str, url: str) -> tuple[ApiKey, str, str]:
+        """The key; the variable to ask for, if one is surely needed; and how to set one."""
+        known, (key, _url) = KNOWN[name], self._own_key(name)
+        if name == "anthropic" and not key.value:
+            if is_hosted_at(url, "azure.com") and same_endpoint(url, self._setting("base_url")):
+                named = [*self._named_keys(self._config.model)[0], self._real_key("AZURE_ANTHROPIC_KEY")]
+                key = named[0]
+            elif self._real_key(*OAUTH_VARIABLES).value:
+                raise _needs_hermes(self.provider_name())
+        variable = known.key_variables[0]
+        advice = _("Set {name} in {env} or in the environment.").format(name=variable, env=self._folder / ".env")
+        return key, variable if known.needs_key else "", advice
+
+    def _named_keys(self, fields: Fields) -> tuple[list[ApiKey], str]:
+        """The keys that `fields` give, and the variable that they name."""
+        written, variable = self._config.text(fields, "api_key"), self._config.text(fields, "key_env", "api_key_env")
         if unset := REFERENCE.fullmatch(written):
             written, variable = "", variable or unset[1]
-        vendors = "" if fields is not self._model and is_hosted_at(url, "ollama.com") else vendor_variable(url)
-        named = [key for key in (ApiKey(written, "config.yaml"), self._variable(variable)) if key.value]
+        return [key for key in (ApiKey(written, "config.yaml"), self._variable(variable)) if key.value], variable
+
+    def _custom_key(self, url: str) -> tuple[ApiKey, str, str]:
+        """As `_provider_key`: the key that is named for this very address, else the host's own."""
+        endpoint = self._named_endpoint()
+        fields = endpoint or self._config.model
+        named, variable = self._named_keys(fields)
+        for entry in [endpoint] if endpoint else self._entries_at(url):
+            names = (name for name, listed in self._config.endpoints.items() if listed is entry)
+            pooled = [key for name in names for key in self._auth.pool(f"custom:{name}") if key.value]
+            named += self._named_keys(entry)[0]
+            named += [ApiKey(key.value, "auth.json") for key in pooled if same_endpoint(key.base_url or url, url)]
+        vendors = "" if endpoint and is_hosted_at(url, "ollama.com") else vendor_variable(url)
         real = [key for key in (*named, self._variable(vendors)) if is_real_key(key.value)]
+        advice = _("Set api_key, or a variable's name as key_env, under “{table}” in {path}.")
+        table = self._written_name().removeprefix("custom:") if endpoint else "model"
         # A local server may really have been started with `dummy`, and extra headers may carry the key.
-        return [*real, *named, ApiKey()][0], variable or ("" if fields.get("extra_headers") else vendors)
+        needed = variable or ("" if fields.get("extra_headers") else vendors)
+        return [*real, *named, ApiKey()][0], needed, advice.format(table=table, path=self._path)

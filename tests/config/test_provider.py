@@ -106,7 +106,7 @@ def test_dotenv_beats_the_shell_however_it_is_written(provider, monkeypatch, key
 )
 def test_the_provider_is_chosen_as_in_hermes(provider, model, keys, url, protocol):
     found = provider(f"model: {model}", keys)
-    assert (found.model, found.base_url, found.protocol, found.key.value[-1]) == ("m", url, protocol, "k")
+    assert (found.base_url, found.protocol, found.key.value[-1]) == (url, protocol, "k")
 
 
 VENDORS = ("OPENAI", "OPENROUTER", "OLLAMA", "GROQ", "DEEPSEEK", "ANTHROPIC", "GLM", "CUSTOM", "LAB")
@@ -205,7 +205,11 @@ def test_an_override_does_not_take_the_profiles_key_elsewhere(provider):
         (LAB.replace("http://", ""), KEYS, "must start with http"),
         (LAB.replace("qwen-plus", "通义").encode("gbk"), KEYS, "not UTF-8"),
         ("model: {default: m, provider: ollama}", "OPENAI_BASE_URL=http://h", "No endpoint is set"),
-        ("model: {default: m, provider: xai, base_url: 'http://left', api_key: test-key}", "", "gives no endpoint"),
+        ("model: {default: m, provider: acme, base_url: 'http://left', api_key: test-key}", "", "gives no endpoint"),
+        ("model: {default: m, provider: xai, api_key: test-key}", "", "Set XAI_API_KEY in"),
+        ("model: {default: m, provider: azure}", "AZURE_FOUNDRY_API_KEY=test-key", "No endpoint is set"),
+        ("model: {default: m, provider: xai}\nproviders: {xai: {enabled: false}}", "XAI_API_KEY=test-key", "disables"),
+        (LAB + "    extra_body: &loop {a: *loop}", KEYS, "extra_body"),
         (LAB + "    enabled: false", KEYS, "gives no endpoint"),
         ("model: {default: m, provider: deepseek, api_key: test-key}", "", "Set DEEPSEEK_API_KEY in"),
         ("model: {default: m, provider: deepseek}", "DEEPSEEK_API_KEY=your-api-key", "holds a placeholder"),
@@ -213,7 +217,7 @@ def test_an_override_does_not_take_the_profiles_key_elsewhere(provider):
         ("model: {default: m, base_url: 'http://h', api_key: '${env:MINE}'}", "", "Set MINE in"),
         ("model: {default: m, provider: nous}", "", "Use the Hermes engine"),
         ("model: {default: m, provider: anthropic}", "ANTHROPIC_TOKEN=token", "Use the Hermes engine"),
-        (LAB + "    api_mode: codex_responses", KEYS, "Use the Hermes engine"),
+        (LAB + "    api_mode: bedrock_converse", KEYS, "Use the Hermes engine"),
     ],
 )
 def test_a_problem_is_named_without_showing_the_key(provider, config, keys, cause):

@@ -1,4 +1,4 @@
-"""A run over both protocols: what is sent, what is stored, and every way in which a provider fails."""
+"""A run over each protocol: what is sent, what is stored, and every way in which a provider fails."""
 
 import json
 import socket
@@ -8,7 +8,7 @@ import pytest
 
 from hermes_tui.agent.events import CallFinished, InputStored, ReasoningDelta, TextDelta
 from hermes_tui.config.settings import Price
-from tests.continuing.driver import extends, texts, until
+from tests.continuing.driver import extends, system_prompt, texts, until
 from tests.support.model_server import Step
 
 USAGE = "input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, api_call_count"
@@ -33,8 +33,7 @@ async def test_a_turn_streams_and_is_stored_with_its_usage(agent, history, serve
     assert history.sql(f"SELECT {USAGE}, message_count FROM sessions") == [(407, 50, 600, 0, 0, 2, 4)]
     assert history.sql(f"SELECT {USAGE}, task FROM session_model_usage") == [(400, 50, 600, 0, 0, 1, "")]
     assert agent.archive.notes.run("one").outcome == "delivered"
-    body = server.requests[0]
-    assert (body["messages"][0]["content"] if protocol == "chat" else body["system"][0]["text"]) == "Be brief.\n"
+    assert system_prompt(server.requests[0]) == "Be brief.\n"
 
 
 async def test_each_request_extends_the_one_before(agent, history, server, protocol):
@@ -99,7 +98,7 @@ async def test_a_provider_gets_only_the_reasoning_fields_that_it_takes(
     history.message("a", "assistant", "", calls=[stored], reasoning="r", reasoning_details=details)
     history.message("a", "tool", "found", tool_call_id="c1")
     server.dialect = dialect
-    server.configure(history.home, provider=provider)
+    server.configure(history.home, provider=provider, default=f"{dialect}-chat")
     (history.home / ".env").write_text(f"{provider.upper()}_API_KEY=test-key\n{provider.upper()}_BASE_URL={server.url}")
     assert (await agent.send()).outcome == "delivered"
     sent = server.requests[0]["messages"][4]
@@ -213,7 +212,7 @@ async def test_a_refused_key_is_named_but_not_shown(agent, history, server, prot
     server.script = [Step(status=401, error="Incorrect key wrong-test-key")]
     ended = await agent.send("keep this")
     assert ended.reason == f"{server.url} refused the API key (LAB_KEY, status 401): Incorrect key ***"
-    assert "wrong-test-key" in server.headers[0]["authorization" if protocol == "chat" else "x-api-key"]
+    assert "wrong-test-key" in server.headers[0]["x-api-key" if protocol == "messages" else "authorization"]
     assert history.rows("a")[2:] == [("user", "keep this")]
 
 
@@ -223,7 +222,10 @@ async def test_an_endpoint_without_a_key_gets_none_and_the_refusal_says_how_to_n
     (history.home / ".env").write_text(f"OPENAI_API_KEY=meant-for-elsewhere\nOPENAI_BASE_URL={server.url}")
     server.script = [Step(status=401)]
     reason = (await agent.send()).reason
-    assert f"as key_env, under “model” in {history.home / 'config.yaml'}" in reason
+    assert (
+        f"as key_env, under “{'lab' if protocol == 'responses' else 'model'}” in {history.home / 'config.yaml'}"
+        in reason
+    )
     assert "meant-for-elsewhere" not in str(server.headers)
 
 
@@ -271,17 +273,12 @@ async def test_a_run_stops_at_the_step_limit(agent, history, server, protocol):
     assert history.sql("SELECT tool_call_count, api_call_count FROM sessions") == [(3, 3)]
 
 
-@pytest.mark.parametrize("step", [Step(" \n"), Step(reasoning="Hmm.", cut_off=True)])
+@pytest.mark.parametrize("step", [Step(" \n"), Step(reasoning="Hmm.")])
 async def test_a_reply_without_text_is_not_delivered(agent, server, protocol, step):
     server.script = [step]
     assert (await agent.send("one")).reason == "The model gave an empty reply."
     await agent.send("two")
     assert texts(server.requests[-1])[-1] == "one\n\ntwo"
-
-
-async def test_a_cut_off_reply_says_so(agent, server, protocol):
-    server.script = [Step("Long", cut_off=True)]
-    assert "output limit" in (await agent.send()).reason
 
 
 async def test_the_models_of_the_endpoint_are_listed(agent, protocol):

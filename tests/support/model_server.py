@@ -1,4 +1,4 @@
-"""A strict scripted model on loopback, for Chat Completions and Anthropic Messages."""
+"""A strict scripted model on loopback, for Chat Completions, Anthropic Messages and Responses."""
 
 import json
 import threading
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.provider_rules import Rejected, check_chat, check_messages, signature
+from tests.support.provider_rules import Rejected, check_chat, check_messages, check_responses, sealed, signature
 
 
 @dataclass
@@ -18,7 +18,10 @@ class Step:
     """(name, arguments), where the arguments are a dict or raw text."""
     reasoning: str = ""
     status: int = 200
-    error: str = "scripted failure"
+    error: str | dict = "scripted failure"
+    """The message, or the whole error object."""
+    headers: dict = field(default_factory=lambda: {"retry-after-ms": "1"})
+    """Sent with an error."""
     location: str = ""
     """Where a status such as 307 redirects to."""
     hold: threading.Event | None = None
@@ -29,6 +32,10 @@ class Step:
     """After the text: `drop` hangs up, and `error` sends an error inside the stream."""
     cut_off: bool = False
     """The reply ends at the output limit."""
+    refused: bool = False
+    """The reply ends at the provider's filter."""
+    lingers: threading.Event | None = None
+    """Keeps the connection open after the last event until the event is set."""
     usage: dict | None = None
     """Chat Completions' usage, in place of the usual figures."""
     chunks: list | None = None
@@ -45,11 +52,15 @@ def _written(arguments):
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
+def _ending(step, cut_off, refused):
+    return cut_off if step.cut_off else refused if step.refused else ""
+
+
 def _chunk(delta, finish=None):
     return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
 
-def _chat_stream(step, number):
+def _chat_stream(step, number, body):
     """What comes before a hold or a break, and what comes after."""
     opening = [_chunk({"reasoning_content": step.reasoning})] if step.reasoning else []
     opening += [_chunk({"content": piece}) for piece in _pieces(step.text)]
@@ -59,7 +70,7 @@ def _chat_stream(step, number):
         parts = [start, *({"function": {"arguments": piece}} for piece in _pieces(_written(arguments)))]
         closing += [_chunk({"tool_calls": [{"index": index, **part}]}) for part in parts]
     usage = {"prompt_tokens": 1000, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 600}}
-    finish = "length" if step.cut_off else "tool_calls" if step.calls else "stop"
+    finish = _ending(step, "length", "content_filter") or ("tool_calls" if step.calls else "stop")
     return opening, [*closing, _chunk({}, finish), {"choices": [], "usage": step.usage or usage}]
 
 
@@ -85,21 +96,61 @@ def _messages_stream(step, number, body):
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in _pieces(_written(arguments))]
         start = {"type": "tool_use", "id": f"call_{number}_{index}", "name": name, "input": {}}
         closing += _block(2 + index, start, deltas)
-    stop = "max_tokens" if step.cut_off else "tool_use" if step.calls else "end_turn"
+    stop = _ending(step, "max_tokens", "refusal") or ("tool_use" if step.calls else "end_turn")
     ending = {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 50}}
     return opening, [*closing, ending, {"type": "message_stop"}]
+
+
+def _item(item, delta_type, pieces):
+    return [
+        {"type": "response.output_item.added", "item": {"type": item["type"], "id": item["id"]}},
+        *({"type": f"response.{delta_type}.delta", "item_id": item["id"], "delta": piece} for piece in pieces),
+        {"type": "response.output_item.done", "item": item},
+    ]
+
+
+def _responses_stream(step, number, body):
+    opening, closing = [{"type": "response.created", "response": {"status": "in_progress"}}], []
+    if step.reasoning:
+        item = {
+            "type": "reasoning",
+            "id": f"rs_{number}",
+            "summary": [{"type": "summary_text", "text": step.reasoning}],
+        }
+        if "reasoning.encrypted_content" in body.get("include", ()):
+            item["encrypted_content"] = sealed(body, step.reasoning)
+        opening += _item(item, "reasoning_summary_text", [step.reasoning])
+    if step.text:
+        item = {"type": "message", "id": f"msg_{number}", "content": [{"type": "output_text", "text": step.text}]}
+        item["phase"] = "commentary" if step.calls else "final_answer"
+        opening += _item(item, "output_text", _pieces(step.text))
+    for index, (name, arguments) in enumerate(step.calls):
+        item = {"type": "function_call", "id": f"fc_{number}_{index}", "call_id": f"call_{number}_{index}"}
+        item |= {"name": name, "arguments": _written(arguments)}
+        closing += _item(item, "function_call_arguments", _pieces(item["arguments"]))
+    usage = {"input_tokens": 1000, "output_tokens": 50, "input_tokens_details": {"cached_tokens": 600}}
+    reason = _ending(step, "max_output_tokens", "content_filter")
+    response = {"status": "incomplete" if reason else "completed", "usage": step.usage or usage, "error": None}
+    response["incomplete_details"] = {"reason": reason} if reason else None
+    return opening, [*closing, {"type": f"response.{response['status']}", "response": response}]
+
+
+_STREAMS = {"chat": _chat_stream, "messages": _messages_stream, "responses": _responses_stream}
+_PATHS = {"/chat/completions": "chat", "/v1/messages": "messages", "/responses": "responses"}
+_API_MODES = {"messages": "anthropic_messages", "responses": "codex_responses"}
 
 
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
-    def _json(self, status, body, location=""):
+    def _json(self, status, body, location="", headers=()):
         self.send_response(status)
         if location:
             self.send_header("Location", location)
         self.send_header("Content-Type", "application/json")
-        self.send_header("retry-after-ms", "1")
+        for name, value in dict(headers).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
@@ -111,16 +162,18 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write("".join(lines).encode())
 
     def do_GET(self):
-        self._json(200, {"data": [{"id": "test-model"}, {"id": "other-model"}]})
+        self._json(200, {"data": self.server.model.offered})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])).decode())
-        is_chat = not self.path.partition("?")[0].endswith("/v1/messages")
-        step, number = self.server.model.receive(body, self.headers, is_chat=is_chat)
+        protocol = next(name for end, name in _PATHS.items() if self.path.partition("?")[0].endswith(end))
+        self.server.model.paths.append(self.path)
+        step, number = self.server.model.receive(body, self.headers, protocol)
+        error = step.error if isinstance(step.error, dict) else {"message": step.error}
         if step.before:
             step.before()
         if step.status != 200:
-            self._json(step.status, {"error": {"message": step.error}}, step.location)
+            self._json(step.status, {"error": error}, step.location, step.headers)
             return
         if step.whole:
             self._json(200, step.whole)
@@ -128,17 +181,20 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        opening, closing = _chat_stream(step, number) if is_chat else _messages_stream(step, number, body)
+        opening, closing = _STREAMS[protocol](step, number, body)
         if step.chunks is not None:
             opening, closing = step.chunks, []
         self._events(opening)
         if step.hold:
             step.hold.wait(120)
         if step.breaks == "error":
-            self._events([{"error": {"message": step.error}} | ({} if is_chat else {"type": "error"})])
+            flat, nested = {"type": "error", **error}, {"type": "error", "error": error}
+            self._events([{"chat": {"error": error}, "messages": nested, "responses": flat}[protocol]])
         elif not step.breaks:
             self._events(closing)
-            self.wfile.write(b"data: [DONE]\n\n" if is_chat else b"")
+            self.wfile.write(b"data: [DONE]\n\n" if protocol == "chat" else b"")
+        if step.lingers:
+            step.lingers.wait(120)
 
 
 class _Server(ThreadingHTTPServer):
@@ -153,6 +209,8 @@ class ModelServer:
         self.script = []
         self.requests = []
         self.headers = []
+        self.paths = []
+        self.offered = [{"id": "test-model"}, {"id": "other-model"}]
         self.rejected = []
         """Why each invalid request was answered with 400."""
         self.dialect = ""
@@ -174,31 +232,36 @@ class ModelServer:
         self._http.shutdown()
         self._http.server_close()
 
-    def receive(self, body, headers, *, is_chat):
+    def receive(self, body, headers, protocol):
         with self._lock:
             self.requests.append(body)
             self.headers.append({name.lower(): value for name, value in headers.items()})
-            return self._step_for(body, is_chat), len(self.requests)
+            return self._step_for(body, protocol), len(self.requests)
 
-    def _step_for(self, body, is_chat):
+    def _step_for(self, body, protocol):
         try:
-            if is_chat:
+            if protocol == "chat":
                 check_chat(body, self.dialect)
             else:
-                check_messages(body)
+                (check_messages if protocol == "messages" else check_responses)(body)
         except Rejected as rejected:
             self.rejected.append(str(rejected))
             return Step(status=400, error=str(rejected))
-        if self.window and (tokens := len(json.dumps(body["messages"])) // 4) > self.window:
+        if self.window and (tokens := len(json.dumps(body.get("messages") or body["input"])) // 4) > self.window:
             chat = f"This model's maximum context length is {self.window} tokens. However, you requested {tokens}."
             messages = f"prompt is too long: {tokens} tokens > {self.window} maximum"
-            return Step(status=400, error=chat if is_chat else messages)
+            return Step(status=400, error=messages if protocol == "messages" else chat)
         return self.script.pop(0) if self.script else self.answer(body)
 
     def configure(self, home, protocol="chat", **model):
         """Point a profile at this server. `model` adds to config.yaml's table of that name."""
         fields = {"default": "test-model", "provider": "custom", "base_url": self.url}
-        fields |= ({"api_mode": "anthropic_messages"} if protocol == "messages" else {}) | model
-        (home / "config.yaml").write_text(
-            "model:\n" + "".join(f"  {name}: {value}\n" for name, value in fields.items())
-        )
+        entry = ""
+        if protocol == "responses":  # Plain `custom` speaks it only at OpenAI's and xAI's hosts.
+            endpoint = {"api": model.pop("base_url", self.url), "api_mode": _API_MODES[protocol]}
+            endpoint |= {name: model.pop(name) for name in ("api_key", "key_env") if name in model}
+            fields["provider"], entry = "lab", f"providers:\n  lab: {json.dumps(endpoint)}\n"
+        elif protocol == "messages":
+            fields["api_mode"] = _API_MODES[protocol]
+        lines = "".join(f"  {name}: {value}\n" for name, value in (fields | model).items())
+        (home / "config.yaml").write_text(f"model:\n{lines}{entry}")

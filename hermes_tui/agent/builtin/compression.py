@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from hermes_tui.agent.builtin.context import estimate_tokens
-from hermes_tui.agent.builtin.wire.reply import Overflow
+from hermes_tui.agent.builtin.wire.errors import Overflow
 from hermes_tui.history.decode import decode, summary_parts
 from hermes_tui.history.payload import readable
 from hermes_tui.history.records import Row

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from hermes_tui.agent import prompts
 from hermes_tui.agent.builtin.model import ManagedModel
 from hermes_tui.agent.builtin.tools.registry import Registry
-from hermes_tui.agent.builtin.wire.reply import ModelReply, ProviderError, StreamedCall
+from hermes_tui.agent.builtin.wire.errors import ProviderError
+from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall
 from hermes_tui.agent.events import Event, RunEnded, ToolFinished, ToolStarted
 from hermes_tui.history.decode import tool_calls
 from hermes_tui.history.payload import gist
 from hermes_tui.history.records import Row, ToolCall
+from hermes_tui.history.wrappers import unwrap_reply
 from hermes_tui.text.i18n import _
 
 
@@ -33,15 +35,14 @@ class Loop:
     async def run(self, max_steps: int) -> RunEnded:
         for _step in range(max_steps):
             reply = await self._ask_model()
-            if not (reply.text.strip() or reply.calls):
+            if not (unwrap_reply(reply.text).words or reply.calls):
                 thought = reply.partial_row("incomplete")
                 await self._model.add([thought] if thought else [], reply)
                 return RunEnded("failed", _("The model gave an empty reply."))
             row = reply.row()
             await self._model.add([row], reply)
             if not reply.calls:
-                cut_off = _("The reply reached the model's output limit.") if reply.finish_reason == "length" else ""
-                return RunEnded("delivered", cut_off, reply.text)
+                return RunEnded("delivered", reply=reply.text)
             await self._run_calls(tool_calls(row.tool_calls))
         return RunEnded("limit", _("The run reached its limit of {steps} steps.").format(steps=max_steps))
 
@@ -62,8 +63,8 @@ class Loop:
         try:
             await self._model.answer(reply)
         except (asyncio.CancelledError, ProviderError) as error:
-            partial = reply.partial_row("error" if isinstance(error, ProviderError) else "incomplete")
-            if partial or reply.usage.tokens:
+            partial = reply.partial_row(error.finish_reason if isinstance(error, ProviderError) else "incomplete")
+            if partial or reply.spent.tokens:
                 await self._model.add([partial] if partial else [], reply)
             raise
         return reply

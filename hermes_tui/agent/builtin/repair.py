@@ -17,6 +17,7 @@ from hermes_tui.text.i18n import N_
 UNKNOWN_RESULT = "[No result was recorded for this call. Whether it ran, and what it did, is unknown.]"
 _OPENING = "[The conversation continues.]"
 _CARRY_ON = "[Your reply was cut off. Continue it.]"
+_IMAGE_LEFT_OUT = "[An image was here. You cannot see it, because this model reads only text.]"
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
@@ -39,17 +40,18 @@ class ModelTurn:
 
 
 def _content(row: Row) -> tuple[str, list[str]]:
-    if row.api_content and row.role in ("user", "assistant"):
-        return row.api_content.strip(), []
     parts = content_parts(loaded_content(row))
     text = "\n".join(filter(None, (text_of_part(part) for part in parts if image_url(part) is None)))
-    if not text and row.codex_message_items:
+    if row.api_content and row.role in ("user", "assistant"):
+        text = row.api_content
+    elif not text and row.codex_message_items:
         text = decode(row).text
     return text.strip(), [url for part in parts if (url := image_url(part)) and url.startswith(("data:", "http"))]
 
 
 class _Repairer:
-    def __init__(self) -> None:
+    def __init__(self, *, sends_images: bool) -> None:
+        self._sends_images = sends_images
         self.turns: list[ModelTurn] = []
         self.repairs: Counter[str] = Counter()
         self._used_ids: set[str] = set()
@@ -93,6 +95,9 @@ class _Repairer:
         text, images = _content(row)
         calls = [self._call(call) for call in tool_calls(row.tool_calls)] if role == "assistant" else []
         images = images if role == "user" else []
+        if images and not self._sends_images:
+            self.repairs[N_("an image was left out, because the model reads only text")] += len(images)
+            text, images = "\n".join(filter(None, (text, *[_IMAGE_LEFT_OUT] * len(images)))), []
         if not (text or images or calls):
             self.repairs[N_("a blank message was left out")] += 1
             return
@@ -112,7 +117,8 @@ class _Repairer:
             self.repairs[N_("a call without a result was marked as unknown")] += 1
         if self.turns and self.turns[-1].role == "assistant" and not self.turns[-1].calls:
             row = self.turns[-1].row
-            self.turns.append(ModelTurn("user", TRY_AGAIN if row and row.display_kind == "failed_turn" else _CARRY_ON))
+            failed = row and (row.display_kind == "failed_turn" or row.finish_reason == "content_filter")
+            self.turns.append(ModelTurn("user", TRY_AGAIN if failed else _CARRY_ON))
 
 
 def _is_object(arguments: str) -> bool:
@@ -128,9 +134,9 @@ def opening_with_user(turns: Sequence[ModelTurn]) -> list[ModelTurn]:
     return [ModelTurn("user", _OPENING), *turns] if turns and turns[0].role != "user" else list(turns)
 
 
-def repaired(live_rows: Sequence[Row]) -> tuple[list[ModelTurn], Counter[str]]:
+def repaired(live_rows: Sequence[Row], *, sends_images: bool = True) -> tuple[list[ModelTurn], Counter[str]]:
     """The turns to send, and how often each kind of repair was needed."""
-    repairer = _Repairer()
+    repairer = _Repairer(sends_images=sends_images)
     for row in replay(live_rows):
         if row.role == "tool":
             repairer.add_result(row)

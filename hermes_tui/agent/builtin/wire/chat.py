@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import json
+import hashlib
 import re
+import string
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from hermes_tui.agent.builtin.repair import ModelTurn
 from hermes_tui.agent.builtin.wire import protocol
-from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, number
+from hermes_tui.agent.builtin.wire.errors import StreamError
+from hermes_tui.agent.builtin.wire.openai_sdk import OpenAIWire
+from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, extend, number, word
+from hermes_tui.config.known_providers import is_hosted_at
 from hermes_tui.config.provider import Provider
 from hermes_tui.history.payload import parse_json
-from hermes_tui.history.usage import Usage
+from hermes_tui.history.usage import Usage, with_cost
 
 if TYPE_CHECKING:
     from openai.types import CompletionUsage, chat
@@ -30,10 +34,14 @@ if TYPE_CHECKING:
 
 _SIGNATURE_PLACEHOLDER = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _ECHOING = re.compile(r"deepseek|kimi|moonshot|mimo", re.IGNORECASE)
+_MISTRAL = re.compile(r"(mis|mix|codes|devs|magis|minis|pix|vox)tral", re.IGNORECASE)
+_OPENAI_MODEL = re.compile(r"gpt-(4o|4\.1|5)|o[134]\b", re.IGNORECASE)
+_ID_CHARACTERS = string.ascii_letters + string.digits
+_AFTER_RESULTS = "[No reply followed these results.]"
 
 
 def _is_openrouter(provider: Provider) -> bool:
-    return provider.name == "openrouter" or provider.host.endswith("openrouter.ai")
+    return provider.name == "openrouter" or is_hosted_at(provider.base_url, "openrouter.ai")
 
 
 def _needs_reasoning_content(provider: Provider) -> bool:
@@ -48,12 +56,21 @@ class _Dialect(NamedTuple):
     gemini: bool
     openrouter: bool
     needs_reasoning_content: bool
+    mistral: bool
+    """Its rules are in its models' templates, so they hold wherever those are hosted."""
+
+    def call_id(self, stored: str) -> str:
+        """Mistral takes exactly nine letters and digits. A digest is the same each time, so caches keep hitting."""
+        if not self.mistral or (len(stored) == 9 and stored.isalnum()):
+            return stored
+        digest = hashlib.sha256(stored.encode()).digest()
+        return "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in digest[:9])
 
 
 def _calls(turn: ModelTurn, dialect: _Dialect) -> Iterator[_SentCall]:
     for position, call in enumerate(each.call for each in turn.calls):
         sent: _SentCall = {
-            "id": call.id,
+            "id": dialect.call_id(call.id),
             "type": "function",
             "function": {"name": call.name, "arguments": call.arguments},
         }
@@ -85,13 +102,18 @@ def _assistant(turn: ModelTurn, dialect: _Dialect, reasoning_after: float) -> _S
 
 def _messages(provider: Provider, given: protocol.ModelInput) -> Iterator[chat.ChatCompletionMessageParam]:
     gemini = provider.name == "gemini" or "gemini" in provider.model.lower()
-    dialect = _Dialect(gemini, _is_openrouter(provider), _needs_reasoning_content(provider))
+    mistral = _MISTRAL.search(f"{provider.host} {provider.model}") is not None
+    dialect = _Dialect(gemini, _is_openrouter(provider), _needs_reasoning_content(provider), mistral)
     yield {"role": "system", "content": given.system}
+    follows_results = False
     for turn in given.turns:
+        if mistral and follows_results and turn.role == "user":
+            yield {"role": "assistant", "content": _AFTER_RESULTS}
+        follows_results = bool(turn.calls)
         if turn.role == "assistant":
             yield _assistant(turn, dialect, given.reasoning_after)
             for each in turn.calls:
-                yield {"role": "tool", "tool_call_id": each.call.id, "content": each.result}
+                yield {"role": "tool", "tool_call_id": dialect.call_id(each.call.id), "content": each.result}
         elif turn.images:
             parts: list[chat.ChatCompletionContentPartParam] = (
                 [{"type": "text", "text": turn.text}] if turn.text else []
@@ -102,23 +124,12 @@ def _messages(provider: Provider, given: protocol.ModelInput) -> Iterator[chat.C
             yield {"role": "user", "content": turn.text}
 
 
-class ChatWire(protocol.Wire):
-    def __init__(self, provider: Provider) -> None:
-        import openai
+def _limit_field(provider: Provider) -> Literal["max_tokens", "max_completion_tokens"]:
+    is_openai = provider.name == "openai-api" or is_hosted_at(provider.base_url, "openai.com", "openai.azure.com")
+    return "max_completion_tokens" if is_openai or _OPENAI_MODEL.match(provider.model) else "max_tokens"
 
-        self.status_error, self.connection_error = openai.APIStatusError, openai.APIConnectionError
-        key = protocol.api_key(provider)
-        headers: dict[str, Any] = {}
-        if provider.host != "api.openai.com":
-            headers = protocol.without_inherited("OPENAI_CUSTOM_HEADERS", key, openai.omit)
-        self._client = openai.AsyncOpenAI(
-            base_url=provider.base_url,
-            api_key=key,
-            http_client=protocol.http_client(openai.DefaultAsyncHttpxClient, provider),
-            timeout=openai.Timeout(protocol.SILENCE_SECONDS, connect=protocol.CONNECT_SECONDS),
-            default_headers={**headers, **provider.extra_headers},
-        )
 
+class ChatWire(OpenAIWire):
     @staticmethod
     def body(provider: Provider, given: protocol.ModelInput) -> protocol.Body:
         request: CompletionCreateParamsStreaming = {
@@ -131,9 +142,8 @@ class ChatWire(protocol.Wire):
             request["tools"] = [
                 {"type": "function", "function": cast("FunctionDefinition", tool)} for tool in given.tools
             ]
-        if provider.max_tokens:
-            is_openai = provider.name == "openai-api" or provider.host == "api.openai.com"
-            request["max_completion_tokens" if is_openai else "max_tokens"] = provider.max_tokens
+        if limit := protocol.optional_limit(provider):
+            request[_limit_field(provider)] = limit
         caches = _is_openrouter(provider) and "claude" in provider.model.lower()
         return {**provider.extra_body, **request, **({"cache_control": {"type": "ephemeral"}} if caches else {})}
 
@@ -142,82 +152,107 @@ class ChatWire(protocol.Wire):
         from openai import AsyncStream
         from openai.types.chat import ChatCompletionChunk as Chunk
 
-        calls: dict[int, StreamedCall] = {}
+        reader = _Reader(reply, states_cost=_is_openrouter(self._provider))
         async with await self._client.post(
             "/chat/completions", content=body, cast_to=Chunk, stream=True, stream_cls=AsyncStream[Chunk]
         ) as chunks:
             reply.has_begun = True
             if whole := await protocol.unstreamed(chunks.response):
-                _read(Chunk.model_construct(**whole), reply, calls)
+                reader.read(Chunk.model_construct(**whole))
             async for chunk in chunks:
-                _read(chunk, reply, calls)
-
-    async def models(self) -> list[str]:
-        page = await self._client.with_options(max_retries=0, timeout=protocol.CONNECT_SECONDS).models.list()
-        return [str(model.id) for model in page.data if model.id]
-
-    async def close(self) -> None:
-        await self._client.close()
+                reader.read(chunk)
+        if reader.ended_with_usage and not reply.ending:  # Some servers give no finish reason.
+            reply.end("stop")
 
 
-def _read(chunk: chat.ChatCompletionChunk, reply: ModelReply, calls: dict[int, StreamedCall]) -> None:
+class _Reader:
     """The SDK checks nothing: a missing field is None, and one that OpenAI lacks is there as plain JSON."""
-    if chunk.usage and chunk.usage.to_dict(warnings=False):  # Some send an empty one with every chunk.
-        reply.usage = _usage(chunk.usage)
-        reply.is_finished |= not (chunk.choices or reply.finish_reason == "error")
-    if not chunk.choices:
-        return
-    from openai.types import CompletionUsage
-    from openai.types.chat.chat_completion_chunk import ChoiceDelta
 
-    choice = chunk.choices[0]
-    if not chunk.usage and (usage := getattr(choice, "usage", None)):
-        reply.usage = _usage(CompletionUsage.model_construct(**usage))
-    _add_delta(choice.delta or ChoiceDelta.model_construct(**getattr(choice, "message", None) or {}), reply, calls)
-    if choice.finish_reason:
-        reply.finish_reason, reply.is_finished = choice.finish_reason, str(choice.finish_reason) != "error"
+    def __init__(self, reply: ModelReply, *, states_cost: bool) -> None:
+        self._reply = reply
+        self._states_cost = states_cost
+        self._calls: dict[str, StreamedCall] = {}
+        self.ended_with_usage = False
+
+    def read(self, chunk: chat.ChatCompletionChunk) -> None:
+        self.ended_with_usage = False
+        if chunk.usage and chunk.usage.model_fields_set:  # Some send an empty one with every chunk.
+            self._count(chunk.usage)
+            self.ended_with_usage = not chunk.choices
+        if not chunk.choices:
+            return
+        choice = chunk.choices[0]
+        extra = choice.model_extra or {}
+        if extra.get("usage") and not chunk.usage:
+            from openai.types import CompletionUsage
+
+            self._count(CompletionUsage.model_construct(**extra["usage"]))
+        if choice.delta:
+            self._add_delta(choice.delta)
+        elif extra.get("message"):
+            from openai.types.chat.chat_completion_chunk import ChoiceDelta
+
+            self._add_delta(ChoiceDelta.model_construct(**extra["message"]))
+        if extra.get("error"):  # OpenRouter's place for the error of the provider behind it.
+            self._reply.end("error")
+            raise StreamError(extra["error"])
+        if choice.finish_reason:
+            self._reply.end(choice.finish_reason)
+
+    def _count(self, reported: CompletionUsage) -> None:
+        usage, cost = _usage(reported), _charged(reported.model_extra or {}) if self._states_cost else None
+        self._reply.usage = usage if cost is None else with_cost(usage, cost, 0, "actual")
+
+    def _add_delta(self, delta: ChoiceDelta) -> None:
+        reply, extra = self._reply, delta.model_extra or {}
+        reply.add_reasoning(extra.get("reasoning_content") or extra.get("reasoning"))
+        content: str | list[dict[str, str]] = delta.content or delta.refusal or ""  # Mistral sends a list of parts.
+        reply.add_text("".join(part.get("text", "") for part in content) if isinstance(content, list) else content)
+        if delta.refusal:
+            reply.end("refusal")
+        for detail in extra.get("reasoning_details") or ():
+            _add_detail(detail, reply.reasoning_details)
+        for part in delta.tool_calls or ():
+            self._add_call(part)
+
+    def _add_call(self, part: ChoiceDeltaToolCall) -> None:
+        name, arguments = (word(part.function.name), part.function.arguments) if part.function else ("", None)
+        call, call_id = self._calls.get(word(part.index)), word(part.id)
+        # Some servers give every call the same index, or none.
+        if call is None or (call_id and call.id and call_id != call.id and name):
+            call = self._calls[word(part.index)] = StreamedCall()
+            self._reply.calls.append(call)
+        call.id, call.name = call.id or call_id, call.name or name
+        call.add_arguments(arguments)
+        call.extra_content = getattr(part, "extra_content", None) or call.extra_content
 
 
 def _usage(reported: CompletionUsage) -> Usage:
     prompt, completion = reported.prompt_tokens_details, reported.completion_tokens_details
     elsewhere = getattr(reported, "prompt_cache_hit_tokens", 0) or getattr(reported, "cached_tokens", 0)
     read, written = number((prompt and prompt.cached_tokens) or elsewhere), number(prompt and prompt.cache_write_tokens)
-    uncached = max(0, number(reported.prompt_tokens) - read - written)
-    reasoning = number(completion and completion.reasoning_tokens)
-    return Usage(uncached, number(reported.completion_tokens), read, written, reasoning, api_calls=1)
+    sent, output = number(reported.prompt_tokens), number(reported.completion_tokens)
+    # Gemini bills its thinking as output, and counts it only in the total.
+    thinking = max(0, number(reported.total_tokens) - sent - output) if sent else 0
+    reasoning = number(completion and completion.reasoning_tokens) or thinking
+    return Usage(max(0, sent - read - written), output + thinking, read, written, reasoning, api_calls=1)
 
 
-def _add_delta(delta: ChoiceDelta, reply: ModelReply, calls: dict[int, StreamedCall]) -> None:
-    extra = delta.model_extra or {}
-    reply.add_reasoning(extra.get("reasoning_content") or extra.get("reasoning"))
-    content: str | list[dict[str, str]] = delta.content or delta.refusal or ""  # Mistral sends a list of parts.
-    reply.add_text(content if isinstance(content, str) else "".join(part.get("text", "") for part in content))
-    for detail in extra.get("reasoning_details") or ():
-        _add_detail(detail, reply.reasoning_details)
-    for part in delta.tool_calls or ():
-        _add_call(part, reply, calls)
+def _charged(usage: dict[str, Any]) -> float | None:
+    """With the user's own key at the provider behind it, OpenRouter's `cost` is only its fee."""
+    details = usage.get("cost_details") if usage.get("is_byok") else None
+    amounts = [usage.get("cost"), (details.get("upstream_inference_cost") or 0) if isinstance(details, dict) else 0]
+    dollars = [float(amount) for amount in amounts if isinstance(amount, int | float) and 0 <= amount < 1e6]
+    return sum(dollars) if len(dollars) == len(amounts) else None
 
 
 def _add_detail(detail: dict[str, Any], details: list[dict[str, Any]]) -> None:
-    last = details[-1] if details else {}
-    if "data" in detail or any(last.get(name) != detail.get(name) for name in ("type", "index")):
+    last = details[-1] if details else None
+    if last is None or "data" in detail or any(last.get(name) != detail.get(name) for name in ("type", "index")):
         details.append(dict(detail))
         return
     for name, value in detail.items():
         if name in ("text", "summary"):
-            last[name] = (last.get(name) or "") + (value or "")
+            extend(last, name, value or "")
         elif value:
             last[name] = value
-
-
-def _add_call(part: ChoiceDeltaToolCall, reply: ModelReply, calls: dict[int, StreamedCall]) -> None:
-    name, arguments = (part.function.name, part.function.arguments) if part.function else (None, None)
-    call = calls.get(part.index)
-    # Some servers give every call the same index, or none.
-    if call is None or (part.id and call.id and part.id != call.id and name):
-        call = calls[part.index] = StreamedCall()
-        reply.calls.append(call)
-    call.id, call.name = call.id or part.id or "", call.name or name or ""
-    if arguments:
-        call.arguments += arguments if isinstance(arguments, str) else json.dumps(arguments)
-    call.extra_content = getattr(part, "extra_content", None) or call.extra_content

@@ -1,116 +1,182 @@
-"""Calling a provider, and naming what went wrong."""
+"""Calling a provider: asking again where that helps, and naming what went wrong."""
 
 import asyncio
 import importlib
 import json
-import random
-import re
+import math
+from typing import Any
 
+from hermes_tui.agent.builtin.wire import retries
 from hermes_tui.agent.builtin.wire.chat import ChatWire
+from hermes_tui.agent.builtin.wire.connection import CONNECT_SECONDS, proxy_for
+from hermes_tui.agent.builtin.wire.errors import (
+    Curable,
+    CutOff,
+    Overflow,
+    ProviderError,
+    Refusal,
+    StreamError,
+    cause_of,
+    curable,
+    is_out_of_credit,
+)
 from hermes_tui.agent.builtin.wire.messages import MessagesWire
-from hermes_tui.agent.builtin.wire.protocol import Body, Wire
-from hermes_tui.agent.builtin.wire.reply import ModelReply, Overflow, ProviderError, StaleThinking
-from hermes_tui.agent.events import Notice
-from hermes_tui.config.provider import Provider, WireName
+from hermes_tui.agent.builtin.wire.protocol import Body, Wire, asked_limit
+from hermes_tui.agent.builtin.wire.reply import ModelReply
+from hermes_tui.agent.builtin.wire.responses import ResponsesWire
+from hermes_tui.agent.events import Progress
+from hermes_tui.config.known_providers import WireName
+from hermes_tui.config.model_config import table
+from hermes_tui.config.model_facts import token_count
+from hermes_tui.config.provider import Provider, without_password
 from hermes_tui.system import log
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import one_line, valid_unicode
 
-WIRES: dict[WireName, type[Wire]] = {"chat": ChatWire, "messages": MessagesWire}
-_OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|maximum context|prompt is too long|input is too long|"
-    r"range of input length|exceeded model token limit|input token count",
-    re.IGNORECASE,
-)
-_STATED_WINDOW = re.compile(
-    r"(?:context length is|context size \(|token limit:|tokens allowed \(|should be \[1,|tokens >) ?(\d{3,9})"
-)
-_BROKEN_STREAM_RETRIES = 2
+WIRES: dict[WireName, type[Wire]] = {"chat": ChatWire, "messages": MessagesWire, "responses": ResponsesWire}
+# vLLM's, OpenRouter's, Groq's, Mistral's, Anthropic's and Novita's names for it, and llama.cpp's under `meta`.
+_WINDOW_FIELDS = "max_model_len context_length context_window max_context_length max_input_tokens context_size n_ctx"
+_WINDOW_QUESTION_SECONDS = 3
+_NOTICEABLE_SECONDS = 3
 
 
-def _detail(error: Exception) -> str:
-    body = getattr(error, "body", None)
-    while isinstance(body, dict | list) and body:
-        body = body[0] if isinstance(body, list) else body.get("error") or body.get("message") or json.dumps(body)
-    return str(body or error)
+def load_sdk(provider: Provider) -> None:
+    """Takes up to a second, so call it in a thread. It connects to nothing."""
+    importlib.import_module(WIRES[provider.protocol].sdk)
+    with log.tolerating(ImportError):  # Otherwise the first request would import this, on the event loop.
+        importlib.import_module("anyio._backends._asyncio")
 
 
 class Client:
-    """Making one imports an SDK, which takes up to a second: do it in a thread."""
+    """For one endpoint and key, and any model. Making one imports an SDK: do it in a thread."""
 
     def __init__(self, provider: Provider) -> None:
+        load_sdk(provider)
         self._provider = provider
         self._wire = WIRES[provider.protocol](provider)
-        with log.tolerating(ImportError):  # Otherwise the first request would import this, on the event loop.
-            importlib.import_module("anyio._backends._asyncio")
+        self._windows: dict[str, int] | None = None
 
     async def stream(self, body: Body, reply: ModelReply) -> None:
-        """Fill `reply`. Whatever arrived before an error or a cancel stays in it."""
+        """Fill `reply`, and raise unless it is whole. Whatever arrived before an error or a cancel stays in it."""
         encoded = valid_unicode(json.dumps(body, ensure_ascii=False, default=str)).encode()
-        for attempt in range(_BROKEN_STREAM_RETRIES + 1):
-            reason = await self._stream_once(encoded, reply)
-            if reply.is_finished:
+        for attempt in range(retries.RETRIES + 1):
+            if (error := await self._stream_once(encoded, reply)) is None:
                 break
-            if reply.has_content or attempt == _BROKEN_STREAM_RETRIES:
-                message = _("The reply from {url} broke off: {reason}")
-                raise ProviderError(message.format(url=self._provider.shown_url, reason=reason))
-            reply.emit(Notice(_("The reply broke off before it began. Trying again.")))
-            await asyncio.sleep(random.uniform(0.2, 0.5) * 2**attempt)
-        if reply.finish_reason == "overflow":
-            reply.finish_reason = "length"
-            if not reply.has_content:
-                raise Overflow("model_context_window_exceeded")
+            failure = self._explain(error, asked_limit(body), has_begun=reply.has_begun)
+            is_final = reply.has_content or isinstance(failure, Curable) or is_out_of_credit(error)
+            if is_final or attempt == retries.RETRIES:
+                raise failure
+            await self._wait_to_retry(error, failure, attempt, reply)
+        self._require_whole(reply, asked_limit(body))
 
-    async def _stream_once(self, body: bytes, reply: ModelReply) -> str:
-        """Returns why the stream ended, in case that was too early."""
+    async def _stream_once(self, body: bytes, reply: ModelReply) -> Exception | None:
+        """Returns what kept the reply from reaching an end."""
         reply.start_over()
         log.note("request of %d bytes to %s (%s)", len(body), self._provider.host, self._provider.protocol)
+        error = None
         try:
             await self._wire.stream(body, reply)
-        except Exception as error:  # In a stream, the SDKs pass on whatever their JSON parser raises.
-            if not reply.has_begun or _OVERFLOW.search(_detail(error)):
-                raise self._explain(error) from None
-            log.handled(error)
-            return self._safe(_detail(error) or type(error).__name__)
-        log.note("stream ended: finished=%s, %d tokens", reply.is_finished, reply.usage.tokens)
-        return _("the stream ended early")
+        except Exception as raised:  # In a stream, the SDKs pass on whatever their JSON parser raises.
+            error = raised
+        log.note("stream ended: %s, %s, %d tokens", reply.ending, type(error).__name__, reply.usage.tokens)
+        if reply.ending == "broken":
+            return error or StreamError(_("it ended with “{reason}”").format(reason=reply.stop_reason))
+        return None if reply.ending else error or StreamError(_("the stream ended early"))
+
+    async def _wait_to_retry(self, error: Exception, failure: ProviderError, attempt: int, reply: ModelReply) -> None:
+        """Raises `failure` if asking again is pointless."""
+        seconds, why = retries.backoff(attempt), _("The reply broke off before it began.")
+        if not reply.has_begun and isinstance(error, self._wire.status_error):
+            headers = error.response.headers
+            if not retries.is_worth_retrying(error.status_code, headers):
+                raise failure
+            seconds = retries.asked_wait(headers) or seconds
+            why = _("{host} answered with status {status}.").format(host=self._provider.host, status=error.status_code)
+        elif not reply.has_begun:
+            why = _("Cannot reach {host}.").format(host=self._provider.host)
+        if seconds > retries.LONGEST_WAIT:
+            wait = _("The provider asks for a wait of {seconds} s.").format(seconds=math.ceil(seconds))
+            raise ProviderError(sentences(wait, failure))
+        reply.emit(Progress(sentences(why, _("Trying again in {seconds} s.").format(seconds=math.ceil(seconds)))))
+        await asyncio.sleep(seconds)
+        if seconds >= _NOTICEABLE_SECONDS:
+            reply.emit(Progress(_("Trying again.")))
+
+    def _require_whole(self, reply: ModelReply, limit: int) -> None:
+        if reply.ending == "done":
+            return
+        if reply.ending == "full" and not reply.has_content:
+            raise Overflow(reply.stop_reason)
+        if reply.ending == "refused":
+            message = _("The provider refused to give the reply, or to finish it ({reason}).")
+        elif reply.ending == "full":
+            message = _("The reply was cut off because it filled the model's window.")
+        elif limit and not 0 < reply.usage.output < limit * 0.9:
+            message = _("The reply was cut off at the output limit of {limit:,} tokens (max_tokens).")
+        else:
+            message = _("The reply was cut off at the server's output limit, or at the end of its window.")
+        message = message.format(reason=self._safe(reply.stop_reason), limit=limit)
+        if reply.calls:
+            message = sentences(message, _("None of its tool calls was run."))
+        raise Refusal(message) if reply.ending == "refused" else CutOff(message)
 
     def _safe(self, text: str) -> str:
         key = self._provider.key.value
         return one_line(text.replace(key, "***") if len(key) > 3 else text, 300)
 
-    def _explain(self, error: Exception) -> Exception:
-        provider, detail = self._provider, _detail(error)
-        status = error.status_code if isinstance(error, self._wire.status_error) else None
+    def _explain(self, error: Exception, limit: int = 0, *, has_begun: bool = False) -> ProviderError:
+        provider, url = self._provider, self._provider.shown_url
+        status = error.status_code if isinstance(error, self._wire.status_error) and not has_begun else None
+        reason = self._safe(cause_of(error) or type(error).__name__)
         log.note("request failed: %s, status %s", type(error).__name__, status)
-        url, reason = provider.shown_url, self._safe(detail)
-        if isinstance(error, self._wire.connection_error):
-            cause: BaseException = error
-            while deeper := cause.__cause__ or cause.__context__:
-                cause = deeper
-            return ProviderError(
-                _("Cannot reach {url}: {reason}").format(url=url, reason=self._safe(str(cause) or detail))
-            )
-        if status in (401, 403) and not provider.key.value:
+        if has_begun:
+            if isinstance(error, AttributeError | TypeError | LookupError | ValueError):
+                reason = _("it sent something that is not in the protocol ({reason})").format(reason=reason)
+            message = _("The reply from {url} broke off: {reason}")
+        elif status is None:
+            return self._unreachable(error)
+        elif status in (401, 403) and not provider.key.value:
             message = _("{url} wants an API key and got none (status {status}: {reason}).")
             return ProviderError(sentences(message.format(url=url, status=status, reason=reason), provider.key_advice))
-        if status in (401, 403):
+        elif status == 401 or (status == 403 and "key" in reason.lower()):  # 403 also means a region or moderation.
             message = _("{url} refused the API key ({origin}, status {status}): {reason}")
-            return ProviderError(message.format(url=url, origin=provider.key.origin, status=status, reason=reason))
-        if status == 413 or (status != 429 and _OVERFLOW.search(f"{error} {detail}")):
-            stated = _STATED_WINDOW.search(detail)
-            return Overflow(reason, int(stated[1]) if stated else None)
-        failure = StaleThinking if status == 400 and re.search("thinking|signature", detail) else ProviderError
-        message = _("{url} answered with status {status}: {reason}")
-        return failure(message.format(url=url, status=status, reason=reason)) if status else error
+        else:
+            message = _("{url} answered with status {status}: {reason}")
+        message = message.format(url=url, origin=provider.key.origin, status=status, reason=reason)
+        return curable(error, status, limit, reason, message) or ProviderError(message)
 
-    async def models(self) -> list[str]:
+    def _unreachable(self, error: Exception) -> ProviderError:
+        cause: BaseException = error
+        for _depth in range(8):
+            cause = inner if (inner := cause.__cause__ or cause.__context__) and str(inner) else cause
+        proxy = proxy_for(self._provider)
+        message = (
+            _("Cannot reach {url} through the proxy {proxy}: {reason}") if proxy else _("Cannot reach {url}: {reason}")
+        )
+        url, reason = self._provider.shown_url, self._safe(str(cause))
+        return ProviderError(message.format(url=url, proxy=without_password(proxy or ""), reason=reason))
+
+    async def _offered(self, timeout: float) -> dict[str, dict[str, Any]]:
         try:
-            with log.tolerating(AttributeError, TypeError, ValueError):  # The answer may be anything but a list.
-                return sorted(await self._wire.models())
+            with log.tolerating(LookupError, TypeError, ValueError):  # The answer may be anything but a list.
+                return {str(model["id"]): model for model in await self._wire.models(timeout) if model.get("id")}
         except (self._wire.status_error, self._wire.connection_error) as error:
             raise self._explain(error) from None
-        return []
+        return {}
+
+    async def models(self) -> list[str]:
+        return sorted(await self._offered(CONNECT_SECONDS))
+
+    async def stated_window(self, model: str) -> int:
+        """What the endpoint's list of models says, or zero. It is asked once."""
+        if self._windows is None:
+            windows = {}
+            with log.tolerating(ProviderError):
+                for name, fields in (await self._offered(_WINDOW_QUESTION_SECONDS)).items():
+                    stated = {**table(fields.get("meta")), **fields}
+                    windows[name] = next(filter(None, map(token_count, map(stated.get, _WINDOW_FIELDS.split()))), 0)
+            self._windows = windows
+        return self._windows.get(model, 0)
 
     async def close(self) -> None:
         await self._wire.close()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from hermes_tui.agent.builtin.repair import ModelTurn
-from hermes_tui.agent.builtin.wire import protocol
-from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, number
+from hermes_tui.agent.builtin.wire import connection, protocol
+from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, extend, number, word
+from hermes_tui.config.known_providers import is_hosted_at
+from hermes_tui.config.model_facts import family_output_limit, family_window
 from hermes_tui.config.provider import Provider
 from hermes_tui.history.payload import parse_json
 
@@ -19,13 +21,12 @@ if TYPE_CHECKING:
 _THINKING = ("thinking", "redacted_thinking")
 _CACHED: types.CacheControlEphemeralParam = {"type": "ephemeral"}
 _MARKED_MESSAGES = 3
-_DEFAULT_MAX_TOKENS = 8192
-_FINISH_REASONS = {"max_tokens": "length", "model_context_window_exceeded": "overflow"}
+_AZURE_VERSION = "2025-04-15"
 
 
 def _image(url: str) -> types.ContentBlockParam:
-    if inline := re.fullmatch(r"data:(image/(?:png|jpeg|gif|webp));base64,(.+)", url, re.DOTALL):
-        media_type: Any = inline[1]
+    if inline := re.fullmatch(r"(?is)data:(image/(?:png|jpe?g|gif|webp));base64,(.+)", url):
+        media_type: Any = inline[1].lower().replace("jpg", "jpeg")
         return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": inline[2]}}
     if url.startswith("http"):
         return {"type": "image", "source": {"type": "url", "url": url}}
@@ -68,30 +69,35 @@ def _messages(given: protocol.ModelInput) -> list[types.MessageParam]:
     ]
 
 
+def _ceiling(provider: Provider) -> int:
+    """The protocol demands a limit, so it gets the most that the model can write, as from Hermes."""
+    limit = provider.output_limit or family_output_limit(provider.model)
+    window = provider.context_length or family_window(provider.model)
+    return window // 2 if 0 < window <= limit else limit
+
+
 class MessagesWire(protocol.Wire):
+    sdk: ClassVar[str] = "anthropic"
+
     def __init__(self, provider: Provider) -> None:
         import anthropic
 
         self.status_error, self.connection_error = anthropic.APIStatusError, anthropic.APIConnectionError
-        key = protocol.api_key(provider)
+        options = connection.sdk_options(anthropic.DefaultAsyncHttpxClient, provider)
+        options["base_url"], key = options["base_url"].removesuffix("/v1"), options["api_key"]
+        if is_hosted_at(provider.base_url, "azure.com"):
+            options["default_query"].setdefault("api-version", _AZURE_VERSION)
         headers: dict[str, Any] = {}
         if provider.host != "api.anthropic.com":
             # The SDK sends the key as a bearer token, and some other makers' servers look only in X-Api-Key.
-            headers = protocol.without_inherited("ANTHROPIC_CUSTOM_HEADERS", key, anthropic.omit) | {"X-Api-Key": key}
-        self._client = anthropic.AsyncAnthropic(
-            base_url=provider.base_url.removesuffix("/v1"),
-            api_key=key,
-            http_client=protocol.http_client(anthropic.DefaultAsyncHttpxClient, provider),
-            timeout=anthropic.Timeout(protocol.SILENCE_SECONDS, connect=protocol.CONNECT_SECONDS),
-            default_headers={**headers, **provider.extra_headers},
-        )
+            headers = connection.without_inherited("ANTHROPIC_CUSTOM_HEADERS", key, anthropic.omit) | {"X-Api-Key": key}
+        self._client = anthropic.AsyncAnthropic(**options, default_headers={**headers, **provider.extra_headers})
 
     @staticmethod
     def body(provider: Provider, given: protocol.ModelInput) -> protocol.Body:
-        default_limit = min(_DEFAULT_MAX_TOKENS, provider.context_length // 4 or _DEFAULT_MAX_TOKENS)
         request: MessageCreateParamsStreaming = {
             "model": provider.model,
-            "max_tokens": provider.max_tokens or default_limit,
+            "max_tokens": provider.max_tokens or _ceiling(provider),
             "system": [{"type": "text", "text": given.system, "cache_control": _CACHED}],
             "messages": _messages(given),
             "stream": True,
@@ -107,33 +113,46 @@ class MessagesWire(protocol.Wire):
         """Not with the SDK's accumulator, which would complete half a call's arguments into valid ones."""
         from anthropic import AsyncStream, types
 
-        blocks: dict[int, StreamedCall | dict[str, Any]] = {}
+        blocks: dict[str, StreamedCall | dict[str, Any]] = {}
         events_of = AsyncStream[types.RawMessageStreamEvent]
         async with await self._client.post(
             "/v1/messages", content=body, cast_to=types.Message, stream=True, stream_cls=events_of
         ) as events:
             reply.has_begun = True
-            await protocol.unstreamed(events.response)
+            if whole := await protocol.unstreamed(events.response):
+                _read_whole(types.Message.model_construct(**whole), reply)
+                return
             async for event in events:
                 if event.type == "message_start" and event.message:
                     _count(event.message.usage, reply)
                 elif event.type == "content_block_start":
-                    blocks[event.index] = _start(event.content_block, reply)
+                    blocks[word(event.index)] = _start(event.content_block, reply)
                 elif event.type == "content_block_delta":
-                    _extend(blocks.get(event.index, {}), event.delta, reply)
-                elif event.type == "content_block_stop" and isinstance(call := blocks.get(event.index), StreamedCall):
-                    call.arguments = call.arguments or "{}"
+                    _extend(blocks.get(word(event.index), {}), event.delta, reply)
                 elif event.type == "message_delta":
                     _count(event.usage, reply)
-                    if stop := event.delta.stop_reason:
-                        reply.finish_reason, reply.is_finished = _FINISH_REASONS.get(stop, "stop"), True
+                    if event.delta.stop_reason:
+                        reply.end(event.delta.stop_reason)
+                elif event.type == "message_stop":
+                    reply.end("end_turn")
+                    await protocol.let_close(events)
+                    return
 
-    async def models(self) -> list[str]:
-        page = await self._client.with_options(max_retries=0, timeout=protocol.CONNECT_SECONDS).models.list(limit=1000)
-        return [str(model.id) for model in page.data if model.id]
+    async def models(self, timeout: float) -> list[dict[str, Any]]:
+        listed: Any = await self._client.get(
+            "/v1/models", cast_to=object, options={"timeout": timeout, "params": {"limit": 1000}}
+        )
+        return [dict(model) for model in listed["data"]]
 
     async def close(self) -> None:
         await self._client.close()
+
+
+def _read_whole(message: types.Message, reply: ModelReply) -> None:
+    _count(message.usage, reply)
+    for block in message.content:
+        _start(block, reply)
+    reply.end(message.stop_reason or "end_turn")
 
 
 def _count(reported: types.Usage | types.MessageDeltaUsage | None, reply: ModelReply) -> None:
@@ -150,9 +169,10 @@ def _count(reported: types.Usage | types.MessageDeltaUsage | None, reply: ModelR
 def _start(block: types.ContentBlock, reply: ModelReply) -> StreamedCall | dict[str, Any]:
     reply.block_order.append(block.type)
     if block.type == "tool_use":
-        reply.calls.append(StreamedCall(block.id, block.name, json.dumps(block.input) if block.input else ""))
+        reply.calls.append(StreamedCall(block.id, block.name, block.input))
         return reply.calls[-1]
     if block.type in _THINKING:
+        reply.add_reasoning(getattr(block, "thinking", None))
         reply.reasoning_details.append(block.to_dict(warnings=False))
         return reply.reasoning_details[-1]
     if block.type == "text":
@@ -164,9 +184,9 @@ def _extend(block: StreamedCall | dict[str, Any], delta: types.RawContentBlockDe
     if delta.type == "text_delta":
         reply.add_text(delta.text)
     elif isinstance(block, StreamedCall):
-        block.arguments += delta.partial_json if delta.type == "input_json_delta" else ""
+        block.add_arguments(delta.partial_json if delta.type == "input_json_delta" else "")
     elif delta.type == "thinking_delta":
         reply.add_reasoning(delta.thinking)
-        block["thinking"] = block.get("thinking", "") + delta.thinking
+        extend(block, "thinking", delta.thinking)
     elif delta.type == "signature_delta":
-        block["signature"] = block.get("signature", "") + delta.signature
+        extend(block, "signature", delta.signature)

@@ -1,29 +1,26 @@
-"""What each provider protocol implements, and the rules of HTTP that they share."""
+"""What each provider protocol implements."""
 
+import asyncio
 import json
-import os
-import re
-import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from hermes_tui.agent.builtin.repair import ModelTurn
 from hermes_tui.agent.builtin.tools.registry import ToolDefinition
-from hermes_tui.agent.builtin.wire.reply import ModelReply
+from hermes_tui.agent.builtin.wire.errors import StreamError
+from hermes_tui.agent.builtin.wire.reply import ModelReply, number
+from hermes_tui.config.known_providers import KNOWN
 from hermes_tui.config.provider import Provider
+from hermes_tui.system.log import tolerating
 
 if TYPE_CHECKING:
     import anthropic
     import openai
-    from httpx2 import AsyncClient, Response
+    from httpx2 import Response
 
 Body = dict[str, Any]
-HttpClient = TypeVar("HttpClient", bound="AsyncClient")
-Omitted = TypeVar("Omitted")
-CONNECT_SECONDS, SILENCE_SECONDS = 10, 600
-_OUT_OF_CREDIT = re.compile(rb"insufficient_quota|credit balance|Insufficient Balance")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_CLOSING_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,8 @@ class ModelInput:
 
 
 class Wire(Protocol):
+    sdk: ClassVar[str]
+    """The module that connecting imports."""
     status_error: "type[openai.APIStatusError | anthropic.APIStatusError]"
     connection_error: type[Exception]
 
@@ -49,38 +48,20 @@ class Wire(Protocol):
     async def stream(self, body: bytes, reply: ModelReply) -> None:
         """Post the body as it is, and fill `reply`. The SDK's errors pass through."""
 
-    async def models(self) -> list[str]: ...
+    async def models(self, timeout: float) -> list[dict[str, Any]]:
+        """What the endpoint says of each model that it offers."""
 
     async def close(self) -> None: ...
 
 
-async def _never_retry_an_empty_account(response: "Response") -> None:
-    if response.status_code == 429 and _OUT_OF_CREDIT.search(await response.aread()):
-        response.headers["x-should-retry"] = "false"
+def optional_limit(provider: Provider) -> int:
+    """The output limit for a protocol that needs none. Zero leaves it to the server."""
+    usual = KNOWN[provider.name].max_tokens if provider.name in KNOWN else 0
+    return provider.max_tokens or min(usual, provider.output_limit or usual)
 
 
-def http_client(kind: type[HttpClient], provider: Provider) -> HttpClient:
-    is_plain_local = provider.host in _LOOPBACK and provider.base_url.startswith("http:")
-    return kind(
-        # A redirect would carry the conversation to an address that the user never saw.
-        follow_redirects=False,
-        trust_env=provider.host not in _LOOPBACK,
-        # Plain HTTP on this machine needs no certificates, and loading them is slow. This context trusts none.
-        verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain_local else True,
-        event_hooks={"response": [_never_retry_an_empty_account]},
-    )
-
-
-def api_key(provider: Provider) -> str:
-    """Never empty, or the SDK would find one of its own in the environment."""
-    return provider.key.value or "no-key"
-
-
-def without_inherited(variable: str, key: str, omit: Omitted) -> dict[str, str | Omitted]:
-    """Undoes the headers that an SDK takes from the environment. They were meant for its maker alone."""
-    lines = os.environ.get(variable, "").split("\n")
-    names = ["OpenAI-Organization", "OpenAI-Project", *(line.split(":")[0].strip() for line in lines if ":" in line)]
-    return {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
+def asked_limit(body: Body) -> int:
+    return max(number(body.get(name)) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens"))
 
 
 async def unstreamed(response: "Response") -> Body | None:
@@ -88,6 +69,14 @@ async def unstreamed(response: "Response") -> Body | None:
     if "json" not in response.headers.get("content-type", ""):
         return None
     whole: Body = json.loads(await response.aread())
-    if "error" in whole:
-        raise ValueError(whole["error"])
+    if whole.get("error"):
+        raise StreamError(whole)
     return whole
+
+
+async def let_close(events: AsyncIterable[object]) -> None:
+    """After the last event. A stream read to its end leaves the connection for the next call, but not all end."""
+    with tolerating(TimeoutError):
+        async with asyncio.timeout(_CLOSING_SECONDS):
+            async for _event in events:
+                pass

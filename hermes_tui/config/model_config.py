@@ -1,0 +1,113 @@
+"""What config.yaml says about models and endpoints, in every form that Hermes reads."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from hermes_tui.config.environment import REFERENCE, expand, read_config
+from hermes_tui.config.files import require_readable, wrong_value
+from hermes_tui.text.i18n import _
+
+Fields = dict[str, Any]
+_URL_FIELDS = ("base_url", "api", "url")
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+def table(value: object) -> dict[Any, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def slug(name: object) -> str:
+    return "-".join(unicodedata.normalize("NFKC", str(name)).lower().split())
+
+
+def flag(fields: Fields, name: str) -> bool | None:
+    return _FLAGS.get(str(fields.get(name)).strip().lower())
+
+
+def _fields(value: object) -> Fields:
+    """`apiKey`, `api-key` and `API_KEY` all mean `api_key`."""
+    return {re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", str(key).strip()).lower(): item for key, item in table(value).items()}
+
+
+def models_of(entry: Fields) -> dict[str, Fields]:
+    """`models` is a table by name, or a list of names or of tables with an `id`."""
+    models = entry.get("models")
+    if isinstance(models, list):
+        listed = (item if isinstance(item, dict) else {"id": item} for item in models)
+        models = {item.get("id") or item.get("name"): item for item in listed if not _is_nested(item)}
+    return {str(name).strip(): _fields(fields) for name, fields in table(models).items() if name}
+
+
+def _is_nested(item: dict[Any, Any]) -> bool:
+    return isinstance(item.get("id") or item.get("name"), list | dict)
+
+
+class ModelConfig:
+    def __init__(self, folder: Path, variables: dict[str, str]) -> None:
+        self.path = folder / "config.yaml"
+        self._variables = variables
+        config = _fields(read_config(folder))
+        model = config.get("model")
+        self.model: Fields = {"default": model} if isinstance(model, str) else _fields(model)
+        for name in ("provider", "base_url", "context_length"):
+            self.model[name] = self.model.get(name) or config.get(name)
+        self.model["base_url"] = self.model["base_url"] or config.get("api_base") or self.model.get("api_base")
+        listed = config.get("custom_providers")
+        entries = [*table(config.get("providers")).items()]
+        entries += [("", entry) for entry in listed] if isinstance(listed, list) else []
+        self._entries = [(key, _fields(entry)) for key, entry in entries]
+        self.endpoints: dict[str, Fields] = {}
+        """The enabled entries that have an address, under each of their names."""
+        for key, fields in self._entries:
+            if flag(fields, "enabled") is not False and any(map(fields.get, _URL_FIELDS)):
+                for name in filter(None, (key, fields.get("name"))):
+                    self.endpoints.setdefault(slug(name).removeprefix("custom:"), fields)
+
+    def text(self, fields: Mapping[str, Any], *names: str) -> str:
+        for name in names:
+            if isinstance(value := fields.get(name), str | int | float) and str(value).strip():
+                return require_readable(expand(str(value).strip(), self._variables), name, self.path)
+        return ""
+
+    def number(self, fields: Fields, name: str) -> int:
+        written = re.sub(r"[,_\s]", "", self.text(fields, name)).lower()
+        if not (found := re.fullmatch(r"(\d{1,12}(?:\.0+)?)(k?)|", written)):
+            raise wrong_value(self.path, name, _("a number, zero or more"))
+        return int(float(found[1] or 0)) * (1000 if found[2] else 1)
+
+    def url(self, entry: Fields) -> str:
+        return self.text(entry, *_URL_FIELDS)
+
+    def headers(self, fields: Fields) -> dict[str, str]:
+        written = table(fields.get("extra_headers"))
+        headers = {str(name): self.text(written, name) for name in written}
+        for name, value in headers.items():
+            if not ((name + value).isascii() and (name + value).isprintable()):
+                raise wrong_value(self.path, f"extra_headers.{name}", "ASCII")
+        return headers
+
+    def body(self, fields: Fields) -> Fields:
+        try:
+            expanded: Fields = self._expanded(table(fields.get("extra_body")))
+        except RecursionError:  # YAML lets a table contain itself.
+            raise wrong_value(self.path, "extra_body", "JSON") from None
+        return expanded
+
+    def _expanded(self, value: object) -> Any:
+        if isinstance(value, dict):
+            return {name: self._expanded(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._expanded, value))
+        return expand(value, self._variables) if isinstance(value, str) else value
+
+    def entry(self, key: str) -> Fields:
+        """What stands under `providers.KEY`, with or without an address."""
+        return next((fields for name, fields in self._entries if slug(name) == key), {})
+
+    def key_variables(self) -> Iterator[str]:
+        for fields in (self.model, *(fields for _name, fields in self._entries)):
+            yield from (str(fields[name]) for name in ("key_env", "api_key_env") if fields.get(name))
+            yield from REFERENCE.findall(str(fields.get("api_key")))
