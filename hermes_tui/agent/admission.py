@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded, TextDelta
-from hermes_tui.agent.repeats import earlier_ending, stored_input
+from hermes_tui.agent.repeats import earlier_ending, earlier_run, place_of, run_key
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.archive.append import Appender, conversation_lock
-from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.keeping import needs_restoring, restore
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.history.runs import RunRecord
@@ -37,23 +37,26 @@ async def admit(
     archive: Archive, request: Request, host: Host, locks: ExitStack
 ) -> tuple[Request, RunRecord | None] | RunEnded:
     """The request, now naming its conversation, and the run that has stored its input already; or else its ending."""
-    if request.chat:  # Platforms number their messages within each chat.
-        request = replace(request, input_id=f"{request.chat} {request.input_id}")
+    if request.chat:
         await _lock(archive, f"chat {request.chat}", host, locks)
     elif request.session is None and request.repeatable:  # There is no conversation to lock yet.
         await _lock(archive, f"input {request.input_id}", host, locks)
-    held = request.session and (await asyncio.to_thread(archive.family, request.session)).conversation.id
-    session = held
+    family = await asyncio.to_thread(archive.family, request.session) if request.session else None
+    session = held = family.conversation.id if family else None
     if held:
         await _lock(archive, held, host, locks)
-    earlier = archive.notes.run(request.input_id)
-    if earlier and (ended := await asyncio.to_thread(earlier_ending, archive, earlier)):
-        host.emit(TextDelta(ended.reply))
-        return ended
-    if earlier and (await asyncio.to_thread(stored_input, archive, earlier)) is None:
-        earlier = None
+    earlier = await asyncio.to_thread(_earlier, archive, request, family)
+    if isinstance(earlier, RunRecord):
+        session = await asyncio.to_thread(_conversation_of, archive, earlier)
+        if session and session != held:  # In its fork the run may be going on still, so we look again under the lock.
+            await _lock(archive, session, host, locks)
+            held, earlier = session, await asyncio.to_thread(_earlier, archive, request, family)
+    if isinstance(earlier, RunEnded):
+        host.emit(TextDelta(earlier.reply))
+        return earlier
+    request = replace(request, input_id=run_key(request, family))
     if earlier:
-        session, request = earlier.session, replace(request, fork=False, fork_after=None, fork_before=None)
+        request = replace(request, fork=False, fork_after=None, fork_before=None)
     elif chat := request.chat:
         session = await to_completion(lambda: _continue_chat(archive, chat, reset=request.reset))
         if request.only_resets:
@@ -65,6 +68,16 @@ async def admit(
     if session:
         await _restore_if_kept(archive, session, host)
     return replace(request, session=session), earlier
+
+
+def _earlier(archive: Archive, request: Request, family: Family | None) -> RunEnded | RunRecord | None:
+    record = earlier_run(archive, request, family)
+    return earlier_ending(archive, record, request) if record else None
+
+
+def _conversation_of(archive: Archive, record: RunRecord) -> str | None:
+    place = place_of(archive, record)
+    return place and archive.family(place).conversation.id
 
 
 async def _restore_if_kept(archive: Archive, session: str, host: Host) -> None:

@@ -1,7 +1,9 @@
-"""A child process with limits on time and output. However it ends, its whole process group ends with it."""
+"""A child process with limits on time and output. However it ends, all that it started ends with it."""
 
 import asyncio
+import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -11,7 +13,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tui.system.log import tolerating
+from hermes_tui.agent.threads import to_completion
+from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.processes import HAS_PROC, Offspring, helper_command
+from hermes_tui.system.supervisor import LONGEST_ENDING_SECONDS
+
+_LOOK_SECONDS = 0.5
 
 
 class Finished(NamedTuple):
@@ -36,11 +43,7 @@ class _Output:
         self._head = self._tail = b""
         self._total = 0
 
-    def collect(self, process: "subprocess.Popen[bytes]", stdin: bytes) -> None:
-        with tolerating(OSError):
-            if process.stdin:
-                with process.stdin:
-                    process.stdin.write(stdin)
+    def collect(self, process: "subprocess.Popen[bytes]") -> None:
         if process.stdout:
             with process.stdout:
                 while chunk := process.stdout.read(65536):
@@ -54,8 +57,52 @@ class _Output:
         return (self._head + gap + self._tail).decode(errors="replace")
 
 
+class _Child:
+    def __init__(
+        self, command: str | Sequence[str], folder: Path, environment: Mapping[str, str] | None, limit: int
+    ) -> None:
+        self.process = subprocess.Popen(
+            command,
+            shell=isinstance(command, str),
+            cwd=folder,
+            env=environment,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        self._output = _Output(limit)
+        self._collector = threading.Thread(target=self._output.collect, args=(self.process,), daemon=True)
+        self._collector.start()
+
+    def write(self, data: bytes) -> None:
+        with tolerating(OSError, ValueError):
+            while data and self.process.stdin:
+                data = data[self.process.stdin.write(data) :]
+
+    def close_input(self) -> None:
+        with tolerating(OSError):
+            if self.process.stdin:
+                self.process.stdin.close()
+
+    async def exit_code(self, seconds: float) -> int | None:
+        deadline = time.monotonic() + seconds
+        while (code := self.process.poll()) is None and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        return code
+
+    def kill(self) -> None:
+        kill_group(self.process.pid)
+        self.process.wait()
+
+    async def finished(self, exit_code: int | None) -> Finished:
+        await asyncio.to_thread(self._collector.join, 2)
+        return Finished(self._output.text(), exit_code)
+
+
 async def run_process(
-    command: str | Sequence[str],
+    command: Sequence[str],
     *,
     folder: Path,
     environment: Mapping[str, str] | None,
@@ -63,26 +110,70 @@ async def run_process(
     limit: int,
     stdin: bytes = b"",
 ) -> Finished:
-    process = subprocess.Popen(
-        command,
-        shell=isinstance(command, str),
-        cwd=folder,
-        env=environment,
-        bufsize=0,
-        stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
-    output = _Output(limit)
-    collector = threading.Thread(target=output.collect, args=(process, stdin), daemon=True)
-    collector.start()
-    deadline = time.monotonic() + seconds
+    """For a helper of our own, which stays in its process group."""
+    child = _Child(command, folder, environment, limit)
+
+    def feed() -> None:
+        child.write(stdin)
+        child.close_input()
+
+    threading.Thread(target=feed, daemon=True).start()
     try:
-        while (exit_code := process.poll()) is None and time.monotonic() < deadline:
-            await asyncio.sleep(0.01)
+        exit_code = await child.exit_code(seconds)
     finally:
-        kill_group(process.pid)
-        process.wait()
-    await asyncio.to_thread(collector.join, 2)
-    return Finished(output.text(), exit_code)
+        child.kill()
+    return await child.finished(exit_code)
+
+
+async def run_command(
+    command: str | Sequence[str], *, folder: Path, environment: Mapping[str, str], seconds: float, limit: int
+) -> Finished:
+    """For any command. What it starts ends with it, even if that has left its group, its session and its parent."""
+    run = _supervised if HAS_PROC else _watched
+    return await run(command, folder, environment, seconds, limit)
+
+
+async def _supervised(
+    command: str | Sequence[str], folder: Path, environment: Mapping[str, str], seconds: float, limit: int
+) -> Finished:
+    child = _Child(helper_command("hermes_tui.system.supervisor"), folder, environment, limit)
+
+    def stop() -> None:
+        child.close_input()
+        try:
+            child.process.wait(2 * LONGEST_ENDING_SECONDS)
+        except subprocess.TimeoutExpired as error:
+            handled(error)
+            child.kill()
+
+    # The environment goes along as data, because Python adds a locale to its own.
+    job = json.dumps({"command": command, "environment": dict(environment)})
+    try:
+        await to_completion(lambda: child.write(job.encode() + b"\n"))
+        exit_code = await child.exit_code(seconds)
+    finally:
+        await to_completion(stop)
+    return await child.finished(exit_code)
+
+
+async def _watched(
+    command: str | Sequence[str], folder: Path, environment: Mapping[str, str], seconds: float, limit: int
+) -> Finished:
+    """Where orphans cannot be adopted, they are known by an earlier look or by a variable that they inherited."""
+    variable = f"HERMES_TUI_COMMAND_{secrets.token_hex(8).upper()}"
+    child = _Child(command, folder, {**environment, variable: "1"}, limit)
+    child.close_input()
+    offspring, deadline = Offspring(child.process.pid), time.monotonic() + seconds
+
+    def stop() -> None:
+        if child.process.returncode is None:
+            offspring.note()
+        child.kill()
+        offspring.kill(variable)
+
+    try:
+        while (exit_code := await child.exit_code(_LOOK_SECONDS)) is None and time.monotonic() < deadline:
+            await to_completion(offspring.note)
+    finally:
+        await to_completion(stop)
+    return await child.finished(exit_code)

@@ -1,46 +1,180 @@
-"""Recognising an input that was sent before: by its id, never by its text."""
+"""Recognising an input that was sent before: by its id and where it was sent, never by its text alone."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import closing
 
 from hermes_tui.agent.events import RunEnded
+from hermes_tui.agent.request import Request
 from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.config.profiles import own_profile
 from hermes_tui.history.decode import decode
+from hermes_tui.history.records import Message
 from hermes_tui.history.runs import RunRecord
 from hermes_tui.text.i18n import _
 
 
-def stored_input(archive: Archive, record: RunRecord) -> int | None:
-    """The input's row, if the process lived long enough to store it."""
+def _given_id(request: Request) -> str:
+    """As 0.1.0 stored it, with nothing to say which conversation it was for."""
+    return f"{request.chat} {request.input_id}" if request.chat else request.input_id
+
+
+def _key_start(request: Request) -> str:
+    return json.dumps(_given_id(request)) + " to "
+
+
+def run_key(request: Request, family: Family | None) -> str:
+    """What the run is recorded as. A caller counts its ids within a chat, a conversation, or its new conversations."""
+    if not request.repeatable:
+        return _given_id(request)
+    return _key_start(request) + (request.chat or (family.conversation.id if family else ""))
+
+
+def earlier_run(archive: Archive, request: Request, family: Family | None) -> RunRecord | None:
+    """`family` is that of the session which the request names."""
+    notes, chain = archive.notes, set(family.conversation.chain if family else ())
+    if request.repeatable and (record := notes.run(run_key(request, family))):
+        return record
+    for record in notes.runs(_key_start(request)) if chain else ():
+        if chain & {record.session, record.conversation}:  # It was sent elsewhere, and started this conversation.
+            return record
+    record = notes.run(_given_id(request))
+    if record is None or request.chat or chain & {record.session, record.conversation}:
+        return record
+    if not (session := Appender(archive).session(record.session)):
+        return record if request.forks or not chain else None
+    if chain:
+        return record if request.forks and session.branched_from in chain else None
+    entries = archive.transcript(archive.family(session.id).conversation.chain).entries
+    return record if all(entry.id > record.after_id for entry in entries) and not session.branched_from else None
+
+
+def _messages(archive: Archive, session: str, after: int, up_to: float = float("inf")) -> Iterator[Message]:
+    transcript = archive.transcript(archive.family(session).conversation.chain)
+    chosen = [entry for entry in transcript.entries if after < entry.id <= up_to]
+    return (message for _entry, message in transcript.messages(chosen))
+
+
+def stored_input(archive: Archive, record: RunRecord, text: str = "") -> int | None:
+    """The input's row, if the process lived long enough to store it. `text` is for a run that left no end mark."""
     if record.engine == "builtin":
         return Appender(archive).input_row(record)
-    # Hermes stamps the row itself. We held the conversation, so it is the first prompt after our mark.
+    # Hermes stamps the row itself. We held the conversation, so it is the first prompt between our two marks.
     if not record.session or not Appender(archive).session(record.session):
         return None
     later = archive.notes.run_after(record)
-    transcript = archive.transcript(archive.family(record.session).conversation.chain)
-    limit = later.after_id if later else float("inf")
-    rows = [entry for entry in transcript.entries if record.after_id < entry.id <= limit and entry.role == "user"]
+    limit = min(later.after_id if later else float("inf"), record.reply_id or float("inf"))
+    rows = [each for each in _messages(archive, record.session, record.after_id, limit) if each.role == "user"]
+    if not record.reply_id and record.outcome != "delivered":
+        rows = [each for each in rows if text.strip() in each.verbatim]
     # The notice that opens a turn of Hermes' own may have come first, but an input can look like a notice too.
-    prompts = (entry.id for entry, message in transcript.messages(rows) if message.is_prompt)
-    return next(prompts, rows[0].id if rows else None)
+    return next((each.id for each in rows if each.is_prompt), rows[0].id if rows else None)
 
 
-def earlier_ending(archive: Archive, record: RunRecord) -> RunEnded | None:
-    """How a repeated input's run ended, or None if there is still something to do for it."""
-    input_row = stored_input(archive, record)
-    repeated = _("This input was sent before; nothing new was stored.")
-    if record.outcome == "delivered" and (record.reply_id or input_row is None):
-        rows = archive.stored.by_id([record.reply_id]).values()
-        return RunEnded("delivered", repeated, "".join(decode(row).text for row in rows))
-    if input_row is None:
+def place_of(archive: Archive, record: RunRecord) -> str | None:
+    """The session in which the run was last, which is a fork if it had to leave."""
+    return next(filter(Appender(archive).session, (record.conversation, record.session)), None)
+
+
+def _since_input(archive: Archive, record: RunRecord, text: str = "") -> list[Message] | None:
+    """All that follows the input where the run was last, or None if the input was never stored."""
+    if (place := place_of(archive, record)) is None:
         return None
-    transcript = archive.transcript(archive.family(record.session).conversation.chain)
-    # What Hermes stored for a run that went wrong can look like a reply, and is none.
-    failed_up_to = record.reply_id if record.outcome != "delivered" else 0
-    last, overtaken = None, False
-    for entry, message in transcript.messages([entry for entry in transcript.entries if entry.id > input_row]):
-        if overtaken := message.is_prompt:
-            break
-        last = message if message.kind == "message" and entry.id > failed_up_to else last
-    if last and last.role == "assistant" and not last.calls and not last.label:
-        return RunEnded("delivered", repeated, last.text)
-    return RunEnded("failed", repeated) if overtaken else None
+    if place == record.session or record.session in archive.family(place).conversation.chain:
+        row = stored_input(archive, record, text)
+        return None if row is None else list(_messages(archive, place, row))
+    # A fork's copies keep their times, and the input itself may have gone into a summary.
+    messages = list(_messages(archive, place, 0))
+    copy = next((each.id for each in messages if each.is_prompt and each.timestamp == record.timestamp), None)
+    return [each for each in messages if (each.id > copy if copy else (each.timestamp or 0) > record.timestamp)]
+
+
+def _replies(messages: list[Message]) -> Iterator[Message]:
+    """Those before the next prompt."""
+    for message in messages:
+        if message.is_prompt:
+            return
+        if message.role == "assistant" and message.kind == "message" and not message.calls and not message.label:
+            yield message
+
+
+def ended_in_hermes(archive: Archive, record: RunRecord, ended: RunEnded) -> RunRecord:
+    """With the mark after which no row is the run's own: its reply, or the last row of a run that went wrong."""
+    if ended.outcome == "delivered":
+        replies = list(_replies(_since_input(archive, record._replace(outcome="delivered", reply_id=0)) or []))
+        mark = replies[-1].id if replies else 0
+    else:
+        mark = Appender(archive).highest_id()
+    return record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=mark, reply_timestamp=None)
+
+
+def _marked_reply(archive: Archive, record: RunRecord) -> str | None:
+    """A row's id alone proves nothing: a database that was made anew gives it to another row."""
+    if record.outcome != "delivered" or not (place := place_of(archive, record)):
+        return None
+    row = Appender(archive).row_in(archive.family(place).conversation.chain, record.reply_id)
+    if row is None or row.role != "assistant" or (record.reply_timestamp or row.timestamp) != row.timestamp:
+        return None
+    return decode(row).text
+
+
+def _unmarked_reply(archive: Archive, record: RunRecord, since: list[Message]) -> str | None:
+    """Of a run that died before it could note its ending, or of one that 0.1.0 gave to Hermes."""
+    if record.outcome not in (None, "delivered"):
+        return None
+    if record.reply_timestamp is not None:
+        own = [each for each in since if each.timestamp == record.reply_timestamp]
+        return next((each.text for each in _replies(own)), None)
+    # What Hermes stored for an attempt that went wrong can look like a reply, and is none.
+    replies = [each for each in _replies(since) if record.outcome or each.id > record.reply_id]
+    rows = archive.stored.by_id([each.id for each in replies])
+    # Only a model's reply has a finish reason. A message that a cron job mirrors into the chat has none.
+    by_model = [each for each in replies if each.id in rows and rows[each.id].finish_reason]
+    found = by_model or (replies if record.outcome == "delivered" else [])
+    return found[-1].text if found else None
+
+
+def _resumed_reply(archive: Archive, record: RunRecord) -> str | None:
+    """A run that the user resumed goes on under another record, which has no input of its own."""
+    later = archive.notes.run_after(record)
+    while later and later.engine == "builtin" and stored_input(archive, later) is None:
+        if later.outcome == "delivered":
+            return _marked_reply(archive, later)
+        later = archive.notes.run_after(later)
+    return None
+
+
+def earlier_ending(archive: Archive, record: RunRecord, request: Request) -> RunEnded | RunRecord | None:
+    """How a repeated input's run ended; or its record, if it is still to be finished; or None if nothing was stored."""
+    if archive.profile != own_profile() and own_profile().exists and (ended := _ending_elsewhere(record, request)):
+        return ended
+    repeated = _("This input was sent before; nothing new was stored.")
+    if (reply := _marked_reply(archive, record)) is not None:
+        return RunEnded("delivered", repeated, reply)
+    since = _since_input(archive, record, request.text)
+    if (reply := _unmarked_reply(archive, record, since or [])) is not None:
+        return RunEnded("delivered", repeated, reply)
+    if record.outcome == "delivered":
+        return RunEnded("failed", _("This input was answered before, but its reply is no longer in the history."))
+    if since is None:
+        return None
+    if (reply := _resumed_reply(archive, record)) is not None:
+        return RunEnded("delivered", repeated, reply)
+    if any(message.is_prompt for message in since):
+        return RunEnded("failed", _("This input got no reply, and a later one has overtaken it. Nothing was sent."))
+    return record
+
+
+def _ending_elsewhere(record: RunRecord, request: Request) -> RunEnded | None:
+    """Of a run that moved to our own profile. Only the user can finish it there: the provider may be another."""
+    with closing(Archive(own_profile(), read_only=True)) as own:
+        moved = own.notes.run(record.input_id)
+        if moved is None or moved.timestamp != record.timestamp:
+            return None
+        if not isinstance(ending := earlier_ending(own, moved, request), RunRecord):
+            return ending
+    command = ["hermes-tui", "send", "-p", own.profile.name, moved.conversation, "--input-id", _given_id(request)]
+    text = _("This input's run moved to another profile and did not finish. Repeat it there: {command} TEXT")
+    return RunEnded("failed", text.format(command=shlex.join(command)))

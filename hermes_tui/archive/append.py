@@ -55,5 +55,9 @@ class Appender(Writer):
         url = self._store.sessions.model_config(session_id).get("base_url")
         return url.strip() if isinstance(url, str) else ""
 
+    def row_in(self, chain: Sequence[str], row_id: int) -> Row | None:
+        messages = self._union.messages
+        return messages.rows([row_id]).get(row_id) if any(row_id in messages.ids(each) for each in chain) else None
+
     def input_row(self, run: RunRecord) -> int | None:
         return self._store.messages.find_input(run.session, run.after_id, run.timestamp)

@@ -10,7 +10,9 @@ class RunRecord(NamedTuple):
 
     input_id: str
     conversation: str
+    """Where the run was last: a fork, if it had to leave."""
     session: str
+    """Where the input was stored."""
     after_id: int
     timestamp: float
     engine: str = "builtin"
@@ -20,6 +22,8 @@ class RunRecord(NamedTuple):
     reply_id: int = 0
     calls: tuple[ModelUsage, ...] = ()
     """Each model call that the input caused."""
+    reply_timestamp: float | None = None
+    """Written before the reply is stored, and zero until then. None where Hermes stamps the rows, and from 0.1.0."""
 
 
 class ConversationFacts(TypedDict, total=False):

@@ -73,6 +73,18 @@ class Journal:
         self._record = record
         self.archive.notes.save_run(record)
 
+    def _note_reply(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Stamp a reply before storing it, so that after a kill a repeat can tell it from another program's row."""
+        if not (self._record and self._request.repeatable and len(rows) == 1):
+            return rows
+        if rows[0].role != "assistant" or rows[0].tool_calls:
+            return rows
+        with tolerating(UserError):
+            moment = rows[0].timestamp or self._writer.next_timestamp(self.position.tip)
+            self._save(self._record._replace(reply_timestamp=moment))
+            return [rows[0]._replace(timestamp=moment)]
+        return rows
+
     def begin(self, earlier: RunRecord | None) -> None:
         try:
             self._store_input(earlier)
@@ -97,9 +109,12 @@ class Journal:
         conversation = session if new_session else self.conversation
         after = self._writer.highest_id()
         if earlier:
-            self._save(earlier._replace(outcome=None))
+            self._save(earlier._replace(outcome=None, reply_timestamp=0))
         elif request.action in ("send", "resume"):
-            self._save(RunRecord(request.input_id, conversation, session, after, moment))
+            record = RunRecord(request.input_id, conversation, session, after, moment, reply_timestamp=0)
+            self._save(record)
+            if self.archive is not self._origin:  # A repeat of the input id is looked up where it was first sent.
+                self._origin.notes.save_run(record)
         if new_session:
             if request.chat:
                 self._origin.notes.set_chat_session(request.chat, session)
@@ -137,10 +152,14 @@ class Journal:
         self._move_where_writable(force=elsewhere)
         self._start(self._blank._replace(id=new_session_id(), parent_id=self.position.tip), rows, charge)
         with tolerating(UserError):
+            if self._record:  # A repeat goes on here, where the model can see which calls have run.
+                self._save(self._record._replace(conversation=self.conversation))
+        with tolerating(UserError):
             if self._request.chat and self.archive is self._origin:
                 self.archive.notes.set_chat_session(self._request.chat, self.conversation)
 
     def add(self, rows: Sequence[Row], charge: Charge | None = None) -> None:
+        rows = self._note_reply(rows)
         try:
             self.position, stored = self._writer.append(self.position, rows, charge)
             self.rows += stored
@@ -203,8 +222,9 @@ class Journal:
             reply_id = self.position.last_live_id if ended.outcome == "delivered" else self._record.reply_id
             record = self._record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=reply_id)
             with tolerating(UserError):
-                if self.archive is not self._origin:  # A repeat of the input id is looked up where it was first sent.
-                    self._origin.notes.save_run(record._replace(reply_id=0))
+                if self.archive is not self._origin:
+                    where = self._target.position.chain[0] if not self.starts_session else record.conversation
+                    self._origin.notes.save_run(record._replace(conversation=where, reply_id=0))
                 self.archive.notes.save_run(record._replace(conversation=self.conversation))
                 # With a stranger's row among ours, the next request does not extend the last.
                 last_id = None if self.position.has_waiting_prompt else self.position.last_live_id

@@ -10,7 +10,7 @@ from hermes_tui.agent.builtin.tools.approvals import Approvals, Denied
 from hermes_tui.agent.builtin.tools.patches import file_sections
 from hermes_tui.agent.builtin.tools.paths import is_credential, resolved
 from hermes_tui.agent.builtin.tools.registry import Arguments, Tool, ToolError
-from hermes_tui.agent.process import run_process
+from hermes_tui.agent.process import run_command, run_process
 from hermes_tui.system.processes import helper_command
 from hermes_tui.text.i18n import _
 
@@ -100,7 +100,7 @@ class Workspace:
             return {"output": "", "exit_code": -1, "error": str(denied)}
         seconds = max(1, min(arguments.get("timeout") or self._seconds, max(self._seconds, _LONGEST_COMMAND_SECONDS)))
         bash = shutil.which("bash") if os.name != "nt" else None
-        finished = await run_process(
+        finished = await run_command(
             [bash, "-c", command] if bash else command,
             folder=folder,
             environment=self._environment,

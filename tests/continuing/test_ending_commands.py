@@ -1,0 +1,85 @@
+"""However a command ends, all that it started ends too, and nothing else."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from hermes_tui.agent import process
+from hermes_tui.system import processes
+from hermes_tui.system.processes import helper_command, is_running
+from tests.continuing.driver import until
+from tests.support.model_server import Step
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's setsid and timeout")
+SLEEPER = "sh -c 'echo $$ >> pids; exec sleep 25'"
+RUNAWAYS = [f"timeout 25 {SLEEPER} &", f"setsid {SLEEPER} &", f"(setsid {SLEEPER} &);"]
+UNMARKED = f"(env -i {shutil.which('setsid')} {SLEEPER} &);"
+DEAF = f"(trap '' TERM; setsid {SLEEPER} &);"
+
+
+def pids():
+    return [int(pid) for pid in Path("pids").read_text().split()] if Path("pids").exists() else []
+
+
+@pytest.fixture
+def bystander():
+    with subprocess.Popen(["sleep", "25"], start_new_session=True) as running:
+        yield
+        survived = running.poll() is None
+        running.kill()
+    assert survived
+
+
+@pytest.fixture(params=["proc", "psutil"])
+def looks_by(request, monkeypatch):
+    """macOS and Windows take the second way."""
+    for module in (process, processes):
+        monkeypatch.setattr(module, "HAS_PROC", request.param == "proc")
+    return request.param
+
+
+async def test_a_cancel_ends_those_that_left_the_group(agent, server, bystander, looks_by):
+    starts = [*RUNAWAYS, DEAF, *([UNMARKED] if looks_by == "proc" else [])]
+    server.script, agent.answers = [Step(calls=[("terminal", {"command": " ".join([*starts, "sleep 25"])})])], ["once"]
+    run = agent.start()
+    await until(lambda: len(pids()) == len(starts))
+    run.cancel()
+    assert (await run).outcome == "cancelled"
+    if looks_by == "psutil":  # There, nobody waits for the signal to land.
+        await asyncio.wait_for(until(lambda: not any(map(is_running, pids()))), 10)
+    assert list(filter(is_running, pids())) == []
+
+
+@pytest.mark.parametrize(("end", "status"), [("sleep 25", 124), ("kill -9 0", 137), ("exit 3", 3)])
+async def test_so_do_the_time_limit_and_the_commands_own_end(agent, bystander, end, status):
+    wait = "until [ $(cat pids 2>&- | wc -l) = 4 ]; do sleep 0.01; done;"
+    arguments = {"command": " ".join([*RUNAWAYS, UNMARKED, wait, end]), "timeout": 2 if status == 124 else 60}
+    assert (await agent.call("terminal", arguments, "once"))["exit_code"] == status
+    assert list(filter(is_running, pids())) == []
+
+
+async def test_a_command_may_tidy_up_and_is_stopped_even_if_we_are_killed():
+    command = f"trap 'touch tidied' TERM; setsid {SLEEPER} & wait"
+    call = f"run_command({command!r}, folder='.', environment=os.environ, seconds=60, limit=9)"
+    *python, code = helper_command("hermes_tui.agent.process", "run_command")
+    with subprocess.Popen([*python, code.replace("run_command()", f"import asyncio, os; asyncio.run({call})")]) as we:
+        await until(pids)
+        we.kill()
+    await asyncio.wait_for(until(lambda: Path("tidied").exists() and not is_running(pids()[0])), 20)
+
+
+def test_a_process_is_told_from_a_zombie_and_from_an_earlier_one_with_its_pid(looks_by):
+    started = psutil.Process().create_time()
+    assert [is_running(os.getpid(), each) for each in (None, started, started - 60)] == [True, True, False]
+    with subprocess.Popen(["true"]) as child:
+        while psutil.Process(child.pid).status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.005)
+        assert not is_running(child.pid)
+    assert [is_running(pid) for pid in (child.pid, -1, 10**30)] == [False] * 3
