@@ -11,6 +11,9 @@ from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import tolerating
 
+SCRIPTED = Provider("scripted", "scripted-demo", "demo://offline", context_length=200_000)
+"""The demo's model, which follows a script in this process."""
+
 
 def config_folder(profile: Profile) -> Path:
     """A profile of our own that has no provider settings borrows those of the active Hermes profile."""
@@ -29,7 +32,10 @@ def provider_override(archive: Archive, settings: Settings, model: str = "") -> 
 
 
 def provider_for(archive: Archive, settings: Settings, model: str = "") -> Provider:
-    return ProfileConfig(config_folder(archive.profile)).provider(provider_override(archive, settings, model))
+    override = provider_override(archive, settings, model)
+    if archive.profile.kind == "demo" and not override.base_url:
+        return SCRIPTED
+    return ProfileConfig(config_folder(archive.profile)).provider(override)
 
 
 def takes_images(archive: Archive, settings: Settings, model: str = "") -> bool | None:
@@ -42,7 +48,10 @@ def takes_images(archive: Archive, settings: Settings, model: str = "") -> bool 
 def known_models(archive: Archive, settings: Settings) -> list[str]:
     """The names that the profile's files know at its endpoint, the chosen one first. No server is asked."""
     with tolerating(UserError):
-        return ProfileConfig(config_folder(archive.profile)).known_models(provider_override(archive, settings))
+        override = provider_override(archive, settings)
+        if archive.profile.kind == "demo" and not override.base_url:
+            return [SCRIPTED.model]
+        return ProfileConfig(config_folder(archive.profile)).known_models(override)
     return []
 
 
