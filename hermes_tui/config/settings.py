@@ -17,7 +17,7 @@ class ProviderSettings(NamedTuple):
     base_url: str = ""
     model: str = ""
     key_env: str = ""
-    protocol: Literal["", "chat", "messages"] = ""
+    protocol: Literal["", "chat", "messages", "responses"] = ""
     context_length: int = 0
     max_tokens: int = 0
 

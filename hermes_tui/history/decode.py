@@ -14,7 +14,7 @@ FIELD_SEPARATOR = "\x01"
 DISPATCHING_TOOL = "tool_call"
 """Hermes offers its less used tools through this one."""
 _IMAGE_TYPES = ("image_url", "image", "input_image")
-_LABELS_BY_FINISH = {"length": "cut_off", "incomplete": "cut_off", "error": "failed"}
+_LABELS_BY_FINISH = {"length": "cut_off", "incomplete": "cut_off", "error": "failed", "content_filter": "failed"}
 
 
 def stored_content(content: str | None) -> object:

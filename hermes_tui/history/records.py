@@ -138,6 +138,7 @@ class Row(NamedTuple):
     reasoning_content: str | None = None
     reasoning_details: str | None = None
     codex_message_items: str | None = None
+    codex_reasoning_items: str | None = None
     api_content: str | None = None
     finish_reason: str | None = None
     display_kind: str | None = None

@@ -20,8 +20,8 @@ from hermes_tui.system.log import tolerating
 
 _COLUMNS = (
     "id timestamp observed _compressed_summary role content tool_calls tool_call_id tool_name reasoning "
-    "reasoning_content reasoning_details codex_message_items api_content finish_reason display_kind display_metadata "
-    "message_uid absorbed_message_uids"
+    "reasoning_content reasoning_details codex_message_items codex_reasoning_items api_content finish_reason "
+    "display_kind display_metadata message_uid absorbed_message_uids"
 )
 MESSAGE_COLUMNS = frozenset(_COLUMNS.split())
 """Those that we read."""

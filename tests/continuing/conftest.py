@@ -4,7 +4,7 @@ from hermes_tui.config.profiles import Profile
 from tests.continuing.driver import Driver
 
 
-@pytest.fixture(params=["chat", "messages"])
+@pytest.fixture(params=["chat", "messages", "responses"])
 def protocol(request, history, server, agent):
     """Runs a test once for each protocol."""
     server.configure(history.home, request.param)

@@ -51,7 +51,8 @@ class Driver:
         """Have the model call one tool, and return the result that it is then sent."""
         self.server.script, self.answers, self.questions = [Step(calls=[(name, arguments)])], list(answers), []
         assert (await self.send(**request)).outcome == "delivered"
-        content = self.server.requests[-1]["messages"][-1]["content"]
+        last = (self.server.requests[-1].get("messages") or self.server.requests[-1]["input"])[-1]
+        content = last.get("output") or last["content"]
         return json.loads(content if isinstance(content, str) else content[0]["content"])
 
     def inspect(self, text, session="a", **request):
@@ -89,15 +90,25 @@ def query(path, sql, *values):
         return connection.execute(sql, values).fetchall()
 
 
+def system_prompt(body):
+    return body.get("instructions") or (
+        body["system"][0]["text"] if "system" in body else body["messages"][0]["content"]
+    )
+
+
 def texts(body):
-    """What a request's user and assistant messages say, in either protocol."""
+    """What a request's user and assistant messages say, in any protocol."""
     found = []
-    for message in body["messages"]:
-        content = message["content"] if message["role"] in ("user", "assistant") else None
+    for message in body.get("messages") or body["input"]:
+        content = message["content"] if message.get("role") in ("user", "assistant") else None
         found += [content] if isinstance(content, str) else [part["text"] for part in content or () if "text" in part]
     return found
 
 
 def extends(later, earlier):
-    later, earlier = without_markers(later), without_markers(earlier)
-    return {**later, "messages": later["messages"][: len(earlier["messages"])]} == earlier
+    later, earlier, history = (
+        without_markers(later),
+        without_markers(earlier),
+        "input" if "input" in later else "messages",
+    )
+    return {**later, history: later[history][: len(earlier[history])]} == earlier

@@ -10,14 +10,14 @@ from hermes_tui.agent.builtin.repair import UNKNOWN_RESULT
 from hermes_tui.config.provider import Provider
 from hermes_tui.config.settings import Price
 from hermes_tui.history.records import Row
-from tests.continuing.driver import texts
+from tests.continuing.driver import system_prompt, texts
 from tests.support.commands import cli
 from tests.support.history import call
 from tests.support.model_server import ModelServer, Step
-from tests.support.provider_rules import check_chat, check_messages
+from tests.support.provider_rules import check_chat, check_messages, check_responses
 from tests.support.samples import HOMES, expected
 
-CHECKS = {"chat": check_chat, "messages": check_messages}
+CHECKS = {"chat": check_chat, "messages": check_messages, "responses": check_responses}
 
 
 async def test_a_missing_result_is_stubbed_and_a_stray_one_dropped(agent, history, server, protocol):
@@ -61,7 +61,7 @@ def random_row(dice, row_id):
 @pytest.mark.parametrize("policy", ["full", "window"])
 @pytest.mark.parametrize("kind", CHECKS)
 def test_any_rows_make_a_valid_request(kind, policy):
-    dice, context = random.Random(4), Context(Provider("custom", "m", "", kind), "System.", [], policy, 300)
+    dice, context = random.Random(4), Context(Provider("custom", "mistral", "", kind), "System.", [], policy, 300)
     for _ in range(400):
         rows = [random_row(dice, row_id) for row_id in range(1, dice.randrange(2, 14))]
         body = context.prepare([*rows, Row(99, "user", "latest")]).body
@@ -99,7 +99,7 @@ def test_every_sample_conversation_yields_a_valid_request(sample_home, server, n
         CHECKS[kind](body)
         assert texts(body)[-1].endswith("next question")
         if prompt := known["sessions"][conversation["tip"]]["system_prompt"]:
-            assert (body["messages"][0]["content"] if kind == "chat" else body["system"][0]["text"]) == prompt
+            assert system_prompt(body) == prompt
     assert ((home / "state.db").read_bytes(), server.requests) == (before, [])
 
 

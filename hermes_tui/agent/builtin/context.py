@@ -72,7 +72,7 @@ class Context:
         return self.policy == "compress" and near_limit and worthwhile
 
     def prepare(self, rows: Sequence[Row]) -> Prepared:
-        turns, repairs = repaired(rows)
+        turns, repairs = repaired(rows, sends_images=self.provider.takes_images is not False)
         system, tools = estimate_tokens(self.system), estimate_tokens(json.dumps(self.tools)) if self.tools else 0
         sizes, budget = list(map(turn_tokens, turns)), self.limit - system - tools
         start = self._window_start(sizes, budget) if self.policy == "window" else 0

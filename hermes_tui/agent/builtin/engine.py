@@ -55,7 +55,14 @@ class BuiltinEngine:
 
     async def client(self, provider: Provider) -> Client:
         identity = repr(
-            (provider.base_url, provider.protocol, provider.name, provider.key.value, provider.extra_headers)
+            (
+                provider.base_url,
+                provider.protocol,
+                provider.name,
+                provider.key.value,
+                provider.extra_headers,
+                provider.proxies,
+            )
         )
         if identity not in self._clients:
             self._clients[identity] = await asyncio.to_thread(Client, provider)

@@ -45,8 +45,9 @@ def make_plan(
     same_model = facts.get("binding") == binding
     extends = same_model and facts.get("last_id") == target.position.last_live_id and not request.forks
     learnt = facts.get("window") if same_model else None
-    window = provider.context_length or listed_context_window(provider.model, provider.name, provider.base_url)
-    window = window or learnt
+    window = (
+        provider.context_length or learnt or listed_context_window(provider.model, provider.name, provider.base_url)
+    )
     context = Context(
         provider,
         system,
