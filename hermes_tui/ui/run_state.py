@@ -28,6 +28,7 @@ class RunState:
     waiting: events.Waiting | None = None
     """Set while the run only waits for sub-agents."""
     question: Question | None = None
+    place: events.Located | None = None
     is_typed: bool = True
     """False for a prompt that is sent again: that is no draft."""
 
@@ -54,6 +55,8 @@ class RunState:
             self.waiting, self.status = event if event.goals else None, ""
         elif isinstance(event, events.CallFinished):
             self.usage = total([self.usage, event.usage])
+        elif isinstance(event, events.Located):
+            self.place = event
         elif isinstance(event, events.InputStored):
             self.input_stored = True
         elif isinstance(event, events.StepStored):

@@ -33,7 +33,7 @@ async def test_a_reply_streams_in_and_is_stored_once(chat, server):
     async with running(chat.home) as ui:
         await ui.press("c", *"line 1", "ctrl+j", *"quit", "enter")
         await ui.see("你好, friend")
-        assert all(fact in ui.text() for fact in ("To a", "test-model", server.url, "built-in"))
+        assert all(fact in ui.text() for fact in ("─ hello ─", "test-model", server.url, "built-in"))
         hold.set()
         await finished(ui)
         assert ui.text().count("你好, friend") == 1 and draft(ui) == ""
@@ -119,11 +119,11 @@ async def test_a_refused_key_is_named_and_enter_tries_again(chat, server):
 
 async def test_drafts_belong_to_their_conversation_and_survive_a_restart(chat):
     async with running(chat.home) as ui:
-        await ui.press("c", *"for a", "escape", "escape", "j", "c", *"for other", "ctrl+q")
+        await ui.press("c", *"for a", "escape", "escape", "escape", "j", "c", *"for other", "ctrl+q")
     async with running(chat.home) as ui:
         await ui.press("c")
         assert draft(ui) == "for a"
-        await ui.press("escape", "escape", "j", "c")
+        await ui.press("escape", "escape", "escape", "j", "c")
         assert draft(ui) == "for other"
 
 
@@ -220,7 +220,7 @@ async def test_typing_ahead_never_answers_an_approval(chat, server, tmp_path):
 
 async def test_a_fork_stays_a_fork_after_a_look_at_the_reader(chat):
     async with running(chat.home, "a") as ui:
-        await ui.press("[", "E", "tab", "c", "enter")
+        await ui.press("[", "E", "ctrl+o", "c", "enter")
         await ui.see("Understood.")
     assert len(chat.rows("a")) == 2
 
@@ -239,16 +239,16 @@ async def test_every_answer_to_a_long_question_is_in_view(chat, server, size):
 
 async def test_an_abandoned_edit_gives_the_draft_back(chat):
     async with running(chat.home) as ui:
-        await ui.press("c", *"mine", "tab", "[", "E")
+        await ui.press("c", *"mine", "ctrl+o", "[", "E")
         assert draft(ui) == "hello\nmine"
-        await ui.press("escape", "c")
+        await ui.press("escape", "escape", "c")
         assert draft(ui) == "mine"
 
 
 async def test_going_to_the_list_leaves_a_chat_that_never_began(chat):
     async with running(chat.home) as ui:
         await ui.press("ctrl+n", "tab", "tab", "c")
-        await ui.see("To a")
+        await ui.until(lambda: ui.text().count("─ hello ─") == 2)
 
 
 async def test_a_running_reply_can_be_left_and_found_again(chat, server):

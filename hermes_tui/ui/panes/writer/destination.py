@@ -1,9 +1,11 @@
 """Where the next message goes, how that is shown, and the ways to change it."""
 
 import asyncio
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from textual import work
+from textual.content import Content
 from textual.message import Message
 
 from hermes_tui.agent.engines import Engines, choose_engine
@@ -12,6 +14,7 @@ from hermes_tui.agent.inspection import Destination
 from hermes_tui.agent.request import EngineName, Policy, Request
 from hermes_tui.agent.target import folder_for
 from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.archive.results import ConversationKey
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import shown_path
@@ -35,6 +38,11 @@ POLICIES: dict[Policy, str] = {
 _GAUGE = 8
 
 
+def _require_one_of(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise UserError(_("“{name}” is none of these: {known}.").format(name=one_line(name), known=", ".join(known)))
+
+
 class DestinationFrame(WriterFrame):
     class HintsChanged(Message):
         pass
@@ -42,13 +50,26 @@ class DestinationFrame(WriterFrame):
     def __init__(self, archive: Archive) -> None:
         super().__init__()
         self.archive = archive
+        self.key: ConversationKey | None = None
         self.family: Family | None = None
+        self.heading = ""
+        self.models: dict[ConversationKey | None, str] = {}
+        """Those that the user has chosen, for each conversation."""
         self.policy: Policy | None = None
+        self.fork_whole = False
         self.fork_after: int | None = None
         self.fork_before: int | None = None
         self.destination = Destination("…")
         self.run_loop = RunLoop(self.app.settings, self.post_message)
-        self._wanted_engine = self._model = ""
+        self._wanted_engine = ""
+
+    @property
+    def model(self) -> str:
+        return self.models.get(self.key, "")
+
+    @property
+    def attached_share(self) -> float:
+        return 0
 
     @property
     def engines(self) -> Engines:
@@ -60,8 +81,14 @@ class DestinationFrame(WriterFrame):
 
     def request(self, text: str = "") -> Request:
         session = self.family.conversation.id if self.family else None
-        request = Request(session, text, model=self._model, policy=self.policy)
+        request = Request(session, text, model=self.model, policy=self.policy, fork=self.fork_whole)
         return replace(request, fork_after=self.fork_after, fork_before=self.fork_before)
+
+    def retitle(self) -> None:
+        title = self.heading if self.family else _("A new conversation")
+        if self.request().forks:
+            title = _("A fork of “{title}”").format(title=title) if self.fork_whole else _("A fork from this message")
+        self.border_title = Content(one_line(title))
 
     def tell(self, problem: str, *, offer_builtin: bool = False) -> None:
         offer = _("{key} switches the engine.").format(key=self.app.keymap.shown("engine"))
@@ -84,6 +111,10 @@ class DestinationFrame(WriterFrame):
             problem = f"{problem}\n{way_out}"
         self.redraw(problem if problem or earlier.problem else None)
         self.post_message(self.HintsChanged())
+        self.destination_found()
+
+    def destination_found(self) -> None:
+        pass
 
     @work(group="warm", description="")
     async def warm(self) -> None:
@@ -111,8 +142,10 @@ class DestinationFrame(WriterFrame):
         ]
         lines = [first, second] if where.model else [second]
         if where.share is not None:
-            bar = gauge(where.share, _GAUGE, colours.warning if where.share > 0.8 else colours.good, colours)
+            share = where.share + self.attached_share
+            bar = gauge(share, _GAUGE, colours.warning if share > 0.8 else colours.good, colours)
             filling = [span(f"{_('context')} ", colours.quiet), *bar, span(f" {where.share:.0%}", colours.quiet)]
+            filling += [span(f" + {self.attached_share:.0%}", colours.accent)] * (self.attached_share >= 0.005)
             # It goes where it fits whole, since half a gauge on the next line means nothing.
             roomy = next((line for line in lines if width_of([*line, dot, *filling]) <= cells), None)
             if roomy is None:
@@ -121,27 +154,43 @@ class DestinationFrame(WriterFrame):
                 roomy += [dot, *filling]
         return lines
 
-    def action_engine(self) -> None:
-        self._wanted_engine = "builtin" if self.engine == "hermes" else "hermes"
+    def action_engine(self, name: str = "") -> None:
+        _require_one_of(name or "builtin", ("builtin", "hermes"))
+        self._wanted_engine = name or ("builtin" if self.engine == "hermes" else "hermes")
         self.tell("")
         self.find_destination()
         self.warm()
 
-    def _choose_model(self, model: str) -> None:
-        self._model = model
+    def choose_policy(self, name: str) -> None:
+        _require_one_of(name, POLICIES)
+        self.policy = next(policy for policy in POLICIES if policy == name)
+        self.app.say(_(POLICIES[self.policy]))
         self.find_destination()
 
-    def action_model(self) -> None:
+    def _choose_model(self, model: str) -> None:
+        self.models[self.key] = model
+        self.find_destination()
+
+    def action_model(self, name: str = "") -> None:
+        if name:
+            self._choose_model(name)
+        else:
+            self.pick_model(self._choose_model)
+
+    async def model_names(self) -> list[str]:
+        with tolerating(UserError):
+            return await asyncio.wrap_future(self.run_loop.submit(self.engines.models()))
+        return []
+
+    def pick_model(self, then: Callable[[str], object]) -> None:
         picker = Picker(_("Choose a model"), [Choice(_("The profile's model"), "")], as_typed=str)
-        self.app.ask(picker, self._choose_model)
+        self.app.ask(picker, then)
         self._offer_models(picker)
 
     @work(exclusive=True, group="models", description="")
     async def _offer_models(self, picker: Picker[str]) -> None:
-        with tolerating(UserError):
-            names = await asyncio.wrap_future(self.run_loop.submit(self.engines.models()))
-            if picker.is_attached:
-                picker.extend([Choice(name, name) for name in names])
+        if (names := await self.model_names()) and picker.is_attached:
+            picker.extend([Choice(name, name) for name in names])
 
     def action_provider(self) -> None:
         self.app.ask(ProviderForm(self.engines.entered_provider()), self._enter_provider)
@@ -150,13 +199,12 @@ class DestinationFrame(WriterFrame):
         self.engines.enter_provider(entered)
         if entered.base_url and self.engine == "hermes":
             self._wanted_engine = "builtin"
-        self._choose_model("")
-
-    def action_inspect(self) -> None:
-        self._inspect(self.engines, self.request(self.draft.text))
+        self.models.clear()
+        self.find_destination()
 
     @work(exclusive=True, group="inspect", description="")
     @shows_errors
-    async def _inspect(self, engines: Engines, request: Request) -> None:
+    async def inspect(self, request: Request) -> None:
+        engines = self.engines
         inspection = await in_thread(lambda checkpoint: engines.inspect(request))
         self.app.push_screen(inspector_dialog(self.app, inspection, hermes_engine=self.engine == "hermes"))

@@ -1,5 +1,7 @@
 """The writer's widgets, and how they share its height."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import ClassVar
 
 from textual import events
@@ -7,13 +9,16 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
+from textual.message import Message
 from textual.widgets import TextArea
 
 from hermes_tui.history.usage import Usage
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import sanitise
+from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.base import BaseApp
+from hermes_tui.ui.panes.writer.menu import Menu
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.widgets.question_view import QuestionView
 from hermes_tui.ui.widgets.text_box import copy_selection, refuse_paste, with_priority
@@ -21,7 +26,7 @@ from hermes_tui.ui.widgets.text_view import TextView
 
 LONGEST_DRAFT = 200_000
 # In lines.
-_BORDER, _SMALLEST, _TALLEST_HEADER, _TALLEST_DRAFT = 2, 6, 12, 10
+_BORDER, _SMALLEST, _TALLEST_HEADER, _TALLEST_DRAFT, _TALLEST_MENU = 2, 6, 12, 10, 8
 _BARS, _QUESTION_LINES, _HEADER_BESIDE_QUESTION = 3, 6, 4
 
 
@@ -29,12 +34,34 @@ class DraftBox(TextArea):
     BINDINGS: ClassVar[list[BindingType]] = with_priority(TextArea.BINDINGS)
     app: BaseApp
 
+    @dataclass
+    class Paged(Message):
+        """A page key, with nothing to scroll here."""
+
+        movement: Movement
+
     def __init__(self) -> None:
-        super().__init__(compact=True, highlight_cursor_line=False, placeholder=_("Write a message"))
+        placeholder = _("Write a message · @ attaches a file · / lists commands")
+        super().__init__(compact=True, highlight_cursor_line=False, placeholder=placeholder)
         self.cursor_blink = False
 
     def action_copy(self) -> None:
-        copy_selection(self.app, self.selected_text)
+        if self.text and not self.selected_text:  # Otherwise the key quits, and the next letters go to the shell.
+            self.app.say(_("Nothing is selected. {key} quits.").format(key=self.app.keymap.shown("quit_now")))
+        else:
+            copy_selection(self.app, self.selected_text)
+
+    def action_cursor_page_up(self) -> None:
+        if self.max_scroll_y:
+            super().action_cursor_page_up()
+        else:
+            self.post_message(self.Paged("page_up"))
+
+    def action_cursor_page_down(self) -> None:
+        if self.max_scroll_y:
+            super().action_cursor_page_down()
+        else:
+            self.post_message(self.Paged("page_down"))
 
     def replace_all(self, text: str) -> None:
         self.load_text(sanitise(text))
@@ -52,20 +79,34 @@ class WriterFrame(Vertical, inherit_bindings=False):
     def __init__(self) -> None:
         super().__init__(classes="pane")
         self.draft = DraftBox()
-        self._problem = ""
+        self.menu = Menu()
+        self.problem = self._remark = ""
+        self._scheduled: set[Callable[[], object]] = set()
         self._header = TextView(lambda cells: [*self.header(cells), *self._problem_lines()], "header", focusable=False)
 
     def header(self, cells: int) -> list[Spans]:
         raise NotImplementedError
 
     def compose(self) -> ComposeResult:
-        yield from (self._header, self.draft)
+        yield from (self._header, self.menu, self.draft)
+
+    def throttled(self, seconds: float, method: Callable[[], object]) -> None:
+        def fire() -> None:
+            self._scheduled.discard(method)
+            method()
+
+        if method not in self._scheduled:
+            self._scheduled.add(method)
+            self.set_timer(seconds, fire)
 
     def fit(self) -> None:
         """Share out the column's height. A question's answers come first, then its text, the header and the reader."""
         lines = max(1, self.app.size.height - _BARS - _BORDER)
         question = next((child for child in self.children if isinstance(child, QuestionView)), None)
         inside = (lines if question else max(min(lines, _SMALLEST), lines * 3 // 4)) - _BORDER
+        menu = min(self.menu.count, _TALLEST_MENU, max(1, inside // 2))
+        self.menu.styles.height, self.menu.display = menu, menu > 0
+        inside -= menu
         if question:
             spare = inside - 1 - question.answer_lines - _QUESTION_LINES
             header = max(0, min(_HEADER_BESIDE_QUESTION, spare))
@@ -79,7 +120,15 @@ class WriterFrame(Vertical, inherit_bindings=False):
         self.draft.styles.max_height = 1 if question else max(1, min(_TALLEST_DRAFT, inside - header_now))
 
     def _problem_lines(self) -> list[Spans]:
-        return [[span(line, self.app.colours.warning)] for line in sanitise(self._problem).split("\n") if line]
+        colours = self.app.colours
+        told = ((self.problem, colours.warning), (self._remark, colours.accent))
+        return [[span(line, style)] for text, style in told for line in sanitise(text).split("\n") if line]
+
+    def remark(self, text: str) -> None:
+        """It stays until the draft changes."""
+        if text != self._remark:
+            self._remark = text
+            self.redraw()
 
     def show_usage(self, usage: Usage) -> None:
         """What the current input has caused so far."""
@@ -88,6 +137,7 @@ class WriterFrame(Vertical, inherit_bindings=False):
         self.border_subtitle = Content(" · ".join(facts))
 
     def redraw(self, problem: str | None = None) -> None:
-        self._problem = self._problem if problem is None else problem
+        self.problem = self.problem if problem is None else problem
         self._header.reload()
         self.fit()
+        self.call_after_refresh(self._header.action_move, "bottom" if self.problem or self._remark else "top")

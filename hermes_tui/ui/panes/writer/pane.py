@@ -1,84 +1,59 @@
-"""The writer: it opens under the reader, starts runs, and says what they do."""
+"""The writer: it opens under the reader, and turns what is entered into a message or a command."""
 
-import asyncio
+import inspect
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
-from textual import work
 from textual.binding import BindingType
-from textual.content import Content
 from textual.message import Message
 
 from hermes_tui.agent import events
 from hermes_tui.agent.recovery import Recovery
-from hermes_tui.agent.request import EngineName, Policy, Request
+from hermes_tui.agent.resending import regenerating, typed_words
 from hermes_tui.archive.archive import READ_ONLY, Archive, Family
 from hermes_tui.archive.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import ToolCall
-from hermes_tui.text.i18n import _
-from hermes_tui.text.safe import one_line
+from hermes_tui.text.i18n import _, sentences
 from hermes_tui.ui.actions import SCOPE_OF, bindings
 from hermes_tui.ui.dialogs.ask import QuestionDialog
 from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.panes.writer.destination import POLICIES, DestinationFrame
-from hermes_tui.ui.panes.writer.drafts import Drafts, joined
+from hermes_tui.ui.panes.writer.commands import Command, Doubtful, parse
+from hermes_tui.ui.panes.writer.destination import POLICIES
+from hermes_tui.ui.panes.writer.drafts import joined
 from hermes_tui.ui.panes.writer.editor import edited
-from hermes_tui.ui.panes.writer.run_loop import EventsArrived, HermesWentOn, QuestionChanged, RunHost
-from hermes_tui.ui.run_state import RunState
+from hermes_tui.ui.panes.writer.runs import RunsFrame
 from hermes_tui.ui.transcript.endings import call_name
-from hermes_tui.ui.widgets.question_view import QuestionView
-from hermes_tui.ui.workers import shows_errors
+from hermes_tui.ui.workers import in_thread
 
-_FRAME_SECONDS = 0.05
-_SAVE_SECONDS = 0.4
-_FOR_THE_NEXT_MESSAGE = ("send", "engine", "model", "inspect", "context")
+_SAVE_SECONDS, _PREVIEW_SECONDS = 0.4, 0.15
+_FOR_THE_NEXT_MESSAGE = ("engine", "model", "inspect", "context", "regenerate")
 
 
-class WriterPane(DestinationFrame):
+class WriterPane(RunsFrame):
     BINDINGS: ClassVar[list[BindingType]] = [*bindings("writer"), *bindings("run"), *bindings("global", "back")]
-
-    class RunsChanged(Message):
-        """One has begun or ended, or waits for an answer."""
-
-    class RunsProgressed(Message):
-        pass
-
-    class RowsStored(Message):
-        pass
 
     class Left(Message):
         pass
 
     @dataclass
-    class RunLocated(Message):
-        """A new conversation, a fork or a hand-off may have taken the run elsewhere."""
+    class ActionWanted(Message):
+        """A command stands for this action of the screen."""
 
-        run: RunState
-        place: events.Located
+        action: str
 
     def __init__(self, archive: Archive) -> None:
         super().__init__(archive)
         self.display = False
-        self.runs: dict[RunState, RunHost] = {}
-        self._key: ConversationKey | None = None
         self._recovery: Recovery | None = None
-        self._drafts = Drafts(self.app, self.runs)
         self._edited: tuple[str, str] | None = None
         """The draft with an old prompt put in, and without."""
-        self._question: QuestionView | None = None
-        self._scheduled: set[Callable[[], object]] = set()
-
-    @property
-    def _run(self) -> RunState | None:
-        return next((run for run in self.runs if run.key == self._key), None)
-
-    @property
-    def takes_keys(self) -> bool:
-        return self.screen.focused is not None and self in self.screen.focused.ancestors
+        self._carried: tuple[str, str] | None = None
+        """The model and the text that `/new` takes along."""
+        self._warned: tuple[str, str] | None = None
+        """An action that goes through only when it is repeated, and the draft at its first try."""
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """While a question has the focus, Enter and Esc answer it."""
@@ -87,196 +62,85 @@ class WriterPane(DestinationFrame):
     def hints(self) -> dict[str, str]:
         if self.screen.focused is not self.draft:
             return {"back": _("decline")}
-        if run := self._run:
-            hidden = [action for action in _FOR_THE_NEXT_MESSAGE if not (run.waiting and action == "send")]
-            return dict.fromkeys(hidden, "") | {"leave_writer": _("read on"), "back": _("cancel")}
-        return {"provider": _("endpoint"), "inspect": "", "context": ""} if self.destination.problem else {}
-
-    def _throttled(self, seconds: float, method: Callable[[], object]) -> None:
-        def fire() -> None:
-            self._scheduled.discard(method)
-            method()
-
-        if method not in self._scheduled:
-            self._scheduled.add(method)
-            self.set_timer(seconds, fire)
+        hidden = dict.fromkeys(_FOR_THE_NEXT_MESSAGE, "")
+        if self.menu.count:
+            return hidden | {"send": _("choose"), "newline": "", "complete_draft": _("complete"), "back": _("close")}
+        if run := self.current_run:
+            send = _("send") if run.waiting else _("steer") if self.can_steer else _("queue")
+            leave = "to_reader" if self.draft.text else "leave_writer"
+            return hidden | {"send": send, leave: _("read on"), "back": _("cancel")}
+        hints = {} if self.family else {"regenerate": ""}
+        if self.destination.problem:
+            hints |= {"provider": _("endpoint"), "inspect": "", "context": "", "regenerate": ""}
+        return hints
 
     def on_text_area_changed(self) -> None:
-        self._throttled(_SAVE_SECONDS, self.save_draft)
+        if self._warned and self._warned[1] != self.draft.text:
+            self._warned = None
+        if not self._warned:
+            self.remark("")
+        self.complete()
+        self.throttled(_SAVE_SECONDS, self.save_draft)
+        self.throttled(_PREVIEW_SECONDS, self.preview_enclosures)
+        if self.current_run:
+            self.post_message(self.HintsChanged())
 
-    def save_draft(self) -> None:
-        if self._key and self.display and self.draft.text != self._drafts.text_of(self._key):
-            if not self._drafts.text_of(self._key) and not self._run and self.app.is_running:
-                self.warm()
-            self._drafts.store(self._key, self.draft.text)
+    def _insists(self, action: str, warning: str) -> bool:
+        """False, with the warning, unless the same was just tried on the same draft."""
+        attempt = action, self.draft.text
+        repeated, self._warned = self._warned == attempt, None if self._warned == attempt else attempt
+        self.remark("" if repeated else warning)
+        return repeated
 
-    def point_at(self, key: ConversationKey | None, family: Family | None, recovery: Recovery | None) -> None:
+    def point_at(
+        self, key: ConversationKey | None, family: Family | None, recovery: Recovery | None, heading: str = ""
+    ) -> None:
         """Follow the reader."""
-        if key != self._key:
+        if key != self.key:
             self._close()
-        is_new, self._key, self._recovery = family is not self.family, key, recovery
-        self.archive, self.family = key.archive if key else self.archive, family
+        is_new, self.key, self._recovery = family is not self.family, key, recovery
+        self.archive, self.family, self.heading = key.archive if key else self.archive, family, heading
         if self.display and is_new:
-            self._retitle()
-            if not self._run:
+            self.retitle()
+            if not self.current_run:
                 self.find_destination()
 
-    def _retitle(self) -> None:
-        title = _("To {id}").format(id=self.family.conversation.tip) if self.family else _("A new conversation")
-        self.border_title = Content(one_line(_("A fork from this message") if self.request().forks else title))
-
     async def open(self) -> None:
-        if self._key is None:
+        if self.key is None:
             raise UserError(_("No conversation is open."))
         if not self.display:
             self.display, self.border_subtitle = True, None
-            self.draft.replace_all(self._drafts.text_of(self._key))
+            self.start_afresh(self.drafts.text_of(self.key))
             self.redraw(_(READ_ONLY) if self.archive.read_only else "")
             self.warm()
+        if self._carried:
+            (self.models[self.key], text), self._carried = self._carried, None
+            self.put(joined(self.draft.text, text))
         self.find_destination()
-        self._retitle()
-        await self._show_question()
-        self._take_focus()
+        self.retitle()
+        await self.show_question()
+        self.take_focus()
 
     async def open_fork(self, message_id: int, prompt: str | None) -> None:
         self.fork_after, self.fork_before = (message_id, None) if prompt is None else (None, message_id)
         await self.open()
         if prompt is not None:
-            before = self.draft.text
-            self.draft.replace_all(joined(prompt, before))
+            before = self.written
+            self.start_afresh(joined(typed_words(prompt), before))
             self._edited = self.draft.text, before
-
-    def _take_focus(self) -> None:
-        if self._question:
-            self._question.take_focus()
-        else:
-            self.screen.set_focus(self.draft)
+            await self.hold_those_of(message_id, prompt)
 
     def _close(self) -> None:
         if self.display:
             if self._edited and self._edited[0] == self.draft.text:  # The old prompt is no draft of the user's.
-                self.draft.replace_all(self._edited[1])
+                self.put(self._edited[1])
             self.save_draft()
             if self.takes_keys:
                 self.post_message(self.Left())
-            self.display = False
-            self._edited = self.fork_after = self.fork_before = None
-
-    async def _show_question(self) -> None:
-        question = self._run and self._run.question
-        if self._question and self._question.question is not question:
-            stale, self._question = self._question, None
-            if self.takes_keys:
-                self._take_focus()
-            await stale.remove()
-        if question and not self._question and self.display:
-            view = self._question = QuestionView(question, ignores_letters=True)
-            await self.mount(view, before=self.draft)
-            # Words meant for the next message must not land on the answers; Enter leads there instead.
-            if self.takes_keys and not self.draft.text:
-                view.take_focus()
-        self.fit()
-
-    async def on_question_changed(self, event: QuestionChanged) -> None:
-        event.run.question = event.question
-        self.post_message(self.RunsChanged())
-        await self._show_question()
-        if event.question and not (event.run is self._run and self.takes_keys):
-            text = _("A run is waiting for your answer. Go to the conversation marked ? and press {key}.")
-            self.app.say(text.format(key=self.app.keymap.shown("continue")), "warning")
-
-    def on_question_view_answered(self, event: QuestionView.Answered) -> None:
-        if run := self._run:
-            self.runs[run].answer(event.question, event.answer)
-
-    def _require_free(self, request: Request) -> None:
-        """While only sub-agents are at work, Hermes can take another message."""
-        if not (run := self._run):
-            return
-        key = self.app.keymap.shown("back")
-        if not run.waiting:
-            raise UserError(_("A reply is still coming. {key} cancels it.").format(key=key))
-        if not request.joins_hermes(self.engine):
-            raise UserError(_("Hermes' sub-agents are still at work. {key} cancels them.").format(key=key))
-        run.waiting = None
-
-    def _send(self, request: Request) -> None:
-        request.check()
-        self._require_free(request)
-        run = self._start(ConversationKey(self.archive, request.session or ""), request, self.engine)
-        if request.text:
-            self.draft.replace_all("")
-            self._drafts.store(run.draft_key, "")
-        self.tell("")
-
-    def _start(self, key: ConversationKey, request: Request, engine: EngineName) -> RunState:
-        run = RunState(request, key, draft_key=key)
-        self.runs[run], outcome = self.run_loop.start(run, engine)
-        self._report_crash(outcome)
-        self.post_message(self.RunsChanged())
-        return run
-
-    @work(group="runs", description="")
-    async def _report_crash(self, outcome: Future[None]) -> None:
-        await asyncio.wrap_future(outcome)
-
-    def on_hermes_went_on(self, event: HermesWentOn) -> None:
-        if all(run.key != event.key for run in self.runs):
-            self._start(event.key, Request(event.key.id, action="follow"), "hermes")
-
-    @shows_errors
-    async def on_events_arrived(self, arrived: EventsArrived) -> None:
-        run = arrived.host.run
-        for event in arrived.host.take_events():
-            run.take(event)
-            self._follow(run, event, visible=run is self._run)
-        self._throttled(_FRAME_SECONDS, self._post_progress)
-
-    def _post_progress(self) -> None:
-        self.post_message(self.RunsProgressed())
-
-    def _follow(self, run: RunState, event: events.Event, *, visible: bool) -> None:
-        match event:
-            case events.CallFinished() if visible:
-                self.show_usage(run.usage)
-            case events.Notice(text):
-                (self.tell if visible else self.app.say)(text)
-            case events.Located():
-                self.post_message(self.RunLocated(run, event))
-            case events.InputStored():
-                self.save_draft()
-                self._drafts.release(run)
-                self.post_message(self.RowsStored())
-            case events.StepStored():
-                self.post_message(self.RowsStored())
-            case events.Waiting():
-                self.post_message(self.RunsChanged())
-            case events.RunEnded():
-                self._end(run, event, visible=visible)
-
-    def move_run(self, run: RunState, key: ConversationKey) -> bool:
-        """Returns whether the screen should go where the run has gone."""
-        visible, run.key, run.highest_id = run.key == self._key, key, 0
-        if visible:
-            self._key, self.fork_after, self.fork_before = key, None, None
-        return visible
-
-    def _end(self, run: RunState, ended: events.RunEnded, *, visible: bool) -> None:
-        self.save_draft()
-        del self.runs[run]
-        if run.request.text and not run.input_stored:
-            text = self._drafts.take_back(run)
-            if visible and self.display:
-                self.draft.replace_all(text)
-        if visible and ended.reason:
-            self.tell(ended.reason, offer_builtin=ended.outcome == "failed" and self.engine == "hermes")
-        elif not visible and (ended.reason or ended.reply or run.request.text):
-            self.app.say(ended.reason or _("A reply has arrived in another conversation."))
-        if visible and self.display:
-            self._retitle()
-            self.find_destination()
-        self.post_message(self.RunsChanged())
-        self.post_message(self.RowsStored())
+            self.display = self.fork_whole = False
+            self._warned = self._edited = self.fork_after = self.fork_before = None
+            self.drop_held()
+            self.remark("")
 
     async def recover(self) -> None:
         if self._recovery is None:
@@ -285,10 +149,10 @@ class WriterPane(DestinationFrame):
 
     async def _ask_about_calls(self, calls: list[ToolCall], answers: list[str]) -> None:
         if len(answers) == len(calls):
-            self.fork_after = self.fork_before = None
+            self.fork_whole, self.fork_after, self.fork_before = False, None, None
             await self.open()
             rerun = frozenset(at for at, answer in enumerate(answers) if answer == "run")
-            self._send(replace(self.request(), action="resume", rerun=rerun))
+            self.send(replace(self.request(), action="resume", rerun=rerun))
             return
         choices = (("run", _("Run it again, as a new call")), ("skip", _("Skip it")))
         text, call = _("This call has no result. It may or may not have run."), calls[len(answers)]
@@ -296,41 +160,130 @@ class WriterPane(DestinationFrame):
         self.app.ask(dialog, lambda answer: self._ask_about_calls(calls, [*answers, answer]))
 
     async def action_send(self) -> None:
-        if self._question:
-            self._question.take_focus()
-        elif not self.draft.text.strip() and self._recovery and not self._run:
+        self.complete()
+        if self.menu.is_armed and (offer := self.menu.offer):
+            self.accept(offer)
+            if not offer.runs:
+                return
+        parsed = parse(self.draft.text)
+        if self.question:
+            self.question.take_focus()
+        elif not self.draft.text.strip() and self._recovery and not self.current_run:
             await self.recover()
+        elif parsed is None or isinstance(parsed, Doubtful):
+            if parsed is None or self._insists("send", self._doubt(parsed)):
+                await self._submit(self.draft.text, may_steer=True)
         else:
-            self._send(self.request(self.draft.text))
+            await self._obey(*parsed)
 
-    def _choose_policy(self, policy: Policy) -> None:
-        self.policy = policy
+    def _doubt(self, doubt: Doubtful) -> str:
+        if doubt.name.lower() == doubt.meant:
+            what = _("That is more than /{name} takes.").format(name=doubt.meant)
+        else:
+            what = _("There is no command /{name}.").format(name=doubt.name[:30])
+            what = sentences(what, _("Did you mean “{name}”?").format(name=f"/{doubt.meant}")) if doubt.meant else what
+        return sentences(what, _("{key} again sends it as a message.").format(key=self.app.keymap.shown("send")))
+
+    async def _submit(self, text: str, *, may_steer: bool) -> None:
+        try:
+            attachments = await self.attachments_for(text)
+        except UserError as error:
+            self.tell(sentences(error, _("Nothing was sent.")))
+            return
+        self.send_or_queue(replace(self.request(text), attachments=attachments), may_steer=may_steer)
+        self.take_input()
+        self.drop_enclosures()
+        if self.key:
+            self.drafts.store(self.key, self.written)
+
+    async def _obey(self, command: Command, argument: str) -> None:
+        """A command that fails stays in the box."""
+        if command.needs_argument and not argument:
+            raise UserError(_("/{name} needs something after it.").format(name=command.name))
+        if command.name == "queue":
+            await self._submit(argument, may_steer=False)
+            return
+        if (method := getattr(self, f"action_{command.action}", None)) is None:
+            self.post_message(self.ActionWanted(command.action))
+        elif inspect.isawaitable(result := method(argument) if command.argument else method()):
+            await result
+        self.take_input()
+        self.save_draft()
+
+    async def action_help(self) -> None:
+        await self.app.run_action("help_anywhere")
+
+    def action_begin_anew(self, text: str) -> None:
+        self._carried = self.model, text
+        self.post_message(self.ActionWanted("new_chat"))
+
+    def _require_history(self) -> None:
+        if self.family is None:
+            raise UserError(_("This conversation has not begun."))
+
+    def action_fork_here(self) -> None:
+        self._require_history()
+        self.fork_whole, self.fork_after, self.fork_before = True, None, None
+        self.retitle()
         self.find_destination()
 
-    def action_context(self) -> None:
+    async def action_regenerate(self, model: str = "") -> None:
+        archive, request = self.archive, replace(self.request(), model=model or self.model)
+        self.send(await in_thread(lambda stop: regenerating(archive, request)), is_typed=False)
+
+    def action_regenerate_with(self) -> None:
+        self._require_history()
+        self.pick_model(self.action_regenerate)
+
+    def action_compress(self) -> None:
+        self._require_history()
+        self.send(replace(self.request(), action="compress"))
+
+    def action_hand_off(self) -> None:
+        self._require_history()
+        self.send(replace(self.request(), action="hand_off"))
+
+    def action_context(self, name: str = "") -> None:
+        if name:
+            self.choose_policy(name)
+            return
         current = self.policy or self.app.settings.agent.context
         choices: list[Choice[Callable[[], None]]] = [
-            Choice(_(label), partial(self._choose_policy, policy), "✓" * (policy == current))
+            Choice(_(label), partial(self.choose_policy, policy), "✓" * (policy == current))
             for policy, label in POLICIES.items()
         ]
         if self.family:
-            compress, hand_off = replace(self.request(), action="compress"), replace(self.request(), action="hand_off")
-            choices.append(Choice(_("Compress now"), partial(self._send, compress)))
-            choices.append(Choice(_("Hand off to a fresh conversation"), partial(self._send, hand_off)))
+            choices.append(Choice(_("Compress now"), self.action_compress))
+            choices.append(Choice(_("Hand off to a fresh conversation"), self.action_hand_off))
         self.app.ask(Picker(_("Long conversations"), choices), lambda chosen: chosen())
+
+    async def action_inspect(self) -> None:
+        text = self.draft.text if parse(self.draft.text) is None else ""
+        self.inspect(replace(self.request(text), attachments=await self.attachments_for(text)))
 
     def action_newline(self) -> None:
         self.draft.insert("\n", maintain_selection_offset=False)
 
     def action_editor(self) -> None:
-        self.draft.replace_all(edited(self.app, self.draft.text))
+        self.put(edited(self.app, self.draft.text))
 
     def action_leave_writer(self) -> None:
+        if self.draft.text and self.screen.focused is not self.draft:  # From a question, back to the typing.
+            self.screen.set_focus(self.draft)
+        else:
+            self.action_to_reader()
+
+    def action_to_reader(self) -> None:
         self.save_draft()
         self.post_message(self.Left())
 
     def action_back(self) -> None:
-        if run := self._run:
+        """One Esc never takes the keys from a draft: in many editors, letters follow it."""
+        self.complete()
+        warning = _("{key} again closes the writer. The draft is kept.").format(key=self.app.keymap.shown("back"))
+        if self.menu.count:
+            self.close_menu()
+        elif run := self.current_run:
             self.runs[run].cancel()
-        else:
+        elif not self.draft.text or self._insists("back", warning):
             self._close()

@@ -45,8 +45,9 @@ class HermesWentOn(Message, bubble=False):
 class RunHost:
     """What an engine talks to. `emit` and `ask` are called on the run loop, and the rest on the UI thread."""
 
-    def __init__(self, run: RunState, loop: asyncio.AbstractEventLoop, post: PostMessage) -> None:
+    def __init__(self, run: RunState, engine: EngineName, loop: asyncio.AbstractEventLoop, post: PostMessage) -> None:
         self.run = run
+        self.engine = engine
         self._loop = loop
         self._post = post
         self._events: deque[Event] = deque()
@@ -54,11 +55,11 @@ class RunHost:
         self._answers: asyncio.Queue[tuple[Question, str | None]] = asyncio.Queue()
         self._task: asyncio.Task[Any] | None = None
 
-    async def perform(self, engines: Engines, engine: EngineName) -> None:
+    async def perform(self, engines: Engines) -> None:
         self._task = asyncio.current_task()
         if self._is_cancelled:  # Before it began. It still has to start, in order to say how it ended.
             self._loop.call_soon(self._cancel)
-        await engines.run(self.run.request, engine, self)
+        await engines.run(self.run.request, self.engine, self)
 
     def emit(self, event: Event) -> None:
         """A fast stream is handed over in batches, so that it cannot queue up in front of a key."""
@@ -120,8 +121,8 @@ class RunLoop:
         return asyncio.run_coroutine_threadsafe(tracked(), self._loop)
 
     def start(self, run: RunState, engine: EngineName) -> tuple[RunHost, Future[None]]:
-        host = RunHost(run, self._loop, self._post)
-        return host, self.submit(host.perform(self.engines(run.key.archive), engine))
+        host = RunHost(run, engine, self._loop, self._post)
+        return host, self.submit(host.perform(self.engines(run.key.archive)))
 
     def close(self) -> None:
         """Cancel every run, and wait until each has stored what it has."""

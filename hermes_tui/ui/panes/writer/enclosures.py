@@ -1,0 +1,178 @@
+"""What goes along with the next message: the files that it names, and conversations that were brought along."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from textual import work
+
+from hermes_tui.agent.attachments import Mentions, mentions_in, read_attachment, read_attachments
+from hermes_tui.agent.enclosing import tokens_of
+from hermes_tui.agent.inspection import window_for
+from hermes_tui.agent.references import Reference, quoted
+from hermes_tui.agent.request import MAX_ATTACHMENTS, Request, too_many_attachments
+from hermes_tui.agent.resending import attachments_of
+from hermes_tui.agent.target import folder_for
+from hermes_tui.archive.archive import Archive
+from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.history.attached import Attachment
+from hermes_tui.text.figures import compact
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.panes.writer.destination import DestinationFrame
+from hermes_tui.ui.spans import Spans, clipped, span, width_of
+from hermes_tui.ui.workers import in_thread
+
+_ON_LINES_OF_THEIR_OWN = 3
+
+
+class _Preview(NamedTuple):
+    attachments: Sequence[Attachment] = ()
+    tokens: Sequence[int] = ()
+    problems: Sequence[str] = ()
+    mentions: Mentions = Mentions([], [])
+
+
+def _percent(share: float) -> str:
+    return "<1%" if share < 0.005 else f"{share:.0%}"
+
+
+class EnclosuresFrame(DestinationFrame):
+    def __init__(self, archive: Archive) -> None:
+        super().__init__(archive)
+        self._references: tuple[Reference, ...] = ()
+        self._held: list[Attachment] = []
+        """Those of a prompt that is being edited, or that could not be sent."""
+        self._quoted: tuple[object, list[Attachment]] = (None, [])
+        self._preview = _Preview()
+        self._previewed: object = None
+
+    @property
+    def folder(self) -> Path:
+        return folder_for(self.archive, self.family)
+
+    @property
+    def brought_along(self) -> list[Attachment]:
+        return [each for each in self._preview.attachments if not each.path]
+
+    def bring_along(self, references: Sequence[Reference]) -> None:
+        wanted = tuple(dict.fromkeys([*self._references, *references]))
+        if len(wanted) > MAX_ATTACHMENTS:
+            raise too_many_attachments()
+        self._references = wanted
+        self.preview_enclosures()
+
+    def hold(self, attachments: Sequence[Attachment]) -> None:
+        """A file is named in the text, and will be read again."""
+        self._held += [each for each in attachments if not each.path and each not in self._held]
+        self.preview_enclosures()
+
+    async def hold_those_of(self, message_id: int, words: str) -> None:
+        archive, folder = self.archive, self.folder
+        stored, named = await in_thread(lambda stop: (attachments_of(archive, message_id), mentions_in(words, folder)))
+        # A stored picture has no name, but a file that is named and was not stored as text is one.
+        names_picture = not {each.name for each in stored}.issuperset(named.files)
+        self.hold([each for each in stored if (each.name not in named.files if each.block else not names_picture)])
+
+    def drop_held(self) -> None:
+        self._held = []
+
+    def drop_enclosures(self) -> None:
+        self._references, self._held, self._quoted, self._preview = (), [], (None, []), _Preview()
+        self._previewed = None
+        self.preview_enclosures()
+
+    async def action_with(self, name: str) -> None:
+        archive = self.archive
+        family, named = await in_thread(lambda stop: archive.find(name))
+        self.bring_along([Reference(archive, family.at(named).conversation.id)])
+
+    def action_detach(self, name: str = "") -> None:
+        if not name:
+            self.drop_enclosures()
+            return
+        if all(each.name != name for each in self.brought_along):
+            raise UserError(_("Nothing called {name} was brought along.").format(name=one_line(name)))
+        quotations = zip(self._references, self._quoted[1], strict=False)
+        unwanted = [reference for reference, attachment in quotations if attachment.name == name]
+        self._references = tuple(each for each in self._references if each not in unwanted)
+        self._held = [each for each in self._held if each.name != name]
+        self.preview_enclosures()
+
+    def _quotations(self, request: Request, checkpoint: Checkpoint) -> list[Attachment]:
+        """It blocks. What the header has shown is what gets sent."""
+        if not (references := self._references):
+            return []
+        key = references, window_for(self.archive, self.app.settings, request)
+        if key != (known := self._quoted)[0]:
+            known = self._quoted = key, quoted(*key, checkpoint)
+        return known[1]
+
+    async def attachments_for(self, text: str) -> tuple[Attachment, ...]:
+        """The files are read now, as they are."""
+        archive, folder, request = self.archive, self.folder, self.request()
+
+        def gather(checkpoint: Checkpoint) -> list[Attachment]:
+            files = read_attachments(archive, mentions_in(text, folder).files, folder)
+            return [*files, *self._quotations(request, checkpoint)]
+
+        return (*(await in_thread(gather) if "@" in text or self._references else ()), *self._held)
+
+    def _look(self, mentions: Mentions, request: Request, checkpoint: Checkpoint) -> _Preview:
+        found, problems = [], [str(too_many_attachments())] * (len(mentions.files) > MAX_ATTACHMENTS)
+        for name in mentions.files[:MAX_ATTACHMENTS]:
+            checkpoint()
+            try:
+                found.append(read_attachment(self.archive, name, self.folder))
+            except UserError as error:
+                problems.append(str(error))
+        try:
+            found += self._quotations(request, checkpoint)
+        except UserError as error:
+            problems += [str(error), _("/detach leaves it behind.")]
+        found += self._held
+        return _Preview(found, [*map(tokens_of, found)], problems, mentions)
+
+    @work(exclusive=True, group="enclosures", description="")
+    async def preview_enclosures(self) -> None:
+        if not self.display:
+            return
+        text, folder, request = self.draft.text, self.folder, self.request()
+        mentions = await in_thread(lambda stop: mentions_in(text, folder)) if "@" in text else Mentions([], [])
+        state = mentions.files, folder, self._references, [*self._held], self.destination.window
+        preview = self._preview._replace(mentions=mentions)
+        if state != self._previewed:
+            preview = await in_thread(partial(self._look, mentions, request))
+        earlier, self._preview, self._previewed = self._preview, preview, state
+        if preview != earlier:
+            self.redraw()
+
+    def destination_found(self) -> None:
+        self.preview_enclosures()
+
+    @property
+    def attached_share(self) -> float:
+        return sum(self._preview.tokens) / self.destination.window
+
+    def _line(self, names: str, tokens: int, cells: int) -> Spans:
+        colours, share = self.app.colours, _percent(tokens / self.destination.window)
+        size = [span(f" · {_('{n} tokens').format(n=compact(tokens))} · {share}", colours.quiet)]
+        return [*clipped([span("+ ", colours.accent), span(one_line(names))], cells - width_of(size)), *size]
+
+    def header(self, cells: int) -> list[Spans]:
+        colours, preview, lines = self.app.colours, self._preview, super().header(cells)
+        if together := len(preview.attachments) > _ON_LINES_OF_THEIR_OWN:
+            names = f"({len(preview.attachments)}) " + ", ".join(each.name for each in preview.attachments)
+            lines.append(self._line(names, sum(preview.tokens), cells))
+        for each, tokens in zip(preview.attachments, preview.tokens, strict=True):
+            lines += [] if together else [self._line(each.name, tokens, cells)]
+            if each.dropped:
+                note = _("Left out of {name}: {parts}.") if together else _("Left out: {parts}.")
+                lines.append([span("  " + note.format(name=each.name, parts=each.dropped), colours.warning)])
+        if preview.mentions.missing and not self.menu.display:
+            note = _("No such file, so only its name is sent: {names}").format(
+                names=", ".join(preview.mentions.missing)
+            )
+            lines.append(clipped([span(one_line(note), colours.quiet)], cells))
+        return lines + [[span(one_line(text), colours.error)] for text in preview.problems if text not in self.problem]
