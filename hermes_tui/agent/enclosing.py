@@ -46,6 +46,8 @@ def check_attachments(archive: Archive, settings: Settings, request: Request, en
         handled(error)
         return
     for each in request.attachments if engine == "builtin" else ():
+        if each.image and provider.takes_images is False:
+            raise cannot_attach(each.name, _("{model} takes no pictures").format(model=provider.model))
         if len(each.image) > _CLAUDE_IMAGE_CHARACTERS and "claude" in provider.model.lower():
             limit = megabytes(_CLAUDE_IMAGE_CHARACTERS * 3 // 4)
             raise cannot_attach(

@@ -1,6 +1,7 @@
 """A run as the screen sees it. The writer keeps it up to date; the reader and the list show it."""
 
 from dataclasses import dataclass, field
+from io import StringIO
 
 from hermes_tui.agent import events
 from hermes_tui.agent.events import Event, Question
@@ -20,8 +21,8 @@ class RunState:
     """Of the messages that were shown when it began."""
     input_stored: bool = False
     usage: Usage = field(default_factory=Usage)
-    text: str = ""
-    reasoning: str = ""
+    _text: StringIO = field(default_factory=StringIO, init=False)
+    _reasoning: StringIO = field(default_factory=StringIO, init=False)
     status: str = ""
     stored_text: str = ""
     """Streamed text that is in the database now, shown until the transcript has been read again."""
@@ -33,6 +34,14 @@ class RunState:
     """False for a prompt that is sent again: that is no draft."""
 
     @property
+    def text(self) -> str:
+        return self._text.getvalue()
+
+    @property
+    def reasoning(self) -> str:
+        return self._reasoning.getvalue()
+
+    @property
     def unsent(self) -> list[str]:
         """What was typed for this run or during it, and is not in the database."""
         own = [self.request.text] if self.is_typed and not self.input_stored else []
@@ -42,9 +51,10 @@ class RunState:
         if isinstance(event, events.TextDelta | events.ReasoningDelta | events.ToolStarted):
             self.waiting = None
         if isinstance(event, events.TextDelta):
-            self.text, self.status = self.text + event.text, ""
+            self._text.write(event.text)
+            self.status = ""
         elif isinstance(event, events.ReasoningDelta):
-            self.reasoning += event.text
+            self._reasoning.write(event.text)
         elif isinstance(event, events.ToolStarted):
             self.status = f"{event.name} {event.about}"
         elif isinstance(event, events.ToolFinished):
@@ -60,4 +70,4 @@ class RunState:
         elif isinstance(event, events.InputStored):
             self.input_stored = True
         elif isinstance(event, events.StepStored):
-            self.stored_text, self.text, self.reasoning = self.text or self.stored_text, "", ""
+            self.stored_text, self._text, self._reasoning = self.text or self.stored_text, StringIO(), StringIO()

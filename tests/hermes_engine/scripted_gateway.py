@@ -106,6 +106,7 @@ STEPS = {
     "sleep": time.sleep,
     "print": lambda line: print(line, flush=True),
     "spawn": spawn,
+    "store": store,
     "die": die,
 }
 
@@ -168,6 +169,11 @@ def result_of(method, params):
     if method == "prompt.submit":
         threading.Thread(target=play, args=(params["text"],), daemon=True).start()
         return {"status": script("submitted", "streaming")}
+    if method == "session.steer":
+        return script("steers", {"status": "queued"})
+    if method == "image.attach":
+        log({"picture": Path(params["path"]).read_bytes().hex()})
+        return {"attached": True}
     if method == "session.interrupt":
         interrupted.set()
     elif method == "config.set":
@@ -199,6 +205,8 @@ def serve():
             write(id=message["id"], error={"code": -32601, "message": "unknown method"})
         else:
             write(id=message["id"], result=result)
+        if method == "session.steer":
+            (HOME / "steered").touch()
 
 
 if __name__ == "__main__":

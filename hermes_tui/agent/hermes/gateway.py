@@ -9,8 +9,6 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import psutil
-
 from hermes_tui.agent.hermes.locate import HermesUnavailable, gateway_command
 from hermes_tui.agent.process import kill_group
 from hermes_tui.agent.target import working_folder
@@ -19,6 +17,7 @@ from hermes_tui.config.settings import AgentSettings
 from hermes_tui.errors import UserError
 from hermes_tui.history.redact import Redactor
 from hermes_tui.system.log import note, tolerating
+from hermes_tui.system.processes import Offspring
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
@@ -78,7 +77,7 @@ class Gateway:
         self._stderr: deque[str] = deque(maxlen=_STDERR_LINES)
         self._inbox: asyncio.Queue[Incoming | None] = asyncio.Queue()
         self._put_back: Incoming | None = None
-        self._descendants: set[psutil.Process] = set()
+        self._offspring = Offspring(process.pid)
         self._closed = False
         self.alive = True
         self._readers = [asyncio.ensure_future(self._read_messages()), asyncio.ensure_future(self._drain_stderr())]
@@ -170,8 +169,7 @@ class Gateway:
     def note_descendants(self) -> None:
         """Hermes runs each command in a process group of its own, and after its death nothing leads to them."""
         if self._process.returncode is None:
-            with tolerating(psutil.Error):
-                self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
+            self._offspring.note()
 
     def printable(self, text: object, limit: int = 400) -> str:
         """Hermes' own words as one line, without the keys that it may quote."""
@@ -233,9 +231,7 @@ class Gateway:
                 await asyncio.wait(self._readers[:1], timeout=_EXIT_SECONDS)
         finally:
             kill_group(self._process.pid)
-            for descendant in self._descendants:
-                with tolerating(psutil.Error):  # psutil never signals a stranger that has got the same pid.
-                    descendant.kill()
+            self._offspring.kill()
             self.alive = False
         with tolerating(TimeoutError):
             await asyncio.wait_for(self._process.wait(), 2)

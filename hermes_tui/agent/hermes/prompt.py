@@ -8,7 +8,7 @@ from hermes_tui.agent import prompts
 from hermes_tui.agent.events import RunEnded
 from hermes_tui.agent.hermes.attaching import prompt_text
 from hermes_tui.agent.hermes.session import OpenSession
-from hermes_tui.agent.repeats import stored_input
+from hermes_tui.agent.repeats import ended_in_hermes, stored_input
 from hermes_tui.agent.request import Request
 from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
@@ -57,7 +57,4 @@ class RecordedPrompt:
     def record_ending(self, ended: RunEnded) -> None:
         if self._record:
             with tolerating(UserError):
-                last_id = 0 if ended.outcome == "delivered" else Appender(self._archive).highest_id()
-                self._archive.notes.save_run(
-                    self._record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=last_id)
-                )
+                self._archive.notes.save_run(ended_in_hermes(self._archive, self._record, ended))

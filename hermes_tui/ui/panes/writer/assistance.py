@@ -1,9 +1,8 @@
 """Help with typing: completion, and earlier inputs."""
 
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
-from typing import Any
 
 from textual import work
 from textual.actions import SkipAction
@@ -24,7 +23,7 @@ from hermes_tui.ui.workers import in_thread, shows_errors
 _MOST_ENTERED, _CONVERSATIONS_OFFERED = 200, 300
 
 
-def _conversations(archive: Archive, checkpoint: Checkpoint) -> list[Offer]:
+def _recent(archive: Archive, checkpoint: Checkpoint) -> list[Offer]:
     offers = []
     for each in archive.recent(_CONVERSATIONS_OFFERED):
         checkpoint()
@@ -35,9 +34,10 @@ def _conversations(archive: Archive, checkpoint: Checkpoint) -> list[Offer]:
 class AssistedFrame(EnclosuresFrame):
     def __init__(self, archive: Archive) -> None:
         super().__init__(archive)
-        self._loaded: dict[str, Sequence[Any]] = {}
+        self._loaded: dict[str, Sequence[Offer]] = {}
         """What completion has looked up since the writer opened."""
         self._completed: object = None
+        self._is_dismissed = False
         self._entered: deque[tuple[ConversationKey, str]] = deque(maxlen=_MOST_ENTERED)
         self._browsing: Browsing | None = None
 
@@ -64,7 +64,7 @@ class AssistedFrame(EnclosuresFrame):
         self._browsing = None
         self.put(aside)
 
-    def _lazily(self, name: str, load: Callable[[], Coroutine[Any, Any, Sequence[Any]]]) -> Sequence[Any]:
+    def _lazily(self, name: str, load: Callable[[], AsyncIterator[Sequence[Offer]]]) -> Sequence[Offer]:
         if name not in self._loaded:
             self._loaded[name] = ()
             self._load(name, load)
@@ -72,25 +72,33 @@ class AssistedFrame(EnclosuresFrame):
 
     @work(group="offers", description="")
     @shows_errors
-    async def _load(self, name: str, load: Callable[[], Coroutine[Any, Any, Sequence[Any]]]) -> None:
-        self._loaded[name] = await load()
-        if self.menu.completion.length or self.draft.text.endswith(" "):
-            self._completed = None
-            self.complete()
+    async def _load(self, name: str, load: Callable[[], AsyncIterator[Sequence[Offer]]]) -> None:
+        async for offers in load():
+            self._loaded[name] = [*self._loaded[name], *offers]
+            if not self._is_dismissed:
+                self._completed = None
+                self.complete()
 
-    def _files(self) -> Sequence[str]:
-        return self._lazily("files", lambda: in_thread(partial(files_under, self.folder)))
+    async def _files(self) -> AsyncIterator[Sequence[Offer]]:
+        yield await in_thread(partial(files_under, self.folder))
+
+    async def _models(self) -> AsyncIterator[Sequence[Offer]]:
+        async for names in self.model_names():
+            yield [Offer(name, name) for name in names]
+
+    async def _conversations(self) -> AsyncIterator[Sequence[Offer]]:
+        yield await in_thread(partial(_recent, self.archive))
 
     def _values(self, argument: Argument) -> Sequence[Offer]:
         match argument:
             case "model":
-                return [Offer(name, name) for name in self._lazily(argument, self.model_names)]
+                return self._lazily(argument, self._models)
             case "engine":
                 return [Offer(name, name) for name in ("builtin", "hermes")]
             case "policy":
                 return [Offer(name, name, _(label)) for name, label in POLICIES.items()]
             case "conversation":
-                offers = self._lazily(argument, lambda: in_thread(partial(_conversations, self.archive)))
+                offers = self._lazily(argument, self._conversations)
                 return [each for each in offers if not self.key or each.text != self.key.id]
             case "attachment":
                 return [Offer(each.name, each.name) for each in self.brought_along]
@@ -110,13 +118,14 @@ class AssistedFrame(EnclosuresFrame):
     def complete(self) -> None:
         """Keys call this too, since the box's own news of a change may still be on its way."""
         if self._completed != (place := self._before_cursor()):
-            self._completed, found = place, Completion()
+            self._completed, self._is_dismissed, found = place, False, Completion()
             if self.draft.document.line_count == 1 and self.draft.cursor_at_end_of_text:
                 found = complete_command(place[1], self._values)
-            self._propose(found if found.offers or found.length else complete_path(place[1], self.folder, self._files))
+            files = partial(self._lazily, "files", self._files)
+            self._propose(found if found.offers or found.length else complete_path(place[1], self.folder, files))
 
     def close_menu(self) -> None:
-        self._completed = self._before_cursor()
+        self._completed, self._is_dismissed = self._before_cursor(), True
         self._propose(Completion())
 
     def on_text_area_selection_changed(self) -> None:

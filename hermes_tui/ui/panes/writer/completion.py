@@ -48,9 +48,9 @@ def _entries(folder: Path, most: int) -> list[tuple[str, bool]]:
     return []
 
 
-def files_under(folder: Path, checkpoint: Checkpoint) -> list[str]:
+def files_under(folder: Path, checkpoint: Checkpoint) -> list[Offer]:
     """Nearest first, as far as a bounded walk gets. Hidden folders and installed packages are left out."""
-    files: list[str] = []
+    files: list[Offer] = []
     waiting, left = deque([""]), _MOST_WALKED
     while waiting and left > 0:
         checkpoint()
@@ -58,21 +58,21 @@ def files_under(folder: Path, checkpoint: Checkpoint) -> list[str]:
         left -= len(entries) + 1
         for name, is_folder in (each for each in entries if not each[0].startswith(".")):
             if not is_folder:
-                files.append(prefix + name)
+                files.append(_path_offer(prefix + name))
             elif name not in _NOT_WALKED and not os.path.islink(folder / prefix / name):
                 waiting.append(f"{prefix}{name}/")
     return files
 
 
-def _paths(typed: str, folder: Path, files: Callable[[], Sequence[str]]) -> Iterable[str]:
+def _paths(typed: str, folder: Path, files: Callable[[], Sequence[Offer]]) -> Iterable[Offer]:
     parent = typed[: typed.rfind("/") + 1]
     start = typed[len(parent) :].casefold()
     for name, is_folder in _entries(folder / os.path.expanduser(parent), _MOST_IN_A_FOLDER):
         if name.casefold().startswith(start) and (start or not name.startswith(".")):
-            yield parent + name + "/" * is_folder
+            yield _path_offer(parent + name + "/" * is_folder)
     if start and not typed.startswith(("/", "~", ".")):
         wanted = typed.casefold()
-        yield from (path for path in files() if wanted in path.casefold())
+        yield from (each for each in files() if wanted in each.label.casefold())
 
 
 def _path_offer(path: str) -> Offer:
@@ -81,12 +81,12 @@ def _path_offer(path: str) -> Offer:
     return Offer(path, mention.rstrip("\"'") if path.endswith("/") else f"{mention} ")
 
 
-def complete_path(before: str, folder: Path, files: Callable[[], Sequence[str]]) -> Completion:
+def complete_path(before: str, folder: Path, files: Callable[[], Sequence[Offer]]) -> Completion:
     """`before` is the cursor's line, up to the cursor."""
     if before.count("`") % 2 or not (found := _OPEN_MENTION.search(before, max(0, len(before) - _LONGEST_WORD))):
         return Completion()
     typed = found[1] or found[2] or found[3] or ""
-    offers = map(_path_offer, dict.fromkeys(islice(_paths(typed, folder, files), _MOST_OFFERED)))
+    offers = dict.fromkeys(islice(_paths(typed, folder, files), _MOST_OFFERED))
     return Completion([*offers], len(found[0]), bool(found[3]) and os.path.isfile(folder / os.path.expanduser(typed)))
 
 

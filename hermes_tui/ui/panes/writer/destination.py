@@ -1,13 +1,14 @@
 """Where the next message goes, how that is shown, and the ways to change it."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import replace
 
 from textual import work
 from textual.content import Content
 from textual.message import Message
 
+from hermes_tui.agent.endpoints import known_models
 from hermes_tui.agent.engines import Engines, choose_engine
 from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.inspection import Destination
@@ -177,10 +178,14 @@ class DestinationFrame(WriterFrame):
         else:
             self.pick_model(self._choose_model)
 
-    async def model_names(self) -> list[str]:
+    async def model_names(self) -> AsyncIterator[list[str]]:
+        """Those that the profile's files name, and then the others that its endpoint offers."""
+        archive, engines = self.archive, self.engines
+        yield (known := await in_thread(lambda checkpoint: known_models(archive, self.app.settings)))
+        offered: list[str] = []
         with tolerating(UserError):
-            return await asyncio.wrap_future(self.run_loop.submit(self.engines.models()))
-        return []
+            offered = await asyncio.wrap_future(self.run_loop.submit(engines.models()))
+        yield [name for name in offered if name not in known]
 
     def pick_model(self, then: Callable[[str], object]) -> None:
         picker = Picker(_("Choose a model"), [Choice(_("The profile's model"), "")], as_typed=str)
@@ -189,8 +194,9 @@ class DestinationFrame(WriterFrame):
 
     @work(exclusive=True, group="models", description="")
     async def _offer_models(self, picker: Picker[str]) -> None:
-        if (names := await self.model_names()) and picker.is_attached:
-            picker.extend([Choice(name, name) for name in names])
+        async for names in self.model_names():
+            if names and picker.is_attached:
+                picker.extend([Choice(name, name) for name in names])
 
     def action_provider(self) -> None:
         self.app.ask(ProviderForm(self.engines.entered_provider()), self._enter_provider)

@@ -32,9 +32,12 @@ class Menu(Rows, can_focus=False, inherit_bindings=False):
 
     def propose(self, completion: Completion) -> None:
         if completion != self.completion:
-            self.completion, self.is_armed = completion, not completion.is_whole
+            # More offers for the same word must not move the cursor off what the user has chosen.
+            chosen = self.offer if self.is_armed and completion[1:] == self.completion[1:] else None
+            cursor = completion.offers.index(chosen) if chosen in completion.offers else None
+            self.completion, self.is_armed = completion, cursor is not None or not completion.is_whole
             self._label_cells = max((width(offer.label) for offer in completion.offers), default=0)
-            self.show(len(completion.offers))
+            self.show(len(completion.offers), cursor or 0)
 
     def on_rows_clicked(self, event: Rows.Clicked) -> None:
         event.stop()

@@ -1,0 +1,72 @@
+"""Attachments and steering, on each release's real gateway."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hermes_tui.agent.attachments import read_attachments
+from hermes_tui.agent.events import Steered, ToolStarted
+from hermes_tui.agent.follow_ups import FollowUp, FollowUps
+from hermes_tui.agent.resending import prompts_from_last
+from hermes_tui.history.attached import JOINER, blocks_in
+from tests.hermes_engine.driver import Driver, until
+from tests.interop.model import call
+from tests.support.pictures import PNG, PNG_ADDRESS
+
+pytestmark = pytest.mark.interop
+CODE = "def f():\n    return '@file:private.txt'  # @diff"
+
+
+def attachments(driver):
+    Path("code.py").write_text(CODE)
+    Path("private.txt").write_text("never attached")
+    Path("my picture.png").write_bytes(PNG)
+    return tuple(read_attachments(driver.archive, ["code.py", "my picture.png"], Path.cwd()))
+
+
+@pytest.mark.parametrize("mode", ["native", "text"])
+async def test_attachments_reach_the_model_through_either_engine_and_are_resumed(hermes, model, mode):
+    config = json.loads((hermes.home / "config.yaml").read_text())
+    config["model"]["supports_vision"], config["agent"] = True, {"image_input_mode": mode}
+    (hermes.home / "config.yaml").write_text(json.dumps(config))
+    async with Driver() as driver:
+        await driver.run(None, "ours", engine="builtin", attachments=attachments(driver))
+        session = driver.located.conversation
+        ended = await driver.run(session, "theirs", attachments=attachments(driver))
+        assert ended.outcome == "delivered", ended.reason
+        shown = [message for _entry, message in prompts_from_last(driver.archive, session)]
+        print(hermes.sql("SELECT content FROM messages WHERE role = 'user'"))
+    ours, _reply, theirs = map(str, model.context_of("theirs"))
+    assert repr(CODE)[1:-1] in ours.replace("\n", "\\n").replace("\\'", "'")
+    assert "    return" in theirs and "never attached" not in theirs
+    if mode == "native":
+        assert PNG_ADDRESS in ours and PNG_ADDRESS in theirs
+    else:  # Hermes has it described.
+        assert any(PNG_ADDRESS in str(body) for body in model.requests[1:] if not body.get("tools"))
+    assert [message.words.removesuffix("\n[image]") for message in shown] == ["theirs", "ours"]
+    for message in shown:
+        (block,) = blocks_in(message.context)[1]
+        assert block.name == "code.py" and block.body.replace(JOINER, "") == f"```py\n{CODE}\n```"
+
+
+async def test_a_steer_reaches_the_model_once_and_a_late_message_stays_queued(hermes, model, tmp_path):
+    async with Driver() as driver:
+        await driver.run(None, "opening", engine="builtin")
+        session, follow_ups, gate = driver.located.conversation, FollowUps(), tmp_path / "gate"
+        command = f"until test -e {gate}; do sleep 0.1; done"
+        run = driver.start(session, call("terminal", command=command), follow_ups=follow_ups, answers=["once"])
+        await until(lambda: driver.of(ToolStarted))
+        follow_ups.add(steer := FollowUp("use the blue one", may_steer=True))
+        await until(lambda: steer.is_claimed)
+        gate.touch()
+        ended = await run
+        assert (ended.outcome, len(driver.of(Steered)), follow_ups.pending) == ("delivered", 1, ())
+        assert json.dumps(model.request_for("use the blue one")).count("use the blue one") == 1
+        stored = hermes.sql("SELECT 1 FROM messages WHERE role != 'assistant' AND content LIKE '%the blue one%'")
+        print("STORED", stored, driver.notices)
+        assert bool(stored) != any("does not store it" in notice for notice in driver.notices)
+
+        follow_ups.add(late := FollowUp("too late", may_steer=True))
+        assert (await driver.run(session, "no tool", follow_ups=follow_ups)).outcome == "delivered"
+        assert follow_ups.pending == (late,) and "too late" not in str(model.requests)
