@@ -243,15 +243,27 @@ class BrowserScreen(PanesScreen):
             self.search_for(link.query)
 
     async def action_continue(self) -> None:
+        from hermes_tui.ui.screens.bringing import bring_chosen
+
         await self.reader.arrived.wait()
         writer = await self.need_writer()
+        bring_chosen(self.list, self.reader, writer, continuing=True)
         if self.reader.shown:
             self.focus_pane(reader=True)
         await writer.open()
         if not writer.request().forks:
             self.reader.action_move("bottom")
 
+    async def action_bring_along(self) -> None:
+        from hermes_tui.ui.screens.bringing import bring_chosen_or_open
+
+        await self.reader.arrived.wait()
+        bring_chosen_or_open(self.list, self.reader, await self.need_writer())
+
     async def action_new_chat(self) -> None:
+        from hermes_tui.ui.screens.bringing import bring_chosen
+
+        bring_chosen(self.list, self.reader, await self.need_writer())
         self.focus_pane(reader=True)
         self.reader.clear(_("A new conversation"), blank=self.archive)
         await self.action_continue()

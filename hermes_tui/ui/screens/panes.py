@@ -34,6 +34,7 @@ from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, text_bar
 from hermes_tui.ui.workers import shows_errors
 
 if TYPE_CHECKING:
+    from hermes_tui.ui.panes.writer.frame import DraftBox
     from hermes_tui.ui.panes.writer.pane import WriterPane
 
 T = TypeVar("T")
@@ -306,13 +307,20 @@ class PanesScreen(BaseScreen[None]):
     def _point_writer(self) -> None:
         if self.writer and self.reader.arrived.is_set():
             key = self.reader.shown.key if self.reader.shown else None
-            self.writer.point_at(key, self.reader.family, self.reader.recovery)
+            self.writer.point_at(key, self.reader.family, self.reader.recovery, self.reader.heading)
 
     def on_destination_frame_hints_changed(self) -> None:
         self.redraw_bars()
 
     def on_writer_pane_left(self) -> None:
         self.focus_pane(reader=True)
+
+    async def on_writer_pane_action_wanted(self, event: "WriterPane.ActionWanted") -> None:
+        self.focus_pane(reader=True)
+        await self.app.perform(event.action)
+
+    def on_draft_box_paged(self, event: "DraftBox.Paged") -> None:
+        self.reader.action_move(event.movement)
 
     def on_writer_pane_runs_progressed(self) -> None:
         self.reader.show_runs([*self.writer.runs] if self.writer else [])
