@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hermes_tui.history.decode import FIELD_SEPARATOR
+from hermes_tui.history.records import Message
 from hermes_tui.query.terms import Term, is_word_character
 from hermes_tui.text.cells import fitting, width
 from hermes_tui.text.fold import Folded
@@ -17,12 +18,30 @@ _PASSAGE_CONTEXT = 160
 _LONGEST_WORD = 40
 _WINDOW = 2000
 _OVERLAP = 200
+_ORIGIN_CONTEXT = 240
+_FENCE_OPENING = re.compile(r"^[ \t]*(?:```|~~~)[^`\n]*$", re.MULTILINE)
+OriginKind = Literal["prompt", "reply", "reasoning", "context", "summary", "notice", "tool"]
+
+
+class Origin(NamedTuple):
+    """Who said a snippet, and the text around it as it was written."""
+
+    kind: OriginKind
+    tool: str
+    text: str
+    in_code: bool
+    """Whether `text` begins inside a code fence."""
+    cut_before: bool
+    cut_after: bool
+    by_recall: bool = False
 
 
 class Snippet(NamedTuple):
     message_id: int | None
     text: str
     highlights: list[Span]
+    origin: Origin | None = None
+    """For the screen alone: it is not masked."""
 
 
 def highlights(text: str, terms: Sequence[Term], most_per_term: int | None = None) -> list[Span]:
@@ -55,7 +74,45 @@ def _first_spans(text: str, terms: Sequence[Term]) -> list[Span]:
     return highlights(text, terms, most_per_term=4)
 
 
-def make_snippet(message_id: int | None, text: str, terms: Sequence[Term], context: int = _CONTEXT) -> Snippet | None:
+def _author(message: Message, text: str, at: int) -> tuple[OriginKind, str]:
+    """Of this place in the message's searched text."""
+    if message.role == "tool":
+        return "tool", message.tool_name or ""
+    speech: OriginKind = "prompt" if message.role == "user" else "reply"
+    fields: list[tuple[OriginKind, str]] = [(speech if message.kind == "message" else message.kind, message.text)]
+    fields += [("reasoning", message.reasoning), ("context", message.context)]
+    end = 0
+    for kind, field in fields:
+        if at < (end := end + len(field) + bool(field)):
+            return kind, ""
+    padded, names = f"{FIELD_SEPARATOR}{text[end:]}{FIELD_SEPARATOR}", [p.name for c in message.calls for p in c.parts]
+
+    def place(name: str) -> int:
+        return padded.rfind(f"{FIELD_SEPARATOR}{name}{FIELD_SEPARATOR}", 0, at - end + len(name) + 2)
+
+    return "tool", max(names, key=place, default="")
+
+
+def _origin(message: Message, text: str, first: int, last: int, context: int = _ORIGIN_CONTEXT) -> Origin:
+    """The fields that hold the matches from `first` to `last`, cut at the ends of lines where those are near."""
+    opening = text.rfind(FIELD_SEPARATOR, 0, first) + 1
+    closing = found if (found := text.find(FIELD_SEPARATOR, last)) >= 0 else len(text)
+    start, end = max(opening, first - context), min(closing, min(last, first + 1000) + _ORIGIN_CONTEXT)
+    if start > opening:
+        start = text.find("\n", start, max(0, first - _CONTEXT)) + 1 or _outside_word(text, start, -1)
+    if end < closing:
+        end = found if (found := text.rfind("\n", last + _CONTEXT, end)) >= 0 else _outside_word(text, end, 1)
+    kind, tool = _author(message, text, first)
+    # A result can be megabytes long, and is seldom Markdown.
+    fences = _FENCE_OPENING.findall(text, opening, start) if kind != "tool" or start < _WINDOW else ()
+    excerpt = text[start:end].replace(FIELD_SEPARATOR, " · ")
+    return Origin(kind, tool, excerpt, len(fences) % 2 == 1, start > opening, end < closing)
+
+
+def make_snippet(
+    message_id: int | None, text: str, terms: Sequence[Term], context: int = _CONTEXT, message: Message | None = None
+) -> Snippet | None:
+    """With the `message` whose searched text this is, the snippet knows its origin."""
     spans = _first_spans(text, terms)
     if not spans:
         return None
@@ -67,7 +124,8 @@ def make_snippet(message_id: int | None, text: str, terms: Sequence[Term], conte
     start = _outside_word(text, max(0, first - context), -1)
     end = _outside_word(text, min(len(text), min(last, first + 1000) + context), 1)
     excerpt = _cut(text, start, end)
-    return Snippet(message_id, excerpt, highlights(excerpt, terms))
+    near = max(stop for begin, stop in spans if 0 <= begin - first < _CONTEXT)
+    return Snippet(message_id, excerpt, highlights(excerpt, terms), message and _origin(message, text, first, near))
 
 
 def _cut(text: str, start: int, end: int) -> str:
@@ -75,22 +133,25 @@ def _cut(text: str, start: int, end: int) -> str:
     return ("…" if start else "") + excerpt + ("…" if end < len(text) else "")
 
 
-def passage_at(message_id: int | None, text: str, start: int) -> Snippet:
+def passage_at(message_id: int | None, text: str, start: int, message: Message | None = None) -> Snippet:
     """For a passage with no word to mark."""
     start = start if start < len(text) else 0
-    return Snippet(message_id, _cut(text, start, _outside_word(text, start + 2 * _PASSAGE_CONTEXT, 1)), [])
+    excerpt = _cut(text, start, _outside_word(text, start + 2 * _PASSAGE_CONTEXT, 1))
+    return Snippet(message_id, excerpt, [], message and _origin(message, text, start, start, 0))
 
 
-def make_passage(message_id: int | None, text: str, terms: Sequence[Term]) -> Snippet | None:
+def make_passage(
+    message_id: int | None, text: str, terms: Sequence[Term], message: Message | None = None
+) -> Snippet | None:
     """A longer snippet, for recall. Its terms overlap, and single characters are marked only for want of more."""
     longer = [term for term in terms if len(term.text) > 1]
     for marked in (longer, terms):
-        if found := make_snippet(message_id, text, marked, _PASSAGE_CONTEXT):
+        if found := make_snippet(message_id, text, marked, _PASSAGE_CONTEXT, message):
             joined: list[Span] = []
             for start, end in found.highlights:
                 first, last = joined.pop() if joined and start < joined[-1][1] else (start, end)
                 joined.append((first, max(last, end)))
-            return found._replace(highlights=joined)
+            return found._replace(highlights=joined, origin=found.origin and found.origin._replace(by_recall=True))
     return None
 
 
@@ -105,6 +166,8 @@ def fit_snippet(snippet: Snippet, cells: int) -> Snippet:
     start = first
     while start and width(text[start - 1 : first]) <= room_before:
         start -= 1
+    start = min(first, _outside_word(text, start, 1))
+    start += text[start:first].startswith(" ")
     lead = "…" if start else ""
     rest = lead + text[start:]
     shown = rest if width(rest) <= cells else rest[: fitting(rest, cells - 1)] + "…"

@@ -20,8 +20,8 @@ async def test_the_list_hides_cron_and_archived_and_lines_up(chats):
     async with running(chats.home) as ui:
         assert ui.listed() == ["new", "old"]
         assert "Chats 2" in ui.text() and "cron 3" in ui.text()
-        rows = ui.list_text().split("\n")[:2]
-        assert cell_len(rows[0].partition("telegram")[0]) == cell_len(rows[1].partition("cli")[0])
+        rows = [row for row in ui.list_text().split("\n") if "$" in row]
+        assert cell_len(rows[0].partition("$0.50")[0]) == cell_len(rows[1].partition("$5.00")[0])
         await ui.press("A")
         await ui.until(lambda: ui.listed() == ["shelved"])
 
@@ -29,7 +29,7 @@ async def test_the_list_hides_cron_and_archived_and_lines_up(chats):
 async def test_cron_runs_fold_into_one_row_per_job(chats):
     async with running(chats.home) as ui:
         await ui.press("C")
-        await ui.see("×3")
+        await ui.see("3 runs")
         assert "$3.00" in ui.text() and len(ui.listed()) == 1
         await ui.press("enter")
         await ui.until(lambda: len(ui.listed()) == 3)
@@ -147,7 +147,7 @@ async def test_a_removed_database_is_named_and_the_app_lives(chats):
 async def test_keys_can_be_remapped_and_the_palette_runs_actions(chats):
     async with running(chats.home, settings=Settings(keys={"cron": "x"})) as ui:
         await ui.press("x")
-        await ui.see("×3")
+        await ui.see("3 runs")
         await ui.press("ctrl+p", *"leave cron", "enter")
         await ui.until(lambda: ui.listed() == ["new", "old"])
 

@@ -14,7 +14,7 @@ from hermes_tui.ui.base import BaseApp, BaseScreen
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import Spans, clipped, span, strip_of, width_of
 
-_ALWAYS_SHOWN = ("back", "help", "help_anywhere")
+_ALWAYS_SHOWN = ("back", "quit", "help", "help_anywhere")
 
 
 class BarItem(NamedTuple):
@@ -58,6 +58,7 @@ def tab_items(
     for position, label in enumerate(labels):
         chosen = colours.cursor + colours.strong if position == current else None
         edge = span("▌", colours.primary) if chosen else span(" ")
+        label = [span(each.text) if chosen and each.style == colours.quiet else each for each in label]
         spans = [span(each.text, chosen + each.style) if chosen else each for each in (edge, *label, span(" "))]
         items.append(BarItem(spans, partial(choose, position)))
     first = 0
@@ -67,23 +68,39 @@ def tab_items(
 
 
 class KeyBar(Bar):
-    """The footer: as many of the screen's hinted actions as fit. The ways back and to the rest always stay."""
+    """The footer: as many of the screen's hinted actions as fit. The ways back and to the rest stay, on the right."""
 
-    def __init__(self) -> None:
+    def __init__(self, leading: Callable[[], dict[str, str]] = dict) -> None:
+        """`leading` gives the actions that come first, each with a word or with none to keep the table's."""
         super().__init__(self._items, id="keys")
+        self._leading = leading
+
+    @property
+    def _screen(self) -> BaseScreen[object]:
+        return cast(BaseScreen[object], self.screen)
+
+    def state(self) -> object:
+        """Equal for as long as the focus stays and there is nothing new to draw."""
+        return [*self._leading().items()], self._screen.hints()
+
+    def _hints(self) -> dict[str, str]:
+        scopes, leading = self._screen.active_scopes(), self._leading()
+        table = {action.id: _(action.hint) if action.hint else "" for scope in scopes for action in ACTIONS[scope]}
+        hints = {name: word or table[name] for name, word in leading.items() if name in table}
+        hints |= {name: word for name, word in table.items() if name not in hints}
+        return hints | {"help_anywhere": "" if "page" in scopes else _("help")} | self._screen.hints()
 
     def _items(self, cells: int) -> list[BarItem]:
-        app, screen = self.app, cast(BaseScreen[object], self.screen)
-        scopes = screen.active_scopes()
-        hints = {action.id: _(action.hint) if action.hint else "" for scope in scopes for action in ACTIONS[scope]}
-        hints |= {"help_anywhere": "" if "page" in scopes else _("help")} | screen.hints()
-        kept = [name for name in _ALWAYS_SHOWN if hints.get(name)]
-        others = [name for name in hints if hints[name] and name not in kept and app.keymap.all_shown(name)]
+        app, hints = self.app, self._hints()
+        last = [name for name in _ALWAYS_SHOWN if hints.get(name)]
+        first = [name for name in hints if hints[name] and name not in last and app.keymap.all_shown(name)]
         key_style, word_style = app.colours.primary + app.colours.strong, app.colours.quiet
         spans = {
             name: [span(f" {app.keymap.shown(name)}", key_style), span(f" {hints[name]} ", word_style)]
-            for name in others + kept
+            for name in first + last
         }
-        while others and sum(width_of(spans[name]) for name in others + kept) > cells:
-            others.pop()
-        return [BarItem(spans[name], partial(app.perform, name)) for name in others + kept]
+        while (spare := cells - sum(width_of(spans[name]) for name in first + last)) < 0 and first:
+            first.pop()
+        items = [BarItem(spans[name], partial(app.perform, name)) for name in first + last]
+        items.insert(len(first), BarItem([span(" " * spare)]))
+        return items

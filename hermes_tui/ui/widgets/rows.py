@@ -1,6 +1,8 @@
 """A list that draws only its visible rows, however many there are."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 from rich.segment import Segment
 from rich.style import Style
@@ -16,7 +18,14 @@ Draw = Callable[[int, int, int], Sequence[Segment]]
 """(row, line within it, width) to what is shown."""
 
 
+HEADING = -1
+"""The line of a row that its heading takes."""
+
+
 class Rows(Canvas):
+    MARGIN: ClassVar[int] = 1
+    """Cells between a row and the scroll bar."""
+
     class Moved(Message):
         """The cursor is on another row."""
 
@@ -31,6 +40,8 @@ class Rows(Canvas):
         self.cursor = 0
         self.top_line = 0
         self.row_height = 1
+        self.headings: Sequence[int] = ()
+        """The rows that have a heading above them, in order. The cursor passes over it."""
         self.empty_text = ""
         self.always_active = False
         """Whether the cursor looks focused even while a text box beside it has the focus."""
@@ -39,15 +50,35 @@ class Rows(Canvas):
     def page(self) -> int:
         return max(1, self.size.height // self.row_height)
 
-    def show(self, count: int, cursor: int = 0, *, row_height: int = 1, keep_place: bool = False) -> None:
+    def show(
+        self,
+        count: int,
+        cursor: int = 0,
+        *,
+        row_height: int = 1,
+        keep_place: bool = False,
+        headings: Sequence[int] = (),
+    ) -> None:
         """With `keep_place`, the cursor stays on the same line of the screen."""
-        offset = self.cursor * self.row_height - self.top_line
+        offset = self._line_of(self.cursor) - self.top_line
         self.count, self.row_height, self.cursor = count, row_height, max(0, min(cursor, count - 1))
+        self.headings = headings
+        line = self._line_of(self.cursor)
         if keep_place:
-            self._scroll(self.cursor * row_height - offset)
+            self._scroll(line - offset if self.cursor else 0)
         else:
-            self._scroll(0 if self.cursor < self.page else (self.cursor - self.page // 2) * row_height)
-        self.refresh()
+            self._scroll(0 if line < self.page * row_height else line - self.page // 2 * row_height)
+
+    def _line_of(self, row: int) -> int:
+        return row * self.row_height + bisect_right(self.headings, row)
+
+    def row_at(self, line: int) -> tuple[int, int]:
+        """The row that this line of the whole list belongs to, and which of its lines it is."""
+        headings, height = self.headings, self.row_height
+        above = bisect_right(range(len(headings)), line, key=lambda at: headings[at] * height + at)
+        if above and headings[above - 1] * height + above - 1 == line:
+            return headings[above - 1], HEADING
+        return divmod(line - above, height)
 
     def _scroll(self, line: int) -> None:
         self.top_line = max(0, min(line, self._last_top_line))
@@ -55,7 +86,7 @@ class Rows(Canvas):
 
     @property
     def _last_top_line(self) -> int:
-        return max(0, self.count * self.row_height - self.size.height)
+        return max(0, self._line_of(self.count) - self.size.height)
 
     def scroll_lines(self, lines: int) -> None:
         self._scroll(self.top_line + lines)
@@ -67,7 +98,7 @@ class Rows(Canvas):
         if not self._last_top_line:
             return range(0)
         height = self.size.height
-        size = max(1, height * height // (self.count * self.row_height))
+        size = max(1, height * height // self._line_of(self.count))
         start = round((height - size) * self.top_line / self._last_top_line)
         return range(start, start + size)
 
@@ -83,12 +114,13 @@ class Rows(Canvas):
         self.post_message(self.Moved())
 
     def _reveal_cursor(self) -> None:
-        top, line = self.top_line, self.cursor * self.row_height
-        if self.size.height and not top <= line <= top + self.size.height - self.row_height:
-            self._scroll(line if line < top else line + self.row_height - self.size.height)
+        top, line = self.top_line, self._line_of(self.cursor)
+        first = line if self.cursor else 0
+        if self.size.height and (first < top or line > top + self.size.height - self.row_height):
+            self._scroll(first if first < top else line + self.row_height - self.size.height)
 
     def redraw_row(self, row: int) -> None:
-        self.refresh(Region(0, row * self.row_height - self.top_line, self.size.width, self.row_height))
+        self.refresh(Region(0, self._line_of(row) - self.top_line, self.size.width, self.row_height))
 
     def on_resize(self) -> None:
         self._scroll(self.top_line)
@@ -98,10 +130,12 @@ class Rows(Canvas):
         colours = self.app.colours
         if not self.count:
             return centred_line(self.empty_text, y, cells, self.size.height), colours.plain + colours.quiet
-        row, line = divmod(y + self.top_line, self.row_height)
-        spans = self._draw(row, line, cells - 2) if row < self.count else []
-        if row != self.cursor:
+        row, line = self.row_at(y + self.top_line)
+        spans = self._draw(row, line, cells - 1 - self.MARGIN) if row < self.count else []
+        if row != self.cursor or line == HEADING:
             return [span(" "), *spans], colours.plain
+        # Quiet text would be too faint on the cursor's tint.
+        spans = [span(each.text) if each.style == colours.quiet else each for each in spans]
         if self.has_focus or self.always_active:
             return [span("▌", colours.primary), *spans], colours.plain + colours.cursor
         return [span("▏", colours.quiet), *spans], colours.plain + colours.idle_cursor
@@ -110,7 +144,8 @@ class Rows(Canvas):
         offset = event.get_content_offset(self)
         if offset is None or offset.x >= self.size.width - 1:
             return
-        if (row := (offset.y + self.top_line) // self.row_height) < self.count:
+        row, line = self.row_at(offset.y + self.top_line)
+        if row < self.count and line != HEADING:
             self.move_to(row)
             if self._one_click or event.chain > 1:
                 self.post_message(self.Clicked())
@@ -118,7 +153,9 @@ class Rows(Canvas):
     def action_move(self, movement: Movement) -> None:
         rows = lines_moved(movement, self.page, self.count)
         if movement in ("page_down", "page_up"):
+            target = self.row_at(max(0, self._line_of(self.cursor) + rows * self.row_height))[0]
             self._scroll(self.top_line + rows * self.row_height)
+            rows = target - self.cursor or rows
         self.move_to(self.cursor + rows)
 
 

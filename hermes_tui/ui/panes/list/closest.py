@@ -7,10 +7,6 @@ from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.results import Results
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import Checkpoint
-from hermes_tui.text.i18n import _
-from hermes_tui.text.safe import one_line
-from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import Spans, clipped, span, width_of
 
 if TYPE_CHECKING:
     from hermes_tui.archive.recall import Recalled
@@ -35,9 +31,3 @@ def find_closest(
     description = description_of(exact.request.query)
     request = RecallRequest(description, source=exact.request.source, without=exact.keys, embeddings=embeddings)
     return recall(archives, request, checkpoint)
-
-
-def heading_line(closest: "Recalled", cells: int, colours: Colours) -> Spans:
-    title = [span(f"{_('Closest')} ", colours.primary + colours.strong)]
-    title += [span(f"{one_line(notice)} ", colours.warning) for notice in closest.notices[:1]]
-    return clipped([*title, span("─" * (cells - width_of(title)), colours.quiet)], cells)

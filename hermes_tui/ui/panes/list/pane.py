@@ -2,13 +2,15 @@
 
 import asyncio
 import time
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from datetime import date
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, get_args
 
+from rich.style import Style
 from textual import work
 from textual.binding import BindingType
-from textual.content import Content
 from textual.message import Message
 
 from hermes_tui.archive.advice import Advice, advice_for
@@ -21,15 +23,19 @@ from hermes_tui.history.records import AUTOMATED_SOURCES
 from hermes_tui.query.language import Order, Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.system.log import tolerating
+from hermes_tui.text.cells import width
+from hermes_tui.text.figures import MINUTE, UNKNOWN
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.panes.list.closest import PAUSE_SECONDS, find_closest, heading_line, wants_closest
-from hermes_tui.ui.panes.list.row_lines import snippet_line, title_line
+from hermes_tui.ui.panes.list.closest import PAUSE_SECONDS, find_closest, wants_closest
+from hermes_tui.ui.panes.list.columns import columns_for
+from hermes_tui.ui.panes.list.date_groups import groups_of
+from hermes_tui.ui.panes.list.row_lines import SOURCE_MARK, RowLook, border_line, heading_line, snippet_line, title_line
 from hermes_tui.ui.spans import Spans, clipped, span
 from hermes_tui.ui.widgets.bars import BarItem, tab_items
-from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.widgets.rows import HEADING, Rows
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
 
 if TYPE_CHECKING:
@@ -51,6 +57,7 @@ _SLOW_SECONDS, _LONGEST_REST_SECONDS = 0.3, 20
 
 class ListPane(Rows):
     BINDINGS: ClassVar[list[BindingType]] = bindings("list")
+    MARGIN = 0
 
     class Changed(Message):
         """The results, the marks or the cursor's row."""
@@ -79,10 +86,13 @@ class ListPane(Rows):
         self.marked: dict[ConversationKey, None] = {}
         self.advice: list[Advice] = []
         self.closest: Recalled | None = None
-        """Shown under a heading row, after the results or the advice."""
+        """Shown under a heading, after the results or the advice."""
         self.problem = ""
         self.has_pending_reload = False
-        self._title = ""
+        self._groups: dict[int, str] = {}
+        self._today = date.today()
+        self._shares: Mapping[str, str] = {}
+        self._look: tuple[object, RowLook] | None = None
         self._badges: Mapping[ConversationKey, str] = {}
         self._sources: list[str] = []
         self._answered = asyncio.Event()
@@ -95,17 +105,23 @@ class ListPane(Rows):
             with tolerating(UserError), self.archives[0].without_waiting():
                 self.results = latest_conversations(self.archives[0], self.app.size.height)
         self.empty_text = _("Reading the history…")
-        self.show(len(self.results.keys))
-        self._retitle()
+        self._groups = groups_of(self.results)
+        self.show(len(self.results.keys), headings=[*self._groups][1:])
+        self.set_interval(MINUTE, self._notice_midnight)
+
+    def _notice_midnight(self) -> None:
+        if self._today != date.today():
+            self._today = date.today()
+            self._show_rows(self.key, keep_place=True)
 
     @property
-    def _heading_row(self) -> int:
+    def _first_closest(self) -> int:
         return len(self.advice or self.results.keys)
 
     def _at(self, row: int) -> tuple[Results, ConversationKey | None]:
         results, at = self.results, row
-        if self.closest and row > self._heading_row:
-            results, at = self.closest, row - self._heading_row - 1
+        if self.closest and row >= self._first_closest:
+            results, at = self.closest, row - self._first_closest
         return results, results.keys[at] if at < len(results.keys) else None
 
     @property
@@ -123,12 +139,20 @@ class ListPane(Rows):
         results, key = self._at(self.cursor)
         if key is None or key not in results.matches:
             return results.request.query, None
-        query = self.closest.query_for(key) if self.closest and results is self.closest else results.request.query
-        return query, next(iter(results.matches[key].hits), None)
+        return self._query_for(results, key), next(iter(results.matches[key].hits), None)
+
+    def _query_for(self, results: Results, key: ConversationKey) -> Query:
+        return self.closest.query_for(key) if self.closest and results is self.closest else results.request.query
 
     def search_for(self, query: Query) -> None:
         self.problem = ""
         self._ask(self.request._replace(query=query))
+
+    def show_shares(self, shares: Mapping[str, str]) -> None:
+        """Until the query or the order changes, these labels stand for the costs and give the order. By id."""
+        self._shares, self._moved_by_user = shares, False
+        self.results.final = False  # The cursor starts at the top again.
+        self.reload()
 
     def show_source(self, source: str) -> None:
         self._ask(self.request._replace(source=source))
@@ -136,6 +160,8 @@ class ListPane(Rows):
     def _ask(self, request: ListRequest) -> None:
         fold_jobs = request.source == "cron" and not request.query.filtered_by("job", "id")
         request = request._replace(everything=not request.query.is_empty, fold_jobs=fold_jobs)
+        if request._replace(source="", fold_jobs=False) != self.request._replace(source="", fold_jobs=False):
+            self._shares = {}
         if request != self.request:
             self.request, self._moved_by_user, self._select_next = request, False, None
             self._answered.clear()
@@ -175,8 +201,11 @@ class ListPane(Rows):
     @work(exclusive=True, group="query", description="")
     async def _load(self, request: ListRequest, around: ConversationKey | None) -> None:
         archives, lines = list(self.archives), self.size.height or self.app.size.height
+        places = {key: place for place, key in enumerate(self._shares)}
 
         def with_rows(results: Results, checkpoint: Checkpoint) -> Results:
+            if places:
+                results.keys.sort(key=lambda key: places.get(key.id, len(places)))
             centre = results.keys.index(around) if around and around in results.keys else 0
             rows = lines // (2 if results.matches else 1) + 1
             results.load(centre - rows, centre + rows, checkpoint)
@@ -230,21 +259,17 @@ class ListPane(Rows):
 
     def _show_rows(self, kept: ConversationKey | None, *, keep_place: bool, otherwise: int | None = None) -> None:
         """With the cursor on `kept` if that is listed."""
-        keys, first_closest = self.results.keys, self._heading_row + 1
+        keys, first_closest = self.results.keys, self._first_closest
         closest = self.closest.keys if self.closest else []
         row = self.cursor if otherwise is None else otherwise
         if kept:
             row = keys.index(kept) if kept in keys else first_closest + closest.index(kept) if kept in closest else row
-        count = first_closest + len(closest) if closest else self._heading_row
-        row += bool(closest) and row == self._heading_row
-        self.show(count, row, row_height=2 if self.results.matches or closest else 1, keep_place=keep_place)
+        self._groups = {} if self._shares else groups_of(self.results)
+        # The first group's name is in the border.
+        headings = [*self._groups][1:] + [first_closest] * bool(closest)
+        height = 2 if self.results.matches or closest else 1
+        self.show(first_closest + len(closest), row, row_height=height, keep_place=keep_place, headings=headings)
         self.post_message(self.Changed())
-
-    def move_to(self, row: int) -> None:
-        """The cursor passes over the heading."""
-        if self.closest and max(0, row) == self._heading_row:
-            row = self._heading_row + (-1 if 0 < row < self.cursor else 1)
-        super().move_to(row)
 
     def _after_rest(self, results: Results) -> None:
         if results is self.results and results.request is self.request:
@@ -290,7 +315,6 @@ class ListPane(Rows):
         self.empty_text = self._why_empty(results)
         stays = bool(kept or self.advice) and same_query
         self._show_rows(kept, keep_place=stays, otherwise=None if stays else 0)
-        self._retitle()
         if results.final or results.keys:
             self._answered.set()
         if results.partial:
@@ -335,26 +359,64 @@ class ListPane(Rows):
         self._badges = badges
         self.refresh()
 
+    def _row_look(self, cells: int) -> RowLook:
+        order, grouped, colours = self.results.request.order, bool(self._groups), self.app.colours
+        order = "activity" if self.results.request.query.has_text else order
+        state = cells, order, grouped, colours, id(self._shares)
+        if self._look is None or self._look[0] != state:
+            columns = columns_for(cells, order, max(map(width, self._shares.values()), default=0))
+            self._look = state, RowLook(cells, columns, order, grouped, colours)
+        return self._look[1]
+
+    def _draw_heading(self, row: int, cells: int) -> Spans:
+        if not (self.closest and row == self._first_closest):
+            return heading_line(self._groups[row], "", cells, self.app.colours)
+        remark = next(iter(self.closest.notices), "") or ("" if row else _("Nothing matches exactly."))
+        return heading_line(_("Closest"), remark, cells, self.app.colours)
+
     def _draw_row(self, row: int, line: int, cells: int) -> Spans:
-        colours, (results, key) = self.app.colours, self._at(row)
-        if row < len(self.advice):
+        if line == HEADING:
+            return self._draw_heading(row, cells)
+        look, (results, key) = self._row_look(cells), self._at(row)
+        colours = look.colours
+        if key is None or row < len(self.advice):
             advice = span(one_line(self.advice[row].text), colours.primary if row else colours.quiet)
             return [] if line else clipped([advice], cells)
-        if key is None:
-            if line and self.closest:
-                return heading_line(self.closest, cells, colours)
-            return [] if row else clipped([span(_("Nothing matches exactly."), colours.quiet)], cells)
         if (data := results.rows.get(key)) is None:
             if key not in results.rows:
                 self._fetch_around(row)
             return []
+        match = results.matches.get(key)
+        terms = self._query_for(results, key).terms if match else ()
         if line:
-            return snippet_line(data, cells, colours)
-        badge = [span("✓ ", colours.good)] if key in self.marked else []
+            quoted = (
+                (hit for hit in match.hits if hit.message_id == data.snippet.message_id)
+                if match and data.snippet
+                else ()
+            )
+            return snippet_line(data.snippet, terms, look, by_subagent=any(hit.chain != key.id for hit in quoted))
+        badge = [span("✓ ", colours.good + colours.strong)] if key in self.marked else []
         badge += [span(f"{mark} ", colours.warning)] if (mark := self._badges.get(key)) else []
         if len(self.archives) > 1 and results.matches:
             badge.append(span(f"{one_line(key.archive.profile.name)} › ", colours.secondary))
-        return title_line(data, results.jobs.get(key), results.request.order, badge, cells, colours)
+        share = self._shares.get(key.id, UNKNOWN) if self._shares else ""
+        look = look._replace(grouped=False) if results is self.closest else look
+        return title_line(data, look, job=results.jobs.get(key), badge=badge, share=share, terms=terms)
+
+    def _title(self) -> str:
+        """In a list by date, the group of the row at the top, so that it never scrolls away."""
+        if self.marked:
+            return ngettext("{n} marked", "{n} marked", len(self.marked))
+        if firsts := [*self._groups]:
+            row, line = self.row_at(self.top_line)
+            return self._groups[firsts[max(0, bisect_right(firsts, row - (line == HEADING)) - 1)]]
+        if self.request.query.has_text:
+            return _("Newest first") if self.request.newest_first else _("Best first")
+        return _(_ORDER_NAMES["cost" if self._shares else self.request.order])
+
+    def top_border(self, cells: int, style: Style) -> Spans:
+        labelled = bool(self.results.keys or self.closest)
+        return border_line(self._title(), self._row_look(cells - 4), style, labelled=labelled)
 
     @property
     def _tabs(self) -> list[str]:
@@ -363,29 +425,19 @@ class ListPane(Rows):
     def tab_bar(self, cells: int) -> list[BarItem]:
         colours, results, tabs = self.app.colours, self.results, self._tabs
         first = _("Chats") if self.request.query.is_empty else _("All")
-        counts = [
-            f" {results.counts[tab] if tab else results.found:,}" if results.final or results.matches else ""
-            for tab in tabs
-        ]
-        labels = [
-            [span(one_line(tab, 20) or first, colours.source(tab) if tab else None), span(count, colours.quiet)]
-            for tab, count in zip(tabs, counts, strict=True)
-        ]
-        return tab_items(colours, labels, tabs.index(self.request.source), lambda at: self.show_source(tabs[at]), cells)
 
-    def _retitle(self) -> None:
-        if self.marked:
-            title = ngettext("{n} marked", "{n} marked", len(self.marked))
-        elif self.request.query.has_text:
-            title = _("Newest first") if self.request.newest_first else _("Best first")
-        else:
-            title = _(_ORDER_NAMES[self.request.order])
-        if title != self._title:  # Setting it redraws the whole pane.
-            self.border_title, self._title = Content(title), title
+        def label(tab: str) -> Spans:
+            count = results.counts[tab] if tab else results.found
+            is_counted = results.final or bool(results.matches)
+            ink = colours.quiet if is_counted and not count else colours.source(tab)
+            name = span(f"{SOURCE_MARK} {one_line(tab, 20)}", ink) if tab else span(first)
+            return [name, span(f" {count:,}" if is_counted else "", colours.quiet)]
+
+        labels = list(map(label, tabs))
+        return tab_items(colours, labels, tabs.index(self.request.source), lambda at: self.show_source(tabs[at]), cells)
 
     def set_marks(self, keys: Sequence[ConversationKey]) -> None:
         self.marked = dict.fromkeys(keys)
-        self._retitle()
         self.refresh()
         self.post_message(self.Changed())
 
