@@ -26,6 +26,7 @@ from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.loading import Visit
 from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.panes.search.pane import SearchPane
+from hermes_tui.ui.screens.hints import leading_hints
 from hermes_tui.ui.screens.keeping import KeepingBar
 from hermes_tui.ui.screens.profiles import ArchiveReported, OpenProfiles
 from hermes_tui.ui.screens.vectors import VectorUpdates
@@ -34,6 +35,7 @@ from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, text_bar
 from hermes_tui.ui.workers import shows_errors
 
 if TYPE_CHECKING:
+    from hermes_tui.ui.panes.writer.frame import DraftBox
     from hermes_tui.ui.panes.writer.pane import WriterPane
 
 T = TypeVar("T")
@@ -63,7 +65,7 @@ class PanesScreen(BaseScreen[None]):
         self._drawn: dict[Widget, object] = {}
         self._status = text_bar(self._status_line)
         self._tabs = Bar(self._tab_line)
-        self._keys = KeyBar()
+        self._keys = KeyBar(partial(leading_hints, self.list, self.reader))
         self.keeping = KeepingBar(archive, self.show_activity, self.profiles.look_now)
         self._vectors = VectorUpdates(self, archive)
 
@@ -127,7 +129,7 @@ class PanesScreen(BaseScreen[None]):
         if cells != self._status.size.width:
             self._status.styles.width = cells
         tabs = (self.list.results, self.list.request.source, self._problem)
-        drawn, self._drawn = self._drawn, {self._status: status, self._tabs: tabs, self._keys: self.hints()}
+        drawn, self._drawn = self._drawn, {self._status: status, self._tabs: tabs, self._keys: self._keys.state()}
         for widget, state in self._drawn.items():
             if state != drawn.get(widget):
                 widget.refresh()
@@ -306,13 +308,20 @@ class PanesScreen(BaseScreen[None]):
     def _point_writer(self) -> None:
         if self.writer and self.reader.arrived.is_set():
             key = self.reader.shown.key if self.reader.shown else None
-            self.writer.point_at(key, self.reader.family, self.reader.recovery)
+            self.writer.point_at(key, self.reader.family, self.reader.recovery, self.reader.heading)
 
     def on_destination_frame_hints_changed(self) -> None:
         self.redraw_bars()
 
     def on_writer_pane_left(self) -> None:
         self.focus_pane(reader=True)
+
+    async def on_writer_pane_action_wanted(self, event: "WriterPane.ActionWanted") -> None:
+        self.focus_pane(reader=True)
+        await self.app.perform(event.action)
+
+    def on_draft_box_paged(self, event: "DraftBox.Paged") -> None:
+        self.reader.action_move(event.movement)
 
     def on_writer_pane_runs_progressed(self) -> None:
         self.reader.show_runs([*self.writer.runs] if self.writer else [])
