@@ -105,7 +105,7 @@ class Journal:
             self._writer.next_timestamp(session),
             max((row.timestamp or 0 for row in self.rows[-50:]), default=0) + 0.001,
         )
-        rows = [Row(0, "user", request.text, moment)] if request.action == "send" and not earlier else []
+        rows = [Row(0, "user", request.content, moment)] if request.action == "send" and not earlier else []
         conversation = session if new_session else self.conversation
         after = self._writer.highest_id()
         if earlier:

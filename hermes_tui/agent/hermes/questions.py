@@ -1,9 +1,11 @@
 """Hermes' questions, in both dialects: events answered by a call (0.13 to 0.19), and requests from the server."""
 
 import asyncio
+import re
 
 from hermes_tui.agent.events import Host, Notice, Question
 from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Incoming, Payload
+from hermes_tui.agent.prefixes import CommandQuestion
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import N_, _
@@ -11,6 +13,10 @@ from hermes_tui.text.i18n import N_, _
 _APPROVAL_LABELS = {"once": N_("Allow once"), "session": N_("Allow for this session"), "always": N_("Always allow")}
 _OLD_ANSWER_FIELDS = {"clarify": "answer", "sudo": "password", "secret": "value"}
 _TOPICS = ("approval", *_OLD_ANSWER_FIELDS)
+_NOT_COMMANDS = ("execute_code", "mcp_elicitation", "plugin_rule")
+# Hermes shows a command with its secrets masked, and a mask could hide a second command.
+_MASKED = re.compile(r"\*\*\*|\.\.\.|…|redacted", re.IGNORECASE)
+_SECOND_APPROVAL_SECONDS = 0.3
 
 
 class Questions:
@@ -62,8 +68,11 @@ class Questions:
             self._withdraw(key)
 
     async def _answer_event(self, topic: str, payload: Payload) -> None:
+        soonest = asyncio.get_running_loop().time() + _SECOND_APPROVAL_SECONDS
         answer = await self._ask(topic, payload)
         if topic == "approval":
+            if _is_whole_command(payload):  # A prefix says yes at once, before a second command could show up.
+                await asyncio.sleep(soonest - asyncio.get_running_loop().time())
             self._approval = None
         with tolerating(UserError):  # The question may have expired, and a dead Hermes is reported by the turn.
             if topic == "approval":
@@ -88,12 +97,20 @@ class Questions:
             return await self._host.ask(_question(topic, payload)) or ("deny" if topic == "approval" else "")
 
 
+def _is_whole_command(payload: Payload) -> bool:
+    """And one that Hermes would let the user allow for longer than once."""
+    is_command = not str(payload.get("pattern_key")).startswith(_NOT_COMMANDS)
+    may_stand = "session" in (payload.get("choices") or _APPROVAL_LABELS) and not payload.get("smart_denied")
+    return is_command and may_stand and not _MASKED.search(str(payload.get("command")))
+
+
 def _question(topic: str, payload: Payload) -> Question:
     if topic == "approval":
         offered = payload.get("choices") or _APPROVAL_LABELS
         choices = [(choice, _(label)) for choice, label in _APPROVAL_LABELS.items() if choice in offered]
         text = _("Hermes asks to run this: {reason}").format(reason=payload.get("description") or "")
-        return Question(text, (*choices, ("deny", _("Deny"))), str(payload.get("command") or ""), "bash")
+        kind = CommandQuestion if _is_whole_command(payload) else Question
+        return kind(text, (*choices, ("deny", _("Deny"))), str(payload.get("command") or ""), "bash")
     if topic == "clarify":
         options = tuple((str(choice), str(choice)) for choice in payload.get("choices") or ())
         return Question(str(payload.get("question")), (*options, ("", _("Skip"))) if options else (), free_text=True)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from hermes_tui.agent.builtin.tools.registry import ToolError
-from hermes_tui.agent.events import Host, Question
+from hermes_tui.agent.events import LONGEST_DETAIL, Host, Question
+from hermes_tui.agent.prefixes import CommandQuestion
 from hermes_tui.archive.archive import Archive
 from hermes_tui.text.i18n import _
 
@@ -14,22 +15,36 @@ class Denied(ToolError):
 
 
 class Approvals:
-    """A standing approval is for one exact command or path, in one conversation."""
+    """A standing approval is for one exact command or path, in one conversation. See also `AllowingPrefixes`."""
 
     def __init__(self, host: Host | None, conversation: Callable[[], tuple[Archive, str]]) -> None:
         self._host = host
         self._conversation = conversation
 
-    async def require(self, subjects: Sequence[str], question: str, detail: str, language: str = "") -> None:
+    async def choose(self, question: str, choices: tuple[tuple[str, str], ...], detail: str) -> str | None:
+        """For what is never approved for good."""
+        return await self._host.ask(Question(question, choices, detail)) if self._host else None
+
+    async def require(
+        self, subjects: Sequence[str], question: str, detail: str, language: str = "", *, runs_in: str = ""
+    ) -> None:
+        """`runs_in` is the folder, if `detail` is a command."""
         archive, conversation = self._conversation()
         if set(subjects) <= archive.notes.approvals(conversation):
             return
+        if len(detail) > LONGEST_DETAIL:
+            raise ToolError("This is too long to show to the user for approval, and did not run. Take smaller steps.")
+        # A standing approval to write is for the file, whatever the next change is.
+        standing = _("Allow any change to it for this conversation") if language == "diff" else ""
         choices = (
             ("once", _("Allow once")),
-            ("always", _("Allow exactly this for this conversation")),
+            ("always", standing or _("Allow exactly this for this conversation")),
             ("deny", _("Deny")),
         )
-        answer = self._host and await self._host.ask(Question(question, choices, detail, language))
+        asked = Question(question, choices, detail, language)
+        if runs_in:
+            asked = CommandQuestion(question, choices, detail, language, place=runs_in)
+        answer = self._host and await self._host.ask(asked)
         if answer == "always":
             archive.notes.approve(conversation, subjects)
         elif answer != "once":

@@ -19,7 +19,9 @@ from hermes_tui.system import log
 FileJob = dict[str, Any]
 _LARGEST_FILE = 20_000_000
 _LONGEST_LINE = 2000
+_CONTEXT_LINES = 2
 _READ_CHARACTERS = 80_000
+_MASK = "[REDACTED]"
 _SKIPPED_FOLDERS = frozenset({".git", "node_modules", "__pycache__", ".venv"})
 
 
@@ -34,20 +36,35 @@ def _text(path: Path) -> str:
     return data.decode(errors="surrogateescape")
 
 
-def _lines(path: Path) -> list[str]:
+def _lines(text: str) -> list[str]:
     """As an editor numbers them: `splitlines` would also break at a form feed."""
-    text = _text(path)
     return re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", text)) if text else []
+
+
+def _clipped(line: str, secrets: list[str]) -> str:
+    """Never in the middle of a secret, whose start would then pass for harmless."""
+    end = _LONGEST_LINE
+    for secret in secrets if len(line) > end else ():
+        if (start := line.find(secret, max(0, end - len(secret) + 1), end + len(secret) - 1)) >= 0:
+            end = start
+    return line[:end]
+
+
+def _without_secrets(text: str, secrets: list[str]) -> str:
+    """For searching: whether a pattern matches would spell a secret out, letter by letter."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, _MASK + "\n" * secret.count("\n"))
+    return text
 
 
 def read(job: FileJob) -> FileJob:
     path = Path(job["path"])
-    lines = _lines(path)
+    lines = _lines(_text(path))
     first = max(1, job.get("offset", 1))
     shown: list[str] = []
     size = 0
     for number, line in enumerate(lines[first - 1 : first - 1 + max(1, min(job.get("limit", 500), 2000))], first):
-        shown.append(f"{number}|{line[:_LONGEST_LINE]}")
+        shown.append(f"{number}|{_clipped(line, job['secrets'])}")
         if (size := size + len(shown[-1]) + 2) > _READ_CHARACTERS:
             break
     truncated = first - 1 + len(shown) < len(lines)
@@ -90,23 +107,35 @@ def _changes(job: FileJob) -> dict[Path, tuple[str | None, str | None]]:
     return changes
 
 
+def _digest(changes: object) -> str:
+    return hashlib.sha256(ascii(changes).encode()).hexdigest()
+
+
+def _hunks(old: str | None, new: str | None) -> list[str]:
+    before, after = (text.split("\n") if text else [] for text in (old, new))
+    if all(lines[-1:] in ([], [""]) for lines in (before, after)):  # A last line end starts no line.
+        before, after = before[:-1], after[:-1]
+    return [line.removesuffix("\r") for line in difflib.unified_diff(before, after, n=_CONTEXT_LINES, lineterm="")][2:]
+
+
 def plan(job: FileJob) -> FileJob:
+    """A file that holds one of `secrets` is only named: whether a patch applies to it could spell the secret out."""
+    paths = {edit["path"] for edit in job["edits"] if job["secrets"] and os.path.isfile(edit["path"])}
+    if holding := [path for path in sorted(paths) if any(map(_text(Path(path)).__contains__, job["secrets"]))]:
+        return {"holding_secrets": holding}
     changes = _changes(job)
-    lines = (
-        line
+    files = [
+        {"path": str(path), "is_new": old is None, "is_deleted": new is None, "hunks": _hunks(old, new)}
         for path, (old, new) in changes.items()
-        for line in difflib.unified_diff(
-            (old or "").split("\n"), (new or "").split("\n"), str(path), str(path), lineterm=""
-        )
-    )
-    return {"diff": "\n".join(lines), "digest": hashlib.sha256(ascii(changes).encode()).hexdigest()}
+    ]
+    return {"files": files, "digest": _digest(changes)}
 
 
 def write(job: FileJob) -> FileJob:
-    if plan(job)["digest"] != job["digest"]:
+    if _digest(changes := _changes(job)) != job["digest"]:
         raise ValueError("The file changed after the user saw the diff. Nothing was written.")
     written, made_folders = 0, False
-    for path, (old, new) in _changes(job).items():
+    for path, (old, new) in changes.items():
         if new is None:
             path.unlink(missing_ok=True)
             continue
@@ -152,7 +181,7 @@ def search(job: FileJob) -> FileJob:
     counts: dict[str, int] = {}
     for path in (path for path in _files(job) if _named(path, job.get("file_glob") or "*")):
         try:
-            lines = _lines(path)
+            lines = _lines(_without_secrets(_text(path), job["secrets"]))
         except (OSError, ValueError) as error:
             log.handled(error)
             continue

@@ -14,6 +14,7 @@ _CREDENTIAL_FILE = re.compile(
     r"\.git-credentials|hosts\.yml|environ",
     re.IGNORECASE,
 )
+_BACKUP_ENDING = re.compile(r"~$|[._-](bak|backup|old|orig|save|corrupt|sw[op])([._\d-].*)?$", re.IGNORECASE)
 _TEMPLATE_ENDINGS = (".example", ".sample", ".template")
 
 
@@ -22,8 +23,13 @@ def resolved(path: str, folder: Path) -> Path:
 
 
 def is_credential(path: Path, private: Sequence[Path]) -> bool:
-    """`private` are the places that hold keys or other conversations."""
-    named = _CREDENTIAL_FILE.fullmatch(path.name) and not path.name.endswith(_TEMPLATE_ENDINGS)
+    """`private` are the places that hold keys or other conversations. A backup counts as its original."""
+    name = _BACKUP_ENDING.sub("", path.name)
+    return _is_listed(path, private) or (name not in ("", path.name) and _is_listed(path.parent / name, private))
+
+
+def _is_listed(path: Path, private: Sequence[Path]) -> bool:
+    named = _CREDENTIAL_FILE.fullmatch(path.name) and not path.name.rstrip("~").endswith(_TEMPLATE_ENDINGS)
     return (
         bool(named)
         or not _CREDENTIAL_FOLDERS.isdisjoint(path.parts)

@@ -56,7 +56,11 @@ class Tool:
 
 
 class Registry:
-    def __init__(self, tools: Iterable[Tool]) -> None:
+    def __init__(
+        self, tools: Iterable[Tool], screen: Callable[[str, Arguments], Awaitable[Arguments]] | None = None
+    ) -> None:
+        """`screen` gets each tool's name and result, errors included, and gives what the model may see of it."""
+        self._screen = screen
         self._tools = {tool.name: tool for tool in tools}
 
     @property
@@ -69,6 +73,8 @@ class Registry:
         except Exception as error:  # A call that was stored must get its result.
             handled(error)
             result = {"error": str(error) or type(error).__name__}
+        if self._screen:
+            result = await self._screen(call.name, result)
         encoded = json.dumps(result, ensure_ascii=False)
         if len(encoded) <= MAX_RESULT:
             return encoded

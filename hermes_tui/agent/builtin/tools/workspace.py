@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hermes_tui.agent.builtin.tools.approvals import Approvals, Denied
+from hermes_tui.agent.builtin.tools.changes import change_question, whole_diff
+from hermes_tui.agent.builtin.tools.key_guard import KeyGuard
 from hermes_tui.agent.builtin.tools.patches import file_sections
 from hermes_tui.agent.builtin.tools.paths import is_credential, resolved
 from hermes_tui.agent.builtin.tools.registry import Arguments, Tool, ToolError
 from hermes_tui.agent.process import run_command, run_process
+from hermes_tui.system.folders import shown_path
 from hermes_tui.system.processes import helper_command
 from hermes_tui.text.i18n import _
 
@@ -22,8 +25,15 @@ _PATH = ("string", "A path, absolute or relative to the working folder.")
 
 class Workspace:
     def __init__(
-        self, folder: Path, private: Sequence[Path], environment: Mapping[str, str], seconds: int, approvals: Approvals
+        self,
+        folder: Path,
+        private: Sequence[Path],
+        environment: Mapping[str, str],
+        seconds: int,
+        approvals: Approvals,
+        guard: KeyGuard,
     ) -> None:
+        self._guard = guard
         self._folder = Path(os.path.realpath(folder))
         self._private = private
         self._environment = environment
@@ -94,8 +104,9 @@ class Workspace:
             raise ToolError("Background commands are unavailable here. The command did not run.")
         command, folder = arguments["command"], resolved(arguments.get("workdir", "."), self._folder)
         try:
-            question = _("Run this command in {folder}?").format(folder=folder)
-            await self._approvals.require([json.dumps(["run", str(folder), command])], question, command, "bash")
+            question = _("Run this command in {folder}?").format(folder=shown_path(folder))
+            subject = json.dumps(["run", str(folder), command])
+            await self._approvals.require([subject], question, command, "bash", runs_in=str(folder))
         except Denied as denied:
             return {"output": "", "exit_code": -1, "error": str(denied)}
         seconds = max(1, min(arguments.get("timeout") or self._seconds, max(self._seconds, _LONGEST_COMMAND_SECONDS)))
@@ -139,11 +150,13 @@ class Workspace:
         return str(path)
 
     async def _read_file(self, arguments: Arguments) -> Arguments:
-        return await self._in_worker("read", {**arguments, "path": await self._readable(arguments["path"])})
+        path = await self._readable(arguments["path"])
+        return await self._in_worker("read", {**arguments, "path": path, "secrets": [*await self._guard.secrets()]})
 
     async def _search_files(self, arguments: Arguments) -> Arguments:
         root = await self._readable(arguments.get("path", "."))
-        return await self._in_worker("search", {**arguments, "path": root, "private": list(map(str, self._private))})
+        hidden = {"private": list(map(str, self._private)), "secrets": [*await self._guard.secrets()]}
+        return await self._in_worker("search", {**arguments, "path": root, **hidden})
 
     async def _edit(self, edits: list[Arguments], *, reveals_content: bool) -> tuple[Arguments, list[str], str]:
         for edit in edits:
@@ -152,16 +165,21 @@ class Workspace:
                 await self._readable(edit["path"]) if reveals_content else str(resolved(edit["path"], self._folder))
             )
         paths = list(dict.fromkeys(edit["path"] for edit in edits))
-        plan = await self._in_worker("plan", {"edits": edits})
-        if "error" not in plan:
-            question = _("Change {path}?").format(path=", ".join(paths))
+        secrets = [*await self._guard.secrets()] if reveals_content else []
+        plan = await self._in_worker("plan", {"edits": edits, "secrets": secrets})
+        if holding := plan.get("holding_secrets"):
+            question = _("Let the model patch this? It holds a secret of yours. You will see the change first.")
             await self._approvals.require(
-                [json.dumps(["write", path]) for path in paths], question, plan["diff"], "diff"
+                [json.dumps(["patch", path]) for path in holding], question, "\n".join(holding)
             )
+            plan = await self._in_worker("plan", {"edits": edits, "secrets": []})
+        if "error" not in plan:
+            question, diff = change_question(plan["files"], self._folder)
+            await self._approvals.require([json.dumps(["write", path]) for path in paths], question, diff, "diff")
             plan |= await self._in_worker("write", {"edits": edits, "digest": plan["digest"]})
         if "error" in plan:
             raise ToolError(plan["error"])
-        return {name: plan[name] for name in ("bytes_written", "dirs_created")}, paths, plan["diff"]
+        return {name: plan[name] for name in ("bytes_written", "dirs_created")}, paths, whole_diff(plan["files"])
 
     async def _write_file(self, arguments: Arguments) -> Arguments:
         result, paths, _diff = await self._edit(
