@@ -31,7 +31,8 @@ MIGRATIONS = [
             outcome TEXT, reason TEXT NOT NULL, reply_id INTEGER NOT NULL, calls TEXT NOT NULL,
             PRIMARY KEY (database, input_id))""",
         "CREATE INDEX runs_by_conversation ON runs (database, conversation, timestamp)",
-    ]
+    ],
+    ["ALTER TABLE runs ADD COLUMN reply_timestamp REAL"],
 ]
 
 
