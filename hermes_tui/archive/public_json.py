@@ -18,6 +18,7 @@ from hermes_tui.text.safe import to_json
 
 if TYPE_CHECKING:
     from hermes_tui.archive.activity import ActivityItem
+    from hermes_tui.history.turn_costs import TurnCost
 
 Json = dict[str, object]
 
@@ -156,9 +157,29 @@ def details_json(group: Group) -> Json:
         "cache_hit_rate": usage.cache_hit_rate,
         "calls": group.calls,
         "our_estimate_usd": group.our_estimate,
+        "apportioned": group.apportioned,
+        **({"profile": group.profile} if group.profile else {}),
     }
 
 
-def stats_json(report: Report) -> Json:
+def turn_figures_json(turn: "TurnCost") -> Json:
+    return {
+        "message_id": turn.prompt and turn.prompt.id,
+        "timestamp": turn.at,
+        "context_tokens": turn.context,
+        "compressions": turn.compressions,
+        "cache_misses": turn.cache_misses,
+    }
+
+
+def turn_json(turn: "TurnCost") -> Json:
+    results = [result._asdict() for result in turn.results]
+    return {**turn_figures_json(turn), "prompt": turn.words, "largest_results": results}
+
+
+def stats_json(report: Report, turns: "Sequence[TurnCost]" = ()) -> Json:
     groups = [{"key": group.key, "usage": usage_json(group.usage), **details_json(group)} for group in report.groups]
-    return {"totals": usage_json(report.total.usage), "groups": groups, **details_json(report.total)}
+    for group, turn in zip(groups, turns, strict=False):
+        group |= turn_json(turn)
+    whole = details_json(report.total) | {"apportioned": any(group.apportioned for group in report.groups)}
+    return {"totals": usage_json(report.total.usage), "groups": groups, **whole}

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from hermes_tui.history.call_log import LoggedCall
+
 Columns = Mapping[str, object]
 """A row by Hermes' column names, with values as SQLite stores them: `tool_calls` is JSON text, a time is seconds."""
 MergeOutcome = Literal["new", "known", "extended", "branched", "forgotten"]
@@ -15,6 +17,8 @@ class IncomingSession(NamedTuple):
     """In order, and gone through once. `id` and `timestamp` may be missing."""
     usage: Sequence[Columns] = ()
     """Its rows of `session_model_usage`."""
+    calls: Sequence[LoggedCall] = ()
+    """Those that another kept copy has saved from Hermes' log."""
 
 
 class MergedSession(NamedTuple):

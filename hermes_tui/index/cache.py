@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.index import cache_file
@@ -14,6 +14,9 @@ from hermes_tui.store.union import Union
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _
 
+if TYPE_CHECKING:
+    from hermes_tui.index.calls.ledger import Ledger
+
 T = TypeVar("T")
 
 
@@ -24,6 +27,7 @@ class Cache:
         self.problem: str | None = None
         self._catalogue: Catalogue | None = None
         self._index: TextIndex | None = None
+        self._ledger: Ledger | None = None
         self._syncing = threading.RLock()
         self._opening = threading.Lock()
 
@@ -49,6 +53,15 @@ class Cache:
         self._open()
         return self._index
 
+    @property
+    def ledger(self) -> "Ledger":
+        from hermes_tui.index.calls.ledger import Ledger  # Only the stats need it.
+
+        self._open()
+        with self._opening:
+            self._ledger = self._ledger or Ledger(self._store, None if self.problem else self.folder)
+            return self._ledger
+
     def run(self, work: Callable[[], T]) -> T:
         """Do work that uses the cache. A damaged cache is started afresh, and an unusable one is done without."""
         discarded: set[object] = set()
@@ -73,7 +86,7 @@ class Cache:
                     discarded.add(failure.file)
                     failure.file.discard()
                     continue
-                self.problem, self._index = str(failure), None
+                self.problem, self._index, self._ledger = str(failure), None, None
                 if failure.file is self.catalogue.file:
                     self._catalogue = Catalogue(self._store, None)
 
@@ -116,6 +129,6 @@ class Cache:
         return False
 
     def close(self) -> None:
-        for part in (self._catalogue, self._index):
+        for part in (self._catalogue, self._index, self._ledger):
             if part is not None:
                 part.file.close()

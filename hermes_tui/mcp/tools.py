@@ -11,7 +11,7 @@ from hermes_tui.archive.excerpt import Bounds, Excerpt, Excerpted, excerpt
 from hermes_tui.archive.indexing import prepare_for
 from hermes_tui.archive.listing import list_conversations
 from hermes_tui.archive.masking import Masking
-from hermes_tui.archive.public_json import Json, usage_json
+from hermes_tui.archive.public_json import Json, turn_figures_json, usage_json
 from hermes_tui.archive.recall import RecallRequest, recall_completely
 from hermes_tui.archive.results import ListRequest, ResultRow
 from hermes_tui.archive.search import search_completely
@@ -237,17 +237,33 @@ class ArchiveTools:
     def stats(
         self,
         query: QueryText = "",
-        by: Literal["day", "week", "month", "model", "source", "tool", "session", "job"] = "model",
+        by: Literal["day", "week", "month", "model", "source", "tool", "session", "job", "turn"] = "model",
+        session: Annotated[str, Field(description="Only this conversation. Grouping by turn needs it.")] = "",
+        by_call: Annotated[
+            bool, Field(description="Put usage on each call's day, not on its session's first.")
+        ] = False,
         limit: Limit = MOST_ROWS,
         offset: Offset = 0,
     ) -> Json:
         """Tokens and cost in US dollars of the conversations that match, or of all. Periods come latest first."""
         parsed, page = parse_query(query), _page(offset, limit)
         prepare_for(self._archive, parsed)
-        total, groups = Stats(self._archive, parsed).report(by)
+        family = self._archive.find(session)[0] if session else None
+        stats, details = Stats(self._archive, parsed, family and family.conversation.id), {}
+        if by != "turn":
+            total, groups = stats.by_call(by) if by_call else stats.report(by)
+        elif family:
+            (total, groups), turns = stats.by_turn(family)
+            details = {turn.group.key: turn_figures_json(turn) for turn in turns}
+        else:
+            raise UserError("Grouping by turn needs a session.")
         groups = groups[::-1] if by in ("day", "week", "month") else groups
         return {
             "totals": usage_json(total.usage),
-            "groups": [{"key": self._label(group.key), "usage": usage_json(group.usage)} for group in groups[page]],
+            "groups": [
+                {"key": self._label(group.key), "usage": usage_json(group.usage), "apportioned": group.apportioned}
+                | details.get(group.key, {})
+                for group in groups[page]
+            ],
             "more": _rest(page, len(groups)),
         }

@@ -1,7 +1,7 @@
 """What the user adds to one database's conversations."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from hermes_tui.config.settings import ProviderSettings
@@ -119,14 +119,23 @@ class Notes:
         sql = f"REPLACE INTO runs ({', '.join(cells)}) VALUES ({', '.join('?' * len(cells))})"
         self.file.write((sql, [*cells.values()]))
 
-    def _run(self, condition: str, *values: object) -> RunRecord | None:
+    def _runs(self, condition: str, *values: object) -> Iterator[RunRecord]:
         sql = f"SELECT {', '.join(RunRecord._fields)} FROM runs WHERE database = ? AND {condition}"
-        rows = self.file.read(sql, (self._database, *values))
-        if not rows:
-            return None
-        cells = dict(zip(RunRecord._fields, rows[0], strict=True))
-        calls = (ModelUsage(model, task, Usage(*usage)) for model, task, usage in json.loads(cells.pop("calls")))
-        return RunRecord(**cells, calls=tuple(calls))
+        for row in self.file.read(sql, (self._database, *values)):
+            cells = dict(zip(RunRecord._fields, row, strict=True))
+            calls = [ModelUsage(model, task, Usage(*usage)) for model, task, usage in json.loads(cells.pop("calls"))]
+            yield RunRecord(**cells, calls=tuple(calls))
+
+    def _run(self, condition: str, *values: object) -> RunRecord | None:
+        return next(self._runs(condition, *values), None)
+
+    def runs_of(self, conversation: str) -> list[RunRecord]:
+        return list(self._runs("conversation = ? ORDER BY timestamp", conversation))
+
+    def recorded_calls(self) -> dict[str, int]:
+        """For each conversation whose runs have recorded calls, a number that changes with them."""
+        sql = "SELECT conversation, sum(length(calls)) FROM runs WHERE database = ? AND calls <> '[]' GROUP BY 1"
+        return dict(self.file.read(sql, [self._database]))
 
     def run(self, input_id: str) -> RunRecord | None:
         return self._run("input_id = ?", input_id)

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from hermes_tui.history.alignment import Likeness
 from hermes_tui.history.decode import decode, shown_calls, summary_parts
 from hermes_tui.history.records import COMPACTED, LIVE, UNDONE, VANISHED, Row
+from hermes_tui.history.replies import Measure
 from hermes_tui.history.transcript import Outline, Transcript
 from hermes_tui.history.wrappers import RESTATED_REQUEST, STEER_END
 from hermes_tui.store import cells
@@ -88,6 +89,9 @@ class MessageReader(ABC):
 
     @abstractmethod
     def sizes(self, ids: Sequence[int]) -> dict[int, int]: ...
+
+    @abstractmethod
+    def measures(self, ids: Sequence[int]) -> dict[int, Measure]: ...
 
     @abstractmethod
     def fingerprints(self, ids: Sequence[int]) -> dict[int, int]: ...
@@ -238,6 +242,16 @@ class Messages(MessageReader):
 
     def sizes(self, ids: Sequence[int]) -> dict[int, int]:
         return dict(self._by_id("SELECT id, ifnull(length(CAST(content AS BLOB)), 0) FROM messages", ids))
+
+    def measures(self, ids: Sequence[int]) -> dict[int, Measure]:
+        content, calls, reasoning = (
+            f"ifnull(length(CAST({self._schema.column('messages', name)} AS BLOB)), 0)"
+            for name in ("content", "tool_calls", "reasoning")
+        )
+        has_image = "substr(CAST(content AS BLOB), 1, 1) IS x'00'"
+        columns = f"id, {self._schema.column('messages', 'timestamp')}, {content} + {calls}, {reasoning}, {has_image}"
+        rows = self._by_id(f"SELECT {columns} FROM messages", ids)
+        return {row_id: Measure(cells.moment(written), *rest) for row_id, written, *rest in rows}
 
     def likenesses(self, ids: Sequence[int]) -> dict[int, Likeness]:
         found: dict[int, Likeness] = {}

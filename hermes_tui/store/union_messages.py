@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from hermes_tui.history.alignment import Aligner, Alignment, Origin
 from hermes_tui.history.records import LIVE, UNDONE, VANISHED, Row
+from hermes_tui.history.replies import Measure
 from hermes_tui.history.transcript import Outline
 from hermes_tui.store.kept_layout import OWN_PREFIX, SERIES_SIZE, Numbering
 from hermes_tui.store.messages import MessageReader, Messages
@@ -100,6 +101,9 @@ class UnionMessages(MessageReader):
 
     def sizes(self, ids: Sequence[int]) -> dict[int, int]:
         return self._from_either(ids, Messages.sizes)
+
+    def measures(self, ids: Sequence[int]) -> dict[int, Measure]:
+        return self._from_either(ids, Messages.measures)
 
     def fingerprints(self, ids: Sequence[int]) -> dict[int, int]:
         return self._from_either(ids, Messages.fingerprints)

@@ -132,6 +132,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("next_view", "right,],tab", N_("Next view"), N_("view")),
         Action("previous_view", "left,[,shift+tab", N_("Previous view")),
         Action("measure", "m", N_("Chart cost or tokens"), N_("cost/tokens")),
+        Action("stack", "c", N_("Stack the bars by model or by source"), N_("model/source")),
         Action("scope", "s", N_("The profile, the query or the conversation"), N_("scope")),
         Action("estimate", "e", N_("Estimate unpriced sessions"), N_("estimate")),
     ),

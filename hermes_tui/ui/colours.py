@@ -8,6 +8,8 @@ from rich.style import Style
 from textual.color import Color, ColorParseError, Lab, lab_to_rgb, rgb_to_lab
 
 _HUES = {"cli": 140, "telegram": 250, "discord": 305, "slack": 10, "cron": 80, "tui": 195}
+_SERIES_HUES = (250, 80, 165, 335, 205, 35)
+SERIES = len(_SERIES_HUES)
 _OTHER_HUES = (45, 110, 165, 220, 280, 335)
 
 
@@ -54,6 +56,11 @@ class Colours:
             named = self._named_sources[(*_HUES.values(), *_OTHER_HUES).index(hue) % len(self._named_sources)]
             self._sources[name] = _tinted(self._tone, hue) if self._tone else named
         return self._sources[name]
+
+    def series(self, number: int) -> Style:
+        """For the layers of a chart. Neighbours are far apart in hue."""
+        named = (self.primary, self.warning, self.good, self.secondary, self.error, self.accent)
+        return _tinted(self._tone, _SERIES_HUES[number]) if self._tone else named[number]
 
 
 def _tinted(tone: Lab, hue: int) -> Style:

@@ -98,7 +98,7 @@ class Driver:
         return region.right - 1, region.bottom - 1
 
     def chart(self):
-        return [value for _period, value in self.app.screen._chart.columns]
+        return [column.value for column in self.app.screen._chart.columns]
 
     def rows_loaded(self):
         return len(self.browser.list.results.rows)

@@ -237,7 +237,7 @@ class BrowserScreen(PanesScreen):
 
     def _follow_link(self, link: "StatsLink") -> None:
         if link.session:
-            self.reader.open_relative(link.session)
+            self.reader.open_relative(link.session, hit=link.turn)
         else:
             self.list.show_source("")
             self.search_for(link.query)
