@@ -56,7 +56,7 @@ def is_unfinished(last: Row) -> bool:
     if last.role == "assistant":
         return (
             bool(decode(last).calls)
-            or last.finish_reason in ("error", "incomplete")
+            or last.finish_reason in ("error", "incomplete", "length", "content_filter")
             or last.display_kind == "failed_turn"
         )
     return last.role == "tool" or (decode(last).is_prompt and not summary_parts(last))

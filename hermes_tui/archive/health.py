@@ -1,5 +1,7 @@
 """The state of a database, of its index and of the SQLite that reads them."""
 
+import os
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,9 +10,12 @@ from hermes_tui.index.text.fts import best_engine
 from hermes_tui.store.transaction import damage_hazard
 from hermes_tui.store.union import kept_damage
 from hermes_tui.store.writer import hazard_for
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
 
+LARGE_WAL_BYTES = 20_000_000
+"""Five times the size at which SQLite would checkpoint by itself."""
 _NOTABLE_COLUMNS = (
     ("messages", "active"),
     ("messages", "compacted"),
@@ -57,6 +62,21 @@ def database_health(archive: Archive) -> DatabaseHealth:
     damage, hazard = damage_hazard(store), hazard_for(store)
     features += sorted(store.schema.objects & _NOTABLE_TABLES)
     return DatabaseHealth(features, damage and damage.reason, hazard and hazard.reason)
+
+
+def large_wal(archive: Archive) -> tuple[str, str] | None:
+    """The finding and its remedy. We never checkpoint Hermes' file, so with no Hermes running its WAL only grows."""
+    profile, size = archive.profile, 0
+    with tolerating(OSError):
+        size = os.stat(f"{os.path.realpath(profile.database)}-wal").st_size
+    if profile.kind in ("own", "demo") or size < LARGE_WAL_BYTES:
+        return None
+    text = _("{path}-wal has grown to {size}. Nothing is lost, but opening the history gets slower.")
+    by_sqlite = shlex.join(["sqlite3", str(profile.database), "PRAGMA wal_checkpoint(TRUNCATE)"])
+    by_hermes = shlex.join(["hermes", "-p", profile.name, "sessions", "stats"])
+    ways = _("{one}, or {other}").format(one=by_hermes, other=by_sqlite) if profile.kind == "hermes" else by_sqlite
+    remedy = _("Never delete it. To shrink it, close Hermes and hermes-tui, and run {command}").format(command=ways)
+    return text.format(path=profile.database, size=megabytes(size)), remedy
 
 
 def index_health(archive: Archive) -> IndexHealth:

@@ -19,6 +19,7 @@ from hermes_tui.history.appending import (
 )
 from hermes_tui.history.decode import tool_calls
 from hermes_tui.history.records import Row
+from hermes_tui.history.usage import Usage
 from hermes_tui.store import cells
 from hermes_tui.store.hazards import schema_hazard, session_hazard
 from hermes_tui.store.session_edits import free_title
@@ -257,11 +258,18 @@ def _insert_rows(
     return stored
 
 
+def _actual_increase(usage: Usage, actual: object, estimated: object) -> dict[str, float]:
+    """An actual cost takes the estimate's place, so from the first one on it has to cover every call."""
+    if cells.money(actual):
+        return {"actual_cost_usd": usage.cost or 0.0}
+    return {"actual_cost_usd": (cells.money(estimated) or 0.0) + (usage.cost or 0.0)} if usage.actual else {}
+
+
 def _add_charge(transaction: Transaction, session_id: str, charge: Charge) -> None:
     usage, now = charge.usage, time.time()
     amounts = usage.counters
     amounts["estimated_cost_usd"] = usage.cost or 0.0
-    status = "unknown" if usage.cost is None else "estimated"
+    status = "unknown" if usage.cost is None else "actual" if usage.actual else "estimated"
     if not charge.task:
         columns = transaction.schema.select(
             "sessions", "actual_cost_usd estimated_cost_usd model billing_provider billing_base_url"
@@ -269,8 +277,7 @@ def _add_charge(transaction: Transaction, session_id: str, charge: Charge) -> No
         for actual, estimated, model, provider, base_url in transaction.query(
             f"SELECT {columns} FROM sessions WHERE id = ?", (session_id,)
         ):
-            # An actual cost takes the estimate's place, so it has to grow too or this call would look free.
-            added = {**amounts, "actual_cost_usd": usage.cost or 0.0} if cells.money(actual) else amounts
+            added = amounts | _actual_increase(usage, actual, estimated)
             assigned: dict[str, object] = {"model": model or charge.model, "cost_status": status}
             if not provider and not base_url:
                 assigned |= {"billing_provider": charge.provider, "billing_base_url": charge.base_url}
@@ -285,7 +292,11 @@ def _add_charge(transaction: Transaction, session_id: str, charge: Charge) -> No
     where = " AND ".join(f"{name} = ?" for name in key)
     if not transaction.query(f"SELECT 1 FROM session_model_usage WHERE {where}", [*key.values()]):
         transaction.insert("session_model_usage", {**key, "first_seen": now})
-    increments = ", ".join(f"{name} = {name} + ?" for name in amounts)
+    columns = transaction.schema.select("session_model_usage", "actual_cost_usd estimated_cost_usd")
+    if transaction.schema.has("session_model_usage", "actual_cost_usd"):
+        costs = transaction.query(f"SELECT {columns} FROM session_model_usage WHERE {where}", [*key.values()])
+        amounts |= _actual_increase(usage, *costs[0])
+    increments = ", ".join(f"{name} = coalesce({name}, 0) + ?" for name in amounts)
     transaction.query(
         f"UPDATE session_model_usage SET {increments}, cost_status = ?, last_seen = ? WHERE {where}",
         [*amounts.values(), status, now, *key.values()],

@@ -14,6 +14,7 @@ from tests.continuing.driver import query, texts
 from tests.continuing.processes import finish, start
 from tests.support.commands import PROGRAM, cli
 from tests.support.model_server import Step
+from tests.support.terminal import Terminal
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 ROWS = "SELECT id, session_id, role, content FROM messages ORDER BY id"
@@ -83,17 +84,17 @@ def test_ctrl_c_keeps_the_partial_text(history, server):
 
 
 @posix
-def test_a_terminal_is_asked_for_approval(history, server):
+def test_a_terminal_is_asked_for_approval_and_typing_ahead_is_no_answer(history, server):
     history.session("a", "hello", "hi")
     server.configure(history.home)
-    server.script = [Step(calls=[("terminal", {"command": "touch made"})])]
-    keyboard, terminal = os.openpty()
-    os.write(keyboard, b"1\n")
-    done = subprocess.run([*PROGRAM, "send", "a", "x"], stdin=terminal, stderr=terminal, timeout=60)
-    assert b"touch made" in os.read(keyboard, 4096)
-    assert (done.returncode, os.path.exists("made")) == (0, True)
-    os.close(keyboard)
-    os.close(terminal)
+    server.script = [Step(calls=[("terminal", {"command": f"touch {name}"})]) for name in ("denied", "made")]
+    with Terminal([*PROGRAM, "send", "a", "x"]) as terminal:
+        terminal.send("1\n")
+        for asked, answer in enumerate(("4\n", "1\n"), 1):
+            while terminal.text().count("4. Deny") < asked:
+                assert terminal.read(60)
+            terminal.send(answer)
+        assert (terminal.wait_for_exit(), os.listdir()) == (0, ["made"])
 
 
 def echo(body):

@@ -16,7 +16,14 @@ from hermes_tui.agent.hermes.locate import gateway_command
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.edit import unprotected_pins
 from hermes_tui.archive.expiry import WARNING_DAYS, pruning_of
-from hermes_tui.archive.health import database_health, full_text_version, index_health, kept_problem, notes_problem
+from hermes_tui.archive.health import (
+    database_health,
+    full_text_version,
+    index_health,
+    kept_problem,
+    large_wal,
+    notes_problem,
+)
 from hermes_tui.archive.keeping import keep_status
 from hermes_tui.cli.importable import importable_lines
 from hermes_tui.cli.opening import chosen_profile, profile_to_fill
@@ -69,9 +76,12 @@ def _sqlite() -> Iterator[_Finding]:
             _("this SQLite has no full-text search"), _("Use a Python whose SQLite has FTS5 to make search fast.")
         )
     if not (version >= (3, 51, 3) or (3, 50, 7) <= version < (3, 51) or (3, 44, 6) <= version < (3, 45)):
-        yield _Finding(
-            _("This SQLite has the WAL-reset bug. hermes-tui avoids it by never checkpointing Hermes' files.")
+        # sqlite.org/wal.html#walresetbug. The fault is in the connection that checkpoints, while any other writes.
+        text = _(
+            "This version has SQLite's rare WAL-reset bug, unless your system patched it; 3.51.3 has the fix. It needs "
+            "a checkpoint, and hermes-tui never checkpoints Hermes' files. Hermes does, with its own SQLite."
         )
+        yield _Finding(text)
 
 
 def _database(archive: Archive) -> Iterator[_Finding]:
@@ -86,6 +96,8 @@ def _database(archive: Archive) -> Iterator[_Finding]:
             len(exposed),
         )
         yield _Finding(text, shlex.join(["hermes-tui", "edit", "--pin", *(each.id for each in exposed)]))
+    if wal := large_wal(archive):
+        yield _Finding(*wal)
     if health.damage:
         yield _Finding(health.damage, _("Repair it with Hermes, or restore a backup."))
     elif health.unwritable:

@@ -1,0 +1,79 @@
+"""Answering an approval in the writer, and a draft on a full disk."""
+
+from pathlib import Path
+
+import pytest
+
+from hermes_tui.errors import UserError
+from hermes_tui.notes.file import NotesFile
+from hermes_tui.ui.panes.writer import drafts
+from hermes_tui.ui.widgets import question_view
+from tests.app.driver import running
+from tests.support.model_server import Step
+
+
+@pytest.fixture
+def chat(history, server):
+    history.session("a", "hello", "hi", model="test-model")
+    server.configure(history.home)
+    return history
+
+
+async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_in_view(chat, server, monkeypatch):
+    def quiet(before, after):
+        monkeypatch.setattr(question_view, "QUIET_BEFORE_SECONDS", before)
+        monkeypatch.setattr(question_view, "QUIET_AFTER_SECONDS", after)
+
+    Path("notes.txt").write_text("".join(f"old {number}\n" for number in range(40)))
+    calls = [("terminal", {"command": f"mkdir {name}"}) for name in ("typed", "one", "two")]
+    calls.append(("write_file", {"path": "notes.txt", "content": "new\n"}))
+    server.script = [Step(calls=[each]) for each in calls]
+    async with running(chat.home, size=(80, 24)) as ui:
+        await ui.press("c", *"go", "enter")
+        await ui.see("Allow once (1)")
+        quiet(600, 0.001)
+        await ui.press("1")
+        await ui.idle()
+        quiet(0, 600)
+        await ui.press(*"1 more")
+        await ui.press("enter", "1", "enter", "enter", "escape")
+        await ui.see("│   mkdir one")
+        quiet(0, 0.001)
+        await ui.press("enter")
+        assert ui.draft() == "1 more1"
+        await ui.press("3")
+        await ui.see("Change notes.txt? (+1 −40)")
+        await ui.see("-old 9")
+        await ui.press("enter", "1")
+        await ui.see("-old 15")
+        await ui.press("up", "up", "enter")
+        await ui.lose("-old 15")
+        assert "old 0" in Path("notes.txt").read_text()
+        await ui.press("end")
+        await ui.until(lambda: "+new" in ui.text() and "Allow once (1)" in ui.text())
+        await ui.press("home", "1")
+        await ui.see("Understood.")
+    assert sorted(path.name for path in Path().iterdir()) == ["notes.txt", "one", "two"]
+    assert Path("notes.txt").read_text() == "new\n"
+
+
+@pytest.mark.parametrize("room", ["meanwhile", "on leaving", "never"])
+async def test_a_draft_outlasts_a_full_disk(chat, monkeypatch, room):
+    write, disk = NotesFile.write, {"full": True}
+
+    def write_if_room(*arguments):
+        if disk["full"]:
+            raise UserError("The disk is full.")
+        write(*arguments)
+
+    monkeypatch.setattr(NotesFile, "write", write_if_room)
+    monkeypatch.setattr(drafts, "RETRY_SECONDS", 0.02 if room == "meanwhile" else 600)
+    async with running(chat.home) as ui:
+        await ui.press("c", *"mine")
+        await ui.see("The disk is full. Your draft is not saved.")
+        disk["full"] = room == "never"
+        if room == "meanwhile":
+            await ui.see("Your draft is saved now.")
+    with chat.archive() as archive:
+        kept = archive.notes.get("draft", "a"), [words.splitlines()[1] for words in ui.app.parting_words]
+    assert kept == ((None, ["mine"]) if room == "never" else ("mine", []))
