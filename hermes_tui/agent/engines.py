@@ -14,6 +14,7 @@ from hermes_tui.agent.events import Host, RunEnded
 from hermes_tui.agent.hermes.engine import HermesEngine
 from hermes_tui.agent.hermes.locate import HermesUnavailable, hermes_launcher
 from hermes_tui.agent.inspection import Destination, Inspection, destination_of, inspect_request
+from hermes_tui.agent.prefixes import AllowingPrefixes
 from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.agent.thinking import ThinkingAsReasoning
 from hermes_tui.archive.archive import Archive
@@ -80,7 +81,7 @@ class Engines:
 
     async def run(self, request: Request, engine: EngineName, host: Host) -> RunEnded:
         """Never raises for a failure that the user should hear of: the last event says how the run ended."""
-        host = ThinkingAsReasoning(host)
+        host = ThinkingAsReasoning(AllowingPrefixes(host, self._archive))
         try:
             ended = await self._run(request, engine, host)
         except asyncio.CancelledError:

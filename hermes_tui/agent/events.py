@@ -8,6 +8,8 @@ from hermes_tui.history.usage import Usage
 from hermes_tui.text.i18n import ngettext
 
 Outcome = Literal["delivered", "cancelled", "failed", "limit"]
+LONGEST_DETAIL = 200_000
+"""Of a question. A longer one is not shown whole, and so cannot be approved."""
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,9 @@ class BaseApp(App[object], inherit_bindings=False):
         self.last_copied = ""
         self.saving = ThreadPoolExecutor(1, "saving")
         """Writes to the notes, in order. Unlike a worker's, they finish when the app is left."""
+        self.last_writes: list[Callable[[], None]] = []
+        """Last writes, on the same thread. What they cannot save goes into `parting_words`, for the terminal."""
+        self.parting_words: list[str] = []
         self._told_cannot_save = False
         self._warning_until = 0.0
         self._colours: tuple[str, Colours] | None = None
@@ -80,6 +83,10 @@ class BaseApp(App[object], inherit_bindings=False):
                     self.call_later(self.complain, error)
 
         self.saving.submit(attempt)
+
+    def on_unmount(self) -> None:
+        for write in self.last_writes:
+            self.saving.submit(write)
 
     async def saved(self) -> None:
         """Wait for the writes that have been asked for so far."""

@@ -53,6 +53,8 @@ def run(options: Namespace, settings: Settings) -> int:
         handover = app.run()
     finally:
         app.close()
+    for words in app.parting_words:
+        tell(words)
     if app.crash_report:
         tell(app.crash_report)
     if isinstance(handover, BrowserScreen.HandedOver):

@@ -34,6 +34,7 @@ from hermes_tui.agent.references import Reference, quoted
 from hermes_tui.agent.request import MAX_INPUT, Request
 from hermes_tui.agent.resending import regenerating
 from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.health import large_wal
 from hermes_tui.cli.opening import chosen_profile, opened
 from hermes_tui.cli.output import print_json, tell
 from hermes_tui.config.profiles import NoProfile, Profile, active_hermes_profile, named_profile, own_profile
@@ -124,10 +125,25 @@ class _Terminal:
                 nobody = _("There is no terminal to ask on, so the answer is no.")
                 tell(_("Give --yes to go on.") if question.with_yes else nobody)
             return question.unattended
+        _drop_typed_ahead()
         tell("\n".join(f"  {number}. {label}" for number, (_answer, label) in enumerate(question.choices, 1)))
         typed = await _read_line(secret=question.secret)
         numbered = {str(number): answer for number, (answer, _label) in enumerate(question.choices, 1)}
         return numbered.get(typed.strip(), typed if question.free_text else None)
+
+
+def _drop_typed_ahead() -> None:
+    """What was typed before the question came is no answer to it."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import termios
+
+        with tolerating(termios.error):
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 async def _read_line(*, secret: bool) -> str:
@@ -206,6 +222,8 @@ async def _send(archive: Archive, settings: Settings, request: Request, options:
         for command in engines.background_commands:
             tell(one_line(_("This background command ends with Hermes: {command}").format(command=command), 200))
         await engines.close()
+    if wal := large_wal(archive):
+        tell("\n".join(wal))
     if ended.reason:
         tell(ended.reason if ended.outcome == "delivered" else f"hermes-tui: {ended.reason}")
     return {"delivered": 0, "cancelled": 130}.get(ended.outcome, 1)
