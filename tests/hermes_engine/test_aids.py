@@ -1,0 +1,47 @@
+"""Attachments and steering."""
+
+from pathlib import Path
+
+from hermes_tui.agent.attachments import read_attachments
+from hermes_tui.agent.events import Steered
+from hermes_tui.agent.follow_ups import FollowUp, FollowUps
+from hermes_tui.history.attached import JOINER
+from tests.hermes_engine.driver import TOOL_END, TOOL_START
+from tests.support.pictures import PNG
+
+STEERED = ["await_file", "steered"]
+
+
+async def test_hermes_gets_pictures_as_files_and_follows_no_reference_in_quoted_text(hermes, driver):
+    Path("a.txt").write_text("@url:http://127.0.0.1/ @diff @property")
+    Path("plain.png").write_bytes(PNG)
+    Path("odd name.dat").write_bytes(PNG)
+    files = read_attachments(driver.archive, ["a.txt", "plain.png", "odd name.dat"], Path.cwd())
+    assert (await driver.run("chat", "look", attachments=tuple(files))).outcome == "delivered"
+    assert f"@{JOINER}url:http://127.0.0.1/ @{JOINER}diff @property" in hermes.calls("prompt.submit")[0]["text"]
+    own, copy = (Path(call["path"]) for call in hermes.calls("image.attach"))
+    assert (own, copy.suffix) == (Path.cwd() / "plain.png", ".png")
+    assert [entry["picture"] for entry in hermes.heard if "picture" in entry] == [PNG.hex()] * 2
+    await driver.run("chat", "@diff")
+    assert hermes.calls("prompt.submit")[1]["text"] == "@diff"
+    await driver.engines.close()
+    assert not copy.exists()
+
+
+async def test_a_message_stays_pending_until_it_has_reached_the_model(hermes, driver, history, monkeypatch):
+    monkeypatch.setattr("hermes_tui.agent.hermes.run.POSSIBLE_TURN_SECONDS", 0)
+
+    async def outcome(turn, may_steer=True, **script):
+        (history.home / "steered").unlink(missing_ok=True)
+        hermes.script(turn=turn, **script)
+        (follow_ups := FollowUps()).add(FollowUp("left", may_steer=may_steer))
+        assert (await driver.run("chat", "go", follow_ups=follow_ups)).outcome == "delivered"
+        return len(follow_ups.pending), len(driver.of(Steered)), any("not store" in text for text in driver.notices)
+
+    assert await outcome([]) == await outcome([TOOL_START, TOOL_END], may_steer=False) == (1, 0, False)
+    assert hermes.calls("session.steer") == []
+    assert await outcome([TOOL_START, STEERED, TOOL_END]) == (0, 1, True)
+    assert await outcome([TOOL_START, STEERED, TOOL_END, ["store", "user", "left"]]) == (0, 1, False)
+    assert await outcome([TOOL_START, STEERED]) == (1, 0, False)
+    assert await outcome([TOOL_START, STEERED, ["store", "user", "left"]]) == (0, 1, False)
+    assert await outcome([TOOL_START, STEERED, TOOL_END], steers={"status": "rejected"}) == (1, 0, False)

@@ -1,0 +1,57 @@
+"""Commands and completion, below the screen."""
+
+from pathlib import Path
+
+import pytest
+
+from hermes_tui.errors import never_superseded
+from hermes_tui.ui.actions import SCOPE_OF
+from hermes_tui.ui.panes.writer.commands import BY_NAME, COMMANDS, Doubtful, parse
+from hermes_tui.ui.panes.writer.completion import complete_path, files_under
+from hermes_tui.ui.panes.writer.pane import WriterPane
+
+
+@pytest.mark.parametrize(
+    "text", ["/etc/hosts is wrong", "/tmp", "/data is full", "/model.py fails", "/new/x", " /model", "a /model", "/"]
+)
+def test_a_message_that_starts_with_a_path_is_a_message(text):
+    assert parse(text) is None
+
+
+def test_commands_and_slips_in_them():
+    assert parse("/Model  a/b:free ") == (BY_NAME["model"], "a/b:free")
+    assert parse("/retry") == (BY_NAME["regenerate"], "")
+    assert parse("/queue one\ntwo") == (BY_NAME["queue"], "one\ntwo")
+    assert parse("/modell x") == Doubtful("modell", "model")
+    assert parse("/yolo") == Doubtful("yolo", "")
+    assert parse("/compress is a folder") == Doubtful("compress", "compress")
+
+
+def test_every_command_leads_to_an_action():
+    for command in COMMANDS:
+        known = hasattr(WriterPane, f"action_{command.action}") or SCOPE_OF.get(command.action) in ("browse", "page")
+        assert known or command.name == "queue", command
+
+
+def test_paths_complete_by_their_start_and_from_deeper_down():
+    for name in (
+        "Readme.md",
+        "src/deep/reader.py",
+        "my docs/a b.txt",
+        ".hidden",
+        "node_modules/read.js",
+        "bad\x1bread",
+    ):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    Path("src/loop").symlink_to(Path.cwd())
+    files = files_under(Path.cwd(), never_superseded)
+
+    def offered(before):
+        return [offer.text for offer in complete_path(before, Path.cwd(), lambda: files).offers]
+
+    assert offered("see @read") == ["@Readme.md ", "@src/deep/reader.py "]
+    assert offered("@") == ['@"my docs/', "@node_modules/", "@Readme.md ", "@src/"]
+    assert offered('@"my docs/') == ['@"my docs/a b.txt" ']
+    assert offered("@.h") == ["@.hidden "]
+    assert offered("me@read") == offered("`@read") == offered("@read ") == offered("@gone/") == []
