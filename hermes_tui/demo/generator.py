@@ -20,6 +20,7 @@ _HALF_YEAR = 182 * DAY
 _HUGE_RESULT_BYTES = 4 * 2**20
 _WRITTEN_SESSIONS = 1000  # Larger archives are padded with filler.
 _PADDING_TURNS = 13
+_JOB_MODEL = "deepseek-chat"
 _SOURCES = {"cli": 10, "telegram": 5, "discord": 2, "slack": 3}
 _SHAPES = {"plain": 70, "chain": 6, "compacted": 8, "undone": 6, "branch": 5, "reset": 4, "interrupted": 1}
 _SESSIONS_IN = {"chain": 3, "branch": 2, "reset": 2}
@@ -74,7 +75,10 @@ def _plans(random: Random, sessions: int) -> Iterator[DemoPlan]:
 
 
 def _candidates(random: Random) -> Iterator[DemoPlan]:
-    scripts, runs = [script for variants in template_scripts() for script in variants], list(job_runs())
+    scripts, runs = (
+        [script for variants in template_scripts() for script in variants],
+        [run for run in job_runs() if run.model == _JOB_MODEL],
+    )
     random.shuffle(scripts)
     everyday = cycle(scripts)
     while True:

@@ -7,9 +7,14 @@ from typing import Any
 from hermes_tui.demo.scripts import DemoTurn, Script, filled, read_table
 from hermes_tui.text.figures import DAY, HOUR
 
-_JOB_DAYS = 42
+_JOB_DAYS = 63
 _LONG_RUN_KILOMETRES = 10
 _SHORTENED_ON = {14: "compact", 23: "compress"}
+_DELEGATES_ON = 25
+
+
+def _changes(count: int) -> str:
+    return "\n".join(f"SKU-{1000 + item * 7}  £{8 + item % 31}.50 -> £{8 + item * 3 % 29}.99" for item in range(count))
 
 
 def job_runs() -> Iterator[Script]:
@@ -17,10 +22,12 @@ def job_runs() -> Iterator[Script]:
         for day in range(0, _JOB_DAYS, job["every"]):
             run = filled(job, "<number>", str(74 - day // 2))
             step, answer = {"run": run["run"], "out": run["out"]}, run["answer"]
+            if "pages" in run:
+                step["out"] = _changes(run["pages"] * (run["busy_factor"] if day < 7 else 1))
             if day in run.get("fails_on", ()):
                 step, answer = step | {"out": run["failure"], "exit": 1}, run["alarm"]
             turn = DemoTurn(run["ask"], answer, steps=(step,))
-            yield Script(run["title"], (turn,), "cron", model="deepseek-chat", day=day, at=run["at"])
+            yield Script(run["title"], (turn,), "cron", model=run.get("model", "deepseek-chat"), day=day, at=run["at"])
 
 
 def _run_logged(random: Random, kilometres: int, total: int) -> DemoTurn:
@@ -30,7 +37,7 @@ def _run_logged(random: Random, kilometres: int, total: int) -> DemoTurn:
     if kilometres < _LONG_RUN_KILOMETRES:
         return DemoTurn(ask, answer)
     # The watch's samples are what makes the context, and so the cost, grow.
-    seconds = range(0, kilometres * pace, 3)
+    seconds = range(0, kilometres * pace, 2)
     samples = (f"{at},{at / pace:.3f},{138 + at // 400 + random.randint(-3, 3)}" for at in seconds)
     step = {"run": "fit2csv ~/watch/latest.fit", "out": "\n".join(["second,km,pulse", *samples])}
     return DemoTurn(f"{ask} Have a look at the watch data.", f"{answer} Your pulse rose gently.", steps=(step,))
@@ -46,5 +53,6 @@ def diary(random: Random) -> Script:
         if kilometres:
             total += kilometres
             turns.append(_run_logged(random, kilometres, total)._replace(pause=11 * HOUR if turns else 0))
-        turns.append(DemoTurn(remark, reply, before=before, pause=13 * HOUR if kilometres else DAY))
+        steps = (table["errand"],) if day == _DELEGATES_ON else ()
+        turns.append(DemoTurn(remark, reply, steps=steps, before=before, pause=13 * HOUR if kilometres else DAY))
     return Script(table["title"], tuple(turns), "telegram", day=1, at="20:50", tags=("running",))

@@ -17,6 +17,8 @@ from hermes_tui.demo.tools import DemoTools
 from hermes_tui.system.folders import kept_file, make_private_file
 from hermes_tui.text.figures import DAY, MINUTE
 
+_LOGGED_EARLIER_SECONDS = 0.05
+"""Hermes logs a call just before it stores the reply."""
 _LOGGED_DAYS = 21
 """Older calls have been rotated out of the log."""
 
@@ -41,7 +43,10 @@ def _scripts(random: Random) -> Iterator[Script]:
 
 def _log_lines(session: DemoSession, started_at: float) -> Iterator[tuple[float, str]]:
     for number, call in enumerate(session.calls, 1):
-        moment, prompt = started_at + call.timestamp, call.input_tokens + call.cache_read_tokens
+        moment, prompt = (
+            started_at + call.timestamp - _LOGGED_EARLIER_SECONDS,
+            call.input_tokens + call.cache_read_tokens,
+        )
         stamp = datetime.fromtimestamp(moment).isoformat(" ", "milliseconds").replace(".", ",")
         line = (
             f"{stamp} INFO [{session.id}] agent.conversation_loop: API call #{number}: model={session.model.name} "

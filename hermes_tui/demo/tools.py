@@ -39,7 +39,12 @@ class DemoTools:
                 done = {"task_index": 0, "status": "completed", "summary": step["out"]}
                 return DemoCall(DELEGATING_TOOL, {"goal": goal}, {"results": [done]})
             case {"run": command}:
-                result = {"output": step.get("out", ""), "exit_code": step.get("exit", 0), "error": None}
+                numbered = (step["out"].replace("<number>", str(line)) for line in range(step.get("lines", 0)))
+                result = {
+                    "output": "\n".join(numbered) or step.get("out", ""),
+                    "exit_code": step.get("exit", 0),
+                    "error": None,
+                }
                 meaning = {"exit_code_meaning": step["meaning"]} if "meaning" in step else {}
                 return DemoCall("terminal", {"command": command}, result | meaning)
             case {"read": path}:

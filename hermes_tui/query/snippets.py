@@ -16,6 +16,7 @@ Span = tuple[int, int]
 _CONTEXT = 90
 _PASSAGE_CONTEXT = 160
 _LONGEST_WORD = 40
+_HALF_A_WORD = 6
 _WINDOW = 2000
 _OVERLAP = 200
 _ORIGIN_CONTEXT = 240
@@ -166,8 +167,8 @@ def fit_snippet(snippet: Snippet, cells: int) -> Snippet:
     start = first
     while start and width(text[start - 1 : first]) <= room_before:
         start -= 1
-    start = min(first, _outside_word(text, start, 1))
-    start += text[start:first].startswith(" ")
+    if (whole_word := _outside_word(text, start, 1) + 1) - start <= min(_HALF_A_WORD, (first - start) // 2):
+        start = whole_word - (text[whole_word - 1] != " ")
     lead = "…" if start else ""
     rest = lead + text[start:]
     shown = rest if width(rest) <= cells else rest[: fitting(rest, cells - 1)] + "…"

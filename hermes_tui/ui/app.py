@@ -1,32 +1,31 @@
 """The app: which profile is open, the actions that work everywhere, and leaving cleanly."""
 
 import asyncio
-import shutil
 import signal
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import events, work
+from textual.await_complete import AwaitComplete
 from textual.binding import BindingType
 from textual.worker import WorkerFailed
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.preferences import Preferences
-from hermes_tui.config.profiles import Profile, active_hermes_profile, all_profiles, own_profile
 from hermes_tui.config.settings import Settings
-from hermes_tui.demo.home import demo_profile
 from hermes_tui.errors import UserError
 from hermes_tui.system.crash import report_crash
-from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import tolerating
-from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import ACTIONS, bindings
 from hermes_tui.ui.base import BaseApp, BaseScreen
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.garbage import IDLE_SECONDS, START_UP_SECONDS, IdleCollector, keep_passes_short
 from hermes_tui.ui.screens.browser import BrowserScreen
-from hermes_tui.ui.workers import in_thread
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.opening import Opener
 
 
 class HermesApp(BaseApp):
@@ -46,7 +45,7 @@ class HermesApp(BaseApp):
         read_only: bool = False,
         no_profile: str = "",
     ) -> None:
-        """With no archive, `no_profile` says why, and a first screen offers the demo or a profile of our own."""
+        """With no archive, `no_profile` says why, and a first screen offers what there is to open."""
         super().__init__(settings, Preferences(archive.profile if archive else None))
         self._first = archive, session
         self._read_only = read_only
@@ -63,6 +62,11 @@ class HermesApp(BaseApp):
         if isinstance(event, events.InputEvent):
             self._collector.note_activity()
         await super().on_event(event)
+
+    def pop_screen(self) -> AwaitComplete:
+        popped = super().pop_screen()
+        self.call_after_refresh(self._collector.note_closed_screen)
+        return popped
 
     def _catch_signals(self) -> None:
         with tolerating(AttributeError, NotImplementedError):  # Windows
@@ -82,27 +86,13 @@ class HermesApp(BaseApp):
         else:
             self._welcome()
 
-    @work(group="welcome", description="")
+    @work(group="opening", description="")
     async def _welcome(self) -> None:
-        """A database that is gone may have left backups behind."""
-        from hermes_tui.archive.importing import import_history, importable_files  # Off the start-up path.
-        from hermes_tui.archive.keeping import OUTLIVES_DELETION
         from hermes_tui.ui.dialogs.welcome import Welcome
+        from hermes_tui.ui.opening import Opening  # Off the start-up path.
 
-        choices = self._profile_choices()
-        with tolerating(UserError):
-            profile = active_hermes_profile()
-            files = await in_thread(partial(importable_files, profile))
-
-            def brought_back() -> Profile:
-                report = import_history(profile, [file.path for file in files])
-                self.call_later(self.say, "\n".join([report.summary(), _("Keeping is on."), _(OUTLIVES_DELETION)]))
-                return profile
-
-            if count := len({key for file in files for key in file.sessions}):
-                label = ngettext("Bring back {n} session from backups", "Bring back {n} sessions from backups", count)
-                choices.insert(0, Choice(label, brought_back, shown_path(profile.folder)))
-        self.ask(Welcome(self._no_profile, choices), self._open)
+        opening = Opening(self, read_only=self._read_only)
+        self.ask(Welcome(self._no_profile, [*await opening.backups(), *opening.choices()]), self._open)
 
     def _on_signal(self, number: int) -> None:
         self._save_state()
@@ -147,31 +137,19 @@ class HermesApp(BaseApp):
     def on_browser_screen_handed_over(self, handover: BrowserScreen.HandedOver) -> None:
         self._unless_busy(partial(self._leave, handover))
 
-    def _profile_choices(self) -> list[Choice[Callable[[], Profile]]]:
-        def first_use() -> Profile:
-            from hermes_tui.agent.hermes.first_use import with_database
-
-            return with_database(active_hermes_profile(), self.settings.agent)
-
-        found = [profile for profile in all_profiles() if profile.has_history]
-        choices: list[Choice[Callable[[], Profile]]] = [
-            Choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found
-        ]
-        choices.append(Choice(_("Look around in the demo"), demo_profile))
-        has_hermes = self.settings.agent.hermes_python or shutil.which("hermes")
-        if has_hermes and not self._read_only and not any(each.kind == "hermes" and each.exists for each in found):
-            choices.append(Choice(_("Start Hermes' history, for a first chat"), first_use))
-        if own_profile() not in found and not self._read_only:
-            choices.append(Choice(_("Start a profile of your own, for new chats"), own_profile))
-        return choices
-
-    async def _open(self, profile: Callable[[], Profile]) -> None:
+    @work(group="opening", description="")
+    async def _open(self, opener: "Opener") -> None:
+        archive = None
         try:
-            archive = await asyncio.to_thread(lambda: Archive(profile(), read_only=self._read_only))
-        except UserError:
-            if self.browser is None:
-                self._welcome()
-            raise
+            archive = await opener()
+        except UserError as error:
+            self.complain(error)
+        if archive:
+            await self._browse(archive)
+        elif self.browser is None:
+            self._welcome()
+
+    async def _browse(self, archive: Archive) -> None:
         self._save_state()
         before, self.browser = self.browser, BrowserScreen(archive)
         if before is None:
@@ -182,8 +160,10 @@ class HermesApp(BaseApp):
             await asyncio.to_thread(before.close)
 
     def action_profile(self) -> None:
-        picker = Picker(_("Switch profile"), self._profile_choices())
-        self.ask(picker, lambda profile: self._unless_busy(partial(self._open, profile)))
+        from hermes_tui.ui.opening import Opening
+
+        picker = Picker(_("Switch profile"), Opening(self, read_only=self._read_only).choices())
+        self.ask(picker, lambda opener: self._unless_busy(partial(self._open, opener)))
 
     def _active_scopes(self) -> list[str]:
         return self.screen.active_scopes() if isinstance(self.screen, BaseScreen) else []

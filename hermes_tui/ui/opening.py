@@ -1,0 +1,114 @@
+"""What the app can open, from the first screen or the list of profiles."""
+
+import asyncio
+import os
+import shlex
+import shutil
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.importing import import_history, importable_files
+from hermes_tui.archive.keeping import OUTLIVES_DELETION
+from hermes_tui.config.profiles import Profile, active_hermes_profile, all_profiles, own_profile, profile_of_file
+from hermes_tui.demo.home import demo_profile
+from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.system.folders import shown_path
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.i18n import _, ngettext, sentences
+from hermes_tui.ui.base import BaseApp
+from hermes_tui.ui.dialogs.ask import text_prompt, yes_or_no
+from hermes_tui.ui.dialogs.picker import Choice
+from hermes_tui.ui.workers import in_thread
+
+Opener = Callable[[], Awaitable[Archive | None]]
+"""None if the user thought better of it. Await it in a worker, since it may ask."""
+_IMPORTED_ENDINGS = (".zip", ".json", ".jsonl")
+_PROBLEMS_NAMED = 3
+
+
+def existing_path(typed: str) -> Path:
+    """A terminal quotes or escapes the path of a file that is dropped on it."""
+    spellings = [typed, typed.strip(), typed.strip().strip("'\"")]
+    with tolerating(ValueError):
+        spellings += words if len(words := shlex.split(typed)) == 1 else []
+    for path in (os.path.abspath(os.path.expanduser(each)) for each in spellings if each):
+        if os.path.exists(path):
+            return Path(path)
+    raise UserError(_("{path} does not exist.").format(path=typed.strip()))
+
+
+class Opening:
+    def __init__(self, app: BaseApp, *, read_only: bool) -> None:
+        self._app = app
+        self._read_only = read_only
+
+    async def _archive(self, profile: Callable[[], Profile]) -> Archive:
+        return await asyncio.to_thread(lambda: Archive(profile(), read_only=self._read_only))
+
+    def _choice(self, label: str, profile: Callable[[], Profile], remark: str = "") -> Choice[Opener]:
+        return Choice(label, partial(self._archive, profile), remark)
+
+    def _first_use(self) -> Profile:
+        from hermes_tui.agent.hermes.first_use import with_database
+
+        return with_database(active_hermes_profile(), self._app.settings.agent)
+
+    def choices(self) -> list[Choice[Opener]]:
+        found = [profile for profile in all_profiles() if profile.has_history]
+        choices = [self._choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found]
+        choices.append(self._choice(_("Look around in the demo"), demo_profile, _("sample history, no key needed")))
+        has_hermes = self._app.settings.agent.hermes_python or shutil.which("hermes")
+        if has_hermes and not self._read_only and not any(each.kind == "hermes" and each.exists for each in found):
+            choices.append(self._choice(_("Start Hermes' history, for a first chat"), self._first_use))
+        if own_profile() not in found and not self._read_only:
+            choices.append(self._choice(_("Start a profile of your own, for new chats"), own_profile))
+        return [*choices, Choice(_("Open a database or a backup…"), self._by_path, "state.db, .zip, .jsonl")]
+
+    async def backups(self) -> list[Choice[Opener]]:
+        """A database that is gone may have left some behind."""
+        with tolerating(UserError):
+            profile = active_hermes_profile()
+            files = await in_thread(partial(importable_files, profile))
+            if count := len({key for file in files for key in file.sessions}):
+                label = ngettext("Bring back {n} session from backups", "Bring back {n} sessions from backups", count)
+                bring_back = partial(self._imported, profile, [file.path for file in files])
+                return [Choice(label, bring_back, shown_path(profile.folder))]
+        return []
+
+    async def _imported(self, profile: Profile, paths: list[Path]) -> Archive:
+        self._app.say(f"{_('Importing')}…")
+
+        def stoppable(checkpoint: Checkpoint) -> str:
+            report = import_history(profile, paths, lambda done, total: checkpoint())
+            remarks = [*report.problems[:_PROBLEMS_NAMED], *report.notices()]
+            if not report.outcomes:
+                raise UserError("\n".join(remarks) or _("There is no history in {path}.").format(path=paths[0]))
+            return "\n".join([report.summary(), *remarks, _("Keeping is on."), _(OUTLIVES_DELETION)])
+
+        self._app.say(await in_thread(stoppable))
+        return await self._archive(lambda: profile)
+
+    async def _by_path(self) -> Archive | None:
+        """A path that leads nowhere is offered again, to be put right."""
+        typed, text = "", _("The path of a state.db, a Hermes folder, a backup zip or an export")
+        problem = ""
+        while typed := await self._app.push_screen_wait(text_prompt(_("Open"), problem or text, typed)) or "":
+            try:
+                return await self._at(existing_path(typed))
+            except UserError as error:
+                self._app.clear_notifications()
+                problem = str(error)
+        return None
+
+    async def _at(self, path: Path) -> Archive | None:
+        """A database is read where it lies. Anything else has to be imported."""
+        profile = profile_of_file(str(path))
+        if profile.has_history and path.suffix.lower() not in _IMPORTED_ENDINGS:
+            return await self._archive(lambda: profile)
+        target = active_hermes_profile()
+        text = _("What {path} holds will be added to the kept history of the profile “{name}”.")
+        text = sentences(text.format(path=shown_path(path), name=target.name), _("This turns keeping on."))
+        question = yes_or_no(_("Bring this history back?"), text, _("Import it"), _("Cancel"))
+        return await self._imported(target, [path]) if await self._app.push_screen_wait(question) == "yes" else None
