@@ -19,7 +19,7 @@ gc.set_threshold(50_000, 20, 100)  # With Textual and the SDKs loaded, Python's 
 def user_folders(tmp_path, monkeypatch):
     """No test sees the real user's folders, keys, locale or Hermes."""
     for name in list(os.environ):
-        if name.startswith(_INHERITED) or name.endswith(("_API_KEY", "_BASE_URL", "_TOKEN")):
+        if name.startswith(_INHERITED) or name.endswith(("COLORFGBG", "_API_KEY", "_BASE_URL", "_TOKEN")):
             monkeypatch.delenv(name)
     home, work = tmp_path / "user", tmp_path / "work"
     home.mkdir()

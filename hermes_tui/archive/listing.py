@@ -71,8 +71,10 @@ def list_conversations(archive: Archive, request: ListRequest, checkpoint: Check
         if request.fold_jobs:
             results.jobs = {ConversationKey(archive, job.newest): job for job in catalogue.jobs(where) if job.runs > 1}
             where &= ~of_jobs([job.name for job in results.jobs.values()])
-        ids = catalogue.ids(where, request.order, request.limit)
-        results.keys = [*results.jobs, *(ConversationKey(archive, key) for key in ids)]
+        listed = catalogue.sorted_by(where, request.order, request.limit)
+        results.keys = [*results.jobs, *(ConversationKey(archive, key) for key, _value in listed)]
+        if request.order in ("activity", "start") and not results.jobs:
+            results.moments = [moment for _key, moment in listed]
         return results
 
     return archive.cache.run(run)
@@ -84,6 +86,7 @@ def latest_conversations(archive: Archive, rows: int) -> Results:
     for each in archive.recent(rows * 5 // 4):  # Some of them are not listed.
         if not (each.automated or each.archived or each.hidden):
             results.keys.append(key := ConversationKey(archive, each.id))
+            results.moments.append(each.last_active)
             results.rows[key] = ResultRow(archive, each, archive.heading(each), tags.get(each.id, ()))
     return results
 

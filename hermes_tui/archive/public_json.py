@@ -84,7 +84,7 @@ def search_json(rows: Sequence[ResultRow], hits: Mapping[ConversationKey, Sequen
         {
             **listed,
             "message_ids": sorted({hit.message_id for hit in hits[row.key]}),
-            "snippet": row.snippet and row.snippet._asdict(),
+            "snippet": row.snippet and {key: getattr(row.snippet, key) for key in ("message_id", "text", "highlights")},
         }
         for row, listed in zip(rows, list_json(rows), strict=True)
     ]

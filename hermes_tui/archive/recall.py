@@ -18,7 +18,7 @@ from hermes_tui.index.catalogue.conditions import Condition, among
 from hermes_tui.index.recall.by_words import WordRecall, open_word_recall, temporary_index
 from hermes_tui.index.recall.ranking import candidates_in, ranked
 from hermes_tui.index.recall.scoring import Candidate
-from hermes_tui.index.text.matching import texts_of
+from hermes_tui.index.text.matching import messages_of
 from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.query.description import Description
 from hermes_tui.query.language import Query
@@ -71,11 +71,11 @@ class Recalled(Results):
         key = ConversationKey(archive, conversation.id)
         candidate = self.candidates[key]
         hits, terms = candidate.hits, candidate.terms
-        for hit, text in texts_of(archive.union, hits):
-            if found := make_passage(hit.message_id, text, terms):
+        for hit, message, text in messages_of(archive.union, hits):
+            if found := make_passage(hit.message_id, text, terms, message):
                 return found
             if text and candidate.start is not None:
-                return passage_at(hit.message_id, text, candidate.start)
+                return passage_at(hit.message_id, text, candidate.start, message)
         if not hits:
             return make_passage(None, conversation.title or "", terms) or Snippet(
                 None, archive.preview(conversation), []

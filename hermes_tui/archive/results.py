@@ -49,6 +49,8 @@ class Results:
     def __init__(self, request: ListRequest, *, final: bool = True) -> None:
         self.request = request
         self.keys: list[ConversationKey] = []
+        self.moments: list[float | None] = []
+        """The time of each key, in a list that is sorted by it."""
         self.matches: dict[ConversationKey, Match] = {}
         self.jobs: dict[ConversationKey, CronJob] = {}
         self.rows: dict[ConversationKey, ResultRow | None] = {}

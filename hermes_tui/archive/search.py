@@ -14,7 +14,7 @@ from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unre
 from hermes_tui.history.records import Conversation
 from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.index.text.lookup import Found, Lookup, open_lookup
-from hermes_tui.index.text.matching import texts_of
+from hermes_tui.index.text.matching import messages_of
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.snippets import Snippet, make_snippet
@@ -68,8 +68,8 @@ class _SearchResults(Results):
         """Made from the database, never from the index. If the text is not there, the index reads it again."""
         query = self.request.query
         for hit in self.matches[ConversationKey(archive, conversation.id)].hits:
-            for _hit, text in texts_of(archive.union, [hit]):
-                if found := make_snippet(hit.message_id, text, query.terms):
+            for _hit, message, text in messages_of(archive.union, [hit]):
+                if found := make_snippet(hit.message_id, text, query.terms, message=message):
                     return found
         if not query.required:
             return Snippet(None, archive.preview(conversation), [])

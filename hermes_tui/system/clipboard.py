@@ -8,6 +8,7 @@ from hermes_tui.system.log import handled
 
 OSC52_LIMIT = 70_000
 """Bytes of text that most terminals take."""
+_SECONDS = 5
 
 
 def is_remote() -> bool:
@@ -24,14 +25,32 @@ def has_system_clipboard() -> bool:
     return bool(has_display) and any(map(shutil.which, ("wl-copy", "xclip", "xsel", "klipper")))
 
 
+def _copy_command() -> list[str] | None:
+    """pyperclip runs these too, but ignores their exit status and lets their complaints onto the screen."""
+    commands = [["pbcopy"]] * (sys.platform == "darwin")
+    commands += [["wl-copy"]] * bool(os.environ.get("WAYLAND_DISPLAY"))
+    commands += [["xclip", "-selection", "clipboard"], ["xsel", "--clipboard", "--input"]] * bool(
+        os.environ.get("DISPLAY")
+    )
+    return next((command for command in commands if shutil.which(command[0])), None)
+
+
 def copy_to_system(text: str) -> bool:
+    """Whether the text is now on the clipboard."""
     if not has_system_clipboard():
         return False
+    import subprocess
+
     import pyperclip
 
     try:
+        if command := _copy_command():
+            # The X11 and Wayland tools leave a process behind, which would hold a pipe open.
+            quiet = subprocess.DEVNULL
+            subprocess.run(command, input=text.encode(), stdout=quiet, stderr=quiet, timeout=_SECONDS, check=True)
+            return True
         pyperclip.copy(text)
-    except (pyperclip.PyperclipException, OSError) as error:
+        return pyperclip.paste().splitlines() == text.splitlines()
+    except (pyperclip.PyperclipException, subprocess.SubprocessError, OSError, UnicodeError) as error:
         handled(error)
         return False
-    return True

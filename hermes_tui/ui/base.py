@@ -28,8 +28,8 @@ from hermes_tui.text.safe import sanitise, valid_unicode
 from hermes_tui.ui.actions import INNERMOST_FIRST, SCOPE_OF, Keymap, bindings
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import span, text_of, wrapped
+from hermes_tui.ui.themes import default_theme
 
-DEFAULT_THEME = "tokyo-night"
 _WIDEST_TOAST = 72
 _LONGEST_CATCH_UP_SECONDS = 5
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class BaseApp(App[object], inherit_bindings=False):
         self._consuming: Widget | None = None
         require_theme(settings)
         theme = settings.theme or preferences.get("theme")
-        self.set_reactive(App.theme, str(theme) if theme in self.available_themes else DEFAULT_THEME)
+        self.set_reactive(App.theme, str(theme) if theme in self.available_themes else default_theme())
         self.stylesheet.set_variables(self.get_css_variables())
 
     @property

@@ -9,11 +9,12 @@ from hermes_tui.agent.builtin.journal import GaveUp, Journal
 from hermes_tui.agent.builtin.loop import Loop
 from hermes_tui.agent.builtin.model import ManagedModel
 from hermes_tui.agent.builtin.planning import make_plan
+from hermes_tui.agent.builtin.scripted import ScriptedClient
 from hermes_tui.agent.builtin.tools.approvals import Approvals
 from hermes_tui.agent.builtin.tools.workspace import read_subject
 from hermes_tui.agent.builtin.wire.client import Client
 from hermes_tui.agent.checks import warn_once
-from hermes_tui.agent.endpoints import config_folder, foreign_endpoint, provider_for
+from hermes_tui.agent.endpoints import SCRIPTED, config_folder, foreign_endpoint, provider_for
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded
 from hermes_tui.agent.recovery import is_unfinished, open_calls
 from hermes_tui.agent.request import Refused, Request
@@ -54,6 +55,8 @@ class BuiltinEngine:
         self._clients: dict[str, Client] = {}
 
     async def client(self, provider: Provider) -> Client:
+        if provider.base_url == SCRIPTED.base_url:
+            return ScriptedClient(self._archive.profile.folder / "workspace")
         identity = repr(
             (
                 provider.base_url,

@@ -52,8 +52,12 @@ class Catalogue:
         return self.file.query(f"SELECT {columns} FROM conversations WHERE {where.sql} {rest}", where.values)
 
     def ids(self, where: Condition, order: Order = "activity", limit: int | None = None) -> list[str]:
+        return [key for key, _value in self.sorted_by(where, order, limit)]
+
+    def sorted_by(self, where: Condition, order: Order, limit: int | None = None) -> list[tuple[str, float | None]]:
+        """Each id, with the value that gives it its place."""
         keys = ", ".join(f"{column} DESC" for column in dict.fromkeys((_ORDER_COLUMNS[order], "last_active", "id")))
-        return [key for (key,) in self.select("id", where, f"ORDER BY {keys} LIMIT {limit or -1}")]
+        return self.select(f"id, {_ORDER_COLUMNS[order]}", where, f"ORDER BY {keys} LIMIT {limit or -1}")
 
     def sort_keys(self, where: Condition, order: Order) -> list[tuple[str, tuple[float, float]]]:
         """What `ids` sorts by, for merging its answer with another catalogue's."""

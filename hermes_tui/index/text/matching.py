@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hermes_tui.errors import Checkpoint
 from hermes_tui.history.decode import searched_text
+from hermes_tui.history.records import Message
 from hermes_tui.history.transcript import decode_piece
 from hermes_tui.index.cache_file import AMONG
 from hermes_tui.index.catalogue.catalogue import Chain
@@ -33,12 +34,16 @@ class Stretch(NamedTuple):
     last: int = 0
 
 
-def texts_of(store: Union, hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:
-    """The searched text of each hit as the database has it now; nothing for a row that is gone."""
+def messages_of(store: Union, hits: Sequence[Hit]) -> Iterator[tuple[Hit, Message | None, str]]:
+    """Each hit's message and searched text as the database has them now; nothing for a row that is gone."""
     rows = store.messages.rows([hit.message_id for hit in hits])
     for hit in hits:
-        row = rows.get(hit.message_id)
-        yield hit, searched_text(decode_piece(row, PIECES[hit.piece])) if row else ""
+        message = decode_piece(row, PIECES[hit.piece]) if (row := rows.get(hit.message_id)) else None
+        yield hit, message, searched_text(message) if message else ""
+
+
+def texts_of(store: Union, hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:
+    return ((hit, text) for hit, _message, text in messages_of(store, hits))
 
 
 def scan_chain(

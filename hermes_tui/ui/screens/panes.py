@@ -26,6 +26,7 @@ from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.loading import Visit
 from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.panes.search.pane import SearchPane
+from hermes_tui.ui.screens.hints import leading_hints
 from hermes_tui.ui.screens.keeping import KeepingBar
 from hermes_tui.ui.screens.profiles import ArchiveReported, OpenProfiles
 from hermes_tui.ui.screens.vectors import VectorUpdates
@@ -64,7 +65,7 @@ class PanesScreen(BaseScreen[None]):
         self._drawn: dict[Widget, object] = {}
         self._status = text_bar(self._status_line)
         self._tabs = Bar(self._tab_line)
-        self._keys = KeyBar()
+        self._keys = KeyBar(partial(leading_hints, self.list, self.reader))
         self.keeping = KeepingBar(archive, self.show_activity, self.profiles.look_now)
         self._vectors = VectorUpdates(self, archive)
 
@@ -104,6 +105,8 @@ class PanesScreen(BaseScreen[None]):
             parts += [found if results.final else f"{results.found:,}…", _("partial") if results.partial else ""]
             if results.seconds and self.size.width >= _TWO_PANES_FROM:
                 parts.append(f"{results.seconds * 1000:.0f} ms")
+        elif self.archive.profile.kind == "demo":
+            parts.append(_("Sample history"))
         return f" {' · '.join(filter(None, parts))} "
 
     def _status_line(self, cells: int) -> Spans:
@@ -128,7 +131,7 @@ class PanesScreen(BaseScreen[None]):
         if cells != self._status.size.width:
             self._status.styles.width = cells
         tabs = (self.list.results, self.list.request.source, self._problem)
-        drawn, self._drawn = self._drawn, {self._status: status, self._tabs: tabs, self._keys: self.hints()}
+        drawn, self._drawn = self._drawn, {self._status: status, self._tabs: tabs, self._keys: self._keys.state()}
         for widget, state in self._drawn.items():
             if state != drawn.get(widget):
                 widget.refresh()

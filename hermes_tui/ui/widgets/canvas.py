@@ -59,6 +59,10 @@ class Canvas(Widget, can_focus=True):
     def scroll_to_share(self, share: float) -> None:
         raise NotImplementedError
 
+    def top_border(self, cells: int, style: Style) -> Sequence[Segment]:
+        """For a widget that has more to say there than a title."""
+        return ()
+
     def render_lines(self, crop: Region) -> list[Strip]:
         width, height = self.outer_size
         framed, colours, thumb = self.styles.gutter.top, self.app.colours, self.thumb()
@@ -67,6 +71,9 @@ class Canvas(Widget, can_focus=True):
         if len(self._strips) > _STRIPS_KEPT:
             self._strips.clear()
         for y in crop.line_range:
+            if framed and y == 0 and (top := self.top_border(width, edge[0].style or Style())):
+                strips.append(self._strip((), top, (), width, colours.plain).crop(crop.x, crop.right))
+                continue
             if framed and y in (0, height - 1):
                 strips += super().render_lines(Region(crop.x, y, crop.width, 1))
                 continue

@@ -58,7 +58,9 @@ class SearchPane(TextBox):
         self._show_search_hint()
 
     def _show_search_hint(self) -> None:
-        self.placeholder = f"{self.app.keymap.shown('search')} " + _("Search, or filter with source: after: cost:")
+        self.placeholder = f"{self.app.keymap.shown('search')} " + _(
+            "Search, describe what you remember, or filter with source: after: ran:"
+        )
 
     @property
     def query_text(self) -> str:
