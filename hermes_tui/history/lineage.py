@@ -1,18 +1,22 @@
 """The one lineage resolver: why each session has a parent, and which conversation it belongs to."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from math import inf
 from typing import Protocol
 
 from hermes_tui.history.records import Conversation, Link, Session, latest
 from hermes_tui.history.usage import total
+from hermes_tui.text.i18n import _
 
 RESET_REASONS = frozenset({"session_reset", "session_switch", "idle", "daily", "suspended", "resume_pending_expired"})
 DELEGATING_TOOL = "delegate_task"
 # Newer Hermes creates the continuation just before it stamps the parent as ended.
 _EARLY_CONTINUATION_SECONDS = 5
 _CLOSED_BY_SWEEP = "startup_orphan_reap"
+_LONGEST_FORKED_TITLE = 80
+"""With its mark and a number, a fork's title stays within Hermes' 100 characters."""
 
 
 class Evidence(Protocol):
@@ -21,6 +25,17 @@ class Evidence(Protocol):
     def has_several_prompts(self, session_id: str) -> bool: ...
 
     def has_called(self, session_id: str, tool: str) -> bool: ...
+
+
+def unnumbered(title: str) -> str:
+    """Titles are unique, so a session that takes over its parent's gets ` #2`."""
+    return re.sub(r" #\d+$", "", title)
+
+
+def fork_title(title: str) -> str:
+    """A bare number would make the fork look like the next part, and Hermes would resume it by the original's title."""
+    mark = f" ({_('fork')})"
+    return unnumbered(title).removesuffix(mark)[:_LONGEST_FORKED_TITLE].rstrip() + mark
 
 
 def _link(child: Session, parent: Session) -> Link | None:
@@ -221,13 +236,21 @@ class Lineage:
             if self.links.get(session_id) not in (Link.COMPRESSION, Link.SUBAGENT):
                 yield self.conversation(session_id)
 
-    def tree(self, session_id: str) -> list[tuple[int, str]]:
-        """The whole family in reading order, as (depth, id). Compression parts stay at one depth."""
+    def tree(self, session_id: str, origins: Mapping[str, str] | None = None) -> list[tuple[int, str]]:
+        """The whole family in reading order, as (depth, id). Compression parts stay at one depth.
+
+        `origins` moves forks from their stored parents to earlier parts of the same chains.
+        """
+        children: Mapping[str, list[str]] = self.children
+        if origins:
+            children = defaultdict(list)
+            for child in sorted(map(self.sessions.__getitem__, self.parents), key=_by_start):
+                children[origins.get(child.id) or str(child.parent_id)].append(child.id)
         ordered, waiting = [], [(0, self.ancestor_of(session_id))]
         while waiting:
             depth, current = waiting.pop()
             ordered.append((depth, current))
             if following := self._continuations.get(current):
                 waiting.append((depth, following))
-            waiting += [(depth + 1, child) for child in reversed(self.children.get(current, ())) if child != following]
+            waiting += [(depth + 1, child) for child in reversed(children.get(current, ())) if child != following]
         return ordered

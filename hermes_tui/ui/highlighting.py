@@ -1,6 +1,6 @@
 """Code in the theme's colours."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from rich.style import Style
@@ -41,6 +41,24 @@ def _lexer(language: str) -> "Lexer | None":
         return get_lexer_by_name(language, stripnl=False, ensurenl=True)
     except ClassNotFound:
         return None
+
+
+@cache
+def _languages_by_pattern() -> dict[str, str]:
+    """Pygments' own look-up by file name imports every candidate, and scans all installed packages for plug-ins."""
+    from pygments.lexers import get_all_lexers
+
+    found: dict[str, str] = {}
+    for _name, aliases, patterns, _types in get_all_lexers(plugins=False):
+        for pattern in patterns if aliases else ():
+            if pattern not in found or pattern.removeprefix("*.") in aliases:
+                found[pattern] = aliases[0]
+    return found | {"*.txt": "", "*.h": "c", "*.html": "html", "*.xml": "xml"}
+
+
+def language_of(path: str) -> str:
+    name, languages = path.replace("\\", "/").rpartition("/")[2], _languages_by_pattern()
+    return languages.get(name) or languages.get(f"*.{name.rpartition('.')[2].lower()}" if "." in name else "", "")
 
 
 @lru_cache(maxsize=512)

@@ -29,11 +29,11 @@ def family(history):
 
 
 async def test_a_chain_reads_as_one_transcript(family):
-    async with running(family.home, "a") as ui:
+    async with running(family.home, "a", size=(120, 40)) as ui:
         await ui.see("print(1)")
         text = ui.text()
         assert "Compressed" in text and "Summary" in text and "CONTEXT COMPACTION" not in text
-        assert text.count("no longer seen by the model") == 2 and "$3.50" in text
+        assert text.count("no longer seen by the model") == 1 and "$3.50" in text
         assert "hidden walnut" not in text and "regretted" not in text
         await ui.press("t")
         await ui.see("hidden walnut")

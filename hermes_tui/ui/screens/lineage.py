@@ -1,40 +1,85 @@
-"""The family tree: compression parts, branches, resets and sub-agents."""
+"""The family tree: compression parts, forks, resets and sub-agents."""
 
-from typing import ClassVar
+import asyncio
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import ClassVar, NamedTuple
 
+from rich.segment import Segment
+from rich.style import Style
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
 
 from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.errors import UserError
-from hermes_tui.history.labels import link_name
-from hermes_tui.history.records import Link
+from hermes_tui.archive.forks import Said, departures, openings
+from hermes_tui.errors import Checkpoint
+from hermes_tui.history.lineage import fork_title, unnumbered
+from hermes_tui.history.records import Link, Session
 from hermes_tui.history.usage import total
-from hermes_tui.system.log import tolerating
+from hermes_tui.text.cells import pad, width
+from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.periods import period, short_time
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.dialogs.base import Closable
-from hermes_tui.ui.spans import Spans, span
-from hermes_tui.ui.tables import session_facts, usage_row
-from hermes_tui.ui.widgets.bars import KeyBar, text_bar
+from hermes_tui.ui.spans import Spans, clipped, span, spread, text_of
+from hermes_tui.ui.tables import gauge, session_facts
+from hermes_tui.ui.transcript.chunks import Chunk
+from hermes_tui.ui.transcript.markdown import chunk_lines
+from hermes_tui.ui.widgets.bars import KeyBar
 from hermes_tui.ui.widgets.rows import Rows
 from hermes_tui.ui.widgets.text_view import TextView
+from hermes_tui.ui.workers import in_thread, shows_errors
 
 _DEEPEST_DRAWN = 8
-_NAMED_BY_PROMPT = 200
-_LABEL_ROOM = 46
+_WIDEST_ROW = 140
+_GAUGES_FROM, _GAUGE = 100, 16
+_FACT_LINES, _FRAME_LINES = 6, 3
+_CHAINS_AT_ONCE = 30
 
 
-def _guides(tree: list[tuple[int, str]]) -> list[str]:
-    """The lines to the left of each row, worked out from the bottom up."""
+class Guides(NamedTuple):
+    """The tree's lines to the left of a node."""
+
+    first: str
+    below: str
+
+
+def guides_of(tree: list[tuple[int, str]], continuations: set[str]) -> list[Guides]:
+    """A chain runs straight down, and all else branches off it. Worked out from the bottom up."""
     guides, goes_on = [], [False] * (_DEEPEST_DRAWN + 1)
-    for depth in (min(depth, _DEEPEST_DRAWN) for depth, _session in reversed(tree)):
-        guides.append("".join("│ " if more else "  " for more in goes_on[:depth]))
-        goes_on[depth:] = [True] + [False] * (_DEEPEST_DRAWN - depth)
+    for true_depth, session_id in reversed(tree):
+        depth = min(true_depth, _DEEPEST_DRAWN)
+        rails = ["│  " if more else "   " for more in goes_on[: depth + 1]]
+        first = "".join(rails[:depth])
+        is_offshoot = depth > 0 and session_id not in continuations
+        if is_offshoot:
+            first = "".join(rails[: depth - 1]) + ("├──" if goes_on[depth - 1] else "╰──")
+            goes_on[depth - 1] = True
+        guides.append(Guides(first, "".join(rails)))
+        goes_on[depth:] = [not is_offshoot] + [False] * (_DEEPEST_DRAWN - depth)
     return guides[::-1]
+
+
+@lru_cache(maxsize=256)
+def _words(said: Said, colours: Colours) -> str:
+    """On one line, and a reply without its Markdown."""
+    if said.is_prompt:
+        return one_line(said.words)
+    return one_line(" ".join(text_of(line.spans) for line in chunk_lines(Chunk(said.words), 1000, colours)))
+
+
+class _Nodes(Rows):
+    def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
+        """A third line is only space between two nodes, so the cursor leaves it out."""
+        spans, base = super().line(y, cells)
+        is_space = (y + self.top_line) % self.row_height == 2
+        return ([span(" "), *spans[1:]], self.app.colours.plain) if is_space else (spans, base)
 
 
 class LineageScreen(Closable[str]):
@@ -44,34 +89,82 @@ class LineageScreen(Closable[str]):
 
     def __init__(self, archive: Archive, family: Family, current: str) -> None:
         super().__init__()
+        self._archive = archive
         self._family = family
-        self._lineage = family.lineage
-        self._tree = family.lineage.tree(current)
-        self._order = {session_id: row for row, (_depth, session_id) in enumerate(self._tree)}
-        self._guides = _guides(self._tree)
+        self._lineage = lineage = family.lineage
         self._current = current
-        self._prompts: dict[str, str] = {}
-        untitled = [
-            key
-            for key in self._order
-            if not self._lineage.sessions[key].title and self._lineage.links.get(key) is not Link.COMPRESSION
-        ]
-        with tolerating(UserError):
-            for key in untitled[:_NAMED_BY_PROMPT]:
-                self._prompts[key] = archive.preview(family.conversation._replace(chain=(key,)))
-        self._rows = Rows(self._draw)
-        self._facts = TextView(self._describe, id="facts", focusable=False)
+        self._openings: dict[str, list[Said]] = {}
+        self._arranged = asyncio.Event()
+        self._arrange({})
+        self._chains = [lineage.chain(key) for key in self._order if lineage.links.get(key) is not Link.COMPRESSION]
+        self._numbers = {key: at for chain in self._chains if len(chain) > 1 for at, key in enumerate(chain, 1)}
+        usages = [lineage.sessions[key].usage_with_side_tasks for key in self._order]
+        self._total = total(usages)
+        self._dearest = max(usage.cost or 0 for usage in usages)
+        self._cost_cells = max(width(usage.cost_label) for usage in usages)
+        self._rows = _Nodes(self._draw)
+        self._facts = TextView(self._describe, id="part", focusable=False)
+        self._facts.styles.margin = (0, 1, 0, 2)
+        self._facts.styles.overflow_y = "hidden"
+
+    def _arrange(self, origins: dict[str, str]) -> None:
+        self._parents = {**self._lineage.parents, **origins}
+        self._tree = self._lineage.tree(self._current, origins)
+        self._order = {session_id: row for row, (_depth, session_id) in enumerate(self._tree)}
+        self._guides = guides_of(self._tree, set(self._linked_by(Link.COMPRESSION)))
+
+    def _linked_by(self, link: Link) -> list[str]:
+        return [key for key in self._order if self._lineage.links.get(key) is link]
 
     def compose(self) -> ComposeResult:
-        box = Vertical(text_bar(self._heading), self._rows, self._facts, classes="pane full")
-        everything = total(session.usage_with_side_tasks for session in self._lineage.sessions.values())
+        box = Vertical(self._rows, self._facts, classes="pane full")
         count = ngettext("{n} session", "{n} sessions", len(self._tree))
-        box.border_title = Content(f"{_('Lineage')} · {count} · {everything.cost_label}")
+        box.border_title = Content(f"{_('Lineage')} · {count} · {self._total.cost_label}")
         yield box
         yield KeyBar()
 
     def on_mount(self) -> None:
-        self._rows.show(len(self._tree), self._order[self._current])
+        self._show(self._current)
+        self._read()
+
+    def on_resize(self) -> None:
+        self._show(self._selected)
+        self.call_after_refresh(self._facts.reload)
+
+    def _show(self, selected: str) -> None:
+        room = max(2, self.app.size.height - _FRAME_LINES - _FACT_LINES)
+        row_height = 3 if 3 * len(self._tree) <= room else 2
+        self._rows.styles.height = min(room, row_height * len(self._tree))
+        self._rows.show(len(self._tree), self._order[selected], row_height=row_height)
+
+    @work(description="")
+    @shows_errors
+    async def _read(self) -> None:
+        archive, lineage = self._archive, self._lineage
+        try:
+            forks = await in_thread(partial(departures, archive, lineage, self._linked_by(Link.BRANCH)))
+            selected = self._selected
+            self._openings |= {key: fork.opening for key, fork in forks.items()}
+            self._arrange({key: fork.part for key, fork in forks.items()})
+            self._show(selected)
+        finally:
+            self._arranged.set()
+
+        def read_openings(checkpoint: Checkpoint, chains: list[list[str]]) -> dict[str, list[Said]]:
+            found: dict[str, list[Said]] = {}
+            for chain in chains:
+                checkpoint()
+                found |= openings(archive, chain)
+            return found
+
+        for start in range(0, len(self._chains), _CHAINS_AT_ONCE):
+            found = await in_thread(partial(read_openings, chains=self._chains[start : start + _CHAINS_AT_ONCE]))
+            self._openings = found | self._openings
+            self._rows.refresh()
+            self._facts.reload()
+
+    async def ready_for_key(self) -> None:
+        await self._arranged.wait()
 
     @property
     def _selected(self) -> str:
@@ -80,24 +173,52 @@ class LineageScreen(Closable[str]):
     def hints(self) -> dict[str, str]:
         return {"choose": _("read")}
 
-    def _heading(self, cells: int) -> Spans:
-        return [span(" "), *usage_row([], None, cells - 3, self.app.colours.quiet, label_room=_LABEL_ROOM)]
+    def _own_title(self, session: Session) -> str:
+        """Not one that it only took over from its parent."""
+        parent = self._lineage.sessions.get(self._lineage.parents.get(session.id) or "")
+        inherited = parent.title if parent else None
+        if not session.title or not inherited:
+            return session.title or ""
+        return "" if unnumbered(session.title) in (unnumbered(inherited), fork_title(inherited)) else session.title
 
-    def _draw(self, row: int, line: int, cells: int) -> Spans:
-        colours, key = self.app.colours, self._tree[row][1]
-        session, link = self._lineage.sessions[key], self._lineage.links.get(key)
-        tints = {Link.BRANCH: colours.accent, Link.SUBAGENT: colours.secondary, Link.RESET: colours.warning}
-        tint = tints.get(link, colours.primary) if link else colours.primary
-        label = [
-            span(self._guides[row], colours.faint),
-            span(f"{'●' if key in self._family.conversation.chain else '○'} {link_name(link)}  ", tint),
-            span(one_line(session.title or self._prompts.get(key) or key)),
+    def _label(self, session: Session) -> Spans:
+        colours, link = self.app.colours, self._lineage.links.get(session.id)
+        kinds = {
+            Link.BRANCH: (_("Fork"), colours.accent),
+            Link.SUBAGENT: (_("Sub-agent"), colours.secondary),
+            Link.RESET: (_("After a reset"), colours.warning),
+        }
+        start = self._lineage.links.get(self._lineage.chain_start(session.id))
+        kind, tint = kinds[start] if start else ("", colours.primary)
+        part = _("Part {n}").format(n=self._numbers[session.id]) if session.id in self._numbers else ""
+        name = " · ".join(filter(None, ("" if link is Link.COMPRESSION else kind, part))) or _("Start")
+        return [
+            span(f"{'●' if session.id in self._family.conversation.chain else '○'} {name}", tint + colours.strong),
+            span(f"  {one_line(self._own_title(session))}".rstrip(), colours.strong),
             span(f"  {_('kept')}" if session.kept else "", colours.quiet),
         ]
-        return usage_row(label, session.usage_with_side_tasks, cells, label_room=_LABEL_ROOM)
+
+    def _draw(self, row: int, line: int, cells: int) -> Spans:
+        colours, guides, session = self.app.colours, self._guides[row], self._lineage.sessions[self._tree[row][1]]
+        usage, cells = session.usage_with_side_tasks, min(cells, _WIDEST_ROW)
+        rails = span(f" {guides.below[:-1] if line else guides.first}", colours.quiet)
+        if line == 0:
+            when = span(f"{period(session.started_at, session.last_active)}  ", colours.quiet)
+            cost = span(pad(usage.cost_label, self._cost_cells, right=True))
+            return spread([rails, *self._label(session)], [when, cost], cells)
+        if line > 1:
+            return [rails]
+        size = [span(_("{n} tokens").format(n=compact(usage.tokens)), colours.quiet)] if usage.tokens else []
+        if cells >= _GAUGES_FROM and self._dearest and len(self._tree) > 1:
+            size += [span("  "), *gauge((usage.cost or 0) / self._dearest, _GAUGE, colours.primary, colours)]
+        opening = self._openings.get(session.id, [])
+        # A part that began in mid-turn may have no prompt.
+        first = next((said for said in opening if said.is_prompt), next(iter(opening), None))
+        return spread([rails, span(_words(first, colours) if first else "")], [span(" "), *size], cells)
 
     def _describe(self, cells: int) -> list[Spans]:
         colours, session = self.app.colours, self._lineage.sessions[self._selected]
+        opening = self._openings.get(session.id, [])[: self._facts.size.height or None]
         tasks = ", ".join(f"{one_line(row.task)} {row.usage.cost_label}" for row in session.side_tasks)
         return [
             [span("─" * cells, colours.faint)],
@@ -107,13 +228,22 @@ class LineageScreen(Closable[str]):
             ],
             *session_facts([session], colours, cells),
             *([[span(f"{_('Side tasks')} ", colours.quiet), span(tasks)]] if tasks else []),
+            [],
+            *(self._said(said, min(cells, _WIDEST_ROW)) for said in opening),
         ]
 
+    def _said(self, said: Said, cells: int) -> Spans:
+        colours, names = self.app.colours, (_("You"), "Hermes")
+        name, voice = (names[0], colours.primary) if said.is_prompt else (names[1], colours.good)
+        when = "" if said.timestamp is None else f"{short_time(said.timestamp)}  "
+        who = span(pad(name, max(map(width, names)) + 2), voice + colours.strong)
+        return clipped([span(when, colours.quiet), who, span(_words(said, colours))], cells)
+
     def action_to_parent(self) -> None:
-        self._rows.move_to(self._order[self._lineage.parents.get(self._selected) or self._selected])
+        self._rows.move_to(self._order[self._parents.get(self._selected) or self._selected])
 
     def action_to_child(self) -> None:
-        if children := self._lineage.children.get(self._selected):
+        if children := [child for child, parent in self._parents.items() if parent == self._selected]:
             self._rows.move_to(min(self._order[child] for child in children))
 
     def action_choose(self) -> None:

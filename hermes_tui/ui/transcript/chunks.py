@@ -24,19 +24,28 @@ class Chunk(NamedTuple):
     """Set for text that is neither Markdown nor code."""
 
 
-def plain_chunks(text: str) -> Iterator[str]:
-    start = 0
+class Slice(NamedTuple):
+    """Whole lines, but for one that is longer than a chunk."""
+
+    text: str
+    starts_line: bool
+    ends_line: bool
+
+
+def slices(text: str) -> Iterator[Slice]:
+    start, starts_line = 0, True
     while len(text) - start > CHUNK:
         end = text.rfind("\n", start, start + CHUNK)
         if end < 0:
             end = max(text.rfind(" ", start + CHUNK // 2, start + CHUNK) + 1, 0) or start + CHUNK
-        yield text[start:end]
-        start = end + (text[end] == "\n")
-    yield text[start:]
+        ends_line = text[end] == "\n"
+        yield Slice(text[start:end], starts_line, ends_line)
+        start, starts_line = end + ends_line, ends_line
+    yield Slice(text[start:], starts_line, True)
 
 
 def _block(whole: Chunk) -> list[Chunk]:
-    chunks = [whole._replace(text=piece) for piece in plain_chunks(whole.text)]
+    chunks = [whole._replace(text=piece.text) for piece in slices(whole.text)]
     return [*chunks[:-1], chunks[-1]._replace(gap_after=True)]
 
 

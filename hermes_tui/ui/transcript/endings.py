@@ -12,7 +12,8 @@ from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import span
-from hermes_tui.ui.transcript.pieces import GAP, Composer, Piece, one_row, paragraph, rule
+from hermes_tui.ui.transcript.composer import Composer
+from hermes_tui.ui.transcript.pieces import GAP, Piece, one_row, paragraph, rule
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
@@ -37,10 +38,10 @@ def streaming(
     has_prompt = any(group[0].role == "user" and group[0].id > (run.highest_id or 0) for group in groups[-200:])
     if run.request.text and not has_prompt:
         prompt = Message(0, "user", "message", run.request.text, None)
-        yield from (GAP, composer.heading(prompt, ""), *composer.body(prompt))
+        yield from (GAP, *composer.message(prompt))
     reply = Message(0, "assistant", "message", "\n\n".join(filter(None, (run.stored_text, run.text))), None)
     continues = has_prompt and groups[-1][0].role == "assistant"
-    yield from [GAP] if continues else [GAP, composer.heading(reply, "")]
+    yield from [GAP] if continues else [GAP, composer.heading(reply)]
     if run.reasoning and not run.text:
         yield paragraph(one_line(run.reasoning[-_THOUGHT_SHOWN:]), colours.quiet)
     yield from composer.body(reply)

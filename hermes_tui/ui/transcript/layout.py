@@ -3,32 +3,27 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import count, islice
-from typing import NamedTuple, TypeVar, get_args
+from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.delegation import Delegations
 from hermes_tui.archive.results import ConversationKey
-from hermes_tui.history.records import UNDONE, Message
-from hermes_tui.history.transcript import Entry, RowPart, Transcript
-from hermes_tui.history.turns import group_entries, split_group
-from hermes_tui.query.matches import Hit
+from hermes_tui.history.records import UNDONE
+from hermes_tui.history.transcript import Entry, Transcript
+from hermes_tui.history.turns import group_entries
 from hermes_tui.query.snippets import highlights
-from hermes_tui.query.terms import Term
-from hermes_tui.text.figures import local_time
-from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
-from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import painted, text_of
+from hermes_tui.text.periods import day_name, day_of, short_time
+from hermes_tui.ui.spans import painted, span, text_of
+from hermes_tui.ui.transcript.composer import Composer, DrawOptions, asides
 from hermes_tui.ui.transcript.endings import Ending, RecoveryOffer, recovery_check, streaming
+from hermes_tui.ui.transcript.items import ITEMS_KEPT, Call, Item, Items, trim
 from hermes_tui.ui.transcript.markdown import BLANK, Line
-from hermes_tui.ui.transcript.pieces import GAP, Composer, DecodedToolUse, Fold, Piece, paragraph, rule, split_notice
+from hermes_tui.ui.transcript.pieces import GAP, Fold, Piece, centred_rule, inset, paragraph, rule
+from hermes_tui.ui.transcript.runs import Runs
 
-_ITEMS_KEPT = 200
 _PIECES_KEPT = 400
-_READ_AHEAD = 8
 _serial_numbers = count(1)
-K = TypeVar("K")
-V = TypeVar("V")
 
 
 class Place(NamedTuple):
@@ -37,37 +32,14 @@ class Place(NamedTuple):
     line: int = 0
 
 
-class DecodedGroup(NamedTuple):
-    message: Message | None
-    tools: list[DecodedToolUse]
-
-    @property
-    def is_finished_reply(self) -> bool:
-        return bool(self.message and self.message.role == "assistant" and not self.tools and not self.message.label)
-
-
-class DrawOptions(NamedTuple):
-    """What the reader's switches are set to."""
-
-    colours: Colours
-    cells: int = 80
-    tools: bool = False
-    reasoning: bool = False
-    terms: tuple[Term, ...] = ()
-
-
-def _trim(cache: dict[K, V], size: int) -> None:
-    for key in list(cache)[: size // 2] if len(cache) > size else ():
-        cache.pop(key, None)
-
-
 def _is_open(view: DrawOptions, toggled: set[Fold], fold: Fold) -> bool:
     """Not a method: pieces keep it, and a cycle through them would keep every closed layout in memory."""
-    by_default = view.tools if fold[1] == "tool" else fold[1] == "reasoning" and view.reasoning
-    return by_default != (fold in toggled)
+    return view.opens(fold) != (fold in toggled)
 
 
 class TranscriptLayout:
+    """A folded run of calls is drawn by its first item. Its other items have no place until it is unfolded."""
+
     def __init__(
         self, archive: Archive, family: Family | None, view: DrawOptions, *, with_undone: bool = False
     ) -> None:
@@ -79,10 +51,11 @@ class TranscriptLayout:
         self.groups = group_entries(self.transcript.with_undone() if with_undone else self.transcript.entries)
         self.toggled: set[Fold] = set()
         """The folds that differ from the view's setting."""
+        self.folder = (family and family.conversation.cwd) or ""
         self._view = view
         self._ending: Ending = None
-        self._delegations = Delegations(archive, family) if family else None
-        self._items: dict[int, DecodedGroup] = {}
+        self._items = Items(self.transcript, self.groups, Delegations(archive, family) if family else None)
+        self._runs = Runs(self._items)
         self._pieces: dict[int, list[Piece]] = {}
         self._lines: dict[object, list[Line]] = {}
         self._last_boundary = next(reversed(self.transcript.boundaries), None)
@@ -103,6 +76,10 @@ class TranscriptLayout:
     @property
     def tail_index(self) -> int:
         return len(self.groups)
+
+    @property
+    def result_count(self) -> int:
+        return sum(map(len, self.groups)) - len(self.groups)
 
     def shows(self, family: Family, with_undone: bool) -> bool:
         """Whether a new layout would be the same as this one."""
@@ -136,27 +113,17 @@ class TranscriptLayout:
     def entry(self, index: int) -> Entry | None:
         return self.groups[min(index, len(self.groups) - 1)][0] if self.groups else None
 
-    def item(self, index: int) -> DecodedGroup:
-        if (known := self._items.get(index)) is not None:
-            return known
-        _trim(self._items, _ITEMS_KEPT)
-        start = index - index % _READ_AHEAD
-        groups = dict(enumerate(self.groups[start : start + _READ_AHEAD], start))
-        messages = dict(self.transcript.messages([entry for group in groups.values() for entry in group]))
-        items = {
-            at: self._decoded([messages[entry] for entry in group if entry in messages]) for at, group in groups.items()
-        }
-        self._items.update(items)
-        return items.get(index) or DecodedGroup(None, [])
+    def item(self, index: int) -> Item:
+        return self._items.at(index)
 
-    def _decoded(self, messages: list[Message]) -> DecodedGroup:
-        message, uses = split_group(messages)
-        spawned = self._delegations.spawned_by if self._delegations and self._delegations.subagents else None
-        called_at = message.timestamp if message else None
-        return DecodedGroup(
-            message,
-            [DecodedToolUse.of(use, spawned(use.call, called_at) if spawned and use.call else ()) for use in uses],
-        )
+    def span(self, index: int) -> range:
+        """The items that are shown as one with this: those of a folded run, or itself."""
+        run = self._runs.at(index)
+        return run.items if run and not self.is_open(run.fold) else range(index, index + 1)
+
+    def neighbour(self, index: int, step: int) -> int:
+        """The next item that has a place, or the one before."""
+        return self.span(index).stop if step > 0 else self.span(self.span(index).start - 1).start
 
     def is_prompt(self, index: int) -> bool:
         message = self.item(index).message if self.groups[index][0].role == "user" else None
@@ -166,19 +133,47 @@ class TranscriptLayout:
         return _is_open(self._view, self.toggled, fold)
 
     def set_open(self, index: int, folds: Sequence[Fold], is_open: bool) -> None:
-        self.toggled ^= {each for each in folds if self.is_open(each) != is_open}
-        self.forget(index)
+        if changed := {each for each in folds if self.is_open(each) != is_open}:
+            self.toggled ^= changed
+            self.forget(index)
 
-    def folds(self, index: int) -> dict[Fold, tuple[str, ...]]:
-        """An item's folds, and the texts that each hides."""
-        if index >= len(self.groups):
-            return {}
-        (message, tools), row_id = self.item(index), self.groups[index][0].id
-        asides = {}
-        if message:
-            asides = {"context": message.context, "reasoning": message.reasoning, "details": split_notice(message)[1]}
-        folds: dict[Fold, tuple[str, ...]] = {(row_id, kind, 0): (text,) for kind, text in asides.items() if text}
-        return folds | {(row_id, "tool", at): (opened.arguments, opened.result) for at, opened in enumerate(tools)}
+    def reset_folds(self) -> None:
+        self.toggled.clear()
+        self._pieces = {}
+
+    def open_run_at(self, index: int) -> None:
+        if run := self._runs.at(index):
+            self.set_open(run.items.start, [run.fold], True)
+
+    def uncovered(self, place: Place) -> Place:
+        """For a place that was in view before: if a run hides it now, that is unfolded."""
+        if self.span(place.item).start != place.item:
+            self.open_run_at(place.item)
+        return place
+
+    def run_end(self, index: int) -> int:
+        """The last item of the run that this one is in, folded or not."""
+        return run.items[-1] if (run := self._runs.at(index)) else index
+
+    def run_line(self, index: int) -> int | None:
+        """In the first item of an unfolded run, the piece that is the run's line. Its first calls come after it."""
+        run = self._runs.at(index)
+        if not (run and run.items.start == index and self.is_open(run.fold)):
+            return None
+        return next((number for number, piece in enumerate(self.pieces(index)) if piece.fold == run.fold), None)
+
+    def call_folds(self, index: int) -> dict[Fold, Call]:
+        calls = self.item(index).calls if index < len(self.groups) else []
+        return {Fold(self.groups[index][0].id, "tool", at): call for at, call in enumerate(calls)}
+
+    def folds(self, index: int, *, inside_run: bool) -> list[Fold]:
+        """Those of one item. The first item of a run has some down to the run's line, and some inside the run."""
+        message, run = self.item(index).message if index < len(self.groups) else None, self._runs.at(index)
+        own, calls = [*asides(message)] if message else [], [*self.call_folds(index)]
+        if not (run and run.items.start == index):
+            return own + calls
+        above = own if message and message.text else []
+        return [fold for fold in own if fold not in above] + calls if inside_run else [*above, run.fold]
 
     def pieces(self, index: int) -> list[Piece]:
         cache = self._pieces
@@ -188,10 +183,10 @@ class TranscriptLayout:
                 and not isinstance(self._ending, RecoveryOffer)
                 and index == self.tail_index - 1
             )
-            composer = Composer(self._view.colours, partial(_is_open, self._view, self.toggled), running=running)
+            composer = Composer(self._view, partial(_is_open, self._view, self.toggled), self.folder, running=running)
             known = list(self._compose(index, composer) if index < len(self.groups) else self._compose_ending(composer))
             known = [piece if piece.reuse else piece._replace(reuse=next(_serial_numbers)) for piece in known or [GAP]]
-            _trim(cache, _ITEMS_KEPT)
+            trim(cache, ITEMS_KEPT)
             cache[index] = known
         return known
 
@@ -201,38 +196,47 @@ class TranscriptLayout:
         elif self._ending:
             yield from streaming(self._ending, self.groups, composer, self._view.colours)
 
-    def _continues_reply(self, index: int) -> bool:
-        """The steps of one reply read as one message."""
-        entry, before = self.groups[index][0], self.groups[index - 1] if index else []
-        if len(before) < 2 or entry.role != "assistant" or entry.piece != "whole":
-            return False
-        return before[0].state == entry.state and before[0].in_context == entry.in_context
+    def _rules_before(self, index: int) -> Iterator[Piece]:
+        entry, colours, day = self.groups[index][0], self._view.colours, self._items.new_day(index)
+        if not index and self.family and self.item(0).day != day_of(self.family.conversation.last_active):
+            day = self.item(0).day
+        if day:
+            yield centred_rule(day_name(day), colours.quiet + colours.strong, colours.faint)
+        if entry.key in self.transcript.boundaries:
+            moment = self.transcript.boundaries[entry.key]
+            text = _("Compressed {when}").format(when="" if moment is None else short_time(moment)).strip()
+            latest = f" · {_('the model sees what follows')}" if entry.key == self._last_boundary else ""
+            yield rule(text + latest, colours.warning)
+
+    def _remark(self, index: int) -> str:
+        """The margin marks every line that the model no longer sees, so the words come once in a turn."""
+        entry = self.groups[index][0]
+        if entry.state == UNDONE:
+            return _("undone")
+        is_said = index and entry.role != "user" and not self.groups[index - 1][0].in_context
+        return "" if entry.in_context or is_said else _("no longer seen by the model")
 
     def _compose(self, index: int, composer: Composer) -> Iterator[Piece]:
-        entry, colours = self.groups[index][0], self._view.colours
-        message, tools = self.item(index)
-        if entry.key in self.transcript.boundaries:
-            text = _("Compressed {when}").format(when=local_time(self.transcript.boundaries[entry.key]))
-            latest = f" · {_('the model sees what follows')}" if entry.key == self._last_boundary else ""
-            yield from (GAP, rule(text + latest, colours.warning))
-        elif message and not message.label and self._continues_reply(index):
+        (message, calls), run = self.item(index), self._runs.at(index)
+        # The reasoning of a step that says nothing belongs to its run.
+        silent_step = message if run and message and not message.text else None
+        if self._items.continues_reply(index) and message:
             yield from [GAP] if message.text else []
-            yield from self._content(entry, composer, message, tools)
-            return
-        yield from [GAP] if index else []
-        remark = _("undone") if entry.state == UNDONE else "" if entry.in_context else _("no longer seen by the model")
-        yield composer.heading(message, remark)
-        if message is None and not tools:
-            yield paragraph(_("This message could not be read."), colours.error)
-        yield from self._content(entry, composer, message, tools)
-
-    @staticmethod
-    def _content(
-        entry: Entry, composer: Composer, message: Message | None, tools: Sequence[DecodedToolUse]
-    ) -> Iterator[Piece]:
-        yield from composer.body(message) if message else ()
-        for at, opened in enumerate(tools):
-            yield from composer.tool((entry.id, "tool", at), opened)
+            yield from () if silent_step else composer.body(message)
+        else:
+            yield from [GAP] if index else []
+            yield from (piece for line in self._rules_before(index) for piece in (line, GAP))
+            remark = self._remark(index)
+            yield from [composer.heading(message, remark)] if silent_step else composer.message(message, remark)
+        if message is None and not calls:
+            yield paragraph(_("This message could not be read."), self._view.colours.error)
+        if run and run.items.start == index:
+            yield run.line(self.is_open(run.fold), self._view.colours)
+            if not self.is_open(run.fold):
+                return
+        inner = [*composer.body(silent_step)] if silent_step else []
+        inner += (piece for fold, call in self.call_folds(index).items() for piece in composer.call(fold, call))
+        yield from (inset(piece, [span("  ")]) for piece in inner) if run else inner
 
     def lines(self, index: int, number: int) -> list[Line]:
         cache, view, pieces = self._lines, self._view, self.pieces(index)
@@ -240,12 +244,13 @@ class TranscriptLayout:
         if (known := cache.get(piece.reuse)) is None:
             known = piece.draw(view.cells) or [BLANK]
             known = _with_matches(known, view) if view.terms and piece.source else known
-            _trim(cache, _PIECES_KEPT)
+            trim(cache, _PIECES_KEPT)
             cache[piece.reuse] = known
         return known
 
     def clamped(self, place: Place) -> Place:
-        item = max(0, min(place.item, self.tail_index))
+        item = self.span(max(0, min(place.item, self.tail_index))).start
+        place = place if item == place.item or place.item > self.tail_index else Place(item)
         piece = max(0, min(place.piece, len(self.pieces(item)) - 1))
         return Place(item, piece, max(0, min(place.line, len(self.lines(item, piece)) - 1)))
 
@@ -261,31 +266,13 @@ class TranscriptLayout:
                 yield Place(item, piece, at), lines[at]
             piece, line = piece + step, 0 if step > 0 else 2**31
             if not 0 <= piece < len(self.pieces(item)):
-                item += step
+                item = self.neighbour(item, step)
                 if not 0 <= item <= self.tail_index:
                     return
                 piece = 0 if step > 0 else len(self.pieces(item)) - 1
 
     def moved(self, start: Place, lines: int) -> Place:
         return list(islice(self.walk(start, 1 if lines >= 0 else -1), abs(lines) + 1))[-1][0]
-
-    def reveal_hit(self, hit: Hit) -> Place | None:
-        """Unfold what hides the match, and say where it is."""
-        row_id = hit.message_id
-        if (index := self.index_of(row_id, get_args(RowPart)[hit.piece])) is None:
-            return None
-
-        def matches(text: str) -> bool:
-            folded = fold(text)
-            return any(term.occurs_in(folded) for term in self._view.terms)
-
-        self.set_open(index, [each for each, texts in self.folds(index).items() if any(map(matches, texts))], True)
-        candidates = sorted(enumerate(self.pieces(index)), key=lambda each: each[1].row_id != row_id)
-        for number, piece in candidates:
-            if piece.source and matches(piece.source):
-                with_hits = (at for at, line in enumerate(self.lines(index, number)) if line.has_hit)
-                return Place(index, number, next(with_hits, 0))
-        return Place(index)
 
 
 def _with_matches(lines: list[Line], view: DrawOptions) -> list[Line]:

@@ -33,6 +33,12 @@ class Line(NamedTuple):
     """What a click on the line acts on."""
     has_hit: bool = False
 
+    def drawn(self, cells: int) -> Spans:
+        spans = [*self.indent, *self.spans]
+        if not (fill := self.fill):
+            return spans
+        return [span(each.text, fill + each.style) for each in (*spans, span(" " * (cells - width_of(spans))))]
+
 
 BLANK = Line([])
 

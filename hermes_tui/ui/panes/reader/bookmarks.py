@@ -20,7 +20,7 @@ class Bookmarks:
         if not (saved := self._recent.get(layout.key, layout.archive.notes.get("position", layout.key.id))):
             return None
         message_id, piece, line = saved
-        return None if (index := layout.index_of(message_id)) is None else Place(index, piece, line)
+        return None if (index := layout.index_of(message_id)) is None else layout.uncovered(Place(index, piece, line))
 
     def note_opening(self) -> None:
         """A place that the user never moved from, such as a hit, is not where they left off."""

@@ -8,7 +8,9 @@ from hermes_tui.errors import Checkpoint
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.ui.panes.reader.bookmarks import Bookmarks
-from hermes_tui.ui.transcript.layout import DrawOptions, Place, TranscriptLayout
+from hermes_tui.ui.transcript.composer import DrawOptions
+from hermes_tui.ui.transcript.landing import reveal_hit, reveal_message
+from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
@@ -29,6 +31,8 @@ class Visit(NamedTuple):
     at_end: bool = False
     current_id: int | None = None
     """The message that was the current one, when coming back."""
+    message_id: int | None = None
+    """Open at this message of `session`'s chain, with its calls unfolded."""
 
     @property
     def chain(self) -> str:
@@ -39,7 +43,7 @@ class Visit(NamedTuple):
 class Loaded(NamedTuple):
     layout: TranscriptLayout
     top: Place | None
-    cursor: int | None
+    cursor: Place | None
     heading: str
     recovery: "Recovery | None"
 
@@ -67,16 +71,18 @@ class Loader(NamedTuple):
             checkpoint()
         return Loaded(layout, top, cursor, heading, _recovery(layout))
 
-    def _opening_place(self, layout: TranscriptLayout) -> tuple[Place | None, int | None]:
+    def _opening_place(self, layout: TranscriptLayout) -> tuple[Place | None, Place | None]:
         """The top of the screen, and the current message."""
         visit = self.visit
         if visit.keep_place or visit.at_end:
             return None, None
-        if visit.hit and (place := layout.reveal_hit(visit.hit)):
-            return layout.moved(place, -LINES_ABOVE_HIT), place.item
+        place = reveal_hit(layout, visit.hit) if visit.hit else None
+        if place := place or (None if visit.message_id is None else reveal_message(layout, visit.message_id)):
+            return layout.moved(place, -LINES_ABOVE_HIT), place
         if visit.at_session:
             return layout.start_of(visit.session), None
-        return self.bookmarks.place_in(layout), None if visit.current_id is None else layout.index_of(visit.current_id)
+        current = None if visit.current_id is None else layout.index_of(visit.current_id)
+        return self.bookmarks.place_in(layout), None if current is None else layout.uncovered(Place(current))
 
 
 def _recovery(layout: TranscriptLayout) -> "Recovery | None":

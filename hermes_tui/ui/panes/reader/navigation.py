@@ -12,24 +12,31 @@ from textual.message import Message
 from hermes_tui.archive.archive import Archive, Family, NoSession
 from hermes_tui.archive.results import ConversationKey
 from hermes_tui.archive.search import hits_in
-from hermes_tui.errors import UserError
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
-from hermes_tui.system.log import handled
+from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.panes.reader.bookmarks import Bookmarks
+from hermes_tui.ui.panes.reader.header import Header
 from hermes_tui.ui.panes.reader.hits import Hits
 from hermes_tui.ui.panes.reader.loading import LINES_ABOVE_HIT, Loaded, Loader, Visit
 from hermes_tui.ui.panes.reader.view import TranscriptView
+from hermes_tui.ui.transcript.composer import DrawOptions
 from hermes_tui.ui.transcript.endings import RecoveryOffer
-from hermes_tui.ui.transcript.layout import DrawOptions, Place, TranscriptLayout
+from hermes_tui.ui.transcript.landing import reveal_hit
+from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread, shows_errors
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
+    from hermes_tui.archive.activity import ActivityTotals
     from hermes_tui.ui.run_state import RunState
+
+# The header's counts wait until the transcript is painted, and in a growing conversation until it has paused.
+_COUNT_SECONDS, _RECOUNT_SECONDS = 0.08, 0.5
 
 
 class ConversationView(TranscriptView):
@@ -93,7 +100,7 @@ class ConversationView(TranscriptView):
         else:
             self._arrive(visit, loaded)
 
-    def _same_place(self, layout: TranscriptLayout, before: TranscriptLayout) -> tuple[Place | None, int | None]:
+    def _same_place(self, layout: TranscriptLayout, before: TranscriptLayout) -> tuple[Place | None, Place | None]:
         """The reader's top and current message, found again in a newer layout."""
 
         def moved(index: int) -> int | None:
@@ -103,12 +110,15 @@ class ConversationView(TranscriptView):
         top = self.top
         if top.item != before.tail_index and (item := moved(top.item)) is not None:
             top = top._replace(item=item)
-        return None if self.follows_end else top, moved(self.cursor)
+        cursor = moved(self.cursor)
+        current = None if cursor is None else Place(cursor, 2**31 if self.inside_run else 0)
+        return None if self.follows_end else layout.uncovered(top), current
 
     def _arrive(self, visit: Visit, loaded: Loaded) -> None:
         layout, top, cursor, self.heading, self.recovery = loaded
         if visit.keep_place and self.shown and self.shown.groups:
-            top, cursor = self._same_place(layout, self.shown)
+            with self.retrying_if_locked():
+                top, cursor = self._same_place(layout, self.shown)
         if not visit.keep_place:
             self._hits = Hits(visit.hit)
         self._open_layout(layout, top, cursor)
@@ -118,16 +128,42 @@ class ConversationView(TranscriptView):
             self._look_up_hits()
 
     def _open_layout(
-        self, layout: TranscriptLayout | None, top: Place | None = None, cursor: int | None = None
+        self, layout: TranscriptLayout | None, top: Place | None = None, cursor: Place | None = None
     ) -> None:
         if layout:
             if layout is not self.shown and (run := self._run_in(layout)):
                 run.stored_text = ""
             self._set_ending(layout)
+        # Nothing is counted until the catalogue knows the conversation, so zeros are asked for again.
+        if layout is not self.shown or not (self.header and any(self.header.totals or ())):
+            self._set_header(layout)
         self.show(layout, top, cursor)
         self._label()
         self.arrived.set()
         self.post_message(self.Opened())
+
+    def _set_header(self, layout: TranscriptLayout | None) -> None:
+        before, self.header = self.header, None
+        self.workers.cancel_group(self, "totals")
+        if layout and layout.family:
+            has_grown = before is not None and self.shown is not None and self.shown.key == layout.key
+            totals = before.totals if before and has_grown else None
+            self.header = Header(layout.family.conversation, layout.result_count, totals)
+            if self.header.calls:
+                self._count(self.header, layout.key, _RECOUNT_SECONDS if totals else _COUNT_SECONDS)
+
+    @work(exclusive=True, group="totals", description="")
+    async def _count(self, header: Header, key: ConversationKey, delay: float) -> None:
+        await asyncio.sleep(delay)
+
+        def count(checkpoint: Checkpoint) -> "ActivityTotals":
+            from hermes_tui.archive.activity import totals  # Off the start-up path.
+
+            return totals(key.archive, key.id, checkpoint=checkpoint)
+
+        with tolerating(UserError):
+            header.totals = await in_thread(count)
+            self.refresh()
 
     def clear(self, why: str = "", blank: Archive | None = None) -> None:
         """With `blank`, an empty conversation that is about to begin."""
@@ -139,7 +175,7 @@ class ConversationView(TranscriptView):
 
     def reload(self) -> None:
         if (visit := self.visit) and self.arrived.is_set():
-            self.open(visit._replace(session=visit.chain, hit=None, keep_place=True))
+            self.open(visit._replace(session=visit.chain, hit=None, message_id=None, keep_place=True))
         elif visit:
             self.open(visit)
 
@@ -165,11 +201,11 @@ class ConversationView(TranscriptView):
         if family:
             conversation, usage = family.conversation, family.conversation.usage_total
             title = f"{_('sub-agent')} › {self.heading}" if family.is_subagent else self.heading
-            facts = [self._hits.label(), conversation.surface, _("kept") if conversation.kept else ""]
+            facts = [self._hits.label(), _("kept") if conversation.kept else ""]
             if len(conversation.chain) > 1:
                 facts.append(ngettext("{n} part", "{n} parts", len(conversation.chain)))
-            if usage.tokens or usage.cost:
-                facts += [_("{n} tokens").format(n=compact(usage.tokens)), usage.cost_label]
+            if usage.tokens:
+                facts.append(_("{n} tokens").format(n=compact(usage.tokens)))
         self.border_title = Content(one_line(title))
         self.border_subtitle = Content(one_line(" · ".join(filter(None, facts))))
 
@@ -221,14 +257,16 @@ class ConversationView(TranscriptView):
             self.open(visit._replace(hit=hit, keep_place=False, at_end=False))
         elif hit:
             with self.retrying_if_locked():
-                if place := layout.reveal_hit(hit):
+                if place := reveal_hit(layout, hit):
                     self.go_to(place, lead=LINES_ABOVE_HIT)
         self._label()
 
     def on_transcript_view_subagent_clicked(self, event: TranscriptView.SubagentClicked) -> None:
         self.open_relative(event.session_id)
 
-    def open_relative(self, session_id: str, query: Query | None = None, hit: Hit | None = None) -> None:
+    def open_relative(
+        self, session_id: str, query: Query | None = None, hit: Hit | None = None, message_id: int | None = None
+    ) -> None:
         if (visit := self.visit) and (family := self.family):
             self.post_message(self.WentToRelative())
             if session_id not in family.conversation.chain:
@@ -236,7 +274,9 @@ class ConversationView(TranscriptView):
                 entry = self.current()[0].entry(self.cursor)
                 back = Visit(visit.archive, family.conversation.id, visit.query)
                 self.trail.append(back._replace(current_id=entry.id if entry else None))
-            self.open(Visit(visit.archive, session_id, query or visit.query, hit, at_session=True))
+            self.open(
+                Visit(visit.archive, session_id, query or visit.query, hit, at_session=True, message_id=message_id)
+            )
 
     def toggle_tools(self) -> None:
         self._switches = self._switches._replace(tools=not self._switches.tools)
@@ -248,7 +288,7 @@ class ConversationView(TranscriptView):
 
     def _apply_switches(self) -> None:
         if layout := self.shown:
-            layout.toggled.clear()
+            layout.reset_folds()
             self.switch(self._switches._replace(terms=layout.view.terms))
 
     def toggle_undone(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from textual import work
@@ -10,14 +11,18 @@ from textual.message import Message
 
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.labels import link_name
+from hermes_tui.history.pictures import picture_name
 from hermes_tui.text.figures import local_time
-from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.panes.reader.navigation import ConversationView
+from hermes_tui.ui.transcript.calls import count_lines
 from hermes_tui.ui.transcript.chunks import code_blocks
-from hermes_tui.ui.transcript.layout import DecodedGroup, Place, TranscriptLayout
+from hermes_tui.ui.transcript.items import Item
+from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
+from hermes_tui.ui.transcript.results import Section, copied_text, drawn_sections, raw_sections
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 
@@ -30,9 +35,9 @@ class ReaderPane(ConversationView):
         prompt: str | None = None
         """The text to edit and send in that message's place; without it, the fork goes on after the message."""
 
-    def _current_group(self) -> DecodedGroup:
+    def _current_group(self) -> Item:
         layout, _family = self.current()
-        return layout.item(self.cursor) if layout.groups else DecodedGroup(None, [])
+        return layout.item(self.cursor) if layout.groups else Item(None, [])
 
     def current_session(self) -> str:
         """The part that the user is in. From the list, that is the root."""
@@ -46,25 +51,80 @@ class ReaderPane(ConversationView):
         else:
             self.app.ask(Picker(title, choices), then)
 
+    def _current_calls(self) -> list[list[Section]]:
+        """Each in the form that it is shown in."""
+        layout, _family = self.current()
+        return [
+            (raw_sections if layout.is_open(fold._replace(kind="raw")) else drawn_sections)(call, fold.row_id)
+            for index in self.current_items()
+            for fold, call in layout.call_folds(index).items()
+        ]
+
     def action_copy(self) -> None:
-        message, tools = self._current_group()
-        outputs = "\n\n".join(filter(None, (text for each in tools for text in (each.arguments, each.result))))
+        message = self._current_group().message
         said, thought = (message.text, message.reasoning) if message else ("", "")
-        self.app.copy(self.selected_text() or said or outputs or thought)
+        if text := self.selected_text() or ("" if self.inside_run else said):
+            self.app.copy(text)
+        else:
+            self.app.copy("\n\n".join(filter(None, map(copied_text, self._current_calls()))) or thought, exact=True)
 
     def action_copy_code(self) -> None:
         message = self._current_group().message
-        if not (blocks := code_blocks(message.text) if message else []):
+        blocks = [("", block) for block in code_blocks(message.text)] if message else []
+        blocks += [(each.title, each.exact_text) for call in self._current_calls() for each in call if each.title]
+        if not blocks:
             raise UserError(_("This message has no code block."))
-        choices = [Choice(block, block, ngettext("{n} line", "{n} lines", block.count("\n") + 1)) for block in blocks]
-        self._pick(_("Copy a code block"), choices, self.app.copy)
+        choices = [
+            Choice(one_line(text), text, " · ".join(filter(None, (picture_name(title), count_lines(text)))))
+            for title, text in blocks
+        ]
+        self._pick(_("Copy a code block"), choices, partial(self.app.copy, exact=True))
+
+    def action_raw(self) -> None:
+        layout, _family = self.current()
+        if not (calls := [*layout.call_folds(self.cursor)]):
+            raise UserError(_("This message has no tool call."))
+        raw = [fold._replace(kind="raw") for fold in calls]
+        layout.set_open(self.cursor, raw, not all(map(layout.is_open, [*calls, *raw])))
+        layout.set_open(self.cursor, calls, True)
+        layout.open_run_at(self.cursor)
+        self.point_at(Place(self.cursor, 2**31))
+        self.after_folding(calls)
+
+    def action_picture(self) -> None:
+        """The current message's, or else one of those in view."""
+        layout, _family = self.current()
+        for indexes in (self.current_items(), self.items_in_view()):
+            if found := list(dict.fromkeys(each for index in indexes for each in layout.item(index).pictures)):
+                choices = [
+                    Choice(picture_name(each) or f"{_('Picture')} {at}", each) for at, each in enumerate(found, 1)
+                ]
+                self._pick(_("Open a picture"), choices, self._open_picture)
+                return
+        raise UserError(_("There is no picture in view."))
+
+    def on_transcript_view_picture_clicked(self, event: ConversationView.PictureClicked) -> None:
+        self._open_picture(event.address)
+
+    @work(group="pictures", description="")
+    @shows_errors
+    async def _open_picture(self, address: str) -> None:
+        layout, family = self.current()
+
+        def show(checkpoint: Checkpoint) -> None:
+            from hermes_tui.ui.panes.reader.pictures import open_picture  # Off the start-up path.
+
+            open_picture(layout.archive, family, address)
+
+        self.app.say(_("Opening the picture…"))
+        await in_thread(show)
 
     def action_range(self) -> None:
         self.range_start = self.cursor if self.range_start is None else None
         self.refresh()
 
     def action_fork(self) -> None:
-        if entry := self.current()[0].entry(self.cursor):
+        if entry := self.current()[0].entry(max(self.current_items(), default=0)):
             self.post_message(self.ForkWanted(entry.id))
 
     def action_edit(self) -> None:
@@ -109,7 +169,7 @@ class ReaderPane(ConversationView):
 
     def go_to_child(self) -> None:
         _layout, (conversation, lineage) = self.current()
-        tools = self._current_group().tools if self.takes_keys else []
+        tools = self._current_group().calls if self.takes_keys else []
         children = [child for each in tools for child in each.subagents]
         children = children or lineage.children.get(self.current_session()) or lineage.offshoots(conversation.id)
         if not children:

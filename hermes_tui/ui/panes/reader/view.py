@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 from rich.segment import Segment
 from rich.style import Style
@@ -17,16 +17,20 @@ from hermes_tui.history.records import UNDONE
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.cells import fitting
 from hermes_tui.ui.actions import Movement
-from hermes_tui.ui.spans import painted, restyled, span, text_of, width_of
-from hermes_tui.ui.transcript.layout import DrawOptions, Place, TranscriptLayout
+from hermes_tui.ui.panes.reader.header import Header
+from hermes_tui.ui.spans import painted, span, text_of, width_of
+from hermes_tui.ui.transcript.composer import DrawOptions
+from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
 from hermes_tui.ui.transcript.markdown import Line
-from hermes_tui.ui.transcript.pieces import SubagentLink
+from hermes_tui.ui.transcript.pieces import Fold, PictureLink, SubagentLink
 from hermes_tui.ui.widgets.canvas import Canvas
 from hermes_tui.ui.widgets.rows import centred_line
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
 
 _GUTTER, _MARGIN = 2, 2
 _WIDEST_TEXT = 120
+# In a low pane the header loses its rule, and then gives all its lines to the transcript.
+_RULE_FROM, _HEADER_FROM = 22, 12
 Point = tuple[Place, int]
 """A line and a character in it."""
 
@@ -36,15 +40,23 @@ class TranscriptView(Canvas):
     class SubagentClicked(Message):
         session_id: str
 
+    @dataclass
+    class PictureClicked(Message):
+        address: str
+
     def __init__(self) -> None:
         super().__init__(id="reader")
         self.shown: TranscriptLayout | None = None
         self.top = Place()
         self.cursor = 0
+        self.header: Header | None = None
+        self._entered_run: int | None = None
+        """The first item of an unfolded run is two stops: the run's line, and then, if it is this one, its calls."""
         self.follows_end = False
         self.range_start: int | None = None
         self.empty_text = ""
         self._frame: list[tuple[Place, Line]] = []
+        self._current_pieces = range(0)
         self._anchor: Point | None = None
         self._selection: tuple[Point, Point] | None = None
         self._retry: Timer | None = None
@@ -54,21 +66,49 @@ class TranscriptView(Canvas):
         colours = self.app.colours
         cells = max(4, min(_WIDEST_TEXT, (self.size.width or self.app.size.width - 2) - _GUTTER - _MARGIN))
         return (before or (self.shown.view if self.shown else DrawOptions(colours)))._replace(
-            colours=colours, cells=cells
+            colours=colours, cells=cells, picture_key=self.app.keymap.shown("picture")
         )
 
     @property
-    def height(self) -> int:
+    def _header_lines(self) -> int:
+        if self.header is None or self._whole_height < _HEADER_FROM:
+            return 0
+        return self.header.height + (self._whole_height >= _RULE_FROM)
+
+    @property
+    def _whole_height(self) -> int:
         return self.size.height or max(1, self.app.size.height - 5)
 
-    def show(self, layout: TranscriptLayout | None, top: Place | None = None, cursor: int | None = None) -> None:
+    @property
+    def height(self) -> int:
+        """Of the transcript."""
+        return self._whole_height - self._header_lines
+
+    @property
+    def inside_run(self) -> bool:
+        return self._entered_run == self.cursor and bool(self.shown and self.shown.run_line(self.cursor) is not None)
+
+    def point_at(self, place: Place) -> None:
+        """Make it the current message, or the current part of one."""
+        line = self.shown.run_line(place.item) if self.shown else None
+        self.cursor, self._entered_run = place.item, place.item if line is not None and place.piece > line else None
+
+    def current_items(self) -> range:
+        """A folded run is current as a whole."""
+        return self.shown.span(self.cursor) if self.shown and self.shown.groups else range(0)
+
+    def items_in_view(self) -> range:
+        if not (self.shown and self._frame):
+            return range(0)
+        return range(self.top.item, min(self.shown.span(self._frame[-1][0].item).stop, self.shown.tail_index))
+
+    def show(self, layout: TranscriptLayout | None, top: Place | None = None, cursor: Place | None = None) -> None:
         """With no `top`, it opens at the end."""
         if layout is None or self.shown is None or layout.key != self.shown.key:
             self._selection = self.range_start = None
         self.shown, self.top, self.follows_end = layout, top or Place(), top is None
-        if cursor is None:
-            cursor = top.item if top else len(layout.groups) - 1 if layout else 0
-        self.cursor = max(0, cursor)
+        with self.retrying_if_locked():
+            self.point_at(cursor or Place(top.item if top else max(0, len(layout.groups) - 1) if layout else 0))
         self.redraw()
 
     @contextmanager
@@ -93,9 +133,17 @@ class TranscriptView(Canvas):
             with self.retrying_if_locked():
                 self._frame = self._fill(layout)
                 first, last = self._frame[0][0].item, min(self._frame[-1][0].item, len(layout.groups) - 1)
-                self.cursor = max(0, min(max(self.cursor, first), last))
+                self.cursor = layout.span(max(0, min(max(self.cursor, first), last))).start
+                self._current_pieces = self._pieces_of_stop(layout)
             self._draw_ahead()
         self.refresh()
+
+    def _pieces_of_stop(self, layout: TranscriptLayout) -> range:
+        if (line := layout.run_line(self.cursor)) is None:
+            return range(2**31)
+        if self.top > Place(self.cursor, line):
+            self._entered_run = self.cursor
+        return range(line + 1, 2**31) if self.inside_run else range(line + 1)
 
     def _fill(self, layout: TranscriptLayout) -> list[tuple[Place, Line]]:
         frame = [] if self.follows_end else list(islice(layout.walk(self.top), self.height + 1))
@@ -131,25 +179,30 @@ class TranscriptView(Canvas):
         colours = self.app.colours
         if self.shown is None or (not self.shown.groups and len(self._frame) <= 1):
             return centred_line(self.empty_text, y, cells, self.size.height), colours.plain + colours.quiet
-        if y >= len(self._frame):
+        if self.header and y == self.header.height < self._header_lines:
+            return [span("─" * cells, colours.faint)], colours.plain
+        if self.header and y < self._header_lines:
+            spans = self.header.lines(min(self.shown.view.cells, cells - _GUTTER), colours)[y]
+            has_rule = self._header_lines > self.header.height
+            return [span(" " * _GUTTER), *spans], colours.plain + (None if has_rule else colours.idle_cursor)
+        if (y := y - self._header_lines) >= len(self._frame):
             return [], colours.plain
         place, line = self._frame[y]
-        spans = line.spans
         if self._selection and (extent := self._selected_extent(place, line)):
-            spans = painted(spans, [extent], colours.selection)
-        spans = [*line.indent, *spans]
-        if line.fill:
-            spans = restyled([*spans, span(" " * (self.shown.view.cells - width_of(spans)))], line.fill)
-        return [self._gutter(place, line), *spans], colours.plain
+            line = line._replace(spans=painted(line.spans, [extent], colours.selection))
+        return [self._gutter(place, line), *line.drawn(self.shown.view.cells)], colours.plain
 
     def _gutter(self, place: Place, line: Line) -> Segment:
         colours = self.app.colours
         entry = self.shown.entry(place.item) if self.shown and place.item < self.shown.tail_index else None
         if entry is None or (place.piece == 0 and not line.spans):
             return span("  ")
-        low, high = sorted((self.cursor, self.cursor if self.range_start is None else self.range_start))
-        if low <= place.item <= high and (self.has_focus or self.range_start is not None):
-            return span("▌ ", colours.primary if self.range_start is None else colours.accent)
+        if self.range_start is not None and min(self.cursor, self.range_start) <= place.item <= max(
+            self.cursor, self.range_start
+        ):
+            return span("▌ ", colours.accent)
+        if place.item == self.cursor and place.piece in self._current_pieces and self.has_focus:
+            return span("▌ ", colours.primary)
         if entry.state == UNDONE:
             return span("╳ ", colours.error)
         return span("  " if entry.in_context else "┊ ", colours.quiet)
@@ -161,7 +214,7 @@ class TranscriptView(Canvas):
         height, items = self.height, self.shown.tail_index + 1
         size = max(1, min(height - 1, height * (self._frame[-1][0].item - self.top.item + 1) // items))
         start = height - size if self.follows_end else min(height - size, height * self.top.item // items)
-        return range(start, start + size)
+        return range(self._header_lines + start, self._header_lines + start + size)
 
     def scroll_lines(self, lines: int) -> None:
         if self.shown and not (lines > 0 and self.follows_end):
@@ -173,17 +226,26 @@ class TranscriptView(Canvas):
         """Make its message the current one, scrolling only if the place is not well in view."""
         if self.shown is None:
             return
-        self.cursor = place.item
         with self.retrying_if_locked():
+            self.point_at(place)
             if all(shown != place for shown, _line in self._frame[: max(1, self.height - 3)]):
                 self.top, self.follows_end = self.shown.moved(place, -lead), False
         self.redraw()
-        self.cursor = min(place.item, max(0, len(self.shown.groups) - 1))
+
+    def _next_stop(self, layout: TranscriptLayout, direction: int) -> Place:
+        line = layout.run_line(self.cursor)
+        if line is not None and self.inside_run != (direction > 0):
+            return Place(self.cursor, line + 1 if direction > 0 else 0)
+        if (index := layout.neighbour(self.cursor, direction)) < 0:
+            return Place()
+        line = layout.run_line(index) if direction < 0 else None
+        return Place(index, 0 if line is None else line + 1)
 
     def _step(self, direction: int) -> None:
         at_edge = self.follows_end if direction > 0 else self.top == Place()
-        if at_edge:
-            self.cursor += direction
+        if at_edge and self.shown:
+            with self.retrying_if_locked():
+                self.point_at(self._next_stop(self.shown, direction))
             self.redraw()
         else:
             self.scroll_lines(direction)
@@ -196,11 +258,16 @@ class TranscriptView(Canvas):
         else:
             self.scroll_lines(max(1, self.height - 2) * (1 if movement == "page_down" else -1))
 
+    def _hop(self, direction: int) -> None:
+        if layout := self.shown:
+            with self.retrying_if_locked():
+                self.go_to(self._next_stop(layout, direction))
+
     def action_next_message(self) -> None:
-        self.go_to(Place(self.cursor + 1))
+        self._hop(1)
 
     def action_previous_message(self) -> None:
-        self.go_to(Place(max(0, self.cursor - 1)))
+        self._hop(-1)
 
     def _hop_prompt(self, direction: int) -> None:
         if layout := self.shown:
@@ -218,12 +285,23 @@ class TranscriptView(Canvas):
     def action_unfold(self) -> None:
         if layout := self.shown:
             with self.retrying_if_locked():
-                folds = list(layout.folds(self.cursor))
+                folds = layout.folds(self.cursor, inside_run=self.inside_run)
                 layout.set_open(self.cursor, folds, not all(map(layout.is_open, folds)))
-            self._after_folding(self.cursor)
+                self.after_folding(folds)
 
-    def _after_folding(self, index: int) -> None:
-        self.top, self.follows_end, self._selection = min(self.top, Place(index)), False, None
+    def after_folding(self, folds: Sequence[Fold]) -> None:
+        """Bring the first one's line into view, and then as much of the message as fits."""
+        if not (layout := self.shown):
+            return
+        numbers = (at for at, piece in enumerate(layout.pieces(self.cursor)) if piece.fold in folds)
+        first = Place(self.cursor, next(numbers, 0))
+        self.top, self.follows_end, self._selection = min(self.top, first), False, None
+        if any(map(layout.is_open, folds)):
+            last_item = layout.run_end(self.cursor) if any(fold.is_run for fold in folds) else self.cursor
+            *_above, (last, _line) = takewhile(
+                lambda each: each[0].item <= last_item, islice(layout.walk(first), self.height)
+            )
+            self.top = max(self.top, layout.moved(last, 1 - self.height))
         self.redraw()
 
     def switch(self, view: DrawOptions) -> None:
@@ -232,8 +310,11 @@ class TranscriptView(Canvas):
             self.top, self._selection = Place(self.top.item), None
             self.redraw()
 
-    def _point_at(self, event: events.MouseEvent) -> Point:
-        x, y = event.screen_offset - self.content_region.offset
+    def _row_at(self, event: events.MouseEvent) -> int:
+        return event.screen_y - self.content_region.y - self._header_lines
+
+    def _point_under(self, event: events.MouseEvent) -> Point:
+        x, y = event.screen_x - self.content_region.x, self._row_at(event)
         place, line = self._frame[max(0, min(y, len(self._frame) - 1))]
         return place, fitting(text_of(line.spans), max(0, x - _GUTTER - width_of(line.indent)))
 
@@ -260,18 +341,19 @@ class TranscriptView(Canvas):
         return had
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
-        if self._frame and event.button == 1 and event.screen_x < self.content_region.right - 1:
-            self._anchor, self._selection = self._point_at(event), None
+        is_on_text = event.screen_x < self.content_region.right - 1 and self._row_at(event) >= 0
+        if self._frame and event.button == 1 and is_on_text:
+            self._anchor, self._selection = self._point_under(event), None
             self.capture_mouse()
             self.refresh()
 
     def on_mouse_move(self, event: events.MouseMove) -> None:
         if self._anchor is None:
             return
-        y = event.screen_y - self.content_region.y
+        y = self._row_at(event)
         if not 0 <= y < self.height:
             self.scroll_lines(-1 if y < 0 else 1)
-        if self._frame and (point := self._point_at(event)) != self._anchor:
+        if self._frame and (point := self._point_under(event)) != self._anchor:
             self._selection = min(self._anchor, point), max(self._anchor, point)
             self.refresh()
 
@@ -285,10 +367,13 @@ class TranscriptView(Canvas):
             return
         place = anchor[0]
         target = next((line.target for shown, line in self._frame if shown == place), None)
-        self.cursor = place.item
-        if isinstance(target, SubagentLink):
-            self.post_message(self.SubagentClicked(target.session_id))
-        elif target:
-            self.shown.set_open(place.item, [target], not self.shown.is_open(target))
-            self.follows_end = False
+        with self.retrying_if_locked():
+            self.point_at(place)
+            if isinstance(target, SubagentLink):
+                self.post_message(self.SubagentClicked(target.session_id))
+            elif isinstance(target, PictureLink):
+                self.post_message(self.PictureClicked(target.address))
+            elif target:
+                self.shown.set_open(place.item, [target], not self.shown.is_open(target))
+                self.follows_end = False
         self.redraw()

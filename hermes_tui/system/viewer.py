@@ -1,0 +1,57 @@
+"""Showing a picture in the system's viewer."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from hermes_tui.errors import UserError
+from hermes_tui.system.folders import cannot_write
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.i18n import _
+
+_FAILS_WITHIN_SECONDS = 3
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """Private, and gone when the program ends."""
+    return tempfile.TemporaryDirectory(prefix="hermes-tui-", ignore_cleanup_errors=True)
+
+
+def _opener() -> str | None:
+    if sys.platform == "darwin":
+        return shutil.which("open")
+    # With no display, xdg-open would start a text browser on our terminal.
+    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    return shutil.which("wslview") or (shutil.which("xdg-open") if has_display else None)
+
+
+def _open(file: Path) -> bool:
+    if sys.platform == "win32":
+        os.startfile(file)
+        return True
+    if not (opener := _opener()):
+        return False
+    nowhere = subprocess.DEVNULL
+    process = subprocess.Popen([opener, file], stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
+    with tolerating(subprocess.TimeoutExpired):  # Some stay for as long as the viewer does.
+        return process.wait(_FAILS_WITHIN_SECONDS) == 0
+    return True
+
+
+def show_picture(picture: bytes, suffix: str) -> None:
+    """The viewer gets a copy under a name of our own, so no stored text is ever part of a command."""
+    try:
+        file = Path(_scratch().name, hashlib.sha256(picture).hexdigest()[:12] + suffix)
+        file.write_bytes(picture)
+    except OSError as error:
+        raise cannot_write(Path(tempfile.gettempdir()), error) from error
+    with tolerating(OSError):
+        if _open(file):
+            return
+    raise UserError(_("No viewer could be started. Until you quit, the picture is at {path}").format(path=file))

@@ -1,0 +1,164 @@
+"""Diffs and files, numbered and highlighted. Whatever their size, only the slices in view are drawn."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from rich.style import Style
+
+from hermes_tui.history.changes import FileChange
+from hermes_tui.text.safe import sanitise
+from hermes_tui.ui.colours import Colours
+from hermes_tui.ui.highlighting import highlighted, language_of
+from hermes_tui.ui.spans import Spans, painted, span, text_of, width_of, wrapped
+from hermes_tui.ui.transcript.chunks import Slice, slices
+from hermes_tui.ui.transcript.markdown import Line
+from hermes_tui.ui.transcript.pieces import Piece, slice_piece
+
+LINE_NUMBER = re.compile(r"^ {0,8}(\d{1,9})\|", re.MULTILINE)
+"""What `read_file` puts before each line."""
+_FILE_HEADER = re.compile(r"--- .*\n\+\+\+ .*\n")
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+
+
+def _rows(part: Slice) -> list[str]:
+    """A carriage return is no line of its own here: the numbers would go wrong."""
+    return sanitise(part.text.replace("\r\n", "\n").removesuffix("\r").replace("\r", "␍")).split("\n")
+
+
+def _numbered(
+    spans: Spans, number: object, digits: int, cells: int, colours: Colours, fill: Style | None
+) -> list[Line]:
+    margin = [span(f"{number:>{digits}} " if digits else "", colours.quiet)]
+    below = [span(f"{'↪':>{digits}} " if digits else "", colours.quiet)]
+    lines = wrapped(spans, max(1, cells - width_of(margin)), words=False)
+    return [Line(each, joiner, below if at else margin, fill) for at, (each, joiner) in enumerate(lines)]
+
+
+def file_pieces(
+    text: str, path: str, colours: Colours, row_id: int = 0, *, has_numbers: bool = False
+) -> Iterator[Piece]:
+    """With `has_numbers`, the text is as `read_file` gives it."""
+    text = text.removesuffix("\n")
+    last = LINE_NUMBER.match(text, text.rfind("\n") + 1) if has_numbers else None
+    digits = len(last[1] if last else str(text.count("\n") + 1))
+
+    def draw(first: int, part: Slice, cells: int) -> list[Line]:
+        rows = _rows(part)
+        numbers: list[object] = [*range(first, first + len(rows))]
+        if has_numbers:
+            found = [LINE_NUMBER.match(row) if at or part.starts_line else None for at, row in enumerate(rows)]
+            numbers = [each[1] if each else "" for each in found]
+            rows = [row[each.end() :] if each else row for row, each in zip(rows, found, strict=True)]
+        numbers[0] = numbers[0] if part.starts_line else "↪"
+        code = zip(highlighted("\n".join(rows), language_of(path), colours), numbers, strict=True)
+        return [line for spans, number in code for line in _numbered(spans, number, digits, cells, colours, None)]
+
+    number = 1
+    for part in slices(text):
+        yield slice_piece(part, partial(draw, number), row_id)
+        number += part.text.count("\n") + part.ends_line
+
+
+class _Position(NamedTuple):
+    """Where a slice of a diff begins."""
+
+    old: int = 0
+    new: int = 0
+    """Both are 0 outside a hunk that has line numbers."""
+    sign: str = ""
+    """Of the last line that was begun."""
+
+    def after(self, part: Slice) -> "_Position":
+        text, (old, new, sign) = "\n" * part.starts_line + part.text, self
+        if (start := text.rfind("\n@@")) >= 0:
+            hunk = _HUNK.match(text, start + 1)
+            old, new = (int(hunk[1]), int(hunk[2])) if hunk else (0, 0)
+        body = text[start + 1 :]
+        both = body.count("\n") - body.count("\n\\")
+        if old or new:
+            old, new = old + both - body.count("\n+"), new + both - body.count("\n-")
+        last = text.rfind("\n")
+        return _Position(old, new, text[last + 1 : last + 2] if last >= 0 else sign)
+
+
+def _shared_start(one: str, other: str) -> int:
+    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differences, min(len(one), len(other)))
+
+
+def _changed_words(signs: list[str], texts: list[str]) -> dict[int, tuple[int, int]]:
+    """By line: what differs, where as many lines were added as removed, and each pair is mostly alike."""
+    found: dict[int, tuple[int, int]] = {}
+    blocks = [(sign, list(rows)) for sign, rows in groupby(range(len(signs)), signs.__getitem__)]
+    for (first, removed), (second, added) in pairwise(blocks):
+        if (first, second) == ("-", "+") and len(removed) == len(added):
+            for pair in zip(removed, added, strict=True):
+                start = _shared_start(*(texts[at] for at in pair))
+                end = _shared_start(*(texts[at][start:][::-1] for at in pair))
+                if 3 * (start + end) >= max(len(texts[at]) for at in pair):
+                    found |= {at: (start, len(texts[at]) - end) for at in pair if len(texts[at]) - end > start}
+    return found
+
+
+def _draw_diff(path: str, digits: int, colours: Colours, position: _Position, part: Slice, cells: int) -> list[Line]:
+    rows, language = _rows(part), language_of(path)
+    marks = [row[:1] if row[:1] in "+- " else "" for row in rows]
+    marks[0] = marks[0] if part.starts_line else ""
+    signs = [rows[0][:1] if part.starts_line else position.sign, *(row[:1] for row in rows[1:])]
+    texts = [row[len(mark) :] for row, mark in zip(rows, marks, strict=True)]
+    is_remark = [sign in ("@", "\\") for sign in signs]
+    # Without backgrounds, the text's own colour has to tell the sides apart.
+    language = language if colours.added else ""
+    code = highlighted(
+        "\n".join("" if skip else text for text, skip in zip(texts, is_remark, strict=True)), language, colours
+    )
+    changed = _changed_words(signs, [text_of(spans) for spans in code])
+    sides = {
+        "+": (colours.good, colours.added, colours.added_words),
+        "-": (colours.error, colours.removed, colours.removed_words),
+    }
+    lines: list[Line] = []
+    for at, (row, sign, spans) in enumerate(zip(rows, signs, code, strict=True)):
+        number: object = (position.old if sign == "-" else position.new) or ""
+        starts_line = bool(at) or part.starts_line
+        position = position.after(Slice(row, starts_line, True))
+        ink, fill, emphasis = sides.get(sign, (None, None, None))
+        if is_remark[at]:
+            number, spans = "", [span(row.expandtabs(4), colours.quiet)]
+        elif ink and emphasis is not None:
+            spans = spans if language else [span(text_of(spans), ink)]
+            spans = painted(spans, [changed[at]], emphasis) if at in changed else spans
+        spans = [span(marks[at], ink), *spans]
+        lines += _numbered(spans, number if starts_line else "↪", digits, cells, colours, fill)
+    return lines
+
+
+def diff_pieces(diff: str, path: str, colours: Colours, row_id: int = 0) -> Iterator[Piece]:
+    """One file's unified diff, or the looser form that a patch was asked in."""
+    header = _FILE_HEADER.match(diff)
+    body = diff[header.end() if header else 0 :].removesuffix("\n")
+    last = _HUNK.match(body, body.rfind("\n@@") + 1)
+    digits = len(str(max(int(last[1]), int(last[2])) + int(last[3] or 1))) if last else 0
+    position = _Position()
+    for part in slices(body) if body else ():
+        yield slice_piece(part, partial(_draw_diff, path, digits, colours, position), row_id)
+        position = position.after(part)
+
+
+def change_pieces(change: FileChange, colours: Colours, row_id: int = 0) -> Iterator[Piece]:
+    if change.written is None:
+        return diff_pieces(change.diff, change.path, colours, row_id)
+    return file_pieces(change.written, change.path, colours, row_id)
+
+
+def change_lines(change: FileChange, cells: int, colours: Colours) -> Iterator[Spans]:
+    """For a view that is not made of pieces. The lines are drawn as they are taken."""
+    return (line.drawn(cells) for piece in change_pieces(change, colours) for line in piece.draw(cells))
+
+
+def line_counts(added: int, removed: int, colours: Colours) -> Spans:
+    plus = [span(f"+{added:,}", colours.good)] if added or not removed else []
+    return [*plus, *([span(f"{' ' if plus else ''}−{removed:,}", colours.error)] if removed else [])]

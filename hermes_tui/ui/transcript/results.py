@@ -1,0 +1,255 @@
+"""An unfolded tool call, as sections that are each drawn for their kind and can each be copied."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from rich.style import Style
+
+from hermes_tui.history.activity import Fields, Step, objects_in, paths_of, text_in, todos_of
+from hermes_tui.history.payload import COLOUR_CODE, readable
+from hermes_tui.history.turns import ToolUse
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line, sanitise
+from hermes_tui.ui.colours import Colours
+from hermes_tui.ui.highlighting import highlighted
+from hermes_tui.ui.spans import Spans, span, width_of, wrapped
+from hermes_tui.ui.transcript.chunks import Slice, slices
+from hermes_tui.ui.transcript.diffs import LINE_NUMBER, diff_pieces, file_pieces
+from hermes_tui.ui.transcript.items import Call
+from hermes_tui.ui.transcript.markdown import Line
+from hermes_tui.ui.transcript.pieces import GAP, Piece, inset, paragraph, plain_pieces, slice_piece
+
+Role = Literal["asked", "answer", "remark"]
+_REMARKS = ("exit_code_meaning", "warning", "_warning", "hint", "_hint")
+_MOST_ENTRIES_DRAWN = 500
+"""A longer list of results or to-do items is shown as plain fields."""
+
+
+class Section(NamedTuple):
+    title: str
+    text: str
+    pieces: Callable[[Colours], Iterator[Piece]]
+    role: Role = "answer"
+    has_numbers: bool = False
+
+    @property
+    def exact_text(self) -> str:
+        """What the tool got or gave. Line numbers are taken off only now, since that reads all of it."""
+        return LINE_NUMBER.sub("", self.text) if self.has_numbers else self.text
+
+
+def _plain(title: str, text: str, row_id: int, role: Role = "answer", ink: str = "") -> list[Section]:
+    def pieces(colours: Colours) -> Iterator[Piece]:
+        return plain_pieces(text.rstrip("\n"), row_id, getattr(colours, ink) if ink else None)
+
+    return [Section(title, text, pieces, role)] if text else []
+
+
+def _hanging(pieces: Iterator[Piece], marker: Spans) -> Iterator[Piece]:
+    """With `marker` before the first line, and the others in line with it."""
+    blank = [span(" " * width_of(marker))]
+
+    def marked(first: Piece) -> Piece:
+        def draw(cells: int) -> list[Line]:
+            head, *rest = first.draw(cells)
+            return [head._replace(indent=marker), *rest]
+
+        return first._replace(draw=draw)
+
+    return (inset(piece, blank) if at else marked(inset(piece, blank)) for at, piece in enumerate(pieces))
+
+
+def _code_pieces(code: str, language: str, row_id: int, colours: Colours) -> Iterator[Piece]:
+    def draw(part: Slice, cells: int) -> list[Line]:
+        lines = highlighted(sanitise(part.text), language, colours)
+        return [Line(*each) for line in lines for each in wrapped(line, cells)]
+
+    return (slice_piece(part, draw, row_id) for part in slices(code.rstrip("\n")))
+
+
+def _command(call: Call, step: Step, row_id: int) -> list[Section] | None:
+    is_shell = step.call.name == "terminal"
+    if not (command := text_in(step.arguments, "command" if is_shell else "code")):
+        return None
+
+    def pieces(colours: Colours) -> Iterator[Piece]:
+        if is_shell:
+            return _hanging(_code_pieces(command, "bash", row_id, colours), [span("$ ", colours.secondary)])
+        return file_pieces(command, "script.py", colours, row_id)
+
+    asked = Section(_("command"), command, pieces, "asked")
+    if "output" not in step.result and not step.result.get("error"):
+        return [asked, *_plain(_("result"), call.result, call.result_id)]
+    output = text_in(step.result, "output")
+    return [asked, *_plain(_("output"), COLOUR_CODE.sub("", output) if "\x1b" in output else output, call.result_id)]
+
+
+def _file(call: Call, step: Step, row_id: int) -> list[Section] | None:
+    if not (content := text_in(step.result, "content")):
+        return [] if text_in(step.result, "error") else None
+    path, has_numbers = paths_of(step)[0], bool(LINE_NUMBER.match(content))
+
+    def pieces(colours: Colours) -> Iterator[Piece]:
+        return file_pieces(content, path, colours, call.result_id, has_numbers=has_numbers)
+
+    length = text_in(step.result, "total_lines") if step.result.get("truncated") is True else ""
+    rest = _("The file has {n} lines in all.").format(n=length) if length else ""
+    return [Section(path, content, pieces, has_numbers=has_numbers), *_plain("", rest, 0, "remark", "quiet")]
+
+
+def _changes(call: Call, step: Step, row_id: int) -> list[Section] | None:
+    if not any(change.text for change in call.changes):
+        return None
+
+    def section(path: str, text: str, is_diff: bool) -> Section:
+        def pieces(colours: Colours) -> Iterator[Piece]:
+            yield from plain_pieces(path, row_id, colours.strong) if len(call.changes) > 1 else ()
+            yield from (diff_pieces if is_diff else file_pieces)(text, path, colours, row_id)
+
+        return Section(path, text, pieces)
+
+    sections = [section(change.path, change.text, change.written is None) for change in call.changes]
+    return sections if step.result else [*sections, *_plain(_("result"), call.result, call.result_id, "remark")]
+
+
+def _todos(call: Call, step: Step, row_id: int) -> list[Section] | None:
+    if not (todos := todos_of(step)) or len(todos) > _MOST_ENTRIES_DRAWN:
+        return None
+    boxes = {"completed": "[x]", "in_progress": "[>]", "cancelled": "[-]"}
+
+    def pieces(colours: Colours) -> Iterator[Piece]:
+        inks = {
+            "completed": (colours.good, colours.quiet),
+            "in_progress": (colours.accent, colours.strong),
+            "cancelled": (colours.quiet, colours.quiet + Style(strike=True)),
+        }
+        for todo in todos:
+            box, words = inks.get(todo.status, (colours.quiet, None))
+            marker = [span(f"{boxes.get(todo.status, '[ ]')} ", box)]
+            yield from _hanging(plain_pieces(todo.content or " ", call.result_id, words), marker)
+
+    return [Section(_("to-do list"), "\n".join(f"{boxes.get(t.status, '[ ]')} {t.content}" for t in todos), pieces)]
+
+
+def pages_of(step: Step) -> list[Fields]:
+    """What a web search found, or the pages that were fetched."""
+    if step.call.name not in ("web_search", "web_extract"):
+        return []
+    data = step.result.get("data")
+    return objects_in(data, "web") if isinstance(data, dict) else objects_in(step.result, "results")
+
+
+def _pages(call: Call, step: Step, row_id: int) -> list[Section] | None:
+    if not (found := pages_of(step)) or len(found) > _MOST_ENTRIES_DRAWN:
+        return None
+    pages = [
+        (
+            text_in(page, "title"),
+            text_in(page, "url"),
+            text_in(page, "description") or text_in(page, "content"),
+            text_in(page, "error"),
+        )
+        for page in found
+    ]
+
+    def page_pieces(page: tuple[str, ...], colours: Colours) -> Iterator[Piece]:
+        inks = colours.strong, colours.primary + Style(underline=True), colours.quiet, colours.error
+        for text, ink in zip(page, inks, strict=True):
+            yield from plain_pieces(text.strip(), call.result_id, ink)
+
+    def pieces(colours: Colours) -> Iterator[Piece]:
+        for number, page in enumerate(pages, 1):
+            yield from [GAP] if number > 1 else []
+            marker = [span(f"{number:>{len(str(len(pages)))}}. ", colours.quiet)]
+            yield from _hanging(page_pieces(page, colours), marker)
+
+    text = "\n\n".join("\n".join(filter(None, page)) for page in pages)
+    return [Section(_("results"), text, pieces)]
+
+
+def _found_in_files(call: Call, step: Step, row_id: int) -> list[Section] | None:
+    """In the form that Hermes itself gives to many matches: a path, and its lines below it."""
+    rows, last_path = [text_in(step.result, "matches_text")], None
+    for match in objects_in(step.result, "matches"):
+        rows += [path] if (path := text_in(match, "path")) != last_path else []
+        rows.append(f"  {text_in(match, 'line')}: {text_in(match, 'content').rstrip()}")
+        last_path = path
+    files = step.result.get("files")
+    rows += [each for each in files if isinstance(each, str)] if isinstance(files, list) else []
+    if not (text := "\n".join(filter(None, rows))):
+        return None
+
+    def pieces(colours: Colours) -> Iterator[Piece]:
+        def draw(part: Slice, cells: int) -> list[Line]:
+            lines = sanitise(part.text).expandtabs(4).split("\n")
+            return [Line(*each) for line in lines for each in wrapped(coloured(line), cells)]
+
+        def coloured(line: str) -> Spans:
+            number, colon, rest = line.partition(":")
+            is_match = line.startswith(" ")
+            return [span(number + colon, colours.quiet), span(rest)] if is_match else [span(line, colours.primary)]
+
+        return (slice_piece(part, draw, call.result_id) for part in slices(text))
+
+    asked = call.arguments if len(step.arguments) > 1 else ""  # The pattern alone is in the call's line.
+    return [*_plain(_("arguments"), asked, row_id, "asked", "quiet"), Section(_("results"), text, pieces)]
+
+
+_BY_TOOL = {
+    "terminal": _command,
+    "execute_code": _command,
+    "read_file": _file,
+    "write_file": _changes,
+    "patch": _changes,
+    "todo": _todos,
+    "todo_list": _todos,
+    "web_search": _pages,
+    "web_extract": _pages,
+    "search_files": _found_in_files,
+}
+"""Each gives None for a call that does not have its tool's usual shape."""
+
+
+def _remarks(call: Call, step: Step) -> Iterator[Section]:
+    yield from _plain(_("error"), text_in(step.result, "error"), call.result_id, "remark", "error")
+    if isinstance(lint := step.result.get("lint"), dict) and lint.get("status") == "error":
+        yield from _plain(_("error"), text_in(lint, "output"), call.result_id, "remark", "warning")
+    appended = map(readable, call.use.result.payloads[1:] if call.use.result and step.result else ())
+    for remark in (*(text_in(step.result, key) for key in _REMARKS), *appended):
+        yield from _plain(_("remark"), remark, call.result_id, "remark", "quiet")
+
+
+def drawn_sections(call: Call, row_id: int) -> list[Section]:
+    """`row_id` is that of the message which made the call."""
+    step = call.step
+    if step and (drawer := _BY_TOOL.get(step.call.name)) and (sections := drawer(call, step, row_id)) is not None:
+        return [*sections, *_remarks(call, step)]
+    asked = _plain(_("arguments"), call.arguments, row_id, "asked", "quiet")
+    return [*asked, *_plain(_("result"), call.result, call.result_id)]
+
+
+def use_lines(use: ToolUse, cells: int, colours: Colours) -> Iterator[Spans]:
+    """For a view that is not made of pieces. The lines are drawn as they are taken."""
+    pieces = (piece for section in drawn_sections(Call(use), 0) for piece in section.pieces(colours))
+    return (line.drawn(cells) for piece in pieces for line in piece.draw(cells))
+
+
+def raw_sections(call: Call, row_id: int) -> list[Section]:
+    def titled(section: Section) -> Section:
+        def pieces(colours: Colours) -> Iterator[Piece]:
+            yield paragraph(one_line(_("{what}, as stored").format(what=section.title)), colours.accent)
+            yield from section.pieces(colours)
+
+        return section._replace(pieces=pieces)
+
+    made, result = call.use
+    asked = _plain(_("arguments"), made.arguments if made else "", row_id, "asked")
+    return [*map(titled, (*asked, *_plain(_("result"), result.verbatim if result else "", call.result_id)))]
+
+
+def copied_text(sections: list[Section]) -> str:
+    """What the call gave or changed; failing that, why it did not, or what was asked."""
+    for role in ("answer", "remark", "asked"):
+        if texts := [section.exact_text for section in sections if section.role == role]:
+            return "\n".join(texts)
+    return ""
