@@ -40,6 +40,16 @@ def clip(text: str, cells: int) -> str:
     return clipped
 
 
+def clip_start(text: str, cells: int) -> str:
+    """For a path, whose end says most."""
+    if width(text) <= cells:
+        return text
+    start = max(0, len(text) - cells)
+    while start < len(text) and width(f"…{text[start:]}") > cells:
+        start += 1
+    return f"…{text[start:]}" if cells > 0 else ""
+
+
 def pad(text: str, cells: int, *, right: bool = False) -> str:
     """Exactly `cells` wide, aligned left or right."""
     text = clip(text.strip(_JOINER), cells)

@@ -42,6 +42,9 @@ class Colours:
         self.cursor = wash(colour("primary"), 0.28)
         self.idle_cursor = wash(text, 0.1)
         self.code = wash(text, 0.06)
+        self.prompt = wash(colour("primary"), 0.15)
+        self.added, self.added_words = wash(colour("success"), 0.16), wash(colour("success"), 0.36)
+        self.removed, self.removed_words = wash(colour("error"), 0.16), wash(colour("error"), 0.36)
         # Reverse video, so that it also shows without colour.
         self.match = self.warning + Style(reverse=True, bold=True)
         self.selection = Style(reverse=True)

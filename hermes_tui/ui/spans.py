@@ -49,8 +49,9 @@ def painted(spans: Sequence[Segment], ranges: Iterable[tuple[int, int]], style: 
     position = 0
     for start, end in ranges:
         start = max(start, position)
-        result += [*cut(spans, position, start), *restyled(cut(spans, start, end), style)] if end > start else []
-        position = max(position, end)
+        if end > start:
+            result += [*cut(spans, position, start), *restyled(cut(spans, start, end), style)]
+            position = end
     return result + cut(spans, position, 2**62)
 
 

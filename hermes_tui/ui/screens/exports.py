@@ -43,6 +43,7 @@ def _subjects(listed: ListPane, reader: ReaderPane) -> Iterator[Subject]:
         whole, chain = ExportItem(layout.archive, layout.key.id), layout.family.conversation.chain
         if reader.range_start is not None and layout.groups:
             low, high = sorted(min(at, len(layout.groups) - 1) for at in (reader.range_start, reader.cursor))
+            high = layout.span(high)[-1]
             label = ngettext("The range of {n} message", "The range of {n} messages", high - low + 1)
             yield one(label, whole._replace(message_range=(layout.groups[low][0].id, layout.groups[high][-1].id)))
         yield one(_("This conversation"), whole)
