@@ -8,6 +8,8 @@ from rich.style import Style
 from textual.color import Color, ColorParseError, Lab, lab_to_rgb, rgb_to_lab
 
 _HUES = {"cli": 140, "telegram": 250, "discord": 305, "slack": 10, "cron": 80, "tui": 195}
+_SERIES_HUES = (250, 80, 165, 335, 205, 35)
+SERIES = len(_SERIES_HUES)
 _OTHER_HUES = (45, 110, 165, 220, 280, 335)
 
 
@@ -40,6 +42,9 @@ class Colours:
         self.cursor = wash(colour("primary"), 0.28)
         self.idle_cursor = wash(text, 0.1)
         self.code = wash(text, 0.06)
+        self.prompt = wash(colour("primary"), 0.15)
+        self.added, self.added_words = wash(colour("success"), 0.16), wash(colour("success"), 0.36)
+        self.removed, self.removed_words = wash(colour("error"), 0.16), wash(colour("error"), 0.36)
         # Reverse video, so that it also shows without colour.
         self.match = self.warning + Style(reverse=True, bold=True)
         self.selection = Style(reverse=True)
@@ -54,6 +59,11 @@ class Colours:
             named = self._named_sources[(*_HUES.values(), *_OTHER_HUES).index(hue) % len(self._named_sources)]
             self._sources[name] = _tinted(self._tone, hue) if self._tone else named
         return self._sources[name]
+
+    def series(self, number: int) -> Style:
+        """For the layers of a chart. Neighbours are far apart in hue."""
+        named = (self.primary, self.warning, self.good, self.secondary, self.error, self.accent)
+        return _tinted(self._tone, _SERIES_HUES[number]) if self._tone else named[number]
 
 
 def _tinted(tone: Lab, hue: int) -> Style:
