@@ -136,7 +136,8 @@ def main() -> None:
     model = {"default": "no-cache", "provider": "custom", "base_url": url, "api_key": "none", "context_length": 128_000}
     config = {"model": model, "security": {"tirith_enabled": False, "allow_lazy_installs": False}}
     (options.home / "config.yaml").write_text(json.dumps(config))
-    time.time = provider.now  # Hermes' rows and Python's log records are both stamped by it.
+    # Hermes' rows and Python's log records are stamped by these.
+    time.time, time.time_ns = provider.now, lambda: int(provider.now() * 1e9)
     for name in CACHE_SECONDS:
         chat_for_a_month(provider, name, url)
     (options.home / "bill.json").write_text(json.dumps(provider.bill))

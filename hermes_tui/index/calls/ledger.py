@@ -136,7 +136,8 @@ class _Entering:
         if not conversations:
             return
         note("ledger: %d conversations changed", len(conversations))
-        execute, keys, days = self._connection.execute, sorted(conversations), set()
+        execute, keys = self._connection.execute, sorted(conversations)
+        days: set[object] = set()
         for start in range(0, len(keys), _BATCH):
             batch = json.dumps(keys[start : start + _BATCH])
             days.update(day for (day,) in execute(f"SELECT day FROM portions WHERE conversation {AMONG}", (batch,)))

@@ -274,7 +274,7 @@ class StatsScreen(Closable[StatsLink]):
             self.answer(StatsLink(session=session_id))
         elif scope.family and grouping == "turn":
             root, prompt = scope.family.conversation.id, self._drawing.table.turns[self._rows.cursor].prompt
-            hit = prompt and Hit(root, root, prompt.id, get_args(RowPart).index(prompt.piece), 0)
+            hit = Hit(root, root, prompt.id, get_args(RowPart).index(prompt.piece), 0) if prompt else None
             self.answer(StatsLink(session=root, turn=hit))
         elif not group.query:
             raise UserError(_("These sessions have no readable start time, so no filter lists them."))
