@@ -40,6 +40,9 @@ COMMANDS = {
         N_("list the files, commands and pages of the agent's calls"),
         ("activity --query ran:ffmpeg --only", "activity --failed --query on:yesterday --only"),
     ),
+    "review": CommandHelp(
+        N_("print a period in review, as Markdown"), ("review on:last-week", "review on:2026-08 source:cli --redact")
+    ),
     "edit": CommandHelp(
         N_("rename, pin, archive or tag conversations"),
         ('edit "Ledger migration" --pin --tag finance', "edit 20260814_0417 20260815_0902 --archive"),

@@ -37,6 +37,8 @@ SCOPE_TITLES = {
     "writer": N_("Writer"),
     "run": N_("Writer"),
     "stats": N_("Stats"),
+    "activity": N_("Activity"),
+    "review": N_("Review"),
     "lineage": N_("Lineage"),
     "choose": N_("Dialogs"),
     "form": N_("Export dialog"),
@@ -55,6 +57,8 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("lineage", "l", N_("Show the family tree"), N_("lineage")),
         Action("related", "m", N_("Show related conversations")),
         Action("stats", "s", N_("Show tokens and cost"), N_("stats")),
+        Action("activity", "d", N_("Show what the agent did: files, commands and failures"), N_("activity")),
+        Action("review", "w", N_("Show the week in review"), N_("week")),
         Action("details", "i", N_("Show this conversation's tokens and cost")),
         Action("parent", "<", N_("Go to the parent session")),
         Action("child", ">", N_("Go to the sub-agent or child session")),
@@ -135,6 +139,21 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("scope", "s", N_("The profile, the query or the conversation"), N_("scope")),
         Action("estimate", "e", N_("Estimate unpriced sessions"), N_("estimate")),
     ),
+    "activity": (
+        Action("next_activity", "right,],tab", N_("Next view"), N_("view")),
+        Action("previous_activity", "left,[,shift+tab", N_("Previous view")),
+        Action("activity_scope", "s", N_("The profile, the query or the conversation"), N_("scope")),
+        Action("copy_call", "y", N_("Copy the command, the diff or the written file"), N_("copy")),
+        Action("preview_down", "J,space", N_("Scroll the details down"), N_("scroll details")),
+        Action("preview_up", "K", N_("Scroll the details up")),
+    ),
+    "review": (
+        Action("earlier_period", "left,[", N_("The period before"), N_("earlier")),
+        Action("later_period", "right,]", N_("The period after"), N_("later")),
+        Action("period_length", "m", N_("A week or a month"), N_("week/month")),
+        Action("export_review", "e", N_("Export the review as Markdown"), N_("export")),
+        Action("copy_review", "y", N_("Copy the review as Markdown"), N_("copy")),
+    ),
     "lineage": (
         Action("to_parent", "left,h,<", N_("Go to the parent session"), N_("parent")),
         Action("to_child", "right,l,>", N_("Go to the sub-agent or child session"), N_("child")),
@@ -154,7 +173,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
     ),
 }
 INNERMOST_FIRST = (
-    *("writer", "search", "list", "reader", "browse", "choose", "stats", "lineage", "form"),
+    *("writer", "search", "list", "reader", "browse", "choose", "stats", "activity", "review", "lineage", "form"),
     *("move", "run", "page", "global"),
 )
 Movement = Literal["down", "up", "page_down", "page_up", "top", "bottom"]
@@ -162,7 +181,7 @@ SCOPE_OF = {action.id: scope for scope, actions in ACTIONS.items() for action in
 _DEFAULTS = {action.id: action.keys.split(",") for actions in ACTIONS.values() for action in actions}
 _NEARLY_EVERYWHERE = {"move", "page", "global"}
 _TOGETHER = [{"browse", "list"}, {"browse", "reader"}, {"run", "writer"}]
-_TOGETHER += [{"choose", other} for other in ("stats", "lineage", "form", "run")]
+_TOGETHER += [{"choose", other} for other in ("stats", "activity", "review", "lineage", "form", "run")]
 _KEY = re.compile(
     r"((ctrl|shift|alt|super)\+)*(.|f[1-9]\d?|escape|enter|tab|space|backspace|insert|delete|home|end|pageup|pagedown"
     r"|left|right|up|down|slash|backslash|minus|plus|underscore|comma|[a-z]+(_[a-z]+)+)"

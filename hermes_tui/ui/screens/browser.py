@@ -32,6 +32,7 @@ from hermes_tui.ui.screens.panes import PanesScreen
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
+    from hermes_tui.archive.activity import FoundCall
     from hermes_tui.ui.screens.exports import Exports
     from hermes_tui.ui.screens.stats import StatsLink
 
@@ -241,6 +242,34 @@ class BrowserScreen(PanesScreen):
         else:
             self.list.show_source("")
             self.search_for(link.query)
+
+    async def action_activity(self) -> None:
+        from hermes_tui.archive.activity import ActivityRequest
+        from hermes_tui.ui.screens.activity.screen import ActivityScope, ActivityScreen
+
+        await self.reader.arrived.wait()
+        archive, query, key = self.archive, self.list.request.query, self.reader.root_key()
+        asked = ActivityScope(self.search.query_text, ActivityRequest(query, only_matching=True))
+        scopes = [*[asked] * (not query.is_empty), ActivityScope(_("Profile {name}").format(name=archive.profile.name))]
+        if key and (key.archive is archive or self.reader.takes_keys):
+            title = key.id if self.reader.family and self.reader.family.is_subagent else self.reader.heading
+            own = ActivityScope(title, ActivityRequest(conversation=key.id))
+            scopes.insert(0 if self.reader.takes_keys else len(scopes), own)
+            archive, scopes = key.archive, scopes if key.archive is archive else [own]
+        self.app.ask(ActivityScreen(archive, scopes), self._land_on)
+
+    def action_review(self) -> None:
+        from hermes_tui.ui.screens.activity.review import ReviewScreen
+
+        screen = ReviewScreen(self.archive, self.list.request.query, self._need_exports().usual_folder)
+        self.app.ask(screen, self._land_on)
+
+    def _land_on(self, place: "str | FoundCall") -> None:
+        """In a conversation of this profile, or at a call."""
+        key, hit = (ConversationKey(self.archive, place), None) if isinstance(place, str) else (place.key, place.hit)
+        self.focus_pane(reader=True)
+        self.list.select(key)
+        self.reader.open(Visit(key.archive, key.id, hit=hit))
 
     async def action_continue(self) -> None:
         await self.reader.arrived.wait()

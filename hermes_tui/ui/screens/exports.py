@@ -77,10 +77,12 @@ def _to_folder(subject: Subject, options: ExportOptions, path: Path, progress: R
 
 def _as_text(subject: Subject, options: ExportOptions) -> str:
     parts, size = [], 0
-    for chunk in Batch(subject.items(), options).text():
+    for chunk in (batch := Batch(subject.items(), options)).text():
         parts.append(chunk)
         if (size := size + len(chunk)) > _LONGEST_COPY:
             raise UserError(_("That is too much for the clipboard. Export it to a file."))
+    if batch.left_out:
+        raise batch.left_out[0]
     return "".join(parts)
 
 
@@ -101,6 +103,10 @@ class Exports:
     @property
     def _folder(self) -> str:
         return str(self._app.settings.export_folder or self._app.preferences.get("export_folder") or ".")
+
+    @property
+    def usual_folder(self) -> Path:
+        return _absolute(self._folder)
 
     def offer(self) -> None:
         if not (subjects := list(_subjects(self._screen.list, self._screen.reader))):
@@ -125,7 +131,7 @@ class Exports:
     def save_copied_text(self) -> None:
         if not self._app.last_copied:
             raise UserError(_("Nothing has been copied yet."))
-        path = _absolute(self._folder) / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
+        path = self.usual_folder / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
         try:
             make_private_file(path).write_bytes(self._app.last_copied.encode())
         except OSError as error:

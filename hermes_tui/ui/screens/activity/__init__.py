@@ -1,0 +1,1 @@
+"""What the agent did, and a period in review."""

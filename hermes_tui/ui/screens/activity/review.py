@@ -1,0 +1,164 @@
+"""A week, or any other period, in review."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from datetime import date
+from functools import partial
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Vertical
+from textual.content import Content
+
+from hermes_tui.archive.activity import FileActivity, FoundCall
+from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.review import Review, ReviewPeriod, period_in, review_of
+from hermes_tui.errors import Checkpoint
+from hermes_tui.export import review as words
+from hermes_tui.query.language import Query
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.colours import Colours
+from hermes_tui.ui.dialogs.base import Closable
+from hermes_tui.ui.screens.activity.listing import CallRow, call_line, file_line, shortened
+from hermes_tui.ui.screens.activity.screen import file_history
+from hermes_tui.ui.spans import Spans, span, spread, width_of
+from hermes_tui.ui.widgets.bars import Bar, KeyBar, text_bar
+from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.workers import in_thread, shows_errors
+
+
+class _Line(NamedTuple):
+    draw: Callable[[Colours, int], Spans]
+    leads_to: str | FoundCall | FileActivity | None = None
+    """A conversation's id, a call or a file."""
+
+
+def _rule(title: str, remark: str = "") -> _Line:
+    def draw(colours: Colours, cells: int) -> Spans:
+        left, right = [span(f"{title} ", colours.primary + colours.strong)], [span(remark and f" {remark}")]
+        return [*left, span("─" * max(0, cells - width_of(left) - width_of(right)), colours.faint), *right]
+
+    return _Line(draw)
+
+
+def _remark(text: str) -> _Line:
+    return _Line(lambda colours, cells: [span(f"  {text}", colours.quiet)])
+
+
+def _conversation(review: Review, key: str, remark: str = "") -> _Line:
+    def draw(colours: Colours, cells: int) -> Spans:
+        source = review.conversations[key].surface
+        right = [span(remark, colours.warning) if remark else span(one_line(source, 20), colours.source(source))]
+        return spread([span(f"  {review.headings[key]}")], right, cells)
+
+    return _Line(draw, key)
+
+
+def _indented(draw: Callable[[Colours, int], Spans], leads_to: FoundCall | FileActivity) -> _Line:
+    return _Line(lambda colours, cells: [span("  "), *draw(colours, cells - 2)], leads_to)
+
+
+def _lines(review: Review) -> Iterator[_Line]:
+    for day in review.days:
+        yield _rule(words.day_name(day.day), day.spent.cost_label if day.spent else "")
+        yield from (_conversation(review, each.id) for each in day.chats)
+        yield from [_remark(words.runs_label(day))] if day.automated_runs else ()
+    yield from [_rule(_("Unfinished"))] if review.unfinished else ()
+    yield from (_conversation(review, key, words.loose_ends_label(ends)) for key, ends in review.unfinished.items())
+    yield from [_rule(_("Changed"))] if review.changed else ()
+    yield from (_indented(partial(file_line, file), file) for file in review.changed)
+    yield from [_rule(_("Failed"))] if review.failures else ()
+    for found, entry in review.failures:
+        row = CallRow(found, shortened(entry), review.headings.get(found.key.id, ""), None)
+        yield _indented(partial(call_line, row, with_heading=True), found)
+    yield from [_remark(words.more_failures_note())] if review.has_more_failures else ()
+    yield from [_rule(_("Costliest"))] if review.dearest else ()
+    yield from (_conversation(review, group.key, group.cost_label) for group in review.dearest)
+
+
+class ReviewScreen(Closable[str | FoundCall]):
+    """Closes with the conversation or the call to open."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("review")]
+
+    def __init__(self, archive: Archive, query: Query, export_folder: Path) -> None:
+        super().__init__()
+        self._archive, self._export_folder = archive, export_folder
+        period, self._query = period_in(query)
+        self._period = period or ReviewPeriod.week_of(date.today())
+        self._review: Review | None = None
+        self._lines: list[_Line] = []
+        self._rows = Rows(lambda row, line, cells: self._lines[row].draw(self.app.colours, cells))
+        self._box = Vertical(text_bar(self._summary), self._rows, classes="pane full")
+
+    def compose(self) -> ComposeResult:
+        yield self._box
+        yield KeyBar()
+
+    def on_mount(self) -> None:
+        self._show(self._period)
+
+    def hints(self) -> dict[str, str]:
+        return {"choose": _("read")}
+
+    def _summary(self, cells: int) -> Spans:
+        return [span(f" {' · '.join(words.summary(self._review))}", self.app.colours.strong)] if self._review else []
+
+    def _show(self, period: ReviewPeriod) -> None:
+        self._period, self._review = period, None
+        narrowed = [] if self._query.is_empty else [_("the current query")]
+        self._box.border_title = Content(" · ".join([_("Review"), period.label, *narrowed]))
+        self._fill([], _("Looking…"))
+        self._load()
+
+    def _fill(self, lines: list[_Line], empty_text: str) -> None:
+        self._lines, self._rows.empty_text = lines, empty_text
+        self._rows.show(len(lines), next((at for at, line in enumerate(lines) if line.leads_to), 0))
+        for bar in self.query(Bar):
+            bar.refresh()
+
+    def _read(self, period: ReviewPeriod, checkpoint: Checkpoint) -> Review:
+        self._archive.refresh()
+        return review_of(self._archive, self._query, period, checkpoint)
+
+    @work(exclusive=True, description="")
+    @shows_errors
+    async def _load(self) -> None:
+        self._review = review = await in_thread(partial(self._read, self._period))
+        self._box.border_subtitle = Content(words.estimate_note() if review.spent.apportioned else "")
+        self._fill(list(_lines(review)), _("Nothing happened in this period."))
+
+    async def _current(self) -> Review:
+        return self._review or await in_thread(partial(self._read, self._period))
+
+    def action_earlier_period(self) -> None:
+        self._show(self._period.shifted(-1))
+
+    def action_later_period(self) -> None:
+        self._show(self._period.shifted(1))
+
+    def action_period_length(self) -> None:
+        day = min(self._period.last, max(self._period.first, date.today()))
+        self._show(ReviewPeriod.week_of(day) if self._period.is_month else ReviewPeriod.month_of(day))
+
+    async def action_export_review(self) -> None:
+        writing = self.app.saving.submit(words.write_review, await self._current(), self._export_folder)
+        self.app.say(_("Exported to {path}").format(path=await asyncio.wrap_future(writing)))
+
+    async def action_copy_review(self) -> None:
+        self.app.copy("".join(words.review_markdown(await self._current())))
+
+    def action_choose(self) -> None:
+        target = self._lines[self._rows.cursor].leads_to if self._lines else None
+        if isinstance(target, FileActivity):
+            self.app.ask(file_history(self._archive, target), self.answer)
+        elif target:
+            self.answer(target)
+
+    def on_rows_clicked(self) -> None:
+        self.action_choose()
