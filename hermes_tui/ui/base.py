@@ -28,8 +28,8 @@ from hermes_tui.text.safe import sanitise, valid_unicode
 from hermes_tui.ui.actions import INNERMOST_FIRST, SCOPE_OF, Keymap, bindings
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import span, text_of, wrapped
+from hermes_tui.ui.themes import default_theme
 
-DEFAULT_THEME = "tokyo-night"
 _WIDEST_TOAST = 72
 _LONGEST_CATCH_UP_SECONDS = 5
 T = TypeVar("T")
@@ -54,13 +54,16 @@ class BaseApp(App[object], inherit_bindings=False):
         self.last_copied = ""
         self.saving = ThreadPoolExecutor(1, "saving")
         """Writes to the notes, in order. Unlike a worker's, they finish when the app is left."""
+        self.last_writes: list[Callable[[], None]] = []
+        """Last writes, on the same thread. What they cannot save goes into `parting_words`, for the terminal."""
+        self.parting_words: list[str] = []
         self._told_cannot_save = False
         self._warning_until = 0.0
         self._colours: tuple[str, Colours] | None = None
         self._consuming: Widget | None = None
         require_theme(settings)
         theme = settings.theme or preferences.get("theme")
-        self.set_reactive(App.theme, str(theme) if theme in self.available_themes else DEFAULT_THEME)
+        self.set_reactive(App.theme, str(theme) if theme in self.available_themes else default_theme())
         self.stylesheet.set_variables(self.get_css_variables())
 
     @property
@@ -80,6 +83,10 @@ class BaseApp(App[object], inherit_bindings=False):
                     self.call_later(self.complain, error)
 
         self.saving.submit(attempt)
+
+    def on_unmount(self) -> None:
+        for write in self.last_writes:
+            self.saving.submit(write)
 
     async def saved(self) -> None:
         """Wait for the writes that have been asked for so far."""
