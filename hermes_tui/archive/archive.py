@@ -5,7 +5,7 @@ beside this one.
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -137,7 +137,11 @@ class Archive:
 
     def recent(self, wanted: int) -> list[Conversation]:
         """The latest conversations without the catalogue, for a first screen that does not wait for it."""
-        found, marks = self.union.lineage(self.union.sessions.recently_active(wanted)).conversations(), self.marks()
+        return self.resolved(self.union.sessions.recently_active(wanted))
+
+    def resolved(self, session_ids: Iterable[str]) -> list[Conversation]:
+        """The conversations of these sessions' families, fresh from the database, the latest first."""
+        found, marks = self.union.lineage(session_ids).conversations(), self.marks()
         return sorted(
             (_with_marks(each, marks) for each in found), key=lambda c: (c.last_active or 0, c.id), reverse=True
         )

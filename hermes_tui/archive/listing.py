@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.filters import filter_condition
+from hermes_tui.archive.first_page import first_page
+from hermes_tui.archive.indexing import prepare_for
 from hermes_tui.archive.results import ConversationKey, ListRequest, ResultRow, Results
-from hermes_tui.errors import Checkpoint, never_superseded
-from hermes_tui.history.records import AUTOMATED_SOURCES, CronJob
+from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
+from hermes_tui.history.records import AUTOMATED_SOURCES, Conversation, CronJob
 from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among, in_state, of_jobs
 from hermes_tui.query.language import Order, Query
 
@@ -31,26 +33,27 @@ def _left_out(archive: Archive, request: ListRequest) -> tuple[Condition, bool]:
     return in_state("archived", archive.marks()) | Condition("hidden"), not wants_automated
 
 
-def list_everywhere(archives: Sequence[Archive], request: ListRequest) -> Results:
-    """One list of several profiles."""
-    merged = Results(request)
-    for results in (list_conversations(archive, request) for archive in archives):
-        merged.keys += results.keys
-        merged.counts += results.counts
-        merged.found, merged.total = merged.found + results.found, merged.total + results.total
-        merged.left_out += results.left_out
+def _sort_value(conversation: Conversation, order: Order) -> tuple[float, float]:
+    spent = conversation.usage_total
+    values = {"start": conversation.started_at, "cost": spent.cost, "tokens": spent.tokens, "size": conversation.size}
+    first = values.get(order, conversation.last_active)
+    return -1 if first is None else first, conversation.last_active or -1
+
+
+def list_completely(
+    archives: Sequence[Archive], request: ListRequest, progress: ReportProgress = unreported
+) -> tuple[list[ResultRow], int]:
+    """One list of these profiles as they are now, and how many conversations it left out unasked."""
+    rows, left_out = [], 0
+    for archive in archives:
+        if (results := first_page(archive, request)) is None:
+            prepare_for(archive, request.query, progress)
+            results = list_conversations(archive, request)
+        rows += results.load()
+        left_out += results.left_out
     if len(archives) > 1:
-        places = {
-            ConversationKey(archive, key): place
-            for archive in archives
-            for key, place in _places(archive, [key.id for key in merged.keys if key.archive is archive], request.order)
-        }
-        merged.keys = sorted(places, key=places.__getitem__, reverse=True)[: request.limit]
-    return merged
-
-
-def _places(archive: Archive, ids: Sequence[str], order: Order) -> list[tuple[str, tuple[float, float]]]:
-    return archive.cache.run(lambda: archive.cache.catalogue.sort_keys(among(ids), order))
+        rows.sort(key=lambda row: _sort_value(row.conversation, request.order), reverse=True)
+    return rows[: request.limit], left_out
 
 
 def list_conversations(archive: Archive, request: ListRequest, checkpoint: Checkpoint = never_superseded) -> Results:

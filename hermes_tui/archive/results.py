@@ -56,7 +56,7 @@ class Results:
         self.rows: dict[ConversationKey, ResultRow | None] = {}
         """Those loaded so far. None stands for a conversation that has gone."""
         self.counts: Counter[str] = Counter()
-        """By source."""
+        """By source. A search with a limit may leave out those past it."""
         self.found = 0
         """With no limit and no `source`."""
         self.left_out = 0

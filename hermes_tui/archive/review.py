@@ -102,12 +102,16 @@ def _during(query: Query, period: ReviewPeriod) -> Query:
     return query._replace(filters=(*query.filters, period.as_filter()))
 
 
-def review_of(archive: Archive, query: Query, period: ReviewPeriod, checkpoint: Checkpoint = never_superseded) -> Review:
+def review_of(
+    archive: Archive, query: Query, period: ReviewPeriod, checkpoint: Checkpoint = never_superseded
+) -> Review:
     if period.days > MOST_DAYS:
         raise UserError(_("A review covers at most a year."))
 
     def active_in(part: ReviewPeriod, among: Query) -> list[str]:
-        return archive.cache.run(lambda: archive.cache.catalogue.ids(matching(archive, _during(among, part), checkpoint)))
+        return archive.cache.run(
+            lambda: archive.cache.catalogue.ids(matching(archive, _during(among, part), checkpoint))
+        )
 
     conversations = {each.id: each for each in archive.conversations(active_in(period, query))}
     stats, span = Stats(archive, query), period.as_filter()
@@ -115,7 +119,9 @@ def review_of(archive: Archive, query: Query, period: ReviewPeriod, checkpoint: 
     by_conversation = stats.between(span.low, span.high, grouping="session")
     days = []
     for day in (period.first + timedelta(days=n) for n in range(period.days)):
-        active = [conversations[key] for key in reversed(active_in(ReviewPeriod(day, 1), Query())) if key in conversations]
+        active = [
+            conversations[key] for key in reversed(active_in(ReviewPeriod(day, 1), Query())) if key in conversations
+        ]
         chats = [each for each in active if not each.automated]
         if active or str(day) in by_day:
             days.append(ReviewDay(day, chats, len(active) - len(chats), by_day.get(str(day))))

@@ -34,13 +34,15 @@ class Searcher:
             archive.union, archive.cache.catalogue, archive.cache.index, self._checkpoint, patient=patient
         )
 
-    def find(self, query: Query, early_page: Callable[[Found], None] | None = None) -> Found:
+    def find(self, query: Query, early_page: Callable[[Found], None] | None = None, limit: int | None = None) -> Found:
         """With `early_page` the search is for a person who is waiting: it reports early and skips a large backlog."""
 
         def run() -> Found:
             where = filter_condition(self._archive, query, self._checkpoint)
             with self._open(patient=not early_page) as search:
-                for found in search.run(query, where, early_pages=bool(early_page), patient=not early_page):
+                for found in search.run(
+                    query, where, early_pages=bool(early_page), patient=not early_page, limit=limit
+                ):
                     if early_page and not found.final:
                         early_page(found)
             return found
@@ -96,7 +98,8 @@ def search(
             order = attrgetter("last_active") if request.newest_first else attrgetter("rank", "last_active")
             matches = dict(sorted(matches.items(), key=lambda each: order(each[1]), reverse=True))
         results = _SearchResults(request, final=found.final)
-        results.matches, results.found, results.partial = matches, len(matches), earlier.partial or found.partial
+        results.matches, results.partial = matches, earlier.partial or found.partial
+        results.found = earlier.found + len(found.matches) + found.left_off
         results.counts.update(match.surface for match in matches.values())
         results.keys = [key for key, match in matches.items() if request.source in ("", match.surface)][: request.limit]
         results.seconds = time.perf_counter() - started
@@ -106,10 +109,10 @@ def search(
         if early_page and (page := merged(earlier, archive, found)).keys:
             early_page(page)
 
-    results = Results(request)
+    results, limit = Results(request), None if request.newest_first or request.source else request.limit
     for archive in archives:
         early = partial(report, results, archive) if early_page else None
-        results = merged(results, archive, Searcher(archive, checkpoint).find(request.query, early))
+        results = merged(results, archive, Searcher(archive, checkpoint).find(request.query, early, limit))
     results.total = sum(archive.size() for archive in archives)
     return results
 

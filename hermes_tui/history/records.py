@@ -155,7 +155,7 @@ class ToolCall(NamedTuple):
     arguments: str
     """JSON text, if the model wrote it well."""
     extra_content: object = None
-    inner: "tuple[ToolCall, ...]" = ()
+    inner: tuple["ToolCall", ...] = ()
     """The calls that a single `tool_call` made together, with one result for all."""
 
     @property

@@ -95,6 +95,12 @@ class Cache:
         with self._syncing:
             self.run(lambda: self.catalogue.sync.run())
 
+    def is_current(self) -> bool:
+        """Whether `refresh` would find nothing to do."""
+        with tolerating(CacheFailure):
+            return self.catalogue.sync.is_current(self._store.refresh())
+        return False
+
     def take_in_appends(self) -> bool:
         """The quick part of `refresh`, whatever the archive's size. False if there was nothing that it could do."""
         with self._syncing:

@@ -30,7 +30,7 @@ _VOICE_TASK = "voice_chat"
 """No side task, despite its name: the session's own counters include it."""
 _KEYS_PER_QUERY = 500
 _SESSIONS_PER_GROUP = 2000
-_LOOKUP_INDEXES = {"idx_messages_session", "idx_sessions_parent"}
+LOOKUP_INDEXES = {"idx_messages_session", "idx_sessions_parent"}
 
 
 def _usage(values: Sequence[object]) -> Usage:
@@ -244,7 +244,7 @@ class Sessions(SessionReader):
 
         def has_indexes() -> bool:
             """Without them, each group would cost a scan of the whole file."""
-            return self._schema.objects >= _LOOKUP_INDEXES and not self._database.damaged
+            return self._schema.objects >= LOOKUP_INDEXES and not self._database.damaged
 
         yield from self.in_families(chain(keys, self.message_owners()), done, has_indexes)
         if not has_indexes():

@@ -131,7 +131,7 @@ class Union:
                 self._files = self._open(files.hermes, files.kept)
                 self._seen = stamp if settled else None
             else:
-                for store in self._stores():
+                for store in self.stores():
                     store.refresh()
         return stamp
 
@@ -183,18 +183,18 @@ class Union:
         files = self._files
         return lineage_of(session_ids, files.sessions, files.messages, files.hermes.database if files.hermes else None)
 
-    def _stores(self) -> list[Store]:
+    def stores(self) -> list[Store]:
         return [store for store in (self.hermes, self.kept) if store]
 
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for store in self._stores():
+            for store in self.stores():
                 stack.enter_context(store.database.without_waiting())
             yield
 
     def close_if_idle(self, seconds: float) -> None:
-        for store in self._stores():
+        for store in self.stores():
             store.database.close_if_idle(seconds)
 
     def close(self) -> None:

@@ -3,15 +3,12 @@
 from argparse import ArgumentParser, Namespace
 from typing import get_args
 
-from hermes_tui.archive.listing import list_everywhere
-from hermes_tui.archive.public_json import (
-    list_json,
-)
+from hermes_tui.archive.listing import list_completely
 from hermes_tui.archive.results import ListRequest
 from hermes_tui.cli.arguments import add_all_profiles, add_listing_options
 from hermes_tui.cli.conversations import advise, print_conversations
-from hermes_tui.cli.opening import opened_all, prepare
-from hermes_tui.cli.output import print_json, tell
+from hermes_tui.cli.opening import opened_all
+from hermes_tui.cli.output import print_json, progress_bar, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.query.language import Order, parse_query
 from hermes_tui.text.i18n import _, ngettext
@@ -39,15 +36,15 @@ def run(options: Namespace, settings: Settings) -> None:
     query = parse_query(" ".join(options.words))
     request = ListRequest(query, order=options.sort, everything=options.all, limit=options.limit or None)
     with opened_all(options) as archives:
-        for archive in archives:
-            prepare(archive, query)
-        results = list_everywhere(archives, request)
-        rows = results.load()
+        with progress_bar(_("Indexing")) as progress:
+            rows, left_out = list_completely(archives, request, progress)
         if options.json:
+            from hermes_tui.archive.public_json import list_json  # It brings in Hermes' pruning settings.
+
             print_json(list_json(rows))
         else:
             print_conversations(rows, labelled=options.all_profiles)
-        if results.left_out:
-            tell(_left_out(results.left_out))
+        if left_out:
+            tell(_left_out(left_out))
         elif archives and not rows and not options.json and not query.is_empty:
             advise(archives[0], query)

@@ -59,11 +59,6 @@ class Catalogue:
         keys = ", ".join(f"{column} DESC" for column in dict.fromkeys((_ORDER_COLUMNS[order], "last_active", "id")))
         return self.select(f"id, {_ORDER_COLUMNS[order]}", where, f"ORDER BY {keys} LIMIT {limit or -1}")
 
-    def sort_keys(self, where: Condition, order: Order) -> list[tuple[str, tuple[float, float]]]:
-        """What `ids` sorts by, for merging its answer with another catalogue's."""
-        rows = self.select(f"id, coalesce({_ORDER_COLUMNS[order]}, -1), coalesce(last_active, -1)", where)
-        return [(key, (first, second)) for key, first, second in rows]
-
     def count(self, where: Condition) -> int:
         return int(self.select("count(*)", where)[0][0])
 

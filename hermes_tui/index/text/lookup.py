@@ -10,7 +10,7 @@ from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
 from hermes_tui.index.catalogue.conditions import Condition, among
 from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.matching import COMMON_FROM, IndexReader, Stretch, scan_chain
-from hermes_tui.index.text.ranking import Facts, Tally, rank
+from hermes_tui.index.text.ranking import Facts, Ranking, Tally
 from hermes_tui.index.text.text_index import Backlog, TextIndex
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit, Match
@@ -36,6 +36,8 @@ class Found(NamedTuple):
     """False for an early page, which holds true results but not all."""
     partial: bool = False
     """Whether messages that the index still lacks were left out."""
+    left_off: int = 0
+    """How many more there are, past the limit."""
 
 
 class _Tallies(dict[_Wanted, Tally]):
@@ -52,6 +54,11 @@ class _Tallies(dict[_Wanted, Tally]):
             tally = self[terms, own_scope] = Tally()
             if own_scope.covers_titles:
                 tally.titled = frozenset.intersection(*(titled[term] for term in terms))
+
+    def ranking(self) -> Ranking:
+        return Ranking(
+            [self[key] for key in self.terms], self[self.together[0]] if self.together else None, time.time()
+        )
 
     def holding(self, keys: Iterable[_Wanted]) -> set[str]:
         return set().union(*(self[key].conversations for key in keys))
@@ -83,7 +90,9 @@ class Lookup:
         self._stale = backlog.stale_roots
         self._shards = [Stretch(number) for number, _size in reader.shards] if reader else []
 
-    def run(self, query: Query, where: Condition, *, early_pages: bool, patient: bool) -> Iterator[Found]:
+    def run(
+        self, query: Query, where: Condition, *, early_pages: bool, patient: bool, limit: int | None = None
+    ) -> Iterator[Found]:
         """An impatient search does not read a large backlog, and says that it is partial."""
         titled = {term: self._catalogue.titled(term) for term in {*query.terms, *query.excluded}}
         tallies = _Tallies(query, titled)
@@ -103,7 +112,15 @@ class Lookup:
         for scanned in self._scan(chains, tallies, unserved):
             if early_pages and (page := self._rank(tallies, where, scanned)):
                 yield Found(page, final=False)
-        yield Found(self._rank(tallies, self._judged(query, where) if partial else where), final=True, partial=partial)
+        where = self._judged(query, where) if partial else where
+        if limit and (found := tallies.satisfying(tallies.groups)) and len(found) > limit:
+            found -= tallies.holding(tallies.excluded)
+            if where != Condition():
+                found.intersection_update(key for (key,) in self._catalogue.select("id", where))
+            best = tallies.ranking().best(found, lambda ids: self._facts(ids, Condition()), limit)
+            yield Found(best, final=True, partial=partial, left_off=max(0, len(found) - limit))
+        else:
+            yield Found(self._rank(tallies, where), final=True, partial=partial)
 
     def _few_allowed(self, where: Condition) -> set[str] | None:
         """The conversations that the filters leave, if they are so few that it pays to look only there."""
@@ -195,13 +212,11 @@ class Lookup:
 
     def _rank(self, tallies: _Tallies, where: Condition, within: set[str] | None = None) -> list[Match]:
         found, banned = tallies.satisfying(tallies.groups, within), tallies.holding(tallies.excluded)
-        facts = self._facts(found, banned, where)
-        together = tallies[tallies.together[0]] if tallies.together else None
-        return rank(facts, [tallies[key] for key in tallies.terms], together, time.time())
+        ids = set(self._catalogue.ids(where) if found is None else found) - banned
+        return tallies.ranking().of_all(self._facts(sorted(ids), where))
 
-    def _facts(self, found: set[str] | None, banned: set[str], where: Condition) -> Iterator[Facts]:
+    def _facts(self, ids: list[str], where: Condition) -> Iterator[Facts]:
         """A page at a time, so that a newer key need not wait for tens of thousands to be ranked."""
-        ids = sorted(set(self._catalogue.ids(where) if found is None else found) - banned)
         for start in range(0, len(ids), _RANKED_AT_ONCE):
             self._checkpoint()
             page = among(ids[start : start + _RANKED_AT_ONCE])

@@ -11,14 +11,28 @@ from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
 
-from hermes_tui.archive.activity import ActivityRequest, FileActivity, FoundCall, LoadedCall, find_activity, load_activity
+from hermes_tui.archive.activity import (
+    ActivityRequest,
+    FileActivity,
+    FoundCall,
+    LoadedCall,
+    find_activity,
+    load_activity,
+)
 from hermes_tui.archive.archive import Archive
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.base import Closable
-from hermes_tui.ui.screens.activity.listing import ActivityListing, CallRow, call_line, file_line, list_calls, list_files
+from hermes_tui.ui.screens.activity.listing import (
+    ActivityListing,
+    CallRow,
+    call_line,
+    file_line,
+    list_calls,
+    list_files,
+)
 from hermes_tui.ui.screens.activity.preview import preview_of
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, tab_items
@@ -214,4 +228,6 @@ class ActivityScreen(Closable[FoundCall]):
 
 def file_history(archive: Archive, file: FileActivity) -> ActivityScreen:
     """Across all conversations."""
-    return ActivityScreen(archive, [ActivityScope(file.path, ActivityRequest(path=file.path))], only_read=not file.changes)
+    return ActivityScreen(
+        archive, [ActivityScope(file.path, ActivityRequest(path=file.path))], only_read=not file.changes
+    )
