@@ -21,7 +21,8 @@ from hermes_tui.history.turns import ToolUse
 from hermes_tui.history.unfinished import LooseEnds
 from hermes_tui.index.activity import table
 from hermes_tui.index.activity.table import ActivityTotals as ActivityTotals
-from hermes_tui.index.activity.table import IndexedCall, IndexedFile
+from hermes_tui.index.activity.table import FileActivity as FileActivity
+from hermes_tui.index.activity.table import IndexedCall
 from hermes_tui.index.catalogue.conditions import Condition, among
 from hermes_tui.index.text.documents import PIECES
 from hermes_tui.query.language import Filter, Query
@@ -29,7 +30,6 @@ from hermes_tui.query.matches import Hit
 from hermes_tui.text.fold import fold
 
 T = TypeVar("T")
-FileActivity = IndexedFile
 
 
 class ActivityRequest(NamedTuple):

@@ -12,7 +12,7 @@ from hermes_tui.store.database import Damaged
 from hermes_tui.system.log import tolerating
 
 _WORTH_IT_FROM_SESSIONS = 1000
-_MOST_RESOLVED = 4000
+_LONGEST_PAGE = 1000
 
 
 def _is_left_out(conversation: Conversation) -> bool:
@@ -34,16 +34,15 @@ def _set_aside(archive: Archive) -> survey.SetAside:
 
 
 def _newest(archive: Archive, limit: int, roots_left_out: set[str], *, everything: bool) -> list[Conversation] | None:
-    stores, count = archive.union.stores(), 4 * limit
-    while count <= _MOST_RESOLVED:
-        parts = [survey.newest_sessions(store, count) for store in stores]
+    """The second try is for a profile whose newest sessions are nearly all cron runs or sub-agents."""
+    for count in (3 * limit, 16 * limit + len(roots_left_out)):
+        parts = [survey.newest_sessions(store, count) for store in archive.union.stores()]
         # A root that is left out takes its continuations with it, and its other children come up by themselves.
         found = archive.resolved({key for part in parts for key in part.ids} - roots_left_out)
         listed = [each for each in found if everything or not _is_left_out(each)][:limit]
         until = max(part.others_until for part in parts)
         if until < 0 or (len(listed) == limit and (listed[-1].last_active or 0) > until):
             return listed
-        count *= 4
     return None
 
 
@@ -58,7 +57,7 @@ def _is_worth_it(archive: Archive, request: ListRequest) -> bool:
 def first_page(archive: Archive, request: ListRequest) -> Results | None:
     """With its rows loaded, and of the counts only `left_out`. None where the catalogue is needed, or as quick."""
     with tolerating(Damaged):
-        if not request.limit or not _is_worth_it(archive, request):
+        if not request.limit or request.limit > _LONGEST_PAGE or not _is_worth_it(archive, request):
             return None
         roots, children = survey.SetAside(set(), set()) if request.everything else _set_aside(archive)
         if (listed := _newest(archive, request.limit, roots, everything=request.everything)) is None:

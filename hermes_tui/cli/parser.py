@@ -97,7 +97,7 @@ def _shielded(arguments: Sequence[str], command: str) -> list[str]:
             literal = True
             continue
         is_word = (
-            command in ("list", "search", "recall", "send")
+            command in ("list", "search", "recall", "review", "send")
             and argument not in ("-p", "-h")
             and re.match(r"-[^-]", argument)
         )

@@ -60,7 +60,6 @@ def test_it_equals_the_catalogues_list(current, monkeypatch, seed, keeping):
 
 def test_times_that_are_all_text_are_left_to_the_catalogue(history, monkeypatch):
     monkeypatch.setattr(first_page, "_WORTH_IT_FROM_SESSIONS", 0)
-    monkeypatch.setattr(first_page, "_MOST_RESOLVED", 4)
-    for day in (9, 10, 11, 12, 13):
-        history.session(f"s{day}", started_at=f" 2026-05-{day:02}" if day == 13 else f"2026-05-{day:02}")
-    assert [each["id"] for each in cli("list", "--json", "--limit", 1).json] == ["s13"]
+    for day in range(1, 30):
+        history.session(f"s{day}", started_at=f" 2026-05-{day:02}" if day == 29 else f"2026-05-{day:02}")
+    assert [each["id"] for each in cli("list", "--json", "--limit", 1).json] == ["s29"]

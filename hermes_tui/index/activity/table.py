@@ -35,7 +35,7 @@ class IndexedCall(NamedTuple):
     """A file's whole path, or a command folded."""
 
 
-class IndexedFile(NamedTuple):
+class FileActivity(NamedTuple):
     path: str
     changes: int
     reads: int
@@ -112,11 +112,11 @@ class ActivityTable:
         both = self._chains & Condition(f"number IN (SELECT chain FROM activity WHERE {where.sql})", where.values)
         return {key for (key,) in self._file.query(f"SELECT conversation FROM chains WHERE {both.sql}", both.values)}
 
-    def files(self, where: Condition) -> list[IndexedFile]:
+    def files(self, where: Condition) -> list[FileActivity]:
         counts = f"sum({CHANGES.sql}), sum({of_kinds('read').sql} AND failed IS NOT 1), sum(failed IS 1)"
         columns = f"subject, {counts}, count(DISTINCT conversation), max(time)"
         return list(
-            map(IndexedFile._make, self._select(columns, where & FILES & Condition("subject > ''"), "GROUP BY 1"))
+            map(FileActivity._make, self._select(columns, where & FILES & Condition("subject > ''"), "GROUP BY 1"))
         )
 
     def changed_files(self) -> set[str]:

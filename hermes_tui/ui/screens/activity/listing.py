@@ -21,6 +21,7 @@ from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import Spans, span, spread, width_of
+from hermes_tui.ui.transcript.diffs import line_counts
 
 _LONGEST_TARGET = 300
 _TIME_CELLS = 11
@@ -77,8 +78,7 @@ def _when(moment: float | None, colours: Colours) -> Spans:
 
 def _ending(row: CallRow, colours: Colours) -> Spans:
     if row.line_counts:
-        added, removed = row.line_counts
-        return [span(f"+{added}", colours.good), span(f" −{removed}" if removed else "", colours.error)]
+        return line_counts(*row.line_counts, colours)
     failed = row.entry.failed
     return [] if failed is False else [span(outcome_label(row.entry), colours.error if failed else colours.quiet)]
 

@@ -212,7 +212,8 @@ class ActivityScreen(Closable[FoundCall]):
 
     async def action_copy_call(self) -> None:
         row = self._selected
-        if not (call := row and await in_thread(partial(self._call_behind, row))):
+        call = await in_thread(partial(self._call_behind, row)) if row else None
+        if call is None:
             raise UserError(_("There is nothing to copy here."))
         self.app.copy(call.exact_text, exact=True)
 
