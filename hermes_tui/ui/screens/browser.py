@@ -237,10 +237,12 @@ class BrowserScreen(PanesScreen):
 
     def _follow_link(self, link: "StatsLink") -> None:
         if link.session:
-            self.reader.open_relative(link.session)
+            self.reader.open_relative(link.session, hit=link.turn)
         else:
             self.list.show_source("")
             self.search_for(link.query)
+            if link.shares:
+                self.list.show_shares(link.shares)
 
     async def action_continue(self) -> None:
         from hermes_tui.ui.screens.bringing import bring_chosen
