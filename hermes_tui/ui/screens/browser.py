@@ -241,6 +241,8 @@ class BrowserScreen(PanesScreen):
         else:
             self.list.show_source("")
             self.search_for(link.query)
+            if link.shares:
+                self.list.show_shares(link.shares)
 
     async def action_continue(self) -> None:
         from hermes_tui.ui.screens.bringing import bring_chosen
