@@ -3,6 +3,7 @@
 import argparse
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -34,7 +35,7 @@ def come_to_rest(terminal):
         terminal.settle(0.05)
         busy = sum(app.cpu_times()[:2]) - before > 0.3 * _IDLE_SHARE or app.children()
         if terminal.process.poll() is not None:
-            raise SystemExit(f"The app has ended:\n{terminal.text()}")
+            raise SystemExit("The app has ended.")
         if not (drawn or busy):
             break
     terminal.text()
@@ -54,4 +55,8 @@ def demo_app(options):
         with Terminal([*PROGRAM, "--demo"], size=options.size, environment=environment, folder=home) as terminal:
             terminal.wait_for("cron", 30)
             come_to_rest(terminal)
-            yield terminal
+            try:
+                yield terminal
+            finally:
+                for report in Path(home).rglob("error-*.log"):
+                    print(report.read_text(), file=sys.stderr)

@@ -1,5 +1,6 @@
 import os
 import re
+import socket
 import sqlite3
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ from datetime import date, datetime
 import pytest
 import time_machine
 
+from hermes_tui.agent.builtin import scripted
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.delegation import Delegations
 from hermes_tui.demo.generator import generate
@@ -150,3 +152,22 @@ def test_the_demo_has_cron_jobs_with_many_runs():
     jobs = cli("--demo", "stats", "--by", "job", "--json").json["groups"]
     assert len(jobs) > 1
     assert all(job["conversations"] > 1 for job in jobs)
+
+
+def test_the_scripted_model_asks_before_it_acts_and_stays_in_the_demo(monkeypatch, tmp_path):
+    monkeypatch.setattr(scripted, "WORD_SECONDS", 0)
+    monkeypatch.setattr(socket.socket, "connect", lambda *address: pytest.fail("It must need no network."))
+    note = demo_profile().folder / "workspace" / "notes.md"
+
+    def send(text, *flags, session="Move the ledger to the new server"):  # It is kept, and has to be restored.
+        done = cli("--demo", "send", session, text, *flags)
+        return done.out + done.err
+
+    assert "scripted model" in send("denied", session="CI takes eleven minutes")
+    assert not note.exists()
+    assert "The file is written" in send("$(hello) 你好", "--yes")
+    assert "$(hello) 你好" in note.read_text("utf-8")
+    assert "That is the whole script" in send("go on", "--yes")
+    assert "$(hello) 你好" in rows(demo_profile().database, "SELECT content FROM messages ORDER BY id DESC")[1][0]
+    assert not data_folder().exists()
+    assert not list((tmp_path / "work").iterdir())

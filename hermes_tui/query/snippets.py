@@ -16,7 +16,7 @@ Span = tuple[int, int]
 _CONTEXT = 90
 _PASSAGE_CONTEXT = 160
 _LONGEST_WORD = 40
-_HALF_A_WORD = 6
+_HALF_A_WORD = 9
 _WINDOW = 2000
 _OVERLAP = 200
 _ORIGIN_CONTEXT = 240
@@ -156,7 +156,7 @@ def make_passage(
     return None
 
 
-def fit_snippet(snippet: Snippet, cells: int) -> Snippet:
+def fit_snippet(snippet: Snippet, cells: int, *, whole_words: bool = False) -> Snippet:
     """Cut to `cells`, with the first match as near the middle as the text allows."""
     text = snippet.text
     if width(text) <= cells:
@@ -167,8 +167,8 @@ def fit_snippet(snippet: Snippet, cells: int) -> Snippet:
     start = first
     while start and width(text[start - 1 : first]) <= room_before:
         start -= 1
-    if (whole_word := _outside_word(text, start, 1) + 1) - start <= min(_HALF_A_WORD, (first - start) // 2):
-        start = whole_word - (text[whole_word - 1] != " ")
+    if whole_words and start and (space := text.find(" ", start - 1, min(first, start + _HALF_A_WORD))) >= 0:
+        start = space + 1
     lead = "…" if start else ""
     rest = lead + text[start:]
     shown = rest if width(rest) <= cells else rest[: fitting(rest, cells - 1)] + "…"

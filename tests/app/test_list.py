@@ -1,7 +1,11 @@
+import time
+import weakref
+
 import pytest
 from rich.cells import cell_len
 
 from hermes_tui.config.settings import Settings
+from hermes_tui.ui import garbage
 from tests.app.driver import running
 from tests.support.history import History
 
@@ -122,6 +126,62 @@ async def test_only_visible_rows_are_loaded(history):
         assert ui.rows_loaded() < 120
         await ui.press("G")
         await ui.until(lambda: "prompt 0." in ui.list_text())
+
+
+async def test_rows_are_grouped_by_date_and_paging_and_clicking_pass_the_headings(history):
+    title = "A title of exactly forty letters in all."
+    for number in range(40):
+        history.clock = time.time() - (40 - number) * 40 * 86400
+        history.session(f"s{number}", f"prompt {number}.")
+    history.clock = time.time() - 200
+    history.session("new", "hello", title=title, estimated_cost_usd=12.5)
+    async with running(history.home, size=(120, 16)) as ui:
+        assert "╭ Today" in ui.text() and "Cost ─ When" in ui.text()
+        assert f"{title} $12.50" in ui.cursor_line()
+        seen = ui.list_text()
+        for _page in range(7):
+            await ui.press("pagedown")
+            await ui.idle()
+            seen += ui.list_text()
+        assert all(f"prompt {number}." in seen for number in range(40))
+        assert (ui.selected(), "Today" in ui.text()) == ("s0", False)
+        x, y = ui.position_of("prompt 2.")
+        for line in (y, y + 1):  # The second is a heading.
+            await ui.pilot.click(offset=(x, line))
+            assert ui.selected() == "s2"
+
+
+async def test_snippets_say_who_spoke_and_the_footer_follows_the_user(chats):
+    chats.message("new", "assistant", "Try **docker** [/b]\x1b[2J")
+    async with running(chats.home) as ui:
+        assert "Space mark" in ui.lines()[-1]
+        await ui.press("space")
+        await ui.see("a archive")
+        await ui.press("escape", "/", *"docker ")
+        await ui.see("Hermes: Try docker [/b]␛[2J")
+        assert "You: docker again" in ui.list_text()
+        await ui.press("enter")
+        await ui.until(lambda: "E edit  F fork" in ui.lines()[-1])
+
+
+async def test_shares_give_the_order_until_the_query_changes(chats):
+    async with running(chats.home) as ui:
+        ui.browser.list.show_shares({"old": "≈$1.20  34%"})
+        await ui.until(lambda: ui.listed() == ["old", "new"])
+        await ui.see("≈$1.20  34%")
+        await ui.press("/", *"source:cli ")
+        await ui.see("$5.00")
+        assert "34%" not in ui.text()
+
+
+async def test_a_closed_dialog_is_freed(chats, monkeypatch):
+    monkeypatch.setattr(garbage, "_CLOSED_SCREENS_PER_FULL", 2)
+    async with running(chats.home) as ui:
+        await ui.press("?")
+        await ui.see("Next hit")
+        lines = weakref.ref(ui.app.screen.query_one("#box")._styles_cache)
+        await ui.press("escape", "?", "escape")
+        await ui.until(lambda: lines() is None)
 
 
 async def test_other_profiles_are_searched_on_request_and_can_be_opened(chats):

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
@@ -12,8 +11,7 @@ from hermes_tui.agent.builtin.wire.protocol import Body
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall
 from hermes_tui.agent.endpoints import SCRIPTED
 from hermes_tui.history.decode import content_parts, text_of_part
-from hermes_tui.history.payload import reports_failure
-from hermes_tui.system.folders import make_private_folder, shown_path
+from hermes_tui.history.outcomes import outcome_of
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import one_line
 
@@ -24,34 +22,37 @@ _PIECE = re.compile(r"[!-~]+\s*|.", re.DOTALL)
 Messages = list[dict[str, Any]]
 
 
-def _last_tool(messages: Messages) -> str:
+def _last_success(messages: Messages) -> str:
+    """The tool of the script's latest call, unless that was denied or failed."""
     calls = [call for message in messages for call in message.get("tool_calls") or ()]
-    return next((call["function"]["name"] for call in reversed(calls) if call["id"].startswith(_CALL_PREFIX)), "")
+    for call in (call for call in reversed(calls) if call["id"].startswith(_CALL_PREFIX)):
+        results = (str(each["content"]) for each in messages if each.get("tool_call_id") == call["id"])
+        return "" if any(outcome_of(result).failed for result in results) else str(call["function"]["name"])
+    return ""
 
 
 def _after_result(messages: Messages) -> str:
-    if reports_failure(str(messages[-1]["content"])):
-        return _("The call was denied or failed, so I stop here. Send another message to try the next step.")
-    if _last_tool(messages) == "write_file":
-        return _("The file is written, and this turn is stored with the rest. Send another message to try a command.")
-    return _("That is the whole script. On your own history, your own model answers here.")
+    return {
+        "write_file": _("The file is written, and this turn is stored. Send another message to try a command."),
+        "terminal": _("That is the whole script. On your own history, your own model answers here."),
+        "": _("The call was denied or failed, so I stop here. Send another message to try again."),
+    }[_last_success(messages)]
+
+
+def _next_step(messages: Messages) -> tuple[str, str, dict[str, str]]:
+    if _last_success(messages) == "write_file":
+        command = f"{'sort' if os.name == 'nt' else 'cat'} {_NOTE}"
+        return _("Next in the script is a command. It runs only if you allow it."), "terminal", {"command": command}
+    typed = one_line(" ".join(map(text_of_part, content_parts(messages[-1]["content"]))), 200)
+    text = _("To show a tool call, I will note your message in the demo's own folder.")
+    return text, "write_file", {"path": _NOTE, "content": f"{typed}\n"}
 
 
 class ScriptedClient(Client):
-    """Its calls go through the real tools and approvals, and name only its own folder."""
+    """Its calls go through the real tools and approvals, which in the demo work in a folder of the demo's own."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def _next_step(self, messages: Messages) -> tuple[str, str, dict[str, str]]:
-        folder = make_private_folder(self._folder)
-        if _last_tool(messages) == "write_file" and (folder / _NOTE).exists():
-            command = f"{'sort' if os.name == 'nt' else 'cat'} {_NOTE}"
-            text = _("Next in the script is a command. It runs only if you allow it.")
-            return text, "terminal", {"command": command, "workdir": shown_path(folder)}
-        typed = one_line(" ".join(map(text_of_part, content_parts(messages[-1]["content"]))), 200)
-        text = _("To show a tool call, I will note your message in the demo's own folder.")
-        return text, "write_file", {"path": shown_path(folder / _NOTE), "content": f"# {_('Notes')}\n\n- {typed}\n"}
+    def __init__(self) -> None:
+        pass
 
     async def stream(self, body: Body, reply: ModelReply) -> None:
         messages, calls = body["messages"], []
@@ -59,7 +60,7 @@ class ScriptedClient(Client):
         if messages[-1]["role"] == "tool":
             text = _after_result(messages)
         elif body.get("tools"):
-            intention, tool, arguments = await asyncio.to_thread(self._next_step, messages)
+            intention, tool, arguments = _next_step(messages)
             text = sentences(text, intention) if tool == "write_file" else intention
             calls = [StreamedCall(f"{_CALL_PREFIX}{token_hex(8)}", tool, arguments)]
         reply.has_begun = True

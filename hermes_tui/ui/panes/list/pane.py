@@ -150,8 +150,7 @@ class ListPane(Rows):
 
     def show_shares(self, shares: Mapping[str, str]) -> None:
         """Until the query or the order changes, these labels stand for the costs and give the order. By id."""
-        self._shares, self._moved_by_user = shares, False
-        self.results.final = False  # The cursor starts at the top again.
+        self._shares = shares
         self.reload()
 
     def show_source(self, source: str) -> None:

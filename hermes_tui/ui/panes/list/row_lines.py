@@ -59,6 +59,13 @@ def _cell(column: Column, conversation: Conversation, job: CronJob | None, share
     return span(" " + pad(text, column.cells - 1, right=True), style)
 
 
+def _tags(tags: Sequence[str], cells: int) -> str:
+    """Whole ones, and a sign if there are more."""
+    names = [f" #{one_line(tag, 30)}" for tag in tags[:cells]]
+    tries = ("".join(names[:count]) + " #…" * (count < len(tags)) for count in range(len(names), -1, -1))
+    return next((text for text in tries if width(text) <= cells), "")
+
+
 def title_line(
     row: ResultRow, look: RowLook, *, job: CronJob | None, badge: Spans, share: str, terms: Sequence[Term]
 ) -> Spans:
@@ -76,7 +83,7 @@ def title_line(
         room += columns.pop(0).cells
     title = clipped(title, room)
     room -= width_of(title)
-    extras = clipped([span(f" #{one_line(tag, 30)}", colours.secondary) for tag in row.tags], room if room > 2 else 0)
+    extras = [span(_tags(row.tags, room), colours.secondary)]
     if len(conversation.chain) > 1:
         parts = f"  {ngettext('{n} part', '{n} parts', len(conversation.chain))}"
         extras += [span(parts, colours.quiet)] if width_of(extras) + width(parts) <= room else []
@@ -108,7 +115,7 @@ def snippet_line(snippet: Snippet | None, terms: Sequence[Term], look: RowLook, 
         return [span("  " + _("The text that matched has been changed or deleted."), colours.quiet)]
     name, style = _speaker(snippet, colours, by_subagent=by_subagent)
     speaker = "  " + _("{speaker}: ").format(speaker=clip(name, max(8, look.cells // 4)))
-    fitted = fit_snippet(plain_snippet(snippet, terms), max(1, look.cells - width(speaker)))
+    fitted = fit_snippet(plain_snippet(snippet, terms), max(1, look.cells - width(speaker)), whole_words=True)
     return [span(speaker, style), *painted([span(fitted.text, colours.quiet)], fitted.highlights, colours.match)]
 
 
