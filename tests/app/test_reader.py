@@ -190,3 +190,30 @@ async def test_an_unknown_users_folder_is_a_plain_name(family, tmp_path):
         await ui.press("e", "enter")
         await ui.see("Exported to")
     assert len(list((tmp_path / "work" / "~nobody-here").iterdir())) == 1
+
+
+async def test_the_header_counts_the_work_and_a_run_is_walked_by_keys(history):
+    history.session("a", "Build it", model="vendor/small", cwd="/srv/shop", source="telegram", estimated_cost_usd=1.5)
+    for number in range(5):
+        text = "" if number else "On it."
+        history.message("a", "assistant", text, calls=[call("terminal", command=f"make {number}")])
+        history.message("a", "tool", json.dumps({"output": f"out\t{number}", "exit_code": number // 4}))
+    history.message("a", "assistant", "", calls=[call("write_file", path="/srv/shop/x", content="x")])
+    history.message("a", "tool", "{}")
+    history.message("a", "assistant", "Built.")
+    async with running(history.home, "a", size=(80, 24)) as ui:
+        await ui.see("1 file changed · 5 commands, 1 failed")
+        assert all(fact in ui.reader_text() for fact in ("telegram · vendor/small", "May", "$1.50", "/srv/shop"))
+        await ui.press("K", "enter")
+        await ui.see("$ make 4")
+        await ui.press("J", "enter", "y")
+        await ui.until(lambda: ui.app.clipboard == "out\t0")
+        await ui.press("J", "x", "y")
+        await ui.until(lambda: ui.app.clipboard == '{"output": "out\\t1", "exit_code": 0}')
+        assert ui.app.clipboard in ui.reader_text()
+        await ui.press("x")
+        await ui.see("out 1")
+        await ui.press("K", "K", "enter")
+        await ui.lose("$ make")
+        await ui.press("J", "y")
+        await ui.until(lambda: ui.app.clipboard == "Built.")

@@ -144,6 +144,7 @@ class Composer:
 
     def _picture(self, address: str, row_id: int) -> Piece:
         colours, name = self._colours, one_line(picture_name(address), 200)
+        name = one_line(address) if name and self._view.terms_in(address) > self._view.terms_in(name) else name
         label = [span(f"{IMAGE_PLACEHOLDER} {name}".rstrip(), colours.primary + Style(underline=True))]
         hint = [span(f"  {_('{key} opens it').format(key=self._view.picture_key)}", colours.quiet)]
         source = f"{IMAGE_PLACEHOLDER} {address if name else ''}"

@@ -78,8 +78,8 @@ def _command(call: Call, step: Step, row_id: int) -> list[Section] | None:
         return file_pieces(command, "script.py", colours, row_id)
 
     asked = Section(_("command"), command, pieces, "asked")
-    if "output" not in step.result and not step.result.get("error"):
-        return [asked, *_plain(_("result"), call.result, call.result_id)]
+    if step.result and "output" not in step.result and not step.result.get("error"):
+        return None
     output = text_in(step.result, "output")
     return [asked, *_plain(_("output"), COLOUR_CODE.sub("", output) if "\x1b" in output else output, call.result_id)]
 
@@ -108,8 +108,7 @@ def _changes(call: Call, step: Step, row_id: int) -> list[Section] | None:
 
         return Section(path, text, pieces)
 
-    sections = [section(change.path, change.text, change.written is None) for change in call.changes]
-    return sections if step.result else [*sections, *_plain(_("result"), call.result, call.result_id, "remark")]
+    return [section(change.path, change.text, change.written is None) for change in call.changes]
 
 
 def _todos(call: Call, step: Step, row_id: int) -> list[Section] | None:
@@ -211,10 +210,13 @@ _BY_TOOL = {
 
 
 def _remarks(call: Call, step: Step) -> Iterator[Section]:
+    if not step.result:  # Plain text, such as the line that a compression leaves of a result.
+        yield from _plain(_("result"), call.result, call.result_id, "remark")
+        return
     yield from _plain(_("error"), text_in(step.result, "error"), call.result_id, "remark", "error")
     if isinstance(lint := step.result.get("lint"), dict) and lint.get("status") == "error":
         yield from _plain(_("error"), text_in(lint, "output"), call.result_id, "remark", "warning")
-    appended = map(readable, call.use.result.payloads[1:] if call.use.result and step.result else ())
+    appended = map(readable, call.use.result.payloads[1:] if call.use.result else ())
     for remark in (*(text_in(step.result, key) for key in _REMARKS), *appended):
         yield from _plain(_("remark"), remark, call.result_id, "remark", "quiet")
 

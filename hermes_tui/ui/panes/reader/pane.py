@@ -12,6 +12,7 @@ from textual.message import Message
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.labels import link_name
 from hermes_tui.history.pictures import picture_name
+from hermes_tui.history.records import Link
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -158,12 +159,17 @@ class ReaderPane(ConversationView):
         if (index := layout.index_of(message_id)) is not None:
             self.show(layout, Place(index))
 
-    def go_to_parent(self) -> None:
-        _layout, family = self.current()
-        if (parent := family.lineage.parents.get(self.current_session())) is None:
+    async def go_to_parent(self) -> None:
+        (layout, family), session = self.current(), self.current_session()
+        if (parent := family.lineage.parents.get(session)) is None:
             raise UserError(_("This session has no parent."))
         if self.trail and self.trail[-1].session == family.lineage.chain_start(parent) != family.conversation.id:
             self.open(self.trail.pop())
+        elif family.lineage.links[session] is Link.BRANCH:
+            from hermes_tui.archive.forks import departures  # Off the start-up path.
+
+            found = await in_thread(partial(departures, layout.archive, family.lineage, [session]))
+            self.open_relative(found[session].part)
         else:
             self.open_relative(parent)
 

@@ -57,6 +57,7 @@ class TranscriptView(Canvas):
         self.empty_text = ""
         self._frame: list[tuple[Place, Line]] = []
         self._current_pieces = range(0)
+        self._header_lines = 0
         self._anchor: Point | None = None
         self._selection: tuple[Point, Point] | None = None
         self._retry: Timer | None = None
@@ -69,8 +70,7 @@ class TranscriptView(Canvas):
             colours=colours, cells=cells, picture_key=self.app.keymap.shown("picture")
         )
 
-    @property
-    def _header_lines(self) -> int:
+    def _room_for_header(self) -> int:
         if self.header is None or self._whole_height < _HEADER_FROM:
             return 0
         return self.header.height + (self._whole_height >= _RULE_FROM)
@@ -127,7 +127,7 @@ class TranscriptView(Canvas):
         self.redraw()
 
     def redraw(self) -> None:
-        self._frame = []
+        self._frame, self._header_lines = [], self._room_for_header()
         if layout := self.shown:
             layout.view = self.options()
             with self.retrying_if_locked():
