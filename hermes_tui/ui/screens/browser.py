@@ -170,7 +170,7 @@ class BrowserScreen(PanesScreen):
 
     async def action_parent(self) -> None:
         await self._open_family()
-        self.reader.go_to_parent()
+        await self.reader.go_to_parent()
 
     async def action_child(self) -> None:
         await self._open_family()
