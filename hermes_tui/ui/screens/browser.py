@@ -171,7 +171,7 @@ class BrowserScreen(PanesScreen):
 
     async def action_parent(self) -> None:
         await self._open_family()
-        self.reader.go_to_parent()
+        await self.reader.go_to_parent()
 
     async def action_child(self) -> None:
         await self._open_family()
@@ -242,6 +242,8 @@ class BrowserScreen(PanesScreen):
         else:
             self.list.show_source("")
             self.search_for(link.query)
+            if link.shares:
+                self.list.show_shares(link.shares)
 
     async def action_activity(self) -> None:
         from hermes_tui.archive.activity import ActivityRequest
