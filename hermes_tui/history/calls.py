@@ -13,8 +13,8 @@ from hermes_tui.history.usage import Caveats, Usage, all_caveats, split_by_model
 
 Key = TypeVar("Key", bound=Hashable)
 _PICO = 10**12
-# The system prompt and the tools' descriptions go with every call.
-_MOST_PREAMBLE_TOKENS = 20_000
+# The tools' descriptions go with every call, and are not stored. Hermes' usual set comes to about this.
+_MOST_TOOL_TOKENS = 12_000
 _CACHE_LASTS_SECONDS = 300
 _TITLE_TASK, _COMPRESSION_TASK = "title_generation", "compression"
 
@@ -68,7 +68,7 @@ def _estimated(rest: tuple[int, int, int], replies: Sequence[StoredReply], pream
     """A record for each reply: prompts by the size of the context, and output by the reply's length."""
     uncached, cache_read, output = rest
     beyond_messages = (uncached + cache_read - sum(reply.context for reply in replies)) // len(replies)
-    preamble = max(preamble, min(beyond_messages, _MOST_PREAMBLE_TOKENS))
+    preamble = max(preamble, min(beyond_messages, preamble + _MOST_TOOL_TOKENS))
     prompts = shared(uncached + cache_read, [preamble + reply.context for reply in replies])
     # The cache holds the prompt before, if that was recent.
     likely = [0] + [

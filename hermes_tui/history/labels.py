@@ -64,7 +64,7 @@ def usage_cells(usage: Usage) -> list[str]:
 
 
 def shared_out_note() -> str:
-    return _("{mark} is shared out by estimate, where no log has the calls.").format(mark=SHARED_OUT)
+    return _("{mark} shared out by estimate, where no log has the calls").format(mark=SHARED_OUT)
 
 
 def result_label(result: "LargeResult") -> str:

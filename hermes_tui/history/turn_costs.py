@@ -19,7 +19,8 @@ from hermes_tui.text.safe import one_line
 LARGE_RESULT_BYTES = 2000
 RESULTS_NAMED = 3
 _WORDS_KEPT = 300
-_STORED_AT_ONCE_SECONDS = 0.05
+_NO_MODEL_ANSWERS_IN_SECONDS = 0.2
+_JUST_AFTER_SECONDS = 0.005
 
 
 class LargeResult(NamedTuple):
@@ -85,11 +86,25 @@ def _starts(turns: Sequence[Sequence[Entry]], measures: Mapping[int, Measure]) -
     """When each turn but the first began. Older Hermes stores a turn at its end, after its calls."""
     starts, ended = [], 0.0
     for entries in turns:
-        times = [moment for each in entries if each.id in measures and (moment := measures[each.id].at)] or [ended]
-        at_once = len(times) > 1 and max(times) - times[0] < _STORED_AT_ONCE_SECONDS * len(times)
-        starts.append(min(times[0], ended + _STORED_AT_ONCE_SECONDS / 10) if at_once else times[0])
+        # A summary stands at the end of the turn before, but was written in the next.
+        known = (measures[each.id].at for each in entries if each.id in measures and each.piece != "summary")
+        times = [*filter(None, known)] or [ended]
+        at_once = len(times) > 1 and times[1] - times[0] < _NO_MODEL_ANSWERS_IN_SECONDS
+        starts.append(min(times[0], ended + _JUST_AFTER_SECONDS) if at_once else times[0])
         ended = max(times)
     return list(accumulate(starts[1:], max))
+
+
+def _compressions(transcript: Transcript, turns: Sequence[Sequence[Entry]]) -> list[int]:
+    """Each counts for the turn whose call came next, which is where the context falls."""
+    counts, waiting = [0] * len(turns), 0
+    for number, entries in enumerate(turns):
+        for entry in entries:
+            waiting += entry.key in transcript.boundaries
+            if entry.role == "assistant" and entry.piece != "summary":
+                counts[number], waiting = counts[number] + waiting, 0
+    counts[-1] += waiting
+    return counts
 
 
 def turn_costs(
@@ -117,6 +132,7 @@ def turn_costs(
 
     by_turn = defaultdict(list, gathered([*own, *delegated], turn_of))
     misses, chain = _cache_misses(own), set(transcript.chain)
+    compressions = _compressions(transcript, turns)
     costs = []
     for number, (head, entries) in enumerate(zip(heads, turns, strict=True)):
         calls, prompt = by_turn[number], head and prompts[head]
@@ -128,7 +144,7 @@ def turn_costs(
             words=prompt.text if prompt else "",
             at=prompt.timestamp if prompt else None,
             context=_largest_context(main),
-            compressions=sum(entry.key in transcript.boundaries for entry in entries),
+            compressions=compressions[number],
             cache_misses=sum(call in misses for call in main),
             results=_large_results(transcript, entries, measures),
             subagents=total(call.usage for call in calls if call.session not in chain),

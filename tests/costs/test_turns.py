@@ -44,10 +44,11 @@ def test_each_prompt_has_its_calls_and_says_why(prompts):
     facts = [
         [each[name] for name in ("context_tokens", "cache_misses", "compressions", "apportioned")] for each in turns
     ]
-    assert facts == [[1000, 0, 0, False], [11_000, 0, 0, False], [12_000, 1, 1, False], [2000, 0, 0, False]]
+    assert facts == [[1000, 0, 0, False], [11_000, 0, 0, False], [12_000, 1, 0, False], [2000, 0, 1, False]]
     (result,) = turns[1]["largest_results"]
     assert result == {"message_id": prompts[1] + 2, "tool": "read_file", "target": "/home/me/diary.txt", "size": 40_000}
-    assert "compressed · 1 cache miss" in cli("stats", "s", "--by", "turn").out
+    remarks = [row.split("\t")[-1] for row in cli("stats", "s", "--by", "turn").out.splitlines()]
+    assert remarks == ["", "40kB read_file /home/me/diary.txt", "1 cache miss", "compressed", ""]
     assert next(csv.DictReader(io.StringIO(cli("stats", "s", "--by", "turn", "--csv").out)))["prompt"] == "'=hello [b]"
     assert cli("stats", "--by", "turn")[:2] == (2, "")
     assert stats("s", "--by", "turn", "--query", "source:cron") == []
@@ -56,6 +57,8 @@ def test_each_prompt_has_its_calls_and_says_why(prompts):
 def test_a_turn_that_was_stored_at_its_end_has_the_calls_before_it(history):
     chat = Chat(history, "s")
     for start, sizes in ((NOON, (100, 200)), (NOON + DAY, (3000, 4000))):
+        if start > NOON:
+            chat.say(start + 60.9, "user", summary_content("So far."))
         for step, size in enumerate(sizes):
             chat.call(start + step * 60, size, logged=size > 100)
         for step, role in enumerate(("user", "assistant", "tool", "assistant")):
@@ -102,7 +105,7 @@ async def test_the_screen_says_why_and_leads_there(history, prompts):
         await ui.idle()
         await ui.press("i", "right")
         await ui.see("─ context  ■ cost  ■ sub-agents  ◆ compressed  ! cache miss")
-        assert "◆! and after that?" in ui.cursor_line() and "40kB read_file /home/me/diary.txt" in ui.text()
+        assert "! and after that?" in ui.cursor_line() and "40kB read_file /home/me/diary.txt" in ui.text()
         await ui.press("k", "enter")
         await ui.until(lambda: ui.focus() == "reader")
         await ui.idle()

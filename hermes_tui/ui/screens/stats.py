@@ -20,6 +20,7 @@ from hermes_tui.history.transcript import RowPart
 from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
+from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
@@ -123,6 +124,11 @@ class StatsScreen(Closable[StatsLink]):
 
     def on_mount(self) -> None:
         self._load()
+        self.app.theme_changed_signal.subscribe(self, lambda _theme: self.call_later(self._redraw))
+
+    def _redraw(self) -> None:
+        if self._drawing:
+            self._show(self._drawing.table)
 
     def on_resize(self) -> None:
         gap = int(self.app.size.height >= 30)
@@ -170,6 +176,7 @@ class StatsScreen(Closable[StatsLink]):
         if cursor is None and grouping == "turn":
             cursor = max(range(len(self._groups)), key=lambda at: self._groups[at].measured(self._by_tokens), default=0)
         self._rows.show(len(self._groups), cursor or 0)
+        self._box.border_subtitle = Content(shared_out_note() * any(group.apportioned for group in self._groups))
         self.on_rows_moved()
         for widget in self.query(Bar):
             widget.refresh()
@@ -228,9 +235,10 @@ class StatsScreen(Closable[StatsLink]):
             lines = drawing.why(self._rows.cursor, self._change, cells, self._why_lines)
         elif self._groups and isinstance(drawing, TurnDrawing):
             lines = drawing.why(self._rows.cursor, cells, self._why_lines)
-        notes = [cost_breakdown(drawing.table.total.usage, drawing.table.total.our_estimate)]
-        notes += [shared_out_note()] if any(group.apportioned for group in self._groups) else []
-        lines.append([span(" · ".join(filter(None, notes)), colours.quiet)])
+        breakdown = cost_breakdown(drawing.table.total.usage, drawing.table.total.our_estimate)
+        while self._chart.display and width(breakdown) > cells:  # The views without a chart have room for all of it.
+            breakdown = breakdown.rpartition(" · ")[0]
+        lines.append([span(breakdown, colours.quiet)])
         lines += [[span(_(_NOTES[self._grouping]), colours.quiet)]] if self._grouping in _NOTES else []
         if family and not self._chart.display:
             lines += [[span("─" * cells, colours.faint)], [span(_("The conversation's own parts"), colours.strong)]]
@@ -249,8 +257,7 @@ class StatsScreen(Closable[StatsLink]):
 
     def action_measure(self) -> None:
         self._wants_tokens = self._by_tokens = not self._by_tokens
-        if self._drawing:
-            self._show(self._drawing.table)
+        self._redraw()
 
     def action_stack(self) -> None:
         if self._grouping in PERIODS:

@@ -198,7 +198,10 @@ class PeriodDrawing(StatsDrawing):
         if change is None or change.period != group.key:
             return self._panel(title, lambda _cells: [], lambda _cells: [], cells, lines)
         difference = round(change.now - change.before, 9)
-        title += [span(f"  {self.figure(change.now)}  "), self._signed(difference) if difference else span("=")]
+        title += [
+            span(f"  {SHARED_OUT * group.apportioned}{self.figure(change.now)}  "),
+            self._signed(difference) if difference else span("="),
+        ]
         title += [span(f" ({difference / change.before:+,.0%})")] if difference and change.before else []
         title.append(span(" " + _((_SO_FAR if change.is_partial else _BEFORE)[self._grouping]), colours.quiet))
 

@@ -22,7 +22,7 @@ Stack = Sequence[tuple[float, Style]]
 """From the bottom up."""
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _AXIS = 10
-_WIDEST_COLUMN = 8
+_WIDEST_COLUMN = 11
 _ROOMY = 100
 _CURVE_FROM = 6
 
