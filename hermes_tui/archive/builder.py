@@ -1,4 +1,4 @@
-"""The process that builds the index for the app, so that the app keeps its frame rate."""
+"""The process that builds the index and the ledger for the app, so that the app keeps its frame rate."""
 
 import gc
 import os
@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from hermes_tui.archive.archive import Archive
+from hermes_tui.archive.calls import update_ledger
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import handled
@@ -21,6 +22,7 @@ def main() -> None:
         archive.refresh()
         print(0, 0, flush=True)
         archive.cache.update_index(lambda done, total: print(done, total, flush=True))
+        update_ledger(archive)
     except (UserError, BrokenPipeError, KeyboardInterrupt) as error:
         handled(error)
         os._exit(1)
