@@ -93,3 +93,12 @@ class Painter:
                 if cell.underscore:
                     picture.paste(ink, (left, bottom - 2, right, bottom - 1))
         return picture
+
+    def captioned(self, picture, caption):
+        """With a band beneath it, which is plainly no part of the app."""
+        band = round(self.height * 2.2)
+        framed = Image.new("RGB", (picture.width, picture.height + band), "#000")
+        framed.paste(picture)
+        font, middle = _font("DejaVu Sans", round(self._size * 1.25), True, False), picture.height + band / 2
+        ImageDraw.Draw(framed).text((picture.width / 2, middle), caption, fill="#fff", font=font, anchor="mm")
+        return framed

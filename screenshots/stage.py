@@ -41,6 +41,13 @@ def come_to_rest(terminal):
     terminal.text()
 
 
+def press(terminal, *keys):
+    """With pauses, or Esc and the next key would be read as one."""
+    for key in keys:
+        terminal.send(key)
+        terminal.settle(0.15)
+
+
 @contextmanager
 def demo_app(options):
     with tempfile.TemporaryDirectory(prefix="demo") as home:

@@ -7,13 +7,17 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import date, datetime
+from types import SimpleNamespace
 
 import pytest
 import time_machine
 
 from hermes_tui.agent.builtin import scripted
+from hermes_tui.agent.engines import Engines
+from hermes_tui.agent.request import Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.delegation import Delegations
+from hermes_tui.config.settings import Settings
 from hermes_tui.demo.generator import generate
 from hermes_tui.demo.home import demo_profile
 from hermes_tui.history.records import Link
@@ -154,20 +158,29 @@ def test_the_demo_has_cron_jobs_with_many_runs():
     assert all(job["conversations"] > 1 for job in jobs)
 
 
-def test_the_scripted_model_asks_before_it_acts_and_stays_in_the_demo(monkeypatch, tmp_path):
+async def test_the_scripted_model_asks_before_it_acts_and_stays_in_the_demo(monkeypatch, tmp_path):
     monkeypatch.setattr(scripted, "WORD_SECONDS", 0)
     monkeypatch.setattr(socket.socket, "connect", lambda *address: pytest.fail("It must need no network."))
-    note = demo_profile().folder / "workspace" / "notes.md"
+    profile, asked = demo_profile(), []
+    note = profile.folder / "workspace" / "notes.md"
 
-    def send(text, *flags, session="Move the ledger to the new server"):  # It is kept, and has to be restored.
-        done = cli("--demo", "send", session, text, *flags)
-        return done.out + done.err
+    async def send(text, *answers):
+        async def ask(question):
+            asked.append(question)
+            return next(waiting)
 
-    assert "scripted model" in send("denied", session="CI takes eleven minutes")
-    assert not note.exists()
-    assert "The file is written" in send("$(hello) 你好", "--yes")
-    assert "$(hello) 你好" in note.read_text("utf-8")
-    assert "That is the whole script" in send("go on", "--yes")
-    assert "$(hello) 你好" in rows(demo_profile().database, "SELECT content FROM messages ORDER BY id DESC")[1][0]
+        waiting, host = iter(answers), SimpleNamespace(emit=lambda event: None, ask=ask)
+        return (await engines.run(Request(session, text), "builtin", host)).reply
+
+    with closing(Archive(profile)) as archive:
+        engines, session = Engines(archive, Settings()), archive.find("Move the ledger to the new server")[1]
+        assert "denied" in await send("no", "go", "deny")  # It is kept, and has to be restored first.
+        assert not note.exists()
+        assert "The file is written" in await send("$(hello) 你好", "once")
+        assert note.read_text("utf-8") == "$(hello) 你好\n"
+        assert "That is the whole script" in await send("go on", "once")
+    *_earlier, output, _reply = texts = rows(profile.database, "SELECT content FROM messages ORDER BY id")
+    assert "$(hello) 你好" in output[0] and "hello" not in asked[-1].detail
+    assert any("I am a **scripted model**" in text for (text,) in texts)
     assert not data_folder().exists()
     assert not list((tmp_path / "work").iterdir())

@@ -56,6 +56,6 @@ def test_minor_columns_give_way_but_never_the_sorted_one(cells, order, labels):
 
 
 def test_a_cost_fits_six_cells_and_says_when_it_is_incomplete():
-    usages = [Usage(cost=0.004), Usage(cost=12.345), Usage(cost=1234.5), Usage(cost=12.5, unpriced=1)]
-    usages += [Usage(unpriced=1), Usage(included=1)]
+    usages = [Usage(actual=cost, priced=1) for cost in (0.004, 12.346, 1234.5)]
+    usages += [Usage(actual=12.4, priced=1, unpriced=1), Usage(unpriced=1), Usage(priced=1, included=1)]
     assert list(map(short_cost, usages)) == ["<$0.01", "$12.35", "$1.2k", "$12+", "–", "incl."]
