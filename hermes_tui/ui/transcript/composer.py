@@ -168,11 +168,9 @@ class Composer:
     def call(self, fold: Fold, call: Call) -> Iterator[Piece]:
         colours, is_open = self._colours, self._is_open(fold)
         yield call_line(call, fold, colours, self._folder, is_open=is_open, running=self._running)
-        for child in call.subagents:
-            link = [
-                span("  ↳ ", colours.quiet),
-                span(_("Sub-agent {id}").format(id=one_line(child)), colours.primary + Style(underline=True)),
-            ]
+        for child, goal in call.subagents.items():
+            link = [span("  ↳ ", colours.quiet), span(_("Sub-agent"), colours.primary + Style(underline=True))]
+            link.append(span(f"  {one_line(goal or child)}", colours.quiet))
             yield one_row(link, target=SubagentLink(child))
         yield from (inset(self._picture(address, call.result_id), [span("    ")]) for address in call.pictures)
         if is_open:

@@ -1,6 +1,6 @@
 """A transcript's items, each a message with its tool results. They are read and decoded as they are needed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from datetime import date
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -29,9 +29,10 @@ def trim(cache: dict[K, V], size: int) -> None:
 class Call:
     """A tool use. Each view of it is worked out once, and only if it is asked for: a result can be megabytes."""
 
-    def __init__(self, use: ToolUse, subagents: Sequence[str] = ()) -> None:
+    def __init__(self, use: ToolUse, subagents: Mapping[str, str] | None = None) -> None:
+        """`subagents` has the goal of each that it started, by session id."""
         self.use = use
-        self.subagents = subagents
+        self.subagents = subagents or {}
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -122,9 +123,12 @@ class Items:
 
     def _decode(self, messages: list[Message]) -> Item:
         message, uses = split_group(messages)
-        spawned = self._delegations.spawned_by if self._delegations and self._delegations.subagents else None
-        called_at = message.timestamp if message else None
-        return Item(message, [Call(use, spawned(use.call, called_at) if spawned and use.call else ()) for use in uses])
+        return Item(message, [Call(use, self._spawned(use, message)) for use in uses])
+
+    def _spawned(self, use: ToolUse, message: Message | None) -> dict[str, str]:
+        if not ((delegations := self._delegations) and delegations.subagents and use.call and message):
+            return {}
+        return {child: delegations.goal(child) for child in delegations.spawned_by(use.call, message.timestamp)}
 
     def follows_calls(self, index: int) -> bool:
         """Whether it is a further step of one reply, as far as can be told without reading it."""

@@ -112,13 +112,14 @@ class ConversationView(TranscriptView):
             top = top._replace(item=item)
         cursor = moved(self.cursor)
         current = None if cursor is None else Place(cursor, 2**31 if self.inside_run else 0)
-        return None if self.follows_end else layout.uncovered(top), current
+        return None if self.follows_end else top, current
 
     def _arrive(self, visit: Visit, loaded: Loaded) -> None:
         layout, top, cursor, self.heading, self.recovery = loaded
         if visit.keep_place and self.shown and self.shown.groups:
-            with self.retrying_if_locked():
-                top, cursor = self._same_place(layout, self.shown)
+            top, cursor = self._same_place(layout, self.shown)
+            with self.retrying_if_locked():  # A reply folds the calls before it, but not under the reader's eyes.
+                top = top and layout.uncovered(top)
         if not visit.keep_place:
             self._hits = Hits(visit.hit)
         self._open_layout(layout, top, cursor)

@@ -30,7 +30,7 @@ from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
 _GUTTER, _MARGIN = 2, 2
 _WIDEST_TEXT = 120
 # In a low pane the header loses its rule, and then gives all its lines to the transcript.
-_RULE_FROM, _HEADER_FROM = 22, 12
+_RULE_FROM, _HEADER_FROM = 16, 12
 Point = tuple[Place, int]
 """A line and a character in it."""
 
@@ -86,12 +86,13 @@ class TranscriptView(Canvas):
 
     @property
     def inside_run(self) -> bool:
-        return self._entered_run == self.cursor and bool(self.shown and self.shown.run_line(self.cursor) is not None)
+        return self._current_pieces.start > 0
 
     def point_at(self, place: Place) -> None:
         """Make it the current message, or the current part of one."""
-        line = self.shown.run_line(place.item) if self.shown else None
-        self.cursor, self._entered_run = place.item, place.item if line is not None and place.piece > line else None
+        self.cursor, self._entered_run = place.item, None
+        if place.piece and self.shown and (line := self.shown.run_line(place.item)) is not None and place.piece > line:
+            self._entered_run = place.item
 
     def current_items(self) -> range:
         """A folded run is current as a whole."""
@@ -143,7 +144,7 @@ class TranscriptView(Canvas):
             return range(2**31)
         if self.top > Place(self.cursor, line):
             self._entered_run = self.cursor
-        return range(line + 1, 2**31) if self.inside_run else range(line + 1)
+        return range(line + 1, 2**31) if self._entered_run == self.cursor else range(line + 1)
 
     def _fill(self, layout: TranscriptLayout) -> list[tuple[Place, Line]]:
         frame = [] if self.follows_end else list(islice(layout.walk(self.top), self.height + 1))
