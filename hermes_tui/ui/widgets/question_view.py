@@ -48,6 +48,7 @@ class _Detail(TextView, inherit_bindings=False):
         super().__init__(content, focusable=False)
         self._on_change = on_change
         self._has_shown_end = False
+        self.styles.max_height = 1  # Until it is told its room, it must not count what runs off the screen as shown.
 
     @property
     def _lines_below(self) -> int:
@@ -172,7 +173,7 @@ class QuestionView(Vertical, inherit_bindings=False):
         label = span(one_line(self.question.choices[row][1]), None if is_open else colours.quiet)
         return [
             *clipped([label], max(cells // 2, cells - width(hint))),
-            span(hint, colours.accent if is_open else colours.quiet),
+            span(hint, colours.strong if is_open else colours.quiet),
         ]
 
     def _answer(self, answer: str | None) -> None:
