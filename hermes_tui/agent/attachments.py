@@ -69,7 +69,7 @@ def _image_kind(data: bytes) -> str | None:
 def _text(data: bytes, name: str) -> str:
     # Without a byte order mark, zeros mean a binary file rather than UTF-16.
     encoding = json.detect_encoding(data)
-    unreadable = cannot_attach(name, _("it is binary: neither UTF-8 text nor a PNG, JPEG, GIF or WebP picture"))
+    unreadable = cannot_attach(name, _("it is binary, not UTF-8 text or a PNG, JPEG, GIF or WebP picture"))
     try:
         text = data.decode("utf-8" if encoding.endswith(("-le", "-be")) else encoding)
     except UnicodeDecodeError as error:

@@ -81,11 +81,10 @@ class _Quotation:
         """Tokens for each place, in the order given. One long message gets its rest only after the others."""
         sizes, allotted = {}, {}
         for at in places:
-            if room < _LEAST_WORTH_QUOTING:
+            size = estimate_tokens(self._text(at)) + 1
+            if (helping := min(size, max(first_helping, _LEAST_WORTH_QUOTING))) > room:
                 break
-            sizes[at] = estimate_tokens(self._text(at)) + 1
-            allotted[at] = min(sizes[at], max(first_helping, _LEAST_WORTH_QUOTING), room)
-            room -= allotted[at]
+            sizes[at], allotted[at], room = size, helping, room - helping
         for at, size in sizes.items():
             more = min(room, size - allotted[at])
             allotted[at], room = allotted[at] + more, room - more

@@ -44,7 +44,7 @@ async def test_files_and_conversations_go_along_and_the_header_says_so_first(cha
         await ui.press("G", "enter", "g", "]", "v", "J", "@", "escape", "k", "space", "g", "c", *"see @da", "tab")
         await ui.see("data.bin cannot be attached")
         await ui.press("enter")
-        await ui.see("Nothing was sent")
+        await ui.see("picture. Nothing was")
         assert ui.draft() == "see @data.bin " and not server.requests
         await ui.press("ctrl+u", *"see @no", "enter")
         for line in ("+ notes.txt · ", "+ “Dogs” · ", "+ “Cats” · "):
@@ -54,11 +54,9 @@ async def test_files_and_conversations_go_along_and_the_header_says_so_first(cha
         sent = texts(server.requests[0])[-1]
         assert all(text in sent for text in ("buy milk", "They bark.", "They roar.")) and "They purr." not in sent
 
-        await ui.press("tab", "G", "[", "E", *"again", "enter")
+        await ui.press("tab", "G", "[", "E", *" again", "enter")
         await ui.run_ended()
-        assert texts(server.requests[1])[-1] == sent.replace("@notes.txt", "@notes.txtagain").replace(
-            "txtagain", "txt again"
-        )
+        assert texts(server.requests[1])[-1] == sent.replace("@notes.txt ", "@notes.txt again")
         await ui.press(*"/with dog")
         await ui.see("▌Dogs")
         await ui.press("enter")
@@ -80,6 +78,8 @@ async def test_commands_act_and_are_never_sent(chat, server):
         await ui.press(*"/new /etc/hosts is odd", "enter", "enter")
         await ui.until(lambda: len(ui.listed()) == 5)
         await ui.run_ended()
+        await ui.press(*"/title Hosts", "enter")
+        await ui.until(lambda: ui.text().count("─ Hosts ─") == 2)
         await ui.press(*"/model test", "enter", *"/yolo", "enter", "enter")
         await ui.run_ended()
     sent = [(body["model"], texts(body)) for body in server.requests]

@@ -36,7 +36,6 @@ async def test_attachments_reach_the_model_through_either_engine_and_are_resumed
         ended = await driver.run(session, "theirs", attachments=attachments(driver))
         assert ended.outcome == "delivered", ended.reason
         shown = [message for _entry, message in prompts_from_last(driver.archive, session)]
-        print(hermes.sql("SELECT content FROM messages WHERE role = 'user'"))
     ours, _reply, theirs = map(str, model.context_of("theirs"))
     assert repr(CODE)[1:-1] in ours.replace("\n", "\\n").replace("\\'", "'")
     assert "    return" in theirs and "never attached" not in theirs
@@ -64,7 +63,6 @@ async def test_a_steer_reaches_the_model_once_and_a_late_message_stays_queued(he
         assert (ended.outcome, len(driver.of(Steered)), follow_ups.pending) == ("delivered", 1, ())
         assert json.dumps(model.request_for("use the blue one")).count("use the blue one") == 1
         stored = hermes.sql("SELECT 1 FROM messages WHERE role != 'assistant' AND content LIKE '%the blue one%'")
-        print("STORED", stored, driver.notices)
         assert bool(stored) != any("does not store it" in notice for notice in driver.notices)
 
         follow_ups.add(late := FollowUp("too late", may_steer=True))

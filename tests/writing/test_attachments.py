@@ -103,3 +103,14 @@ def test_only_a_real_file_outside_code_is_a_mention(text, files, missing):
     for name in ("a.txt", "src/b.py", "说明.md", "my file.txt", "it's.txt"):
         Path(name).touch()
     assert mentions_in(text, Path.cwd()) == (files, missing)
+
+
+def test_a_picture_that_hermes_did_not_store_is_shown_as_one_and_not_regenerated_without(chat, server):
+    Path("shot.png").write_bytes(PNG)
+    stored = f"look\n\n{MARKER}\n\n📄 a (1 line)\n```\nx\n```\n\n[Image attached at: shot.png]\n[screenshot]"
+    message = decode(Row(0, "user", stored))
+    rest, (block,) = blocks_in(message.context)
+    assert (message.text, rest, block.body) == ("look\n[image]", "shot.png", "```\nx\n```")
+    chat.message("a", "user", stored)
+    done = send("--regenerate")
+    assert (done.status, server.requests) == (1, []) and "attach it again" in done.err

@@ -109,9 +109,9 @@ class AssistedFrame(EnclosuresFrame):
         return row, self.draft.document.get_line(row)[:column]
 
     def _propose(self, completion: Completion) -> None:
-        was_shown = self.menu.count
+        before = self.menu.count, self.menu.is_armed
         self.menu.propose(completion)
-        if self.menu.count != was_shown:
+        if before != (self.menu.count, self.menu.is_armed):
             self.redraw()
             self.post_message(self.HintsChanged())
 
@@ -159,6 +159,7 @@ class AssistedFrame(EnclosuresFrame):
         draft = self.draft
         if self.menu.count:
             self.menu.step(-steps)
+            self.post_message(self.HintsChanged())
             return
         at_edge = draft.navigator.is_first_wrapped_line if steps > 0 else draft.navigator.is_last_wrapped_line
         is_untouched = self._browsing is not None and self._browsing.is_untouched(draft.text)

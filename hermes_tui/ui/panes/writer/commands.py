@@ -37,7 +37,7 @@ COMMANDS = (
     Command("engine", "engine", N_("Switch engine"), "engine"),
     Command("endpoint", "provider", N_("Enter an endpoint"), aliases=("provider",)),
     Command("inspect", "inspect", N_("Inspect the next request")),
-    Command("title", "rename", N_("Rename"), aliases=("rename",)),
+    Command("title", "rename", N_("Rename"), "text", aliases=("rename",)),
     Command("usage", "details", N_("Show this conversation's tokens and cost"), aliases=("cost",)),
     Command("export", "export", N_("Export")),
     Command("quit", "quit", N_("Quit"), aliases=("exit",)),

@@ -206,6 +206,7 @@ class DestinationFrame(WriterFrame):
         if entered.base_url and self.engine == "hermes":
             self._wanted_engine = "builtin"
         self.models.clear()
+        self.warm()
         self.find_destination()
 
     @work(exclusive=True, group="inspect", description="")

@@ -21,10 +21,11 @@ from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.panes.writer.destination import DestinationFrame
-from hermes_tui.ui.spans import Spans, clipped, span, width_of
+from hermes_tui.ui.spans import Spans, clipped, span, width_of, wrapped
 from hermes_tui.ui.workers import in_thread
 
-_ON_LINES_OF_THEIR_OWN = 3
+_SCREEN_LINES_FOR_EACH = 7
+"""With fewer than that, the attachments share one line."""
 
 
 class _Preview(NamedTuple):
@@ -162,17 +163,18 @@ class EnclosuresFrame(DestinationFrame):
 
     def header(self, cells: int) -> list[Spans]:
         colours, preview, lines = self.app.colours, self._preview, super().header(cells)
-        if together := len(preview.attachments) > _ON_LINES_OF_THEIR_OWN:
+        if together := len(preview.attachments) * _SCREEN_LINES_FOR_EACH > self.app.size.height:
             names = f"({len(preview.attachments)}) " + ", ".join(each.name for each in preview.attachments)
             lines.append(self._line(names, sum(preview.tokens), cells))
         for each, tokens in zip(preview.attachments, preview.tokens, strict=True):
             lines += [] if together else [self._line(each.name, tokens, cells)]
             if each.dropped:
                 note = _("Left out of {name}: {parts}.") if together else _("Left out: {parts}.")
-                lines.append([span("  " + note.format(name=each.name, parts=each.dropped), colours.warning)])
+                left_out = [span(one_line(note.format(name=each.name, parts=each.dropped)), colours.warning)]
+                lines += [[span("  "), *line] for line, _joiner in wrapped(left_out, max(1, cells - 2))]
         if preview.mentions.missing and not self.menu.display:
             note = _("No such file, so only its name is sent: {names}").format(
                 names=", ".join(preview.mentions.missing)
             )
             lines.append(clipped([span(one_line(note), colours.quiet)], cells))
-        return lines + [[span(one_line(text), colours.error)] for text in preview.problems if text not in self.problem]
+        return lines + [[span(one_line(text), colours.error)] for text in preview.problems if text not in self.remarked]

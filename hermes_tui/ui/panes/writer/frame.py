@@ -80,7 +80,7 @@ class WriterFrame(Vertical, inherit_bindings=False):
         super().__init__(classes="pane")
         self.draft = DraftBox()
         self.menu = Menu()
-        self.problem = self._remark = ""
+        self.problem = self.remarked = ""
         self._scheduled: set[Callable[[], object]] = set()
         self._header = TextView(lambda cells: [*self.header(cells), *self._problem_lines()], "header", focusable=False)
 
@@ -121,13 +121,13 @@ class WriterFrame(Vertical, inherit_bindings=False):
 
     def _problem_lines(self) -> list[Spans]:
         colours = self.app.colours
-        told = ((self.problem, colours.warning), (self._remark, colours.accent))
+        told = ((self.problem, colours.warning), (self.remarked, colours.accent))
         return [[span(line, style)] for text, style in told for line in sanitise(text).split("\n") if line]
 
     def remark(self, text: str) -> None:
         """It stays until the draft changes."""
-        if text != self._remark:
-            self._remark = text
+        if text != self.remarked:
+            self.remarked = text
             self.redraw()
 
     def show_usage(self, usage: Usage) -> None:
@@ -140,4 +140,4 @@ class WriterFrame(Vertical, inherit_bindings=False):
         self.problem = self.problem if problem is None else problem
         self._header.reload()
         self.fit()
-        self.call_after_refresh(self._header.action_move, "bottom" if self.problem or self._remark else "top")
+        self.call_after_refresh(self._header.action_move, "bottom" if self.problem or self.remarked else "top")

@@ -43,6 +43,7 @@ class WriterPane(RunsFrame):
         """A command stands for this action of the screen."""
 
         action: str
+        arguments: tuple[str, ...] = ()
 
     def __init__(self, archive: Archive) -> None:
         super().__init__(archive)
@@ -64,7 +65,8 @@ class WriterPane(RunsFrame):
             return {"back": _("decline")}
         hidden = dict.fromkeys(_FOR_THE_NEXT_MESSAGE, "")
         if self.menu.count:
-            return hidden | {"send": _("choose"), "newline": "", "complete_draft": _("complete"), "back": _("close")}
+            send = _("choose") if self.menu.is_armed else _("send")
+            return hidden | {"send": send, "newline": "", "complete_draft": _("complete"), "back": _("close")}
         if run := self.current_run:
             send = _("send") if run.waiting else _("steer") if self.can_steer else _("queue")
             leave = "to_reader" if self.draft.text else "leave_writer"
@@ -132,14 +134,15 @@ class WriterPane(RunsFrame):
 
     def _close(self) -> None:
         if self.display:
-            if self._edited and self._edited[0] == self.draft.text:  # The old prompt is no draft of the user's.
-                self.put(self._edited[1])
+            if self._edited:
+                self.drop_held()
+                if self._edited[0] == self.draft.text:  # The old prompt is no draft of the user's.
+                    self.put(self._edited[1])
             self.save_draft()
             if self.takes_keys:
                 self.post_message(self.Left())
             self.display = self.fork_whole = False
             self._warned = self._edited = self.fork_after = self.fork_before = None
-            self.drop_held()
             self.remark("")
 
     async def recover(self) -> None:
@@ -185,11 +188,15 @@ class WriterPane(RunsFrame):
         return sentences(what, _("{key} again sends it as a message.").format(key=self.app.keymap.shown("send")))
 
     async def _submit(self, text: str, *, may_steer: bool) -> None:
+        entered = self.draft.text
         try:
             attachments = await self.attachments_for(text)
         except UserError as error:
-            self.tell(sentences(error, _("Nothing was sent.")))
+            self.remark(sentences(error, _("Nothing was sent.")))
             return
+        if entered != self.draft.text or not self.display:  # A run has failed meanwhile, and given its text back.
+            return
+        self._edited = None
         self.send_or_queue(replace(self.request(text), attachments=attachments), may_steer=may_steer)
         self.take_input()
         self.drop_enclosures()
@@ -203,12 +210,14 @@ class WriterPane(RunsFrame):
         if command.name == "queue":
             await self._submit(argument, may_steer=False)
             return
+        entered = self.draft.text
         if (method := getattr(self, f"action_{command.action}", None)) is None:
-            self.post_message(self.ActionWanted(command.action))
+            self.post_message(self.ActionWanted(command.action, (argument,) if argument else ()))
         elif inspect.isawaitable(result := method(argument) if command.argument else method()):
             await result
-        self.take_input()
-        self.save_draft()
+        if entered == self.draft.text:
+            self.take_input()
+            self.save_draft()
 
     async def action_help(self) -> None:
         await self.app.run_action("help_anywhere")
