@@ -150,7 +150,7 @@ _OPENINGS: tuple[tuple[str, Splitter], ...] = (
 _INLINED_FILE = re.compile(r"\[Content of [^\n]{1,300}\]:")
 _ATTACHED = re.compile(r"(?:^|\n)--- (?:Attached Context|Context Warnings) ---(?:\n|\Z)")
 _NEW_MESSAGE = "\n[New message]\n"
-_IMAGE_LINE = r"""@image:(?:\S+|"[^"]+"|'[^']+'|`[^`]+`)"""
+_IMAGE_LINE = r"""@image:(\S+|"[^"]+"|'[^']+'|`[^`]+`)|\[Image attached(?: at)?: (.+)\]"""
 _FLATTENED_IMAGES = ("[screenshot]", IMAGE_PLACEHOLDER)
 
 
@@ -170,8 +170,8 @@ def _trailing_images(text: str) -> tuple[str, list[str]]:
     """Hermes names each image on a line, and may add a placeholder for it too."""
     lines, paths = text.split("\n"), []
     while lines and (lines[-1] in _FLATTENED_IMAGES or re.fullmatch(_IMAGE_LINE, lines[-1])):
-        if (line := lines.pop()) not in _FLATTENED_IMAGES:
-            paths.append(line.removeprefix("@image:").strip("\"'`"))
+        if named := re.fullmatch(_IMAGE_LINE, lines.pop()):
+            paths.append(named[2] or named[1].strip("\"'`"))
     return ("\n".join(lines), paths[::-1]) if paths else (text, [])
 
 
@@ -184,7 +184,7 @@ def _opening(text: str) -> tuple[Split, str | None] | None:
 
 
 def unwrap_prompt(text: str) -> UnwrappedPrompt:
-    words, paths = _trailing_images(text) if "@image:" in text else (text, [])
+    words, paths = _trailing_images(text) if "@image:" in text or "[Image attached" in text else (text, [])
     context: list[str] = []
     after: list[str] = []
     stand_ins: list[str] = []
@@ -214,7 +214,7 @@ def unwrap_prompt(text: str) -> UnwrappedPrompt:
         return UnwrappedPrompt(text, is_notice=True)
     placeholders = "\n".join([IMAGE_PLACEHOLDER] * len(paths))
     return UnwrappedPrompt(
-        words, "\n\n".join(context + after + paths), placeholders, skill, text.startswith(_STEER_START)
+        words, "\n\n".join(context + paths + after), placeholders, skill, text.startswith(_STEER_START)
     )
 
 

@@ -364,11 +364,14 @@ class BrowserScreen(PanesScreen):
 
         self.app.ask(text_prompt(_("Tags"), _("Words add tags; -word removes one.")), tag)
 
-    async def action_rename(self) -> None:
+    async def action_rename(self, title: str = "") -> None:
         from hermes_tui.ui.dialogs.ask import text_prompt
 
         archive, family = await self._open_family()
         archive.require_writable()
+        if title:
+            self._edit(partial(self._edits.rename, archive, family, title))
+            return
         prompt = text_prompt(_("Rename"), _("The new title"), one_line(family.conversation.title or ""))
         self.app.ask(prompt, lambda title: self._edit(partial(self._edits.rename, archive, family, title)))
 

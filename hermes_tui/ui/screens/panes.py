@@ -318,7 +318,9 @@ class PanesScreen(BaseScreen[None]):
 
     async def on_writer_pane_action_wanted(self, event: "WriterPane.ActionWanted") -> None:
         self.focus_pane(reader=True)
-        await self.app.perform(event.action)
+        await self.app.run_action(("", event.action, event.arguments), self)
+        if self.writer and self.writer.display:  # What is typed next is a message again.
+            self.writer.take_focus()
 
     def on_draft_box_paged(self, event: "DraftBox.Paged") -> None:
         self.reader.action_move(event.movement)
