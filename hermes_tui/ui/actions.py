@@ -162,6 +162,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
     "review": (
         Action("earlier_period", "left,[", N_("The period before"), N_("earlier")),
         Action("later_period", "right,]", N_("The period after"), N_("later")),
+        Action("next_section", "tab", N_("Next section"), N_("section")),
         Action("period_length", "m", N_("A week or a month"), N_("week/month")),
         Action("export_review", "e", N_("Export the review as Markdown"), N_("export")),
         Action("copy_review", "y", N_("Copy the review as Markdown"), N_("copy")),

@@ -73,5 +73,7 @@ async def test_the_week_in_review(history, tmp_path):
         await ui.press("e")
         await ui.see("-2.md")
         assert note.read_text() == "my own notes"
-        await ui.press("enter")
+        await ui.press("tab", "tab")
+        await ui.until(lambda: "run.sh" in ui.cursor_line())
+        await ui.press("g", "j", "enter")
         await ui.until(lambda: ui.app.screen is ui.browser and "set it up" in ui.reader_text())

@@ -36,14 +36,15 @@ class _Line(NamedTuple):
     draw: Callable[[Colours, int], Spans]
     leads_to: str | FoundCall | FileActivity | None = None
     """A conversation's id, a call or a file."""
+    opens_section: bool = False
 
 
-def _rule(title: str, remark: str = "") -> _Line:
+def _rule(title: str, remark: str = "", *, opens_section: bool = True) -> _Line:
     def draw(colours: Colours, cells: int) -> Spans:
         left, right = [span(f"{title} ", colours.primary + colours.strong)], [span(remark and f" {remark}")]
         return [*left, span("─" * max(0, cells - width_of(left) - width_of(right)), colours.faint), *right]
 
-    return _Line(draw)
+    return _Line(draw, opens_section=opens_section)
 
 
 def _remark(text: str) -> _Line:
@@ -65,7 +66,7 @@ def _indented(draw: Callable[[Colours, int], Spans], leads_to: FoundCall | FileA
 
 def _lines(review: Review) -> Iterator[_Line]:
     for day in review.days:
-        yield _rule(words.day_name(day.day), day.spent.cost_label if day.spent else "")
+        yield _rule(words.day_name(day.day), day.spent.cost_label if day.spent else "", opens_section=day is review.days[0])
         yield from (_conversation(review, each.id) for each in day.chats)
         yield from [_remark(words.runs_label(day))] if day.automated_runs else ()
     yield from [_rule(_("Unfinished"))] if review.unfinished else ()
@@ -141,6 +142,12 @@ class ReviewScreen(Closable[str | FoundCall]):
 
     def action_later_period(self) -> None:
         self._show(self._period.shifted(1))
+
+    def action_next_section(self) -> None:
+        starts = [at for at, line in enumerate(self._lines) if line.opens_section]
+        start = next((at for at in starts if at > self._rows.cursor), 0)
+        self._rows.move_to(start + 1)
+        self._rows.scroll_lines(start - self._rows.top_line)
 
     def action_period_length(self) -> None:
         day = min(self._period.last, max(self._period.first, date.today()))

@@ -41,6 +41,7 @@ from hermes_tui.ui.widgets.text_view import TextView
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread, shows_errors
 
 _FIRST_PAGE = 100
+_FEWEST_LINES = 4
 _RETRY_SECONDS = 2
 
 
@@ -144,6 +145,7 @@ class ActivityScreen(Closable[FoundCall]):
             return
         self._listing, self._rows.empty_text = listing, _(self._view.empty)
         self._box.border_subtitle = Content(_("The index is still being built.") if listing.partial else "")
+        self._rows.styles.max_height = max(_FEWEST_LINES, len(listing.rows))  # The details get the rest.
         self._rows.show(len(listing.rows), self._rows.cursor, keep_place=True)
         self._listed.set()
         self._load_preview()
