@@ -14,7 +14,7 @@ from benchmarks.bench import PROJECT, Bench, generated_home
 from benchmarks.measure import megabytes
 from tests.interop import offline
 
-SECTIONS = ("indexing", "searching", "recalling", "commands", "app", "engine", "keeping")
+SECTIONS = ("indexing", "searching", "recalling", "activity", "commands", "app", "engine", "keeping")
 
 
 def _options() -> argparse.Namespace:

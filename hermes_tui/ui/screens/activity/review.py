@@ -66,7 +66,9 @@ def _indented(draw: Callable[[Colours, int], Spans], leads_to: FoundCall | FileA
 
 def _lines(review: Review) -> Iterator[_Line]:
     for day in review.days:
-        yield _rule(words.day_name(day.day), day.spent.cost_label if day.spent else "", opens_section=day is review.days[0])
+        yield _rule(
+            words.day_name(day.day), day.spent.cost_label if day.spent else "", opens_section=day is review.days[0]
+        )
         yield from (_conversation(review, each.id) for each in day.chats)
         yield from [_remark(words.runs_label(day))] if day.automated_runs else ()
     yield from [_rule(_("Unfinished"))] if review.unfinished else ()
