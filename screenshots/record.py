@@ -79,18 +79,28 @@ def main_loop(film):
     film.caption = "Or describe it. It is still here after Hermes has deleted it"
     film.press("\x15", 0.2)
     film.type("wifi dropping overnight", 3)
-    film.caption = "See what the agent did"
+    film.caption = "Land on the line, also inside a diff or a command"
     film.press("\x15", 0.2)
     film.type("client_max_body_size", 0.6)
-    film.press(ENTER, 3)
+    film.press(ENTER, 2.5)
     film.caption = "Answer it, and approve each change"
     film.press("c", 0.5)
     film.type("Do the same on staging", 0.5)
     film.press_and_watch(ENTER, 2.5)
     film.press_and_watch("1", 1.5)
-    film.caption = "And see where the money went"
     for _step in range(3):
-        film.press(ESCAPE, 0.05)
+        film.press(ESCAPE, 0.1)
+    film.caption = "Follow a file through every conversation that changed it"
+    film.press("d", 1)
+    film.press(DOWN, 0.4)
+    film.press(DOWN, 0.8)
+    film.press(ENTER, 2.5)
+    film.press(ESCAPE, 0.1)
+    film.press(ESCAPE, 0.1)
+    film.caption = "Look back on the week"
+    film.press("w", 2.5)
+    film.press(ESCAPE, 0.1)
+    film.caption = "And see where the money went"
     film.press("s", 4)
 
 

@@ -174,7 +174,7 @@ async def test_the_scripted_model_asks_before_it_acts_and_stays_in_the_demo(monk
 
     with closing(Archive(profile)) as archive:
         engines, session = Engines(archive, Settings()), archive.find("Move the ledger to the new server")[1]
-        assert "denied" in await send("no", "go", "deny")  # It is kept, and has to be restored first.
+        assert "denied" in await send("no", "restore", "deny")  # It is kept, and has to be restored first.
         assert not note.exists()
         assert "The file is written" in await send("$(hello) 你好", "once")
         assert note.read_text("utf-8") == "$(hello) 你好\n"

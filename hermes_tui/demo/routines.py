@@ -5,7 +5,7 @@ from random import Random
 from typing import Any
 
 from hermes_tui.demo.scripts import DemoTurn, Script, filled, read_table
-from hermes_tui.text.figures import DAY, HOUR
+from hermes_tui.text.figures import DAY
 
 _JOB_DAYS = 63
 _LONG_RUN_KILOMETRES = 10
@@ -44,7 +44,7 @@ def _run_logged(random: Random, kilometres: int, total: int) -> DemoTurn:
 
 
 def diary(random: Random) -> Script:
-    """A run is logged in the morning, and there is a question every evening."""
+    """Each evening the day's run is logged, and a question follows."""
     table = read_table("routines")["diary"]
     turns: list[DemoTurn] = []
     total = 0
@@ -52,7 +52,7 @@ def diary(random: Random) -> Script:
         before: Any = _SHORTENED_ON.get(day, "")
         if kilometres:
             total += kilometres
-            turns.append(_run_logged(random, kilometres, total)._replace(pause=11 * HOUR if turns else 0))
+            turns.append(_run_logged(random, kilometres, total)._replace(pause=DAY if turns else 0))
         steps = (table["errand"],) if day == _DELEGATES_ON else ()
-        turns.append(DemoTurn(remark, reply, steps=steps, before=before, pause=13 * HOUR if kilometres else DAY))
+        turns.append(DemoTurn(remark, reply, steps=steps, before=before, pause=0 if kilometres else DAY))
     return Script(table["title"], tuple(turns), "telegram", day=1, at="20:50", tags=("running",))

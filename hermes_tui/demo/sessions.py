@@ -32,6 +32,7 @@ MODELS = {
         DemoModel("anthropic/claude-opus-4.5", "openrouter", "actual", 5),
         DemoModel("gpt-5-codex", "openai-codex", "included", 0),
         DemoModel("moonshotai/kimi-k2", "openrouter", "actual", 0.6),
+        DemoModel("gemini-2.5-pro", "gemini", "estimated", 1.25),
         DemoModel("qwen3:32b", "custom", "unknown", 0),
     )
 }

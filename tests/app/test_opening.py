@@ -41,11 +41,11 @@ async def test_a_database_opens_where_it_lies_and_a_backup_is_imported_when_agre
         await ui.see("liv does not exist")
         await ui.press("e", "enter")
         await ui.until(lambda: ui.listed() == ["live"])
-        for answer in ("escape", "enter"):
+        for answer in (["enter"], ["up", "enter"]):
             assert not list((tmp_path / "user").rglob("kept.db"))
             await ui.press("P")
             await open_path("b.ZIP")
             await ui.see("Bring this history back?")
-            await ui.press(answer)
+            await ui.press(*answer)
             await ui.idle()
         await ui.until(lambda: ui.listed() == ["old"])

@@ -25,7 +25,7 @@ from hermes_tui.query.matches import Hit
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.cells import width
 from hermes_tui.text.figures import MINUTE, UNKNOWN
-from hermes_tui.text.i18n import N_, _, ngettext
+from hermes_tui.text.i18n import N_, _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
@@ -370,7 +370,11 @@ class ListPane(Rows):
     def _draw_heading(self, row: int, cells: int) -> Spans:
         if not (self.closest and row == self._first_closest):
             return heading_line(self._groups[row], "", cells, self.app.colours)
-        remark = next(iter(self.closest.notices), "") or ("" if row else _("Nothing matches exactly."))
+        remark = next(iter(self.closest.notices), "")
+        if not row:  # The border has the heading.
+            return clipped(
+                [span(sentences(_("Nothing matches exactly."), one_line(remark)), self.app.colours.quiet)], cells
+            )
         return heading_line(_("Closest"), remark, cells, self.app.colours)
 
     def _draw_row(self, row: int, line: int, cells: int) -> Spans:
@@ -406,6 +410,8 @@ class ListPane(Rows):
         """In a list by date, the group of the row at the top, so that it never scrolls away."""
         if self.marked:
             return ngettext("{n} marked", "{n} marked", len(self.marked))
+        if self.closest and not self._first_closest:
+            return _("Closest")
         if firsts := [*self._groups]:
             row, line = self.row_at(self.top_line)
             return self._groups[firsts[max(0, bisect_right(firsts, row - (line == HEADING)) - 1)]]
