@@ -19,7 +19,7 @@ class Delegations:
         self.subagents = [child for child in offshoots if family.lineage.links[child] is Link.SUBAGENT]
         self._goals: dict[str, str] = {}
 
-    def _goal(self, subagent: str) -> str:
+    def goal(self, subagent: str) -> str:
         if subagent not in self._goals:
             first = next(self._archive.union.messages.opening_prompts(subagent), None)
             self._goals[subagent] = decode(first).text if first else ""
@@ -34,8 +34,6 @@ class Delegations:
 
         nearest_first: Sequence[str] = sorted(self.subagents, key=distance)[:40]
         goals = [value.strip() for value in searchable_values(call.arguments)]
-        by_goal = (
-            next((child for child in nearest_first if self._goal(child) == goal), None) for goal in goals if goal
-        )
+        by_goal = (next((child for child in nearest_first if self.goal(child) == goal), None) for goal in goals if goal)
         found = list(dict.fromkeys(filter(None, by_goal)))
         return found or [child for child in nearest_first[:1] if distance(child) < _STORED_WITHIN_SECONDS]
