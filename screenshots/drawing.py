@@ -35,6 +35,14 @@ def _colour(value, default):
     return default if value == "default" else f"#{value}" if len(value) == 6 and value.isalnum() else value
 
 
+def reduced(pictures, sample, count):
+    """To the sample's commonest colours: those of the theme, and the usual edges of letters."""
+    commonest = sorted(sample.getcolors(sample.width * sample.height), reverse=True)[:count]
+    palette = Image.new("P", (1, 1))
+    palette.putpalette([channel for _pixels, colour in commonest for channel in colour])
+    return [picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures]
+
+
 class Painter:
     def __init__(self, font_size):
         self._size = font_size

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from PIL import Image, ImageChops
 
-from screenshots.drawing import Painter
+from screenshots.drawing import Painter, reduced
 from screenshots.stage import DOWN, ENTER, ESCAPE, FOLDER, come_to_rest, demo_app, parser_for
 
-_FONT_SIZE = 15
+_FONT_SIZE, _COLOURS = 15, 127
 _LETTER_SECONDS, _STREAM_SECONDS = 0.07, 0.12
 
 
@@ -62,8 +62,7 @@ class Recording:
         sheet = Image.new("RGB", (some[0].width, some[0].height * len(some)))
         for at, frame in enumerate(some):
             sheet.paste(frame, (0, at * frame.height))
-        palette = sheet.quantize(255, Image.Quantize.MAXCOVERAGE)
-        first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in self._frames)
+        first, *rest = reduced(self._frames, sheet, _COLOURS)
         durations = [round(seconds * 1000) for seconds in self._seconds]
         first.save(path, save_all=True, append_images=rest, duration=durations, loop=0, optimize=True)
 
@@ -81,7 +80,7 @@ def main_loop(film):
     film.type("wifi dropping overnight", 3)
     film.caption = "Land on the line, also inside a diff or a command"
     film.press("\x15", 0.2)
-    film.type("client_max_body_size", 0.6)
+    film.type("buffering", 0.6)
     film.press(ENTER, 2.5)
     film.caption = "Answer it, and approve each change"
     film.press("c", 0.5)

@@ -5,9 +5,7 @@ Needs Pillow, fontconfig, and the DejaVu and Noto Sans CJK fonts.
 
 from pathlib import Path
 
-from PIL import Image
-
-from screenshots.drawing import Painter
+from screenshots.drawing import Painter, reduced
 from screenshots.stage import DOWN, ENTER, ESCAPE, FOLDER, come_to_rest, demo_app, parser_for, press
 
 _FONT_SIZE = 20
@@ -50,7 +48,8 @@ def main():
         for name in (name for name in SCENES if name in options.names or not options.names):
             press(terminal, *SCENES[name])
             come_to_rest(terminal)
-            picture = painter.paint(terminal.screen).quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+            whole = painter.paint(terminal.screen)
+            (picture,) = reduced([whole], whole, 256)
             picture.save(options.out / f"{name}.png", optimize=True)
             press(terminal, *["z"] * SCENES[name].count("z"), *_HOME)
 

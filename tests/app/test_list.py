@@ -136,7 +136,7 @@ async def test_rows_are_grouped_by_date_and_paging_and_clicking_pass_the_heading
     history.clock = time.time() - 200
     history.session("new", "hello", title=title, estimated_cost_usd=12.5)
     async with running(history.home, size=(120, 16)) as ui:
-        assert "╭ Today" in ui.text() and "Cost ─ When" in ui.text()
+        assert "╭ Today" in ui.text() and "Cost   When" in ui.text()
         assert f"{title} $12.50" in ui.cursor_line()
         seen = ui.list_text()
         for _page in range(7):

@@ -8,19 +8,21 @@ from hermes_tui.ui.panes.reader.pane import ReaderPane
 def _in_list(listing: ListPane) -> dict[str, str]:
     if listing.marked:
         tidying = {"archive": _("archive"), "pin": _("pin"), "tag": _("tag")}
-        return {"mark": _("mark"), "export": "", **tidying, "mark_all": _("none"), "back": _("unmark")}
+        return {"mark": _("mark"), "export": "", **tidying, "back": _("unmark")}
     if listing.offer:
         return {"read": _("try this"), "search": "", "back": _("clear")}
     hints = {"read": _("runs") if listing.key in listing.results.jobs else "", "search": ""}
     if listing.request.query.has_text:
         hints |= {"next_hit": "", "ranking": _("best first") if listing.request.newest_first else _("newest first")}
     hints |= {"continue": "", "mark": _("mark"), "activity": "", "stats": "", "review": "", "export": "", "lineage": ""}
-    return hints | {"sort": _("sort"), "next_tab": _("source"), "back": _("clear")}
+    hints |= {"sort": _("sort"), "next_tab": _("source"), "related": _("related"), "new_chat": _("new chat")}
+    return hints | {"pin": _("pin"), "archive": _("archive"), "palette": _("commands"), "back": _("clear")}
 
 
 def _in_reader() -> dict[str, str]:
     hints = {"unfold": "", "next_hit": "", "continue": "", "edit": _("edit"), "fork": _("fork"), "copy": ""}
-    return hints | {"find": _("find"), "outline": "", "activity": "", "lineage": "", "export": ""}
+    hints |= {"find": _("find"), "outline": "", "activity": "", "lineage": "", "export": ""}
+    return hints | {"tools": _("all calls"), "stats": "", "search": "", "review": "", "palette": _("commands")}
 
 
 def leading_hints(listing: ListPane, reader: ReaderPane) -> dict[str, str]:

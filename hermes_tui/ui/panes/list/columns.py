@@ -21,7 +21,7 @@ class Column(NamedTuple):
     name: ColumnName
     label: str
     cells: int
-    """With the space before it."""
+    """With the gap before it."""
     gives_way: bool
 
 
@@ -30,7 +30,7 @@ def columns_for(cells: int, order: Order, share_cells: int = 0) -> list[Column]:
     sorted_by = "cost" if share_cells else _SORTED_BY.get(order, "when")
     wanted: list[tuple[ColumnName, str, int]] = [
         ("model", _("Model"), 19),
-        ("source", _("Source"), 9),
+        ("source", _("Source"), 8),
         ("size", _("Tokens") if order == "tokens" else _("Messages"), 5),
         ("cost", _("Share") if share_cells else _("Cost"), share_cells or _COST_CELLS),
         ("when", _("Started") if order == "start" else _("When"), width(day_and_month(date(2000, 12, 28)))),
@@ -42,7 +42,8 @@ def columns_for(cells: int, order: Order, share_cells: int = 0) -> list[Column]:
     for column in [each for each in columns if each.gives_way]:
         if cells - sum(each.cells for each in columns) < TITLE_CELLS:
             columns.remove(column)
-    return columns
+    has_air = cells - sum(each.cells + 1 for each in columns) >= TITLE_CELLS
+    return [each._replace(cells=each.cells + has_air) for each in columns]
 
 
 def short_cost(usage: Usage) -> str:

@@ -36,9 +36,9 @@ class RowLook(NamedTuple):
 
 def _states(conversation: Conversation, job: CronJob | None, colours: Colours) -> Spans:
     if job:
-        return [span(f" {ngettext('{n} run', '{n} runs', job.runs)}", colours.accent)]
-    states = [span(f" {_('kept')}", colours.good)] if conversation.kept else []
-    return states + ([span(f" {_('archived')}", colours.warning)] if conversation.archived else [])
+        return [span(f"  {ngettext('{n} run', '{n} runs', job.runs)}", colours.accent)]
+    states = [span(f"  {_('kept')}", colours.good)] if conversation.kept else []
+    return states + ([span(f"  {_('archived')}", colours.warning)] if conversation.archived else [])
 
 
 def _cell(column: Column, conversation: Conversation, job: CronJob | None, share: str, look: RowLook) -> Segment:
@@ -116,7 +116,10 @@ def snippet_line(snippet: Snippet | None, terms: Sequence[Term], look: RowLook, 
     name, style = _speaker(snippet, colours, by_subagent=by_subagent)
     speaker = "  " + _("{speaker}: ").format(speaker=clip(name, max(8, look.cells // 4)))
     fitted = fit_snippet(plain_snippet(snippet, terms), max(1, look.cells - width(speaker)), whole_words=True)
-    return [span(speaker, style), *painted([span(fitted.text, colours.quiet)], fitted.highlights, colours.match)]
+    return [
+        span(speaker, style),
+        *painted([span(fitted.text, colours.quiet)], fitted.highlights, colours.plain + colours.match),
+    ]
 
 
 def heading_line(title: str, remark: str, cells: int, colours: Colours) -> Spans:
@@ -130,7 +133,7 @@ def border_line(title: str, look: RowLook, border: Style, *, labelled: bool) -> 
     labels: Spans = []
     for column in look.columns if labelled else ():
         gap = column.cells - width(column.label)
-        rule = "─" * (gap - 1) if not labels else f" {'─' * (gap - 2)}" if gap > 2 else " " * (gap - 1)
+        rule = (" " if labels else "─") * (gap - 1)
         labels += [span(f"{rule} ", border), span(column.label, look.colours.quiet)]
     start = clipped([span(f" {title} ", look.colours.primary + look.colours.strong)], look.cells + 1 - width_of(labels))
     rule = "─" * (look.cells + 1 - width_of([*start, *labels]))
