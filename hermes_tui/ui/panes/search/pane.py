@@ -59,7 +59,7 @@ class SearchPane(TextBox):
 
     def _show_search_hint(self) -> None:
         self.placeholder = f"{self.app.keymap.shown('search')} " + _(
-            "Search, describe what you remember, or filter with source: after: ran:"
+            "Search, describe it, or filter with source: after: ran:"
         )
 
     @property
