@@ -8,7 +8,7 @@ from rich.style import Style
 from textual.color import Color, ColorParseError, Lab, lab_to_rgb, rgb_to_lab
 
 _HUES = {"cli": 140, "telegram": 250, "discord": 305, "slack": 10, "cron": 80, "tui": 195}
-_SERIES_HUES = (250, 80, 165, 335, 205, 35)
+_SERIES_HUES = (255, 70, 155, 350, 300, 110)
 SERIES = len(_SERIES_HUES)
 _OTHER_HUES = (45, 110, 165, 220, 280, 335)
 
@@ -63,7 +63,10 @@ class Colours:
     def series(self, number: int) -> Style:
         """For the layers of a chart. Neighbours are far apart in hue."""
         named = (self.primary, self.warning, self.good, self.secondary, self.error, self.accent)
-        return _tinted(self._tone, _SERIES_HUES[number]) if self._tone else named[number]
+        if self._tone is None:
+            return named[number]
+        # A light theme's text is too dark for areas that are to be told apart.
+        return _tinted(Lab(max(self._tone.L, 54), 42, 0), _SERIES_HUES[number])
 
 
 def _tinted(tone: Lab, hue: int) -> Style:
