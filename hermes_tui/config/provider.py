@@ -205,7 +205,7 @@ class ProfileConfig:
         override = override or own_url
         # Hermes' sample file names OpenRouter's address, so it stands in many a profile that never chose it.
         is_sample = same_endpoint(url, KNOWN["openrouter"].base_url)
-        if not url or is_sample or name == "openrouter" or name != slug(self._setting("provider")):
+        if not url or is_sample or name in ("openrouter", "xai") or name != slug(self._setting("provider")):
             return override
         if name == "anthropic":
             is_anthropics = is_hosted_at(checked_url(url), "anthropic.com", "claude.com", "azure.com")

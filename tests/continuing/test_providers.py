@@ -1,6 +1,7 @@
 """A run over each protocol: what is sent, what is stored, and every way in which a provider fails."""
 
 import json
+import re
 import socket
 import threading
 
@@ -9,6 +10,7 @@ import pytest
 from hermes_tui.agent.events import CallFinished, InputStored, ReasoningDelta, TextDelta
 from hermes_tui.config.settings import Price
 from tests.continuing.driver import extends, system_prompt, texts, until
+from tests.support.history import call
 from tests.support.model_server import Step
 
 USAGE = "input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, api_call_count"
@@ -147,6 +149,8 @@ async def test_content_may_arrive_as_parts(agent, server):
         ({"cached_tokens": 30, "prompt_tokens_details": None}, (70, 9, 30, 0, 0, 1)),
         ({"prompt_tokens_details": {"cached_tokens": 30, "cache_write_tokens": 20}}, (50, 9, 30, 20, 0, 1)),
         ({"completion_tokens_details": {"reasoning_tokens": 4}}, (100, 9, 0, 0, 4, 1)),
+        ({"total_tokens": 309}, (100, 209, 0, 0, 200, 1)),
+        ({"total_tokens": 109, "completion_tokens_details": {"reasoning_tokens": 4}}, (100, 9, 0, 0, 4, 1)),
     ],
 )
 async def test_usage_is_stored_in_hermes_meaning(agent, history, server, reported, stored):
@@ -283,3 +287,57 @@ async def test_a_reply_without_text_is_not_delivered(agent, server, protocol, st
 
 async def test_the_models_of_the_endpoint_are_listed(agent, protocol):
     assert await agent.engines.models() == ["other-model", "test-model"]
+
+
+async def test_openrouters_charge_is_stored_as_the_actual_cost(agent, history, server):
+    server.configure(history.home, provider="openrouter")
+    (history.home / ".env").write_text(f"OPENROUTER_API_KEY=test-key\nOPENROUTER_BASE_URL={server.url}")
+    history.sql("UPDATE sessions SET estimated_cost_usd = 1, cost_status = 'estimated'")
+    counts = {"prompt_tokens": 9, "completion_tokens": 1, "cost_details": {"upstream_inference_cost": 0.5}}
+    server.script = [
+        Step("a", usage={**counts, "cost": 0.25}),
+        Step("b", usage={**counts, "cost": 0.125, "is_byok": True}),
+    ]
+    await agent.send()
+    await agent.send()
+    assert [event.usage.actual for event in agent.seen(CallFinished)] == [0.25, 0.625]
+    assert agent.archive.family("a").conversation.usage.cost == 1.875
+    assert history.sql("SELECT actual_cost_usd, cost_status FROM sessions") == [(1.875, "actual")]
+
+
+async def test_another_servers_cost_field_is_not_taken_for_dollars(agent, server):
+    server.script = [Step("a", usage={"prompt_tokens": 9, "cost": 700})]
+    await agent.send()
+    assert agent.seen(CallFinished)[0].usage.cost is None
+
+
+async def test_mistral_gets_its_own_kind_of_id_the_same_each_time(agent, history, server):
+    server.dialect = "mistral"
+    server.configure(history.home, default="Devstral-Small")
+    history.message("a", "user", "look")
+    history.message("a", "assistant", "", calls=[call("x", "toolu_01-abc"), call("x", "D681PevKs")])
+    server.script = [Step(calls=UNKNOWN_TOOL)]
+    assert (await agent.send()).outcome == "delivered"
+    assert (extends(*reversed(server.requests)), "D681PevKs" in str(server.requests)) == (True, True)
+    assert history.sql("SELECT tool_call_id FROM messages WHERE role = 'tool'") == [("call_1_0",)]
+
+
+async def test_a_query_in_the_address_stays_a_query(agent, history, server, protocol):
+    server.configure(history.home, protocol, base_url=f"{server.url}?api-version=7")
+    assert (await agent.send()).outcome == "delivered"
+    assert re.fullmatch(r"/v1/(chat/completions|messages|responses)\?api-version=7", server.paths[0])
+
+
+async def test_an_own_server_is_asked_for_its_window_unless_one_is_set(agent, history, server, protocol):
+    server.offered = [{"id": "other-model", "max_model_len": 1}, {"id": "test-model", "max_model_len": 32768}]
+    await agent.send()
+    assert agent.inspect("x").plan.context.window == 32768
+    server.configure(history.home, protocol, context_length=50_000)
+    await agent.send()
+    assert agent.inspect("x").plan.context.window == 50_000
+
+
+async def test_messages_may_come_whole(agent, history, server):
+    server.configure(history.home, "messages")
+    server.script = [Step(whole={"content": [{"type": "text", "text": "Half"}], "stop_reason": "max_tokens"})]
+    assert ((await agent.send()).outcome, history.rows("a")[-1]) == ("failed", ("assistant", "Half"))

@@ -36,7 +36,7 @@ def root(url):
     return url.replace("/v1beta/openai", "/v1beta").removesuffix("/v1")
 
 
-def differences(hermes, folder, profiles):
+def assert_same(hermes, folder, profiles):
     folders = [folder / "profiles-to-resolve" / str(number) for number in range(len(profiles))]
     for each, files in zip(folders, profiles, strict=True):
         each.mkdir(parents=True)
@@ -60,8 +60,12 @@ def differences(hermes, folder, profiles):
         if theirs.get("max_tokens", theirs["window"]) < theirs["window"] and not provider.output_limit:
             body = Context(provider, "System.", [], "full", 1000).prepare([Row(1, "user", "q")]).body
             compared["max_tokens"] = (body.get("max_tokens"), theirs["max_tokens"])
-        found += [f"{what} {pair}: {files}" for what, pair in compared.items() if pair[0] != pair[1]]
-    return found
+        found += [
+            f"{what} {pair}: {files['config.yaml']} {files['.env'][-60:]!r}"
+            for what, pair in compared.items()
+            if pair[0] != pair[1]
+        ]
+    assert not found, "\n".join(found)
 
 
 @pytest.fixture
@@ -77,10 +81,14 @@ def test_every_provider_by_every_name_and_variable(unused_hermes, theirs, tmp_pa
     for name, facts in theirs.items():
         chosen = {"default": "m", "provider": name}
         profiles += [profile(chosen, keys(variable) | AZURE) for variable in facts["keys"]]
-        profiles += [profile(chosen | {"provider": each} | left, everyones) for each in (name, *facts["aliases"])]
+        # Only under the alias `or` would Hermes heed an api_mode that was left behind at OpenRouter.
+        profiles += [
+            profile(chosen | {"provider": each} | (left if each != "or" else {}), everyones)
+            for each in (name, *facts["aliases"])
+        ]
         profiles += [profile(chosen, everyones | {facts["url_variable"] or "UNUSED": LAB})]
         profiles += [profile("m", keys(facts["keys"][-1]) | AZURE)] if name != "lmstudio" else []
-    assert differences(unused_hermes, tmp_path, profiles) == []
+    assert_same(unused_hermes, tmp_path, profiles)
 
 
 def test_every_model_that_hermes_offers_and_other_spellings(unused_hermes, theirs, tmp_path):
@@ -106,7 +114,7 @@ def test_every_model_that_hermes_offers_and_other_spellings(unused_hermes, their
         for model in (*facts["models"], *spellings.get(name, ()))
     ]
     assert len(profiles) > 200
-    assert differences(unused_hermes, tmp_path, profiles) == []
+    assert_same(unused_hermes, tmp_path, profiles)
 
 
 def test_the_forms_of_the_files(unused_hermes, tmp_path):
@@ -173,4 +181,4 @@ def test_the_forms_of_the_files(unused_hermes, tmp_path):
             on("openrouter"), variables, {"cache/openrouter_model_metadata.json": {"m": {"context_length": 44_000}}}
         ),
     ]
-    assert differences(unused_hermes, tmp_path, profiles) == []
+    assert_same(unused_hermes, tmp_path, profiles)

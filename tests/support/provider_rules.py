@@ -151,8 +151,9 @@ def sealed(body, thought):
 
 def _check_said(item):
     role, content = item.get("role"), item.get("content")
-    allowed = {"role", "content"} | ({"phase"} if role == "assistant" else set())
+    allowed = {"role", "content"} | ({"type", "phase"} if role == "assistant" else set())
     _require(role in ("user", "assistant") and content and set(item) <= allowed, "invalid message")
+    _require(role == "user" or "type" in item, "Cannot determine type of 'item'")
     for part in content if isinstance(content, list) else ():
         _require(role == "user" and part["type"] in ("input_text", "input_image"), f"invalid value: {part['type']}")
         _require(part.get("text") or _IMAGE_URL.fullmatch(part["image_url"]), "invalid image_url")

@@ -37,6 +37,12 @@ _LOWER_LIMITS = 3
 _OWN_SERVERS = ("custom", "lmstudio")
 
 
+class _PartialSummary(ProviderError):
+    def __init__(self, cause: ProviderError) -> None:
+        advice = _("The context policy “window” needs no summary.")
+        super().__init__(sentences(_("The summary is not whole, so it replaces nothing."), cause, advice))
+
+
 class ManagedModel:
     def __init__(
         self, client: Client, context: Context, journal: Journal, settings: Settings, emit: Callable[[Event], None]
@@ -47,6 +53,7 @@ class ManagedModel:
         self._settings = settings
         self._emit = emit
         self._underestimate = 1.0
+        self._summary_failed = False
         self._window_is_a_guess = not context.provider.context_length
 
     async def _prepare(self) -> Prepared:
@@ -67,10 +74,22 @@ class ManagedModel:
         if (is_tight or context.provider.name in _OWN_SERVERS) and await self._ask_for_window():
             prepared = await self._prepare()
         if context.wants_compression(prepared, self._underestimate):
-            await self.compress()
+            await self._compress_ahead(fits=prepared.tokens * self._underestimate < context.window)
             prepared = await self._prepare()
         prepared = await self._stream(context, lambda: self._journal.rows, prepared, reply)
         self._underestimate = max(1.0, min(1.5, reply.usage.prompt_tokens / max(1, prepared.tokens)))
+
+    async def _compress_ahead(self, *, fits: bool) -> None:
+        """While the context still fits, a model that writes no whole summary need not cost the user the reply."""
+        if fits and self._summary_failed:
+            return
+        try:
+            await self.compress()
+        except _PartialSummary as error:
+            if not fits:
+                raise
+            self._summary_failed = True
+            self._emit(Notice(str(error)))
 
     async def _stream(
         self, context: Context, rows: Callable[[], Sequence[Row]], prepared: Prepared, reply: ModelReply
@@ -145,7 +164,7 @@ class ManagedModel:
             try:
                 await self._stream(summariser, lambda: asked, summariser.prepare(asked), reply)
             except (CutOff, Refusal) as error:
-                raise ProviderError(sentences(_("The summary is not whole, so it replaces nothing."), error)) from error
+                raise _PartialSummary(error) from error
             finally:
                 if reply.ending or reply.spent.tokens:
                     await to_completion(lambda: self._journal.charge(self._charge(reply, "compression")))

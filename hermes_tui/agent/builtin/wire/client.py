@@ -67,6 +67,8 @@ class Client:
             if is_final or attempt == retries.RETRIES:
                 raise failure
             await self._wait_to_retry(error, failure, attempt, reply)
+        if self._provider.protocol == "responses":
+            self._notice_silent_cut(body, reply)
         self._require_whole(reply, asked_limit(body))
 
     async def _stream_once(self, body: bytes, reply: ModelReply) -> Exception | None:
@@ -101,6 +103,13 @@ class Client:
         await asyncio.sleep(seconds)
         if seconds >= _NOTICEABLE_SECONDS:
             reply.emit(Progress(_("Trying again.")))
+
+    def _notice_silent_cut(self, body: Body, reply: ModelReply) -> None:
+        """llama.cpp calls every response completed, so only the counts tell."""
+        if 0 < asked_limit(body) == reply.usage.output:
+            reply.end("max_output_tokens")
+        elif 0 < (self._windows or {}).get(body["model"], 0) <= reply.usage.tokens:
+            reply.end("model_context_window_exceeded")
 
     def _require_whole(self, reply: ModelReply, limit: int) -> None:
         if reply.ending == "done":

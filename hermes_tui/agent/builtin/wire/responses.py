@@ -50,7 +50,8 @@ def _assistant_messages(turn: ModelTurn) -> Iterator[responses.EasyInputMessageP
     if "".join("".join(map(_said, items)).split()) != "".join(turn.text.split()):
         items = [{"content": [{"text": turn.text}]}]
     for item in items:
-        message: responses.EasyInputMessageParam = {"role": "assistant", "content": _said(item)}
+        # OpenAI infers the type, but llama.cpp does not.
+        message: responses.EasyInputMessageParam = {"type": "message", "role": "assistant", "content": _said(item)}
         if item.get("phase") in _PHASES:
             message["phase"] = item["phase"]
         yield message
