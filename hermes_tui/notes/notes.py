@@ -136,6 +136,7 @@ class Notes:
         """For each conversation whose runs have recorded calls, a number that changes with them."""
         sql = "SELECT conversation, sum(length(calls)) FROM runs WHERE database = ? AND calls <> '[]' GROUP BY 1"
         return dict(self.file.read(sql, [self._database]))
+
     def runs(self, id_start: str) -> Iterator[RunRecord]:
         return self._runs("input_id BETWEEN ? AND ?", id_start, id_start + "\U0010ffff")
 
