@@ -43,6 +43,7 @@ def _subjects(listed: ListPane, reader: ReaderPane) -> Iterator[Subject]:
         whole, chain = ExportItem(layout.archive, layout.key.id), layout.family.conversation.chain
         if reader.range_start is not None and layout.groups:
             low, high = sorted(min(at, len(layout.groups) - 1) for at in (reader.range_start, reader.cursor))
+            high = layout.span(high)[-1]
             label = ngettext("The range of {n} message", "The range of {n} messages", high - low + 1)
             yield one(label, whole._replace(message_range=(layout.groups[low][0].id, layout.groups[high][-1].id)))
         yield one(_("This conversation"), whole)
@@ -77,10 +78,12 @@ def _to_folder(subject: Subject, options: ExportOptions, path: Path, progress: R
 
 def _as_text(subject: Subject, options: ExportOptions) -> str:
     parts, size = [], 0
-    for chunk in Batch(subject.items(), options).text():
+    for chunk in (batch := Batch(subject.items(), options)).text():
         parts.append(chunk)
         if (size := size + len(chunk)) > _LONGEST_COPY:
             raise UserError(_("That is too much for the clipboard. Export it to a file."))
+    if batch.left_out:
+        raise batch.left_out[0]
     return "".join(parts)
 
 
@@ -101,6 +104,10 @@ class Exports:
     @property
     def _folder(self) -> str:
         return str(self._app.settings.export_folder or self._app.preferences.get("export_folder") or ".")
+
+    @property
+    def usual_folder(self) -> Path:
+        return _absolute(self._folder)
 
     def offer(self) -> None:
         if not (subjects := list(_subjects(self._screen.list, self._screen.reader))):
@@ -125,7 +132,7 @@ class Exports:
     def save_copied_text(self) -> None:
         if not self._app.last_copied:
             raise UserError(_("Nothing has been copied yet."))
-        path = _absolute(self._folder) / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
+        path = self.usual_folder / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
         try:
             make_private_file(path).write_bytes(self._app.last_copied.encode())
         except OSError as error:
