@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import secrets
 import signal
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from typing import NamedTuple
 
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.system.log import handled, tolerating
-from hermes_tui.system.processes import HAS_PROC, Offspring, helper_command
+from hermes_tui.system.processes import HAS_PROC, Offspring, helper_command, marking_variable
 from hermes_tui.system.supervisor import LONGEST_ENDING_SECONDS
 
 _LOOK_SECONDS = 0.5
@@ -160,7 +159,7 @@ async def _watched(
     command: str | Sequence[str], folder: Path, environment: Mapping[str, str], seconds: float, limit: int
 ) -> Finished:
     """Where orphans cannot be adopted, they are known by an earlier look or by a variable that they inherited."""
-    variable = f"HERMES_TUI_COMMAND_{secrets.token_hex(8).upper()}"
+    variable = marking_variable()
     child = _Child(command, folder, {**environment, variable: "1"}, limit)
     child.close_input()
     offspring, deadline = Offspring(child.process.pid), time.monotonic() + seconds

@@ -115,8 +115,29 @@ class Offspring:
             for each in _all_processes()
             if born.get(each.pid) == each.born or (variable and _has_variable(each.pid, variable))
         ]
-        for process in doomed and (*doomed, *descendants(*(each.pid for each in doomed))):
-            process.send(getattr(signal, "SIGKILL", signal.SIGTERM))
+        _kill_families(doomed)
+
+
+def _kill_families(heads: list[LiveProcess]) -> None:
+    for process in heads and (*heads, *descendants(*(each.pid for each in heads))):
+        process.send(getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+def marking_variable() -> str:
+    """A name for the environment that tells one process's descendants from all others."""
+    return f"HERMES_TUI_MARK_{os.urandom(8).hex().upper()}"
+
+
+def _clock() -> float:
+    """Now, as `born` counts."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if HAS_PROC else time.time()
+
+
+def kill_orphans(variable: str, younger_than: float) -> None:
+    """Those with this variable that began in the last so many seconds, and have no parent with it."""
+    since = _clock() - younger_than
+    young = (each for each in _all_processes() if each.born >= since and _has_variable(each.pid, variable))
+    _kill_families([each for each in young if not _has_variable(each.parent, variable)])
 
 
 def is_running(pid: int, started_at: float | None = None) -> bool:
@@ -130,5 +151,4 @@ def is_running(pid: int, started_at: float | None = None) -> bool:
         return not isinstance(error, ProcessLookupError)
     if process is None or started_at is None:
         return process is not None
-    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) if HAS_PROC else 0
-    return abs(booted + process.born - started_at) < _CLOCK_SLACK_SECONDS
+    return abs(time.time() - _clock() + process.born - started_at) < _CLOCK_SLACK_SECONDS

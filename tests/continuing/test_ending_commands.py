@@ -13,7 +13,7 @@ import pytest
 
 from hermes_tui.agent import process
 from hermes_tui.system import processes
-from hermes_tui.system.processes import helper_command, is_running
+from hermes_tui.system.processes import helper_command, is_running, kill_orphans, marking_variable
 from tests.continuing.driver import until
 from tests.support.model_server import Step
 
@@ -73,6 +73,27 @@ async def test_a_command_may_tidy_up_and_is_stopped_even_if_we_are_killed():
         await until(pids)
         we.kill()
     await asyncio.wait_for(until(lambda: Path("tidied").exists() and not is_running(pids()[0])), 20)
+
+
+async def test_only_the_young_orphans_of_a_marked_process_are_killed(bystander, looks_by):
+    mark = marking_variable()
+    with subprocess.Popen(["sh"], stdin=subprocess.PIPE, bufsize=0, env={**os.environ, mark: "1"}) as parent:
+
+        async def start(line):
+            count = len(pids())
+            parent.stdin.write(f"{line}\n".encode())
+            await until(lambda: len(pids()) > count)
+
+        await start(f"({SLEEPER} &)")
+        await asyncio.sleep(0.3)
+        began = time.monotonic() - 0.02
+        await start(f"(setsid {SLEEPER} &)")
+        await start(f"{SLEEPER} &")
+        kill_orphans(mark, time.monotonic() - began)
+        await asyncio.wait_for(until(lambda: not is_running(pids()[1])), 10)
+        survivors = list(filter(is_running, pids()))
+        processes.Offspring(parent.pid).kill(mark)
+    assert survivors == [pids()[0], pids()[2]]
 
 
 def test_a_process_is_told_from_a_zombie_and_from_an_earlier_one_with_its_pid(looks_by):
