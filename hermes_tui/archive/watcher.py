@@ -19,6 +19,7 @@ _POLL_SECONDS = 0.25
 _CLOSE_AFTER_SECONDS = 5
 _INDEX_HERE_BELOW = 1000
 _CATALOGUE_HERE_BELOW_BYTES = 50_000_000
+_LEDGER_AHEAD_ABOVE_BYTES = 5_000_000
 _RETRY_SECONDS = 30
 _COMPARE_WITHIN_SECONDS = 0.4
 
@@ -43,7 +44,7 @@ class Watcher:
         self._catalogued = threading.Event()
         self._stopping = False
         self._seen: object = None
-        self._indexed = False
+        self._indexed = self._has_built = False
         self._appending_since: float | None = None
         self._builder: subprocess.Popen[str] | None = None
         self._builder_failed_at = -float("inf")
@@ -105,6 +106,12 @@ class Watcher:
             self._indexed = False
         self._copying.look(stamp.hermes)
         self._indexed = self._indexed or self._index()
+        if (
+            self._indexed
+            and not self._has_built
+            and max(stamp.hermes.size, stamp.kept.size) > _LEDGER_AHEAD_ABOVE_BYTES
+        ):
+            self._start_builder()  # It brings the ledger up to date, so that the stats open at once.
 
     def _appends_first(self) -> bool:
         """New messages need not wait for the comparison of every session, which follows within a poll or two."""
@@ -164,6 +171,7 @@ class Watcher:
     def _start_builder(self) -> None:
         if self._builder is not None or self._stopping:
             return
+        self._has_built = True
         command = [*helper_command("hermes_tui.archive.builder"), str(self._archive.profile.database)]
         try:
             self._builder = subprocess.Popen(

@@ -105,6 +105,8 @@ class PanesScreen(BaseScreen[None]):
             parts += [found if results.final else f"{results.found:,}…", _("partial") if results.partial else ""]
             if results.seconds and self.size.width >= _TWO_PANES_FROM:
                 parts.append(f"{results.seconds * 1000:.0f} ms")
+        elif self.archive.profile.kind == "demo":
+            parts.append(_("Sample history"))
         return f" {' · '.join(filter(None, parts))} "
 
     def _status_line(self, cells: int) -> Spans:
