@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_tui.agent.builtin.context import turn_tokens
+from hermes_tui.agent.builtin.repair import ModelTurn
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Refused, too_many_attachments
 from hermes_tui.archive.archive import Archive
 from hermes_tui.history.attached import FILE, Attachment, block_of
@@ -96,6 +98,10 @@ def read_attachments(archive: Archive, paths: Sequence[str], folder: Path) -> li
     if len(paths := list(dict.fromkeys(paths))) > MAX_ATTACHMENTS:
         raise too_many_attachments()
     return [read_attachment(archive, path, folder) for path in paths]
+
+
+def tokens_of(attachment: Attachment) -> int:
+    return turn_tokens(ModelTurn("user", attachment.block, images=[attachment.image] if attachment.image else []))
 
 
 class Mentions(NamedTuple):

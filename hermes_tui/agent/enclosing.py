@@ -4,18 +4,16 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
-from hermes_tui.agent.attachments import cannot_attach
-from hermes_tui.agent.builtin.context import NEAR_LIMIT, turn_tokens
-from hermes_tui.agent.builtin.planning import make_plan
-from hermes_tui.agent.builtin.repair import ModelTurn
-from hermes_tui.agent.builtin.tools.approvals import Approvals
+from hermes_tui.agent.attachments import cannot_attach, tokens_of
+from hermes_tui.agent.builtin.context import NEAR_LIMIT
+from hermes_tui.agent.builtin.tools.key_guard import KeyFinder
 from hermes_tui.agent.builtin.tools.paths import is_credential
-from hermes_tui.agent.endpoints import config_folder, provider_for
+from hermes_tui.agent.endpoints import config_folder
 from hermes_tui.agent.events import Host, Question
+from hermes_tui.agent.inspection import plan_for
 from hermes_tui.agent.request import EngineName, Refused, Request
-from hermes_tui.agent.target import load_target
 from hermes_tui.archive.archive import Archive
-from hermes_tui.config.environment import secrets_of
+from hermes_tui.config.known_secrets import known_secrets
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.history.attached import Attachment
@@ -25,11 +23,6 @@ from hermes_tui.text.i18n import _
 
 _CLAUDE_IMAGE_CHARACTERS = 5 * 2**20
 """Anthropic's limit, which counts the encoded picture. Hermes shrinks a larger one itself."""
-_SHORTEST_SECRET = 8
-
-
-def tokens_of(attachment: Attachment) -> int:
-    return turn_tokens(ModelTurn("user", attachment.block, images=[attachment.image] if attachment.image else []))
 
 
 def dropped_parts(attachments: Sequence[Attachment]) -> list[str]:
@@ -41,10 +34,11 @@ def check_attachments(archive: Archive, settings: Settings, request: Request, en
     if not request.attachments:
         return
     try:
-        provider = provider_for(archive, settings, request.model)
+        plan = plan_for(archive, settings, request)
     except UserError as error:  # Hermes may have a login of its own, and the built-in engine says what is missing.
         handled(error)
         return
+    provider = plan.context.provider
     for each in request.attachments if engine == "builtin" else ():
         if each.image and provider.takes_images is False:
             raise cannot_attach(each.name, _("{model} takes no pictures").format(model=provider.model))
@@ -53,8 +47,6 @@ def check_attachments(archive: Archive, settings: Settings, request: Request, en
             raise cannot_attach(
                 each.name, _("{model} takes pictures of up to {size}").format(model=provider.model, size=limit)
             )
-    nobody_asked = Approvals(None, lambda: (archive, ""))
-    plan = make_plan(archive, settings, request, load_target(archive, request), provider, nobody_asked)
     needed, room = sum(map(tokens_of, request.attachments)), int(plan.context.window * NEAR_LIMIT)
     if plan.window_is_known and needed > room:
         reason = _("the attachments come to about {needed} tokens, and {model} has room for {room}")
@@ -65,11 +57,11 @@ def check_attachments(archive: Archive, settings: Settings, request: Request, en
 
 
 def _holding_keys(archive: Archive, attachments: Sequence[Attachment]) -> list[str]:
-    secrets = [each for each in secrets_of(config_folder(archive.profile)) if len(each) >= _SHORTEST_SECRET]
+    keys = KeyFinder(known_secrets(config_folder(archive.profile)))
     return [
         each.name
         for each in attachments
-        if each.path and (is_credential(Path(each.path).resolve(), ()) or any(key in each.block for key in secrets))
+        if keys.mask({"text": each.block})[1] or (each.path and is_credential(Path(each.path).resolve(), ()))
     ]
 
 

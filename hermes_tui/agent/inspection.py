@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from hermes_tui.agent.attachments import tokens_of
 from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Prepared, estimate_tokens
 from hermes_tui.agent.builtin.planning import RunPlan, make_plan
 from hermes_tui.agent.builtin.tools.approvals import Approvals
-from hermes_tui.agent.enclosing import tokens_of
 from hermes_tui.agent.endpoints import config_folder, provider_for
 from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.agent.target import load_target
@@ -48,7 +48,7 @@ class Inspection:
     """Each model call that the last input caused."""
 
 
-def _plan(archive: Archive, settings: Settings, request: Request) -> RunPlan:
+def plan_for(archive: Archive, settings: Settings, request: Request) -> RunPlan:
     provider = provider_for(archive, settings, request.model)
     nobody_asked = Approvals(None, lambda: (archive, ""))
     return make_plan(archive, settings, request, load_target(archive, request), provider, nobody_asked)
@@ -57,7 +57,7 @@ def _plan(archive: Archive, settings: Settings, request: Request) -> RunPlan:
 def destination_of(archive: Archive, settings: Settings, request: Request, engine: EngineName) -> Destination:
     session = archive.family(request.session).parts[-1] if request.session else None
     try:
-        plan = _plan(archive, settings, request)
+        plan = plan_for(archive, settings, request)
         provider, share = plan.context.provider, plan.preview("").tokens / plan.context.window
         found = Destination(provider.model, provider.shown_url, share, window=plan.context.window)
     except UserError as error:
@@ -77,12 +77,12 @@ def destination_of(archive: Archive, settings: Settings, request: Request, engin
 def window_for(archive: Archive, settings: Settings, request: Request) -> int:
     """With a login of Hermes' own, the model's window can only be assumed."""
     with tolerating(UserError):
-        return _plan(archive, settings, request).context.window
+        return plan_for(archive, settings, request).context.window
     return ASSUMED_WINDOW
 
 
 def inspect_request(archive: Archive, settings: Settings, request: Request) -> Inspection:
-    plan, text = _plan(archive, settings, request), request.content
+    plan, text = plan_for(archive, settings, request), request.content
     prepared, provider, family = plan.preview(text), plan.context.provider, plan.target.family
     attached = [(each.name, tokens_of(each)) for each in request.attachments]
     typed = estimate_tokens(request.text.strip())

@@ -8,6 +8,7 @@ from hermes_tui.agent.request import Refused, Request
 from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.history.appending import NewSession, Position, new_session_id
+from hermes_tui.history.lineage import fork_title
 from hermes_tui.history.records import Row, Session
 from hermes_tui.history.transcript import piece_of
 from hermes_tui.system.folders import make_private_folder
@@ -31,9 +32,8 @@ class Target:
     def new_session(self, source: str, model: str, system_prompt: str, cwd: str | None) -> NewSession:
         """The session for a fork of it, or for a new conversation."""
         parent = self.family and self.family.conversation
-        return NewSession(
-            new_session_id(), source, model, system_prompt, cwd, parent and parent.title, parent and parent.tip
-        )
+        title = fork_title(parent.title) if parent and parent.title else None
+        return NewSession(new_session_id(), source, model, system_prompt, cwd, title, parent and parent.tip)
 
 
 def folder_for(archive: Archive, family: Family | None) -> Path:

@@ -212,9 +212,9 @@ async def test_typing_ahead_never_answers_an_approval(chat, server, tmp_path):
         await ui.press("c", *"go", "enter", *"o")
         hold.set()
         await ui.see("Allow once")
-        await ui.press(*"k", "enter", *"gk", "enter")
+        await ui.press(*"k", "enter", *"gk", "enter", "enter")
         await ui.see("2 calls")
-        assert draft(ui) == "ok"
+        assert draft(ui) == "okgk"
     assert not (tmp_path / "work" / "made").exists()
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from hermes_tui.agent.builtin.wire.client import Client
 from tests.app.driver import running
 from tests.continuing.driver import texts
 from tests.support.model_server import Step
@@ -19,11 +20,19 @@ def chat(history, server):
     return history
 
 
-async def test_no_slip_takes_the_keys_from_a_draft_and_up_recalls_without_losing_it(chat):
+async def test_no_slip_takes_the_keys_from_a_draft_and_up_recalls_without_losing_it(chat, monkeypatch):
+    loaded_in = []
+    monkeypatch.setattr(
+        "hermes_tui.agent.builtin.engine.Client",
+        lambda provider: loaded_in.append(threading.current_thread()) or Client(provider),
+    )
     async with running(chat.home) as ui:
-        await ui.press("c", "x")
-        for slip in ("tab", "shift+tab", "escape", "ctrl+c", "pageup", "pagedown", "down", "ctrl+n", "ctrl+k"):
-            await ui.press(slip, "a")
+        await ui.press("c")
+        await ui.until(lambda: loaded_in)
+        assert loaded_in != [threading.current_thread()]
+        await ui.press("x")
+        slips = ("tab", "shift+tab", "escape", "ctrl+c", "pageup", "pagedown", "down", "ctrl+n", "escape")
+        await ui.press(*(key for slip in slips for key in (slip, "a")))
         assert (ui.draft(), ui.focus()) == ("x" + "a" * 9, None)
         seen = []
         for key in ("up", "up", "up", "down"):

@@ -36,7 +36,7 @@ def test_text_and_a_picture_are_sent_stored_shown_and_sent_again(chat, server):
 
     Path("notes.md").unlink()
     assert send("--regenerate", "--model", "other-model").status == 0
-    ((fork,),) = chat.sql("SELECT id FROM sessions WHERE id != 'a'")
+    ((fork,),) = chat.sql("SELECT id FROM sessions WHERE title = 'Greeting (fork)'")
     assert server.requests[1] == planned | {"model": "other-model"}
     assert chat.rows(fork) == chat.rows("a") and len(chat.rows("a")) == 4
 

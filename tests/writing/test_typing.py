@@ -1,5 +1,6 @@
 """Commands and completion, below the screen."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -55,3 +56,9 @@ def test_paths_complete_by_their_start_and_from_deeper_down():
     assert offered('@"my docs/') == ['@"my docs/a b.txt" ']
     assert offered("@.h") == ["@.hidden "]
     assert offered("me@read") == offered("`@read") == offered("@read ") == offered("@gone/") == []
+
+
+def test_the_manual_names_every_command_and_no_other():
+    manual = (Path(__file__).parents[2] / "docs/writer.md").read_text(encoding="utf-8")
+    rows = [line for line in manual.split("\n") if line.startswith("| `/")]
+    assert set(re.findall(r"`/(\w+)", "".join(rows))) == set(BY_NAME)

@@ -29,7 +29,7 @@ COMMANDS = (
     Command("detach", "detach", N_("Leave behind what was brought along"), "attachment"),
     Command("regenerate", "regenerate", N_("Answer the last prompt again, in a fork"), "model", aliases=("retry",)),
     Command("fork", "fork_here", N_("Send the next message in a fork"), aliases=("branch",)),
-    Command("queue", "queue", N_("Send this after the reply, without steering"), "text", needs_argument=True),
+    Command("queue", "queue", N_("Send this only after the reply"), "text", needs_argument=True),
     Command("context", "context", N_("Choose how a long history is sent"), "policy"),
     Command("compress", "compress", N_("Compress now"), aliases=("compact",)),
     Command("help", "help", N_("Help")),

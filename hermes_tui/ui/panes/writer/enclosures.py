@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from textual import work
 
-from hermes_tui.agent.attachments import Mentions, mentions_in, read_attachment, read_attachments
-from hermes_tui.agent.enclosing import tokens_of
+from hermes_tui.agent.attachments import Mentions, mentions_in, read_attachment, read_attachments, tokens_of
 from hermes_tui.agent.inspection import window_for
 from hermes_tui.agent.references import Reference, quoted
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Request, too_many_attachments

@@ -27,7 +27,7 @@ from hermes_tui.ui.widgets.text_view import TextView
 LONGEST_DRAFT = 200_000
 # In lines.
 _BORDER, _SMALLEST, _TALLEST_HEADER, _TALLEST_DRAFT, _TALLEST_MENU = 2, 6, 12, 10, 8
-_BARS, _QUESTION_LINES, _HEADER_BESIDE_QUESTION = 3, 6, 4
+_BARS, _HEADER_BESIDE_QUESTION = 3, 4
 
 
 class DraftBox(TextArea):
@@ -108,7 +108,7 @@ class WriterFrame(Vertical, inherit_bindings=False):
         self.menu.styles.height, self.menu.display = menu, menu > 0
         inside -= menu
         if question:
-            spare = inside - 1 - question.answer_lines - _QUESTION_LINES
+            spare = inside - 1 - question.lines_wanted(self.content_size.width)
             header = max(0, min(_HEADER_BESIDE_QUESTION, spare))
             for_reader = max(0, min(lines // 4, spare - header))
             # On a tiny screen, the draft and the border fall off the bottom first.

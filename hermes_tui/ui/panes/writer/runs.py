@@ -97,6 +97,10 @@ class RunsFrame(AssistedFrame):
             text = _("A run is waiting for your answer. Go to the conversation marked ? and press {key}.")
             self.app.say(text.format(key=self.app.keymap.shown("continue")), "warning")
 
+    def on_question_view_typed(self, event: QuestionView.Typed) -> None:
+        self.screen.set_focus(self.draft)
+        self.draft.insert(event.text, maintain_selection_offset=False)
+
     def on_question_view_answered(self, event: QuestionView.Answered) -> None:
         if run := self.current_run:
             self.runs[run].answer(event.question, event.answer)
@@ -202,6 +206,8 @@ class RunsFrame(AssistedFrame):
                 self.post_message(self.RowsStored())
                 if visible and isinstance(event, events.Steered):
                     self.remark(_("Hermes has passed your message on to the model."))
+                elif visible and self.display and run.request.attachments:
+                    self.find_destination()  # They are part of the context now.
             case events.StepStored():
                 self.post_message(self.RowsStored())
             case events.Waiting(goals):
