@@ -10,7 +10,6 @@ import sys
 import threading
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import replace
-from pathlib import Path
 
 from hermes_tui.agent.attachments import read_attachments
 from hermes_tui.agent.enclosing import check_attachments, dropped_parts
@@ -33,6 +32,7 @@ from hermes_tui.agent.inspection import window_for
 from hermes_tui.agent.references import Reference, quoted
 from hermes_tui.agent.request import MAX_INPUT, Request
 from hermes_tui.agent.resending import regenerating
+from hermes_tui.agent.target import working_folder
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.health import large_wal
 from hermes_tui.cli.opening import chosen_profile, opened
@@ -230,7 +230,7 @@ async def _send(archive: Archive, settings: Settings, request: Request, options:
 
 
 def _with_attachments(archive: Archive, settings: Settings, request: Request, options: Namespace) -> Request:
-    attachments = read_attachments(archive, options.attach, Path.cwd()) if options.attach else []
+    attachments = read_attachments(archive, options.attach, working_folder(None))
     if names := getattr(options, "with"):
         found = (family.at(named) for family, named in map(archive.find, names))
         references = [Reference(archive, family.conversation.id) for family in found]
