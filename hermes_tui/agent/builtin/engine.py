@@ -206,9 +206,9 @@ class _Attempt:
         except OSError as error:
             raise cannot_write(path, error) from error
         prompt = prompts.system_prompt(self._blank.model, self._plan.target.folder, path)
-        await to_completion(
-            lambda: journal.start_afresh(self._blank._replace(id=session_id, system_prompt=prompt, parent_id=None))
-        )
+        title = (family := self._plan.target.family) and family.conversation.title
+        fresh = self._blank._replace(id=session_id, system_prompt=prompt, parent_id=None, title=title)
+        await to_completion(lambda: journal.start_afresh(fresh))
         journal.archive.notes.approve(session_id, [read_subject(path)])
         return RunEnded(
             "delivered", _("A fresh conversation has begun. The hand-off note is in {path}.").format(path=path)
