@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image, ImageChops
 
 from screenshots.drawing import Painter, reduced
-from screenshots.stage import DOWN, ENTER, ESCAPE, FOLDER, come_to_rest, demo_app, parser_for
+from screenshots.stage import DOWN, ENTER, ESCAPE, FOLDER, come_to_rest, parser_for, running_app
 
 _FONT_SIZE, _COLOURS = 15, 127
 _LETTER_SECONDS, _STREAM_SECONDS = 0.07, 0.12
@@ -107,7 +107,7 @@ def main():
     parser = parser_for(__doc__, "120x32")
     parser.add_argument("--out", type=Path, default=FOLDER / "demo.gif")
     options = parser.parse_args()
-    with demo_app(options) as terminal:
+    with running_app(options) as terminal:
         main_loop(film := Recording(terminal))
     film.save(options.out)
     print(f"{options.out}: {options.out.stat().st_size // 1000} kB")

@@ -6,10 +6,11 @@ Needs Pillow, fontconfig, and the DejaVu and Noto Sans CJK fonts.
 from pathlib import Path
 
 from screenshots.drawing import Painter, reduced
-from screenshots.stage import DOWN, ENTER, ESCAPE, FOLDER, come_to_rest, demo_app, parser_for, press
+from screenshots.stage import DOWN, ENTER, ESCAPE, FOLDER, come_to_rest, parser_for, press, running_app
 
 _FONT_SIZE = 20
 _HOME = (ESCAPE,) * 4 + ("g",)
+_WELCOME = "welcome"
 _F4 = "\x1bOS"
 
 
@@ -30,27 +31,35 @@ SCENES = {
     "turns": (*_found("title:marathon"), "i", "]"),
     "export": ("e",),
     "help": ("?",),
+    "palette": ("\x10", "fold"),
     "inspector": ("c", _F4),
     "writer": ("c", "Remind me to raise the limit on staging too", ENTER),
 }
 
 
 def main():
+    known = [_WELCOME, *SCENES]
     parser = parser_for(__doc__, "120x36")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SCENES))
+    parser.add_argument("names", nargs="*", metavar="NAME", default=known, help=", ".join(known))
     parser.add_argument("--out", type=Path, default=FOLDER)
     options = parser.parse_args()
-    if unknown := set(options.names) - set(SCENES):
+    if unknown := set(options.names) - set(known):
         parser.error(f"there is no scene {unknown.pop()}")
     options.out.mkdir(parents=True, exist_ok=True)
     painter = Painter(_FONT_SIZE)
-    with demo_app(options) as terminal:
-        for name in (name for name in SCENES if name in options.names or not options.names):
+
+    def photograph(terminal, name):
+        come_to_rest(terminal)
+        whole = painter.paint(terminal.screen)
+        reduced([whole], whole, 256)[0].save(options.out / f"{name}.png", optimize=True)
+
+    if _WELCOME in options.names:
+        with running_app(options, on_demo=False) as terminal:
+            photograph(terminal, _WELCOME)
+    with running_app(options) as terminal:
+        for name in (name for name in SCENES if name in options.names):
             press(terminal, *SCENES[name])
-            come_to_rest(terminal)
-            whole = painter.paint(terminal.screen)
-            (picture,) = reduced([whole], whole, 256)
-            picture.save(options.out / f"{name}.png", optimize=True)
+            photograph(terminal, name)
             press(terminal, *["z"] * SCENES[name].count("z"), *_HOME)
 
 

@@ -49,7 +49,7 @@ def press(terminal, *keys):
 
 
 @contextmanager
-def demo_app(options):
+def running_app(options, *, on_demo=True):
     with tempfile.TemporaryDirectory(prefix="demo") as home:
         environment = {"HOME": home, "PATH": os.environ["PATH"], "LANG": "C.UTF-8", "PYTHONPATH": str(FOLDER.parent)}
         # It is always afternoon, so that today has its conversations.
@@ -58,9 +58,11 @@ def demo_app(options):
         settings = Path(home, "hermes-tui", "settings.toml")
         settings.parent.mkdir()
         settings.write_text(f'theme = "{options.theme}"\nlanguage = "{options.language}"\n')
-        subprocess.run([*PROGRAM, "--demo", "index"], env=environment, cwd=home, check=True, capture_output=True)
-        with Terminal([*PROGRAM, "--demo"], size=options.size, environment=environment, folder=home) as terminal:
-            terminal.wait_for("cron", 30)
+        command = [*PROGRAM, "--demo"] if on_demo else PROGRAM
+        if on_demo:
+            subprocess.run([*command, "index"], env=environment, cwd=home, check=True, capture_output=True)
+        with Terminal(command, size=options.size, environment=environment, folder=home) as terminal:
+            terminal.wait_for("╭", 30)
             come_to_rest(terminal)
             try:
                 yield terminal

@@ -67,14 +67,17 @@ def _plain(origin: Origin) -> str:
 
 
 @lru_cache(maxsize=256)
-def _plain_snippet(origin: Origin, terms: tuple[Term, ...]) -> Snippet | None:
-    text = "…" * origin.cut_before + _plain(origin).strip() + "…" * origin.cut_after
+def _plain_snippet(origin: Origin, terms: tuple[Term, ...], *, has_other_fields: bool) -> Snippet | None:
+    if (plain := _plain(origin)).split() == origin.text.split() and not has_other_fields:
+        return None
+    text = "…" * origin.cut_before + plain.strip() + "…" * origin.cut_after
     if not terms:
         return passage_at(None, text, 0)
     return (make_passage if origin.by_recall else make_snippet)(None, text, terms)
 
 
 def plain_snippet(snippet: Snippet, terms: Sequence[Term]) -> Snippet:
-    """As it is, if what matched would go too: a link's address, say."""
-    plain = snippet.origin and _plain_snippet(snippet.origin, tuple(terms) if snippet.highlights else ())
+    """As it is if there is nothing to take out, or if what matched would go too: a link's address, say."""
+    marked = tuple(terms) if snippet.highlights else ()
+    plain = snippet.origin and _plain_snippet(snippet.origin, marked, has_other_fields=" · " in snippet.text)
     return plain._replace(message_id=snippet.message_id) if plain else snippet

@@ -92,9 +92,10 @@ class Opening:
 
     async def _by_path(self) -> Archive | None:
         """A path that leads nowhere is offered again, to be put right."""
-        typed, text = "", _("The path of a state.db, a Hermes folder, a backup zip or an export")
+        typed: str | None = ""
+        text = _("The path of a state.db, a Hermes folder, a backup zip or an export")
         problem = ""
-        while typed := await self._app.push_screen_wait(text_prompt(_("Open"), problem or text, typed)) or "":
+        while typed := await self._app.push_screen_wait(text_prompt(_("Open"), problem or text, typed or "")):
             try:
                 return await self._at(existing_path(typed))
             except UserError as error:

@@ -33,7 +33,8 @@ def _group_of(moment: float, today: date) -> tuple[str, float]:
 
 def date_groups(moments: Sequence[float | None], today: date) -> dict[int, str]:
     """The first row of each group, and its name. `moments` are newest first, and end with those that are unknown."""
-    groups, row = {}, 0
+    groups: dict[int, str] = {}
+    row = 0
     while row < len(moments):
         if not (moment := moments[row]):
             return groups | {row: _("No date")}
@@ -43,7 +44,7 @@ def date_groups(moments: Sequence[float | None], today: date) -> dict[int, str]:
 
 
 def groups_of(results: Results) -> dict[int, str]:
-    """None unless the rows are in the order of time."""
+    """There are none unless the rows are in the order of time."""
     moments = results.moments
     if results.matches and results.request.newest_first:
         moments = [results.matches[key].last_active for key in results.keys]

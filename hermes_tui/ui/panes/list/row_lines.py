@@ -9,7 +9,6 @@ from rich.style import Style
 from hermes_tui.archive.results import ResultRow
 from hermes_tui.history.records import Conversation, CronJob
 from hermes_tui.query.language import Order
-from hermes_tui.query.plain_snippets import plain_snippet
 from hermes_tui.query.snippets import Snippet, fit_snippet, highlights
 from hermes_tui.query.terms import Term
 from hermes_tui.text.cells import clip, pad, width
@@ -110,6 +109,8 @@ def _speaker(snippet: Snippet, colours: Colours, *, by_subagent: bool) -> tuple[
 
 
 def snippet_line(snippet: Snippet | None, terms: Sequence[Term], look: RowLook, *, by_subagent: bool) -> Spans:
+    from hermes_tui.query.plain_snippets import plain_snippet  # The first frame does without.
+
     colours = look.colours
     if snippet is None:
         return [span("  " + _("The text that matched has been changed or deleted."), colours.quiet)]
