@@ -15,6 +15,8 @@ import threading
 import time
 from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -58,7 +60,8 @@ class Provider(ThreadingHTTPServer):
         ]
         sizes, model = [len(TOKEN.findall(piece)) for piece in pieces], body["model"]
         when, before = self.cached.get(model, (0, []))
-        same = len(os.path.commonprefix([before, pieces])) if self.now() - when < CACHE_SECONDS[model] else 0
+        before = before if self.now() - when < CACHE_SECONDS[model] else []
+        same = sum(1 for _same in takewhile(bool, map(eq, before, pieces)))
         prompt, read, output = sum(sizes), sum(sizes[:same]), len(TOKEN.findall(str(message)))
         if is_main:
             self.ahead += self.chance.uniform(2, 20)
@@ -133,7 +136,8 @@ def main() -> None:
     model = {"default": "no-cache", "provider": "custom", "base_url": url, "api_key": "none", "context_length": 128_000}
     config = {"model": model, "security": {"tirith_enabled": False, "allow_lazy_installs": False}}
     (options.home / "config.yaml").write_text(json.dumps(config))
-    time.time = provider.now  # Hermes' rows and Python's log records are both stamped by it.
+    # Hermes' rows and Python's log records are stamped by these.
+    time.time, time.time_ns = provider.now, lambda: int(provider.now() * 1e9)
     for name in CACHE_SECONDS:
         chat_for_a_month(provider, name, url)
     (options.home / "bill.json").write_text(json.dumps(provider.bill))

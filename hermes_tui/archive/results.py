@@ -49,12 +49,14 @@ class Results:
     def __init__(self, request: ListRequest, *, final: bool = True) -> None:
         self.request = request
         self.keys: list[ConversationKey] = []
+        self.moments: list[float | None] = []
+        """The time of each key, in a list that is sorted by it."""
         self.matches: dict[ConversationKey, Match] = {}
         self.jobs: dict[ConversationKey, CronJob] = {}
         self.rows: dict[ConversationKey, ResultRow | None] = {}
         """Those loaded so far. None stands for a conversation that has gone."""
         self.counts: Counter[str] = Counter()
-        """By source."""
+        """By source. A search with a limit may leave out those past it."""
         self.found = 0
         """With no limit and no `source`."""
         self.left_out = 0

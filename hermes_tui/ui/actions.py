@@ -37,6 +37,8 @@ SCOPE_TITLES = {
     "writer": N_("Writer"),
     "run": N_("Writer"),
     "stats": N_("Stats"),
+    "activity": N_("Activity"),
+    "review": N_("Review"),
     "lineage": N_("Lineage"),
     "choose": N_("Dialogs"),
     "form": N_("Export dialog"),
@@ -51,10 +53,13 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("find", "f,ctrl+f", N_("Find in this conversation")),
         Action("continue", "c", N_("Continue this conversation"), N_("continue")),
         Action("new_chat", "ctrl+n", N_("Start a new conversation")),
+        Action("bring_along", "@", N_("Bring this along with the next message")),
         Action("export", "e", N_("Export"), N_("export")),
         Action("lineage", "l", N_("Show the family tree"), N_("lineage")),
         Action("related", "m", N_("Show related conversations")),
         Action("stats", "s", N_("Show tokens and cost"), N_("stats")),
+        Action("activity", "d", N_("Show what the agent did: files, commands and failures"), N_("activity")),
+        Action("review", "w", N_("Show the week in review"), N_("week")),
         Action("details", "i", N_("Show this conversation's tokens and cost")),
         Action("parent", "<", N_("Go to the parent session")),
         Action("child", ">", N_("Go to the sub-agent or child session")),
@@ -91,13 +96,15 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
     ),
     "reader": (
         Action("unfold", "enter,space", N_("Fold or unfold this message"), N_("unfold")),
+        Action("raw", "x", N_("Show this message's tool calls as stored, or drawn"), N_("raw")),
+        Action("picture", "O", N_("Open the picture in the system's viewer")),
         Action("next_message", "J", N_("Next message")),
         Action("previous_message", "K", N_("Previous message")),
         Action("next_prompt", "]", N_("Next prompt")),
         Action("previous_prompt", "[", N_("Previous prompt")),
         Action("outline", "o", N_("Outline of prompts"), N_("outline")),
         Action("copy", "y,ctrl+c", N_("Copy the selection or this message"), N_("copy")),
-        Action("copy_code", "Y", N_("Copy a code block")),
+        Action("copy_code", "Y", N_("Copy a code block, or a part of a tool call")),
         Action("range", "v", N_("Start or drop a range to export")),
         Action("fork", "F", N_("Fork from this message")),
         Action("edit", "E", N_("Edit this prompt and resend it in a fork")),
@@ -120,20 +127,45 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
     "writer": (
         Action("send", "enter", N_("Send"), N_("send")),
         Action("newline", "ctrl+j,shift+enter,alt+enter", N_("New line"), N_("new line")),
+        Action("complete_draft", "tab,shift+tab", N_("Complete a path or a command")),
+        Action("earlier_input", "up", N_("Recall an earlier input")),
+        Action("later_input", "down", N_("Recall a later input")),
         Action("editor", "ctrl+g", N_("Compose in $EDITOR")),
         Action("engine", "f2", N_("Switch engine"), N_("engine")),
         Action("model", "f3", N_("Choose a model"), N_("model")),
         Action("inspect", "f4", N_("Inspect the next request"), N_("inspect")),
         Action("context", "f5", N_("Compress, hand off, or choose how history is sent"), N_("context")),
         Action("provider", "f6", N_("Enter an endpoint")),
+        Action("regenerate", "f7", N_("Answer the last prompt again, in a fork"), N_("regenerate")),
+        Action("regenerate_with", "f8", N_("Answer it again with another model")),
     ),
-    "run": (Action("leave_writer", "tab,shift+tab", N_("Go to the reader; a run goes on")),),
+    "run": (
+        Action("leave_writer", "tab,shift+tab", N_("Go to the reader; a run goes on")),
+        Action("to_reader", "ctrl+o", N_("Go to the reader, also from a draft")),
+    ),
     "stats": (
         Action("next_view", "right,],tab", N_("Next view"), N_("view")),
         Action("previous_view", "left,[,shift+tab", N_("Previous view")),
         Action("measure", "m", N_("Chart cost or tokens"), N_("cost/tokens")),
+        Action("stack", "c", N_("Stack the bars by model or by source"), N_("model/source")),
         Action("scope", "s", N_("The profile, the query or the conversation"), N_("scope")),
         Action("estimate", "e", N_("Estimate unpriced sessions"), N_("estimate")),
+    ),
+    "activity": (
+        Action("next_activity", "right,],tab", N_("Next view"), N_("view")),
+        Action("previous_activity", "left,[,shift+tab", N_("Previous view")),
+        Action("activity_scope", "s", N_("The profile, the query or the conversation"), N_("scope")),
+        Action("copy_call", "y", N_("Copy the command, the diff or the written file"), N_("copy")),
+        Action("preview_down", "J,space", N_("Scroll the details down"), N_("scroll details")),
+        Action("preview_up", "K", N_("Scroll the details up")),
+    ),
+    "review": (
+        Action("earlier_period", "left,[", N_("The period before"), N_("earlier")),
+        Action("later_period", "right,]", N_("The period after"), N_("later")),
+        Action("next_section", "tab", N_("Next section"), N_("section")),
+        Action("period_length", "m", N_("A week or a month"), N_("week/month")),
+        Action("export_review", "e", N_("Export the review as Markdown"), N_("export")),
+        Action("copy_review", "y", N_("Copy the review as Markdown"), N_("copy")),
     ),
     "lineage": (
         Action("to_parent", "left,h,<", N_("Go to the parent session"), N_("parent")),
@@ -154,7 +186,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
     ),
 }
 INNERMOST_FIRST = (
-    *("writer", "search", "list", "reader", "browse", "choose", "stats", "lineage", "form"),
+    *("writer", "search", "list", "reader", "browse", "choose", "stats", "activity", "review", "lineage", "form"),
     *("move", "run", "page", "global"),
 )
 Movement = Literal["down", "up", "page_down", "page_up", "top", "bottom"]
@@ -162,7 +194,7 @@ SCOPE_OF = {action.id: scope for scope, actions in ACTIONS.items() for action in
 _DEFAULTS = {action.id: action.keys.split(",") for actions in ACTIONS.values() for action in actions}
 _NEARLY_EVERYWHERE = {"move", "page", "global"}
 _TOGETHER = [{"browse", "list"}, {"browse", "reader"}, {"run", "writer"}]
-_TOGETHER += [{"choose", other} for other in ("stats", "lineage", "form", "run")]
+_TOGETHER += [{"choose", other} for other in ("stats", "activity", "review", "lineage", "form", "run")]
 _KEY = re.compile(
     r"((ctrl|shift|alt|super)\+)*(.|f[1-9]\d?|escape|enter|tab|space|backspace|insert|delete|home|end|pageup|pagedown"
     r"|left|right|up|down|slash|backslash|minus|plus|underscore|comma|[a-z]+(_[a-z]+)+)"

@@ -32,6 +32,7 @@ from hermes_tui.ui.screens.panes import PanesScreen
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
+    from hermes_tui.archive.activity import FoundCall
     from hermes_tui.ui.screens.exports import Exports
     from hermes_tui.ui.screens.stats import StatsLink
 
@@ -170,7 +171,7 @@ class BrowserScreen(PanesScreen):
 
     async def action_parent(self) -> None:
         await self._open_family()
-        self.reader.go_to_parent()
+        await self.reader.go_to_parent()
 
     async def action_child(self) -> None:
         await self._open_family()
@@ -237,21 +238,63 @@ class BrowserScreen(PanesScreen):
 
     def _follow_link(self, link: "StatsLink") -> None:
         if link.session:
-            self.reader.open_relative(link.session)
+            self.reader.open_relative(link.session, hit=link.turn)
         else:
             self.list.show_source("")
             self.search_for(link.query)
+            if link.shares:
+                self.list.show_shares(link.shares)
+
+    async def action_activity(self) -> None:
+        from hermes_tui.archive.activity import ActivityRequest
+        from hermes_tui.ui.screens.activity.screen import ActivityScope, ActivityScreen
+
+        await self.reader.arrived.wait()
+        archive, query, key = self.archive, self.list.request.query, self.reader.root_key()
+        asked = ActivityScope(self.search.query_text, ActivityRequest(query, only_matching=True))
+        scopes = [*[asked] * (not query.is_empty), ActivityScope(_("Profile {name}").format(name=archive.profile.name))]
+        if key and (key.archive is archive or self.reader.takes_keys):
+            title = key.id if self.reader.family and self.reader.family.is_subagent else self.reader.heading
+            own = ActivityScope(title, ActivityRequest(conversation=key.id))
+            scopes.insert(0 if self.reader.takes_keys else len(scopes), own)
+            archive, scopes = key.archive, scopes if key.archive is archive else [own]
+        self.app.ask(ActivityScreen(archive, scopes), self._land_on)
+
+    def action_review(self) -> None:
+        from hermes_tui.ui.screens.activity.review import ReviewScreen
+
+        screen = ReviewScreen(self.archive, self.list.request.query, self._need_exports().usual_folder)
+        self.app.ask(screen, self._land_on)
+
+    def _land_on(self, place: "str | FoundCall") -> None:
+        """In a conversation of this profile, or at a call."""
+        key, hit = (ConversationKey(self.archive, place), None) if isinstance(place, str) else (place.key, place.hit)
+        self.focus_pane(reader=True)
+        self.list.select(key)
+        self.reader.open(Visit(key.archive, key.id, hit=hit))
 
     async def action_continue(self) -> None:
+        from hermes_tui.ui.screens.bringing import bring_chosen
+
         await self.reader.arrived.wait()
         writer = await self.need_writer()
+        bring_chosen(self.list, self.reader, writer, continuing=True)
         if self.reader.shown:
             self.focus_pane(reader=True)
         await writer.open()
         if not writer.request().forks:
             self.reader.action_move("bottom")
 
+    async def action_bring_along(self) -> None:
+        from hermes_tui.ui.screens.bringing import bring_chosen_or_open
+
+        await self.reader.arrived.wait()
+        bring_chosen_or_open(self.list, self.reader, await self.need_writer())
+
     async def action_new_chat(self) -> None:
+        from hermes_tui.ui.screens.bringing import bring_chosen
+
+        bring_chosen(self.list, self.reader, await self.need_writer())
         self.focus_pane(reader=True)
         self.reader.clear(_("A new conversation"), blank=self.archive)
         await self.action_continue()
@@ -352,11 +395,14 @@ class BrowserScreen(PanesScreen):
 
         self.app.ask(text_prompt(_("Tags"), _("Words add tags; -word removes one.")), tag)
 
-    async def action_rename(self) -> None:
+    async def action_rename(self, title: str = "") -> None:
         from hermes_tui.ui.dialogs.ask import text_prompt
 
         archive, family = await self._open_family()
         archive.require_writable()
+        if title:
+            self._edit(partial(self._edits.rename, archive, family, title))
+            return
         prompt = text_prompt(_("Rename"), _("The new title"), one_line(family.conversation.title or ""))
         self.app.ask(prompt, lambda title: self._edit(partial(self._edits.rename, archive, family, title)))
 
