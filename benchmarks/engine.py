@@ -11,12 +11,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchmarks.measure import duration
+from hermes_tui.agent.builtin.wire.client import WIRES, Client
+from hermes_tui.agent.builtin.wire.reply import ModelReply
 from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.request import Request
 from hermes_tui.agent.target import load_target
 from hermes_tui.archive.append import Appender
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.profiles import Profile
+from hermes_tui.config.provider import Provider
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.history.appending import Charge, NewSession
 from hermes_tui.history.records import Row
@@ -26,6 +29,7 @@ from tests.support.model_server import ModelServer, Step
 
 REPEATS = 15
 TURN = [Row(0, "user", "上个月的发票 " + "question " * 15), Row(0, "assistant", "an answer " * 40)]
+DELTA = "an answer " * 10
 CHARGE = Charge(Usage(400, 50, 600, api_calls=1), "model", "custom", "")
 
 
@@ -68,6 +72,30 @@ async def _until_request(archive, server, session):
     return engine[0], statistics.median(engine), statistics.median(bare)
 
 
+async def _collecting(server, protocol, deltas):
+    """CPU seconds to gather a reply of that many deltas, each of 100 characters. The server's thread is left out."""
+    kind = {
+        "chat": {"choices": [{"delta": {"content": DELTA}}]},
+        "messages": {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": DELTA}},
+        "responses": {"type": "response.output_text.delta", "delta": DELTA},
+    }
+    end = {
+        "chat": {"choices": [{"delta": {}, "finish_reason": "stop"}]},
+        "messages": {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+        "responses": {"type": "response.completed", "response": {}},
+    }
+    client = Client(Provider("custom", "model", server.url, protocol))
+    for count in (1, deltas):  # The first builds the SDK's types.
+        server.receive = lambda *request, count=count: (Step(chunks=[*[kind[protocol]] * count, end[protocol]]), 1)
+        start, reply = time.thread_time(), ModelReply()
+        await client.stream({"model": "model"}, reply)
+    seconds = time.thread_time() - start
+    await client.close()
+    if len(reply.text) != deltas * len(DELTA):
+        raise RuntimeError("text was lost")
+    return seconds
+
+
 def _storing(archive, sessions):
     """Median seconds to store an input and its reply in each session, measured in turn."""
     writer, seconds = Appender(archive), {session: [] for session in sessions}
@@ -100,6 +128,9 @@ def main():
                 _row(f"Enter to request, {size:,} messages", median, "a bare POST of the body", bare)
             small, large = _storing(archive, [_conversation(archive, f"storing-{n}", n) for n in (20, 20_000)])
             _row("Storing a turn, 20,000 messages", large, "the same at 20 messages", small)
+        for protocol in WIRES:
+            short, long = (asyncio.run(_collecting(server, protocol, deltas)) for deltas in (10_000, 40_000))
+            _row(f"Collecting 40,000 deltas, {protocol} (CPU)", long, "10,000 deltas", short)
 
 
 if __name__ == "__main__":

@@ -262,10 +262,13 @@ class ProfileConfig:
         model, protocol = override.model or self.model, override.protocol or implied_protocol(url)
         return Provider("custom", model, url, protocol, key_advice=advice.format(path=settings_file()))
 
+    def _sent_name(self, model: str, found: Provider) -> str:
+        return protocol_spelling(provider_spelling(model, self._rules()), found.protocol, found.base_url)
+
     def _with_facts(self, found: Provider, override: ProviderSettings) -> Provider:
         """What stands under `model` is about the profile's own model, and says nothing of another."""
         config, written = self._config, override.model or self._default_model()
-        is_default = not override.base_url and self._default_model() in (written, found.model)
+        is_default = not override.base_url and found.model == self._sent_name(self._default_model(), found)
         entries = [*self._entries_at(found.base_url), config.entry(found.name) if found.name != "custom" else {}]
         described = [config.model] if is_default else []
         described += [models_of(entry).get(name, {}) for entry in entries for name in (written, found.model)]

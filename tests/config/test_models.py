@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 import pytest
 
@@ -64,8 +65,8 @@ def test_a_model_gets_its_providers_spelling_and_protocol(config, provider, writ
 
 
 def test_where_a_window_comes_from(config):
-    def window(model, files, **override):
-        return chosen(config(model, files, providers={"lab": lab}), **override).context_length
+    def window(table, files, **override):
+        return chosen(config(table, files, providers={"lab": lab}), **override).context_length
 
     lab = {"api": LAB, "models": [{"id": "listed", "context_length": 55_000}, "bare", {"id": []}]}
     glm, both = {"default": "z-ai/glm-x", "provider": "zai"}, CATALOGUE | LEARNT
@@ -148,3 +149,10 @@ def test_the_top_level_fills_gaps_and_variables_expand_in_the_body(config):
     model = {"name": "m", "extra_body": {"user": ["${LM_API_KEY}"]}}
     found = chosen(config(model, provider="custom", api_base=LAB, context_length=70_000))
     assert (found.base_url, found.context_length, found.extra_body) == (LAB, 70_000, {"user": ["key-of-LM_API_KEY"]})
+
+
+def test_the_manual_lists_every_provider_with_its_variables():
+    lines = (Path(__file__).parents[2] / "docs/providers.md").read_text(encoding="utf-8").splitlines()
+    for name, known in KNOWN.items():
+        row = next(line for line in lines if line.startswith(f"| `{name}`"))
+        assert all(f"`{variable}`" in row for variable in (*known.key_variables, *known.url_variable.split()))

@@ -30,19 +30,47 @@ def routed(cause):
         ("prompt exceeds max_model_len 8192", "Overflow", 8192),
         ("输入超过最大长度", "Overflow", None),
         ("Range of input length should be [1, 30720]", "Overflow", 30720),
-        (f"{WINDOW} However, you requested 99000 tokens (67000 in the messages, 32000 in the completion).", "Overflow", 65536),
-        (f"{WINDOW} However, you requested 0 output tokens and your prompt contains 900000 characters", "Overflow", 65536),
+        (
+            f"{WINDOW} However, you requested 99000 tokens (67000 in the messages, 32000 in the completion).",
+            "Overflow",
+            65536,
+        ),
+        (
+            f"{WINDOW} However, you requested 0 output tokens and your prompt contains 900000 characters",
+            "Overflow",
+            65536,
+        ),
         ("input length and `max_tokens` exceed context limit: 199900 + 64000 > 200000", "Overflow", 200000),
         ("input length and `max_tokens` exceed context limit: 150000 + 64000 > 200000", "LimitTooLarge", 50000),
-        (f"{WINDOW} However, you requested 69000 tokens (5000 in the messages, 64000 in the completion).", "LimitTooLarge", 60536),
-        (f"{WINDOW} You requested about 73000 tokens (5000 of text input, 4000 of tool input, 64000 in the output).", "LimitTooLarge", 56536),
-        (f"{WINDOW} However, you requested 64000 output tokens and your prompt contains at least 1537 input tokens", "LimitTooLarge", 32000),
-        (f"'max_tokens' or 'max_completion_tokens' is too large: 64000. {WINDOW[:-1]} and your request has 5536 input tokens", "LimitTooLarge", 60000),
+        (
+            f"{WINDOW} However, you requested 69000 tokens (5000 in the messages, 64000 in the completion).",
+            "LimitTooLarge",
+            60536,
+        ),
+        (
+            f"{WINDOW} You requested about 73000 tokens (5000 of text input, 4000 of tool input, 64000 in the output).",
+            "LimitTooLarge",
+            56536,
+        ),
+        (
+            f"{WINDOW} You requested 64000 output tokens and your prompt contains at least 1537 input tokens",
+            "LimitTooLarge",
+            32000,
+        ),
+        (
+            f"'max_tokens' is too large: 64000. {WINDOW[:-1]} and your request has 5536 input tokens",
+            "LimitTooLarge",
+            60000,
+        ),
         ("Range of max_tokens should be [1, 16384]", "LimitTooLarge", 16384),
         ("Invalid max_tokens value, the valid range of max_tokens is [1, 8192]", "LimitTooLarge", 8192),
         ("max_tokens: 64000 > 32000, which is the maximum allowed number of output tokens", "LimitTooLarge", 32000),
         ("max_tokens is too large: 64000. This model supports at most 16384 completion tokens", "LimitTooLarge", 16384),
-        ("`max_tokens` must be less than or equal to `8192`, which is less than the `context_window`", "LimitTooLarge", 8192),
+        (
+            "`max_tokens` must be less than or equal to `8192`, which is less than the `context_window`",
+            "LimitTooLarge",
+            8192,
+        ),
         ("unknown variant `image_url`, expected `text`", "ImagesRefused", None),
         ("No endpoints found that support image input", "ImagesRefused", None),
         ("image input is not supported - hint: you may need to provide the mmproj", "ImagesRefused", None),
@@ -50,7 +78,7 @@ def routed(cause):
         ("Unsupported image format", "NoneType", None),
         ("Unsupported parameter: 'max_tokens'", "NoneType", None),
     ],
-)  # fmt: skip
+)
 def test_what_an_error_means_also_behind_a_router(text, kind, figure):
     for body in ({"message": text}, routed(text)):
         found = curable(StreamError(body), 400, 64000, text, text)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from textual.binding import Binding, BindingType
 from textual.widget import Widget
 
-from hermes_tui.config.known_providers import vendor_variable
+from hermes_tui.config.known_providers import KNOWN, provider_at, vendor_variable
 from hermes_tui.config.provider import checked_url
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
@@ -61,7 +61,7 @@ class ProviderForm(Dialog[ProviderSettings]):
         earlier_url, earlier_variable = self._key_is_for
         with tolerating(ValueError):
             if urlsplit(url).netloc != urlsplit(earlier_url).netloc and box.value == earlier_variable:
-                box.replace_all(vendor_variable(url))
+                box.replace_all(KNOWN[name].key_variables[0] if (name := provider_at(url)) else vendor_variable(url))
             self._key_is_for = (url, box.value)
 
     def on_descendant_focus(self) -> None:
