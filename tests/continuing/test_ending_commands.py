@@ -75,7 +75,7 @@ async def test_a_command_may_tidy_up_and_is_stopped_even_if_we_are_killed():
     await asyncio.wait_for(until(lambda: Path("tidied").exists() and not is_running(pids()[0])), 20)
 
 
-async def test_only_the_young_orphans_of_a_marked_process_are_killed(bystander, looks_by):
+async def test_only_the_young_orphans_of_a_marked_process_are_killed(bystander):
     mark = marking_variable()
     with subprocess.Popen(["sh"], stdin=subprocess.PIPE, bufsize=0, env={**os.environ, mark: "1"}) as parent:
 
