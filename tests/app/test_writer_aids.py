@@ -55,7 +55,7 @@ async def test_files_and_conversations_go_along_and_the_header_says_so_first(cha
         await ui.press("enter")
         await ui.see("picture. Nothing was")
         assert ui.draft() == "see @data.bin " and not server.requests
-        await ui.press("ctrl+u", *"see @no", "enter")
+        await ui.press("ctrl+u", *"/queue see @no", "enter")
         for line in ("+ notes.txt · ", "+ “Dogs” · ", "+ “Cats” · "):
             await ui.see(line)
         await ui.press("enter")

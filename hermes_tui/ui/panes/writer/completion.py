@@ -104,7 +104,7 @@ def complete_command(text: str, values: Callable[[Argument], Sequence[Offer]]) -
         return Completion(
             offers, len(text), not whole.needs_argument if whole else bool(name) and os.path.lexists(text)
         )
-    if not (command := BY_NAME.get(name.lower())):
+    if not (command := BY_NAME.get(name.lower())) or command.argument == "text":
         return Completion()
     words = typed.casefold().split()
     offers = [

@@ -14,7 +14,7 @@ from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.results import ConversationKey
 from hermes_tui.errors import UserError
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.panes.writer.assistance import AssistedFrame
 from hermes_tui.ui.panes.writer.drafts import Drafts
@@ -26,6 +26,7 @@ from hermes_tui.ui.workers import shows_errors
 
 _FRAME_SECONDS = 0.05
 _QUEUED_SHOWN = 3
+_STEERED = N_("Hermes has passed your message on to the model.")
 
 
 class RunsFrame(AssistedFrame):
@@ -205,7 +206,7 @@ class RunsFrame(AssistedFrame):
                 self.drafts.release(run)
                 self.post_message(self.RowsStored())
                 if visible and isinstance(event, events.Steered):
-                    self.remark(_("Hermes has passed your message on to the model."))
+                    self.remark(_(_STEERED))
                 elif visible and self.display and run.request.attachments:
                     self.find_destination()  # They are part of the context now.
             case events.StepStored():
@@ -263,6 +264,7 @@ class RunsFrame(AssistedFrame):
         elif not visible and (ended.reason or ended.reply or run.request.text):
             self.app.say(ended.reason or _("A reply has arrived in another conversation."))
         if visible and self.display:
+            self.remark("" if self.remarked == _(_STEERED) else self.remarked)
             self.retitle()
             self.redraw()
             self.find_destination()
