@@ -31,7 +31,7 @@ SCENES = {
     "turns": (*_found("title:marathon"), "i", "]"),
     "export": ("e",),
     "help": ("?",),
-    "palette": ("\x10", "fold"),
+    "palette": ("\x10",),
     "inspector": ("c", _F4),
     "writer": ("c", "Remind me to raise the limit on staging too", ENTER),
 }

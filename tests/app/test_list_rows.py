@@ -47,7 +47,7 @@ def test_a_time_says_what_its_heading_does_not():
         (76, "activity", "Source Messages Cost When"),
         (56, "activity", "Cost When"),
         (40, "activity", "When"),
-        (40, "cost", "Cost When"),
+        (40, "cost", "Cost"),
         (56, "tokens", "Tokens When"),
     ],
 )

@@ -35,10 +35,7 @@ def columns_for(cells: int, order: Order, share_cells: int = 0) -> list[Column]:
         ("cost", _("Share") if share_cells else _("Cost"), share_cells or _COST_CELLS),
         ("when", _("Started") if order == "start" else _("When"), width(day_and_month(date(2000, 12, 28)))),
     ]
-    columns = [
-        Column(name, label, 1 + max(least, width(label)), name not in (sorted_by, "when"))
-        for name, label, least in wanted
-    ]
+    columns = [Column(name, label, 1 + max(least, width(label)), name != sorted_by) for name, label, least in wanted]
     for column in [each for each in columns if each.gives_way]:
         if cells - sum(each.cells for each in columns) < TITLE_CELLS:
             columns.remove(column)

@@ -417,7 +417,7 @@ class ListPane(Rows):
             return self._groups[firsts[max(0, bisect_right(firsts, row - (line == HEADING)) - 1)]]
         if self.request.query.has_text:
             return _("Newest first") if self.request.newest_first else _("Best first")
-        return _(_ORDER_NAMES["cost" if self._shares else self.request.order])
+        return f"↓ {_(_ORDER_NAMES['cost' if self._shares else self.request.order])}"
 
     def top_border(self, cells: int, style: Style) -> Spans:
         labelled = bool(self.results.keys or self.closest)
