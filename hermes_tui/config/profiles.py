@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from hermes_tui.config.files import read_config_text
 from hermes_tui.errors import UserError
-from hermes_tui.system.folders import data_folder, kept_file
+from hermes_tui.system.folders import data_folder, kept_file, shown_path
 from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _
 
@@ -125,7 +125,7 @@ def active_profile() -> Profile:
         if profile.has_history:
             return profile
     message = _("No Hermes history was found in {folder}. Try --demo, --db FILE or HERMES_HOME.")
-    raise NoProfile(message.format(folder=default.folder))
+    raise NoProfile(message.format(folder=shown_path(default.folder)))
 
 
 def profile_of_file(file: str) -> Profile:
