@@ -56,7 +56,7 @@ class BuiltinEngine:
 
     async def client(self, provider: Provider) -> Client:
         if provider.base_url == SCRIPTED.base_url:
-            return ScriptedClient(self._archive.profile.folder / "workspace")
+            return ScriptedClient()
         identity = repr(
             (
                 provider.base_url,
@@ -112,7 +112,7 @@ class BuiltinEngine:
             url = foreign_endpoint(self._archive, tip.id, config, provider.base_url)
             if url and await _prefers_session_endpoint(without_password(url), provider, host):
                 return config.provider(ProviderSettings(base_url=url, model=tip.model or provider.model))
-        if tip.model and tip.model != provider.model:
+        if tip.model and provider.model not in (tip.model, SCRIPTED.model):
             message = _("This conversation used {old}; the reply comes from {model} at {url}.")
             host.emit(Notice(message.format(old=tip.model, model=provider.model, url=provider.shown_url)))
         return provider
