@@ -102,7 +102,7 @@ def test_results_are_drawn_for_their_kind(work):
     with laid_out(work, tools=True) as layout:
         assert [line[2:] for line in shown(layout) if line.startswith("│")] == [
             *("$ cd /elsewhere && make jam", "no sugar"),
-            *("@@ -9,2 +9,3 @@", "9 keep(this)", "10 -rate = 6", "10 +rate = 13", "11 + done()"),
+            *("@@ -9,2 +9,3 @@", "9 keep(this)", "-rate = 6", "10 +rate = 13", "11 + done()"),
             *("9 import os", "10 7|x", "1 one", "2 two"),
             *("[x] Pick", "[>] Boil", "[ ] Jar"),
             *("1. Quince jam", "https://example.org/jam", "Boil slowly"),
@@ -142,7 +142,7 @@ def test_a_message_id_opens_its_call_and_a_results_id_that_call_alone(work):
     work.message("a", "assistant", "Now all at once.", calls=calls)
     results = [work.message("a", "tool", json.dumps({"output": f"out {n}"}), tool_call_id=f"c{n}") for n in range(6)]
     work.message("a", "assistant", "Done again.")
-    with laid_out(work) as layout:
+    with laid_out(work, "a", "elsewhere") as layout:
         assert "▸ 6 tool calls 6 commands" in shown(layout)
         places = [reveal_message(layout, results[4]), reveal_hit(layout, Hit("a", "a", work.ids[1][0], 0, 0))]
         landed = [squeezed(next(layout.walk(place))[1].spans) for place in places]
@@ -205,7 +205,7 @@ def test_a_long_diff_loses_no_character_and_keeps_its_numbers_across_slices():
     assert "".join(text_of(line.spans) + line.joiner for line in lines) == diff.split("\n", 2)[2]
     numbered = [(int(number), text_of(line.spans)) for line in lines if (number := squeezed(line.indent)).isdigit()]
     assert len(numbered) > 200
-    assert all((old if text[0] == "-" else new)[number - 1].startswith(text[1:]) for number, text in numbered)
+    assert all(new[number - 1].startswith(text[1:]) for number, text in numbered)
 
 
 @pytest.mark.parametrize("cells", [4, 31, 70])

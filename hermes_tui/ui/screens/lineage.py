@@ -209,8 +209,8 @@ class LineageScreen(Closable[str]):
         if line > 1:
             return [rails]
         size = [span(_("{n} tokens").format(n=compact(usage.tokens)), colours.quiet)] if usage.tokens else []
-        if cells >= _GAUGES_FROM and self._dearest and len(self._tree) > 1:
-            size += [span("  "), *gauge((usage.cost or 0) / self._dearest, _GAUGE, colours.primary, colours)]
+        if cells >= _GAUGES_FROM and usage.cost and len(self._tree) > 1:
+            size += [span("  "), *gauge(usage.cost / self._dearest, _GAUGE, colours.primary, colours)]
         opening = self._openings.get(session.id, [])
         # A part that began in mid-turn may have no prompt.
         first = next((said for said in opening if said.is_prompt), next(iter(opening), None))

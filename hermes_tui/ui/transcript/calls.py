@@ -96,7 +96,7 @@ def call_line(call: Call, fold: Fold, colours: Colours, folder: str, *, is_open:
             room = max(_SHORTEST_REASON, cells - width_of(left) - width(subject) - 2)
             ending = [span(clip(ending[0].text, room), ending[0].style)]
         if len(call.entries) == 1 and call.entries[0].kind in ("read", "write"):  # The file's name is at the end.
-            subject = clip_start(subject, max(_SHORTEST_REASON, cells - width_of([*left, *ending]) - 1))
+            subject = clip_start(subject, max(_SHORTEST_REASON, cells - width_of([*left, *ending]) - 2))
         return [Line(two_columns([*left, span(subject)], ending, cells), target=fold)]
 
     return Piece(draw, shown_name(call), fold=fold)

@@ -133,7 +133,8 @@ class Composer:
         quiet, is_open = self._colours.quiet, self._is_open(fold)
         line = [span("▾ " if is_open else "▸ ", quiet), span(one_line(aside.title), self._colours.secondary)]
         line += [] if is_open or aside.size else [span(f"  {one_line(aside.text, 200)}", quiet)]
-        row = one_row(line, [span(one_line(aside.size) or count_lines(aside.text), quiet)], fold)
+        size = one_line(aside.size) or (count_lines(aside.text) if "\n" in aside.text else "")
+        row = one_row(line, [span(size, quiet)] if size else [], fold)
         yield row._replace(source=f"{aside.title} {aside.size}" if aside.size else "", row_id=fold.row_id)
         if is_open and fold.kind == "reasoning":
             yield from self._railed(self._markdown(aside.text, fold.row_id, quiet + Style(italic=True)))

@@ -20,7 +20,7 @@ from hermes_tui.ui.transcript.pieces import Piece, slice_piece
 LINE_NUMBER = re.compile(r"^ {0,8}(\d{1,9})\|", re.MULTILINE)
 """What `read_file` puts before each line."""
 _FILE_HEADER = re.compile(r"--- .*\n\+\+\+ .*\n")
-_HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+_HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 
 
 def _rows(part: Slice) -> list[str]:
@@ -62,26 +62,21 @@ def file_pieces(
         number += part.text.count("\n") + part.ends_line
 
 
-class _Position(NamedTuple):
+class _DiffPlace(NamedTuple):
     """Where a slice of a diff begins."""
 
-    old: int = 0
-    new: int = 0
-    """Both are 0 outside a hunk that has line numbers."""
+    number: int = 0
+    """In the new file; 0 outside a hunk that has line numbers."""
     sign: str = ""
     """Of the last line that was begun."""
 
-    def after(self, part: Slice) -> "_Position":
-        text, (old, new, sign) = "\n" * part.starts_line + part.text, self
+    def after(self, part: Slice) -> "_DiffPlace":
+        text, number = "\n" * part.starts_line + part.text, self.number
         if (start := text.rfind("\n@@")) >= 0:
-            hunk = _HUNK.match(text, start + 1)
-            old, new = (int(hunk[1]), int(hunk[2])) if hunk else (0, 0)
-        body = text[start + 1 :]
-        both = body.count("\n") - body.count("\n\\")
-        if old or new:
-            old, new = old + both - body.count("\n+"), new + both - body.count("\n-")
-        last = text.rfind("\n")
-        return _Position(old, new, text[last + 1 : last + 2] if last >= 0 else sign)
+            number = int(hunk[1]) if (hunk := _HUNK.match(text, start + 1)) else 0
+        body, last = text[start + 1 :], text.rfind("\n")
+        number += body.count("\n") - body.count("\n-") - body.count("\n\\") if number else 0
+        return _DiffPlace(number, text[last + 1 : last + 2] if last >= 0 else self.sign)
 
 
 def _shared_start(one: str, other: str) -> int:
@@ -103,7 +98,7 @@ def _changed_words(signs: list[str], texts: list[str]) -> dict[int, tuple[int, i
     return found
 
 
-def _draw_diff(path: str, digits: int, colours: Colours, position: _Position, part: Slice, cells: int) -> list[Line]:
+def _draw_diff(path: str, digits: int, colours: Colours, position: _DiffPlace, part: Slice, cells: int) -> list[Line]:
     rows, language = _rows(part), language_of(path)
     marks = [row[:1] if row[:1] in "+- " else "" for row in rows]
     marks[0] = marks[0] if part.starts_line else ""
@@ -122,7 +117,7 @@ def _draw_diff(path: str, digits: int, colours: Colours, position: _Position, pa
     }
     lines: list[Line] = []
     for at, (row, sign, spans) in enumerate(zip(rows, signs, code, strict=True)):
-        number: object = (position.old if sign == "-" else position.new) or ""
+        number: object = "" if sign == "-" else position.number or ""
         starts_line = bool(at) or part.starts_line
         position = position.after(Slice(row, starts_line, True))
         ink, fill, emphasis = sides.get(sign, (None, None, None))
@@ -141,8 +136,8 @@ def diff_pieces(diff: str, path: str, colours: Colours, row_id: int = 0) -> Iter
     header = _FILE_HEADER.match(diff)
     body = diff[header.end() if header else 0 :].removesuffix("\n")
     last = _HUNK.match(body, body.rfind("\n@@") + 1)
-    digits = len(str(max(int(last[1]), int(last[2])) + int(last[3] or 1))) if last else 0
-    position = _Position()
+    digits = len(str(int(last[1]) + int(last[2] or 1))) if last else 0
+    position = _DiffPlace()
     for part in slices(body) if body else ():
         yield slice_piece(part, partial(_draw_diff, path, digits, colours, position), row_id)
         position = position.after(part)

@@ -51,12 +51,15 @@ def _reveal_in_call(layout: TranscriptLayout, index: int, fold: Fold, row_id: in
     )
 
 
+def _unmarked(layout: TranscriptLayout, index: int, row_id: int) -> Place | None:
+    """A row can give two items, and `reveal_message` knows only the first."""
+    return reveal_message(layout, row_id) if layout.index_of(row_id) == index else Place(index)
+
+
 def reveal_hit(layout: TranscriptLayout, hit: Hit) -> Place | None:
     row_id, view = hit.message_id, layout.view
     if (index := layout.index_of(row_id, get_args(RowPart)[hit.piece])) is None:
         return None
-    if not view.terms:
-        return reveal_message(layout, row_id)
     message = layout.item(index).message
     own = message if message and message.id == row_id else None
     in_calls = {}
@@ -64,14 +67,14 @@ def reveal_hit(layout: TranscriptLayout, hit: Hit) -> Place | None:
         name = "" if shown_name(call) == call.use.name else call.use.name
         texts = [name, *([call.arguments] if own else []), *([call.result] if call.result_id == row_id else [])]
         in_calls[fold] = {term for text in texts for term in view.terms_in(text)}
-    if any(in_calls.values()) or not (
-        own and own.text and view.terms_in(f"{own.text}\n{own.context}\n{own.reasoning}")
-    ):
+    hidden = [fold for fold, aside in (asides(own) if own else {}).items() if view.terms_in(aside.text)]
+    is_above_run = own and own.text and (hidden or view.terms_in(own.text))
+    if any(in_calls.values()) or not is_above_run:
         layout.open_run_at(index)
-    layout.set_open(
-        index, [fold for fold, aside in (asides(own) if own else {}).items() if view.terms_in(aside.text)], True
-    )
+    layout.set_open(index, hidden, True)
     places = [_reveal_in_call(layout, index, fold, row_id, terms) for fold, terms in in_calls.items() if terms]
     everywhere = range(len(layout.pieces(index)))
     in_call = None if own else next(filter(None, places), None)
-    return in_call or _first_mark(layout, index, everywhere, row_id, set(view.terms)) or Place(index)
+    return (
+        in_call or _first_mark(layout, index, everywhere, row_id, set(view.terms)) or _unmarked(layout, index, row_id)
+    )

@@ -46,7 +46,7 @@ class Piece(NamedTuple):
 
 
 def two_columns(left: Sequence[Segment], right: Sequence[Segment], cells: int) -> Spans:
-    return spread(left, right, cells) if right and cells > _TWO_COLUMNS_FROM else clipped(left, cells)
+    return spread(left, [span(" "), *right], cells) if right and cells > _TWO_COLUMNS_FROM else clipped(left, cells)
 
 
 def one_row(spans: Spans, right: Sequence[Segment] = (), target: object = None) -> Piece:

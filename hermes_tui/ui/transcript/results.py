@@ -25,7 +25,7 @@ _MOST_ENTRIES_DRAWN = 500
 """A longer list of results or to-do items is shown as plain fields."""
 
 
-class Section(NamedTuple):
+class CallSection(NamedTuple):
     title: str
     text: str
     pieces: Callable[[Colours], Iterator[Piece]]
@@ -38,11 +38,11 @@ class Section(NamedTuple):
         return LINE_NUMBER.sub("", self.text) if self.has_numbers else self.text
 
 
-def _plain(title: str, text: str, row_id: int, role: Role = "answer", ink: str = "") -> list[Section]:
+def _plain(title: str, text: str, row_id: int, role: Role = "answer", ink: str = "") -> list[CallSection]:
     def pieces(colours: Colours) -> Iterator[Piece]:
         return plain_pieces(text.rstrip("\n"), row_id, getattr(colours, ink) if ink else None)
 
-    return [Section(title, text, pieces, role)] if text else []
+    return [CallSection(title, text, pieces, role)] if text else []
 
 
 def _hanging(pieces: Iterator[Piece], marker: Spans) -> Iterator[Piece]:
@@ -67,7 +67,7 @@ def _code_pieces(code: str, language: str, row_id: int, colours: Colours) -> Ite
     return (slice_piece(part, draw, row_id) for part in slices(code.rstrip("\n")))
 
 
-def _command(call: Call, step: Step, row_id: int) -> list[Section] | None:
+def _command(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
     is_shell = step.call.name == "terminal"
     if not (command := text_in(step.arguments, "command" if is_shell else "code")):
         return None
@@ -77,14 +77,14 @@ def _command(call: Call, step: Step, row_id: int) -> list[Section] | None:
             return _hanging(_code_pieces(command, "bash", row_id, colours), [span("$ ", colours.secondary)])
         return file_pieces(command, "script.py", colours, row_id)
 
-    asked = Section(_("command"), command, pieces, "asked")
+    asked = CallSection(_("command"), command, pieces, "asked")
     if step.result and "output" not in step.result and not step.result.get("error"):
         return None
     output = text_in(step.result, "output")
     return [asked, *_plain(_("output"), COLOUR_CODE.sub("", output) if "\x1b" in output else output, call.result_id)]
 
 
-def _file(call: Call, step: Step, row_id: int) -> list[Section] | None:
+def _file(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
     if not (content := text_in(step.result, "content")):
         return [] if text_in(step.result, "error") else None
     path, has_numbers = paths_of(step)[0], bool(LINE_NUMBER.match(content))
@@ -94,24 +94,24 @@ def _file(call: Call, step: Step, row_id: int) -> list[Section] | None:
 
     length = text_in(step.result, "total_lines") if step.result.get("truncated") is True else ""
     rest = _("The file has {n} lines in all.").format(n=length) if length else ""
-    return [Section(path, content, pieces, has_numbers=has_numbers), *_plain("", rest, 0, "remark", "quiet")]
+    return [CallSection(path, content, pieces, has_numbers=has_numbers), *_plain("", rest, 0, "remark", "quiet")]
 
 
-def _changes(call: Call, step: Step, row_id: int) -> list[Section] | None:
+def _changes(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
     if not any(change.text for change in call.changes):
         return None
 
-    def section(path: str, text: str, is_diff: bool) -> Section:
+    def section(path: str, text: str, is_diff: bool) -> CallSection:
         def pieces(colours: Colours) -> Iterator[Piece]:
             yield from plain_pieces(path, row_id, colours.strong) if len(call.changes) > 1 else ()
             yield from (diff_pieces if is_diff else file_pieces)(text, path, colours, row_id)
 
-        return Section(path, text, pieces)
+        return CallSection(path, text, pieces)
 
     return [section(change.path, change.text, change.written is None) for change in call.changes]
 
 
-def _todos(call: Call, step: Step, row_id: int) -> list[Section] | None:
+def _todos(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
     if not (todos := todos_of(step)) or len(todos) > _MOST_ENTRIES_DRAWN:
         return None
     boxes = {"completed": "[x]", "in_progress": "[>]", "cancelled": "[-]"}
@@ -127,7 +127,7 @@ def _todos(call: Call, step: Step, row_id: int) -> list[Section] | None:
             marker = [span(f"{boxes.get(todo.status, '[ ]')} ", box)]
             yield from _hanging(plain_pieces(todo.content or " ", call.result_id, words), marker)
 
-    return [Section(_("to-do list"), "\n".join(f"{boxes.get(t.status, '[ ]')} {t.content}" for t in todos), pieces)]
+    return [CallSection(_("to-do list"), "\n".join(f"{boxes.get(t.status, '[ ]')} {t.content}" for t in todos), pieces)]
 
 
 def pages_of(step: Step) -> list[Fields]:
@@ -138,7 +138,7 @@ def pages_of(step: Step) -> list[Fields]:
     return objects_in(data, "web") if isinstance(data, dict) else objects_in(step.result, "results")
 
 
-def _pages(call: Call, step: Step, row_id: int) -> list[Section] | None:
+def _pages(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
     if not (found := pages_of(step)) or len(found) > _MOST_ENTRIES_DRAWN:
         return None
     pages = [
@@ -163,10 +163,10 @@ def _pages(call: Call, step: Step, row_id: int) -> list[Section] | None:
             yield from _hanging(page_pieces(page, colours), marker)
 
     text = "\n\n".join("\n".join(filter(None, page)) for page in pages)
-    return [Section(_("results"), text, pieces)]
+    return [CallSection(_("results"), text, pieces)]
 
 
-def _found_in_files(call: Call, step: Step, row_id: int) -> list[Section] | None:
+def _found_in_files(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
     """In the form that Hermes itself gives to many matches: a path, and its lines below it."""
     rows, last_path = [text_in(step.result, "matches_text")], None
     for match in objects_in(step.result, "matches"):
@@ -191,7 +191,7 @@ def _found_in_files(call: Call, step: Step, row_id: int) -> list[Section] | None
         return (slice_piece(part, draw, call.result_id) for part in slices(text))
 
     asked = call.arguments if len(step.arguments) > 1 else ""  # The pattern alone is in the call's line.
-    return [*_plain(_("arguments"), asked, row_id, "asked", "quiet"), Section(_("results"), text, pieces)]
+    return [*_plain(_("arguments"), asked, row_id, "asked", "quiet"), CallSection(_("results"), text, pieces)]
 
 
 _BY_TOOL = {
@@ -209,7 +209,7 @@ _BY_TOOL = {
 """Each gives None for a call that does not have its tool's usual shape."""
 
 
-def _remarks(call: Call, step: Step) -> Iterator[Section]:
+def _remarks(call: Call, step: Step) -> Iterator[CallSection]:
     if not step.result:  # Plain text, such as the line that a compression leaves of a result.
         yield from _plain(_("result"), call.result, call.result_id, "remark")
         return
@@ -221,7 +221,7 @@ def _remarks(call: Call, step: Step) -> Iterator[Section]:
         yield from _plain(_("remark"), remark, call.result_id, "remark", "quiet")
 
 
-def drawn_sections(call: Call, row_id: int) -> list[Section]:
+def drawn_sections(call: Call, row_id: int) -> list[CallSection]:
     """`row_id` is that of the message which made the call."""
     step = call.step
     if step and (drawer := _BY_TOOL.get(step.call.name)) and (sections := drawer(call, step, row_id)) is not None:
@@ -236,8 +236,8 @@ def use_lines(use: ToolUse, cells: int, colours: Colours) -> Iterator[Spans]:
     return (line.drawn(cells) for piece in pieces for line in piece.draw(cells))
 
 
-def raw_sections(call: Call, row_id: int) -> list[Section]:
-    def titled(section: Section) -> Section:
+def raw_sections(call: Call, row_id: int) -> list[CallSection]:
+    def titled(section: CallSection) -> CallSection:
         def pieces(colours: Colours) -> Iterator[Piece]:
             yield paragraph(one_line(_("{what}, as stored").format(what=section.title)), colours.accent)
             yield from section.pieces(colours)
@@ -249,7 +249,7 @@ def raw_sections(call: Call, row_id: int) -> list[Section]:
     return [*map(titled, (*asked, *_plain(_("result"), result.verbatim if result else "", call.result_id)))]
 
 
-def copied_text(sections: list[Section]) -> str:
+def copied_text(sections: list[CallSection]) -> str:
     """What the call gave or changed; failing that, why it did not, or what was asked."""
     for role in ("answer", "remark", "asked"):
         if texts := [section.exact_text for section in sections if section.role == role]:

@@ -23,7 +23,7 @@ from hermes_tui.ui.transcript.calls import count_lines
 from hermes_tui.ui.transcript.chunks import code_blocks
 from hermes_tui.ui.transcript.items import Item
 from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
-from hermes_tui.ui.transcript.results import Section, copied_text, drawn_sections, raw_sections
+from hermes_tui.ui.transcript.results import CallSection, copied_text, drawn_sections, raw_sections
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 
@@ -52,7 +52,7 @@ class ReaderPane(ConversationView):
         else:
             self.app.ask(Picker(title, choices), then)
 
-    def _current_calls(self) -> list[list[Section]]:
+    def _current_calls(self) -> list[list[CallSection]]:
         """Each in the form that it is shown in."""
         layout, _family = self.current()
         return [
