@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import os
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -17,7 +18,7 @@ from hermes_tui.config.settings import AgentSettings
 from hermes_tui.errors import UserError
 from hermes_tui.history.redact import Redactor
 from hermes_tui.system.log import note, tolerating
-from hermes_tui.system.processes import Offspring
+from hermes_tui.system.processes import Offspring, kill_orphans, marking_variable
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
@@ -37,6 +38,7 @@ _LONGEST_LINE = 2**30
 _START_SECONDS = 60
 _EXIT_SECONDS = 5
 _POLL_SECONDS = 0.25
+_EVENT_DELAY_SECONDS = 0.1
 _STDERR_LINES = 6
 
 
@@ -67,7 +69,8 @@ def _incoming(message: Payload) -> Incoming:
 
 
 class Gateway:
-    def __init__(self, process: asyncio.subprocess.Process, home: Path, patience: float) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, home: Path, patience: float, mark: str) -> None:
+        self._mark = mark
         self._process = process
         self._home = home
         self.patience = patience
@@ -84,6 +87,7 @@ class Gateway:
 
     @classmethod
     async def start(cls, command: list[str], home: Path, folder: Path, patience: float) -> "Gateway":
+        mark = marking_variable()
         try:
             process = await asyncio.create_subprocess_exec(
                 *command,
@@ -91,14 +95,14 @@ class Gateway:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
                 cwd=folder,
-                env={**os.environ, **_VARIABLES, "HERMES_HOME": str(home)},
+                env={**os.environ, **_VARIABLES, "HERMES_HOME": str(home), mark: "1"},
                 limit=_LONGEST_LINE,
                 start_new_session=True,
             )
         except OSError as error:
             raise HermesUnavailable(_("Hermes could not be started: {reason}.").format(reason=error)) from error
         note("gateway %d started", process.pid)
-        gateway = cls(process, home, patience)
+        gateway = cls(process, home, patience, mark)
         try:
             await gateway._wait_until_ready()
         except BaseException:
@@ -170,6 +174,10 @@ class Gateway:
         """Hermes runs each command in a process group of its own, and after its death nothing leads to them."""
         if self._process.returncode is None:
             self._offspring.note()
+
+    def end_strays(self, since: float) -> None:
+        """Hermes ends only a command's process group, which `timeout` and `setsid` leave."""
+        kill_orphans(self._mark, time.monotonic() - since + _EVENT_DELAY_SECONDS)
 
     def printable(self, text: object, limit: int = 400) -> str:
         """Hermes' own words as one line, without the keys that it may quote."""

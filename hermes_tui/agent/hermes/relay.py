@@ -46,6 +46,8 @@ class Relay:
         self.ending: RunEnded | None = None
         """Of the latest turn that has ended."""
         self.expects_our_turn = False
+        self.command_since: float | None = None
+        """When the command began that Hermes is running now."""
         self._running_tools = 0
         self._streamed = ""
         self.heard_at = self._pinged_at = time.monotonic()
@@ -127,6 +129,8 @@ class Relay:
     async def _on_tool_start(self, payload: Payload) -> None:
         streamed, self._streamed = self._streamed, ""
         self._running_tools += 1
+        if payload.get("name") == "terminal":
+            self.command_since = time.monotonic()
         if await self._is_stored():
             self._host.emit(StepStored())
         elif streamed:  # Old releases store a turn only at its end, so what was streamed has to stay on show.
@@ -139,6 +143,7 @@ class Relay:
         if result.get("status") == "dispatched" and "delegation_id" in result:
             self._work.delegated = self._work.result_due = True
         if name == "terminal" or not self._running_tools:
+            self.command_since = None
             self._withdraw_stale_questions()
         self._steering.on_tool_result()
         self._host.emit(ToolFinished(name))

@@ -54,7 +54,11 @@ class HermesRun:
             return await self._see_through()
         except asyncio.CancelledError:
             self._relay.questions.withdraw_all()
-            return await self._interrupt()
+            command_since = self._relay.command_since
+            ended = await self._interrupt()
+            if command_since is not None:
+                self._gateway.end_strays(command_since)
+            return ended
         finally:
             self._relay.questions.withdraw_all()
 
