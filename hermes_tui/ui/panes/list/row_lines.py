@@ -9,7 +9,6 @@ from rich.style import Style
 from hermes_tui.archive.results import ResultRow
 from hermes_tui.history.records import Conversation, CronJob
 from hermes_tui.query.language import Order
-from hermes_tui.query.plain_snippets import plain_snippet
 from hermes_tui.query.snippets import Snippet, fit_snippet, highlights
 from hermes_tui.query.terms import Term
 from hermes_tui.text.cells import clip, pad, width
@@ -36,9 +35,9 @@ class RowLook(NamedTuple):
 
 def _states(conversation: Conversation, job: CronJob | None, colours: Colours) -> Spans:
     if job:
-        return [span(f" {ngettext('{n} run', '{n} runs', job.runs)}", colours.accent)]
-    states = [span(f" {_('kept')}", colours.good)] if conversation.kept else []
-    return states + ([span(f" {_('archived')}", colours.warning)] if conversation.archived else [])
+        return [span(f"  {ngettext('{n} run', '{n} runs', job.runs)}", colours.accent)]
+    states = [span(f"  {_('kept')}", colours.good)] if conversation.kept else []
+    return states + ([span(f"  {_('archived')}", colours.warning)] if conversation.archived else [])
 
 
 def _cell(column: Column, conversation: Conversation, job: CronJob | None, share: str, look: RowLook) -> Segment:
@@ -110,13 +109,18 @@ def _speaker(snippet: Snippet, colours: Colours, *, by_subagent: bool) -> tuple[
 
 
 def snippet_line(snippet: Snippet | None, terms: Sequence[Term], look: RowLook, *, by_subagent: bool) -> Spans:
+    from hermes_tui.query.plain_snippets import plain_snippet  # The first frame does without.
+
     colours = look.colours
     if snippet is None:
         return [span("  " + _("The text that matched has been changed or deleted."), colours.quiet)]
     name, style = _speaker(snippet, colours, by_subagent=by_subagent)
     speaker = "  " + _("{speaker}: ").format(speaker=clip(name, max(8, look.cells // 4)))
     fitted = fit_snippet(plain_snippet(snippet, terms), max(1, look.cells - width(speaker)), whole_words=True)
-    return [span(speaker, style), *painted([span(fitted.text, colours.quiet)], fitted.highlights, colours.match)]
+    return [
+        span(speaker, style),
+        *painted([span(fitted.text, colours.quiet)], fitted.highlights, colours.plain + colours.match),
+    ]
 
 
 def heading_line(title: str, remark: str, cells: int, colours: Colours) -> Spans:
@@ -130,7 +134,7 @@ def border_line(title: str, look: RowLook, border: Style, *, labelled: bool) -> 
     labels: Spans = []
     for column in look.columns if labelled else ():
         gap = column.cells - width(column.label)
-        rule = "─" * (gap - 1) if not labels else f" {'─' * (gap - 2)}" if gap > 2 else " " * (gap - 1)
+        rule = (" " if labels else "─") * (gap - 1)
         labels += [span(f"{rule} ", border), span(column.label, look.colours.quiet)]
     start = clipped([span(f" {title} ", look.colours.primary + look.colours.strong)], look.cells + 1 - width_of(labels))
     rule = "─" * (look.cells + 1 - width_of([*start, *labels]))
