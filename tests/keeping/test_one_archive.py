@@ -161,7 +161,8 @@ def test_the_file_has_hermes_layout_and_the_columns_that_we_do_not_know(family):
     family.sql("UPDATE messages SET mood = x'00ff' WHERE content = 'a plum'")
     keep()
     path = kept_file(family.path)
-    assert cli("list", "--db", path, "--json").json == cli("list", "--json").json
+    as_a_file = cli("list", "--db", path, "--json").json
+    assert [each | {"profile": "default"} for each in as_a_file] == cli("list", "--json").json
     assert "kept copy" in cli("edit", "--db", path, "other", "--title", "x").err
     assert path.stat().st_mode & 0o077 == 0
     with closing(sqlite3.connect(path)) as connection, connection:
