@@ -136,6 +136,7 @@ class StatsScreen(Closable[StatsLink]):
         gap = int(self.app.size.height >= 30)
         room = self.app.size.height - _FIXED_LINES - self._why_lines - gap
         self._chart.styles.margin = (gap, 1, 0, 1)
+        self.call_after_refresh(self._rescale)
         self._chart.styles.height = max(3, min(22, room * (13 if self._grouping == "turn" else 11) // 20 + 1 - gap))
 
     def _load(self, *, keep_place: bool = False) -> None:
@@ -187,10 +188,16 @@ class StatsScreen(Closable[StatsLink]):
         self.workers.cancel_group(self, "compare")
         if self._groups:
             self._chart.point_at(key := self._groups[self._rows.cursor].key)
+            self._rescale()
             if self._grouping in PERIODS and key != UNKNOWN_KEY:
                 self._compare(self._scopes[0], key, self._grouping, self._by_tokens)
-        self._legend.refresh()
         self._facts.reload()
+
+    def _rescale(self) -> None:
+        """The legend and the gauges follow the part of the chart that is in view."""
+        if self._drawing and self._drawing.scale_to(set(self._chart.keys_in_view)):
+            self._rows.refresh()
+        self._legend.refresh()
 
     @work(group="compare", description="")
     @shows_errors

@@ -1,6 +1,6 @@
 """A table of the stats as rows, and what the views with a chart share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, partial
 from itertools import zip_longest
 
@@ -58,6 +58,12 @@ class StatsDrawing:
             if tint := tints.get(name) or next(free, None):
                 tints[name] = tint
         return {name: tints[name] for name in named if name in tints}
+
+    def scale_to(self, keys: Collection[str]) -> bool:
+        """Give the gauges the chart's scale, so that a dear day long ago flattens nothing. True if it changed."""
+        before, shown = self._largest, (group for group in self.table.groups if group.key in keys)
+        self._largest = max((group.measured(self._by_tokens) for group in shown), default=0) or before
+        return self._largest != before
 
     def columns(self) -> list[ChartColumn]:
         return []

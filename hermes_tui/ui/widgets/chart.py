@@ -120,6 +120,7 @@ class Chart(Widget):
     def _scale(self, highest: float, height: int, figure: Callable[[float], str]) -> list[Segment]:
         named = {0: highest, **({height // 2: highest * (1 - height // 2 / height)} if height >= 6 and highest else {})}
         texts = (figure(named[row]) if row in named else "" for row in range(height))
+        texts = (text if width(text) <= _AXIS - 2 else text.partition(".")[0] for text in texts)  # Cents go first.
         return [span(pad(text, _AXIS - 2, right=True) + " │", self.app.colours.quiet) for text in texts]
 
     def _upper(self, shown: Sequence[ChartColumn], height: int, step: int) -> list[list[Segment]]:
@@ -142,9 +143,10 @@ class Chart(Widget):
     def _labels(self, shown: Sequence[ChartColumn], current: int, step: int) -> Spans:
         """The current column is named first, and others where they fit."""
         colours, room = self.app.colours, self.size.width
-        text, start = f"▴{shown[current].label}", _AXIS + current * step + (step - 2) // 2 * (step > 1)
+        name = self.columns[self._current].label
+        text, start = f"▴{name}", _AXIS + current * step + (step - 2) // 2 * (step > 1)
         if start + width(text) > room:
-            text, start = f"{shown[current].label}▴", start - width(shown[current].label)
+            text, start = f"{name}▴", start - width(name)
         placed = [(start, span(text, colours.accent + colours.strong))]
         every = ceil((max(width(each.label) for each in shown) + 4) / step)
         for at in range(0, len(shown), 7 if 2 < every < 7 else every):
