@@ -53,8 +53,8 @@ def spoil(history, rng, table, rowid):
 
 def assert_totals_add_up():
     conversations = listed().values()
-    for grouping in ("week", "model", "source"):
-        stats = cli("stats", "--by", grouping, "--json").json
+    for grouping in ("week", "week --by-call", "model", "source"):
+        stats = cli("stats", "--by", *grouping.split(), "--json").json
         for name, total in stats["totals"].items():
             for usages in ([each["usage"] for each in stats["groups"]], [c["usage_total"] for c in conversations]):
                 assert sum(usage[name] or 0 for usage in usages) == pytest.approx(total or 0)
