@@ -168,9 +168,9 @@ class ManagedModel:
             finally:
                 if reply.ending or reply.spent.tokens:
                     await to_completion(lambda: self._journal.charge(self._charge(reply, "compression")))
-            if not (notes := unwrap_reply(reply.text).words):
+            if not (said := unwrap_reply(reply.text)).words:
                 raise ProviderError(_("The model gave an empty summary, so nothing was compressed."))
-            return notes
+            return said.words if said.thoughts else reply.text
 
         return await summarise(rows, window, ask)
 
