@@ -35,12 +35,12 @@ async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_i
         await ui.press("1")
         await ui.idle()
         quiet(0, 600)
-        await ui.press(*"1 more")
+        await ui.press(*"11 more")
         await ui.press("enter", "1", "enter", "enter", "escape")
         await ui.see("│   mkdir one")
         quiet(0, 0.001)
         await ui.press("enter")
-        assert ui.draft() == "1 more1"
+        assert ui.draft() == "11 more1"
         await ui.press("3")
         await ui.see("Change notes.txt? (+1 −40)")
         await ui.see("-old 9")
