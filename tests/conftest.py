@@ -15,6 +15,10 @@ _INHERITED = ("HERMES", "OPENAI", "ANTHROPIC", "SSH_", "LC_", "LANGUAGE", "DISPL
 gc.set_threshold(50_000, 20, 100)  # With Textual and the SDKs loaded, Python's default takes a tenth of the time.
 
 
+def _holds_hermes(folder):
+    return any(os.path.exists(Path(folder, name)) for name in ("hermes", "hermes.exe", "hermes.cmd", "hermes.bat"))
+
+
 @pytest.fixture(autouse=True)
 def user_folders(tmp_path, monkeypatch):
     """No test sees the real user's folders, keys, locale or Hermes."""
@@ -28,8 +32,10 @@ def user_folders(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(home))
     for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "LOCALAPPDATA"):
         monkeypatch.setenv(name, str(home / name.lower()))
+    # On Windows, platformdirs asks the system and not LOCALAPPDATA.
+    monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", os.environ["LOCALAPPDATA"])
     folders = os.environ.get("PATH", "").split(os.pathsep)
-    monkeypatch.setenv("PATH", os.pathsep.join(each for each in folders if not Path(each, "hermes").exists()))
+    monkeypatch.setenv("PATH", os.pathsep.join(each for each in folders if not _holds_hermes(each)))
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "hermes"))
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Each child would compile the whole program again.
