@@ -65,7 +65,7 @@ async def test_files_and_conversations_go_along_and_the_header_says_so_first(cha
 
         await ui.press("tab", "G", "[", "E", *" again", "enter")
         await ui.run_ended()
-        assert texts(server.requests[1])[-1] == sent.replace("@notes.txt ", "@notes.txt again")
+        assert texts(server.requests[1])[-1] == sent.replace("@notes.txt", "@notes.txt again")
         await ui.press(*"/with dog")
         await ui.see("▌Dogs")
         await ui.press("enter")
