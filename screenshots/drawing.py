@@ -1,9 +1,10 @@
 """A terminal's screen as a picture, cell by cell, so that Chinese lines up as it does in a terminal."""
 
 import subprocess
+from collections import Counter
 from functools import cache
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 MARGIN_CELLS = 1
 # Lines are drawn and not taken from a font, so that they join: the sides that each one reaches.
@@ -35,19 +36,12 @@ def _colour(value, default):
     return default if value == "default" else f"#{value}" if len(value) == 6 and value.isalnum() else value
 
 
-def reduced(pictures, sample, count):
-    """To the sample's commonest colours: those of the theme, and the usual edges of letters."""
-    commonest = sorted(sample.getcolors(sample.width * sample.height), reverse=True)[:count]
-    palette = Image.new("P", (1, 1))
-    palette.putpalette([channel for _pixels, colour in commonest for channel in colour])
-    return [picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures]
-
-
 class Painter:
     def __init__(self, font_size):
         self._size = font_size
         self.width, self.height = round(font_size * 0.6), round(font_size * 1.27)
         self._masks = {}
+        self._used = Counter()
 
     def _line_mask(self, text):
         width, height, thick = self.width * _SMOOTHING, self.height * _SMOOTHING, max(1, self._size // 12) * _SMOOTHING
@@ -91,6 +85,7 @@ class Painter:
                 cell, cells = row[x], 1 if row[x + 1].data else 2
                 ink, paper = _colour(cell.fg, "#ddd"), _colour(cell.bg, page)
                 ink, paper = (paper, ink) if cell.reverse else (ink, paper)
+                self._used.update((ink, paper))
                 left, top = margin + x * self.width, margin + y * self.height
                 right, bottom = left + cells * self.width, top + self.height
                 picture.paste(paper, (left, top, right, bottom))
@@ -110,3 +105,11 @@ class Painter:
         font, middle = _font("DejaVu Sans", round(self._size * 1.25), True, False), picture.height + band / 2
         ImageDraw.Draw(framed).text((picture.width / 2, middle), caption, fill="#fff", font=font, anchor="mm")
         return framed
+
+    def reduced(self, pictures, sample):
+        """To 255 colours: the theme's own, then the sample's commonest, which are the edges of letters."""
+        own = [ImageColor.getrgb(colour) for colour, _cells in self._used.most_common(128)]
+        edges = [colour for _pixels, colour in sorted(sample.getcolors(sample.width * sample.height), reverse=True)]
+        palette = Image.new("P", (1, 1))
+        palette.putpalette([channel for colour in list(dict.fromkeys(own + edges))[:255] for channel in colour])
+        return [picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures]

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from PIL import Image, ImageChops
 
-from screenshots.drawing import Painter, reduced
+from screenshots.drawing import Painter
 from screenshots.stage import DOWN, ENTER, ESCAPE, FOLDER, come_to_rest, parser_for, running_app
 
-_FONT_SIZE, _COLOURS = 15, 127
+_FONT_SIZE = 15
 _LETTER_SECONDS, _STREAM_SECONDS = 0.07, 0.12
 
 
@@ -62,7 +62,7 @@ class Recording:
         sheet = Image.new("RGB", (some[0].width, some[0].height * len(some)))
         for at, frame in enumerate(some):
             sheet.paste(frame, (0, at * frame.height))
-        first, *rest = reduced(self._frames, sheet, _COLOURS)
+        first, *rest = self._painter.reduced(self._frames, sheet)
         durations = [round(seconds * 1000) for seconds in self._seconds]
         first.save(path, save_all=True, append_images=rest, duration=durations, loop=0, optimize=True)
 
@@ -82,12 +82,14 @@ def main_loop(film):
     film.press("\x15", 0.2)
     film.type("buffering", 0.6)
     film.press(ENTER, 2.5)
+    film.press(ESCAPE, 0.1)
+    film.press(ESCAPE, 0.3)
     film.caption = "Answer it, and approve each change"
     film.press("c", 0.5)
     film.type("Do the same on staging", 0.5)
     film.press_and_watch(ENTER, 2.5)
     film.press_and_watch("1", 1.5)
-    for _step in range(3):
+    for _step in range(2):
         film.press(ESCAPE, 0.1)
     film.caption = "Follow a file through every conversation that changed it"
     film.press("d", 1)

@@ -5,7 +5,7 @@ Needs Pillow, fontconfig, and the DejaVu and Noto Sans CJK fonts.
 
 from pathlib import Path
 
-from screenshots.drawing import Painter, reduced
+from screenshots.drawing import Painter
 from screenshots.stage import DOWN, ENTER, ESCAPE, FOLDER, come_to_rest, parser_for, press, running_app
 
 _FONT_SIZE = 20
@@ -51,7 +51,7 @@ def main():
     def photograph(terminal, name):
         come_to_rest(terminal)
         whole = painter.paint(terminal.screen)
-        reduced([whole], whole, 256)[0].save(options.out / f"{name}.png", optimize=True)
+        painter.reduced([whole], whole)[0].save(options.out / f"{name}.png", optimize=True)
 
     if _WELCOME in options.names:
         with running_app(options, on_demo=False) as terminal:

@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any, Literal, NamedTuple
 
 _SUBJECT = "<subject>"
-Step = Mapping[str, Any]
+DemoStep = Mapping[str, Any]
 """One tool call. tools.py has the kinds."""
 
 
@@ -15,7 +15,7 @@ class DemoTurn(NamedTuple):
     answer: str = ""
     """Without one, the run was interrupted."""
     think: str = ""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[DemoStep, ...] = ()
     image: bool = False
     before: Literal["", "compress", "compact", "branch", "reset"] = ""
     """What happens to the session first."""

@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from hermes_tui.demo.picture import chart_url
-from hermes_tui.demo.scripts import DemoTurn, Script, Step
+from hermes_tui.demo.scripts import DemoStep, DemoTurn, Script
 from hermes_tui.demo.tools import DemoTools
 from hermes_tui.history.payload import MULTIMODAL_PREFIX
 from hermes_tui.history.summaries import summary_content
@@ -151,7 +151,7 @@ class DemoSession:
         if turn.undone:
             self.rows[first:] = [row._replace(active=0) for row in self.rows[first:]]
 
-    def _take(self, step: Step, reasoning: str) -> None:
+    def _take(self, step: DemoStep, reasoning: str) -> None:
         call, call_id = self.tools.call(step, self.folder), f"call_{self.random.getrandbits(48):012x}"
         function = {"name": call.name, "arguments": _json(call.arguments)}
         self._reply(step.get("say", ""), reasoning, _json([{"id": call_id, "type": "function", "function": function}]))
@@ -168,7 +168,7 @@ class DemoSession:
         self._cached, finish = prompt, "tool_calls" if calls else "stop"
         self._add(DemoRow(moment, "assistant", text, reasoning or None, calls, finish_reason=finish))
 
-    def _delegate(self, step: Step) -> float:
+    def _delegate(self, step: DemoStep) -> float:
         agent = self._child(None, "_delegate_from", "subagent")
         work = {"run": step.get("run", "ls"), "out": step.get("log", "README.md\ndata\nsrc")}
         agent.perform((DemoTurn(step["delegate"], step["out"], steps=(work,)),))

@@ -6,7 +6,7 @@ import posixpath
 from collections import Counter
 from typing import Any, NamedTuple
 
-from hermes_tui.demo.scripts import Step
+from hermes_tui.demo.scripts import DemoStep
 from hermes_tui.history.lineage import DELEGATING_TOOL
 
 _STATUSES = {"-": "pending", ">": "in_progress", "x": "completed", "/": "cancelled"}
@@ -33,7 +33,7 @@ class DemoTools:
     def __init__(self, files: dict[str, str]) -> None:
         self._files = files
 
-    def call(self, step: Step, folder: str) -> DemoCall:
+    def call(self, step: DemoStep, folder: str) -> DemoCall:
         match step:
             case {"delegate": goal}:
                 done = {"task_index": 0, "status": "completed", "summary": step["out"]}

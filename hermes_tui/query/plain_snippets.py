@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from hermes_tui.query.snippets import Origin, Snippet, make_passage, make_snippet, passage_at
+from hermes_tui.query.snippets import Snippet, SnippetOrigin, make_passage, make_snippet, passage_at
 from hermes_tui.query.terms import Term
 from hermes_tui.text.markdown import parser
 
@@ -51,7 +51,7 @@ def _json_piece(found: re.Match[str]) -> str:
     return {"n": "\n", "r": " ", "t": " ", "/": "/", "\\": "\\"}.get(piece[-1], "")
 
 
-def _plain(origin: Origin) -> str:
+def _plain(origin: SnippetOrigin) -> str:
     text = origin.text
     if origin.kind == "prompt":  # Of what a person typed, every character shows.
         return text
@@ -67,7 +67,7 @@ def _plain(origin: Origin) -> str:
 
 
 @lru_cache(maxsize=256)
-def _plain_snippet(origin: Origin, terms: tuple[Term, ...], *, has_other_fields: bool) -> Snippet | None:
+def _plain_snippet(origin: SnippetOrigin, terms: tuple[Term, ...], *, has_other_fields: bool) -> Snippet | None:
     if (plain := _plain(origin)).split() == origin.text.split() and not has_other_fields:
         return None
     text = "…" * origin.cut_before + plain.strip() + "…" * origin.cut_after

@@ -24,7 +24,7 @@ _FENCE_OPENING = re.compile(r"^[ \t]*(?:```|~~~)[^`\n]*$", re.MULTILINE)
 OriginKind = Literal["prompt", "reply", "reasoning", "context", "summary", "notice", "tool"]
 
 
-class Origin(NamedTuple):
+class SnippetOrigin(NamedTuple):
     """Who said a snippet, and the text around it as it was written."""
 
     kind: OriginKind
@@ -41,7 +41,7 @@ class Snippet(NamedTuple):
     message_id: int | None
     text: str
     highlights: list[Span]
-    origin: Origin | None = None
+    origin: SnippetOrigin | None = None
     """For the screen alone: it is not masked."""
 
 
@@ -94,7 +94,7 @@ def _author(message: Message, text: str, at: int) -> tuple[OriginKind, str]:
     return "tool", max(names, key=place, default="")
 
 
-def _origin(message: Message, text: str, first: int, last: int, context: int = _ORIGIN_CONTEXT) -> Origin:
+def _origin(message: Message, text: str, first: int, last: int, context: int = _ORIGIN_CONTEXT) -> SnippetOrigin:
     """The fields that hold the matches from `first` to `last`, cut at the ends of lines where those are near."""
     opening = text.rfind(FIELD_SEPARATOR, 0, first) + 1
     closing = found if (found := text.find(FIELD_SEPARATOR, last)) >= 0 else len(text)
@@ -107,7 +107,7 @@ def _origin(message: Message, text: str, first: int, last: int, context: int = _
     # A result can be megabytes long, and is seldom Markdown.
     fences = _FENCE_OPENING.findall(text, opening, start) if kind != "tool" or start < _WINDOW else ()
     excerpt = text[start:end].replace(FIELD_SEPARATOR, " · ")
-    return Origin(kind, tool, excerpt, len(fences) % 2 == 1, start > opening, end < closing)
+    return SnippetOrigin(kind, tool, excerpt, len(fences) % 2 == 1, start > opening, end < closing)
 
 
 def make_snippet(

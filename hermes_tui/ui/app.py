@@ -25,7 +25,7 @@ from hermes_tui.ui.garbage import IDLE_SECONDS, START_UP_SECONDS, IdleCollector,
 from hermes_tui.ui.screens.browser import BrowserScreen
 
 if TYPE_CHECKING:
-    from hermes_tui.ui.opening import Opener
+    from hermes_tui.ui.opening import ArchiveOpener
 
 
 class HermesApp(BaseApp):
@@ -138,7 +138,7 @@ class HermesApp(BaseApp):
         self._unless_busy(partial(self._leave, handover))
 
     @work(group="opening", description="")
-    async def _open(self, opener: "Opener") -> None:
+    async def _open(self, opener: "ArchiveOpener") -> None:
         archive = None
         try:
             archive = await opener()

@@ -22,7 +22,7 @@ from hermes_tui.ui.dialogs.ask import text_prompt, yes_or_no
 from hermes_tui.ui.dialogs.picker import Choice
 from hermes_tui.ui.workers import in_thread
 
-Opener = Callable[[], Awaitable[Archive | None]]
+ArchiveOpener = Callable[[], Awaitable[Archive | None]]
 """None if the user thought better of it. Await it in a worker, since it may ask."""
 _IMPORTED_ENDINGS = (".zip", ".json", ".jsonl")
 _PROBLEMS_NAMED = 3
@@ -47,7 +47,7 @@ class Opening:
     async def _archive(self, profile: Callable[[], Profile]) -> Archive:
         return await asyncio.to_thread(lambda: Archive(profile(), read_only=self._read_only))
 
-    def _choice(self, label: str, profile: Callable[[], Profile], remark: str = "") -> Choice[Opener]:
+    def _choice(self, label: str, profile: Callable[[], Profile], remark: str = "") -> Choice[ArchiveOpener]:
         return Choice(label, partial(self._archive, profile), remark)
 
     def _first_use(self) -> Profile:
@@ -55,7 +55,7 @@ class Opening:
 
         return with_database(active_hermes_profile(), self._app.settings.agent)
 
-    def choices(self) -> list[Choice[Opener]]:
+    def choices(self) -> list[Choice[ArchiveOpener]]:
         found = [profile for profile in all_profiles() if profile.has_history]
         choices = [self._choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found]
         choices.append(self._choice(_("Look around in the demo"), demo_profile, _("sample history, no key needed")))
@@ -66,7 +66,7 @@ class Opening:
             choices.append(self._choice(_("Start a profile of your own, for new chats"), own_profile))
         return [*choices, Choice(_("Open a database or a backup…"), self._by_path, "state.db, .zip, .jsonl")]
 
-    async def backups(self) -> list[Choice[Opener]]:
+    async def backups(self) -> list[Choice[ArchiveOpener]]:
         """A database that is gone may have left some behind."""
         with tolerating(UserError):
             profile = active_hermes_profile()

@@ -19,10 +19,10 @@ WORD_SECONDS = 0.02
 _CALL_PREFIX = "scripted_"
 _NOTE = "notes.md"
 _PIECE = re.compile(r"[!-~]+\s*|.", re.DOTALL)
-Messages = list[dict[str, Any]]
+ChatMessages = list[dict[str, Any]]
 
 
-def _last_success(messages: Messages) -> str:
+def _last_success(messages: ChatMessages) -> str:
     """The tool of the script's latest call, unless that was denied or failed."""
     calls = [call for message in messages for call in message.get("tool_calls") or ()]
     for call in (call for call in reversed(calls) if call["id"].startswith(_CALL_PREFIX)):
@@ -31,7 +31,7 @@ def _last_success(messages: Messages) -> str:
     return ""
 
 
-def _after_result(messages: Messages) -> str:
+def _after_result(messages: ChatMessages) -> str:
     return {
         "write_file": _("The file is written, and this turn is stored. Send another message to try a command."),
         "terminal": _("That is the whole script. On your own history, your own model answers here."),
@@ -39,7 +39,7 @@ def _after_result(messages: Messages) -> str:
     }[_last_success(messages)]
 
 
-def _next_step(messages: Messages) -> tuple[str, str, dict[str, str]]:
+def _next_step(messages: ChatMessages) -> tuple[str, str, dict[str, str]]:
     if _last_success(messages) == "write_file":
         command = f"{'sort' if os.name == 'nt' else 'cat'} {_NOTE}"
         return _("Next in the script is a command. It runs only if you allow it."), "terminal", {"command": command}

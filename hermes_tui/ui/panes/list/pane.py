@@ -412,11 +412,13 @@ class ListPane(Rows):
             return ngettext("{n} marked", "{n} marked", len(self.marked))
         if self.closest and not self._first_closest:
             return _("Closest")
+        ranking = _("Newest first") if self.request.newest_first else _("Best first")
+        titles = [ranking] if self.request.query.has_text else []
         if firsts := [*self._groups]:
             row, line = self.row_at(self.top_line)
-            return self._groups[firsts[max(0, bisect_right(firsts, row - (line == HEADING)) - 1)]]
-        if self.request.query.has_text:
-            return _("Newest first") if self.request.newest_first else _("Best first")
+            titles.append(self._groups[firsts[max(0, bisect_right(firsts, row - (line == HEADING)) - 1)]])
+        if titles:
+            return " · ".join(titles)
         return f"↓ {_(_ORDER_NAMES['cost' if self._shares else self.request.order])}"
 
     def top_border(self, cells: int, style: Style) -> Spans:
