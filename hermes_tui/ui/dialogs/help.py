@@ -18,11 +18,9 @@ _QUERIES = (
     ("cost:>1 is:archived", N_("Also tokens:>500k and is:pinned")),
 )
 _MARKS = (
-    ("§3", N_("Compressed into three parts")),
-    ("×12", N_("Twelve runs of one cron job")),
+    ("▪", N_("Its source, in the colour of that tab")),
     ("★  ✓", N_("Pinned; marked")),
     ("●  ?", N_("A reply is coming; it waits for your answer")),
-    ("2d  28", N_("Last active; stored messages")),
     ("$0.12+", N_("Some sessions have no known price")),
     ("┊  ╳", N_("No longer seen by the model; undone")),
 )

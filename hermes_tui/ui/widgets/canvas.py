@@ -66,12 +66,13 @@ class Canvas(Widget, can_focus=True):
     def render_lines(self, crop: Region) -> list[Strip]:
         width, height = self.outer_size
         framed, colours, thumb = self.styles.gutter.top, self.app.colours, self.thumb()
-        edge = (span("│", colours.plain + Style(color=self._border_colour().rich_color)),) if framed else ()
+        border = colours.plain + Style(color=self._border_colour().rich_color) if framed else colours.plain
+        edge = (span("│", border),) if framed else ()
         cells, strips = max(0, width - 2 * framed - 1), []
         if len(self._strips) > _STRIPS_KEPT:
             self._strips.clear()
         for y in crop.line_range:
-            if framed and y == 0 and (top := self.top_border(width, edge[0].style or Style())):
+            if framed and y == 0 and (top := self.top_border(width, border)):
                 strips.append(self._strip((), top, (), width, colours.plain).crop(crop.x, crop.right))
                 continue
             if framed and y in (0, height - 1):
