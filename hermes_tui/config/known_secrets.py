@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -32,7 +32,7 @@ def _values(tree: object, name: str, seen: set[int]) -> Iterator[tuple[str, str]
 
 def _settings_in(folder: Path) -> Iterator[tuple[str, str, str]]:
     """(name, value, file). A file that cannot be read gives Hermes no key either."""
-    readers = {
+    readers: dict[str, Callable[[Path], object]] = {
         ".env": read_dotenv,
         "config.yaml": read_config,
         "auth.json": lambda home: parse_json(read_config_text(home / "auth.json")),
