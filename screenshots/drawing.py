@@ -35,6 +35,14 @@ def _colour(value, default):
     return default if value == "default" else f"#{value}" if len(value) == 6 and value.isalnum() else value
 
 
+def reduced(pictures, sample, count):
+    """To the sample's commonest colours: those of the theme, and the usual edges of letters."""
+    commonest = sorted(sample.getcolors(sample.width * sample.height), reverse=True)[:count]
+    palette = Image.new("P", (1, 1))
+    palette.putpalette([channel for _pixels, colour in commonest for channel in colour])
+    return [picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures]
+
+
 class Painter:
     def __init__(self, font_size):
         self._size = font_size
@@ -93,3 +101,12 @@ class Painter:
                 if cell.underscore:
                     picture.paste(ink, (left, bottom - 2, right, bottom - 1))
         return picture
+
+    def captioned(self, picture, caption):
+        """With a band beneath it, which is plainly no part of the app."""
+        band = round(self.height * 2.2)
+        framed = Image.new("RGB", (picture.width, picture.height + band), "#000")
+        framed.paste(picture)
+        font, middle = _font("DejaVu Sans", round(self._size * 1.25), True, False), picture.height + band / 2
+        ImageDraw.Draw(framed).text((picture.width / 2, middle), caption, fill="#fff", font=font, anchor="mm")
+        return framed

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_tui.agent.builtin.context import turn_tokens
+from hermes_tui.agent.builtin.repair import ModelTurn
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Refused, too_many_attachments
 from hermes_tui.archive.archive import Archive
 from hermes_tui.history.attached import FILE, Attachment, block_of
@@ -69,7 +71,7 @@ def _image_kind(data: bytes) -> str | None:
 def _text(data: bytes, name: str) -> str:
     # Without a byte order mark, zeros mean a binary file rather than UTF-16.
     encoding = json.detect_encoding(data)
-    unreadable = cannot_attach(name, _("it is binary: neither UTF-8 text nor a PNG, JPEG, GIF or WebP picture"))
+    unreadable = cannot_attach(name, _("it is binary, not UTF-8 text or a PNG, JPEG, GIF or WebP picture"))
     try:
         text = data.decode("utf-8" if encoding.endswith(("-le", "-be")) else encoding)
     except UnicodeDecodeError as error:
@@ -96,6 +98,10 @@ def read_attachments(archive: Archive, paths: Sequence[str], folder: Path) -> li
     if len(paths := list(dict.fromkeys(paths))) > MAX_ATTACHMENTS:
         raise too_many_attachments()
     return [read_attachment(archive, path, folder) for path in paths]
+
+
+def tokens_of(attachment: Attachment) -> int:
+    return turn_tokens(ModelTurn("user", attachment.block, images=[attachment.image] if attachment.image else []))
 
 
 class Mentions(NamedTuple):

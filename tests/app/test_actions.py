@@ -108,9 +108,9 @@ async def test_walking_the_family(family):
         await ui.press("l")
         await ui.see("Lineage ·")
         for keys in zip(("right", "l", ">"), ("left", "h", "<"), strict=True):
-            for key, row in zip(keys, ("Count them", "Nuts"), strict=True):
+            for key, row in zip(keys, ("sub  ", "a  cli"), strict=True):
                 await ui.press(key)
-                await ui.until(lambda row=row: row in ui.cursor_line())
+                await ui.see(f"│  {row}")
 
 
 async def test_the_views_measures_scopes_and_estimates_of_the_stats(family):

@@ -27,7 +27,7 @@ from hermes_tui.ui.widgets.text_view import TextView
 LONGEST_DRAFT = 200_000
 # In lines.
 _BORDER, _SMALLEST, _TALLEST_HEADER, _TALLEST_DRAFT, _TALLEST_MENU = 2, 6, 12, 10, 8
-_BARS, _QUESTION_LINES, _HEADER_BESIDE_QUESTION = 3, 6, 4
+_BARS, _HEADER_BESIDE_QUESTION = 3, 4
 
 
 class DraftBox(TextArea):
@@ -80,7 +80,7 @@ class WriterFrame(Vertical, inherit_bindings=False):
         super().__init__(classes="pane")
         self.draft = DraftBox()
         self.menu = Menu()
-        self.problem = self._remark = ""
+        self.problem = self.remarked = ""
         self._scheduled: set[Callable[[], object]] = set()
         self._header = TextView(lambda cells: [*self.header(cells), *self._problem_lines()], "header", focusable=False)
 
@@ -108,7 +108,7 @@ class WriterFrame(Vertical, inherit_bindings=False):
         self.menu.styles.height, self.menu.display = menu, menu > 0
         inside -= menu
         if question:
-            spare = inside - 1 - question.answer_lines - _QUESTION_LINES
+            spare = inside - 1 - question.lines_wanted(self.content_size.width)
             header = max(0, min(_HEADER_BESIDE_QUESTION, spare))
             for_reader = max(0, min(lines // 4, spare - header))
             # On a tiny screen, the draft and the border fall off the bottom first.
@@ -121,13 +121,13 @@ class WriterFrame(Vertical, inherit_bindings=False):
 
     def _problem_lines(self) -> list[Spans]:
         colours = self.app.colours
-        told = ((self.problem, colours.warning), (self._remark, colours.accent))
+        told = ((self.problem, colours.warning), (self.remarked, colours.accent))
         return [[span(line, style)] for text, style in told for line in sanitise(text).split("\n") if line]
 
     def remark(self, text: str) -> None:
         """It stays until the draft changes."""
-        if text != self._remark:
-            self._remark = text
+        if text != self.remarked:
+            self.remarked = text
             self.redraw()
 
     def show_usage(self, usage: Usage) -> None:
@@ -140,4 +140,4 @@ class WriterFrame(Vertical, inherit_bindings=False):
         self.problem = self.problem if problem is None else problem
         self._header.reload()
         self.fit()
-        self.call_after_refresh(self._header.action_move, "bottom" if self.problem or self._remark else "top")
+        self.call_after_refresh(self._header.action_move, "bottom" if self.problem or self.remarked else "top")

@@ -14,7 +14,7 @@ from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.results import ConversationKey
 from hermes_tui.errors import UserError
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.panes.writer.assistance import AssistedFrame
 from hermes_tui.ui.panes.writer.drafts import Drafts
@@ -26,6 +26,7 @@ from hermes_tui.ui.workers import shows_errors
 
 _FRAME_SECONDS = 0.05
 _QUEUED_SHOWN = 3
+_STEERED = N_("Hermes has passed your message on to the model.")
 
 
 class RunsFrame(AssistedFrame):
@@ -96,6 +97,10 @@ class RunsFrame(AssistedFrame):
         if event.question and not (event.run is self.current_run and self.takes_keys):
             text = _("A run is waiting for your answer. Go to the conversation marked ? and press {key}.")
             self.app.say(text.format(key=self.app.keymap.shown("continue")), "warning")
+
+    def on_question_view_typed(self, event: QuestionView.Typed) -> None:
+        self.screen.set_focus(self.draft)
+        self.draft.insert(event.text, maintain_selection_offset=False)
 
     def on_question_view_answered(self, event: QuestionView.Answered) -> None:
         if run := self.current_run:
@@ -201,7 +206,9 @@ class RunsFrame(AssistedFrame):
                 self.drafts.release(run)
                 self.post_message(self.RowsStored())
                 if visible and isinstance(event, events.Steered):
-                    self.remark(_("Hermes has passed your message on to the model."))
+                    self.remark(_(_STEERED))
+                elif visible and self.display and run.request.attachments:
+                    self.find_destination()  # They are part of the context now.
             case events.StepStored():
                 self.post_message(self.RowsStored())
             case events.Waiting(goals):
@@ -257,6 +264,7 @@ class RunsFrame(AssistedFrame):
         elif not visible and (ended.reason or ended.reply or run.request.text):
             self.app.say(ended.reason or _("A reply has arrived in another conversation."))
         if visible and self.display:
+            self.remark("" if self.remarked == _(_STEERED) else self.remarked)
             self.retitle()
             self.redraw()
             self.find_destination()
