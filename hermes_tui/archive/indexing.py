@@ -2,9 +2,10 @@
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.profiles import Profile
-from hermes_tui.errors import ReportProgress, unreported
+from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.index import cache_file
 from hermes_tui.query.language import Query
+from hermes_tui.text.i18n import _
 
 
 def remove_orphaned_indexes() -> None:
@@ -26,5 +27,10 @@ def prepare_for(archive: Archive, query: Query, progress: ReportProgress = unrep
 
 
 def delete_index(profile: Profile) -> None:
-    cache_file.remove_folder(cache_file.folder_for(profile.database))
+    folder = cache_file.folder_for(profile.database)
+    try:
+        cache_file.remove_folder(folder)
+    except OSError as error:
+        message = _("The index is still there: {path} cannot be deleted ({reason}). Close hermes-tui everywhere first.")
+        raise UserError(message.format(path=error.filename or folder, reason=error.strerror or error)) from error
     remove_orphaned_indexes()

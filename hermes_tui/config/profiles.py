@@ -59,6 +59,11 @@ def hermes_root() -> Path:
     return home.parent.parent if home.parent.name == "profiles" else home
 
 
+def installation_roots() -> list[Path]:
+    """Where Hermes' installer may have put programs: HERMES_HOME can have been pointed elsewhere since."""
+    return list(dict.fromkeys((hermes_root(), _platform_default())))
+
+
 def _named_folders(parent: Path) -> list[Path]:
     try:
         folders = sorted(parent.iterdir())

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 from weakref import WeakValueDictionary
 
 # A commit becomes visible some time after its bytes are written, and some file systems keep times to 2 s.
@@ -42,6 +43,11 @@ class Stamp(NamedTuple):
 
 def primary_code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def sqlite_uri(path: str | Path) -> str:
+    """Separators are escaped too. `Path.as_uri` would make a host of a share's first part, which SQLite refuses."""
+    return "file:" + quote(os.fsencode(path), safe="")
 
 
 class Connection(sqlite3.Connection):
@@ -83,7 +89,7 @@ class Pool:
             return 0
 
     def uri(self, options: str) -> str:
-        return f"{Path(self._path).as_uri()}?{options}"
+        return f"{sqlite_uri(self._path)}?{options}"
 
     def _open(self, options: str, wait_ms: int, *pragmas: str) -> Connection:
         connection = sqlite3.connect(

@@ -5,19 +5,25 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from hermes_tui.config.profiles import Profile, hermes_root
+from hermes_tui.config.profiles import Profile, hermes_root, installation_roots
 from hermes_tui.errors import UserError
 from hermes_tui.history.payload import parse_json
 from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.shells import find_program, typed_in_folder
 from hermes_tui.text.i18n import _
 
 _MODULE = "tui_gateway.entry"
 _PROBE = "import importlib.util, sys; sys.exit(importlib.util.find_spec('tui_gateway') is None)"
 _PROBE_SECONDS = 20
 _WRAPPER_DEPTH = 3
+_INSTALLED_IN = ("bin", "hermes-agent/venv/Scripts")
+_LARGEST_LAUNCHER = 1_000_000
+# A launcher may be a .cmd file, whose arguments cmd.exe reads as syntax however they are quoted.
+_CMD_SYNTAX = re.compile(r'["%!^&|<>\x00-\x1f]')
 
 
 class HermesUnavailable(UserError):
@@ -25,7 +31,9 @@ class HermesUnavailable(UserError):
 
 
 def hermes_launcher() -> str | None:
-    return shutil.which("hermes")
+    """Windows' installer adds its folder to the PATH only for terminals that are opened later."""
+    roots = installation_roots() if sys.platform == "win32" else []
+    return find_program("hermes") or find_program("hermes", (root / each for root in roots for each in _INSTALLED_IN))
 
 
 def _output(command: list[str], home: Path) -> str | None:
@@ -66,9 +74,23 @@ def _interpreters(launcher: str, depth: int = 0) -> Iterator[str]:
             yield shutil.which(word) or word
         elif word in executed and os.path.isfile(word) and depth < _WRAPPER_DEPTH:
             yield from _interpreters(word, depth + 1)
-    yield from (
-        str(script.parent / name) for name in ("python", "python3", "python.exe") if (script.parent / name).exists()
-    )
+    yield from (str(script.parent / name) for name in ("python", "python3") if (script.parent / name).exists())
+
+
+def _windows_interpreters(launcher: str, depth: int = 0) -> Iterator[str]:
+    """An .exe launcher has a shebang line inside it, and a .cmd one names what it runs in quotes."""
+    script, text = Path(launcher), ""
+    with tolerating(OSError), script.open("rb") as file:
+        text = file.read(_LARGEST_LAUNCHER).decode(errors="replace")
+    pattern = r'#!"?([^"\r\n\0]{1,500}?\.exe)' if script.suffix.lower() == ".exe" else r'"([^"\r\n]{1,500}\.exe)"'
+    for named in re.findall(pattern, text, re.IGNORECASE):
+        program = Path(os.path.expandvars(named.replace("%~dp0", f"{script.parent}{os.sep}")))
+        if program.is_absolute() and program.name.lower().startswith("python"):
+            yield str(program)
+        elif program.is_absolute() and depth < _WRAPPER_DEPTH:
+            yield from _windows_interpreters(str(program), depth + 1)
+    folders = [script.parent, *(root / each for root in installation_roots() for each in _INSTALLED_IN)]
+    yield from filter(os.path.isfile, (str(folder / "python.exe") for folder in folders))
 
 
 def gateway_command(home: Path, python_setting: str = "") -> list[str]:
@@ -78,7 +100,7 @@ def gateway_command(home: Path, python_setting: str = "") -> list[str]:
         command = parse_json(_output([launcher, "--print-runtime-command", "--module", _MODULE], home))
         if isinstance(command, list) and command:
             return list(map(str, command))
-        candidates = list(dict.fromkeys(_interpreters(launcher)))
+        candidates = list(dict.fromkeys((_windows_interpreters if os.name == "nt" else _interpreters)(launcher)))
     else:
         raise HermesUnavailable(_("Hermes is not installed: there is no “hermes” on the PATH."))
     for python in candidates:
@@ -98,10 +120,11 @@ def resume_command(profile: Profile, session_id: str) -> tuple[list[str], dict[s
     name = folder.name if folder.parent.name == "profiles" else "default"
     home = folder.parent.parent if folder.parent.name == "profiles" else folder
     variables = {} if home == root and "HERMES_HOME" not in os.environ else {"HERMES_HOME": str(home)}
-    return ["hermes", "-p", name, "--resume", session_id], variables
+    if sys.platform == "win32" and _CMD_SYNTAX.search(name + session_id):
+        raise UserError(_("This id has characters that cannot be passed to Hermes safely on Windows."))
+    return [hermes_launcher() or "hermes", "-p", name, "--resume", session_id], variables
 
 
 def resume_line(profile: Profile, session_id: str, folder: Path) -> str:
     command, variables = resume_command(profile, session_id)
-    assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-    return " ".join(["cd", shlex.quote(str(folder)), "&&", *assignments, shlex.join(command)])
+    return typed_in_folder(str(folder), variables, ["hermes" if find_program("hermes") else command[0], *command[1:]])

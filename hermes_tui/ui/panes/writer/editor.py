@@ -1,7 +1,6 @@
 """Composing in the user's own editor."""
 
 import os
-import shlex
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,6 +9,7 @@ from textual.app import SuspendNotSupported
 
 from hermes_tui.config.files import read_config_text
 from hermes_tui.errors import UserError
+from hermes_tui.system.shells import command_words, find_program
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.base import BaseApp
 
@@ -21,7 +21,9 @@ def edited(app: BaseApp, text: str) -> str:
         with tempfile.TemporaryDirectory(prefix="hermes-tui-") as folder:
             path = Path(folder, "message.md")
             path.write_text(text, encoding="utf-8")
-            command = [*shlex.split(editor, posix=os.name != "nt"), str(path)]
+            program, *arguments = command_words(editor)
+            # Windows by itself would not find `code`, which is a code.cmd.
+            command = [find_program(program) or program, *arguments, str(path)]
             with app.suspend():
                 try:  # An exception that left this block would leave the app suspended.
                     failure = subprocess.run(command, check=False).returncode
