@@ -10,10 +10,12 @@ from hermes_tui.archive.calls import update_ledger
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import handled
+from hermes_tui.system.streams import prepare_output
 
 
 def main() -> None:
     """Prints `done total` lines, and stops when nobody reads them."""
+    prepare_output()
     if hasattr(os, "nice"):
         os.nice(10)
     gc.set_threshold(50_000, 20, 100)  # The build makes millions of tuples and no cycles.

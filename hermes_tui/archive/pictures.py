@@ -43,9 +43,10 @@ def _kept_copies(archive: Archive, family: Family, path: str) -> Iterator[Path]:
 
 
 def _on_this_machine(path: str, folder: str | None) -> Iterator[Path]:
+    path = path[1:] if os.name == "nt" and re.match("/[A-Za-z]:", path) else path  # From file:///C:/…
     whole = os.path.join(folder or "", os.path.expanduser(path) if path.startswith("~/") else path)
     # Merely looking at a network path makes Windows sign in to that host.
-    if os.path.isabs(whole) and not re.match(r"[\\/]{2}", whole):
+    if re.match(r"[A-Za-z]:[\\/]" if os.name == "nt" else r"/(?![\\/])", whole):
         yield Path(whole)
 
 

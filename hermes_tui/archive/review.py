@@ -20,6 +20,7 @@ from hermes_tui.history.records import Conversation
 from hermes_tui.history.unfinished import LooseEnds
 from hermes_tui.history.usage import Group
 from hermes_tui.query.language import Filter, Query
+from hermes_tui.text.clock import local_clock, unix_time
 from hermes_tui.text.i18n import _
 
 MOST_DAYS = 366
@@ -33,8 +34,8 @@ class ReviewPeriod(NamedTuple):
 
     @classmethod
     def of(cls, on: Filter) -> "ReviewPeriod":
-        first = date.fromtimestamp(on.low)
-        return cls(first, (date.fromtimestamp(on.high) - first).days)
+        first = local_clock(on.low).date()
+        return cls(first, (local_clock(on.high).date() - first).days)
 
     @classmethod
     def week_of(cls, day: date) -> "ReviewPeriod":
@@ -65,7 +66,7 @@ class ReviewPeriod(NamedTuple):
 
     def as_filter(self) -> Filter:
         start = datetime.combine(self.first, datetime.min.time())
-        return Filter("on", "", low=start.timestamp(), high=(start + timedelta(days=self.days)).timestamp())
+        return Filter("on", "", low=unix_time(start), high=unix_time(start + timedelta(days=self.days)))
 
 
 class ReviewDay(NamedTuple):

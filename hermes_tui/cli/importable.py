@@ -1,10 +1,10 @@
 """Naming the files that `keep import` could bring sessions back from."""
 
-import shlex
 from collections import Counter
 
 from hermes_tui.archive.importing import importable_files
 from hermes_tui.config.profiles import Profile
+from hermes_tui.system.shells import typed_command
 from hermes_tui.text.i18n import ngettext
 
 _MOST_NAMED_IN_A_FOLDER = 5
@@ -28,4 +28,4 @@ def importable_lines(profile: Profile) -> tuple[list[str], str]:
         ).format(path=path)
         for path, ids in sessions.items()
     ]
-    return lines, shlex.join(["hermes-tui", "--profile", profile.name, "keep", "import", *sessions])
+    return lines, typed_command(["hermes-tui", "--profile", profile.name, "keep", "import", *sessions])

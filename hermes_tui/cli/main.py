@@ -1,7 +1,6 @@
 """The entry point. Each command imports only what it needs: `list` has about 100 ms in all."""
 
 import gc
-import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.system import log
 from hermes_tui.system.log import tolerating
+from hermes_tui.system.streams import prepare_output
 from hermes_tui.text.i18n import _, use_language
 
 _INTERRUPTED = 130
@@ -67,9 +67,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def run() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="replace")
+    prepare_output()
     # Start-up allocates much and frees little; collecting as often as Python does by default costs a tenth of it.
     gc.set_threshold(50_000, 20, 100)
     status = main(sys.argv[1:])

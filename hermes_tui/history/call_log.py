@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from hermes_tui.system.log import tolerating
+from hermes_tui.text.clock import unix_time
 
 MARKER = b"API call #"
 _CLOCK = r"[12]\d{3}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3}"
@@ -67,7 +68,7 @@ def moments_of(calls: Sequence[LoggedCall], replies: Sequence[float]) -> list[fl
     after its call.
     """
     clocks = [datetime.fromisoformat(call.clock) for call in calls]
-    best = [clock.timestamp() for clock in clocks]
+    best = [unix_time(clock) for clock in clocks]
 
     def answered(moments: Sequence[float]) -> int:
         following = ((moment, bisect_left(replies, moment - 1)) for moment in moments)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.store.connections import primary_code
+from hermes_tui.store.connections import primary_code, sqlite_uri
 from hermes_tui.store.migrations import use_wal
 from hermes_tui.system.folders import cache_folder, kept_file, make_private_file, name_for
 from hermes_tui.system.log import tolerating
@@ -55,7 +55,12 @@ def label_folder(database: Path) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+    """Raises OSError if anything stays, as an open file does on Windows. The label goes last, for the next attempt."""
+    for path in sorted(folder.iterdir(), key=lambda path: path.name == _SOURCE_FILE) if folder.is_dir() else ():
+        with tolerating(FileNotFoundError):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    with tolerating(OSError):  # A running app may have begun a new index already.
+        folder.rmdir()
 
 
 def remove_orphans() -> None:
@@ -84,7 +89,7 @@ class CacheFile:
             return -1
 
     def _connect(self) -> sqlite3.Connection:
-        target = make_private_file(self.path).as_uri() if self.path else f"file:{id(self)}?mode=memory&cache=shared"
+        target = sqlite_uri(make_private_file(self.path)) if self.path else f"file:{id(self)}?mode=memory&cache=shared"
         connection = sqlite3.connect(
             target, timeout=_WAIT_SECONDS, uri=True, isolation_level=None, check_same_thread=False
         )

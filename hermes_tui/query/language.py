@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from hermes_tui.errors import UserError
 from hermes_tui.query.terms import Term
+from hermes_tui.text.clock import local_clock, unix_time
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
@@ -77,7 +78,7 @@ class Query(NamedTuple):
 
 def _day(day: date, days: int = 1) -> tuple[float, float]:
     midnight = datetime(day.year, day.month, day.day)
-    return midnight.timestamp(), (midnight + timedelta(days=days)).timestamp()
+    return unix_time(midnight), unix_time(midnight + timedelta(days=days))
 
 
 def _this_or_last(unit: str, today: date, back: int) -> tuple[float, float]:
@@ -97,17 +98,17 @@ def _span(value: str, now: float, *, whole_day: bool) -> tuple[float, float]:
     if period := re.fullmatch(r"(this|last)[-_ ]?(week|month|year)", value):
         return _this_or_last(period[2], today, period[1] == "last")
     if re.fullmatch(r"(19|20|21)\d\d", value):
-        return datetime(int(value), 1, 1).timestamp(), datetime(int(value) + 1, 1, 1).timestamp()
+        return unix_time(datetime(int(value), 1, 1)), unix_time(datetime(int(value) + 1, 1, 1))
     if ago := re.fullmatch(r"(\d{1,5}(?:\.\d+)?)(mo|[mhdwy]?)", value):
         moment = now - float(ago[1]) * _SECONDS[ago[2]]
-        return _day(date.fromtimestamp(moment)) if whole_day else (moment, moment)
+        return _day(local_clock(moment)) if whole_day else (moment, moment)
     if calendar := re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", value):
         first = date(int(calendar[1]), int(calendar[2]), int(calendar[3] or 1))
         return _day(first, 1 if calendar[3] else ((first + timedelta(days=31)).replace(day=1) - first).days)
     exact = datetime.fromisoformat(value.upper())
     if "w" in value:
         return _day(exact.date(), 7)
-    return _day(exact.date()) if whole_day else (exact.timestamp(), exact.timestamp())
+    return _day(exact.date()) if whole_day else (unix_time(exact), unix_time(exact))
 
 
 def _filter(key: str, value: str, written: str, negated: bool, now: float, *, quoted: bool) -> Filter | None:

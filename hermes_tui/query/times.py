@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hermes_tui.query.wordforms import slips
 from hermes_tui.system.log import tolerating
+from hermes_tui.text.clock import unix_time
 
 _DAY = 86400
 _YEARS_BACK = 12
@@ -87,12 +88,12 @@ def closeness(periods: Sequence[Period], first: float, last: float) -> float:
 
 def _days(first: date, count: int = 1) -> Period:
     start = datetime(first.year, first.month, first.day)
-    return Period(start.timestamp(), (start + timedelta(days=count)).timestamp())
+    return Period(unix_time(start), unix_time(start + timedelta(days=count)))
 
 
 def _months(year: int, month: int, count: int = 1) -> Period:
     """`month` may lie outside the year."""
-    start, end = (datetime(year + at // 12, at % 12 + 1, 1).timestamp() for at in (month - 1, month - 1 + count))
+    start, end = (unix_time(datetime(year + at // 12, at % 12 + 1, 1)) for at in (month - 1, month - 1 + count))
     return Period(start, end)
 
 

@@ -59,7 +59,8 @@ def gateway_package(tmp_path, monkeypatch):
 @pytest.fixture
 def hermes(history, gateway_package, tmp_path):
     """A scripted Hermes on the PATH, and a profile with the conversation `chat`."""
-    write_program(tmp_path / "bin" / "hermes", f'#!/bin/sh\nexit 2\nexec "{sys.executable}" -m hermes_cli\n')
+    name, start = ("hermes.cmd", "@exit /b 2\n") if os.name == "nt" else ("hermes", "#!/bin/sh\nexit 2\nexec ")
+    write_program(tmp_path / "bin" / name, f'{start}"{sys.executable}" -m hermes_cli\n')
     history.session("chat", "Hello", "Hi", ended_at=history.clock + 900, end_reason="cli_close")
     return ScriptedHermes(history.home)
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
@@ -60,6 +61,7 @@ def run(options: Namespace, settings: Settings) -> int:
     if isinstance(handover, BrowserScreen.HandedOver):
         os.chdir(handover.folder)
         if os.name == "nt":  # There, exec returns to the shell at once.
+            signal.signal(signal.SIGINT, lambda *_caught: None)  # Ctrl+C is Hermes' now, and reaches both of us.
             return subprocess.call(handover.command, env=handover.environment)
         os.execvpe(handover.command[0], handover.command, handover.environment)
     return app.return_code or 0

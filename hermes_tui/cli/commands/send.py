@@ -3,7 +3,6 @@
 import asyncio
 import getpass
 import json
-import os
 import re
 import signal
 import sys
@@ -154,7 +153,9 @@ async def _read_line(*, secret: bool) -> str:
         line = ""
         with tolerating(EOFError, OSError):
             print("> ", end="", file=sys.stderr, flush=True)
-            line = getpass.getpass("") if secret else os.read(sys.stdin.fileno(), 65536).decode(errors="replace")
+            # Unlike `os.read`, this gets UTF-8 from a Windows console.
+            with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as typing:
+                line = getpass.getpass("") if secret else typing.read(65536).decode(errors="replace")
         with tolerating(RuntimeError):
             loop.call_soon_threadsafe(lines.put_nowait, line.rstrip("\r\n"))
 

@@ -14,6 +14,7 @@ from hermes_tui.keep.importers.json_text import json_values, too_deep, too_large
 from hermes_tui.keep.importers.sources import BadInput, Complain, InputFile, NotHistory
 from hermes_tui.store import cells
 from hermes_tui.system.log import tolerating
+from hermes_tui.text.clock import unix_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
@@ -82,7 +83,7 @@ def _logged_session(session_id: str, facts: Record, messages: list[Columns]) -> 
     )
     if not columns["started_at"] and (stamp := _TIME_IN_ID.search(session_id)):
         with tolerating(ValueError, OverflowError, OSError):
-            columns["started_at"] = datetime.strptime(stamp[0], "%Y%m%d_%H%M%S").timestamp()
+            columns["started_at"] = unix_time(datetime.strptime(stamp[0], "%Y%m%d_%H%M%S"))
     return IncomingSession({"id": session_id} | {name: cell for name, cell in columns.items() if cell}, messages)
 
 
