@@ -21,6 +21,25 @@ PROGRAM = [sys.executable, "-c", "from hermes_tui.cli.main import run; run()"]
 LONGEST = 20_000
 _KEPT_VARIABLES = ("PATH", "TERM", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
 _SETTLING_SECONDS = 2.1
+_MOST_GENERATED = 50_000
+_HALF_YEAR = 182 * 86400
+
+
+def _repeat(source: Path, target: Path, copies: int) -> None:
+    """The same sessions several times over, under other ids and titles and each time half a year earlier."""
+    shutil.copyfile(source, target)
+    with closing(sqlite3.connect(target, isolation_level=None)) as connection:
+        connection.execute("PRAGMA main.journal_mode = OFF")
+        connection.execute("ATTACH ? AS source", [str(source)])
+        for copy in range(1, copies):
+            changed = {name: f"{name} || '_{copy}'" for name in ("session_id", "parent_session_id", "title")}
+            changed |= {name: f"{name} - {copy * _HALF_YEAR}" for name in ("started_at", "ended_at", "timestamp")}
+            changed["model_config"] = f"replace(model_config, parent_session_id, parent_session_id || '_{copy}')"
+            for table, key in (("sessions", f"id || '_{copy}'"), ("messages", "NULL"), ("session_model_usage", "")):
+                names = [name for (name,) in connection.execute("SELECT name FROM pragma_table_info(?)", [table])]
+                columns = ", ".join(key if name == "id" else changed.get(name, name) for name in names)
+                connection.execute(f"INSERT INTO main.{table} SELECT {columns} FROM source.{table}")
+        connection.execute("PRAGMA main.journal_mode = WAL")
 
 
 def generated_home(sessions: int, *, hermes_search: bool) -> Path:
@@ -31,6 +50,10 @@ def generated_home(sessions: int, *, hermes_search: bool) -> Path:
         unfinished = home.with_suffix(".new")
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(parents=True)
+        copies, rest = divmod(sessions, _MOST_GENERATED)
+        if copies > 1 and not rest:
+            _repeat(generated_home(_MOST_GENERATED, hermes_search=False) / "state.db", unfinished / "state.db", copies)
+            return unfinished.rename(home)
         # In a process of its own: Linux counts a parent's memory towards the peak of the programs that it starts.
         with ProcessPoolExecutor(1) as worker:
             worker.submit(generate, unfinished / "state.db", sessions, LONGEST, hermes_search).result()

@@ -65,28 +65,34 @@ class Spending:
 
     def __init__(self, connection: Connection, where: Condition) -> None:
         self._connection = connection
-        self._rows = f"FROM conversations JOIN spend ON conversation = id WHERE ({where.sql})"
+        self._where = where
         self._values = where.values
         for name, pattern in PERIODS.items():
             connection.create_function(f"{name}_of", 1, _period_namer(pattern))
 
+    def _rows(self, grouping: str = "") -> str:
+        """The join doubles the time, so it is made only for a filter or a column that needs it."""
+        if self._where == Condition() and grouping not in ("source", "job"):
+            return "FROM spend WHERE 1"
+        return f"FROM conversations JOIN spend ON conversation = id WHERE ({self._where.sql})"
+
     def total(self) -> Sum:
-        sql = f"SELECT count(DISTINCT id), {_SUMS} {self._rows}"
-        conversations, *usage = self._connection.execute(sql, self._values).fetchone()
+        sql = f"SELECT (SELECT count(*) FROM conversations WHERE {self._where.sql}), {_SUMS} {self._rows()}"
+        conversations, *usage = self._connection.execute(sql, self._values * 2).fetchone()
         return Sum("", conversations, "", Usage._make(usage))
 
     def sums(self, grouping: str, limit: int | None = None) -> Iterator[Sum]:
         """Dearest first."""
         sql = (
-            f"SELECT {_KEYS[grouping]} AS key, count(DISTINCT id), max(id), {_SUMS} {self._rows}"
-            f" GROUP BY 1 HAVING key IS NOT NULL ORDER BY {DEAREST_FIRST} LIMIT {limit or -1}"
+            f"SELECT {_KEYS[grouping]} AS key, count(DISTINCT conversation), max(conversation), {_SUMS}"
+            f" {self._rows(grouping)} GROUP BY 1 HAVING key IS NOT NULL ORDER BY {DEAREST_FIRST} LIMIT {limit or -1}"
         )
         for key, conversations, last, *usage in self._connection.execute(sql, self._values):
             yield Sum(key, conversations, last, Usage._make(usage))
 
     def unpriced(self, grouping: str) -> Iterator[Unpriced]:
         sql = (
-            f"SELECT {_KEYS[grouping]}, model, provider, {', '.join(Usage._fields)} {self._rows}"
+            f"SELECT {_KEYS[grouping]}, model, provider, {', '.join(Usage._fields)} {self._rows(grouping)}"
             " AND task = '' AND session IN (SELECT session FROM spend WHERE unpriced AND NOT priced)"
         )
         for key, model, provider, *usage in self._connection.execute(sql, self._values):

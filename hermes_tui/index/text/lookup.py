@@ -55,10 +55,9 @@ class _Tallies(dict[_Wanted, Tally]):
             if own_scope.covers_titles:
                 tally.titled = frozenset.intersection(*(titled[term] for term in terms))
 
-    def ranking(self) -> Ranking:
-        return Ranking(
-            [self[key] for key in self.terms], self[self.together[0]] if self.together else None, time.time()
-        )
+    def ranking(self, conversations: set[str]) -> Ranking:
+        together = self[self.together[0]] if self.together else None
+        return Ranking(conversations, [self[key] for key in self.terms], together, time.time())
 
     def holding(self, keys: Iterable[_Wanted]) -> set[str]:
         return set().union(*(self[key].conversations for key in keys))
@@ -117,7 +116,7 @@ class Lookup:
             found -= tallies.holding(tallies.excluded)
             if where != Condition():
                 found.intersection_update(key for (key,) in self._catalogue.select("id", where))
-            best = tallies.ranking().best(found, lambda ids: self._facts(ids, Condition()), limit)
+            best = tallies.ranking(found).best(lambda ids: self._facts(ids, Condition()), limit)
             yield Found(best, final=True, partial=partial, left_off=max(0, len(found) - limit))
         else:
             yield Found(self._rank(tallies, where), final=True, partial=partial)
@@ -213,7 +212,7 @@ class Lookup:
     def _rank(self, tallies: _Tallies, where: Condition, within: set[str] | None = None) -> list[Match]:
         found, banned = tallies.satisfying(tallies.groups, within), tallies.holding(tallies.excluded)
         ids = set(self._catalogue.ids(where) if found is None else found) - banned
-        return tallies.ranking().of_all(self._facts(sorted(ids), where))
+        return tallies.ranking(ids).of_all(lambda keys: self._facts(keys, where))
 
     def _facts(self, ids: list[str], where: Condition) -> Iterator[Facts]:
         """A page at a time, so that a newer key need not wait for tens of thousands to be ranked."""

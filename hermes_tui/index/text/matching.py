@@ -148,7 +148,7 @@ class IndexReader:
             values,
         )
         grouped = list(map(Hit._make, rows))
-        if stretch.last or not 1 < sum(hit.messages for hit in grouped) < COMMON_FROM:
+        if stretch.last or len(grouped) >= COMMON_FROM or not 1 < sum(hit.messages for hit in grouped) < COMMON_FROM:
             return grouped
         scored = self._each(stretch, terms, scope, self._engine.relevance(self._connection, shard_table(stretch.shard)))
         # Each shard has statistics of its own, so scores are comparable only after scaling.

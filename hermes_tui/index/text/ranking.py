@@ -9,6 +9,7 @@ from hermes_tui.query.matches import SPOKEN_WEIGHT, Hit, Match
 
 Facts = tuple[str, float | None, bool, str]
 """A conversation's id, its last activity, whether it is automated, and its source."""
+LookUpFacts = Callable[[list[str]], Iterable[Facts]]
 _LOOKED_UP_AT_ONCE = 200
 _TITLE_BONUS = 3.0
 _RECENCY_BONUS = 1.5
@@ -20,19 +21,15 @@ class Tally:
 
     def __init__(self) -> None:
         self.best: dict[str, Hit] = {}
-        self.messages: dict[str, int] = {}
+        """Its `messages` counts the other hits too."""
         self.titled: frozenset[str] = frozenset()
 
     def add(self, hits: Iterable[Hit]) -> None:
-        best, messages = self.best, self.messages
+        best = self.best
         for hit in hits:
-            key = hit.conversation
-            if key not in best:
-                best[key], messages[key] = hit, hit.messages
-                continue
-            messages[key] += hit.messages
-            if hit.merit > best[key].merit:
-                best[key] = hit
+            if (before := best.setdefault(hit.conversation, hit)) is not hit:
+                better = hit if hit.merit > before.merit else before
+                best[hit.conversation] = better._replace(messages=before.messages + hit.messages)
 
     @property
     def conversations(self) -> set[str]:
@@ -40,42 +37,46 @@ class Tally:
 
 
 class Ranking:
-    def __init__(self, tallies: Sequence[Tally], together: Tally | None, now: float) -> None:
-        self._tallies = tallies
-        self._together = together
-        self._now = now
+    """The order of some conversations."""
 
-    def merit(self, key: str) -> tuple[bool, bool, float]:
-        """All of a conversation's rank that its text decides."""
-        score, spoken, together = 0.0, False, self._together
-        for tally in self._tallies:
-            if key in tally.titled:
-                score, spoken = score + _TITLE_BONUS, True
-            if hit := tally.best.get(key):
-                score += hit.weight / 10 * (hit.relevance + log1p(tally.messages[key]) / 2)
-                spoken = spoken or hit.weight >= SPOKEN_WEIGHT
-        return together is not None and (key in together.best or key in together.titled), spoken, score
+    def __init__(self, keys: set[str], tallies: Sequence[Tally], together: Tally | None, now: float) -> None:
+        self._tallies, self._together, self._now = tallies, together, now
+        self._united = together.conversations if together else set()
+        self._spoken: set[str] = set()
+        self._scores = scores = dict.fromkeys(keys, 0.0)
+        """Without recency, which needs the catalogue."""
+        for tally in tallies:
+            titled = tally.titled & keys
+            for key in titled:
+                scores[key] += _TITLE_BONUS
+            for key, hit in tally.best.items():
+                if key in scores:
+                    scores[key] += hit.weight / 10 * (hit.relevance + log1p(hit.messages) / 2)
+            self._spoken.update(titled, (key for key, hit in tally.best.items() if hit.weight >= SPOKEN_WEIGHT))
 
     def _match(self, key: str, last_active: float | None, automated: bool, surface: str) -> Match:
-        united, spoken, score = self.merit(key)
-        score += _RECENCY_BONUS / (1 + max(0, self._now - (last_active or 0)) / _RECENCY_HALVES_AFTER)
+        recency = _RECENCY_BONUS / (1 + max(0, self._now - (last_active or 0)) / _RECENCY_HALVES_AFTER)
         hits = [tally.best[key] for tally in self._tallies if key in tally.best]
         if len(hits) > 1:
             hits.sort(key=lambda hit: hit.merit, reverse=True)
         if self._together and key in self._together.best:
             hits.insert(0, self._together.best[key])
-        return Match((not automated, united, spoken, score), last_active or 0, key, intern(surface), tuple(hits))
+        rank = not automated, key in self._united, key in self._spoken, self._scores[key] + recency
+        return Match(rank, last_active or 0, key, intern(surface), tuple(hits))
 
-    def of_all(self, facts: Iterable[Facts]) -> list[Match]:
-        return sorted(starmap(self._match, facts), reverse=True)
+    def of_all(self, facts_of: LookUpFacts) -> list[Match]:
+        return sorted(starmap(self._match, facts_of(sorted(self._scores))), reverse=True)
 
-    def best(self, keys: Iterable[str], facts_of: Callable[[list[str]], Iterable[Facts]], limit: int) -> list[Match]:
+    def best(self, facts_of: LookUpFacts, limit: int) -> list[Match]:
         """The start of what `of_all` gives. It stops looking up facts once recency could lift no other that far."""
-        waiting, matches = sorted(keys, key=self.merit, reverse=True), list[Match]()
+        waiting, matches = sorted(self._scores, key=self._scores.__getitem__, reverse=True), list[Match]()
+        for tier in (self._spoken, self._united):
+            waiting.sort(key=tier.__contains__, reverse=True)
         step = max(limit, _LOOKED_UP_AT_ONCE)
         for start in range(0, len(waiting), step):
-            united, spoken, score = self.merit(waiting[start])
-            if len(matches) == limit and matches[-1].rank > (True, united, spoken, score + _RECENCY_BONUS):
+            key = waiting[start]
+            at_most = True, key in self._united, key in self._spoken, self._scores[key] + _RECENCY_BONUS
+            if len(matches) == limit and matches[-1].rank > at_most:
                 break
             matches = sorted([*matches, *starmap(self._match, facts_of(waiting[start : start + step]))], reverse=True)
             del matches[limit:]
