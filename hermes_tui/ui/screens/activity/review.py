@@ -32,39 +32,39 @@ from hermes_tui.ui.widgets.rows import Rows
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 
-class _Line(NamedTuple):
+class _ReviewLine(NamedTuple):
     draw: Callable[[Colours, int], Spans]
     leads_to: str | FoundCall | FileActivity | None = None
     """A conversation's id, a call or a file."""
     opens_section: bool = False
 
 
-def _rule(title: str, remark: str = "", *, opens_section: bool = True) -> _Line:
+def _rule(title: str, remark: str = "", *, opens_section: bool = True) -> _ReviewLine:
     def draw(colours: Colours, cells: int) -> Spans:
         left, right = [span(f"{title} ", colours.primary + colours.strong)], [span(remark and f" {remark}")]
         return [*left, span("─" * max(0, cells - width_of(left) - width_of(right)), colours.faint), *right]
 
-    return _Line(draw, opens_section=opens_section)
+    return _ReviewLine(draw, opens_section=opens_section)
 
 
-def _remark(text: str) -> _Line:
-    return _Line(lambda colours, cells: [span(f"  {text}", colours.quiet)])
+def _remark(text: str) -> _ReviewLine:
+    return _ReviewLine(lambda colours, cells: [span(f"  {text}", colours.quiet)])
 
 
-def _conversation(review: Review, key: str, remark: str = "") -> _Line:
+def _conversation(review: Review, key: str, remark: str = "") -> _ReviewLine:
     def draw(colours: Colours, cells: int) -> Spans:
         source = review.conversations[key].surface
         right = [span(remark, colours.warning) if remark else span(one_line(source, 20), colours.source(source))]
         return spread([span(f"  {review.headings[key]}")], right, cells)
 
-    return _Line(draw, key)
+    return _ReviewLine(draw, key)
 
 
-def _indented(draw: Callable[[Colours, int], Spans], leads_to: FoundCall | FileActivity) -> _Line:
-    return _Line(lambda colours, cells: [span("  "), *draw(colours, cells - 2)], leads_to)
+def _indented(draw: Callable[[Colours, int], Spans], leads_to: FoundCall | FileActivity) -> _ReviewLine:
+    return _ReviewLine(lambda colours, cells: [span("  "), *draw(colours, cells - 2)], leads_to)
 
 
-def _lines(review: Review) -> Iterator[_Line]:
+def _lines(review: Review) -> Iterator[_ReviewLine]:
     for day in review.days:
         yield _rule(
             words.day_name(day.day), day.spent.cost_label if day.spent else "", opens_section=day is review.days[0]
@@ -95,7 +95,7 @@ class ReviewScreen(Closable[str | FoundCall]):
         period, self._query = period_in(query)
         self._period = period or ReviewPeriod.week_of(date.today())
         self._review: Review | None = None
-        self._lines: list[_Line] = []
+        self._lines: list[_ReviewLine] = []
         self._rows = Rows(lambda row, line, cells: self._lines[row].draw(self.app.colours, cells))
         self._box = Vertical(text_bar(self._summary), self._rows, classes="pane full")
 
@@ -119,7 +119,7 @@ class ReviewScreen(Closable[str | FoundCall]):
         self._fill([], _("Looking…"))
         self._load()
 
-    def _fill(self, lines: list[_Line], empty_text: str) -> None:
+    def _fill(self, lines: list[_ReviewLine], empty_text: str) -> None:
         self._lines, self._rows.empty_text = lines, empty_text
         self._rows.show(len(lines), next((at for at, line in enumerate(lines) if line.leads_to), 0))
         for bar in self.query(Bar):
