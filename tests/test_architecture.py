@@ -42,8 +42,8 @@ def test_each_type_has_a_name_of_its_own():
 
 def test_every_action_is_bound_on_a_node_that_has_its_method():
     bound = set()
-    for path in (path for path in TREES if path.parts[0] == "ui"):
-        module = importlib.import_module(".".join(("hermes_tui", *path.with_suffix("").parts)))
+    names = (".".join(("hermes_tui", *path.with_suffix("").parts)) for path in TREES if path.parts[0] == "ui")
+    for module in [*map(importlib.import_module, names)]:  # All first, so that every subclass is known.
         for _name, node in inspect.getmembers(module, lambda each: inspect.isclass(each) and issubclass(each, DOMNode)):
             ours = [each for each in node.BINDINGS if isinstance(each, Binding) and each.id in SCOPE_OF]
             kinds = node.__subclasses__() or [node]

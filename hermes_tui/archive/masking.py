@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.archive.results import ResultRow
-from hermes_tui.config.known_secrets import known_secrets
+from hermes_tui.config.known_secrets import secrets_to_mask
 from hermes_tui.history.decode import searched_text
 from hermes_tui.history.records import Conversation, Row
 from hermes_tui.history.redact import Redactor
@@ -21,7 +21,7 @@ from hermes_tui.query.terms import Term
 class Masking:
     def __init__(self, archive: Archive, *, on: bool = True) -> None:
         self._archive = archive
-        self._redactor = Redactor(known_secrets(archive.profile.folder)) if on else None
+        self._redactor = Redactor(secrets_to_mask(archive.profile.folder)) if on else None
         self._learnt: set[int] = set()
 
     def learn(self, conversation: Conversation) -> None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.embeddings import embedding_model
-from hermes_tui.config.environment import secrets_of
+from hermes_tui.config.known_secrets import secrets_to_mask
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
 from hermes_tui.history.redact import Redactor
@@ -33,7 +33,7 @@ class Meaning:
     def __init__(self, archive: Archive, settings: EmbeddingSettings) -> None:
         self._archive = archive
         self._model = embedding_model(settings, archive.profile.folder)
-        self._secrets = [*secrets_of(archive.profile.folder), self._model.key]
+        self._secrets = [*secrets_to_mask(archive.profile.folder), self._model.key]
         self.host = self._model.host
 
     def _with_file(self, work: Callable[[VectorFile], T]) -> T:

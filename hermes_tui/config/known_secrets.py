@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from hermes_tui.config.environment import REFERENCE, read_config, read_dotenv
+from hermes_tui.config.environment import REFERENCE, read_config, read_dotenv, secrets_of
 from hermes_tui.config.files import read_config_text
 from hermes_tui.config.profiles import all_profiles
 from hermes_tui.errors import UserError
@@ -65,3 +65,8 @@ def known_secrets(folder: Path, key_variables: Iterable[str] = ()) -> dict[str, 
             if is_real and len(secret) >= _SHORTEST:
                 found.setdefault(secret, f"{name} ({file})" if file else name)
     return found
+
+
+def secrets_to_mask(folder: Path) -> list[str]:
+    """For text that leaves the archive. A mask costs less than a question, so a doubtful value in `.env` counts too."""
+    return list(dict.fromkeys([*secrets_of(folder), *known_secrets(folder)]))

@@ -10,7 +10,7 @@ from hermes_tui.config.environment import REFERENCE, expand, read_config
 from hermes_tui.config.files import require_readable, wrong_value
 from hermes_tui.text.i18n import _
 
-Fields = dict[str, Any]
+ConfigFields = dict[str, Any]
 _URL_FIELDS = ("base_url", "api", "url")
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -23,16 +23,16 @@ def slug(name: object) -> str:
     return "-".join(unicodedata.normalize("NFKC", str(name)).lower().split())
 
 
-def flag(fields: Fields, name: str) -> bool | None:
+def flag(fields: ConfigFields, name: str) -> bool | None:
     return _FLAGS.get(str(fields.get(name)).strip().lower())
 
 
-def _fields(value: object) -> Fields:
+def _fields(value: object) -> ConfigFields:
     """`apiKey`, `api-key` and `API_KEY` all mean `api_key`."""
     return {re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", str(key).strip()).lower(): item for key, item in table(value).items()}
 
 
-def models_of(entry: Fields) -> dict[str, Fields]:
+def models_of(entry: ConfigFields) -> dict[str, ConfigFields]:
     """`models` is a table by name, or a list of names or of tables with an `id`."""
     models = entry.get("models")
     if isinstance(models, list):
@@ -51,7 +51,7 @@ class ModelConfig:
         self._variables = variables
         config = _fields(read_config(folder))
         model = config.get("model")
-        self.model: Fields = {"default": model} if isinstance(model, str) else _fields(model)
+        self.model: ConfigFields = {"default": model} if isinstance(model, str) else _fields(model)
         for name in ("provider", "base_url", "context_length"):
             self.model[name] = self.model.get(name) or config.get(name)
         self.model["base_url"] = self.model["base_url"] or config.get("api_base") or self.model.get("api_base")
@@ -59,7 +59,7 @@ class ModelConfig:
         entries = [*table(config.get("providers")).items()]
         entries += [("", entry) for entry in listed] if isinstance(listed, list) else []
         self._entries = [(key, _fields(entry)) for key, entry in entries]
-        self.endpoints: dict[str, Fields] = {}
+        self.endpoints: dict[str, ConfigFields] = {}
         """The enabled entries that have an address, under each of their names."""
         for key, fields in self._entries:
             if flag(fields, "enabled") is not False and any(map(fields.get, _URL_FIELDS)):
@@ -72,16 +72,16 @@ class ModelConfig:
                 return require_readable(expand(str(value).strip(), self._variables), name, self.path)
         return ""
 
-    def number(self, fields: Fields, name: str) -> int:
+    def number(self, fields: ConfigFields, name: str) -> int:
         written = re.sub(r"[,_\s]", "", self.text(fields, name)).lower()
         if not (found := re.fullmatch(r"(\d{1,12}(?:\.0+)?)(k?)|", written)):
             raise wrong_value(self.path, name, _("a number, zero or more"))
         return int(float(found[1] or 0)) * (1000 if found[2] else 1)
 
-    def url(self, entry: Fields) -> str:
+    def url(self, entry: ConfigFields) -> str:
         return self.text(entry, *_URL_FIELDS)
 
-    def headers(self, fields: Fields) -> dict[str, str]:
+    def headers(self, fields: ConfigFields) -> dict[str, str]:
         written = table(fields.get("extra_headers"))
         headers = {str(name): self.text(written, name) for name in written}
         for name, value in headers.items():
@@ -89,9 +89,9 @@ class ModelConfig:
                 raise wrong_value(self.path, f"extra_headers.{name}", "ASCII")
         return headers
 
-    def body(self, fields: Fields) -> Fields:
+    def body(self, fields: ConfigFields) -> ConfigFields:
         try:
-            expanded: Fields = self._expanded(table(fields.get("extra_body")))
+            expanded: ConfigFields = self._expanded(table(fields.get("extra_body")))
         except RecursionError:  # YAML lets a table contain itself.
             raise wrong_value(self.path, "extra_body", "JSON") from None
         return expanded
@@ -103,7 +103,7 @@ class ModelConfig:
             return list(map(self._expanded, value))
         return expand(value, self._variables) if isinstance(value, str) else value
 
-    def entry(self, key: str) -> Fields:
+    def entry(self, key: str) -> ConfigFields:
         """What stands under `providers.KEY`, with or without an address."""
         return next((fields for name, fields in self._entries if slug(name) == key), {})
 

@@ -25,7 +25,7 @@ from hermes_tui.config.known_providers import (
     provider_at,
     vendor_variable,
 )
-from hermes_tui.config.model_config import Fields, ModelConfig, flag, models_of, slug
+from hermes_tui.config.model_config import ConfigFields, ModelConfig, flag, models_of, slug
 from hermes_tui.config.model_facts import HermesCaches
 from hermes_tui.config.model_names import protocol_spelling, provider_spelling
 from hermes_tui.config.settings import ProviderSettings
@@ -172,12 +172,12 @@ class ProfileConfig:
             return "openai-api"
         return next((name for name, known in KNOWN.items() if known.needs_key and self._own_key(name)[0].value), "")
 
-    def _named_endpoint(self) -> Fields:
+    def _named_endpoint(self) -> ConfigFields:
         """An entry beats an alias, but not a provider's id."""
         name = self._written_name()
         return {} if name in IDS else self._config.endpoints.get(name.removeprefix("custom:"), {})
 
-    def _entries_at(self, url: str) -> list[Fields]:
+    def _entries_at(self, url: str) -> list[ConfigFields]:
         """The chosen entry first."""
         entries = filter(None, (self._named_endpoint(), *self._config.endpoints.values()))
         return [entry for entry in entries if same_endpoint(self._config.url(entry), url)]
@@ -367,7 +367,7 @@ class ProfileConfig:
         advice = _("Set {name} in {env} or in the environment.").format(name=variable, env=self._folder / ".env")
         return key, variable if known.needs_key else "", advice
 
-    def _named_keys(self, fields: Fields) -> tuple[list[ApiKey], str]:
+    def _named_keys(self, fields: ConfigFields) -> tuple[list[ApiKey], str]:
         """The keys that `fields` give, and the variable that they name."""
         written, variable = self._config.text(fields, "api_key"), self._config.text(fields, "key_env", "api_key_env")
         if unset := REFERENCE.fullmatch(written):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from hermes_tui import __version__
 from hermes_tui.archive.archive import Archive
-from hermes_tui.config.environment import secrets_of
+from hermes_tui.config.known_secrets import secrets_to_mask
 from hermes_tui.export.document import Document, Selection
 from hermes_tui.export.html_page import html_page
 from hermes_tui.export.jsonl import jsonl
@@ -58,7 +58,7 @@ class Exporter:
         self._archive = archive
         self.options = options
         self.secrets_masked = 0
-        self._secrets = secrets_of(archive.profile.folder) if options.redact else []
+        self._secrets = secrets_to_mask(archive.profile.folder) if options.redact else []
         self._tags = archive.tags()
 
     def document(self, selection: Selection) -> Document:

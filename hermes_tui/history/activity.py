@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple, get_args
 
-from hermes_tui.history.outcomes import Outcome, outcome_in, outcome_of_text
+from hermes_tui.history.outcomes import CallOutcome, outcome_in, outcome_of_text
 from hermes_tui.history.payload import fields_of, gist
 from hermes_tui.history.records import ToolCall
 from hermes_tui.history.turns import ToolUse
@@ -58,7 +58,7 @@ class Step(NamedTuple):
     arguments: Fields
     result: Fields
     """Empty where there is no result, or it is no JSON object."""
-    outcome: Outcome
+    outcome: CallOutcome
 
 
 def text_in(fields: Fields, key: str) -> str:
@@ -76,7 +76,7 @@ def objects_in(fields: Fields, key: str) -> list[Fields]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-def _share_of(item: Fields) -> tuple[Fields, Outcome]:
+def _share_of(item: Fields) -> tuple[Fields, CallOutcome]:
     """One call's part of a result that answers several."""
     inner = item.get("response")
     fields = inner if isinstance(inner, dict) else fields_of(inner) if isinstance(inner, str) else {}
@@ -90,7 +90,7 @@ def steps_of(use: ToolUse) -> list[Step]:
         return []
     text = next(iter(use.result.payloads), "") if use.result else ""
     result = fields_of(text)
-    outcome = outcome_in(result) if result else outcome_of_text(text) if use.result else Outcome()
+    outcome = outcome_in(result) if result else outcome_of_text(text) if use.result else CallOutcome()
     if not use.call.inner:
         return [Step(use.call, fields_of(use.call.arguments), result, outcome)]
     calls, items = use.call.inner, objects_in(result, "results")

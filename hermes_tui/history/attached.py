@@ -31,7 +31,7 @@ class Attachment(NamedTuple):
     """What had to be left out of it, for the user."""
 
 
-class Block(NamedTuple):
+class AttachedBlock(NamedTuple):
     name: str
     size: str
     """As the heading gives it, such as `12 lines`."""
@@ -49,7 +49,7 @@ def block_of(sign: str, name: str, size: str, text: str, *, remark: str = "", la
     return "\n".join([f"{sign} {name} ({size})", *filter(None, [remark]), fence + language, text, fence])
 
 
-def blocks_in(context: str) -> tuple[str, list[Block]]:
+def blocks_in(context: str) -> tuple[str, list[AttachedBlock]]:
     """What precedes the marker, and the blocks after it. One without a heading has no name."""
     before, marker, rest = f"\n{context}".partition(f"\n{MARKER}\n")
     found: list[tuple[str, str, list[str]]] = [("", "", [])]
@@ -62,7 +62,7 @@ def blocks_in(context: str) -> tuple[str, list[Block]]:
         elif heading := re.fullmatch(_HEADING, line):
             found.append((heading[1], heading[2], []))
         found[-1][2].append(line)
-    blocks = (Block(name, size, "\n".join(lines).strip("\n")) for name, size, lines in found)
+    blocks = (AttachedBlock(name, size, "\n".join(lines).strip("\n")) for name, size, lines in found)
     return before.strip(), [block for block in blocks if block.text]
 
 

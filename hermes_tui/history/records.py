@@ -21,7 +21,7 @@ class Link(StrEnum):
     RESET = "reset"
 
 
-class Activity(NamedTuple):
+class MessageTally(NamedTuple):
     """What the indexes of `messages` say about one session. Any append, undo or compaction changes it."""
 
     rows: int = 0
@@ -56,12 +56,12 @@ class Session(NamedTuple):
     tool_calls: int = 0
     revision: int = 0
     heartbeat: float | None = None
-    activity: Activity = Activity()
+    activity: MessageTally = MessageTally()
     kept: bool = False
     """Whether some or all of it is only in the kept copy."""
     copied: bool = False
     """Whether the kept copy holds all of it."""
-    hermes_activity: Activity | None = None
+    hermes_activity: MessageTally | None = None
     """Hermes' share of `activity`, where the kept copy adds to it."""
 
     @property

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from hermes_tui.history.payload import parse_json
-from hermes_tui.history.records import RECOVERED_SOURCE, Activity, Session, latest
+from hermes_tui.history.records import RECOVERED_SOURCE, MessageTally, Session, latest
 from hermes_tui.history.usage import COUNTER_COLUMNS, ModelUsage, Usage, with_cost
 from hermes_tui.store import cells
 from hermes_tui.store.database import Cells, Damaged, Database
@@ -46,7 +46,7 @@ def _markers(cell: object) -> list[str | None]:
     return [value if isinstance(value := config.get(marker), str) else None for marker in _MARKERS]
 
 
-def _session(row: Cells, activities: dict[str, Activity], usages: dict[str, list[ModelUsage]]) -> Session:
+def _session(row: Cells, activities: dict[str, MessageTally], usages: dict[str, list[ModelUsage]]) -> Session:
     rowid, raw_id, parent, config, started, ended, heartbeat, archived, hidden, pinned, calls, revision, *rest = row
     remaining = iter(rest)
     texts = map(cells.text, islice(remaining, len(_TEXTS.split())))
@@ -78,7 +78,7 @@ def _session(row: Cells, activities: dict[str, Activity], usages: dict[str, list
         tool_calls=cells.count(calls),
         revision=cells.count(revision),
         heartbeat=cells.moment(heartbeat),
-        activity=activities.get(session_id, Activity()),
+        activity=activities.get(session_id, MessageTally()),
     )
 
 
@@ -175,7 +175,7 @@ class Sessions(SessionReader):
     def _rows(self, columns: str, condition: str = "1", values: Sequence[object] = ()) -> list[Cells]:
         return self._database.salvage(columns, "sessions", condition, values)
 
-    def activities(self, condition: str = "1", values: Sequence[object] = ()) -> dict[str, Activity]:
+    def activities(self, condition: str = "1", values: Sequence[object] = ()) -> dict[str, MessageTally]:
         timestamp = self._schema.column("messages", "timestamp")
         inactive = "total(id * (active IS 0))" if self._schema.has("messages", "active") else "0.0"
         select = f"SELECT session_id, count(*), max(id), max({timestamp}), {inactive} FROM messages"
@@ -188,7 +188,7 @@ class Sessions(SessionReader):
         for raw_id, count, last_id, newest, inactive_sum in rows:
             session_id = cells.key(raw_id)
             last_time = cells.moment(newest) if type(newest) is float else None
-            found[session_id] = Activity(
+            found[session_id] = MessageTally(
                 count, last_id, last_time or self._last_readable_time(session_id), inactive_sum
             )
         return found

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from hermes_tui.history.lineage import is_from_before_compression
-from hermes_tui.history.records import RECOVERED_SOURCE, UNDONE, Activity, Session, latest
+from hermes_tui.history.records import RECOVERED_SOURCE, UNDONE, MessageTally, Session, latest
 from hermes_tui.history.usage import total
 from hermes_tui.store.kept_layout import Numbering
 from hermes_tui.store.sessions import NameTest, SessionReader
@@ -27,7 +27,7 @@ class UnionSessions(SessionReader):
             last_id = self._numbering.shown(copy.activity.last_id) if copy.activity.rows else 0
             kept = copy._replace(activity=copy.activity._replace(last_id=last_id), kept=True, copied=True)
             own = present.get(kept.id)
-            present[kept.id] = self._combined(own, kept) if own else kept._replace(hermes_activity=Activity())
+            present[kept.id] = self._combined(own, kept) if own else kept._replace(hermes_activity=MessageTally())
         return [*present.values()]
 
     def _combined(self, own: Session, kept: Session) -> Session:
@@ -54,7 +54,7 @@ class UnionSessions(SessionReader):
             key for key, _role, state, _odd in self._messages.outline_of([*lost - overlap.undone]) if state != UNDONE
         ]
         last_time = latest(own.activity.last_time, kept.activity.last_time if shown else None)
-        activity = Activity(len(overlap.ids), overlap.ids[-1], last_time, own.activity.inactive_id_sum - sum(shown))
+        activity = MessageTally(len(overlap.ids), overlap.ids[-1], last_time, own.activity.inactive_id_sum - sum(shown))
         return session._replace(
             activity=activity, hermes_activity=own.activity, kept=session.kept or bool(shown), copied=overlap.all_copied
         )

@@ -24,7 +24,7 @@ from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.history.records import Activity
+from hermes_tui.history.records import MessageTally
 from hermes_tui.history.runs import RunRecord
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
@@ -150,7 +150,7 @@ class HermesInstance:
         finally:
             self._make_way.clear()
 
-    def _state(self, stored_id: str) -> Activity | None:
+    def _state(self, stored_id: str) -> MessageTally | None:
         session = Appender(self._archive).session(stored_id)
         return session.activity if session else None
 

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from hermes_tui.agent.events import Host, Notice
 from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Payload, RpcError
-from hermes_tui.history.records import Activity
+from hermes_tui.history.records import MessageTally
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
@@ -35,7 +35,7 @@ class OpenSession:
     stored_id: str
     info: Payload
     conversation: str = ""
-    state: Activity | None = None
+    state: MessageTally | None = None
     """The stored rows after our last turn. Older releases would not notice if they changed."""
     model: str = ""
     told: tuple[str, str] = ("", "")

@@ -152,7 +152,7 @@ class ChatWire(OpenAIWire):
         from openai import AsyncStream
         from openai.types.chat import ChatCompletionChunk as Chunk
 
-        reader = _Reader(reply, states_cost=_is_openrouter(self._provider))
+        reader = _ChatReader(reply, states_cost=_is_openrouter(self._provider))
         async with await self._client.post(
             "/chat/completions", content=body, cast_to=Chunk, stream=True, stream_cls=AsyncStream[Chunk]
         ) as chunks:
@@ -165,7 +165,7 @@ class ChatWire(OpenAIWire):
             reply.end("stop")
 
 
-class _Reader:
+class _ChatReader:
     """The SDK checks nothing: a missing field is None, and one that OpenAI lacks is there as plain JSON."""
 
     def __init__(self, reply: ModelReply, *, states_cost: bool) -> None:

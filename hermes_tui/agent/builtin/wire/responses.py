@@ -110,7 +110,7 @@ class ResponsesWire(OpenAIWire):
         from openai import AsyncStream
         from openai.types import responses
 
-        reader = _Reader(reply, _issuer(self._provider))
+        reader = _ResponsesReader(reply, _issuer(self._provider))
         events_of = AsyncStream[responses.ResponseStreamEvent]
         async with await self._client.post(
             "/responses", content=body, cast_to=responses.Response, stream=True, stream_cls=events_of
@@ -125,7 +125,7 @@ class ResponsesWire(OpenAIWire):
                     return
 
 
-class _Reader:
+class _ResponsesReader:
     """Text is taken from the deltas, and all else from whole items."""
 
     def __init__(self, reply: ModelReply, issuer: str) -> None:

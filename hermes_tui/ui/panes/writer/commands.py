@@ -10,7 +10,7 @@ from hermes_tui.text.i18n import N_
 Argument = Literal["", "text", "model", "engine", "policy", "conversation", "attachment"]
 
 
-class Command(NamedTuple):
+class SlashCommand(NamedTuple):
     name: str
     action: str
     """The writer's `action_` method, which gets the argument; failing that, an action of the screen."""
@@ -23,24 +23,26 @@ class Command(NamedTuple):
 
 # Enter takes the first that matches, so a command that costs money comes after the harmless ones that start like it.
 COMMANDS = (
-    Command("model", "model", N_("Choose a model"), "model"),
-    Command("new", "begin_anew", N_("Start a new conversation"), "text", aliases=("clear", "reset")),
-    Command("with", "with", N_("Bring another conversation along"), "conversation", needs_argument=True),
-    Command("detach", "detach", N_("Leave behind what was brought along"), "attachment"),
-    Command("regenerate", "regenerate", N_("Answer the last prompt again, in a fork"), "model", aliases=("retry",)),
-    Command("fork", "fork_here", N_("Send the next message in a fork"), aliases=("branch",)),
-    Command("queue", "queue", N_("Send this only after the reply"), "text", needs_argument=True),
-    Command("context", "context", N_("Choose how a long history is sent"), "policy"),
-    Command("compress", "compress", N_("Compress now"), aliases=("compact",)),
-    Command("help", "help", N_("Help")),
-    Command("handoff", "hand_off", N_("Hand off to a fresh conversation")),
-    Command("engine", "engine", N_("Switch engine"), "engine"),
-    Command("endpoint", "provider", N_("Enter an endpoint"), aliases=("provider",)),
-    Command("inspect", "inspect", N_("Inspect the next request")),
-    Command("title", "rename", N_("Rename"), "text", aliases=("rename",)),
-    Command("usage", "details", N_("Show this conversation's tokens and cost"), aliases=("cost",)),
-    Command("export", "export", N_("Export")),
-    Command("quit", "quit", N_("Quit"), aliases=("exit",)),
+    SlashCommand("model", "model", N_("Choose a model"), "model"),
+    SlashCommand("new", "begin_anew", N_("Start a new conversation"), "text", aliases=("clear", "reset")),
+    SlashCommand("with", "with", N_("Bring another conversation along"), "conversation", needs_argument=True),
+    SlashCommand("detach", "detach", N_("Leave behind what was brought along"), "attachment"),
+    SlashCommand(
+        "regenerate", "regenerate", N_("Answer the last prompt again, in a fork"), "model", aliases=("retry",)
+    ),
+    SlashCommand("fork", "fork_here", N_("Send the next message in a fork"), aliases=("branch",)),
+    SlashCommand("queue", "queue", N_("Send this only after the reply"), "text", needs_argument=True),
+    SlashCommand("context", "context", N_("Choose how a long history is sent"), "policy"),
+    SlashCommand("compress", "compress", N_("Compress now"), aliases=("compact",)),
+    SlashCommand("help", "help", N_("Help")),
+    SlashCommand("handoff", "hand_off", N_("Hand off to a fresh conversation")),
+    SlashCommand("engine", "engine", N_("Switch engine"), "engine"),
+    SlashCommand("endpoint", "provider", N_("Enter an endpoint"), aliases=("provider",)),
+    SlashCommand("inspect", "inspect", N_("Inspect the next request")),
+    SlashCommand("title", "rename", N_("Rename"), "text", aliases=("rename",)),
+    SlashCommand("usage", "details", N_("Show this conversation's tokens and cost"), aliases=("cost",)),
+    SlashCommand("export", "export", N_("Export")),
+    SlashCommand("quit", "quit", N_("Quit"), aliases=("exit",)),
 )
 BY_NAME = {name: command for command in COMMANDS for name in (command.name, *command.aliases)}
 _SHAPE = re.compile(r"/([A-Za-z-]+)(?:\s+(.*))?", re.DOTALL)
@@ -53,7 +55,7 @@ class Doubtful(NamedTuple):
     meant: str
 
 
-def parse(text: str) -> tuple[Command, str] | Doubtful | None:
+def parse(text: str) -> tuple[SlashCommand, str] | Doubtful | None:
     """None for a message: `/etc/hosts is wrong`, `/tmp` and `/data is full` are such."""
     if not (found := _SHAPE.fullmatch(text.rstrip())):
         return None

@@ -20,7 +20,7 @@ from hermes_tui.text.i18n import _, sentences
 from hermes_tui.ui.actions import SCOPE_OF, bindings
 from hermes_tui.ui.dialogs.ask import QuestionDialog
 from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.panes.writer.commands import Command, Doubtful, parse
+from hermes_tui.ui.panes.writer.commands import Doubtful, SlashCommand, parse
 from hermes_tui.ui.panes.writer.destination import POLICIES
 from hermes_tui.ui.panes.writer.drafts import joined
 from hermes_tui.ui.panes.writer.editor import edited
@@ -203,7 +203,7 @@ class WriterPane(RunsFrame):
         if self.key:
             self.drafts.store(self.key, self.written)
 
-    async def _obey(self, command: Command, argument: str) -> None:
+    async def _obey(self, command: SlashCommand, argument: str) -> None:
         """A command that fails stays in the box."""
         if command.needs_argument and not argument:
             raise UserError(_("/{name} needs something after it.").format(name=command.name))
