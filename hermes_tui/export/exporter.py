@@ -27,11 +27,16 @@ _FIRST_FIELDS = {
     "Session": "id source surface parent_id title model started_at ended_at end_reason session_key delegate_from "
     "branched_from reset_from cwd provider base_url archived hidden pinned usage model_usage tool_calls revision "
     "heartbeat activity",
+    "Activity": "rows last_id last_time inactive_id_sum",
 }
 
 
 def _as_first_released(name: str, record: object) -> str:
-    return f"{name}({', '.join(f'{field}={getattr(record, field)!a}' for field in _FIRST_FIELDS[name].split())})"
+    def spelled(field: str) -> str:
+        value = getattr(record, field)
+        return _as_first_released("Activity", value) if field == "activity" else ascii(value)
+
+    return f"{name}({', '.join(f'{field}={spelled(field)}' for field in _FIRST_FIELDS[name].split())})"
 
 
 def _short_digest(facts: str) -> str:

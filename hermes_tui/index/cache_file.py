@@ -19,6 +19,8 @@ AMONG = "IN (SELECT value FROM json_each(?))"
 """Takes a JSON list as its one parameter, so that no limit on the number of parameters applies."""
 _SOURCE_FILE = "source.txt"
 _WAIT_SECONDS = 60
+_CACHED_STATEMENTS = 512
+"""Each shard has statements of its own."""
 _PRAGMAS = ("synchronous = NORMAL", "secure_delete = ON", "read_uncommitted = ON", "temp_store = MEMORY")
 _ENVIRONMENT_FAULTS = (
     sqlite3.SQLITE_FULL,
@@ -91,7 +93,12 @@ class CacheFile:
     def _connect(self) -> sqlite3.Connection:
         target = sqlite_uri(make_private_file(self.path)) if self.path else f"file:{id(self)}?mode=memory&cache=shared"
         connection = sqlite3.connect(
-            target, timeout=_WAIT_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+            target,
+            timeout=_WAIT_SECONDS,
+            uri=True,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=_CACHED_STATEMENTS,
         )
         try:
             for pragma in _PRAGMAS:

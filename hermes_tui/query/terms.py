@@ -94,6 +94,13 @@ def _pattern(text: str, prefix: bool) -> re.Pattern[str]:
     return re.compile(r"\s+".join([first + start, *rest]) + end)
 
 
+@lru_cache(maxsize=256)
+def _tokens(text: str) -> list[str]:
+    """A search asks once for each shard."""
+    tokens = _TOKEN.findall(indexed_form(text))
+    return tokens[:-1] if tokens[-1:] == [_BOUNDARY] else tokens
+
+
 class Term(NamedTuple):
     """Literal text, folded. Where it starts or ends in a word, that is the start or end of a word in the match."""
 
@@ -107,8 +114,7 @@ class Term(NamedTuple):
 
     @property
     def tokens(self) -> list[str]:
-        tokens = _TOKEN.findall(indexed_form(self.text))
-        return tokens[:-1] if tokens[-1:] == [_BOUNDARY] else tokens
+        return list(_tokens(self.text))
 
     @property
     def exact(self) -> bool:

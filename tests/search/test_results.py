@@ -1,10 +1,12 @@
 """Ranking, snippets, advice, and what the commands print."""
 
+import random
 import time
 
 import pytest
 
 from hermes_tui.archive.advice import advice_for
+from hermes_tui.index.text import ranking
 from hermes_tui.query.language import parse_query
 from hermes_tui.query.snippets import fit_snippet, highlights, make_snippet
 from hermes_tui.query.terms import Term
@@ -149,3 +151,18 @@ def test_list_leaves_out_what_is_put_away_unless_asked(history):
     assert listed("--all") == ["older", "robot", "shelved", "newer"]
     assert listed("--all", "--sort", "start", "--limit", 1) == ["robot"]
     assert (listed("is:archived"), listed("source:cron"), listed("id:robot")) == (["shelved"], ["robot"], ["robot"])
+
+
+@pytest.mark.parametrize("text", ["walnut", "walnut pecan", "walnut -pecan", "walnut source:cli", "walnut OR pecan"])
+def test_a_limit_gives_the_start_of_the_whole_answer(history, monkeypatch, text):
+    monkeypatch.setattr(ranking, "_LOOKED_UP_AT_ONCE", 1)
+    chance, history.clock = random.Random(18), time.time() - 200 * 86400
+    for number in range(60):
+        history.clock += chance.uniform(0, 6) * 86400
+        words = (" ".join(chance.choices(["walnut", "pecan", "tea", "tea"], k=2)) for _ in range(chance.randint(1, 9)))
+        title = chance.choice([None, None, None, f"Walnut {number}"])
+        history.session(f"s{number}", *words, title=title, source=chance.choice(["cli", "telegram", "cron"]))
+    whole = [each["id"] for each in cli("search", text, "--limit", 0, "--json").json]
+    for limit in (1, 2, 3):
+        assert [each["id"] for each in cli("search", text, "--limit", limit, "--json").json] == whole[:limit]
+    assert f"2 of {len(whole)} conversations" in cli("search", text, "--limit", 2).err

@@ -42,7 +42,7 @@ class Catalogue:
     def __init__(self, store: Union, folder: Path | None) -> None:
         self.file = CacheFile(folder and folder / "catalogue.db", VERSION, TABLES)
         self.sync = CatalogueSync(store, self.file)
-        self._titled_at = lru_cache(maxsize=8)(self._scan_titles)
+        self._titled_at = lru_cache(maxsize=16)(self._scan_titles)
 
     def meta(self) -> dict[str, Any]:
         with self.file.transaction() as connection:
@@ -72,13 +72,22 @@ class Catalogue:
         with self.file.decoding():
             return {key: _conversation(record) for key, record in rows}
 
-    def titled(self, term: Term) -> frozenset[str]:
-        """The last few answers are kept, since each keystroke asks again for the words before it."""
+    def titled(self, term: Term, *, newest: int | None = None) -> frozenset[str]:
+        """With `newest`, only among so many. Answers are kept, since each key asks again for the words before."""
         meta = self.meta()
-        return self._titled_at(term, meta.get("epoch"), meta.get("version"))
+        return self._titled_at(term, newest, meta.get("epoch"), meta.get("version"))
 
-    def _scan_titles(self, term: Term, *state: object) -> frozenset[str]:
-        rows = self.select("id, titles", Condition("instr(titles, ?)", (term.text.partition(" ")[0],)))
+    def _scan_titles(self, term: Term, newest: int | None, *state: object) -> frozenset[str]:
+        where = Condition("instr(titles, ?)", (term.text.partition(" ")[0],))
+        if term.text.isascii() and term.text.isalnum():  # A short word is inside most titles.
+            edge = "[^a-z0-9]"
+            where &= Condition("' ' || titles || ' ' GLOB ?", (f"*{edge}{term.text}{'' if term.prefix else edge}*",))
+        source = (
+            f"(SELECT id, titles FROM conversations ORDER BY last_active DESC LIMIT {newest})"
+            if newest
+            else "conversations"
+        )
+        rows = self.file.query(f"SELECT id, titles FROM {source} WHERE {where.sql}", where.values)
         return frozenset(key for key, titles in rows if term.occurs_in(titles))
 
     def distinct(self, column: Literal["surface", "job", "models", "folders"]) -> list[str]:

@@ -1,7 +1,7 @@
 """Running a text query: a first page from the newest messages, then the complete answer."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from hermes_tui.query.terms import Term
 from hermes_tui.store.union import Union
 
 _FIRST_PAGE_MESSAGES = 4000
+_FIRST_PAGE_TITLES = 2000
 _WIDER_BY = 8
 _FULL_PAGE = 20
 _NARROWED_BELOW = 1000
@@ -43,7 +44,7 @@ class Found(NamedTuple):
 class _Tallies(dict[_Wanted, Tally]):
     """A tally for each term of a query, and one for its single terms together."""
 
-    def __init__(self, query: Query, titled: Mapping[Term, frozenset[str]]) -> None:
+    def __init__(self, query: Query, titled: Callable[[Term], frozenset[str]]) -> None:
         scope = Scope.of(query)
         single = tuple(group[0] for group in query.required if len(group) == 1)
         self.groups: list[list[_Wanted]] = [[((term,), scope) for term in group] for group in query.required]
@@ -53,7 +54,7 @@ class _Tallies(dict[_Wanted, Tally]):
         for terms, own_scope in self.terms + self.together + self.excluded:
             tally = self[terms, own_scope] = Tally()
             if own_scope.covers_titles:
-                tally.titled = frozenset.intersection(*(titled[term] for term in terms))
+                tally.titled = frozenset.intersection(*map(titled, terms))
 
     def ranking(self, conversations: set[str]) -> Ranking:
         together = self[self.together[0]] if self.together else None
@@ -93,14 +94,15 @@ class Lookup:
         self, query: Query, where: Condition, *, early_pages: bool, patient: bool, limit: int | None = None
     ) -> Iterator[Found]:
         """An impatient search does not read a large backlog, and says that it is partial."""
-        titled = {term: self._catalogue.titled(term) for term in {*query.terms, *query.excluded}}
-        tallies = _Tallies(query, titled)
-        unserved = [key for key in tallies if not self._reader or not all(term.tokens for term in key[0])]
+        blank = _Tallies(query, lambda term: frozenset())
+        unserved = [key for key in blank if not self._reader or not all(term.tokens for term in key[0])]
         few = self._few_allowed(where)
         is_wide = early_pages and query.required and not unserved and few is None
-        if is_wide and (page := self._first_page(query, where, titled)):
+        if is_wide and (page := self._first_page(query, where)):
             yield Found(page, final=False)
 
+        self._checkpoint()
+        tallies = _Tallies(query, self._catalogue.titled)
         possible = self._consult_index(tallies, unserved, self._shards, few)
         partial = not patient and not unserved and self._backlog.size > _READ_UNINDEXED_BELOW
         if unserved:
@@ -132,12 +134,16 @@ class Lookup:
         """An excluded word may be in the messages that the index lacks, so their conversations cannot be offered."""
         return where & ~among(self._unindexed) if query.excluded else where
 
-    def _first_page(self, query: Query, where: Condition, titled: Mapping[Term, frozenset[str]]) -> list[Match]:
-        """From the newest shards; nothing if the complete answer is as quick."""
+    def _first_page(self, query: Query, where: Condition) -> list[Match]:
+        """From the newest titles and shards; nothing if the complete answer is as quick."""
+
+        def titled(term: Term) -> frozenset[str]:
+            return self._catalogue.titled(term, newest=None if term in query.excluded else _FIRST_PAGE_TITLES)
+
         page: list[Match] = []
-        for messages in (_FIRST_PAGE_MESSAGES, _FIRST_PAGE_MESSAGES * _WIDER_BY):
-            shards = self._newest_shards(messages)
-            if len(page) >= _FULL_PAGE or shards == self._shards:
+        for step, enough in enumerate((_FULL_PAGE, _FULL_PAGE, 1)):
+            shards = self._newest_shards(_FIRST_PAGE_MESSAGES * _WIDER_BY**step)
+            if len(page) >= enough or shards == self._shards:
                 break
             tallies = _Tallies(query, titled)
             self._consult_index(tallies, [], shards)

@@ -52,6 +52,8 @@ _ROWS_AHEAD = 24
 _ROWS_KEPT = 3000
 _PARTIAL_RETRY_SECONDS = 1.0
 _ENTER_WAITS_SECONDS = 0.5
+_TYPING_SECONDS = 0.3
+_SEARCH_SECONDS_PER_CONVERSATION = 1e-5
 _SLOW_SECONDS, _LONGEST_REST_SECONDS = 0.3, 20
 
 
@@ -96,6 +98,7 @@ class ListPane(Rows):
         self._badges: Mapping[ConversationKey, str] = {}
         self._sources: list[str] = []
         self._answered = asyncio.Event()
+        self._largest_total = 0
         self._is_loading = self._is_paging = self._moved_by_user = False
         self._awaits_closest = self._reads_closest = False
         self._select_next: ConversationKey | None = None
@@ -200,6 +203,9 @@ class ListPane(Rows):
     @work(exclusive=True, group="query", description="")
     async def _load(self, request: ListRequest, around: ConversationKey | None) -> None:
         archives, lines = list(self.archives), self.size.height or self.app.size.height
+        # The complete answer would compete with the next key, and the more so the larger the archive.
+        self._largest_total = max(self._largest_total, self.results.total)
+        pause = min(_TYPING_SECONDS, max(FRAME_SECONDS, self._largest_total * _SEARCH_SECONDS_PER_CONVERSATION))
         places = {key: place for place, key in enumerate(self._shares)}
 
         def with_rows(results: Results, checkpoint: Checkpoint) -> Results:
@@ -214,7 +220,7 @@ class ListPane(Rows):
             def early(results: Results) -> None:
                 if around is None:
                     self.call_later(self._show_early, with_rows(results, checkpoint))
-                    time.sleep(FRAME_SECONDS)
+                    time.sleep(pause)
 
             if request.query.has_text:
                 return with_rows(search(archives, request, checkpoint, early), checkpoint)
