@@ -24,25 +24,6 @@ def dollars(amount: float) -> str:
     return f"${amount:.4f}" if amount < 0.00995 else f"${amount:,.2f}"
 
 
-def age(moment: float | None, now: float) -> str:
-    if moment is None:
-        return UNKNOWN
-    seconds = now - moment
-    if seconds < -DAY:
-        return time.strftime("%Y", time.localtime(moment))
-    if seconds < MINUTE:
-        return _("now")
-    if seconds < HOUR:
-        return _("{n}m").format(n=int(seconds // MINUTE))
-    if seconds < DAY:
-        return _("{n}h").format(n=int(seconds // HOUR))
-    if seconds < 60 * DAY:
-        return _("{n}d").format(n=int(seconds // DAY))
-    if seconds < 730 * DAY:
-        return _("{n}mo").format(n=int(seconds // (30.44 * DAY)))
-    return _("{n}y").format(n=int(seconds // (365.25 * DAY)))
-
-
 def duration(start: float | None, end: float | None) -> str:
     if start is None or end is None or end < start:
         return UNKNOWN
