@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +12,7 @@ from typing import NamedTuple
 
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.process_group import APART, ProcessGroup
 from hermes_tui.system.processes import HAS_PROC, Offspring, helper_command, marking_variable
 from hermes_tui.system.supervisor import LONGEST_ENDING_SECONDS
 
@@ -24,14 +23,6 @@ class Finished(NamedTuple):
     output: str
     exit_code: int | None
     """None if it ran out of time."""
-
-
-def kill_group(pid: int) -> None:
-    if sys.platform == "win32":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
-    else:
-        with tolerating(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
 
 
 class _Output:
@@ -69,8 +60,9 @@ class _Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
+            **APART,
         )
+        self._group = ProcessGroup(self.process.pid)
         self._output = _Output(limit)
         self._collector = threading.Thread(target=self._output.collect, args=(self.process,), daemon=True)
         self._collector.start()
@@ -92,7 +84,7 @@ class _Child:
         return code
 
     def kill(self) -> None:
-        kill_group(self.process.pid)
+        self._group.kill()
         self.process.wait()
 
     async def finished(self, exit_code: int | None) -> Finished:
@@ -109,7 +101,7 @@ async def run_process(
     limit: int,
     stdin: bytes = b"",
 ) -> Finished:
-    """For a helper of our own, which stays in its process group."""
+    """For a program that stays in its process group, as our helpers do."""
     child = _Child(command, folder, environment, limit)
 
     def feed() -> None:
@@ -128,6 +120,8 @@ async def run_command(
     command: str | Sequence[str], *, folder: Path, environment: Mapping[str, str], seconds: float, limit: int
 ) -> Finished:
     """For any command. What it starts ends with it, even if that has left its group, its session and its parent."""
+    if sys.platform == "win32":  # There, nothing can leave the group.
+        return await run_process(command, folder=folder, environment=environment, seconds=seconds, limit=limit)
     run = _supervised if HAS_PROC else _watched
     return await run(command, folder, environment, seconds, limit)
 

@@ -12,8 +12,8 @@ from typing import Literal
 from hermes_tui.system.log import tolerating
 
 Shell = Literal["posix", "powershell", "cmd"]
-_SHELLS: dict[str, Shell] = {"powershell.exe": "powershell", "pwsh.exe": "powershell", "cmd.exe": "cmd"}
-_SHELLS |= dict.fromkeys(("bash.exe", "sh.exe", "zsh.exe", "fish.exe"), "posix")
+_SHELLS: dict[str, Shell] = {"powershell": "powershell", "pwsh": "powershell", "cmd": "cmd"}
+_SHELLS |= dict.fromkeys(("bash", "sh", "zsh", "fish"), "posix")
 _RUNNABLE = (".com", ".exe", ".bat", ".cmd")
 _PLAIN_IN_CMD = re.compile(r"[\w./:\\-]+", re.ASCII)
 # PowerShell reads 1e3 and 0x10 as numbers, and splits -a.b in two.
@@ -51,9 +51,10 @@ def users_shell() -> Shell:
 
     with tolerating(psutil.Error, OSError):
         for process in psutil.Process().parents():
-            shell = _SHELLS.get(process.name().lower())
+            program, *arguments = map(str.lower, process.cmdline() or [""])
+            shell = _SHELLS.get(Path(program).stem)
             # With /c, it only runs a launcher of ours.
-            if shell and not (shell == "cmd" and "/c" in map(str.lower, process.cmdline())):
+            if shell and not (shell == "cmd" and "/c" in arguments):
                 return shell
     return "powershell"
 

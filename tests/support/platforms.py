@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from hermes_tui.agent.builtin.tools.bash import windows_candidates
+
 WINDOWS = sys.platform == "win32"
 
 
@@ -20,6 +22,7 @@ def _can_link():
 
 CAN_LINK = not WINDOWS or _can_link()
 needs_links = pytest.mark.skipif(not CAN_LINK, reason="symbolic links cannot be made here")
+needs_bash = pytest.mark.skipif(WINDOWS and not windows_candidates(), reason="no bash is installed")
 windows_only = pytest.mark.skipif(not WINDOWS, reason="is about Windows")
 
 

@@ -15,7 +15,7 @@ from hermes_tui.system.shells import find_program, typed_command, typed_in_folde
 from hermes_tui.ui.panes.writer.editor import edited
 from tests.support.platforms import WINDOWS, python_program, windows_only
 
-ODD = "a & b's %OS% ^(x) $y"
+ODD = "a & b's ^(x) $y"
 REPORT = "import json, os, sys; print(json.dumps([os.getcwd(), os.environ['PLACE'], *sys.argv[1:]]))"
 
 
@@ -27,6 +27,12 @@ def test_a_line_for_the_systems_shell_gives_back_every_word(tmp_path):
     line = typed_in_folder(str(folder), {"PLACE": str(folder)}, command, "cmd" if WINDOWS else "posix")
     done = subprocess.run(line, shell=True, capture_output=True, check=True)
     assert json.loads(done.stdout) == [str(folder), str(folder), *words]
+
+
+def test_a_line_for_cmd_expands_no_variable():
+    """Wine's cmd differs here, so this one is not run."""
+    line = typed_in_folder("C:\\%OS%", {"PLACE": "%OS%"}, ["hermes"], "cmd")
+    assert line == 'pushd "C:\\\\"^%"OS"^%"" && set PLACE=^%OS^%&& hermes'
 
 
 def test_a_line_for_powershell_has_only_literal_strings():

@@ -80,7 +80,7 @@ def test_an_index_that_cannot_be_deleted_is_not_said_to_be_and_stays_known(histo
 
 def test_a_pipe_gets_the_bytes_that_a_file_would_and_may_be_closed(history):
     history.session("a", "中文 é", "line\n" * 50_000)
-    command = [*PROGRAM, "export", "a", "--format", "md"]
+    command = [*PROGRAM, "export", "a", "--output", "-"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         start = process.stdout.read(2000)
         process.stdout.close()
@@ -96,7 +96,12 @@ def test_times_at_the_ends_of_the_calendar(history):
         assert ids("search", f"lighthouse {wanted}") == ["now", "dawn"], wanted
     assert ids("search", "lighthouse on:1970") == ["dawn"]
     assert sorted(ids("recall", "the lighthouse in January 1970")) == ["dawn", "now"]
-    for command in (("export", "dawn"), ("show", "dawn"), ("stats", "--by", "week"), ("review", "1970-01-01")):
+    for command in (
+        ("export", "dawn", "--output", "-"),
+        ("show", "dawn"),
+        ("stats", "--by", "week"),
+        ("review", "1970-01-01"),
+    ):
         assert (done := cli(*command)).status == 0 and done.out, done.err
 
 

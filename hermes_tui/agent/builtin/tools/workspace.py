@@ -1,12 +1,13 @@
 """The terminal and file tools, with Hermes' names and argument shapes."""
 
+import asyncio
 import json
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hermes_tui.agent.builtin.tools.approvals import Approvals, Denied
+from hermes_tui.agent.builtin.tools.bash import find_bash, invocation
 from hermes_tui.agent.builtin.tools.changes import change_question, whole_diff
 from hermes_tui.agent.builtin.tools.key_guard import KeyGuard
 from hermes_tui.agent.builtin.tools.patches import file_sections
@@ -44,7 +45,7 @@ class Workspace:
         return [
             Tool(
                 "terminal",
-                "Run a shell command and return its output. It cannot read input or keep running in the background.",
+                "Run a bash command and return its output. It cannot read input or keep running in the background.",
                 {"command": ("string", "The command."), "timeout": ("integer", "Seconds to allow."), "workdir": _PATH},
                 ("command",),
                 self._terminal,
@@ -103,6 +104,7 @@ class Workspace:
         if arguments.get("background"):
             raise ToolError("Background commands are unavailable here. The command did not run.")
         command, folder = arguments["command"], resolved(arguments.get("workdir", "."), self._folder)
+        bash = await asyncio.to_thread(find_bash)
         try:
             question = _("Run this command in {folder}?").format(folder=shown_path(folder))
             subject = json.dumps(["run", str(folder), command])
@@ -110,13 +112,9 @@ class Workspace:
         except Denied as denied:
             return {"output": "", "exit_code": -1, "error": str(denied)}
         seconds = max(1, min(arguments.get("timeout") or self._seconds, max(self._seconds, _LONGEST_COMMAND_SECONDS)))
-        bash = shutil.which("bash") if os.name != "nt" else None
+        program, variables = invocation(bash, command, self._environment)
         finished = await run_command(
-            [bash, "-c", command] if bash else command,
-            folder=folder,
-            environment=self._environment,
-            seconds=seconds,
-            limit=_OUTPUT_BYTES,
+            program, folder=folder, environment=variables, seconds=seconds, limit=_OUTPUT_BYTES
         )
         if finished.exit_code is None:
             return {"output": finished.output, "exit_code": 124, "error": f"The command timed out after {seconds} s."}
