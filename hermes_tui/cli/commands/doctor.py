@@ -1,6 +1,5 @@
 """`doctor`: what was found, and a remedy for each problem."""
 
-import shlex
 import sqlite3
 import tempfile
 from argparse import ArgumentParser, Namespace
@@ -34,6 +33,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.system.clipboard import has_system_clipboard, is_remote
 from hermes_tui.system.folders import settings_file
 from hermes_tui.system.log import tolerating
+from hermes_tui.system.shells import typed_command
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 
@@ -95,7 +95,7 @@ def _database(archive: Archive) -> Iterator[_Finding]:
             "Hermes may prune {n} pinned conversations, or their sub-agents.",
             len(exposed),
         )
-        yield _Finding(text, shlex.join(["hermes-tui", "edit", "--pin", *(each.id for each in exposed)]))
+        yield _Finding(text, typed_command(["hermes-tui", "edit", "--pin", *(each.id for each in exposed)]))
     if wal := large_wal(archive):
         yield _Finding(*wal)
     if health.damage:
@@ -157,7 +157,7 @@ def _hermes(archive: Archive | None, settings: Settings) -> Iterator[_Finding]:
         yield _Finding(_("Engine: {engine} ({why})").format(engine=engine, why=why))
     # Hermes may write to the home that it is started in, and a check should change nothing.
     with tempfile.TemporaryDirectory() as home:
-        yield _Finding(shlex.join(gateway_command(Path(home), settings.agent.hermes_python)))
+        yield _Finding(typed_command(gateway_command(Path(home), settings.agent.hermes_python)))
 
 
 def _clipboard() -> Iterator[_Finding]:
