@@ -1,7 +1,6 @@
 """The state of a database, of its index and of the SQLite that reads them."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from hermes_tui.store.transaction import damage_hazard
 from hermes_tui.store.union import kept_damage
 from hermes_tui.store.writer import hazard_for
 from hermes_tui.system.log import tolerating
+from hermes_tui.system.shells import typed_command
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
 
@@ -72,8 +72,8 @@ def large_wal(archive: Archive) -> tuple[str, str] | None:
     if profile.kind in ("own", "demo") or size < LARGE_WAL_BYTES:
         return None
     text = _("{path}-wal has grown to {size}. Nothing is lost, but opening the history gets slower.")
-    by_sqlite = shlex.join(["sqlite3", str(profile.database), "PRAGMA wal_checkpoint(TRUNCATE)"])
-    by_hermes = shlex.join(["hermes", "-p", profile.name, "sessions", "stats"])
+    by_sqlite = typed_command(["sqlite3", str(profile.database), "PRAGMA wal_checkpoint(TRUNCATE)"])
+    by_hermes = typed_command(["hermes", "-p", profile.name, "sessions", "stats"])
     ways = _("{one}, or {other}").format(one=by_hermes, other=by_sqlite) if profile.kind == "hermes" else by_sqlite
     remedy = _("Never delete it. To shrink it, close Hermes and hermes-tui, and run {command}").format(command=ways)
     return text.format(path=profile.database, size=megabytes(size)), remedy

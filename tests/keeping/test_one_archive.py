@@ -12,6 +12,7 @@ from hermes_tui.system.folders import kept_file
 from tests.keeping.hermes import everything, ids, keep, prune, remove, replace, rewrite, snapshot
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, run_everything, texts, zero_page
+from tests.support.platforms import WINDOWS
 
 SUMMARY = "[CONTEXT SUMMARY]: earlier talk"
 
@@ -164,7 +165,7 @@ def test_the_file_has_hermes_layout_and_the_columns_that_we_do_not_know(family):
     as_a_file = cli("list", "--db", path, "--json").json
     assert [each | {"profile": "default"} for each in as_a_file] == cli("list", "--json").json
     assert "kept copy" in cli("edit", "--db", path, "other", "--title", "x").err
-    assert path.stat().st_mode & 0o077 == 0
+    assert WINDOWS or path.stat().st_mode & 0o077 == 0
     with closing(sqlite3.connect(path)) as connection, connection:
         assert connection.execute("SELECT mood FROM messages WHERE content = 'a plum'").fetchall() == [(b"\0\xff",)]
         assert connection.execute("SELECT version FROM kept_version").fetchall() == [(1,)]

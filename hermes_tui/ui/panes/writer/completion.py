@@ -65,7 +65,7 @@ def files_under(folder: Path, checkpoint: Checkpoint) -> list[Offer]:
 
 
 def _paths(typed: str, folder: Path, files: Callable[[], Sequence[Offer]]) -> Iterable[Offer]:
-    parent = typed[: typed.rfind("/") + 1]
+    parent = typed[: max(typed.rfind("/"), typed.rfind(os.sep)) + 1]
     start = typed[len(parent) :].casefold()
     for name, is_folder in _entries(folder / os.path.expanduser(parent), _MOST_IN_A_FOLDER):
         if name.casefold().startswith(start) and (start or not name.startswith(".")):
