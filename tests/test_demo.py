@@ -39,7 +39,7 @@ def test_the_demo_is_made_once_and_touches_no_real_data(history):
     assert {each["source"] for each in listed} == {"cli", "telegram", "discord", "slack", "cron"}
     assert cli("--demo", "search", "private matter", "--json").out.strip() == "[]"
     assert cli("--demo", "list", "--all", "--limit", 0, "--json").json == listed
-    assert not data_folder().exists()
+    assert all(path == cache_folder() for path in data_folder().glob("*"))  # On Windows, one is in the other.
 
 
 def test_simultaneous_first_starts_share_one_demo():
@@ -182,5 +182,5 @@ async def test_the_scripted_model_asks_before_it_acts_and_stays_in_the_demo(monk
     *_earlier, output, _reply = texts = rows(profile.database, "SELECT content FROM messages ORDER BY id")
     assert "$(hello) 你好" in output[0] and "hello" not in asked[-1].detail
     assert any("I am a **scripted model**" in text for (text,) in texts)
-    assert not data_folder().exists()
+    assert all(path == cache_folder() for path in data_folder().glob("*"))  # On Windows, one is in the other.
     assert not list((tmp_path / "work").iterdir())

@@ -1,7 +1,6 @@
 """Recognising an input that was sent before: by its id and where it was sent, never by its text alone."""
 
 import json
-import shlex
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -13,6 +12,7 @@ from hermes_tui.config.profiles import own_profile
 from hermes_tui.history.decode import decode
 from hermes_tui.history.records import Message
 from hermes_tui.history.runs import RunRecord
+from hermes_tui.system.shells import typed_command
 from hermes_tui.text.i18n import _
 
 
@@ -177,4 +177,4 @@ def _ending_elsewhere(record: RunRecord, request: Request) -> RunEnded | None:
             return ending
     command = ["hermes-tui", "send", "-p", own.profile.name, moved.conversation, "--input-id", _given_id(request)]
     text = _("This input's run moved to another profile and did not finish. Repeat it there: {command} TEXT")
-    return RunEnded("failed", text.format(command=shlex.join(command)))
+    return RunEnded("failed", text.format(command=typed_command(command)))

@@ -13,6 +13,7 @@ from tests.keeping.hermes import files_holding, keep, merge_file, prune, rewrite
 from tests.search.asking import wait_until
 from tests.support.commands import cli
 from tests.support.damage import found, listed, texts
+from tests.support.platforms import CAN_LINK
 
 
 def status():
@@ -112,7 +113,8 @@ def test_odd_cells_cost_only_their_session(history, either_way):
 def test_pictures_in_hermes_folders_are_kept_restored_and_forgotten(history, tmp_path):
     (folder := history.home / "cache" / "images").mkdir(parents=True)
     (tmp_path / "private.png").write_text("private pixels")
-    (folder / "link.png").symlink_to(tmp_path / "private.png")
+    if CAN_LINK:
+        (folder / "link.png").symlink_to(tmp_path / "private.png")
     (folder / "img 1.jpg").write_text("named pixels")
     (folder / "img_2.jpg").write_text("unnamed bytes")
     history.session("a", f'see\n@image:"{folder}/img 1.jpg"', f"{tmp_path}/private.png and {folder}/link.png")

@@ -10,6 +10,7 @@ from hermes_tui.ui.actions import SCOPE_OF
 from hermes_tui.ui.panes.writer.commands import BY_NAME, COMMANDS, Doubtful, parse
 from hermes_tui.ui.panes.writer.completion import complete_path, files_under
 from hermes_tui.ui.panes.writer.pane import WriterPane
+from tests.support.platforms import CAN_LINK, WINDOWS
 
 
 @pytest.mark.parametrize(
@@ -41,11 +42,12 @@ def test_paths_complete_by_their_start_and_from_deeper_down():
         "my docs/a b.txt",
         ".hidden",
         "node_modules/read.js",
-        "bad\x1bread",
+        "bad\x9bread",
     ):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch()
-    Path("src/loop").symlink_to(Path.cwd())
+    if CAN_LINK:
+        Path("src/loop").symlink_to(Path.cwd())
     files = files_under(Path.cwd(), never_superseded)
 
     def offered(before):
@@ -54,6 +56,7 @@ def test_paths_complete_by_their_start_and_from_deeper_down():
     assert offered("see @read") == ["@Readme.md ", "@src/deep/reader.py "]
     assert offered("@") == ['@"my docs/', "@node_modules/", "@Readme.md ", "@src/"]
     assert offered('@"my docs/') == ['@"my docs/a b.txt" ']
+    assert not WINDOWS or offered("@src\\deep\\r") == ["@src\\deep\\reader.py "]
     assert offered("@.h") == ["@.hidden "]
     assert offered("me@read") == offered("`@read") == offered("@read ") == offered("@gone/") == []
 
