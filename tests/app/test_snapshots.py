@@ -11,6 +11,7 @@ import time_machine
 
 from hermes_tui.history.summaries import summary_content
 from tests.app.driver import matches_snapshot
+from tests.support.deeds import patch, plan, run
 from tests.support.history import call
 
 WIDE, NARROW = (110, 32), (64, 20)
@@ -27,6 +28,8 @@ SCREENS = {
     "writer": (WIDE, (["c"], "test-model ·"), ([*"and July?"], "and July?")),
     "lineage": (WIDE, (["l"], "Lineage ·")),
     "stats": (WIDE, (["s"], "Total ·")),
+    "activity": (WIDE, (["j", "d"], "Train at 7:05")),
+    "review": (WIDE, (["w", "left"], "3 conversations")),
     "export": (WIDE, (["e"], "Mask secrets")),
     "palette": (WIDE, (["ctrl+p", *"fold"], "Fold or unfold all reasoning")),
     "help": (WIDE, (["?"], "Next hit")),
@@ -60,6 +63,9 @@ def home(history, server, user_folders):
     history.session("cron_backup_20260610_030000", "Check the backup", "All well.", source="cron", **spent(900, 0.1))
     history.clock = june(12, 18)
     history.session("trip", "Plan a weekend in Porto", "Take the early train.", **spent(12_000, 1.25))
+    patch(history, "trip", "/srv/notes/porto.md", "Train at 9:30", "Train at 7:05")
+    run(history, "trip", "curl -f https://trains.example/porto", 22, output="404 Not Found")
+    plan(history, "trip", "completed", "pending")
     history.clock = june(15, 9)
     history.session("books", "Read the ledger", "It has 40 rows.", **spent(90_000, 3))
     history.sql("UPDATE sessions SET end_reason = 'compression', ended_at = ? WHERE id = 'books'", history.tick())

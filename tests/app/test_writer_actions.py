@@ -3,6 +3,7 @@
 import pytest
 
 from tests.app.driver import running
+from tests.continuing.driver import texts
 from tests.support.model_server import Step
 
 TURNS = ["one", "first answer", "two", "second answer", "three", "third answer", "four", "fourth answer"]
@@ -19,7 +20,7 @@ def said(history, session):
     return [text for _role, text in history.rows(session)]
 
 
-async def test_a_fork_keeps_the_turns_up_to_the_current_message(chat):
+async def test_a_fork_keeps_the_turns_up_to_the_current_message_and_its_prompt_is_answered_again(chat, server):
     async with running(chat.home, "a") as ui:
         await ui.press("g", "J", "F")
         await ui.see("A fork from this message")
@@ -27,6 +28,17 @@ async def test_a_fork_keeps_the_turns_up_to_the_current_message(chat):
         await ui.see("Understood.")
         await ui.run_ended()
         assert "second answer" not in ui.text()
+        server.script = [Step("Once more."), Step("By another.")]
+        await ui.press("f7")
+        await ui.see("Once more.")
+        await ui.run_ended()
+        await ui.press("f8")
+        await ui.see("other-model")
+        await ui.press(*"other-model", "enter")
+        await ui.see("By another.")
+        await ui.run_ended()
+    sent = [(body["model"], texts(body)) for body in server.requests]
+    assert sent == [(model, [*TURNS[:2], "instead"]) for model in ("test-model", "test-model", "other-model")]
     ((fork,),) = chat.sql("SELECT id FROM sessions WHERE parent_session_id = 'a'")
     assert (said(chat, "a"), said(chat, fork)) == (TURNS, [*TURNS[:2], "instead", "Understood."])
 

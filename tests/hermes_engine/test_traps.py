@@ -16,7 +16,10 @@ async def test_commands_always_need_approval(hermes, driver, history, tmp_path):
     planted.write_text("raise SystemExit('imported from the working folder')")
     assert (await driver.run("chat", "Go")).outcome == "delivered"
     assert hermes.calls("session.resume") == [{"session_id": "chat"}]
-    assert hermes.heard[0]["variables"] == {
+    variables = hermes.heard[0]["variables"]
+    (mark,) = (name for name in variables if name.startswith("HERMES_TUI_MARK_"))
+    assert variables == {
+        mark: "1",
         "HERMES_HOME": str(history.home),
         "HERMES_TUI_TOOL_PROGRESS": "all",
         "HERMES_GATEWAY_SESSION": "1",
