@@ -13,10 +13,17 @@ def weekday_name(day: date) -> str:
     return _(_WEEKDAYS).split()[day.weekday()]
 
 
+def _short_month(day: date) -> str:
+    return _(_SHORT_MONTHS).split()[day.month - 1]
+
+
 def day_and_month(day: date) -> str:
-    """A translation may also use `{month_number}`."""
-    month = _(_SHORT_MONTHS).split()[day.month - 1]
-    return _("{day} {month}").format(day=day.day, month=month, month_number=day.month)
+    return _("{day} {month}").format(day=day.day, month=_short_month(day))
+
+
+def column_date(day: date) -> str:
+    """Six cells at most, which Chinese can only do in figures."""
+    return _("{day} {short_month}").format(day=day.day, short_month=_short_month(day))
 
 
 def month_name(day: date, today: date) -> str:

@@ -43,6 +43,12 @@ def period(start: float | None, end: float | None) -> str:
     if first == last:
         clocks = dict.fromkeys(local_time(moment, "%H:%M") for moment in moments)
         return f"{_('Today') if first == _today() else short_date(first)} {'–'.join(clocks)}"
+    return range_of_days(first, last)
+
+
+def range_of_days(first: date, last: date) -> str:
+    if first == last:
+        return short_date(first)
     if first.year != last.year:
         return f"{short_date(first)} – {short_date(last)}"
     return _in_year(f"{day_and_month(first)} – {day_and_month(last)}", last.year)

@@ -16,6 +16,7 @@ _QUERIES = (
     ("source:cli model:qwen", N_("Also role: tool: cwd: tag: title: id: job:")),
     ("after:2w on:yesterday", N_("Also before:2026-08-01")),
     ("cost:>1 is:archived", N_("Also tokens:>500k and is:pinned")),
+    ("touched:.env ran:ffmpeg", N_("Files and commands; also is:unfinished")),
 )
 _MARKS = (
     ("▪", N_("Its source, in the colour of that tab")),

@@ -47,7 +47,7 @@ def _subject(call: Call, folder: str) -> str:
 def _reason(call: Call) -> str:
     step = next((step for step in call.steps if step.outcome.failed), None)
     error = text_in(step.result, "error") if step else ""
-    if error.startswith("BLOCKED"):
+    if error.startswith(("BLOCKED", "The user denied")):  # Hermes' words, and the built-in engine's.
         return _("denied")
     if step and step.outcome.exit_code:
         return _("exit {code}").format(code=step.outcome.exit_code)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from hermes_tui.history.usage import Usage
 from hermes_tui.query.language import Order
 from hermes_tui.text.cells import width
-from hermes_tui.text.dates import day_and_month
+from hermes_tui.text.dates import column_date
 from hermes_tui.text.figures import UNKNOWN, compact, dollars
 from hermes_tui.text.i18n import _
 
@@ -33,7 +33,7 @@ def columns_for(cells: int, order: Order, share_cells: int = 0) -> list[Column]:
         ("source", _("Source"), 8),
         ("size", _("Tokens") if order == "tokens" else _("Messages"), 5),
         ("cost", _("Share") if share_cells else _("Cost"), share_cells or _COST_CELLS),
-        ("when", _("Started") if order == "start" else _("When"), width(day_and_month(date(2000, 12, 28)))),
+        ("when", _("Started") if order == "start" else _("When"), width(column_date(date(2000, 12, 28)))),
     ]
     columns = [Column(name, label, 1 + max(least, width(label)), name != sorted_by) for name, label, least in wanted]
     for column in [each for each in columns if each.gives_way]:

@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from math import inf
 
 from hermes_tui.archive.results import Results
-from hermes_tui.text.dates import day_and_month, month_name, weekday_name
+from hermes_tui.text.dates import column_date, month_name, weekday_name
 from hermes_tui.text.figures import UNKNOWN, local_time
 from hermes_tui.text.i18n import _
 
@@ -61,4 +61,4 @@ def when(moment: float | None, *, grouped: bool) -> str:
         return local_time(moment, "%H:%M")
     if 0 < days_ago <= (today.weekday() + 7 if grouped else 6):
         return weekday_name(day)
-    return day_and_month(day) if days_ago > 0 and (grouped or days_ago < 330) else str(day.year)
+    return column_date(day) if days_ago > 0 and (grouped or days_ago < 330) else str(day.year)

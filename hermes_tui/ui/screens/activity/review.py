@@ -20,6 +20,7 @@ from hermes_tui.errors import Checkpoint
 from hermes_tui.export import review as words
 from hermes_tui.query.language import Query
 from hermes_tui.text.i18n import _
+from hermes_tui.text.periods import day_name, range_of_days
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.colours import Colours
@@ -66,9 +67,7 @@ def _indented(draw: Callable[[Colours, int], Spans], leads_to: FoundCall | FileA
 
 def _lines(review: Review) -> Iterator[_ReviewLine]:
     for day in review.days:
-        yield _rule(
-            words.day_name(day.day), day.spent.cost_label if day.spent else "", opens_section=day is review.days[0]
-        )
+        yield _rule(day_name(day.day), day.spent.cost_label if day.spent else "", opens_section=day is review.days[0])
         yield from (_conversation(review, each.id) for each in day.chats)
         yield from [_remark(words.runs_label(day))] if day.automated_runs else ()
     yield from [_rule(_("Unfinished"))] if review.unfinished else ()
@@ -115,7 +114,7 @@ class ReviewScreen(Closable[str | FoundCall]):
     def _show(self, period: ReviewPeriod) -> None:
         self._period, self._review = period, None
         narrowed = [] if self._query.is_empty else [_("the current query")]
-        self._box.border_title = Content(" · ".join([_("Review"), period.label, *narrowed]))
+        self._box.border_title = Content(" · ".join([_("Review"), range_of_days(period.first, period.last), *narrowed]))
         self._fill([], _("Looking…"))
         self._load()
 
