@@ -12,6 +12,8 @@ from hermes_tui.history.replies import StoredReply
 from hermes_tui.history.runs import RunRecord
 from hermes_tui.history.usage import Usage
 
+REVIEW_TASK = "background_review"
+"""The one side task that is logged. Only the current Hermes counts it."""
 # Older Hermes stores all of a turn's replies at its end.
 _BURST_SECONDS = 5
 _LOG_PRECISION = 0.002
@@ -32,6 +34,7 @@ class CallRecord(NamedTuple):
     """In the log."""
     usage: Usage | None = None
     """Our own runs also know the reasoning tokens and the price."""
+    task: str = ""
 
 
 def billed(usage: Usage) -> tuple[int, int, int]:
@@ -100,7 +103,7 @@ def _from_log(
 
 
 def _without_reviews(records: Sequence[CallRecord]) -> Iterator[CallRecord]:
-    """Hermes may review a turn in the background. It logs that under the session, from #1, but does not count it."""
+    """Hermes may review a turn in the background. It logs that from #1, and outside the session's counters."""
     has_answered, expected = False, 0
     for record in records:
         if record.reply is None and has_answered and record.number and record.number in (1, expected):
@@ -119,6 +122,12 @@ def _counted(session: Session, records: list[CallRecord]) -> list[CallRecord]:
     return next(fitting, [])
 
 
+def _with_tasks(session: Session, records: list[CallRecord]) -> list[CallRecord]:
+    counted = _counted(session, records)
+    left = set(records) - set(counted)
+    return counted + [each._replace(task=REVIEW_TASK) for each in records if each in left and each.reply is None]
+
+
 def records_of(
     parts: Sequence[Session], replies: Sequence[StoredReply], logged: Sequence[LoggedCall], runs: Sequence[RunRecord]
 ) -> dict[str, list[CallRecord]]:
@@ -129,4 +138,4 @@ def records_of(
     found: dict[str, list[CallRecord]] = defaultdict(list)
     for record in (*ours, *_from_log(parts, logged, [reply for reply in in_time if reply not in taken])):
         found[record.session].append(record)
-    return {part.id: _counted(part, sorted(found[part.id], key=lambda record: record.at)) for part in parts}
+    return {part.id: _with_tasks(part, sorted(found[part.id], key=lambda record: record.at)) for part in parts}

@@ -130,7 +130,7 @@ def _placed(
 
 
 def _occasions(task: str, replies: Sequence[StoredReply]) -> Sequence[StoredReply]:
-    """Nothing records when a side task ran, but some run at known points."""
+    """Most side tasks are not logged, but some run at known points."""
     if task == _TITLE_TASK:
         return replies[:1]
     if task == _COMPRESSION_TASK:  # It summarises the context of the reply before.
@@ -144,14 +144,20 @@ def placed_calls(session: Session, evidence: CallEvidence, rates_of: Callable[[s
     main, shares = session.model or "", defaultdict(list)
     for model, usage in split_by_model(main, session.usage, session.model_usage):
         shares[model].append(usage)
-    answered = {record.reply for record in evidence.records}
+    own = [record for record in evidence.records if not record.task]
+    answered = {record.reply for record in own}
     unexplained = [reply for reply in evidence.replies if reply not in answered] or evidence.replies
     for model, usages in shares.items():
-        records = [each for each in evidence.records if (each.model if each.model in shares else main) == model]
+        records = [each for each in own if (each.model if each.model in shares else main) == model]
         known = evidence._replace(replies=unexplained, records=records)
         yield from _placed(session, model, "", total(usages), known, partial(rates_of, model))
     for model, task, usage in session.side_tasks:
-        known = CallEvidence(_occasions(task, evidence.replies), ())
+        records = [each for each in evidence.records if (each.task, each.model) == (task, model)]
+        # What the log has lost came before what it still has.
+        earlier = [
+            reply for reply in evidence.replies if records and reply.at < records[0].at and reply not in answered
+        ]
+        known = CallEvidence(earlier or _occasions(task, evidence.replies), records)
         yield from _placed(session, model, task, usage, known, partial(rates_of, model))
 
 

@@ -63,13 +63,16 @@ def test_a_branch_is_not_charged_for_the_replies_it_inherited(history):
     assert days() == {2: 100, 4: "~700"}
 
 
-def test_a_background_review_is_logged_but_was_never_counted(history):
+def test_a_background_review_counts_only_where_hermes_counted_it(history):
     chat = Chat(history, "s")
     chat.turn(NOON, 50_000, logged=False)
     chat.turn(NOON + DAY, 1000)
     append(history, line("s", NOON + DAY + 20, 1500, 1) + line("s", NOON + DAY + 30, 1600, 1, number=2))
     chat.turn(NOON + 2 * DAY, 2000)
     assert days() == {2: "~50000", 3: 1000, 4: 2000}
+    review = {"session_id": "s", "model": "m", "task": "background_review"}
+    history.insert("session_model_usage", **review, input_tokens=3100 + 600, output_tokens=2, api_call_count=3)
+    assert days() == {2: "~50600", 3: 4100, 4: 2000}
 
 
 def test_a_log_that_claims_more_than_the_database_is_not_believed(history):

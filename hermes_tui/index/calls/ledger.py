@@ -10,7 +10,7 @@ from sqlite3 import Connection
 from typing import NamedTuple, Protocol
 
 from hermes_tui.history.call_log import LoggedCall
-from hermes_tui.history.call_records import billed
+from hermes_tui.history.call_records import REVIEW_TASK, billed
 from hermes_tui.history.calls import PlacedCall, Rates, added_up, caveats_of, gathered
 from hermes_tui.history.records import Session
 from hermes_tui.history.runs import RunRecord
@@ -222,7 +222,7 @@ def _within_a_day(
         return None
     for session, each in lines.items():
         counters = ((call.prompt - call.cache_read, call.cache_read, call.output) for call in each)
-        usages = (row.usage for row in rows if row.session == session and not row.task)
+        usages = (row.usage for row in rows if row.session == session and row.task in ("", REVIEW_TASK))
         if each and tuple(map(sum, zip(*counters, strict=True))) != billed(total(usages)):
             return None
     return {

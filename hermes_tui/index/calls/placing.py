@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from hermes_tui.history.call_log import LoggedCall
-from hermes_tui.history.call_records import records_of, unrecorded
+from hermes_tui.history.call_records import records_of
 from hermes_tui.history.calls import CallEvidence, PlacedCall, Rates, placed_calls
 from hermes_tui.history.records import Session
 from hermes_tui.history.replies import BYTES_PER_TOKEN, Measure, StoredReply, replies_in
@@ -45,7 +45,7 @@ def place_chain(
         own[reply.session].append(reply)
     calls: list[PlacedCall] = []
     for part in parts:
-        prompt = store.sessions.system_prompt(part.id) if any(unrecorded(part.usage, records[part.id])) else None
+        prompt = store.sessions.system_prompt(part.id)
         evidence = CallEvidence(own[part.id], records[part.id], len(prompt or "") // BYTES_PER_TOKEN)
         calls += placed_calls(part, evidence, partial(rates, part.provider or ""))
     return PlacedChain(transcript, measures, calls)
