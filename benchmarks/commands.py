@@ -48,6 +48,7 @@ def main(bench: Bench) -> None:
         rows.append(_row(f"`search {word}`", _ours(bench, "search", word), theirs, target))
     insights = _theirs(bench, *_HERMES, "insights", "--days", _EVERY_DAY, times=1)
     rows.append(_row("`stats`", _ours(bench, "stats"), insights, "10×"))
+    rows.append(_row("`stats --by-call`", _ours(bench, "stats", "--by-call")))
     export = _ours(bench, "export", longest, "--force", "-o", bench.scratch / "export", times=3)
     rows.append(_row("`export` of the longest conversation", export, target="3 s"))
     their_list = _theirs(bench, *_HERMES, "sessions", "list", "--limit", 50)  # Again, as the machine's speed drifts.

@@ -65,6 +65,7 @@ def run_everything(word="the"):
     commands += [("stats", "--by", "session"), ("export", "--query", "", "--redact", "--system-prompt", "-o", "-")]
     commands += [("export", "--query", "", "--format", form, "-o", "-") for form in ("html", "jsonl")]
     commands += [("show", *flag, "--", key) for key in list(listed())[:12] for flag in ((), ("--json",))]
+    commands += [("stats", "--by-call"), *(("stats", "--by", "turn", "--", key) for key in list(listed())[:2])]
     printed = []
     for command in commands:
         done = cli(*command)
