@@ -34,7 +34,7 @@ from hermes_tui.ui.workers import in_thread, shows_errors
 if TYPE_CHECKING:
     from hermes_tui.archive.activity import FoundCall
     from hermes_tui.ui.screens.exports import Exports
-    from hermes_tui.ui.screens.stats import StatsLink
+    from hermes_tui.ui.screens.stats.screen import StatsLink
 
 
 class BrowserScreen(PanesScreen):
@@ -75,7 +75,7 @@ class BrowserScreen(PanesScreen):
     @work(thread=True, group="imports", description="")
     def _import_ahead(self) -> None:
         """Dialogs and exports are a fifth of the start-up time, so they are imported after the first frame."""
-        importlib.import_module("hermes_tui.ui.screens.stats")
+        importlib.import_module("hermes_tui.ui.screens.stats.screen")
 
     @property
     def is_busy(self) -> bool:
@@ -219,7 +219,7 @@ class BrowserScreen(PanesScreen):
         self._show_stats(conversation_first=True)
 
     def _show_stats(self, *, conversation_first: bool) -> None:
-        from hermes_tui.ui.screens.stats import StatsScope, StatsScreen
+        from hermes_tui.ui.screens.stats.screen import StatsScope, StatsScreen
 
         archive, query, typed = self.archive, self.list.request.query, self.search.query_text
         scopes = [] if query.is_empty else [StatsScope(typed, typed, query)]

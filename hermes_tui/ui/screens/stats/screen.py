@@ -25,10 +25,10 @@ from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.base import Closable
-from hermes_tui.ui.screens.stats_drawing import StatsDrawing, share_label
-from hermes_tui.ui.screens.stats_periods import PeriodDrawing
-from hermes_tui.ui.screens.stats_tables import StatsTable, StatsView, table_of
-from hermes_tui.ui.screens.stats_turns import TurnDrawing
+from hermes_tui.ui.screens.stats.drawing import StatsDrawing, share_label
+from hermes_tui.ui.screens.stats.periods import PeriodDrawing
+from hermes_tui.ui.screens.stats.tables import StatsTable, StatsView, table_of
+from hermes_tui.ui.screens.stats.turns import TurnDrawing
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.tables import session_facts
 from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, tab_items, text_bar

@@ -11,7 +11,7 @@ from hermes_tui.history.usage import SHARED_OUT, UNKNOWN_KEY, Group
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.screens.stats_drawing import StatsDrawing, share_label
+from hermes_tui.ui.screens.stats.drawing import StatsDrawing, share_label
 from hermes_tui.ui.spans import Spans, span, spread
 from hermes_tui.ui.tables import gauge
 from hermes_tui.ui.widgets.chart import ChartColumn, Stack

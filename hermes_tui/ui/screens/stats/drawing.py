@@ -12,7 +12,7 @@ from hermes_tui.text.figures import compact, dollars
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import SERIES, Colours
-from hermes_tui.ui.screens.stats_tables import StatsTable
+from hermes_tui.ui.screens.stats.tables import StatsTable
 from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of
 from hermes_tui.ui.tables import stacked_gauge, usage_row
 from hermes_tui.ui.widgets.chart import ChartColumn, Stack

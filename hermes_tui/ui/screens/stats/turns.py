@@ -13,7 +13,7 @@ from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import UNKNOWN, compact, local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.screens.stats_drawing import SIDE_BY_SIDE, StatsDrawing, share_label
+from hermes_tui.ui.screens.stats.drawing import SIDE_BY_SIDE, StatsDrawing, share_label
 from hermes_tui.ui.spans import Spans, span, spread, width_of
 from hermes_tui.ui.widgets.chart import ChartColumn, Stack
 

@@ -1,0 +1,21 @@
+"""Activity as an MCP tool."""
+
+import json
+
+from tests.commands.test_for_agents import KEY, connected
+from tests.support.deeds import run, use
+
+
+async def test_it_is_bounded_and_masked_before_it_is_cut(history):
+    history.session("s", "deploy")
+    for number in range(55):
+        run(history, "s", f"step {number}", code=int(number == 3))
+    run(history, "s", f"echo {'x' * 580} {KEY} and more")
+    use(history, "s", "mcp_login", {"password": "Tr0ub4dor-horse"}, {"ok": True})
+    async with connected(history) as ask:
+        page, rest = await ask("activity", limit=999), await ask("activity", session="s", offset=50)
+        failed = await ask("activity", query="ran:step", only=True, failed=True)
+    assert (len(page["results"]), len(rest["results"]), "offset=50" in page["more"][0]) == (50, 7, True)
+    assert page["results"][1]["clipped"]
+    assert not [part for part in (KEY[:12], "Tr0ub") if part in json.dumps(page)]
+    assert [(each["quoted_target"], each["failed"]) for each in failed["results"]] == [("step 3", True)]
