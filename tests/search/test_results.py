@@ -166,3 +166,11 @@ def test_a_limit_gives_the_start_of_the_whole_answer(history, monkeypatch, text)
     for limit in (1, 2, 3):
         assert [each["id"] for each in cli("search", text, "--limit", limit, "--json").json] == whole[:limit]
     assert f"2 of {len(whole)} conversations" in cli("search", text, "--limit", 2).err
+
+
+def test_a_recent_conversation_with_fewer_hits_is_not_lost_to_the_limit(history, monkeypatch):
+    monkeypatch.setattr(ranking, "_LOOKED_UP_AT_ONCE", 1)
+    history.session("old", *["walnut"] * 3)
+    history.clock = time.time() - 1000
+    history.session("new", "walnut")
+    assert [each["id"] for each in cli("search", "walnut", "--limit", 1, "--json").json] == ["new"]
