@@ -7,9 +7,11 @@ from contextlib import closing
 from hermes_tui.archive.keeping import merge_sessions
 from hermes_tui.config.profiles import Profile
 from hermes_tui.keep.incoming import sessions_in
+from hermes_tui.store.connections import pool_for
 from hermes_tui.store.store import Store
 from tests.support.commands import cli
 from tests.support.damage import listed
+from tests.support.platforms import WINDOWS
 
 
 def keep(*arguments):
@@ -41,6 +43,8 @@ def snapshot(history, path):
 
 def remove(history):
     history.close()
+    if WINDOWS:  # An open file cannot be deleted there. The app lets go of it whenever it is idle.
+        pool_for(history.path).close()
     for path in history.home.glob("state.db*"):
         path.unlink()
 
