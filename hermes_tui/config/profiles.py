@@ -82,6 +82,8 @@ def _named_folders(parent: Path) -> list[Path]:
 def own_profile(name: str = "default") -> Profile:
     if not _NAME.fullmatch(name):
         raise UserError(_("“{name}” is not a profile name: use a-z, 0-9, - and _.").format(name=name))
+    if sys.platform == "win32" and re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name):
+        raise UserError(_("Windows keeps the name “{name}” for a device.").format(name=name))
     return Profile(OWN_PREFIX + name, data_folder() / "profiles" / name / DATABASE_NAME, "own")
 
 

@@ -13,6 +13,7 @@ from hermes_tui.config.profiles import hermes_root
 from hermes_tui.errors import UserError
 from hermes_tui.index.cache_file import folder_for
 from hermes_tui.store.connections import sqlite_uri
+from hermes_tui.store.hazards import shared_file_system
 from hermes_tui.system.folders import cache_folder, data_folder, settings_file
 from tests.support.commands import PROGRAM, cli
 from tests.support.platforms import WINDOWS, windows_only
@@ -39,9 +40,18 @@ def test_a_database_and_our_folders_open_by_a_unc_path(history, monkeypatch, use
     history.session("a", "a lighthouse", "hi")
     monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(spelled(user_folders)))
     monkeypatch.setenv("HERMES_HOME", str(spelled(history.home)))
-    assert cli("index").status == cli("keep").status == cli("edit", "a", "--title", "Light").status == 0
+    assert cli("index").status == cli("keep").status == 0
     assert ids("search", "lighthouse") == ["a"]
-    assert history.sql("SELECT title FROM sessions") == [("Light",)]
+
+
+def test_a_share_is_not_written_to():
+    paths = (r"\\localhost\C$\a", r"\\?\UNC\localhost\C$\a", r"\\?\C:\a", r"C:\a")
+    assert [shared_file_system(path, os.devnull) for path in paths] == ["smb", "smb", None, None]
+
+
+@windows_only
+def test_a_device_is_no_profile():
+    assert "device" in cli("--profile", "own:nul", "send", "--new", "hello").err
 
 
 def test_any_file_name_reaches_sqlite_as_it_is(tmp_path):

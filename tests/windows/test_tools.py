@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 from hermes_tui.agent.builtin.tools.bash import windows_candidates
+from hermes_tui.agent.builtin.tools.file_worker import search
 from hermes_tui.agent.builtin.tools.paths import is_credential
 from hermes_tui.agent.process import run_command
 from hermes_tui.system.processes import helper_command, is_running
 from tests.continuing.driver import until
-from tests.support.platforms import needs_bash, windows_only
+from tests.support.platforms import needs_bash, needs_links, windows_only
 
 # A child leaves a grandchild behind, which has a group and no console or variable of ours.
 ORPHAN = """
@@ -57,6 +58,17 @@ async def test_file_tools_take_bashs_paths_and_no_device_or_share(agent):
     for path in ("nul", f"\\\\localhost\\{note.drive[0]}${str(note)[2:]}", f"\\??\\{note}", f"//?/{note}"):
         assert "network share" in (await agent.call("write_file", {"path": path, "content": "x"}, "once"))["error"]
     assert note.read_text() == "hello"
+
+
+@needs_links
+def test_a_search_does_not_leave_through_a_junction(tmp_path, monkeypatch):
+    for file in (tmp_path / "outside" / "diary.txt", Path("inside/notes.txt")):
+        file.parent.mkdir()
+        file.touch()
+    Path("junction").symlink_to(tmp_path / "outside")
+    monkeypatch.setattr(os.path, "islink", lambda path: False)  # As it answers for a junction.
+    found = search({"path": os.getcwd(), "target": "files", "pattern": "*.txt", "private": []})
+    assert found["files"] == [os.path.abspath("inside/notes.txt")]
 
 
 def test_a_folder_of_credentials_is_known_in_any_case():

@@ -156,7 +156,9 @@ def _files(job: FileJob) -> Iterator[Path]:
     root, private = Path(job["path"]), list(map(Path, job["private"]))
     walk = [(str(root.parent), [], [root.name])] if root.is_file() else os.walk(root)
     for folder, subfolders, names in walk:
-        subfolders[:] = sorted(set(subfolders) - _SKIPPED_FOLDERS)
+        below = (os.path.join(folder, name) for name in sorted(set(subfolders) - _SKIPPED_FOLDERS))
+        # The walk does not take Windows' junctions for links, and would leave the folder through them.
+        subfolders[:] = [os.path.basename(each) for each in below if os.path.realpath(each) == each]
         for path in (Path(folder, name) for name in sorted(names)):
             target = path.resolve() if path.is_symlink() else path
             if target.is_relative_to(root) and not is_credential(path, private) and not is_credential(target, private):
