@@ -203,7 +203,9 @@ def test_a_note_keeps_its_name_while_an_edited_note_links_to_it(history):
 def test_a_link_that_the_owner_added_is_an_edit(history):
     history.session("a", "hello", title="A")
     mirror()
-    Path("out/A-a.md").write_text(note("A-a.md").replace("---\n", '---\nparent: "[[Projects]]"\n', 1), newline="")
+    Path("out/A-a.md").write_text(
+        note("A-a.md").replace("---\n", '---\nparent: "[[Projects]]"\n', 1), "utf-8", newline=""
+    )
     history.message("a", "user", "more")
     assert (mirror().status, links("A-a.md")[0]) == (1, "[[Projects]]")
 
@@ -227,7 +229,7 @@ def test_a_mirror_of_the_first_release_is_brought_up_to_date(history):
         )
     )
     for name, text in {"A-a.md": "old", "B-b.md": "mine", "C-c.md": "mine", "D-d.md": "old"}.items():
-        Path("out", name).write_text(text)
+        Path("out", name).write_text(text, "utf-8", newline="")
     history.sql("UPDATE sessions SET title = 'New' WHERE id = 'd'")
     assert (mirror().status, names()) == (0, ["A-a.md", "B-b.md", "C-c.md", "New-d.md"])
     assert ("hello" in note("A-a.md"), note("B-b.md")) == (True, "mine")
