@@ -65,7 +65,7 @@ class Saver:
         if (title := session.title) is None:
             return None
         if session.source == "cron":
-            title += datetime.fromtimestamp(started_at, UTC).strftime(" · %Y-%m-%d")
+            title += f" · {datetime.fromtimestamp(started_at, UTC).date()}"
         self._titles[title] += 1
         return title if self._titles[title] == 1 else f"{title} #{self._titles[title]}"
 
