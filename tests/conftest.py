@@ -15,6 +15,10 @@ _INHERITED = ("HERMES", "OPENAI", "ANTHROPIC", "SSH_", "LC_", "LANGUAGE", "DISPL
 gc.set_threshold(50_000, 20, 100)  # With Textual and the SDKs loaded, Python's default takes a tenth of the time.
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # On leaving, pytest and then Python make several full passes, which take seconds in each worker.
+
+
 def _holds_hermes(folder):
     return any(os.path.exists(Path(folder, name)) for name in ("hermes", "hermes.exe", "hermes.cmd", "hermes.bat"))
 
