@@ -187,5 +187,6 @@ def outcome_label(entry: ActivityEntry) -> str:
     if entry.failed is None:
         return _("no result")
     if entry.failed:
-        return _("exit {code}").format(code=entry.exit_code) if entry.exit_code else _("failed")
+        # Hermes gives -1 to a command that never ran.
+        return _("failed") if entry.exit_code in (None, 0, -1) else _("exit {code}").format(code=entry.exit_code)
     return _("ok")

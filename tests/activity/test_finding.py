@@ -88,11 +88,12 @@ def test_the_filters(worked, can_cache):
 
 
 def test_files_totals_and_completion(worked):
+    use(worked, "web", "write_file", {"path": "/etc/nginx/nginx.conf", "content": "awaits approval"}, None)
     with worked.archive() as archive:
         files, _partial = files_touched(archive, ActivityRequest())
         assert [(each.path, each.changes, each.reads) for each in files] == [
-            ("/srv/Notes.md", 1, 0),
             ("/etc/nginx/nginx.conf", 1, 1),
+            ("/srv/Notes.md", 1, 0),
         ]
         assert totals(archive, "web") == (1, 1, 1, 1)
         values = filter_values(archive)

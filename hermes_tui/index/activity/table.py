@@ -56,7 +56,7 @@ def of_kinds(*kinds: ActivityKind) -> Condition:
 
 
 FILES, COMMANDS = of_kinds("read", "write"), of_kinds("command")
-CHANGES = of_kinds("write") & Condition("failed IS NOT 1")
+CHANGES = of_kinds("write") & Condition("failed IS 0")
 
 
 def subject_filter(wanted: Filter) -> Condition:
@@ -113,7 +113,7 @@ class ActivityTable:
         return {key for (key,) in self._file.query(f"SELECT conversation FROM chains WHERE {both.sql}", both.values)}
 
     def files(self, where: Condition) -> list[FileActivity]:
-        counts = f"sum({CHANGES.sql}), sum({of_kinds('read').sql} AND failed IS NOT 1), sum(failed IS 1)"
+        counts = f"sum({CHANGES.sql}), sum({of_kinds('read').sql} AND failed IS 0), sum(failed IS 1)"
         columns = f"subject, {counts}, count(DISTINCT conversation), max(time)"
         return list(
             map(FileActivity._make, self._select(columns, where & FILES & Condition("subject > ''"), "GROUP BY 1"))

@@ -151,7 +151,7 @@ class Chart(Widget):
         every = ceil((max(width(each.label) for each in shown) + 4) / step)
         for at in range(0, len(shown), 7 if 2 < every < 7 else every):
             left, right = _AXIS + at * step, _AXIS + at * step + width(shown[at].label)
-            if right <= room and (right < start or left > start + width(text)):
+            if at != current and right <= room and (right < start or left > start + width(text)):
                 placed.append((left, span(shown[at].label, colours.quiet)))
         spans, used = [], 0
         for left, label in sorted(placed, key=lambda each: each[0]):

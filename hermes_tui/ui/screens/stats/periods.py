@@ -9,6 +9,7 @@ from hermes_tui.archive.stats_changes import Mover, PeriodChange
 from hermes_tui.history.periods import days_of, periods_between
 from hermes_tui.history.usage import SHARED_OUT, UNKNOWN_KEY, Group
 from hermes_tui.text.cells import pad, width
+from hermes_tui.text.dates import weekday_name
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.screens.stats.drawing import StatsDrawing, share_label
@@ -16,7 +17,6 @@ from hermes_tui.ui.spans import Spans, span, spread
 from hermes_tui.ui.tables import gauge
 from hermes_tui.ui.widgets.chart import ChartColumn, Stack
 
-_WEEKDAYS = (N_("Mon"), N_("Tue"), N_("Wed"), N_("Thu"), N_("Fri"), N_("Sat"), N_("Sun"))
 _BEFORE = {"day": N_("from the day before"), "week": N_("from the week before"), "month": N_("from the month before")}
 _SO_FAR = {"week": N_("from the same days of the week before"), "month": N_("from the same days of the month before")}
 _KINDS = {"model": N_("Model"), "job": N_("Cron job"), "session": N_("Conversation")}
@@ -54,7 +54,7 @@ class PeriodDrawing(StatsDrawing):
         if group.key == UNKNOWN_KEY or self._grouping == "month":
             return [span(group.key)]
         first, last = days_of(group.key, self._grouping)
-        beside = _(_WEEKDAYS[date.fromisoformat(first).weekday()]) if first == last else f"{first[5:]} – {last[5:]}"
+        beside = weekday_name(date.fromisoformat(first)) if first == last else f"{first[5:]} – {last[5:]}"
         return [span(group.key), span(f"  {beside}", self.colours.quiet)]
 
     def _signed(self, change: float, room: int = 0) -> Segment:
