@@ -46,7 +46,7 @@ async def test_the_app_speaks_chinese(history):
     history.session("a", "你好", "好")
     use_language("zh_CN")
     async with running(history.home) as ui:
-        assert "最近活动" in ui.text() and "搜索" in ui.lines()[-1]
+        assert "时间" in ui.text() and "搜索" in ui.lines()[-1]
 
 
 def test_help_and_usage_errors_are_translated(monkeypatch):

@@ -158,6 +158,7 @@ def _state(archive):
     return [(each.found.place.message_id, each.entry) for each in calls], loose_ends(archive, Query())
 
 
+@pytest.mark.quick_cases("0")
 @pytest.mark.parametrize("seed", range(3))
 def test_catching_up_gives_what_a_fresh_reading_does(history, seed, monkeypatch):
     chance, sessions = random.Random(seed), ("a", "b")

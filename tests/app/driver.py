@@ -16,6 +16,7 @@ from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.ui.actions import ACTIONS, Keymap
 from hermes_tui.ui.app import HermesApp
+from tests.support.waiting import pauses
 
 # Python to run before the program: “g” in the reader then raises an error that quotes the first message.
 FAULT_IN_THE_READER = (
@@ -143,10 +144,11 @@ class Driver:
 
     async def until(self, condition, seconds=60):
         deadline = time.monotonic() + seconds
+        waits = pauses(0.02)
         while not condition():
             assert self.app._exception is None, self.app._exception
             assert time.monotonic() < deadline, self.text()
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(next(waits))
 
     async def see(self, text):
         await self.until(lambda: text in self.text())

@@ -14,7 +14,7 @@ class Loop:
 
 
 @pytest.fixture
-def old_garbage():
+def old_garbage(small_heap):
     gc.disable()
     loop = Loop()
     for _pass in range(5):

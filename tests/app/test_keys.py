@@ -63,6 +63,7 @@ def test_doctor_names_what_would_stop_the_app(chat, text, named):
     assert named in cli("doctor").out
 
 
+@pytest.mark.quick_cases("exprt-Mask secrets")
 @pytest.mark.parametrize(
     ("typed", "title"), [("stats", "Stats ·"), ("lineage", "Lineage ·"), ("exprt", "Mask secrets")]
 )

@@ -174,7 +174,7 @@ async def test_shares_give_the_order_until_the_query_changes(chats):
         assert "34%" not in ui.text()
 
 
-async def test_a_closed_dialog_is_freed(chats, monkeypatch):
+async def test_a_closed_dialog_is_freed(chats, monkeypatch, small_heap):
     monkeypatch.setattr(garbage, "_CLOSED_SCREENS_PER_FULL", 2)
     async with running(chats.home) as ui:
         await ui.press("?")
@@ -232,6 +232,7 @@ async def test_stats_add_up_and_lead_to_the_list(chats):
         await ui.see("End reason")
 
 
+@pytest.mark.quick_cases("size0")
 @pytest.mark.parametrize("size", [(20, 5), (80, 24)])
 async def test_every_screen_survives_a_small_terminal(chats, size):
     async with running(chats.home, size=size) as ui:

@@ -150,6 +150,7 @@ async def test_a_locked_database_does_not_freeze_the_reader(history):
         await ui.see("turn 1.")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", [name for name in HOMES if "/" not in name])
 async def test_every_sample_conversation_reads_and_the_file_is_untouched(sample_home, name):
     home = sample_home(name)

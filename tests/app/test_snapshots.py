@@ -83,6 +83,7 @@ def home(history, server, user_folders):
     return history.home
 
 
+@pytest.mark.quick_cases("list", "reader", "writer", "stats", "activity")
 @pytest.mark.parametrize("name", SCREENS)
 def test_screen(snap_compare, home, server, still_clock, monkeypatch, name):
     for variable, value in PLUGIN_VARIABLES.items():

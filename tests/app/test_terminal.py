@@ -58,6 +58,7 @@ def test_the_whole_loop(history, server, tmp_path, monkeypatch):
     assert "发票" in next((tmp_path / "work").glob("报销*.md")).read_text()
 
 
+@pytest.mark.thorough
 def test_a_burst_after_the_key_that_opens_a_text_box_is_all_text(history):
     """Each burst is one write. As actions, its letters would archive, pin, export and quit."""
     history.session("a", "paper quarter", "hi")
@@ -102,6 +103,7 @@ signal.signal(signal.SIGUSR1, make_garbage)
             terminal.read(0.2)
 
 
+@pytest.mark.quick_cases("SIGTERM")
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
 def test_a_signal_restores_the_terminal_and_keeps_the_draft(history, name):
     history.session("a", "hello", "hi")
@@ -122,7 +124,7 @@ def test_one_key_leaves_for_hermes_in_the_sessions_folder(history, tmp_path, mon
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
     monkeypatch.setenv("NO_COLOR", "1")
     with Terminal(PROGRAM) as terminal:
-        terminal.wait_for("▌hello")
+        terminal.wait_for("▌▪ hello")
         terminal.send("H")
         assert terminal.wait_for_exit() == 0
     assert f"ran -p default --resume a in {tmp_path}".encode() in terminal.output

@@ -4,10 +4,7 @@ import json
 import os
 from contextlib import asynccontextmanager
 
-from mcp import Client, StdioServerParameters
-
 from hermes_tui.config.settings import Settings
-from hermes_tui.mcp.server import build_server
 from hermes_tui.mcp.tools import MOST_CHARACTERS, ArchiveTools
 from tests.support.commands import PROGRAM, cli
 from tests.support.history import call
@@ -53,6 +50,10 @@ def test_show_follows_a_hit_into_a_subagent(history):
 
 @asynccontextmanager
 async def connected(history):
+    from mcp import Client  # It takes a second, which every worker would pay when it collects.
+
+    from hermes_tui.mcp.server import build_server
+
     with history.archive(read_only=True) as archive:
         async with Client(build_server(ArchiveTools(archive, Settings(), redact=True))) as client:
 
@@ -64,6 +65,8 @@ async def connected(history):
 
 
 async def test_the_command_serves_read_only_tools_on_stdio(history):
+    from mcp import Client, StdioServerParameters
+
     history.session("s", f"the payment test fails with {KEY}", "Freeze the clock.")
     program = StdioServerParameters(command=PROGRAM[0], args=[*PROGRAM[1:], "mcp", "--no-redact"], env=dict(os.environ))
     async with Client(program) as client:

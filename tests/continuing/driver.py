@@ -12,6 +12,7 @@ from hermes_tui.archive.archive import Archive
 from hermes_tui.config.settings import AgentSettings, Settings
 from tests.support.model_server import Step
 from tests.support.provider_rules import without_markers
+from tests.support.waiting import pauses
 
 
 class Driver:
@@ -80,9 +81,10 @@ class Driver:
 
 
 async def until(condition):
+    waits = pauses()
     async with asyncio.timeout(60):
         while not condition():
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(next(waits))
 
 
 def query(path, sql, *values):

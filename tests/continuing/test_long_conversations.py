@@ -92,6 +92,7 @@ async def test_an_older_database_gets_a_fork_that_starts_from_the_summary(agent,
     assert said(agent, agent.place.session)[-1] == ("assistant", "answer 5")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["v11", "v16", "v22", "head", "head/profiles/upgraded"])
 async def test_sample_conversations_read_the_same_after_compression(sample_home, driver_for, name):
     agent = driver_for(Profile("default", sample_home(name) / "state.db", "hermes"))
@@ -163,6 +164,7 @@ async def test_full_replay_never_shortens(agent, history, server):
     assert (len(server.requests), summaries_shown(agent)) == (1, [])
 
 
+@pytest.mark.quick_cases("messages")
 async def test_the_window_slides_in_steps_and_stores_nothing(agent, history, server, protocol):
     grow(history, 20)
     server.configure(history.home, protocol, context_length=4000)

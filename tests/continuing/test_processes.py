@@ -24,6 +24,7 @@ def call_then_reply(body):
     return Step("Done.") if body["messages"][-1]["role"] == "tool" else Step(calls=[("x", {})])
 
 
+@pytest.mark.quick_cases("--chat bot:1")
 @posix
 @pytest.mark.parametrize("target", [["a"], ["--new"], ["--chat", "bot:1"]], ids=" ".join)
 def test_a_kill_at_any_step_loses_no_row_and_doubles_none(history, server, leases, target):
@@ -119,6 +120,7 @@ def test_one_input_id_from_two_processes_is_stored_once(history, server):
     assert (len(history.sql(ROWS)), len(server.requests)) == (2, 1)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["hermes", "own"])
 def test_sixteen_chats_at_once_lose_nothing_while_a_reader_browses(request, server, kind):
     home = request.getfixturevalue("history").home if kind == "hermes" else own_profile().folder

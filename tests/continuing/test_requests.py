@@ -88,6 +88,7 @@ def test_the_rules_of_hosted_providers(provider, present, absent):
     assert (f'"{present}"' in body, f'"{absent}"' in body) == (True, False)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", CHECKS)
 @pytest.mark.parametrize("name", HOMES)
 def test_every_sample_conversation_yields_a_valid_request(sample_home, server, name, kind):

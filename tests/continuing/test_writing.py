@@ -236,6 +236,7 @@ async def test_an_input_that_waits_for_the_write_lock_can_be_cancelled(agent, hi
     assert (agent.seen(InputStored), history.rows("a")) == ([], OPENING)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", HOMES)
 async def test_every_sample_conversation_is_continued_or_refused(sample_home, driver_for, name):
     home = sample_home(name)

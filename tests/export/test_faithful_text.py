@@ -84,9 +84,10 @@ async def test_what_a_person_typed_shows_everywhere(history):
         assert [line for text in TYPED for line in text.split("\n") if line not in ui.text()] == []
 
 
-def test_no_typed_character_is_lost_or_added():
+@pytest.mark.parametrize("seeds", [range(600), pytest.param(range(600, 2500), marks=pytest.mark.thorough)])
+def test_no_typed_character_is_lost_or_added(seeds):
     pieces = [*PIECES, "_", "__", "~", "~~", "2) ", "+ ", "&#42;", "，", "\u3000", "#", "=", "-"]
-    for seed in range(2500):
+    for seed in seeds:
         pick = random.Random(seed)
         text = sanitise("".join(pick.choices(pieces, k=pick.randint(1, 14))))
         shown = on_screen(typed_chunks(text), 12)

@@ -41,8 +41,9 @@ def exported(*arguments):
     return yaml.safe_load(front), body
 
 
-def test_no_text_reaches_beyond_itself():
-    for seed in range(4000):
+@pytest.mark.parametrize("seeds", [range(1000), pytest.param(range(1000, 4000), marks=pytest.mark.thorough)])
+def test_no_text_reaches_beyond_itself(seeds):
+    for seed in seeds:
         text = hostile(random.Random(seed))
         environment = {}
         tokens = PARSER.parse(f"{contained(text)}\n\n## next\n", environment)

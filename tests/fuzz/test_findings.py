@@ -43,6 +43,7 @@ def test_calls_are_paired_by_id_and_then_by_order():
     assert paired == [("a", 1), ("", 0), ("a", 3), ("b", 2), ("c", None), (None, 4)]
 
 
+@pytest.mark.quick_cases("jsonl")
 @pytest.mark.parametrize("form", ["md", "jsonl"])
 def test_an_export_holds_only_a_few_large_messages_at_a_time(history, form):
     history.session("s", *["x" * 1_000_000] * 30, title="T")

@@ -8,6 +8,7 @@ from hermes_tui.agent.request import Request
 from hermes_tui.archive.archive import Archive
 from hermes_tui.config.profiles import active_profile
 from hermes_tui.config.settings import AgentSettings, Settings
+from tests.support.waiting import pauses
 
 NEVER = object()
 """The answer of a user who has walked away."""
@@ -21,9 +22,10 @@ def say(text):
 
 
 async def until(condition):
+    waits = pauses()
     async with asyncio.timeout(60):
         while not condition():
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(next(waits))
 
 
 class Driver:

@@ -162,6 +162,7 @@ STEPS = {
 }
 
 
+@pytest.mark.quick_cases("0")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_turn_is_shown_once_and_found(history, tmp_path, seed):
     chance = random.Random(seed)

@@ -52,6 +52,9 @@ def finishes(job, hindrance, point):
     return os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.quick_cases(
+    "first copy-full_at", "copy-killed_at", "import-full_at", "restore-killed_at", "forget-full_at"
+)
 @pytest.mark.parametrize("hindrance", [killed_at, full_at])
 @pytest.mark.parametrize("name", ["first copy", "copy", "import", "restore", "forget"])
 def test_nothing_is_lost_or_doubled(history, tmp_path, user_folders, name, hindrance):

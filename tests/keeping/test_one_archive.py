@@ -31,6 +31,7 @@ def family(history):
     return history
 
 
+@pytest.mark.quick_cases("one+two+three+helper")
 @pytest.mark.parametrize("pruned", [["one"], ["helper"], ["one", "two", "three", "helper"]], ids="+".join)
 def test_pruning_changes_nothing_but_the_mark(family, pruned):
     cli("edit", "one", "--pin", "--tag", "food")
@@ -45,6 +46,7 @@ def test_pruning_changes_nothing_but_the_mark(family, pruned):
     assert cli("keep", "status", "--json").json.items() >= {"on": True, "conversations": 2, "only_kept": 1}.items()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["v11", "v16", "v22", "v31", "head"])
 def test_real_homes_read_the_same_from_the_copy_alone(sample_home, name):
     database = sample_home(name) / "state.db"
@@ -55,6 +57,7 @@ def test_real_homes_read_the_same_from_the_copy_alone(sample_home, name):
     assert everything("the") == before
 
 
+@pytest.mark.quick_cases("overwritten")
 @pytest.mark.parametrize("content", [None, b"", b"not a database" * 100], ids=["missing", "empty", "overwritten"])
 def test_the_copy_opens_without_a_database(family, content):
     before = everything("walnut")
@@ -68,6 +71,7 @@ def test_the_copy_opens_without_a_database(family, content):
     assert cli("keep").status == cli("keep", "restore", "one").status == cli("send", "one", "hi", "--yes").status == 1
 
 
+@pytest.mark.quick_cases("messages")
 @pytest.mark.parametrize("damaged", ["messages", "sessions", "idx_messages_session"])
 def test_the_copy_stands_in_for_damaged_pages(history, damaged):
     turns = {f"s{n}": [f"walnut {n} {at} " + "x" * 300 for at in range(6)] for n in range(12)}

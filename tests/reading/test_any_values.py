@@ -60,6 +60,7 @@ def assert_totals_add_up():
                 assert sum(usage[name] or 0 for usage in usages) == pytest.approx(total or 0)
 
 
+@pytest.mark.quick_cases("0")
 @pytest.mark.parametrize("seed", range(4))
 def test_any_value_in_any_cell(history, seed):
     rng = random.Random(seed)
@@ -127,6 +128,7 @@ def test_any_graph_puts_each_session_in_one_place():
         assert all(each.id in {key for _depth, key in lineage.tree(each.id)} for each in sessions)
 
 
+@pytest.mark.quick_cases("0")
 @pytest.mark.parametrize("seed", range(3))
 def test_the_commands_follow_a_graph_that_keeps_changing(history, seed):
     rng = random.Random(seed)
@@ -163,6 +165,7 @@ def test_a_catalogue_made_in_groups_equals_one_made_at_once(history, seed, monke
     assert sum(len(each["chain"] + each["subagents"]) for each in in_groups[0].values()) == 22
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", [0, 2])
 def test_several_zeroed_pages_at_once(history, seed):
     rng = random.Random(seed)

@@ -29,6 +29,7 @@ def test_a_reset_starts_another_conversation(history, reason):
     assert "medlar" not in cli("export", "a", "-o", "-").out
 
 
+@pytest.mark.thorough
 def test_a_chain_of_thousands_of_parts(history):
     history.sql("BEGIN")
     for number in range(2500):

@@ -77,10 +77,11 @@ def test_a_message_carried_through_three_compactions(history, in_place, keeps_ti
     assert (body.count("walnut"), body.count("*Compressed "), body.count(START)) == (1, 3, 0)
 
 
-def test_random_histories(history):
+@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 300), marks=pytest.mark.thorough)])
+def test_random_histories(history, seeds):
     history.sql("BEGIN")
     chats = {}
-    for seed in range(300):
+    for seed in seeds:
         rng = random.Random(seed)
         chat = chats[f"s{seed}"] = Chat(history, f"s{seed}", keeps_times=rng.random() < 0.3)
         head = rng.choice([0, 1, 2, 3])

@@ -26,6 +26,7 @@ def fill(history, sessions=8, turns=12):
     history.close()
 
 
+@pytest.mark.quick_cases("5")
 @pytest.mark.parametrize("position", [0, 5, -1])
 def test_a_zeroed_leaf_of_messages(history, position):
     fill(history)
@@ -42,6 +43,7 @@ def test_a_zeroed_leaf_of_messages(history, position):
     assert history.path.read_bytes() == before
 
 
+@pytest.mark.quick_cases("sessions")
 @pytest.mark.parametrize(
     "name",
     [

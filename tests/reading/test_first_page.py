@@ -33,6 +33,7 @@ def _any_sessions(history, chance, names):
         history.message(chance.choice([*names, "rowless"]), "user", str(chance.random()), timestamp=moment())
 
 
+@pytest.mark.quick_cases("2-True")
 @pytest.mark.parametrize(("seed", "keeping"), [(0, False), (1, False), (2, True), (3, True)])
 def test_it_equals_the_catalogues_list(current, monkeypatch, seed, keeping):
     chance = random.Random(seed)

@@ -138,6 +138,7 @@ def test_usage_by_model(name, sample_home):
     assert ours == {model: counters(usage) for model, usage in wanted.items()}
 
 
+@pytest.mark.thorough
 def test_browsing_changes_no_byte(home):
     database = home / "state.db"
     before = database.read_bytes(), database.stat().st_mtime_ns

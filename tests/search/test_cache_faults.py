@@ -59,6 +59,7 @@ def test_a_killed_build_resumes_and_searches_say_that_they_are_partial(history, 
     assert message_ids("word") == stored
 
 
+@pytest.mark.quick_cases("fts5")
 def test_two_instances_share_one_index(history, indexed, small_shards):
     stored = fill(history)
 
@@ -125,6 +126,7 @@ def _other_version(path):
         connection.execute("PRAGMA user_version = 999")
 
 
+@pytest.mark.quick_cases("fts5-_overwrite", "fts5-_truncate", "fts4-_scramble", "fts5-_other_version", "fts5-remove")
 @pytest.mark.parametrize("harm", [_overwrite, _truncate, _scramble, _other_version, os.remove])
 def test_a_damaged_cache_file_is_rebuilt(history, indexed, harm):
     stored = fill(history, 3)

@@ -50,11 +50,13 @@ def exercise(history, seed):
     return any(early for _has_results, early in outcomes)
 
 
+@pytest.mark.quick_cases("fts5-0")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_search_equals_a_naive_matcher(history, engine, seed):
     exercise(history, seed)
 
 
+@pytest.mark.quick_cases("fts4-0")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_same_holds_across_many_shards_with_early_pages(history, indexed, small_shards, seed):
     assert exercise(history, 1000 + seed)

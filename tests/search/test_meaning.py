@@ -187,5 +187,5 @@ async def test_the_app_builds_vectors_unasked_and_says_when_the_endpoint_is_down
         await ui.press("/", *"lost invoice", "enter")
         await ui.until(lambda: "补开一张" in ui.reader_text())
         endpoint.fault = lambda texts: (503, {})
-        await ui.press("/", *"fast trains")
-        await ui.see("Closest Recall is by words alone.")
+        await ui.press("/", "ctrl+u", *"fast trains")
+        await ui.see("Nothing matches exactly. Recall is by words alone.")

@@ -49,6 +49,7 @@ def append_600(history):
     return os.path.getsize(f"{history.path}-wal")
 
 
+@pytest.mark.quick_cases("fts5")
 def test_appended_messages_appear_and_the_wal_still_starts_over(history, engine, tmp_path):
     with closing(History(tmp_path / "alone")) as alone:
         alone.session("s")

@@ -2,6 +2,7 @@
 
 import ast
 import io
+from functools import cache
 from pathlib import Path
 
 from babel.messages.catalog import Catalog
@@ -14,6 +15,7 @@ from hermes_tui.text.i18n import DOMAIN, LANGUAGES, LOCALE_FOLDER
 TRANSLATED = [language for language in LANGUAGES if language != "en"]
 
 
+@cache
 def texts_in_source():
     """Each text, or (singular, plural). Babel's own extractor misses calls inside f-strings on Python 3.11."""
     found = {}
