@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,11 +11,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.search.test_meaning import endpoint  # noqa: F401
+
 pytestmark = pytest.mark.packaging
 
 PROJECT = Path(__file__).resolve().parents[2]
 # Taken before the user's folders are redirected: the installers need their settings and caches.
 INSTALLER_VARIABLES = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+TOOLS_FIRST = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
 
 
 def run(*command, **variables):
@@ -46,44 +51,83 @@ def source(tmp_path_factory):
     return copy
 
 
-def with_pip(requirement, target):
-    tool("venv", "--without-pip", target)
-    tool("pip", "--python", target / "bin" / "python", "install", "--no-compile", requirement)
-
-
 def built(kind, source, target):
     tool("uv", "build", f"--{kind}", "--python", sys.executable, "--out-dir", target / "dist", source)
     (file,) = (target / "dist").glob("hermes_tui-*")
     return file
 
 
-def install(way, source, target):
-    """Leaves the program in `target/bin`."""
-    if way == "uv":
-        folders = {"UV_TOOL_DIR": target / "tools", "UV_TOOL_BIN_DIR": target / "bin"}
-        tool("uv", "tool", "install", "--python", sys.executable, source, **folders)
-    elif way == "pipx":
-        folders = {"PIPX_HOME": target / "pipx", "PIPX_BIN_DIR": target / "bin", "PIPX_MAN_DIR": target / "man"}
-        tool("pipx", "install", source, **folders)
+def folders_for(target):
+    """For uv and pipx, which then leave the program in `target/bin`."""
+    folders = {"UV_TOOL_DIR": "tools", "UV_TOOL_BIN_DIR": "bin", "PIPX_HOME": "pipx", "PIPX_BIN_DIR": "bin"}
+    return {name: target / folder for name, folder in (folders | {"PIPX_MAN_DIR": "man"}).items()}
+
+
+def install(installer, requirement, target):
+    if installer == "pip":
+        tool("uv", "venv", "--seed", "--python", sys.executable, target / "venv")
+        run(target / "venv" / "bin" / "pip", "install", "--no-compile", requirement)
+        (target / "bin").symlink_to(target / "venv" / "bin")
     else:
-        with_pip(f"git+{source.as_uri()}" if way == "git" else built(way, source, target), target)
+        command = ("uv", "tool") if installer == "uv" else ("pipx",)
+        tool(*command, "install", "--python", sys.executable, requirement, **folders_for(target))
 
 
 def files_in(package):
     return {path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"}
 
 
-@pytest.mark.parametrize("way", ["wheel", "sdist", "git", "uv", "pipx"])
-def test_the_installed_program_runs_the_demo_and_has_its_data_files(way, source, tmp_path):
-    target = tmp_path / "installed"
-    install(way, source, target)
+def answer_over_mcp(program):
+    """Returns the server's first answer, and what it complained of."""
+    greeting = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": greeting})
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([program, "--demo", "mcp"], text=True, **pipes) as server:
+        print(request, file=server.stdin, flush=True)
+        return server.stdout.readline(), server.communicate(timeout=60)[1]
 
-    listed = subprocess.run([target / "bin" / "hermes-tui", "--demo", "list", "--json"], capture_output=True)
+
+def complaint_of_recall(program):
+    done = subprocess.run([program, "--demo", "recall", "invoices"], capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout, done.stderr
+    return done.stderr
+
+
+# pip is several times slower than the others, so it installs once.
+@pytest.mark.usefixtures("endpoint")
+@pytest.mark.parametrize(
+    ("installer", "form", "extras"),
+    [
+        ("pip", "wheel", ""),
+        ("uv", "git", ""),
+        ("pipx", "sdist", ""),
+        ("uv", "wheel", "[all]"),
+        ("pipx", "git", "[all]"),
+    ],
+)
+def test_it_is_whole_or_says_how_to_complete_it(installer, form, extras, source, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("E_KEY", "for-the-endpoint")
+    target = tmp_path / "installed"
+    program = target / "bin" / "hermes-tui"
+    url = f"git+{source.as_uri()}" if form == "git" else built(form, source, target).as_uri()
+    install(installer, f"hermes-tui{extras} @ {url}", target)
+
+    listed = subprocess.run([program, "--demo", "list", "--json"], capture_output=True)
     assert listed.returncode == 0, listed.stderr
-    assert "发票" in json.loads(listed.stdout)[0]["title"]
+    assert any("发票" in (each["title"] or "") for each in json.loads(listed.stdout))
 
     (package,) = {path.resolve() for path in target.rglob("site-packages/hermes_tui")}
-    subprocess.run([package.parents[3] / "bin" / "python", "-c", "import hermes_tui.ui.app"], check=True)
     assert files_in(package) == files_in(source / "hermes_tui")
     assert {path.suffix for path in files_in(package)} >= {".tcss", ".css", ".mo", ".toml", ".txt"}
+    python = package.parents[3] / "bin" / "python"
+    subprocess.run([python, "-c", "import hermes_tui.ui.app"], check=True)
+
+    if not extras:
+        for complaint in (answer_over_mcp(program)[1], complaint_of_recall(program)):
+            (advice,) = re.findall("To add it, run: (.*)", complaint)
+            run(*shlex.split(advice), PATH=TOOLS_FIRST, PIP_COMPILE=0, **folders_for(target))
+    assert "serverInfo" in json.loads(answer_over_mcp(program)[0])["result"]
+    assert "extra" not in complaint_of_recall(program)
+    subprocess.run([python, "-c", "import hermes_tui.archive.meaning"], check=True)
     shutil.rmtree(target)

@@ -1,0 +1,41 @@
+"""What a release offered is still there, and it gets the same answers from its own files."""
+
+import csv
+
+from tests.released.interface import promises
+from tests.support.commands import cli
+
+
+def as_far_as(then, now):
+    """`now` without the keys that were added since, and with each value's type: to Python, 0 is False."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: as_far_as(then[key], now[key]) for key in then if key in now}
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return list(map(as_far_as, then, now))
+    # JSON has one kind of number, but a reader that expects 2 may not take 2.0.
+    if type(then) is float and type(now) in (int, float):
+        return "number", round(now, 9)
+    return type(now).__name__, now
+
+
+def test_its_commands_flags_settings_filters_and_actions_remain(release):
+    assert set(release["promises"]) - set(promises()) == set()
+
+
+def test_its_files_give_the_answers_that_it_gave(upgraded):
+    for answer in upgraded["answers"]:
+        arguments = answer["arguments"]
+        if "ids" in answer:
+            assert [each["id"] for each in cli(*arguments, "--json").json] == answer["ids"], arguments
+        elif "csv" in answer:
+            then, now = (list(csv.reader(text.splitlines())) for text in (answer["csv"], cli(*arguments).out))
+            assert [row[: len(then[0])] for row in now] == then, arguments
+        else:
+            then = answer["json"]
+            assert as_far_as(then, cli(*arguments).json) == as_far_as(then, then), arguments
+
+    then = upgraded["profiles"]
+    now = [each | {"path": each["path"][:0]} for each in cli("profiles", "--json").json]
+    for each in (*then, *now):
+        each["size"] *= 0
+    assert as_far_as(then, now) == as_far_as(then, then)
