@@ -9,7 +9,8 @@ from hermes_tui.config.files import read_config_text
 from hermes_tui.config.known_providers import is_hosted_at
 from hermes_tui.config.model_config import table
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import handled, tolerating
+from hermes_tui.text.i18n import _
 
 
 class PooledKey(NamedTuple):
@@ -25,8 +26,16 @@ class PooledKey(NamedTuple):
 class AuthStore:
     def __init__(self, folder: Path) -> None:
         self._stored: dict[str, Any] = {}
-        with tolerating(UserError, ValueError, RecursionError):
-            self._stored = table(json.loads(read_config_text(folder / "auth.json") or "{}"))
+        self.problem = ""
+        """Why it gave nothing. That matters only when no key is found elsewhere."""
+        path = folder / "auth.json"
+        try:
+            self._stored = table(json.loads(read_config_text(path) or "{}"))
+        except (UserError, ValueError, RecursionError) as error:
+            handled(error)
+            message = _("{path} is not valid JSON (line {line}), so its keys are not used.")
+            invalid = message.format(path=path, line=getattr(error, "lineno", "?"))
+            self.problem = str(error) if isinstance(error, UserError) else invalid
 
     def pool(self, provider: str) -> list[PooledKey]:
         """In Hermes' order of preference, except that keys which it found spent come last. Logins are left out."""
@@ -52,6 +61,7 @@ class AuthStore:
         return ""
 
 
-def _priority(entry: dict[str, Any]) -> int:
-    priority = entry.get("priority")
-    return priority if isinstance(priority, int) else 0
+def _priority(entry: dict[str, Any]) -> float:
+    with tolerating(ValueError):
+        return float(str(entry.get("priority", 0)))
+    return 0

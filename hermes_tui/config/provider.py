@@ -282,7 +282,7 @@ class ProfileConfig:
             takes_images=next((vision for vision in visions if vision is not None), noted.takes_images),
         )
 
-    def _required(self, key: ApiKey, variable: str) -> ApiKey:
+    def _required(self, key: ApiKey, variable: str, also: str = "") -> ApiKey:
         if key.value:
             return key
         line = unreadable_line(self._folder, variable)
@@ -292,7 +292,8 @@ class ProfileConfig:
             message = _("Line {line} of {path} cannot be read. Write it as {name}=value.")
         else:
             message = _("There is no API key. Set {name} in {path} or in the environment.")
-        raise ProviderNotSet(message.format(name=variable, path=self._folder / ".env", line=line))
+        message = message.format(name=variable, path=self._folder / ".env", line=line)
+        raise ProviderNotSet(sentences(message, also) if also else message)
 
     def _from_profile(self, override: ProviderSettings, *, key_required: bool) -> Provider:
         config, written, name, endpoint = self._config, self.provider_name(), self._rules(), self._named_endpoint()
@@ -310,7 +311,7 @@ class ProfileConfig:
         url, fields = checked_url(url), endpoint or config.model
         key, needed, advice = self._custom_key(url) if name == "custom" else self._provider_key(name, url)
         if key_required and needed:
-            self._required(key, needed)
+            self._required(key, needed, self._auth.problem)
         model = provider_spelling(override.model or self._default_model(), name)
         protocol = override.protocol or self._protocol(name, url, model)
         if not self._written_name() and url == checked_url(self._setting("base_url") or url):

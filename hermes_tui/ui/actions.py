@@ -246,8 +246,10 @@ class Keymap:
         self._keys = _DEFAULTS | chosen
         for name, keys in chosen.items():
             for other in self._keys.keys() - {name}:
-                shared = [key for key in self._keys[other] if key in keys and _compete(name, other)]
-                if shared and other in chosen and not set(shared) <= set(_DEFAULTS[name]) & set(_DEFAULTS[other]):
+                # Two actions that have a key by default take turns with it, also when the user adds another key.
+                contested = set(keys) - (set(_DEFAULTS[name]) & set(_DEFAULTS[other]))
+                shared = [key for key in self._keys[other] if key in contested and _compete(name, other)]
+                if shared and other in chosen:
                     message = _("{path}: “{key}” is given to both {one} and {other}.")
                     raise UserError(message.format(path=settings_file(), key=shared[0], one=name, other=other))
                 if other not in chosen:

@@ -173,10 +173,10 @@ def test_a_missing_extra_is_named(endpoint, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
     done = cli("recall", "fast trains")
     assert "train" in done.out
-    assert 'pip install ".[embeddings]"' in done.err
+    assert "“embeddings” extra" in done.err and '"numpy>=' in done.err
     done = cli("mcp")
     assert (done.status, done.out) == (1, "")
-    assert 'pip install ".[mcp]"' in done.err
+    assert "“mcp” extra" in done.err and '"mcp>=' in done.err
 
 
 async def test_the_app_builds_vectors_unasked_and_says_when_the_endpoint_is_down(history, endpoint):
