@@ -98,7 +98,7 @@ def test_clearing_the_index_under_a_running_instance(history, indexed):
     stored = fill(history, 2)
     with history.archive() as archive:
         archive.cache.update_index()
-        assert cli("index", "--clear").status == 0
+        assert cli("index", "--clear").status == (1 if os.name == "nt" else 0)  # Windows keeps an open file.
         assert matched(archive, "word") == stored.keys()
         archive.cache.update_index()
     history.close()

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from hermes_tui.agent.hermes.locate import HermesUnavailable, gateway_command
-from hermes_tui.agent.process import kill_group
 from hermes_tui.agent.target import working_folder
 from hermes_tui.config.environment import SECRET_NAME, secrets_of
 from hermes_tui.config.settings import AgentSettings
 from hermes_tui.errors import UserError
 from hermes_tui.history.redact import Redactor
 from hermes_tui.system.log import note, tolerating
+from hermes_tui.system.process_group import APART, ProcessGroup
 from hermes_tui.system.processes import Offspring, kill_orphans, marking_variable
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -69,9 +69,12 @@ def _incoming(message: Payload) -> Incoming:
 
 
 class Gateway:
-    def __init__(self, process: asyncio.subprocess.Process, home: Path, patience: float, mark: str) -> None:
+    def __init__(
+        self, process: asyncio.subprocess.Process, group: ProcessGroup, home: Path, patience: float, mark: str
+    ) -> None:
         self._mark = mark
         self._process = process
+        self._group = group
         self._home = home
         self.patience = patience
         self._ids = itertools.count(1)
@@ -97,12 +100,13 @@ class Gateway:
                 cwd=folder,
                 env={**os.environ, **_VARIABLES, "HERMES_HOME": str(home), mark: "1"},
                 limit=_LONGEST_LINE,
-                start_new_session=True,
+                **APART,
             )
+            group = ProcessGroup(process.pid, ends_with_us=False)  # It saves and leaves when its input ends.
         except OSError as error:
             raise HermesUnavailable(_("Hermes could not be started: {reason}.").format(reason=error)) from error
         note("gateway %d started", process.pid)
-        gateway = cls(process, home, patience, mark)
+        gateway = cls(process, group, home, patience, mark)
         try:
             await gateway._wait_until_ready()
         except BaseException:
@@ -238,7 +242,7 @@ class Gateway:
             if gently and self.alive:
                 await asyncio.wait(self._readers[:1], timeout=_EXIT_SECONDS)
         finally:
-            kill_group(self._process.pid)
+            self._group.kill()
             self._offspring.kill()
             self.alive = False
         with tolerating(TimeoutError):
