@@ -15,6 +15,7 @@ from hermes_tui.index.cache_file import folder_for
 from hermes_tui.store.connections import sqlite_uri
 from hermes_tui.store.hazards import shared_file_system
 from hermes_tui.system.folders import cache_folder, data_folder, settings_file
+from tests.keeping.hermes import keep, prune
 from tests.support.commands import PROGRAM, cli
 from tests.support.platforms import WINDOWS, windows_only
 
@@ -51,7 +52,7 @@ def test_a_share_is_not_written_to():
 
 @windows_only
 def test_a_device_is_no_profile():
-    assert "device" in cli("--profile", "own:nul", "send", "--new", "hello").err
+    assert "for a device" in cli("--profile", "own:nul", "send", "--new", "hello").err
 
 
 def test_any_file_name_reaches_sqlite_as_it_is(tmp_path):
@@ -86,6 +87,16 @@ def test_an_index_that_cannot_be_deleted_is_not_said_to_be_and_stays_known(histo
         assert (folder / "source.txt").exists()
     assert ids("search", "lighthouse") == ["a"]
     assert cli("index", "--clear").status == 0 and not folder.exists()
+
+
+@windows_only
+def test_forgetting_does_not_pass_over_a_file_that_is_held_open(history):
+    history.session("a", "a lighthouse", "hi", input_tokens=5)
+    keep()
+    prune(history, "a")
+    assert cli("index").status == cli("stats", "--by", "day").status == 0
+    with (folder_for(history.path) / "ledger.db").open("rb"):
+        assert "still there" in cli("keep", "forget", "a", "--yes").err
 
 
 def test_a_pipe_gets_the_bytes_that_a_file_would_and_may_be_closed(history):
