@@ -16,7 +16,7 @@ def assert_failed(driver, ended, *phrases):
 
 
 async def test_missing(driver, tmp_path):
-    (tmp_path / "bin" / "hermes").unlink()
+    shutil.rmtree(tmp_path / "bin")
     assert_failed(driver, await driver.run("chat", "Go"), "not installed")
 
 
