@@ -100,13 +100,15 @@ def test_forgetting_does_not_pass_over_a_file_that_is_held_open(history):
 
 
 def test_a_pipe_gets_the_bytes_that_a_file_would_and_may_be_closed(history):
-    history.session("a", "中文 é", "line\n" * 50_000)
+    history.session("a", "中文 é", "line\nline")
     command = [*PROGRAM, "export", "a", "--output", "-"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        start = process.stdout.read(2000)
-        process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == (b"", 0)
-    assert "中文 é".encode() in start and b"line\nline" in start and b"\r" not in start
+    piped = subprocess.run(command, capture_output=True, check=True).stdout
+    assert "中文 é".encode() in piped and b"line\nline" in piped and b"\r" not in piped
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as unread:
+        done = subprocess.run(command, stdout=unread, stderr=subprocess.PIPE, check=False)
+    assert (done.stderr, done.returncode) == (b"", 0)
 
 
 def test_times_at_the_ends_of_the_calendar(history):
