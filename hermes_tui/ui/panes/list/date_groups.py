@@ -7,13 +7,14 @@ from datetime import date, datetime, timedelta
 from math import inf
 
 from hermes_tui.archive.results import Results
+from hermes_tui.text.clock import unix_time
 from hermes_tui.text.dates import column_date, month_name, weekday_name
 from hermes_tui.text.figures import UNKNOWN, local_time
 from hermes_tui.text.i18n import _
 
 
 def _midnight(day: date) -> float:
-    return datetime(day.year, day.month, day.day).timestamp()
+    return unix_time(datetime(day.year, day.month, day.day))
 
 
 def _group_of(moment: float, today: date) -> tuple[str, float]:
