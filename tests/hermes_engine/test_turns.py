@@ -1,5 +1,6 @@
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
 
@@ -131,7 +132,7 @@ async def test_a_summary_that_hermes_keeps_only_in_memory_is_stored_once(hermes,
 async def test_a_model_switch_is_for_this_session_only(hermes, dialect, driver, server, history):
     server.configure(history.home)
     await driver.run("chat", "One", model="other-model")
-    assert driver.notices == ["Hermes uses other-model and works in /srv/project."]
+    assert driver.notices == [f"Hermes uses other-model and works in {Path('/srv/project')}."]
     await driver.run("chat", "Two", model="other-model")
     assert [call["value"] for call in hermes.calls("config.set")] == ["other-model --provider custom --session"]
 
