@@ -3,11 +3,12 @@
 import asyncio
 import sqlite3
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded, TextDelta
-from hermes_tui.agent.repeats import earlier_ending, earlier_run, place_of, run_key
+from hermes_tui.agent.repeats import ONLY_RESET, earlier_ending, earlier_run, place_of, run_key
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.archive.append import Appender, conversation_lock
@@ -34,9 +35,12 @@ async def away_from_damage(archive: Archive, request: Request, host: Host) -> Re
 
 
 async def admit(
-    archive: Archive, request: Request, host: Host, locks: ExitStack
+    archive: Archive, request: Request, host: Host, locks: ExitStack, confirm: Callable[[Request], Awaitable[None]]
 ) -> tuple[Request, RunRecord | None] | RunEnded:
-    """The request, now naming its conversation, and the run that has stored its input already; or else its ending."""
+    """The request, now naming its conversation, and the run that has stored its input already; or else its ending.
+
+    `confirm` may refuse a new input, before a chat is reset or a conversation is restored for it.
+    """
     if request.chat:
         await _lock(archive, f"chat {request.chat}", host, locks)
     elif request.session is None and request.repeatable:  # There is no conversation to lock yet.
@@ -58,9 +62,15 @@ async def admit(
     if earlier:
         request = replace(request, fork=False, fork_after=None, fork_before=None)
     elif chat := request.chat:
-        session = await to_completion(lambda: _continue_chat(archive, chat, reset=request.reset))
+        session = await asyncio.to_thread(_open_chat, archive, chat)
+        await confirm(replace(request, session=None if request.reset else session))
+        if request.reset:
+            await to_completion(lambda: _reset_chat(archive, chat, request))
+            session = None
         if request.only_resets:
             return RunEnded("delivered", _("The chat was reset."))
+    else:
+        await confirm(request)
     if session != held:
         session = session and (await asyncio.to_thread(archive.family, session)).conversation.id
     if session and session != held:
@@ -122,13 +132,16 @@ def chat_session(archive: Archive, chat: str) -> str | None:
     return session if session and Appender(archive).session(session) else None
 
 
-def _continue_chat(archive: Archive, chat: str, *, reset: bool) -> str | None:
+def _open_chat(archive: Archive, chat: str) -> str | None:
     if hazard := Appender(archive).hazard():  # A fork for each message would give the chat no memory.
         advice = _("Keep chats in a profile of our own: -p {name}").format(name=own_profile().name)
         raise Refused(sentences(hazard.reason, advice))
-    session = chat_session(archive, chat)
-    if session and reset:
+    return chat_session(archive, chat)
+
+
+def _reset_chat(archive: Archive, chat: str, request: Request) -> None:
+    if session := chat_session(archive, chat):
         Appender(archive).end(archive.family(session).conversation.tip, "session_reset")
         archive.notes.set_chat_session(chat, None)
-        return None
-    return session
+    if request.only_resets and request.repeatable:  # A repeat must not end the conversation that came next.
+        archive.notes.save_run(RunRecord(request.input_id, chat, chat, 0, time.time(), outcome=ONLY_RESET))

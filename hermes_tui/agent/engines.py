@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from hermes_tui.agent.admission import admit, away_from_damage, chat_session
 from hermes_tui.agent.builtin.engine import BuiltinEngine
@@ -105,7 +106,7 @@ class Engines:
         if request.joins_hermes(engine) and (hermes := self._hermes.holding(request.session)):
             await hermes.make_way()
         with ExitStack() as locks:
-            admitted = await admit(self._archive, request, host, locks)
+            admitted = await admit(self._archive, request, host, locks, partial(self._confirm, engine, host))
             if isinstance(admitted, RunEnded):
                 return admitted
             request, earlier = admitted
@@ -113,10 +114,14 @@ class Engines:
                 engine = "builtin"
             if engine == "builtin" and not request.forks and (hermes := self._hermes.holding(request.session)):
                 await hermes.release()  # It would not see our rows, and its next compression would drop them.
-            if not earlier:
-                await confirm_attachments(self._archive, self._settings, request, engine, host)
             log.note("%s in %s by the %s engine", request.action, request.session, engine)
             return await self._engines[engine].run(request, host, earlier)
+
+    async def _confirm(self, engine: EngineName, host: Host, request: Request) -> None:
+        if request.reset and not request.only_resets:  # A chat is not ended for a message that has nowhere to go.
+            await asyncio.to_thread(provider_for, self._archive, self._settings, request.model)
+        engine = "builtin" if request.needs_builtin else engine
+        await confirm_attachments(self._archive, self._settings, request, engine, host)
 
     async def close(self) -> None:
         for engine in self._engines.values():

@@ -15,6 +15,9 @@ from hermes_tui.history.runs import RunRecord
 from hermes_tui.system.shells import typed_command
 from hermes_tui.text.i18n import _
 
+ONLY_RESET = "reset"
+"""The outcome of an input that reset its chat, and had no text."""
+
 
 def _given_id(request: Request) -> str:
     """As 0.1.0 stored it, with nothing to say which conversation it was for."""
@@ -151,6 +154,8 @@ def earlier_ending(archive: Archive, record: RunRecord, request: Request) -> Run
     if archive.profile != own_profile() and own_profile().exists and (ended := _ending_elsewhere(record, request)):
         return ended
     repeated = _("This input was sent before; nothing new was stored.")
+    if record.outcome == ONLY_RESET:
+        return RunEnded("delivered", repeated)
     if (reply := _marked_reply(archive, record)) is not None:
         return RunEnded("delivered", repeated, reply)
     since = _since_input(archive, record, request.text)
@@ -165,6 +170,11 @@ def earlier_ending(archive: Archive, record: RunRecord, request: Request) -> Run
     if any(message.is_prompt for message in since):
         return RunEnded("failed", _("This input got no reply, and a later one has overtaken it. Nothing was sent."))
     return record
+
+
+def was_stored(archive: Archive, request: Request) -> bool:
+    record = earlier_run(archive, request, archive.family(request.session) if request.session else None)
+    return record is not None and earlier_ending(archive, record, request) is not None
 
 
 def _ending_elsewhere(record: RunRecord, request: Request) -> RunEnded | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import cache, partial, reduce
 from itertools import groupby
 from operator import attrgetter, or_
 from typing import NamedTuple, TypeVar
@@ -78,10 +78,13 @@ class LoadedCall(NamedTuple):
     step: Step
     position: int
     """Among the step's entries."""
+    changes: Callable[[], Sequence[FileChange]]
+    """All of the step's, worked out once for its entries."""
 
     @property
     def change(self) -> FileChange | None:
-        return next(iter(changes_of(self.step)[self.position :]), None)
+        changes = self.changes()
+        return changes[self.position] if self.position < len(changes) else None
 
     @property
     def exact_text(self) -> str:
@@ -150,48 +153,52 @@ def find_activity(
     def newest(sources: ActivitySources) -> tuple[list[IndexedCall], bool]:
         return [place for each in sources.tables for place in each.newest(where, request.limit)], sources.partial
 
-    calls, partial = [], False
+    calls, is_partial = [], False
     for archive in archives:
         places, lacks_some = _ask(archive, request, newest, checkpoint, patient=patient)
         calls += [FoundCall(archive, place) for place in places]
-        partial |= lacks_some
+        is_partial |= lacks_some
     calls.sort(key=lambda call: math.inf if call.place.time is None else -call.place.time)
-    return FoundActivity(calls[: request.limit], partial)
+    return FoundActivity(calls[: request.limit], is_partial)
 
 
-def _item(found: FoundCall, rows: Mapping[int, Row]) -> LoadedCall | None:
-    place = found.place
-    row, result = rows.get(place.message_id), None if place.result_id is None else rows.get(place.result_id)
-    calls = decode_piece(row, _piece(place)).calls if row else ()
-    if place.call >= len(calls):
-        return None
-    use = ToolUse(calls[place.call], result and decode_piece(result, "whole"))
-    items = [
-        LoadedCall(found, entry, use, step, position)
-        for step in steps_of(use)
-        for position, entry in enumerate(entries_of(step))
-    ]
-    return next(iter(items[place.number :]), None)
+def _items(of_message: Sequence[FoundCall], rows: Mapping[int, Row]) -> Iterator[LoadedCall | None]:
+    """One for each. The row and each call are taken apart once, since a patch may have thousands of entries."""
+    first = of_message[0].place
+    calls = decode_piece(row, _piece(first)).calls if (row := rows.get(first.message_id)) else ()
+    for (at, result_id), of_call in groupby(of_message, attrgetter("place.call", "place.result_id")):
+        result = None if result_id is None else rows.get(result_id)
+        use = ToolUse(calls[at] if at < len(calls) else None, result and decode_piece(result, "whole"))
+        steps = [(step, cache(partial(changes_of, step))) for step in steps_of(use)]
+        entries = [
+            (entry, use, step, position, changes)
+            for step, changes in steps
+            for position, entry in enumerate(entries_of(step))
+        ]
+        for found in of_call:
+            yield LoadedCall(found, *entries[found.place.number]) if found.place.number < len(entries) else None
 
 
 def _is_current(item: LoadedCall) -> bool:
     subject, target = item.found.place.subject or "", item.entry.target
     if item.entry.kind == "command":
         return fold(target) == subject
-    return not subject or target.replace("\\", "/").rstrip("/.").rpartition("/")[2] in subject
+    # The subject is the whole path, in which a last `.` or `..` is resolved.
+    return not subject or target.replace("\\", "/").rstrip("/").rpartition("/")[2].rstrip(".") in subject
 
 
-def _row_ids(call: FoundCall) -> list[int]:
-    return [key for key in (call.place.message_id, call.place.result_id) if key is not None]
+def _row_ids(calls: Iterable[FoundCall]) -> list[int]:
+    return [*{key for call in calls for key in (call.place.message_id, call.place.result_id) if key is not None}]
 
 
 def load_activity(calls: Iterable[FoundCall]) -> Iterator[LoadedCall]:
     """From the database, never from the index, and in bounded memory. Where they differ the index reads it again."""
     for archive, run in groupby(calls, attrgetter("archive")):
-        for batch in archive.stored.batches(list(run), _row_ids):
-            rows, stale = archive.stored.by_id([*{key for call in batch for key in _row_ids(call)}]), set()
-            for call in batch:
-                if (item := _item(call, rows)) and _is_current(item):
+        messages = [list(each) for _row, each in groupby(run, attrgetter("place.message_id", "place.is_carried"))]
+        for batch in archive.stored.batches(messages, _row_ids):
+            rows, stale = archive.stored.by_id(_row_ids(call for message in batch for call in message)), set()
+            for call, item in (pair for each in batch for pair in zip(each, _items(each, rows), strict=True)):
+                if item and _is_current(item):
                     yield item
                 else:
                     stale.add(call.place.conversation)

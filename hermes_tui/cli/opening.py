@@ -20,7 +20,7 @@ from hermes_tui.config.profiles import (
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import Query
 from hermes_tui.text.i18n import _, sentences
-from hermes_tui.text.safe import one_line
+from hermes_tui.text.safe import one_line, valid_unicode
 
 
 def chosen_profile(options: Namespace) -> Profile:
@@ -86,7 +86,8 @@ def opened_all(options: Namespace) -> Iterator[list[Archive]]:
 def holder_of(archives: Sequence[Archive], name: str) -> tuple[Archive, Family, str]:
     """Like `Archive.find`, for the one profile of these that has the session."""
     found, missing = [], NoSession(_("There is no session “{name}” in any profile.").format(name=one_line(name)))
-    for archive in archives:
+    with_that_id = [archive for archive in archives if archive.stored.sessions([valid_unicode(name)])]
+    for archive in with_that_id or archives:
         try:
             found.append((archive, *archive.find(name)))
         except NoSession as error:

@@ -111,14 +111,21 @@ class ResolvedPaths:
     """The whole paths that a result gives for those in its call."""
 
     def __init__(self, result: Fields) -> None:
-        self._by_name: dict[str, list[str]] = {}
-        for path in dict.fromkeys(path for key in _PATH_LISTS for path in _texts_in(result, key)):
-            self._by_name.setdefault(_slashed(path).rpartition("/")[2], []).append(path)
+        # A tree of endings, since a patch can have thousands of files of one name: from an ending's number and the
+        # name before it, to the longer ending's number and the shortest path that has it.
+        self._endings: dict[tuple[int, str], tuple[int, str]] = {}
+        for path in sorted((path for key in _PATH_LISTS for path in _texts_in(result, key)), key=len):
+            ending = 0
+            for name in reversed(_slashed(path).split("/")[1:]):
+                ending, _shortest = self._endings.setdefault((ending, name), (len(self._endings) + 1, path))
 
     def of(self, path: str) -> str:
-        ending = _slashed(path).removeprefix("./").removeprefix("~/")
-        namesakes = self._by_name.get(ending.rpartition("/")[2], ())
-        return min((each for each in namesakes if _slashed(each).endswith(f"/{ending}")), key=len, default=path)
+        ending, whole = 0, path
+        for name in reversed(_slashed(path).removeprefix("./").removeprefix("~/").split("/")):
+            if (ending, name) not in self._endings:
+                return path
+            ending, whole = self._endings[ending, name]
+        return whole
 
 
 def is_multifile_patch(step: Step) -> bool:

@@ -14,7 +14,7 @@ from hermes_tui.history.activity import (
     text_in,
 )
 
-_FILE_HEADER = re.compile(r"^--- (?:a/)?([^\t\r\n]*).*\n\+\+\+ (?:b/)?([^\t\r\n]*).*\n", re.MULTILINE)
+_FILE_HEADER = re.compile(r"^--- (?:a/)?([^\t\r\n]*+).*\n\+\+\+ (?:b/)?([^\t\r\n]*+).*\n", re.MULTILINE)
 _MOST_LINES_COMPARED = 500
 """difflib is quadratic at worst."""
 
@@ -52,13 +52,12 @@ def _asked_diff(old: str, new: str) -> str:
 def _asked_by_path(step: Step) -> dict[str, tuple[str, str]]:
     """Each file of a multi-file patch: its name in the call, and its sections."""
     pieces = PATCH_SECTION.split(re.split(r"\n\*\*\* ?End Patch", text_in(step.arguments, "patch"))[0])[1:]
-    resolved, found = ResolvedPaths(step.result), dict[str, tuple[str, str]]()
+    resolved, found = ResolvedPaths(step.result), dict[str, tuple[str, list[str]]]()
     for operation, written, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
         section = body.strip("\r\n") or f"*** {operation} File: {written}"
         for name in section_paths(operation, written):
-            path = resolved.of(name)
-            found[path] = name, f"{found[path][1] if path in found else ''}{section}\n"
-    return found
+            found.setdefault(resolved.of(name), (name, []))[1].append(f"{section}\n")
+    return {path: (name, "".join(sections)) for path, (name, sections) in found.items()}
 
 
 def _reported_by_path(diff: str, paths: set[str]) -> dict[str, str]:
@@ -68,10 +67,10 @@ def _reported_by_path(diff: str, paths: set[str]) -> dict[str, str]:
         for header in _FILE_HEADER.finditer(diff)
         if (path := next((name for name in header.groups() if name in paths), None))
     ]
-    found: dict[str, str] = {}
+    found: dict[str, list[str]] = {}
     for (start, path), (end, _next) in zip(starts, [*starts[1:], (len(diff), "")], strict=False):
-        found[path] = found.get(path, "") + diff[start:end].rstrip("\n") + "\n"
-    return found
+        found.setdefault(path, []).append(diff[start:end].rstrip("\n") + "\n")
+    return {path: "".join(parts) for path, parts in found.items()}
 
 
 def changes_of(step: Step) -> list[FileChange]:

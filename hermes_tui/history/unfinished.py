@@ -26,5 +26,5 @@ class LooseEnds(NamedTuple):
         return LooseEnds(False, self.open_todos) if self.unanswered and is_final_reply(message) else self
 
     def after_step(self, step: Step) -> "LooseEnds":
-        todos = todos_of(step)
+        todos = None if step.outcome.failed is None else todos_of(step)  # Without its result, it may yet fail.
         return self if todos is None else LooseEnds(self.unanswered, sum(todo.is_open for todo in todos))

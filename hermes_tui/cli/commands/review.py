@@ -10,8 +10,9 @@ from hermes_tui.archive.review import ReviewPeriod, period_in, review_of
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import progress_bar
 from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UsageError
 from hermes_tui.export.review import review_markdown
-from hermes_tui.query.language import parse_query
+from hermes_tui.query.language import parse_query, unreadable_filter
 from hermes_tui.text.i18n import _
 
 
@@ -22,6 +23,10 @@ def add_arguments(command: ArgumentParser) -> None:
 
 def run(options: Namespace, settings: Settings) -> None:
     period, query = period_in(parse_query(" ".join(options.words)))
+    for term in query.terms:
+        if unreadable_filter(term.text) == "on":  # Or else it would report that nothing happened this week.
+            message = _("“{filter}” is not understood. Try {example}.")
+            raise UsageError(message.format(filter=term.text, example="on:last-week"))
     with opened(options) as archive:
         with progress_bar(_("Indexing")) as progress:
             update_index(archive, progress)

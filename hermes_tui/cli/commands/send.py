@@ -29,6 +29,7 @@ from hermes_tui.agent.events import (
 from hermes_tui.agent.hermes.first_use import with_database
 from hermes_tui.agent.inspection import window_for
 from hermes_tui.agent.references import Reference, quoted
+from hermes_tui.agent.repeats import was_stored
 from hermes_tui.agent.request import MAX_INPUT, Request
 from hermes_tui.agent.resending import regenerating
 from hermes_tui.agent.target import working_folder
@@ -39,8 +40,9 @@ from hermes_tui.cli.output import print_json, tell
 from hermes_tui.config.profiles import NoProfile, Profile, active_hermes_profile, named_profile, own_profile
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings
-from hermes_tui.errors import UsageError
-from hermes_tui.system.log import tolerating
+from hermes_tui.errors import UsageError, UserError
+from hermes_tui.history.attached import Attachment
+from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise, valid_unicode
 
@@ -230,13 +232,23 @@ async def _send(archive: Archive, settings: Settings, request: Request, options:
     return {"delivered": 0, "cancelled": 130}.get(ended.outcome, 1)
 
 
-def _with_attachments(archive: Archive, settings: Settings, request: Request, options: Namespace) -> Request:
+def _attachments(archive: Archive, settings: Settings, request: Request, options: Namespace) -> list[Attachment]:
     attachments = read_attachments(archive, options.attach, working_folder(None))
     if names := getattr(options, "with"):
         found = (family.at(named) for family, named in map(archive.find, names))
         references = [Reference(archive, family.conversation.id) for family in found]
         attachments += quoted(references, window_for(archive, settings, request))
-    return replace(request, attachments=tuple(attachments))
+    return attachments
+
+
+def _with_attachments(archive: Archive, settings: Settings, request: Request, options: Namespace) -> Request:
+    try:
+        return replace(request, attachments=tuple(_attachments(archive, settings, request, options)))
+    except UserError as error:  # A repeat needs them no more, and a script may have removed its files.
+        if options.dry_run or not (request.repeatable and was_stored(archive, request)):
+            raise
+        handled(error)
+        return request
 
 
 def run(options: Namespace, settings: Settings) -> int:
@@ -258,14 +270,14 @@ def run(options: Namespace, settings: Settings) -> int:
             chat=options.chat,
             reset=options.reset,
         )
+        if options.input_id:
+            request = replace(request, input_id=options.input_id, repeatable=True)
         if options.regenerate:
             request = regenerating(archive, request)
         else:
             request = _with_attachments(archive, settings, request, options)
         for note in dropped_parts(request.attachments):
             tell(note)
-        if options.input_id:
-            request = replace(request, input_id=options.input_id, repeatable=True)
         terminal = _Terminal(yes=options.yes, session=conversation and conversation.tip)
         if not options.dry_run:
             return asyncio.run(_send(archive, settings, request, options, terminal))
