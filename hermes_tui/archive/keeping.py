@@ -180,10 +180,11 @@ def forget(archive: Archive, family: Family) -> None:
         remove_abandoned_copies()
         finish_forgetting(copy)
     cache = archive.cache
-    if is_in_hermes(archive, family) or not (cache.index and cache.index.file.inode() > 0):
+    cache.ledger.file.discard()
+    is_ledger_held = cache.ledger.file.inode() > 0  # On Windows, by a running app. `delete_index` then says so.
+    if is_ledger_held or is_in_hermes(archive, family) or not (cache.index and cache.index.file.inode() > 0):
         cache.close()
         delete_index(archive.profile)  # Bringing it up to date would read the conversation again, or build an index.
     else:
-        cache.ledger.file.discard()
         update_index(archive)
         cache.run(lambda: cache.catalogue.file.scrub(rewrite=True))
