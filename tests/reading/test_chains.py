@@ -29,18 +29,19 @@ def test_a_reset_starts_another_conversation(history, reason):
     assert "medlar" not in cli("export", "a", "-o", "-").out
 
 
-@pytest.mark.thorough
-def test_a_chain_of_thousands_of_parts(history):
+@pytest.mark.parametrize("parts", [1100, pytest.param(2500, marks=pytest.mark.thorough)])
+def test_a_chain_longer_than_the_limit_on_recursion(history, parts):
     history.sql("BEGIN")
-    for number in range(2500):
-        (compressed if number < 2499 else part)(
+    for number in range(parts):
+        (compressed if number < parts - 1 else part)(
             history, f"p{number}", f"p{number - 1}", f"line{number}", input_tokens=1
         )
     history.sql("COMMIT")
     (conversation,) = listed().values()
-    assert (conversation["id"], conversation["tip"], conversation["usage"]["input_tokens"]) == ("p0", "p2499", 2500)
-    assert texts("p1200") == [f"line{number}" for number in range(2500)]
-    assert found("line2400") == ["p0"]
+    assert (conversation["id"], conversation["tip"]) == ("p0", f"p{parts - 1}")
+    assert conversation["usage"]["input_tokens"] == parts
+    assert texts(f"p{parts // 2}") == [f"line{number}" for number in range(parts)]
+    assert found(f"line{parts - 100}") == ["p0"]
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])
