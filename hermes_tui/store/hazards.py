@@ -17,10 +17,13 @@ from hermes_tui.text.i18n import _
 RunSql = Callable[[str, Sequence[object]], list[Cells]]
 _FILLED_BY_US = {"sessions": {"id", "source", "started_at"}, "messages": {"session_id", "role", "timestamp"}}
 _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "drvfs", "fuse.sshfs", "fuse.rclone")
+_WINDOWS_SHARE = re.compile(r"\\\\(?![?.]\\(?!UNC\\))", re.IGNORECASE)
 
 
 def shared_file_system(path: str, mounts_file: str = "/proc/self/mounts") -> str | None:
-    """The type of the file system, if it is one across which SQLite's locks fail. Known on Linux only."""
+    """The type of the file system, if it is one across which SQLite's locks fail. Known on Linux and Windows."""
+    if _WINDOWS_SHARE.match(path):  # The real path of a mapped drive is one too, and so is WSL's.
+        return "smb"
     try:
         with open(mounts_file, encoding="utf-8", errors="replace") as mounts:
             entries = [line.split()[1:3] for line in mounts]

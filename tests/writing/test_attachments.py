@@ -1,3 +1,4 @@
+import ctypes
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hermes_tui.history.records import Row
 from tests.continuing.driver import texts
 from tests.support.commands import cli
 from tests.support.pictures import PNG, PNG_ADDRESS
+from tests.support.platforms import WINDOWS
 
 
 def send(*arguments):
@@ -61,9 +63,17 @@ def test_what_cannot_go_is_refused_by_name_and_nothing_is_stored(chat, server):
     }
     for name, (data, _reason) in files.items():
         Path(name).write_bytes(data)
-    Path("link").symlink_to(chat.path)
-    os.mkfifo("pipe")
-    others = {"gone.txt": "No such file", ".": "folder", "link": "database", "pipe": "not a plain file"}
+    if WINDOWS:
+        others = {
+            "gone.txt": ctypes.FormatError(2).rstrip("."),
+            str(chat.path).upper(): "database",
+            "NUL": "not a plain file",
+        }
+    else:
+        Path("link").symlink_to(chat.path)
+        os.mkfifo("pipe")
+        others = {"gone.txt": "No such file", "link": "database", "pipe": "not a plain file"}
+    others["."] = "folder"
     for name, reason in ({name: reason for name, (_data, reason) in files.items()} | others).items():
         done = send("x", "--attach", name)
         assert done.status == 1 and f"{name} cannot be attached" in done.err and reason in done.err
