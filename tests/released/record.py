@@ -89,9 +89,9 @@ def use_the_app(release, ids):
     release.server.script = [Step(calls=[("terminal", {"command": "echo balanced"})]), Step("账目已平。")]
     release.browse(
         [*OWN, ids["invoices"]],
-        *(("12 张", "c"), ("", "算一下" + ENTER), ("Allow once", UP + ENTER), ("账目已平", "还没写完"), ("", "\t")),
-        *(("", "p"), ("", "#"), ("", "work 财务" + ENTER)),
+        *(("12 张", "c"), ("", "算一下" + ENTER), ("Allow once", UP + ENTER), ("账目已平", "还没写完")),
     )
+    release.browse([*OWN, ids["invoices"]], ("账目已平", "p"), ("", "#"), ("", "work 财务" + ENTER))
     release.browse(
         [*OWN, ids["ledger"]], ("Reconciled", "r"), ("", "Ledger" + ENTER), ("", "g"), ("Row 0", "\x1b[6~"), ("", "")
     )
@@ -145,6 +145,9 @@ def pack(release, target):
 def record(checkout):
     with tempfile.TemporaryDirectory() as folder, ModelServer() as server:
         release = Release(checkout, Path(folder).resolve(), server)
+        facts = json.loads(release.python(HERE / "interface.py"))
+        if (HERE / f"{facts['version']}.zip").exists():
+            sys.exit(f"{facts['version']} is recorded already.")
         hermes_database = make_hermes_home(release.root / "hermes")
         release.configure(PLAIN_SETTINGS)
         ids = talk(release)
@@ -152,7 +155,7 @@ def record(checkout):
         release.configure((HERE / "settings.toml").read_text(encoding="utf-8"))
         release.browse([], ("Trip", ""))  # The release itself takes these settings.
         release.run(*OWN, "export", "--query", "", "-o", release.mirror)
-        facts = json.loads(release.python(HERE / "interface.py")) | {"ids": ids, "server": server.url}
+        facts |= {"ids": ids, "server": server.url}
         facts["profiles"] = [each | {"path": ""} for each in json.loads(release.run("profiles", "--json"))]
         lines = ",\n".join(json.dumps(each, ensure_ascii=False) for each in answers_of(release, ids))
         move_notes(release.data / "notes.db", hermes_database, HERMES_DATABASE)

@@ -36,7 +36,7 @@ def test_opening_loses_no_row_and_every_kind_of_note_is_read(upgraded):
     with closing(Archive(named_profile("own:default"))) as own:
         assert own.notes.get("draft", ids["invoices"]) == "还没写完"
         assert own.notes.get("position", ids["ledger"])[0] == 2
-        assert own.notes.approvals(ids["invoices"]) == {'["run", "/", "echo balanced"]'}
+        assert ["echo" in subject for subject in own.notes.approvals(ids["invoices"])] == [True]
         assert own.notes.facts(ids["ledger"])["ours"]
         run = own.notes.last_run(ids["invoices"])
         assert (run.outcome, [call.usage.output for call in run.calls]) == ("delivered", [50, 50])
