@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -89,7 +90,7 @@ async def test_the_profiles_own_endpoint_needs_no_consent(hermes, driver, histor
 async def test_the_model_and_folder_that_hermes_chose_are_told_once(hermes, driver):
     hermes.script(model="stored-model", cwd="/home/somebody")
     await driver.run("chat", "One")
-    assert driver.notices == ["Hermes uses stored-model and works in /home/somebody."]
+    assert driver.notices == [f"Hermes uses stored-model and works in {Path('/home/somebody')}."]
     await driver.run("chat", "Two")
     assert driver.notices == []
 

@@ -15,6 +15,7 @@ from hermes_tui.index.cache_file import folder_for
 from hermes_tui.store.connections import sqlite_uri
 from hermes_tui.store.hazards import shared_file_system
 from hermes_tui.system.folders import cache_folder, data_folder, settings_file
+from tests.keeping.hermes import keep, prune
 from tests.support.commands import PROGRAM, cli
 from tests.support.platforms import WINDOWS, windows_only
 
@@ -51,7 +52,7 @@ def test_a_share_is_not_written_to():
 
 @windows_only
 def test_a_device_is_no_profile():
-    assert "device" in cli("--profile", "own:nul", "send", "--new", "hello").err
+    assert "for a device" in cli("--profile", "own:nul", "send", "--new", "hello").err
 
 
 def test_any_file_name_reaches_sqlite_as_it_is(tmp_path):
@@ -88,14 +89,26 @@ def test_an_index_that_cannot_be_deleted_is_not_said_to_be_and_stays_known(histo
     assert cli("index", "--clear").status == 0 and not folder.exists()
 
 
+@windows_only
+def test_forgetting_does_not_pass_over_a_file_that_is_held_open(history):
+    history.session("a", "a lighthouse", "hi", input_tokens=5)
+    keep()
+    prune(history, "a")
+    assert cli("index").status == cli("stats", "--by", "day").status == 0
+    with (folder_for(history.path) / "ledger.db").open("rb"):
+        assert "still there" in cli("keep", "forget", "a", "--yes").err
+
+
 def test_a_pipe_gets_the_bytes_that_a_file_would_and_may_be_closed(history):
-    history.session("a", "中文 é", "line\n" * 50_000)
+    history.session("a", "中文 é", "line\nline")
     command = [*PROGRAM, "export", "a", "--output", "-"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        start = process.stdout.read(2000)
-        process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == (b"", 0)
-    assert "中文 é".encode() in start and b"line\nline" in start and b"\r" not in start
+    piped = subprocess.run(command, capture_output=True, check=True).stdout
+    assert "中文 é".encode() in piped and b"line\nline" in piped and b"\r" not in piped
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as unread:
+        done = subprocess.run(command, stdout=unread, stderr=subprocess.PIPE, check=False)
+    assert (done.stderr, done.returncode) == (b"", 0)
 
 
 def test_times_at_the_ends_of_the_calendar(history):
