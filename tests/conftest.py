@@ -15,6 +15,18 @@ _INHERITED = ("HERMES", "OPENAI", "ANTHROPIC", "SSH_", "LC_", "LANGUAGE", "DISPL
 gc.set_threshold(50_000, 20, 100)  # With Textual and the SDKs loaded, Python's default takes a tenth of the time.
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem():
+    """Of a test that is marked `quick_cases`, every case that it does not name is thorough."""
+    made = yield
+    if isinstance(made, list) and made and (quick := made[0].get_closest_marker("quick_cases")):
+        cases = {case.callspec.id: case for case in made}
+        assert set(quick.args) <= cases.keys(), f"{made[0].originalname} has only the cases {list(cases)}"
+        for name in cases.keys() - set(quick.args):
+            cases[name].add_marker("thorough")
+    return made
+
+
 def pytest_sessionfinish():
     gc.freeze()  # On leaving, pytest and then Python make several full passes, which take seconds in each worker.
 
