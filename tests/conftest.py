@@ -1,11 +1,13 @@
 import gc
 import os
 import shutil
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from hermes_tui.system import clipboard
 from hermes_tui.text.i18n import use_language
 from tests.support.history import History
 from tests.support.model_server import ModelServer
@@ -25,7 +27,7 @@ def _holds_hermes(folder):
 
 @pytest.fixture(autouse=True)
 def user_folders(tmp_path, monkeypatch):
-    """No test sees the real user's folders, keys, locale or Hermes."""
+    """No test sees the real user's folders, keys, locale, clipboard or Hermes."""
     for name in list(os.environ):
         if name.startswith(_INHERITED) or name.endswith(("COLORFGBG", "_API_KEY", "_BASE_URL", "_TOKEN")):
             monkeypatch.delenv(name)
@@ -46,6 +48,8 @@ def user_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     if hasattr(time, "tzset"):
         time.tzset()
+    if sys.platform in ("win32", "darwin"):  # Elsewhere, having no display keeps tests from the user's clipboard.
+        monkeypatch.setattr(clipboard, "has_system_clipboard", lambda: False)
     monkeypatch.chdir(work)
     use_language("en")
     return home

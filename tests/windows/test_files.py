@@ -94,7 +94,7 @@ def test_forgetting_does_not_pass_over_a_file_that_is_held_open(history):
     history.session("a", "a lighthouse", "hi", input_tokens=5)
     keep()
     prune(history, "a")
-    assert cli("index").status == cli("stats", "--by", "day").status == 0
+    assert cli("index").status == cli("stats", "--by", "day", "--by-call").status == 0
     with (folder_for(history.path) / "ledger.db").open("rb"):
         assert "still there" in cli("keep", "forget", "a", "--yes").err
 
