@@ -47,7 +47,7 @@ async def test_hits_are_stepped_through_folds_and_sub_agents(family):
         await ui.see("1 of 3")
         await ui.press("n")
         await ui.see("2 of 3")
-        assert "sub-agent ›" in ui.text() and "one walnut" in ui.reader_text()
+        await ui.until(lambda: "sub-agent ›" in ui.text() and "one walnut" in ui.reader_text())
         await ui.press("n")
         await ui.see("hidden walnut")
         await ui.see("3 of 3")
