@@ -1,11 +1,13 @@
 import gc
 import os
 import shutil
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from hermes_tui.system import clipboard
 from hermes_tui.text.i18n import use_language
 from tests.support.history import History
 from tests.support.model_server import ModelServer
@@ -13,6 +15,18 @@ from tests.support.samples import SAMPLES
 
 _INHERITED = ("HERMES", "OPENAI", "ANTHROPIC", "SSH_", "LC_", "LANGUAGE", "DISPLAY", "WAYLAND", "NO_COLOR", "TEXTUAL")
 gc.set_threshold(50_000, 20, 100)  # With Textual and the SDKs loaded, Python's default takes a tenth of the time.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem():
+    """Of a test that is marked `quick_cases`, every case that it does not name is thorough."""
+    made = yield
+    if isinstance(made, list) and made and (quick := made[0].get_closest_marker("quick_cases")):
+        cases = {case.callspec.id: case for case in made}
+        assert set(quick.args) <= cases.keys(), f"{made[0].originalname} has only the cases {list(cases)}"
+        for name in cases.keys() - set(quick.args):
+            cases[name].add_marker("thorough")
+    return made
 
 
 def pytest_sessionfinish():
@@ -25,7 +39,7 @@ def _holds_hermes(folder):
 
 @pytest.fixture(autouse=True)
 def user_folders(tmp_path, monkeypatch):
-    """No test sees the real user's folders, keys, locale or Hermes."""
+    """No test sees the real user's folders, keys, locale, clipboard or Hermes."""
     for name in list(os.environ):
         if name.startswith(_INHERITED) or name.endswith(("COLORFGBG", "_API_KEY", "_BASE_URL", "_TOKEN")):
             monkeypatch.delenv(name)
@@ -46,6 +60,8 @@ def user_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     if hasattr(time, "tzset"):
         time.tzset()
+    if sys.platform in ("win32", "darwin"):  # Elsewhere, having no display keeps tests from the user's clipboard.
+        monkeypatch.setattr(clipboard, "has_system_clipboard", lambda: False)
     monkeypatch.chdir(work)
     use_language("en")
     return home

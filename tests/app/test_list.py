@@ -1,5 +1,6 @@
 import time
 import weakref
+from contextlib import suppress
 
 import pytest
 from rich.cells import cell_len
@@ -197,8 +198,14 @@ async def test_other_profiles_are_searched_on_request_and_can_be_opened(chats):
 
 async def test_a_removed_database_is_named_and_the_app_lives(chats):
     async with running(chats.home) as ui:
+
+        def removed():  # On Windows, only once the idle app has let go of it.
+            with suppress(PermissionError):
+                chats.path.unlink()
+                return True
+
         chats.close()
-        chats.path.unlink()
+        await ui.until(removed)
         await ui.see("state.db does not exist")
         await ui.press("j", "enter", "J", "escape", "s", "escape", "?")
         await ui.see("Next hit")

@@ -11,6 +11,7 @@ from hermes_tui.config.profiles import Profile, own_profile
 from hermes_tui.errors import StoreError
 from hermes_tui.store.writer import Writer
 from hermes_tui.system.folders import data_folder
+from hermes_tui.system.shells import typed_command
 from tests.continuing.driver import Driver
 from tests.support.model_server import Step
 
@@ -107,7 +108,7 @@ async def test_a_run_that_moved_to_our_own_profile_is_found_there(agent, history
         await send(agent)
     fork = agent.place.conversation
     stranger(history)()
-    assert f"-p own:default {fork}" in await send(agent)
+    assert typed_command(["hermes-tui", "send", "-p", "own:default", fork]) in await send(agent)
     own = Driver(own_profile(), server)
     assert await send(own, fork) == "Understood."
     await own.close()
