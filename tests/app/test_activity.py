@@ -4,6 +4,7 @@ import time
 from datetime import date, datetime
 
 from hermes_tui.archive.review import ReviewPeriod
+from hermes_tui.text.periods import range_of_days
 from tests.app.driver import running
 from tests.support.commands import cli
 from tests.support.deeds import diff_of, patch, plan, run, write
@@ -61,7 +62,8 @@ async def test_the_week_in_review(history, tmp_path):
         await ui.press("w")
         await ui.see("Nothing happened in this period.")
         await ui.press("m")
-        await ui.see(ReviewPeriod.month_of(date.today()).label)
+        month = ReviewPeriod.month_of(date.today())
+        await ui.see(range_of_days(month.first, month.last))
         await ui.press("m", "right", "left", "left")
         await ui.see("3 conversations")
         assert all(part in ui.text() for part in ("$1.50", "2 files changed", "1 open to-do", "exit 3", "1 automated"))

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -38,6 +39,7 @@ def killed_at(point):
 
 
 def full_at(point):
+    sys.dont_write_bytecode = True  # Python would leave a cut .pyc, and every later import of it would fail.
     resource.setrlimit(resource.RLIMIT_FSIZE, (int(12_000 * 2**point),) * 2)
 
 
