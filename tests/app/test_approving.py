@@ -25,7 +25,7 @@ async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_i
         monkeypatch.setattr(question_view, "QUIET_AFTER_SECONDS", after)
 
     Path("notes.txt").write_text("".join(f"old {number}\n" for number in range(40)))
-    calls = [("terminal", {"command": f"mkdir {name}"}) for name in ("typed", "one", "two")]
+    calls = [("terminal", {"command": f"echo > {name}"}) for name in ("typed", "one", "two")]
     calls.append(("write_file", {"path": "notes.txt", "content": "new\n"}))
     server.script = [Step(calls=[each]) for each in calls]
     async with running(chat.home, size=(80, 24)) as ui:
@@ -37,7 +37,7 @@ async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_i
         quiet(0, 600)
         await ui.press(*"11 more")
         await ui.press("enter", "1", "enter", "enter", "escape")
-        await ui.see("│   mkdir one")
+        await ui.see("│   echo > one")
         quiet(0, 0.001)
         await ui.press("enter")
         assert ui.draft() == "11 more1"

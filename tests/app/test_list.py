@@ -1,5 +1,6 @@
 import time
 import weakref
+from contextlib import suppress
 
 import pytest
 from rich.cells import cell_len
@@ -174,7 +175,7 @@ async def test_shares_give_the_order_until_the_query_changes(chats):
         assert "34%" not in ui.text()
 
 
-async def test_a_closed_dialog_is_freed(chats, monkeypatch):
+async def test_a_closed_dialog_is_freed(chats, monkeypatch, small_heap):
     monkeypatch.setattr(garbage, "_CLOSED_SCREENS_PER_FULL", 2)
     async with running(chats.home) as ui:
         await ui.press("?")
@@ -197,8 +198,14 @@ async def test_other_profiles_are_searched_on_request_and_can_be_opened(chats):
 
 async def test_a_removed_database_is_named_and_the_app_lives(chats):
     async with running(chats.home) as ui:
+
+        def removed():  # On Windows, only once the idle app has let go of it.
+            with suppress(PermissionError):
+                chats.path.unlink()
+                return True
+
         chats.close()
-        chats.path.unlink()
+        await ui.until(removed)
         await ui.see("state.db does not exist")
         await ui.press("j", "enter", "J", "escape", "s", "escape", "?")
         await ui.see("Next hit")
@@ -232,6 +239,7 @@ async def test_stats_add_up_and_lead_to_the_list(chats):
         await ui.see("End reason")
 
 
+@pytest.mark.quick_cases("size0")
 @pytest.mark.parametrize("size", [(20, 5), (80, 24)])
 async def test_every_screen_survives_a_small_terminal(chats, size):
     async with running(chats.home, size=size) as ui:

@@ -47,7 +47,7 @@ async def test_hits_are_stepped_through_folds_and_sub_agents(family):
         await ui.see("1 of 3")
         await ui.press("n")
         await ui.see("2 of 3")
-        assert "sub-agent ›" in ui.text() and "one walnut" in ui.reader_text()
+        await ui.until(lambda: "sub-agent ›" in ui.text() and "one walnut" in ui.reader_text())
         await ui.press("n")
         await ui.see("hidden walnut")
         await ui.see("3 of 3")
@@ -150,6 +150,7 @@ async def test_a_locked_database_does_not_freeze_the_reader(history):
         await ui.see("turn 1.")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", [name for name in HOMES if "/" not in name])
 async def test_every_sample_conversation_reads_and_the_file_is_untouched(sample_home, name):
     home = sample_home(name)
