@@ -61,6 +61,7 @@ def cannot_write(path: Path, cause: Exception) -> UserError:
     return UserError(_("Cannot write {path}: {reason}.").format(path=path, reason=reason))
 
 
-def shown_path(path: Path) -> str:
+def shown_path(path: Path | str) -> str:
+    """Give a stored path as text, so that one from another system keeps its separators."""
     home = os.path.expanduser("~")
-    return str(Path("~", path.relative_to(home))) if path.is_relative_to(home) else str(path)
+    return str(Path("~", Path(path).relative_to(home))) if Path(path).is_relative_to(home) else str(path)
