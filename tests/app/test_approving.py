@@ -71,6 +71,7 @@ async def test_a_draft_outlasts_a_full_disk(chat, monkeypatch, room):
     async with running(chat.home) as ui:
         await ui.press("c", *"mine")
         await ui.see("The disk is full. Your draft is not saved.")
+        await ui.until(lambda: ui.draft() == "mine")
         disk["full"] = room == "never"
         if room == "meanwhile":
             await ui.see("Your draft is saved now.")
