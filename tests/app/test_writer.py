@@ -78,7 +78,6 @@ async def test_a_command_needs_approval_and_enter_alone_denies(chat, server, tmp
         await ui.press("up", "up", "enter")
         await ui.see("Understood.")
         await ui.run_ended()
-        await ui.press("ctrl+o", "t", "g")
         await ui.until(lambda: re.search(r"echo x > denied +denied", ui.reader_text()))
     assert [path.name for path in (tmp_path / "work").iterdir()] == ["allowed"]
 
