@@ -1,6 +1,5 @@
 """The lines above the transcript that say what the conversation is."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hermes_tui.history.records import Conversation
@@ -62,4 +61,4 @@ class Header:
         room = cells - width_of(counts) - 2
         if not folder or room < _SHORTEST_FOLDER:
             return clipped(counts, cells)
-        return spread([span(clip_start(one_line(shown_path(Path(folder))), room), colours.quiet)], counts, cells)
+        return spread([span(clip_start(one_line(shown_path(folder)), room), colours.quiet)], counts, cells)
