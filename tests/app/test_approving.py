@@ -1,5 +1,6 @@
 """Answering an approval in the writer, and a draft on a full disk."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -25,7 +26,7 @@ async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_i
         monkeypatch.setattr(question_view, "QUIET_AFTER_SECONDS", after)
 
     Path("notes.txt").write_text("".join(f"old {number}\n" for number in range(40)))
-    calls = [("terminal", {"command": f"echo > {name}"}) for name in ("typed", "one", "two")]
+    calls = [("terminal", {"command": command}) for command in ("echo > typed", "echo one", "echo two")]
     calls.append(("write_file", {"path": "notes.txt", "content": "new\n"}))
     server.script = [Step(calls=[each]) for each in calls]
     async with running(chat.home, size=(80, 24)) as ui:
@@ -37,7 +38,7 @@ async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_i
         quiet(0, 600)
         await ui.press(*"11 more")
         await ui.press("enter", "1", "enter", "enter", "escape")
-        await ui.see("│   echo > one")
+        await ui.see("│   echo one")
         quiet(0, 0.001)
         await ui.press("enter")
         assert ui.draft() == "11 more1"
@@ -53,7 +54,9 @@ async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_i
         await ui.until(lambda: "+new" in ui.text() and "Allow once (1)" in ui.text())
         await ui.press("home", "1")
         await ui.see("Understood.")
-    assert sorted(path.name for path in Path().iterdir()) == ["notes.txt", "one", "two"]
+    assert sorted(path.name for path in Path().iterdir()) == ["notes.txt"]
+    results = [json.loads(text) for role, text in chat.rows("a") if role == "tool"]
+    assert [result["output"].strip() for result in results[1:3]] == ["one", "two"]
     assert Path("notes.txt").read_text() == "new\n"
 
 
