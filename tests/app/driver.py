@@ -206,6 +206,7 @@ def matches_snapshot(snap_compare, home, steps, *, size, masks):
         await driver.listing_done()
         await steps(driver)
         await driver.idle()
+        app.screen.refresh()  # Reading a dialog before its first frame leaves what is behind it blank.
 
     app.export_screenshot = masked_screenshot
     try:

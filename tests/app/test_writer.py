@@ -188,7 +188,7 @@ async def test_a_dead_hermes_keeps_the_draft_and_one_key_switches(chat, tmp_path
 
 async def test_with_nowhere_to_write_browsing_works_and_the_text_stays(chat, tmp_path, monkeypatch):
     (tmp_path / "blocked").write_text("a file where folders should be")
-    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
         monkeypatch.setenv(name, str(tmp_path / "blocked"))
     async with running(chat.home) as ui:
         await ui.press("/", *"hello", "enter")

@@ -87,7 +87,7 @@ async def test_a_compacted_message_forks_the_original_turns(agent, history, serv
 HAZARDS = {
     "compression": "UPDATE sessions SET end_reason = 'compression'",
     "compressing": f"INSERT INTO compression_locks VALUES ('a', 'hermes', 0, {FAR})",
-    "turn lease": f"INSERT INTO session_turn_leases VALUES ('a', 'pid=1:turn=1:platform=cli', 0, {FAR})",
+    "turn lease": f"INSERT INTO session_turn_leases VALUES ('a', 'pid={os.getpid()}:turn=1:platform=cli', 0, {FAR})",
     "handing": "UPDATE sessions SET handoff_state = 'pending'",
 }
 

@@ -193,7 +193,8 @@ def test_an_update_reads_only_the_conversations_that_changed_and_span_days(histo
 
 def test_it_works_where_the_cache_cannot_be_written(history, monkeypatch):
     Chat(history, "s").turn(NOON + DAY, 100)
-    monkeypatch.setenv("XDG_CACHE_HOME", os.fspath(log_of(history)))
+    for name in ("XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+        monkeypatch.setenv(name, os.fspath(log_of(history)))
     assert days() == {3: 100}
 
 
