@@ -21,7 +21,9 @@ subagents = []
 
 
 def script(key, default=None):
-    return json.loads((HOME / "script.json").read_text()).get(key, default)
+    while not (text := (HOME / "script.json").read_text()):  # The test is writing it anew.
+        time.sleep(0.001)
+    return json.loads(text).get(key, default)
 
 
 def log(entry):
