@@ -218,7 +218,8 @@ def test_a_masked_note_names_no_file_that_is_not_masked(history):
     assert "sk-" not in note("B-b.md")
 
 
-def test_a_mirror_of_the_first_release_is_brought_up_to_date(history):
+def test_a_mirror_of_the_first_release_is_brought_up_to_date(history, monkeypatch):
+    monkeypatch.setattr("time.tzname", ("UTC", "UTC"))  # As when it was recorded. Windows ignores our TZ.
     for name in "abcd":
         history.session(name, "hello", title=name.upper())
     Path("out").mkdir()
