@@ -23,6 +23,7 @@ from hermes_tui.demo.home import demo_profile
 from hermes_tui.history.records import Link
 from hermes_tui.system.folders import cache_folder, data_folder
 from tests.support.commands import cli
+from tests.support.platforms import WINDOWS
 
 NOW = 1_790_000_000.0
 
@@ -160,6 +161,9 @@ def test_the_demo_has_cron_jobs_with_many_runs():
 
 async def test_the_scripted_model_asks_before_it_acts_and_stays_in_the_demo(monkeypatch, tmp_path):
     monkeypatch.setattr(scripted, "WORD_SECONDS", 0)
+    if WINDOWS:  # Under Wine, bash has no other programs.
+        (tmp_path / "cat.sh").write_text('cat() { mapfile <"$1"; printf %s "${MAPFILE[@]}"; }')
+        monkeypatch.setenv("BASH_ENV", (tmp_path / "cat.sh").as_posix())
     monkeypatch.setattr(socket.socket, "connect", lambda *address: pytest.fail("It must need no network."))
     profile, asked = demo_profile(), []
     note = profile.folder / "workspace" / "notes.md"

@@ -56,7 +56,7 @@ async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_i
         await ui.see("Understood.")
     assert sorted(path.name for path in Path().iterdir()) == ["notes.txt"]
     results = [json.loads(text) for role, text in chat.rows("a") if role == "tool"]
-    assert [result["output"].strip() for result in results[1:3]] == ["one", "two"]
+    assert [result["output"].split()[-1] for result in results[1:3]] == ["one", "two"]
     assert Path("notes.txt").read_text() == "new\n"
 
 

@@ -1,7 +1,6 @@
 """The demo's model. It follows a script in this process, so that a run can be tried with no key and no network."""
 
 import asyncio
-import os
 import re
 from secrets import token_hex
 from typing import Any
@@ -41,7 +40,7 @@ def _after_result(messages: ChatMessages) -> str:
 
 def _next_step(messages: ChatMessages) -> tuple[str, str, dict[str, str]]:
     if _last_success(messages) == "write_file":
-        command = f"{'sort' if os.name == 'nt' else 'cat'} {_NOTE}"
+        command = f"cat {_NOTE}"
         return _("Next in the script is a command. It runs only if you allow it."), "terminal", {"command": command}
     typed = one_line(" ".join(map(text_of_part, content_parts(messages[-1]["content"]))), 200)
     text = _("To show a tool call, I will note your message in the demo's own folder.")
