@@ -3,10 +3,12 @@
 import os
 import shutil
 import sqlite3
+import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +23,27 @@ PROGRAM = [sys.executable, "-c", "from hermes_tui.cli.main import run; run()"]
 LONGEST = 20_000
 _KEPT_VARIABLES = ("PATH", "TERM", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
 _SETTLING_SECONDS = 2.1
+# Writers are processes of their own: this one has mapped the WAL's index read-only.
+_APPEND = """
+import sqlite3, sys, time
+connection, count = sqlite3.connect(sys.argv[1]), int(sys.argv[2])
+((session,),) = connection.execute("SELECT id FROM sessions ORDER BY started_at DESC LIMIT 1")
+connection.execute(
+    "INSERT INTO messages (session_id, role, content, timestamp) SELECT ?, role, content, ? FROM"
+    " (SELECT * FROM messages WHERE content NOT LIKE '[%' ORDER BY id DESC LIMIT ?) ORDER BY id",
+    (session, time.time(), count),
+)
+connection.execute("UPDATE sessions SET message_count = message_count + ? WHERE id = ?", (count, session))
+connection.commit()
+connection.close()
+"""
+_HOLD = """
+import sqlite3, sys
+connection = sqlite3.connect(sys.argv[1])
+print(connection.execute("SELECT 1 FROM sessions LIMIT 1").fetchall(), flush=True)
+sys.stdin.read()
+connection.close()
+"""
 _MOST_GENERATED = 50_000
 _HALF_YEAR = 182 * 86400
 
@@ -110,11 +133,12 @@ class Bench:
 
     def append(self, count: int) -> None:
         """Repeat the newest messages' text in the newest session, as Hermes would add to it."""
-        with closing(sqlite3.connect(self.database)) as connection, connection:
-            ((session,),) = connection.execute("SELECT id FROM sessions ORDER BY started_at DESC LIMIT 1")
-            connection.execute(
-                "INSERT INTO messages (session_id, role, content, timestamp) SELECT ?, role, content, ? FROM"
-                " (SELECT * FROM messages WHERE content NOT LIKE '[%' ORDER BY id DESC LIMIT ?) ORDER BY id",
-                (session, time.time(), count),
-            )
-            connection.execute("UPDATE sessions SET message_count = message_count + ? WHERE id = ?", (count, session))
+        subprocess.run([sys.executable, "-c", _APPEND, self.database, str(count)], check=True)
+
+    @contextmanager
+    def held_open(self) -> Iterator[None]:
+        """As by a running Hermes. The last writer to close would checkpoint, and the next reader start a new WAL."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-c", _HOLD, self.database], **pipes) as holder:
+            holder.stdout.readline()
+            yield

@@ -46,6 +46,7 @@ def main(bench: Bench) -> None:
     for word, target in (("饕餮", "3×"), ("docker", "2×")):
         theirs = _theirs(bench, "-c", _HERMES_SEARCH, word)
         rows.append(_row(f"`search {word}`", _ours(bench, "search", word), theirs, target))
+    rows.append(_row("`search docker --json`", _ours(bench, "search", "docker", "--json"), theirs, "2.5×"))
     insights = _theirs(bench, *_HERMES, "insights", "--days", _EVERY_DAY, times=1)
     rows.append(_row("`stats`", _ours(bench, "stats"), insights, "10×"))
     rows.append(_row("`stats --by-call`", _ours(bench, "stats", "--by-call")))
@@ -57,7 +58,7 @@ def main(bench: Bench) -> None:
     with bench.archive() as archive:
         catalogue = archive.cache.folder / "catalogue.db"
     kept = catalogue.rename(catalogue.with_suffix(".kept"))
-    missing = _ours(bench, "list", times=3, before=lambda: catalogue.unlink(missing_ok=True))
+    missing = _ours(bench, "list", before=lambda: catalogue.unlink(missing_ok=True))
     kept.replace(catalogue)
     rows.append(_row("`list` with no catalogue", missing, their_list))
     header = ["Command", "Time", "CPU time", "Hermes", "Faster", "Faster in CPU time", "Target"]

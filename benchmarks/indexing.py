@@ -1,9 +1,7 @@
 """Building the index, its size, and catching up."""
 
-import sqlite3
 import sys
 from collections.abc import Callable
-from contextlib import closing
 
 from benchmarks.bench import PROGRAM, Bench
 from benchmarks.measure import Cost, duration, median_of, megabytes, print_table, ratio, timed, timed_process
@@ -55,9 +53,7 @@ def _catching_up(bench: Bench) -> None:
             cost = median_of(7, once)
             return [duration(cost.wall), duration(cost.cpu)]
 
-        # Like a running Hermes. The last writer to close would checkpoint, and the next reader start a new WAL.
-        with closing(sqlite3.connect(bench.database)) as writer:
-            writer.execute("SELECT 1 FROM sessions LIMIT 1").fetchall()
+        with bench.held_open():
             rows = [
                 [
                     "100 new messages, until the app shows and finds them",

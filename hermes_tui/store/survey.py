@@ -37,7 +37,9 @@ def can_survey(store: Store) -> bool:
 
 
 def session_count(store: Store) -> int:
-    return int(store.database.query("SELECT count(*) FROM sessions")[0][0])
+    """Roughly."""
+    sql = "SELECT ifnull((SELECT max(rowid) FROM sessions) - (SELECT min(rowid) FROM sessions), 0)"
+    return int(store.database.query(sql)[0][0])
 
 
 def newest_sessions(store: Store, count: int) -> Newest:

@@ -7,12 +7,13 @@ from functools import cache
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Caveats, Usage
+from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Caveats, Usage, total
 from hermes_tui.index.catalogue.catalogue import Catalogue
 from hermes_tui.index.catalogue.conditions import Condition
 
 # Every time zone's midnight falls on a quarter of an hour.
 _QUARTER_HOUR = 900
+_QUARTERS_AT_ONCE = 12
 _KEYS = {
     "model": f"coalesce(nullif(model, ''), '{UNKNOWN_KEY}')",
     "source": "surface",
@@ -54,8 +55,15 @@ class Unpriced(NamedTuple):
 
 def _period_namer(pattern: str) -> Callable[[int | None], str]:
     @cache
+    def exactly(quarter: int) -> str:
+        return time.strftime(pattern, time.localtime(quarter * _QUARTER_HOUR))
+
+    @cache
     def name(quarter: int | None) -> str:
-        return UNKNOWN_KEY if quarter is None else time.strftime(pattern, time.localtime(quarter * _QUARTER_HOUR))
+        if quarter is None:
+            return UNKNOWN_KEY
+        first = quarter - quarter % _QUARTERS_AT_ONCE
+        return exactly(first if exactly(first) == exactly(first + _QUARTERS_AT_ONCE) else quarter)
 
     return name
 
@@ -66,6 +74,8 @@ class Spending:
     def __init__(self, connection: Connection, where: Condition) -> None:
         self._connection = connection
         self._where = where
+        self._summed: Usage | None = None
+        """Of groups that hold every row, which saves reading them again for the total."""
         self._values = where.values
         for name, pattern in PERIODS.items():
             connection.create_function(f"{name}_of", 1, _period_namer(pattern))
@@ -77,8 +87,9 @@ class Spending:
         return f"FROM conversations JOIN spend ON conversation = id WHERE ({self._where.sql})"
 
     def total(self) -> Sum:
-        sql = f"SELECT (SELECT count(*) FROM conversations WHERE {self._where.sql}), {_SUMS} {self._rows()}"
-        conversations, *usage = self._connection.execute(sql, self._values * 2).fetchone()
+        sql = f"SELECT count(*) FROM conversations WHERE {self._where.sql}"
+        ((conversations,),) = self._connection.execute(sql, self._values)
+        usage = self._summed or self._connection.execute(f"SELECT {_SUMS} {self._rows()}", self._values).fetchone()
         return Sum("", conversations, "", Usage._make(usage))
 
     def sums(self, grouping: str, limit: int | None = None) -> Iterator[Sum]:
@@ -87,8 +98,11 @@ class Spending:
             f"SELECT {_KEYS[grouping]} AS key, count(DISTINCT conversation), max(conversation), {_SUMS}"
             f" {self._rows(grouping)} GROUP BY 1 HAVING key IS NOT NULL ORDER BY {DEAREST_FIRST} LIMIT {limit or -1}"
         )
-        for key, conversations, last, *usage in self._connection.execute(sql, self._values):
-            yield Sum(key, conversations, last, Usage._make(usage))
+        rows = self._connection.execute(sql, self._values)
+        found = [Sum(key, count, last, Usage._make(usage)) for key, count, last, *usage in rows]
+        if grouping in PERIODS and not limit:
+            self._summed = total(each.usage for each in found)
+        return iter(found)
 
     def unpriced(self, grouping: str) -> Iterator[Unpriced]:
         sql = (
