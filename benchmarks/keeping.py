@@ -80,9 +80,9 @@ def _command(arguments: tuple[str, ...], environment: dict[str, str]) -> float:
 def _reading(bench: Bench) -> None:
     """In turn with an unpruned copy, so that both meet the same load."""
     homes = bench.environment, bench.hermes_environment
+    bench.settle()
     for environment in homes:
         timed_process([*PROGRAM, "index"], environment)
-    bench.settle()
     jobs = {"Start to a usable list": partial(first_frame, PROGRAM, A_COST)}
     jobs |= {f"`{' '.join(each)}`, CPU time": partial(_command, each) for each in _READS}
     rows = []

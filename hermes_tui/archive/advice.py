@@ -9,7 +9,6 @@ from hermes_tui.archive.search import Searcher
 from hermes_tui.errors import Checkpoint, never_superseded
 from hermes_tui.query.language import Query, unreadable_filter
 from hermes_tui.query.terms import Term
-from hermes_tui.query.wordforms import REPAIRED_FROM
 from hermes_tui.text.i18n import _, ngettext
 
 _EXAMPLE_VALUES = {"cost": ">1", "tokens": ">500k", "is": "pinned", "role": "user"}
@@ -54,6 +53,7 @@ def _spelling_advice(archive: Archive, searcher: Searcher, query: Query, checkpo
 def _near_spellings(archive: Archive, term: Term, checkpoint: Checkpoint) -> list[str]:
     """Words one slip away. In a short word, a slip that changes the first letter more likely makes another word."""
     from hermes_tui.index.recall.by_words import open_word_recall
+    from hermes_tui.query.wordforms import REPAIRED_FROM
 
     def run() -> list[str]:
         if archive.cache.index is None or term.tokens != [term.text]:

@@ -1,6 +1,6 @@
 """What goes into an append, and what can stand in its way."""
 
-import secrets
+import os
 import time
 from typing import NamedTuple
 
@@ -66,4 +66,4 @@ class Charge(NamedTuple):
 
 
 def new_session_id() -> str:
-    return f"{time.strftime('%Y%m%d_%H%M%S')}_{secrets.token_hex(4)}"
+    return f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(4).hex()}"
