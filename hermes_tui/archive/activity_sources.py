@@ -45,6 +45,12 @@ def open_activity(
 ) -> Iterator[ActivitySources]:
     """With None, of all conversations. Unless `patient`, a long backlog is left out."""
     catalogue, index = cache.catalogue, cache.index
+    if index and patient and conversations is not None and len(conversations) == 1:
+        # The reader asks at every step, and during a first build the whole backlog is slow to work out.
+        if index.covers(next(iter(conversations)), catalogue.chains_of(conversations)):
+            yield ActivitySources([ActivityTable(index.file, conversations)], partial=False)
+            return
+        index = index if index.has_begun(*conversations) else None
     backlog = index and index.current_backlog(catalogue)
     if index and backlog and 0 < backlog.rows < _SHORT_BACKLOG:
         # Quicker than reading a long conversation again for its one new message.

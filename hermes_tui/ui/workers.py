@@ -32,6 +32,9 @@ async def in_thread(job: Callable[[Checkpoint], T]) -> T:
         if outcome.set_running_or_notify_cancel():
             try:
                 outcome.set_result(job(checkpoint))
+            except Superseded as error:
+                # With its traceback it would close a cycle around all that the job had found.
+                outcome.set_exception(error.with_traceback(None))
             except Exception as error:
                 outcome.set_exception(error)
 

@@ -96,8 +96,13 @@ def test_files_totals_and_completion(worked):
             ("/srv/Notes.md", 1, 0),
         ]
         assert totals(archive, "web") == (1, 1, 1, 1)
+        run(worked, "web", "nginx -s reload")
+        worked.session("new", "go")
+        run(worked, "new", "ls", 2)
+        archive.refresh()
+        assert (totals(archive, "new"), totals(archive, "web")) == ((0, 1, 1, 1), (1, 2, 1, 1))
         values = filter_values(archive)
-        assert (values["touched"], sorted(values["ran"])) == (["nginx.conf", "Notes.md"], ["ffmpeg", "nginx"])
+        assert (values["touched"], sorted(values["ran"])) == (["nginx.conf", "Notes.md"], ["ffmpeg", "ls", "nginx"])
 
 
 def test_unfinished(current):

@@ -1,11 +1,15 @@
 """The full collection, which the app puts off until nobody would notice."""
 
+import asyncio
 import gc
+import threading
+import time
 import weakref
 
 import pytest
 
 from hermes_tui.ui import garbage
+from hermes_tui.ui.workers import in_thread
 
 
 class Loop:
@@ -30,3 +34,29 @@ def test_old_garbage_goes_only_when_the_app_is_idle(old_garbage, monkeypatch, id
     monkeypatch.setattr(garbage, "IDLE_SECONDS", idle_for)
     garbage.IdleCollector(lambda: busy).collect_if_idle()
     assert (old_garbage() is None) == freed
+
+
+async def test_a_cancelled_job_lets_go_of_what_it_had_found():
+    class Findings:
+        pass
+
+    started, references, threads = threading.Event(), [], []
+
+    def job(checkpoint):
+        findings = Findings()
+        references.append(weakref.ref(findings))
+        threads.append(threading.current_thread())
+        started.set()
+        while True:
+            checkpoint()
+            time.sleep(0.001)
+
+    gc.disable()
+    try:
+        task = asyncio.create_task(in_thread(job))
+        await asyncio.to_thread(started.wait)
+        task.cancel()
+        await asyncio.to_thread(threads[0].join)
+        assert references[0]() is None
+    finally:
+        gc.enable()

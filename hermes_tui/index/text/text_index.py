@@ -8,12 +8,12 @@ import json
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta, write_meta
-from hermes_tui.index.catalogue.catalogue import Catalogue
+from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
 from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.store.locks import ProcessLock
@@ -122,6 +122,14 @@ class TextIndex:
     def current_backlog(self, catalogue: Catalogue) -> Backlog:
         with self.file.transaction() as connection:
             return self.backlog(catalogue, connection)
+
+    def has_begun(self, root: str) -> bool:
+        return bool(self.file.query("SELECT 1 FROM chains WHERE root = ?", (root,)))
+
+    def covers(self, conversation: str, chains: Iterable[Chain]) -> bool:
+        """Whether it holds these chains of the conversation as they are now, and no others."""
+        rows = self.file.query("SELECT root, signature, revision FROM chains WHERE conversation = ?", (conversation,))
+        return set(rows) == {(chain.root, chain.signature, chain.revision) for chain in chains}
 
     def holds_deleted_text(self) -> bool:
         return bool(self.file.query("SELECT 1 FROM shards WHERE holds_deleted LIMIT 1"))
