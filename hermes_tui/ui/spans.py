@@ -1,6 +1,5 @@
 """Styled text as lists of Rich segments. Stored text only ever enters the screen this way, never as markup."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.segment import Segment
@@ -11,7 +10,6 @@ from hermes_tui.text.cells import fitting, width
 
 Spans = list[Segment]
 _NO_STYLE = Style()
-_WIDE = re.compile("[\u0e00-\u0e7f\u2e80-\ua4cf\uf900-\ufaff\uff00-\uffef]")
 _NEVER_FIRST = "，。、；：！？）】》」』”’…ー々,.;:!?)"
 _NEVER_LAST = "（【《「『“‘("
 
@@ -70,13 +68,17 @@ def spread(left: Sequence[Segment], right: Sequence[Segment], cells: int) -> Spa
     return [*shown, span(" " * max(0, room - width_of(shown))), *right]
 
 
+def _is_wide(char: str) -> bool:
+    if char < "\u2e80":
+        return "\u0e00" <= char <= "\u0e7f"
+    return char <= "\ua4cf" or "\uf900" <= char <= "\ufaff" or "\uff00" <= char <= "\uffef"
+
+
 def _break_before(text: str, start: int, limit: int) -> int:
     """Lines break at spaces and between wide characters, but not so that a comma starts one."""
     for at in range(limit, start + (limit - start) // 3, -1):
         before, after = text[at - 1], text[at]
-        between_wide = (
-            (_WIDE.match(before) or _WIDE.match(after)) and after not in _NEVER_FIRST and before not in _NEVER_LAST
-        )
+        between_wide = (_is_wide(before) or _is_wide(after)) and after not in _NEVER_FIRST and before not in _NEVER_LAST
         if before == " " or after == " " or between_wide:
             return at
     return limit

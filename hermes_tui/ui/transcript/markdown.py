@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.style import Style
 
-from hermes_tui.text.markdown import is_too_complex, parse, parser
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.highlighting import highlighted
@@ -58,6 +57,8 @@ def plain_lines(text: str, cells: int, style: Style | None = None) -> list[Line]
 
 
 def chunk_lines(chunk: Chunk, cells: int, colours: Colours) -> list[Line]:
+    from hermes_tui.text.markdown import is_too_complex, parse  # The first frame does without.
+
     text = sanitise(chunk.text)
     if chunk.language is not None:
         lines = code_lines(text, chunk.language, cells, colours)
@@ -120,6 +121,8 @@ class _Renderer:
             # Entities such as &#27; become characters only here.
             text = sanitise(token.content).replace("\n", " ").replace("\t", "    ")
             if token.type == "link_open":
+                from hermes_tui.text.markdown import parser
+
                 address = (
                     "" if token.markup == "autolink" else sanitise(parser().normalizeLinkText(str(token.attrs["href"])))
                 )
