@@ -28,7 +28,8 @@ def _build(bench: Bench) -> None:
     ours = timed_process([*PROGRAM, "index"], bench.environment)
     with bench.archive() as archive:
         size = sum(path.stat().st_size for path in archive.cache.folder.iterdir())
-    share = f"{megabytes(size)} ({size / bench.database.stat().st_size:.1%} of state.db)"
+    ((rows,),) = bench.query("SELECT sum(pgsize) FROM dbstat WHERE name IN ('sessions', 'messages')")
+    share = f"{megabytes(size)} ({size / rows:.0%} of the rows, {size / bench.database.stat().st_size:.0%} of state.db)"
     print_table(
         "Index build",
         ["", "hermes-tui", "Bare FTS5 load", "Ratio", "Target"],
@@ -36,7 +37,7 @@ def _build(bench: Bench) -> None:
             ["Time", duration(ours.wall), duration(bare.wall), ratio(ours.wall, bare.wall), "at most 1.5×"],
             ["CPU time", duration(ours.cpu), duration(bare.cpu), ratio(ours.cpu, bare.cpu), ""],
             ["Peak memory", megabytes(ours.memory), megabytes(bare.memory), "", "under 300 MB"],
-            ["Size", share, megabytes(bare_size), ratio(size, bare_size), "at most 15%"],
+            ["Size", share, megabytes(bare_size), ratio(size, bare_size), "a third of the rows"],
         ],
     )
 

@@ -33,6 +33,7 @@ def small_shards(monkeypatch):
     monkeypatch.setattr("hermes_tui.index.text.matching._ALL_CONFIRMED_BELOW", 2)
     monkeypatch.setattr("hermes_tui.index.text.matching._SKIPPED_FROM", 2)
     monkeypatch.setattr("hermes_tui.index.text.lookup.COMMON_FROM", 2)
+    monkeypatch.setattr("hermes_tui.index.text.matching.COMMON_FROM", 4)
     monkeypatch.setattr("hermes_tui.index.text.lookup._FEW", 5)
     monkeypatch.setattr("hermes_tui.index.text.lookup._RANKED_AT_ONCE", 5)
     monkeypatch.setattr("hermes_tui.index.catalogue.catalogue._CHAINS_PER_PAGE", 5)

@@ -100,6 +100,8 @@ class Indexer:
                 writer.commit()
             finally:
                 writer.wait()
+            with self._index.file.decoding():
+                writer.draw_maps()
             connection.execute("BEGIN IMMEDIATE")
             write_meta(connection, state=backlog.state)
 

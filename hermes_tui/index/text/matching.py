@@ -11,6 +11,7 @@ from hermes_tui.history.records import Message
 from hermes_tui.history.transcript import decode_piece
 from hermes_tui.index.cache_file import AMONG
 from hermes_tui.index.catalogue.catalogue import Chain
+from hermes_tui.index.text import shard_map
 from hermes_tui.index.text.documents import PIECES, Scope, documents
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
@@ -24,6 +25,7 @@ COMMON_FROM = 200
 _SKIPPED_FROM = 200
 _ALL_CONFIRMED_BELOW = 50
 _CONFIRM_BATCH = 100
+_EVERY_MESSAGE = Scope()
 
 
 class Stretch(NamedTuple):
@@ -74,6 +76,7 @@ class IndexReader:
         rows = connection.execute("SELECT number, size, tools FROM shards ORDER BY newest DESC").fetchall()
         self.shards: list[tuple[int, int]] = [(number, size) for number, size, _tools in rows]
         self._tools: dict[int, str] = {number: tools for number, _size, tools in rows}
+        self._mapped = {shard for (shard,) in connection.execute("SELECT shard FROM shard_maps")}
 
     def frequency(self, terms: Sequence[Term], sample: Sequence[Stretch]) -> int:
         """How many messages of these shards hold the terms."""
@@ -83,14 +86,18 @@ class IndexReader:
 
     def stretches_holding(self, conversations: Collection[str], *, one_per_shard: bool) -> list[Stretch]:
         """Where these conversations' messages lie. A prefix is expanded anew for each stretch, so it wants few."""
-        rows = self._connection.execute(
-            f"SELECT id >> {SHARD_BITS}, min(id), max(id) FROM docs WHERE chain IN"
-            f" (SELECT number FROM chains WHERE conversation {AMONG}) GROUP BY chain, 1 ORDER BY 2",
-            (json.dumps([*conversations]),),
-        )
+        ends = ", ".join(f"(SELECT {end}(id) FROM docs WHERE chain = number)" for end in ("min", "max"))
+        sql = f"SELECT number, {ends} FROM chains WHERE conversation {AMONG}"
+        spans: list[tuple[int, int]] = []
+        for chain, first, last in self._connection.execute(sql, (json.dumps([*conversations]),)).fetchall():
+            if first is not None and first >> SHARD_BITS == last >> SHARD_BITS:
+                spans.append((first, last))
+            else:
+                sql = f"SELECT min(id), max(id) FROM docs WHERE chain = ? GROUP BY id >> {SHARD_BITS}"
+                spans += self._connection.execute(sql, (chain,))
         stretches: list[Stretch] = []
-        for shard, first, last in rows:
-            before = stretches[-1] if stretches else None
+        for first, last in sorted(spans):
+            shard, before = first >> SHARD_BITS, stretches[-1] if stretches else None
             if before and before.shard == shard and (one_per_shard or first - before.last < _SKIPPED_FROM):
                 stretches[-1] = before._replace(last=max(last, before.last))
             else:
@@ -140,6 +147,23 @@ class IndexReader:
         return list(map(Hit._make, rows))
 
     def _best_hits(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> list[Hit]:
+        if stretch.last or stretch.shard not in self._mapped or scope != _EVERY_MESSAGE:
+            grouped = self._grouped(stretch, terms, scope)
+        elif len(places := self._places(stretch.shard, terms)) >= COMMON_FROM:
+            grouped = shard_map.best_hits(self._connection, stretch.shard, places)
+        else:
+            return self._scored(stretch, terms, scope) if places else []
+        if stretch.last or len(grouped) >= COMMON_FROM or not 1 < sum(hit.messages for hit in grouped) < COMMON_FROM:
+            return grouped
+        return self._scored(stretch, terms, scope)
+
+    def _places(self, shard: int, terms: Sequence[Term]) -> list[int]:
+        table = shard_table(shard)
+        sql = f"SELECT json_group_array(rowid - {shard << SHARD_BITS}) FROM {table} WHERE {table} MATCH ?"
+        ((places,),) = self._connection.execute(sql, (" ".join(map(self._engine.phrase, terms)),))
+        return list(json.loads(places))
+
+    def _grouped(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> list[Hit]:
         tables, condition, values = self._matching(stretch, terms, scope)
         rows = self._connection.execute(
             "SELECT c.conversation, c.root, message_id, piece, best, 1.0, hits FROM"
@@ -147,12 +171,12 @@ class IndexReader:
             f" FROM {tables} WHERE {condition} GROUP BY d.chain) CROSS JOIN chains c ON c.number = chain",
             values,
         )
-        grouped = list(map(Hit._make, rows))
-        if stretch.last or len(grouped) >= COMMON_FROM or not 1 < sum(hit.messages for hit in grouped) < COMMON_FROM:
-            return grouped
+        return list(map(Hit._make, rows))
+
+    def _scored(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> list[Hit]:
         scored = self._each(stretch, terms, scope, self._engine.relevance(self._connection, shard_table(stretch.shard)))
         # Each shard has statistics of its own, so scores are comparable only after scaling.
-        mean = sum(hit.relevance or 0 for hit in scored) / len(scored)
+        mean = sum(hit.relevance or 0 for hit in scored) / max(1, len(scored))
         return [hit._replace(relevance=(hit.relevance or 0) / mean if mean > 0 else 1.0) for hit in scored]
 
     def _confirmed(self, candidates: Sequence[Hit], terms: Sequence[Term]) -> Iterator[Hit]:

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 from hermes_tui.index.text.documents import SearchedMessage
 from hermes_tui.index.text.fts import Fts5
+from hermes_tui.index.text.shard_map import draw_map
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
 from hermes_tui.query.terms import indexed_form
 
 SHARD_SIZE = 16_384
 _BATCH_BYTES = 16_000_000
+_IS_OPEN = "takes_appends AND size < ?"
 
 
 class ShardWriter:
@@ -24,7 +26,7 @@ class ShardWriter:
         self._connection = connection
         self._engine = engine
         self._appending = appending
-        sql = "SELECT number, size FROM shards WHERE takes_appends AND size < ? AND NOT holds_deleted"
+        sql = f"SELECT number, size FROM shards WHERE {_IS_OPEN} AND NOT holds_deleted"
         open_shard = connection.execute(sql, (SHARD_SIZE,)).fetchone() if appending else None
         self._number: int = open_shard[0] if open_shard else 0
         self._size: int = open_shard[1] if open_shard else 0
@@ -90,6 +92,15 @@ class ShardWriter:
         failure, self._thread, self._failure = self._failure, None, None
         if failure:
             raise failure
+
+    def draw_maps(self) -> None:
+        """Of the shards that lack one and will get no more documents. Nothing may be added afterwards."""
+        lacking = f"NOT ({_IS_OPEN}) AND NOT holds_deleted AND number NOT IN (SELECT shard FROM shard_maps)"
+        shards = self._connection.execute(f"SELECT number, size FROM shards WHERE {lacking}", (SHARD_SIZE,))
+        for number, size in shards.fetchall():
+            self._connection.execute("BEGIN IMMEDIATE")
+            draw_map(self._connection, number, size)
+            self._connection.commit()
 
     def _open_shard(self) -> int:
         if not self._number:

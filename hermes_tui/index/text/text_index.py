@@ -18,7 +18,7 @@ from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.store.locks import ProcessLock
 
-VERSION = 6
+VERSION = 7
 SHARD_BITS = 20
 """A document's id is its shard's number, shifted by this, plus its place in the shard."""
 _LONG_BACKLOG = 1500
@@ -45,6 +45,16 @@ _TABLES = (
         id INTEGER PRIMARY KEY, chain INT, shown INT, weight INT, message_id INT, piece INT, role INT, tools TEXT,
         checksum INT)""",
     "CREATE INDEX docs_by_chain ON docs (chain)",
+    """CREATE TABLE shard_maps (
+        shard INTEGER PRIMARY KEY, checksum INT, chains BLOB, ranks BLOB, weights BLOB, pieces BLOB,
+        message_ids BLOB)""",
+    f"""CREATE TRIGGER doc_changed AFTER UPDATE ON docs BEGIN
+        DELETE FROM shard_maps WHERE shard = old.id >> {SHARD_BITS}; END""",
+    f"""CREATE TRIGGER doc_deleted AFTER DELETE ON docs BEGIN
+        DELETE FROM shard_maps WHERE shard = old.id >> {SHARD_BITS}; END""",
+    f"""CREATE TRIGGER chain_moved AFTER UPDATE OF conversation ON chains WHEN old.conversation != new.conversation
+        BEGIN DELETE FROM shard_maps WHERE shard IN (SELECT id >> {SHARD_BITS} FROM docs WHERE chain = old.number);
+        END""",
 )
 
 
