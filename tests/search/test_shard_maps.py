@@ -44,10 +44,13 @@ def test_a_map_gives_the_hits_that_sql_gives(history):
     assert {best.weight for (best,) in mapped.values()} == {3, 9, 10}
 
 
-def test_a_map_follows_undo_deletion_and_a_move(history):
+def test_a_map_follows_every_change(history):
     ids = {name: history.session(name, *["word"] * 4) for name in "abcdefghijklm"}
     expected = dict.fromkeys(ids, 4)
     with history.archive() as archive:
+        assert counts(archive, "word") == expected
+        history.message("m", "user", "word")
+        expected["m"] += 1
         assert counts(archive, "word") == expected
         undo(history, *ids["f"][2:])
         assert counts(archive, "word") == expected | {"f": 2}
