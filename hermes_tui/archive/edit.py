@@ -1,19 +1,25 @@
-"""Renaming, archiving, pinning and tagging. Each action returns the way to undo it."""
+"""Renaming, archiving, pinning and tagging. Each action returns the way to undo it.
+
+The writers are imported when they are needed: the app loads this module before its first frame.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import RECOVERED_SOURCE, Conversation
 from hermes_tui.index.catalogue.conditions import in_state
-from hermes_tui.keep.edits import set_columns
 from hermes_tui.notes.notes import MarkKind
-from hermes_tui.store import cells, session_edits
+from hermes_tui.store import cells
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
+
+if TYPE_CHECKING:
+    from hermes_tui.store.session_edits import Flags
 
 Undo = Callable[[], object]
 
@@ -33,6 +39,8 @@ def all_or_nothing() -> Iterator[list[Undo]]:
 
 def rename(archive: Archive, family: Family, title: str) -> Undo:
     """The title goes on the tip, where Hermes reads it, and may be taken over from an earlier part."""
+    from hermes_tui.store import session_edits
+
     archive.require_writable()
     cleaned = session_edits.clean_title(title)
     parts = archive.family(family.conversation.id).parts
@@ -54,9 +62,11 @@ def _only_kept(archive: Archive, session_ids: Collection[str]) -> set[str]:
     return held - hermes.sessions.present(held) if hermes else held
 
 
-def _set_in_copy(archive: Archive, columns: session_edits.Flags) -> Undo:
+def _set_in_copy(archive: Archive, columns: "Flags") -> Undo:
     if not columns:
         return lambda: None
+    from hermes_tui.keep.edits import set_columns
+
     before = set_columns(archive.profile.database, columns)
     return lambda: set_columns(archive.profile.database, before)
 
@@ -80,8 +90,10 @@ def _has_cell(archive: Archive, conversation: Conversation, column: str) -> bool
     return has_row and (is_only_kept or _hermes_has(archive, column))
 
 
-def _flag(archive: Archive, flags: session_edits.Flags, kind: MarkKind, noted: Mapping[str, bool]) -> Undo:
+def _flag(archive: Archive, flags: "Flags", kind: MarkKind, noted: Mapping[str, bool]) -> Undo:
     """Hermes' column where it has one, else a note. A note from before it gained the column goes."""
+    from hermes_tui.store import session_edits
+
     with all_or_nothing() as undos:
         kept = _only_kept(archive, flags)
         if stored := {key: columns for key, columns in flags.items() if key not in kept}:

@@ -19,10 +19,10 @@ from hermes_tui.query.terms import Term
 from hermes_tui.text.cells import width
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import text_of
-from hermes_tui.ui.transcript.composer import DrawOptions
 from hermes_tui.ui.transcript.diffs import change_lines, change_pieces
 from hermes_tui.ui.transcript.landing import reveal_hit, reveal_message
-from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
+from hermes_tui.ui.transcript.layout import TranscriptLayout
+from hermes_tui.ui.transcript.places import DrawOptions, Place
 from hermes_tui.ui.transcript.results import copied_text, drawn_sections, raw_sections
 from tests.support.history import call
 

@@ -57,7 +57,8 @@ class BrowserScreen(PanesScreen):
         self._exports: Exports | None = None
 
     def on_mount(self) -> None:
-        self.call_after_refresh(self._after_first_frame)
+        # By way of the app: while that starts, Textual draws nothing and yet calls back as if it had.
+        self.app.call_later(self.call_after_refresh, self._after_first_frame)
 
     def _after_first_frame(self) -> None:
         if session := self._first_session:

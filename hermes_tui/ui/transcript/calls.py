@@ -11,7 +11,8 @@ from hermes_tui.ui.spans import Spans, span, width_of
 from hermes_tui.ui.transcript.diffs import line_counts
 from hermes_tui.ui.transcript.items import Call
 from hermes_tui.ui.transcript.markdown import Line
-from hermes_tui.ui.transcript.pieces import Fold, Piece, two_columns
+from hermes_tui.ui.transcript.pieces import Piece, two_columns
+from hermes_tui.ui.transcript.places import Fold
 from hermes_tui.ui.transcript.results import pages_of
 
 _LONGEST_SUBJECT = 300

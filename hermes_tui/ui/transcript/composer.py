@@ -10,42 +10,19 @@ from hermes_tui.history.labels import speaker
 from hermes_tui.history.pictures import picture_name, pictures_in
 from hermes_tui.history.records import Message
 from hermes_tui.history.wrappers import IMAGE_PLACEHOLDER
-from hermes_tui.query.terms import Term
-from hermes_tui.text.fold import fold as folded
 from hermes_tui.text.i18n import _
 from hermes_tui.text.periods import short_time
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import restyled, span
 from hermes_tui.ui.transcript.calls import call_line, count_lines
 from hermes_tui.ui.transcript.chunks import Chunk, markdown_chunks, typed_chunks
 from hermes_tui.ui.transcript.items import Call
 from hermes_tui.ui.transcript.markdown import Line, chunk_lines
-from hermes_tui.ui.transcript.pieces import Fold, PictureLink, Piece, SubagentLink, inset, one_row, plain_pieces
+from hermes_tui.ui.transcript.pieces import Piece, inset, one_row, plain_pieces
+from hermes_tui.ui.transcript.places import DrawOptions, Fold, PictureLink, SubagentLink
 from hermes_tui.ui.transcript.results import drawn_sections, raw_sections
 
 _NOTICE_LINES = 4
-
-
-class DrawOptions(NamedTuple):
-    """What the reader's switches are set to."""
-
-    colours: Colours
-    cells: int = 80
-    tools: bool = False
-    reasoning: bool = False
-    terms: tuple[Term, ...] = ()
-    picture_key: str = ""
-
-    def opens(self, fold: Fold) -> bool:
-        """Unless the user has toggled that fold."""
-        if self.tools and (fold.kind == "tool" or fold.is_run):
-            return True
-        return self.reasoning and fold.kind in ("reasoning", "run with reasoning")
-
-    def terms_in(self, text: str) -> set[Term]:
-        searched = folded(text) if self.terms else ""
-        return {term for term in self.terms if term.occurs_in(searched)}
 
 
 def split_notice(message: Message) -> tuple[str, str]:

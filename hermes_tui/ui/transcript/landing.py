@@ -7,8 +7,8 @@ from hermes_tui.query.matches import Hit
 from hermes_tui.query.terms import Term
 from hermes_tui.ui.transcript.calls import shown_name
 from hermes_tui.ui.transcript.composer import asides
-from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
-from hermes_tui.ui.transcript.pieces import Fold
+from hermes_tui.ui.transcript.layout import TranscriptLayout
+from hermes_tui.ui.transcript.places import Fold, Place
 
 
 def reveal_message(layout: TranscriptLayout, row_id: int) -> Place | None:

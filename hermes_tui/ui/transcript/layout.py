@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import count, islice
-from typing import NamedTuple
 
 from hermes_tui.archive.archive import Archive, Family
 from hermes_tui.archive.delegation import Delegations
@@ -15,21 +14,16 @@ from hermes_tui.query.snippets import highlights
 from hermes_tui.text.i18n import _
 from hermes_tui.text.periods import day_name, day_of, short_time
 from hermes_tui.ui.spans import painted, span, text_of
-from hermes_tui.ui.transcript.composer import Composer, DrawOptions, asides
+from hermes_tui.ui.transcript.composer import Composer, asides
 from hermes_tui.ui.transcript.endings import Ending, RecoveryOffer, recovery_check, streaming
 from hermes_tui.ui.transcript.items import ITEMS_KEPT, Call, Item, Items, trim
 from hermes_tui.ui.transcript.markdown import BLANK, Line
-from hermes_tui.ui.transcript.pieces import GAP, Fold, Piece, centred_rule, inset, paragraph, rule
+from hermes_tui.ui.transcript.pieces import GAP, Piece, centred_rule, inset, paragraph, rule
+from hermes_tui.ui.transcript.places import DrawOptions, Fold, Place
 from hermes_tui.ui.transcript.runs import Runs
 
 _PIECES_KEPT = 400
 _serial_numbers = count(1)
-
-
-class Place(NamedTuple):
-    item: int = 0
-    piece: int = 0
-    line: int = 0
 
 
 def _is_open(view: DrawOptions, toggled: set[Fold], fold: Fold) -> bool:

@@ -1,7 +1,7 @@
 """The transcript is made of pieces, each of which is drawn only when it comes into view."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
@@ -10,28 +10,9 @@ from hermes_tui.text.cells import width
 from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of
 from hermes_tui.ui.transcript.chunks import Slice, slices
 from hermes_tui.ui.transcript.markdown import Line, plain_lines
+from hermes_tui.ui.transcript.places import Fold
 
 _TWO_COLUMNS_FROM = 30
-
-
-class Fold(NamedTuple):
-    row_id: int
-    kind: Literal["context", "reasoning", "details", "attached", "tool", "raw", "matches", "run", "run with reasoning"]
-    """A call also has `raw` for its stored form, and `matches` for hits in fields that are not drawn."""
-    number: int = 0
-    """Of the call or attachment within its message."""
-
-    @property
-    def is_run(self) -> bool:
-        return self.kind.startswith("run")
-
-
-class SubagentLink(NamedTuple):
-    session_id: str
-
-
-class PictureLink(NamedTuple):
-    address: str
 
 
 class Piece(NamedTuple):

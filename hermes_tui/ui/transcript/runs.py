@@ -10,7 +10,8 @@ from hermes_tui.ui.spans import span, width_of
 from hermes_tui.ui.transcript.diffs import line_counts
 from hermes_tui.ui.transcript.items import Items
 from hermes_tui.ui.transcript.markdown import Line
-from hermes_tui.ui.transcript.pieces import Fold, Piece, two_columns
+from hermes_tui.ui.transcript.pieces import Piece, two_columns
+from hermes_tui.ui.transcript.places import Fold
 
 FEWEST_CALLS = 5
 MOST_STEPS = 100

@@ -1,10 +1,14 @@
 """Where the user left off in each conversation."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 from hermes_tui.archive.results import ConversationKey
 from hermes_tui.ui.panes.reader.view import TranscriptView
-from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
+from hermes_tui.ui.transcript.places import Place
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.transcript.layout import TranscriptLayout
 
 
 class Bookmarks:
@@ -16,7 +20,7 @@ class Bookmarks:
         # The notes are written in the background, and may be unwritable.
         self._recent: dict[ConversationKey, tuple[int, int, int] | None] = {}
 
-    def place_in(self, layout: TranscriptLayout) -> Place | None:
+    def place_in(self, layout: "TranscriptLayout") -> Place | None:
         if not (saved := self._recent.get(layout.key, layout.archive.notes.get("position", layout.key.id))):
             return None
         message_id, piece, line = saved

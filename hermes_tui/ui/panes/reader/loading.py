@@ -8,12 +8,11 @@ from hermes_tui.errors import Checkpoint
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.ui.panes.reader.bookmarks import Bookmarks
-from hermes_tui.ui.transcript.composer import DrawOptions
-from hermes_tui.ui.transcript.landing import reveal_hit, reveal_message
-from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
+from hermes_tui.ui.transcript.places import DrawOptions, Place
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
+    from hermes_tui.ui.transcript.layout import TranscriptLayout
 
 LINES_ABOVE_HIT = 4
 
@@ -41,7 +40,7 @@ class Visit(NamedTuple):
 
 
 class Loaded(NamedTuple):
-    layout: TranscriptLayout
+    layout: "TranscriptLayout"
     top: Place | None
     cursor: Place | None
     heading: str
@@ -53,10 +52,12 @@ class Loader(NamedTuple):
     options: DrawOptions
     height: int
     with_undone: bool
-    before: TranscriptLayout | None
+    before: "TranscriptLayout | None"
     bookmarks: Bookmarks
 
     def load(self, checkpoint: Checkpoint) -> Loaded:
+        from hermes_tui.ui.transcript.layout import TranscriptLayout
+
         archive, before = self.visit.archive, self.before if self.visit.keep_place else None
         family = archive.family(self.visit.chain)
         heading = archive.heading(family.conversation)
@@ -71,8 +72,10 @@ class Loader(NamedTuple):
             checkpoint()
         return Loaded(layout, top, cursor, heading, _recovery(layout))
 
-    def _opening_place(self, layout: TranscriptLayout) -> tuple[Place | None, Place | None]:
+    def _opening_place(self, layout: "TranscriptLayout") -> tuple[Place | None, Place | None]:
         """The top of the screen, and the current message."""
+        from hermes_tui.ui.transcript.landing import reveal_hit, reveal_message
+
         visit = self.visit
         if visit.keep_place or visit.at_end:
             return None, None
@@ -85,7 +88,7 @@ class Loader(NamedTuple):
         return self.bookmarks.place_in(layout), None if current is None else layout.uncovered(Place(current))
 
 
-def _recovery(layout: TranscriptLayout) -> "Recovery | None":
+def _recovery(layout: "TranscriptLayout") -> "Recovery | None":
     last = layout.item(len(layout.groups) - 1) if layout.groups else None
     if not (last and layout.family) or last.is_finished_reply:
         return None

@@ -24,16 +24,14 @@ from hermes_tui.ui.panes.reader.header import Header
 from hermes_tui.ui.panes.reader.hits import Hits
 from hermes_tui.ui.panes.reader.loading import LINES_ABOVE_HIT, Loaded, Loader, Visit
 from hermes_tui.ui.panes.reader.view import TranscriptView
-from hermes_tui.ui.transcript.composer import DrawOptions
-from hermes_tui.ui.transcript.endings import RecoveryOffer
-from hermes_tui.ui.transcript.landing import reveal_hit
-from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
+from hermes_tui.ui.transcript.places import DrawOptions, Place
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread, shows_errors
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
     from hermes_tui.archive.activity import ActivityTotals
     from hermes_tui.ui.run_state import RunState
+    from hermes_tui.ui.transcript.layout import TranscriptLayout
 
 # The header's counts wait until the transcript is painted, and in a growing conversation until it has paused.
 _COUNT_SECONDS, _RECOUNT_SECONDS = 0.08, 0.5
@@ -66,7 +64,7 @@ class ConversationView(TranscriptView):
     def family(self) -> Family | None:
         return self.shown.family if self.shown else None
 
-    def current(self) -> tuple[TranscriptLayout, Family]:
+    def current(self) -> tuple["TranscriptLayout", Family]:
         layout = self.shown
         if not (layout and layout.family):
             raise UserError(_("No conversation is open."))
@@ -100,7 +98,7 @@ class ConversationView(TranscriptView):
         else:
             self._arrive(visit, loaded)
 
-    def _same_place(self, layout: TranscriptLayout, before: TranscriptLayout) -> tuple[Place | None, Place | None]:
+    def _same_place(self, layout: "TranscriptLayout", before: "TranscriptLayout") -> tuple[Place | None, Place | None]:
         """The reader's top and current message, found again in a newer layout."""
 
         def moved(index: int) -> int | None:
@@ -129,7 +127,7 @@ class ConversationView(TranscriptView):
             self._look_up_hits()
 
     def _open_layout(
-        self, layout: TranscriptLayout | None, top: Place | None = None, cursor: Place | None = None
+        self, layout: "TranscriptLayout | None", top: Place | None = None, cursor: Place | None = None
     ) -> None:
         if layout:
             if layout is not self.shown and (run := self._run_in(layout)):
@@ -143,7 +141,7 @@ class ConversationView(TranscriptView):
         self.arrived.set()
         self.post_message(self.Opened())
 
-    def _set_header(self, layout: TranscriptLayout | None) -> None:
+    def _set_header(self, layout: "TranscriptLayout | None") -> None:
         before, self.header = self.header, None
         self.workers.cancel_group(self, "totals")
         if layout and layout.family:
@@ -168,6 +166,8 @@ class ConversationView(TranscriptView):
 
     def clear(self, why: str = "", blank: Archive | None = None) -> None:
         """With `blank`, an empty conversation that is about to begin."""
+        from hermes_tui.ui.transcript.layout import TranscriptLayout
+
         self.bookmarks.save()
         self.workers.cancel_group(self, "load")
         self.visit, self.heading, self.recovery, self._hits = None, "", None, Hits()
@@ -180,10 +180,12 @@ class ConversationView(TranscriptView):
         elif visit:
             self.open(visit)
 
-    def _run_in(self, layout: TranscriptLayout) -> "RunState | None":
+    def _run_in(self, layout: "TranscriptLayout") -> "RunState | None":
         return next((run for run in self._runs if run.key == layout.key), None)
 
-    def _set_ending(self, layout: TranscriptLayout) -> None:
+    def _set_ending(self, layout: "TranscriptLayout") -> None:
+        from hermes_tui.ui.transcript.endings import RecoveryOffer
+
         offer = RecoveryOffer(self.recovery, self.app.keymap.shown("recover")) if self.recovery else None
         layout.set_ending(self._run_in(layout) or offer)
 
@@ -257,6 +259,8 @@ class ConversationView(TranscriptView):
         if hit and hit.chain != layout.key.id:
             self.open(visit._replace(hit=hit, keep_place=False, at_end=False))
         elif hit:
+            from hermes_tui.ui.transcript.landing import reveal_hit
+
             with self.retrying_if_locked():
                 if place := reveal_hit(layout, hit):
                     self.go_to(place, lead=LINES_ABOVE_HIT)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import work
 from textual.binding import BindingType
@@ -19,12 +19,13 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.panes.reader.navigation import ConversationView
-from hermes_tui.ui.transcript.calls import count_lines
-from hermes_tui.ui.transcript.chunks import code_blocks
-from hermes_tui.ui.transcript.items import Item
-from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
-from hermes_tui.ui.transcript.results import CallSection, copied_text, drawn_sections, raw_sections
+from hermes_tui.ui.transcript.places import Place
 from hermes_tui.ui.workers import in_thread, shows_errors
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.transcript.items import Item
+    from hermes_tui.ui.transcript.layout import TranscriptLayout
+    from hermes_tui.ui.transcript.results import CallSection
 
 
 class ReaderPane(ConversationView):
@@ -36,7 +37,9 @@ class ReaderPane(ConversationView):
         prompt: str | None = None
         """The text to edit and send in that message's place; without it, the fork goes on after the message."""
 
-    def _current_group(self) -> Item:
+    def _current_group(self) -> "Item":
+        from hermes_tui.ui.transcript.items import Item
+
         layout, _family = self.current()
         return layout.item(self.cursor) if layout.groups else Item(None, [])
 
@@ -52,8 +55,10 @@ class ReaderPane(ConversationView):
         else:
             self.app.ask(Picker(title, choices), then)
 
-    def _current_calls(self) -> list[list[CallSection]]:
+    def _current_calls(self) -> list[list["CallSection"]]:
         """Each in the form that it is shown in."""
+        from hermes_tui.ui.transcript.results import drawn_sections, raw_sections
+
         layout, _family = self.current()
         return [
             (raw_sections if layout.is_open(fold._replace(kind="raw")) else drawn_sections)(call, fold.row_id)
@@ -62,6 +67,8 @@ class ReaderPane(ConversationView):
         ]
 
     def action_copy(self) -> None:
+        from hermes_tui.ui.transcript.results import copied_text
+
         message = self._current_group().message
         said, thought = (message.text, message.reasoning) if message else ("", "")
         if text := self.selected_text() or ("" if self.inside_run else said):
@@ -70,6 +77,9 @@ class ReaderPane(ConversationView):
             self.app.copy("\n\n".join(filter(None, map(copied_text, self._current_calls()))) or thought, exact=True)
 
     def action_copy_code(self) -> None:
+        from hermes_tui.ui.transcript.calls import count_lines
+        from hermes_tui.ui.transcript.chunks import code_blocks
+
         message = self._current_group().message
         blocks = [("", block) for block in code_blocks(message.text)] if message else []
         blocks += [(each.title, each.exact_text) for call in self._current_calls() for each in call if each.title]
@@ -139,7 +149,7 @@ class ReaderPane(ConversationView):
 
     @work(exclusive=True, group="outline", description="")
     @shows_errors
-    async def _show_outline(self, layout: TranscriptLayout, cursor: int) -> None:
+    async def _show_outline(self, layout: "TranscriptLayout", cursor: int) -> None:
         def prompts(checkpoint: Checkpoint) -> dict[int, Choice[int]]:
             indexes = {group[0]: at for at, group in enumerate(layout.groups) if group[0].role == "user"}
             found = {}

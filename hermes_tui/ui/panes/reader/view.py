@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice, takewhile
+from typing import TYPE_CHECKING
 
 from rich.segment import Segment
 from rich.style import Style
@@ -19,13 +20,14 @@ from hermes_tui.text.cells import fitting
 from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.panes.reader.header import Header
 from hermes_tui.ui.spans import painted, span, text_of, width_of
-from hermes_tui.ui.transcript.composer import DrawOptions
-from hermes_tui.ui.transcript.layout import Place, TranscriptLayout
-from hermes_tui.ui.transcript.markdown import Line
-from hermes_tui.ui.transcript.pieces import Fold, PictureLink, SubagentLink
+from hermes_tui.ui.transcript.places import DrawOptions, Fold, PictureLink, Place, SubagentLink
 from hermes_tui.ui.widgets.canvas import Canvas
 from hermes_tui.ui.widgets.rows import centred_line
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.transcript.layout import TranscriptLayout
+    from hermes_tui.ui.transcript.markdown import Line
 
 _GUTTER, _MARGIN = 2, 2
 _WIDEST_TEXT = 120
@@ -103,7 +105,7 @@ class TranscriptView(Canvas):
             return range(0)
         return range(self.top.item, min(self.shown.span(self._frame[-1][0].item).stop, self.shown.tail_index))
 
-    def show(self, layout: TranscriptLayout | None, top: Place | None = None, cursor: Place | None = None) -> None:
+    def show(self, layout: "TranscriptLayout | None", top: Place | None = None, cursor: Place | None = None) -> None:
         """With no `top`, it opens at the end."""
         if layout is None or self.shown is None or layout.key != self.shown.key:
             self._selection = self.range_start = None
@@ -139,14 +141,14 @@ class TranscriptView(Canvas):
             self._draw_ahead()
         self.refresh()
 
-    def _pieces_of_stop(self, layout: TranscriptLayout) -> range:
+    def _pieces_of_stop(self, layout: "TranscriptLayout") -> range:
         if (line := layout.run_line(self.cursor)) is None:
             return range(2**31)
         if self.top > Place(self.cursor, line):
             self._entered_run = self.cursor
         return range(line + 1, 2**31) if self._entered_run == self.cursor else range(line + 1)
 
-    def _fill(self, layout: TranscriptLayout) -> list[tuple[Place, Line]]:
+    def _fill(self, layout: "TranscriptLayout") -> list[tuple[Place, "Line"]]:
         frame = [] if self.follows_end else list(islice(layout.walk(self.top), self.height + 1))
         self.follows_end = len(frame) <= self.height
         frame = list(islice(layout.walk(layout.end(), -1), self.height))[::-1] if self.follows_end else frame[:-1]
@@ -193,7 +195,7 @@ class TranscriptView(Canvas):
             line = line._replace(spans=painted(line.spans, [extent], colours.selection))
         return [self._gutter(place, line), *line.drawn(self.shown.view.cells)], colours.plain
 
-    def _gutter(self, place: Place, line: Line) -> Segment:
+    def _gutter(self, place: Place, line: "Line") -> Segment:
         colours = self.app.colours
         entry = self.shown.entry(place.item) if self.shown and place.item < self.shown.tail_index else None
         if entry is None or (place.piece == 0 and not line.spans):
@@ -233,7 +235,7 @@ class TranscriptView(Canvas):
                 self.top, self.follows_end = self.shown.moved(place, -lead), False
         self.redraw()
 
-    def _next_stop(self, layout: TranscriptLayout, direction: int) -> Place:
+    def _next_stop(self, layout: "TranscriptLayout", direction: int) -> Place:
         line = layout.run_line(self.cursor)
         if line is not None and self.inside_run != (direction > 0):
             return Place(self.cursor, line + 1 if direction > 0 else 0)
@@ -319,7 +321,7 @@ class TranscriptView(Canvas):
         place, line = self._frame[max(0, min(y, len(self._frame) - 1))]
         return place, fitting(text_of(line.spans), max(0, x - _GUTTER - width_of(line.indent)))
 
-    def _selected_extent(self, place: Place, line: Line) -> tuple[int, int] | None:
+    def _selected_extent(self, place: Place, line: "Line") -> tuple[int, int] | None:
         if not self._selection or not self._selection[0][0] <= place <= self._selection[1][0]:
             return None
         (first, start), (last, end) = self._selection

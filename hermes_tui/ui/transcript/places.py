@@ -1,0 +1,54 @@
+"""Places in a transcript, and how it is folded. An empty reader needs only these, so the drawing is imported later."""
+
+from typing import Literal, NamedTuple
+
+from hermes_tui.query.terms import Term
+from hermes_tui.text.fold import fold as folded
+from hermes_tui.ui.colours import Colours
+
+
+class Place(NamedTuple):
+    item: int = 0
+    piece: int = 0
+    line: int = 0
+
+
+class Fold(NamedTuple):
+    row_id: int
+    kind: Literal["context", "reasoning", "details", "attached", "tool", "raw", "matches", "run", "run with reasoning"]
+    """A call also has `raw` for its stored form, and `matches` for hits in fields that are not drawn."""
+    number: int = 0
+    """Of the call or attachment within its message."""
+
+    @property
+    def is_run(self) -> bool:
+        return self.kind.startswith("run")
+
+
+class SubagentLink(NamedTuple):
+    session_id: str
+
+
+class PictureLink(NamedTuple):
+    address: str
+
+
+class DrawOptions(NamedTuple):
+    """What the reader's switches are set to."""
+
+    colours: Colours
+    cells: int = 80
+    tools: bool = False
+    reasoning: bool = False
+    terms: tuple[Term, ...] = ()
+    picture_key: str = ""
+
+    def opens(self, fold: Fold) -> bool:
+        """Unless the user has toggled that fold."""
+        if self.tools and (fold.kind == "tool" or fold.is_run):
+            return True
+        return self.reasoning and fold.kind in ("reasoning", "run with reasoning")
+
+    def terms_in(self, text: str) -> set[Term]:
+        searched = folded(text) if self.terms else ""
+        return {term for term in self.terms if term.occurs_in(searched)}
