@@ -7,6 +7,8 @@ from pathlib import Path
 HERE = Path(__file__).parent
 HERMES_DATABASE = "HERMES/state.db"
 """Stands for the real path, by which the notes know a Hermes profile."""
+FORGOTTEN = "cron_a1b2c3d4e5f6_20260301_060000"
+"""The one session of that profile which the kept copy was told to forget."""
 
 
 def make_hermes_home(home):

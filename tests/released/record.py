@@ -6,13 +6,15 @@ and promised into `VERSION.json`. Neither is edited afterwards.
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
-from tests.released.places import HERE, HERMES_DATABASE, make_hermes_home, move_notes
+from tests.released.places import FORGOTTEN, HERE, HERMES_DATABASE, make_hermes_home, move_notes
 from tests.support.model_server import ModelServer, Step
 from tests.support.terminal import Terminal
 
@@ -27,6 +29,10 @@ OWN_FILTERS = (
     *("tool:terminal", "model:test", "cwd:/", "after:2026-01-01", "before:2026-01-01", "cost:>0.003", "tokens:>2k"),
 )
 OWN_SEARCHES = ("发票", "發票", "reconcil*", '"step 2"', "balanced role:tool", "ledger OR hello", "ledger -backwards")
+KEPT_QUESTIONS = (
+    *(["list", "--all", "--json"], ["show", "trip", "--json"], ["search", "trains", "--json"]),
+    *(["recall", "the night trains", "--json"], ["stats", "--by", "day", "--by-call", "--json"]),
+)
 
 
 class Release:
@@ -133,8 +139,23 @@ def answers_of(release, ids):
         yield {"arguments": arguments, "ids": [each["id"] for each in json.loads(release.run(*arguments, "--json"))]}
 
 
+def keep(release, hermes_database):
+    """Leaves the copy in the root folder. Returns what it answers alone."""
+    release.run("keep")
+    release.run("keep", "forget", FORGOTTEN, "--yes")
+    os.remove(hermes_database)
+    answers = [{"arguments": each, "json": json.loads(release.run(*each))} for each in KEPT_QUESTIONS]
+    (copy,) = release.data.glob("kept/*/kept.db")
+    with closing(sqlite3.connect(copy, isolation_level=None)) as database:
+        database.execute("UPDATE kept_state SET database = ?", (HERMES_DATABASE,))
+        database.execute("VACUUM")
+    copy.rename(release.root / "kept.db")
+    return answers
+
+
 def pack(release, target):
     files = [release.settings, release.data / "notes.db", *release.data.glob("*/*/*.db"), *release.mirror.iterdir()]
+    files.append(release.root / "kept.db")
     assert not any(log.stat().st_size for log in release.data.rglob("*-wal"))
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as packed:
         for file in files:
@@ -158,6 +179,7 @@ def record(checkout):
         facts |= {"ids": ids, "server": server.url}
         facts["profiles"] = [each | {"path": ""} for each in json.loads(release.run("profiles", "--json"))]
         lines = ",\n".join(json.dumps(each, ensure_ascii=False) for each in answers_of(release, ids))
+        facts["kept"] = keep(release, hermes_database)
         move_notes(release.data / "notes.db", hermes_database, HERMES_DATABASE)
         pack(release, HERE / f"{facts['version']}.zip")
     text = json.dumps(facts, indent=0).removesuffix("\n}") + f',\n"answers": [\n{lines}\n]\n}}\n'

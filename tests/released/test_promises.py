@@ -2,7 +2,11 @@
 
 import csv
 
+import pytest
+
+from hermes_tui.system.folders import kept_file
 from tests.released.interface import promises
+from tests.released.places import FORGOTTEN
 from tests.support.commands import cli
 
 
@@ -39,3 +43,20 @@ def test_its_files_give_the_answers_that_it_gave(upgraded):
     for each in (*then, *now):
         each["size"] *= 0
     assert as_far_as(then, now) == as_far_as(then, then)
+
+
+def test_its_kept_copy_stands_in_for_hermes_and_goes_on(upgraded, tmp_path):
+    if "kept" not in upgraded:
+        pytest.skip("this release kept nothing")
+    database = tmp_path / "hermes" / "state.db"
+    kept_file(database).parent.mkdir(parents=True)
+    (tmp_path / "kept.db").rename(kept_file(database))
+    in_hermes = cli("show", "trip", "--json").json["messages"]
+    assert cli("keep").status == 0
+    assert cli("show", "trip", "--json").json["messages"] == in_hermes
+
+    database.unlink()
+    for answer in upgraded["kept"]:
+        then = answer["json"]
+        assert then and as_far_as(then, cli(*answer["arguments"]).json) == as_far_as(then, then), answer["arguments"]
+    assert cli("show", FORGOTTEN).status == 1
