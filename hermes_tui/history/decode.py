@@ -68,6 +68,8 @@ def _texts_and_images(content: str | None) -> tuple[list[str], tuple[str, ...]]:
 
 
 def text_and_images(content: str | None) -> tuple[str, tuple[str, ...]]:
+    if content and not content.startswith(MULTIMODAL_PREFIX):
+        return content, ()
     texts, images = _texts_and_images(content)
     return "\n".join(texts), images
 
@@ -109,7 +111,7 @@ def _by_own_name(call: ToolCall) -> ToolCall:
 
 
 def shown_calls(cell: str | None) -> tuple[ToolCall, ...]:
-    return tuple(map(_by_own_name, tool_calls(cell)))
+    return tuple(map(_by_own_name, tool_calls(cell))) if cell else ()
 
 
 def _codex_text(cell: str | None) -> str:

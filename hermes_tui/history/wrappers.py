@@ -200,7 +200,7 @@ def unwrap_prompt(text: str) -> UnwrappedPrompt:
             context += filter(None, [split.context.strip()])
             stand_ins += filter(None, [split.stand_in])
             words = split.words
-        elif attached := _ATTACHED.search(words):
+        elif "--- " in words and (attached := _ATTACHED.search(words)):
             words, after = words[: attached.start()], [words[attached.start() :].strip()]
         elif not had_history and _NEW_MESSAGE in words:
             history, _marker, words = words.partition(_NEW_MESSAGE)
@@ -254,7 +254,7 @@ class UnwrappedReply(NamedTuple):
 def unwrap_reply(text: str) -> UnwrappedReply:
     thoughts, files, start = [], [], 0
     # Only at the start: further on, the tag is something that the reply talks about.
-    while block := re.compile(_THINKING).match(text, start):
+    while "<" in text and (block := re.compile(_THINKING).match(text, start)):
         thoughts.append(block[2].strip())
         start = block.end()
 
