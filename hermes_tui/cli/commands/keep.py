@@ -21,7 +21,7 @@ from hermes_tui.text.safe import one_line
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("action", nargs="?", choices=_ACTIONS, help=_("without one, turn keeping on and copy"))
+    command.add_argument("action", nargs="?", choices=list(_ACTIONS), help=_("without one, turn keeping on and copy"))
     command.add_argument("names", nargs="*", metavar="SESSION|PATH")
     command.add_argument("--json", action="store_true", help=_("print JSON"))
     command.add_argument("--yes", action="store_true", help=_("forget without asking"))
