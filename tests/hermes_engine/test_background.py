@@ -148,7 +148,7 @@ async def test_the_app_takes_a_message_while_a_sub_agent_works_and_shows_its_tur
         await ui.press(*"more", "enter")
         await ui.until(lambda: "Meanwhile." in ui.text() and "Waiting for 1 sub-agent" in ui.text())
         hermes.open_gate("gate")
-        await ui.see("Allow once")
+        await ui.see("Allow once (1)")  # Until the command is in view, Enter only turns the page.
         await ui.press("up", "enter")
         await ui.see("Twelve.")
         await ui.until(lambda: not ui.browser.is_busy)
