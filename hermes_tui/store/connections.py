@@ -93,7 +93,12 @@ class Pool:
 
     def _open(self, options: str, wait_ms: int, *pragmas: str) -> Connection:
         connection = sqlite3.connect(
-            self.uri(options), wait_ms / 1000, 0, None, check_same_thread=False, factory=Connection, uri=True
+            self.uri(options),
+            timeout=wait_ms / 1000,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=Connection,
+            uri=True,
         )
         connection.options = options
         try:
