@@ -1,6 +1,7 @@
 """Attachments and steering, on each release's real gateway."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from hermes_tui.agent.resending import prompts_from_last
 from hermes_tui.history.attached import JOINER, blocks_in
 from tests.hermes_engine.driver import Driver, until
 from tests.interop.model import call
+from tests.interop.releases import CURRENT
 from tests.support.pictures import PNG, PNG_ADDRESS
 
 pytestmark = pytest.mark.interop
@@ -36,11 +38,14 @@ async def test_attachments_reach_the_model_through_either_engine_and_are_resumed
         ended = await driver.run(session, "theirs", attachments=attachments(driver))
         assert ended.outcome == "delivered", ended.reason
         shown = [message for _entry, message in prompts_from_last(driver.archive, session)]
-    ours, _reply, theirs = map(str, model.context_of("theirs"))
+        ours, _reply, theirs = map(str, model.context_of("theirs"))
+        named = [Path(path).read_bytes() for path in re.findall(r"using image_url: ([^\]]+)\]", theirs)]
     assert repr(CODE)[1:-1] in ours.replace("\n", "\\n").replace("\\'", "'")
     assert "    return" in theirs and "never attached" not in theirs
     if mode == "native":
         assert PNG_ADDRESS in ours and PNG_ADDRESS in theirs
+    elif hermes.version == CURRENT:  # Hermes names the file, for the model to look at with a tool.
+        assert named == [PNG]
     else:  # Hermes has it described.
         assert any(PNG_ADDRESS in str(body) for body in model.requests[1:] if not body.get("tools"))
     assert [message.words.removesuffix("\n[image]") for message in shown] == ["theirs", "ours"]
