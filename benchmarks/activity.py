@@ -5,8 +5,8 @@ from datetime import date, timedelta
 from benchmarks.bench import Bench
 from benchmarks.measure import duration, median_of, print_table, timed
 from benchmarks.searching import first_page
-from hermes_tui.archive.activity import ActivityRequest, files_touched, find_activity, load_activity
-from hermes_tui.archive.review import ReviewPeriod, review_of
+from hermes_tui.api.activity import ActivityRequest, files_touched, find_activity, load_activity
+from hermes_tui.api.review import ReviewPeriod, review_of
 from hermes_tui.query.language import Query, parse_query
 
 _PAGE = 50

@@ -12,8 +12,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from benchmarks.measure import duration, megabytes, percentile, print_table
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.search import Searcher
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.search import Searcher
 from hermes_tui.config.profiles import Profile
 from hermes_tui.query.language import parse_query
 from hermes_tui.text.figures import compact

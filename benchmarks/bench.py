@@ -14,7 +14,7 @@ from pathlib import Path
 
 import platformdirs
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
 from hermes_tui.demo.generator import generate
 

@@ -16,8 +16,8 @@ from hermes_tui.agent.builtin.wire.reply import ModelReply
 from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.request import Request
 from hermes_tui.agent.target import load_target
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.provider import Provider
 from hermes_tui.config.settings import ProviderSettings, Settings

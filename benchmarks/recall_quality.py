@@ -19,9 +19,9 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.measure import print_table
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.indexing import update_index
-from hermes_tui.archive.recall import RecallRequest, meaning_of, recall
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.indexing import update_index
+from hermes_tui.api.recall import RecallRequest, meaning_of, recall
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.query.description import parse_description

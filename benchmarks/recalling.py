@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.bench import Bench
 from benchmarks.measure import Cost, duration, percentile, print_table, timed
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.recall import RecallRequest, recall, related
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.recall import RecallRequest, recall, related
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.index.recall.by_meaning import scan
 from hermes_tui.index.recall.embedder import quantised
 from hermes_tui.index.recall.passages import passages

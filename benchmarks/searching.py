@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from benchmarks.bench import Bench
 from benchmarks.measure import Cost, duration, median_of, percentile, print_table, ratio, timed
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.listing import list_conversations
-from hermes_tui.archive.results import ListRequest, Results
-from hermes_tui.archive.search import Searcher, search
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.listing import list_conversations
+from hermes_tui.api.results import ListRequest, Results
+from hermes_tui.api.search import Searcher, search
 from hermes_tui.query.language import parse_query
 
 QUERIES = ("饕餮", "的", "docker", "the", "doc*")

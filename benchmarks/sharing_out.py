@@ -14,8 +14,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.stats import Stats
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.stats import Stats
 from hermes_tui.config.profiles import Profile
 from hermes_tui.history.usage import Report
 from hermes_tui.query.language import Query

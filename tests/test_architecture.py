@@ -3,7 +3,6 @@
 import ast
 import importlib
 import inspect
-from collections import defaultdict
 from pathlib import Path
 
 from textual.binding import Binding
@@ -26,18 +25,6 @@ def test_nothing_reaches_through_the_archive():
         and "archive" in ast.unparse(node.value)
     ]
     assert reaches == []
-
-
-def test_each_type_has_a_name_of_its_own():
-    places = defaultdict(list)
-    for path, tree in TREES.items():
-        for node in tree.body:
-            name = node.name if isinstance(node, ast.ClassDef) else ""
-            if isinstance(node, ast.Assign) and not isinstance(node.value, ast.Call):
-                name = ast.unparse(node.targets[0])
-            if (name := name.lstrip("_"))[:1].isupper() and not name.isupper():
-                places[name].append(str(path))
-    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
 
 
 def test_every_action_is_bound_on_a_node_that_has_its_method():

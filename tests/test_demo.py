@@ -15,8 +15,8 @@ import time_machine
 from hermes_tui.agent.builtin import scripted
 from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.request import Request
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.delegation import Delegations
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.delegation import Delegations
 from hermes_tui.config.settings import Settings
 from hermes_tui.demo.generator import generate
 from hermes_tui.demo.home import demo_profile

@@ -11,9 +11,9 @@ from hermes_tui.agent.events import Host, Notice, Question, RunEnded, TextDelta
 from hermes_tui.agent.repeats import ONLY_RESET, earlier_ending, earlier_run, place_of, run_key
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.threads import to_completion
-from hermes_tui.archive.append import Appender, conversation_lock
-from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.keeping import needs_restoring, restore
+from hermes_tui.api.append import Appender, conversation_lock
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.keeping import needs_restoring, restore
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.history.runs import RunRecord
 from hermes_tui.system.folders import cannot_write

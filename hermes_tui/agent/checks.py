@@ -5,8 +5,8 @@ import time
 from hermes_tui.agent.events import Host, Question
 from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive, Family
 from hermes_tui.history.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
 from hermes_tui.text.i18n import _, sentences
 

@@ -12,7 +12,7 @@ from hermes_tui.agent.endpoints import config_folder
 from hermes_tui.agent.events import Host, Question
 from hermes_tui.agent.inspection import plan_for
 from hermes_tui.agent.request import EngineName, Refused, Request
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.known_secrets import known_secrets
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile, active_hermes_profile
 from hermes_tui.config.provider import ProfileConfig, Provider, same_endpoint
 from hermes_tui.config.settings import ProviderSettings, Settings

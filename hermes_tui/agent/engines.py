@@ -18,7 +18,7 @@ from hermes_tui.agent.inspection import Destination, Inspection, destination_of,
 from hermes_tui.agent.prefixes import AllowingPrefixes
 from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.agent.thinking import ThinkingAsReasoning
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system import log

@@ -9,8 +9,8 @@ from hermes_tui.agent.builtin.tools.approvals import Approvals
 from hermes_tui.agent.endpoints import config_folder, provider_for
 from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.agent.target import load_target
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.prices import price_of
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings

@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass, replace
 
 from hermes_tui.agent.events import Event, Host, Located, Notice, Question
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hermes_tui.agent import prompts
-from hermes_tui.archive.append import Appender, conversation_lock
-from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.api.append import Appender, conversation_lock
+from hermes_tui.api.archive import Archive, Family
 from hermes_tui.history.decode import decode, summary_parts
 from hermes_tui.history.records import Message, Row, ToolCall
 from hermes_tui.history.turns import ToolUse, pair_calls

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from hermes_tui.agent.builtin.context import estimate_tokens
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Refused, too_many_attachments
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.masking import Masking
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.masking import Masking
 from hermes_tui.errors import Checkpoint, never_superseded
 from hermes_tui.history.attached import CONVERSATION, Attachment, block_of
 from hermes_tui.history.payload import gist

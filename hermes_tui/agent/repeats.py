@@ -6,8 +6,8 @@ from contextlib import closing
 
 from hermes_tui.agent.events import RunEnded
 from hermes_tui.agent.request import Request
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive, Family
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.history.decode import decode
 from hermes_tui.history.records import Message

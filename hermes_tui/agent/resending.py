@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hermes_tui.agent.request import Refused, Request
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.history.attached import Attachment, taken_apart
 from hermes_tui.history.records import Message
 from hermes_tui.history.transcript import Entry, piece_of

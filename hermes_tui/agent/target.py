@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hermes_tui.agent.request import Refused, Request
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive, Family
 from hermes_tui.history.appending import NewSession, Position, new_session_id
 from hermes_tui.history.lineage import fork_title
 from hermes_tui.history.records import Row, Session

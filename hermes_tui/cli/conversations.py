@@ -2,8 +2,8 @@
 
 import sys
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.results import ResultRow
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.results import ResultRow
 from hermes_tui.cli.output import MARK, Layout, print_table, styled, table_lines, tell, terminal_width
 from hermes_tui.query.language import Query
 from hermes_tui.query.snippets import Snippet, fit_snippet
@@ -53,7 +53,7 @@ def print_with_snippets(rows: list[ResultRow], *, labelled: bool = False) -> Non
 
 
 def advise(archive: Archive, query: Query) -> None:
-    from hermes_tui.archive.advice import advice_for  # It brings in search, an eighth of a plain list's time.
+    from hermes_tui.api.advice import advice_for  # It brings in search, an eighth of a plain list's time.
 
     tell(_("Nothing matches."))
     for advice in advice_for(archive, query):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from hermes_tui.archive.importing import importable_files
+from hermes_tui.api.importing import importable_files
 from hermes_tui.config.profiles import Profile
 from hermes_tui.system.shells import typed_command
 from hermes_tui.text.i18n import ngettext

@@ -4,8 +4,8 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
-from hermes_tui.archive.archive import Archive, Family, NoSession
-from hermes_tui.archive.indexing import prepare_for, remove_orphaned_indexes
+from hermes_tui.api.archive import Archive, Family, NoSession
+from hermes_tui.api.indexing import prepare_for, remove_orphaned_indexes
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.cli.registry import COMMANDS
 from hermes_tui.config.profiles import (

@@ -6,8 +6,8 @@ from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from random import Random
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.edit import set_pinned, set_tags
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.edit import set_pinned, set_tags
 from hermes_tui.config.profiles import Profile
 from hermes_tui.demo.routines import diary, job_runs
 from hermes_tui.demo.saving import new_database

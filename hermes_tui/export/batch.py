@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from hermes_tui.archive.archive import Family, NoSession
-from hermes_tui.archive.whole import Confirm, KeepsChanging, WholeReader
+from hermes_tui.api.archive import Family, NoSession
+from hermes_tui.api.whole import Confirm, KeepsChanging, WholeReader
 from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.export.document import Selection
 from hermes_tui.export.exporter import Exporter

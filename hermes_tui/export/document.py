@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.api.archive import Archive, Family
 from hermes_tui.export.options import ExportOptions
 from hermes_tui.history.labels import speaker
 from hermes_tui.history.records import Message, Row

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from hermes_tui import __version__
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.known_secrets import secrets_to_mask
 from hermes_tui.export.document import Document, Selection
 from hermes_tui.export.html_page import html_page

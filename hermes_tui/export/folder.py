@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tui.archive.whole import Confirm
+from hermes_tui.api.whole import Confirm
 from hermes_tui.errors import UserError
 from hermes_tui.export.document import Document, Selection
 from hermes_tui.export.exporter import Exporter, rendering

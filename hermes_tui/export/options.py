@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 
 Format = Literal["md", "html", "jsonl"]
 FORMAT_NAMES: dict[Format, str] = {"md": "Markdown", "html": "HTML", "jsonl": "JSONL"}

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from datetime import date
 from pathlib import Path
 
-from hermes_tui.archive.activity import FileActivity
-from hermes_tui.archive.review import MOST_FAILURES, Review, ReviewDay
+from hermes_tui.api.activity import FileActivity
+from hermes_tui.api.review import MOST_FAILURES, Review, ReviewDay
 from hermes_tui.export.containment import code_span, plain
 from hermes_tui.export.files import digest_of, staged
 from hermes_tui.history.activity import outcome_label

@@ -10,7 +10,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from hermes_tui import __version__
-from hermes_tui.archive.public_json import Json
+from hermes_tui.api.public_json import Json
 from hermes_tui.errors import UserError
 from hermes_tui.mcp.tools import ArchiveTools
 from hermes_tui.text.safe import to_json

@@ -5,18 +5,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from hermes_tui.archive.activity import ActivityItem, ActivityRequest, activity_completely
-from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.excerpt import Bounds, Excerpt, Excerpted, excerpt
-from hermes_tui.archive.indexing import prepare_for
-from hermes_tui.archive.listing import list_conversations
-from hermes_tui.archive.masking import Masking
-from hermes_tui.archive.public_json import Json, turn_figures_json, usage_json
-from hermes_tui.archive.recall import RecallRequest, recall_completely
-from hermes_tui.archive.results import ListRequest, ResultRow
-from hermes_tui.archive.search import search_completely
-from hermes_tui.archive.stats import Stats
-from hermes_tui.archive.whole import Confirm, WholeReader
+from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.excerpt import Bounds, Excerpt, Excerpted, excerpt
+from hermes_tui.api.indexing import prepare_for
+from hermes_tui.api.listing import list_conversations
+from hermes_tui.api.masking import Masking
+from hermes_tui.api.public_json import Json, turn_figures_json, usage_json
+from hermes_tui.api.recall import RecallRequest, recall_completely
+from hermes_tui.api.results import ListRequest, ResultRow
+from hermes_tui.api.search import search_completely
+from hermes_tui.api.stats import Stats
+from hermes_tui.api.whole import Confirm, WholeReader
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import Conversation, Message

@@ -11,8 +11,8 @@ from textual.await_complete import AwaitComplete
 from textual.binding import BindingType
 from textual.worker import WorkerFailed
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.preferences import Preferences
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.preferences import Preferences
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.crash import report_crash

@@ -18,7 +18,7 @@ from textual.screen import Screen
 from textual.theme import BUILTIN_THEMES
 from textual.widget import Widget
 
-from hermes_tui.archive.preferences import PreferenceName, Preferences
+from hermes_tui.api.preferences import PreferenceName, Preferences
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.clipboard import OSC52_LIMIT, copy_to_system

@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.importing import import_history, importable_files
-from hermes_tui.archive.keeping import OUTLIVES_DELETION
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.importing import import_history, importable_files
+from hermes_tui.api.keeping import OUTLIVES_DELETION
 from hermes_tui.config.profiles import Profile, active_hermes_profile, all_profiles, own_profile, profile_of_file
 from hermes_tui.demo.home import demo_profile
 from hermes_tui.errors import Checkpoint, UserError

@@ -6,7 +6,7 @@ from io import StringIO
 from hermes_tui.agent import events
 from hermes_tui.agent.events import Event, Question
 from hermes_tui.agent.request import Request
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.history.usage import Usage, total
 
 

@@ -1,6 +1,6 @@
 """Calls that are large, oddly written or answered late, and names that could mean two things."""
 
-from hermes_tui.archive import activity
+from hermes_tui.api import activity
 from hermes_tui.history.activity import ResolvedPaths
 from hermes_tui.history.changes import FileChange
 from tests.support import deeds

@@ -4,7 +4,7 @@ from datetime import date, datetime
 
 from markdown_it import MarkdownIt
 
-from hermes_tui.archive.review import ReviewPeriod
+from hermes_tui.api.review import ReviewPeriod
 from tests.support.commands import cli
 from tests.support.deeds import patch, run
 

@@ -10,8 +10,8 @@ from rich.cells import cell_len
 from textual import events
 from textual.keys import _character_to_key
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.search import Searcher
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.search import Searcher
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.ui.actions import ACTIONS, Keymap

@@ -3,7 +3,7 @@
 import time
 from datetime import date, datetime
 
-from hermes_tui.archive.review import ReviewPeriod
+from hermes_tui.api.review import ReviewPeriod
 from hermes_tui.text.periods import range_of_days
 from tests.app.driver import running
 from tests.support.commands import cli

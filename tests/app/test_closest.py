@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from hermes_tui.archive.recall import recall
+from hermes_tui.api.recall import recall
 from tests.app.driver import running
 from tests.support.commands import cli
 
@@ -59,7 +59,7 @@ async def test_typing_does_not_wait_for_recall(chats, monkeypatch):
         go_on.wait(60)
         return recall(*arguments[:2])
 
-    monkeypatch.setattr("hermes_tui.archive.recall.recall", held)
+    monkeypatch.setattr("hermes_tui.api.recall.recall", held)
     async with running(chats.home) as ui:
         await ui.press("/", *"failed ")
         await ui.until(entered.is_set)

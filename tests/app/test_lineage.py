@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hermes_tui.archive.forks import departures
+from hermes_tui.api.forks import departures
 from hermes_tui.errors import never_superseded
 from hermes_tui.history.lineage import fork_title
 from hermes_tui.history.summaries import summary_content

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.archive.keeping import copy_new, turn_on
+from hermes_tui.api.keeping import copy_new, turn_on
 from hermes_tui.config.settings import KeepSettings
 from hermes_tui.errors import UserError
 from hermes_tui.ui.panes.reader.pictures import open_picture
@@ -54,7 +54,7 @@ def test_only_a_picture_is_ever_opened(history, tmp_path, opened, monkeypatch):
     )
     refused |= dict.fromkeys([tmp_path / "gone.png", f"/{tmp_path}/real.png", "/nul\0.png"], "not on this machine")
     refused |= {"https://example.invalid/a.png": "address is stored", tmp_path / "real.png": "larger than"}
-    monkeypatch.setattr("hermes_tui.archive.pictures.LARGEST_PICTURE", len(PNG) - 1)
+    monkeypatch.setattr("hermes_tui.api.pictures.LARGEST_PICTURE", len(PNG) - 1)
     for address, reason in refused.items():
         with pytest.raises(UserError, match=reason):
             view(history, address)

@@ -10,7 +10,7 @@ from itertools import islice
 import pytest
 from textual.theme import BUILTIN_THEMES
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
 from hermes_tui.history.attached import FILE, Attachment, block_of, prompt_content
 from hermes_tui.history.changes import FileChange

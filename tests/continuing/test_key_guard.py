@@ -8,7 +8,7 @@ import pytest
 
 from hermes_tui.agent.builtin.tools.key_guard import KeyFinder
 from hermes_tui.agent.builtin.tools.paths import is_credential
-from hermes_tui.archive.masking import Masking
+from hermes_tui.api.masking import Masking
 from hermes_tui.config.known_secrets import known_secrets
 from tests.support.commands import cli
 from tests.support.model_server import Step

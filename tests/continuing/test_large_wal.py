@@ -1,6 +1,6 @@
 """We never checkpoint Hermes' file, so we say when its WAL has grown."""
 
-from hermes_tui.archive import health
+from hermes_tui.api import health
 from tests.support.commands import cli
 
 

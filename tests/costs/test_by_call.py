@@ -10,8 +10,8 @@ from datetime import date
 
 import pytest
 
-from hermes_tui.archive.stats import Stats
-from hermes_tui.archive.stats_changes import compared
+from hermes_tui.api.stats import Stats
+from hermes_tui.api.stats_changes import compared
 from hermes_tui.history.calls import shared
 from hermes_tui.history.summaries import summary_content
 from hermes_tui.index.calls import ledger

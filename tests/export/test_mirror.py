@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.store.messages import Messages
 from tests.export.test_folders import mirror, names
 from tests.support.commands import cli

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.archive import edit
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api import edit
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import active_profile, own_profile
 from tests.interop.model import SUMMARY
 from tests.support.commands import cli

@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from hermes_tui.archive.keeping import merge_sessions
+from hermes_tui.api.keeping import merge_sessions
 from hermes_tui.config.profiles import Profile
 from hermes_tui.keep.incoming import sessions_in
 from hermes_tui.store.connections import pool_for

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from hermes_tui.archive.keeping import copy_new, restore, turn_on
+from hermes_tui.api.keeping import copy_new, restore, turn_on
 from hermes_tui.config.settings import KeepSettings
 from hermes_tui.index.catalogue.conditions import Condition
 from tests.keeping.hermes import merge_file, prune, replace, rewrite, snapshot

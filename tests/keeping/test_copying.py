@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from hermes_tui.archive.watcher import Watcher
+from hermes_tui.api.watcher import Watcher
 from hermes_tui.keep import bulk, copying
 from hermes_tui.store.messages import Messages
 from hermes_tui.system.folders import kept_file, make_private_file, settings_file

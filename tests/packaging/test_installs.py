@@ -129,5 +129,5 @@ def test_it_is_whole_or_says_how_to_complete_it(installer, form, extras, source,
             run(*shlex.split(advice), PATH=TOOLS_FIRST, PIP_COMPILE=0, **folders_for(target))
     assert "serverInfo" in json.loads(answer_over_mcp(program)[0])["result"]
     assert "extra" not in complaint_of_recall(program)
-    subprocess.run([python, "-c", "import hermes_tui.archive.meaning"], check=True)
+    subprocess.run([python, "-c", "import hermes_tui.api.meaning"], check=True)
     shutil.rmtree(target)

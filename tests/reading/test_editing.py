@@ -2,8 +2,8 @@
 
 import pytest
 
-from hermes_tui.archive import edit
-from hermes_tui.archive.delegation import Delegations
+from hermes_tui.api import edit
+from hermes_tui.api.delegation import Delegations
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import ToolCall
 from tests.support.commands import cli

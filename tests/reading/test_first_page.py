@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from hermes_tui.archive import first_page
-from hermes_tui.archive.indexing import delete_index
+from hermes_tui.api import first_page
+from hermes_tui.api.indexing import delete_index
 from tests.support.commands import cli
 from tests.support.history import START
 

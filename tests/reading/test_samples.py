@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import active_profile
 from hermes_tui.history.decode import decode_summary, is_hidden, summary_parts
 from hermes_tui.history.replay import loaded_content, replay

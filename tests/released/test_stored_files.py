@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.preferences import Preferences
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.preferences import Preferences
 from hermes_tui.config.profiles import named_profile
 from hermes_tui.config.settings import load_settings
 from hermes_tui.system.folders import data_folder, settings_file

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.archive.search import Searcher
+from hermes_tui.api.search import Searcher
 from hermes_tui.index.cache_file import folder_for
 from hermes_tui.query.language import parse_query
 from hermes_tui.system.folders import cache_folder
@@ -20,7 +20,7 @@ from tests.support.commands import PROGRAM, cli
 _DIES_IN_MID_BUILD = """
 import os, sys
 from pathlib import Path
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.index import cache
 from hermes_tui.config.profiles import Profile
 from hermes_tui.index.text import fts, shard_writer

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from hermes_tui.archive.results import ListRequest
-from hermes_tui.archive.search import Searcher, search
+from hermes_tui.api.results import ListRequest
+from hermes_tui.api.search import Searcher, search
 from hermes_tui.query.language import parse_query
 from tests.search.naive import World
 

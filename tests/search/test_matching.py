@@ -5,7 +5,7 @@ import unicodedata
 
 import pytest
 
-from hermes_tui.archive.search import Searcher
+from hermes_tui.api.search import Searcher
 from hermes_tui.query.language import parse_query
 from hermes_tui.query.snippets import make_snippet
 from hermes_tui.query.terms import Term

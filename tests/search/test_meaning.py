@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from hermes_tui.archive.recall import meaning_of
+from hermes_tui.api.recall import meaning_of
 from hermes_tui.config.embeddings import EmbeddingModel
 from hermes_tui.config.settings import load_settings
 from hermes_tui.index import cache_file
@@ -165,7 +165,7 @@ def test_a_kept_conversation_has_vectors_until_it_is_forgotten(history, endpoint
 def test_an_undone_turn_is_not_found_by_a_vector_that_is_still_there(history, endpoint, monkeypatch):
     cli("index")
     undo(history, *(key for (key,) in history.sql("SELECT id FROM messages WHERE session_id = 'mao'")))
-    monkeypatch.setattr("hermes_tui.archive.meaning.Meaning.update", lambda *arguments, **options: 0)
+    monkeypatch.setattr("hermes_tui.api.meaning.Meaning.update", lambda *arguments, **options: 0)
     assert first("my cat") == []
 
 

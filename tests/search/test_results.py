@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from hermes_tui.archive.advice import advice_for
+from hermes_tui.api.advice import advice_for
 from hermes_tui.index.text import ranking
 from hermes_tui.query.language import parse_query
 from hermes_tui.query.snippets import fit_snippet, highlights, make_snippet

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.archive.search import Searcher
+from hermes_tui.api.search import Searcher
 from hermes_tui.index.cache_file import folder_for
 from hermes_tui.query.language import parse_query
 from tests.search.asking import delete_session, found, undo

@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from hermes_tui.archive import watcher
-from hermes_tui.archive.watcher import Watcher
+from hermes_tui.api import watcher
+from hermes_tui.api.watcher import Watcher
 from tests.search.asking import cache_files, delete_session, matched, wait_until
 from tests.support.history import History
 

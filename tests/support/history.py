@@ -4,7 +4,7 @@ import json
 import sqlite3
 from contextlib import closing, contextmanager
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
 from hermes_tui.store.layout import migrations
 

@@ -20,8 +20,8 @@ from hermes_tui.agent.recovery import is_unfinished, open_calls
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.target import Target, load_target
 from hermes_tui.agent.threads import to_completion
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import ProfileConfig, Provider, without_password
 from hermes_tui.config.settings import ProviderSettings, Settings

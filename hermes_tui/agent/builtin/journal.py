@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from hermes_tui.agent.events import Event, InputStored, Located, Notice, RunEnded, StepStored
 from hermes_tui.agent.request import Request
 from hermes_tui.agent.target import Target
-from hermes_tui.archive.append import Appender, conversation_lock
-from hermes_tui.archive.archive import Archive, NoSession
+from hermes_tui.api.append import Appender, conversation_lock
+from hermes_tui.api.archive import Archive, NoSession
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.errors import StoreError, UserError
 from hermes_tui.history.appending import PLAIN_CLOSES, Charge, Moved, NewSession, Unsafe, new_session_id

@@ -10,7 +10,7 @@ from hermes_tui.agent.builtin.tools.registry import Registry
 from hermes_tui.agent.builtin.tools.toolbox import toolbox
 from hermes_tui.agent.request import Request
 from hermes_tui.agent.target import Target
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import Provider
 from hermes_tui.config.settings import Settings

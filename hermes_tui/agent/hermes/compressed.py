@@ -7,8 +7,8 @@ only. The next resume would then have no context at all.
 import json
 
 from hermes_tui.agent.hermes.gateway import Payload
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive
 from hermes_tui.history.appending import Position
 from hermes_tui.history.records import Row
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from hermes_tui.agent.events import Host, RunEnded
 from hermes_tui.agent.hermes.instance import HermesInstance
 from hermes_tui.agent.request import Refused, Request
-from hermes_tui.archive.append import Appender, conversation_lock
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.append import Appender, conversation_lock
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import DATABASE_NAME
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError

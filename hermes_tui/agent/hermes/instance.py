@@ -19,8 +19,8 @@ from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.target import Target, load_target
 from hermes_tui.agent.threads import to_completion
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive, Family
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive, Family
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError

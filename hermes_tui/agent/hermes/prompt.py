@@ -10,8 +10,8 @@ from hermes_tui.agent.hermes.attaching import prompt_text
 from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.agent.repeats import ended_in_hermes, stored_input
 from hermes_tui.agent.request import Request
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive
 from hermes_tui.errors import UserError
 from hermes_tui.history.runs import RunRecord
 from hermes_tui.system.log import tolerating

@@ -8,8 +8,8 @@ from hermes_tui.agent.events import Host, Notice, Steered
 from hermes_tui.agent.follow_ups import FollowUp, FollowUps
 from hermes_tui.agent.hermes.gateway import Payload
 from hermes_tui.agent.hermes.session import OpenSession
-from hermes_tui.archive.append import Appender
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive
 from hermes_tui.history.decode import text_and_images
 from hermes_tui.text.i18n import _
 

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 
-from hermes_tui.archive.activity import ActivityItem, ActivityRequest, activity_completely, narrowing_filters
-from hermes_tui.archive.public_json import activity_json
+from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely, narrowing_filters
+from hermes_tui.api.public_json import activity_json
 from hermes_tui.cli.arguments import add_all_profiles, add_listing_options, session_help
 from hermes_tui.cli.opening import holder_of, opened_all
 from hermes_tui.cli.output import Layout, print_json, print_table, progress_bar, tell

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.cli.opening import chosen_profile, pointing_to_search
 from hermes_tui.cli.output import tell
 from hermes_tui.config.profiles import NoProfile

@@ -12,10 +12,10 @@ from hermes_tui import __version__
 from hermes_tui.agent.endpoints import provider_for
 from hermes_tui.agent.engines import choose_engine
 from hermes_tui.agent.hermes.locate import gateway_command
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.edit import unprotected_pins
-from hermes_tui.archive.expiry import WARNING_DAYS, pruning_of
-from hermes_tui.archive.health import (
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.edit import unprotected_pins
+from hermes_tui.api.expiry import WARNING_DAYS, pruning_of
+from hermes_tui.api.health import (
     database_health,
     full_text_version,
     index_health,
@@ -23,7 +23,7 @@ from hermes_tui.archive.health import (
     large_wal,
     notes_problem,
 )
-from hermes_tui.archive.keeping import keep_status
+from hermes_tui.api.keeping import keep_status
 from hermes_tui.cli.importable import importable_lines
 from hermes_tui.cli.opening import chosen_profile, profile_to_fill
 from hermes_tui.cli.output import BOLD, styled

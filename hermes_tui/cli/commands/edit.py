@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.archive import edit
+from hermes_tui.api import edit
 from hermes_tui.cli.arguments import session_help
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import tell

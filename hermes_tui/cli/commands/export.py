@@ -7,9 +7,9 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from hermes_tui.archive.archive import Archive, NoSession
-from hermes_tui.archive.listing import list_conversations
-from hermes_tui.archive.results import ListRequest
+from hermes_tui.api.archive import Archive, NoSession
+from hermes_tui.api.listing import list_conversations
+from hermes_tui.api.results import ListRequest
 from hermes_tui.cli.arguments import add_all_profiles, session_help
 from hermes_tui.cli.opening import holder_of, opened_all, prepare
 from hermes_tui.cli.output import progress_bar, tell

@@ -3,10 +3,10 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.health import index_health
-from hermes_tui.archive.indexing import delete_index, update_index
-from hermes_tui.archive.recall import meaning_of
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.health import index_health
+from hermes_tui.api.indexing import delete_index, update_index
+from hermes_tui.api.recall import meaning_of
 from hermes_tui.cli.opening import chosen_profile, opened
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.config.settings import EmbeddingSettings, Settings

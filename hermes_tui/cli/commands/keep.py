@@ -6,9 +6,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from hermes_tui.archive import keeping
-from hermes_tui.archive.expiry import WARNING_DAYS
-from hermes_tui.archive.importing import import_history
+from hermes_tui.api import keeping
+from hermes_tui.api.expiry import WARNING_DAYS
+from hermes_tui.api.importing import import_history
 from hermes_tui.cli.importable import importable_lines
 from hermes_tui.cli.opening import chosen_profile, opened, profile_to_fill
 from hermes_tui.cli.output import print_json, progress_bar, tell

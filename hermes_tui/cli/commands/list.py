@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from typing import get_args
 
-from hermes_tui.archive.listing import list_completely
-from hermes_tui.archive.results import ListRequest
+from hermes_tui.api.listing import list_completely
+from hermes_tui.api.results import ListRequest
 from hermes_tui.cli.arguments import add_all_profiles, add_listing_options
 from hermes_tui.cli.conversations import advise, print_conversations
 from hermes_tui.cli.opening import opened_all
@@ -39,7 +39,7 @@ def run(options: Namespace, settings: Settings) -> None:
         with progress_bar(_("Indexing")) as progress:
             rows, left_out = list_completely(archives, request, progress)
         if options.json:
-            from hermes_tui.archive.public_json import list_json  # It brings in Hermes' pruning settings.
+            from hermes_tui.api.public_json import list_json  # It brings in Hermes' pruning settings.
 
             print_json(list_json(rows))
         else:

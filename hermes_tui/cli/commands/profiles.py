@@ -3,7 +3,7 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.archive.public_json import (
+from hermes_tui.api.public_json import (
     profile_json,
 )
 from hermes_tui.cli.opening import chosen_profile

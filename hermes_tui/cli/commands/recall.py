@@ -2,10 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.archive.indexing import update_index
-from hermes_tui.archive.public_json import search_json
-from hermes_tui.archive.recall import CLOSEST, RecallRequest, recall_completely, related
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.indexing import update_index
+from hermes_tui.api.public_json import search_json
+from hermes_tui.api.recall import CLOSEST, RecallRequest, recall_completely, related
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.cli.arguments import add_all_profiles, add_listing_options
 from hermes_tui.cli.conversations import print_with_snippets
 from hermes_tui.cli.opening import holder_of, opened_all

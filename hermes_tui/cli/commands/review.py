@@ -4,9 +4,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from datetime import date
 
-from hermes_tui.archive.indexing import update_index
-from hermes_tui.archive.masking import Masking
-from hermes_tui.archive.review import ReviewPeriod, period_in, review_of
+from hermes_tui.api.indexing import update_index
+from hermes_tui.api.masking import Masking
+from hermes_tui.api.review import ReviewPeriod, period_in, review_of
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import progress_bar
 from hermes_tui.config.settings import Settings

@@ -2,11 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.archive.public_json import (
+from hermes_tui.api.public_json import (
     search_json,
 )
-from hermes_tui.archive.results import ListRequest
-from hermes_tui.archive.search import hits_in, search_completely
+from hermes_tui.api.results import ListRequest
+from hermes_tui.api.search import hits_in, search_completely
 from hermes_tui.cli.arguments import add_all_profiles, add_listing_options
 from hermes_tui.cli.conversations import advise, print_with_snippets
 from hermes_tui.cli.opening import opened_all

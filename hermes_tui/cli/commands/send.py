@@ -33,8 +33,8 @@ from hermes_tui.agent.repeats import was_stored
 from hermes_tui.agent.request import MAX_INPUT, Request
 from hermes_tui.agent.resending import regenerating
 from hermes_tui.agent.target import working_folder
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.health import large_wal
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.health import large_wal
 from hermes_tui.cli.opening import chosen_profile, opened
 from hermes_tui.cli.output import print_json, tell
 from hermes_tui.config.profiles import NoProfile, Profile, active_hermes_profile, named_profile, own_profile

@@ -6,12 +6,12 @@ from functools import partial
 from itertools import starmap
 from textwrap import indent
 
-from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.excerpt import DEFAULT_CHARACTERS, Bounds, Excerpted, excerpt
-from hermes_tui.archive.public_json import (
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.excerpt import DEFAULT_CHARACTERS, Bounds, Excerpted, excerpt
+from hermes_tui.api.public_json import (
     show_json,
 )
-from hermes_tui.archive.whole import WholeReader
+from hermes_tui.api.whole import WholeReader
 from hermes_tui.cli.arguments import session_help, whole_number
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import BOLD, DIM, styled

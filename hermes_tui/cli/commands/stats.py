@@ -6,14 +6,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.public_json import (
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.public_json import (
     details_json,
     stats_json,
     turn_json,
     usage_json,
 )
-from hermes_tui.archive.stats import Stats, of_all_profiles
+from hermes_tui.api.stats import Stats, of_all_profiles
 from hermes_tui.cli.arguments import add_all_profiles, session_help
 from hermes_tui.cli.opening import holder_of, opened_all, prepare
 from hermes_tui.cli.output import Layout, print_json, print_table, tell

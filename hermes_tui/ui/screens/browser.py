@@ -14,10 +14,10 @@ from textual import work
 from textual.binding import BindingType
 from textual.message import Message
 
-from hermes_tui.archive import edit
-from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.listing import with_job_runs
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api import edit
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.listing import with_job_runs
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text
 from hermes_tui.system.log import tolerating
@@ -32,7 +32,7 @@ from hermes_tui.ui.screens.panes import PanesScreen
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
-    from hermes_tui.archive.activity import FoundCall
+    from hermes_tui.api.activity import FoundCall
     from hermes_tui.ui.screens.exports import Exports
     from hermes_tui.ui.screens.stats.screen import StatsLink
 
@@ -191,7 +191,7 @@ class BrowserScreen(PanesScreen):
     @work(exclusive=True, group="related", description="")
     @shows_errors
     async def _offer_related(self, key: ConversationKey) -> None:
-        from hermes_tui.archive.recall import CLOSEST, related
+        from hermes_tui.api.recall import CLOSEST, related
 
         found = await in_thread(partial(related, key, CLOSEST))
         if self.reader.root_key() != key or not self.is_active or self.focused not in (self.list, self.reader):
@@ -247,7 +247,7 @@ class BrowserScreen(PanesScreen):
                 self.list.show_shares(link.shares)
 
     async def action_activity(self) -> None:
-        from hermes_tui.archive.activity import ActivityRequest
+        from hermes_tui.api.activity import ActivityRequest
         from hermes_tui.ui.screens.activity.screen import ActivityScope, ActivityScreen
 
         await self.reader.arrived.wait()
@@ -314,7 +314,7 @@ class BrowserScreen(PanesScreen):
 
     async def _once_in_hermes(self, archive: Archive, family: Family, then: Callable[[], object]) -> None:
         """Hermes can resume only what is in its own database."""
-        from hermes_tui.archive.keeping import needs_restoring, restore
+        from hermes_tui.api.keeping import needs_restoring, restore
         from hermes_tui.ui.dialogs.ask import yes_or_no
 
         def answered(answer: str) -> None:

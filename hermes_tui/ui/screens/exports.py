@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tui.archive.listing import with_job_runs
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.listing import with_job_runs
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import ReportProgress, Superseded, UserError
 from hermes_tui.export.batch import Batch
 from hermes_tui.export.options import ExportItem, ExportOptions

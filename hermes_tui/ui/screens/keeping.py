@@ -6,8 +6,8 @@ from functools import partial
 
 from textual import work
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.expiry import WARNING_DAYS, count_expiring
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.expiry import WARNING_DAYS, count_expiring
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import tolerating
@@ -66,7 +66,7 @@ class KeepingBar(Bar):
     @work(group="backups", exclusive=True, description="")
     async def look_for_backups(self) -> None:
         def count(checkpoint: Checkpoint) -> int:
-            from hermes_tui.archive.backup_offer import sessions_to_offer
+            from hermes_tui.api.backup_offer import sessions_to_offer
 
             return len(sessions_to_offer(self._archive, checkpoint))
 
@@ -83,7 +83,7 @@ class KeepingBar(Bar):
     @shows_errors
     async def keep(self) -> None:
         """Leaving stops it safely, and the next start goes on with it."""
-        from hermes_tui.archive.keeping import OUTLIVES_DELETION, copy_new, turn_on
+        from hermes_tui.api.keeping import OUTLIVES_DELETION, copy_new, turn_on
 
         profile, settings = self._archive.profile, self.app.settings.keep
         try:
@@ -101,9 +101,9 @@ class KeepingBar(Bar):
     @work(group="keeping", description="")
     @shows_errors
     async def bring_back(self) -> None:
-        from hermes_tui.archive.backup_offer import decline_offer
-        from hermes_tui.archive.importing import import_history, importable_files
-        from hermes_tui.archive.keeping import OUTLIVES_DELETION
+        from hermes_tui.api.backup_offer import decline_offer
+        from hermes_tui.api.importing import import_history, importable_files
+        from hermes_tui.api.keeping import OUTLIVES_DELETION
         from hermes_tui.ui.dialogs.ask import yes_or_no
 
         archive = self._archive

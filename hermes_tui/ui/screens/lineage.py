@@ -13,8 +13,8 @@ from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
 
-from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.forks import Said, departures, openings
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.forks import Said, departures, openings
 from hermes_tui.errors import Checkpoint
 from hermes_tui.history.lineage import fork_title, unnumbered
 from hermes_tui.history.records import Link, Session

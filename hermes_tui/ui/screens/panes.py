@@ -13,8 +13,8 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.profiles import all_profiles
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text

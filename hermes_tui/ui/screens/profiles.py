@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from textual.message import Message
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.watcher import Watcher, WatchStatus
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.watcher import Watcher, WatchStatus
 from hermes_tui.config.profiles import Profile
 
 

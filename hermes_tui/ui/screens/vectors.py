@@ -1,6 +1,6 @@
 """Keeping the vectors up to date in the background, for recall by meaning."""
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.ui.base import BaseScreen
 from hermes_tui.ui.workers import in_thread
@@ -25,7 +25,7 @@ class VectorUpdates:
 
     async def _update(self) -> None:
         def update(checkpoint: Checkpoint) -> int:
-            from hermes_tui.archive.recall import meaning_of
+            from hermes_tui.api.recall import meaning_of
 
             return meaning_of(self._archive, self._settings).update(checkpoint=checkpoint)
 

@@ -5,7 +5,7 @@ from datetime import date
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from hermes_tui.archive.delegation import Delegations
+from hermes_tui.api.delegation import Delegations
 from hermes_tui.history.activity import ActivityEntry, Step, entries_of, steps_of
 from hermes_tui.history.changes import FileChange, changes_of
 from hermes_tui.history.payload import readable

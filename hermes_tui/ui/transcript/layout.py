@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import count, islice
 
-from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.delegation import Delegations
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.delegation import Delegations
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.history.records import UNDONE
 from hermes_tui.history.transcript import Entry, Transcript
 from hermes_tui.history.turns import group_entries

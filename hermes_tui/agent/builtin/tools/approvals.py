@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from hermes_tui.agent.builtin.tools.registry import ToolError
 from hermes_tui.agent.events import LONGEST_DETAIL, Host, Question
 from hermes_tui.agent.prefixes import CommandQuestion
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.text.i18n import _
 
 

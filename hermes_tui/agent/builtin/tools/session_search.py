@@ -6,10 +6,10 @@ import json
 from hermes_tui.agent.builtin.tools.approvals import Approvals
 from hermes_tui.agent.builtin.tools.registry import Arguments, Tool, ToolError
 from hermes_tui.agent.process import run_process
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.recall import RecallRequest, recall
-from hermes_tui.archive.results import ConversationKey, ListRequest
-from hermes_tui.archive.search import search
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.recall import RecallRequest, recall
+from hermes_tui.api.results import ConversationKey, ListRequest
+from hermes_tui.api.search import search
 from hermes_tui.query.description import description_of
 from hermes_tui.query.language import parse_query
 from hermes_tui.system.processes import helper_command
@@ -50,7 +50,7 @@ class SessionSearch:
                 self._around, family.conversation.id, arguments.get("around_message_id"), arguments
             )
             return {"success": True, "mode": "read", "session_id": family.conversation.id, "messages": messages}
-        command = [*helper_command("hermes_tui.archive.builder"), str(self._archive.profile.database)]
+        command = [*helper_command("hermes_tui.api.builder"), str(self._archive.profile.database)]
         await run_process(
             command, folder=self._archive.profile.folder, environment=None, seconds=_INDEXING_SECONDS, limit=100
         )

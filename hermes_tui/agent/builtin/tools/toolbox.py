@@ -9,7 +9,7 @@ from hermes_tui.agent.builtin.tools.key_guard import KeyGuard
 from hermes_tui.agent.builtin.tools.registry import Registry
 from hermes_tui.agent.builtin.tools.session_search import SessionSearch
 from hermes_tui.agent.builtin.tools.workspace import Workspace
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.config.environment import secrets_of
 from hermes_tui.config.known_providers import KNOWN, OAUTH_VARIABLES
 from hermes_tui.config.known_secrets import known_secrets

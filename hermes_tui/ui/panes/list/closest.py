@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.results import Results
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.results import Results
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import Checkpoint
 
 if TYPE_CHECKING:
-    from hermes_tui.archive.recall import Recalled
+    from hermes_tui.api.recall import Recalled
 
 PAUSE_SECONDS = 0.15
 """Recall starts once typing pauses."""
@@ -25,7 +25,7 @@ def wants_closest(exact: Results) -> bool:
 def find_closest(
     archives: Sequence[Archive], exact: Results, embeddings: EmbeddingSettings, checkpoint: Checkpoint
 ) -> "Recalled":
-    from hermes_tui.archive.recall import RecallRequest, recall  # The first frame does without.
+    from hermes_tui.api.recall import RecallRequest, recall  # The first frame does without.
     from hermes_tui.query.description import description_of
 
     description = description_of(exact.request.query)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from math import inf
 
-from hermes_tui.archive.results import Results
+from hermes_tui.api.results import Results
 from hermes_tui.text.clock import unix_time
 from hermes_tui.text.dates import column_date, month_name, weekday_name
 from hermes_tui.text.figures import UNKNOWN, local_time

@@ -13,11 +13,11 @@ from textual import work
 from textual.binding import BindingType
 from textual.message import Message
 
-from hermes_tui.archive.advice import Advice, advice_for
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.listing import latest_conversations, list_conversations
-from hermes_tui.archive.results import ConversationKey, ListRequest, Results
-from hermes_tui.archive.search import search
+from hermes_tui.api.advice import Advice, advice_for
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.listing import latest_conversations, list_conversations
+from hermes_tui.api.results import ConversationKey, ListRequest, Results
+from hermes_tui.api.search import search
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.records import AUTOMATED_SOURCES
 from hermes_tui.query.language import Order, Query
@@ -39,7 +39,7 @@ from hermes_tui.ui.widgets.rows import HEADING, Rows
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
 
 if TYPE_CHECKING:
-    from hermes_tui.archive.recall import Recalled
+    from hermes_tui.api.recall import Recalled
 
 _ORDER_NAMES: dict[Order, str] = {
     "activity": N_("Last active"),

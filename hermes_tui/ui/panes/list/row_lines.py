@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rich.segment import Segment
 from rich.style import Style
 
-from hermes_tui.archive.results import ResultRow
+from hermes_tui.api.results import ResultRow
 from hermes_tui.history.records import Conversation, CronJob
 from hermes_tui.query.language import Order
 from hermes_tui.query.snippets import Snippet, fit_snippet, highlights

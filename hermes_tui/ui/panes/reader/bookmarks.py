@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.ui.panes.reader.view import TranscriptView
 from hermes_tui.ui.transcript.places import Place
 

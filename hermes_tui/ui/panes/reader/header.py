@@ -12,7 +12,7 @@ from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of
 
 if TYPE_CHECKING:
-    from hermes_tui.archive.activity import ActivityTotals
+    from hermes_tui.api.activity import ActivityTotals
 
 _SHORTEST_FOLDER = 8
 

@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit

@@ -9,9 +9,9 @@ from textual import work
 from textual.content import Content
 from textual.message import Message
 
-from hermes_tui.archive.archive import Archive, Family, NoSession
-from hermes_tui.archive.results import ConversationKey
-from hermes_tui.archive.search import hits_in
+from hermes_tui.api.archive import Archive, Family, NoSession
+from hermes_tui.api.results import ConversationKey
+from hermes_tui.api.search import hits_in
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
@@ -29,7 +29,7 @@ from hermes_tui.ui.workers import FRAME_SECONDS, in_thread, shows_errors
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
-    from hermes_tui.archive.activity import ActivityTotals
+    from hermes_tui.api.activity import ActivityTotals
     from hermes_tui.ui.run_state import RunState
     from hermes_tui.ui.transcript.layout import TranscriptLayout
 
@@ -156,7 +156,7 @@ class ConversationView(TranscriptView):
         await asyncio.sleep(delay)
 
         def count(checkpoint: Checkpoint) -> "ActivityTotals":
-            from hermes_tui.archive.activity import totals  # Off the start-up path.
+            from hermes_tui.api.activity import totals  # Off the start-up path.
 
             return totals(key.archive, key.id, checkpoint=checkpoint)
 

@@ -178,7 +178,7 @@ class ReaderPane(ConversationView):
         if self.trail and self.trail[-1].session == family.lineage.chain_start(parent) != family.conversation.id:
             self.open(self.trail.pop())
         elif family.lineage.links[session] is Link.BRANCH:
-            from hermes_tui.archive.forks import departures  # Off the start-up path.
+            from hermes_tui.api.forks import departures  # Off the start-up path.
 
             found = await in_thread(partial(departures, layout.archive, family.lineage, [session]))
             self.open_relative(found[session].part)

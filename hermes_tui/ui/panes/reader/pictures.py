@@ -2,8 +2,8 @@
 
 import re
 
-from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.pictures import read_picture, suffix_for
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.pictures import read_picture, suffix_for
 from hermes_tui.errors import UserError
 from hermes_tui.export.images import inline_image
 from hermes_tui.system.viewer import show_picture

@@ -9,9 +9,9 @@ from textual import work
 from textual.binding import BindingType
 from textual.message import Message
 
-from hermes_tui.archive.advice import Advice
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.listing import filter_values
+from hermes_tui.api.advice import Advice
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.listing import filter_values
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import Query, as_finished, parse_query, unreadable_filter
 from hermes_tui.system.log import tolerating

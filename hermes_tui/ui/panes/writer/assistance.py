@@ -7,8 +7,8 @@ from functools import partial
 from textual import work
 from textual.actions import SkipAction
 
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import Checkpoint
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _

@@ -14,8 +14,8 @@ from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.inspection import Destination
 from hermes_tui.agent.request import EngineName, Policy, Request
 from hermes_tui.agent.target import folder_for
-from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import shown_path

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _, sentences

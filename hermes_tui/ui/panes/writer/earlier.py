@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from hermes_tui.agent.resending import prompts_from_last, typed_words
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.history.records import AUTOMATED_SOURCES
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.panes.writer.frame import LONGEST_DRAFT

@@ -13,7 +13,7 @@ from hermes_tui.agent.references import Reference, quoted
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Request, too_many_attachments
 from hermes_tui.agent.resending import attachments_of
 from hermes_tui.agent.target import folder_for
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.history.attached import Attachment
 from hermes_tui.text.figures import compact

@@ -12,8 +12,8 @@ from textual.message import Message
 from hermes_tui.agent import events
 from hermes_tui.agent.recovery import Recovery
 from hermes_tui.agent.resending import regenerating, typed_words
-from hermes_tui.archive.archive import READ_ONLY, Archive, Family
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.archive import READ_ONLY, Archive, Family
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import ToolCall
 from hermes_tui.text.i18n import _, sentences

@@ -13,8 +13,8 @@ from textual.message import Message
 from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.events import Event, Question
 from hermes_tui.agent.request import EngineName
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import Settings
 from hermes_tui.system.log import tolerating
 from hermes_tui.ui.run_state import RunState

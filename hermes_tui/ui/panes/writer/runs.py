@@ -11,8 +11,8 @@ from textual.message import Message
 from hermes_tui.agent import events
 from hermes_tui.agent.follow_ups import FollowUp
 from hermes_tui.agent.request import EngineName, Request
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.results import ConversationKey
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line

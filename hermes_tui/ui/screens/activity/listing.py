@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from hermes_tui.archive.activity import (
+from hermes_tui.api.activity import (
     ActivityRequest,
     FileActivity,
     FoundCall,
@@ -12,7 +12,7 @@ from hermes_tui.archive.activity import (
     find_activity,
     load_activity,
 )
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint
 from hermes_tui.history.activity import ActivityEntry, outcome_label, without_cd
 from hermes_tui.text.cells import clip, clip_start, pad

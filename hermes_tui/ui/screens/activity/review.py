@@ -13,9 +13,9 @@ from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
 
-from hermes_tui.archive.activity import FileActivity, FoundCall
-from hermes_tui.archive.archive import Archive
-from hermes_tui.archive.review import Review, ReviewPeriod, period_in, review_of
+from hermes_tui.api.activity import FileActivity, FoundCall
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.review import Review, ReviewPeriod, period_in, review_of
 from hermes_tui.errors import Checkpoint
 from hermes_tui.export import review as words
 from hermes_tui.query.language import Query

@@ -11,7 +11,7 @@ from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
 
-from hermes_tui.archive.activity import (
+from hermes_tui.api.activity import (
     ActivityRequest,
     FileActivity,
     FoundCall,
@@ -19,7 +19,7 @@ from hermes_tui.archive.activity import (
     find_activity,
     load_activity,
 )
-from hermes_tui.archive.archive import Archive
+from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line

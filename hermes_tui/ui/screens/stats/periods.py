@@ -5,7 +5,7 @@ from datetime import date
 
 from rich.segment import Segment
 
-from hermes_tui.archive.stats_changes import Mover, PeriodChange
+from hermes_tui.api.stats_changes import Mover, PeriodChange
 from hermes_tui.history.periods import days_of, periods_between
 from hermes_tui.history.usage import SHARED_OUT, UNKNOWN_KEY, Group
 from hermes_tui.text.cells import pad, width

@@ -11,9 +11,9 @@ from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
 
-from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.stats import Stats
-from hermes_tui.archive.stats_changes import PeriodChange, compared
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.stats import Stats
+from hermes_tui.api.stats_changes import PeriodChange, compared
 from hermes_tui.errors import UserError
 from hermes_tui.history.labels import cost_breakdown, shared_out_note
 from hermes_tui.history.transcript import RowPart

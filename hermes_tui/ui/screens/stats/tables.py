@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hermes_tui.archive.archive import Archive, Family
-from hermes_tui.archive.stats import Layer, Prices, Stats
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.stats import Layer, Prices, Stats
 from hermes_tui.history.labels import job_name, link_name
 from hermes_tui.history.records import Link
 from hermes_tui.history.turn_costs import TurnCost

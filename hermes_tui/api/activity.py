@@ -1,0 +1,263 @@
+"""What the agent did: in one conversation, in those that a query matches, or in all."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial, reduce
+from itertools import groupby
+from operator import attrgetter, or_
+from typing import NamedTuple, TypeVar
+
+from hermes_tui.api.activity_sources import ActivitySources, open_activity
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.indexing import update_index
+from hermes_tui.api.listing import matching
+from hermes_tui.api.results import ConversationKey
+from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
+from hermes_tui.history.activity import ActivityEntry, ActivityKind, Step, entries_of, steps_of
+from hermes_tui.history.changes import FileChange, changes_of
+from hermes_tui.history.records import Row
+from hermes_tui.history.transcript import RowPart, decode_piece
+from hermes_tui.history.turns import ToolUse
+from hermes_tui.history.unfinished import LooseEnds
+from hermes_tui.index.activity import table
+from hermes_tui.index.activity.table import ActivityTotals as ActivityTotals
+from hermes_tui.index.activity.table import FileActivity as FileActivity
+from hermes_tui.index.activity.table import IndexedCall
+from hermes_tui.index.catalogue.conditions import Condition, among
+from hermes_tui.index.text.documents import PIECES
+from hermes_tui.query.language import Filter, Query
+from hermes_tui.query.matches import Hit
+from hermes_tui.text.fold import fold
+
+T = TypeVar("T")
+
+
+class ActivityRequest(NamedTuple):
+    query: Query = Query()
+    conversation: str | None = None
+    only_matching: bool = False
+    """Whether the query's dates, `touched:` and `ran:` choose calls too, as well as conversations."""
+    failed: bool = False
+    kinds: tuple[ActivityKind, ...] = ()
+    path: str | None = None
+    """Only this file, by its `FileActivity.path`."""
+    during: tuple[float, float] | None = None
+    limit: int | None = None
+
+
+def _piece(place: IndexedCall) -> RowPart:
+    return "carried" if place.is_carried else "whole"
+
+
+class FoundCall(NamedTuple):
+    archive: Archive
+    place: IndexedCall
+
+    @property
+    def key(self) -> ConversationKey:
+        return ConversationKey(self.archive, self.place.conversation)
+
+    @property
+    def hit(self) -> Hit:
+        """For the reader to open at."""
+        place = self.place
+        return Hit(place.conversation, place.root, place.message_id, PIECES.index(_piece(place)), 0)
+
+
+class ActivityItem(NamedTuple):
+    found: FoundCall
+    entry: ActivityEntry
+
+
+class LoadedCall(NamedTuple):
+    """An item with its call and result, which can be large."""
+
+    found: FoundCall
+    entry: ActivityEntry
+    use: ToolUse
+    step: Step
+    position: int
+    """Among the step's entries."""
+    changes: Callable[[], Sequence[FileChange]]
+    """All of the step's, worked out once for its entries."""
+
+    @property
+    def change(self) -> FileChange | None:
+        changes = self.changes()
+        return changes[self.position] if self.position < len(changes) else None
+
+    @property
+    def exact_text(self) -> str:
+        """The command, the diff or the written file."""
+        change = self.change
+        return change.text if change else self.entry.target
+
+
+class FoundActivity(NamedTuple):
+    calls: list[FoundCall]
+    """Newest first."""
+    partial: bool = False
+    """Whether conversations that the index still lacks were left out."""
+
+
+def narrowing_filters(query: Query) -> list[Filter]:
+    """Those that say something of a single call."""
+    return [each for each in query.filtered_by("touched", "ran", "on", "after", "before") if not each.negated]
+
+
+def _calls_wanted(request: ActivityRequest) -> Condition:
+    where, subjects = Condition(), []
+    for each in narrowing_filters(request.query) if request.only_matching else ():
+        if each.key in ("touched", "ran"):
+            subjects.append(table.subject_filter(each))
+        else:
+            span = {"on": (each.low, each.high), "after": (each.low, math.inf), "before": (-math.inf, each.low)}
+            where &= table.between(*span[each.key])
+    where &= reduce(or_, subjects) if subjects else Condition()
+    where &= table.between(*request.during) if request.during else Condition()
+    where &= table.FAILED if request.failed else Condition()
+    where &= table.of_kinds(*request.kinds) if request.kinds else Condition()
+    return where if request.path is None else where & table.at_path(request.path)
+
+
+def _ask(
+    archive: Archive,
+    request: ActivityRequest,
+    question: Callable[[ActivitySources], T],
+    checkpoint: Checkpoint,
+    *,
+    patient: bool,
+) -> T:
+    def run() -> T:
+        conversations: Collection[str] | None = None if request.conversation is None else [request.conversation]
+        if not request.query.is_empty:
+            where = matching(archive, request.query, checkpoint)
+            where &= Condition() if conversations is None else among(conversations)
+            conversations = [key for (key,) in archive.cache.catalogue.select("id", where)]
+        waits = patient or request.conversation is not None
+        with open_activity(archive.union, archive.cache, conversations, checkpoint, patient=waits) as sources:
+            return question(sources)
+
+    return archive.cache.run(run)
+
+
+def find_activity(
+    archives: Sequence[Archive],
+    request: ActivityRequest,
+    checkpoint: Checkpoint = never_superseded,
+    *,
+    patient: bool = True,
+) -> FoundActivity:
+    where = _calls_wanted(request)
+
+    def newest(sources: ActivitySources) -> tuple[list[IndexedCall], bool]:
+        return [place for each in sources.tables for place in each.newest(where, request.limit)], sources.partial
+
+    calls, is_partial = [], False
+    for archive in archives:
+        places, lacks_some = _ask(archive, request, newest, checkpoint, patient=patient)
+        calls += [FoundCall(archive, place) for place in places]
+        is_partial |= lacks_some
+    calls.sort(key=lambda call: math.inf if call.place.time is None else -call.place.time)
+    return FoundActivity(calls[: request.limit], is_partial)
+
+
+def _items(of_message: Sequence[FoundCall], rows: Mapping[int, Row]) -> Iterator[LoadedCall | None]:
+    """One for each. The row and each call are taken apart once, since a patch may have thousands of entries."""
+    first = of_message[0].place
+    calls = decode_piece(row, _piece(first)).calls if (row := rows.get(first.message_id)) else ()
+    for (at, result_id), of_call in groupby(of_message, attrgetter("place.call", "place.result_id")):
+        result = None if result_id is None else rows.get(result_id)
+        use = ToolUse(calls[at] if at < len(calls) else None, result and decode_piece(result, "whole"))
+        steps = [(step, cache(partial(changes_of, step))) for step in steps_of(use)]
+        entries = [
+            (entry, use, step, position, changes)
+            for step, changes in steps
+            for position, entry in enumerate(entries_of(step))
+        ]
+        for found in of_call:
+            yield LoadedCall(found, *entries[found.place.number]) if found.place.number < len(entries) else None
+
+
+def _is_current(item: LoadedCall) -> bool:
+    subject, target = item.found.place.subject or "", item.entry.target
+    if item.entry.kind == "command":
+        return fold(target) == subject
+    # The subject is the whole path, in which a last `.` or `..` is resolved.
+    return not subject or target.replace("\\", "/").rstrip("/").rpartition("/")[2].rstrip(".") in subject
+
+
+def _row_ids(calls: Iterable[FoundCall]) -> list[int]:
+    return [*{key for call in calls for key in (call.place.message_id, call.place.result_id) if key is not None}]
+
+
+def load_activity(calls: Iterable[FoundCall]) -> Iterator[LoadedCall]:
+    """From the database, never from the index, and in bounded memory. Where they differ the index reads it again."""
+    for archive, run in groupby(calls, attrgetter("archive")):
+        messages = [list(each) for _row, each in groupby(run, attrgetter("place.message_id", "place.is_carried"))]
+        for batch in archive.stored.batches(messages, _row_ids):
+            rows, stale = archive.stored.by_id(_row_ids(call for message in batch for call in message)), set()
+            for call, item in (pair for each in batch for pair in zip(each, _items(each, rows), strict=True)):
+                if item and _is_current(item):
+                    yield item
+                else:
+                    stale.add(call.place.conversation)
+            if stale:
+                archive.cache.mark_stale(stale)
+
+
+def activity_completely(
+    archives: Sequence[Archive], request: ActivityRequest, progress: ReportProgress = unreported
+) -> list[ActivityItem]:
+    """With the index brought up to date first, and again if it turns out to be stale."""
+    for _attempt in range(2):
+        for archive in archives:
+            update_index(archive, progress)
+        calls = find_activity(archives, request).calls
+        items = [ActivityItem(item.found, item.entry) for item in load_activity(calls)]
+        if len(items) == len(calls):
+            break
+    return items
+
+
+def _merged(one: FileActivity, other: FileActivity) -> FileActivity:
+    return FileActivity(
+        one.path,
+        one.changes + other.changes,
+        one.reads + other.reads,
+        one.failures + other.failures,
+        one.conversations + other.conversations,
+        max(one.time or 0, other.time or 0),
+    )
+
+
+def files_touched(
+    archive: Archive, request: ActivityRequest, checkpoint: Checkpoint = never_superseded, *, patient: bool = True
+) -> tuple[list[FileActivity], bool]:
+    """The changed files, then those only read, each with the latest first; and whether the answer is partial."""
+
+    def files(sources: ActivitySources) -> tuple[list[FileActivity], bool]:
+        found: dict[str, FileActivity] = {}
+        for file in (file for each in sources.tables for file in each.files(_calls_wanted(request))):
+            found[file.path] = _merged(found[file.path], file) if file.path in found else file
+        return sorted(found.values(), key=lambda file: (not file.changes, -(file.time or 0))), sources.partial
+
+    return _ask(archive, request, files, checkpoint, patient=patient)
+
+
+def loose_ends(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> dict[str, LooseEnds]:
+    """Of the unfinished conversations among those that match."""
+
+    def unfinished(sources: ActivitySources) -> dict[str, LooseEnds]:
+        return {key: ends for each in sources.tables for key, ends in each.loose_ends().items()}
+
+    return _ask(archive, ActivityRequest(query), unfinished, checkpoint, patient=True)
+
+
+def totals(archive: Archive, conversation_id: str, checkpoint: Checkpoint = never_superseded) -> ActivityTotals:
+    def add_up(sources: ActivitySources) -> ActivityTotals:
+        changed = {path for each in sources.tables for path in each.changed_files()}
+        counts = zip((0, 0, 0), *(each.counts(Condition()) for each in sources.tables), strict=True)
+        return ActivityTotals(len(changed), *map(sum, counts))
+
+    return _ask(archive, ActivityRequest(conversation=conversation_id), add_up, checkpoint, patient=True)

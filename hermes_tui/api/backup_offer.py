@@ -1,0 +1,20 @@
+"""The app's offer to import old history, which is made until the user declines it."""
+
+from collections.abc import Iterable
+
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.importing import ImportableFile, importable_files
+from hermes_tui.errors import Checkpoint
+
+
+def _declined(archive: Archive) -> set[str]:
+    """By session, since Hermes makes new backups of the same ones."""
+    return set(archive.notes.get("offer", "backups") or ())
+
+
+def sessions_to_offer(archive: Archive, checkpoint: Checkpoint) -> set[str]:
+    return {key for file in importable_files(archive.profile, checkpoint) for key in file.sessions} - _declined(archive)
+
+
+def decline_offer(archive: Archive, files: Iterable[ImportableFile]) -> None:
+    archive.notes.put("offer", "backups", sorted(_declined(archive).union(*(file.sessions for file in files))))

@@ -1,0 +1,175 @@
+"""Renaming, archiving, pinning and tagging. Each action returns the way to undo it.
+
+The writers are imported when they are needed: the app loads this module before its first frame.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.errors import UserError
+from hermes_tui.history.records import RECOVERED_SOURCE, Conversation
+from hermes_tui.index.catalogue.conditions import in_state
+from hermes_tui.notes.notes import MarkKind
+from hermes_tui.store import cells
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.fold import fold
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+
+if TYPE_CHECKING:
+    from hermes_tui.store.session_edits import Flags
+
+Undo = Callable[[], object]
+
+
+@contextmanager
+def all_or_nothing() -> Iterator[list[Undo]]:
+    """No transaction spans the database and the notes, so if a step fails, those before it are undone."""
+    undos: list[Undo] = []
+    try:
+        yield undos
+    except UserError:
+        for undo in reversed(undos):
+            with tolerating(UserError):
+                undo()
+        raise
+
+
+def rename(archive: Archive, family: Family, title: str) -> Undo:
+    """The title goes on the tip, where Hermes reads it, and may be taken over from an earlier part."""
+    from hermes_tui.store import session_edits
+
+    archive.require_writable()
+    cleaned = session_edits.clean_title(title)
+    parts = archive.family(family.conversation.id).parts
+    titles: dict[str, str | None] = {part.id: None for part in parts if cleaned is None or part.title == cleaned}
+    titles[parts[-1].id] = cleaned
+    kept = _only_kept(archive, titles)
+    before = {part.id: part.title for part in parts if part.id in titles.keys() - kept}
+    with all_or_nothing() as undos:
+        if before:
+            session_edits.set_titles(archive.store, {key: titles[key] for key in before})
+            undos.append(lambda: session_edits.set_titles(archive.store, before))
+        undos.append(_set_in_copy(archive, {key: {"title": titles[key]} for key in kept}))
+    return lambda: [undo() for undo in reversed(undos)]
+
+
+def _only_kept(archive: Archive, session_ids: Collection[str]) -> set[str]:
+    hermes, kept = archive.union.hermes, archive.union.kept
+    held = kept.sessions.present(session_ids) if kept else set()
+    return held - hermes.sessions.present(held) if hermes else held
+
+
+def _set_in_copy(archive: Archive, columns: "Flags") -> Undo:
+    if not columns:
+        return lambda: None
+    from hermes_tui.keep.edits import set_columns
+
+    before = set_columns(archive.profile.database, columns)
+    return lambda: set_columns(archive.profile.database, before)
+
+
+def _hermes_has(archive: Archive, column: str) -> bool:
+    return archive.union.hermes is not None and archive.union.hermes.schema.has("sessions", column)
+
+
+def _mark(archive: Archive, kind: MarkKind, wanted: Iterable[tuple[str, str, bool]]) -> Undo:
+    present = archive.notes.marks(kind)
+    changes = [(key, value, on) for key, value, on in wanted if on != (value in present.get(key, ()))]
+    if not changes:
+        return lambda: None
+    archive.notes.set_marks(kind, changes)
+    return lambda: archive.notes.set_marks(kind, [(key, value, not on) for key, value, on in changes])
+
+
+def _has_cell(archive: Archive, conversation: Conversation, column: str) -> bool:
+    has_row = conversation.source != RECOVERED_SOURCE and not cells.is_respelled(conversation.id)
+    is_only_kept = conversation.kept and len(_only_kept(archive, conversation.chain)) == len(conversation.chain)
+    return has_row and (is_only_kept or _hermes_has(archive, column))
+
+
+def _flag(archive: Archive, flags: "Flags", kind: MarkKind, noted: Mapping[str, bool]) -> Undo:
+    """Hermes' column where it has one, else a note. A note from before it gained the column goes."""
+    from hermes_tui.store import session_edits
+
+    with all_or_nothing() as undos:
+        kept = _only_kept(archive, flags)
+        if stored := {key: columns for key, columns in flags.items() if key not in kept}:
+            archive.require_writable()
+            before = session_edits.set_flags(archive.store, stored)
+            undos.append(lambda: session_edits.set_flags(archive.store, before))
+        undos.append(_set_in_copy(archive, {key: flags[key] for key in kept}))
+        undos.append(_mark(archive, kind, [(key, "", on) for key, on in noted.items()]))
+    return lambda: [undo() for undo in reversed(undos)]
+
+
+def set_archived(archive: Archive, conversations: Sequence[Conversation], archived: bool) -> Undo:
+    changing = [each for each in conversations if each.archived != archived]
+    stored = {each.id: each.chain for each in changing if _has_cell(archive, each, "archived")}
+    flags = {part: {"archived": int(archived), "auto_archived": 0} for chain in stored.values() for part in chain}
+    return _flag(archive, flags, "archive", {each.id: archived and each.id not in stored for each in changing})
+
+
+def set_pinned(archive: Archive, conversations: Sequence[Conversation], pinned: bool) -> Undo:
+    """Sub-agents are pinned too, since Hermes prunes them alone."""
+    stored = {each.id: each for each in conversations if _has_cell(archive, each, "pinned")}
+    flags: dict[str, dict[str, int]] = {}
+    for each in stored.values():
+        flags |= {helper: {"pinned": int(pinned)} for helper in each.subagents}
+        flags |= {part: {"pinned": 1, "hidden": 0} if pinned else {"pinned": 0} for part in each.chain}
+    return _flag(archive, flags, "pin", {each.id: pinned and each.id not in stored for each in conversations})
+
+
+def pin_warning(archive: Archive) -> str | None:
+    if archive.profile.kind in ("own", "demo") or archive.union.state.keeping or _hermes_has(archive, "pinned"):
+        return None
+    return _("This version of Hermes has no pins, so the pin will not stop it from pruning the conversation.")
+
+
+def unprotected_pins(archive: Archive) -> list[Conversation]:
+    """Pinned conversations that Hermes may still prune, wholly or a sub-agent of theirs."""
+    if not _hermes_has(archive, "pinned"):
+        return []
+    ids = archive.cache.run(lambda: archive.cache.catalogue.ids(in_state("pinned", archive.marks())))
+    pinned = [each for each in archive.conversations(ids) if _has_cell(archive, each, "pinned")]
+    members = archive.store.sessions.by_id(key for each in pinned for key in (each.id, *each.subagents))
+    exposed = {session.id for session in members if not session.pinned}
+    return [each for each in pinned if not exposed.isdisjoint((each.id, *each.subagents))]
+
+
+def pins_to_offer(archive: Archive) -> list[Conversation]:
+    """Pins from before Hermes had any, until the user has answered whether to carry them over."""
+    noted = archive.marks().pinned
+    if not noted or archive.read_only or archive.notes.get("offer", "pins"):
+        return []
+    found = (each for each in archive.union.lineage(noted).conversations() if each.id in noted and not each.kept)
+    return [each for each in found if _has_cell(archive, each, "pinned")]
+
+
+def answer_pin_offer(archive: Archive, *, accepted: bool) -> None:
+    if accepted:
+        set_pinned(archive, pins_to_offer(archive), True)
+    archive.notes.put("offer", "pins", True)
+
+
+def tags_in(lists: Iterable[str]) -> list[str]:
+    tags = (one_line(tag).lstrip("-#").strip() for each in lists for tag in each.replace("，", ",").split(","))
+    return list(filter(None, tags))
+
+
+def set_tags(archive: Archive, conversations: Sequence[Conversation], tags: Mapping[str, bool]) -> Undo:
+    """Add and remove tags. They are told apart as `tag:` does it, whatever their case."""
+    present, wanted = archive.tags(), []
+    for each in conversations:
+        for tag, on in tags.items():
+            spellings = [old for old in present.get(each.id, ()) if fold(old) == fold(tag)]
+            wanted += [(each.id, spelling, on) for spelling in spellings or [tag]]
+    return _mark(archive, "tag", wanted)
+
+
+def edit_tags(archive: Archive, conversations: Sequence[Conversation], words: str) -> Undo:
+    """`words` adds tags, and removes those written as `-tag`."""
+    split = words.replace(",", " ").replace("，", " ").split()
+    return set_tags(archive, conversations, {tag: word[0] != "-" for word in split for tag in tags_in([word])})

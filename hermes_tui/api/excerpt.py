@@ -1,0 +1,99 @@
+"""A part of a conversation that stays within a number of characters."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.errors import UserError
+from hermes_tui.history.records import Message, ToolCall
+from hermes_tui.history.transcript import Entry, LoadRows, Transcript
+from hermes_tui.text.i18n import _
+
+DEFAULT_CHARACTERS = 20_000
+_NEIGHBOURS_SHARE = 4
+"""So that one long result does not crowd out the talk, a message first gets at most this part of the whole."""
+
+
+class Bounds(NamedTuple):
+    characters: int = DEFAULT_CHARACTERS
+    around: int | None = None
+    """A message's id; without one, the end."""
+    overhead: int = 1
+    """The least that a message costs."""
+
+
+class Excerpted(NamedTuple):
+    entry: Entry
+    message: Message
+    clipped: bool = False
+
+
+class Excerpt(NamedTuple):
+    transcript: Transcript
+    messages: list[Excerpted]
+    omitted_before: int
+    omitted_after: int
+
+
+def _size(message: Message) -> int:
+    arguments = (part.arguments for call in message.calls for part in call.parts)
+    return sum(map(len, (message.shown, message.reasoning, message.stored or "", *arguments)))
+
+
+def _clipped(message: Message, room: int) -> Message:
+    """What was said comes first, then the calls, then the rest."""
+
+    def take(text: str) -> str:
+        nonlocal room
+        kept = text[:room]
+        room -= len(kept)
+        return kept
+
+    text = take(message.shown)
+    calls = tuple(ToolCall(part.id, part.name, take(part.arguments)) for call in message.calls for part in call.parts)
+    reasoning = take(message.reasoning)
+    return message._replace(
+        text=text, payloads=(), calls=calls, reasoning=reasoning, stored=take(message.stored or "") or None
+    )
+
+
+def _located(archive: Archive, family: Family, message_id: int | None) -> tuple[Transcript, int]:
+    """A search may have found the message in a sub-agent, whose transcript it then is."""
+
+    def chains() -> Iterator[tuple[str, ...]]:
+        yield family.conversation.chain
+        starts = dict.fromkeys(map(family.lineage.chain_start, family.conversation.subagents))
+        yield from (family.at(start).conversation.chain for start in starts)
+
+    for transcript in map(archive.transcript, chains()):
+        if message_id is None:
+            return transcript, len(transcript.entries) - 1
+        for position, entry in enumerate(transcript.entries):
+            if entry.id == message_id:
+                return transcript, position
+    raise UserError(_("This conversation shows no message {id}.").format(id=message_id))
+
+
+def excerpt(archive: Archive, family: Family, bounds: Bounds, load: LoadRows | None = None) -> Excerpt:
+    """The messages nearest the chosen one, with no gap between them."""
+    transcript, centre = _located(archive, family, bounds.around)
+    entries, room = transcript.entries, bounds.characters
+    chosen: dict[int, tuple[Message, int]] = {}
+    nearest_first = sorted(range(len(entries)), key=lambda at: abs(at - centre))
+    first, last = centre + 1, centre
+    for position in nearest_first:
+        if room < bounds.overhead and position != centre:
+            break
+        first, last = min(first, position), max(last, position)
+        for _entry, message in transcript.messages([entries[position]], load):
+            share = bounds.characters // (1 if position == centre else _NEIGHBOURS_SHARE)
+            chosen[position] = message, (allowed := min(_size(message), share, room))
+            room -= max(allowed, bounds.overhead)
+    messages: dict[int, Excerpted] = {}
+    for position, (message, allowed) in chosen.items():
+        more = min(max(room, 0), _size(message) - allowed)
+        room, clipped = room - more, allowed + more < _size(message)
+        messages[position] = Excerpted(
+            entries[position], _clipped(message, allowed + more) if clipped else message, clipped
+        )
+    return Excerpt(transcript, [messages[at] for at in sorted(messages)], first, len(entries) - 1 - last)

@@ -1,0 +1,127 @@
+"""Recall by meaning, for those whose settings name an embedding model. Importing this needs the extra."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import TypeVar
+
+from hermes_tui.api.archive import Archive
+from hermes_tui.config.embeddings import embedding_model
+from hermes_tui.config.known_secrets import secrets_to_mask
+from hermes_tui.config.settings import EmbeddingSettings
+from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
+from hermes_tui.history.redact import Redactor
+from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.index.recall.by_meaning import Fusion, scan
+from hermes_tui.index.recall.embedder import Embedder, quantised
+from hermes_tui.index.recall.endpoint import EmbeddingClient, Vectors
+from hermes_tui.index.recall.passages import opening_of, passages
+from hermes_tui.index.recall.scoring import Candidate
+from hermes_tui.index.recall.vector_file import VectorFile
+from hermes_tui.index.text.documents import Scope, documents
+from hermes_tui.query.description import Description
+from hermes_tui.text.i18n import _
+
+T = TypeVar("T")
+_QUESTION_SECONDS = 10
+_BUILDING_SECONDS = 120
+
+
+class Meaning:
+    """Nothing goes to another machine, not even a question, until `allow` has been called for that host."""
+
+    def __init__(self, archive: Archive, settings: EmbeddingSettings) -> None:
+        self._archive = archive
+        self._model = embedding_model(settings, archive.profile.folder)
+        self._secrets = [*secrets_to_mask(archive.profile.folder), self._model.key]
+        self.host = self._model.host
+
+    def _with_file(self, work: Callable[[VectorFile], T]) -> T:
+        cache = self._archive.cache
+
+        def run() -> T:
+            if cache.index is None:
+                raise UserError(_("Vectors need the search index, which cannot be kept here."))
+            with closing(VectorFile(cache.folder)) as file:
+                file.start_afresh_unless("model", [self._model.name, self._model.passage_prefix])
+                return work(file)
+
+        return cache.run(run)
+
+    @property
+    def is_allowed(self) -> bool:
+        return self._model.is_local or self._with_file(lambda file: file.allows(self.host))
+
+    def allow(self) -> None:
+        self._with_file(lambda file: file.allow(self.host))
+
+    def _client(self, seconds: float) -> "closing[EmbeddingClient]":
+        if not self.is_allowed:
+            message = _("Nothing is sent to {host} until you agree to it in “hermes-tui index”.")
+            raise UserError(message.format(host=self.host))
+        return closing(EmbeddingClient(self._model, seconds))
+
+    def disclosure(self, progress: ReportProgress = unreported) -> str:
+        """What would be sent, for the user to agree to."""
+        chains, characters = self._with_file(lambda file: file.unfinished(self._archive.cache.catalogue)), 0
+        for done, chain in enumerate(chains):
+            progress(done, len(chains))
+            characters += sum(
+                len(each.text) for each in passages(documents(self._archive.transcript(chain.parts)), str)
+            )
+        message = _(
+            "Recall by meaning sends text to {host}: {characters} characters of prompts and replies from "
+            "{count} conversations now, and from then on new messages and what you ask recall. "
+            "Keys and passwords are masked where they are recognised. Tool output is not sent."
+        )
+        count = len({chain.conversation for chain in chains})
+        return message.format(host=self.host, characters=f"{characters:,}", count=f"{count:,}")
+
+    def update(
+        self,
+        progress: ReportProgress = unreported,
+        checkpoint: Checkpoint = never_superseded,
+        seconds: float | None = None,
+    ) -> int:
+        """Newest first, for about `seconds` or to the end. Returns how many conversations are left."""
+        archive, started = self._archive, time.monotonic()
+
+        def run(file: VectorFile, client: EmbeddingClient) -> int:
+            catalogue, embedder = (
+                archive.cache.catalogue,
+                Embedder(archive.union, file, self._model, client, self._secrets),
+            )
+            # Vectors are purged when the text index lets their text go, so it must have had that text.
+            unindexed = archive.cache.index.current_backlog(catalogue).outdated if archive.cache.index else {}
+            for _round in range(2):  # The first may find that the model has changed under its name.
+                chains = [chain for chain in file.unfinished(catalogue) if chain.root not in unindexed]
+                for done, chain in enumerate(chains):
+                    progress(done, len(chains))
+                    for _block in embedder.update(chain, catalogue, checkpoint):
+                        if seconds is not None and time.monotonic() - started > seconds:
+                            return len({*unindexed.values(), *(each.conversation for each in chains[done:])})
+            return len({*unindexed.values()})
+
+        with self._client(_BUILDING_SECONDS if seconds is None else _QUESTION_SECONDS) as client:
+            return self._with_file(lambda file: run(file, client))
+
+    def question(self, description: Description) -> Vectors:
+        text = self._model.query_prefix + opening_of(Redactor(self._secrets).text(description.text))
+        with self._client(_QUESTION_SECONDS) as client:
+            vector: Vectors = client.embed([text])[0]
+        return vector
+
+    def fused(
+        self, by_words: Sequence[Candidate], description: Description, where: Condition, most: int | None
+    ) -> list[Candidate]:
+        question, cache = self.question(description), self._archive.cache
+
+        def run(file: VectorFile) -> list[Candidate]:
+            file.start_afresh_unless("size", len(quantised(question[None])[0]))
+            assert cache.index
+            allowed = {key for (key,) in cache.catalogue.select("id", where)}
+            return Fusion(file, cache.index, Scope.of(description.filters)).fused(
+                by_words, scan(file, question), allowed, most
+            )
+
+        return self._with_file(run)

@@ -1,0 +1,71 @@
+"""Reading the picture that a message names. A message can name any file, so only what is a picture gets out."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.errors import UserError
+from hermes_tui.history.pictures import has_picture_suffix, picture_name
+from hermes_tui.store import cells
+from hermes_tui.text.figures import megabytes
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+
+LARGEST_PICTURE = 100_000_000
+# SVG is left out: it can hold scripts.
+_SIGNATURES = {
+    ".png": rb"\x89PNG\r\n\x1a\n",
+    ".jpg": rb"\xff\xd8\xff",
+    ".gif": rb"GIF8[79]a",
+    ".webp": rb"RIFF....WEBP",
+    ".bmp": rb"BM....\0\0\0\0",
+    ".avif": rb"....ftypavi[fs]",
+    ".heic": rb"....ftyp(?:hei[cx]|m[is]f1)",
+}
+
+
+def suffix_for(picture: bytes) -> str:
+    """By its first bytes, since the system chooses the program by the suffix."""
+    for suffix, signature in _SIGNATURES.items():
+        if re.match(signature, picture, re.DOTALL):
+            return suffix
+    raise UserError(_("That is not a picture, so it is not opened."))
+
+
+def _kept_copies(archive: Archive, family: Family, path: str) -> Iterator[Path]:
+    if kept := archive.union.kept:
+        owned, values = cells.among("session_id", list(family.lineage.sessions))
+        for relative, name in kept.database.query(f"SELECT path, file FROM kept_pictures WHERE {owned}", values):
+            if path.replace("\\", "/").endswith(f"/{relative}"):
+                yield archive.union.kept_path.with_name("pictures") / Path(name).name
+
+
+def _on_this_machine(path: str, folder: str | None) -> Iterator[Path]:
+    path = path[1:] if os.name == "nt" and re.match("/[A-Za-z]:", path) else path  # From file:///C:/…
+    whole = os.path.join(folder or "", os.path.expanduser(path) if path.startswith("~/") else path)
+    # Merely looking at a network path makes Windows sign in to that host.
+    if re.match(r"[A-Za-z]:[\\/]" if os.name == "nt" else r"/(?![\\/])", whole):
+        yield Path(whole)
+
+
+def read_picture(archive: Archive, family: Family, path: str) -> bytes:
+    """The file if it is still there, or else the copy that was kept."""
+    name = one_line(picture_name(path))
+    for candidate in (*_on_this_machine(path, family.conversation.cwd), *_kept_copies(archive, family, path)):
+        try:
+            if os.path.exists(candidate):
+                return _read(candidate.resolve(), name)
+        except OSError as error:
+            raise UserError(_("Cannot read {path}: {reason}.").format(path=name, reason=error.strerror)) from error
+    raise UserError(_("The picture {name} is not on this machine, and no copy was kept.").format(name=name))
+
+
+def _read(file: Path, name: str) -> bytes:
+    # A link may lead to a pipe, or to a database, whose locks would go if it were opened.
+    if not (has_picture_suffix(file.name) and file.is_file()):
+        raise UserError(_("That is not a picture, so it is not opened."))
+    if file.stat().st_size > LARGEST_PICTURE:
+        raise UserError(_("{name} is larger than {size}.").format(name=name, size=megabytes(LARGEST_PICTURE)))
+    return file.read_bytes()

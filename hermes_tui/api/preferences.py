@@ -1,0 +1,31 @@
+"""What the app remembers across all profiles."""
+
+from typing import Literal
+
+from hermes_tui.api.archive import notes_file_for
+from hermes_tui.config.profiles import Profile
+from hermes_tui.notes.notes import Notes
+
+PreferenceName = Literal["theme", "order", "one_pane", "export_folder"]
+_QUERIES_KEPT = 200
+
+
+class Preferences:
+    def __init__(self, profile: Profile | None) -> None:
+        self._notes = Notes(notes_file_for(profile), "")
+
+    def get(self, name: PreferenceName) -> object:
+        return self._notes.get("preference", name)
+
+    def put(self, name: PreferenceName, value: object) -> None:
+        self._notes.put("preference", name, value)
+
+    def queries(self) -> list[str]:
+        """Past searches, newest first."""
+        return list(self._notes.get("preference", "queries") or [])
+
+    def add_query(self, query: str) -> None:
+        self._notes.put("preference", "queries", list(dict.fromkeys([query, *self.queries()]))[:_QUERIES_KEPT])
+
+    def close(self) -> None:
+        self._notes.file.close()

@@ -1,0 +1,208 @@
+"""Recall: the conversations closest to a description, or to another conversation."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.filters import filter_condition
+from hermes_tui.api.indexing import update_index
+from hermes_tui.api.results import ConversationKey, ListRequest, Results
+from hermes_tui.api.search import hits_in
+from hermes_tui.config.settings import EmbeddingSettings
+from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
+from hermes_tui.history.records import Conversation
+from hermes_tui.index.catalogue.conditions import Condition, among
+from hermes_tui.index.recall.by_words import WordRecall, open_word_recall, temporary_index
+from hermes_tui.index.recall.ranking import candidates_in, ranked
+from hermes_tui.index.recall.scoring import Candidate
+from hermes_tui.index.text.matching import messages_of
+from hermes_tui.index.text.text_index import TextIndex
+from hermes_tui.query.description import Description
+from hermes_tui.query.language import Query
+from hermes_tui.query.matches import Hit
+from hermes_tui.query.snippets import Snippet, make_passage, passage_at
+from hermes_tui.system.extras import require_extra
+from hermes_tui.text.i18n import _, ngettext, sentences
+
+if TYPE_CHECKING:
+    from hermes_tui.api.meaning import Meaning
+
+CLOSEST = 10
+_EMBEDDING_SECONDS = 3
+_MESSAGES_FOR_SUBJECT = 120
+_CHARACTERS_FOR_SUBJECT = 600
+
+
+class RecallRequest(NamedTuple):
+    description: Description
+    limit: int | None = CLOSEST
+    source: str = ""
+    without: Collection[ConversationKey] = ()
+    """Those that are on show already."""
+    embeddings: EmbeddingSettings = EmbeddingSettings()
+    patient: bool = False
+    """Whether to build an index for this one answer, where none can be kept."""
+
+
+class Recalled(Results):
+    """Each row's snippet is its passage."""
+
+    def __init__(self, description: Description) -> None:
+        super().__init__(ListRequest(description.filters))
+        self.candidates: dict[ConversationKey, Candidate] = {}
+        self.notices: list[str] = []
+        """Why recall by meaning played no part, or only some."""
+
+    def query_for(self, key: ConversationKey) -> Query:
+        """An exact query for the words that it was found by, to mark them in the transcript."""
+        terms = self.candidates[key].terms
+        longer = tuple(term for term in terms if len(term.text) > 1) or terms
+        return self.request.query._replace(required=(longer,) if longer else ())
+
+    def hits(self) -> dict[ConversationKey, list[Hit]]:
+        """Each conversation's passage, and its other messages that hold one of those words."""
+        return {key: [*self.matches[key].hits, *hits_in([key], self.query_for(key))[key]] for key in self.keys}
+
+    def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:
+        """Made from the database, never from the index. If the text is not there, the index reads it again."""
+        key = ConversationKey(archive, conversation.id)
+        candidate = self.candidates[key]
+        hits, terms = candidate.hits, candidate.terms
+        for hit, message, text in messages_of(archive.union, hits):
+            if found := make_passage(hit.message_id, text, terms, message):
+                return found
+            if text and candidate.start is not None:
+                return passage_at(hit.message_id, text, candidate.start, message)
+        if not hits:
+            return make_passage(None, conversation.title or "", terms) or Snippet(
+                None, archive.preview(conversation), []
+            )
+        archive.cache.mark_stale([conversation.id])
+        return None
+
+
+def _index_of(archive: Archive) -> AbstractContextManager[TextIndex]:
+    index = archive.cache.index
+    return nullcontext(index) if index else temporary_index(archive.union, archive.cache.catalogue)
+
+
+def _closest(
+    archives: Sequence[Archive],
+    request: RecallRequest,
+    find: Callable[[Archive, WordRecall, Condition], list[Candidate]],
+    checkpoint: Checkpoint,
+) -> Recalled:
+    started, results = time.perf_counter(), Recalled(request.description)
+
+    def add(archive: Archive) -> None:
+        # `role:` and `tool:` choose messages where there are words to find.
+        query = request.description.filters._replace(required=((),) if not request.description.only_a_time else ())
+        where = filter_condition(archive, query, checkpoint)
+        if request.source:
+            where &= Condition("surface = ?", (request.source,))
+        with _index_of(archive) as index, open_word_recall(index, checkpoint) as words:
+            candidates = find(archive, words, where)
+        by_id = {each.conversation: each for each in candidates}
+        for match in ranked(archive.union, archive.cache.catalogue, candidates, request.description.periods):
+            if (key := ConversationKey(archive, match.id)) not in request.without:
+                results.matches[key], results.candidates[key] = match, by_id[match.id]
+
+    for archive in archives:
+        if archive.cache.index or request.patient:
+            archive.cache.run(partial(add, archive))
+    best_first = sorted(results.matches, key=lambda key: results.matches[key].rank, reverse=True)
+    results.keys = best_first[: request.limit]
+    results.keys = [row.key for row in results.load(checkpoint=checkpoint) if row.snippet]
+    results.found, results.seconds = len(results.keys), time.perf_counter() - started
+    return results
+
+
+def meaning_of(archive: Archive, settings: EmbeddingSettings) -> "Meaning":
+    require_extra("embeddings")
+    from hermes_tui.api.meaning import Meaning
+
+    return Meaning(archive, settings)
+
+
+def _by_words_alone(error: UserError) -> str:
+    return sentences(_("Recall is by words alone."), error)
+
+
+def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Checkpoint = never_superseded) -> Recalled:
+    """From the index and the vectors as they are, with the rows loaded."""
+    description, notices = request.description, []
+    most = request.limit and request.limit + len(request.without)
+
+    def find(archive: Archive, words: WordRecall, where: Condition) -> list[Candidate]:
+        found = words.candidates(archive.cache.catalogue, description, where, most)
+        if request.embeddings.is_on and description.clues and not description.only_a_time:
+            checkpoint()
+            try:
+                found = meaning_of(archive, request.embeddings).fused(found, description, where, most)
+            except UserError as error:
+                notices.append(_by_words_alone(error))
+        return found + candidates_in(archive.cache.catalogue, description, where, found)
+
+    results = _closest(archives, request, find, checkpoint)
+    results.notices = list(dict.fromkeys(notices))
+    return results
+
+
+def recall_completely(
+    archives: Sequence[Archive], request: RecallRequest, progress: ReportProgress = unreported
+) -> Recalled:
+    """With the index brought up to date first, and again if it turns out to be stale. The vectors get a moment."""
+    notices, request = [], request._replace(patient=True)
+    for archive in archives:
+        update_index(archive, progress)
+    try:
+        meanings = [meaning_of(archive, request.embeddings) for archive in archives if request.embeddings.is_on]
+        if left := sum(meaning.update(seconds=_EMBEDDING_SECONDS) for meaning in meanings):
+            lacking = ngettext("{n} conversation has no vectors yet.", "{n} conversations have no vectors yet.", left)
+            notices.append(sentences(lacking, _("“hermes-tui index” makes them.")))
+    except UserError as error:
+        notices.append(_by_words_alone(error))
+        request = request._replace(embeddings=EmbeddingSettings())
+    results = recall(archives, request)
+    if len(results.keys) < len(results.rows):
+        for archive in archives:
+            update_index(archive, progress)
+        results = recall(archives, request)
+    results.notices += notices
+    return results
+
+
+def _subject_of(archive: Archive, conversation: Conversation) -> Iterable[str]:
+    """Its title, and the start of what was said in messages from all over it."""
+    transcript = archive.transcript(conversation.chain)
+    spoken = [entry for entry in transcript.entries if entry.role in ("user", "assistant")]
+    sample = spoken[:: 1 + len(spoken) // _MESSAGES_FOR_SUBJECT]
+    said = (
+        message.text[:_CHARACTERS_FOR_SUBJECT]
+        for _entry, message in transcript.messages(sample)
+        if message.kind == "message"
+    )
+    return [*[conversation.title or ""] * 3, *said]
+
+
+def related(
+    key: ConversationKey,
+    limit: int | None = CLOSEST,
+    checkpoint: Checkpoint = never_superseded,
+    archives: Sequence[Archive] = (),
+) -> Recalled:
+    """The other conversations on the same subject, from the index as it is. `archives` widens the search."""
+    family = key.archive.family(key.id)
+    subject = _subject_of(key.archive, family.conversation)
+
+    def find(archive: Archive, words: WordRecall, where: Condition) -> list[Candidate]:
+        description = Description("", words.telling_clues(subject))
+        others = ~among([family.root_id] if archive is key.archive else [])
+        found = words.candidates(archive.cache.catalogue, description, others, limit)
+        # One word in common is chance, unless there is little else to go by.
+        return [each for each in found if each.clues >= min(2, len(description.clues) // 3)]
+
+    return _closest(archives or [key.archive], RecallRequest(Description(""), limit, patient=True), find, checkpoint)

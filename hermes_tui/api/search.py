@@ -1,0 +1,143 @@
+"""Search."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from operator import attrgetter
+
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.filters import filter_condition
+from hermes_tui.api.indexing import prepare_for
+from hermes_tui.api.results import ConversationKey, ListRequest, Results
+from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
+from hermes_tui.history.records import Conversation
+from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.index.text.lookup import Found, Lookup, open_lookup
+from hermes_tui.index.text.matching import messages_of
+from hermes_tui.query.language import Query
+from hermes_tui.query.matches import Hit
+from hermes_tui.query.snippets import Snippet, make_snippet
+from hermes_tui.query.terms import Term
+
+
+class Searcher:
+    """The steps of a search in one archive."""
+
+    def __init__(self, archive: Archive, checkpoint: Checkpoint = never_superseded) -> None:
+        self._archive = archive
+        self._checkpoint = checkpoint
+
+    def _open(self, *, patient: bool = True) -> AbstractContextManager[Lookup]:
+        archive = self._archive
+        return open_lookup(
+            archive.union, archive.cache.catalogue, archive.cache.index, self._checkpoint, patient=patient
+        )
+
+    def find(self, query: Query, early_page: Callable[[Found], None] | None = None, limit: int | None = None) -> Found:
+        """With `early_page` the search is for a person who is waiting: it reports early and skips a large backlog."""
+
+        def run() -> Found:
+            where = filter_condition(self._archive, query, self._checkpoint)
+            with self._open(patient=not early_page) as search:
+                for found in search.run(
+                    query, where, early_pages=bool(early_page), patient=not early_page, limit=limit
+                ):
+                    if early_page and not found.final:
+                        early_page(found)
+            return found
+
+        return self._archive.cache.run(run)
+
+    def hits(self, query: Query, conversation_ids: Sequence[str]) -> list[Hit]:
+        def run() -> list[Hit]:
+            with self._open() as search:
+                return search.every_hit(query, conversation_ids)
+
+        return self._archive.cache.run(run) if query.required else []
+
+    def occurs(self, term: Term) -> bool:
+        def run() -> bool:
+            with self._open(patient=False) as search:
+                pages = search.run(Query(required=((term,),)), Condition(), early_pages=True, patient=False)
+                return any(page.matches for page in pages)
+
+        return self._archive.cache.run(run)
+
+
+class _SearchResults(Results):
+    def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:
+        """Made from the database, never from the index. If the text is not there, the index reads it again."""
+        query = self.request.query
+        for hit in self.matches[ConversationKey(archive, conversation.id)].hits:
+            for _hit, message, text in messages_of(archive.union, [hit]):
+                if found := make_snippet(hit.message_id, text, query.terms, message=message):
+                    return found
+        if not query.required:
+            return Snippet(None, archive.preview(conversation), [])
+        sessions = archive.union.sessions.by_id(conversation.chain + conversation.subagents)
+        for title in filter(None, (conversation.title, *(session.title for session in sessions))):
+            if found := make_snippet(None, title, query.terms):
+                return found
+        archive.cache.mark_stale([conversation.id])
+        return None
+
+
+def search(
+    archives: Sequence[Archive],
+    request: ListRequest,
+    checkpoint: Checkpoint = never_superseded,
+    early_page: Callable[[Results], None] | None = None,
+) -> Results:
+    """From the index as it is. With `early_page`, it reports early and skips a large backlog, for someone typing."""
+    started = time.perf_counter()
+
+    def merged(earlier: Results, archive: Archive, found: Found) -> Results:
+        matches = earlier.matches | {ConversationKey(archive, match.id): match for match in found.matches}
+        if request.newest_first or earlier.matches:
+            order = attrgetter("last_active") if request.newest_first else attrgetter("rank", "last_active")
+            matches = dict(sorted(matches.items(), key=lambda each: order(each[1]), reverse=True))
+        results = _SearchResults(request, final=found.final)
+        results.matches, results.partial = matches, earlier.partial or found.partial
+        results.found = earlier.found + len(found.matches) + found.left_off
+        results.counts.update(match.surface for match in matches.values())
+        results.keys = [key for key, match in matches.items() if request.source in ("", match.surface)][: request.limit]
+        results.seconds = time.perf_counter() - started
+        return results
+
+    def report(earlier: Results, archive: Archive, found: Found) -> None:
+        if early_page and (page := merged(earlier, archive, found)).keys:
+            early_page(page)
+
+    results, limit = Results(request), None if request.newest_first or request.source else request.limit
+    for archive in archives:
+        early = partial(report, results, archive) if early_page else None
+        results = merged(results, archive, Searcher(archive, checkpoint).find(request.query, early, limit))
+    results.total = sum(archive.size() for archive in archives)
+    return results
+
+
+def search_completely(
+    archives: Sequence[Archive], request: ListRequest, progress: ReportProgress = unreported
+) -> Results:
+    """With the index brought up to date first, the rows loaded, and none whose text has changed under the index."""
+    for _attempt in range(2):
+        for archive in archives:
+            prepare_for(archive, request.query, progress)
+        results = search(archives, request)
+        if not (stale := {row.key for row in results.load() if not row.snippet}):
+            break
+    results.keys = [key for key in results.keys if key not in stale]
+    results.found -= len(stale)
+    return results
+
+
+def hits_in(
+    keys: Sequence[ConversationKey], query: Query, checkpoint: Checkpoint = never_superseded
+) -> dict[ConversationKey, list[Hit]]:
+    """Each message of these conversations that holds a term, by id."""
+    found: dict[ConversationKey, list[Hit]] = {key: [] for key in keys}
+    for archive in {key.archive for key in keys}:
+        for hit in Searcher(archive, checkpoint).hits(query, [key.id for key in keys if key.archive is archive]):
+            found[ConversationKey(archive, hit.conversation)].append(hit)
+    return found
