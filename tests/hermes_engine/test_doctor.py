@@ -58,3 +58,14 @@ def test_a_file_that_is_no_database_is_a_failure(tmp_path):
     done = cli("doctor", "--db", tmp_path / "notes.txt")
     assert done.status == 1
     assert "notes.txt" in done.out
+
+
+def test_json_says_where_a_request_would_go_and_never_the_key(history):
+    (history.home / "config.yaml").write_text("model: {default: m, provider: deepseek}")
+    assert "DEEPSEEK_API_KEY" in cli("doctor", "--json").json["provider"]["problem"]
+    (history.home / ".env").write_text(f"DEEPSEEK_API_KEY={KEY}\n")
+    done = cli("doctor", "--json")
+    found = {"base_url": "https://api.deepseek.com/v1", "protocol": "chat", "key_from": "DEEPSEEK_API_KEY"}
+    assert done.json["provider"] == {**found, "problem": None}
+    assert "SQLite" in {finding["section"] for finding in done.json["findings"]}
+    assert KEY not in done.out

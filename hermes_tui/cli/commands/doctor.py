@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui import __version__
-from hermes_tui.agent.endpoints import provider_for
+from hermes_tui.agent.endpoints import config_folder, provider_for
 from hermes_tui.agent.engines import choose_engine
 from hermes_tui.agent.hermes.locate import gateway_command
 from hermes_tui.api.archive import Archive
@@ -26,8 +26,9 @@ from hermes_tui.api.health import (
 from hermes_tui.api.keeping import keep_status
 from hermes_tui.cli.importable import importable_lines
 from hermes_tui.cli.opening import chosen_profile, profile_to_fill
-from hermes_tui.cli.output import BOLD, styled
+from hermes_tui.cli.output import BOLD, print_json, styled
 from hermes_tui.config.profiles import NoProfile, all_profiles
+from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.clipboard import has_system_clipboard, is_remote
@@ -39,12 +40,17 @@ from hermes_tui.text.safe import one_line
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    """It takes none."""
+    command.add_argument("--json", action="store_true", help=_("print JSON"))
 
 
 class _Finding(NamedTuple):
     text: str
     remedy: str = ""
+
+
+class _Section(NamedTuple):
+    title: str
+    findings: list[_Finding]
 
 
 def _settings() -> Iterator[_Finding]:
@@ -127,11 +133,11 @@ def _keeping(archive: Archive) -> Iterator[_Finding]:
         yield _Finding(text, "hermes-tui list is:expiring" if status.on else "hermes-tui keep")
 
 
-def _report_importable(options: Namespace) -> None:
+def _importable(options: Namespace) -> Iterator[_Section]:
     with tolerating(UserError):  # A profile that does not exist has been reported.
         lines, command = importable_lines(profile_to_fill(options))
         if lines:
-            _report(_("Old history"), [*map(_Finding, lines[:-1]), _Finding(lines[-1], command)])
+            yield _section(_("Old history"), [*map(_Finding, lines[:-1]), _Finding(lines[-1], command)])
 
 
 def _index(archive: Archive) -> Iterator[_Finding]:
@@ -151,6 +157,18 @@ def _provider(archive: Archive, settings: Settings) -> Iterator[_Finding]:
     yield _Finding(_("Key: {origin}").format(origin=provider.key.origin or _("none")))
 
 
+def _provider_json(options: Namespace, settings: Settings, archive: Archive | UserError) -> dict[str, str | None]:
+    try:
+        if isinstance(archive, Archive):
+            found = provider_for(archive, settings)
+        else:  # A profile with no history yet may have a provider.
+            found = ProfileConfig(config_folder(profile_to_fill(options))).provider(settings.provider)
+    except UserError as error:
+        return {"base_url": None, "protocol": None, "key_from": None, "problem": str(error)}
+    key_from = found.key.origin or None
+    return {"base_url": found.shown_url, "protocol": found.protocol, "key_from": key_from, "problem": None}
+
+
 def _hermes(archive: Archive | None, settings: Settings) -> Iterator[_Finding]:
     if archive:
         engine, why = choose_engine(archive, settings)
@@ -168,41 +186,63 @@ def _clipboard() -> Iterator[_Finding]:
         yield _Finding("OSC 52", remedy if is_remote() else sentences(remedy, _("Or install wl-clipboard or xclip.")))
 
 
-def _report(title: str, findings: Iterable[_Finding], remedy: str = "") -> None:
+def _section(title: str, findings: Iterable[_Finding], remedy: str = "") -> _Section:
     """`remedy` goes with an error that ends the findings."""
-    print(styled(title, BOLD))
     found: list[_Finding] = []
     try:
         found.extend(findings)
     except UserError as error:
         found.append(_Finding(str(error), remedy))
-    for finding in found:
-        print(f"  {'!' if finding.remedy else ' '} {one_line(finding.text, 1000)}")
-        if finding.remedy:
-            print(f"    → {one_line(finding.remedy, 100_000)}")
+    return _Section(title, found)
+
+
+def _sections(options: Namespace, settings: Settings, archive: Archive | UserError) -> Iterator[_Section]:
+    yield _section(_("Settings"), _settings(), _("Correct or remove that line."))
+    yield _section(_("Profiles"), _profiles())
+    yield _section("SQLite", _sqlite())
+    yield _section(_("Clipboard"), _clipboard())
+    without_hermes = _("The built-in engine can continue without Hermes.")
+    if isinstance(archive, UserError):
+        remedy = _("Choose another with --profile or --db, or try --demo.")
+        yield _section(_("Database"), [_Finding(str(archive), remedy)])
+        yield from _importable(options)
+        yield _section("Hermes", _hermes(None, settings), without_hermes)
+        return
+    yield _section(_("Database"), _database(archive), _("Repair it with Hermes, or restore a backup."))
+    yield _section(_("Keeping"), _keeping(archive), _("Or put back a backup of its folder."))
+    yield from _importable(options)
+    yield _section(_("Index"), _index(archive), _("Run “hermes-tui index --rebuild”."))
+    remedy = _("Browsing works without one; the writer can set one up.")
+    yield _section(_("Provider"), _provider(archive, settings), remedy)
+    yield _section("Hermes", _hermes(archive, settings), without_hermes)
+
+
+def _report(options: Namespace, settings: Settings, archive: Archive | UserError) -> None:
+    sections = _sections(options, settings, archive)
+    if options.json:
+        findings = [
+            {"section": title, "text": finding.text, "remedy": finding.remedy or None}
+            for title, found in sections
+            for finding in found
+        ]
+        provider = _provider_json(options, settings, archive)
+        print_json({"version": __version__, "provider": provider, "findings": findings})
+        return
+    print(f"hermes-tui {__version__}")
+    for title, found in sections:
+        print(styled(title, BOLD))
+        for finding in found:
+            print(f"  {'!' if finding.remedy else ' '} {one_line(finding.text, 1000)}")
+            if finding.remedy:
+                print(f"    → {one_line(finding.remedy, 100_000)}")
 
 
 def run(options: Namespace, settings: Settings) -> int:
-    print(f"hermes-tui {__version__}")
-    _report(_("Settings"), _settings(), _("Correct or remove that line."))
-    _report(_("Profiles"), _profiles())
-    _report("SQLite", _sqlite())
-    _report(_("Clipboard"), _clipboard())
-    without_hermes = _("The built-in engine can continue without Hermes.")
     try:
         archive = Archive(chosen_profile(options), read_only=True)
     except UserError as error:
-        _report(_("Database"), [_Finding(str(error), _("Choose another with --profile or --db, or try --demo."))])
-        _report_importable(options)
-        _report("Hermes", _hermes(None, settings), without_hermes)
+        _report(options, settings, error)
         return 0 if isinstance(error, NoProfile) else 1
     with closing(archive):
-        _report(_("Database"), _database(archive), _("Repair it with Hermes, or restore a backup."))
-        _report(_("Keeping"), _keeping(archive), _("Or put back a backup of its folder."))
-        _report_importable(options)
-        _report(_("Index"), _index(archive), _("Run “hermes-tui index --rebuild”."))
-        _report(
-            _("Provider"), _provider(archive, settings), _("Browsing works without one; the writer can set one up.")
-        )
-        _report("Hermes", _hermes(archive, settings), without_hermes)
+        _report(options, settings, archive)
     return 0
