@@ -15,6 +15,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.history.decode import is_hidden, summary_parts
 from hermes_tui.history.lineage import Lineage
 from hermes_tui.history.records import Conversation, Message, Session
+from hermes_tui.history.small_talk import first_telling
 from hermes_tui.history.transcript import Entry, Transcript, decode_piece
 from hermes_tui.index import cache_file
 from hermes_tui.index.cache import Cache
@@ -182,13 +183,10 @@ class Archive:
         return one_line(self.first_prompt(conversation), PREVIEW_LENGTH)
 
     def first_prompt(self, conversation: Conversation) -> str:
-        """The first thing that the user really typed."""
-        for part in conversation.chain:
-            for row in self.union.messages.opening_prompts(part):
-                message = decode_piece(row, "carried" if summary_parts(row) else "whole")
-                if message.is_prompt and message.text and not is_hidden(row):
-                    return message.words
-        return ""
+        """The first thing that the user really typed, passing over greetings."""
+        rows = (row for part in conversation.chain for row in self.union.messages.opening_prompts(part))
+        shown = (decode_piece(row, "carried" if summary_parts(row) else "whole") for row in rows if not is_hidden(row))
+        return first_telling(message.words for message in shown if message.is_prompt and message.text)
 
     def heading(self, conversation: Conversation) -> str:
         return one_line(conversation.title or "") or self.preview(conversation) or _("(empty)")
