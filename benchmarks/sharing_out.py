@@ -36,8 +36,7 @@ def reports(home: Path, copy: Path, *, with_log: bool) -> tuple[Report, Report]:
         shutil.copytree(home / "logs", copy / "logs")
     with closing(Archive(Profile("", copy / "state.db", "file"), read_only=True)) as archive:
         archive.refresh()
-        stats = Stats(archive, Query())
-        return stats.by_call("day"), stats.report("day")
+        return Stats(archive, Query()).report("day"), Stats(archive, Query(), by_start=True).report("day")
 
 
 def by_day(report: Report) -> Figures:

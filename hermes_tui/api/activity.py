@@ -1,6 +1,7 @@
 """What the agent did: in one conversation, in those that a query matches, or in all."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial, reduce
 from itertools import groupby
@@ -9,13 +10,17 @@ from typing import NamedTuple, TypeVar
 
 from hermes_tui.api.activity_sources import ActivitySources, open_activity
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.filters import tool_calls_by_conversation
 from hermes_tui.api.indexing import update_index
 from hermes_tui.api.listing import matching
+from hermes_tui.api.narrowing import Narrowing, narrowing_of
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
 from hermes_tui.history.activity import ActivityEntry, ActivityKind, Step, entries_of, steps_of
 from hermes_tui.history.changes import FileChange, changes_of
+from hermes_tui.history.periods import Span
 from hermes_tui.history.records import Row
+from hermes_tui.history.repeated_calls import CallMark, repeated_calls
 from hermes_tui.history.transcript import RowPart, decode_piece
 from hermes_tui.history.turns import ToolUse
 from hermes_tui.history.unfinished import LooseEnds
@@ -25,7 +30,7 @@ from hermes_tui.index.activity.table import FileActivity as FileActivity
 from hermes_tui.index.activity.table import IndexedCall
 from hermes_tui.index.catalogue.conditions import Condition, among
 from hermes_tui.index.text.documents import PIECES
-from hermes_tui.query.language import Filter, Query
+from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.text.fold import fold
 
@@ -35,14 +40,18 @@ T = TypeVar("T")
 class ActivityRequest(NamedTuple):
     query: Query = Query()
     conversation: str | None = None
-    only_matching: bool = False
+    only_matching: bool = True
     """Whether the query's dates, `touched:` and `ran:` choose calls too, as well as conversations."""
     failed: bool = False
     kinds: tuple[ActivityKind, ...] = ()
     path: str | None = None
     """Only this file, by its `FileActivity.path`."""
-    during: tuple[float, float] | None = None
+    during: Span = Span()
     limit: int | None = None
+
+    @property
+    def narrowing(self) -> Narrowing:
+        return narrowing_of(self.query, whole=not self.only_matching)
 
 
 def _piece(place: IndexedCall) -> RowPart:
@@ -100,43 +109,67 @@ class FoundActivity(NamedTuple):
     """Whether conversations that the index still lacks were left out."""
 
 
-def narrowing_filters(query: Query) -> list[Filter]:
-    """Those that say something of a single call."""
-    return [each for each in query.filtered_by("touched", "ran", "on", "after", "before") if not each.negated]
-
-
 def _calls_wanted(request: ActivityRequest) -> Condition:
-    where, subjects = Condition(), []
-    for each in narrowing_filters(request.query) if request.only_matching else ():
-        if each.key in ("touched", "ran"):
-            subjects.append(table.subject_filter(each))
-        else:
-            span = {"on": (each.low, each.high), "after": (each.low, math.inf), "before": (-math.inf, each.low)}
-            where &= table.between(*span[each.key])
-    where &= reduce(or_, subjects) if subjects else Condition()
-    where &= table.between(*request.during) if request.during else Condition()
+    _conversations, span, subjects = request.narrowing
+    span &= request.during
+    where = reduce(or_, map(table.subject_filter, subjects)) if subjects else Condition()
+    where &= Condition() if span == Span() else table.between(*span)
     where &= table.FAILED if request.failed else Condition()
     where &= table.of_kinds(*request.kinds) if request.kinds else Condition()
     return where if request.path is None else where & table.at_path(request.path)
 
 
+def _related(archive: Archive, chosen: Collection[str] | None) -> list[list[tuple[float, str]]]:
+    """The chosen conversations that share an origin through forks, oldest first, each with its start."""
+    origins, families = archive.cache.catalogue.forks(), defaultdict(list)
+    members = {*origins, *origins.values()}
+    members = members if chosen is None else members.intersection(chosen)
+    for key, started in archive.cache.catalogue.select("id, started_at", among(members)):
+        line = [key]
+        while line[-1] in origins and origins[line[-1]] not in line:
+            line.append(origins[line[-1]])
+        families[line[-1]].append((len(line), started or 0, key))
+    return [[each[1:] for each in sorted(family)] for family in families.values() if len(family) > 1]
+
+
+def _repeated(related: Sequence[Sequence[tuple[float, str]]], sources: ActivitySources) -> Condition:
+    """The calls that a fork repeats from a conversation beside it."""
+    marks: dict[str, list[CallMark]] = defaultdict(list)
+    where = table.in_chains([key for family in related for _started, key in family])
+    for place in (place for each in sources.tables for place in reversed(each.newest(where, None))):
+        marks[place.root].append(CallMark(place.message_id, place.time, (place.call_id, place.call), place.subject))
+    families = ([(started, marks[key]) for started, key in family] for family in related)
+    return table.in_messages({row_id for family in families for row_id in repeated_calls(family)})
+
+
+def _chosen(archive: Archive, request: ActivityRequest, checkpoint: Checkpoint) -> list[str] | None:
+    """None for all conversations."""
+    query, named = request.narrowing.conversations, None if request.conversation is None else [request.conversation]
+    if query.is_empty:
+        return named
+    where = matching(archive, query, checkpoint) & (among(named) if named else Condition())
+    return [key for (key,) in archive.cache.catalogue.select("id", where)]
+
+
 def _ask(
     archive: Archive,
     request: ActivityRequest,
-    question: Callable[[ActivitySources], T],
+    question: Callable[[ActivitySources, Callable[[], Condition]], T],
     checkpoint: Checkpoint,
     *,
     patient: bool,
 ) -> T:
+    """The question gets the tables, and a way to the condition for the request's calls, each of them once."""
+
     def run() -> T:
-        conversations: Collection[str] | None = None if request.conversation is None else [request.conversation]
-        if not request.query.is_empty:
-            where = matching(archive, request.query, checkpoint)
-            where &= Condition() if conversations is None else among(conversations)
-            conversations = [key for (key,) in archive.cache.catalogue.select("id", where)]
-        waits = patient or request.conversation is not None
-        with open_activity(archive.union, archive.cache, conversations, checkpoint, patient=waits) as sources:
-            return question(sources)
+        chosen, waits = _chosen(archive, request, checkpoint), patient or request.conversation is not None
+        with open_activity(archive.union, archive.cache, chosen, checkpoint, patient=waits) as sources:
+
+            def wanted() -> Condition:
+                related = _related(archive, chosen) if request.conversation is None else []
+                return _calls_wanted(request) & (~_repeated(related, sources) if related else Condition())
+
+            return question(sources, wanted)
 
     return archive.cache.run(run)
 
@@ -148,15 +181,21 @@ def find_activity(
     *,
     patient: bool = True,
 ) -> FoundActivity:
-    where = _calls_wanted(request)
+    """A call that lies in several of the profiles is given once."""
 
-    def newest(sources: ActivitySources) -> tuple[list[IndexedCall], bool]:
+    def newest(sources: ActivitySources, wanted: Callable[[], Condition]) -> tuple[list[IndexedCall], bool]:
+        where = wanted()
         return [place for each in sources.tables for place in each.newest(where, request.limit)], sources.partial
 
     calls, is_partial = [], False
+    first_in: dict[IndexedCall, Archive] = {}
     for archive in archives:
         places, lacks_some = _ask(archive, request, newest, checkpoint, patient=patient)
-        calls += [FoundCall(archive, place) for place in places]
+        # Hermes numbers the rows anew when it moves a chat.
+        own = (
+            each for each in places if first_in.setdefault(each._replace(message_id=0, result_id=0), archive) is archive
+        )
+        calls += [FoundCall(archive, place) for place in own]
         is_partial |= lacks_some
     calls.sort(key=lambda call: math.inf if call.place.time is None else -call.place.time)
     return FoundActivity(calls[: request.limit], is_partial)
@@ -220,6 +259,27 @@ def activity_completely(
     return items
 
 
+def _by_name(calls: Iterable[FoundCall]) -> dict[str, Counter[str]]:
+    names: dict[str, Counter[str]] = defaultdict(Counter)
+    for each in load_activity(calls):
+        if each.entry.tool and not each.position:
+            names[each.found.place.conversation][fold(each.entry.tool)] += 1
+    return names
+
+
+def tool_counts(archive: Archive, request: ActivityRequest) -> dict[str, Counter[str]]:
+    """How often each conversation called each tool, among the calls that `find_activity` gives."""
+    if request.narrowing.narrows:
+        return _by_name(find_activity([archive], request).calls)
+    counts, repeated = tool_calls_by_conversation(archive), []
+    if related := _related(archive, _chosen(archive, request, never_superseded)):
+        keys = [key for family in related for _started, key in family]
+        with open_activity(archive.union, archive.cache, keys, never_superseded, patient=True) as sources:
+            where = _repeated(related, sources)
+            repeated = [FoundCall(archive, place) for each in sources.tables for place in each.newest(where, None)]
+    return counts | {key: counts.get(key, Counter()) - names for key, names in _by_name(repeated).items()}
+
+
 def _merged(one: FileActivity, other: FileActivity) -> FileActivity:
     return FileActivity(
         one.path,
@@ -236,9 +296,10 @@ def files_touched(
 ) -> tuple[list[FileActivity], bool]:
     """The changed files, then those only read, each with the latest first; and whether the answer is partial."""
 
-    def files(sources: ActivitySources) -> tuple[list[FileActivity], bool]:
+    def files(sources: ActivitySources, wanted: Callable[[], Condition]) -> tuple[list[FileActivity], bool]:
         found: dict[str, FileActivity] = {}
-        for file in (file for each in sources.tables for file in each.files(_calls_wanted(request))):
+        where = wanted()
+        for file in (file for each in sources.tables for file in each.files(where)):
             found[file.path] = _merged(found[file.path], file) if file.path in found else file
         return sorted(found.values(), key=lambda file: (not file.changes, -(file.time or 0))), sources.partial
 
@@ -248,14 +309,14 @@ def files_touched(
 def loose_ends(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> dict[str, LooseEnds]:
     """Of the unfinished conversations among those that match."""
 
-    def unfinished(sources: ActivitySources) -> dict[str, LooseEnds]:
+    def unfinished(sources: ActivitySources, _wanted: object) -> dict[str, LooseEnds]:
         return {key: ends for each in sources.tables for key, ends in each.loose_ends().items()}
 
-    return _ask(archive, ActivityRequest(query), unfinished, checkpoint, patient=True)
+    return _ask(archive, ActivityRequest(query, only_matching=False), unfinished, checkpoint, patient=True)
 
 
 def totals(archive: Archive, conversation_id: str, checkpoint: Checkpoint = never_superseded) -> ActivityTotals:
-    def add_up(sources: ActivitySources) -> ActivityTotals:
+    def add_up(sources: ActivitySources, _wanted: object) -> ActivityTotals:
         changed = {path for each in sources.tables for path in each.changed_files()}
         counts = zip((0, 0, 0), *(each.counts(Condition()) for each in sources.tables), strict=True)
         return ActivityTotals(len(changed), *map(sum, counts))

@@ -159,6 +159,7 @@ def details_json(group: Group) -> Json:
         "our_estimate_usd": group.our_estimate,
         "apportioned": group.apportioned,
         **({"profile": group.profile} if group.profile else {}),
+        **({"name": group.name} if group.name else {}),
     }
 
 

@@ -14,6 +14,7 @@ from hermes_tui.api.activity import (
 )
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import matching
+from hermes_tui.api.narrowing import narrowing_of
 from hermes_tui.api.stats import Stats
 from hermes_tui.errors import Checkpoint, UserError, never_superseded
 from hermes_tui.history.records import Conversation
@@ -89,7 +90,7 @@ class Review(NamedTuple):
     unfinished: dict[str, LooseEnds]
     spent: Group
     dearest: list[Group]
-    """Conversations, by what they cost within the period."""
+    """Conversations and cron jobs, by what they cost within the period."""
 
 
 def period_in(query: Query) -> tuple[ReviewPeriod | None, Query]:
@@ -115,9 +116,10 @@ def review_of(
         )
 
     conversations = {each.id: each for each in archive.conversations(active_in(period, query))}
-    stats, span = Stats(archive, query), period.as_filter()
-    by_day = {group.key: group for group in stats.between(span.low, span.high, grouping="day").groups}
-    by_conversation = stats.between(span.low, span.high, grouping="session")
+    during = _during(query, period)
+    stats = Stats(archive, during)
+    spent, dearest = stats.report("day"), stats.dearest(_DEAREST)
+    by_day = {group.key: group for group in spent.groups}
     days = []
     for day in (period.first + timedelta(days=n) for n in range(period.days)):
         active = [
@@ -126,14 +128,16 @@ def review_of(
         chats = [each for each in active if not each.automated]
         if active or str(day) in by_day:
             days.append(ReviewDay(day, chats, len(active) - len(chats), by_day.get(str(day))))
-    request = ActivityRequest(_during(query, period), during=(span.low, span.high))
+    undated, span, _subjects = narrowing_of(during)
+    request = ActivityRequest(undated, only_matching=False, during=span)
     files, _partial = files_touched(archive, request, checkpoint)
     failed = find_activity([archive], request._replace(failed=True, limit=MOST_FAILURES + 1), checkpoint).calls
     failures = [ActivityItem(call.found, call.entry) for call in load_activity(failed[:MOST_FAILURES])]
-    ends = loose_ends(archive, request.query, checkpoint)
-    dearest = sorted(by_conversation.groups, key=lambda group: -(group.usage.cost or 0))[:_DEAREST]
-    conversations |= {each.id: each for each in archive.conversations([group.key for group in dearest])}
-    named = {*ends, *(item.found.place.conversation for item in failures), *(group.key for group in dearest)}
+    ends = loose_ends(archive, during, checkpoint)
+    failed_in = {item.found.place.conversation for item in failures}
+    others = [*sorted(failed_in), *(group.last_conversation for group in dearest)]
+    conversations |= {each.id: each for each in archive.conversations(others)}
+    named = {*ends, *failed_in, *(group.key for group in dearest)}
     return Review(
         period,
         days,
@@ -143,6 +147,6 @@ def review_of(
         failures,
         len(failed) > MOST_FAILURES,
         {key: ends[key] for key in conversations if key in ends},
-        by_conversation.total,
-        [group for group in dearest if group.usage.cost],
+        spent.total,
+        dearest,
     )

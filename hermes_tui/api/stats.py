@@ -1,4 +1,4 @@
-"""Totals and their groupings. Every stored row counts once: at its session's start, or by the time of each call."""
+"""Totals and their groupings. `Stats.report` gives the figures of the command line, the app, the review and MCP."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.filters import tool_calls_by_conversation
 from hermes_tui.api.listing import matching
+from hermes_tui.api.narrowing import narrowing_of
 from hermes_tui.config.settings import Price
-from hermes_tui.history.periods import Days, days_of, period_of
+from hermes_tui.history.periods import Days, Span, days_of
 from hermes_tui.history.usage import (
     PERIODS,
     UNKNOWN_KEY,
@@ -19,21 +19,25 @@ from hermes_tui.history.usage import (
     Report,
     Usage,
     all_caveats,
-    day_of,
     dearest_first,
     total,
 )
-from hermes_tui.index.catalogue.conditions import Condition, among
+from hermes_tui.index.catalogue.conditions import Condition, among, of_jobs
 from hermes_tui.index.catalogue.spending import Spending, Sum, Unpriced, open_spending
 from hermes_tui.query.language import Query, filter_text
 from hermes_tui.text.i18n import _
 
+# What deals in single calls or in tools is imported where it is needed: plain stats do without it.
 if TYPE_CHECKING:
+    from hermes_tui.api.activity import ActivityRequest
+    from hermes_tui.api.calls import CallChoice, CallSums, CountedCall
+    from hermes_tui.api.copied_sessions import CopiedSession
     from hermes_tui.history.turn_costs import TurnCost
     from hermes_tui.index.calls.sums import CallSpending
 
 T = TypeVar("T")
 Prices = Mapping[str, Price]
+_BEFORE_TIME_OF_RUN = " · "
 
 
 class Layer(NamedTuple):
@@ -44,121 +48,251 @@ class Layer(NamedTuple):
 
 
 class Stats:
-    """The usage of the conversations that a query matches, or of one of them."""
+    """The usage that a query asks about, in a profile or in one conversation.
 
-    def __init__(self, archive: Archive, query: Query, conversation: str | None = None) -> None:
-        self._archive = archive
-        self._where = matching(archive, query) & (among([conversation]) if conversation else Condition())
-        self._is_everything = query.is_empty and not conversation
+    Usage is at the time of each model call, or `by_start` at that of its session. The query's dates, `touched:` and
+    `ran:` narrow it, unless `whole` conversations are wanted. The index adds up most of it. The conversations of which
+    only a part counts, and not by whole days, are added up here call by call.
+    """
 
-    def count(self) -> int:
-        return self._archive.cache.run(lambda: self._archive.cache.catalogue.count(self._where))
+    def __init__(
+        self,
+        archive: Archive,
+        query: Query,
+        conversation: str | None = None,
+        *,
+        by_start: bool = False,
+        whole: bool = False,
+    ) -> None:
+        self.archive, self._query, self._conversation = archive, query, conversation
+        self._by_start, self._whole = by_start, whole
+        self._narrowing = narrowing_of(query, whole=whole)
+        self._where = matching(archive, self._narrowing.conversations)
+        if conversation:
+            self._where &= among([conversation])
+        self.copies: Mapping[str, CopiedSession] = {}
+        """The sessions that another profile counts. To be set before the first question."""
 
-    def report(self, grouping: Grouping, *, estimate_with: Prices | None = None, limit: int | None = None) -> Report:
-        """`estimate_with` asks for estimates, and holds the user's own prices. `limit` keeps the dearest groups."""
+    def report(
+        self,
+        grouping: Grouping,
+        *,
+        estimate_with: Prices | None = None,
+        limit: int | None = None,
+        days: Days | None = None,
+        counting: bool = True,
+    ) -> Report:
+        """Add the usage up, in all and by group.
 
-        def add_up() -> Report:
-            calls = tool_calls_by_conversation(self._archive) if grouping == "tool" else {}
-            with open_spending(self._archive.cache.catalogue, self._where) as spending:
-                summed_by = {"tool": "session", "profile": "source"}.get(grouping, grouping)
-                whole, groups = _report(spending, summed_by, estimate_with, limit)
-            if grouping == "profile":
-                return Report(whole, [whole._replace(key=self._archive.profile.name)] if groups else [])
-            return Report(whole, _by_tool(groups, calls) if grouping == "tool" else groups)
+        `estimate_with` asks for estimates, and holds the user's own prices. `limit` keeps the dearest groups.
+        `days` narrows it further. Without `counting` each group's conversations, the archive's size hardly matters.
+        """
+        summed_by = {"tool": "session", "profile": "source"}.get(grouping, grouping)
+        is_dated = bool(days) or self._narrowing.span != Span()
+        is_quicker = not counting and grouping in ("model", "source")
 
-        return self._archive.cache.run(add_up)
+        def read(spending: "Spending | CallSpending | CallSums") -> Report:
+            return _report(spending, summed_by, estimate_with, limit)
 
-    @cached_property
-    def _chosen(self) -> list[str] | None:
-        return None if self._is_everything else self._archive.cache.catalogue.ids(self._where)
+        if not self._by_start and grouping != "part" and (is_dated or is_quicker or grouping in PERIODS):
+            reports = [self._from_ledger(read, days, counting=counting or is_dated)]
+        else:
+            reports = [self._from_catalogue(read)]
+        if self._in_part:
+            reports.append(read(self._call_sums(days)))
+        whole, groups = _joined(reports, summed_by)
+        if not (is_dated or self._narrowing.subjects):  # Nothing had to be shared out but between periods.
+            whole = whole._replace(caveats=Caveats(), conversations=whole.conversations if counting else self._count())
+            groups = groups if grouping in PERIODS else [*map(_certain, groups)]
+        if grouping == "profile":
+            return Report(whole, [whole._replace(key=self.archive.profile.name)] if groups else [])
+        if grouping == "tool":
+            from hermes_tui.api.activity import tool_counts
 
-    def _from_ledger(
-        self, read: "Callable[[CallSpending], T]", days: Days | None = None, *, counting: bool = False
-    ) -> T:
-        from hermes_tui.index.calls.sums import CallSpending  # Plain stats do without it.
-
-        def run() -> T:
-            cache = self._archive.cache
-            cache.ledger.update(cache.catalogue, self._archive.notes)
-            chosen = self._chosen
-            with cache.ledger.file.transaction() as connection, cache.ledger.file.decoding():
-                return read(CallSpending(connection, chosen, days, counting=counting))
-
-        return self._archive.cache.run(run)
-
-    def by_call(self, grouping: Grouping, *, estimate_with: Prices | None = None, counting: bool = True) -> Report:
-        """Without `counting` the groups' conversations, the size of the archive hardly matters."""
-        if grouping not in (*PERIODS, *(() if counting else ("model", "source"))):
-            return self.report(grouping, estimate_with=estimate_with)
-        whole, groups = self._from_ledger(lambda each: _report(each, grouping, estimate_with), counting=counting)
-        if grouping not in PERIODS:  # Nothing had to be shared out between models or sources.
-            groups = [group._replace(caveats=group.caveats._replace(shared=0)) for group in groups]
-        return Report(whole._replace(conversations=self.count(), caveats=Caveats()), groups)
+            counts = self.archive.cache.run(lambda: tool_counts(self.archive, self._activity()))
+            return Report(whole, _by_tool(groups, counts))
+        return Report(whole, self._with_names(groups[:limit]) if grouping == "job" else groups[:limit])
 
     def by_turn(self, family: Family, *, estimate_with: Prices | None = None) -> "tuple[Report, list[TurnCost]]":
         """For the one conversation that these stats are of."""
         from hermes_tui.api.calls import turns_of
 
         whole = self.report("session", estimate_with=estimate_with).total
-        turns = turns_of(self._archive, family) if whole.conversations else []
+        choice = self._choice(family.conversation.id) if self._narrowing.narrows else None
+        turns = turns_of(self.archive, family, choice) if whole.conversations else []
         groups = [turn.group for turn in turns]
         # Hermes may have written since the catalogue was read.
         return Report(whole._replace(usage=total(group.usage for group in groups)), groups), turns
 
-    def within(self, days: Days, grouping: Grouping) -> Report:
-        """Only the calls of those days, by day, model, source, job or session."""
-        return self._from_ledger(lambda each: _report(each, grouping, None), days, counting=True)
-
-    def between(self, low: float, high: float, grouping: Grouping = "session") -> Report:
-        """From one local midnight to another."""
-        return self.within(Days(day_of(low), day_of(high - 1)), grouping)
+    def dearest(self, limit: int, days: Days | None = None, *, by_tokens: bool = False) -> list[Group]:
+        """Where it went: conversations and cron jobs, each job with all its runs as one."""
+        chats = self.report("chat", days=days, limit=None if by_tokens else limit).groups
+        groups = (each for each in (*chats, *self.report("job", days=days).groups) if each.measured(by_tokens))
+        return sorted(groups, key=lambda group: -group.measured(by_tokens))[:limit]
 
     def layers(self, period: Grouping, layer: Grouping) -> dict[str, dict[str, Layer]]:
         """By period, and then by model or source."""
         found: dict[str, dict[str, Layer]] = defaultdict(dict)
-        for key, name, cost, tokens in self._from_ledger(lambda each: [*each.layers(period, layer)]):
-            found[key][name] = Layer(cost, tokens)
+        rows = self._from_ledger(lambda each: [*each.layers(period, layer)])
+        for key, name, cost, tokens in (*rows, *self._call_sums().layers(period, layer)):
+            before = found[key].get(name, Layer(0, 0))
+            found[key][name] = Layer(before.cost + cost, before.tokens + tokens)
         return found
 
     def shares(self, grouping: Grouping, key: str) -> list[Group]:
-        """What each conversation adds to a period, a model or a source, dearest first."""
+        """What each conversation adds to a period, a model or a source."""
         days = days_of(key, grouping) if grouping in PERIODS and key != UNKNOWN_KEY else None
         sums = self._from_ledger(lambda each: [*each.conversations_with(grouping, key)], days)
-        groups = [_group(each, "session", {}) for each in sums]
-        return (
-            groups
-            if grouping in PERIODS
-            else [group._replace(caveats=group.caveats._replace(shared=0)) for group in groups]
-        )
+        groups = [_group(each, "session", {}) for each in (*sums, *self._call_sums().conversations_with(grouping, key))]
+        return groups if grouping in PERIODS or self._narrowing.narrows else [*map(_certain, groups)]
 
-    def has_long_session(self, grouping: Grouping) -> bool:
-        """Whether a session with usage went on beyond the period of its start, so that `by_call` would differ."""
-        archive = self._archive
+    @cached_property
+    def undated(self) -> "Stats":
+        """The same without the query's dates, to compare a period with one that they leave out."""
+        if self._narrowing.span == Span():
+            return self
+        return Stats(self.archive, self._narrowing.conversations, self._conversation, by_start=self._by_start)
 
-        def differ(start: float | None, end: float | None) -> bool:
-            return bool(start and end) and period_of(day_of(start), grouping) != period_of(day_of(end), grouping)
+    def _count(self) -> int:
+        return self.archive.cache.run(lambda: self.archive.cache.catalogue.count(self._where))
 
-        longest_first = "ORDER BY last_active - started_at DESC"
-        where = self._where & Condition(
-            "tokens AND date(started_at, 'unixepoch', 'localtime') <> date(last_active, 'unixepoch', 'localtime')"
-        )
-        for key, *span in archive.cache.run(
-            lambda: archive.cache.catalogue.select("id, started_at, last_active", where, longest_first)
-        ):
-            for conversation in archive.conversations([key]) if differ(*span) else ():
-                sessions = archive.stored.sessions(conversation.chain + conversation.subagents).values()
-                if any(each.usage.tokens and differ(each.started_at, each.activity.last_time) for each in sessions):
-                    return True
-        return False
+    def _ids(self, where: Condition) -> list[str]:
+        return self.archive.cache.run(lambda: self.archive.cache.catalogue.ids(where))
+
+    def _activity(self) -> "ActivityRequest":
+        from hermes_tui.api.activity import ActivityRequest
+
+        return ActivityRequest(self._query, self._conversation, only_matching=not self._whole)
+
+    @cached_property
+    def sessions(self) -> dict[str, str]:
+        """Those of the conversations that match, each with its conversation."""
+        return self.archive.cache.run(lambda: self.archive.cache.catalogue.sessions(self._where))
+
+    @cached_property
+    def _deeds(self) -> dict[str, list[tuple[int, float | None]]]:
+        """The tool calls that `touched:` and `ran:` name, by conversation."""
+        from hermes_tui.api.activity import find_activity
+
+        deeds = defaultdict(list)
+        for _archive, place in find_activity([self.archive], self._activity()).calls:
+            deeds[place.conversation].append((place.message_id, place.time))
+        return deeds
+
+    def _choice(self, conversation: str) -> "CallChoice":
+        from hermes_tui.api.calls import CallChoice
+
+        deeds = self._deeds.get(conversation, ()) if self._narrowing.subjects else None
+        return CallChoice(self._narrowing.span, self._by_start, deeds, self.copies)
+
+    @cached_property
+    def _matched(self) -> list[str] | None:
+        """None for all conversations."""
+        return None if self._narrowing.conversations.is_empty and not self._conversation else self._ids(self._where)
+
+    @cached_property
+    def _in_part(self) -> list[str]:
+        """The conversations that are added up call by call."""
+        span = self._narrowing.span
+        if self._narrowing.subjects or (self._conversation and span != Span()):
+            return self._ids(self._where)
+        found = {self.sessions[key] for key in self.copies}
+        if span != Span() and not self._by_start:
+            found.update(self._read_ledger(lambda each: each.cut_short(span.split_days), self._matched))
+        return sorted(found)
+
+    @property
+    def _in_full(self) -> Condition:
+        return self._where & ~among(self._in_part) if self._in_part else self._where
+
+    @cached_property
+    def _ids_in_full(self) -> list[str] | None:
+        return self._ids(self._in_full) if self._in_part else self._matched
+
+    @cached_property
+    def _calls(self) -> "list[CountedCall]":
+        from hermes_tui.api.calls import counted_calls
+
+        archive = self.archive
+        keys = [key for key in self._in_part if not self._narrowing.subjects or key in self._deeds]
+        lineage = archive.union.lineage(keys)
+        families = (Family(lineage.conversation(key), lineage) for key in keys if key in lineage.sessions)
+        return [call for each in families for call in counted_calls(archive, each, self._choice(each.conversation.id))]
+
+    def _call_sums(self, days: Days | None = None) -> "CallSums":
+        from hermes_tui.api.calls import CallSums
+
+        calls = (each for each in self._calls if not days or days.first <= each.day <= days.last)
+        return CallSums(calls, self.copies)
+
+    def _from_catalogue(self, read: Callable[[Spending], T]) -> T:
+        def run() -> T:
+            with open_spending(self.archive.cache.catalogue, where, self._narrowing.span) as spending:
+                return read(spending)
+
+        where = self._in_full
+        return self.archive.cache.run(run)
+
+    def _from_ledger(
+        self, read: "Callable[[CallSpending], T]", days: Days | None = None, *, counting: bool = False
+    ) -> T:
+        return self._read_ledger(read, self._ids_in_full, days, counting=counting)
+
+    def _read_ledger(
+        self,
+        read: "Callable[[CallSpending], T]",
+        conversations: Sequence[str] | None,
+        days: Days | None = None,
+        *,
+        counting: bool = False,
+    ) -> T:
+        from hermes_tui.index.calls.sums import CallSpending
+
+        if (span := self._narrowing.span) != Span():
+            days = span.days & (days or span.days)
+
+        def run() -> T:
+            cache = self.archive.cache
+            cache.ledger.update(cache.catalogue, self.archive.notes)
+            with cache.ledger.file.transaction() as connection, cache.ledger.file.decoding():
+                return read(CallSpending(connection, conversations, days, counting=counting))
+
+        return self.archive.cache.run(run)
+
+    def _with_names(self, jobs: Sequence[Group]) -> list[Group]:
+        """Hermes titles a run with its job's name and a time. One that failed may have no title, or the user's own."""
+        archive, where = self.archive, of_jobs([each.key for each in jobs])
+        best = f"id, max((instr(titles, '{_BEFORE_TIME_OF_RUN}') > 0) || (titles > '') || id)"
+        rows = archive.cache.run(lambda: archive.cache.catalogue.select(best, where, "GROUP BY job"))
+        titles = {run.job: run.title or "" for run in archive.conversations([key for key, _rank in rows])}
+        names = {job: title.rpartition(_BEFORE_TIME_OF_RUN)[0] or title for job, title in titles.items()}
+        return [each._replace(name=names.get(each.key) or each.key) for each in jobs]
+
+
+def of_all_profiles(profiles: Sequence[Stats], grouping: Grouping, *, estimate_with: Prices | None = None) -> Report:
+    """One report of several profiles. A session that lies in two counts once; two chats under one id stay apart."""
+    from hermes_tui.api.copied_sessions import copied_sessions
+
+    copies, reports = copied_sessions({each.archive: each.sessions for each in profiles}), []
+    for stats in profiles:
+        stats.copies = own = copies[stats.archive]
+        whole, groups = stats.report(grouping, estimate_with=estimate_with)
+        if grouping == "session":
+            name = stats.archive.profile.name
+            groups = [each._replace(profile=own[each.key].holder if each.key in own else name) for each in groups]
+        reports.append(Report(whole, groups))
+    return _joined(reports, grouping)
+
+
+def _certain(group: Group) -> Group:
+    return group._replace(caveats=group.caveats._replace(shared=0))
 
 
 def _report(
-    spending: "Spending | CallSpending", grouping: str, prices: Prices | None, limit: int | None = None
+    spending: "Spending | CallSpending | CallSums", grouping: str, prices: Prices | None, limit: int | None
 ) -> Report:
     estimates = {} if prices is None else _estimates(spending.unpriced(grouping), prices)
     groups = [_group(each, grouping, estimates) for each in spending.sums(grouping, limit)]
-    if grouping in PERIODS:
-        groups.sort(key=lambda group: group.key)
     whole, estimate = spending.total(), sum(estimates.values()) if estimates else None
     return Report(
         Group(_("Total"), whole.usage, whole.conversations, our_estimate=estimate, caveats=whole.caveats), groups
@@ -177,6 +311,8 @@ def _group(summed: Sum, grouping: str, estimates: Mapping[str, float]) -> Group:
 
 
 def _together(groups: Sequence[Group]) -> Group:
+    if len(groups) == 1:
+        return groups[0]
     estimates = [group.our_estimate for group in groups if group.our_estimate is not None]
     calls = [group.calls for group in groups if group.calls is not None]
     return groups[0]._replace(
@@ -192,19 +328,17 @@ def _most_called_first(tool: Group) -> tuple[int, str]:
     return -(tool.calls or 0), tool.key
 
 
-def of_all_profiles(reports: Mapping[str, Report], grouping: Grouping) -> Report:
-    """One report from those of several profiles, by name. Their conversations stay apart, even with equal ids."""
+def _joined(reports: Sequence[Report], grouping: str) -> Report:
+    """One report from several that have no call in common."""
     alike: dict[tuple[str, str], list[Group]] = defaultdict(list)
-    for name, report in reports.items():
-        for group in report.groups:
-            profile = name if grouping == "session" else ""
-            alike[group.key, profile].append(group._replace(profile=profile))
+    for group in (group for report in reports for group in report.groups):
+        alike[group.key, group.profile].append(group)
     groups = sorted(map(_together, alike.values()), key=dearest_first)
     if grouping in PERIODS:
         groups.sort(key=lambda group: group.key)
     elif grouping == "tool":
         groups.sort(key=_most_called_first)
-    return Report(_together([Group(_("Total"), Usage(), 0), *(each.total for each in reports.values())]), groups)
+    return Report(_together([Group(_("Total"), Usage(), 0), *(each.total for each in reports)]), groups)
 
 
 def _estimates(rows: Iterable[Unpriced], own_prices: Mapping[str, Price]) -> dict[str, float]:

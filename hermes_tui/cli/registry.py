@@ -38,7 +38,7 @@ COMMANDS = {
     "show": CommandHelp(N_("print one conversation"), ("show 20260814_0417", 'show "Ledger migration" --json')),
     "activity": CommandHelp(
         N_("list the files, commands and pages of the agent's calls"),
-        ("activity --query ran:ffmpeg --only", "activity --failed --query on:yesterday --only"),
+        ("activity ran:ffmpeg", "activity --failed on:yesterday"),
     ),
     "review": CommandHelp(
         N_("print a period in review, as Markdown"), ("review on:last-week", "review on:2026-08 source:cli --redact")
@@ -51,7 +51,9 @@ COMMANDS = {
         N_("write Markdown, HTML or JSONL"),
         ("export --query source:telegram -o ~/notes/hermes", "export 20260814_0417 --format html --redact"),
     ),
-    "stats": CommandHelp(N_("print tokens and cost"), ("stats --by month --csv", 'stats "Ledger migration"')),
+    "stats": CommandHelp(
+        N_("print tokens and cost"), ("stats on:yesterday", "stats --by month --csv", 'stats "Ledger migration"')
+    ),
     "send": CommandHelp(
         N_("continue a conversation and print the reply"),
         ('send 20260814_0417 "And the next step?"', "send --new - < question.txt"),

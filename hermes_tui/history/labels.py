@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from hermes_tui.history.records import Conversation, Link, Message
+from hermes_tui.history.records import Link, Message
 from hermes_tui.history.usage import SHARED_OUT, Usage
 from hermes_tui.text.figures import compact, dollars
 from hermes_tui.text.i18n import N_, _, ngettext
@@ -47,12 +47,6 @@ def speaker(message: Message | None) -> str:
 
 def link_name(link: Link | None) -> str:
     return _(_LINKS[link]) if link else _("start")
-
-
-def job_name(run: Conversation) -> str:
-    """A run's title is its job's name and a time."""
-    name = (run.title or "").rpartition(" · ")[0] or run.title
-    return f"{name} ({run.job})" if name else run.job or ""
 
 
 def usage_header() -> list[str]:

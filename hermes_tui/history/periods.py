@@ -1,11 +1,15 @@
 """Days, weeks and months, by the names that the stats give them."""
 
 from datetime import date, datetime, timedelta
+from math import inf
 from typing import NamedTuple
 
-from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY
+from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, day_of
 
 _DAY = timedelta(days=1)
+_MOMENT = 0.001
+# Every system can name the days from one to the other.
+_EARLIEST, _LATEST = 1, 2**33
 
 
 class Days(NamedTuple):
@@ -13,6 +17,36 @@ class Days(NamedTuple):
 
     first: str
     last: str
+
+    def __and__(self, other: "Days") -> "Days":
+        return Days(max(self.first, other.first), min(self.last, other.last))
+
+
+def _nearest_day(moment: float) -> str:
+    return day_of(min(max(moment, _EARLIEST), _LATEST))
+
+
+class Span(NamedTuple):
+    """From one moment up to another, which is not included. By default, all time."""
+
+    low: float = -inf
+    high: float = inf
+
+    def __and__(self, other: "Span") -> "Span":
+        return Span(max(self.low, other.low), min(self.high, other.high))
+
+    def holds(self, moment: float | None) -> bool:
+        return self == Span() if moment is None else self.low <= moment < self.high
+
+    @property
+    def days(self) -> Days:
+        """Those that it touches."""
+        return Days(_nearest_day(self.low), _nearest_day(self.high - _MOMENT))
+
+    @property
+    def split_days(self) -> list[str]:
+        """Those of which it holds only a part."""
+        return [day for end in self if abs(end) < inf and (day := _nearest_day(end)) == _nearest_day(end - _MOMENT)]
 
 
 def period_of(day: str, grouping: str) -> str:

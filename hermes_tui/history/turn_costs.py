@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from heapq import nlargest
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -107,35 +107,49 @@ def _compressions(transcript: Transcript, turns: Sequence[Sequence[Entry]]) -> l
     return counts
 
 
-def turn_costs(
-    transcript: Transcript, measures: Mapping[int, Measure], own: Sequence[PlacedCall], delegated: Sequence[PlacedCall]
-) -> list[TurnCost]:
+class Turns:
     """A turn for each prompt. What came before the first, and an undone turn, count for the turn beside them."""
-    typed = [entry for entry in transcript.entries if entry.role == "user" and entry.piece != "summary"]
-    prompts: dict[Entry, Message] = {
-        entry: message._replace(text=one_line(message.words, _WORDS_KEPT), stored=None, context="", images=())
-        for entry, message in transcript.messages(typed)
-        if message.is_prompt
-    }
-    heads: list[Entry | None] = [*prompts] or [None]
-    turns: list[list[Entry]] = [[] for _head in heads]
-    number, numbers = 0, {head: number for number, head in enumerate(heads)}
-    for entry in transcript.entries:
-        turns[number := numbers.get(entry, number)].append(entry)
-    turn_of_row = {entry.id: number for number, entries in enumerate(turns) for entry in entries}
-    starts = _starts(turns, measures)
 
-    def turn_of(call: PlacedCall) -> int:
-        if call.reply and not call.is_recorded and call.reply.id in turn_of_row:
-            return turn_of_row[call.reply.id]
-        return bisect_right(starts, call.at or 0)
+    def __init__(self, transcript: Transcript, measures: Mapping[int, Measure]) -> None:
+        typed = [entry for entry in transcript.entries if entry.role == "user" and entry.piece != "summary"]
+        self.prompts: dict[Entry, Message] = {
+            entry: message._replace(text=one_line(message.words, _WORDS_KEPT), stored=None, context="", images=())
+            for entry, message in transcript.messages(typed)
+            if message.is_prompt
+        }
+        self.heads: list[Entry | None] = [*self.prompts] or [None]
+        self.entries: list[list[Entry]] = [[] for _head in self.heads]
+        number, numbers = 0, {head: number for number, head in enumerate(self.heads)}
+        for entry in transcript.entries:
+            self.entries[number := numbers.get(entry, number)].append(entry)
+        self._numbers = {entry.id: number for number, entries in enumerate(self.entries) for entry in entries}
+        self._starts = _starts(self.entries, measures)
 
-    by_turn = defaultdict(list, gathered([*own, *delegated], turn_of))
+    def of_row(self, row_id: int | None, at: float | None) -> int:
+        """The number of its turn. A row that is not in the transcript, such as a sub-agent's, goes by its time."""
+        return self._numbers[row_id] if row_id in self._numbers else bisect_right(self._starts, at or 0)
+
+    def of_call(self, call: PlacedCall) -> int:
+        return self.of_row(call.reply.id if call.reply and not call.is_recorded else None, call.at)
+
+
+def turn_costs(
+    transcript: Transcript,
+    measures: Mapping[int, Measure],
+    own: Sequence[PlacedCall],
+    delegated: Sequence[PlacedCall],
+    is_chosen: Callable[[PlacedCall], bool] | None = None,
+) -> list[TurnCost]:
+    """The cost of every turn, or of the chosen calls in the turns that have one."""
+    turns = Turns(transcript, measures)
+    by_turn = defaultdict(list, gathered([*own, *delegated], turns.of_call))
     misses, chain = _cache_misses(own), set(transcript.chain)
-    compressions = _compressions(transcript, turns)
+    compressions = _compressions(transcript, turns.entries)
     costs = []
-    for number, (head, entries) in enumerate(zip(heads, turns, strict=True)):
-        calls, prompt = by_turn[number], head and prompts[head]
+    for number, (head, entries) in enumerate(zip(turns.heads, turns.entries, strict=True)):
+        calls, prompt = [*filter(is_chosen, by_turn[number])], head and turns.prompts[head]
+        if is_chosen and not calls:
+            continue
         usage, caveats = added_up(calls)
         main = [call for call in calls if call.session in chain and not call.task]
         cost = TurnCost(

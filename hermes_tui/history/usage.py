@@ -7,7 +7,10 @@ from typing import Literal, NamedTuple
 from hermes_tui.text.figures import UNKNOWN, dollars
 from hermes_tui.text.i18n import _
 
-Grouping = Literal["day", "week", "month", "model", "source", "tool", "session", "job", "part", "turn", "profile"]
+Grouping = Literal[
+    "day", "week", "month", "model", "source", "tool", "session", "job", "chat", "part", "turn", "profile"
+]
+"""`chat` is `session` without the runs of cron jobs, so that it and `job` make up the whole."""
 PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 UNKNOWN_KEY = "unknown"
 """The group for usage with no readable time or model."""
@@ -106,6 +109,12 @@ class Group(NamedTuple):
     caveats: Caveats = Caveats()
     profile: str = ""
     """Whose conversation it is, where several profiles are reported together."""
+    name: str = ""
+    """A cron job's, whose key is its id."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.key})" if self.name not in ("", self.key) else self.key
 
     def measured(self, by_tokens: bool) -> float:
         return self.usage.tokens if by_tokens else self.usage.cost or 0

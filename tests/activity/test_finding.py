@@ -65,13 +65,15 @@ def test_entries_come_newest_first_with_sub_agents_in_their_conversation(worked)
     assert "exit 1\tcd /etc && nginx -t" in cli("activity").out
 
 
-def test_a_query_chooses_conversations_and_only_chooses_calls(worked):
-    assert len(targets("--query", "ran:nginx")) == 3
-    assert "--only" in cli("activity", "--query", "ran:nginx").err
-    assert targets("--query", "ran:nginx", "--only") == ["cd /etc && nginx -t"]
-    assert targets("--query", "touched:nginx.conf", "--only") == ["/etc/nginx/nginx.conf", "nginx.conf"]
+def test_a_query_chooses_calls_unless_whole_conversations_are_asked_for(worked):
+    assert len(targets("--query", "ran:nginx", "--whole")) == 3
+    assert targets("ran:nginx") == targets("--query", "ran:nginx", "--only") == ["cd /etc && nginx -t"]
+    assert targets("--query", "touched:nginx.conf") == ["/etc/nginx/nginx.conf", "nginx.conf"]
+    assert targets("-ran:ffmpeg") == targets("web")
     run(worked, "web", "later", timestamp=datetime(2026, 8, 3, 12).timestamp())
-    assert targets("--query", "on:2026-08-03", "--only") == ["later"]
+    run(worked, "helper", "after its parent", timestamp=datetime(2026, 8, 4, 12).timestamp())
+    assert targets("on:2026-08-03") == targets("web", "--query", "after:2026-08-03") == ["later"]
+    assert targets("on:2026-08-04") == ["after its parent"]
 
 
 @pytest.mark.parametrize("can_cache", [True, False])

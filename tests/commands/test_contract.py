@@ -100,7 +100,7 @@ def test_an_ambiguous_name_lists_the_candidates(chats):
     "name", ["zzz", "", "%", "a_c", "*", "\udcff", "x" * 100_000], ids=lambda name: ascii(name[:5])
 )
 def test_an_unknown_session(chats, name):
-    for command in ("show", "export", "stats"):
+    for command in ("show", "export", *(() if name else ("stats", "activity"))):
         done = cli(command, name)
         assert (done.status, done.out, done.err.count("\n")) == (1, "", 1)
         assert "no session" in done.err
@@ -110,7 +110,8 @@ def test_an_unknown_session(chats, name):
     "line",
     [
         *("show", "search", "export", "list --nope", "list --limit -1", "list --limit x", "stats --json --csv"),
-        *("stats --by year", "export abc --format pdf", "export --query x --part", "export abc --range 5-2"),
+        *("stats --by year", "stats on:yesterdy", "stats --by-call --by-start", "activity --only --whole"),
+        *("export abc --format pdf", "export --query x --part", "export abc --range 5-2"),
         *("-p a --db b list", "list -p", "index --clear --rebuild", "completion nope"),
     ],
 )

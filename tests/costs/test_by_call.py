@@ -1,4 +1,4 @@
-"""`stats --by-call`."""
+"""Usage at the time of each model call."""
 
 import csv
 import io
@@ -15,27 +15,24 @@ from hermes_tui.api.stats_changes import compared
 from hermes_tui.history.calls import shared
 from hermes_tui.history.summaries import summary_content
 from hermes_tui.index.calls import ledger
-from hermes_tui.query.language import Query
+from hermes_tui.query.language import Query, parse_query
 from hermes_tui.system.folders import cache_folder
-from tests.costs.chats import COUNTERS, DAY, NOON, Chat, append, days, line, log_of, stats
+from tests.costs.chats import COUNTERS, DAY, NOON, Chat, append, days, line, log_of, prompt_size, stats
 from tests.support.commands import cli
 from tests.support.history import History
 from tests.support.model_server import Step
 from tests.support.samples import HOMES
 
 
-def test_plain_stats_keep_their_rule_and_name_the_flag_only_where_it_matters(history):
+def test_usage_is_at_the_time_of_each_call_unless_the_start_is_asked_for(history):
     chat = Chat(history, "s")
     chat.turn(NOON, 9000)
-    assert "--by-call" not in cli("stats", "--by", "day").err
     chat.turn(NOON + DAY, 1000)
-    plain = cli("stats", "--by", "day", "--json")
-    assert [(each["key"], each["apportioned"]) for each in plain.json["groups"]] == [("2026-03-02", False)]
-    assert "--by-call" in plain.err
-    for arguments in ("--by week", "--by model", "--by day --by-call", "--by day --query source:cron"):
-        assert "--by-call" not in cli("stats", *arguments.split()).err
     assert days() == {2: 9000, 3: 1000}
-    assert [each["key"] for each in stats("--by-call", "--by", "week")] == ["2026-W10"]
+    assert stats("--by", "day") == stats("--by-call")
+    assert [(each["key"], prompt_size(each)) for each in stats("--by", "day", "--by-start")] == [("2026-03-02", 10_000)]
+    assert [each["key"] for each in stats()] == [each["key"] for each in stats("--by-start")] == ["m"]
+    assert [each["key"] for each in stats("--by", "week")] == ["2026-W10"]
 
 
 def test_without_a_log_usage_follows_the_size_of_the_context(history):
@@ -167,7 +164,7 @@ def test_any_history_adds_up_and_an_update_gives_what_a_fresh_ledger_does(histor
         updated = stats("--by-call")
         assert all(figure >= 0 for group in updated for figure in group["usage"].values() if figure)
     with history.archive() as archive:
-        quick = Stats(archive, Query()).by_call("day", counting=False).groups
+        quick = Stats(archive, Query()).report("day", counting=False).groups
     assert [group.usage.input for group in quick] == [group["usage"]["input_tokens"] for group in updated]
     next(cache_folder().rglob("ledger.db")).write_bytes(b"damaged" * 1000)
     assert [each["usage"] for each in stats("--by-call")] == [pytest.approx(each["usage"]) for each in updated]
@@ -239,13 +236,14 @@ def test_a_period_is_compared_with_as_much_of_the_one_before(history):
     with history.archive() as archive:
         figures = Stats(archive, Query())
         so_far, whole = (compared(archive, figures, "2026-W11", "week", date(2026, 3, day)) for day in (10, 20))
-        assert figures.between(NOON - DAY / 2, NOON + DAY / 2).total.cost_label == "$1.00"
+        dated = compared(archive, Stats(archive, parse_query("on:2026-W11")), "2026-W11", "week", date(2026, 3, 20))
     assert (so_far.now, so_far.before, so_far.is_partial) == (4.5, 3.0, True)
     assert so_far.movers == [
         ("model", "big", 3),
         ("job", "Digest (j)", -1.5),
-        ("session", "Garden", 3),
+        ("chat", "Garden", 3),
         ("model", "m", -1.5),
     ]
-    assert [(name, part.usage.cost) for name, part in so_far.dearest] == [("Garden", 4.0), ("Digest · 8", 0.5)]
+    assert [(name, part.usage.cost) for name, part in so_far.dearest] == [("Garden", 4.0), ("Digest (j)", 0.5)]
     assert (whole.before, whole.is_partial) == (53.0, False)
+    assert dated == whole

@@ -14,14 +14,14 @@ from hermes_tui.api.public_json import (
     usage_json,
 )
 from hermes_tui.api.stats import Stats, of_all_profiles
-from hermes_tui.cli.arguments import add_all_profiles, session_help
-from hermes_tui.cli.opening import holder_of, opened_all, prepare
+from hermes_tui.cli.arguments import add_all_profiles
+from hermes_tui.cli.opening import opened_all, prepare
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
+from hermes_tui.cli.subject import Subject, add_subject, subject_of
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
 from hermes_tui.history.labels import USAGE_DROPPED_FIRST, cost_breakdown, shared_out_note, turn_remarks, usage_header
-from hermes_tui.history.usage import PERIODS, Group, Grouping, Report
-from hermes_tui.query.language import parse_query
+from hermes_tui.history.usage import Group, Grouping, Report
 from hermes_tui.text.figures import compact, local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -29,15 +29,20 @@ from hermes_tui.text.safe import one_line
 if TYPE_CHECKING:
     from hermes_tui.history.turn_costs import TurnCost
 
-_GROUPINGS = [name for name in get_args(Grouping) if name != "part"]
+_GROUPINGS = [name for name in get_args(Grouping) if name not in ("part", "chat")]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("session", nargs="?", metavar="SESSION", help=session_help())
-    command.add_argument("--query", help=_("every conversation that this query matches"))
+    add_subject(
+        command, _("only the usage of the query's dates, and of the turns with its touched: and ran: (the default)")
+    )
     command.add_argument("--by", choices=_GROUPINGS, help=_("one row for each; by model, or for a session by part"))
-    command.add_argument("--by-call", action="store_true", help=_("put usage on the time of each model call"))
+    timing = command.add_mutually_exclusive_group()
+    timing.add_argument(
+        "--by-call", action="store_true", help=_("put usage on the time of each model call (the default); by day")
+    )
+    timing.add_argument("--by-start", action="store_true", help=_("put usage on the start of its session"))
     add_all_profiles(command)
     command.add_argument("--estimate", action="store_true", help=_("estimate unpriced sessions from the price list"))
     form = command.add_mutually_exclusive_group()
@@ -74,12 +79,16 @@ def _titles(archives: Sequence[Archive], groups: Sequence[Group]) -> dict[tuple[
     return titles
 
 
+def _name(group: Group) -> str:
+    return f"  {one_line(group.name)}" if group.name not in ("", group.key) else ""
+
+
 def _print_table(archives: Sequence[Archive], report: Report, grouping: Grouping) -> None:
     titles = _titles(archives, report.groups) if grouping == "session" else {}
     calls = [_("Tool calls")] * (grouping == "tool")
     rows = [
         [
-            one_line(group.key) + titles.get((group.profile, group.key), ""),
+            one_line(group.key) + titles.get((group.profile, group.key), _name(group)),
             *[str(group.calls or "")] * len(calls),
             *_figures(group),
         ]
@@ -100,37 +109,28 @@ def _print_turns(turns: "Sequence[TurnCost]", total: Group) -> None:
     print_table(header, rows, Layout(range(3, 11), 2, [*(4 + column for column in USAGE_DROPPED_FIRST), 1]))
 
 
-def _grouping(options: Namespace) -> Grouping:
-    grouping: Grouping = options.by or ("day" if options.by_call else "session" if options.session else "model")
-    if grouping == "turn" and options.session is None:
+def _grouping(options: Namespace, subject: Subject) -> Grouping:
+    grouping: Grouping = options.by or ("day" if options.by_call else "session" if subject.family else "model")
+    if grouping == "turn" and not subject.family:
         raise UsageError(_("--by turn needs a SESSION."))
-    return "part" if options.session is not None and grouping == "session" else grouping
+    return "part" if subject.family and grouping == "session" else grouping
 
 
 def run(options: Namespace, settings: Settings) -> None:
-    grouping, query = _grouping(options), parse_query(options.query or "")
     prices = settings.prices if options.estimate else None
-    with opened_all(options) as archives:
-        reports: dict[str, Report] = {}
-        turns: Sequence[TurnCost] = ()
-        would_differ = False
-        family = None
-        if options.session is not None:
-            holder, family, _named = holder_of(archives, options.session)
-            archives = [holder]
+    with opened_all(options) as opened:
+        archives, query, family = subject = subject_of(opened, options)
+        grouping, stats = _grouping(options, subject), []
         for archive in archives:
             prepare(archive, query)
-            stats = Stats(archive, query, family and family.conversation.id)
-            if family and grouping == "turn":
-                report, turns = stats.by_turn(family, estimate_with=prices)
-            elif options.by_call:
-                report = stats.by_call(grouping, estimate_with=prices)
-            else:
-                report = stats.report(grouping, estimate_with=prices)
-                would_differ = would_differ or (grouping in PERIODS and stats.has_long_session(grouping))
-            reports[archive.profile.name] = report
-        if options.all_profiles and family is None:
-            report = of_all_profiles(reports, grouping)
+            stats.append(Stats(archive, query, subject.conversation, by_start=options.by_start, whole=options.whole))
+        turns: Sequence[TurnCost] = ()
+        if family and grouping == "turn":
+            report, turns = stats[0].by_turn(family, estimate_with=prices)
+        elif options.all_profiles and not family:
+            report = of_all_profiles(stats, grouping, estimate_with=prices)
+        else:
+            report = stats[0].report(grouping, estimate_with=prices)
         if options.json:
             print_json(stats_json(report, turns))
         elif options.csv:
@@ -141,7 +141,3 @@ def run(options: Namespace, settings: Settings) -> None:
                 tell(breakdown)
             if any(group.apportioned for group in report.groups):
                 tell(shared_out_note())
-        if would_differ:
-            tell(
-                _("Some sessions ran on, and all their usage is at their start. --by-call puts it on each call's time.")
-            )

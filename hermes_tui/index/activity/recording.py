@@ -120,4 +120,5 @@ class Recorder:
                     *(self._chain, place, call, number, message.timestamp, entry.id, entry.piece == "carried"),
                     *(use.result and use.result.id, session, KINDS.index(done.kind), done.failed),
                     *self._subject(done, entry.session_id),
+                    use.call and use.call.id,
                 )

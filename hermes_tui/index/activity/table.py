@@ -12,7 +12,7 @@ from hermes_tui.index.cache_file import AMONG, CacheFile
 from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.query.language import Filter
 
-STORE_ROW = f"INSERT INTO activity VALUES ({', '.join('?' * 13)})"
+STORE_ROW = f"INSERT INTO activity VALUES ({', '.join('?' * 14)})"
 FAILED = Condition("failed")
 _FEW_CONVERSATIONS = 300
 _CALLS_FOR_COMPLETION = 2000
@@ -33,6 +33,7 @@ class IndexedCall(NamedTuple):
     result_id: int | None
     subject: str | None
     """A file's whole path, or a command folded."""
+    call_id: str | None
 
 
 class FileActivity(NamedTuple):
@@ -73,6 +74,14 @@ def between(start: float, end: float) -> Condition:
     return Condition("time >= ? AND time < ?", (start, end))
 
 
+def in_chains(roots: Collection[str]) -> Condition:
+    return Condition(f"chain IN (SELECT number FROM chains WHERE root {AMONG})", (json.dumps([*roots]),))
+
+
+def in_messages(ids: Collection[int]) -> Condition:
+    return Condition(f"message_id {AMONG}", (json.dumps([*ids]),))
+
+
 class ActivityTable:
     """The rows of some conversations, or with None of all, but for those of the `skipped` chains."""
 
@@ -100,7 +109,8 @@ class ActivityTable:
 
     def newest(self, where: Condition, limit: int | None) -> list[IndexedCall]:
         columns = (
-            "time, conversation, root, coalesce(session, root), message_id, carried, call, a.number, result_id, subject"
+            "time, conversation, root, coalesce(session, root), message_id, carried, call, a.number, result_id,"
+            " subject, call_id"
         )
         return list(map(IndexedCall._make, self._select(columns, where, f"{_NEWEST_FIRST} LIMIT {limit or -1}")))
 

@@ -14,6 +14,7 @@ from hermes_tui.index.catalogue.spending import DEAREST_FIRST, Sum, Unpriced
 _KEYS = {
     **{name: name for name in ("day", "model", "source", "job")},
     "session": "conversation",
+    "chat": "CASE WHEN job IS NULL THEN conversation END",
     "week": "week_of(day)",
     "month": "month_of(day)",
 }
@@ -61,6 +62,14 @@ class CallSpending:
             f" GROUP BY 1 HAVING key IS NOT NULL ORDER BY {DEAREST_FIRST} LIMIT {limit or -1}"
         )
         return (_sum(*row) for row in self._connection.execute(sql, self._values))
+
+    def cut_short(self, split_days: Sequence[str]) -> list[str]:
+        """The conversations with usage on one of these days, or whose unpriced or included session began before."""
+        sql = (
+            f"SELECT conversation FROM portions {self._where} GROUP BY 1 HAVING max(day {AMONG})"
+            " OR (total(caveat_unpriced + caveat_included) AND NOT total(unpriced + included))"
+        )
+        return [key for (key,) in self._connection.execute(sql, [*self._values, json.dumps(split_days)])]
 
     def unpriced(self, grouping: str) -> Iterator[Unpriced]:
         sql = f"SELECT {_KEYS[grouping]}, model, provider, {', '.join(Usage._fields)} FROM portions {self._where}"

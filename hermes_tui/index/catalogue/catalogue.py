@@ -120,6 +120,18 @@ class Catalogue:
     def chain_roots(self) -> set[str]:
         return {root for (root,) in self.file.query("SELECT root FROM chains")}
 
+    def sessions(self, where: Condition) -> dict[str, str]:
+        """Each session of these conversations, with its conversation."""
+        chosen = f"SELECT id FROM conversations WHERE {where.sql}"
+        return dict(
+            self.file.query(f"SELECT id, conversation FROM sessions WHERE conversation IN ({chosen})", where.values)
+        )
+
+    def forks(self) -> dict[str, str]:
+        """Each fork, with the conversation that it left. If that is gone, with the id of the session that it left."""
+        origin = "coalesce((SELECT conversation FROM sessions s WHERE s.id = forked_from), forked_from)"
+        return dict(self.select(f"id, {origin}", Condition("forked_from IS NOT NULL")))
+
     def jobs(self, where: Condition) -> list[CronJob]:
         """Cron jobs by their latest run."""
         sums = ", ".join(f"total({name})" for name in Usage._fields)

@@ -7,6 +7,7 @@ from functools import cache
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from hermes_tui.history.periods import Span
 from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Caveats, Usage, total
 from hermes_tui.index.catalogue.catalogue import Catalogue
 from hermes_tui.index.catalogue.conditions import Condition
@@ -19,6 +20,7 @@ _KEYS = {
     "source": "surface",
     "job": "job",
     "session": "conversation",
+    "chat": "CASE WHEN job IS NULL THEN conversation END",
     "part": "session || CASE WHEN task > '' THEN ':' || task ELSE '' END",
     **{name: f"{name}_of(CAST(at / {_QUARTER_HOUR} AS INT))" for name in PERIODS},
 }
@@ -71,9 +73,10 @@ def _period_namer(pattern: str) -> Callable[[int | None], str]:
 class Spending:
     """The rows of some conversations in one snapshot, so that every grouping adds up to the same total."""
 
-    def __init__(self, connection: Connection, where: Condition) -> None:
+    def __init__(self, connection: Connection, where: Condition, started: Span) -> None:
         self._connection = connection
-        self._where = where
+        self._is_dated = started != Span()
+        self._where = where = where & Condition("at >= ? AND at < ?", started) if self._is_dated else where
         self._summed: Usage | None = None
         """Of groups that hold every row, which saves reading them again for the total."""
         self._values = where.values
@@ -82,12 +85,14 @@ class Spending:
 
     def _rows(self, grouping: str = "") -> str:
         """The join doubles the time, so it is made only for a filter or a column that needs it."""
-        if self._where == Condition() and grouping not in ("source", "job"):
+        if self._where == Condition() and grouping not in ("source", "job", "chat"):
             return "FROM spend WHERE 1"
         return f"FROM conversations JOIN spend ON conversation = id WHERE ({self._where.sql})"
 
     def total(self) -> Sum:
         sql = f"SELECT count(*) FROM conversations WHERE {self._where.sql}"
+        if self._is_dated:
+            sql = f"SELECT count(DISTINCT id) {self._rows()}"
         ((conversations,),) = self._connection.execute(sql, self._values)
         usage = self._summed or self._connection.execute(f"SELECT {_SUMS} {self._rows()}", self._values).fetchone()
         return Sum("", conversations, "", Usage._make(usage))
@@ -114,6 +119,6 @@ class Spending:
 
 
 @contextmanager
-def open_spending(catalogue: Catalogue, where: Condition) -> Iterator[Spending]:
+def open_spending(catalogue: Catalogue, where: Condition, started: Span) -> Iterator[Spending]:
     with catalogue.file.transaction() as connection:
-        yield Spending(connection, where)
+        yield Spending(connection, where, started)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from hermes_tui.history.lineage import Lineage
-from hermes_tui.history.records import Conversation, Session, latest
+from hermes_tui.history.records import Conversation, Link, Session, latest
 from hermes_tui.history.usage import UNKNOWN_KEY, split_by_model
 from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta, write_meta
 from hermes_tui.store.database import Damaged
@@ -15,13 +15,13 @@ from hermes_tui.store.union import Union, UnionStamp
 from hermes_tui.system.log import note, tolerating
 from hermes_tui.text.fold import fold
 
-VERSION = 7
+VERSION = 8
 TABLES = (
     """CREATE TABLE conversations (
         id TEXT PRIMARY KEY, source TEXT, surface TEXT, job TEXT, archived INT, hidden INT, pinned INT, automated INT,
         parts INT, started_at REAL, last_active REAL, cost REAL, tokens REAL, size INT,
         kept INT, copied INT, idle_since REAL, ended_part_since REAL,
-        titles TEXT, models TEXT, folders TEXT) WITHOUT ROWID""",
+        titles TEXT, models TEXT, folders TEXT, forked_from TEXT) WITHOUT ROWID""",
     "CREATE INDEX by_activity ON conversations (last_active, id)",
     # Every keystroke of a search scans the titles, and this is narrower than the table.
     "CREATE INDEX by_titles ON conversations (titles)",
@@ -57,7 +57,7 @@ def spend_rows(conversation_id: str, session: Session) -> Iterator[tuple[Any, ..
         yield conversation_id, session.id, moment, row.model, session.provider, row.task, *row.usage
 
 
-def _conversation_row(conversation: Conversation, members: list[Session]) -> tuple[object, ...]:
+def _conversation_row(conversation: Conversation, members: list[Session], link: Link | None) -> tuple[object, ...]:
     def joined(values: Iterable[str | None]) -> str:
         return TITLE_SEPARATOR.join(dict.fromkeys(filter(None, values))).replace("\x00", " ")
 
@@ -71,6 +71,7 @@ def _conversation_row(conversation: Conversation, members: list[Session]) -> tup
         fold(joined([session.title for session in reversed(members)])),
         fold(joined(models)),
         fold(joined([session.cwd for session in members])),
+        members[0].parent_id if link is Link.BRANCH else members[0].branched_from,
     )
 
 
@@ -235,7 +236,7 @@ class _Update:
         for conversation in lineage.conversations():
             members = [lineage.sessions[key] for key in conversation.chain + conversation.subagents]
             family = lineage.ancestor_of(conversation.id)
-            rows["conversations"].append(_conversation_row(conversation, members))
+            rows["conversations"].append(_conversation_row(conversation, members, lineage.links.get(conversation.id)))
             rows["records"].append((conversation.id, json.dumps(conversation)))
             for session in members:
                 activity = session.hermes_activity or session.activity

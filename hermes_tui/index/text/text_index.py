@@ -18,7 +18,7 @@ from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.store.locks import ProcessLock
 
-VERSION = 7
+VERSION = 8
 SHARD_BITS = 20
 """A document's id is its shard's number, shifted by this, plus its place in the shard."""
 _LONG_BACKLOG = 1500
@@ -31,7 +31,8 @@ ACTIVITY_TABLES = (
     "CREATE INDEX chains_by_conversation ON chains (conversation)",
     """CREATE TABLE activity (
         chain INT, place INT, call INT, number INT, time REAL, message_id INT, carried INT, result_id INT, session TEXT,
-        kind INT, failed INT, subject TEXT, folded TEXT, PRIMARY KEY (chain, place, call, number)) WITHOUT ROWID""",
+        kind INT, failed INT, subject TEXT, folded TEXT, call_id TEXT,
+        PRIMARY KEY (chain, place, call, number)) WITHOUT ROWID""",
     "CREATE INDEX activity_by_time ON activity (time)",
     "CREATE INDEX failures ON activity (time) WHERE failed",
 )

@@ -19,7 +19,7 @@ from hermes_tui.ui.widgets.chart import ChartColumn, Stack
 
 _BEFORE = {"day": N_("from the day before"), "week": N_("from the week before"), "month": N_("from the month before")}
 _SO_FAR = {"week": N_("from the same days of the week before"), "month": N_("from the same days of the month before")}
-_KINDS = {"model": N_("Model"), "job": N_("Cron job"), "session": N_("Conversation")}
+_KINDS = {"model": N_("Model"), "job": N_("Cron job"), "chat": N_("Conversation")}
 
 
 class PeriodDrawing(StatsDrawing):

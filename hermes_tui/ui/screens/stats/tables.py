@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.stats import Layer, Prices, Stats
-from hermes_tui.history.labels import job_name, link_name
+from hermes_tui.history.labels import link_name
 from hermes_tui.history.records import Link
 from hermes_tui.history.turn_costs import TurnCost
 from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
@@ -61,7 +61,7 @@ def table_of(archive: Archive, stats: Stats, family: Family | None, view: StatsV
         (total, groups), turns = stats.by_turn(archive.family(family.conversation.id), estimate_with=prices)
         return StatsTable(total, groups, turns=turns)
     if grouping in (*PERIODS, "model", "source"):
-        total, groups = stats.by_call(grouping, estimate_with=prices, counting=False)
+        total, groups = stats.report(grouping, estimate_with=prices, counting=False)
         days = stats.layers("day", stacked_by if grouping in PERIODS else grouping)
         if grouping not in PERIODS:
             return StatsTable(total, groups, series=_series(days))
@@ -73,8 +73,7 @@ def table_of(archive: Archive, stats: Stats, family: Family | None, view: StatsV
     if grouping == "session":
         names = {each.id: archive.heading(each) for each in archive.conversations([group.key for group in groups])}
     elif grouping == "job":
-        newest = archive.conversations([group.last_conversation for group in groups])
-        names = {each.job or "": job_name(each) for each in newest}
+        names = {group.key: group.label for group in groups}
     elif grouping == "part" and family:
         names = _part_names(family)
         order = {key: at for at, key in enumerate(names)}
