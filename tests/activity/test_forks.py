@@ -63,7 +63,9 @@ def test_forks_of_a_deleted_conversation_have_its_calls_once(trunk):
     assert listed() == [("one", "make"), ("one", "/Makefile")]
 
 
-def test_a_command_that_a_fork_runs_again_at_once_is_its_own(trunk):
-    fork(trunk, "fork", "trunk", FORKED)
-    run(trunk, "fork", "make", timestamp=FORKED + 1)
-    assert listed()[2:] == [("fork", "make")]
+def test_a_command_that_a_fork_runs_again_at_once_is_its_own(history):
+    history.session("trunk", "fix the build")
+    run(history, "trunk", "make", timestamp=FORKED - 1)
+    fork(history, "fork", "trunk", FORKED)
+    run(history, "fork", "make", timestamp=FORKED + 1)
+    assert listed() == [("trunk", "make"), ("fork", "make")]
