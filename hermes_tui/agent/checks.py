@@ -1,12 +1,16 @@
 """The questions that come before sending, for both engines."""
 
 import time
+from pathlib import Path
 
 from hermes_tui.agent.events import Host, Question
 from hermes_tui.agent.open_chats import open_chats
 from hermes_tui.agent.request import Refused
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive, Family
+from hermes_tui.config.environment import effective_config
+from hermes_tui.config.model_config import table
+from hermes_tui.config.provider import ProfileConfig, Provider
 from hermes_tui.history.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
 from hermes_tui.text.i18n import _, sentences
 
@@ -15,10 +19,22 @@ _LOCAL_SOURCES = AUTOMATED_SOURCES | _FRONT_ENDS | {"subagent", "unknown", RECOV
 _LOOKS_OPEN_SECONDS = 15 * 60
 
 
-async def _confirm(host: Host, text: str, unattended: str | None = None) -> None:
+async def _confirm(host: Host, text: str, unattended: str | None = None, with_yes: str | None = "go") -> None:
     choices = (("go", _("Continue")), ("stop", _("Cancel")))
-    if await host.ask(Question(text, choices, with_yes="go", unattended=unattended)) != "go":
+    if await host.ask(Question(text, choices, with_yes=with_yes, unattended=unattended)) != "go":
         raise Refused(_("Nothing was sent."))
+
+
+async def confirm_training(folder: Path, provider: Provider, host: Host) -> None:
+    """Ask before using a model whose maker trains on the conversation, unless the profile has chosen or allowed it."""
+    if "contributor" not in provider.model.lower().split("-"):
+        return
+    allowed = table(effective_config(folder).get("security")).get("allow_data_training_tiers_noninteractive")
+    if allowed is not True and provider.model != ProfileConfig(folder).model:
+        text = _("{model} is a contributor tier: its maker may train on this conversation.").format(
+            model=provider.model
+        )
+        await _confirm(host, text, with_yes=None)
 
 
 async def warn_once(archive: Archive, family: Family, host: Host) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from hermes_tui.agent.attachments import tokens_of
 from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Prepared, estimate_tokens
 from hermes_tui.agent.builtin.planning import RunPlan, make_plan
-from hermes_tui.agent.builtin.tools.approvals import Approvals
 from hermes_tui.agent.endpoints import config_folder, provider_for
 from hermes_tui.agent.request import EngineName, Request
 from hermes_tui.agent.target import load_target
@@ -50,8 +49,7 @@ class Inspection:
 
 def plan_for(archive: Archive, settings: Settings, request: Request) -> RunPlan:
     provider = provider_for(archive, settings, request.model)
-    nobody_asked = Approvals(None, lambda: (archive, ""))
-    return make_plan(archive, settings, request, load_target(archive, request), provider, nobody_asked)
+    return make_plan(archive, settings, request, load_target(archive, request), provider)
 
 
 def destination_of(archive: Archive, settings: Settings, request: Request, engine: EngineName) -> Destination:

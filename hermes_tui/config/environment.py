@@ -62,6 +62,34 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config or {}
 
 
+def managed_folder() -> Path:
+    """Where an administrator's config.yaml and .env lie. They override every profile's."""
+    return Path(os.environ.get("HERMES_MANAGED_DIR", "").strip() or "/etc/hermes")
+
+
+def effective_dotenv(folder: Path) -> dict[str, str]:
+    """The variables that the profile's and the managed .env give a value."""
+    return {name: value for each in (folder, managed_folder()) for name, value in read_dotenv(each).items() if value}
+
+
+def effective_config(folder: Path) -> dict[str, Any]:
+    """The profile's config.yaml under the managed one."""
+    config, managed = read_config(folder), read_config(managed_folder())
+    for each in (config, managed):
+        if isinstance(each.get("model"), str):
+            each["model"] = {"default": each["model"]}
+    return _overlaid(config, managed)
+
+
+def _overlaid(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(below)
+    for name, value in above.items():
+        if isinstance(below.get(name), dict) and isinstance(value, dict | None):
+            value = _overlaid(below[name], value or {})
+        merged[name] = value
+    return merged
+
+
 def secrets_of(folder: Path) -> list[str]:
     """The values of the profile's secret variables."""
     with tolerating(UserError):

@@ -1,5 +1,6 @@
 """Hermes' providers that take an API key, as data: names, variables, endpoints and protocols."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -20,19 +21,30 @@ class KnownProvider(NamedTuple):
     max_tokens: int = 0
     """Asked for where the server's own default would cut replies short."""
     needs_key: bool = True
+    usual_protocol: WireName = "chat"
+    """At an address that implies none."""
 
     @property
     def key_variables(self) -> tuple[str, ...]:
         return tuple(self.keys.split())
 
 
+_OPENCODE: dict[str, WireName] = {
+    **dict.fromkeys(("claude-", "qwen", "union-alpha"), "messages"),
+    **dict.fromkeys(("gpt-", "grok-", "muse-spark"), "responses"),
+}
 # In the order in which Hermes picks one when the profile names none.
 KNOWN = {
     "openrouter": KnownProvider(
         "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY OPENAI_API_KEY", "OPENROUTER_BASE_URL", "or"
     ),
     "openai-api": KnownProvider(
-        "https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL", "openai", catalogue="openai"
+        "https://api.openai.com/v1",
+        "OPENAI_API_KEY",
+        "OPENAI_BASE_URL",
+        "openai",
+        catalogue="openai",
+        usual_protocol="responses",
     ),
     "lmstudio": KnownProvider(
         "http://127.0.0.1:1234/v1", "LM_API_KEY", "LM_BASE_URL", "lm-studio lm_studio", needs_key=False
@@ -68,6 +80,13 @@ KNOWN = {
     ),
     "arcee": KnownProvider("https://api.arcee.ai/api/v1", "ARCEEAI_API_KEY", "ARCEE_BASE_URL", "arcee-ai arceeai"),
     "gmi": KnownProvider("https://api.gmi-serving.com/v1", "GMI_API_KEY", "GMI_BASE_URL", "gmi-cloud gmicloud"),
+    "actual": KnownProvider(
+        "https://api.actual.inc/v1",
+        "ACTUAL_API_KEY",
+        "ACTUAL_BASE_URL",
+        "actual-computer actualcomputer aci",
+        protocols={"": "chat"},
+    ),
     "minimax": KnownProvider("https://api.minimax.io/anthropic", "MINIMAX_API_KEY", "MINIMAX_BASE_URL", "mini-max"),
     "anthropic": KnownProvider(
         "https://api.anthropic.com",
@@ -80,7 +99,7 @@ KNOWN = {
         "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
         "DASHSCOPE_API_KEY",
         "DASHSCOPE_BASE_URL",
-        "dashscope alibaba-cloud qwen-dashscope",
+        "dashscope alibaba-cloud qwen-dashscope aliyun",
     ),
     "alibaba-coding-plan": KnownProvider(
         "https://coding-intl.dashscope.aliyuncs.com/v1",
@@ -91,12 +110,25 @@ KNOWN = {
     "minimax-cn": KnownProvider(
         "https://api.minimaxi.com/anthropic", "MINIMAX_CN_API_KEY", "MINIMAX_CN_BASE_URL", "minimax-china minimax_cn"
     ),
-    "deepseek": KnownProvider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL", "deepseek-chat"),
+    "deepseek": KnownProvider(
+        "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL", "deepseek-chat deep-seek"
+    ),
     "xai": KnownProvider(
         "https://api.x.ai/v1", "XAI_API_KEY", "XAI_BASE_URL", "grok x-ai x.ai", protocols={"": "responses"}
     ),
     "nvidia": KnownProvider(
-        "https://integrate.api.nvidia.com/v1", "NVIDIA_API_KEY", "NVIDIA_BASE_URL", "nvidia-nim", max_tokens=16_384
+        "https://integrate.api.nvidia.com/v1",
+        "NVIDIA_API_KEY",
+        "NVIDIA_BASE_URL",
+        "nvidia-nim nim build-nvidia nemotron",
+        max_tokens=16_384,
+    ),
+    "ai-gateway": KnownProvider(
+        "https://ai-gateway.vercel.sh/v1",
+        "AI_GATEWAY_API_KEY",
+        "AI_GATEWAY_BASE_URL",
+        "vercel vercel-ai-gateway ai_gateway aigateway",
+        catalogue="vercel",
     ),
     "opencode-zen": KnownProvider(
         "https://opencode.ai/zen/v1",
@@ -104,14 +136,14 @@ KNOWN = {
         "OPENCODE_ZEN_BASE_URL",
         "opencode opencode_zen zen",
         catalogue="opencode",
-        protocols={"claude-": "messages", "qwen": "messages", "gpt-": "responses", "": "chat"},
+        protocols={**_OPENCODE, "": "chat"},
     ),
     "opencode-go": KnownProvider(
         "https://opencode.ai/zen/go/v1",
         "OPENCODE_GO_API_KEY",
         "OPENCODE_GO_BASE_URL",
         "go opencode_go opencode-go-sub",
-        protocols={"minimax-": "messages", "qwen": "messages", "": "chat"},
+        protocols={**_OPENCODE, "minimax-": "messages", "": "chat"},
     ),
     "kilocode": KnownProvider(
         "https://api.kilo.ai/api/gateway",
@@ -130,6 +162,12 @@ KNOWN = {
         "TOKENHUB_BASE_URL",
         "tencent tokenhub tencent-cloud tencentmaas",
     ),
+    "tencent-tokenplan": KnownProvider(
+        "https://api.lkeap.cloud.tencent.com/plan/anthropic",
+        "TOKENPLAN_API_KEY",
+        "TOKENPLAN_BASE_URL",
+        "tokenplan tencent-lkeap",
+    ),
     "ollama-cloud": KnownProvider("https://ollama.com/v1", "OLLAMA_API_KEY", "OLLAMA_BASE_URL", "ollama_cloud"),
     "azure-foundry": KnownProvider(
         "",
@@ -138,11 +176,60 @@ KNOWN = {
         "azure azure-ai azure-ai-foundry",
         protocols=dict.fromkeys(("gpt-5", "codex", "o1", "o3", "o4"), "responses"),
     ),
+    "alibaba-cn": KnownProvider(
+        "https://dashscope.aliyuncs.com/compatible-mode/v1",
+        "DASHSCOPE_API_KEY",
+        "DASHSCOPE_CN_BASE_URL",
+        "dashscope-cn alibaba-cloud-cn",
+    ),
+    "alibaba-token-plan": KnownProvider(
+        "https://token-plan.ap-southeast-1.maas.aliyuncs.com/compatible-mode/v1",
+        "ALIBABA_TOKEN_PLAN_API_KEY",
+        "ALIBABA_TOKEN_PLAN_BASE_URL",
+        "dashscope-token-plan",
+    ),
+    "alibaba-token-plan-cn": KnownProvider(
+        "https://token-plan.cn-beijing.maas.aliyuncs.com/compatible-mode/v1",
+        "ALIBABA_TOKEN_PLAN_CN_API_KEY ALIBABA_TOKEN_PLAN_API_KEY",
+        "ALIBABA_TOKEN_PLAN_CN_BASE_URL",
+        "dashscope-token-plan-cn",
+    ),
+    "alibaba-coding-plan-cn": KnownProvider(
+        "https://coding.dashscope.aliyuncs.com/v1",
+        "ALIBABA_CODING_PLAN_CN_API_KEY ALIBABA_CODING_PLAN_API_KEY DASHSCOPE_API_KEY",
+        "ALIBABA_CODING_PLAN_CN_BASE_URL",
+        "alibaba-coding-cn dashscope-coding-cn",
+    ),
+    "commandcode": KnownProvider(
+        "https://api.commandcode.ai/provider/v1", "COMMANDCODE_API_KEY", "COMMANDCODE_BASE_URL", "commandcode-chat"
+    ),
+    "commandcode-anthropic": KnownProvider(
+        "https://api.commandcode.ai/provider/v1",
+        "COMMANDCODE_API_KEY",
+        "COMMANDCODE_ANTHROPIC_BASE_URL",
+        "commandcode-claude",
+        usual_protocol="messages",
+    ),
     "deepinfra": KnownProvider(
         "https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY", "DEEPINFRA_BASE_URL", "deep-infra deepinfra-ai"
     ),
     "fireworks": KnownProvider(
         "https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", "", "fireworks-ai fw", catalogue="fireworks-ai"
+    ),
+    "meta-ai": KnownProvider(
+        "https://api.meta.ai/v1",
+        "MODEL_API_KEY META_API_KEY META_MODEL_API_KEY",
+        "META_BASE_URL",
+        "meta muse muse-spark model-api msl",
+        catalogue="meta",
+        max_tokens=16_384,
+        usual_protocol="responses",
+    ),
+    "nebius-token-factory": KnownProvider(
+        "https://api.tokenfactory.nebius.com/v1",
+        "NEBIUS_API_KEY NEBIUS_TOKEN_FACTORY_API_KEY",
+        "NEBIUS_BASE_URL",
+        "nebius nebius-tokenfactory nebius-tf token-factory tokenfactory",
     ),
     "novita": KnownProvider(
         "https://api.novita.ai/openai/v1",
@@ -151,15 +238,27 @@ KNOWN = {
         "novita-ai novitaai",
         catalogue="novita-ai",
     ),
+    "router": KnownProvider(
+        "https://api.router.com/v1",
+        "RAMP_ROUTER_API_KEY ROUTER_API_KEY",
+        "RAMP_ROUTER_BASE_URL",
+        "ramp-router ramp router.com",
+        usual_protocol="responses",
+    ),
     "upstage": KnownProvider("https://api.upstage.ai/v1", "UPSTAGE_API_KEY", "UPSTAGE_BASE_URL", "solar"),
     "custom": KnownProvider(
         "", "", "CUSTOM_BASE_URL", "ollama local vllm llamacpp llama.cpp llama-cpp", needs_key=False
     ),
 }
 ALIASES = {alias: name for name, known in KNOWN.items() for alias in known.aliases.split()}
+PLUGINS = frozenset(list(KNOWN)[list(KNOWN).index("alibaba-cn") : -1])
+"""Hermes has these only as plugins, whose aliases heed `model.base_url` as an id does."""
 _LOGINS = """
     nous nous-portal openai-codex codex xai-oauth grok-oauth qwen-oauth qwen qwen-portal qwen-cli minimax-oauth
     copilot copilot-acp github github-copilot bedrock aws aws-bedrock vertex vertex-ai google-vertex moa
+    nousresearch openai_codex chatgpt chatgpt-codex x-ai-oauth xai-grok-oauth minimax_oauth minimax-portal
+    minimax-global minimax-oauth-io github-models github-model github-copilot-acp copilot-acp-agent amazon
+    amazon-bedrock gcp-vertex vertexai solstice solstice-oauth
 """
 HERMES_ONLY = frozenset(_LOGINS.split())
 _LOGIN_IDS = ("nous", "openai-codex", "xai-oauth", "qwen-oauth", "minimax-oauth", "copilot", "bedrock", "vertex")
@@ -176,7 +275,9 @@ _VENDOR_DOMAINS = """
     openai.azure.com openai.com opencode.ai openrouter.ai perplexity.ai poe.com sambanova.ai siliconflow.cn
     siliconflow.com stepfun.ai stepfun.com together.ai together.xyz upstage.ai venice.ai x.ai xiaomimimo.com
 """
-_PLACEHOLDERS = ("changeme", "dummy", "example", "none", "null", "placeholder", "your_api_key", "your_api_key_here")
+_PLACEHOLDER = re.compile(
+    r"changeme|dummy|example|none|null|placeholder|your_api_key|your_.*_here|(sk_|ghp_|hf_)?[x_ ]+"
+)
 
 
 def is_hosted_at(url: str, *domains: str) -> bool:
@@ -192,7 +293,11 @@ def vendor_variable(url: str) -> str:
 
 
 def is_real_key(value: str) -> bool:
-    return len(value) >= 4 and value.lower().replace("-", "_") not in _PLACEHOLDERS
+    return len(value) >= 4 and not _PLACEHOLDER.fullmatch(value.lower().replace("-", "_"))
+
+
+def is_openrouter_key(value: str) -> bool:
+    return value.startswith("sk-or-")
 
 
 def provider_at(url: str) -> str:
@@ -205,7 +310,7 @@ def provider_at(url: str) -> str:
 def implied_protocol(url: str) -> WireName:
     parts = urlsplit(url)
     path = parts.path.lower().rstrip("/").removesuffix("/v1")
-    if parts.hostname in ("api.openai.com", "api.x.ai"):
+    if is_hosted_at(url, "api.openai.com", "api.x.ai", "api.meta.ai", "api.router.com"):
         return "responses"
     is_messages = parts.hostname == "api.anthropic.com" or path.endswith("/anthropic")
     return "messages" if is_messages or url.startswith(KIMI_CODING_URL) else "chat"

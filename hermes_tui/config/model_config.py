@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.config.environment import REFERENCE, expand, read_config
+from hermes_tui.config.environment import REFERENCE, effective_config, expand
 from hermes_tui.config.files import require_readable, wrong_value
 from hermes_tui.text.i18n import _
 
 ConfigFields = dict[str, Any]
 _URL_FIELDS = ("base_url", "api", "url")
+_ROUTING_FIELDS = ("only", "ignore", "order", "sort", "require_parameters", "data_collection")
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -45,13 +46,24 @@ def _is_nested(item: dict[Any, Any]) -> bool:
     return isinstance(item.get("id") or item.get("name"), list | dict)
 
 
+def _bare(model: str) -> str:
+    return model.rpartition("/")[2].lower().replace(".", "-")
+
+
 class ModelConfig:
     def __init__(self, folder: Path, variables: dict[str, str]) -> None:
         self.path = folder / "config.yaml"
         self._variables = variables
-        config = _fields(read_config(folder))
+        config = _fields(effective_config(folder))
         model = config.get("model")
         self.model: ConfigFields = {"default": model} if isinstance(model, str) else _fields(model)
+        for name in ("default", "model", "name"):
+            if nested := _fields(self.model.get(name)):
+                self.model[name] = nested.get("model") or nested.get("default")
+                if slug(self.model.get("provider") or "auto") == "auto":
+                    self.model["provider"] = nested.get("provider")
+        self._routing = _fields(config.get("provider_routing"))
+        self._overrides = table(config.get("model_overrides"))
         for name in ("provider", "base_url", "context_length"):
             self.model[name] = self.model.get(name) or config.get(name)
         self.model["base_url"] = self.model["base_url"] or config.get("api_base") or self.model.get("api_base")
@@ -82,18 +94,36 @@ class ModelConfig:
         return self.text(entry, *_URL_FIELDS)
 
     def headers(self, fields: ConfigFields) -> dict[str, str]:
-        written = table(fields.get("extra_headers"))
-        headers = {str(name): self.text(written, name) for name in written}
+        written = table(fields.get("default_headers")) | table(fields.get("extra_headers"))
+        headers = {str(name): self.text(written, name) for name in written if written[name] is not None}
         for name, value in headers.items():
             if not ((name + value).isascii() and (name + value).isprintable()):
                 raise wrong_value(self.path, f"extra_headers.{name}", "ASCII")
         return headers
 
     def body(self, fields: ConfigFields) -> ConfigFields:
+        return self._json(table(fields.get("extra_body")), "extra_body")
+
+    def routing(self, model: str) -> ConfigFields:
+        """OpenRouter's `provider` object: `provider_routing`, under what its `models` says of this model."""
+        models = models_of(self._routing)
+        alike = (fields for name, fields in models.items() if _bare(name) == _bare(model))
+        chosen = self._routing | (models[model] if model in models else next(alike, {}))
+        sort = self.text(chosen, "sort").lower()
+        chosen["sort"] = sort if sort in ("price", "throughput", "latency") else None
+        chosen["require_parameters"] = flag(chosen, "require_parameters")
+        return self._json({name: chosen[name] for name in _ROUTING_FIELDS if chosen.get(name)}, "provider_routing")
+
+    def overrides(self, provider: str, model: str) -> ConfigFields:
+        """What `model_overrides` says of this model."""
+        listed = table(self._overrides.get(provider))
+        return next((_fields(fields) for name, fields in listed.items() if str(name).lower() == model.lower()), {})
+
+    def _json(self, fields: ConfigFields, name: str) -> ConfigFields:
         try:
-            expanded: ConfigFields = self._expanded(table(fields.get("extra_body")))
+            expanded: ConfigFields = self._expanded(fields)
         except RecursionError:  # YAML lets a table contain itself.
-            raise wrong_value(self.path, "extra_body", "JSON") from None
+            raise wrong_value(self.path, name, "JSON") from None
         return expanded
 
     def _expanded(self, value: object) -> Any:

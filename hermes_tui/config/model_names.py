@@ -4,28 +4,22 @@ import re
 
 from hermes_tui.config.known_providers import ALIASES, WireName
 
-_DROP_OWN_PREFIX = re.compile(r"anthropic|deepseek|zai|kimi-.*|minimax.*|alibaba|xiaomi|arcee|ollama-cloud|gemini|xai")
-_OTHER_PREFIXES = {"qwen": "alibaba", "aliyun": "alibaba", "deep-seek": "deepseek"}
+_DROP_OWN_PREFIX = re.compile(
+    r"anthropic|deepseek|zai|kimi-.*|minimax.*|alibaba|xiaomi|arcee|ollama-cloud|nebius-.*|gemini|xai"
+)
 _KEEP_DOTS = re.compile(r"dashscope|aliyuncs|minimax|opencode\.ai|api\.z\.ai|bigmodel\.cn|xiaomimimo")
+_RETIRED_AT_DEEPSEEK = ("deepseek-chat", "deepseek-reasoner")
 
 
 def _without_vendor(model: str, provider: str) -> str:
-    prefix, _slash, rest = model.partition("/")
-    prefix = prefix.strip().lower()
-    if provider == "custom":
-        drops = prefix in ("custom", "ollama")
-    elif provider.startswith("opencode-"):
-        drops = True
-    else:
-        vendor = _OTHER_PREFIXES.get(prefix) or ALIASES.get(prefix, prefix)
-        drops = vendor == provider and _DROP_OWN_PREFIX.fullmatch(provider) is not None
-    return rest.strip() if drops and rest.strip() else model
-
-
-def _deepseek_name(model: str) -> str:
-    if re.fullmatch(r"deepseek-v\d+([-.].+)?", model):
+    if provider.startswith("opencode-"):
+        return model.partition("/")[2].strip() or model
+    if not (parts := re.fullmatch(r"([^/:]+?)\s*[/:]\s*(.+)", model)):
         return model
-    return "deepseek-reasoner" if re.search("reason(er|ing)|r1|think|cot", model) else "deepseek-chat"
+    prefix = parts[1].lower()
+    vendor = "alibaba" if prefix == "qwen" else ALIASES.get(prefix, prefix)
+    drops = prefix == "custom" if provider == "custom" else vendor == provider and _DROP_OWN_PREFIX.fullmatch(provider)
+    return parts[2] if drops else model
 
 
 def provider_spelling(model: str, provider: str) -> str:
@@ -35,7 +29,7 @@ def provider_spelling(model: str, provider: str) -> str:
     if "/" in name or not name:
         return name
     if provider == "deepseek":
-        return _deepseek_name(name.lower())
+        return "deepseek-flash" if name.lower() in _RETIRED_AT_DEEPSEEK else name.lower()
     if provider == "anthropic" or (provider == "opencode-zen" and name.lower().startswith("claude-")):
         return name.replace(".", "-")
     return name

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from hermes_tui.config.auth_store import AuthStore
-from hermes_tui.config.environment import REFERENCE, read_dotenv, unreadable_line
+from hermes_tui.config.environment import REFERENCE, effective_dotenv, unreadable_line
 from hermes_tui.config.known_providers import (
     ALIASES,
     HERMES_ONLY,
@@ -18,29 +18,33 @@ from hermes_tui.config.known_providers import (
     KIMI_CODING_URL,
     KNOWN,
     OAUTH_VARIABLES,
+    PLUGINS,
     WireName,
     implied_protocol,
     is_hosted_at,
+    is_openrouter_key,
     is_real_key,
     provider_at,
     vendor_variable,
 )
-from hermes_tui.config.model_config import ConfigFields, ModelConfig, flag, models_of, slug
+from hermes_tui.config.model_config import ConfigFields, ModelConfig, flag, models_of, slug, table
 from hermes_tui.config.model_facts import HermesCaches
 from hermes_tui.config.model_names import protocol_spelling, provider_spelling
+from hermes_tui.config.proxies import is_loopback, proxy_for
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import settings_file
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 
+# By `api_mode`, with hyphens as underscores.
 _PROTOCOLS: dict[str, WireName] = {
-    "chat_completions": "chat",
-    "openai_chat": "chat",
-    "anthropic_messages": "messages",
-    "codex_responses": "responses",
+    **dict.fromkeys(("chat_completions", "chatcompletions", "openai_chat", "openai"), "chat"),
+    **dict.fromkeys(("anthropic_messages", "anthropic", "messages"), "messages"),
+    **dict.fromkeys(("codex_responses", "openai_responses", "responses"), "responses"),
 }
-_HERMES_PROTOCOLS = ("bedrock_converse", "codex_app_server")
+_HERMES_PROTOCOLS = ("bedrock_converse", "bedrock", "codex_app_server")
+_CREDENTIAL_HEADER = re.compile(r"auth|cookie|key|token|secret|passw|credential", re.IGNORECASE)
 
 
 class ProviderNotSet(UserError):
@@ -74,8 +78,9 @@ class Provider(NamedTuple):
     output_limit: int = 0
     """The most that the model can write, if that is known."""
     takes_images: bool | None = None
-    proxies: Mapping[str, str] = {}
-    """Those that the profile's .env sets, by scheme, in the form of `urllib.request.getproxies`."""
+    proxy: str | None = None
+    ca_file: str = ""
+    """If set, only these certificates are trusted."""
 
     @property
     def host(self) -> str:
@@ -103,7 +108,8 @@ def checked_url(url: str) -> str:
     with tolerating(ValueError):
         parts = urlsplit(url)
         if parts.scheme.lower() in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
-            return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
+            path, mark, query = url.partition("?")
+            return re.sub(r"(/chat/completions|/responses|/embeddings)?/*$", "", path, count=1) + mark + query
     raise ProviderNotSet(
         _("“{url}” is not an endpoint: it must start with http:// or https://.").format(url=without_password(url))
     )
@@ -113,9 +119,22 @@ def _api_root(name: str, url: str) -> str:
     """The address under which the provider has the protocols that we speak."""
     if name == "lmstudio":
         return re.sub(r"(/api)?(/v1)?$", "", url, count=1) + "/v1"
+    if name == "actual" and not urlsplit(url).path and (is_loopback(url) or provider_at(url) == name):
+        return f"{url}/v1"
     if name.startswith("opencode-") and is_hosted_at(url, "opencode.ai"):
         return url.removesuffix("/v1") + "/v1"
     return f"{url}/openai" if name == "gemini" and url.endswith("/v1beta") else url
+
+
+def _require_right_company(found: Provider) -> None:
+    """OPENAI_API_KEY has long held either company's key, so the key's own form decides."""
+    key, is_openrouters = found.key, is_openrouter_key(found.key.value)
+    is_openais = key.origin == "OPENAI_API_KEY" or re.match("sk-(proj|svcacct|admin)-", key.value)
+    if is_hosted_at(found.base_url, "openai.com" if is_openrouters else "openrouter.ai") and (
+        is_openrouters or is_openais
+    ):
+        message = _("The key in {name} belongs to another provider, so it is not sent to {host}.")
+        raise ProviderNotSet(message.format(name=key.origin, host=found.host))
 
 
 class ProfileConfig:
@@ -123,7 +142,7 @@ class ProfileConfig:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._dotenv = {name: value for name, value in read_dotenv(folder).items() if value}
+        self._dotenv = effective_dotenv(folder)
         self.variables = {**os.environ, **self._dotenv}
         self._config = ModelConfig(folder, self.variables)
         self._path = self._config.path
@@ -153,6 +172,8 @@ class ProfileConfig:
             if key.value:
                 break
         key = key if key.value else self._real_key(*known.key_variables)
+        if name == "openrouter" and key.origin == "OPENAI_API_KEY" and not is_openrouter_key(key.value):
+            key = ApiKey()
         if name == "kimi-coding" and key.value.startswith("sk-kimi-"):
             url = KIMI_CODING_URL
         elif name == "zai":
@@ -163,11 +184,18 @@ class ProfileConfig:
         name = slug(self._setting("provider") or self.variables.get("HERMES_INFERENCE_PROVIDER", ""))
         return "" if name == "auto" else name
 
+    def _chosen_url(self) -> str:
+        """`model.base_url`. Hermes' sample file names OpenRouter there, in many a profile that never chose it."""
+        url = self._setting("base_url")
+        is_sample = same_endpoint(url, KNOWN["openrouter"].base_url)
+        has_key = self._written_name() in ("", "openai") and self._setting("api_key", "key_env", "api_key_env")
+        return "" if is_sample and not has_key else url
+
     def provider_name(self) -> str:
         if name := self._written_name():
             return name
-        if self._setting("base_url"):
-            return provider_at(checked_url(self._setting("base_url"))) or "custom"
+        if url := self._chosen_url():
+            return provider_at(checked_url(url)) or "custom"
         if self.variables.get("OPENAI_BASE_URL") and not self._real_key("OPENROUTER_API_KEY").value:
             return "openai-api"
         return next((name for name, known in KNOWN.items() if known.needs_key and self._own_key(name)[0].value), "")
@@ -185,7 +213,7 @@ class ProfileConfig:
     def _rules(self) -> str:
         """The provider whose rules choose the endpoint and the key."""
         # Hermes has no provider `openai`. Beside a base_url it can only mean a server that speaks that protocol.
-        is_bare_url = self._written_name() in ("", "openai") and self._setting("base_url")
+        is_bare_url = self._written_name() in ("", "openai") and self._chosen_url()
         name = self.provider_name()
         return "custom" if is_bare_url or self._named_endpoint() else ALIASES.get(name, name)
 
@@ -203,14 +231,17 @@ class ProfileConfig:
         if own_url and key.origin == "auth.json":  # That key was given for that address.
             return own_url
         override = override or own_url
-        # Hermes' sample file names OpenRouter's address, so it stands in many a profile that never chose it.
-        is_sample = same_endpoint(url, KNOWN["openrouter"].base_url)
-        if not url or is_sample or name in ("openrouter", "xai") or name != slug(self._setting("provider")):
+        if not (self._chosen_url() and self._is_written_for(name)):
             return override
         if name == "anthropic":
             is_anthropics = is_hosted_at(checked_url(url), "anthropic.com", "claude.com", "azure.com")
             return url if is_anthropics or implied_protocol(checked_url(url)) == "messages" else override
-        return url if name == "azure-foundry" else override or url
+        return url if name in ("openrouter", "azure-foundry", "actual") else override or url
+
+    def _is_written_for(self, name: str) -> bool:
+        """Whether what stands under `model` was meant for this provider."""
+        written = slug(self._setting("provider"))
+        return written == name or (ALIASES.get(written) == name and name in (*PLUGINS, "actual"))
 
     @property
     def model(self) -> str:
@@ -246,12 +277,23 @@ class ProfileConfig:
             raise ProviderNotSet(_("No model is set. Set model.default in {path}.").format(path=self._path))
         if not (found.key.value.isascii() and found.key.value.isprintable()):
             raise ProviderNotSet(_("The key in {name} holds characters that no key has.").format(name=found.key.origin))
-        proxies = {name.lower(): value for name, value in sorted(self._dotenv.items())}
+        _require_right_company(found)
+        authorities = (self._config.text(entry, "ssl_ca_cert") for entry in self._entries_at(found.base_url))
         return self._with_facts(found, override)._replace(
             max_tokens=override.max_tokens or found.max_tokens,
             key_variables=frozenset(self._config.key_variables()),
-            proxies={name.removesuffix("_proxy"): url for name, url in proxies.items() if name.endswith("_proxy")},
+            extra_body=self._with_routing(found, override),
+            proxy=proxy_for(found.base_url, self._dotenv),
+            ca_file=next(filter(None, authorities), ""),
         )
+
+    def _with_routing(self, found: Provider, override: ProviderSettings) -> Mapping[str, Any]:
+        """As in Hermes, an address with no provider named may be a gateway to OpenRouter."""
+        may_be_gateway = found.name == "custom" and not (self._written_name() or override.base_url)
+        is_routed = found.name == "openrouter" or is_hosted_at(found.base_url, "openrouter.ai") or may_be_gateway
+        if is_routed and (routing := self._config.routing(found.model)):
+            return {**found.extra_body, "provider": routing | table(found.extra_body.get("provider"))}
+        return found.extra_body
 
     def _resolve(self, override: ProviderSettings, *, key_required: bool) -> Provider:
         if not override.base_url:
@@ -271,10 +313,11 @@ class ProfileConfig:
         is_default = not override.base_url and found.model == self._sent_name(self._default_model(), found)
         entries = [*self._entries_at(found.base_url), config.entry(found.name) if found.name != "custom" else {}]
         described = [config.model] if is_default else []
+        described += [config.overrides(name, found.model) for name in (self._written_name(), found.name)]
         described += [models_of(entry).get(name, {}) for entry in entries for name in (written, found.model)]
         described += [self._named_endpoint()] if is_default else []
         noted = HermesCaches(self._folder, found.name, found.base_url).facts(found.model)
-        windows = (config.number(fields, "context_length") for fields in described)
+        windows = (config.number(fields, name) for fields in described for name in ("context_length", "context_window"))
         visions = (flag(fields, "supports_vision") for fields in described)
         return found._replace(
             context_length=override.context_length or next(filter(None, windows), noted.window),
@@ -310,6 +353,9 @@ class ProfileConfig:
             raise ProviderNotSet(_("No endpoint is set. Set model.base_url in {path}.").format(path=self._path))
         url, fields = checked_url(url), endpoint or config.model
         key, needed, advice = self._custom_key(url) if name == "custom" else self._provider_key(name, url)
+        if key_required and config.text(fields, "key_cmd"):
+            message = _("Only Hermes runs the key_cmd in {path}. Use the Hermes engine, or name a variable as key_env.")
+            raise ProviderNotSet(message.format(path=self._path))
         if key_required and needed:
             self._required(key, needed, self._auth.problem)
         model = provider_spelling(override.model or self._default_model(), name)
@@ -324,21 +370,38 @@ class ProfileConfig:
             protocol=protocol,
             key=key,
             max_tokens=next(filter(None, (config.number(*limit) for limit in limits)), 0),
-            extra_body=config.body(fields),
-            extra_headers=config.headers(fields),
+            extra_body=next(filter(None, map(config.body, [fields, *self._entries_at(url)])), {}),
+            extra_headers=self._headers(url),
             key_advice=advice,
         )
 
+    def _headers(self, url: str) -> dict[str, str]:
+        """Those under `model`, then the entry's. A named endpoint gets no credential that was left under `model`."""
+        general = self._config.headers(self._config.model)
+        if self._named_endpoint():
+            general = {name: value for name, value in general.items() if not _CREDENTIAL_HEADER.search(name)}
+        return general | next(filter(None, map(self._config.headers, self._entries_at(url))), {})
+
     def _protocol(self, name: str, url: str, model: str) -> WireName:
         endpoint, implied = self._named_endpoint(), implied_protocol(url)
-        mode = self._config.text(endpoint or self._config.model, "api_mode", "transport").lower()
-        if mode in _HERMES_PROTOCOLS:
+        # A gateway in front of a Messages provider mostly speaks Chat.
+        if implied == "chat" and (KNOWN[name].usual_protocol == "responses" or provider_at(url)):
+            implied = KNOWN[name].usual_protocol
+        mode = self._config.text(endpoint or self._config.model, "api_mode", "transport").lower().replace("-", "_")
+        is_codex = self._setting("openai_runtime") == "codex_app_server" and (
+            endpoint or self._written_name() == "openai"
+        )
+        if mode in _HERMES_PROTOCOLS or is_codex:
             raise _needs_hermes(self.provider_name())
         chosen = _PROTOCOLS.get(mode)
         if name == "custom":
             is_left_behind = chosen == "responses" and not endpoint and implied != "responses"
         else:
-            is_left_behind = slug(self._setting("provider")) not in ("", name) or provider_at(url) == "openrouter"
+            is_left_behind = provider_at(url) == "openrouter" or bool(
+                self._setting("provider") and not self._is_written_for(name)
+            )
+        if endpoint and not chosen and is_hosted_at(url, "opencode.ai"):
+            name = provider_at(url) or name
         if name == "azure-foundry" and chosen == "messages" and not is_left_behind:
             return chosen
         bare = model.lower().rpartition("/")[2]
@@ -364,9 +427,11 @@ class ProfileConfig:
                 key = named[0]
             elif self._real_key(*OAUTH_VARIABLES).value:
                 raise _needs_hermes(self.provider_name())
-        variable = known.key_variables[0]
+        elif not key.value and name != "openrouter" and slug(self._setting("provider")) == name:
+            key = self._real_key(self._setting("key_env", "api_key_env"))
+        variable, needs_key = known.key_variables[0], known.needs_key and not (name == "actual" and is_loopback(url))
         advice = _("Set {name} in {env} or in the environment.").format(name=variable, env=self._folder / ".env")
-        return key, variable if known.needs_key else "", advice
+        return key, variable if needs_key else "", advice
 
     def _named_keys(self, fields: ConfigFields) -> tuple[list[ApiKey], str]:
         """The keys that `fields` give, and the variable that they name."""
@@ -388,7 +453,7 @@ class ProfileConfig:
         vendors = "" if endpoint and is_hosted_at(url, "ollama.com") else vendor_variable(url)
         real = [key for key in (*named, self._variable(vendors)) if is_real_key(key.value)]
         advice = _("Set api_key, or a variable's name as key_env, under “{table}” in {path}.")
-        table = self._written_name().removeprefix("custom:") if endpoint else "model"
+        heading = self._written_name().removeprefix("custom:") if endpoint else "model"
         # A local server may really have been started with `dummy`, and extra headers may carry the key.
-        needed = variable or ("" if fields.get("extra_headers") else vendors)
-        return [*real, *named, ApiKey()][0], needed, advice.format(table=table, path=self._path)
+        needed = variable or ("" if self._headers(url) else vendors)
+        return [*real, *named, ApiKey()][0], needed, advice.format(table=heading, path=self._path)

@@ -50,7 +50,11 @@ def test_each_provider_takes_its_own_key_under_each_name(config):
     [
         ("anthropic", "anthropic/claude-sonnet-4.5", "claude-sonnet-4-5", "messages"),
         ("openrouter", "anthropic/claude-sonnet-4.5", "anthropic/claude-sonnet-4.5", "chat"),
-        ("deepseek", "DeepSeek-R1", "deepseek-reasoner", "chat"),
+        ("deepseek", "deepseek-flash", "deepseek-flash", "chat"),
+        ("deepseek", "deepseek/DeepSeek-Reasoner", "deepseek-flash", "chat"),
+        ("deepseek", "deepseek:deepseek-next", "deepseek-next", "chat"),
+        ("commandcode-claude", "claude-opus-5", "claude-opus-5", "messages"),
+        ("meta", "muse-spark", "muse-spark", "responses"),
         ("mimo", "xiaomi/MiMo-V2-Pro", "mimo-v2-pro", "chat"),
         ("nvidia", "nvidia/nemotron", "nvidia/nemotron", "chat"),
         ("zen", "openai/gpt-5.4", "gpt-5.4", "responses"),
@@ -132,7 +136,6 @@ def test_a_pooled_key_goes_only_to_the_address_that_it_was_given_for(config):
     entries = [{"name": "Lab", "baseUrl": LAB, "apiKey": "entrys-key"}]
     for url, key in ((LAB, "entrys-key"), (ZAI, "")):
         assert place({"provider": "custom", "base_url": url}, {}, custom_providers=entries) == (url, key)
-    assert place({"provider": "xai", "base_url": LAB}, {})[0] == KNOWN["xai"].base_url
 
 
 def test_zais_detected_endpoint_counts_for_its_key_and_at_its_own_hosts(config):

@@ -18,6 +18,7 @@ providers:
     key_env: LAB_KEY
 """
 KEYS = "# 密钥\nLAB_KEY=test-key\n"
+SAMPLE = "{default: m, provider: auto, base_url: 'https://openrouter.ai/api/v1'}"
 SAVED_AS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -65,7 +66,31 @@ def test_dotenv_beats_the_shell_however_it_is_written(provider, monkeypatch, key
 @pytest.mark.parametrize(
     ("model", "keys", "url", "protocol"),
     [
-        ("m", "OPENAI_API_KEY=test-k", "https://openrouter.ai/api/v1", "chat"),
+        ("m", "OPENAI_API_KEY=sk-proj-k", "https://api.openai.com/v1", "responses"),
+        ("m", "OPENAI_API_KEY=sk-or-k", "https://openrouter.ai/api/v1", "chat"),
+        (SAMPLE, "OPENAI_API_KEY=sk-proj-k", "https://api.openai.com/v1", "responses"),
+        (SAMPLE, "OPENROUTER_API_KEY=sk-or-k", "https://openrouter.ai/api/v1", "chat"),
+        ("{default: m, provider: xai, base_url: 'http://gate'}", "XAI_API_KEY=test-k", "http://gate", "responses"),
+        (
+            "{default: m, provider: dashscope-cn, base_url: 'http://gate'}",
+            "DASHSCOPE_API_KEY=test-k",
+            "http://gate",
+            "chat",
+        ),
+        (
+            "{default: {provider: zai, model: m}}",
+            "GLM_API_KEY=test-k\nOPENAI_API_KEY=other",
+            "https://api.z.ai/api/paas/v4",
+            "chat",
+        ),
+        ("{default: m, provider: deepseek, key_env: K}", "K=test-k", "https://api.deepseek.com/v1", "chat"),
+        ("{default: m, base_url: 'http://h', api_mode: anthropic, key_env: K}", "K=test-k", "http://h", "messages"),
+        (
+            "{default: m, provider: l}\nproviders: {l: {api: 'http://h', api_mode: responses, api_key: a-k}}",
+            "",
+            "http://h",
+            "responses",
+        ),
         ("m", "DEEPSEEK_API_KEY=test-k", "https://api.deepseek.com/v1", "chat"),
         (
             "m",
@@ -121,9 +146,19 @@ LEFT = "base_url: 'http://left/v1', api_key: left-key, key_env: LAB_API_KEY"
         (f"provider: deepseek, {LEFT}", "DEEPSEEK_BASE_URL=http://over", "http://over", "DEEPSEEK_API_KEY"),
         (f"provider: glm, {LEFT}", "", "https://api.z.ai/api/paas/v4", "GLM_API_KEY"),
         (LEFT, "HERMES_INFERENCE_PROVIDER=deepseek", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
-        (f"provider: openrouter, {LEFT}", "", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
-        (f"provider: openrouter, {LEFT}", "OPENROUTER_BASE_URL=http://over", "http://over", "OPENROUTER_API_KEY"),
-        ("provider: openrouter", "OPENROUTER_API_KEY=changeme", "https://openrouter.ai/api/v1", "OPENAI_API_KEY"),
+        (f"provider: openrouter, {LEFT}", "", "http://left/v1", "OPENROUTER_API_KEY"),
+        (
+            "provider: openrouter, base_url: 'https://openrouter.ai/api/v1'",
+            "OPENROUTER_BASE_URL=http://over",
+            "http://over",
+            "OPENROUTER_API_KEY",
+        ),
+        (
+            "provider: openrouter",
+            "OPENROUTER_API_KEY=changeme\nOPENAI_API_KEY=sk-or-k",
+            "https://openrouter.ai/api/v1",
+            "OPENAI_API_KEY",
+        ),
         (f"provider: anthropic, {LEFT}", "", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
         (f"provider: anthropic, {LEFT}", "ANTHROPIC_BASE_URL=http://over", "http://over", "ANTHROPIC_API_KEY"),
         (
@@ -169,9 +204,39 @@ def test_a_vendors_key_goes_only_to_its_own_domain(provider, host, vendor):
     assert named.key.value == ("" if vendor == "OLLAMA" else key)
 
 
-def test_a_named_endpoint_takes_no_headers_from_the_model(provider):
-    config = LAB.replace("  default", "  extra_headers: {X-Key: left}\n  api_mode: anthropic_messages\n  default")
-    assert (provider(config, KEYS).extra_headers, provider(config, KEYS).protocol) == ({}, "chat")
+def test_a_named_endpoint_takes_no_credentials_from_the_model(provider):
+    config = LAB.replace(
+        "  default", "  extra_headers: {X-Key: left, X-Log: never}\n  api_mode: anthropic_messages\n  default"
+    )
+    assert (provider(config, KEYS).extra_headers, provider(config, KEYS).protocol) == ({"X-Log": "never"}, "chat")
+
+
+def test_headers_and_body_come_from_an_entry_at_the_same_address(provider):
+    found = provider(
+        "model: {default: m, provider: custom, base_url: 'http://h/v1', default_headers: {A: a}}\n"
+        "providers: {lab: {api: 'http://h/v1', extra_headers: {B: b}, extra_body: {store: false}}}"
+    )
+    assert (found.extra_headers, found.extra_body) == ({"A": "a", "B": "b"}, {"store": False})
+
+
+def test_routing_goes_to_openrouter_alone_with_the_models_own_on_top(provider):
+    routing = "provider_routing: {data_collection: deny, sort: odd, only: [a], models: {claude-4-5: {only: [b]}}}\n"
+    config, keys = routing + "model: {default: m, provider: %s}", "OPENROUTER_API_KEY=sk-or-k\nGLM_API_KEY=test-k"
+    general = {"provider": {"data_collection": "deny", "only": ["a"]}}
+    assert provider(config % "openrouter", keys).extra_body == general
+    assert provider(config % "openrouter", keys, model="anthropic/claude-4.5").extra_body["provider"]["only"] == ["b"]
+    assert provider(config % "zai", keys).extra_body == {}
+    assert provider(config % "zai", keys, base_url="https://openrouter.ai/api/v1").extra_body == general
+
+
+def test_the_managed_files_override_the_profile(provider, tmp_path, monkeypatch):
+    managed = tmp_path / "managed"
+    managed.mkdir()
+    (managed / "config.yaml").write_text("providers: {lab: {api: 'http://gateway/v1'}}")
+    (managed / ".env").write_text("LAB_KEY=managed-key")
+    monkeypatch.setenv("HERMES_MANAGED_DIR", str(managed))
+    found = provider(LAB, KEYS)
+    assert (found.model, found.base_url, found.key.value) == ("qwen-plus", "http://gateway/v1", "managed-key")
 
 
 def test_an_address_left_behind_does_not_vouch_for_a_sessions(provider, tmp_path):
@@ -215,6 +280,11 @@ def test_an_override_does_not_take_the_profiles_key_elsewhere(provider):
         ("model: {default: m, provider: deepseek}", "DEEPSEEK_API_KEY=your-api-key", "holds a placeholder"),
         ("model: {default: m, base_url: 'https://api.groq.com'}", "OPENAI_API_KEY=test-key", "Set GROQ_API_KEY in"),
         ("model: {default: m, base_url: 'http://h', api_key: '${env:MINE}'}", "", "Set MINE in"),
+        ("model: {default: m, provider: openrouter}", "OPENAI_API_KEY=test-key", "Set OPENROUTER_API_KEY in"),
+        ("model: {default: m, provider: openrouter}", "OPENROUTER_API_KEY=sk-proj-test-key", "another provider"),
+        ("model: m", "OPENAI_API_KEY=test-key\nOPENAI_BASE_URL=https://openrouter.ai/api/v1", "another provider"),
+        ("model: {default: m, provider: openai}", "OPENAI_API_KEY=sk-or-test-key", "another provider"),
+        (LAB + "    key_cmd: print-token test-key", KEYS, "key_cmd"),
         ("model: {default: m, provider: nous}", "", "Use the Hermes engine"),
         ("model: {default: m, provider: anthropic}", "ANTHROPIC_TOKEN=token", "Use the Hermes engine"),
         (LAB + "    api_mode: bedrock_converse", KEYS, "Use the Hermes engine"),

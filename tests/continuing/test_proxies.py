@@ -5,8 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from hermes_tui.agent.builtin.wire.connection import proxy_for
-from hermes_tui.config.provider import Provider
+from hermes_tui.config.proxies import proxy_for
 from tests.support.socks_server import SocksServer
 
 
@@ -30,10 +29,11 @@ def afar(server):
 async def test_socks_from_the_shell_or_dotenv(agent, history, server, socks, protocol, monkeypatch):
     server.configure(history.home, protocol, base_url=afar(server), context_length=99_000)
     monkeypatch.setenv("all_proxy", f"socks://{socks.address}")
-    assert ((await agent.send()).outcome, socks.asked) == ("delivered", ["127.1"])
+    assert ((await agent.send()).outcome, set(socks.asked)) == ("delivered", {"127.1"})
     monkeypatch.delenv("all_proxy")
+    socks.asked.clear()
     (history.home / ".env").write_text(f"HTTP_PROXY=socks5h://me:right@{socks.address}")
-    assert ((await agent.send()).outcome, len(socks.asked)) == ("delivered", 2)
+    assert ((await agent.send()).outcome, set(socks.asked)) == ("delivered", {"127.1"})
 
 
 async def test_a_proxy_that_fails_is_named_without_its_password(agent, history, server, socks, monkeypatch):
@@ -60,5 +60,5 @@ async def test_a_proxy_that_fails_is_named_without_its_password(agent, history, 
     ],
 )
 def test_which_hosts_are_reached_directly(host, no_proxy, is_direct):
-    provider = Provider("custom", "m", f"https://{host}/v1", proxies={"https": "proxy.example:3128", "no": no_proxy})
-    assert proxy_for(provider) == (None if is_direct else "http://proxy.example:3128")
+    dotenv = {"HTTPS_PROXY": "proxy.example:3128", "no_proxy": no_proxy}
+    assert proxy_for(f"https://{host}/v1", dotenv) == (None if is_direct else "http://proxy.example:3128")

@@ -28,7 +28,7 @@ def providers():
 
 def resolve(folder):
     """The steps of `agent_init` that lead to a request's address, key and model."""
-    from agent import anthropic_adapter, model_metadata
+    from agent import anthropic_adapter, anthropic_message_convert, model_metadata
     from hermes_cli import config, env_loader, model_normalize, runtime_provider
     from run_agent import AIAgent
 
@@ -43,7 +43,7 @@ def resolve(folder):
     found = {"url": url, "key": runtime["api_key"], "mode": runtime["api_mode"], "window": window}
     if runtime["api_mode"] == "anthropic_messages":
         agent = type("Agent", (), {"provider": provider, "base_url": url})
-        model = anthropic_adapter.normalize_model_name(model, AIAgent._anthropic_preserve_dots(agent))
+        model = anthropic_message_convert.normalize_model_name(model, AIAgent._anthropic_preserve_dots(agent))
         found["max_tokens"] = anthropic_adapter._get_anthropic_max_output(model)
     return {**found, "model": model}
 

@@ -12,13 +12,16 @@ from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.history.records import Row
+from tests.interop.releases import CURRENT, VERSIONS
 
-pytestmark = [pytest.mark.interop, pytest.mark.parametrize("unused_hermes", ["0.19.0"], indirect=True)]
+pytestmark = [pytest.mark.interop, pytest.mark.skipif(CURRENT not in VERSIONS, reason="run .ci/run interop_current")]
 SCRIPT = Path(__file__).with_name("resolving.py").read_text()
 MODES = {"chat_completions": "chat", "anthropic_messages": "messages", "codex_responses": "responses"}
-NO_KEY = ("no-key-required", "dummy-lm-api-key")
+NO_KEY = ("no-key-required", "dummy-lm-api-key", "dummy-actual-local-api-key")
 HERMES_GUESS = 256_000
 AZURE = {"AZURE_FOUNDRY_BASE_URL": "https://mine.example/openai/v1"}
+# Only from models.dev does Hermes know at which address MiniMax speaks Messages.
+MINIMAX = {"models_dev_cache.json": {name: {"api": KNOWN[name].base_url} for name in ("minimax", "minimax-cn")}}
 LAB, LEFT = "https://lab.example/v1", "https://left.example/v1"
 
 
@@ -74,7 +77,7 @@ def theirs(unused_hermes):
 
 
 def test_every_provider_by_every_name_and_variable(unused_hermes, theirs, tmp_path):
-    assert (set(theirs), len(theirs)) == (set(KNOWN) - {"custom"}, 30)
+    assert list(theirs) == [name for name in KNOWN if name != "custom"]
     everyones = keys(*(name for facts in theirs.values() for name in facts["keys"])) | AZURE
     left = {"base_url": LEFT, "api_key": "left-key", "api_mode": "anthropic_messages"}
     profiles = []
@@ -86,7 +89,7 @@ def test_every_provider_by_every_name_and_variable(unused_hermes, theirs, tmp_pa
             profile(chosen | {"provider": each} | (left if each != "or" else {}), everyones)
             for each in (name, *facts["aliases"])
         ]
-        profiles += [profile(chosen, everyones | {facts["url_variable"] or "UNUSED": LAB})]
+        profiles += [profile(chosen, everyones | {facts["url_variable"] or "UNUSED": LAB}, MINIMAX)]
         profiles += [profile("m", keys(facts["keys"][-1]) | AZURE)] if name != "lmstudio" else []
     assert_same(unused_hermes, tmp_path, profiles)
 
@@ -94,7 +97,13 @@ def test_every_provider_by_every_name_and_variable(unused_hermes, theirs, tmp_pa
 def test_every_model_that_hermes_offers_and_other_spellings(unused_hermes, theirs, tmp_path):
     spellings = {
         "anthropic": ["anthropic/claude-sonnet-4.5", "claude/claude-opus-4.1", "claude-3-5-haiku-latest"],
-        "deepseek": ["deepseek/DeepSeek-V4-Pro", "DeepSeek-R1", "other/deepseek-v3"],
+        "deepseek": [
+            "deepseek/DeepSeek-V4-Pro",
+            "DeepSeek-R1",
+            "deepseek-chat",
+            "deepseek:deepseek-reasoner",
+            "other/deepseek-v3",
+        ],
         "zai": ["z-ai/glm-5", "zai-org/glm-5"],
         "kimi-coding": ["moonshot/kimi-k2.5", "moonshotai/kimi-k2.5"],
         "minimax": ["minimax/MiniMax-M2.5"],
@@ -126,6 +135,8 @@ def test_the_forms_of_the_files(unused_hermes, tmp_path):
         return {"default": model, "provider": provider, **more}
 
     lab, variables = {"base_url": LAB, "key_env": "LAB_KEY"}, keys("LAB_KEY", "OPENAI_API_KEY", "GROQ_API_KEY")
+    sample = on("auto", base_url=KNOWN["openrouter"].base_url)
+    modes = ("responses", "openai-responses", "Anthropic", "messages", "anthropic-messages", "openai")
     glm, deepseek = keys("GLM_API_KEY"), keys("DEEPSEEK_API_KEY")
     coding = {"base_url": "https://open.bigmodel.cn/api/coding/paas/v4"}
     digest = hashlib.sha256(glm["GLM_API_KEY"].encode()).hexdigest()[:16]
@@ -160,9 +171,22 @@ def test_the_forms_of_the_files(unused_hermes, tmp_path):
         profile("m", variables | glm | {"HERMES_INFERENCE_PROVIDER": "glm"}),
         profile(on("lmstudio", base_url="http://lab.example:1234/api/v1")),
         profile(on("kimi-coding", base_url=LEFT), {"KIMI_API_KEY": "sk-kimi-test"}),
-        profile(on("minimax", base_url="https://api.minimax.io/v1"), keys("MINIMAX_API_KEY")),
+        profile(on("minimax", base_url="https://api.minimax.io/v1"), keys("MINIMAX_API_KEY"), MINIMAX),
         profile(on("anthropic", base_url="https://a.azure.com/anthropic"), keys("AZURE_ANTHROPIC_KEY")),
         profile(on("azure-foundry", "o3", base_url=LAB, api_mode="anthropic_messages"), keys("AZURE_FOUNDRY_API_KEY")),
+        *(profile(model, {"OPENAI_API_KEY": key}) for model in ("m", sample) for key in ("sk-proj-test", "sk-or-test")),
+        profile(sample, deepseek),
+        profile(on("openrouter", base_url=LAB), keys("OPENROUTER_API_KEY") | {"OPENROUTER_BASE_URL": LEFT}),
+        profile(on("xai", base_url=LAB), keys("XAI_API_KEY")),
+        profile(on("openai"), variables),
+        profile(on("deepseek", key_env="LAB_KEY"), variables),
+        profile(on("actual", base_url="http://localhost:9")),
+        profile({"default": {"provider": "deepseek", "model": "m"}, "provider": "auto"}, variables | deepseek),
+        profile({"default": {"provider": "deepseek", "default": "m"}, "provider": "zai"}, glm | deepseek),
+        *(profile(on("lab"), variables, providers={"lab": {**lab, "api_mode": mode}}) for mode in modes),
+        profile(on("custom", base_url="https://eu.api.openai.com/v1"), variables),
+        profile(on("lab", "gpt-5.4"), variables, providers={"lab": {**lab, "base_url": KNOWN["opencode-go"].base_url}}),
+        profile(on("zai"), glm, caches, model_overrides={"zai": {"M": {"context_window": 65_000}}}),
         *(profile(on("zai"), glm, {"auth.json": each}) for each in detected),
         profile(on("deepseek"), {}, pool("deepseek", base_url=KNOWN["deepseek"].base_url)),
         profile(on("deepseek", base_url=LEFT), deepseek, pool("deepseek", base_url=LAB)),
@@ -176,9 +200,11 @@ def test_the_forms_of_the_files(unused_hermes, tmp_path):
         profile(on("zai"), glm, caches),
         profile(on("gemini"), keys("GEMINI_API_KEY"), caches),
         profile(on("kilocode"), keys("KILOCODE_API_KEY"), caches),
-        profile(on("openrouter"), variables, caches),
+        profile(on("openrouter"), keys("OPENROUTER_API_KEY"), caches),
         profile(
-            on("openrouter"), variables, {"cache/openrouter_model_metadata.json": {"m": {"context_length": 44_000}}}
+            on("openrouter"),
+            keys("OPENROUTER_API_KEY"),
+            {"cache/openrouter_model_metadata.json": {"m": {"context_length": 44_000}}},
         ),
     ]
     assert_same(unused_hermes, tmp_path, profiles)

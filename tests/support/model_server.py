@@ -161,11 +161,20 @@ class _Handler(BaseHTTPRequestHandler):
         )
         self.wfile.write("".join(lines).encode())
 
+    def _answers_natively(self, body=None):
+        if is_native := self.path in ("/api/ps", "/api/show", "/api/generate"):
+            answer = self.server.model.native(self.path, body)
+            self._json(404 if answer is None else 200, answer)
+        return is_native
+
     def do_GET(self):
-        self._json(200, {"data": self.server.model.offered})
+        if not self._answers_natively():
+            self._json(200, {"data": self.server.model.offered})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        if self._answers_natively(body):
+            return
         protocol = next(name for end, name in _PATHS.items() if self.path.partition("?")[0].endswith(end))
         self.server.model.paths.append(self.path)
         step, number = self.server.model.receive(body, self.headers, protocol)
@@ -211,6 +220,8 @@ class ModelServer:
         self.headers = []
         self.paths = []
         self.offered = [{"id": "test-model"}, {"id": "other-model"}]
+        self.native = lambda path, body: None
+        """Answers Ollama's own API, under /api/."""
         self.rejected = []
         """Why each invalid request was answered with 400."""
         self.dialect = ""

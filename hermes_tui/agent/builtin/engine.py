@@ -10,10 +10,9 @@ from hermes_tui.agent.builtin.loop import Loop
 from hermes_tui.agent.builtin.model import ManagedModel
 from hermes_tui.agent.builtin.planning import make_plan
 from hermes_tui.agent.builtin.scripted import ScriptedClient
-from hermes_tui.agent.builtin.tools.approvals import Approvals
 from hermes_tui.agent.builtin.tools.workspace import read_subject
 from hermes_tui.agent.builtin.wire.client import Client
-from hermes_tui.agent.checks import warn_once
+from hermes_tui.agent.checks import confirm_training, warn_once
 from hermes_tui.agent.endpoints import SCRIPTED, config_folder, foreign_endpoint, provider_for
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded
 from hermes_tui.agent.recovery import is_unfinished, open_calls
@@ -53,6 +52,7 @@ class BuiltinEngine:
         self._archive = archive
         self._settings = settings
         self._clients: dict[str, Client] = {}
+        self._confirmed_models: set[str] = set()
 
     async def client(self, provider: Provider) -> Client:
         if provider.base_url == SCRIPTED.base_url:
@@ -64,7 +64,8 @@ class BuiltinEngine:
                 provider.name,
                 provider.key.value,
                 provider.extra_headers,
-                provider.proxies,
+                provider.proxy,
+                provider.ca_file,
             )
         )
         if identity not in self._clients:
@@ -88,6 +89,9 @@ class BuiltinEngine:
         if request.action in ("compress", "hand_off") and not target.rows:
             raise Refused(_("There is too little to compress."))
         provider = await self._confirm_endpoint(request, target, provider, host)
+        if provider.model not in self._confirmed_models:
+            await confirm_training(config_folder(self._archive.profile), provider, host)
+            self._confirmed_models.add(provider.model)
         client = await self.client(provider)
         for attempts_left in reversed(range(_ATTEMPTS)):
             request = await self._confirm_place(request, target, host)
@@ -147,8 +151,15 @@ class _Attempt:
     ) -> None:
         self._settings = settings
         self._request = request
-        approvals = Approvals(host, lambda: (self._journal.archive, self._journal.conversation))
-        self._plan = make_plan(archive, settings, request, target, provider, approvals)
+        self._plan = make_plan(
+            archive,
+            settings,
+            request,
+            target,
+            provider,
+            host,
+            lambda: (self._journal.archive, self._journal.conversation),
+        )
         folder = None if request.chat else str(target.folder)
         self._blank = target.new_session(request.source, provider.model, self._plan.context.system, folder)
         self._journal: Journal = Journal(archive, target, request, self._blank, host.emit)

@@ -18,6 +18,7 @@ from hermes_tui.agent.builtin.wire.errors import (
     Refusal,
     StaleThinking,
 )
+from hermes_tui.agent.builtin.wire.ollama import DEFAULT_WINDOW
 from hermes_tui.agent.builtin.wire.protocol import asked_limit
 from hermes_tui.agent.builtin.wire.reply import ModelReply
 from hermes_tui.agent.events import CallFinished, Event, Notice, Progress
@@ -54,18 +55,36 @@ class ManagedModel:
         self._emit = emit
         self._underestimate = 1.0
         self._summary_failed = False
-        self._window_is_a_guess = not context.provider.context_length
+        self._has_asked_for_window = False
+        self._silent_limit = 0
+        """The server would cut a longer prompt without an error."""
 
     async def _prepare(self) -> Prepared:
         return await asyncio.to_thread(self._context.prepare, self._journal.rows)
 
     async def _ask_for_window(self) -> bool:
-        """Replace a guess by what the endpoint states. Returns whether the window changed."""
-        context, guess = self._context, self._context.window
-        if self._window_is_a_guess:
-            self._window_is_a_guess = False
-            context.window = await self._client.stated_window(context.provider.model) or guess
+        """Replace a guess by what the endpoint states, once. Returns whether the window changed."""
+        if self._has_asked_for_window:
+            return False
+        self._has_asked_for_window = True
+        context, provider, guess = self._context, self._context.provider, self._context.window
+        known = provider.context_length or await self._client.stated_window(provider.model)
+        # Ollama's own figure counts even against a set one, which is often only what the model was trained for.
+        served = await self._client.ollama_window(provider.model) if provider.name == "custom" else None
+        if served == 0 and not known:
+            notice = _(
+                "Ollama does not say its window, so {window:,} tokens are assumed. Set context_length if it is more."
+            )
+            self._emit(Notice(notice.format(window=DEFAULT_WINDOW)))
+            served = DEFAULT_WINDOW
+        context.window = min(filter(None, (known, served)), default=guess)
+        self._silent_limit = 0 if served is None else served or known
         return context.window != guess
+
+    def _require_uncut(self, tokens: int) -> None:
+        if 0 < self._silent_limit < tokens:
+            reason = _("Ollama would cut it to {window:,} tokens. Raise OLLAMA_CONTEXT_LENGTH on the server.")
+            raise Overflow(reason.format(window=self._silent_limit), self._silent_limit)
 
     async def answer(self, reply: ModelReply) -> None:
         context, prepared = self._context, await self._prepare()
@@ -73,6 +92,7 @@ class ManagedModel:
         is_tight = prepared.turns_left_out or context.wants_compression(prepared, self._underestimate)
         if (is_tight or context.provider.name in _OWN_SERVERS) and await self._ask_for_window():
             prepared = await self._prepare()
+        self._require_uncut(prepared.system_tokens + prepared.tool_tokens)  # No compression would help.
         if context.wants_compression(prepared, self._underestimate):
             await self._compress_ahead(fits=prepared.tokens * self._underestimate < context.window)
             prepared = await self._prepare()
@@ -100,6 +120,7 @@ class ManagedModel:
         remedies = {Overflow: overflows, LimitTooLarge: _LOWER_LIMITS, StaleThinking: 1, ImagesRefused: 1}
         while True:
             try:
+                self._require_uncut(prepared.tokens)
                 await self._client.stream(prepared.body, reply)
                 return prepared
             except Curable as error:
@@ -127,7 +148,7 @@ class ManagedModel:
         if isinstance(error, StaleThinking):
             context.reasoning_after = self._journal.position.seen_id
         elif isinstance(error, Overflow):
-            self._window_is_a_guess = False
+            self._has_asked_for_window = True
             context.window = min(context.window, error.window or context.window, int(prepared.tokens * 0.9))
             if context.policy == "compress":
                 await self.compress()

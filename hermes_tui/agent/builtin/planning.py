@@ -1,6 +1,7 @@
 """From a request to the provider, tools and context that the built-in engine will use for it."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hermes_tui.agent import prompts
@@ -8,12 +9,15 @@ from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Context, Prepared
 from hermes_tui.agent.builtin.tools.approvals import Approvals
 from hermes_tui.agent.builtin.tools.registry import Registry
 from hermes_tui.agent.builtin.tools.toolbox import toolbox
+from hermes_tui.agent.endpoints import config_folder
+from hermes_tui.agent.events import Host
 from hermes_tui.agent.request import Request
 from hermes_tui.agent.target import Target
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import Provider
 from hermes_tui.config.settings import Settings
+from hermes_tui.config.tool_rules import tool_rules
 from hermes_tui.history.records import Row
 
 
@@ -32,12 +36,21 @@ class RunPlan:
 
 
 def make_plan(
-    archive: Archive, settings: Settings, request: Request, target: Target, provider: Provider, approvals: Approvals
+    archive: Archive,
+    settings: Settings,
+    request: Request,
+    target: Target,
+    provider: Provider,
+    host: Host | None = None,
+    place: Callable[[], tuple[Archive, str]] | None = None,
 ) -> RunPlan:
+    """`host` is asked for approvals, and `place` says in which conversation the run is by then."""
     conversation = target.family.conversation.id if target.family else ""
+    rules = tool_rules(config_folder(archive.profile), (request.chat or "cli").partition(":")[0])
+    approvals = Approvals(host, place or (lambda: (archive, conversation)), rules)
     tools = toolbox(
         archive, conversation, target.folder, provider, settings.agent, approvals, for_chat=request.chat is not None
-    )
+    ).without(rules.disabled)
     system = target.system_prompt or prompts.system_prompt(provider.model, target.folder if tools.definitions else None)
     prefix = ascii((provider.model, provider.base_url, system, tools.definitions))
     binding = hashlib.sha256(prefix.encode()).hexdigest()[:16]

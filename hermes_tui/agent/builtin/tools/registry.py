@@ -1,7 +1,7 @@
 """Dispatching calls by name. Whatever a tool does, the model gets a result."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -62,6 +62,9 @@ class Registry:
         """`screen` gets each tool's name and result, errors included, and gives what the model may see of it."""
         self._screen = screen
         self._tools = {tool.name: tool for tool in tools}
+
+    def without(self, names: Collection[str]) -> "Registry":
+        return Registry((tool for name, tool in self._tools.items() if name not in names), self._screen)
 
     @property
     def definitions(self) -> list[ToolDefinition]:

@@ -43,7 +43,9 @@ class SessionSearch:
         if arguments.get("profile"):
             raise ToolError("Other profiles are unavailable here.")
         wanted = json.dumps(arguments, ensure_ascii=False, sort_keys=True)
-        await self._approvals.require([f"search {wanted}"], _("Let the model search your other conversations?"), wanted)
+        await self._approvals.require(
+            "session_search", [f"search {wanted}"], _("Let the model search your other conversations?"), wanted
+        )
         if arguments.get("session_id"):
             family, _named = await asyncio.to_thread(self._archive.find, arguments["session_id"])
             messages = await asyncio.to_thread(

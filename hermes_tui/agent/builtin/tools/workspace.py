@@ -9,6 +9,7 @@ from pathlib import Path
 from hermes_tui.agent.builtin.tools.approvals import Approvals, Denied
 from hermes_tui.agent.builtin.tools.bash import find_bash, invocation
 from hermes_tui.agent.builtin.tools.changes import change_question, whole_diff
+from hermes_tui.agent.builtin.tools.deny_rules import denying_rule
 from hermes_tui.agent.builtin.tools.key_guard import KeyGuard
 from hermes_tui.agent.builtin.tools.patches import file_sections
 from hermes_tui.agent.builtin.tools.paths import is_credential, resolved
@@ -104,11 +105,16 @@ class Workspace:
         if arguments.get("background"):
             raise ToolError("Background commands are unavailable here. The command did not run.")
         command, folder = arguments["command"], resolved(arguments.get("workdir", "."), self._folder)
+        if rule := denying_rule(command, self._approvals.rules.denied_commands):
+            error = (
+                f"The user's rule `{rule}` (approvals.deny) forbids this command. It did not run. Do not rephrase it."
+            )
+            return {"output": "", "exit_code": -1, "error": error}
         bash = await asyncio.to_thread(find_bash)
         try:
             question = _("Run this command in {folder}?").format(folder=shown_path(folder))
             subject = json.dumps(["run", str(folder), command])
-            await self._approvals.require([subject], question, command, "bash", runs_in=str(folder))
+            await self._approvals.require("terminal", [subject], question, command, "bash", runs_in=str(folder))
         except Denied as denied:
             return {"output": "", "exit_code": -1, "error": str(denied)}
         seconds = max(1, min(arguments.get("timeout") or self._seconds, max(self._seconds, _LONGEST_COMMAND_SECONDS)))
@@ -136,44 +142,51 @@ class Workspace:
         result: Arguments = json.loads(finished.output)
         return result
 
-    async def _readable(self, written: str) -> str:
+    async def _readable(self, tool: str, written: str) -> str:
         path = resolved(written, self._folder)
         if is_credential(path, self._private) or is_credential(self._folder / written, ()):
             question = _("Let the model read this? It may hold credentials or other conversations.")
         elif not path.is_relative_to(self._folder):
             question = _("Let the model read this? It is outside the working folder.")
+        elif self._approvals.unkept("read_file" if tool == "patch" else tool):
+            question = _("Let the model read this?")
         else:
             return str(path)
-        await self._approvals.require([read_subject(path)], question, str(path))
+        await self._approvals.require(tool, [read_subject(path)], question, str(path))
         return str(path)
 
     async def _read_file(self, arguments: Arguments) -> Arguments:
-        path = await self._readable(arguments["path"])
+        path = await self._readable("read_file", arguments["path"])
         return await self._in_worker("read", {**arguments, "path": path, "secrets": [*await self._guard.secrets()]})
 
     async def _search_files(self, arguments: Arguments) -> Arguments:
-        root = await self._readable(arguments.get("path", "."))
+        root = await self._readable("search_files", arguments.get("path", "."))
         hidden = {"private": list(map(str, self._private)), "secrets": [*await self._guard.secrets()]}
         return await self._in_worker("search", {**arguments, "path": root, **hidden})
 
-    async def _edit(self, edits: list[Arguments], *, reveals_content: bool) -> tuple[Arguments, list[str], str]:
+    async def _edit(self, tool: str, edits: list[Arguments]) -> tuple[Arguments, list[str], str]:
+        rules, reveals_content = self._approvals.rules, tool == "patch"
+        # A link may have the name that counts, or lead to it.
+        named = [path for edit in edits for path in (self._folder / edit["path"], resolved(edit["path"], self._folder))]
         for edit in edits:
+            path = resolved(edit["path"], self._folder)
+            if rules.write_roots and not any(map(path.is_relative_to, rules.write_roots)):
+                raise ToolError(f"{path} is outside HERMES_WRITE_SAFE_ROOT. Nothing was written.")
             # Whether a patch applies, and its diff, tell the model what the file holds.
-            edit["path"] = (
-                await self._readable(edit["path"]) if reveals_content else str(resolved(edit["path"], self._folder))
-            )
+            edit["path"] = await self._readable(tool, edit["path"]) if reveals_content else str(path)
         paths = list(dict.fromkeys(edit["path"] for edit in edits))
         secrets = [*await self._guard.secrets()] if reveals_content else []
         plan = await self._in_worker("plan", {"edits": edits, "secrets": secrets})
         if holding := plan.get("holding_secrets"):
             question = _("Let the model patch this? It holds a secret of yours. You will see the change first.")
             await self._approvals.require(
-                [json.dumps(["patch", path]) for path in holding], question, "\n".join(holding)
+                tool, [json.dumps(["patch", path]) for path in holding], question, "\n".join(holding)
             )
             plan = await self._in_worker("plan", {"edits": edits, "secrets": []})
         if "error" not in plan:
             question, diff = change_question(plan["files"], self._folder)
-            await self._approvals.require([json.dumps(["write", path]) for path in paths], question, diff, "diff")
+            subjects = [] if any(map(rules.steers_agents, named)) else [json.dumps(["write", path]) for path in paths]
+            await self._approvals.require(tool, subjects, question, diff, "diff")
             plan |= await self._in_worker("write", {"edits": edits, "digest": plan["digest"]})
         if "error" in plan:
             raise ToolError(plan["error"])
@@ -181,7 +194,7 @@ class Workspace:
 
     async def _write_file(self, arguments: Arguments) -> Arguments:
         result, paths, _diff = await self._edit(
-            [{"path": arguments["path"], "content": arguments["content"]}], reveals_content=False
+            "write_file", [{"path": arguments["path"], "content": arguments["content"]}]
         )
         return {**result, "resolved_path": paths[0], "files_modified": paths}
 
@@ -196,7 +209,7 @@ class Workspace:
             edits = [{"path": arguments["path"], "everywhere": arguments.get("replace_all", False), **replacement}]
         else:
             raise ToolError("Mode `replace` needs path, old_string and new_string.")
-        _result, paths, diff = await self._edit(edits, reveals_content=True)
+        _result, paths, diff = await self._edit("patch", edits)
         return {"success": True, "diff": diff[:_OUTPUT_BYTES], "files_modified": paths}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from hermes_tui.agent.builtin.wire import retries
 from hermes_tui.agent.builtin.wire.chat import ChatWire
-from hermes_tui.agent.builtin.wire.connection import CONNECT_SECONDS, proxy_for
+from hermes_tui.agent.builtin.wire.connection import CONNECT_SECONDS, QUESTION_SECONDS
 from hermes_tui.agent.builtin.wire.errors import (
     Curable,
     CutOff,
@@ -21,11 +21,12 @@ from hermes_tui.agent.builtin.wire.errors import (
     is_out_of_credit,
 )
 from hermes_tui.agent.builtin.wire.messages import MessagesWire
+from hermes_tui.agent.builtin.wire.ollama import Ollama
 from hermes_tui.agent.builtin.wire.protocol import Body, Wire, asked_limit
 from hermes_tui.agent.builtin.wire.reply import ModelReply
 from hermes_tui.agent.builtin.wire.responses import ResponsesWire
 from hermes_tui.agent.events import Progress
-from hermes_tui.config.known_providers import WireName
+from hermes_tui.config.known_providers import WireName, vendor_variable
 from hermes_tui.config.model_config import table
 from hermes_tui.config.model_facts import token_count
 from hermes_tui.config.provider import Provider, without_password
@@ -36,7 +37,6 @@ from hermes_tui.text.safe import one_line, valid_unicode
 WIRES: dict[WireName, type[Wire]] = {"chat": ChatWire, "messages": MessagesWire, "responses": ResponsesWire}
 # vLLM's, OpenRouter's, Groq's, Mistral's, Anthropic's and Novita's names for it, and llama.cpp's under `meta`.
 _WINDOW_FIELDS = "max_model_len context_length context_window max_context_length max_input_tokens context_size n_ctx"
-_WINDOW_QUESTION_SECONDS = 3
 _NOTICEABLE_SECONDS = 3
 
 
@@ -54,7 +54,10 @@ class Client:
         load_sdk(provider)
         self._provider = provider
         self._wire = WIRES[provider.protocol](provider)
-        self._windows: dict[str, int] | None = None
+        self._listed: dict[str, dict[str, Any]] | None = None
+        self._ollama = (
+            Ollama(provider) if provider.name == "custom" and not vendor_variable(provider.base_url) else None
+        )
 
     async def stream(self, body: Body, reply: ModelReply) -> None:
         """Fill `reply`, and raise unless it is whole. Whatever arrived before an error or a cancel stays in it."""
@@ -108,7 +111,7 @@ class Client:
         """llama.cpp calls every response completed, so only the counts tell."""
         if 0 < asked_limit(body) == reply.usage.output:
             reply.end("max_output_tokens")
-        elif 0 < (self._windows or {}).get(body["model"], 0) <= reply.usage.tokens:
+        elif 0 < self._listed_window(body["model"]) <= reply.usage.tokens:
             reply.end("model_context_window_exceeded")
 
     def _require_whole(self, reply: ModelReply, limit: int) -> None:
@@ -158,7 +161,7 @@ class Client:
         cause: BaseException = error
         for _depth in range(8):
             cause = inner if (inner := cause.__cause__ or cause.__context__) and str(inner) else cause
-        proxy = proxy_for(self._provider)
+        proxy = self._provider.proxy
         message = (
             _("Cannot reach {url} through the proxy {proxy}: {reason}") if proxy else _("Cannot reach {url}: {reason}")
         )
@@ -176,16 +179,29 @@ class Client:
     async def models(self) -> list[str]:
         return sorted(await self._offered(CONNECT_SECONDS))
 
+    def _listed_window(self, model: str) -> int:
+        fields = (self._listed or {}).get(model, {})
+        stated = {**table(fields.get("meta")), **fields}
+        return next(filter(None, map(token_count, map(stated.get, _WINDOW_FIELDS.split()))), 0)
+
     async def stated_window(self, model: str) -> int:
         """What the endpoint's list of models says, or zero. It is asked once."""
-        if self._windows is None:
-            windows = {}
+        if self._listed is None:
+            listed = {}
             with log.tolerating(ProviderError):
-                for name, fields in (await self._offered(_WINDOW_QUESTION_SECONDS)).items():
-                    stated = {**table(fields.get("meta")), **fields}
-                    windows[name] = next(filter(None, map(token_count, map(stated.get, _WINDOW_FIELDS.split()))), 0)
-            self._windows = windows
-        return self._windows.get(model, 0)
+                listed = await self._offered(QUESTION_SECONDS)
+            self._listed = listed
+        return self._listed_window(model)
+
+    async def ollama_window(self, model: str) -> int | None:
+        """None if the server is not Ollama, and zero if it is but does not say. A restart may change the answer."""
+        if self._ollama is None:
+            return None
+        # A reverse proxy may pass on only /v1, where Ollama lists its own models as the library's.
+        is_listed = any(fields.get("owned_by") == "library" for fields in (self._listed or {}).values())
+        return await self._ollama.window(model) if is_listed or await self._ollama.is_there() else None
 
     async def close(self) -> None:
         await self._wire.close()
+        if self._ollama:
+            await self._ollama.close()

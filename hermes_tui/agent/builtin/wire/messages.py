@@ -132,7 +132,7 @@ class MessagesWire(protocol.Wire):
                 elif event.type == "message_delta":
                     _count(event.usage, reply)
                     if event.delta.stop_reason:
-                        reply.end(event.delta.stop_reason)
+                        _end(event.delta.stop_reason, reply)
                 elif event.type == "message_stop":
                     reply.end("end_turn")
                     await protocol.let_close(events)
@@ -152,7 +152,12 @@ def _read_whole(message: types.Message, reply: ModelReply) -> None:
     _count(message.usage, reply)
     for block in message.content:
         _start(block, reply)
-    reply.end(message.stop_reason or "end_turn")
+    _end(message.stop_reason or "end_turn", reply)
+
+
+def _end(reason: str, reply: ModelReply) -> None:
+    """Anthropic adds reasons over time, and a new one may void the calls."""
+    reply.end(reason, otherwise="broken" if reply.calls else "done")
 
 
 def _count(reported: types.Usage | types.MessageDeltaUsage | None, reply: ModelReply) -> None:

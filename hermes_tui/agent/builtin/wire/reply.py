@@ -17,7 +17,9 @@ _ENDINGS: dict[Ending, str] = {
     "cut": "length max_tokens max_output_tokens",
     "full": "model_context_window_exceeded model_length",
     "refused": "content_filter refusal sensitive safety recitation prohibited_content",
-    "broken": "error network_error insufficient_system_resource abort pause_turn malformed_function_call",
+    "broken": "error network_error insufficient_system_resource abort pause_turn malformed_function_call "
+    "schema_enforcement_failed",
+    "done": "stop end_turn stop_sequence tool_use tool_calls",
 }
 
 
