@@ -96,6 +96,21 @@ def test_a_text_that_is_too_long_and_a_changed_model_do_not_stop_it(history, end
     assert first("my cat") == ["mao"]
 
 
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_passing_failure_shortens_no_text(history, endpoint, failures):
+    history.session("long", "an invoice " + "and more " * 40 + "the end", "Noted.", "a cat", "Yes.")
+    faults = [(500, {})] * failures
+    endpoint.fault = lambda texts: faults.pop() if faults and len(texts) > 1 and "the end" in str(texts) else None
+    assert cli("index").status == 0
+    assert (faults, any("the end" in text for text in endpoint.texts)) == ([], True)
+
+
+def test_an_address_keeps_its_query(endpoint):
+    settings_file().write_text(settings_file().read_text().replace('/v1"', '/v1/embeddings?api-version=2"'))
+    assert cli("index").status == 0
+    assert {path for path, _key in endpoint.requests} == {"/v1/embeddings?api-version=2"}
+
+
 @pytest.mark.parametrize(
     "fault",
     [(401, {"error": "endpoint-key-123456 is wrong"}), (307, {}), (200, {"data": []}), (200, {"data": [{}]}), (200, 1)],

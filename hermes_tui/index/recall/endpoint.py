@@ -1,6 +1,7 @@
 """An OpenAI-compatible `/embeddings` endpoint."""
 
 import ssl
+import time
 from collections.abc import Sequence
 
 import httpx2
@@ -17,6 +18,8 @@ Vectors = NDArray[np.float32]
 _CONNECT_SECONDS = 3
 # How servers refuse a text that is too long for the model. llama-server says 500.
 _MAYBE_TOO_LONG = (400, 413, 422, 500)
+_SURELY_SHORT = 200
+_RETRY_SECONDS = 0.2
 
 
 class EndpointFailure(UserError):
@@ -27,14 +30,17 @@ class EmbeddingClient:
     def __init__(self, model: EmbeddingModel, seconds: float) -> None:
         self._model = model
         is_plain = model.url.lower().startswith("http:") and model.is_local
+        root, mark, query = model.url.partition("?")
+        self._url = f"{root}/embeddings{mark}{query}"
         self._http = httpx2.Client(
             headers={"Authorization": f"Bearer {model.key}"} if model.key else {},
             timeout=httpx2.Timeout(seconds, connect=_CONNECT_SECONDS),
-            # A redirect or a proxy would take the text to a host that the user never agreed to.
+            # A redirect would take the text to a host that the user never agreed to.
             follow_redirects=False,
-            trust_env=not model.is_local,
+            trust_env=False,
+            proxy=model.proxy,
             # Loading certificates is slow, and plain HTTP needs none. This context trusts nobody.
-            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else True,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else httpx2.create_ssl_context(),
         )
 
     def _failure(self, reason: object) -> EndpointFailure:
@@ -43,16 +49,21 @@ class EmbeddingClient:
 
     def _post(self, texts: Sequence[str]) -> httpx2.Response:
         try:
-            return self._http.post(f"{self._model.url}/embeddings", json={"model": self._model.name, "input": texts})
+            return self._http.post(self._url, json={"model": self._model.name, "input": texts})
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise self._failure(str(error) or type(error).__name__) from error
 
-    def embed(self, texts: Sequence[str]) -> Vectors:
-        """A row of length one for each text."""
+    def embed(self, texts: Sequence[str], pause: float = _RETRY_SECONDS) -> Vectors:
+        """A row of length one for each text. Only a text that is refused by itself is shortened."""
         response = self._post(texts)
+        if response.status_code == 429 or response.is_server_error:
+            time.sleep(pause)
+            response = self._post(texts)
         if response.status_code in _MAYBE_TOO_LONG:
-            # Otherwise one hash dump would hold up everything older for good.
-            response = self._post([text[:200] for text in texts])
+            if half := len(texts) // 2:
+                return np.concatenate([self.embed(texts[:half], pause=0), self.embed(texts[half:], pause=0)])
+            if len(texts[0]) > _SURELY_SHORT:  # Otherwise one hash dump would hold up everything older for good.
+                return self.embed([texts[0][: len(texts[0]) // 2]], pause=0)
         if not response.is_success:
             raise self._failure(f"HTTP {response.status_code} {response.text[:2000]}")
         try:
