@@ -6,17 +6,40 @@ from dataclasses import replace
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.api.archive import Archive
 from hermes_tui.history.attached import Attachment, taken_apart
-from hermes_tui.history.records import Message
-from hermes_tui.history.transcript import Entry, piece_of
+from hermes_tui.history.content import content_with_pictures
+from hermes_tui.history.decode import decode, text_and_images
+from hermes_tui.history.records import Message, Row
+from hermes_tui.history.summaries import is_bare_label
+from hermes_tui.history.transcript import Entry, Transcript, decode_piece, piece_of
 from hermes_tui.history.wrappers import IMAGE_PLACEHOLDER, without_memory
 from hermes_tui.text.i18n import _
 
 
+def _only_looks_like_a_summary(transcript: Transcript, entry: Entry, row: Row) -> bool:
+    """A real one is flagged, or has its end label, or is the first after the turns that it replaced."""
+    if row.is_summary or not is_bare_label(text_and_images(row.content)[0]) or not entry.in_context:
+        return False
+    earlier = reversed(transcript.entries[: transcript.entries.index(entry)])
+    nearest = next((each for each in earlier if each.piece == "summary" or not each.in_context), None)
+    return nearest is None or nearest.in_context
+
+
 def prompts_from_last(archive: Archive, session: str) -> Iterator[tuple[Entry, Message]]:
-    transcript = archive.transcript(archive.family(session).conversation.chain)
-    for entry in reversed(transcript.entries):
-        if entry.role == "user":
-            yield from (pair for pair in transcript.messages([entry]) if pair[1].is_prompt)
+    """Also those that begin like a summary or a notice of Hermes', where we can tell that a person typed them."""
+    conversation = archive.family(session).conversation
+    transcript = archive.transcript(conversation.chain)
+    sent_by_us = {run.timestamp for run in archive.notes.runs_of(conversation.id)}
+    is_last = True
+    for entry in (entry for entry in reversed(transcript.entries) if entry.role == "user"):
+        for row in archive.stored.by_id([entry.id]).values():
+            message = decode_piece(row, entry.piece)
+            if message.kind != "message" and (
+                row.timestamp in sent_by_us or (is_last and _only_looks_like_a_summary(transcript, entry, row))
+            ):
+                message = decode(row)._replace(kind="message")
+            if message.is_prompt:
+                is_last = is_last and message.label == "steer"
+                yield entry, message
 
 
 def typed_words(text: str) -> str:
@@ -25,7 +48,8 @@ def typed_words(text: str) -> str:
 
 
 def attachments_of(archive: Archive, message_id: int) -> tuple[Attachment, ...]:
-    return next((taken_apart(row.content)[1] for row in archive.stored.by_id([message_id]).values()), ())
+    rows = archive.stored.by_id([message_id]).values()
+    return next((taken_apart(content_with_pictures(row))[1] for row in rows), ())
 
 
 def regenerating(archive: Archive, request: Request) -> Request:
@@ -35,7 +59,7 @@ def regenerating(archive: Archive, request: Request) -> Request:
     row = entry and archive.stored.by_id([entry.id]).get(entry.id)
     if not (entry and message and row):
         raise Refused(_("This conversation has no prompt to send again."))
-    words, attachments = taken_apart(piece_of(row, entry.piece).content)
+    words, attachments = taken_apart(content_with_pictures(piece_of(row, entry.piece)))
     if message.attachments and not message.images:  # The row names a file, but stored text never decides what is read.
         raise Refused(_("Hermes did not store the last prompt's picture. Edit that prompt, and attach it again."))
     return replace(request, text=without_memory(words), attachments=attachments, fork_after=None, fork_before=entry.id)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hermes_tui.history.decode import content_parts, image_url, stored_content, text_of_part
+from hermes_tui.history.content import content_parts, image_url, stored_content, text_of_part
 from hermes_tui.history.payload import MULTIMODAL_PREFIX
 from hermes_tui.history.wrappers import IMAGE_PLACEHOLDER
 

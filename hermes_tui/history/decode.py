@@ -2,55 +2,18 @@
 
 import json
 
+from hermes_tui.history.content import content_parts, content_with_pictures, image_url, stored_content, text_of_part
 from hermes_tui.history.payload import DATA_IMAGE, MULTIMODAL_PREFIX, parse_json, searchable_values
 from hermes_tui.history.records import Message, Row, ToolCall
 from hermes_tui.history.summaries import split_summary
 from hermes_tui.history.wrappers import IMAGE_PLACEHOLDER, unwrap_prompt, unwrap_reply, unwrap_result, without_memory
-from hermes_tui.system.log import handled
 from hermes_tui.text.safe import valid_unicode
 
 FIELD_SEPARATOR = "\x01"
 """Between the fields of searched text. It is not white space, so no phrase matches across it."""
 DISPATCHING_TOOL = "tool_call"
 """Hermes offers its less used tools through this one."""
-_IMAGE_TYPES = ("image_url", "image", "input_image")
 _LABELS_BY_FINISH = {"length": "cut_off", "incomplete": "cut_off", "error": "failed", "content_filter": "failed"}
-
-
-def stored_content(content: str | None) -> object:
-    """The cell as Hermes loads it: text, or the value behind the multimodal prefix."""
-    if content is None or not content.startswith(MULTIMODAL_PREFIX):
-        return content
-    payload = content.removeprefix(MULTIMODAL_PREFIX)
-    try:
-        return json.loads(payload, strict=False, parse_constant=str)
-    except (ValueError, RecursionError) as error:
-        handled(error)
-        return payload
-
-
-def image_url(part: object) -> str | None:
-    """The address or data of an image part; None for other parts."""
-    if not isinstance(part, dict) or part.get("type") not in _IMAGE_TYPES:
-        return None
-    target = part.get("image_url") or part.get("source") or part.get("url")
-    if isinstance(target, dict):
-        inline = f"data:{target.get('media_type')};base64,{target['data']}" if "data" in target else None
-        target = target.get("url") or inline
-    return target if isinstance(target, str) else ""
-
-
-def content_parts(value: object) -> list[object]:
-    if isinstance(value, dict) and isinstance(value.get("content"), list):
-        value = value["content"]
-    return value if isinstance(value, list) else [value]
-
-
-def text_of_part(part: object) -> str:
-    if isinstance(part, dict):
-        text = part.get("text", part.get("content"))
-        return valid_unicode(text) if isinstance(text, str) else valid_unicode(f"[{part.get('type', 'attachment')}]")
-    return "" if part is None or isinstance(part, list) else valid_unicode(str(part))
 
 
 def _texts_and_images(content: str | None) -> tuple[list[str], tuple[str, ...]]:
@@ -153,7 +116,7 @@ def decode_summary(row: Row) -> Message:
 
 
 def _result(row: Row) -> Message:
-    texts, images = _texts_and_images(row.content)
+    texts, images = _texts_and_images(content_with_pictures(row))
     payloads = [payload for text in texts for payload in unwrap_result(text)[0]]
     return Message(
         *(row.id, "tool", "message", "", row.timestamp),
@@ -208,7 +171,7 @@ def _as_prompt(row: Row, message: Message) -> Message:
 def decode(row: Row) -> Message:
     if row.role == "tool":
         return _result(row)
-    stored, images = text_and_images(row.content)
+    stored, images = text_and_images(content_with_pictures(row))
     if "data:image/" in stored:
         images += tuple(DATA_IMAGE.findall(stored))
         stored = DATA_IMAGE.sub(IMAGE_PLACEHOLDER, stored)

@@ -45,6 +45,10 @@ def primary_code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
+def is_busy(error: BaseException | None) -> bool:
+    return isinstance(error, sqlite3.Error) and primary_code(error) == sqlite3.SQLITE_BUSY
+
+
 def sqlite_uri(path: str | Path) -> str:
     """Separators are escaped too. `Path.as_uri` would make a host of a share's first part, which SQLite refuses."""
     return "file:" + quote(os.fsencode(path), safe="")
@@ -198,7 +202,7 @@ class Pool:
                 self._draining = False
                 self._changed.notify_all()
         try:
-            connection = sqlite3.connect(self.uri("mode=rw"), uri=True, timeout=1, isolation_level=None)
+            connection = sqlite3.connect(self.uri("mode=rw"), uri=True, timeout=0.2, isolation_level=None)
             with closing(connection):
                 yield connection
         finally:

@@ -14,6 +14,7 @@ from hermes_tui.store.cells import lenient_text
 from hermes_tui.store.connections import Stamp, pool_for, primary_code
 from hermes_tui.store.damage import DamageRecord
 from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.waiting import time_left
 from hermes_tui.text.i18n import _
 
 Cells = tuple[Any, ...]
@@ -46,6 +47,9 @@ def explain(error: sqlite3.Error, path: Path) -> StoreError:
         return Damaged(_("{path} is damaged. Run “hermes doctor”.").format(path=path))
     if code == sqlite3.SQLITE_FULL or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_IOERR_SHMSIZE:
         return StoreError(_("The disk that holds {path} is full.").format(path=path))
+    if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY_ROLLBACK:
+        message = _("A crash left {journal}. Start Hermes once, which undoes the unfinished write. Do not delete it.")
+        return StoreError(message.format(journal=f"{os.path.realpath(path)}-journal"))
     if code == sqlite3.SQLITE_READONLY:
         return StoreError(_("{path} or its folder is read-only.").format(path=path))
     return StoreError(_("Cannot use {path}: {reason}.").format(path=path, reason=error))
@@ -140,7 +144,7 @@ class Database:
             raise self.explain(error) from error
 
     def _query(self, sql: str, parameters: Sequence[object]) -> list[Cells]:
-        patience = getattr(self._thread, "patience", _PATIENCE_MS)
+        patience = max(_IMPATIENT_MS, int(time_left(getattr(self._thread, "patience", _PATIENCE_MS) / 1000) * 1000))
         deadline = time.monotonic() + patience / 1000
         failures: list[Stamp] = []
 

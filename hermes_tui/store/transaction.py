@@ -1,18 +1,18 @@
 """Short write transactions that keep Hermes' rules: no DDL, no checkpoint, no journal-mode change."""
 
 import os
-import random
 import sqlite3
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from hermes_tui.history.appending import Hazard, Unsafe
+from hermes_tui.history.content import without_nul
 from hermes_tui.store.cells import lenient_text
-from hermes_tui.store.connections import primary_code
+from hermes_tui.store.connections import is_busy
 from hermes_tui.store.database import Busy, Cells, Damaged, quoted
 from hermes_tui.store.hazards import shared_file_system
 from hermes_tui.store.store import Store
+from hermes_tui.system.waiting import retrying
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
@@ -56,7 +56,9 @@ class Transaction:
         return {name: value for name, value in values.items() if self.schema.has(table, name)}
 
     def insert(self, table: str, values: Mapping[str, object]) -> int:
-        """Insert the values for which this file has columns."""
+        """Insert the values for which this file has columns. Every message goes in through here."""
+        if table == "messages" and "messages_fts_trigram" in self.schema.objects:
+            values = without_nul(values)
         known = {name: value for name, value in self._known(table, values).items() if value is not None}
         self.query(
             f"INSERT INTO {table} ({', '.join(map(quoted, known))}) VALUES ({', '.join('?' * len(known))})",
@@ -75,35 +77,18 @@ class Transaction:
 
 
 def _begin(connection: sqlite3.Connection, statement: str, patience: float, on_wait: Callable[[], None]) -> None:
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            connection.execute(statement)
-        except sqlite3.OperationalError as error:
-            if primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            on_wait()
-            time.sleep(random.uniform(0.02, 0.15))
-        else:
-            return
+    retrying(lambda: connection.execute(statement), is_busy, patience, on_wait)
 
 
 def _refresh(store: Store, patience: float, on_wait: Callable[[], None]) -> None:
     """Without WAL, another writer keeps out readers too."""
-    start = time.monotonic()
-    while True:
-        try:
-            with store.database.without_waiting():
-                store.refresh()
-                store.database.query("SELECT 1 FROM sqlite_master LIMIT 1")
-        except Busy:
-            if (waited := time.monotonic() - start) > patience:
-                raise
-            if waited > 1:
-                on_wait()
-            time.sleep(random.uniform(0.02, 0.15))
-        else:
-            return
+
+    def read() -> None:
+        with store.database.without_waiting():
+            store.refresh()
+            store.database.query("SELECT 1 FROM sqlite_master LIMIT 1")
+
+    retrying(read, lambda error: isinstance(error, Busy), patience, on_wait)
 
 
 @contextmanager

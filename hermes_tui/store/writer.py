@@ -90,6 +90,8 @@ class Writer:
             )
             if rows and end_reason in PLAIN_CLOSES:
                 transaction.update_session(at.tip, {"ended_at": None, "end_reason": None})
+            if rows:
+                _undo_auto_archive(transaction, at.chain)
             if charge:
                 _add_charge(transaction, at.tip, charge)
         return _after(at.chain, stored, at), stored
@@ -123,9 +125,19 @@ class Writer:
         self, at: Position, child: NewSession, generation: Sequence[Row], *, own_in_place: bool
     ) -> tuple[Position, list[Row]] | None:
         """Store a compression in the form that this database's Hermes reads, or return None if it has none."""
-        if self._store.schema.is_own and not own_in_place:
+        in_place = self._store.schema.has("messages", "compacted") and not self._would_reindex_nul(at.tip)
+        if self._store.schema.is_own and not (own_in_place and in_place):
             return self._compress_to_child(at, child, generation)
-        return self._compact_in_place(at, generation) if self._store.schema.has("messages", "compacted") else None
+        return self._compact_in_place(at, generation) if in_place else None
+
+    def _would_reindex_nul(self, session_id: str) -> bool:
+        """Older layouts index a row anew at any update. With a NUL, only the SQLite that stored it can do that."""
+        query, schema = self._store.database.query, self._store.schema
+        trigger = "SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND sql LIKE '%UPDATE ON messages%trigram%'"
+        with_nul = (
+            f"SELECT 1 FROM messages WHERE session_id = ? AND {schema.live} AND instr(CAST(content AS BLOB), x'00')"
+        )
+        return bool(query(trigger) and query(with_nul, [session_id]))
 
     def _compact_in_place(self, at: Position, generation: Sequence[Row]) -> tuple[Position, list[Row]]:
         with self._transaction() as transaction:
@@ -193,6 +205,14 @@ class Writer:
 def _after(chain: tuple[str, ...], stored: Sequence[Row], before: Position) -> Position:
     moved = before._replace(last_live_id=stored[-1].id, seen_id=stored[-1].id) if stored else before
     return moved._replace(chain=chain)
+
+
+def _undo_auto_archive(transaction: Transaction, chain: Sequence[str]) -> None:
+    """As Hermes does on resuming. A chat stays archived if a person archived any part of it."""
+    if transaction.schema.has("sessions", "auto_archived"):
+        archived = f"id IN ({','.join('?' * len(chain))}) AND archived"
+        if not transaction.query(f"SELECT 1 FROM sessions WHERE {archived} AND NOT ifnull(auto_archived, 0)", chain):
+            transaction.query(f"UPDATE sessions SET archived = 0, auto_archived = 0 WHERE {archived}", chain)
 
 
 def _next_timestamp(query: Callable[[str, Sequence[object]], list[tuple[object, ...]]], session_id: str) -> float:

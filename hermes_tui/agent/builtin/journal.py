@@ -11,6 +11,7 @@ from hermes_tui.api.archive import Archive, NoSession
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.errors import StoreError, UserError
 from hermes_tui.history.appending import PLAIN_CLOSES, Charge, Moved, NewSession, Unsafe, new_session_id
+from hermes_tui.history.content import content_with_pictures
 from hermes_tui.history.records import Row
 from hermes_tui.history.runs import ConversationFacts, RunRecord
 from hermes_tui.history.usage import ModelUsage
@@ -170,6 +171,7 @@ class Journal:
             if rows and self.archive.profile != own_profile():
                 with tolerating(UserError):
                     self._fork(rows, charge, elsewhere=True)
+                    self._emit(StepStored())
             raise
         if charge:
             self._note_call(charge)
@@ -199,7 +201,8 @@ class Journal:
         else:
             self.rows = list(generation)
             # Hermes 0.13 fails to store its next prompt if two user rows are adjacent, so they share one row.
-            if len(rows := self.rows) > 1 and rows[1].role == "user" and "\0" not in (rows[1].content or "\0"):
+            rows = self.rows
+            if len(rows) > 1 and rows[1].role == "user" and "\0" not in (content_with_pictures(rows[1]) or "\0"):
                 rows[:2] = [rows[0]._replace(content=f"{rows[0].content}\n\n{rows[1].content}")]
             self._fork([])
             self._emit(Notice(_("The run goes on in a fork, {id}.").format(id=self.position.tip)))

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hermes_tui.agent.prompts import TRY_AGAIN
-from hermes_tui.history.decode import content_parts, decode, image_url, text_and_images, text_of_part, tool_calls
+from hermes_tui.history.content import content_parts, image_url, text_of_part
+from hermes_tui.history.decode import decode, text_and_images, tool_calls
 from hermes_tui.history.payload import parse_json
 from hermes_tui.history.records import Row, ToolCall
 from hermes_tui.history.replay import loaded_content, replay
@@ -44,7 +45,7 @@ def _content(row: Row) -> tuple[str, list[str]]:
     text = "\n".join(filter(None, (text_of_part(part) for part in parts if image_url(part) is None)))
     if row.api_content and row.role in ("user", "assistant"):
         text = row.api_content
-    elif not text and row.codex_message_items:
+    elif not text and row.codex_message_items and row.role == "assistant":
         text = decode(row).text
     return text.strip(), [url for part in parts if (url := image_url(part)) and url.startswith(("data:", "http"))]
 
