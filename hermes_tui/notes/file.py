@@ -3,19 +3,22 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hermes_tui.errors import UserError
+from hermes_tui.store.connections import is_busy
 from hermes_tui.store.database import explain
 from hermes_tui.store.migrations import migrate
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import handled
+from hermes_tui.system.waiting import retrying
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
+T = TypeVar("T")
+_PATIENCE_SECONDS = 30
 VERSION_TABLE = "notes_version"
 MIGRATIONS = [
     [
@@ -44,7 +47,7 @@ class NotesFile:
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            make_private_file(self.path), timeout=30, isolation_level=None, check_same_thread=False
+            make_private_file(self.path), timeout=0, isolation_level=None, check_same_thread=False
         )
         try:
             connection.execute("PRAGMA secure_delete = ON")
@@ -54,43 +57,56 @@ class NotesFile:
             raise
         return connection
 
-    @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            try:
+    def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """A thread that waits for another program lets go of the connection meanwhile, so that the screen can read."""
+
+        def attempt() -> T:
+            with self._lock:
                 self._connection = self._connection or self._connect()
-                yield self._connection
-            except sqlite3.Error as error:
-                if type(error) is sqlite3.DatabaseError:
-                    message = _("The notes file {path} is damaged. Move it away to start with empty notes.")
-                    raise UserError(message.format(path=self.path)) from error
-                raise UserError(str(explain(error, self.path))) from error
-            except OSError as error:
-                raise cannot_write(self.path, error) from error
+                return work(self._connection)
+
+        try:
+            return retrying(attempt, is_busy, _PATIENCE_SECONDS)
+        except sqlite3.Error as error:
+            if type(error) is sqlite3.DatabaseError:
+                message = _("The notes file {path} is damaged. Move it away to start with empty notes.")
+                raise UserError(message.format(path=self.path)) from error
+            raise UserError(str(explain(error, self.path))) from error
+        except OSError as error:
+            raise cannot_write(self.path, error) from error
 
     def read(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """Browsing goes on without the notes if they cannot be read; the next write says why."""
         if self._connection is None and not os.path.exists(self.path):
             return []
         try:
-            with self._connected() as connection:
-                return connection.execute(sql, _clean(values)).fetchall()
+            return self._use(lambda connection: connection.execute(sql, _clean(values)).fetchall())
         except UserError as error:
             handled(error)
             return []
 
     def write(self, *statements: tuple[str, Sequence[object]]) -> None:
-        with self._connected() as connection:
+        def in_one_transaction(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN IMMEDIATE")
             with connection:
                 for sql, values in statements:
                     connection.execute(sql, _clean(values))
 
+        self._use(in_one_transaction)
+
     def rewrite(self) -> None:
         """Leave no deleted text in the file or in its WAL."""
-        with self._connected() as connection:
+
+        def vacuum(connection: sqlite3.Connection) -> None:
             connection.execute("VACUUM")
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            # A checkpoint that readers hold up raises nothing, so SQLite itself has to wait for them.
+            connection.execute(f"PRAGMA busy_timeout = {_PATIENCE_SECONDS * 1000}")
+            try:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                connection.execute("PRAGMA busy_timeout = 0")
+
+        self._use(vacuum)
 
     def problem(self) -> str | None:
         try:

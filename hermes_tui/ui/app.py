@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
@@ -17,6 +18,7 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.crash import report_crash
 from hermes_tui.system.log import tolerating
+from hermes_tui.system.waiting import leaving
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import ACTIONS, bindings
 from hermes_tui.ui.base import BaseApp, BaseScreen
@@ -52,6 +54,7 @@ class HermesApp(BaseApp):
         self._no_profile = no_profile
         self.browser: BrowserScreen | None = None
         self.crash_report = ""
+        self._leaving = ExitStack()
         self._collector = IdleCollector(lambda: self._is_busy)
 
     @property
@@ -110,12 +113,16 @@ class HermesApp(BaseApp):
         self.crash_report = report_crash(error.error if isinstance(error, WorkerFailed) else error)
         self.panic()
 
+    def on_unmount(self) -> None:
+        self._leaving.enter_context(leaving())
+
     def close(self) -> None:
-        """Call once the app has ended. Blocks until runs have stored what they have."""
-        self.saving.shutdown()
-        if self.browser:
-            self.browser.close()
-        self.preferences.close()
+        """Call once the app has ended. Blocks until runs have stored what they have, but waits for no lock for long."""
+        with self._leaving:
+            self.saving.shutdown()
+            if self.browser:
+                self.browser.close()
+            self.preferences.close()
 
     def _unless_busy(self, go: Callable[[], object]) -> object:
         if not self._is_busy:

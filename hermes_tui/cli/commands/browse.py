@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from argparse import ArgumentParser, Namespace
 
 from hermes_tui.api.archive import Archive
@@ -14,6 +15,8 @@ from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
+
+_SILENT_SECONDS = 1.0
 
 
 def add_arguments(command: ArgumentParser) -> None:
@@ -53,7 +56,13 @@ def run(options: Namespace, settings: Settings) -> int:
     try:
         handover = app.run()
     finally:
-        app.close()
+        waiting = _("Stopping runs and saving what is left. A locked file is waited for only briefly.")
+        slow = threading.Timer(_SILENT_SECONDS, tell, [waiting])
+        slow.start()
+        try:
+            app.close()
+        finally:
+            slow.cancel()
     for words in app.parting_words:
         tell(words)
     if app.crash_report:

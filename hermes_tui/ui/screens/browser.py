@@ -22,7 +22,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.figures import local_time
-from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
@@ -55,6 +55,7 @@ class BrowserScreen(PanesScreen):
         self._editing = ThreadPoolExecutor(1, "editing")
         """Unlike a worker, it finishes what it was given when the app is left."""
         self._exports: Exports | None = None
+        self._parting_words = self.app.parting_words
 
     def on_mount(self) -> None:
         # By way of the app: while that starts, Textual draws nothing and yet calls back as if it had.
@@ -89,12 +90,16 @@ class BrowserScreen(PanesScreen):
             self.writer.save_draft()
 
     def close(self) -> None:
-        """Blocks until edits are written, and runs have stored what they have."""
+        """Blocks until edits are written, and runs have stored what they have. What failed goes to `parting_words`."""
         if self.writer:
             self.writer.run_loop.close()
+            self.writer.add_parting_words(self._parting_words)
         if self._exports:
             self._exports.close()
         self._editing.shutdown()
+        for error in (job.exception() for job in self._unreported if not job.cancelled()):
+            if isinstance(error, UserError):
+                self._parting_words.append(sentences(error, _("Your last change or export was not saved.")))
         self.profiles.close()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -141,6 +146,7 @@ class BrowserScreen(PanesScreen):
     def action_search(self) -> None:
         self.focus_pane(reader=False)
         self.set_focus(self.search)
+        self.search.begin_searching()
         if self.list.ready:
             self.search.load_completions(self.archive)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from textual import work
 from textual.app import ComposeResult
@@ -60,6 +60,8 @@ class PanesScreen(BaseScreen[None]):
         self.one_pane = bool(self.app.preferences.get("one_pane"))
         self.reader_in_front = False
         self._right = Vertical(self.reader, id="right")
+        self._unreported: set[Future[Any]] = set()
+        """Jobs whose end the user has not been shown."""
         self._followed: object = None
         self._followed_at = 0.0
         self._drawn: dict[Widget, object] = {}
@@ -140,13 +142,21 @@ class PanesScreen(BaseScreen[None]):
         self.activity = text
         self.redraw_bars()
 
+    def when_done(self, job: Future[T], then: Callable[[T], object]) -> None:
+        self._unreported.add(job)
+        self._report(job, then)
+
     @work(group="jobs", description="")
     @shows_errors
-    async def when_done(self, job: Future[T], then: Callable[[T], object]) -> None:
+    async def _report(self, job: Future[Any], then: Callable[[Any], object]) -> None:
         try:
             result = await asyncio.shield(asyncio.wrap_future(job))
+        except UserError:
+            self._unreported.discard(job)
+            raise
         finally:
             self.show_activity("")
+        self._unreported.discard(job)
         then(result)
 
     def lay_out(self) -> None:

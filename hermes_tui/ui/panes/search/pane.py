@@ -53,6 +53,8 @@ class SearchPane(TextBox):
         self.id = "search"
         self.suggester = self._completer = Completer()
         self._applied = ""
+        self._filter = ""
+        """What a key or another screen last put here, if that has no words to search for."""
         self._set_aside: str | None = None
         """The list's query, while the box is used for finding."""
         self._show_search_hint()
@@ -83,8 +85,13 @@ class SearchPane(TextBox):
         query = parse_query(text)
         self.end_finding()
         self.replace_all(f"{text} " if text else "")
-        self._applied = self.value
+        self._applied, self._filter = self.value, "" if query.required else self.value
         return query
+
+    def begin_searching(self) -> None:
+        """Typing replaces the last search, but goes on after a filter that the app set. An arrow key keeps either."""
+        if self.value != self._filter:
+            self.select_all()
 
     def with_advice(self, advice: Advice) -> str:
         words = [

@@ -17,7 +17,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.panes.writer.assistance import AssistedFrame
-from hermes_tui.ui.panes.writer.drafts import Drafts
+from hermes_tui.ui.panes.writer.drafts import Drafts, joined
 from hermes_tui.ui.panes.writer.run_loop import EventsArrived, HermesWentOn, QuestionChanged, RunHost
 from hermes_tui.ui.run_state import RunState
 from hermes_tui.ui.spans import Spans, clipped, span
@@ -189,6 +189,21 @@ class RunsFrame(AssistedFrame):
             run.take(event)
             self._follow(run, event, visible=run.key == self.key)
         self.throttled(_FRAME_SECONDS, self._post_progress)
+
+    def add_parting_words(self, words: list[str]) -> None:
+        """Once the app has ended and its runs have stopped, tell of text that is not where it was meant to be."""
+        for run, host in self.runs.items():
+            for event in host.take_events():
+                run.take(event)
+                if isinstance(event, events.RunEnded) and event.outcome == "failed":
+                    words.append(event.reason)
+            if run.place and (run.place.profile, run.place.conversation) != (run.key.archive.profile, run.key.id):
+                where = _("What had arrived is in the conversation {id} of the profile “{name}”.")
+                words.append(where.format(id=run.place.conversation, name=run.place.profile.name))
+            elif run.text.strip() and host.engine == "builtin":
+                words.append(_("This reply could not be stored:") + f"\n{run.text}")
+            if (unsent := joined(*run.unsent)) and not any(f"\n{unsent}" in each for each in words):
+                words.append(_("This was not sent, and stays as a draft:") + f"\n{unsent}")
 
     def _post_progress(self) -> None:
         self.post_message(self.RunsProgressed())
