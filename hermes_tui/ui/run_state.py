@@ -24,6 +24,7 @@ class RunState:
     _text: StringIO = field(default_factory=StringIO, init=False)
     _reasoning: StringIO = field(default_factory=StringIO, init=False)
     status: str = ""
+    status_is_call: bool = False
     stored_text: str = ""
     """Streamed text that is in the database now, shown until the transcript has been read again."""
     waiting: events.Waiting | None = None
@@ -56,11 +57,11 @@ class RunState:
         elif isinstance(event, events.ReasoningDelta):
             self._reasoning.write(event.text)
         elif isinstance(event, events.ToolStarted):
-            self.status = f"{event.name} {event.about}"
+            self.status, self.status_is_call = f"{event.name} {event.about}", True
         elif isinstance(event, events.ToolFinished):
             self.status = ""
         elif isinstance(event, events.Progress):
-            self.status = event.text
+            self.status, self.status_is_call = event.text, False
         elif isinstance(event, events.Waiting):
             self.waiting, self.status = event if event.goals else None, ""
         elif isinstance(event, events.CallFinished):

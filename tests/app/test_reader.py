@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -218,3 +219,15 @@ async def test_the_header_counts_the_work_and_a_run_is_walked_by_keys(history):
         await ui.lose("$ make")
         await ui.press("J", "y")
         await ui.until(lambda: ui.app.clipboard == "Built.")
+
+
+@pytest.mark.parametrize("columns", [32, 50, 120])
+async def test_a_label_is_never_lost_to_a_date(history, columns):
+    history.clock = 1_000_000_000
+    history.session("a")
+    history.message("a", "user", "old words", active=0, compacted=1)
+    history.message("a", "user", "[CONTEXT SUMMARY]: so far")
+    async with running(history.home, "a", size=(columns, 40)) as ui:
+        await ui.see("so far")
+        words = " ".join(re.findall(r"\w+", ui.reader_text()))
+        assert "no longer seen by the model" in words and "the model sees what follows" in words

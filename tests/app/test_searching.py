@@ -80,3 +80,18 @@ async def test_next_hit_brings_a_hidden_reader_forward(chats):
         await ui.until(lambda: ui.listed() == ["a"])
         await ui.press("n")
         await ui.see(" of 3 ·")
+
+
+async def test_a_second_search_replaces_the_first_unless_it_is_edited(history):
+    history.session("a", "the landlord called")
+    history.session("b", "turn the compost")
+    async with running(history.home) as ui:
+        await ui.press("/", *"landlord", "enter")
+        await ui.until(lambda: ui.focus() == "reader")
+        await ui.press("escape", "/", *"compost")
+        await ui.until(lambda: ui.listed() == ["b"])
+        assert ui.query() == "compost"
+        await ui.press("escape", "/", "right", *" turn")
+        assert ui.query() == "compost turn"
+        await ui.press("escape", "escape", "A", "/", *"turn")
+        assert ui.query() == "is:archived turn"

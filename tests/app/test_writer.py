@@ -34,7 +34,8 @@ async def test_a_reply_streams_in_and_is_stored_once(chat, server):
     async with running(chat.home) as ui:
         await ui.press("c", *"line 1", "ctrl+j", *"quit", "enter")
         await ui.see("你好, friend")
-        assert all(fact in ui.text() for fact in ("─ hello ─", "test-model", server.url, "built-in"))
+        await ui.see("─ line 1 quit ─")
+        assert all(fact in ui.text() for fact in ("test-model", server.url, "built-in"))
         hold.set()
         await finished(ui)
         assert ui.text().count("你好, friend") == 1 and draft(ui) == ""
@@ -271,3 +272,18 @@ async def test_the_endpoint_form_keeps_a_wrong_address_out(chat):
         await ui.press("c", "f6", *"localhost:1/v1", "enter", "enter", "enter")
         await ui.see("is not an endpoint")
         assert ui.browser.archive.notes.get("provider") is None
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+async def test_a_running_command_shows_once(chat, server, tmp_path):
+    command = "touch began; sleep 600"
+    server.script = [Step(calls=[("terminal", {"command": command})])]
+    async with running(chat.home) as ui:
+        await ui.press("c", *"go", "enter")
+        await ui.until(lambda: ui.browser.writer.question)
+        await ui.see(f"$ {command}")
+        assert ui.reader_text().count(command) == 1
+        await ui.press("up", "up", "enter")
+        await ui.until((tmp_path / "work" / "began").exists)
+        await ui.idle()
+        assert ui.text().count(command) == 1

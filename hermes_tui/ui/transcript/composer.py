@@ -10,14 +10,15 @@ from hermes_tui.history.labels import speaker
 from hermes_tui.history.pictures import picture_name, pictures_in
 from hermes_tui.history.records import Message
 from hermes_tui.history.wrappers import IMAGE_PLACEHOLDER
+from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.periods import short_time
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.spans import restyled, span
+from hermes_tui.ui.spans import clipped, restyled, span, width_of
 from hermes_tui.ui.transcript.calls import call_line, count_lines
 from hermes_tui.ui.transcript.chunks import Chunk, markdown_chunks, typed_chunks
 from hermes_tui.ui.transcript.items import Call
-from hermes_tui.ui.transcript.markdown import Line, chunk_lines
+from hermes_tui.ui.transcript.markdown import Line, chunk_lines, plain_lines
 from hermes_tui.ui.transcript.pieces import Piece, inset, one_row, plain_pieces
 from hermes_tui.ui.transcript.places import DrawOptions, Fold, PictureLink, SubagentLink
 from hermes_tui.ui.transcript.results import drawn_sections, raw_sections
@@ -86,10 +87,22 @@ class Composer:
         voices = {"user": colours.primary, "assistant": colours.good, "summary": colours.warning}
         voice = voices.get(message.role if message.kind == "message" else message.kind) if message else None
         sign = "❯ " if message and message.is_typed else ""
-        spans = [span(sign + speaker(message), (voice or colours.quiet) + colours.strong)]
-        if message and message.timestamp is not None:
-            spans.append(span(f" · {short_time(message.timestamp)}", colours.quiet))
-        return one_row(spans + ([span(f" · {remark}", colours.quiet + Style(italic=True))] if remark else []))
+        name = span(sign + speaker(message), (voice or colours.quiet) + colours.strong)
+        moment = message.timestamp if message else None
+        times = [] if moment is None else [short_time(moment), local_time(moment, "%H:%M")]
+        remarks = [span(remark, colours.quiet + Style(italic=True))] if remark else []
+
+        def draw(cells: int) -> list[Line]:
+            """The date gives way to the labels, and the remark then takes a line of its own."""
+            dot = span(" · ", colours.quiet)
+            starts = [[name, dot, span(time, colours.quiet)] for time in times] or [[name]]
+            for start in starts:
+                if width_of(whole := [*start, dot, *remarks] if remarks else start) <= cells:
+                    return [Line(whole)]
+            first = next((start for start in starts if width_of(start) <= cells), [name])
+            return [Line(clipped(first, cells)), *(plain_lines(remark, cells, remarks[0].style) if remarks else ())]
+
+        return Piece(draw)
 
     def _markdown(self, text: str, row_id: int, style: Style | None = None, *, typed: bool = False) -> Iterator[Piece]:
         colours = self._colours

@@ -33,8 +33,9 @@ Ending: TypeAlias = "RunState | RecoveryOffer | None"
 
 
 def streaming(
-    run: "RunState", groups: Sequence[Sequence[Entry]], composer: Composer, colours: Colours
+    run: "RunState", groups: Sequence[Sequence[Entry]], composer: Composer, colours: Colours, *, ends_in_call: bool
 ) -> Iterator[Piece]:
+    """`ends_in_call` says that the last stored message has a call with no result yet, which has a line of its own."""
     has_prompt = any(group[0].role == "user" and group[0].id > (run.highest_id or 0) for group in groups[-200:])
     if run.request.text and not has_prompt:
         prompt = Message(0, "user", "message", run.request.text, None)
@@ -48,7 +49,8 @@ def streaming(
     if run.waiting:
         yield one_row([span(f"… {run.waiting.text}", colours.accent)])
         yield from (one_row([span(f"  {one_line(goal)}", colours.quiet)]) for goal in run.waiting.goals)
-    if run.status or not run.waiting:
+    is_shown_above = run.status_is_call and ends_in_call and groups[-1][0].id > (run.highest_id or 0)
+    if (run.status or not run.waiting) and not is_shown_above:
         yield one_row([span(one_line(f"… {run.status}"), colours.accent)])
 
 

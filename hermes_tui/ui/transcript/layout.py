@@ -188,7 +188,9 @@ class TranscriptLayout:
         if isinstance(self._ending, RecoveryOffer):
             yield from recovery_check(self._ending, self._view.colours)
         elif self._ending:
-            yield from streaming(self._ending, self.groups, composer, self._view.colours)
+            calls = self.item(len(self.groups) - 1).calls if self.groups else []
+            ends_in_call = any(call.use.result is None for call in calls)
+            yield from streaming(self._ending, self.groups, composer, self._view.colours, ends_in_call=ends_in_call)
 
     def _rules_before(self, index: int) -> Iterator[Piece]:
         entry, colours, day = self.groups[index][0], self._view.colours, self._items.new_day(index)

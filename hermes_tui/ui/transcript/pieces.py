@@ -42,6 +42,8 @@ GAP = one_row([])
 
 def rule(text: str, style: Style) -> Piece:
     def draw(cells: int) -> list[Line]:
+        if width(text) + 3 > cells:
+            return plain_lines(f"── {text}", cells, style)
         return [Line(clipped([span(f"── {text} " + "─" * (cells - width(text) - 4), style)], cells))]
 
     return Piece(draw)
