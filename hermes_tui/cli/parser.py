@@ -97,7 +97,7 @@ def _shielded(arguments: Sequence[str], command: str) -> list[str]:
             literal = True
             continue
         is_word = (
-            command in ("list", "search", "recall", "review", "send")
+            command in ("list", "search", "recall", "review", "send", "stats", "activity")
             and argument not in ("-p", "-h")
             and re.match(r"-[^-]", argument)
         )
@@ -130,4 +130,6 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     }
     if sum(values[option] not in (None, False) for option in ("profile", "db", "demo")) > 1:
         command.error(_("Use only one of --profile, --db and --demo."))
+    if values.get("all_profiles") and (values["profile"], values["db"]) != (None, None):
+        command.error(_("--all-profiles covers every profile, so it cannot go with --profile or --db."))
     return argparse.Namespace(**{key: _unshielded(value) for key, value in values.items()})

@@ -86,3 +86,10 @@ def test_a_name_that_finds_nothing_gets_a_way_on(history):
     assert "hermes-tui list" in cli("lsit").err
     assert "hermes-tui search" in cli("show", "hello").err
     assert "Try after:2w" in cli("list", "after:banana").err
+
+
+def test_all_profiles_cannot_go_with_one_profile(history):
+    for command in (["list"], ["search", "x"], ["stats"], ["export", "--query", "x"]):
+        for one in (["-p", "default"], ["--db", history.path]):
+            for done in (cli(*one, *command, "--all-profiles"), cli(*command, "--all-profiles", *one)):
+                assert done.status == 2 and "--all-profiles covers every profile" in done.err
