@@ -14,6 +14,9 @@ from tests.support.model_server import ModelServer
 from tests.support.samples import SAMPLES
 
 _INHERITED = ("HERMES", "OPENAI", "ANTHROPIC", "SSH_", "LC_", "LANGUAGE", "DISPLAY", "WAYLAND", "NO_COLOR", "TEXTUAL")
+os.environ["TZ"] = "UTC"  # Also for what modules work out on being imported, and for fixtures of a wider scope.
+if hasattr(time, "tzset"):
+    time.tzset()
 gc.set_threshold(50_000, 20, 100)  # With Textual and the SDKs loaded, Python's default takes a tenth of the time.
 
 
