@@ -5,9 +5,10 @@ from pathlib import Path
 from hermes_tui.agent.attachments import read_attachments
 from hermes_tui.agent.events import Steered
 from hermes_tui.agent.follow_ups import FollowUp, FollowUps
-from hermes_tui.history.attached import JOINER
+from hermes_tui.history.attached import JOINER, Attachment, prompt_content
+from hermes_tui.history.content import without_nul
 from tests.hermes_engine.driver import TOOL_END, TOOL_START
-from tests.support.pictures import PNG
+from tests.support.pictures import PNG, PNG_ADDRESS
 
 STEERED = ["await_file", "steered"]
 
@@ -26,6 +27,16 @@ async def test_hermes_gets_pictures_as_files_and_follows_no_reference_in_quoted_
     assert hermes.calls("prompt.submit")[1]["text"] == "@diff"
     await driver.engines.close()
     assert not copy.exists()
+
+
+async def test_a_picture_that_hermes_cannot_load_goes_along_once(hermes, driver, history):
+    content = prompt_content("look", [Attachment("shot", image=PNG_ADDRESS)])
+    history.message("chat", "user", content)
+    history.message("chat", **without_nul({"role": "user", "content": content}))
+    history.message("chat", "assistant", "two dots")
+    for text in ("which colour?", "thanks"):
+        assert (await driver.run("chat", text)).outcome == "delivered"
+        assert [entry["picture"] for entry in hermes.heard if "picture" in entry] == [PNG.hex()]
 
 
 async def test_a_message_stays_pending_until_it_has_reached_the_model(hermes, driver, history, monkeypatch):

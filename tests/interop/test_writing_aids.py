@@ -43,7 +43,7 @@ async def test_attachments_reach_the_model_through_either_engine_and_are_resumed
     assert repr(CODE)[1:-1] in ours.replace("\n", "\\n").replace("\\'", "'")
     assert "    return" in theirs and "never attached" not in theirs
     if mode == "native":
-        assert PNG_ADDRESS in ours and PNG_ADDRESS in theirs
+        assert PNG_ADDRESS in theirs
     elif hermes.version == CURRENT:  # Hermes names the file, for the model to look at with a tool.
         assert named == [PNG]
     else:  # Hermes has it described.
@@ -52,6 +52,17 @@ async def test_attachments_reach_the_model_through_either_engine_and_are_resumed
     for message in shown:
         (block,) = blocks_in(message.context)[1]
         assert block.name == "code.py" and block.body.replace(JOINER, "") == f"```py\n{CODE}\n```"
+
+
+async def test_hermes_model_gets_a_picture_that_the_built_in_engine_stored(hermes, model):
+    config = json.loads((hermes.home / "config.yaml").read_text())
+    config["model"]["supports_vision"], config["agent"] = True, {"image_input_mode": "native"}
+    (hermes.home / "config.yaml").write_text(json.dumps(config))
+    async with Driver() as driver:
+        await driver.run(None, "ours", engine="builtin", attachments=attachments(driver))
+        assert not hermes.sql("SELECT 1 FROM messages WHERE instr(CAST(content AS BLOB), x'00')")
+        assert (await driver.run(driver.located.conversation, "theirs")).outcome == "delivered"
+    assert PNG_ADDRESS in str(model.context_of("theirs"))
 
 
 async def test_a_steer_reaches_the_model_once_and_a_late_message_stays_queued(hermes, model, tmp_path):

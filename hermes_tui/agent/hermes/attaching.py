@@ -8,9 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hermes_tui.agent.hermes.session import OpenSession
-from hermes_tui.history.attached import JOINER, Attachment, prompt_content
+from hermes_tui.agent.request import MAX_ATTACHMENTS
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive
+from hermes_tui.history.attached import JOINER, Attachment, prompt_content, taken_apart
+from hermes_tui.history.content import content_with_pictures
 from hermes_tui.system.folders import cannot_write
 
+_ROWS_READ = 1000
 _HERMES_REFERENCE = re.compile(r"(?<![\w/])@(?=(?:diff|staged)\b|(?:file|folder|git|url):)")
 
 
@@ -33,6 +38,16 @@ def _file_for(session: OpenSession, picture: Attachment) -> str:
     except (OSError, ValueError) as error:
         raise cannot_write(Path(tempfile.gettempdir()), error) from error
     return file.name
+
+
+def pictures_hermes_lacks(archive: Archive, session: OpenSession) -> list[Attachment]:
+    """Those that we stored beside their rows, where Hermes does not look, since it last answered for us."""
+    runs = archive.notes.runs_of(session.conversation)
+    seen = max((run.after_id for run in runs if run.engine == "hermes" and run.outcome == "delivered"), default=0)
+    rows = Appender(archive).live_rows(session.stored_id, last=_ROWS_READ)
+    new = (row for row in rows if row.id > seen and row.role == "user")
+    contents = (content for row in new if (content := content_with_pictures(row)) != row.content)
+    return [each for content in contents for each in taken_apart(content)[1] if each.image][-MAX_ATTACHMENTS:]
 
 
 async def attach_pictures(session: OpenSession, attachments: Sequence[Attachment]) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 from hermes_tui.agent import prompts
 from hermes_tui.agent.events import RunEnded
-from hermes_tui.agent.hermes.attaching import prompt_text
+from hermes_tui.agent.hermes.attaching import pictures_hermes_lacks, prompt_text
 from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.agent.repeats import ended_in_hermes, stored_input
 from hermes_tui.agent.request import Request
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import UserError
+from hermes_tui.history.attached import Attachment
 from hermes_tui.history.runs import RunRecord
 from hermes_tui.system.log import tolerating
 
@@ -36,6 +37,11 @@ class RecordedPrompt:
         self._is_stored = False
         self.text = prompts.TRY_AGAIN if earlier else prompt_text(request.text, request.attachments)
         self.attachments = () if earlier else request.attachments
+
+    async def earlier_pictures(self) -> list[Attachment]:
+        """Those that have to go along, or Hermes' model would never see them."""
+        lacking = await asyncio.to_thread(pictures_hermes_lacks, self._archive, self._session)
+        return [each for each in lacking if all(each.image != own.image for own in self.attachments)]
 
     async def record(self) -> None:
         session, after_id = self._session, Appender(self._archive).highest_id()

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from hermes_tui.agent.events import Host, RunEnded, Waiting
+from hermes_tui.agent.events import Host, Notice, RunEnded, Waiting
 from hermes_tui.agent.hermes.attaching import attach_pictures
 from hermes_tui.agent.hermes.gateway import retry_while_busy
 from hermes_tui.agent.hermes.prompt import RecordedPrompt
@@ -74,7 +74,9 @@ class HermesRun:
     async def _submit(self, prompt: RecordedPrompt) -> object:
         await self._until_free()  # A prompt to a busy Hermes would cut short the reply under way.
         if not self._submitted:
-            await attach_pictures(self._session, prompt.attachments)
+            if earlier := await prompt.earlier_pictures():
+                self._host.emit(Notice(_("The pictures that Hermes has not seen yet go along with this message.")))
+            await attach_pictures(self._session, [*earlier, *prompt.attachments])
         await prompt.record()
         self._submitted, self._relay.ending = True, None
         answer = await self._gateway.call("prompt.submit", session_id=self._session.live_id, text=prompt.text)
