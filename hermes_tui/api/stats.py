@@ -260,12 +260,17 @@ class Stats:
         return self.archive.cache.run(run)
 
     def _with_names(self, jobs: Sequence[Group]) -> list[Group]:
-        """Hermes titles a run with its job's name and a time. One that failed may have no title, or the user's own."""
+        """Hermes titles a run with its job's name and a time. Where no run has a title, the prompt stands in."""
         archive, where = self.archive, of_jobs([each.key for each in jobs])
         best = f"id, max((instr(titles, '{_BEFORE_TIME_OF_RUN}') > 0) || (titles > '') || id)"
         rows = archive.cache.run(lambda: archive.cache.catalogue.select(best, where, "GROUP BY job"))
-        titles = {run.job: run.title or "" for run in archive.conversations([key for key, _rank in rows])}
-        names = {job: title.rpartition(_BEFORE_TIME_OF_RUN)[0] or title for job, title in titles.items()}
+        names = {}
+        for run in archive.conversations([key for key, _rank in rows]):
+            title = run.title or ""
+            # A whole line, since a secret that is cut can no longer be masked.
+            names[run.job] = (
+                title.rpartition(_BEFORE_TIME_OF_RUN)[0] or title or archive.first_prompt(run).partition("\n")[0]
+            )
         return [each._replace(name=names.get(each.key) or each.key) for each in jobs]
 
 

@@ -38,10 +38,10 @@ def test_stored_text_stays_text_and_secrets_can_be_masked(history):
     history.session("s", "go", title="1. <img src=x> [a](b) *x*")
     run(history, "s", f"curl -H 'Bearer {KEY}' `x`\n# <script>", 7)
     history.session("t", "x" * 146 + f" {KEY}")
-    text = cli("review", "on:2026-06-10", "--redact").out
+    text = cli("review", "on:2026-06-10").out
     page = MarkdownIt().render(text)
     assert not any(tag in page for tag in ("<img", "<a ", "<em", "<script", "<ol"))
-    assert "a1B2" not in text and KEY in cli("review", "on:2026-06-10").out
+    assert "a1B2" not in text and KEY in cli("review", "on:2026-06-10", "--no-redact").out
 
 
 def test_periods_step_by_their_own_length():

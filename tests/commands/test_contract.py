@@ -191,7 +191,9 @@ def test_stats_by_tool_and_job(chats):
             ("cat", 1, 10),
         ]
         cli("index")
-    assert [each["key"] for each in cli("stats", "--by", "job", "--json").json["groups"]] == ["job"]
+    chats.session("cron_bare_20260101_000000", "Check the backup\nand report", source="cron")
+    jobs = cli("stats", "--by", "job", "--json").json["groups"]
+    assert [(each["key"], each["name"]) for each in jobs] == [("bare", "Check the backup"), ("job", "abc")]
 
 
 def test_our_estimate_is_kept_apart(history):

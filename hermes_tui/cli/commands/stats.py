@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 
-from hermes_tui.api.archive import Archive
+from hermes_tui.api.archive import PREVIEW_LENGTH, Archive
 from hermes_tui.api.public_json import (
     details_json,
     stats_json,
@@ -80,7 +80,7 @@ def _titles(archives: Sequence[Archive], groups: Sequence[Group]) -> dict[tuple[
 
 
 def _name(group: Group) -> str:
-    return f"  {one_line(group.name)}" if group.name not in ("", group.key) else ""
+    return f"  {one_line(group.name, PREVIEW_LENGTH)}" if group.name not in ("", group.key) else ""
 
 
 def _print_table(archives: Sequence[Archive], report: Report, grouping: Grouping) -> None:
