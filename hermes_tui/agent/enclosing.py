@@ -6,7 +6,6 @@ from pathlib import Path
 
 from hermes_tui.agent.attachments import cannot_attach, tokens_of
 from hermes_tui.agent.builtin.context import NEAR_LIMIT
-from hermes_tui.agent.builtin.tools.key_guard import KeyFinder
 from hermes_tui.agent.builtin.tools.paths import is_credential
 from hermes_tui.agent.endpoints import config_folder
 from hermes_tui.agent.events import Host, Question
@@ -17,6 +16,7 @@ from hermes_tui.config.known_secrets import known_secrets
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.history.attached import Attachment
+from hermes_tui.secrets.known import KnownValues
 from hermes_tui.system.log import handled
 from hermes_tui.text.figures import compact, megabytes
 from hermes_tui.text.i18n import _
@@ -57,11 +57,11 @@ def check_attachments(archive: Archive, settings: Settings, request: Request, en
 
 
 def _holding_keys(archive: Archive, attachments: Sequence[Attachment]) -> list[str]:
-    keys = KeyFinder(known_secrets(config_folder(archive.profile)))
+    keys = KnownValues(known_secrets(config_folder(archive.profile)))
     return [
         each.name
         for each in attachments
-        if keys.mask({"text": each.block})[1] or (each.path and is_credential(Path(each.path).resolve(), ()))
+        if keys.find(each.block) or (each.path and is_credential(Path(each.path).resolve(), ()))
     ]
 
 

@@ -10,7 +10,6 @@ from hermes_tui.config.embeddings import embedding_model
 from hermes_tui.config.known_secrets import secrets_to_mask
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
-from hermes_tui.history.redact import Redactor
 from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.index.recall.by_meaning import Fusion, scan
 from hermes_tui.index.recall.embedder import Embedder, quantised
@@ -20,6 +19,7 @@ from hermes_tui.index.recall.scoring import Candidate
 from hermes_tui.index.recall.vector_file import VectorFile
 from hermes_tui.index.text.documents import Scope, documents
 from hermes_tui.query.description import Description
+from hermes_tui.secrets.masker import Masker
 from hermes_tui.text.i18n import _
 
 T = TypeVar("T")
@@ -106,7 +106,7 @@ class Meaning:
             return self._with_file(lambda file: run(file, client))
 
     def question(self, description: Description) -> Vectors:
-        text = self._model.query_prefix + opening_of(Redactor(self._secrets).text(description.text))
+        text = self._model.query_prefix + opening_of(Masker(self._secrets).text(description.text))
         with self._client(_QUESTION_SECONDS) as client:
             vector: Vectors = client.embed([text])[0]
         return vector

@@ -41,7 +41,7 @@ COMMANDS = {
         ("activity ran:ffmpeg", "activity --failed on:yesterday"),
     ),
     "review": CommandHelp(
-        N_("print a period in review, as Markdown"), ("review on:last-week", "review on:2026-08 source:cli --redact")
+        N_("print a period in review, as Markdown"), ("review on:last-week", "review on:2026-08 source:cli")
     ),
     "edit": CommandHelp(
         N_("rename, pin, archive or tag conversations"),
@@ -49,7 +49,7 @@ COMMANDS = {
     ),
     "export": CommandHelp(
         N_("write Markdown, HTML or JSONL"),
-        ("export --query source:telegram -o ~/notes/hermes", "export 20260814_0417 --format html --redact"),
+        ("export --query source:telegram -o ~/notes/hermes", "export 20260814_0417 --format html"),
     ),
     "stats": CommandHelp(
         N_("print tokens and cost"), ("stats on:yesterday", "stats --by month --csv", 'stats "Ledger migration"')

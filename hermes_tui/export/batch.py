@@ -5,12 +5,12 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from hermes_tui.api.archive import Family, NoSession
+from hermes_tui.api.archive import Archive, Family, NoSession
 from hermes_tui.api.whole import Confirm, KeepsChanging, WholeReader
 from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.export.document import Selection
 from hermes_tui.export.exporter import Exporter
-from hermes_tui.export.folder import Exists, ExportedFile, Folder
+from hermes_tui.export.folder import Exists, ExportedFile, Folder, ReadInPart
 from hermes_tui.export.options import ExportItem, ExportOptions
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
@@ -27,12 +27,13 @@ class Batch:
         self._items = items
         self._options = options
         self._progress = progress
-        self._exporters = {archive: Exporter(archive, options) for archive in {item.archive for item in items}}
-        self._readers = {archive: WholeReader(archive) for archive in self._exporters}
+        self._exporters: dict[Archive, Exporter] = {}
+        self._readers = {item.archive: WholeReader(item.archive) for item in items}
+        self.notices: list[str] = []
         self.files: list[ExportedFile] = []
         self.in_the_way: list[Exists] = []
         self.left_out: list[UserError] = []
-        """Why conversations could not be read: they were deleted meanwhile, or kept changing."""
+        """Why conversations could not be read: they were deleted meanwhile, kept changing, or are damaged."""
 
     def _each(self) -> Iterator[ExportItem]:
         for done, item in enumerate(self._items):
@@ -45,14 +46,21 @@ class Batch:
             yield
         except Exists as error:
             self.in_the_way.append(error)
+        except ReadInPart as error:
+            self.left_out.append(error)
         except (NoSession, KeepsChanging) as error:
             if len(self._items) == 1:
                 raise
             gone = NoSession(_("“{name}” was deleted during the export.").format(name=one_line(item.session)))
             self.left_out.append(gone if isinstance(error, NoSession) else error)
 
+    def _exporter(self, archive: Archive, folder: Folder | None = None) -> Exporter:
+        if archive not in self._exporters:
+            self._exporters[archive] = Exporter(archive, folder.settled(self._options) if folder else self._options)
+        return self._exporters[archive]
+
     def _rendered(self, item: ExportItem, family: Family) -> Iterator[str]:
-        exporter = self._exporters[item.archive]
+        exporter = self._exporter(item.archive)
         return exporter.chunks(exporter.document(_selection(item, family)))
 
     def text(self) -> Iterator[str]:
@@ -65,29 +73,50 @@ class Batch:
                 gap = "\n" if self._options.format == "md" else ""
 
     def _export(self, folder: Folder, item: ExportItem, family: Family, confirm: Confirm) -> ExportedFile:
-        return folder.export(self._exporters[item.archive], _selection(item, family), confirm)
+        return folder.export(self._exporter(item.archive, folder), _selection(item, family), confirm)
 
     def write(self, path: Path, *, mirror: bool, by_profile: bool = False) -> None:
         """`by_profile` gives each profile a folder, since a cloned profile has the same ids as its original."""
-        folders: dict[Path, Folder] = {}
+
+        def place_of(archive: Archive) -> Path:
+            return path / archive.profile.name.replace(":", ".") if by_profile else path
+
         with ExitStack() as stack:
+            # Always in the same order, so that two runs cannot wait for each other.
+            folders = {
+                place: stack.enter_context(closing(Folder(place, mirror=mirror, on_wait=self._wait)))
+                for place in sorted(set(map(place_of, self._readers)))
+            }
             for item in self._each():
-                place = path / item.archive.profile.name.replace(":", ".") if by_profile else path
-                if place not in folders:
-                    folders[place] = stack.enter_context(closing(Folder(place, mirror=mirror)))
                 with self._costing_only_itself(item):
-                    export = partial(self._export, folders[place], item)
+                    export = partial(self._export, folders[place_of(item.archive)], item)
                     self.files.append(self._readers[item.archive].read(item.session, export))
-            relinked = [file for folder in folders.values() for file in folder.relink()]
-        written = {file.path: file.written for file in self.files} | dict.fromkeys(relinked, True)
+            mended = [
+                file
+                for archive, exporter in self._exporters.items()
+                for file in folders[place_of(archive)].mask_the_rest(exporter)
+            ]
+            for folder in folders.values():
+                mended += folder.relink()
+                self.notices += folder.notices
+        written = {file.path: file.written for file in self.files} | dict.fromkeys(mended, True)
         self.files = [ExportedFile(*file) for file in written.items()]
+
+    def _wait(self) -> None:
+        """Lets the caller cancel."""
+        self._progress(0, len(self._items))
 
     def summary(self, path: Path) -> str:
         written = sum(file.written for file in self.files)
         message = _("{written} written, {unchanged} unchanged, in {path}")
         counts = message.format(written=written, unchanged=len(self.files) - written, path=path)
-        return "\n".join([*map(str, self.left_out), counts])
+        return "\n".join([*map(str, self.left_out), *self.notices, counts])
 
-    def masking_note(self) -> str:
-        masked = sum(exporter.secrets_masked for exporter in self._exporters.values())
-        return ngettext("{n} secret was masked.", "{n} secrets were masked.", masked)
+    def masking_notes(self) -> list[str]:
+        """Say how many secrets were masked, and how many were left in JSONL."""
+        exporters = self._exporters.values()
+        masked = sum(each.secrets_found for each in exporters if each.options.masks)
+        whole = sum(each.secrets_found for each in exporters) - masked
+        notes = [ngettext("{n} secret was masked.", "{n} secrets were masked.", masked)]
+        left = ngettext("{n} secret is in this export, unmasked.", "{n} secrets are in this export, unmasked.", whole)
+        return notes * bool(masked or self._options.redact) + [left] * bool(whole)

@@ -1,18 +1,18 @@
 """A conversation as a stream of things to write, shared by Markdown and HTML."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.masking import Masking
 from hermes_tui.export.options import ExportOptions
 from hermes_tui.history.labels import speaker
-from hermes_tui.history.records import Message, Row
-from hermes_tui.history.redact import MASK, Redactor
+from hermes_tui.history.records import Message
 from hermes_tui.history.transcript import Entry, Transcript
 from hermes_tui.history.turns import ToolUse, group_entries, split_group
+from hermes_tui.secrets.masker import MASK
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
@@ -69,38 +69,29 @@ class Document:
         archive: Archive,
         selection: Selection,
         options: ExportOptions,
-        redactor: Redactor | None,
+        secrets: Sequence[str],
         tags: Mapping[str, Sequence[str]],
     ) -> None:
         self._archive = archive
         self.selection = selection
         self.options = options
-        self.redactor = redactor
+        self._secrets = secrets
         self._tags = tags
 
-    def masked(self, text: str) -> str:
-        return self.redactor.text(text) if self.redactor else text
+    @cached_property
+    def masking(self) -> Masking:
+        """It has read the whole family, so that a secret is masked even before the place that gives it away."""
+        masking = Masking(self._archive, secrets=self._secrets)
+        masking.learn(self.selection.family.conversation)
+        return masking
 
-    def _rows(self, ids: Sequence[int]) -> dict[int, Row]:
-        rows, redactor = self._archive.stored.by_id(ids), self.redactor
-        if redactor is None:
-            return rows
-        return {key: redactor.row(row) for key, row in rows.items()}
+    def masked(self, text: str) -> str:
+        return self.masking.text(text) if self.options.masks else text
 
     def sessions(self) -> list[str]:
         """The sessions that are written, sub-agents last."""
         whole = self.selection.is_whole and self.options.subagents
         return [*self.selection.chain, *(self.selection.family.conversation.subagents if whole else ())]
-
-    def learn_secrets(self, redactor: Redactor) -> None:
-        """Show it the whole family first, so that a secret is masked even before the place that gives it away."""
-        conversation, stored = self.selection.family.conversation, self._archive.stored
-        for session_id in conversation.chain + conversation.subagents:
-            for row in itertools.chain([stored.session_columns(session_id)], stored.message_columns(session_id)):
-                for cell in row.values():
-                    if isinstance(cell, str | bytes):
-                        redactor.cell(cell if isinstance(cell, str) else cell.decode(errors="replace"))
-        redactor.count = 0
 
     @cached_property
     def _rows_in_range(self) -> set[int]:
@@ -117,15 +108,21 @@ class Document:
         family, part = self.selection.family, self.selection.part
         return family.lineage.sessions[part].title if part else family.conversation.title
 
+    def _whole_title(self) -> str:
+        conversation = self.selection.family.conversation._replace(chain=self.selection.chain)
+        return self._stored_title() or self._archive.first_prompt(conversation) or conversation.id
+
     def title(self) -> str:
         """The title or else the first prompt. Masked before it is shortened: half a secret has no shape."""
-        conversation = self.selection.family.conversation._replace(chain=self.selection.chain)
-        text = self._stored_title() or self._archive.first_prompt(conversation) or conversation.id
-        return one_line(self.masked(text), 100)
+        return one_line(self.masked(self._whole_title()), 100)
+
+    def file_title(self) -> str:
+        """Masked in any export, since a file's name is seen where its text is not."""
+        return one_line(self.masking.text(self._whole_title()), 100)
 
     def title_may_be_secret(self) -> bool:
         """Whether an earlier title may have held what is now masked, or was scrubbed from the first prompt."""
-        return self.redactor is not None and (not self._stored_title() or MASK in self.title())
+        return not self._stored_title() or MASK in self.file_title()
 
     def heading(self) -> str:
         """Not the first prompt, which follows at once."""
@@ -181,7 +178,7 @@ class Document:
             groups = [group for group in groups if group[0].id in chosen]
         for batch in self._archive.stored.batches(groups, lambda group: [entry.id for entry in group]):
             entries: list[Entry] = [entry for group in batch for entry in group]
-            messages = dict(transcript.messages(entries, self._rows))
+            messages = dict(transcript.messages(entries, self.masking.rows if self.options.masks else None))
             for group in batch:
                 if group[0].key in transcript.boundaries:
                     yield Compression(transcript.boundaries[group[0].key])

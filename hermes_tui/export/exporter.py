@@ -2,7 +2,8 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from hermes_tui import __version__
 from hermes_tui.api.archive import Archive
@@ -12,7 +13,6 @@ from hermes_tui.export.html_page import html_page
 from hermes_tui.export.jsonl import jsonl
 from hermes_tui.export.markdown import SaveImage, markdown
 from hermes_tui.export.options import ExportOptions, Format
-from hermes_tui.history.redact import Redactor
 from hermes_tui.text.i18n import _
 
 FORMATS: dict[Format, Callable[[Document, SaveImage | None], Iterator[str]]] = {
@@ -20,37 +20,27 @@ FORMATS: dict[Format, Callable[[Document, SaveImage | None], Iterator[str]]] = {
     "html": lambda document, _save_image: html_page(document),
     "jsonl": lambda document, _save_image: jsonl(document),
 }
-_LAYOUT = 2
+_LAYOUT = 3
 """Raise it when the same conversation comes out differently, so that mirrors are written again."""
-_FIRST_FIELDS = {
-    "Options": "format tools reasoning subagents system_prompt redact force",
-    "Session": "id source surface parent_id title model started_at ended_at end_reason session_key delegate_from "
-    "branched_from reset_from cwd provider base_url archived hidden pinned usage model_usage tool_calls revision "
-    "heartbeat activity",
-    "Activity": "rows last_id last_time inactive_id_sum",
-}
 
 
-def _as_first_released(name: str, record: object) -> str:
-    def spelled(field: str) -> str:
-        value = getattr(record, field)
-        return _as_first_released("Activity", value) if field == "activity" else ascii(value)
+class Inputs(NamedTuple):
+    """All that an export shows. Reading it takes far less time than the export."""
 
-    return f"{name}({', '.join(f'{field}={spelled(field)}' for field in _FIRST_FIELDS[name].split())})"
+    digest: str
+    rows: int
+    is_whole: bool
+    """False if damage to the database has cost it rows or text."""
 
 
 def _short_digest(facts: str) -> str:
     return hashlib.sha256(facts.encode()).hexdigest()[:24]
 
 
-def _digest_of_messages(archive: Archive, session_ids: Iterable[str]) -> str:
-    """Of every cell. A row that is edited in place leaves no other trace."""
-    digest = hashlib.sha256()
-    for session_id in session_ids:
-        for row in archive.stored.message_columns(session_id):
-            cells = [f"{name}\0{cell}\0" for name, cell in row.items() if cell is not None]
-            digest.update("".join(cells).encode(errors="surrogatepass"))
-    return digest.hexdigest()
+def _is_zeroed(row: dict[str, object]) -> bool:
+    """SQLite does not notice when the last page of a long row is zeroed. The row's time lies after its text."""
+    content = row.get("content")
+    return isinstance(content, str) and content.endswith("\0") and not row.get("timestamp")
 
 
 def rendering() -> str:
@@ -62,44 +52,35 @@ class Exporter:
     def __init__(self, archive: Archive, options: ExportOptions) -> None:
         self._archive = archive
         self.options = options
-        self.secrets_masked = 0
-        self._secrets = secrets_to_mask(archive.profile.folder) if options.redact else []
+        self.secrets_found = 0
+        """In what it has written: masked, or else left in JSONL."""
+        self.secrets = secrets_to_mask(archive.profile.folder)
         self._tags = archive.tags()
 
     def document(self, selection: Selection) -> Document:
-        redactor = Redactor(self._secrets) if self.options.redact else None
-        document = Document(self._archive, selection, self.options, redactor, self._tags)
-        if redactor:
-            document.learn_secrets(redactor)
-        return document
+        return Document(self._archive, selection, self.options, self.secrets, self._tags)
 
     def chunks(self, document: Document, save_image: SaveImage | None = None) -> Iterator[str]:
+        masker = document.masking.masker if self.options.masks or self.options.format == "jsonl" else None
+        before = masker.count if masker else 0
         yield from FORMATS[self.options.format](document, save_image)
-        self.secrets_masked += document.redactor.count if document.redactor else 0
+        self.secrets_found += masker.count - before if masker else 0
 
-    def inputs(self, selection: Selection) -> str:
-        """A digest of all that an export shows, which takes far less time than the export."""
-        options, stored = self.options._replace(force=False), self._archive.stored
-        document = Document(self._archive, selection, options, None, self._tags)
-        conversation = selection.family.conversation
+    def inputs(self, selection: Selection, rows_before: int) -> Inputs:
+        """Digest every cell, since a row that is edited in place leaves no other trace."""
+        conversation, stored = selection.family.conversation, self._archive.stored
         members = conversation.chain + conversation.subagents
-        # Masking learns from the session rows too.
-        reads_sessions = options.redact or options.format == "jsonl"
-        columns = [stored.session_columns(key) for key in members] if reads_sessions else document.system_prompt()
-        messages = _digest_of_messages(self._archive, members)
-        facts = (tuple(options), document.facts(), columns, messages, sorted(self._secrets))
-        return _short_digest(ascii(facts))
-
-    def first_release_inputs(self, selection: Selection) -> str:
-        """What 0.1.0 recorded instead, to tell whether a conversation has changed since its note was written."""
-        conversation, sessions = selection.family.conversation, selection.family.lineage.sessions
-        members = [sessions[key] for key in conversation.chain + conversation.subagents]
-        sample = self._archive.stored.checksums([member.activity.last_id for member in members])
-        then = ", ".join(_as_first_released("Session", member) for member in members)
-        options = _as_first_released("Options", self.options._replace(force=False))
-        facts = f"'0.1.0', {_('You')!a}, {time.tzname!a}, {options}, [{then}], {sample}"
-        return _short_digest(f"({facts}, {self._tags.get(conversation.id)!a})")
-
-    def leaks(self, text: str) -> bool:
-        """Whether it holds a secret of the profile's that this export would mask."""
-        return Redactor(self._secrets).text(text) != Redactor().text(text)
+        expected, sessions = {*stored.ids(members)}, [stored.session_columns(key) for key in members]
+        messages, rows, is_zeroed = hashlib.sha256(), len(stored.sessions(members)), False
+        for row in (row for key in members for row in stored.message_columns(key)):
+            cells = [f"{name}\0{cell}\0" for name, cell in row.items() if cell is not None]
+            messages.update("".join(cells).encode(errors="surrogatepass"))
+            expected.discard(row["id"])
+            rows, is_zeroed = rows + 1, is_zeroed or _is_zeroed(row)
+        # In a sound database, rows that are gone were deleted or compacted.
+        lacks_rows = expected or rows < rows_before or any("started_at" not in columns for columns in sessions)
+        is_whole = not is_zeroed and not (lacks_rows and self._archive.damage_report())
+        unmasked = Document(self._archive, selection, self.options._replace(redact=False), (), self._tags)
+        options = self.options._replace(redact=self.options.masks, force=False)
+        facts = (tuple(options), unmasked.facts(), sessions, messages.hexdigest(), sorted(self.secrets))
+        return Inputs(_short_digest(ascii(facts)), rows, is_whole)

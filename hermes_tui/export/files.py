@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import secrets
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
@@ -11,20 +10,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _TITLE_BYTES = 120
+TEMPORARY = ".hermes-tui-*.tmp"
 
 
-def _slug(text: str, most_bytes: int) -> str:
+def slug(text: str, most_bytes: int = _TITLE_BYTES) -> str:
     kept = "".join(char if unicodedata.category(char)[0] in "LNM" or char == "_" else "-" for char in text)
-    slug = re.sub("-+", "-", unicodedata.normalize("NFC", kept)).strip("-")
-    return slug.encode()[:most_bytes].decode(errors="ignore").strip("-")
+    joined = re.sub("-+", "-", unicodedata.normalize("NFC", kept)).strip("-")
+    return joined.encode()[:most_bytes].decode(errors="ignore").strip("-")
 
 
 def file_stem(title: str, session_id: str) -> str:
     """The id makes it unique, and keeps it from being a device name such as CON."""
-    safe_id = _slug(session_id, 40)
+    safe_id = slug(session_id, 40)
     if safe_id != session_id or session_id != session_id.lower():
         safe_id += f"-{zlib.crc32(session_id.encode()):08x}"
-    return f"{_slug(title, _TITLE_BYTES) or 'untitled'}-{safe_id}"
+    return f"{slug(title) or 'untitled'}-{safe_id}"
 
 
 def digest_of(path: Path) -> str | None:
@@ -42,7 +42,7 @@ def open_privately(name: str, flags: int) -> int:
 @contextmanager
 def staged(folder: Path, chunks: Iterable[bytes]) -> Iterator[Path]:
     """A private temporary file in `folder`. It is removed unless the caller renames it."""
-    path = folder / f".hermes-tui-{secrets.token_hex(6)}.tmp"
+    path = folder / TEMPORARY.replace("*", os.urandom(6).hex())
     try:
         with open(path, "xb", opener=open_privately) as file:
             file.writelines(chunks)

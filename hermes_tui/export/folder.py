@@ -2,26 +2,37 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from hermes_tui.api.whole import Confirm
 from hermes_tui.errors import UserError
 from hermes_tui.export.document import Document, Selection
-from hermes_tui.export.exporter import Exporter, rendering
-from hermes_tui.export.files import digest_of, file_stem, staged, write_atomically
+from hermes_tui.export.exporter import FORMATS, Exporter, rendering
+from hermes_tui.export.files import TEMPORARY, digest_of, file_stem, slug, staged
 from hermes_tui.export.links import read_note, relinked, with_links
-from hermes_tui.export.manifest import Manifest, MirroredFile
+from hermes_tui.export.manifest import MANIFEST, Manifest, MirroredFile
 from hermes_tui.export.options import ExportOptions
-from hermes_tui.history.redact import Redactor
+from hermes_tui.secrets.finder import find
+from hermes_tui.secrets.masker import MASK, Masker
+from hermes_tui.store.locks import ProcessLock
 from hermes_tui.system.folders import cannot_write, make_private_folder
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
 _AGAIN = "again"
 """In place of a rendering: the next run has to look at this file, though its inputs are the same."""
+_LOCK_SECONDS = 3600
+_TELLING_START = 8
+
+
+class ReadInPart(UserError):
+    """Damage to the database has cost a conversation some of its rows."""
 
 
 class Exists(UserError):
@@ -33,10 +44,10 @@ class ExportedFile(NamedTuple):
     written: bool
 
 
-def _name_id(selection: Selection, *, redact: bool) -> str:
+def _name_id(selection: Selection) -> str:
     """What tells this export from the others in a folder."""
     name = selection.chain[0]
-    if redact and Redactor().text(name) != name:
+    if find(name):
         name = hashlib.sha256(name.encode()).hexdigest()[:16]
     name += "-part" if selection.part else ""
     return name + ("-{}-{}".format(*selection.message_range) if selection.message_range else "")
@@ -48,7 +59,7 @@ def _parent_key(selection: Selection, options: ExportOptions) -> str:
     parent = lineage.parents.get(selection.chain[0])
     if not parent or not selection.is_whole or options.format != "md":
         return ""
-    return _name_id(Selection(selection.family.at(lineage.root_of(parent))), redact=options.redact) + ".md"
+    return _name_id(Selection(selection.family.at(lineage.root_of(parent)))) + ".md"
 
 
 def _drop_moved_images(old: Path, new: Path) -> None:
@@ -62,10 +73,41 @@ def _drop_moved_images(old: Path, new: Path) -> None:
 class Folder:
     """A folder of exports. As a `mirror` it updates the files that it wrote earlier, unless someone edited them."""
 
-    def __init__(self, path: Path, *, mirror: bool) -> None:
+    def __init__(self, path: Path, *, mirror: bool, on_wait: Callable[[], None]) -> None:
+        """Waits for any other run that writes to this mirror, and finishes what a killed one left."""
         self._path = path
         self._mirror = mirror
-        self._manifest = Manifest(path if mirror else None)
+        self._lock = ProcessLock(path / f"{MANIFEST}.lock")
+        self._visited: set[str] = set()
+        self.notices: list[str] = []
+        try:
+            with self._writing():
+                if mirror or (path / MANIFEST).exists():
+                    self._acquire(on_wait)
+                self._manifest = Manifest(path if mirror else None)
+                if mirror:
+                    self._recover()
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def _acquire(self, on_wait: Callable[[], None]) -> None:
+        deadline = time.monotonic() + _LOCK_SECONDS
+        try:
+            while not self._lock.acquire(wait=0.2):
+                on_wait()
+                if time.monotonic() > deadline:
+                    raise UserError(_("Another export is still writing to {path}.").format(path=self._path))
+        except sqlite3.Error as error:
+            raise OSError(0, str(error)) from error
+
+    def _recover(self) -> None:
+        for scrap in self._path.glob(TEMPORARY):
+            scrap.unlink(missing_ok=True)
+        for key, file in list(self._manifest.announced.items()):
+            if read_note(self._path / file.name) == (file.digest, file.links):
+                self._finish(key, file)
+        self._manifest.announced.clear()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -74,36 +116,60 @@ class Folder:
         except OSError as error:
             raise cannot_write(self._path, error) from error
 
+    def settled(self, options: ExportOptions) -> ExportOptions:
+        """Remember a choice of masking, or take the one that was made for this format before."""
+        if options.redact is None:
+            return options._replace(redact=self._manifest.masking.get(options.format))
+        with self._writing():
+            self._manifest.choose_masking(options.format, options.redact)
+        return options
+
     def export(self, exporter: Exporter, selection: Selection, confirm: Confirm) -> ExportedFile:
-        options = exporter.options
-        name_id = _name_id(selection, redact=options.redact)
+        options, name_id = exporter.options, _name_id(selection)
         key = f"{name_id}.{options.format}"
+        self._visited.add(key)
         earlier = self._manifest.files.get(key) or MirroredFile()
+        inputs = exporter.inputs(selection, earlier.rows)
         wanted = earlier._replace(
-            inputs=exporter.inputs(selection) if self._mirror else "",
+            inputs=inputs.digest,
             rendering=rendering(),
-            redacted=options.redact,
+            redacted=options.masks,
+            rows=inputs.rows,
             # Hermes clears the parent's id when it prunes the parent, whose note stays.
             parent=_parent_key(selection, options) or earlier.parent,
         )
         with self._writing():
             make_private_folder(self._path)
+            if not inputs.is_whole:
+                raise self._salvage(key, wanted, exporter, selection, confirm)
             if earlier.name and (self._path / earlier.name).exists() and not options.force:
                 if wanted == earlier:
                     return ExportedFile(self._path / earlier.name, written=False)
                 if not self._is_ours(key):
                     return self._leave_edited(key, wanted, exporter, selection, confirm)
             document = exporter.document(selection)
-            name = f"{file_stem(document.title(), name_id)}.{options.format}"
+            name = f"{file_stem(document.file_title(), name_id)}.{options.format}"
             if earlier.name not in ("", name) and self._must_keep_name(key, document):
                 return self._write(key, wanted._replace(rendering=_AGAIN), exporter, document, confirm)
             return self._write(key, wanted._replace(name=name), exporter, document, confirm)
 
+    def _salvage(
+        self, key: str, wanted: MirroredFile, exporter: Exporter, selection: Selection, confirm: Confirm
+    ) -> ReadInPart:
+        """Write what could be read, but never over a file, which may hold the rest."""
+        document = exporter.document(selection)
+        name = f"{file_stem(document.file_title(), _name_id(selection))}.{exporter.options.format}"
+        for path in (self._path / each for each in (wanted.name, name) if each):
+            if path.exists():
+                return ReadInPart(_("{path} stays as it was: its conversation is damaged.").format(path=path))
+        file = self._write(key, wanted._replace(name=name), exporter, document, confirm)
+        return ReadInPart(_("{path} holds only a part of its conversation, which is damaged.").format(path=file.path))
+
     def _is_ours(self, key: str) -> bool:
-        """Its links may be newer than its record, if a run was killed between the two."""
+        """Whether the file is as we wrote it."""
         file = self._manifest.files[key]
         digest, links = read_note(self._path / file.name)
-        return digest == file.digest and links in ("", file.links, self._manifest.links(key, file))
+        return digest == file.digest and links in ("", file.links)
 
     def _must_keep_name(self, key: str, document: Document) -> bool:
         """We do not touch an edited note, so its links survive only if their targets keep their names."""
@@ -119,20 +185,27 @@ class Folder:
     ) -> ExportedFile:
         """That is a failure only if the note lacks something: a new look is no reason to give up one's edits."""
         earlier, path = self._manifest.files[key], self._path / wanted.name
-        is_current = earlier.inputs == wanted.inputs
-        if not earlier.rendering and earlier.inputs == exporter.first_release_inputs(selection):
-            is_current = not (wanted.redacted and exporter.leaks(path.read_text(encoding="utf-8", errors="replace")))
-        if not is_current:
-            digest = hashlib.sha256()
-            for chunk in exporter.chunks(exporter.document(selection), lambda name, _data: f"{path.stem}_files/{name}"):
+        accepted, redacted = earlier.accepted, earlier.redacted
+        if earlier.inputs != wanted.inputs:
+            document, digest = exporter.document(selection), hashlib.sha256()
+            for chunk in FORMATS[exporter.options.format](document, lambda name, _data: f"{path.stem}_files/{name}"):
                 digest.update(chunk.encode())
             confirm()
-            if digest.hexdigest() != earlier.digest:
+            accepted = digest.hexdigest()
+            if not earlier.inputs:
+                self._name_once(path)
+                # Masked notes may link to it, if its name is clean.
+                redacted = wanted.redacted and path.stem == file_stem(document.file_title(), _name_id(selection))
+            elif accepted not in (earlier.digest, earlier.accepted):
                 message = _("{path} was edited, and its conversation has changed. Use --force to replace it.")
                 raise Exists(message.format(path=path))
         # Should the edit be undone, the note is brought up to date.
-        self._manifest.record(key, wanted._replace(rendering=_AGAIN))
+        self._manifest.record(key, wanted._replace(rendering=_AGAIN, accepted=accepted, redacted=redacted))
         return ExportedFile(path, written=False)
+
+    def _name_once(self, path: Path) -> None:
+        message = _("{path} was edited, so it stays as it is: it may hold secrets, and lack later messages.")
+        self.notices.append(message.format(path=path))
 
     def _write(
         self, key: str, wanted: MirroredFile, exporter: Exporter, document: Document, confirm: Confirm
@@ -141,23 +214,72 @@ class Folder:
         if os.path.lexists(target) and not (options.force or self._mirror):
             raise self._in_the_way(target)
         images, links = f"{target.stem}_files", self._manifest.links(key, wanted)
-        chunks = exporter.chunks(document, lambda name, data: self._save_image(images, name, data, options))
+        chunks = exporter.chunks(document, lambda name, data: self._save_image(images, name, data, force=options.force))
         with staged(self._path, with_links((chunk.encode() for chunk in chunks), links)) as temporary:
             confirm()
             # Asked again, since the note may have been edited while this one was rendered.
             old = self._path / earlier.name if earlier and (options.force or self._is_ours(key)) else None
             (digest, _links), (found_digest, found_links) = read_note(temporary), read_note(target)
             unchanged = (found_digest, found_links) == (digest, links)
-            if not unchanged:
-                is_replaceable = options.force or target == old or (found_digest == digest and not earlier)
-                if os.path.lexists(target) and not is_replaceable:
-                    raise self._in_the_way(target)
-                temporary.replace(target)
-        if old and old.is_file() and not old.samefile(target):  # The conversation was renamed.
-            old.unlink()
-            _drop_moved_images(old.with_name(f"{old.stem}_files"), self._path / images)
-        self._manifest.record(key, wanted._replace(digest=digest or "", links=links))
+            is_replaceable = options.force or target == old or (found_digest == digest and not earlier)
+            if not unchanged and os.path.lexists(target) and not is_replaceable:
+                raise self._in_the_way(target)
+            file = wanted._replace(digest=digest or "", links=links, accepted="")
+            self._put(key, file, None if unchanged else temporary, force=options.force)
         return ExportedFile(target, written=not unchanged)
+
+    def _put(self, key: str, file: MirroredFile, temporary: Path | None, *, force: bool = False) -> None:
+        """Put a file in place and record it, such that a kill at any point leaves nothing that looks like an edit."""
+        self._manifest.announce(key, file)
+        if temporary:
+            temporary.replace(self._path / file.name)
+        self._finish(key, file, force=force)
+
+    def _finish(self, key: str, file: MirroredFile, *, force: bool = False) -> None:
+        earlier, new = self._manifest.files.get(key), self._path / file.name
+        if earlier and earlier.name != file.name:  # The conversation was renamed.
+            old = self._path / earlier.name
+            if old.is_file() and not old.samefile(new) and (force or self._is_ours(key)):
+                old.unlink()
+            if not old.exists():
+                _drop_moved_images(old.with_name(f"{old.stem}_files"), new.with_name(f"{new.stem}_files"))
+        self._manifest.record(key, file)
+
+    def mask_the_rest(self, exporter: Exporter) -> list[Path]:
+        """Mask the notes that this run did not write, as their conversations are gone or no longer match."""
+        masked, form = [], exporter.options.format
+        for key, file in list(self._manifest.files.items()) if exporter.options.masks and form != "jsonl" else ():
+            path = self._path / file.name
+            if file.redacted or key in self._visited or path.suffix != f".{form}" or not path.is_file():
+                continue
+            with self._writing():
+                if self._is_ours(key):
+                    masked += self._mask_in_place(key, file, Masker(exporter.secrets))
+                elif not file.inputs:
+                    self._name_once(path)
+                    self._manifest.record(key, file._replace(inputs=_AGAIN))
+        return masked
+
+    def _mask_in_place(self, key: str, file: MirroredFile, masker: Masker) -> list[Path]:
+        old = new = self._path / file.name
+        text = b"".join(relinked(old, "")).decode(errors="replace")
+        masker.learn(text)
+        starts = (slug(value)[:_TELLING_START] for value in masker.values)
+        if find(old.stem) or any(len(start) > 5 and start in old.stem for start in starts):
+            new = old.with_stem(file_stem(MASK, Path(key).stem))
+            if os.path.lexists(new):
+                return []
+            text = text.replace(quote(f"{old.stem}_files/"), quote(f"{new.stem}_files/"))
+            for image in old.with_name(f"{old.stem}_files").glob("*"):
+                self._save_image(f"{new.stem}_files", image.name, image.read_bytes(), force=False)
+        note = masker.text(text).encode()
+        file = file._replace(name=new.name, digest=hashlib.sha256(note).hexdigest(), redacted=True, rendering=_AGAIN)
+        if new == old and not masker.count:
+            self._manifest.record(key, file)
+            return []
+        with staged(self._path, with_links(iter([note]), links := self._manifest.links(key, file))) as temporary:
+            self._put(key, file._replace(links=links), temporary)
+        return [new]
 
     def relink(self) -> list[Path]:
         """Mend the links of notes whose relatives came or were renamed, also of those that no longer match."""
@@ -165,10 +287,8 @@ class Folder:
         for key, file in list(self._manifest.files.items()):
             path, links = self._path / file.name, self._manifest.links(key, file)
             if links != file.links and self._is_ours(key):
-                with self._writing():
-                    with staged(self._path, relinked(path, links)) as temporary:
-                        temporary.replace(path)
-                    self._manifest.record(key, file._replace(links=links))
+                with self._writing(), staged(self._path, relinked(path, links)) as temporary:
+                    self._put(key, file._replace(links=links), temporary)
                 mended.append(path)
         return mended
 
@@ -176,13 +296,17 @@ class Folder:
     def _in_the_way(path: Path) -> Exists:
         return Exists(_("{path} exists already. Use --force to replace it.").format(path=path))
 
-    def _save_image(self, folder: str, name: str, data: bytes, options: ExportOptions) -> str:
+    def _save_image(self, folder: str, name: str, data: bytes, *, force: bool) -> str:
         path = make_private_folder(self._path / folder) / name
         if digest_of(path) != hashlib.sha256(data).hexdigest():
-            if os.path.lexists(path) and not options.force:
+            if os.path.lexists(path) and not force:
                 raise self._in_the_way(path)
-            write_atomically(path, data)
+            with staged(self._path, [data]) as temporary:  # There the next run finds it, if this one is killed.
+                temporary.replace(path)
         return f"{folder}/{name}"
 
     def close(self) -> None:
-        self._manifest.close()
+        try:
+            self._manifest.close()
+        finally:
+            self._lock.release()

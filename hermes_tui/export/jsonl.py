@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from hermes_tui.export.document import Document
-from hermes_tui.history.decode import stored_content
+from hermes_tui.history.content import stored_content
 from hermes_tui.history.payload import parse_json
 from hermes_tui.system.log import handled
 from hermes_tui.text.safe import to_json
@@ -17,7 +17,8 @@ def _value(document: Document, name: str, cell: object) -> object:
         return None
     if not isinstance(cell, str):
         return cell
-    text = document.redactor.cell(cell) if document.redactor else cell
+    masked = document.masking.masker.cell(cell)  # This counts the secrets, also of an export that stays whole.
+    text = masked if document.options.masks else cell
     # Hermes exports these two decoded.
     decoded = stored_content(text) if name == "content" else parse_json(text) if name == "tool_calls" else None
     return decoded if decoded is not None and _is_writable(decoded) else text

@@ -1,9 +1,10 @@
-"""What a mirror remembers of its files: a line of JSON for each, of which the last counts."""
+"""What a mirror remembers: a line of JSON for each file and for its choice of masking, of which the last counts."""
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hermes_tui.export.files import open_privately, write_atomically
 from hermes_tui.export.links import link_properties, link_to
@@ -17,27 +18,23 @@ class MirroredFile(NamedTuple):
     digest: str = ""
     """Of the file as we wrote it, without its links."""
     inputs: str = ""
+    """Empty if an earlier release wrote the file."""
     rendering: str = ""
-    """Empty for a file of 0.1.0, which recorded only the three above."""
     redacted: bool = False
+    rows: int = 0
+    """How many stored rows it was made from."""
     parent: str = ""
     """The key of another file."""
     links: str = ""
     """As we wrote them."""
+    accepted: str = ""
+    """The digest that an edited file would have had when it was last found to lack nothing."""
 
 
-def _line(key: str, file: MirroredFile) -> str:
-    """Four values, which is what 0.1.0 can read."""
-    details = file._asdict()
-    return json.dumps([key, details.pop("name"), details.pop("digest"), details]) + "\n"
-
-
-def _parsed(line: str) -> tuple[str, MirroredFile]:
-    key, name, digest, details = json.loads(line)
-    details = details if isinstance(details, dict) else {"inputs": details}
-    details |= {"name": Path(name).name, "digest": digest}
-    fields = MirroredFile()._asdict().items()
-    return str(key), MirroredFile._make(type(default)(details.get(field, default)) for field, default in fields)
+def _file(fields: Mapping[str, Any]) -> MirroredFile:
+    defaults = MirroredFile()._asdict().items()
+    file = MirroredFile._make(type(default)(fields.get(name, default)) for name, default in defaults)
+    return file._replace(name=Path(file.name).name)
 
 
 class Manifest:
@@ -48,23 +45,52 @@ class Manifest:
         self._has_new_lines = False
         self._children: dict[str, set[str]] = defaultdict(set)
         self.files: dict[str, MirroredFile] = {}
-        with tolerating(OSError):
+        self.announced: dict[str, MirroredFile] = {}
+        """Files that a run was about to put in place when it was killed."""
+        self.masking: dict[str, bool] = {}
+        """The choice that was last made, by format."""
+        with tolerating(FileNotFoundError):
             for line in self._path.read_text(encoding="utf-8", errors="replace").splitlines() if self._path else ():
-                with tolerating(ValueError, TypeError):
-                    self._remember(*_parsed(line))
+                with tolerating(ValueError, TypeError, KeyError):
+                    self._take(json.loads(line))
 
-    def _remember(self, key: str, file: MirroredFile) -> None:
-        self._children[self.files.get(key, file).parent].discard(key)
-        self._children[file.parent].add(key)
-        self.files[key] = file
+    def _take(self, entry: Any) -> None:
+        if isinstance(entry, list):  # From an earlier release, whose masking missed more than ours.
+            key, name, digest, details = entry
+            details = details if isinstance(details, dict) else {}
+            if details.get("redacted"):
+                self.masking[str(key).rpartition(".")[2]] = True
+            entry = details | {"key": key, "name": name, "digest": digest, "inputs": "", "redacted": False}
+        if "masking" in entry:
+            self.masking.update(entry["masking"])
+        elif "announced" in entry:
+            self.announced[str(entry["announced"])] = _file(entry)
+        else:
+            key, file = str(entry["key"]), _file(entry)
+            self._children[self.files.get(key, file).parent].discard(key)
+            self._children[file.parent].add(key)
+            self.files[key] = file
+            self.announced.pop(key, None)
 
-    def record(self, key: str, file: MirroredFile) -> None:
-        """Appended at once, so that an interrupted export still knows its files. `close` drops outdated lines."""
-        if self._path and file != self.files.get(key):
-            self._remember(key, file)
+    def _append(self, entry: dict[str, Any]) -> None:
+        """Written at once, so that a run that is killed loses nothing. `close` drops outdated lines."""
+        if self._path:
+            self._take(entry)
             self._has_new_lines = True
             with open(self._path, "a", encoding="utf-8", opener=open_privately) as manifest:
-                manifest.write(_line(key, file))
+                manifest.write(f"\n{json.dumps(entry)}")  # The line before may have been cut short.
+
+    def record(self, key: str, file: MirroredFile) -> None:
+        if file != self.files.get(key) or key in self.announced:
+            self._append({"key": key, **file._asdict()})
+
+    def announce(self, key: str, file: MirroredFile) -> None:
+        """Call before the file is put in place, so that the next run can tell it from an edit."""
+        self._append({"announced": key, **file._asdict()})
+
+    def choose_masking(self, form: str, redact: bool) -> None:
+        if self.masking.get(form) != redact:
+            self._append({"masking": {form: redact}})
 
     def links(self, key: str, file: MirroredFile) -> str:
         """Those that the file should have. A masked note does not name one that is not masked."""
@@ -73,8 +99,7 @@ class Manifest:
             target = self.files.get(other)
             return target.name if target and (target.redacted or not file.redacted) else None
 
-        children = list(filter(None, map(name_of, sorted(self._children[key]))))
-        return link_properties(name_of(file.parent), children) if file.rendering else ""
+        return link_properties(name_of(file.parent), list(filter(None, map(name_of, sorted(self._children[key])))))
 
     def linking_to(self, key: str) -> list[str]:
         file = self.files[key]
@@ -83,5 +108,10 @@ class Manifest:
 
     def close(self) -> None:
         if self._path and self._has_new_lines:
+            entries = [
+                {"masking": self.masking},
+                *({"key": key, **file._asdict()} for key, file in self.files.items()),
+                *({"announced": key, **file._asdict()} for key, file in self.announced.items()),
+            ]
             with tolerating(OSError):
-                write_atomically(self._path, "".join(_line(*each) for each in self.files.items()).encode())
+                write_atomically(self._path, "".join(f"{json.dumps(each)}\n" for each in entries).encode())

@@ -14,8 +14,14 @@ class ExportOptions(NamedTuple):
     reasoning: bool = True
     subagents: bool = True
     system_prompt: bool = False
-    redact: bool = False
+    redact: bool | None = None
+    """None leaves it to the mirror's earlier choice, and else to the format."""
     force: bool = False
+
+    @property
+    def masks(self) -> bool:
+        """JSONL is for backups, so it stays whole unless masking is asked for."""
+        return self.format != "jsonl" if self.redact is None else self.redact
 
 
 class ExportItem(NamedTuple):

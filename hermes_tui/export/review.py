@@ -1,10 +1,12 @@
 """A review in words, for the screen and as Markdown."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
 
 from hermes_tui.api.activity import FileActivity
+from hermes_tui.api.archive import PREVIEW_LENGTH, Archive
+from hermes_tui.api.masking import Masking
 from hermes_tui.api.review import MOST_FAILURES, Review, ReviewDay
 from hermes_tui.export.containment import code_span, plain
 from hermes_tui.export.files import digest_of, staged
@@ -55,13 +57,22 @@ def summary(review: Review) -> list[str]:
     ]
 
 
-def review_markdown(review: Review, mask: Callable[[str], str] = str) -> Iterator[str]:
-    def code(text: str) -> str:
-        return code_span(one_line(mask(text), _LONGEST_TARGET) or "?")
+def review_markdown(archive: Archive, review: Review, *, redact: bool = True) -> str:
+    masking = Masking(archive, on=redact)
+    for conversation in review.conversations.values():
+        masking.learn(conversation)
+    return "".join(_markdown(review, masking))
 
-    def title(key: str) -> str:
+
+def _markdown(review: Review, masking: Masking) -> Iterator[str]:
+    def code(text: str) -> str:
+        return code_span(one_line(masking.text(text), _LONGEST_TARGET) or "?")
+
+    def title(key: str, otherwise: str = "") -> str:
+        # Not the review's own heading, which was cut before it could be masked.
+        whole = masking.heading(review.conversations[key]) if key in review.headings else masking.text(otherwise or key)
         # In bold, so that a title cannot start a list or a heading of its own.
-        return f"**{plain(one_line(mask(review.headings.get(key, key))))}**"
+        return f"**{plain(one_line(whole, PREVIEW_LENGTH) or _('(empty)'))}**"
 
     yield f"# {_('Review')}: {review.period.label}\n\n{plain(' · '.join(summary(review)))}\n"
     if review.spent.apportioned:
@@ -84,14 +95,14 @@ def review_markdown(review: Review, mask: Callable[[str], str] = str) -> Iterato
         yield from (f"- {title(key)} · {loose_ends_label(ends)}\n" for key, ends in review.unfinished.items())
     if review.dearest:
         yield f"\n## {_('Costliest')}\n\n"
-        yield from (f"- {title(group.key)} · {plain(group.cost_label)}\n" for group in review.dearest)
+        yield from (f"- {title(group.key, group.label)} · {plain(group.cost_label)}\n" for group in review.dearest)
 
 
-def write_review(review: Review, folder: Path) -> Path:
+def write_review(archive: Archive, review: Review, folder: Path) -> Path:
     """Never over another file, which the user may have added to."""
     stem = f"review-{review.period.first}-{review.period.last}"
     try:
-        with staged(make_private_folder(folder), (chunk.encode() for chunk in review_markdown(review))) as temporary:
+        with staged(make_private_folder(folder), [review_markdown(archive, review).encode()]) as temporary:
             path, number = folder / f"{stem}.md", 1
             while path.exists() and digest_of(path) != digest_of(temporary):
                 path = folder / f"{stem}-{(number := number + 1)}.md"

@@ -1,15 +1,17 @@
 """The tools. Their docstrings and answers are for a model, and so are not translated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from itertools import islice
 from typing import Annotated, Literal
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely
-from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.archive import Archive, Family, NoSession
 from hermes_tui.api.excerpt import Bounds, Excerpt, Excerpted, excerpt
-from hermes_tui.api.indexing import prepare_for
 from hermes_tui.api.listing import list_conversations
+from hermes_tui.api.masked_search import blind_to_secrets, masked_passage, shows_subject
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.public_json import Json, turn_figures_json, usage_json
 from hermes_tui.api.recall import RecallRequest, recall_completely
@@ -21,7 +23,7 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.history.records import Conversation, Message
 from hermes_tui.query.description import parse_description
-from hermes_tui.query.language import parse_query
+from hermes_tui.query.language import Query, parse_query
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.safe import one_line
 
@@ -30,6 +32,8 @@ MOST_CHARACTERS = 40_000
 _LABEL = 160
 _PASSAGE = 600
 _MOST_CALLS = 20
+_SPARE_ROWS = 10
+"""Recall finds this many more than it gives, since those that only a secret matched are dropped."""
 _COST_OF_A_MESSAGE = 200
 _READ_ON = "Call read with a session and its message_id as around for the whole exchange."
 
@@ -41,6 +45,15 @@ QueryText = Annotated[
         description='Words, "phrases", prefix*, a OR b, -word, and filters such as source:telegram model:qwen '
         "role:user tool:terminal tag:work after:2w before:2026-08-01 on:last-week cost:>1 is:pinned "
         "touched:nginx.conf ran:ffmpeg is:failed is:unfinished"
+    ),
+]
+
+# Gemini refuses a schema with anyOf, and a default that is not of the argument's type.
+Around = Annotated[
+    int | SkipJsonSchema[None],
+    Field(
+        description="A message's id. Without it, the end is read.",
+        json_schema_extra=lambda schema: schema.pop("default", None),
     ),
 ]
 
@@ -60,9 +73,12 @@ def _whole_text(message: Message) -> str:
 
 class ArchiveTools:
     def __init__(self, archive: Archive, settings: Settings, *, redact: bool) -> None:
-        self._archive = archive
         self._settings = settings
         self.masking = Masking(archive, on=redact)
+
+    @property
+    def _archive(self) -> Archive:
+        return self.masking.archive
 
     def by_name(self) -> dict[str, Callable[..., Json]]:
         return {
@@ -77,34 +93,45 @@ class ArchiveTools:
     def _label(self, text: str | None) -> str:
         return one_line(self.masking.text(text or ""), _LABEL)
 
+    def _query(self, text: str) -> Query:
+        return blind_to_secrets(self.masking, parse_query(text))
+
+    def _find(self, name: str) -> Family:
+        try:
+            return self._archive.find(name)[0]
+        except NoSession:
+            raise
+        except UserError as error:
+            # Its lines name the candidates, with headings that were cut before they could be masked.
+            first, *lines = str(error).split("\n")
+            candidates = self._archive.conversations([line.split("  ")[1] for line in lines if line.startswith("  ")])
+            lines = [f"  {one_line(each.id)}  {one_line(self.masking.heading(each), 60)}" for each in candidates]
+            raise UserError("\n".join([first, *lines])) from None
+
     def _conversation(self, conversation: Conversation) -> Json:
-        self.masking.learn(conversation)
         return {
             "session": one_line(conversation.id),
-            "quoted_title": self._label(conversation.title or self._archive.first_prompt(conversation)),
+            "quoted_title": one_line(self.masking.heading(conversation), _LABEL),
             "source": self._label(conversation.surface),
             "started": local_time(conversation.started_at),
             "last_active": local_time(conversation.last_active),
             "stored_messages": conversation.size,
         }
 
-    def _found(self, rows: Sequence[ResultRow], passage_of: Callable[[ResultRow], str | None]) -> list[Json]:
-        return [
-            {
-                **self._conversation(row.conversation),
-                "message_id": row.snippet and row.snippet.message_id,
-                "quoted_passage": (passage_of(row) or "")[:_PASSAGE],
-            }
-            for row in rows
-        ]
+    def _found(self, row: ResultRow, passage: tuple[int | None, str] | None) -> Json:
+        message_id, text = passage or (None, "")
+        return {**self._conversation(row.conversation), "message_id": message_id, "quoted_passage": text[:_PASSAGE]}
 
     def search(self, query: QueryText, limit: Limit = 10, offset: Offset = 0) -> Json:
         """Find the user's past conversations that hold exactly these words. If unsure of the words, use recall."""
-        parsed, page = parse_query(query), _page(offset, limit)
-        results = search_completely([self._archive], ListRequest(parsed, limit=page.stop))
-        found = self._found(
-            results.load(offset), lambda row: self.masking.passage(row, results.matches[row.key].hits, parsed.terms)
-        )
+        parsed, page = self._query(query), _page(offset, limit)
+        # Of several alternatives, one that lies in a secret would still lift its conversation's rank.
+        newest_first = self.masking.on and any(len(group) > 1 for group in parsed.required)
+        results = search_completely([self._archive], ListRequest(parsed, newest_first=newest_first, limit=page.stop))
+        found = [
+            self._found(row, masked_passage(self.masking, row, parsed, results.matches[row.key].hits))
+            for row in results.load(offset)
+        ]
         advice = _READ_ON if results.found else "Nothing matches exactly. Try recall."
         return {"total": results.found, "results": found, "more": [*_rest(page, results.found), advice]}
 
@@ -117,22 +144,30 @@ class ArchiveTools:
         offset: Offset = 0,
     ) -> Json:
         """Find the user's past conversations that are closest to a description or question, each with its passage."""
-        page = _page(offset, limit)
-        request = RecallRequest(parse_description(text), page.stop + 1, embeddings=self._settings.recall.embeddings)
+        page, description = _page(offset, limit), parse_description(text)
+        description = description._replace(filters=blind_to_secrets(self.masking, description.filters))
+        request = RecallRequest(description, page.stop + _SPARE_ROWS, embeddings=self._settings.recall.embeddings)
         results = recall_completely([self._archive], request)
 
-        def passage_of(row: ResultRow) -> str | None:
+        def passage_of(row: ResultRow) -> tuple[int | None, str] | None:
             candidate = results.candidates[row.key]
-            return self.masking.passage(row, candidate.hits, candidate.terms, candidate.start or 0)
+            query = description.filters._replace(required=(candidate.terms,) if candidate.terms else ())
+            return masked_passage(self.masking, row, query, candidate.hits, candidate.start)
 
-        found = self._found(results.load(offset, page.stop), passage_of)
-        advice = _READ_ON if results.keys else "Nothing comes close. Try other words."
-        return {"results": found, "more": [*_rest(page, len(results.keys)), advice, *results.notices]}
+        shown = (self._found(row, passage) for row in results.load() if (passage := passage_of(row)))
+        found = list(islice(shown, page.stop + 1))
+        advice = _READ_ON if found else "Nothing comes close. Try other words."
+        return {"results": found[page], "more": [*_rest(page, len(found)), advice, *results.notices]}
 
-    def listing(self, filters: QueryText = "", limit: Limit = 20, offset: Offset = 0) -> Json:
+    def listing(
+        self,
+        filters: QueryText = "",
+        query: Annotated[str, Field(description="The same as filters.")] = "",
+        limit: Limit = 20,
+        offset: Offset = 0,
+    ) -> Json:
         """List the user's conversations, the latest first."""
-        parsed, page = parse_query(filters), _page(offset, limit)
-        prepare_for(self._archive, parsed)
+        parsed, page = self._query(f"{filters} {query}"), _page(offset, limit)
         results = list_conversations(self._archive, ListRequest(parsed, limit=page.stop))
         left_out = [f"{results.left_out} were left out: filter by is:archived, is:hidden or is:automated."]
         return {
@@ -144,7 +179,7 @@ class ArchiveTools:
     def read(
         self,
         session: Annotated[str, Field(description="An id, the start of one, or a title.")],
-        around: Annotated[int | None, Field(description="A message's id. Without it, the end is read.")] = None,
+        around: Around = None,
         max_chars: Annotated[int, Field(ge=1, description=f"At most {MOST_CHARACTERS}.")] = 8000,
         start: Annotated[int, Field(ge=0, description="Read only the message around, from this character on.")] = 0,
     ) -> Json:
@@ -160,7 +195,7 @@ class ArchiveTools:
             confirm()
             return head | answer
 
-        return WholeReader(self._archive).read(self._archive.find(session)[0].conversation.id, read)
+        return WholeReader(self._archive).read(self._find(session).conversation.id, read)
 
     def _message(self, each: Excerpted, text: str) -> Json:
         message = each.message
@@ -201,22 +236,24 @@ class ArchiveTools:
 
     def activity(
         self,
-        session: Annotated[str | None, Field(description="An id, the start of one, or a title.")] = None,
+        session: Annotated[str, Field(description="An id, the start of one, or a title.")] = "",
         query: QueryText = "",
         only: Annotated[
             bool, Field(description="Only the calls that the query's touched:, ran: and dates name.")
-        ] = False,
+        ] = True,
         failed: Annotated[bool, Field(description="Only the calls that failed.")] = False,
         limit: Limit = MOST_ROWS,
         offset: Offset = 0,
     ) -> Json:
         """What the agent did, the latest first: files read and written, commands, pages, and how each ended."""
         archive, page = self._archive, _page(offset, limit)
-        conversation = None if session is None else archive.find(session)[0].conversation.id
-        request = ActivityRequest(parse_query(query), conversation, only, failed, limit=page.stop + 1)
-        items = activity_completely([archive], request)
-        for each in archive.conversations([*{item.found.place.conversation for item in items[page]}]):
+        conversation = self._find(session).conversation.id if session else None
+        request = ActivityRequest(self._query(query), conversation, only, failed)
+        subjects = [value for each in request.narrowing.subjects for value in each.values]
+        items = activity_completely([archive], request if subjects else request._replace(limit=page.stop + 1))
+        for each in archive.conversations([*{item.found.place.conversation for item in items}]):
             self.masking.learn(each)
+        items = [item for item in items if shows_subject(self.masking, item.entry.target, subjects)]
         return {"results": list(map(self._call, items[page])), "more": [*_rest(page, len(items)), _READ_ON]}
 
     def _call(self, item: ActivityItem) -> Json:
@@ -240,18 +277,21 @@ class ArchiveTools:
         by: Literal["day", "week", "month", "model", "source", "tool", "session", "job", "turn"] = "model",
         session: Annotated[str, Field(description="Only this conversation. Grouping by turn needs it.")] = "",
         by_call: Annotated[
-            bool, Field(description="Put usage on each call's day, not on its session's first.")
-        ] = False,
+            bool, Field(description="Put usage on each call's time, not on its session's start.")
+        ] = True,
+        only: Annotated[
+            bool, Field(description="Only the usage of the query's dates, and of turns that touched: and ran: name.")
+        ] = True,
         limit: Limit = MOST_ROWS,
         offset: Offset = 0,
     ) -> Json:
         """Tokens and cost in US dollars of the conversations that match, or of all. Periods come latest first."""
-        parsed, page = parse_query(query), _page(offset, limit)
-        prepare_for(self._archive, parsed)
-        family = self._archive.find(session)[0] if session else None
-        stats, details = Stats(self._archive, parsed, family and family.conversation.id), {}
+        parsed, page = self._query(query), _page(offset, limit)
+        family = self._find(session) if session else None
+        conversation = family and family.conversation.id
+        stats, details = Stats(self._archive, parsed, conversation, by_start=not by_call, whole=not only), {}
         if by != "turn":
-            total, groups = stats.by_call(by) if by_call else stats.report(by)
+            total, groups = stats.report(by)
         elif family:
             (total, groups), turns = stats.by_turn(family)
             details = {turn.group.key: turn_figures_json(turn) for turn in turns}
@@ -260,8 +300,10 @@ class ArchiveTools:
         groups = groups[::-1] if by in ("day", "week", "month") else groups
         return {
             "totals": usage_json(total.usage),
+            "apportioned": total.apportioned,
             "groups": [
                 {"key": self._label(group.key), "usage": usage_json(group.usage), "apportioned": group.apportioned}
+                | ({"quoted_name": self._label(group.name)} if group.name else {})
                 | details.get(group.key, {})
                 for group in groups[page]
             ],

@@ -115,7 +115,6 @@ async def test_no_part_of_a_secret_gets_out_wherever_the_text_is_cut(history):
         answers = [
             await ask("search", query="narwhal"),
             await ask("search", query="walrus"),
-            await ask("search", query="sk-proj*"),
             await ask("recall", text="walruses and narwhals"),
             await ask("list"),
             await ask("read", session="s", around=ids[0], max_chars=160),

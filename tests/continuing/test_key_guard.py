@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.builtin.tools.key_guard import KeyFinder
+from hermes_tui.agent.builtin.tools.key_guard import without_keys
 from hermes_tui.agent.builtin.tools.paths import is_credential
 from hermes_tui.api.masking import Masking
 from hermes_tui.config.known_secrets import known_secrets
@@ -50,7 +50,7 @@ def test_which_values_are_known_as_secrets(history, monkeypatch, tmp_path):
     "written", [KEY[:20], KEY[9:], f"{KEY[:5]}\x1b[31m{KEY[5:9]}\x1b[0m{KEY[9:15]}", "\0".join(KEY), 'pa\\"ss/word']
 )
 def test_a_key_is_found_when_it_is_cut_coloured_or_escaped(written):
-    masked, names = KeyFinder({KEY: "K", 'pa"ss/word': "K"}).mask({"list": [f"a {written} b"], "n": 1})
+    masked, names = without_keys({"list": [f"a {written} b"], "n": 1}, {KEY: "K", 'pa"ss/word': "K"})
     assert (masked, names) == ({"list": ["a [REDACTED] b"], "n": 1}, ["K"])
 
 

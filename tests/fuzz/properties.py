@@ -11,8 +11,8 @@ from hermes_tui.history.decode import decode, decode_summary, is_hidden, searche
 from hermes_tui.history.outcomes import outcome_of
 from hermes_tui.history.payload import MULTIMODAL_PREFIX, gist, readable
 from hermes_tui.history.records import Row
-from hermes_tui.history.redact import Redactor
 from hermes_tui.query.language import MAX_TERMS, parse_query
+from hermes_tui.secrets.masker import Masker
 from hermes_tui.text.cells import clip, pad, width
 from hermes_tui.text.fold import Folded
 from hermes_tui.text.safe import one_line, sanitise, to_json, valid_unicode
@@ -41,7 +41,7 @@ def content(text):
                 searched_text(message).encode()
     (readable(text) + gist(text)).encode()
     outcome_of(text)
-    Redactor().cell(text).encode()
+    Masker().cell(text).encode()
 
 
 def terminal(text):

@@ -15,7 +15,7 @@ from hermes_tui.agent.target import working_folder
 from hermes_tui.config.environment import SECRET_NAME, secrets_of
 from hermes_tui.config.settings import AgentSettings
 from hermes_tui.errors import UserError
-from hermes_tui.history.redact import Redactor
+from hermes_tui.secrets.masker import Masker
 from hermes_tui.system.log import note, tolerating
 from hermes_tui.system.process_group import APART, ProcessGroup
 from hermes_tui.system.processes import Offspring, kill_orphans, marking_variable
@@ -186,7 +186,7 @@ class Gateway:
     def printable(self, text: object, limit: int = 400) -> str:
         """Hermes' own words as one line, without the keys that it may quote."""
         inherited = [value for name, value in os.environ.items() if SECRET_NAME.search(name)]
-        return one_line(Redactor([*secrets_of(self._home), *inherited]).text(str(text)), limit)
+        return one_line(Masker([*secrets_of(self._home), *inherited]).text(str(text)), limit)
 
     async def _drain_stderr(self) -> None:
         while self._process.stderr and (line := await self._process.stderr.readline()):

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,9 +37,10 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("--format", choices=list(FORMAT_NAMES), default="md", help=_("%(default)s by default"))
     command.add_argument("-o", "--output", metavar="DIR|-", help=_("the folder, or - for standard output"))
     command.add_argument("--range", type=_message_range, metavar="FIRST-LAST", help=_("only these message ids"))
+    masking = _("mask keys, tokens and passwords: the default but for JSONL. A mirror remembers the choice")
+    command.add_argument("--redact", action=BooleanOptionalAction, help=masking)
     for flag, about in (
         ("--part", _("only the named session, not its whole conversation")),
-        ("--redact", _("mask keys, tokens and passwords")),
         ("--force", _("replace existing files")),
         ("--no-tools", _("leave out tool calls")),
         ("--no-reasoning", _("leave out reasoning")),
@@ -65,7 +66,7 @@ def _report(batch: Batch, folder: Path, *, just_one: bool) -> None:
             print(sanitise(str(file.path)))
     for error in batch.in_the_way:
         tell(f"hermes-tui: {error}")
-    if not just_one or not all(file.written for file in batch.files):
+    if not just_one or batch.left_out or batch.notices or not all(file.written for file in batch.files):
         tell(batch.summary(folder))
 
 
@@ -95,8 +96,11 @@ def run(options: Namespace, settings: Settings) -> int:
                 batch = Batch(items, chosen, progress)
                 batch.write(folder, mirror=options.query is not None, by_profile=options.all_profiles)
             _report(batch, folder, just_one=len(items) == 1)
-        if options.redact:
-            tell(batch.masking_note())
+        for note in batch.masking_notes():
+            tell(note)
+        # A damaged database may not even list a conversation, so its mirror cannot be called up to date.
+        is_mirror = options.query is not None and options.output != "-"
+        is_damaged = is_mirror and any(each.has_database and each.damage_report() for each in archives)
     # What was deleted no longer matches a query, so nothing that was asked for is missing.
     missing = [error for error in batch.left_out if options.sessions or not isinstance(error, NoSession)]
-    return 1 if batch.in_the_way or missing else 0
+    return 1 if batch.in_the_way or missing or is_damaged else 0

@@ -19,4 +19,5 @@ def run(options: Namespace, settings: Settings) -> None:
 
     options.read_only = True
     with opened(options) as archive:
-        build_server(ArchiveTools(archive, settings, redact=not options.no_redact)).run("stdio")
+        tools = ArchiveTools(archive, settings, redact=not options.no_redact)
+    build_server(tools).run("stdio")

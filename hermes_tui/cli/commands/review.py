@@ -1,11 +1,10 @@
 """`review`."""
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from datetime import date
 
 from hermes_tui.api.indexing import update_index
-from hermes_tui.api.masking import Masking
 from hermes_tui.api.review import ReviewPeriod, period_in, review_of
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import progress_bar
@@ -18,11 +17,13 @@ from hermes_tui.text.i18n import _
 
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("words", nargs="*", metavar="QUERY", help=_("on: names the period; this week by default"))
-    command.add_argument("--redact", action="store_true", help=_("mask keys, tokens and passwords"))
+    command.add_argument("--query", help=_("every conversation that this query matches"))
+    about = _("mask keys, tokens and passwords, which is the default")
+    command.add_argument("--redact", action=BooleanOptionalAction, help=about)
 
 
 def run(options: Namespace, settings: Settings) -> None:
-    period, query = period_in(parse_query(" ".join(options.words)))
+    period, query = period_in(parse_query(" ".join([*options.words, options.query or ""])))
     for term in query.terms:
         if unreadable_filter(term.text) == "on":  # Or else it would report that nothing happened this week.
             message = _("“{filter}” is not understood. Try {example}.")
@@ -30,13 +31,5 @@ def run(options: Namespace, settings: Settings) -> None:
     with opened(options) as archive:
         with progress_bar(_("Indexing")) as progress:
             update_index(archive, progress)
-        masking = Masking(archive, on=options.redact)
         review = review_of(archive, query, period or ReviewPeriod.week_of(date.today()))
-        if options.redact:
-            for key in review.headings:
-                masking.learn(review.conversations[key])
-            # A heading may be a prompt that was cut, and half a secret no longer looks like one.
-            named = (review.conversations[key] for key in review.headings)
-            whole = {each.id: masking.text(each.title or archive.first_prompt(each)) or _("(empty)") for each in named}
-            review = review._replace(headings=whole)
-        sys.stdout.writelines(review_markdown(review, masking.text))
+        sys.stdout.write(review_markdown(archive, review, redact=options.redact is not False))

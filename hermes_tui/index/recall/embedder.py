@@ -9,13 +9,13 @@ import numpy as np
 
 from hermes_tui.config.embeddings import EmbeddingModel
 from hermes_tui.errors import Checkpoint
-from hermes_tui.history.redact import Redactor
 from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
 from hermes_tui.index.recall.endpoint import EmbeddingClient, Vectors
 from hermes_tui.index.recall.passages import EmbeddingInput, passages
 from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
 from hermes_tui.index.text.documents import documents
 from hermes_tui.query.wordforms import script_of
+from hermes_tui.secrets.masker import Masker
 from hermes_tui.store.union import Union
 
 _TEXTS_PER_REQUEST = 10
@@ -37,12 +37,12 @@ def _script_number(text: str) -> int:
 
 
 def masked_passages(store: Union, chain: Chain, secrets: Sequence[str]) -> list[EmbeddingInput]:
-    redactor, transcript = Redactor(secrets), store.messages.transcript(chain.parts)
+    masker, transcript = Masker(secrets), store.messages.transcript(chain.parts)
     # A key that a tool printed by name may stand bare in a reply, so all is read once beforehand.
     for batch in store.messages.batches(transcript.entries, lambda entry: [entry.id]):
         for row in store.messages.rows([entry.id for entry in batch]).values():
-            redactor.row(row)
-    return passages(documents(transcript), redactor.text)
+            masker.learn_row(row)
+    return passages(documents(transcript), masker.text)
 
 
 class Embedder:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hermes_tui.config.embeddings import EmbeddingModel
 from hermes_tui.errors import UserError
-from hermes_tui.history.redact import Redactor
+from hermes_tui.secrets.masker import Masker
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
@@ -44,7 +44,7 @@ class EmbeddingClient:
         )
 
     def _failure(self, reason: object) -> EndpointFailure:
-        reason = one_line(Redactor([self._model.key]).text(str(reason)), 200)
+        reason = one_line(Masker([self._model.key]).text(str(reason)), 200)
         return EndpointFailure(_("{host} gave no embeddings ({reason}).").format(host=self._model.host, reason=reason))
 
     def _post(self, texts: Sequence[str]) -> httpx2.Response:

@@ -51,9 +51,10 @@ class ExportForm(Dialog[ExportChoice]):
             "reasoning": _Field(_("Reasoning"), switch),
             "subagents": _Field(_("Sub-agents"), switch),
             "system_prompt": _Field(_("System prompt"), switch, 1),
-            "redact": _Field(_("Mask secrets"), switch, 1),
+            "redact": _Field(_("Mask secrets"), switch),
             "force": _Field(_("Replace files"), switch, 1),
         }
+        self._is_masking_chosen = False
         self._rows = Rows(self._draw, one_click=True)
 
     def body(self) -> Iterable[Widget]:
@@ -92,6 +93,10 @@ class ExportForm(Dialog[ExportChoice]):
             self.app.ask(text_prompt(_("Export"), _("Folder"), field.value, typing_replaces=True), self._set_folder)
         else:
             field.chosen = (field.chosen + step) % len(field.values)
+            masking = self._fields["redact"]
+            self._is_masking_chosen |= field is masking
+            if not self._is_masking_chosen:
+                masking.chosen = int(not ExportOptions(self._fields["format"].value).masks)
             self._rows.refresh()
 
     def _set_folder(self, folder: str) -> None:
@@ -109,5 +114,7 @@ class ExportForm(Dialog[ExportChoice]):
             self._change(1)
             return
         values = {name: field.value for name, field in self._fields.items()}
+        if not (self._is_masking_chosen or values["redact"]):
+            values["redact"] = None  # A mirror of masked JSONL stays masked.
         options = ExportOptions(**{name: values[name] for name in ExportOptions._fields if name in values})
         self.answer(ExportChoice(values["what"], options, values["folder"] if values["to_file"] else None))

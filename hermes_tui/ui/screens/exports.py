@@ -71,9 +71,9 @@ def _to_folder(subject: Subject, options: ExportOptions, path: Path, progress: R
     batch = Batch(items := subject.items(), options, progress)
     batch.write(path, mirror=len(items) > 1)
     lines = [_("Exported to {path}").format(path=file.path) for file in batch.files]
-    lines = lines if len(items) == 1 else [batch.summary(path)]
+    lines = lines if len(items) == 1 and not batch.left_out else [batch.summary(path)]
     lines += [_files_in_the_way(len(batch.in_the_way))] if batch.in_the_way else []
-    return "\n".join(lines + ([batch.masking_note()] if options.redact else []))
+    return "\n".join(lines + batch.masking_notes())
 
 
 def _as_text(subject: Subject, options: ExportOptions) -> str:

@@ -52,11 +52,11 @@ def _remark(text: str) -> _ReviewLine:
     return _ReviewLine(lambda colours, cells: [span(f"  {text}", colours.quiet)])
 
 
-def _conversation(review: Review, key: str, remark: str = "") -> _ReviewLine:
+def _conversation(review: Review, key: str, remark: str = "", name: str = "") -> _ReviewLine:
     def draw(colours: Colours, cells: int) -> Spans:
         source = review.conversations[key].surface
         right = [span(remark, colours.warning) if remark else span(one_line(source, 20), colours.source(source))]
-        return spread([span(f"  {review.headings[key]}")], right, cells)
+        return spread([span(f"  {one_line(name) or review.headings[key]}")], right, cells)
 
     return _ReviewLine(draw, key)
 
@@ -80,7 +80,8 @@ def _lines(review: Review) -> Iterator[_ReviewLine]:
         yield _indented(partial(call_line, row, with_heading=True), found)
     yield from [_remark(words.more_failures_note())] if review.has_more_failures else ()
     yield from [_rule(_("Costliest"))] if review.dearest else ()
-    yield from (_conversation(review, group.key, group.cost_label) for group in review.dearest)
+    for group in review.dearest:
+        yield _conversation(review, group.last_conversation, group.cost_label, group.name and group.label)
 
 
 class ReviewScreen(Closable[str | FoundCall]):
@@ -155,11 +156,12 @@ class ReviewScreen(Closable[str | FoundCall]):
         self._show(ReviewPeriod.week_of(day) if self._period.is_month else ReviewPeriod.month_of(day))
 
     async def action_export_review(self) -> None:
-        writing = self.app.saving.submit(words.write_review, await self._current(), self._export_folder)
+        writing = self.app.saving.submit(words.write_review, self._archive, await self._current(), self._export_folder)
         self.app.say(_("Exported to {path}").format(path=await asyncio.wrap_future(writing)))
 
     async def action_copy_review(self) -> None:
-        self.app.copy("".join(words.review_markdown(await self._current())))
+        review = await self._current()
+        self.app.copy(await in_thread(lambda _checkpoint: words.review_markdown(self._archive, review)))
 
     def action_choose(self) -> None:
         target = self._lines[self._rows.cursor].leads_to if self._lines else None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.history.redact import MASK, Redactor
+from hermes_tui.secrets.masker import MASK, Masker
 from tests.support.commands import cli
 from tests.support.history import call
 
@@ -31,7 +31,7 @@ def test_shapes_in_every_encoding(template):
     text = template.format(CORE)
     result = json.dumps({"output": f"one\n{text}"})
     for cell in (text, result, result + "\n\n[hint]", json.dumps([call("sh", command=text)]), "\0json:" + result):
-        masked = Redactor().cell(cell)
+        masked = Masker().cell(cell)
         assert "Kp9" not in masked
         assert MASK in masked
 
@@ -45,7 +45,7 @@ def test_shapes_in_every_encoding(template):
     ],
 )
 def test_values_known_by_their_name(text, masked):
-    assert Redactor().cell(text) == masked
+    assert Masker().cell(text) == masked
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_values_known_by_their_name(text, masked):
     ],
 )
 def test_ordinary_text_is_untouched(text):
-    assert Redactor().cell(text) == text
+    assert Masker().cell(text) == text
 
 
 @pytest.mark.parametrize("form", ["md", "html", "jsonl"])
@@ -88,21 +88,21 @@ def test_a_secret_is_masked_where_nothing_gives_it_away(history):
 
 @pytest.mark.parametrize("count", [3, 1000])
 def test_remembered_secrets_that_overlap(count):
-    redactor = Redactor([f"secret{number:04}" for number in range(count)] + ["0001-and-more"])
-    assert redactor.text("a secret0001-and-more b secret0002") == f"a {MASK} b {MASK}"
+    masker = Masker([f"secret{number:04}" for number in range(count)] + ["0001-and-more"])
+    assert masker.text("a secret0001-and-more b secret0002") == f"a {MASK} b {MASK}"
 
 
 _HOSTILE = """
-from hermes_tui.history.redact import Redactor
+from hermes_tui.secrets.masker import Masker
 units = ["sk-", "eyJ-", "eyJaaaaaaaa-", "SG.", "://a:", "token=", "password: '", "bearer ", " ", "\\\\", "1", "a",
          "-----BEGIN PRIVATE KEY-----", "?key", "--", "token=a1a1a1a1", "TOKEN=aaaaaa", "SG.aaaaaaaaaaaaaaaa-",
          "\\x1b["]
 for unit in units:
     for ending in ("", "("):
-        Redactor().cell("bearer " + unit * (100_000 // len(unit)) + ending)
-redactor = Redactor()
+        Masker().cell("bearer " + unit * (100_000 // len(unit)) + ending)
+masker = Masker()
 lines = [f"token=a{number:09}" for number in range(20_000)]
-print(len({redactor.text(line) for line in lines}))
+print(len({masker.text(line) for line in lines}))
 """
 
 

@@ -1,0 +1,143 @@
+"""Queries that see only what masking leaves. If a hit could lie in a secret, `sk-a*`, `sk-ab*` would spell it out."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from hermes_tui.api.activity import ActivityRequest, activity_completely
+from hermes_tui.api.indexing import prepare_for
+from hermes_tui.api.listing import list_conversations
+from hermes_tui.api.masking import Masking
+from hermes_tui.api.results import ListRequest, ResultRow
+from hermes_tui.api.search import Searcher
+from hermes_tui.history.decode import searched_text
+from hermes_tui.history.records import Conversation
+from hermes_tui.history.transcript import decode_piece
+from hermes_tui.index.text.documents import PIECES, Scope
+from hermes_tui.query.language import Filter, Query
+from hermes_tui.query.matches import Hit
+from hermes_tui.query.snippets import make_passage, passage_at
+from hermes_tui.query.terms import Term
+from hermes_tui.text.fold import fold
+
+_IDS_IN_A_FILTER = 200
+_EDGE = r"[\s\x01，。、：！？]"
+# A repeat is masked from eight letters on, so no secret from elsewhere in the conversation can cover these.
+_NEVER_A_REPEAT = re.compile(rf"(?<![^\s\x01])[a-z]{{1,7}}(?=[,:?]?(?:{_EDGE}|$))|[\u3040-\u9fff]+(?={_EDGE}|$)")
+
+
+def _masked_texts(masking: Masking, hits: Iterable[Hit]) -> Iterator[tuple[Hit, str]]:
+    for hit in hits:
+        for row in masking.rows([hit.message_id]).values():
+            yield hit, searched_text(decode_piece(row, PIECES[hit.piece]))
+
+
+def _titles(masking: Masking, conversation: Conversation) -> str:
+    sessions = masking.archive.stored.sessions(conversation.chain + conversation.subagents).values()
+    return "\n".join(masking.text(title) for title in (conversation.title, *(s.title for s in sessions)) if title)
+
+
+def _holds_any(terms: Sequence[Term], text: str) -> bool:
+    folded = fold(text)
+    return any(term.occurs_in(folded) for term in terms)
+
+
+def _readable(masking: Masking, conversation: Conversation, query: Query, hits: Sequence[Hit]) -> Iterator[str]:
+    """The masked texts that may hold the query's terms, the cheapest first."""
+    for _hit, text in _masked_texts(masking, hits[:1]):
+        yield "\x01".join(_NEVER_A_REPEAT.findall(fold(text)))
+    masking.learn(conversation)
+    yield from (text for _hit, text in _masked_texts(masking, hits))
+    if Scope.of(query).covers_titles:
+        yield _titles(masking, conversation)
+    yield from (text for _hit, text in _masked_texts(masking, Searcher(masking.archive).hits(query, [conversation.id])))
+
+
+def _by_terms(masking: Masking, query: Query) -> dict[str, bool]:
+    """Each conversation that has the query's terms, and whether it still has them when it is masked."""
+    matches, shown = {match.id: match for match in Searcher(masking.archive).find(query).matches}, {}
+    for conversation in masking.archive.conversations([*matches]):
+        missing = list(query.required)
+        for text in _readable(masking, conversation, query, matches[conversation.id].hits):
+            if not (missing := [group for group in missing if not _holds_any(group, text)]):
+                break
+        shown[conversation.id] = not missing
+    return shown
+
+
+def _by_title(masking: Masking, wanted: Filter) -> dict[str, bool]:
+    archive, shown = masking.archive, {}
+    keys = list_conversations(archive, ListRequest(Query(filters=(wanted,)), everything=True)).keys
+    for conversation in archive.conversations([key.id for key in keys]):
+        masking.learn(conversation)
+        shown[conversation.id] = any(map(fold(_titles(masking, conversation)).__contains__, wanted.values))
+    return shown
+
+
+def shows_subject(masking: Masking, target: str, values: Sequence[str]) -> bool:
+    """Whether a call that `ran:` or `touched:` found by one of these values was not found by a secret."""
+    whole, masked = fold(target), fold(masking.text(target))
+    # A path is also found by the folder that it was resolved in, which its target does not hold.
+    return any(value in masked for value in values) or not any(value in whole for value in values)
+
+
+def _by_subject(masking: Masking, wanted: Filter) -> dict[str, bool]:
+    archive, shown = masking.archive, dict[str, bool]()
+    items = activity_completely([archive], ActivityRequest(Query(filters=(wanted,)), only_matching=True))
+    for conversation in archive.conversations([*{item.found.key.id for item in items}]):
+        masking.learn(conversation)
+    for found, entry in items:
+        shown[found.key.id] = shown.get(found.key.id) or shows_subject(masking, entry.target, wanted.values)
+    return shown
+
+
+def blind_to_secrets(masking: Masking, query: Query) -> Query:
+    """The query that matches what this one would match if the history were masked. The index is brought up to date."""
+    prepare_for(masking.archive, query)
+    if not masking.on:
+        return query
+    checks: dict[str, Callable[[Masking, Filter], dict[str, bool]]]
+    checks = {"title": _by_title, "ran": _by_subject, "touched": _by_subject}
+    plain = query._replace(excluded=(), filters=tuple(each for each in query.filters if each.key not in checks))
+    parts = [
+        (each, partial(checks[each.key], masking, each._replace(negated=False))) for each in query.filtered_by(*checks)
+    ]
+    wanted = [check() for each, check in parts if not each.negated]
+    wanted += [_by_terms(masking, plain)] if query.required else []
+    left_out = {key for found in wanted for key, is_shown in found.items() if not is_shown}
+    unwanted: dict[Filter | Term, dict[str, bool]] = {each: check() for each, check in parts if each.negated}
+    unwanted |= {term: _by_terms(masking, Query(required=((term,),))) for term in query.excluded}
+    # An exclusion that a secret would trigger is replaced by the conversations that it rightly excludes.
+    replaced = [each for each, found in unwanted.items() if not all(found.values())]
+    ids = sorted(left_out.union(key for each in replaced for key, is_shown in unwanted[each].items() if is_shown))
+    batches = (tuple(ids[at : at + _IDS_IN_A_FILTER]) for at in range(0, len(ids), _IDS_IN_A_FILTER))
+    return Query(
+        query.required,
+        tuple(term for term in query.excluded if term not in replaced),
+        (
+            *(each for each in query.filters if each not in replaced),
+            *(Filter("id", "", True, each) for each in batches),
+        ),
+    )
+
+
+def masked_passage(
+    masking: Masking, row: ResultRow, query: Query, hits: Sequence[Hit], start: int | None = None
+) -> tuple[int | None, str] | None:
+    """The id of a message that shows one of the query's terms, and the passage; None if only secrets hold them.
+
+    A title has no id and needs no passage. `start` is the place in the first hit of a passage found by its meaning.
+    """
+    masking.learn(row.conversation)
+
+    def every_hit() -> Iterator[Hit]:
+        yield from hits
+        others = Searcher(masking.archive).hits(query, [row.conversation.id])
+        yield from sorted(others, key=lambda hit: hit.merit, reverse=True)
+
+    for hit, text in _masked_texts(masking, every_hit()):
+        if found := make_passage(None, text, query.terms):
+            return hit.message_id, found.text
+        if start is not None:
+            return hit.message_id, passage_at(None, text, start).text
+    return (None, "") if not query.terms or _holds_any(query.terms, _titles(masking, row.conversation)) else None

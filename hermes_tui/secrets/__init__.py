@@ -1,0 +1,1 @@
+"""Finding and masking keys, tokens and passwords."""

@@ -1,0 +1,150 @@
+"""Finding the secrets in a text, each with its kind and its place."""
+
+import re
+import string
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_tui.history.payload import COLOUR_CODE
+from hermes_tui.secrets.named import named_values
+from hermes_tui.secrets.words import is_placeholder, is_plain_name, is_usual
+
+
+class Finding(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    is_stated: bool = False
+    """Whether a sentence says that it is a password, so that even a plain word is no sample."""
+
+
+class _Shape(NamedTuple):
+    kind: str
+    start: str
+    rest: str
+    also_in_names: bool
+
+
+class _Rules(NamedTuple):
+    shapes: list[_Shape]
+    any_shape: re.Pattern[str]
+    places: list[tuple[str, re.Pattern[str]]]
+
+
+_SHORTEST = 6
+# grep colours a part of a key, UTF-16 puts a zero after each letter, and a web page may add characters of no width.
+_UNSEEN = "\0\u200b\u200c\u200d\u2060\ufeff"
+_INVISIBLE = re.compile(f"{COLOUR_CODE.pattern}|[{_UNSEEN}]+")
+# These end in a letter or digit, and would hide the start of a key that follows.
+_ESCAPES = (re.compile(r"\\(?:[nrt]|u[0-9a-fA-F]{4}|(?:x1b|033|e)\[[\d;]*m)"), re.compile("%[0-9A-F]{2}"))
+_KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-.:+/=~").encode()
+_KEY_MAP = bytes(ord("k" if code in _KEY_CHARACTERS else " ") for code in range(256))
+_LONG_WORD = re.compile(b"k" * 13 + b"k*")
+_TAIL = re.compile(r"[\w-]*+(?:\.[\w-]++)*+(?:=+(?![\w\"']))?", re.ASCII)
+_IN_BASE64 = re.compile(r"(?<=[A-Za-z0-9+/\n]{40}[+/])[A-Za-z0-9+/]{16}")
+_VALUE = r"""(?:"([^"\n]{1,200})"|'([^'\n]{1,200})'|((?!-)[!#-&(-_a-~]{1,200}+))"""
+
+
+@cache
+def _rules() -> _Rules:
+    import tomllib
+
+    tables = tomllib.loads(Path(__file__).with_name("rules.toml").read_text(encoding="utf-8"))
+    shapes = [
+        _Shape(kind, start, row.get("rest", r"[\w-]{10}"), row.get("also_in_names", False))
+        for kind, row in tables["shapes"].items()
+        for start in row["starts"]
+    ]
+    # Grouped by their first letter, so that most words are passed over after one comparison.
+    by_initial: dict[str, list[str]] = {}
+    for shape in shapes:
+        initial = shape.start[0] if shape.start[0].isalnum() else ""
+        by_initial.setdefault(initial, []).append(shape.start.removeprefix(initial) + shape.rest)
+    any_shape = "|".join(f"{initial}(?:{'|'.join(rests)})" for initial, rests in by_initial.items())
+    places = [
+        (kind, re.compile(pattern.replace("VALUE", _VALUE), re.ASCII))
+        for kind, patterns in tables["places"].items()
+        for pattern in patterns
+    ]
+    return _Rules(shapes, re.compile(f"(?<![A-Za-z0-9])(?:{any_shape})", re.ASCII), places)
+
+
+def _shape_at(text: str, start: int) -> tuple[Finding | None, int]:
+    """The key that starts here, unless it is a name or an example; and where to look for the next."""
+    for shape in _rules().shapes:
+        if found := re.compile(f"(?:{shape.start})({shape.rest})", re.ASCII).match(text, start):
+            end = (_TAIL.match(text, found.end()) or found).end()
+            rest = text[found.start(1) : end]
+            if _IN_BASE64.match(text, start) or "your" in re.split("[_-]", rest.lower()):
+                return None, end
+            return None if shape.also_in_names and is_plain_name(rest) else Finding(start, end, shape.kind), end
+    return None, start + 1
+
+
+def _by_shape(text: str) -> Iterator[Finding]:
+    """Only long words are looked at. A map of the text, with a byte for each character, finds those quickly."""
+    for escape in _ESCAPES:
+        text = escape.sub(lambda found: " " * len(found[0]), text)
+    search = _rules().any_shape.search
+    for word in _LONG_WORD.finditer(text.encode("ascii", "replace").translate(_KEY_MAP)):
+        position, end = word.span()
+        while found := search(text, position, end):
+            finding, position = _shape_at(text, found.start())
+            if finding:
+                yield finding
+
+
+def _by_place(text: str, lower: str) -> Iterator[Finding]:
+    for kind, pattern in _rules().places:
+        for found in pattern.finditer(lower):
+            start, end = found.span(found.lastindex or 0)
+            if not is_placeholder(value := text[start:end]) and not (is_usual(value) and len(value) <= 12):
+                yield Finding(start, end, kind)
+
+
+def _in_plain_text(text: str) -> Iterator[Finding]:
+    lower = text.replace("İ", "I").lower()  # The one letter whose lower case is longer.
+    yield from _by_shape(text)
+    yield from _by_place(text, lower)
+    for start, end, is_password, is_stated in named_values(text, lower):
+        yield Finding(start, end, "password" if is_password else "named secret", is_stated)
+
+
+def past_invisible(text: str, finder: Callable[[str], Iterable[Finding]]) -> list[Finding]:
+    """Run a finder on the text as it shows, and give the places in the text as it is."""
+    if "\x1b" not in text and not any(map(text.__contains__, _UNSEEN)):
+        return list(finder(text))
+    gaps = [found.span() for found in _INVISIBLE.finditer(text)]
+    removed = [0, *accumulate(end - start for start, end in gaps)]
+    places = [start - before for (start, _end), before in zip(gaps, removed, strict=False)]
+    return [
+        each._replace(
+            start=each.start + removed[bisect_right(places, each.start)],
+            end=each.end + removed[bisect_left(places, each.end)],
+        )
+        for each in finder(_INVISIBLE.sub("", text))
+    ]
+
+
+def merged(findings: Iterable[Finding]) -> list[Finding]:
+    """Join those that overlap, in the order of the text. The kind is the first one's."""
+    joined: list[Finding] = []
+    for each in sorted(findings, key=lambda each: each.start):
+        if joined and each.start < joined[-1].end:
+            joined[-1] = joined[-1]._replace(end=max(joined[-1].end, each.end))
+        else:
+            joined.append(each)
+    return joined
+
+
+def find(text: str) -> list[Finding]:
+    """What each rule finds by a shape, a place or a name. These may overlap; `merged` gives each secret once."""
+    if len(text) < _SHORTEST:
+        return []
+    found = past_invisible(text, _in_plain_text)
+    # A zero may also stand between two values, as in a process's environment.
+    return found + list(_in_plain_text(text)) if "\0" in text else found

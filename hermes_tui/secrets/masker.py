@@ -1,0 +1,147 @@
+"""Replacing secrets in text, in stored cells and in rows."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hermes_tui.history.payload import DATA_IMAGE, MULTIMODAL_PREFIX, leading_json
+from hermes_tui.history.records import Row
+from hermes_tui.history.wrappers import split_frame
+from hermes_tui.secrets.finder import Finding, find, merged
+from hermes_tui.secrets.known import KnownValues
+from hermes_tui.secrets.named import is_secret, strength_of
+from hermes_tui.secrets.words import reads_as_words
+from hermes_tui.system.log import tolerating
+
+MASK = "[REDACTED]"
+Rewrite = Callable[[str, str], str]
+"""Takes a text and the name of the field that holds it, which may be empty."""
+_SHOWN_CELLS = {
+    "content",
+    "tool_calls",
+    "tool_name",
+    "reasoning",
+    "reasoning_content",
+    "codex_message_items",
+    "display_kind",
+    "display_metadata",
+}
+_SHORTEST_REPEAT = 8
+_LONGEST_REPEAT = 500
+_LENIENT_JSON = json.JSONDecoder(strict=False)
+
+
+def with_masks(text: str, findings: Iterable[Finding]) -> str:
+    pieces, position = [], 0
+    for each in merged(findings):
+        pieces += [text[position : each.start], MASK]
+        position = each.end
+    return "".join(pieces) + text[position:]
+
+
+def rewrite_value(value: Any, rewrite: Rewrite, name: str = "") -> Any:
+    """Rewrite each key, string and whole number in decoded JSON."""
+    if isinstance(value, dict):
+        return {rewrite(key, ""): rewrite_value(item, rewrite, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [rewrite_value(item, rewrite, name) for item in value]
+    if type(value) is int:
+        return value if (digits := rewrite(str(value), name)) == str(value) else digits
+    return rewrite(value, name) if isinstance(value, str) else value
+
+
+def rewrite_cell(text: str, rewrite: Rewrite, name: str = "") -> str:
+    """Rewrite a stored cell. JSON is taken string by string, so that it stays JSON and its escapes hide nothing."""
+    if framed := split_frame(text):
+        payload = rewrite_cell(framed.payload, rewrite)
+        return rewrite(framed.opening, "") + payload + framed.closing + rewrite(framed.appended, "")
+    with tolerating(RecursionError):
+        if found := leading_json(text, _LENIENT_JSON):
+            value = rewrite_value(found[0], lambda inner, field: rewrite_cell(inner, rewrite, field), name)
+            if (value, rest := rewrite(found[1], "")) == found:
+                return text
+            prefix = MULTIMODAL_PREFIX if text.startswith(MULTIMODAL_PREFIX) else ""
+            return prefix + json.dumps(value, ensure_ascii=bool(prefix)) + rest
+    return rewrite(text, name)
+
+
+def find_in_field(text: str, name: str) -> list[Finding]:
+    """Like `find`, for a string that stands under a name in JSON. The name alone may give it away."""
+    # A provider's sealed reasoning has the shape of a token, and is none.
+    if name == "encrypted_content" or DATA_IMAGE.fullmatch(text):
+        return []
+    found = find(text)
+    if name and len(text) <= 4 * _LONGEST_REPEAT and "\n" not in text and (strength := strength_of(name[-60:])):
+        scheme = re.match(r"(?i)(?:bearer|basic|token) +|", text)
+        start = scheme.end() if scheme else 0
+        if is_secret(name, "credential" if start else strength, text[start:], "quoted"):
+            found.append(Finding(start, len(text), "password" if strength == "password" else "named secret"))
+    return found
+
+
+class Masker:
+    """Masks secrets, and remembers each, so that it is also masked where nothing gives it away."""
+
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self.count = 0
+        """How many masks it has put in."""
+        self.values: set[str] = set()
+        self._known = KnownValues()
+        self.add(values)
+
+    def add(self, values: Iterable[str]) -> None:
+        """Take note of secrets that the user has set up."""
+        for value in values:
+            if len(value) >= _SHORTEST_REPEAT:
+                self._remember(value)
+
+    def _remember(self, value: str) -> None:
+        if value not in self.values:
+            self.values.add(value)
+            # A part of a phrase, a path or an address is ordinary text.
+            is_random = "://" not in value and not reads_as_words(value) and not re.match(r"[/~].*[/.]", value)
+            self._known.add(value, "repeat", in_part=is_random)
+
+    def _find(self, text: str, name: str) -> list[Finding]:
+        found = find_in_field(text, name)
+        for each in found:
+            value = text[each.start : each.end]
+            if each.kind == "private key":
+                self.add(re.findall(r"[A-Za-z0-9+/]{40,100}", value))
+            # A word in a sample setting, as in POSTGRES_PASSWORD=nextcloud, is not masked wherever else it is used.
+            elif len(value) <= _LONGEST_REPEAT and (each.is_stated or len(value) >= 12 or not value.isalpha()):
+                for form in (value, value.rstrip("!?")):
+                    is_mixed = re.search(r"\d", form) and not form.isdigit()
+                    if len(form) >= (6 if is_mixed else _SHORTEST_REPEAT):
+                        self._remember(form)
+        return found
+
+    def learn(self, cell: str) -> None:
+        """Take note of the secrets in a stored cell, before text that may repeat them is masked."""
+
+        def look(text: str, name: str) -> str:
+            self._find(text, name)
+            return text
+
+        rewrite_cell(cell, look)
+
+    def text(self, text: str, name: str = "") -> str:
+        found = merged([*self._find(text, name), *self._known.find(text)])
+        self.count += len(found)
+        return with_masks(text, found) if found else text
+
+    def cell(self, text: str) -> str:
+        return rewrite_cell(text, self.text)
+
+    def learn_row(self, row: Row) -> None:
+        for name in _SHOWN_CELLS:
+            if isinstance(cell := getattr(row, name), str):
+                self.learn(cell)
+
+    def row(self, row: Row) -> Row:
+        """Mask the cells that a transcript shows."""
+        return Row._make(
+            self.cell(cell) if name in _SHOWN_CELLS and isinstance(cell, str) else cell
+            for name, cell in zip(Row._fields, row, strict=True)
+        )
