@@ -32,7 +32,8 @@ class _Shape(NamedTuple):
 class _Rules(NamedTuple):
     shapes: list[_Shape]
     any_shape: re.Pattern[str]
-    places: list[tuple[str, re.Pattern[str]]]
+    places: list[tuple[str, str, re.Pattern[str]]]
+    """Each with its kind, and the fixed text that it begins with."""
 
 
 _SHORTEST = 6
@@ -46,6 +47,7 @@ _KEY_MAP = bytes(ord("k" if code in _KEY_CHARACTERS else " ") for code in range(
 _LONG_WORD = re.compile(b"k" * 13 + b"k*")
 _TAIL = re.compile(r"[\w-]*+(?:\.[\w-]++)*+(?:=+(?![\w\"']))?", re.ASCII)
 _IN_BASE64 = re.compile(r"(?<=[A-Za-z0-9+/\n]{40}[+/])[A-Za-z0-9+/]{16}")
+_FIXED_START = re.compile(r"^\(?((?:[\w :/-](?![?*{]))*)")
 _VALUE = r"""(?:"([^"\n]{1,200})"|'([^'\n]{1,200})'|((?!-)[!#-&(-_a-~]{1,200}+))"""
 
 
@@ -66,7 +68,7 @@ def _rules() -> _Rules:
         by_initial.setdefault(initial, []).append(shape.start.removeprefix(initial) + shape.rest)
     any_shape = "|".join(f"{initial}(?:{'|'.join(rests)})" for initial, rests in by_initial.items())
     places = [
-        (kind, re.compile(pattern.replace("VALUE", _VALUE), re.ASCII))
+        (kind, _FIXED_START.findall(pattern)[0], re.compile(pattern.replace("VALUE", _VALUE), re.ASCII))
         for kind, patterns in tables["places"].items()
         for pattern in patterns
     ]
@@ -99,8 +101,8 @@ def _by_shape(text: str) -> Iterator[Finding]:
 
 
 def _by_place(text: str, lower: str) -> Iterator[Finding]:
-    for kind, pattern in _rules().places:
-        for found in pattern.finditer(lower):
+    for kind, fixed, pattern in _rules().places:
+        for found in pattern.finditer(lower) if fixed in lower else ():
             start, end = found.span(found.lastindex or 0)
             if not is_placeholder(value := text[start:end]) and not (is_usual(value) and len(value) <= 12):
                 yield Finding(start, end, kind)

@@ -1,15 +1,25 @@
 """Finding values that a name or a sentence calls secret: `DB_PASSWORD=…`, "my password is …", `密码是 …`."""
 
 import re
+import string
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from hermes_tui.secrets.words import FUNCTION_WORDS, is_participle, is_placeholder, is_usual, reads_as_words
+from hermes_tui.secrets.words import (
+    FUNCTION_WORDS,
+    is_participle,
+    is_placeholder,
+    is_plain_name,
+    is_usual,
+    reads_as_words,
+)
 
 Strength = Literal["password", "credential", "doubtful"]
 """What a name says of its value. A doubtful name, such as `key` or `token`, needs a value that looks random."""
-Form = Literal["quoted", "variable", "setting", "code", "sentence", "beside"]
-"""How a value follows its name: in quotes, as in `NAME=value`, as in YAML, as in code, after "is", or after a space."""
+Form = Literal["quoted", "variable", "setting", "code", "sentence", "own", "beside"]
+"""How a value follows its name: in quotes, as in `NAME=value`, as in YAML, as in code, after "is", after "my … is", or
+after a space."""
 
 
 class NamedValue(NamedTuple):
@@ -25,7 +35,7 @@ _CHINESE_KEYS = ("密钥", "密鑰", "秘钥", "私钥", "金鑰", "令牌", "�
 _KEYWORDS = ("pass", "pw", "key", "token", "secret", "auth", "credential", "bearer", "psk", "sig", "jwt")
 _HAN = "\u3040-\u30ff\u3400-\u9fff"
 _IS = r"(?:is|was|are|will be|should be|(?:has been|was|is) (?:changed|set|reset) to|(?:changed|set|reset) to|to)"
-_CHINESE_IS = r"(?:就?是|[为為は]|(?:改|换|換|设|設|设置|設置|設定|重置|更新)[成为為了])"
+_CHINESE_IS = r"(?:就?是|[为為は]|(?:改|换|換|设|設|设置|設置|設定|重置|更新)[成为為了]了?)"
 _CLOSING = r"""(?:\\*["'`]\]?|\*\*)?"""
 _OPENING = r"""\\*["'`“‘「『]"""
 _SIGN = r"(?:=>|:=|[:：=＝](?![:=]))"
@@ -52,8 +62,11 @@ _MENTIONS = [
     *((word, re.compile(word)) for word in (*_CHINESE_PASSWORDS, *_CHINESE_KEYS)),
     ("pass", re.compile(r"pass(?:word|wd|phrase|code)\b", re.ASCII)),
 ]
-_NAMED_AFTERWARDS = re.compile(r" [ai]s (?:my|the|our|your|its) (?:\w+ )?password\b(?! [a-z]{5})")
-_NAME_START = re.compile(r"(?:[\w.-]*|(?i:api|access|secret|private|license|auth|bot) \w*)$", re.ASCII)
+_NAMED_AFTERWARDS = re.compile(
+    r" [ai]s (?:my|the|our|your|its) (?:\w+ )?password\b(?! [a-z]{5})| ?就?是我的\w{0,6}密[码碼]"
+)
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+_FIRST_WORDS = ("api ", "access ", "secret ", "private ", "license ", "auth ", "bot ")
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _PASSWORD = re.compile(r"(?:pass(?:word|wd|phrase|code)|(?:^| |db|ssh|smtp)(?:pass|pwd|pw|psk))$")
 _CREDENTIAL = re.compile(
@@ -71,13 +84,11 @@ _ABOUT_ONE = re.compile(
     r"|chars|error|message|text|fingerprint|usage)"
 )
 _QUOTED = re.compile(
-    r"""[bfru]?(\\*["'`])(?P<plain>(?:(?!\1)(?:\\.|[^\n])){1,500}+)\1|[“‘「『](?P<curly>[^\n”’」』]{1,200})[”’」』]"""
+    r"""[bfru]?(\\*["'`])(?P<plain>(?:(?!\1)(?:\\.|[^\n])){1,500}+)\1|[“‘「『【](?P<curly>[^\n”’」』】]{1,200})[”’」』】]"""
     r"|\*\*(?P<bold>[^\s*]{1,200})\*\*"
 )
-_BARE = re.compile(
-    r"""["']?((?:(?!\\+[n"]|</|["'`](?:[,:)\]}>]|/>)|&(?:quot|#x27|#39|lt);)[!-~\xa1-\u1fff]){1,2000}+)"""
-)
-_CHINESE_BARE = re.compile(rf"()[{_HAN}]{{1,12}}[!-~]*+")
+_BARE = re.compile(r"""["']?((?:(?!\\+[n"]|</|["'`](?:[,:)\]}>]|/>)|&(?:quot|#x27|#39|lt);)[!-~\xa1-\u1fff])++)""")
+_CHINESE_BARE = re.compile(rf"[{_HAN}]{{1,12}}[!-~]*+")
 _PARAMETER_END = re.compile(r"[&;#](?=[\w.%-]+(?: \w+)?=|$)")
 _CLAUSE_END = re.compile(r"[.,;!)\]\"'`]*(?:[ \t]*(?:$|[\r\n，。；！、）#]|\\n)|(?<=[.,;!]) )| (?:and|but|so|now) ")
 _PHRASE = re.compile(r"[a-z]{2,12}(?: [a-z]{2,12}){2,7}")
@@ -89,12 +100,20 @@ _PATH = re.compile(
     r"(?:~|\.{1,2}|\$\w+|[A-Z]:)?[/\\][\w./\\~-]*|\w+://.*|[\w./-]+\.(?:pem|key|json|txt|ya?ml|env|md|py)"
 )
 _MENTIONS_SECRET = re.compile(
-    r"passw|pwd|secret|token|key|credential|密码|密碼|口令|密钥|(?:Str|String|Type|Field)$", re.I
+    r"^(?!(?:my|super|top)[a-z]+$).*(?:passw|pwd|secret|token|key|credential|密码|密碼|口令|密钥|(?:Str|String|Type|Field)$)",
+    re.I,
 )
+_OWNER = re.compile(r"\b(?:my|our) (?:[\w'-]+ ){0,3}\w+$")
+_LATER_IN_SENTENCE = re.compile(r"[^\n.。；;=]{0,50}?(?:\b(?:is|was|be) |[是为為用成])[^\n.。；;=]{0,30}")
+_STRONG_WORD = re.compile(r"(?<![!-~])(?=[!-~]{0,40}\d)(?=[!-~]{0,40}[a-z])(?=[!-~]{0,40}[A-Z!@#$%^&*])[!-~]{8,100}")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SCHEME = re.compile(r"(?:basic|bearer|token|bot|apikey|key|digest) +")
+_JUDGED_LENGTH = 100
+"""A value is judged by its start, or a long line with many names would take quadratic time."""
 _PAIRS = {")": "(", "]": "[", "}": "{", ">": "<"}
 
 
+@lru_cache(maxsize=4096)
 def strength_of(name: str) -> Strength | None:
     """Judge a variable's, a field's or a flag's name by its last words."""
     if name.endswith(_CHINESE_PASSWORDS):
@@ -146,6 +165,8 @@ def is_secret(name: str, strength: Strength, value: str, form: Form, *, ends_cla
         return False
     if strength == "doubtful":
         is_token = name.lower().endswith("token") or name.isupper()
+        if _UUID.fullmatch(value):  # Under "key" it is far more often a record's id.
+            return is_token
         return _looks_random(value, 8 if is_token and form != "beside" else 16)
     if value.startswith(("/", "~", ".")) and _PATH.fullmatch(value) and (name == "PWD" or reads_as_words(value)):
         return False
@@ -159,8 +180,12 @@ def is_secret(name: str, strength: Strength, value: str, form: Form, *, ends_cla
         len(value.encode(errors="replace")) < 6 and not (strength == "password" and re.search(r"\d", value))
     ):
         return False
+    if form == "own":
+        return not _PATH.fullmatch(value)
     if form == "quoted":
         if re.search(r"\s", value) or not value.isascii():
+            if name.isupper() and strength == "password" and not reads_as_words(value):
+                return True
             is_label = _MENTIONS_SECRET.search(value) or FUNCTION_WORDS.intersection(value.lower().split())
             return (
                 strength == "password"
@@ -194,14 +219,33 @@ def _without_punctuation(value: str) -> str:
 def _bare_form(link: re.Match[str], name: str, before: str, after: str) -> Form:
     if link.lastgroup in ("sentence", "chinese"):
         # "The password to decrypt" says what it is for, and "changed to" what it is.
-        is_set = re.search(r"chang|set|updat", link.string[max(0, link.start() - 50) : link.end()])
-        return "beside" if name == "pass" or (link[0].endswith(" to ") and not is_set) else "sentence"
+        lead = link.string[max(0, link.start() - 50) : link.start()]
+        is_set = re.search(r"chang|set|updat", lead + link[0])
+        if name == "pass" or (link[0].endswith(" to ") and not is_set):
+            return "beside"
+        return "own" if strength_of(name) == "password" and _OWNER.search(lead) else "sentence"
     if link.lastgroup in ("beside", "below"):
         return "setting" if name.startswith("--") else "beside"
     if link[0] == "=" and (name.isupper() or name.startswith("--") or before in ("?", "&", ";")):
         return "code" if after in (",", ")") else "variable"
     is_code = link.lastgroup == "typed" or link[0].endswith(("= ", "> ")) or after in (",", ")", ";")
     return "code" if is_code and name.isascii() else "setting"
+
+
+def _bare_span(text: str, start: int, limit: int, *, in_parameters: bool) -> tuple[int, int]:
+    """A value without quotes runs to the next space, or among parameters to the next of those."""
+    start, end = found.span(1) if (found := _BARE.match(text, start, limit)) else (start, start)
+    if in_parameters and (following := _PARAMETER_END.search(text, start, end + 20)):
+        end = min(end, following.start())
+    return start, start + len(_without_punctuation(text[start:end]))
+
+
+def _chinese_value(text: str, link: re.Match[str]) -> NamedValue | None:
+    """A password in Chinese reads like a remark on one, unless it follows an equals sign or holds a number."""
+    found = _CHINESE_BARE.match(text, link.end())
+    if found and _CLAUSE_END.match(text, found.end()) and (link[0] in ("=", "＝") or re.search(r"\d{3}", found[0])):
+        return NamedValue(*found.span(), True, True)
+    return None
 
 
 def _value_after(text: str, lower: str, name: str, name_end: int, strength: Strength) -> NamedValue | None:
@@ -211,6 +255,8 @@ def _value_after(text: str, lower: str, name: str, name_end: int, strength: Stre
     is_stated = link.lastgroup in ("sentence", "chinese") or not name.isascii()
     if name.lower() == "pass" and link[0].startswith(" ") and not link[0].startswith((" is", " =")):
         return None  # The verb.
+    if name.lower() == "pass" and re.match(r"\d+\b", text[start : start + 9]):
+        return None  # A count of tests.
     if name.lower().endswith("authorization") and (
         scheme := _SCHEME.match(lower, start + (text[start : start + 1] in "\"'"))
     ):
@@ -232,32 +278,45 @@ def _value_after(text: str, lower: str, name: str, name_end: int, strength: Stre
                 len(words) < 4
             )
             return None if is_talk else NamedValue(*phrase.span(), is_password, is_stated)
-    if not (bare := _BARE.match(text, start)):
-        found = _CHINESE_BARE.match(text, start) if is_password and link.lastgroup != "beside" else None
-        is_value = found and (link[0] in "=＝" or re.search(r"\d{3}", found[0])) and not name.isascii()
-        return (
-            NamedValue(*found.span(), True, True)
-            if found and is_value and _CLAUSE_END.match(text, found.end())
-            else None
-        )
-    start, value, before = bare.start(1), bare[1], text[max(0, name_end - len(name) - 1) : name_end - len(name)]
-    if before in ("?", "&", ";") or not is_password:
-        value = _PARAMETER_END.split(value, 1)[0]
-    value = _without_punctuation(value)
-    end = start + len(value)
+    if not _BARE.match(text, start, start + 3):
+        return _chinese_value(text, link) if is_password and not name.isascii() else None
+    before = text[max(0, name_end - len(name) - 1) : name_end - len(name)]
+    in_parameters = before in ("?", "&", ";") or not is_password
+    first, end = _bare_span(text, start, start + _JUDGED_LENGTH, in_parameters=in_parameters)
     form = _bare_form(link, name, before, text[end : end + 1])
     ends_clause = name.startswith("--") or link.lastgroup == "element" or bool(_CLAUSE_END.match(text, end))
-    found_secret = is_secret(name, strength, value, form, ends_clause=ends_clause)
-    return NamedValue(start, end, is_password, is_stated) if found_secret else None
+    if not is_secret(name, strength, text[first:end], form, ends_clause=ends_clause):
+        return None
+    return NamedValue(*_bare_span(text, start, len(text), in_parameters=in_parameters), is_password, is_stated)
+
+
+def _value_later(text: str, lower: str, name_end: int) -> NamedValue | None:
+    """As in "the password that I set today is Zx9!kLm2". So far from its name, only a strong one counts."""
+    if sentence := _LATER_IN_SENTENCE.match(lower, name_end):
+        for word in _STRONG_WORD.finditer(text, name_end, sentence.end() + 100):
+            value = _without_punctuation(word[0].lstrip("`\"'"))
+            is_strong = not is_plain_name(value) or re.search(r"[!@#$%^&*]", value)
+            if word.start() < sentence.end() and is_strong and is_secret("", "password", value, "beside"):
+                start = word.start() + word[0].index(value)
+                return NamedValue(start, start + len(value), True, True)
+    return None
 
 
 def _values_before(text: str, lower: str) -> Iterator[NamedValue]:
     """As in "use hunter2 as the password"."""
-    for found in _NAMED_AFTERWARDS.finditer(lower) if "password" in lower else ():
-        word = re.search(r"""(?<!\S)["'`“]?([!-~]+?)["'`”]?$""", text[max(0, found.start() - 100) : found.start()])
+    for found in _NAMED_AFTERWARDS.finditer(lower) if "password" in lower or "密" in lower else ():
+        word = re.search(r"""(?<![!-~])["'`“]?([!-~]+?)["'`”]?$""", text[max(0, found.start() - 100) : found.start()])
         if word and is_secret("password", "password", word[1], "beside"):
             start = max(0, found.start() - 100) + word.start(1)
             yield NamedValue(start, start + len(word[1]), True, True)
+
+
+def _name_before(text: str) -> str:
+    """The name that ends this text, which may be two words, as in "API key"."""
+    before = text.rstrip(_NAME_CHARACTERS)
+    if before[-8:].lower().endswith(_FIRST_WORDS):
+        before = before[:-1].rstrip(string.ascii_letters)
+    return text[len(before) :]
 
 
 def named_values(text: str, lower: str) -> Iterator[NamedValue]:
@@ -268,9 +327,10 @@ def named_values(text: str, lower: str) -> Iterator[NamedValue]:
     for end in sorted(ends):
         if end <= covered:
             continue
-        name = ends[end]
-        if name.isascii() and (written := _NAME_START.search(text[max(0, end - 60) : end])):
-            name = written[0]
-        if (strength := strength_of(name)) and (found := _value_after(text, lower, name, end, strength)):
+        name = _name_before(text[max(0, end - 60) : end]) if ends[end].isascii() else ends[end]
+        found = _value_after(text, lower, name, end, strength) if (strength := strength_of(name)) else None
+        if not found and name.lower() in ("password", *_CHINESE_PASSWORDS):
+            found = _value_later(text, lower, end)
+        if found:
             covered = found.end
             yield found

@@ -2,11 +2,13 @@
 
 import json
 import os
-from contextlib import asynccontextmanager
+import sqlite3
+from contextlib import asynccontextmanager, closing
 
 from hermes_tui.config.settings import Settings
 from hermes_tui.mcp.tools import MOST_CHARACTERS, ArchiveTools
 from tests.support.commands import PROGRAM, cli
+from tests.support.deeds import run
 from tests.support.history import call
 
 KEY = "sk-proj-4fT9xQ2mZ7vL1cB8nR5kW3yH6jD0sA"
@@ -55,13 +57,14 @@ async def connected(history):
     from hermes_tui.mcp.server import build_server
 
     with history.archive(read_only=True) as archive:
-        async with Client(build_server(ArchiveTools(archive, Settings(), redact=True))) as client:
+        tools = ArchiveTools(archive, Settings(), redact=True)
+    async with Client(build_server(tools)) as client:
 
-            async def ask(tool, **arguments):
-                result = await client.call_tool(tool, arguments)
-                return result.content[0].text if result.is_error else json.loads(result.content[0].text)
+        async def ask(tool, **arguments):
+            result = await client.call_tool(tool, arguments)
+            return result.content[0].text if result.is_error else json.loads(result.content[0].text)
 
-            yield ask
+        yield ask
 
 
 async def test_the_command_serves_read_only_tools_on_stdio(history):
@@ -73,6 +76,9 @@ async def test_the_command_serves_read_only_tools_on_stdio(history):
         tools = (await client.list_tools()).tools
         answer = await client.call_tool("recall", {"text": "failing payments"})
     assert {"search", "recall", "list", "read", "stats"} <= {tool.name for tool in tools}
+    for schema in (each for tool in tools for each in tool.input_schema["properties"].values()):
+        assert schema["type"] in ("string", "integer", "boolean")
+        assert "anyOf" not in schema and schema.get("default", "") is not None
     assert all(tool.annotations.read_only_hint for tool in tools)
     assert KEY in json.loads(answer.content[0].text)["results"][0]["quoted_passage"]
 
@@ -124,3 +130,74 @@ async def test_no_part_of_a_secret_gets_out_wherever_the_text_is_cut(history):
     for answer in map(json.dumps, answers):
         assert "REDACTED" in answer or "TED]" in answer
         assert not [part for part in ("4fT9", "jD0sA", "plainlooking", "Tr0ub") if part in answer]
+
+
+async def test_a_key_that_is_set_up_later_is_masked_from_then_on(history):
+    history.session("s", "try plainlookingvalue42")
+    async with connected(history) as ask:
+        assert "plainlooking" in json.dumps(await ask("read", session="s"))
+        for config in ("model:\n  api_key: plainlookingvalue42\n", ""):
+            (history.home / "config.yaml").write_text(config)
+            assert "plainlooking" not in json.dumps(await ask("read", session="s"))
+
+
+async def test_candidates_are_masked_before_they_are_cut(history):
+    history.session("s1", f"{'x' * 46} {KEY}")
+    history.session("s2", f"{'x' * 50} Tr0ub4dor-horse", "password: Tr0ub4dor-horse")
+    async with connected(history) as ask:
+        for tool in ("read", "activity", "stats"):
+            error = await ask(tool, session="s")
+            assert ("s1" in error, "s2" in error, "4fT" in error, "Tr0" in error) == (True, True, False, False)
+
+
+async def test_no_query_tells_a_right_guess_at_a_secret_from_a_wrong_one(history):
+    history.session("a", f"walrus {KEY}", "Use Tr0ub4dor", title=f"Keys {KEY}", input_tokens=1)
+    for _ in range(3):
+        history.message("a", "assistant", "password: Tr0ub4dor")
+    run(history, "a", f"login {KEY}")
+    history.session("b", "walrus walrus, keys start with sk-proj-4fT and sk-proj-9zz", input_tokens=10)
+    history.session("c", "walrus", "more on the walrus", input_tokens=100)
+    run(history, "c", "ls")
+    patterns = (
+        "{}*",
+        "walrus {}*",
+        "walrus OR {}*",
+        "walrus -{}*",
+        "-{}*",
+        "title:{}",
+        "-title:{}",
+        "ran:{}",
+        "-ran:{}",
+    )
+    guesses = (("sk-proj-4fT9", "sk-proj-4fT8"), ("Tr0ub4dor", "Tr0ub4dox"), ("4fT9xQ2m", "4fT9xQ2n"))
+    async with connected(history) as ask:
+        for tool in ("search", "list", "stats", "activity"):
+            for queries in (map(pattern.format, pair) for pattern in patterns for pair in guesses):
+                right, wrong = [await ask(tool, query=query) for query in queries]
+                assert right == wrong and "more" in right, tool
+        assert (await ask("recall", text="Tr0ub4dor"))["results"] == []
+        for query, found in (("sk-proj-4fT*", "b"), ("walrus -sk-proj-4fT*", "ac"), ("title:keys ran:login", "a")):
+            answer = await ask("search", query=query)
+            assert (sorted(each["session"] for each in answer["results"]), answer["total"]) == ([*found], len(found))
+
+
+async def test_the_idle_server_leaves_the_database_to_hermes(history):
+    history.session("s", "hello")
+    async with connected(history) as ask:
+        assert (await ask("search", query="hello"))["total"] == 1
+        history.close()
+        with closing(sqlite3.connect(history.path, timeout=0)) as hermes:
+            # SQLite refuses this while anyone else has the file open.
+            assert hermes.execute("PRAGMA journal_mode = DELETE").fetchone() == ("delete",)
+        assert (await ask("list"))["total"] == 1
+
+
+async def test_an_argument_is_heeded_or_refused_and_null_leaves_it_out(history):
+    history.session("a", "walrus")
+    history.session("b", "narwhal")
+    async with connected(history) as ask:
+        assert (await ask("list", query="walrus"))["total"] == 1
+        assert "no argument source" in await ask("list", source="telegram")
+        assert await ask("list", filters=None, limit=None, offset=None) == await ask("list")
+        assert await ask("read", session="a", around=None, max_chars=None) == await ask("read", session="a")
+        assert await ask("stats", by=None, session=None, by_call=None) == await ask("stats")

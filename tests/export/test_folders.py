@@ -118,8 +118,9 @@ def test_a_mirror_keeps_a_file_that_was_edited_and_goes_on(history):
     assert mirror("--force").status == 0
 
 
-def test_a_mirror_that_starts_to_redact_drops_the_name_with_the_secret(history):
-    history.session("a", "hello", title="sk-" + "a1" * 12)
-    mirror()
-    mirror("--redact")
-    assert names() == ["REDACTED-a.md"]
+@pytest.mark.parametrize("flags", [(), ("--no-redact",), ("--format", "jsonl")])
+def test_a_name_follows_the_preview_and_holds_no_secret(history, flags):
+    history.session("a", "hi", "Hello", "sk-" + "a1" * 12 + " fails", "It has expired")
+    history.session("b", "try Tr0ub4dor33", "mysql://ann:Tr0ub4dor33@db")
+    mirror(*flags)
+    assert [Path(name).stem for name in names()] == ["REDACTED-fails-a", "try-REDACTED-b"]

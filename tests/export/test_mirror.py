@@ -3,24 +3,22 @@
 import hashlib
 import json
 import re
+import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import pytest
 import yaml
 
 from hermes_tui.api.archive import Archive
+from hermes_tui.export.folder import Folder
 from hermes_tui.store.messages import Messages
-from tests.export.test_folders import mirror, names
+from tests.export.test_folders import IMAGE, mirror, names
 from tests.support.commands import cli
+from tests.support.damage import leaf_pages, zero_page
 
-OLD_DIGEST = hashlib.sha256(b"old").hexdigest()
-OLD_INPUTS = [
-    "76a8729e13a9bdaa37a06c65",
-    "a23f78087ad22b80231a310b",
-    "e9da0b7752cc3c583a157e55",
-    "71bb58956a8a2862fedbb86e",
-]
-"""What 0.1.0 recorded for the conversations of the last test."""
+KEY = "sk-proj-" + "Xw4Kp9Lm2" * 4
 
 
 def note(name):
@@ -210,30 +208,131 @@ def test_a_link_that_the_owner_added_is_an_edit(history):
     assert (mirror().status, links("A-a.md")[0]) == (1, "[[Projects]]")
 
 
-def test_a_masked_note_names_no_file_that_is_not_masked(history):
-    history.session("a", "hello", title="sk-" + "a1" * 12)
+def test_a_masked_note_names_no_edited_file_whose_name_holds_a_secret(history):
+    history.session("a", "hello", title=KEY)
     reset(history, "b", "a")
-    mirror()
-    cli("export", "--query", "id:b", "-o", "out", "--redact")
-    assert "sk-" not in note("B-b.md")
+    old_mirror({"a": (f"{KEY}-a.md", "old")}, parent="")
+    edit(f"{KEY}-a.md")
+    assert mirror().status == 0
+    assert "Kp9" not in note("B-b.md")
 
 
-def test_a_mirror_of_the_first_release_is_brought_up_to_date(history, monkeypatch):
-    monkeypatch.setattr("time.tzname", ("UTC", "UTC"))  # As when it was recorded. Windows ignores our TZ.
-    for name in "abcd":
-        history.session(name, "hello", title=name.upper())
+def old_mirror(notes, **details):
+    """As 0.2.0 recorded it, or without details as 0.1.0 did."""
     Path("out").mkdir()
-    Path("out/.hermes-tui-export").write_text(
-        "".join(
-            json.dumps([f"{name}.md", f"{name.upper()}-{name}.md", OLD_DIGEST, inputs]) + "\n"
-            for name, inputs in zip("abcd", OLD_INPUTS, strict=True)
-        )
-    )
-    for name, text in {"A-a.md": "old", "B-b.md": "mine", "C-c.md": "mine", "D-d.md": "old"}.items():
-        Path("out", name).write_text(text, "utf-8", newline="")
-    history.sql("UPDATE sessions SET title = 'New' WHERE id = 'd'")
-    assert (mirror().status, names()) == (0, ["A-a.md", "B-b.md", "C-c.md", "New-d.md"])
-    assert ("hello" in note("A-a.md"), note("B-b.md")) == (True, "mine")
-    history.message("c", "user", "more")
+    with open("out/.hermes-tui-export", "w") as manifest:
+        for key, (name, text) in notes.items():
+            Path("out", name).write_bytes(text.encode())
+            record = [f"{key}.md", name, hashlib.sha256(text.encode()).hexdigest(), details or "76a8729e"]
+            print(json.dumps(record), file=manifest)
+
+
+@pytest.mark.parametrize("details", [{}, {"inputs": "76a8729e", "rendering": "a23f7808", "redacted": False}])
+def test_a_mirror_of_an_earlier_release_is_masked_and_its_edited_notes_are_named_once(history, details):
+    for name in "ab":
+        history.session(name, f"use {KEY}", title=name.upper())
+    gone = "---\ntitle: x\n---\nmy password is Hunter2024!x\n![image](is-Hunter2024-x-c_files/1.png) Hunter2024!x\n"
+    notes = {"a": ("A-a.md", KEY), "b": ("B-b.md", KEY), "c": ("is-Hunter2024-x-c.md", gone), "d": ("D-d.md", KEY)}
+    old_mirror(notes, **details)
+    Path("out/is-Hunter2024-x-c_files").mkdir()
+    Path("out/is-Hunter2024-x-c_files/1.png").write_bytes(b"picture")
+    edited = [edit("B-b.md"), edit("D-d.md")]
+    first = mirror()
+    assert (first.status, first.err.count("B-b.md was edited"), first.err.count("D-d.md was edited")) == (0, 1, 1)
+    assert names() == ["A-a.md", "B-b.md", "D-d.md", "REDACTED-c.md", "REDACTED-c_files"]
+    assert KEY not in note("A-a.md")
+    assert note("REDACTED-c.md").endswith("is [REDACTED]\n![image](REDACTED-c_files/1.png) [REDACTED]\n")
+    (history.home / ".env").write_text("DB_PASSWORD=correct-horse\n")
+    second = mirror()
+    assert (second.status, second.out, "edited" in second.err) == (0, "", False)
+    history.message("b", "user", "more")
+    assert (mirror().status, [note("B-b.md"), note("D-d.md")]) == (1, edited)
+
+
+@pytest.mark.parametrize(
+    ("form", "flags", "masked"),
+    [
+        ("md", [[]], True),
+        ("md", [["--no-redact"]], False),
+        ("html", [["--no-redact"], ["--redact"]], True),
+        ("jsonl", [[]], False),
+        ("jsonl", [["--redact"]], True),
+        ("md", [["--format", "jsonl", "--no-redact"]], True),
+    ],
+)
+def test_a_mirror_remembers_its_choice_of_masking(history, form, flags, masked):
+    history.session("a", "hello", title="A")
+    for earlier in flags:
+        mirror("--format", form, *earlier)
+    history.message("a", "user", KEY)
+    assert (mirror("--format", form).status, KEY not in note(f"A-a.{form}")) == (0, masked)
+
+
+@pytest.mark.parametrize("part", ["rows", "session", "end of a text"])
+def test_a_note_outlasts_damage_to_its_conversation(history, part):
+    history.session("a", *(f"{number} {'x' * 500}" for number in range(60)), title="A")
+    history.message("a", "user", "y" * 9000 + "the end")
+    for number in range(200):
+        history.session(f"other{number}", source="cron", title=f"{number} {'z' * 100}")
+    history.session("b", "hello", title="B")
+    mirror()
+    before = note("A-a.md")
+    history.message("b", "user", "more")
+    history.close()
+    if part == "end of a text":
+        zero_page(history.path, history.path.read_bytes().index(b"the end") // 4096 + 1)
+    else:
+        zero_page(history.path, leaf_pages(history.path, "messages" if part == "rows" else "sessions")[0])
+    for flags in ((), ("--force",)):
+        assert (mirror(*flags).status, note("A-a.md"), names()) == (1, before, ["A-a.md", "B-b.md"])
+    assert "more" in note("B-b.md")
+
+
+def test_a_second_run_waits_for_the_first(history):
+    history.session("a", "hello", title="A")
+    first, is_waiting = Folder(Path("out"), mirror=True, on_wait=pytest.fail), threading.Event()
+    second = threading.Thread(target=lambda: Folder(Path("out"), mirror=True, on_wait=is_waiting.set).close())
+    second.start()
+    try:
+        assert is_waiting.wait(10)
+    finally:
+        first.close()
+        second.join()
+    assert mirror().status == 0
+
+
+_KILLED = """
+import os, pathlib, sys
+from hermes_tui.cli.main import main
+steps, replace = int(sys.argv[1]), pathlib.Path.replace
+def step():
+    global steps
+    if (steps := steps - 1) < 0:
+        os._exit(9)
+def replacing(path, target):
+    step()
+    replace(path, target)
+    step()
+pathlib.Path.replace = replacing
+main(["export", "--query", "source:cli", "-o", "out"])
+"""
+
+
+@pytest.mark.quick_cases("0", "1", "5")
+@pytest.mark.parametrize("steps", range(8))
+def test_the_run_after_a_kill_brings_every_note_up_to_date(history, monkeypatch, steps):
+    history.session("a", IMAGE, title="Old")
+    history.session("b", "hello", title="B")
+    mirror()
+    history.sql("UPDATE sessions SET title = 'New' WHERE id = 'a'")
+    history.message("b", "user", "more")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    assert subprocess.run([sys.executable, "-c", _KILLED, str(steps)], check=False).returncode == 9
+    with open("out/.hermes-tui-export", "a") as manifest:
+        manifest.write('\n{"key": "a line that was cut')
+    for name in "ab":
+        history.message(name, "user", "latest")
     done = mirror()
-    assert (done.status, "C-c.md" in done.err, "B-b.md" in done.err, note("C-c.md")) == (1, True, False, "mine")
+    assert (done.status, names()) == (0, ["B-b.md", "New-a.md", "New-a_files"]), done.err
+    assert all("latest" in note(name) for name in names()[:2])
+    assert not list(Path("out").rglob("*.tmp"))

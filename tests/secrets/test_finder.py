@@ -154,6 +154,16 @@ the password's ‹Xk9$mQ2v›
 log in as ann with password ‹Xk9$mQ2v› please
 use ‹Xk9$mQ2v› as the password
 ‹Xk9$mQ2v› is my password
+the password that I set yesterday is actually ‹Zx9!kLm2›.
+my password is ‹swordfish› please remember it
+my password is ‹blue_sky.river›
+password: ‹supersecret›
+DB_PASSWORD='‹Zx9 kLm2 and more›'
+mongodb://ann:‹p4ss/w0rd›@db/x
+token: ‹550e8400-e29b-41d4-a716-446655440000›
+密码我改成了【‹芝麻开门›】
+账号密码是 admin ‹Zx9!kLm2› 吧
+‹Zx9!kLm2›是我的密码
 pw: ‹Xk9$mQ2v›
 the passcode is ‹482913›
 my API key is ‹8f14e45fceea167a5a36›
@@ -224,6 +234,8 @@ Password is missing
 pass `force=True` to pass the test
 use a password manager such as 1Password
 Bearer authentication uses a token
+my password is wrong
+pass: 1234 fail: 0
 密码是错误的
 密码是 bcrypt 加密的
 密码：至少8位

@@ -3,11 +3,16 @@
 import json
 import subprocess
 import sys
+from datetime import date
 from pathlib import Path
 
 import pytest
 
+from hermes_tui.api.review import ReviewPeriod, review_of
+from hermes_tui.export.review import write_review
+from hermes_tui.query.language import Query
 from hermes_tui.secrets.masker import MASK, Masker
+from tests.app.driver import running
 from tests.support.commands import cli
 from tests.support.history import call
 
@@ -20,7 +25,15 @@ KEY = "sk-" + CORE
     [
         *("sk-ant-api03-{}", "密钥是sk-{}。", "ghp_{}", "github_pat_{}", "xoxb-{}", "AIza{}", "hf_{}", "AKIA{}"),
         *("eyJhbGciOiJI.{0}.{0}", "https://api.a.test/bot123456789:{}/send", "Authorization: Bearer {}"),
-        *("postgres://ann:{}@db/x", "redis://:p@{}@db", "?q=a%20sk-{}", "DB_PASSWORD={}", "api_key: '{}'", "密码：{}"),
+        *(
+            "postgres://ann:{}@db/x",
+            "redis://:p@{}@db",
+            "?q=a%20sk-{}",
+            "https://discord.com/api/webhooks/1234/{}",
+            "DB_PASSWORD={}",
+            "api_key: '{}'",
+            "密码：{}",
+        ),
         "-----BEGIN RSA PRIVATE KEY-----\n{0}\n{0}\n-----END RSA PRIVATE KEY-----",
         "-----BEGIN PRIVATE KEY-----\n{}",
         "\x1b[01;31mAPI_KEY\x1b[m\x1b[K={}",
@@ -81,9 +94,49 @@ def test_a_secret_in_every_field(history, form):
 def test_a_secret_is_masked_where_nothing_gives_it_away(history):
     (history.home / ".env").write_text("SOME_API_KEY=plain-words-from-env\n", encoding="utf-8")
     history.session("s", "try Tr0ub4dor33 or plain-words-from-env", "mysql://ann:Tr0ub4dor33@db", title="T")
-    done = cli("export", "s", "--redact", "-o", "-")
+    done = cli("export", "s", "-o", "-")
     assert f"try {MASK} or {MASK}" in done.out
     assert done.err == "3 secrets were masked.\n"
+
+
+def test_jsonl_stays_whole_and_its_secrets_are_counted(history):
+    history.session("s", f"use {KEY}", "my password is Hunter2024", title="T")
+    done = cli("export", "s", "--format", "jsonl", "-o", "-")
+    assert (KEY in done.out, done.err) == (True, "2 secrets are in this export, unmasked.\n")
+    done = cli("export", "s", "--no-redact", "-o", "-")
+    assert (KEY in done.out, done.err) == (True, "")
+
+
+def test_a_title_that_is_cut_inside_a_key_is_masked(history):
+    history.session("s", f"token={CORE}", title=f"About {CORE[:15]}")
+    assert "Zq7" not in cli("export", "s", "-o", "-").out
+
+
+def test_an_administrators_keys_are_known_too(history, tmp_path, monkeypatch):
+    monkeypatch.setenv("HERMES_MANAGED_DIR", str(tmp_path))
+    (tmp_path / ".env").write_text("SOME_API_KEY=plain-words-from-env\n")
+    history.session("s", "try plain-words-from-env")
+    assert "plain-words" not in cli("export", "s", "-o", "-").out
+
+
+def test_a_picture_is_left_whole():
+    picture = "data:image/png;base64," + "QUJD" * 20 + "/AKIA" + "Xw4Kp9Lm2" * 4
+    for cell in (json.dumps([{"image_url": picture}]), f"see ![a]({picture})"):
+        assert Masker().cell(cell) == cell
+
+
+async def test_the_app_masks_exports_and_reviews_unasked(history):
+    history.session("s", f"use {KEY}")
+    async with running(history.home) as ui:
+        await ui.see("use sk-")
+        await ui.press("e")
+        await ui.see("Mask secrets")
+        await ui.press("enter")
+        await ui.see("Exported to")
+    with history.archive() as archive:
+        write_review(archive, review_of(archive, Query(), ReviewPeriod(date.fromtimestamp(history.clock), 1)), Path())
+    written = [path.name + path.read_text(encoding="utf-8") for path in Path().glob("*.md")]
+    assert [("REDACTED" in each, "Zq7" in each) for each in written] == [(True, False)] * 2
 
 
 @pytest.mark.parametrize("count", [3, 1000])
@@ -96,7 +149,8 @@ _HOSTILE = """
 from hermes_tui.secrets.masker import Masker
 units = ["sk-", "eyJ-", "eyJaaaaaaaa-", "SG.", "://a:", "token=", "password: '", "bearer ", " ", "\\\\", "1", "a",
          "-----BEGIN PRIVATE KEY-----", "?key", "--", "token=a1a1a1a1", "TOKEN=aaaaaa", "SG.aaaaaaaaaaaaaaaa-",
-         "\\x1b["]
+         "\\x1b[", "密码", "password for a ", "mysql ", "curl ", "cookie: a=", "echo a ", "password=a.", "password=)",
+         "npm_", " is my password", "-----BEGIN PRIVATE KEY-----" + "a" * 20]
 for unit in units:
     for ending in ("", "("):
         Masker().cell("bearer " + unit * (100_000 // len(unit)) + ending)

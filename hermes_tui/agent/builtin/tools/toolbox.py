@@ -10,7 +10,7 @@ from hermes_tui.agent.builtin.tools.registry import Registry
 from hermes_tui.agent.builtin.tools.session_search import SessionSearch
 from hermes_tui.agent.builtin.tools.workspace import Workspace
 from hermes_tui.api.archive import Archive
-from hermes_tui.config.environment import secrets_of
+from hermes_tui.config.environment import managed_folder, secrets_of
 from hermes_tui.config.known_providers import KNOWN, OAUTH_VARIABLES
 from hermes_tui.config.known_secrets import known_secrets
 from hermes_tui.config.profiles import hermes_root
@@ -58,6 +58,7 @@ def toolbox(
         return Registry([])
     homes = (archive.profile.folder, hermes_root())
     private = [data_folder(), cache_folder(), *(home / name for home in homes for name in _PRIVATE_IN_PROFILE)]
+    private.append(managed_folder() / "config.yaml")
     environment = command_environment(provider, archive.profile.folder)
     private = [Path(os.path.realpath(path)) for path in private]
     guard = KeyGuard(partial(_secrets, archive.profile.folder, provider), approvals)
