@@ -29,6 +29,7 @@ _SHOWN_CELLS = {
 }
 _SHORTEST_REPEAT = 8
 _LONGEST_REPEAT = 500
+_MOST_CLEAN_CELLS = 100_000
 _LENIENT_JSON = json.JSONDecoder(strict=False)
 
 
@@ -88,6 +89,8 @@ class Masker:
         """How many masks it has put in."""
         self.values: set[str] = set()
         self._known = KnownValues()
+        self._clean: set[int] = set()
+        """Hashes of cells in which no rule found anything. Most cells are learnt from and then masked."""
         self.add(values)
 
     def add(self, values: Iterable[str]) -> None:
@@ -119,20 +122,29 @@ class Masker:
 
     def learn(self, cell: str) -> None:
         """Take note of the secrets in a stored cell, before text that may repeat them is masked."""
+        found: list[Finding] = []
 
         def look(text: str, name: str) -> str:
-            self._find(text, name)
+            found.extend(self._find(text, name))
             return text
 
-        rewrite_cell(cell, look)
+        if hash(cell) not in self._clean:
+            rewrite_cell(cell, look)
+            if not found and len(self._clean) < _MOST_CLEAN_CELLS:
+                self._clean.add(hash(cell))
 
-    def text(self, text: str, name: str = "") -> str:
-        found = merged([*self._find(text, name), *self._known.find(text)])
+    def _masked(self, text: str, by_rule: Iterable[Finding] = ()) -> str:
+        found = merged([*by_rule, *self._known.find(text)])
         self.count += len(found)
         return with_masks(text, found) if found else text
 
+    def text(self, text: str, name: str = "") -> str:
+        return self._masked(text, self._find(text, name))
+
     def cell(self, text: str) -> str:
-        return rewrite_cell(text, self.text)
+        if hash(text) not in self._clean:
+            return rewrite_cell(text, self.text)
+        return rewrite_cell(text, lambda inner, _name: self._masked(inner)) if self.values else text
 
     def learn_row(self, row: Row) -> None:
         for name in _SHOWN_CELLS:

@@ -160,6 +160,7 @@ print(len({masker.text(line) for line in lines}))
 """
 
 
+@pytest.mark.thorough
 def test_hostile_text_takes_no_quadratic_time():
     """Seconds if linear, and many minutes if not."""
     project = Path(__file__).parents[2]
