@@ -140,6 +140,8 @@ def strength_of(name: str) -> Strength | None:
 def _is_code(value: str) -> bool:
     """Whether it is a call, an attribute, or a variable that is named for a secret."""
     found = _EXPRESSION.fullmatch(value)
+    if re.match(r"[a-z]\w*(?:\.[a-z]\w*)+\(", value):  # A method's name may hold digits, as b64encode does.
+        return True
     if not found or not reads_as_words(name := found["name"]):
         return False
     if found["rest"][:1] in ("(", "[", "<") or (found["rest"] and "=" in found["rest"]):

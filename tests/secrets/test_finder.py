@@ -197,6 +197,7 @@ self.password = password2
 password = getpass.getpass("Password: ")
 password = request.form["password"]
 password = config.db.pw
+password = base64.b64encode(raw)
 api_key = os.environ["OPENAI_API_KEY"]
 apiKey: process.env.API_KEY,
 API_KEY_NAME = "OPENAI_API_KEY"
