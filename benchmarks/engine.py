@@ -21,10 +21,10 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.provider import Provider
 from hermes_tui.config.settings import ProviderSettings, Settings
-from hermes_tui.history.appending import Charge, NewSession
-from hermes_tui.history.records import Row
-from hermes_tui.history.usage import Usage
-from hermes_tui.store.layout import prepare_own_database
+from hermes_tui.model.appending import Charge, NewSession
+from hermes_tui.model.records import Row
+from hermes_tui.model.usage import Usage
+from hermes_tui.readers.hermes.layout import prepare_own_database
 from tests.support.model_server import ModelServer, Step
 
 REPEATS = 15

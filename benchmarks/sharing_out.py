@@ -17,7 +17,7 @@ from pathlib import Path
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.stats import Stats
 from hermes_tui.config.profiles import Profile
-from hermes_tui.history.usage import Report
+from hermes_tui.model.usage import Report
 from hermes_tui.query.language import Query
 
 Figures = dict[str, dict[str, float]]

@@ -20,7 +20,7 @@ from hermes_tui.api.delegation import Delegations
 from hermes_tui.config.settings import Settings
 from hermes_tui.demo.generator import generate
 from hermes_tui.demo.home import demo_profile
-from hermes_tui.history.records import Link
+from hermes_tui.model.records import Link
 from hermes_tui.system.folders import cache_folder, data_folder
 from tests.support.commands import cli
 from tests.support.platforms import WINDOWS

@@ -15,7 +15,7 @@ from hermes_tui.api.append import Appender, conversation_lock
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.keeping import needs_restoring, restore
 from hermes_tui.config.profiles import own_profile
-from hermes_tui.history.runs import RunRecord
+from hermes_tui.model.runs import RunRecord
 from hermes_tui.system.folders import cannot_write
 from hermes_tui.text.i18n import _, sentences
 

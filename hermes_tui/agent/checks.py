@@ -11,7 +11,7 @@ from hermes_tui.api.archive import Archive, Family
 from hermes_tui.config.environment import effective_config
 from hermes_tui.config.model_config import table
 from hermes_tui.config.provider import ProfileConfig, Provider
-from hermes_tui.history.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
+from hermes_tui.model.records import AUTOMATED_SOURCES, RECOVERED_SOURCE
 from hermes_tui.text.i18n import _, sentences
 
 _FRONT_ENDS = {"cli", "tui", "desktop", "local", "acp", "api_server"}

@@ -15,7 +15,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.config.known_secrets import known_secrets
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.history.attached import Attachment
+from hermes_tui.model.attached import Attachment
 from hermes_tui.secrets.known import KnownValues
 from hermes_tui.system.log import handled
 from hermes_tui.text.figures import compact, megabytes

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from hermes_tui.agent.events import Host, RunEnded
 from hermes_tui.agent.request import Request
-from hermes_tui.history.runs import RunRecord
+from hermes_tui.model.runs import RunRecord
 
 
 class Engine(Protocol):

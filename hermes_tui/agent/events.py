@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from hermes_tui.config.profiles import Profile
-from hermes_tui.history.usage import Usage
+from hermes_tui.model.usage import Usage
 from hermes_tui.text.i18n import ngettext
 
 Outcome = Literal["delivered", "cancelled", "failed", "limit"]

@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass
 
-from hermes_tui.history.attached import Attachment
+from hermes_tui.model.attached import Attachment
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from hermes_tui.config.prices import price_of
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import StoreError, UserError
-from hermes_tui.history.usage import ModelUsage
+from hermes_tui.model.usage import ModelUsage
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _, ngettext
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tui.history.payload import parse_json
+from hermes_tui.model.payload import parse_json
 from hermes_tui.system.log import tolerating
 from hermes_tui.system.processes import is_running
 from hermes_tui.text.i18n import _

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from hermes_tui.agent import prompts
 from hermes_tui.api.append import Appender, conversation_lock
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.history.decode import decode, summary_parts
-from hermes_tui.history.records import Message, Row, ToolCall
-from hermes_tui.history.turns import ToolUse, pair_calls
+from hermes_tui.model.decode import decode, summary_parts
+from hermes_tui.model.records import Message, Row, ToolCall
+from hermes_tui.model.turns import ToolUse, pair_calls
 
 _READING_TOOLS = frozenset({"read_file", "search_files", "session_search", "web_search", "web_extract"})
 _ROWS_READ = 400

@@ -8,10 +8,10 @@ from hermes_tui.agent.request import MAX_ATTACHMENTS, Refused, too_many_attachme
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.masking import Masking
 from hermes_tui.errors import Checkpoint, never_superseded
-from hermes_tui.history.attached import CONVERSATION, Attachment, block_of
-from hermes_tui.history.payload import gist
-from hermes_tui.history.records import Message
-from hermes_tui.history.transcript import Entry
+from hermes_tui.model.attached import CONVERSATION, Attachment, block_of
+from hermes_tui.model.payload import gist
+from hermes_tui.model.records import Message
+from hermes_tui.model.transcript import Entry
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line

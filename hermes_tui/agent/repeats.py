@@ -9,9 +9,9 @@ from hermes_tui.agent.request import Request
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.config.profiles import own_profile
-from hermes_tui.history.decode import decode
-from hermes_tui.history.records import Message
-from hermes_tui.history.runs import RunRecord
+from hermes_tui.model.decode import decode
+from hermes_tui.model.records import Message
+from hermes_tui.model.runs import RunRecord
 from hermes_tui.system.shells import typed_command
 from hermes_tui.text.i18n import _
 

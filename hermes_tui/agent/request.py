@@ -6,7 +6,7 @@ from typing import Literal
 
 from hermes_tui.agent.follow_ups import FollowUps
 from hermes_tui.errors import UserError
-from hermes_tui.history.attached import Attachment, prompt_content
+from hermes_tui.model.attached import Attachment, prompt_content
 from hermes_tui.text.i18n import _
 
 EngineName = Literal["builtin", "hermes"]

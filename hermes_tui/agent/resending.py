@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.api.archive import Archive
-from hermes_tui.history.attached import Attachment, taken_apart
-from hermes_tui.history.content import content_with_pictures
-from hermes_tui.history.decode import decode, text_and_images
-from hermes_tui.history.records import Message, Row
-from hermes_tui.history.summaries import is_bare_label
-from hermes_tui.history.transcript import Entry, Transcript, decode_piece, piece_of
-from hermes_tui.history.wrappers import IMAGE_PLACEHOLDER, without_memory
+from hermes_tui.model.attached import Attachment, taken_apart
+from hermes_tui.model.content import content_with_pictures
+from hermes_tui.model.decode import decode, text_and_images
+from hermes_tui.model.records import Message, Row
+from hermes_tui.model.summaries import is_bare_label
+from hermes_tui.model.transcript import Entry, Transcript, decode_piece, piece_of
+from hermes_tui.model.wrappers import IMAGE_PLACEHOLDER, without_memory
 from hermes_tui.text.i18n import _
 
 

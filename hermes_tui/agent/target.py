@@ -7,10 +7,10 @@ from pathlib import Path
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.history.appending import NewSession, Position, new_session_id
-from hermes_tui.history.lineage import fork_title
-from hermes_tui.history.records import Row, Session
-from hermes_tui.history.transcript import piece_of
+from hermes_tui.model.appending import NewSession, Position, new_session_id
+from hermes_tui.model.lineage import fork_title
+from hermes_tui.model.records import Row, Session
+from hermes_tui.model.transcript import piece_of
 from hermes_tui.system.folders import make_private_folder
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _

@@ -3,7 +3,7 @@
 import re
 
 from hermes_tui.agent.events import Event, Host, Question, ReasoningDelta, RunEnded, StepStored, TextDelta, ToolStarted
-from hermes_tui.history.wrappers import THINKING_TAGS
+from hermes_tui.model.wrappers import THINKING_TAGS
 
 _OPENING_TAGS = [f"<{name}>" for name in THINKING_TAGS]
 

@@ -16,20 +16,20 @@ from hermes_tui.api.listing import matching
 from hermes_tui.api.narrowing import Narrowing, narrowing_of
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
-from hermes_tui.history.activity import ActivityEntry, ActivityKind, Step, entries_of, steps_of
-from hermes_tui.history.changes import FileChange, changes_of
-from hermes_tui.history.periods import Span
-from hermes_tui.history.records import Row
-from hermes_tui.history.repeated_calls import CallMark, repeated_calls
-from hermes_tui.history.transcript import RowPart, decode_piece
-from hermes_tui.history.turns import ToolUse
-from hermes_tui.history.unfinished import LooseEnds
 from hermes_tui.index.activity import table
 from hermes_tui.index.activity.table import ActivityTotals as ActivityTotals
 from hermes_tui.index.activity.table import FileActivity as FileActivity
 from hermes_tui.index.activity.table import IndexedCall
 from hermes_tui.index.catalogue.conditions import Condition, among
 from hermes_tui.index.text.documents import PIECES
+from hermes_tui.model.activity import ActivityEntry, ActivityKind, Step, entries_of, steps_of
+from hermes_tui.model.changes import FileChange, changes_of
+from hermes_tui.model.periods import Span
+from hermes_tui.model.records import Row
+from hermes_tui.model.repeated_calls import CallMark, repeated_calls
+from hermes_tui.model.transcript import RowPart, decode_piece
+from hermes_tui.model.turns import ToolUse
+from hermes_tui.model.unfinished import LooseEnds
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.text.fold import fold

@@ -11,7 +11,7 @@ from hermes_tui.index.cache import Cache
 from hermes_tui.index.cache_file import CacheFile
 from hermes_tui.index.catalogue.catalogue import Chain
 from hermes_tui.index.text.text_index import ACTIVITY_TABLES
-from hermes_tui.store.union import Union
+from hermes_tui.readers.hermes.union import Union
 
 _SHORT_BACKLOG = 2000
 

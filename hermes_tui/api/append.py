@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable, Sequence
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.history.appending import Hazard
-from hermes_tui.history.records import Row, Session
-from hermes_tui.history.runs import RunRecord
-from hermes_tui.store.hazards import lease_holder, session_hazard
-from hermes_tui.store.locks import ProcessLock
-from hermes_tui.store.transaction import damage_hazard
-from hermes_tui.store.writer import Writer, hazard_for
+from hermes_tui.model.appending import Hazard
+from hermes_tui.model.records import Row, Session
+from hermes_tui.model.runs import RunRecord
+from hermes_tui.readers.hermes.hazards import lease_holder, session_hazard
+from hermes_tui.readers.hermes.locks import ProcessLock
+from hermes_tui.readers.hermes.transaction import damage_hazard
+from hermes_tui.readers.hermes.writer import Writer, hazard_for
 
 
 def conversation_lock(archive: Archive, name: str) -> ProcessLock:

@@ -12,19 +12,19 @@ from typing import NamedTuple
 from hermes_tui.api.stored import StoredRows
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
-from hermes_tui.history.decode import is_hidden, summary_parts
-from hermes_tui.history.lineage import Lineage
-from hermes_tui.history.records import Conversation, Message, Session
-from hermes_tui.history.small_talk import first_telling
-from hermes_tui.history.transcript import Entry, Transcript, decode_piece
 from hermes_tui.index import cache_file
 from hermes_tui.index.cache import Cache
 from hermes_tui.index.catalogue.conditions import Condition, Marks
+from hermes_tui.model.decode import is_hidden, summary_parts
+from hermes_tui.model.lineage import Lineage
+from hermes_tui.model.records import Conversation, Message, Session
+from hermes_tui.model.small_talk import first_telling
+from hermes_tui.model.transcript import Entry, Transcript, decode_piece
 from hermes_tui.notes.file import NotesFile
 from hermes_tui.notes.notes import Notes
-from hermes_tui.store.layout import prepare_own_database
-from hermes_tui.store.store import Store
-from hermes_tui.store.union import Union, kept_damage
+from hermes_tui.readers.hermes.layout import prepare_own_database
+from hermes_tui.readers.hermes.store import Store
+from hermes_tui.readers.hermes.union import Union, kept_damage
 from hermes_tui.system.folders import data_folder
 from hermes_tui.text.i18n import N_, _, sentences
 from hermes_tui.text.safe import one_line

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.settings import load_settings
 from hermes_tui.errors import Superseded, UserError
-from hermes_tui.store.connections import Stamp
-from hermes_tui.store.database import Busy
+from hermes_tui.readers.connections import Stamp
+from hermes_tui.readers.database import Busy
 from hermes_tui.system.crash import report_crash
 from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _, sentences

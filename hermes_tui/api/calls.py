@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.copied_sessions import CopiedSession
-from hermes_tui.history.calls import PlacedCall, gathered
-from hermes_tui.history.periods import Span, period_of
-from hermes_tui.history.records import Conversation, Session
-from hermes_tui.history.turn_costs import TurnCost, Turns, turn_costs
-from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Caveats, all_caveats, day_of, total
 from hermes_tui.index.calls.placing import PlacedChain
 from hermes_tui.index.catalogue.spending import Sum, Unpriced
+from hermes_tui.model.calls import PlacedCall, gathered
+from hermes_tui.model.periods import Span, period_of
+from hermes_tui.model.records import Conversation, Session
+from hermes_tui.model.turn_costs import TurnCost, Turns, turn_costs
+from hermes_tui.model.usage import PERIODS, UNKNOWN_KEY, Caveats, all_caveats, day_of, total
 from hermes_tui.text.fold import fold
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.history.decode import decode
-from hermes_tui.history.lineage import DELEGATING_TOOL
-from hermes_tui.history.payload import searchable_values
-from hermes_tui.history.records import Link, ToolCall
+from hermes_tui.model.decode import decode
+from hermes_tui.model.lineage import DELEGATING_TOOL
+from hermes_tui.model.payload import searchable_values
+from hermes_tui.model.records import Link, ToolCall
 
 _STORED_WITHIN_SECONDS = 600
 

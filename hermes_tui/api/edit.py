@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.errors import UserError
-from hermes_tui.history.records import RECOVERED_SOURCE, Conversation
 from hermes_tui.index.catalogue.conditions import in_state
+from hermes_tui.model import cells
+from hermes_tui.model.records import RECOVERED_SOURCE, Conversation
 from hermes_tui.notes.notes import MarkKind
-from hermes_tui.store import cells
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
 if TYPE_CHECKING:
-    from hermes_tui.store.session_edits import Flags
+    from hermes_tui.readers.hermes.session_edits import Flags
 
 Undo = Callable[[], object]
 
@@ -39,7 +39,7 @@ def all_or_nothing() -> Iterator[list[Undo]]:
 
 def rename(archive: Archive, family: Family, title: str) -> Undo:
     """The title goes on the tip, where Hermes reads it, and may be taken over from an earlier part."""
-    from hermes_tui.store import session_edits
+    from hermes_tui.readers.hermes import session_edits
 
     archive.require_writable()
     cleaned = session_edits.clean_title(title)
@@ -92,7 +92,7 @@ def _has_cell(archive: Archive, conversation: Conversation, column: str) -> bool
 
 def _flag(archive: Archive, flags: "Flags", kind: MarkKind, noted: Mapping[str, bool]) -> Undo:
     """Hermes' column where it has one, else a note. A note from before it gained the column goes."""
-    from hermes_tui.store import session_edits
+    from hermes_tui.readers.hermes import session_edits
 
     with all_or_nothing() as undos:
         kept = _only_kept(archive, flags)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.errors import UserError
-from hermes_tui.history.records import Message, ToolCall
-from hermes_tui.history.transcript import Entry, LoadRows, Transcript
+from hermes_tui.model.records import Message, ToolCall
+from hermes_tui.model.transcript import Entry, LoadRows, Transcript
 from hermes_tui.text.i18n import _
 
 DEFAULT_CHARACTERS = 20_000

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import DATABASE_NAME
 from hermes_tui.config.pruning import pruning_settings
-from hermes_tui.history.records import Conversation
 from hermes_tui.index.cache_file import AMONG
 from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among
-from hermes_tui.store import cells
-from hermes_tui.store.database import Damaged
-from hermes_tui.store.store import Store
+from hermes_tui.model import cells
+from hermes_tui.model.records import Conversation
+from hermes_tui.readers.database import Damaged
+from hermes_tui.readers.hermes.store import Store
 from hermes_tui.system.log import tolerating
 
 WARNING_DAYS = 14

@@ -7,10 +7,10 @@ from operator import or_
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint, never_superseded
-from hermes_tui.history.decode import shown_calls
 from hermes_tui.index.catalogue.catalogue import Chain
 from hermes_tui.index.catalogue.conditions import Condition, Marks, among, condition_for, in_state
 from hermes_tui.index.text.documents import Scope, documents
+from hermes_tui.model.decode import shown_calls
 from hermes_tui.query.language import ACTIVITY_STATES, Filter, Query
 from hermes_tui.text.fold import fold
 

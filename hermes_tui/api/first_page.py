@@ -6,9 +6,9 @@ all. This resolves only the newest, and gives exactly the same answer.
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow, Results
-from hermes_tui.history.records import Conversation
-from hermes_tui.store import survey
-from hermes_tui.store.database import Damaged
+from hermes_tui.model.records import Conversation
+from hermes_tui.readers.database import Damaged
+from hermes_tui.readers.hermes import survey
 from hermes_tui.system.log import tolerating
 
 _WORTH_IT_FROM_SESSIONS = 1000

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint
-from hermes_tui.history.lineage import Lineage
-from hermes_tui.history.records import Message
-from hermes_tui.history.transcript import Entry, Transcript
+from hermes_tui.model.lineage import Lineage
+from hermes_tui.model.records import Message
+from hermes_tui.model.transcript import Entry, Transcript
 
 _OPENING_MESSAGES, _OPENING_LENGTH = 60, 300
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.index.text.fts import best_engine
-from hermes_tui.store.transaction import damage_hazard
-from hermes_tui.store.union import kept_damage
-from hermes_tui.store.writer import hazard_for
+from hermes_tui.readers.hermes.transaction import damage_hazard
+from hermes_tui.readers.hermes.union import kept_damage
+from hermes_tui.readers.hermes.writer import hazard_for
 from hermes_tui.system.log import tolerating
 from hermes_tui.system.shells import typed_command
 from hermes_tui.text.figures import megabytes

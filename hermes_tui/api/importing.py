@@ -10,14 +10,14 @@ from typing import NamedTuple
 from hermes_tui.api.keeping import merge_sessions, turn_on
 from hermes_tui.config.profiles import OWN_PREFIX, Profile, hermes_root
 from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
-from hermes_tui.history.incoming import IncomingSession, MergedSession, MergeOutcome
-from hermes_tui.keep.importers.databases import remove_abandoned_copies
-from hermes_tui.keep.importers.finding import Finder
-from hermes_tui.keep.importers.names import DEFAULT_PROFILE
-from hermes_tui.keep.importers.reading import UnreadableSession, sessions_of
-from hermes_tui.keep.importers.sources import InputFile
-from hermes_tui.keep.importers.survey import survey
-from hermes_tui.store.union import Union
+from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutcome
+from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
+from hermes_tui.readers.hermes.importers.finding import Finder
+from hermes_tui.readers.hermes.importers.names import DEFAULT_PROFILE
+from hermes_tui.readers.hermes.importers.reading import UnreadableSession, sessions_of
+from hermes_tui.readers.hermes.importers.sources import InputFile
+from hermes_tui.readers.hermes.importers.survey import survey
+from hermes_tui.readers.hermes.union import Union
 from hermes_tui.system.folders import cache_folder, name_for
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, ngettext

@@ -12,16 +12,16 @@ from hermes_tui.api.indexing import delete_index, update_index
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import KeepSettings, load_settings
 from hermes_tui.errors import ReportProgress, UserError, unreported
-from hermes_tui.history.incoming import IncomingSession, MergedSession
 from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.keep.copying import Copier, CopyReport
 from hermes_tui.keep.file import PATIENCE_SECONDS, KeptCopy, writing_copy
 from hermes_tui.keep.forgetting import finish_forgetting, forget_sessions
-from hermes_tui.keep.importers.databases import remove_abandoned_copies
 from hermes_tui.keep.merging import Merger
 from hermes_tui.keep.pictures import Pictures
 from hermes_tui.keep.restoring import is_restored, restore_sessions
-from hermes_tui.store.union import kept_damage
+from hermes_tui.model.incoming import IncomingSession, MergedSession
+from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
+from hermes_tui.readers.hermes.union import kept_damage
 from hermes_tui.system.folders import kept_file
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import N_, _

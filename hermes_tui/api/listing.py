@@ -8,8 +8,8 @@ from hermes_tui.api.first_page import first_page
 from hermes_tui.api.indexing import prepare_for
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow, Results
 from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
-from hermes_tui.history.records import AUTOMATED_SOURCES, Conversation, CronJob
 from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among, in_state, of_jobs
+from hermes_tui.model.records import AUTOMATED_SOURCES, Conversation, CronJob
 from hermes_tui.query.language import Order, Query
 
 

@@ -10,10 +10,10 @@ from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.results import ListRequest, ResultRow
 from hermes_tui.api.search import Searcher
-from hermes_tui.history.decode import searched_text
-from hermes_tui.history.records import Conversation
-from hermes_tui.history.transcript import decode_piece
 from hermes_tui.index.text.documents import PIECES, Scope
+from hermes_tui.model.decode import searched_text
+from hermes_tui.model.records import Conversation
+from hermes_tui.model.transcript import decode_piece
 from hermes_tui.query.language import Filter, Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.snippets import make_passage, passage_at

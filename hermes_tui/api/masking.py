@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.known_secrets import secrets_to_mask
-from hermes_tui.history.records import Conversation, Row
+from hermes_tui.model.records import Conversation, Row
 from hermes_tui.secrets.masker import Masker
 
 

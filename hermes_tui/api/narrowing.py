@@ -5,7 +5,7 @@ from math import inf
 from operator import and_
 from typing import NamedTuple
 
-from hermes_tui.history.periods import Span
+from hermes_tui.model.periods import Span
 from hermes_tui.query.language import DATE_FILTERS, Filter, Query
 
 

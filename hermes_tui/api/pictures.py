@@ -7,8 +7,8 @@ from pathlib import Path
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.errors import UserError
-from hermes_tui.history.pictures import has_picture_suffix, picture_name
-from hermes_tui.store import cells
+from hermes_tui.model import cells
+from hermes_tui.model.pictures import has_picture_suffix, picture_name
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line

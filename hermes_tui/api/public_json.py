@@ -10,15 +10,15 @@ from hermes_tui.api.excerpt import Bounds, Excerpted, excerpt
 from hermes_tui.api.expiry import Pruning, pruning_of
 from hermes_tui.api.results import ConversationKey, ResultRow
 from hermes_tui.config.profiles import Profile
-from hermes_tui.history.records import Conversation, Message
-from hermes_tui.history.transcript import Entry
-from hermes_tui.history.usage import Group, Report, Usage
+from hermes_tui.model.records import Conversation, Message
+from hermes_tui.model.transcript import Entry
+from hermes_tui.model.usage import Group, Report, Usage
 from hermes_tui.query.matches import Hit
 from hermes_tui.text.safe import to_json
 
 if TYPE_CHECKING:
     from hermes_tui.api.activity import ActivityItem
-    from hermes_tui.history.turn_costs import TurnCost
+    from hermes_tui.model.turn_costs import TurnCost
 
 Json = dict[str, object]
 

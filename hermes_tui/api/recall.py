@@ -13,13 +13,13 @@ from hermes_tui.api.results import ConversationKey, ListRequest, Results
 from hermes_tui.api.search import hits_in
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
-from hermes_tui.history.records import Conversation
 from hermes_tui.index.catalogue.conditions import Condition, among
 from hermes_tui.index.recall.by_words import WordRecall, open_word_recall, temporary_index
 from hermes_tui.index.recall.ranking import candidates_in, ranked
 from hermes_tui.index.recall.scoring import Candidate
 from hermes_tui.index.text.matching import messages_of
 from hermes_tui.index.text.text_index import TextIndex
+from hermes_tui.model.records import Conversation
 from hermes_tui.query.description import Description
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit

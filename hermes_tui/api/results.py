@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint, never_superseded
-from hermes_tui.history.records import Conversation, CronJob
+from hermes_tui.model.records import Conversation, CronJob
 from hermes_tui.query.language import Order, Query
 from hermes_tui.query.matches import Match
 from hermes_tui.query.snippets import Snippet

@@ -17,9 +17,9 @@ from hermes_tui.api.listing import matching
 from hermes_tui.api.narrowing import narrowing_of
 from hermes_tui.api.stats import Stats
 from hermes_tui.errors import Checkpoint, UserError, never_superseded
-from hermes_tui.history.records import Conversation
-from hermes_tui.history.unfinished import LooseEnds
-from hermes_tui.history.usage import Group
+from hermes_tui.model.records import Conversation
+from hermes_tui.model.unfinished import LooseEnds
+from hermes_tui.model.usage import Group
 from hermes_tui.query.language import Filter, Query
 from hermes_tui.text.clock import local_clock, unix_time
 from hermes_tui.text.i18n import _

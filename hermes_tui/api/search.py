@@ -11,10 +11,10 @@ from hermes_tui.api.filters import filter_condition
 from hermes_tui.api.indexing import prepare_for
 from hermes_tui.api.results import ConversationKey, ListRequest, Results
 from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
-from hermes_tui.history.records import Conversation
 from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.index.text.lookup import Found, Lookup, open_lookup
 from hermes_tui.index.text.matching import messages_of
+from hermes_tui.model.records import Conversation
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.snippets import Snippet, make_snippet

@@ -9,8 +9,10 @@ from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.listing import matching
 from hermes_tui.api.narrowing import narrowing_of
 from hermes_tui.config.settings import Price
-from hermes_tui.history.periods import Days, Span, days_of
-from hermes_tui.history.usage import (
+from hermes_tui.index.catalogue.conditions import Condition, among, of_jobs
+from hermes_tui.index.catalogue.spending import Spending, Sum, Unpriced, open_spending
+from hermes_tui.model.periods import Days, Span, days_of
+from hermes_tui.model.usage import (
     PERIODS,
     UNKNOWN_KEY,
     Caveats,
@@ -22,8 +24,6 @@ from hermes_tui.history.usage import (
     dearest_first,
     total,
 )
-from hermes_tui.index.catalogue.conditions import Condition, among, of_jobs
-from hermes_tui.index.catalogue.spending import Spending, Sum, Unpriced, open_spending
 from hermes_tui.query.language import Query, filter_text
 from hermes_tui.text.i18n import _
 
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from hermes_tui.api.activity import ActivityRequest
     from hermes_tui.api.calls import CallChoice, CallSums, CountedCall
     from hermes_tui.api.copied_sessions import CopiedSession
-    from hermes_tui.history.turn_costs import TurnCost
     from hermes_tui.index.calls.sums import CallSpending
+    from hermes_tui.model.turn_costs import TurnCost
 
 T = TypeVar("T")
 Prices = Mapping[str, Price]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.stats import Stats
-from hermes_tui.history.periods import days_before, days_of
-from hermes_tui.history.usage import Group, Grouping, Report
+from hermes_tui.model.periods import days_before, days_of
+from hermes_tui.model.usage import Group, Grouping, Report
 
 _KINDS: tuple[Grouping, ...] = ("model", "job", "chat")
 _NAMED = 8

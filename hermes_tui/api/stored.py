@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from hermes_tui.history.records import Row, Session
-from hermes_tui.store.union import Union
+from hermes_tui.model.records import Row, Session
+from hermes_tui.readers.hermes.union import Union
 
 T = TypeVar("T")
 

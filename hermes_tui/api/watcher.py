@@ -10,7 +10,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.background_copy import BackgroundCopy
 from hermes_tui.errors import UserError
 from hermes_tui.index.cache_file import remove_orphans
-from hermes_tui.store.union import UnionStamp
+from hermes_tui.readers.hermes.union import UnionStamp
 from hermes_tui.system.crash import report_crash
 from hermes_tui.system.log import handled
 from hermes_tui.system.processes import helper_command

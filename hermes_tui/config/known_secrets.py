@@ -10,7 +10,7 @@ from hermes_tui.config.environment import REFERENCE, managed_folder, read_config
 from hermes_tui.config.files import read_config_text
 from hermes_tui.config.profiles import all_profiles
 from hermes_tui.errors import UserError
-from hermes_tui.history.payload import parse_json
+from hermes_tui.model.payload import parse_json
 from hermes_tui.system.log import tolerating
 
 _SHORTEST = 8

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from hermes_tui.demo.sessions import DemoModel, DemoRow, DemoSession, ModelCall
-from hermes_tui.store.kept_layout import MIGRATIONS
-from hermes_tui.store.layout import prepare_own_database
-from hermes_tui.store.migrations import migrate
-from hermes_tui.store.schema import KEPT_VERSION_TABLE
+from hermes_tui.readers.hermes.kept_layout import MIGRATIONS
+from hermes_tui.readers.hermes.layout import prepare_own_database
+from hermes_tui.readers.hermes.migrations import migrate
+from hermes_tui.readers.hermes.schema import KEPT_VERSION_TABLE
 from hermes_tui.system.folders import make_private_file
 
 _SYSTEM_PROMPT = "You are a careful assistant with a terminal. Answer in the language of the question."

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from hermes_tui.demo.picture import chart_url
 from hermes_tui.demo.scripts import DemoStep, DemoTurn, Script
 from hermes_tui.demo.tools import DemoTools
-from hermes_tui.history.payload import MULTIMODAL_PREFIX
-from hermes_tui.history.summaries import summary_content
+from hermes_tui.model.payload import MULTIMODAL_PREFIX
+from hermes_tui.model.summaries import summary_content
 
 _PROMPT_AND_TOOLS_TOKENS = 14_000
 _LARGEST_CONTEXT = 180_000

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from hermes_tui.demo.scripts import DemoStep
-from hermes_tui.history.lineage import DELEGATING_TOOL
+from hermes_tui.model.lineage import DELEGATING_TOOL
 
 _STATUSES = {"-": "pending", ">": "in_progress", "x": "completed", "/": "cancelled"}
 _FROM_OUTSIDE = ("web_", "mcp_")

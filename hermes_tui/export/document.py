@@ -8,10 +8,10 @@ from typing import NamedTuple
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.masking import Masking
 from hermes_tui.export.options import ExportOptions
-from hermes_tui.history.labels import speaker
-from hermes_tui.history.records import Message
-from hermes_tui.history.transcript import Entry, Transcript
-from hermes_tui.history.turns import ToolUse, group_entries, split_group
+from hermes_tui.model.labels import speaker
+from hermes_tui.model.records import Message
+from hermes_tui.model.transcript import Entry, Transcript
+from hermes_tui.model.turns import ToolUse, group_entries, split_group
 from hermes_tui.secrets.masker import MASK
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line

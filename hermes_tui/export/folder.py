@@ -18,9 +18,9 @@ from hermes_tui.export.files import TEMPORARY, digest_of, file_stem, slug, stage
 from hermes_tui.export.links import read_note, relinked, with_links
 from hermes_tui.export.manifest import MANIFEST, Manifest, MirroredFile
 from hermes_tui.export.options import ExportOptions
+from hermes_tui.readers.hermes.locks import ProcessLock
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import MASK, Masker
-from hermes_tui.store.locks import ProcessLock
 from hermes_tui.system.folders import cannot_write, make_private_folder
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _

@@ -10,7 +10,7 @@ from markdown_it.token import Token
 from hermes_tui.export.document import Compression, Document, SubagentStart, Turn
 from hermes_tui.export.images import inline_image
 from hermes_tui.export.markdown import tool_summary
-from hermes_tui.history.payload import readable
+from hermes_tui.model.payload import readable
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.markdown import is_too_complex, is_web_address, parse, parser

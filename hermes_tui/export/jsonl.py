@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 
 from hermes_tui.export.document import Document
-from hermes_tui.history.content import stored_content
-from hermes_tui.history.payload import parse_json
+from hermes_tui.model.content import stored_content
+from hermes_tui.model.payload import parse_json
 from hermes_tui.system.log import handled
 from hermes_tui.text.safe import to_json
 

@@ -9,8 +9,8 @@ from hermes_tui.export.containment import contained, fenced, plain
 from hermes_tui.export.document import Compression, Document, SubagentStart, Turn
 from hermes_tui.export.images import inline_image
 from hermes_tui.export.typed import as_typed
-from hermes_tui.history.payload import gist, readable
-from hermes_tui.history.turns import ToolUse
+from hermes_tui.model.payload import gist, readable
+from hermes_tui.model.turns import ToolUse
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.markdown import is_web_address

@@ -10,7 +10,7 @@ from hermes_tui.index.cache_file import CacheFailure, CacheReplaced
 from hermes_tui.index.catalogue.catalogue import Catalogue
 from hermes_tui.index.text.fts import best_engine
 from hermes_tui.index.text.text_index import TextIndex
-from hermes_tui.store.union import Union
+from hermes_tui.readers.hermes.union import Union
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _
 

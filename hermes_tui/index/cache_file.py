@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.store.connections import primary_code, sqlite_uri
-from hermes_tui.store.migrations import use_wal
+from hermes_tui.readers.connections import primary_code, sqlite_uri
+from hermes_tui.readers.hermes.migrations import use_wal
 from hermes_tui.system.folders import cache_folder, kept_file, make_private_file, name_for
 from hermes_tui.system.log import tolerating
 

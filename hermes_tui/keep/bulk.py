@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 from hermes_tui.keep.file import KeptCopy
 from hermes_tui.keep.session_rows import USAGE_KEY
-from hermes_tui.store import cells
-from hermes_tui.store.connections import primary_code
-from hermes_tui.store.database import quoted
-from hermes_tui.store.kept_layout import SERIES_SIZE
-from hermes_tui.store.store import Store
+from hermes_tui.model import cells
+from hermes_tui.readers.connections import primary_code
+from hermes_tui.readers.database import quoted
+from hermes_tui.readers.hermes.kept_layout import SERIES_SIZE
+from hermes_tui.readers.hermes.store import Store
 from hermes_tui.system.log import handled
 
 _WAIT_MS = 5000

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from hermes_tui.history.call_log import LoggedCall
 from hermes_tui.keep.file import KeptCopy
-from hermes_tui.store.call_log import KEPT_CALL_COLUMNS, KEPT_CALLS, LogMark, LogReading, read_logs
+from hermes_tui.model.call_log import LoggedCall
+from hermes_tui.readers.hermes.call_log import KEPT_CALL_COLUMNS, KEPT_CALLS, LogMark, LogReading, read_logs
 
 
 def read_new(copy: KeptCopy, *, from_start: bool) -> list[LogReading]:

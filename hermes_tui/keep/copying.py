@@ -9,18 +9,18 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from hermes_tui.errors import ReportProgress, unreported
-from hermes_tui.history.alignment import RowPair
-from hermes_tui.history.lineage import is_from_before_compression
 from hermes_tui.keep import bulk, calls
 from hermes_tui.keep.file import KeptCopy
 from hermes_tui.keep.forgetting import finish_forgetting
 from hermes_tui.keep.message_rows import places_for, put_message, spare_ids
 from hermes_tui.keep.pictures import Pictures
 from hermes_tui.keep.session_rows import put_session, put_usage
-from hermes_tui.store import cells
-from hermes_tui.store.database import Busy, Damaged
-from hermes_tui.store.kept_layout import SERIES_SIZE, Numbering
-from hermes_tui.store.union_messages import UnionMessages
+from hermes_tui.model import cells
+from hermes_tui.model.alignment import RowPair
+from hermes_tui.model.lineage import is_from_before_compression
+from hermes_tui.readers.database import Busy, Damaged
+from hermes_tui.readers.hermes.kept_layout import SERIES_SIZE, Numbering
+from hermes_tui.readers.hermes.union_messages import UnionMessages
 from hermes_tui.system.log import handled, note, tolerating
 from hermes_tui.text.i18n import _
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from hermes_tui.history.incoming import Columns
 from hermes_tui.keep.file import writing_copy
+from hermes_tui.model.incoming import Columns
 
 _PATIENCE_SECONDS = 15
 

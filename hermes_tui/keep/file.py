@@ -8,17 +8,17 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from hermes_tui.errors import UserError
-from hermes_tui.history.incoming import Columns
-from hermes_tui.store import cells
-from hermes_tui.store.database import Busy, Cells, Damaged, explain, quoted
-from hermes_tui.store.kept_layout import MIGRATIONS, OWN_PREFIX, KeptState
-from hermes_tui.store.locks import ProcessLock
-from hermes_tui.store.messages import MESSAGE_COLUMNS
-from hermes_tui.store.migrations import migrate
-from hermes_tui.store.schema import KEPT_VERSION_TABLE
-from hermes_tui.store.sessions import SESSION_COLUMNS
-from hermes_tui.store.store import Store
-from hermes_tui.store.union import Union, kept_damage
+from hermes_tui.model import cells
+from hermes_tui.model.incoming import Columns
+from hermes_tui.readers.database import Busy, Cells, Damaged, explain, quoted
+from hermes_tui.readers.hermes.kept_layout import MIGRATIONS, OWN_PREFIX, KeptState
+from hermes_tui.readers.hermes.locks import ProcessLock
+from hermes_tui.readers.hermes.messages import MESSAGE_COLUMNS
+from hermes_tui.readers.hermes.migrations import migrate
+from hermes_tui.readers.hermes.schema import KEPT_VERSION_TABLE
+from hermes_tui.readers.hermes.sessions import SESSION_COLUMNS
+from hermes_tui.readers.hermes.store import Store
+from hermes_tui.readers.hermes.union import Union, kept_damage
 from hermes_tui.system.folders import cannot_write, kept_file, make_private_file
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from hermes_tui.history.incoming import IncomingSession
-from hermes_tui.store import cells
-from hermes_tui.store.call_log import kept_calls
-from hermes_tui.store.store import Store
+from hermes_tui.model import cells
+from hermes_tui.model.incoming import IncomingSession
+from hermes_tui.readers.hermes.call_log import kept_calls
+from hermes_tui.readers.hermes.store import Store
 
 
 def incoming_session(store: Store, session_id: str) -> IncomingSession:

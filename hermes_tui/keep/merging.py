@@ -4,17 +4,17 @@ import json
 import zlib
 from collections.abc import Mapping, Sequence
 
-from hermes_tui.history.alignment import Aligner, Alignment
-from hermes_tui.history.incoming import Columns, IncomingSession, MergedSession, MergeOutcome
-from hermes_tui.history.payload import parse_json
 from hermes_tui.keep.calls import keep_imported
 from hermes_tui.keep.file import KeptCopy
 from hermes_tui.keep.message_rows import places_for, put_message, spare_ids
 from hermes_tui.keep.session_rows import given, put_session, put_usage
-from hermes_tui.store import cells
-from hermes_tui.store.database import Damaged
-from hermes_tui.store.kept_layout import SERIES_SIZE
-from hermes_tui.store.messages import likeness_of
+from hermes_tui.model import cells
+from hermes_tui.model.alignment import Aligner, Alignment
+from hermes_tui.model.incoming import Columns, IncomingSession, MergedSession, MergeOutcome
+from hermes_tui.model.payload import parse_json
+from hermes_tui.readers.database import Damaged
+from hermes_tui.readers.hermes.kept_layout import SERIES_SIZE
+from hermes_tui.readers.hermes.messages import likeness_of
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.safe import valid_unicode
 

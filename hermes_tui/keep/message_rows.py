@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
 
-from hermes_tui.history.incoming import Columns
 from hermes_tui.keep.file import KeptCopy
 from hermes_tui.keep.session_rows import given
-from hermes_tui.store.kept_layout import SERIES_SIZE
+from hermes_tui.model.incoming import Columns
+from hermes_tui.readers.hermes.kept_layout import SERIES_SIZE
 
 
 def spare_ids(copy: KeptCopy) -> Iterator[int]:

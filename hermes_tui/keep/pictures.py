@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hermes_tui.keep.file import KeptCopy
-from hermes_tui.store import cells
+from hermes_tui.model import cells
 from hermes_tui.system.folders import make_private_file, make_private_folder
 from hermes_tui.system.log import handled, tolerating
 

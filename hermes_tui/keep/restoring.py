@@ -4,17 +4,17 @@ import time
 from collections.abc import Sequence
 from itertools import takewhile
 
-from hermes_tui.history.appending import Unsafe
-from hermes_tui.history.incoming import Columns
-from hermes_tui.history.lineage import RESET_REASONS, Lineage
-from hermes_tui.history.records import COMPACTED, LIVE, UNDONE, VANISHED, Conversation, Session
 from hermes_tui.keep.file import storable
-from hermes_tui.store import cells
-from hermes_tui.store.hazards import schema_hazard, session_hazard
-from hermes_tui.store.kept_layout import SERIES_SIZE
-from hermes_tui.store.session_edits import free_title
-from hermes_tui.store.transaction import Transaction, writing
-from hermes_tui.store.union import Union
+from hermes_tui.model import cells
+from hermes_tui.model.appending import Unsafe
+from hermes_tui.model.incoming import Columns
+from hermes_tui.model.lineage import RESET_REASONS, Lineage
+from hermes_tui.model.records import COMPACTED, LIVE, UNDONE, VANISHED, Conversation, Session
+from hermes_tui.readers.hermes.hazards import schema_hazard, session_hazard
+from hermes_tui.readers.hermes.kept_layout import SERIES_SIZE
+from hermes_tui.readers.hermes.session_edits import free_title
+from hermes_tui.readers.hermes.transaction import Transaction, writing
+from hermes_tui.readers.hermes.union import Union
 
 # Hermes works these out again. The last two are keys into a table that a restored row has no entry in.
 _DERIVED = {"display_order", "display_identity", "handoff_state", "tool_names", "system_prompt_hash"}

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from hermes_tui.history.incoming import Columns
-from hermes_tui.history.usage import COUNTER_COLUMNS
 from hermes_tui.keep.file import KeptCopy
-from hermes_tui.store import cells
+from hermes_tui.model import cells
+from hermes_tui.model.incoming import Columns
+from hermes_tui.model.usage import COUNTER_COLUMNS
 
 _COSTS = ("estimated_cost_usd", "actual_cost_usd")
 _SPENDING = (*COUNTER_COLUMNS, *_COSTS, "cost_status", "cost_source", "pricing_version")

@@ -21,7 +21,7 @@ from hermes_tui.api.stats import Stats
 from hermes_tui.api.whole import Confirm, WholeReader
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.history.records import Conversation, Message
+from hermes_tui.model.records import Conversation, Message
 from hermes_tui.query.description import parse_description
 from hermes_tui.query.language import Query, parse_query
 from hermes_tui.text.figures import local_time

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hermes_tui.errors import UserError
-from hermes_tui.store.connections import is_busy
-from hermes_tui.store.database import explain
-from hermes_tui.store.migrations import migrate
+from hermes_tui.readers.connections import is_busy
+from hermes_tui.readers.database import explain
+from hermes_tui.readers.hermes.migrations import migrate
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import handled
 from hermes_tui.system.waiting import retrying

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from hermes_tui.config.settings import ProviderSettings
-from hermes_tui.history.runs import ConversationFacts, RunRecord
-from hermes_tui.history.usage import ModelUsage, Usage
+from hermes_tui.model.runs import ConversationFacts, RunRecord
+from hermes_tui.model.usage import ModelUsage, Usage
 from hermes_tui.notes.file import NotesFile
 
 MarkKind = Literal["pin", "archive", "tag", "approval"]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from hermes_tui.history.decode import FIELD_SEPARATOR
-from hermes_tui.history.records import Message
+from hermes_tui.model.decode import FIELD_SEPARATOR
+from hermes_tui.model.records import Message
 from hermes_tui.query.terms import Term, is_word_character
 from hermes_tui.text.cells import fitting, width
 from hermes_tui.text.fold import Folded

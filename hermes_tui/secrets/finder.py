@@ -9,7 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tui.history.payload import COLOUR_CODE
+from hermes_tui.model.payload import COLOUR_CODE
 from hermes_tui.secrets.named import named_values
 from hermes_tui.secrets.words import is_placeholder, is_plain_name, is_usual
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from hermes_tui.history.payload import DATA_IMAGE, MULTIMODAL_PREFIX, leading_json
-from hermes_tui.history.records import Row
-from hermes_tui.history.wrappers import split_frame
+from hermes_tui.model.payload import DATA_IMAGE, MULTIMODAL_PREFIX, leading_json
+from hermes_tui.model.records import Row
+from hermes_tui.model.wrappers import split_frame
 from hermes_tui.secrets.finder import Finding, find, merged
 from hermes_tui.secrets.known import KnownValues
 from hermes_tui.secrets.named import is_secret, strength_of

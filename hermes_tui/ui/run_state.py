@@ -7,7 +7,7 @@ from hermes_tui.agent import events
 from hermes_tui.agent.events import Event, Question
 from hermes_tui.agent.request import Request
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.history.usage import Usage, total
+from hermes_tui.model.usage import Usage, total
 
 
 @dataclass(eq=False)

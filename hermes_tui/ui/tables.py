@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 
 from rich.style import Style
 
-from hermes_tui.history.labels import USAGE_DROPPED_FIRST, usage_cells, usage_header
-from hermes_tui.history.records import Session, latest
-from hermes_tui.history.usage import Usage, total
+from hermes_tui.model.labels import USAGE_DROPPED_FIRST, usage_cells, usage_header
+from hermes_tui.model.records import Session, latest
+from hermes_tui.model.usage import Usage, total
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import UNKNOWN, duration, local_time
 from hermes_tui.text.i18n import _

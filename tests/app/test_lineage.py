@@ -4,8 +4,8 @@ import pytest
 
 from hermes_tui.api.forks import departures
 from hermes_tui.errors import never_superseded
-from hermes_tui.history.lineage import fork_title
-from hermes_tui.history.summaries import summary_content
+from hermes_tui.model.lineage import fork_title
+from hermes_tui.model.summaries import summary_content
 from tests.app.driver import running
 
 ONE, TWO = summary_content("So far one."), summary_content("So far two.")

@@ -5,7 +5,7 @@ from datetime import date, datetime
 import pytest
 import time_machine
 
-from hermes_tui.history.usage import Usage
+from hermes_tui.model.usage import Usage
 from hermes_tui.ui.panes.list.columns import columns_for, short_cost
 from hermes_tui.ui.panes.list.date_groups import date_groups, when
 

@@ -12,8 +12,8 @@ from textual.theme import BUILTIN_THEMES
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
-from hermes_tui.history.attached import FILE, Attachment, block_of, prompt_content
-from hermes_tui.history.changes import FileChange
+from hermes_tui.model.attached import FILE, Attachment, block_of, prompt_content
+from hermes_tui.model.changes import FileChange
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.terms import Term
 from hermes_tui.text.cells import width

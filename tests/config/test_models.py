@@ -11,7 +11,7 @@ from hermes_tui.config.known_providers import KNOWN
 from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import ProviderSettings
-from hermes_tui.history.records import Row
+from hermes_tui.model.records import Row
 
 EVERY_KEY = "".join(f"{name}=key-of-{name}\n" for known in KNOWN.values() for name in known.key_variables)
 ZAI, LAB = KNOWN["zai"].base_url, "https://lab.example/v1"

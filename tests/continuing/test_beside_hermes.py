@@ -6,7 +6,7 @@ import json
 import pytest
 
 from hermes_tui.config.profiles import own_profile
-from hermes_tui.store.transaction import writing
+from hermes_tui.readers.hermes.transaction import writing
 from tests.continuing.driver import query, texts
 from tests.support.commands import cli
 from tests.support.damage import leaf_pages, listed, zero_page

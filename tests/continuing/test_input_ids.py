@@ -9,7 +9,7 @@ import pytest
 from hermes_tui.agent.builtin.journal import Journal
 from hermes_tui.config.profiles import Profile, own_profile
 from hermes_tui.errors import StoreError
-from hermes_tui.store.writer import Writer
+from hermes_tui.readers.hermes.writer import Writer
 from hermes_tui.system.folders import data_folder
 from hermes_tui.system.shells import typed_command
 from tests.continuing.driver import Driver

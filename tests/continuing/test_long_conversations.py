@@ -7,7 +7,7 @@ import pytest
 
 from hermes_tui.agent import prompts
 from hermes_tui.config.profiles import Profile, own_profile
-from hermes_tui.history.summaries import START
+from hermes_tui.model.summaries import START
 from tests.continuing.driver import extends, query, texts
 from tests.support.history import call
 from tests.support.model_server import Step

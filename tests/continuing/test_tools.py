@@ -12,7 +12,7 @@ import pytest
 from hermes_tui.agent.builtin.tools.patches import apply_section, replace_text
 from hermes_tui.agent.builtin.tools.paths import is_credential
 from hermes_tui.agent.builtin.tools.registry import MAX_RESULT, Registry, Tool
-from hermes_tui.history.records import ToolCall
+from hermes_tui.model.records import ToolCall
 from tests.continuing.driver import until
 from tests.support.model_server import Step
 

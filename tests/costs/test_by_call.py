@@ -12,9 +12,9 @@ import pytest
 
 from hermes_tui.api.stats import Stats
 from hermes_tui.api.stats_changes import compared
-from hermes_tui.history.calls import shared
-from hermes_tui.history.summaries import summary_content
 from hermes_tui.index.calls import ledger
+from hermes_tui.model.calls import shared
+from hermes_tui.model.summaries import summary_content
 from hermes_tui.query.language import Query, parse_query
 from hermes_tui.system.folders import cache_folder
 from tests.costs.chats import COUNTERS, DAY, NOON, Chat, append, days, line, log_of, prompt_size, stats

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.history.call_log import LoggedCall, logged_call
-from hermes_tui.store import call_log
+from hermes_tui.model.call_log import LoggedCall, logged_call
+from hermes_tui.readers.hermes import call_log
 from hermes_tui.system.folders import cache_folder, kept_file
 from tests.costs.chats import DAY, NOON, Chat, append, days, line, log_of
 from tests.keeping.hermes import keep, prune

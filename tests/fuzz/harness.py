@@ -8,7 +8,7 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["hermes_tui"]):
-    from hermes_tui.history.summaries import END, START
+    from hermes_tui.model.summaries import END, START
     from tests.fuzz.properties import PROPERTIES
 
 # The fuzzer cannot see into regular expressions or the JSON parser, so the high bytes stand for whole words.

@@ -8,8 +8,8 @@ from hermes_tui.export.containment import contained
 from hermes_tui.export.document import Selection
 from hermes_tui.export.exporter import Exporter
 from hermes_tui.export.options import ExportOptions
-from hermes_tui.history.records import Message, ToolCall
-from hermes_tui.history.turns import pair_calls
+from hermes_tui.model.records import Message, ToolCall
+from hermes_tui.model.turns import pair_calls
 from hermes_tui.text.cells import pad, width
 from tests.fuzz import properties
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from hermes_tui.agent.attachments import read_attachments
 from hermes_tui.agent.events import Steered
 from hermes_tui.agent.follow_ups import FollowUp, FollowUps
-from hermes_tui.history.attached import JOINER, Attachment, prompt_content
-from hermes_tui.history.content import without_nul
+from hermes_tui.model.attached import JOINER, Attachment, prompt_content
+from hermes_tui.model.content import without_nul
 from tests.hermes_engine.driver import TOOL_END, TOOL_START
 from tests.support.pictures import PNG, PNG_ADDRESS
 

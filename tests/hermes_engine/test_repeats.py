@@ -2,7 +2,7 @@
 
 import time
 
-from hermes_tui.history.runs import RunRecord
+from hermes_tui.model.runs import RunRecord
 from tests.support.commands import cli
 
 

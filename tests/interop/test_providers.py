@@ -11,7 +11,7 @@ from hermes_tui.config.known_providers import KNOWN
 from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import ProviderSettings
-from hermes_tui.history.records import Row
+from hermes_tui.model.records import Row
 from tests.interop.releases import CURRENT, VERSIONS
 
 pytestmark = [pytest.mark.interop, pytest.mark.skipif(CURRENT not in VERSIONS, reason="run .ci/run interop_current")]

@@ -10,7 +10,7 @@ from hermes_tui.agent.attachments import read_attachments
 from hermes_tui.agent.events import Steered, ToolStarted
 from hermes_tui.agent.follow_ups import FollowUp, FollowUps
 from hermes_tui.agent.resending import prompts_from_last
-from hermes_tui.history.attached import JOINER, blocks_in
+from hermes_tui.model.attached import JOINER, blocks_in
 from tests.hermes_engine.driver import Driver, until
 from tests.interop.model import call
 from tests.interop.releases import CURRENT

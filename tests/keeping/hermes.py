@@ -7,8 +7,8 @@ from contextlib import closing
 from hermes_tui.api.keeping import merge_sessions
 from hermes_tui.config.profiles import Profile
 from hermes_tui.keep.incoming import sessions_in
-from hermes_tui.store.connections import pool_for
-from hermes_tui.store.store import Store
+from hermes_tui.readers.connections import pool_for
+from hermes_tui.readers.hermes.store import Store
 from tests.support.commands import cli
 from tests.support.damage import listed
 from tests.support.platforms import WINDOWS

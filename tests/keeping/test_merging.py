@@ -1,6 +1,6 @@
 """Sessions from backups and exports."""
 
-from hermes_tui.history.incoming import IncomingSession
+from hermes_tui.model.incoming import IncomingSession
 from tests.keeping.hermes import everything, ids, keep, merge, merge_file, prune, remove, replace, snapshot
 from tests.support.commands import cli
 from tests.support.damage import listed, texts

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import pytest
 
-from hermes_tui.history.lineage import Lineage
-from hermes_tui.history.records import Session
-from hermes_tui.history.summaries import summary_content
-from hermes_tui.history.usage import Usage
+from hermes_tui.model.lineage import Lineage
+from hermes_tui.model.records import Session
+from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.usage import Usage
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, loosen, run_everything, texts, zero_page
 from tests.support.history import START, call
@@ -157,7 +157,7 @@ def test_a_catalogue_made_in_groups_equals_one_made_at_once(history, seed, monke
     history.sql("DELETE FROM sessions WHERE id IN ('s3', 's4')")
     history.sql("UPDATE sessions SET id = NULL WHERE id = 's5'")
     history.sql("UPDATE messages SET session_id = NULL WHERE session_id = 's6'")
-    monkeypatch.setattr("hermes_tui.store.sessions._SESSIONS_PER_GROUP", 3)
+    monkeypatch.setattr("hermes_tui.readers.hermes.sessions._SESSIONS_PER_GROUP", 3)
     in_groups = listed(), cli("stats", "--json").json
     history.sql("DROP INDEX idx_sessions_parent")
     cli("index", "--clear")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from hermes_tui.history.lineage import Lineage
-from hermes_tui.history.records import Session
+from hermes_tui.model.lineage import Lineage
+from hermes_tui.model.records import Session
 from tests.support.commands import cli
 from tests.support.damage import found, listed, texts
 from tests.support.history import START

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from hermes_tui.history.summaries import END, START, summary_content
+from hermes_tui.model.summaries import END, START, summary_content
 from tests.support.commands import cli
 from tests.support.damage import found, texts
 from tests.support.history import call

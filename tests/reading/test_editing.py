@@ -5,7 +5,7 @@ import pytest
 from hermes_tui.api import edit
 from hermes_tui.api.delegation import Delegations
 from hermes_tui.errors import UserError
-from hermes_tui.history.records import ToolCall
+from hermes_tui.model.records import ToolCall
 from tests.support.commands import cli
 from tests.support.history import START, call
 

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from hermes_tui.history.decode import decode, searched_text, tool_calls
-from hermes_tui.history.records import Row
-from hermes_tui.store import cells
+from hermes_tui.model import cells
+from hermes_tui.model.decode import decode, searched_text, tool_calls
+from hermes_tui.model.records import Row
 from tests.support.commands import cli
 from tests.support.damage import found, listed, loosen, run_everything, texts
 from tests.support.history import START, call

@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 from hermes_tui.errors import UserError
-from hermes_tui.history.runs import RunRecord
-from hermes_tui.history.usage import ModelUsage, Usage
+from hermes_tui.model.runs import RunRecord
+from hermes_tui.model.usage import ModelUsage, Usage
 from hermes_tui.notes import file as notes_file
 from hermes_tui.notes.notes import Notes
-from hermes_tui.store import layout
+from hermes_tui.readers.hermes import layout
 from hermes_tui.system.folders import data_folder
 from tests.support.commands import cli
 

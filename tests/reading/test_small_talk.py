@@ -1,6 +1,6 @@
 import pytest
 
-from hermes_tui.history.small_talk import says_something
+from hermes_tui.model.small_talk import says_something
 from tests.support.commands import cli
 
 EMPTY = [

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from hermes_tui.history.decode import decode
-from hermes_tui.history.payload import MULTIMODAL_PREFIX
-from hermes_tui.history.records import Row
+from hermes_tui.model.decode import decode
+from hermes_tui.model.payload import MULTIMODAL_PREFIX
+from hermes_tui.model.records import Row
 from tests.support.commands import cli
 from tests.support.damage import found, listed, texts
 from tests.support.history import call

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from hermes_tui.index.cache_file import folder_for
-from hermes_tui.store.messages import Messages
+from hermes_tui.readers.hermes.messages import Messages
 from tests.search.asking import cache_files, compact, delete_session, found, matched, results, undo
 from tests.support.commands import cli
 from tests.support.history import History

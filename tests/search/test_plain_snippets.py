@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from hermes_tui.history.decode import decode, searched_text
-from hermes_tui.history.records import Row
+from hermes_tui.model.decode import decode, searched_text
+from hermes_tui.model.records import Row
 from hermes_tui.query.language import parse_query
 from hermes_tui.query.plain_snippets import plain_snippet
 from hermes_tui.query.snippets import make_snippet

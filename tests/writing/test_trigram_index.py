@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from hermes_tui.config.profiles import Profile
-from hermes_tui.history.attached import Attachment, prompt_content
-from hermes_tui.history.content import content_with_pictures, without_nul
-from hermes_tui.history.records import Row
-from hermes_tui.store.layout import hermes_search_tables
+from hermes_tui.model.attached import Attachment, prompt_content
+from hermes_tui.model.content import content_with_pictures, without_nul
+from hermes_tui.model.records import Row
+from hermes_tui.readers.hermes.layout import hermes_search_tables
 from tests.continuing.driver import Driver
 from tests.support.commands import cli
 from tests.support.model_server import Step

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from hermes_tui.agent.builtin.context import estimate_tokens
 from hermes_tui.agent.builtin.wire.errors import Overflow
-from hermes_tui.history.decode import decode, summary_parts
-from hermes_tui.history.payload import readable
-from hermes_tui.history.records import Row
-from hermes_tui.history.summaries import summary_content
+from hermes_tui.model.decode import decode, summary_parts
+from hermes_tui.model.payload import readable
+from hermes_tui.model.records import Row
+from hermes_tui.model.summaries import summary_content
 from hermes_tui.system.log import handled
 
 _TAIL_SHARE = 0.2

@@ -12,7 +12,7 @@ from hermes_tui.agent.builtin.wire.client import WIRES
 from hermes_tui.agent.builtin.wire.protocol import Body, ModelInput
 from hermes_tui.agent.request import Policy
 from hermes_tui.config.provider import Provider
-from hermes_tui.history.records import Row
+from hermes_tui.model.records import Row
 
 ASSUMED_WINDOW = 128_000
 NEAR_LIMIT = 0.8

@@ -25,8 +25,8 @@ from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import ProfileConfig, Provider, without_password
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
-from hermes_tui.history.appending import LEASE_SECONDS, Hazard, Moved, Unsafe, new_session_id
-from hermes_tui.history.runs import ConversationFacts, RunRecord
+from hermes_tui.model.appending import LEASE_SECONDS, Hazard, Moved, Unsafe, new_session_id
+from hermes_tui.model.runs import ConversationFacts, RunRecord
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _

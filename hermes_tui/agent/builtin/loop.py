@@ -11,10 +11,10 @@ from hermes_tui.agent.builtin.tools.registry import Registry
 from hermes_tui.agent.builtin.wire.errors import ProviderError
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall
 from hermes_tui.agent.events import Event, RunEnded, ToolFinished, ToolStarted
-from hermes_tui.history.decode import tool_calls
-from hermes_tui.history.payload import gist
-from hermes_tui.history.records import Row, ToolCall
-from hermes_tui.history.wrappers import unwrap_reply
+from hermes_tui.model.decode import tool_calls
+from hermes_tui.model.payload import gist
+from hermes_tui.model.records import Row, ToolCall
+from hermes_tui.model.wrappers import unwrap_reply
 from hermes_tui.text.i18n import _
 
 

@@ -25,10 +25,10 @@ from hermes_tui.agent.events import CallFinished, Event, Notice, Progress
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.config.prices import price_of
 from hermes_tui.config.settings import Settings
-from hermes_tui.history.appending import Charge
-from hermes_tui.history.records import Row
-from hermes_tui.history.usage import with_cost
-from hermes_tui.history.wrappers import unwrap_reply
+from hermes_tui.model.appending import Charge
+from hermes_tui.model.records import Row
+from hermes_tui.model.usage import with_cost
+from hermes_tui.model.wrappers import unwrap_reply
 from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _, sentences
 

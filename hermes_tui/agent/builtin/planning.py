@@ -18,7 +18,7 @@ from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import Provider
 from hermes_tui.config.settings import Settings
 from hermes_tui.config.tool_rules import tool_rules
-from hermes_tui.history.records import Row
+from hermes_tui.model.records import Row
 
 
 @dataclass(frozen=True)

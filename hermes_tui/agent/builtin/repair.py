@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hermes_tui.agent.prompts import TRY_AGAIN
-from hermes_tui.history.content import content_parts, image_url, text_of_part
-from hermes_tui.history.decode import decode, text_and_images, tool_calls
-from hermes_tui.history.payload import parse_json
-from hermes_tui.history.records import Row, ToolCall
-from hermes_tui.history.replay import loaded_content, replay
+from hermes_tui.model.content import content_parts, image_url, text_of_part
+from hermes_tui.model.decode import decode, text_and_images, tool_calls
+from hermes_tui.model.payload import parse_json
+from hermes_tui.model.records import Row, ToolCall
+from hermes_tui.model.replay import loaded_content, replay
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import N_
 

@@ -9,8 +9,8 @@ from hermes_tui.agent.builtin.wire.client import Client
 from hermes_tui.agent.builtin.wire.protocol import Body
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall
 from hermes_tui.agent.endpoints import SCRIPTED
-from hermes_tui.history.content import content_parts, text_of_part
-from hermes_tui.history.outcomes import outcome_of
+from hermes_tui.model.content import content_parts, text_of_part
+from hermes_tui.model.outcomes import outcome_of
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import one_line
 

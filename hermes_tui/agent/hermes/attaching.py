@@ -11,8 +11,8 @@ from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.agent.request import MAX_ATTACHMENTS
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
-from hermes_tui.history.attached import JOINER, Attachment, prompt_content, taken_apart
-from hermes_tui.history.content import content_with_pictures
+from hermes_tui.model.attached import JOINER, Attachment, prompt_content, taken_apart
+from hermes_tui.model.content import content_with_pictures
 from hermes_tui.system.folders import cannot_write
 
 _ROWS_READ = 1000

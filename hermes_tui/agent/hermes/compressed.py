@@ -9,8 +9,8 @@ import json
 from hermes_tui.agent.hermes.gateway import Payload
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
-from hermes_tui.history.appending import Position
-from hermes_tui.history.records import Row
+from hermes_tui.model.appending import Position
+from hermes_tui.model.records import Row
 
 
 def _row(message: Payload) -> Row:

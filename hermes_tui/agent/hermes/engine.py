@@ -11,7 +11,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import DATABASE_NAME
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.history.runs import RunRecord
+from hermes_tui.model.runs import RunRecord
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 

@@ -24,8 +24,8 @@ from hermes_tui.api.archive import Archive, Family
 from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.history.records import MessageTally
-from hermes_tui.history.runs import RunRecord
+from hermes_tui.model.records import MessageTally
+from hermes_tui.model.runs import RunRecord
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, sentences
 

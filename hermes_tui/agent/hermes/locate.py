@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hermes_tui.config.profiles import Profile, hermes_root, installation_roots
 from hermes_tui.errors import UserError
-from hermes_tui.history.payload import parse_json
+from hermes_tui.model.payload import parse_json
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.system.shells import find_program, typed_in_folder
 from hermes_tui.text.i18n import _

@@ -13,8 +13,8 @@ from hermes_tui.agent.request import Request
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import UserError
-from hermes_tui.history.attached import Attachment
-from hermes_tui.history.runs import RunRecord
+from hermes_tui.model.attached import Attachment
+from hermes_tui.model.runs import RunRecord
 from hermes_tui.system.log import tolerating
 
 

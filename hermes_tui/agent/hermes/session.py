@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from hermes_tui.agent.events import Host, Notice
 from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Payload, RpcError
-from hermes_tui.history.records import MessageTally
+from hermes_tui.model.records import MessageTally
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 

@@ -10,7 +10,7 @@ from hermes_tui.agent.hermes.gateway import Payload
 from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
-from hermes_tui.history.decode import text_and_images
+from hermes_tui.model.decode import text_and_images
 from hermes_tui.text.i18n import _
 
 STEER = "session.steer"

@@ -10,7 +10,7 @@ from hermes_tui.cli.opening import opened_all
 from hermes_tui.cli.output import Layout, print_json, print_table, progress_bar, tell
 from hermes_tui.cli.subject import add_subject, subject_of
 from hermes_tui.config.settings import Settings
-from hermes_tui.history.activity import KINDS, outcome_label
+from hermes_tui.model.activity import KINDS, outcome_label
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line

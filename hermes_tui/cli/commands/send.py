@@ -41,7 +41,7 @@ from hermes_tui.config.profiles import NoProfile, Profile, active_hermes_profile
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
-from hermes_tui.history.attached import Attachment
+from hermes_tui.model.attached import Attachment
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise, valid_unicode

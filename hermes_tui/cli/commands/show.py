@@ -16,8 +16,8 @@ from hermes_tui.cli.arguments import session_help, whole_number
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import BOLD, DIM, styled
 from hermes_tui.config.settings import Settings
-from hermes_tui.history.labels import speaker
-from hermes_tui.history.payload import gist
+from hermes_tui.model.labels import speaker
+from hermes_tui.model.payload import gist
 from hermes_tui.text.figures import compact, local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise

@@ -20,14 +20,14 @@ from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.cli.subject import Subject, add_subject, subject_of
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
-from hermes_tui.history.labels import USAGE_DROPPED_FIRST, cost_breakdown, shared_out_note, turn_remarks, usage_header
-from hermes_tui.history.usage import Group, Grouping, Report
+from hermes_tui.model.labels import USAGE_DROPPED_FIRST, cost_breakdown, shared_out_note, turn_remarks, usage_header
+from hermes_tui.model.usage import Group, Grouping, Report
 from hermes_tui.text.figures import compact, local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
 if TYPE_CHECKING:
-    from hermes_tui.history.turn_costs import TurnCost
+    from hermes_tui.model.turn_costs import TurnCost
 
 _GROUPINGS = [name for name in get_args(Grouping) if name not in ("part", "chat")]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")

@@ -7,13 +7,13 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from hermes_tui.history.activity import KINDS, ActivityEntry, entries_of, steps_of
-from hermes_tui.history.records import Message
-from hermes_tui.history.transcript import Entry
-from hermes_tui.history.turns import pair_calls
-from hermes_tui.history.unfinished import LooseEnds
 from hermes_tui.index.activity.table import STORE_ROW
-from hermes_tui.store.union import Union
+from hermes_tui.model.activity import KINDS, ActivityEntry, entries_of, steps_of
+from hermes_tui.model.records import Message
+from hermes_tui.model.transcript import Entry
+from hermes_tui.model.turns import pair_calls
+from hermes_tui.model.unfinished import LooseEnds
+from hermes_tui.readers.hermes.union import Union
 from hermes_tui.text.fold import fold
 
 

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from hermes_tui.history.activity import KINDS, ActivityKind, without_cd
-from hermes_tui.history.unfinished import LooseEnds
 from hermes_tui.index.cache_file import AMONG, CacheFile
 from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.model.activity import KINDS, ActivityKind, without_cd
+from hermes_tui.model.unfinished import LooseEnds
 from hermes_tui.query.language import Filter
 
 STORE_ROW = f"INSERT INTO activity VALUES ({', '.join('?' * 14)})"

@@ -9,19 +9,19 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import NamedTuple, Protocol
 
-from hermes_tui.history.call_log import LoggedCall
-from hermes_tui.history.call_records import REVIEW_TASK, billed
-from hermes_tui.history.calls import PlacedCall, Rates, added_up, caveats_of, gathered
-from hermes_tui.history.records import Session
-from hermes_tui.history.runs import RunRecord
-from hermes_tui.history.usage import UNKNOWN_KEY, Caveats, Usage, day_of, total
 from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta, write_meta
 from hermes_tui.index.calls import logged
 from hermes_tui.index.calls.placing import PlacedChain, listed_rates, place_chain
 from hermes_tui.index.catalogue.catalogue import Catalogue
 from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.index.catalogue.spending import sums_of
-from hermes_tui.store.union import Union
+from hermes_tui.model.call_log import LoggedCall
+from hermes_tui.model.call_records import REVIEW_TASK, billed
+from hermes_tui.model.calls import PlacedCall, Rates, added_up, caveats_of, gathered
+from hermes_tui.model.records import Session
+from hermes_tui.model.runs import RunRecord
+from hermes_tui.model.usage import UNKNOWN_KEY, Caveats, Usage, day_of, total
+from hermes_tui.readers.hermes.union import Union
 from hermes_tui.system.log import note
 
 VERSION = 1

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from hermes_tui.history.call_log import LoggedCall
 from hermes_tui.index.cache_file import AMONG
-from hermes_tui.store.call_log import LogMark, kept_calls, read_logs
-from hermes_tui.store.union import Union
+from hermes_tui.model.call_log import LoggedCall
+from hermes_tui.readers.hermes.call_log import LogMark, kept_calls, read_logs
+from hermes_tui.readers.hermes.union import Union
 
 TABLES = (
     "CREATE TABLE logs (id INTEGER PRIMARY KEY, offset INT, sign INT)",

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from hermes_tui.history.call_log import LoggedCall
-from hermes_tui.history.call_records import records_of
-from hermes_tui.history.calls import CallEvidence, PlacedCall, Rates, placed_calls
-from hermes_tui.history.records import Session
-from hermes_tui.history.replies import BYTES_PER_TOKEN, Measure, StoredReply, replies_in
-from hermes_tui.history.runs import RunRecord
-from hermes_tui.history.transcript import Transcript
-from hermes_tui.store.union import Union
+from hermes_tui.model.call_log import LoggedCall
+from hermes_tui.model.call_records import records_of
+from hermes_tui.model.calls import CallEvidence, PlacedCall, Rates, placed_calls
+from hermes_tui.model.records import Session
+from hermes_tui.model.replies import BYTES_PER_TOKEN, Measure, StoredReply, replies_in
+from hermes_tui.model.runs import RunRecord
+from hermes_tui.model.transcript import Transcript
+from hermes_tui.readers.hermes.union import Union
 
 RatesOf = Callable[[str, str], Rates]
 """By provider and model."""

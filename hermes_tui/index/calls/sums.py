@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from sqlite3 import Connection
 
-from hermes_tui.history.periods import Days, period_of
-from hermes_tui.history.usage import PERIODS, Caveats, Usage
 from hermes_tui.index.cache_file import AMONG
 from hermes_tui.index.calls.ledger import SUMS
 from hermes_tui.index.catalogue.spending import DEAREST_FIRST, Sum, Unpriced
+from hermes_tui.model.periods import Days, period_of
+from hermes_tui.model.usage import PERIODS, Caveats, Usage
 
 _KEYS = {
     **{name: name for name in ("day", "model", "source", "job")},

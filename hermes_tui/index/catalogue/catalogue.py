@@ -6,14 +6,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from hermes_tui.history.records import Conversation, CronJob
-from hermes_tui.history.usage import Usage
 from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta
 from hermes_tui.index.catalogue.conditions import Condition
 from hermes_tui.index.catalogue.sync import TABLES, TITLE_SEPARATOR, VERSION, CatalogueSync
+from hermes_tui.model.records import Conversation, CronJob
+from hermes_tui.model.usage import Usage
 from hermes_tui.query.language import Order
 from hermes_tui.query.terms import Term
-from hermes_tui.store.union import Union
+from hermes_tui.readers.hermes.union import Union
 
 _CHAINS_PER_PAGE = 1000
 _ORDER_COLUMNS = {"activity": "last_active", "start": "started_at", "cost": "cost", "tokens": "tokens", "size": "size"}

@@ -7,10 +7,10 @@ from functools import cache
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from hermes_tui.history.periods import Span
-from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Caveats, Usage, total
 from hermes_tui.index.catalogue.catalogue import Catalogue
 from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.model.periods import Span
+from hermes_tui.model.usage import PERIODS, UNKNOWN_KEY, Caveats, Usage, total
 
 # Every time zone's midnight falls on a quarter of an hour.
 _QUARTER_HOUR = 900

@@ -6,12 +6,12 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from hermes_tui.history.lineage import Lineage
-from hermes_tui.history.records import Conversation, Link, Session, latest
-from hermes_tui.history.usage import UNKNOWN_KEY, split_by_model
 from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta, write_meta
-from hermes_tui.store.database import Damaged
-from hermes_tui.store.union import Union, UnionStamp
+from hermes_tui.model.lineage import Lineage
+from hermes_tui.model.records import Conversation, Link, Session, latest
+from hermes_tui.model.usage import UNKNOWN_KEY, split_by_model
+from hermes_tui.readers.database import Damaged
+from hermes_tui.readers.hermes.union import Union, UnionStamp
 from hermes_tui.system.log import note, tolerating
 from hermes_tui.text.fold import fold
 

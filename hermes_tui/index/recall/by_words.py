@@ -19,7 +19,7 @@ from hermes_tui.index.text.fts import Fts5, best_engine
 from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.query.description import Clue, Description, clues_in
 from hermes_tui.query.terms import Term
-from hermes_tui.store.union import Union
+from hermes_tui.readers.hermes.union import Union
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 

@@ -15,8 +15,8 @@ from hermes_tui.index.recall.passages import EmbeddingInput, passages
 from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
 from hermes_tui.index.text.documents import documents
 from hermes_tui.query.wordforms import script_of
+from hermes_tui.readers.hermes.union import Union
 from hermes_tui.secrets.masker import Masker
-from hermes_tui.store.union import Union
 
 _TEXTS_PER_REQUEST = 10
 """The most that some hosted services take."""

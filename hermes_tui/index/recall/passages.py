@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from hermes_tui.history.decode import FIELD_SEPARATOR
 from hermes_tui.index.text.documents import SearchedMessage
+from hermes_tui.model.decode import FIELD_SEPARATOR
 from hermes_tui.query.language import ROLES
 from hermes_tui.query.matches import SPOKEN_WEIGHT
 

@@ -9,7 +9,7 @@ from hermes_tui.index.recall.scoring import AUTOMATED, Candidate, during
 from hermes_tui.query.description import Description
 from hermes_tui.query.matches import Match
 from hermes_tui.query.times import Period, closeness
-from hermes_tui.store.union import Union
+from hermes_tui.readers.hermes.union import Union
 
 _DAY = 86400
 _TIMELY = 1.0

@@ -4,9 +4,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hermes_tui.history.decode import searched_text
-from hermes_tui.history.records import Message, ToolCall
-from hermes_tui.history.transcript import Entry, RowPart, Transcript
+from hermes_tui.model.decode import searched_text
+from hermes_tui.model.records import Message, ToolCall
+from hermes_tui.model.transcript import Entry, RowPart, Transcript
 from hermes_tui.query.language import ROLES, Query
 from hermes_tui.query.matches import SPOKEN_WEIGHT
 from hermes_tui.text.fold import fold

@@ -9,16 +9,16 @@ from itertools import count
 from typing import NamedTuple
 
 from hermes_tui.errors import ReportProgress
-from hermes_tui.history.transcript import Transcript
 from hermes_tui.index.activity.recording import Recorded, Recorder
 from hermes_tui.index.cache_file import AMONG, CacheFailure, write_meta
 from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
 from hermes_tui.index.text.documents import PIECES, TOOL_SEPARATOR, with_documents
 from hermes_tui.index.text.shard_writer import ShardWriter
 from hermes_tui.index.text.text_index import SHARD_BITS, TextIndex, shard_table
+from hermes_tui.model.transcript import Transcript
 from hermes_tui.query.language import ROLES
-from hermes_tui.store.locks import ProcessLock
-from hermes_tui.store.union import Union
+from hermes_tui.readers.hermes.locks import ProcessLock
+from hermes_tui.readers.hermes.union import Union
 from hermes_tui.system.log import note
 
 _APPEND_BELOW = 4096

@@ -15,7 +15,7 @@ from hermes_tui.index.text.text_index import Backlog, TextIndex
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit, Match
 from hermes_tui.query.terms import Term
-from hermes_tui.store.union import Union
+from hermes_tui.readers.hermes.union import Union
 
 _FIRST_PAGE_MESSAGES = 4000
 _FIRST_PAGE_TITLES = 2000

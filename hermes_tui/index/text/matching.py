@@ -6,18 +6,18 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from hermes_tui.errors import Checkpoint
-from hermes_tui.history.decode import searched_text
-from hermes_tui.history.records import Message
-from hermes_tui.history.transcript import decode_piece
 from hermes_tui.index.cache_file import AMONG
 from hermes_tui.index.catalogue.catalogue import Chain
 from hermes_tui.index.text import shard_map
 from hermes_tui.index.text.documents import PIECES, Scope, documents
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
+from hermes_tui.model.decode import searched_text
+from hermes_tui.model.records import Message
+from hermes_tui.model.transcript import decode_piece
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.terms import Term
-from hermes_tui.store.union import Union
+from hermes_tui.readers.hermes.union import Union
 from hermes_tui.text.fold import fold
 
 COMMON_FROM = 200

@@ -16,7 +16,7 @@ from hermes_tui.index.cache_file import AMONG, CacheFile, read_meta, write_meta
 from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
 from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import Fts5
-from hermes_tui.store.locks import ProcessLock
+from hermes_tui.readers.hermes.locks import ProcessLock
 
 VERSION = 8
 SHARD_BITS = 20

@@ -7,7 +7,7 @@ from hermes_tui.api import edit
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
-from hermes_tui.history.records import Conversation
+from hermes_tui.model.records import Conversation
 from hermes_tui.text.i18n import _, ngettext
 
 

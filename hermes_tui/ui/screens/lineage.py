@@ -16,9 +16,9 @@ from textual.content import Content
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.forks import Said, departures, openings
 from hermes_tui.errors import Checkpoint
-from hermes_tui.history.lineage import fork_title, unnumbered
-from hermes_tui.history.records import Link, Session
-from hermes_tui.history.usage import total
+from hermes_tui.model.lineage import fork_title, unnumbered
+from hermes_tui.model.records import Link, Session
+from hermes_tui.model.usage import total
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext

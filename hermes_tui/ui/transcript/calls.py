@@ -2,7 +2,7 @@
 
 import re
 
-from hermes_tui.history.activity import ActivityEntry, Step, text_in, todos_of, without_cd
+from hermes_tui.model.activity import ActivityEntry, Step, text_in, todos_of, without_cd
 from hermes_tui.text.cells import clip, clip_start, width
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from rich.style import Style
 
-from hermes_tui.history.attached import blocks_in
-from hermes_tui.history.labels import speaker
-from hermes_tui.history.pictures import picture_name, pictures_in
-from hermes_tui.history.records import Message
-from hermes_tui.history.wrappers import IMAGE_PLACEHOLDER
+from hermes_tui.model.attached import blocks_in
+from hermes_tui.model.labels import speaker
+from hermes_tui.model.pictures import picture_name, pictures_in
+from hermes_tui.model.records import Message
+from hermes_tui.model.wrappers import IMAGE_PLACEHOLDER
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.periods import short_time

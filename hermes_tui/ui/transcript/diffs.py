@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rich.style import Style
 
-from hermes_tui.history.changes import FileChange
+from hermes_tui.model.changes import FileChange
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.highlighting import highlighted, language_of

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from hermes_tui.history.labels import speaker
-from hermes_tui.history.payload import gist
-from hermes_tui.history.records import Message, ToolCall
-from hermes_tui.history.transcript import Entry
+from hermes_tui.model.labels import speaker
+from hermes_tui.model.payload import gist
+from hermes_tui.model.records import Message, ToolCall
+from hermes_tui.model.transcript import Entry
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from hermes_tui.api.delegation import Delegations
-from hermes_tui.history.activity import ActivityEntry, Step, entries_of, steps_of
-from hermes_tui.history.changes import FileChange, changes_of
-from hermes_tui.history.payload import readable
-from hermes_tui.history.pictures import pictures_in, pictures_of_call
-from hermes_tui.history.records import Message
-from hermes_tui.history.transcript import Entry, Transcript
-from hermes_tui.history.turns import ToolUse, split_group
+from hermes_tui.model.activity import ActivityEntry, Step, entries_of, steps_of
+from hermes_tui.model.changes import FileChange, changes_of
+from hermes_tui.model.payload import readable
+from hermes_tui.model.pictures import pictures_in, pictures_of_call
+from hermes_tui.model.records import Message
+from hermes_tui.model.transcript import Entry, Transcript
+from hermes_tui.model.turns import ToolUse, split_group
 from hermes_tui.text.periods import day_of
 
 ITEMS_KEPT = 200

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from hermes_tui.history.transcript import RowPart
+from hermes_tui.model.transcript import RowPart
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.terms import Term
 from hermes_tui.ui.transcript.calls import shown_name

@@ -7,9 +7,9 @@ from itertools import count, islice
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.delegation import Delegations
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.history.records import UNDONE
-from hermes_tui.history.transcript import Entry, Transcript
-from hermes_tui.history.turns import group_entries
+from hermes_tui.model.records import UNDONE
+from hermes_tui.model.transcript import Entry, Transcript
+from hermes_tui.model.turns import group_entries
 from hermes_tui.query.snippets import highlights
 from hermes_tui.text.i18n import _
 from hermes_tui.text.periods import day_name, day_of, short_time

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from rich.style import Style
 
-from hermes_tui.history.activity import Fields, Step, objects_in, paths_of, text_in, todos_of
-from hermes_tui.history.payload import COLOUR_CODE, readable
-from hermes_tui.history.turns import ToolUse
+from hermes_tui.model.activity import Fields, Step, objects_in, paths_of, text_in, todos_of
+from hermes_tui.model.payload import COLOUR_CODE, readable
+from hermes_tui.model.turns import ToolUse
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.colours import Colours

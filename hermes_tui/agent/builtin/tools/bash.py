@@ -11,7 +11,7 @@ from hermes_tui.agent.builtin.tools.registry import ToolError
 from hermes_tui.config.files import read_config_text
 from hermes_tui.config.profiles import installation_roots
 from hermes_tui.errors import UserError
-from hermes_tui.history.payload import parse_json
+from hermes_tui.model.payload import parse_json
 from hermes_tui.system.log import tolerating
 from hermes_tui.system.shells import find_program
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from hermes_tui.history.records import ToolCall
+from hermes_tui.model.records import ToolCall
 from hermes_tui.system.log import handled
 
 Arguments = dict[str, Any]

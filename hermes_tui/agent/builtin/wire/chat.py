@@ -15,8 +15,8 @@ from hermes_tui.agent.builtin.wire.openai_sdk import OpenAIWire
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, extend, number, word
 from hermes_tui.config.known_providers import is_hosted_at
 from hermes_tui.config.provider import Provider
-from hermes_tui.history.payload import parse_json
-from hermes_tui.history.usage import Usage, with_cost
+from hermes_tui.model.payload import parse_json
+from hermes_tui.model.usage import Usage, with_cost
 
 if TYPE_CHECKING:
     from openai.types import CompletionUsage, chat

@@ -4,7 +4,7 @@ import json
 import re
 
 from hermes_tui.errors import UserError
-from hermes_tui.history.payload import parse_json
+from hermes_tui.model.payload import parse_json
 from hermes_tui.text.i18n import _, sentences
 
 _OVERFLOW = re.compile(

@@ -12,7 +12,7 @@ from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, extend
 from hermes_tui.config.known_providers import is_hosted_at
 from hermes_tui.config.model_facts import family_output_limit, family_window
 from hermes_tui.config.provider import Provider
-from hermes_tui.history.payload import parse_json
+from hermes_tui.model.payload import parse_json
 
 if TYPE_CHECKING:
     from anthropic import types

@@ -8,8 +8,8 @@ from io import StringIO
 from typing import Any, Literal
 
 from hermes_tui.agent.events import Event, ReasoningDelta, TextDelta
-from hermes_tui.history.records import Row
-from hermes_tui.history.usage import Usage, total
+from hermes_tui.model.records import Row
+from hermes_tui.model.usage import Usage, total
 
 Ending = Literal["done", "cut", "full", "refused", "broken"]
 """`cut` is the output limit, and `full` the window."""

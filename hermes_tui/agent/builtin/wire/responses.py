@@ -12,8 +12,8 @@ from hermes_tui.agent.builtin.wire.errors import StreamError
 from hermes_tui.agent.builtin.wire.openai_sdk import OpenAIWire
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, number
 from hermes_tui.config.provider import Provider
-from hermes_tui.history.payload import parse_json
-from hermes_tui.history.usage import Usage
+from hermes_tui.model.payload import parse_json
+from hermes_tui.model.usage import Usage
 
 if TYPE_CHECKING:
     from openai.types import responses

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Literal, NamedTuple
 
-from hermes_tui.history.usage import Usage
+from hermes_tui.model.usage import Usage
 from hermes_tui.query.language import Order
 from hermes_tui.text.cells import width
 from hermes_tui.text.dates import column_date

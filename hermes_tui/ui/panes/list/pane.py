@@ -19,7 +19,7 @@ from hermes_tui.api.listing import latest_conversations, list_conversations
 from hermes_tui.api.results import ConversationKey, ListRequest, Results
 from hermes_tui.api.search import search
 from hermes_tui.errors import Checkpoint, UserError
-from hermes_tui.history.records import AUTOMATED_SOURCES
+from hermes_tui.model.records import AUTOMATED_SOURCES
 from hermes_tui.query.language import Order, Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.system.log import tolerating

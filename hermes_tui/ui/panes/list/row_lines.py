@@ -7,7 +7,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from hermes_tui.api.results import ResultRow
-from hermes_tui.history.records import Conversation, CronJob
+from hermes_tui.model.records import Conversation, CronJob
 from hermes_tui.query.language import Order
 from hermes_tui.query.snippets import Snippet, fit_snippet, highlights
 from hermes_tui.query.terms import Term

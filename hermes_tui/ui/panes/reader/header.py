@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from hermes_tui.history.records import Conversation
+from hermes_tui.model.records import Conversation
 from hermes_tui.system.folders import shown_path
 from hermes_tui.text.cells import clip_start, width
 from hermes_tui.text.i18n import _, ngettext

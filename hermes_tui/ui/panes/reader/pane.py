@@ -10,8 +10,8 @@ from textual.binding import BindingType
 from textual.message import Message
 
 from hermes_tui.errors import Checkpoint, UserError
-from hermes_tui.history.labels import link_name
-from hermes_tui.history.records import Link
+from hermes_tui.model.labels import link_name
+from hermes_tui.model.records import Link
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -76,7 +76,7 @@ class ReaderPane(ConversationView):
             self.app.copy("\n\n".join(filter(None, map(copied_text, self._current_calls()))) or thought, exact=True)
 
     def action_copy_code(self) -> None:
-        from hermes_tui.history.pictures import picture_name
+        from hermes_tui.model.pictures import picture_name
         from hermes_tui.ui.transcript.calls import count_lines
         from hermes_tui.ui.transcript.chunks import code_blocks
 
@@ -104,7 +104,7 @@ class ReaderPane(ConversationView):
 
     def action_picture(self) -> None:
         """The current message's, or else one of those in view."""
-        from hermes_tui.history.pictures import picture_name
+        from hermes_tui.model.pictures import picture_name
 
         layout, _family = self.current()
         for indexes in (self.current_items(), self.items_in_view()):

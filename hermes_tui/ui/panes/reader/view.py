@@ -14,7 +14,7 @@ from textual.message import Message
 from textual.timer import Timer
 
 from hermes_tui.errors import Checkpoint, UserError
-from hermes_tui.history.records import UNDONE
+from hermes_tui.model.records import UNDONE
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.cells import fitting
 from hermes_tui.ui.actions import Movement

@@ -5,7 +5,7 @@ from itertools import islice
 
 from hermes_tui.agent.resending import prompts_from_last, typed_words
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.history.records import AUTOMATED_SOURCES
+from hermes_tui.model.records import AUTOMATED_SOURCES
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.panes.writer.frame import LONGEST_DRAFT
 

@@ -15,7 +15,7 @@ from hermes_tui.agent.resending import attachments_of
 from hermes_tui.agent.target import folder_for
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint, UserError
-from hermes_tui.history.attached import Attachment
+from hermes_tui.model.attached import Attachment
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line

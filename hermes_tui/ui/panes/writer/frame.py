@@ -12,7 +12,7 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import TextArea
 
-from hermes_tui.history.usage import Usage
+from hermes_tui.model.usage import Usage
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import sanitise

@@ -15,7 +15,7 @@ from hermes_tui.agent.resending import regenerating, typed_words
 from hermes_tui.api.archive import READ_ONLY, Archive, Family
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
-from hermes_tui.history.records import ToolCall
+from hermes_tui.model.records import ToolCall
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.ui.actions import SCOPE_OF, bindings
 from hermes_tui.ui.dialogs.ask import QuestionDialog

@@ -14,7 +14,7 @@ from hermes_tui.api.activity import (
 )
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint
-from hermes_tui.history.activity import ActivityEntry, outcome_label, without_cd
+from hermes_tui.model.activity import ActivityEntry, outcome_label, without_cd
 from hermes_tui.text.cells import clip, clip_start, pad
 from hermes_tui.text.figures import DAY, local_time
 from hermes_tui.text.i18n import _, ngettext

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from hermes_tui.api.activity import LoadedCall
-from hermes_tui.history.activity import outcome_label
+from hermes_tui.model.activity import outcome_label
 from hermes_tui.text.cells import clip_start
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from rich.segment import Segment
 from rich.style import Style
 
-from hermes_tui.history.usage import PERIODS, SHARED_OUT, Group, Grouping
+from hermes_tui.model.usage import PERIODS, SHARED_OUT, Group, Grouping
 from hermes_tui.text.figures import compact, dollars
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line

@@ -6,8 +6,8 @@ from datetime import date
 from rich.segment import Segment
 
 from hermes_tui.api.stats_changes import Mover, PeriodChange
-from hermes_tui.history.periods import days_of, periods_between
-from hermes_tui.history.usage import SHARED_OUT, UNKNOWN_KEY, Group
+from hermes_tui.model.periods import days_of, periods_between
+from hermes_tui.model.usage import SHARED_OUT, UNKNOWN_KEY, Group
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.dates import weekday_name
 from hermes_tui.text.i18n import N_, _

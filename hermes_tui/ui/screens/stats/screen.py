@@ -15,9 +15,9 @@ from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.stats import Stats
 from hermes_tui.api.stats_changes import PeriodChange, compared
 from hermes_tui.errors import UserError
-from hermes_tui.history.labels import cost_breakdown, shared_out_note
-from hermes_tui.history.transcript import RowPart
-from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
+from hermes_tui.model.labels import cost_breakdown, shared_out_note
+from hermes_tui.model.transcript import RowPart
+from hermes_tui.model.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.text.cells import width

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.stats import Layer, Prices, Stats
-from hermes_tui.history.labels import link_name
-from hermes_tui.history.records import Link
-from hermes_tui.history.turn_costs import TurnCost
-from hermes_tui.history.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
+from hermes_tui.model.labels import link_name
+from hermes_tui.model.records import Link
+from hermes_tui.model.turn_costs import TurnCost
+from hermes_tui.model.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
 from hermes_tui.text.i18n import _
 
 _DEAREST = 100

@@ -6,9 +6,9 @@ from heapq import nlargest
 
 from rich.style import Style
 
-from hermes_tui.history.labels import turn_events
-from hermes_tui.history.turn_costs import LargeResult, TurnCost
-from hermes_tui.history.usage import Group, Usage
+from hermes_tui.model.labels import turn_events
+from hermes_tui.model.turn_costs import LargeResult, TurnCost
+from hermes_tui.model.usage import Group, Usage
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import UNKNOWN, compact, local_time
 from hermes_tui.text.i18n import _, ngettext

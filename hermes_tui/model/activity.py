@@ -1,0 +1,199 @@
+"""What the agent did: from a tool call and its result to files, commands, pages and to-do lists."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple, get_args
+
+from hermes_tui.model.outcomes import CallOutcome, outcome_in, outcome_of_text
+from hermes_tui.model.payload import fields_of, gist
+from hermes_tui.model.records import ToolCall
+from hermes_tui.model.turns import ToolUse
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import valid_unicode
+
+ActivityKind = Literal["read", "write", "command", "web", "other"]
+KINDS: tuple[ActivityKind, ...] = get_args(ActivityKind)
+Fields = Mapping[str, object]
+TODO_TOOLS = ("todo", "todo_list")
+PATCH_SECTION = re.compile(r"^\*\*\*[ \t]*(Update|Add|Delete|Move)[ \t]+File:[ \t]*(\S[^\r\n]*)", re.MULTILINE)
+_TOOLS: dict[str, tuple[ActivityKind, str]] = {
+    "read_file": ("read", "path"),
+    "write_file": ("write", "path"),
+    "patch": ("write", "path"),
+    "terminal": ("command", "command"),
+    "execute_code": ("command", "code"),
+    "web_search": ("web", "query"),
+    "x_search": ("web", "query"),
+    "web_extract": ("web", "urls"),
+    "browser_navigate": ("web", "url"),
+    "search_files": ("other", "pattern"),
+}
+"""Each tool's kind, and the argument that holds its target."""
+_PATH_LISTS = ("files_modified", "files_created", "files_deleted")
+_CHANGES_FOLDER = re.compile(r"""\s*cd\s+(?:"[^"\n]*"|'[^'\n]*'|(?:\\.|[^\s;&|"'\\])+)[ \t]*(?:&&|;|\n)\s*(?=\S)""")
+
+
+class ActivityEntry(NamedTuple):
+    tool: str
+    kind: ActivityKind
+    target: str
+    """The path, command or address. A path is the resolved one where the result gives that."""
+    failed: bool | None = None
+    exit_code: int | None = None
+
+
+class Todo(NamedTuple):
+    content: str
+    status: str
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("pending", "in_progress")
+
+
+class Step(NamedTuple):
+    """One call, taken apart. A `tool_call` that made several gives a step for each."""
+
+    call: ToolCall
+    arguments: Fields
+    result: Fields
+    """Empty where there is no result, or it is no JSON object."""
+    outcome: CallOutcome
+
+
+def text_in(fields: Fields, key: str) -> str:
+    value = fields.get(key)
+    return valid_unicode(value) if isinstance(value, str) else ""
+
+
+def _texts_in(fields: Fields, key: str) -> list[str]:
+    value = fields.get(key)
+    return [valid_unicode(each) for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
+
+
+def objects_in(fields: Fields, key: str) -> list[Fields]:
+    value = fields.get(key)
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _share_of(item: Fields) -> tuple[Fields, CallOutcome]:
+    """One call's part of a result that answers several."""
+    inner = item.get("response")
+    fields = inner if isinstance(inner, dict) else fields_of(inner) if isinstance(inner, str) else {}
+    merged = {**fields, **{key: value for key, value in item.items() if value}}
+    return merged, outcome_in(merged)
+
+
+def steps_of(use: ToolUse) -> list[Step]:
+    """None for a result whose call is lost."""
+    if use.call is None:
+        return []
+    text = next(iter(use.result.payloads), "") if use.result else ""
+    result = fields_of(text)
+    outcome = outcome_in(result) if result else outcome_of_text(text) if use.result else CallOutcome()
+    if not use.call.inner:
+        return [Step(use.call, fields_of(use.call.arguments), result, outcome)]
+    calls, items = use.call.inner, objects_in(result, "results")
+    shares = [_share_of(item) for item in items] if len(items) == len(calls) else [(result, outcome)] * len(calls)
+    return [Step(call, fields_of(call.arguments), *share) for call, share in zip(calls, shares, strict=True)]
+
+
+def section_paths(operation: str, written: str) -> list[str]:
+    """A move changes two files."""
+    return [path.strip() for path in (written.split("->", 1) if operation == "Move" else [written])]
+
+
+def _slashed(path: str) -> str:
+    return path.replace("\\", "/")
+
+
+class ResolvedPaths:
+    """The whole paths that a result gives for those in its call."""
+
+    def __init__(self, result: Fields) -> None:
+        # A tree of endings, since a patch can have thousands of files of one name: from an ending's number and the
+        # name before it, to the longer ending's number and the shortest path that has it.
+        self._endings: dict[tuple[int, str], tuple[int, str]] = {}
+        for path in sorted((path for key in _PATH_LISTS for path in _texts_in(result, key)), key=len):
+            ending = 0
+            for name in reversed(_slashed(path).split("/")[1:]):
+                ending, _shortest = self._endings.setdefault((ending, name), (len(self._endings) + 1, path))
+
+    def of(self, path: str) -> str:
+        ending, whole = 0, path
+        for name in reversed(_slashed(path).removeprefix("./").removeprefix("~/").split("/")):
+            if (ending, name) not in self._endings:
+                return path
+            ending, whole = self._endings[ending, name]
+        return whole
+
+
+def is_multifile_patch(step: Step) -> bool:
+    has_patch = step.call.name == "patch" and isinstance(step.arguments.get("patch"), str)
+    return has_patch and (step.arguments.get("mode") == "patch" or not step.arguments.get("old_string"))
+
+
+def paths_of(step: Step) -> list[str]:
+    sections = PATCH_SECTION.findall(text_in(step.arguments, "patch")) if is_multifile_patch(step) else []
+    if sections:
+        resolved = ResolvedPaths(step.result)
+        return list(dict.fromkeys(resolved.of(path) for section in sections for path in section_paths(*section)))
+    if resolved_path := text_in(step.result, "resolved_path"):
+        return [resolved_path]
+    path = text_in(step.arguments, "path")
+    return [ResolvedPaths(step.result).of(path) if path and step.call.name != "read_file" else path]
+
+
+def _pages(step: Step) -> Iterator[ActivityEntry]:
+    """Each page of one call succeeds or fails by itself."""
+    broken = {text_in(page, "url") for page in objects_in(step.result, "results") if outcome_in(page).failed}
+    listed = [text_in(each, "url") for each in objects_in(step.arguments, "urls")]
+    for url in [*_texts_in(step.arguments, "urls"), *listed] or [text_in(step.arguments, "url")]:
+        yield ActivityEntry(step.call.name, "web", url, url in broken or step.outcome.failed)
+
+
+def entries_of(step: Step) -> list[ActivityEntry]:
+    name = step.call.name
+    kind, key = _TOOLS.get(name, ("other", ""))
+    if key == "urls":
+        return list(_pages(step))
+    if key == "path":
+        return [ActivityEntry(name, kind, path, *step.outcome) for path in paths_of(step)]
+    if name in TODO_TOOLS and (todos := todos_of(step)):
+        target = "; ".join(todo.content for todo in todos)
+    else:
+        target = text_in(step.arguments, key) or gist(step.call.arguments)
+    return [ActivityEntry(name, kind, target, *step.outcome)]
+
+
+def activity_of(use: ToolUse) -> list[ActivityEntry]:
+    return [entry for step in steps_of(use) for entry in entries_of(step)]
+
+
+def todos_of(step: Step) -> list[Todo] | None:
+    """The whole list after this call; None if the call says nothing of it."""
+    if step.call.name not in TODO_TOOLS or step.outcome.failed:
+        return None
+    # A call that merges holds only the items that change.
+    source = step.result if "todos" in step.result or step.arguments.get("merge") else step.arguments
+    if not isinstance(source.get("todos"), list):
+        return None
+    items = objects_in(source, "todos")
+    return [Todo(text_in(item, "content"), text_in(item, "status").strip().lower() or "pending") for item in items]
+
+
+def without_cd(command: str) -> str:
+    """The command itself, for a line that has no room for the `cd … &&` before it."""
+    start = 0
+    while found := _CHANGES_FOLDER.match(command, start):
+        start = found.end()
+    return command[start:]
+
+
+def outcome_label(entry: ActivityEntry) -> str:
+    if entry.failed is None:
+        return _("no result")
+    if entry.failed:
+        # Hermes gives -1 to a command that never ran.
+        return _("failed") if entry.exit_code in (None, 0, -1) else _("exit {code}").format(code=entry.exit_code)
+    return _("ok")

@@ -1,0 +1,141 @@
+"""The calls that something has recorded, Hermes' log or our own runs, each paired with the reply that it left."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import NamedTuple
+
+from hermes_tui.model.call_log import LoggedCall, moments_of
+from hermes_tui.model.records import Session
+from hermes_tui.model.replies import StoredReply
+from hermes_tui.model.runs import RunRecord
+from hermes_tui.model.usage import Usage
+
+REVIEW_TASK = "background_review"
+"""The one side task that is logged. Only the current Hermes counts it."""
+# Older Hermes stores all of a turn's replies at its end.
+_BURST_SECONDS = 5
+_LOG_PRECISION = 0.002
+_ROUNDED_SECONDS = 1
+
+
+class CallRecord(NamedTuple):
+    session: str
+    at: float
+    model: str
+    uncached: int
+    """Input and cache writes."""
+    cache_read: int
+    output: int
+    cache_write: int | None
+    reply: StoredReply | None
+    number: int = 0
+    """In the log."""
+    usage: Usage | None = None
+    """Our own runs also know the reasoning tokens and the price."""
+    task: str = ""
+
+
+def billed(usage: Usage) -> tuple[int, int, int]:
+    """The counters that every record has."""
+    return usage.input + usage.cache_write, usage.cache_read, usage.output
+
+
+def unrecorded(usage: Usage, records: Sequence[CallRecord]) -> tuple[int, int, int]:
+    """What the records leave of `billed`."""
+    uncached, cache_read, output = billed(usage)
+    for record in records:
+        uncached, cache_read, output = (
+            uncached - record.uncached,
+            cache_read - record.cache_read,
+            output - record.output,
+        )
+    return uncached, cache_read, output
+
+
+def _from_runs(runs: Sequence[RunRecord], replies: Sequence[StoredReply]) -> Iterator[CallRecord]:
+    """A run's calls have no times of their own, but each stored one reply."""
+    times = [reply.at for reply in replies]
+    for run, end in zip(runs, [*(run.timestamp for run in runs[1:]), inf], strict=False):
+        answers = iter(replies[bisect_left(times, run.timestamp) : bisect_left(times, end)])
+        session, moment = run.session, run.timestamp
+        for model, _task, usage in (call for call in run.calls if not call.task):
+            if reply := next(answers, None):
+                session, moment = reply.session, reply.at
+            yield CallRecord(session, moment, model, *billed(usage), usage.cache_write, reply, usage=usage)
+
+
+def _answers(moments: Sequence[float], replies: Sequence[StoredReply]) -> dict[int, StoredReply]:
+    """By the call's position. Of several calls before one reply, the last gave it."""
+    times = [reply.at for reply in replies]
+    waiting: dict[int, list[int]] = defaultdict(list)
+    for position, moment in enumerate(moments):
+        at = bisect_left(times, moment - _LOG_PRECISION)
+        stands_alone = at == 1 or (at > 1 and times[at - 1] - times[at - 2] > _BURST_SECONDS)
+        # An import may have cut a reply's time to the second.
+        is_late = stands_alone and at - 1 not in waiting and moment - times[at - 1] <= _ROUNDED_SECONDS
+        waiting[at - is_late].append(position)
+    answers: dict[int, StoredReply] = {}
+    for first, calls in waiting.items():
+        end = min(first + 1, len(times))
+        while end < len(times) and end not in waiting and times[end] - times[end - 1] <= _BURST_SECONDS:
+            end += 1
+        answers.update(zip(calls[max(0, len(calls) - (end - first)) :], replies[first:end], strict=False))
+    return answers
+
+
+def _from_log(
+    parts: Sequence[Session], logged: Sequence[LoggedCall], replies: Sequence[StoredReply]
+) -> Iterator[CallRecord]:
+    calls = sorted(set(logged), key=lambda call: (call.clock, call.number))
+    moments = moments_of(calls, [reply.at for reply in replies])
+    answers = _answers(moments, replies)
+    places = {part.id: place for place, part in enumerate(parts)}
+    starts = [part.started_at or inf for part in parts]
+    # The current Hermes leaves out a write of zero.
+    no_write = 0 if any(call.cache_write for call in calls) else None
+    for position, (call, moment) in enumerate(zip(calls, moments, strict=True)):
+        # After compressing in mid-turn, 0.13 goes on logging under the parent's id.
+        part = parts[max(places[call.session], bisect_right(starts, moment) - 1)]
+        counters = (call.prompt - call.cache_read, call.cache_read, call.output, call.cache_write or no_write)
+        yield CallRecord(part.id, moment, call.model, *counters, answers.get(position), call.number)
+
+
+def _without_reviews(records: Sequence[CallRecord]) -> Iterator[CallRecord]:
+    """Hermes may review a turn in the background. It logs that from #1, and outside the session's counters."""
+    has_answered, expected = False, 0
+    for record in records:
+        if record.reply is None and has_answered and record.number and record.number in (1, expected):
+            expected = record.number + 1
+        else:
+            has_answered |= record.reply is not None
+            yield record
+
+
+def _counted(session: Session, records: list[CallRecord]) -> list[CallRecord]:
+    """The database is the authority: records that add up to more than it has are not believed."""
+    if not any(unrecorded(session.usage, records)):
+        return records
+    answered = [record for record in records if record.reply]
+    fitting = (each for each in ([*_without_reviews(records)], answered) if min(unrecorded(session.usage, each)) >= 0)
+    return next(fitting, [])
+
+
+def _with_tasks(session: Session, records: list[CallRecord]) -> list[CallRecord]:
+    counted = _counted(session, records)
+    left = set(records) - set(counted)
+    return counted + [each._replace(task=REVIEW_TASK) for each in records if each in left and each.reply is None]
+
+
+def records_of(
+    parts: Sequence[Session], replies: Sequence[StoredReply], logged: Sequence[LoggedCall], runs: Sequence[RunRecord]
+) -> dict[str, list[CallRecord]]:
+    """For each part of a chain, in order of time."""
+    in_time = sorted(replies, key=lambda reply: reply.at)
+    ours = [*_from_runs(runs, in_time)]
+    taken = {record.reply for record in ours}
+    found: dict[str, list[CallRecord]] = defaultdict(list)
+    for record in (*ours, *_from_log(parts, logged, [reply for reply in in_time if reply not in taken])):
+        found[record.session].append(record)
+    return {part.id: _with_tasks(part, sorted(found[part.id], key=lambda record: record.at)) for part in parts}

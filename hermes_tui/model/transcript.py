@@ -1,0 +1,278 @@
+"""The one transcript builder: every turn of a chain once, in order, without reading more rows than it must."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, pairwise, zip_longest
+from typing import Literal
+
+from hermes_tui.model.copies import MAX_HEAD, MAX_TAIL, CopyFinder, same_message
+from hermes_tui.model.decode import decode, decode_summary, is_hidden, steer_in, summary_parts, was_queued
+from hermes_tui.model.records import COMPACTED, LIVE, UNDONE, Message, Row
+from hermes_tui.model.wrappers import RESTATED_REQUEST
+
+Outline = Sequence[tuple[int, str, int, int]]
+"""A session's rows in order: id, role, state, and whether it may be a summary, hidden, or more than one message."""
+LoadRows = Callable[[Sequence[int]], Mapping[int, Row]]
+RowPart = Literal["whole", "summary", "carried"]
+_BATCH = 64
+_LOOK_AHEAD = 16
+_PROMPTS_LOOKED_BACK = 50
+
+
+class Entry:
+    """One place in a transcript. A row that carries a real message along with a summary or a result gives two."""
+
+    __slots__ = ("hidden", "id", "in_context", "original", "piece", "role", "session_id", "state")
+
+    def __init__(self, row_id: int, session_id: str, role: str, state: int, piece: RowPart = "whole") -> None:
+        self.id = row_id
+        self.session_id = session_id
+        self.role = role
+        self.state = state
+        self.piece = piece
+        self.hidden = False
+        self.in_context = False
+        self.original: Entry | None = None
+
+    @property
+    def key(self) -> tuple[int, RowPart]:
+        return self.id, self.piece
+
+
+def piece_of(row: Row, piece: RowPart) -> Row:
+    if piece != "carried":
+        return row
+    if row.role == "tool":
+        return Row(row.id, "user", steer_in(row), row.timestamp, display_kind="steer")
+    parts = summary_parts(row)
+    carried = parts[1] if parts else ""
+    role = "user" if carried.startswith(RESTATED_REQUEST) else row.role
+    return row._replace(role=role, content=carried, uid=None, display_kind=None, is_summary=False)
+
+
+def decode_piece(row: Row, piece: RowPart) -> Message:
+    return decode_summary(row) if piece == "summary" else decode(piece_of(row, piece))
+
+
+class Transcript:
+    """The order of a chain's messages. Their text is read on demand, so size costs little."""
+
+    def __init__(self, parts: Sequence[tuple[str, Outline]], load: LoadRows, uids: Mapping[int, str]) -> None:
+        """`uids` gives rows' identities by id, where Hermes stores them: a copy has its original's."""
+        self._load = load
+        self.chain = tuple(session_id for session_id, _outline in parts)
+        builder = _Builder(load, uids, _copied_forward(parts, uids, load))
+        for session_id, outline in parts:
+            builder.add_part(session_id, outline, is_tip=session_id == self.chain[-1])
+        self.entries: list[Entry] = builder.entries
+        self.undone: list[Entry] = builder.undone
+        rows = (row for _session_id, outline in parts for row in outline) if self.undone else ()
+        self._places = {row_id: place for place, (row_id, *_rest) in enumerate(rows)}
+        self.boundaries: dict[tuple[int, RowPart], float | None] = builder.boundaries
+        """The entries that a compression comes just before, and when it happened."""
+
+    def messages(
+        self, entries: Sequence[Entry] | None = None, load: LoadRows | None = None
+    ) -> Iterator[tuple[Entry, Message]]:
+        """Decode entries a batch at a time. One whose row is gone or damaged is skipped."""
+        entries = self.entries if entries is None else entries
+        for start in range(0, len(entries), _BATCH):
+            batch = entries[start : start + _BATCH]
+            rows = (load or self._load)([entry.id for entry in batch])
+            for entry in batch:
+                if row := rows.get(entry.id):
+                    yield entry, decode_piece(row, entry.piece)
+
+    def with_undone(self) -> list[Entry]:
+        """The entries with undone turns in their places."""
+        undone_rows = self._load([entry.id for entry in self.undone])
+        # Without uids, the originals of copied rows look undone too; those are no turns of their own.
+        moments = {row.timestamp for row in undone_rows.values()}
+        first = min(map(self._places.__getitem__, undone_rows), default=0)
+        twins: dict[float | None, list[Row]] = {}
+        later = [entry.id for entry in self.entries if self._places[entry.id] > first] if undone_rows else []
+        for start in range(0, len(later), _BATCH):
+            for row in self._load(later[start : start + _BATCH]).values():
+                if row.timestamp in moments:
+                    twins.setdefault(row.timestamp, []).append(row)
+        truly_undone = [
+            entry
+            for entry in self.undone
+            if (undone := undone_rows.get(entry.id))
+            and not any(same_message(undone, twin) for twin in twins.get(undone.timestamp, ()))
+        ]
+        return sorted([*self.entries, *truly_undone], key=lambda entry: self._places.get(entry.id, 0))
+
+
+def _copied_forward(parts: Sequence[tuple[str, Outline]], uids: Mapping[int, str], load: LoadRows) -> set[int]:
+    """Rows that are flagged as undone only because compaction copied them. The copy may have lost their text."""
+    rows = [row for _session_id, outline in parts for row in outline] if uids else []
+    standing = {uids[row_id] for row_id, _role, state, _special in rows if state != UNDONE and row_id in uids}
+    found = {row_id: role for row_id, role, state, _special in rows if state == UNDONE and uids.get(row_id) in standing}
+    # A queued prompt is stored again when its turn comes, and belongs there.
+    prompts = load([row_id for row_id, role in found.items() if role == "user"])
+    return found.keys() - {row.id for row in prompts.values() if was_queued(row)}
+
+
+class _Builder:
+    def __init__(self, load: LoadRows, uids: Mapping[int, str], copied_forward: set[int]) -> None:
+        self._load = load
+        self._uids = uids
+        self._copied_forward = copied_forward
+        self._first_by_uid: dict[str, Entry] = {}
+        self._undone_uids: set[str] = set()
+        self._steered: set[int] = set()
+        self._steers: list[tuple[Entry, Entry]] = []
+        self._restating: set[Entry] = set()
+        self._rows: dict[int, Row] = {}
+        self._neighbours: list[Entry] = []
+        self._positions: dict[int, int] = {}
+        self._previous: list[Entry] = []
+        self._pending_boundary: list[float | None] = []
+        self.entries: list[Entry] = []
+        self.undone: list[Entry] = []
+        self.boundaries: dict[tuple[int, RowPart], float | None] = {}
+
+    @property
+    def _finder(self) -> CopyFinder[Entry]:
+        """Never kept: it refers back to the builder, and that cycle would keep every entry in memory."""
+        return CopyFinder(self._row, lambda entry: entry.role)
+
+    def _row(self, entry: Entry) -> Row:
+        if entry.id not in self._rows:
+            if entry.id not in self._positions:
+                self._positions = {each.id: position for position, each in enumerate(self._neighbours)}
+            position = self._positions[entry.id]
+            self._rows.update(self._load([each.id for each in self._neighbours[position : position + _LOOK_AHEAD]]))
+        return piece_of(self._rows.setdefault(entry.id, Row(entry.id, "", None)), entry.piece)
+
+    def add_part(self, session_id: str, outline: Outline, *, is_tip: bool) -> None:
+        if revived := self._copied_forward:
+            outline = [(key, role, COMPACTED if key in revived else state, odd) for key, role, state, odd in outline]
+        self._rows = dict(self._load([row_id for row_id, _role, state, special in outline if special and state]))
+        entries = list(self._entries_of(session_id, outline))
+        self._neighbours = self._previous + entries
+        self._positions = {}
+        for generation in self._generations(entries):
+            self._add_generation(generation, is_tip=is_tip)
+
+    def _entries_of(self, session_id: str, outline: Outline) -> Iterator[Entry]:
+        for row_id, role, state, special in outline:
+            entry = Entry(row_id, session_id, role, state)
+            uid = self._uids.get(row_id)
+            if state == UNDONE:
+                self.undone += [] if uid in self._undone_uids else [entry]
+                self._undone_uids.update([uid] if uid else [])
+                continue
+            if uid and (first := self._first_by_uid.setdefault(uid, entry)) is not entry:
+                entry.original = first
+            yield entry
+            if special and (row := self._rows.get(row_id)):
+                yield from self._also_in(entry, row)
+
+    def _also_in(self, entry: Entry, row: Row) -> Iterator[Entry]:
+        """Look closer at a row that the outline marks, and yield the message that a summary carries."""
+        entry.hidden = is_hidden(row)
+        if row.role == "tool":
+            self._steered.update([row.id] if steer_in(row) else [])
+        elif parts := summary_parts(row):
+            entry.piece = "summary"
+            if (parts[1] or row.tool_calls) and entry.original is None:
+                carried = Entry(row.id, entry.session_id, entry.role, entry.state, "carried")
+                if parts[1].startswith(RESTATED_REQUEST):
+                    carried.role = "user"
+                    self._restating.add(carried)
+                yield carried
+        elif row.role == "user" and (row.content or "").startswith(RESTATED_REQUEST):
+            self._restating.add(entry)
+
+    def _request_behind(self, restating: Entry) -> Entry | None:
+        """The prompt that Hermes repeated after a summary, to keep the model at it."""
+        row = self._row(restating)
+        words = decode(row).words
+        prompts = (entry for entry in reversed(self.entries) if entry.role == "user" and entry.piece != "summary")
+        for entry in islice(prompts, _PROMPTS_LOOKED_BACK):
+            if (uid := self._uids.get(entry.id)) and uid in (row.absorbed_uids or ""):
+                return entry
+            if any(decode_piece(each, entry.piece).words == words for each in self._load([entry.id]).values()):
+                return entry
+        return None
+
+    def _generations(self, entries: list[Entry]) -> Iterable[list[Entry]]:
+        """Split a session at its in-place compactions. The live rows are always one generation."""
+        first_live = next((position for position, entry in enumerate(entries) if entry.state >= LIVE), len(entries))
+        starts = [0]
+        for number, position in enumerate(self._new_summaries(entries[:first_live])):
+            opens_child = number == 0 and bool(self._previous) and position <= MAX_HEAD
+            if not opens_child:
+                following = next((each for each in entries[position + 1 : position + 3] if each.piece == "whole"), None)
+                head = self._finder.head_length(entries[starts[-1] : position], entries[position], following)
+                starts.append(position - head)
+        edges = sorted({*starts, first_live, len(entries)})
+        return (entries[start:end] for start, end in pairwise(edges))
+
+    def _new_summaries(self, entries: list[Entry]) -> Iterator[int]:
+        """The positions of summaries, but for old ones that were copied into the opening of a later generation."""
+        positions = [position for position, entry in enumerate(entries) if entry.piece == "summary"]
+        seen = {self._row(entry).content for entry in self._previous if entry.piece == "summary"}
+        for position, following in zip_longest(positions, positions[1:]):
+            content = self._row(entries[position]).content
+            precedes_another = following is not None and following - position <= MAX_HEAD
+            if not (content in seen and precedes_another and self._row(entries[following]).content != content):
+                yield position
+            seen.add(content)
+
+    def _add_generation(self, generation: list[Entry], *, is_tip: bool) -> None:
+        compared = [entry for entry in generation if entry not in self._restating] if self._restating else generation
+        if self._previous:
+            self._mark_copies(compared or generation)
+        else:
+            # Some commands rewrite a session to its compressed form, and keep nothing of the generation before.
+            summaries = (entry for entry in generation[1:] if entry.piece == "summary" and not entry.hidden)
+            self.boundaries.update((entry.key, self._row(entry).timestamp) for entry in summaries)
+        for entry in generation:
+            if entry.original is None and entry in self._restating:
+                entry.original = self._request_behind(entry)
+            while entry.original and entry.original.original:
+                entry.original = entry.original.original
+            shown = entry.original or entry
+            if is_tip and entry.state == LIVE:
+                shown.in_context = True
+            if entry.original is None and not entry.hidden:
+                if self._pending_boundary:
+                    self.boundaries[entry.key] = self._pending_boundary.pop()
+                self.entries.append(entry)
+                if entry.id in self._steered:
+                    steer = Entry(entry.id, entry.session_id, "user", entry.state, "carried")
+                    self._steers.append((entry, steer))
+                    self.entries.append(steer)
+        for result, steer in self._steers:
+            steer.in_context = result.in_context
+        self._previous = compared or generation
+
+    def _own_summary(self, generation: list[Entry]) -> int | None:
+        """Where the summary that made this generation is; an older one may have been copied along."""
+        positions = [position for position, entry in enumerate(generation) if entry.piece == "summary"]
+        older = [self._row(entry) for entry in self._previous if entry.piece == "summary"]
+        for position in positions:
+            if position == positions[-1] or not any(same_message(self._row(generation[position]), o) for o in older):
+                return position
+        return None
+
+    def _mark_copies(self, generation: list[Entry]) -> None:
+        previous = self._previous
+        summary = self._own_summary(generation)
+        head = self._finder.common_start(previous, generation[:summary])
+        pairs = list(zip(generation[:head], previous, strict=False))
+        if summary is not None and summary > head:
+            # Hermes may have altered an opening row, or the generation before may have lost its own.
+            pairs += self._finder.tail(previous[head:], generation[head:summary], None)
+        moment = self._row(generation[summary or 0]).timestamp
+        after = head if summary is None else summary + 1
+        pairs += self._finder.tail(previous[head:], generation[after : after + MAX_TAIL], moment)
+        # Where copies keep their uids, a row with a new one is new, however much it looks like an old one.
+        by_uid = any(entry.original for entry in generation)
+        for copy, original in pairs:
+            if copy.original is None and not (by_uid and copy.piece == "whole"):
+                copy.original = original.original or original
+        if summary is not None or not all(entry.id in self._copied_forward for entry in previous):
+            self._pending_boundary = [moment]

@@ -1,0 +1,80 @@
+"""The sessions in any input file. What cannot be read is complained of, and never raised."""
+
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from hermes_tui.errors import StoreError
+from hermes_tui.keep.incoming import sessions_in
+from hermes_tui.model import cells
+from hermes_tui.model.incoming import Columns, IncomingSession
+from hermes_tui.readers.database import Damaged
+from hermes_tui.readers.hermes.importers.databases import opened_database
+from hermes_tui.readers.hermes.importers.sources import BadInput, Complain, InputFile, NotHistory
+from hermes_tui.readers.hermes.importers.transcripts import sessions_in_text
+from hermes_tui.text.i18n import _
+
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+
+
+class UnreadableSession(Exception):
+    """From a session's messages, which are read while it is merged. The message names the file."""
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, (Damaged, *_ZIP_ERRORS)):
+        return _("It is damaged or cut short.")
+    if isinstance(error, UnicodeError):
+        return _("It is not UTF-8 text.")
+    return f"{error.strerror}." if isinstance(error, OSError) and error.strerror else str(error)
+
+
+def complaint(place: object, error: Exception) -> str:
+    if isinstance(error, StoreError) and str(place) in str(error) and not isinstance(error, Damaged):
+        return str(error)
+    return _("{path}: {reason}").format(path=place, reason=_reason(error))
+
+
+@contextmanager
+def _costing_only_itself(file: InputFile, complain: Complain) -> Iterator[None]:
+    try:
+        yield
+    except (BadInput, StoreError, OSError, UnicodeError, *_ZIP_ERRORS) as error:
+        if file.is_expected or not isinstance(error, NotHistory):
+            complain(complaint(file.label, error))
+
+
+def _told_apart(file: InputFile, messages: Iterable[Columns]) -> Iterator[Columns]:
+    """The kept copy raises the same errors as an input, and those must end the import."""
+    try:
+        yield from messages
+    except StoreError as error:
+        raise UnreadableSession(complaint(file.label, error)) from error
+
+
+def sessions_of(file: InputFile, complain: Complain, reached: Callable[[float], None]) -> Iterator[IncomingSession]:
+    """`reached` is told which share of the file has been read."""
+    with _costing_only_itself(file, complain):
+        if file.kind == "text":
+            with file.open() as stream:
+                for session in sessions_in_text(file, stream, complain):
+                    reached(1 if stream.closed else stream.tell() / max(1, file.size))
+                    yield session
+            return
+        with opened_database(file) as store:
+            total = len(store.sessions.digests())
+            for done, session in enumerate(sessions_in(store)):
+                reached(done / max(1, total))
+                yield session._replace(messages=_told_apart(file, session.messages))
+            if store.database.damaged or store.database.schema_damaged:
+                raise BadInput(_("It is damaged. What could be read was taken."))
+
+
+def session_ids_of(file: InputFile, complain: Complain) -> set[str]:
+    """Without reading a database's messages."""
+    if file.kind == "text":
+        return {str(session.columns["id"]) for session in sessions_of(file, complain, lambda _share: None)}
+    with _costing_only_itself(file, complain), opened_database(file) as store:
+        return {key for key in store.sessions.digests() if not cells.is_respelled(key)}
+    return set()

@@ -1,0 +1,129 @@
+"""Short write transactions that keep Hermes' rules: no DDL, no checkpoint, no journal-mode change."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+
+from hermes_tui.model.appending import Hazard, Unsafe
+from hermes_tui.model.cells import lenient_text
+from hermes_tui.model.content import without_nul
+from hermes_tui.readers.connections import is_busy
+from hermes_tui.readers.database import Busy, Cells, Damaged, quoted
+from hermes_tui.readers.hermes.hazards import shared_file_system
+from hermes_tui.readers.hermes.store import Store
+from hermes_tui.system.waiting import retrying
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import valid_unicode
+
+PATIENCE_SECONDS = 120.0
+_CHECKPOINT_ABOVE_BYTES = 1_000_000
+
+
+def damage_hazard(store: Store) -> Hazard | None:
+    """Writing to a damaged file spreads the damage, whoever does it."""
+    message = _("{path} is damaged. Run “hermes doctor”.")
+    return Hazard(message.format(path=store.database.path), False) if store.database.is_damaged() else None
+
+
+def file_hazard(store: Store) -> Hazard | None:
+    """What rules out any write to this file."""
+    path = store.database.path
+    if hazard := damage_hazard(store):
+        return hazard
+    if store.schema.is_kept:
+        return Hazard(_("{path} is a kept copy, which only “hermes-tui keep” writes to.").format(path=path), False)
+    if not os.access(path, os.W_OK) or not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
+        return Hazard(_("{path} or its folder is read-only.").format(path=path), False)
+    if kind := shared_file_system(os.path.realpath(path)):
+        return Hazard(
+            _("{path} is on a shared file system ({kind}), where writing is unsafe.").format(path=path, kind=kind),
+            False,
+        )
+    return None
+
+
+class Transaction:
+    def __init__(self, connection: sqlite3.Connection, store: Store) -> None:
+        self._connection = connection
+        self.schema = store.schema
+
+    def query(self, sql: str, values: Sequence[object] = ()) -> list[Cells]:
+        cleaned = [valid_unicode(value) if isinstance(value, str) else value for value in values]
+        return self._connection.execute(sql, cleaned).fetchall()
+
+    def _known(self, table: str, values: Mapping[str, object]) -> dict[str, object]:
+        return {name: value for name, value in values.items() if self.schema.has(table, name)}
+
+    def insert(self, table: str, values: Mapping[str, object]) -> int:
+        """Insert the values for which this file has columns. Every message goes in through here."""
+        if table == "messages" and "messages_fts_trigram" in self.schema.objects:
+            values = without_nul(values)
+        known = {name: value for name, value in self._known(table, values).items() if value is not None}
+        self.query(
+            f"INSERT INTO {table} ({', '.join(map(quoted, known))}) VALUES ({', '.join('?' * len(known))})",
+            [*known.values()],
+        )
+        return int(self.query("SELECT last_insert_rowid()")[0][0])
+
+    def update_session(
+        self, session_id: str, assign: Mapping[str, object] | None = None, add: Mapping[str, float] | None = None
+    ) -> None:
+        assigned, added = self._known("sessions", assign or {}), self._known("sessions", add or {})
+        clauses = [f"{name} = ?" for name in assigned] + [f"{name} = coalesce({name}, 0) + ?" for name in added]
+        if clauses:
+            values = [*assigned.values(), *added.values(), session_id]
+            self.query(f"UPDATE sessions SET {', '.join(clauses)} WHERE id = ?", values)
+
+
+def _begin(connection: sqlite3.Connection, statement: str, patience: float, on_wait: Callable[[], None]) -> None:
+    retrying(lambda: connection.execute(statement), is_busy, patience, on_wait)
+
+
+def _refresh(store: Store, patience: float, on_wait: Callable[[], None]) -> None:
+    """Without WAL, another writer keeps out readers too."""
+
+    def read() -> None:
+        with store.database.without_waiting():
+            store.refresh()
+            store.database.query("SELECT 1 FROM sqlite_master LIMIT 1")
+
+    retrying(read, lambda error: isinstance(error, Busy), patience, on_wait)
+
+
+@contextmanager
+def writing(
+    store: Store, patience: float = PATIENCE_SECONDS, on_wait: Callable[[], None] = lambda: None
+) -> Iterator[Transaction]:
+    """One transaction. `on_wait` is called repeatedly once another process has held the lock for a second."""
+    database = store.database
+    try:
+        _refresh(store, patience, on_wait)
+        if hazard := file_hazard(store):
+            raise Unsafe(hazard)
+        with database.pool.writer() as connection:
+            connection.text_factory = lenient_text
+            connection.execute("PRAGMA foreign_keys = ON")
+            connection.execute("PRAGMA wal_autocheckpoint = 0")
+            _begin(connection, "BEGIN IMMEDIATE", patience, on_wait)
+            if store.schema.is_own and database.stamp().wal_size > _CHECKPOINT_ABOVE_BYTES:
+                _checkpoint(store, connection)
+                _begin(connection, "BEGIN IMMEDIATE", patience, on_wait)
+            yield Transaction(connection, store)
+            _begin(connection, "COMMIT", patience, on_wait)
+    except Damaged as error:
+        raise Unsafe(Hazard(str(error), False)) from error
+    except sqlite3.Error as error:
+        raise database.explain(error) from error
+
+
+def _checkpoint(store: Store, holder: sqlite3.Connection) -> None:
+    """Empty our own profile's WAL while `holder` keeps every writer out.
+
+    Many SQLite versions can corrupt a file when one connection checkpoints as another starts the WAL anew.
+    """
+    with closing(sqlite3.connect(store.database.pool.uri("mode=rw"), uri=True, isolation_level=None)) as other:
+        other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+    # Only a transaction that begins after the checkpoint starts the WAL anew.
+    holder.execute("ROLLBACK")
+    holder.execute("PRAGMA journal_size_limit = 0")
