@@ -14,7 +14,7 @@ _PAGE = 50
 
 def main(bench: Bench) -> None:
     with bench.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
 
         def calls(text: str = "", **narrowed: bool) -> object:
             request = ActivityRequest(parse_query(text), limit=_PAGE, **narrowed)

@@ -49,7 +49,7 @@ def _catching_up(bench: Bench) -> None:
             def once() -> Cost:
                 if messages:
                     bench.append(messages)
-                return timed(lambda: (refresh(), archive.cache.update_index()))
+                return timed(lambda: (refresh(), archive.update_index()))
 
             cost = median_of(7, once)
             return [duration(cost.wall), duration(cost.cpu)]

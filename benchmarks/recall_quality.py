@@ -20,7 +20,6 @@ from pathlib import Path
 
 from benchmarks.measure import print_table
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.indexing import update_index
 from hermes_tui.api.recall import RecallRequest, meaning_of, recall
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import EmbeddingSettings

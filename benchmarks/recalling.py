@@ -79,7 +79,7 @@ def measure_scan(archive: Archive, folder: Path) -> None:
     chance, count = np.random.default_rng(1), 0
     (vector,) = quantised(chance.random((1, _DIMENSIONS), dtype=np.float32))
     with closing(VectorFile(folder)) as file:
-        for chain in archive.cache.catalogue.chains():
+        for chain in archive.catalogue.chains():
             own = passages(documents(archive.transcript(chain.parts)), str)
             count += len(own)
             for number, start in enumerate(range(0, len(own), BLOCK_SIZE)):
@@ -92,6 +92,6 @@ def measure_scan(archive: Archive, folder: Path) -> None:
 
 def main(bench: Bench) -> None:
     with bench.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         measure(archive)
         measure_scan(archive, bench.scratch)

@@ -90,7 +90,7 @@ def _keystroke_rows(archive: Archive) -> list[list[str]]:
 def main(bench: Bench) -> None:
     theirs = _hermes_seconds(bench)
     with bench.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         print_table(
             f"First page with {_PAGE} snippets (target: 10× faster than Hermes)",
             ["Query", "Conversations", "First page", "CPU time", "All results", "Hermes", "Faster"],

@@ -15,6 +15,14 @@ class StoreError(UserError):
     """The database cannot be read or written."""
 
 
+class Busy(StoreError):
+    """Another process holds a lock."""
+
+
+class Damaged(StoreError):
+    """SQLite found a corrupt page."""
+
+
 class Superseded(Exception):
     """A newer request made this work pointless."""
 

@@ -58,6 +58,7 @@ def user_folders(tmp_path, monkeypatch):
     folders = os.environ.get("PATH", "").split(os.pathsep)
     monkeypatch.setenv("PATH", os.pathsep.join(each for each in folders if not _holds_hermes(each)))
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "hermes"))
+    monkeypatch.setenv("HERMES_MANAGED_DIR", str(tmp_path / "managed"))
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Each child would compile the whole program again.
     monkeypatch.setenv("TZ", "UTC")

@@ -13,7 +13,7 @@ from hermes_tui.agent.request import Refused, Request
 from hermes_tui.agent.threads import to_completion
 from hermes_tui.api.append import Appender, conversation_lock
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.keeping import needs_restoring, restore
+from hermes_tui.api.trash import needs_restoring, restore
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.model.runs import RunRecord
 from hermes_tui.system.folders import cannot_write
@@ -99,15 +99,15 @@ async def _restore_if_kept(archive: Archive, session: str, host: Host) -> None:
         return
     choices = [("restore", _("Restore it and continue")), ("stop", _("Cancel"))]
     text = _("Hermes no longer has this conversation. To continue it, it is restored to Hermes' database.")
-    if (own := family.parts[-1].hermes_activity) and own.rows:
+    if await asyncio.to_thread(Appender(archive).last_id, family.conversation.tip):
         choices.insert(1, ("go", _("Continue without them")))
-        text = _("The last messages of this conversation are only in the kept copy. Restore them to Hermes' database?")
+        text = _("The last messages of this conversation are only in the archive. Restore them to Hermes' database?")
     answer = await host.ask(Question(text, tuple(choices), with_yes="restore"))
     if answer == "restore":
         await to_completion(lambda: restore(archive, session))
         # It is open again, but in no window of Hermes.
-        tip = (await asyncio.to_thread(archive.family, session)).parts[-1]
-        archive.notes.add_facts(family.conversation.id, last_id=tip.activity.last_id)
+        last_id = await asyncio.to_thread(Appender(archive).last_id, family.conversation.tip)
+        archive.notes.add_facts(family.conversation.id, last_id=last_id)
     elif answer != "go":
         raise Refused(_("Nothing was sent."))
 

@@ -60,7 +60,7 @@ async def warn_once(archive: Archive, family: Family, host: Host) -> None:
             "{source}. Hermes may see them at the chat's next message, and may route the chat back to this session."
         )
         await _confirm(host, text.format(source=conversation.source))
-    elif not is_listed and recent and tip.activity.rows and facts.get("last_id") != tip.activity.last_id:
+    elif not is_listed and recent and tip.activity.rows and facts.get("last_id") != Appender(archive).last_id(tip.id):
         # It is only a guess, and must not stop a script.
         await _confirm(host, sentences(_("This conversation may be open in Hermes."), unseen), unattended="go")
     else:

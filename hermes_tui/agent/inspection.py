@@ -103,7 +103,7 @@ def inspect_request(archive: Archive, settings: Settings, request: Request) -> I
     stays_local = [_("Titles, costs, token counts, tags and pins")]
     last_run = []
     if family:
-        row = archive.stored.session_columns(family.conversation.tip)
+        row = archive.records.session_columns(family.conversation.tip)
         if kept := [name for name in _LOCAL_COLUMNS if row.get(name)]:
             stays_local.append(", ".join(kept))
         if unseen := sum(not entry.in_context for entry in archive.transcript(family.conversation.chain).entries):

@@ -132,7 +132,7 @@ def _unmarked_reply(archive: Archive, record: RunRecord, since: list[Message]) -
         return next((each.text for each in _replies(own)), None)
     # What Hermes stored for an attempt that went wrong can look like a reply, and is none.
     replies = [each for each in _replies(since) if record.outcome or each.id > record.reply_id]
-    rows = archive.stored.by_id([each.id for each in replies])
+    rows = archive.records.rows([each.id for each in replies])
     # Only a model's reply has a finish reason. A message that a cron job mirrors into the chat has none.
     by_model = [each for each in replies if each.id in rows and rows[each.id].finish_reason]
     found = by_model or (replies if record.outcome == "delivered" else [])

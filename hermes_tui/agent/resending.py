@@ -31,7 +31,7 @@ def prompts_from_last(archive: Archive, session: str) -> Iterator[tuple[Entry, M
     sent_by_us = {run.timestamp for run in archive.notes.runs_of(conversation.id)}
     is_last = True
     for entry in (entry for entry in reversed(transcript.entries) if entry.role == "user"):
-        for row in archive.stored.by_id([entry.id]).values():
+        for row in archive.records.rows([entry.id]).values():
             message = decode_piece(row, entry.piece)
             if message.kind != "message" and (
                 row.timestamp in sent_by_us or (is_last and _only_looks_like_a_summary(transcript, entry, row))
@@ -48,7 +48,7 @@ def typed_words(text: str) -> str:
 
 
 def attachments_of(archive: Archive, message_id: int) -> tuple[Attachment, ...]:
-    rows = archive.stored.by_id([message_id]).values()
+    rows = archive.records.rows([message_id]).values()
     return next((taken_apart(content_with_pictures(row))[1] for row in rows), ())
 
 
@@ -56,7 +56,7 @@ def regenerating(archive: Archive, request: Request) -> Request:
     """The last prompt as it was stored, for a fork that ends just before it. A steer is part of its turn."""
     prompts = prompts_from_last(archive, request.session) if request.session else iter(())
     entry, message = next((pair for pair in prompts if pair[1].label != "steer"), (None, None))
-    row = entry and archive.stored.by_id([entry.id]).get(entry.id)
+    row = entry and archive.records.rows([entry.id]).get(entry.id)
     if not (entry and message and row):
         raise Refused(_("This conversation has no prompt to send again."))
     words, attachments = taken_apart(content_with_pictures(piece_of(row, entry.piece)))

@@ -60,7 +60,7 @@ def _history_until(archive: Archive, family: Family, live: list[Row], message_id
         entries = [
             entry for at, entry in enumerate(entries) if entry.piece != "summary" or at == 0 or entry.id == message_id
         ]
-        stored = archive.stored.by_id([entry.id for entry in entries])
+        stored = archive.records.rows([entry.id for entry in entries])
         # A steer stays inside the result that holds it.
         entries = [e for e in entries if e.id in stored and (e.role == "tool" or stored[e.id].role != "tool")]
         rows = [piece_of(stored[entry.id], entry.piece) for entry in entries]
@@ -84,6 +84,6 @@ def load_target(archive: Archive, request: Request) -> Target:
     last = rows[-1].id if rows else 0
     if (cut := request.fork_after or request.fork_before) is not None:
         rows = _history_until(archive, family, rows, cut, inclusive=request.fork_before is None)
-    prompt = archive.stored.system_prompt(tip)
+    prompt = archive.records.system_prompt(tip)
     position = Position(family.conversation.chain, last, max(seen, last))
     return Target(family, position, rows, prompt if prompt and prompt.strip() else None, folder_for(archive, family))

@@ -8,19 +8,16 @@ from itertools import groupby
 from operator import attrgetter, or_
 from typing import NamedTuple, TypeVar
 
-from hermes_tui.api.activity_sources import ActivitySources, open_activity
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.filters import tool_calls_by_conversation
-from hermes_tui.api.indexing import update_index
 from hermes_tui.api.listing import matching
 from hermes_tui.api.narrowing import Narrowing, narrowing_of
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
 from hermes_tui.index.activity import table
+from hermes_tui.index.activity.table import ActivityTable, IndexedCall
 from hermes_tui.index.activity.table import ActivityTotals as ActivityTotals
 from hermes_tui.index.activity.table import FileActivity as FileActivity
-from hermes_tui.index.activity.table import IndexedCall
-from hermes_tui.index.catalogue.conditions import Condition, among
+from hermes_tui.index.conditions import Condition, among
 from hermes_tui.index.text.documents import PIECES
 from hermes_tui.model.activity import ActivityEntry, ActivityKind, Step, entries_of, steps_of
 from hermes_tui.model.changes import FileChange, changes_of
@@ -121,10 +118,10 @@ def _calls_wanted(request: ActivityRequest) -> Condition:
 
 def _related(archive: Archive, chosen: Collection[str] | None) -> list[list[tuple[float, str]]]:
     """The chosen conversations that share an origin through forks, oldest first, each with its start."""
-    origins, families = archive.cache.catalogue.forks(), defaultdict(list)
+    origins, families = archive.catalogue.forks(), defaultdict(list)
     members = {*origins, *origins.values()}
     members = members if chosen is None else members.intersection(chosen)
-    for key, started in archive.cache.catalogue.select("id, started_at", among(members)):
+    for key, started in archive.catalogue.select("id, started_at", among(members)):
         line = [key]
         while line[-1] in origins and origins[line[-1]] not in line:
             line.append(origins[line[-1]])
@@ -132,11 +129,11 @@ def _related(archive: Archive, chosen: Collection[str] | None) -> list[list[tupl
     return [[each[1:] for each in sorted(family)] for family in families.values() if len(family) > 1]
 
 
-def _repeated(related: Sequence[Sequence[tuple[float, str]]], sources: ActivitySources) -> Condition:
+def _repeated(related: Sequence[Sequence[tuple[float, str]]], activity: ActivityTable) -> Condition:
     """The calls that a fork repeats from a conversation beside it."""
     marks: dict[str, list[CallMark]] = defaultdict(list)
     where = table.in_chains([key for family in related for _started, key in family])
-    for place in (place for each in sources.tables for place in reversed(each.newest(where, None))):
+    for place in reversed(activity.newest(where, None)):
         marks[place.root].append(CallMark(place.message_id, place.time, (place.call_id, place.call), place.subject))
     families = ([(started, marks[key]) for started, key in family] for family in related)
     return table.in_messages({row_id for family in families for row_id in repeated_calls(family)})
@@ -148,13 +145,13 @@ def _chosen(archive: Archive, request: ActivityRequest, checkpoint: Checkpoint) 
     if query.is_empty:
         return named
     where = matching(archive, query, checkpoint) & (among(named) if named else Condition())
-    return [key for (key,) in archive.cache.catalogue.select("id", where)]
+    return [key for (key,) in archive.catalogue.select("id", where)]
 
 
 def _ask(
     archive: Archive,
     request: ActivityRequest,
-    question: Callable[[ActivitySources, Callable[[], Condition]], T],
+    question: Callable[[ActivityTable, Callable[[], Condition]], T],
     checkpoint: Checkpoint,
     *,
     patient: bool,
@@ -162,16 +159,19 @@ def _ask(
     """The question gets the tables, and a way to the condition for the request's calls, each of them once."""
 
     def run() -> T:
-        chosen, waits = _chosen(archive, request, checkpoint), patient or request.conversation is not None
-        with open_activity(archive.union, archive.cache, chosen, checkpoint, patient=waits) as sources:
+        # The reader asks about its conversation at every step, and must not wait for a first build of all the others.
+        is_one = request.conversation is not None
+        archive.text_index(checkpoint, wait=patient and not (is_one and archive.syncer.uncopied()))
+        chosen = _chosen(archive, request, checkpoint)
+        activity = ActivityTable(archive.catalogue, chosen)
 
-            def wanted() -> Condition:
-                related = _related(archive, chosen) if request.conversation is None else []
-                return _calls_wanted(request) & (~_repeated(related, sources) if related else Condition())
+        def wanted() -> Condition:
+            related = [] if is_one else _related(archive, chosen)
+            return _calls_wanted(request) & (~_repeated(related, activity) if related else Condition())
 
-            return question(sources, wanted)
+        return question(activity, wanted)
 
-    return archive.cache.run(run)
+    return archive.run(run)
 
 
 def find_activity(
@@ -183,20 +183,19 @@ def find_activity(
 ) -> FoundActivity:
     """A call that lies in several of the profiles is given once."""
 
-    def newest(sources: ActivitySources, wanted: Callable[[], Condition]) -> tuple[list[IndexedCall], bool]:
-        where = wanted()
-        return [place for each in sources.tables for place in each.newest(where, request.limit)], sources.partial
+    def newest(activity: ActivityTable, wanted: Callable[[], Condition]) -> list[IndexedCall]:
+        return activity.newest(wanted(), request.limit)
 
     calls, is_partial = [], False
     first_in: dict[IndexedCall, Archive] = {}
     for archive in archives:
-        places, lacks_some = _ask(archive, request, newest, checkpoint, patient=patient)
+        places = _ask(archive, request, newest, checkpoint, patient=patient)
         # Hermes numbers the rows anew when it moves a chat.
         own = (
             each for each in places if first_in.setdefault(each._replace(message_id=0, result_id=0), archive) is archive
         )
         calls += [FoundCall(archive, place) for place in own]
-        is_partial |= lacks_some
+        is_partial |= not patient and archive.is_indexing()
     calls.sort(key=lambda call: math.inf if call.place.time is None else -call.place.time)
     return FoundActivity(calls[: request.limit], is_partial)
 
@@ -231,18 +230,13 @@ def _row_ids(calls: Iterable[FoundCall]) -> list[int]:
 
 
 def load_activity(calls: Iterable[FoundCall]) -> Iterator[LoadedCall]:
-    """From the database, never from the index, and in bounded memory. Where they differ the index reads it again."""
+    """From the archive, never from the index, and in bounded memory. One that has changed since is left out."""
     for archive, run in groupby(calls, attrgetter("archive")):
         messages = [list(each) for _row, each in groupby(run, attrgetter("place.message_id", "place.is_carried"))]
-        for batch in archive.stored.batches(messages, _row_ids):
-            rows, stale = archive.stored.by_id(_row_ids(call for message in batch for call in message)), set()
-            for call, item in (pair for each in batch for pair in zip(each, _items(each, rows), strict=True)):
-                if item and _is_current(item):
-                    yield item
-                else:
-                    stale.add(call.place.conversation)
-            if stale:
-                archive.cache.mark_stale(stale)
+        for batch in archive.records.batches(messages, _row_ids):
+            archive.syncer.compare_messages(ids := _row_ids(call for message in batch for call in message))
+            rows = archive.records.rows(ids)
+            yield from (item for each in batch for item in _items(each, rows) if item and _is_current(item))
 
 
 def activity_completely(
@@ -251,7 +245,7 @@ def activity_completely(
     """With the index brought up to date first, and again if it turns out to be stale."""
     for _attempt in range(2):
         for archive in archives:
-            update_index(archive, progress)
+            archive.update_index(progress)
         calls = find_activity(archives, request).calls
         items = [ActivityItem(item.found, item.entry) for item in load_activity(calls)]
         if len(items) == len(calls):
@@ -271,24 +265,12 @@ def tool_counts(archive: Archive, request: ActivityRequest) -> dict[str, Counter
     """How often each conversation called each tool, among the calls that `find_activity` gives."""
     if request.narrowing.narrows:
         return _by_name(find_activity([archive], request).calls)
-    counts, repeated = tool_calls_by_conversation(archive), []
+    counts, repeated = archive.text_index().tool_calls(), []
     if related := _related(archive, _chosen(archive, request, never_superseded)):
         keys = [key for family in related for _started, key in family]
-        with open_activity(archive.union, archive.cache, keys, never_superseded, patient=True) as sources:
-            where = _repeated(related, sources)
-            repeated = [FoundCall(archive, place) for each in sources.tables for place in each.newest(where, None)]
+        activity = ActivityTable(archive.catalogue, keys)
+        repeated = [FoundCall(archive, place) for place in activity.newest(_repeated(related, activity), None)]
     return counts | {key: counts.get(key, Counter()) - names for key, names in _by_name(repeated).items()}
-
-
-def _merged(one: FileActivity, other: FileActivity) -> FileActivity:
-    return FileActivity(
-        one.path,
-        one.changes + other.changes,
-        one.reads + other.reads,
-        one.failures + other.failures,
-        one.conversations + other.conversations,
-        max(one.time or 0, other.time or 0),
-    )
 
 
 def files_touched(
@@ -296,29 +278,24 @@ def files_touched(
 ) -> tuple[list[FileActivity], bool]:
     """The changed files, then those only read, each with the latest first; and whether the answer is partial."""
 
-    def files(sources: ActivitySources, wanted: Callable[[], Condition]) -> tuple[list[FileActivity], bool]:
-        found: dict[str, FileActivity] = {}
-        where = wanted()
-        for file in (file for each in sources.tables for file in each.files(where)):
-            found[file.path] = _merged(found[file.path], file) if file.path in found else file
-        return sorted(found.values(), key=lambda file: (not file.changes, -(file.time or 0))), sources.partial
-
-    return _ask(archive, request, files, checkpoint, patient=patient)
+    files = _ask(archive, request, lambda activity, wanted: activity.files(wanted()), checkpoint, patient=patient)
+    return sorted(files, key=lambda file: (not file.changes, -(file.time or 0))), not patient and archive.is_indexing()
 
 
 def loose_ends(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> dict[str, LooseEnds]:
     """Of the unfinished conversations among those that match."""
 
-    def unfinished(sources: ActivitySources, _wanted: object) -> dict[str, LooseEnds]:
-        return {key: ends for each in sources.tables for key, ends in each.loose_ends().items()}
-
-    return _ask(archive, ActivityRequest(query, only_matching=False), unfinished, checkpoint, patient=True)
+    return _ask(
+        archive,
+        ActivityRequest(query, only_matching=False),
+        lambda activity, _wanted: activity.loose_ends(),
+        checkpoint,
+        patient=True,
+    )
 
 
 def totals(archive: Archive, conversation_id: str, checkpoint: Checkpoint = never_superseded) -> ActivityTotals:
-    def add_up(sources: ActivitySources, _wanted: object) -> ActivityTotals:
-        changed = {path for each in sources.tables for path in each.changed_files()}
-        counts = zip((0, 0, 0), *(each.counts(Condition()) for each in sources.tables), strict=True)
-        return ActivityTotals(len(changed), *map(sum, counts))
+    def add_up(activity: ActivityTable, _wanted: object) -> ActivityTotals:
+        return ActivityTotals(len(activity.changed_files()), *activity.counts(Condition()))
 
     return _ask(archive, ActivityRequest(conversation=conversation_id), add_up, checkpoint, patient=True)

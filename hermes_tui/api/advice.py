@@ -53,18 +53,19 @@ def _spelling_advice(archive: Archive, searcher: Searcher, query: Query, checkpo
 def _near_spellings(archive: Archive, term: Term, checkpoint: Checkpoint) -> list[str]:
     """Words one slip away. In a short word, a slip that changes the first letter more likely makes another word."""
     from hermes_tui.index.recall.by_words import open_word_recall
+    from hermes_tui.index.text.fts import best_engine
     from hermes_tui.query.wordforms import REPAIRED_FROM
 
     def run() -> list[str]:
-        if archive.cache.index is None or term.tokens != [term.text]:
+        if best_engine() is None or term.tokens != [term.text]:
             return []
-        with open_word_recall(archive.cache.index, checkpoint) as words:
+        with open_word_recall(archive.catalogue, checkpoint) as words:
             return words.vocabulary.repairs(term.text)[:_SPELLINGS_TRIED]
 
     word = term.text
     return [
         other
-        for other in archive.cache.run(run)
+        for other in archive.run(run)
         if len(word) >= _LONG_WORD
         or sorted(other) == sorted(word)
         or (other[0] == word[0] and len(other) > REPAIRED_FROM)

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.model.appending import Hazard
+from hermes_tui.model.cells import among
+from hermes_tui.model.columns import model_config, row_of
 from hermes_tui.model.records import Row, Session
 from hermes_tui.model.runs import RunRecord
 from hermes_tui.readers.hermes.hazards import lease_holder, session_hazard
-from hermes_tui.readers.hermes.locks import ProcessLock
 from hermes_tui.readers.hermes.transaction import damage_hazard
 from hermes_tui.readers.hermes.writer import Writer, hazard_for
+from hermes_tui.system.sqlite import ProcessLock
 
 
 def conversation_lock(archive: Archive, name: str) -> ProcessLock:
@@ -24,7 +26,7 @@ class Appender(Writer):
 
     def __init__(self, archive: Archive, on_wait: Callable[[], None] = lambda: None) -> None:
         super().__init__(archive.store, lease_holder(), on_wait)
-        self._union = archive.union
+        self._records = archive.records
 
     def hazard(self, chain: Sequence[str] = ()) -> Hazard | None:
         """Why we must not append to `chain`, or with no chain, why we must not add a session."""
@@ -38,26 +40,34 @@ class Appender(Writer):
         return session_hazard(self._store.database.query, self._store.schema, chain)
 
     def highest_id(self) -> int:
-        self._union.refresh()
-        return self._store.messages.highest_id()
+        self._store.refresh()
+        return self._store.highest_id()
+
+    def last_id(self, session_id: str) -> int:
+        """Give the id of a session's last message in Hermes, or zero."""
+        self._store.refresh()
+        counts = self._store.message_counts(*among("session_id", [session_id])).get(session_id)
+        return counts.last_id if counts else 0
 
     def session(self, session_id: str) -> Session | None:
-        self._union.refresh()
-        return next(iter(self._store.sessions.by_id([session_id])), None)
+        self._store.refresh()
+        return self._store.sessions([session_id]).get(session_id)
 
     def live_rows(self, session_id: str, last: int | None = None) -> list[Row]:
         """For a session that is only kept, those that it will have once it is restored."""
-        is_only_kept = self._union.kept and not self._store.messages.ids(session_id)
-        return (self._union.messages if is_only_kept else self._store.messages).live_rows(session_id, last)
+        rows = self._store.live_rows(session_id, last)
+        return rows if rows or self._store.sessions([session_id]) else self._records.live_rows(session_id)
 
     def endpoint(self, session_id: str) -> str:
         """The one that the session's row names, if any."""
-        url = self._store.sessions.model_config(session_id).get("base_url")
+        url = model_config(self._store.session_columns([session_id]).get(session_id, {})).get("base_url")
         return url.strip() if isinstance(url, str) else ""
 
     def row_in(self, chain: Sequence[str], row_id: int) -> Row | None:
-        messages = self._union.messages
-        return messages.rows([row_id]).get(row_id) if any(row_id in messages.ids(each) for each in chain) else None
+        found = (each for each in self._store.records_by_id([row_id]) if each.get("session_id") in chain)
+        if record := next(found, None):
+            return row_of(row_id, record)
+        return self._records.rows([row_id]).get(row_id) if self._records.owners([row_id]).get(row_id) in chain else None
 
     def input_row(self, run: RunRecord) -> int | None:
-        return self._store.messages.find_input(run.session, run.after_id, run.timestamp)
+        return self._store.find_input(run.session, run.after_id, run.timestamp)

@@ -1,33 +1,33 @@
-"""One profile's history, opened.
-
-`union`, `store` and `cache` are for this package alone. The layers above use the other methods, and the modules
-beside this one.
-"""
+"""One profile's history, opened: what the front ends read it through."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from hermes_tui.api.stored import StoredRows
+from hermes_tui.api.storage import Folders, folders_for, has_history, remove_orphans
+from hermes_tui.api.syncing import Syncer
 from hermes_tui.config.profiles import Profile
-from hermes_tui.errors import UserError
-from hermes_tui.index import cache_file
-from hermes_tui.index.cache import Cache
-from hermes_tui.index.catalogue.conditions import Condition, Marks
-from hermes_tui.model.decode import is_hidden, summary_parts
-from hermes_tui.model.lineage import Lineage
+from hermes_tui.errors import Checkpoint, ReportProgress, StoreError, UserError, never_superseded, unreported
+from hermes_tui.index.conditions import Condition, Marks
 from hermes_tui.model.records import Conversation, Message, Session
-from hermes_tui.model.small_talk import first_telling
-from hermes_tui.model.transcript import Entry, Transcript, decode_piece
 from hermes_tui.notes.file import NotesFile
 from hermes_tui.notes.notes import Notes
-from hermes_tui.readers.hermes.layout import prepare_own_database
-from hermes_tui.readers.hermes.store import Store
-from hermes_tui.readers.hermes.union import Union, kept_damage
-from hermes_tui.system.folders import data_folder
+from hermes_tui.system.folders import data_folder, name_for, shown_path
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import N_, _, sentences
-from hermes_tui.text.safe import one_line
+from hermes_tui.text.safe import one_line, valid_unicode
+
+if TYPE_CHECKING:
+    from hermes_tui.archive.reading import Records
+    from hermes_tui.index.text.text_index import TextIndex
+    from hermes_tui.model.lineage import Lineage
+    from hermes_tui.model.transcript import Entry, Transcript
+    from hermes_tui.readers.hermes.store import Store
+
+T = TypeVar("T")
 
 PREVIEW_LENGTH = 160
 READ_ONLY = N_("Nothing is written to a database while --read-only is on.")
@@ -39,14 +39,18 @@ class NoSession(UserError):
 
 
 class Family(NamedTuple):
-    """A conversation with its relatives, fresh from the database."""
+    """A conversation with its relatives."""
 
     conversation: Conversation
-    lineage: Lineage
+    lineage: "Lineage"
 
     @property
     def parts(self) -> list[Session]:
         return [self.lineage.sessions[part] for part in self.conversation.chain]
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        return self.conversation.chain + self.conversation.subagents
 
     @property
     def root_id(self) -> str:
@@ -67,59 +71,144 @@ def notes_file_for(profile: Profile | None) -> NotesFile:
     return NotesFile((profile.folder if profile and profile.kind == "demo" else data_folder()) / "notes.db")
 
 
-def notes_for(profile: Profile) -> Notes:
-    """Our own profiles keep their notes when the data folder moves."""
-    return Notes(notes_file_for(profile), profile.name if profile.kind == "own" else os.path.realpath(profile.database))
-
-
 class Archive:
-    def __init__(self, profile: Profile, *, read_only: bool = False) -> None:
+    """`syncer`, `catalogue` and `store` are for this package alone."""
+
+    def __init__(self, profile: Profile, *, read_only: bool = False, folders: Folders | None = None) -> None:
+        """With `folders`, it also opens a profile that has no history yet."""
         self.profile = profile
         self.read_only = read_only
         if profile.kind == "own" and not read_only:
+            from hermes_tui.readers.hermes.layout import prepare_own_database
+
             prepare_own_database(profile.database)
-        if not profile.has_history:
-            cache_file.remove_orphans()
-            if profile.kind != "file":
-                message = _("The profile “{name}” has no history yet: {path} does not exist.")
-                raise UserError(message.format(name=profile.name, path=profile.database))
-        self.union = Union(profile.database)
-        self.notes = notes_for(profile)
-        self.cache = Cache(self.union)
-        self.stored = StoredRows(self.union)
+        if not (folders or has_history(profile)):
+            remove_orphans()
+            message = _("The profile “{name}” has no history yet: {path} does not exist.")
+            message = _("{path} does not exist.") if profile.kind == "file" else message
+            raise StoreError(message.format(name=profile.name, path=profile.database))
+        self.syncer = Syncer(profile, folders or folders_for(profile), lambda key: Notes(notes_file_for(profile), key))
+        self.notes = self.syncer.notes
+        self.catalogue = self.syncer.catalogue
 
     @property
-    def store(self) -> Store:
-        """Hermes' database alone, for what writes to it. History is read from `union`."""
-        return self.union.require_hermes()
+    def records(self) -> "Records":
+        """The sessions and messages as they are stored."""
+        return self.syncer.records
+
+    @property
+    def store(self) -> "Store":
+        """Hermes' database itself, for what writes to it."""
+        from hermes_tui.readers.hermes.reader import HermesReader
+
+        if not isinstance(reader := self.syncer.reader, HermesReader):
+            raise UserError(_("Only Hermes' conversations can be changed here."))
+        return reader.store
 
     @property
     def is_keeping(self) -> bool:
-        return self.union.state.keeping
+        return bool(self.syncer.state().keeping) and self.syncer.folders.lasts
 
     @property
     def has_database(self) -> bool:
-        """If not, all that it shows is kept."""
-        return self.union.hermes is not None
+        """Whether Hermes' database can be read. If not, all that is shown is only here."""
+        with tolerating(UserError):
+            return bool(self.store)
+        return False
 
-    def refresh(self) -> None:
-        """Take in what has changed. This costs one `stat` when nothing has."""
-        self.cache.refresh()
+    @property
+    def path(self) -> Path:
+        """Where the archive's file is."""
+        return self.syncer.file.path
 
-    def without_waiting(self) -> AbstractContextManager[None]:
-        """For reads that draw a frame: in this thread, a locked database is an error at once."""
-        return self.union.without_waiting()
+    @property
+    def vectors_path(self) -> Path:
+        return self.syncer.folders.cache / "vectors" / f"{name_for(Path(os.sep, self.syncer.state().notes_key))}.db"
+
+    def run(self, work: Callable[[], T]) -> T:
+        return self.syncer.run(work)
+
+    def refresh(self, progress: ReportProgress = unreported) -> None:
+        """Take in what has changed, but for a large backlog of messages. This costs a few `stat`s when nothing has."""
+        self.syncer.refresh(progress)
+
+    def copy_everything(self, progress: ReportProgress = unreported) -> None:
+        """Wait until the archive holds every message that the last refresh found."""
+        if self.syncer.uncopied():
+            self.syncer.refresh(progress, backlog=inf)
+
+    def update_index(self, progress: ReportProgress = unreported) -> None:
+        """Sync everything, and wait until all of it can be searched."""
+        self.syncer.refresh(progress, backlog=inf)
+        remove_orphans()
+        self.run(lambda: self.index_text(progress))
+
+    def index_text(self, progress: ReportProgress = unreported, *, wait: bool = True, purge: bool = True) -> bool:
+        """Bring the text index up to date with the archive. False if another process is at it and we do not wait."""
+        from hermes_tui.index.text.text_index import TextIndex
+
+        text = TextIndex(self.catalogue)
+        if not (text.backlog() or (purge and text.holds_deleted_text())):
+            return True
+        from hermes_tui.index.recall.vector_file import purge_vectors
+        from hermes_tui.index.text.indexer import Indexer
+
+        indexer = Indexer(self.records, self.catalogue, lambda: purge_vectors(self.vectors_path, self.catalogue))
+        return self.syncer.unless_full(lambda: indexer.run(progress, wait=wait, purge=purge))
+
+    def purge_index(self, *, rewrite: bool = False) -> None:
+        """Have text that has gone leave the index's file and the vectors. An index that was never built stays so."""
+        if self.catalogue.file.query("SELECT 1 FROM shards WHERE profile = ? LIMIT 1", (self.catalogue.profile,)):
+            self.index_text()
+        elif rewrite:
+            self.vectors_path.unlink(missing_ok=True)
+        if rewrite:
+            self.catalogue.file.scrub(rewrite=True)
+
+    def recent(self, count: int) -> list[Conversation]:
+        """Give the latest conversations of any kind."""
+        return self.conversations(self.run(lambda: self.catalogue.ids(Condition("NOT deleted"), limit=count)))
+
+    def text_index(self, checkpoint: Checkpoint = never_superseded, *, wait: bool = True) -> "TextIndex":
+        """Give the text index. With `wait`, it first catches up with all that the last refresh found."""
+        from hermes_tui.index.text.text_index import TextIndex
+
+        if wait:
+            self.copy_everything(lambda _done, _total: checkpoint())
+            self.index_text(lambda _done, _total: checkpoint(), purge=False)
+        return TextIndex(self.catalogue)
+
+    def is_indexing(self) -> bool:
+        """Whether a search that does not wait would miss something."""
+        return bool(self.syncer.uncopied() or self.text_index(wait=False).backlog())
+
+    def snapshot(self) -> AbstractContextManager[object]:
+        """Have this thread read the archive in one state, whatever is synced meanwhile."""
+        return self.syncer.file.transaction()
 
     def damage_report(self) -> str | None:
-        union = self.union
-        if union.kept_problem or (union.kept and union.kept.database.damaged):
-            return union.kept_problem or kept_damage(union.kept_path)
-        if union.hermes is None:
-            return sentences(union.hermes_problem, _("Only kept history is shown."))
-        database = union.hermes.database
-        damaged = database.damaged or (database.damage.found_at() and self.cache.met_damage())
-        message = _("{path} is damaged, so rows may be missing here. Run “hermes doctor”.")
-        return message.format(path=self.profile.database) if damaged else None
+        """Say what is wrong with the agent's files, or keeps the archive from following them."""
+        syncer, problem = self.syncer, self.syncer.state().problem
+        if problem and not syncer.is_present():
+            problem = sentences(problem, _("Only what the archive holds is shown."))
+        return syncer.behind or problem or syncer.folders.problem
+
+    def announcement(self) -> str | None:
+        """Say that keeping is on, the first time that this is asked for one of an agent's profiles."""
+        file, state = self.syncer.file, self.syncer.state()
+        if state.announced or self.profile.kind == "demo" or not self.is_keeping:
+            return None
+        with tolerating(StoreError), file.writing(timeout=1):
+            is_first = not any(row.announced for row in file.profiles() if row.agent == state.agent)
+            file.update_profile(state.number, announced=True)
+            message = _("Keeping is on: your history is copied to {path}. “hermes-tui keep off” stops that.")
+            return message.format(path=shown_path(file.path)) if is_first else None
+        return None
+
+    def backlog_report(self) -> str | None:
+        if not (self.is_keeping and (rows := self.syncer.uncopied())):
+            return None
+        return _("About {n} messages are not in the archive yet. “hermes-tui keep” copies them.").format(n=f"{rows:,}")
 
     def tags(self) -> Mapping[str, Sequence[str]]:
         return self.notes.marks("tag")
@@ -129,64 +218,109 @@ class Archive:
         return Marks(frozenset(notes.marks("pin")), frozenset(notes.marks("archive")), notes.marks("tag"))
 
     def size(self) -> int:
-        """How many conversations it holds."""
-        return self.cache.run(lambda: self.cache.catalogue.count(Condition()))
+        """Count its conversations, without the trash."""
+        return self.run(lambda: self.catalogue.count(Condition("NOT deleted")))
 
-    def conversations(self, ids: Sequence[str]) -> list[Conversation]:
-        found, marks = self.cache.run(lambda: self.cache.catalogue.conversations(ids)), self.marks()
-        return [_with_marks(found[key], marks) for key in ids if key in found]
-
-    def recent(self, wanted: int) -> list[Conversation]:
-        """The latest conversations without the catalogue, for a first screen that does not wait for it."""
-        return self.resolved(self.union.sessions.recently_active(wanted))
-
-    def resolved(self, session_ids: Iterable[str]) -> list[Conversation]:
-        """The conversations of these sessions' families, fresh from the database, the latest first."""
-        found, marks = self.union.lineage(session_ids).conversations(), self.marks()
-        return sorted(
-            (_with_marks(each, marks) for each in found), key=lambda c: (c.last_active or 0, c.id), reverse=True
-        )
+    def conversations(self, ids: Sequence[str], *, with_trash: bool = False) -> list[Conversation]:
+        """One that is in the trash comes without its words, unless that is asked for."""
+        found, marks = self.run(lambda: self.catalogue.conversations(ids)), self.marks()
+        marked = (_with_marks(found[key], marks) for key in ids if key in found)
+        return [
+            each._replace(title=_("(in the trash)"), cwd=None) if each.deleted and not with_trash else each
+            for each in marked
+        ]
 
     def has_session(self, session_id: str) -> bool:
-        return bool(self.store.sessions.by_id([session_id]))
+        return bool(self.store.sessions([session_id]))
 
-    def family(self, session_id: str) -> Family:
-        """The chain that holds this session. For a sub-agent that is its own, not its conversation's."""
-        lineage = self.union.lineage([session_id])
-        if session_id not in lineage.sessions:
-            raise NoSession(_("There is no session “{name}” in this profile.").format(name=one_line(session_id)))
-        return Family(_with_marks(lineage.conversation(lineage.chain_start(session_id)), self.marks()), lineage)
+    def family(self, session_id: str, *, exactly: bool = False) -> Family:
+        """Give the chain that holds this session, as the agent has it now. For a sub-agent that is its own chain.
 
-    def find(self, name: str) -> tuple[Family, str]:
-        """The conversation that an id, an id prefix or a title stands for, and the session that was named."""
-        named = self.union.sessions.named(name) or self.union.sessions.named(name.strip())
-        lineage = self.union.lineage(named or [name])
-        by_root = {lineage.root_of(session_id): session_id for session_id in sorted(named, reverse=True)}
+        A long one is compared with the agent's files at most once a minute, unless it is wanted `exactly`.
+        """
+
+        def resolve() -> Family:
+            lineage = self.records.lineage([session_id])
+            if session_id not in lineage.sessions:
+                raise NoSession(_("There is no session “{name}” in this profile.").format(name=one_line(session_id)))
+            return Family(_with_marks(lineage.conversation(lineage.chain_start(session_id)), self.marks()), lineage)
+
+        self.syncer.refresh_near([session_id])
+        family = self.run(resolve)
+        return self.run(resolve) if self.syncer.compare(family.members, surely=exactly) else family
+
+    def find(self, name: str, *, with_trash: bool = False) -> tuple[Family, str]:
+        """Find the conversation that an id, an id prefix or a title stands for, and the session that was named.
+
+        The trash is found only `with_trash`, and only by an exact id.
+        """
+        name = valid_unicode(name)
+        is_id = name in self.run(lambda: self.records.sessions([name]))
+        self.syncer.refresh_near([name]) if is_id else self.refresh()
+        self.syncer.derive()
+        if with_trash and (owner := self.run(lambda: self.catalogue.owners([name])).get(name)):
+            return self.family(owner), name
+        named = self.run(lambda: self.catalogue.named(name) or self.catalogue.named(name.strip()))
+        by_root = {named[session_id]: session_id for session_id in sorted(named, reverse=True)}
         if len(by_root) > 1:
-            candidates = sorted(map(lineage.conversation, by_root), key=lambda each: -(each.last_active or 0))
-            lines = [f"  {one_line(c.id)}  {one_line(self.heading(c), 60)}" for c in candidates[:_CANDIDATES_SHOWN]]
-            lines += ["  …"] * (len(candidates) > _CANDIDATES_SHOWN)
-            message = _("“{name}” could mean {count} conversations:").format(name=one_line(name), count=len(candidates))
-            raise UserError("\n".join([message, *lines]))
-        root, session_id = by_root.popitem() if by_root else (name, name)
+            candidates = sorted(self.conversations([*by_root]), key=lambda each: -(each.last_active or 0))
+            raise Ambiguous(self, name, candidates)
+        if not by_root:
+            raise NoSession(_("There is no session “{name}” in this profile.").format(name=one_line(name)))
+        root, session_id = by_root.popitem()
         return self.family(root), session_id
 
-    def transcript(self, chain: Sequence[str]) -> Transcript:
-        return self.union.messages.transcript(chain)
+    def transcript(self, chain: Sequence[str]) -> "Transcript":
+        return self.records.transcript(chain)
 
-    def messages(self, transcript: Transcript) -> Iterator[tuple[Entry, Message]]:
-        """All of a transcript, in bounded memory."""
-        for batch in self.stored.batches(transcript.entries, lambda entry: [entry.id]):
+    def messages(self, transcript: "Transcript") -> "Iterator[tuple[Entry, Message]]":
+        """Go through all of a transcript, in bounded memory."""
+        for batch in self.records.batches(transcript.entries, lambda entry: [entry.id]):
             yield from transcript.messages(batch)
 
+    def previews(self, conversations: Sequence[Conversation]) -> dict[str, str]:
+        """Give the start of each one's first prompt. The index has them until the agent's files next change."""
+
+        def load() -> dict[str, str]:
+            generation = self.syncer.state().generation
+            known = self.catalogue.previews([each.id for each in conversations], generation)
+            if lacking := [each for each in conversations if each.id not in known]:
+                self.syncer.copy([part for each in lacking for part in each.chain])
+                version, read = self.catalogue.version(), list[int]()
+                prompts = {each.id: self._first_prompt(each, read) for each in lacking}
+                if self.syncer.compare_messages(read):
+                    version, prompts = (
+                        self.catalogue.version(),
+                        {each.id: self._first_prompt(each, []) for each in lacking},
+                    )
+                known |= (new := {key: one_line(text, PREVIEW_LENGTH) for key, text in prompts.items()})
+                with tolerating(StoreError):
+                    self.catalogue.put_previews(new, generation, version)
+            return known
+
+        return self.run(load)
+
     def preview(self, conversation: Conversation) -> str:
-        return one_line(self.first_prompt(conversation), PREVIEW_LENGTH)
+        return self.previews([conversation])[conversation.id]
 
     def first_prompt(self, conversation: Conversation) -> str:
-        """The first thing that the user really typed, passing over greetings."""
-        rows = (row for part in conversation.chain for row in self.union.messages.opening_prompts(part))
-        shown = (decode_piece(row, "carried" if summary_parts(row) else "whole") for row in rows if not is_hidden(row))
-        return first_telling(message.words for message in shown if message.is_prompt and message.text)
+        """Give the first thing that the user really typed, passing over greetings."""
+        self.syncer.copy(conversation.chain)
+        return self._first_prompt(conversation, [])
+
+    def _first_prompt(self, conversation: Conversation, read: list[int]) -> str:
+        from hermes_tui.model.decode import is_hidden, summary_parts
+        from hermes_tui.model.small_talk import first_telling
+        from hermes_tui.model.transcript import decode_piece
+
+        def typed() -> Iterator[str]:
+            for row in (row for part in conversation.chain for row in self.records.rows_by(part, "user")):
+                message = decode_piece(row, "carried" if summary_parts(row) else "whole")
+                if message.is_prompt and message.text and not is_hidden(row):
+                    read.append(row.id)
+                    yield message.words
+
+        return first_telling(typed())
 
     def heading(self, conversation: Conversation) -> str:
         return one_line(conversation.title or "") or self.preview(conversation) or _("(empty)")
@@ -196,9 +330,24 @@ class Archive:
             raise UserError(_(READ_ONLY))
 
     def close(self) -> None:
-        self.cache.close()
         self.notes.file.close()
-        self.union.close()
+        self.syncer.close()
+
+
+class Ambiguous(UserError):
+    """A name fits several conversations."""
+
+    def __init__(self, archive: Archive, name: str, candidates: Sequence[Conversation]) -> None:
+        self.name, self.candidates = name, candidates
+        super().__init__(self.worded(archive.heading))
+
+    def worded(self, heading: Callable[[Conversation], str]) -> str:
+        lines = [f"  {one_line(c.id)}  {one_line(heading(c), 60)}" for c in self.candidates[:_CANDIDATES_SHOWN]]
+        lines += ["  …"] * (len(self.candidates) > _CANDIDATES_SHOWN)
+        message = _("“{name}” could mean {count} conversations:").format(
+            name=one_line(self.name), count=len(self.candidates)
+        )
+        return "\n".join([message, *lines])
 
 
 def _with_marks(conversation: Conversation, marks: Marks) -> Conversation:

@@ -1,31 +1,46 @@
-"""The process that builds the index and the ledger for the app, so that the app keeps its frame rate."""
+"""The process that works off a large backlog for the app, so that the app keeps its frame rate."""
 
 import gc
+import json
 import os
 import sys
+from math import inf
 from pathlib import Path
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.calls import update_ledger
+from hermes_tui.api.calls import update_usage
+from hermes_tui.api.storage import Folders
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import handled
 from hermes_tui.system.streams import prepare_output
 
 
+def _report(done: int, total: int) -> None:
+    print(done, total, flush=True)
+
+
 def main() -> None:
-    """Prints `done total` lines, and stops when nobody reads them."""
+    """Prints `done total` lines, and stops when nobody reads them. The first says that everything can be listed."""
     prepare_output()
     if hasattr(os, "nice"):
         os.nice(10)
     gc.set_threshold(50_000, 20, 100)  # The build makes millions of tuples and no cycles.
+    name, database, kind, agent, archive_folder, index_folder = json.loads(sys.argv[1])
     try:
-        archive = Archive(Profile("", Path(sys.argv[1]), "file"), read_only=True)
-        archive.refresh()
-        print(0, 0, flush=True)
-        archive.cache.update_index(lambda done, total: print(done, total, flush=True))
-        update_ledger(archive)
+        folders = Folders(Path(archive_folder), Path(index_folder))
+        archive = Archive(Profile(name, Path(database), kind, agent), read_only=True, folders=folders)
+        archive.syncer.refresh(backlog=0)
+        _report(0, 0)
+        # Copying takes about a third of the time, and indexing the rest.
+        archive.syncer.refresh(lambda done, total: _report(done // 3, total), backlog=inf)
+        archive.update_index(lambda done, total: _report(total // 3 + done * 2 // 3, total))
+        update_usage(archive)
     except (UserError, BrokenPipeError, KeyboardInterrupt) as error:
         handled(error)
         os._exit(1)
-    sys.exit(1 if archive.cache.index is None else 0)
+    sys.exit(1 if archive.syncer.behind else 0)
+
+
+if __name__ == "__main__":
+    main()

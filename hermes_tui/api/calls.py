@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.copied_sessions import CopiedSession
-from hermes_tui.index.calls.placing import PlacedChain
-from hermes_tui.index.catalogue.spending import Sum, Unpriced
+from hermes_tui.index.spending import Sum, Unpriced, time_zone
+from hermes_tui.index.usage import PlacedChain, UsageTable
 from hermes_tui.model.calls import PlacedCall, gathered
 from hermes_tui.model.periods import Span, period_of
 from hermes_tui.model.records import Conversation, Session
@@ -48,18 +48,16 @@ class CountedCall(NamedTuple):
         }[grouping]
 
 
-def update_ledger(archive: Archive) -> None:
-    """From the catalogue as it is. The stats do this themselves; doing it ahead spares them the wait."""
-    cache = archive.cache
-    cache.run(lambda: cache.ledger.update(cache.catalogue, archive.notes))
+def update_usage(archive: Archive) -> None:
+    """Work out the usage of what has changed. The stats do this themselves; doing it ahead spares them the wait."""
+    archive.run(lambda: UsageTable(archive.catalogue, archive.records, archive.notes).update(time_zone()))
 
 
 def _placed(archive: Archive, family: Family) -> tuple[PlacedChain, list[PlacedCall]]:
     """The conversation's own chain, and its sub-agents' calls."""
-    cache, (conversation, lineage) = archive.cache, family
+    table, (conversation, lineage) = UsageTable(archive.catalogue, archive.records, archive.notes), family
     chains = [conversation.chain, *lineage.subagent_chains(conversation.id)]
-    sessions = [[lineage.sessions[key] for key in chain] for chain in chains]
-    own, *helpers = cache.run(lambda: cache.ledger.placed(cache.catalogue, archive.notes, sessions))
+    own, *helpers = archive.run(lambda: [table.place([lineage.sessions[key] for key in chain]) for chain in chains])
     return own, [call for each in helpers for call in each.calls]
 
 

@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from math import inf
 from operator import le
 from typing import NamedTuple
@@ -28,13 +29,13 @@ def _copy_of(archive: Archive, session: Session, holder: Archive, held: Session)
     """None for another chat under the same id."""
     if session.started_at != held.started_at:
         return None
-    own, others = archive.stored.ids([session.id]), holder.stored.ids([session.id])
+    own, others = archive.records.ids([session.id]), holder.records.ids([session.id])
 
     def row(at: int) -> Row | None:
-        return archive.stored.by_id([own[at]]).get(own[at])
+        return archive.records.rows([own[at]]).get(own[at])
 
     def differs(at: int) -> bool:
-        one, other = row(at), holder.stored.by_id([others[at]]).get(others[at])
+        one, other = row(at), holder.records.rows([others[at]]).get(others[at])
         return not (one and other and one.timestamp == other.timestamp and same_message(one, other))
 
     shared = min(len(own), len(others))
@@ -50,6 +51,38 @@ def _copy_of(archive: Archive, session: Session, holder: Archive, held: Session)
     return CopiedSession(holder.profile.name, last.timestamp, tasks) if last and last.timestamp else None
 
 
+def copied_conversations(archives: Sequence[Archive]) -> dict[Archive, list[str]]:
+    """For each profile, those of its conversations of which another has every message."""
+    by_number, first = {archive.catalogue.profile: archive for archive in archives}, archives[0]
+    numbers = ", ".join(map(str, by_number))
+    # The fuller one is shown, and of two alike the one in the profile that came first.
+    sql = f"""SELECT c.profile, c.id, o.profile,
+        (c.size, c.last_active, c.tokens, c.titles) IS (o.size, o.last_active, o.tokens, o.titles)
+        FROM conversations c CROSS JOIN conversations o ON o.profile IN ({numbers}) AND o.id = c.id
+        WHERE c.profile IN ({numbers}) AND o.started_at IS c.started_at AND o.deleted = c.deleted
+        AND (o.size, o.tokens, -o.archived, -o.profile) > (c.size, c.tokens, -c.archived, -c.profile)"""
+    found: dict[Archive, list[str]] = {archive: [] for archive in archives}
+    for number, key, other, is_alike in first.run(lambda: first.catalogue.file.query(sql)):
+        archive, holder = by_number[number], by_number[other]
+        if (is_alike and _opening(archive, key) == _opening(holder, key)) or _is_held(archive, key, holder):
+            found[archive].append(key)
+    return found
+
+
+def _opening(archive: Archive, session_id: str) -> list[tuple[float | None, str | None]]:
+    archive.syncer.copy([session_id])
+    return [(row.timestamp, row.content) for row in islice(archive.records.rows_by(session_id, "user"), 1)]
+
+
+def _is_held(archive: Archive, conversation_id: str, holder: Archive) -> bool:
+    chain = [part for each in archive.conversations([conversation_id]) for part in each.chain]
+    for each in (archive, holder):
+        each.syncer.copy(chain)
+    own, held = archive.records.sessions(chain), holder.records.sessions(chain)
+    copies = (_copy_of(archive, session, holder, held[key]) if key in held else None for key, session in own.items())
+    return all(copy and copy.until == inf for copy in copies)
+
+
 def _fullest_first(found: tuple[Archive, Session]) -> tuple[float, ...]:
     session = found[1]
     return -session.activity.rows, -session.usage.tokens, session.end_reason == _MOVED_AWAY
@@ -62,7 +95,7 @@ def copied_sessions(session_ids: Mapping[Archive, Iterable[str]]) -> dict[Archiv
         for key in keys:
             places[key].append(archive)
     twice = [key for key, archives in places.items() if len(archives) > 1]
-    sessions = {archive: archive.stored.sessions(twice) for archive in session_ids}
+    sessions = {archive: archive.records.sessions(twice) for archive in session_ids}
     copies: dict[Archive, dict[str, CopiedSession]] = {archive: {} for archive in session_ids}
     for key in twice:
         found = sorted(

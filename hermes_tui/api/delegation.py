@@ -21,7 +21,7 @@ class Delegations:
 
     def goal(self, subagent: str) -> str:
         if subagent not in self._goals:
-            first = next(self._archive.union.messages.opening_prompts(subagent), None)
+            first = next(self._archive.records.rows_by(subagent, "user"), None)
             self._goals[subagent] = decode(first).text if first else ""
         return self._goals[subagent]
 

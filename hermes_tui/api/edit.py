@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive, Family
+from hermes_tui.archive.layout import IN_DOUBT
 from hermes_tui.errors import UserError
-from hermes_tui.index.catalogue.conditions import in_state
+from hermes_tui.index.conditions import in_state
 from hermes_tui.model import cells
 from hermes_tui.model.records import RECOVERED_SOURCE, Conversation
 from hermes_tui.notes.notes import MarkKind
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from hermes_tui.readers.hermes.session_edits import Flags
 
 Undo = Callable[[], object]
+_WAIT_FOR_ARCHIVE_SECONDS = 15
 
 
 @contextmanager
@@ -57,22 +59,28 @@ def rename(archive: Archive, family: Family, title: str) -> Undo:
 
 
 def _only_kept(archive: Archive, session_ids: Collection[str]) -> set[str]:
-    hermes, kept = archive.union.hermes, archive.union.kept
-    held = kept.sessions.present(session_ids) if kept else set()
-    return held - hermes.sessions.present(held) if hermes else held
+    return {key for key in archive.records.sessions(session_ids) if archive.records.session_row(key).status > IN_DOUBT}
 
 
 def _set_in_copy(archive: Archive, columns: "Flags") -> Undo:
+    """Set columns of sessions that only the archive holds, all or none."""
     if not columns:
         return lambda: None
-    from hermes_tui.keep.edits import set_columns
+    from hermes_tui.archive.writing import writing
 
-    before = set_columns(archive.profile.database, columns)
-    return lambda: set_columns(archive.profile.database, before)
+    before = {}
+    with writing(archive.records, _WAIT_FOR_ARCHIVE_SECONDS) as writer:
+        for key, wanted in columns.items():
+            versions = archive.records.versions(row := archive.records.session_row(key))
+            before[key] = {name: versions.ours.columns.get(name) for name in wanted}
+            record = versions.ours._replace(columns={**versions.ours.columns, **wanted})
+            writer.put_session(row, row, versions._replace(ours=record))
+    archive.syncer.derive()
+    return lambda: _set_in_copy(archive, before)
 
 
 def _hermes_has(archive: Archive, column: str) -> bool:
-    return archive.union.hermes is not None and archive.union.hermes.schema.has("sessions", column)
+    return archive.has_database and archive.store.schema.has("sessions", column)
 
 
 def _mark(archive: Archive, kind: MarkKind, wanted: Iterable[tuple[str, str, bool]]) -> Undo:
@@ -123,7 +131,7 @@ def set_pinned(archive: Archive, conversations: Sequence[Conversation], pinned: 
 
 
 def pin_warning(archive: Archive) -> str | None:
-    if archive.profile.kind in ("own", "demo") or archive.union.state.keeping or _hermes_has(archive, "pinned"):
+    if archive.profile.kind in ("own", "demo") or archive.is_keeping or _hermes_has(archive, "pinned"):
         return None
     return _("This version of Hermes has no pins, so the pin will not stop it from pruning the conversation.")
 
@@ -132,9 +140,9 @@ def unprotected_pins(archive: Archive) -> list[Conversation]:
     """Pinned conversations that Hermes may still prune, wholly or a sub-agent of theirs."""
     if not _hermes_has(archive, "pinned"):
         return []
-    ids = archive.cache.run(lambda: archive.cache.catalogue.ids(in_state("pinned", archive.marks())))
+    ids = archive.run(lambda: archive.catalogue.ids(in_state("pinned", archive.marks())))
     pinned = [each for each in archive.conversations(ids) if _has_cell(archive, each, "pinned")]
-    members = archive.store.sessions.by_id(key for each in pinned for key in (each.id, *each.subagents))
+    members = archive.store.sessions(key for each in pinned for key in (each.id, *each.subagents)).values()
     exposed = {session.id for session in members if not session.pinned}
     return [each for each in pinned if not exposed.isdisjoint((each.id, *each.subagents))]
 
@@ -144,7 +152,7 @@ def pins_to_offer(archive: Archive) -> list[Conversation]:
     noted = archive.marks().pinned
     if not noted or archive.read_only or archive.notes.get("offer", "pins"):
         return []
-    found = (each for each in archive.union.lineage(noted).conversations() if each.id in noted and not each.kept)
+    found = (each for each in archive.conversations([*noted]) if not each.kept)
     return [each for each in found if _has_cell(archive, each, "pinned")]
 
 

@@ -1,109 +1,71 @@
 """From a query's filters to a set of conversations."""
 
-from collections import Counter
-from collections.abc import Iterator
 from functools import reduce
 from operator import or_
+from typing import Literal
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint, never_superseded
-from hermes_tui.index.catalogue.catalogue import Chain
-from hermes_tui.index.catalogue.conditions import Condition, Marks, among, condition_for, in_state
-from hermes_tui.index.text.documents import Scope, documents
-from hermes_tui.model.decode import shown_calls
+from hermes_tui.index.conditions import Condition, Marks, among, condition_for, in_state
 from hermes_tui.query.language import ACTIVITY_STATES, Filter, Query
-from hermes_tui.text.fold import fold
 
-_BATCH = 500
+_TELLING_FILTERS = ("title", "cwd", "tag")
+_NOT_DELETED = Condition("NOT deleted")
 
-
-def _unindexed(archive: Archive) -> tuple[Iterator[Chain], set[str]]:
-    """The chains that the index cannot speak for, and all the roots whose indexed data is not to be used."""
-    if archive.cache.index is None:
-        return archive.cache.catalogue.chains(), set()
-    backlog = archive.cache.index.current_backlog(archive.cache.catalogue)
-    return archive.cache.catalogue.chains_at([*backlog.outdated]), backlog.stale_roots
+TrashRule = Literal["hidden", "on request", "counted"]
+"""`is:deleted` lists the trash `on request`. It is `counted` in totals, unless a match would give its words away."""
 
 
-def _calls_in(archive: Archive, chain: Chain, checkpoint: Checkpoint) -> Counter[str]:
-    checkpoint()
-    entries = archive.transcript(chain.parts).entries
-    callers = [entry.id for entry in entries if entry.role == "assistant" and entry.piece != "summary"]
-    names: Counter[str] = Counter()
-    for start in range(0, len(callers), _BATCH):
-        rows = archive.union.messages.rows(callers[start : start + _BATCH]).values()
-        calls = (part for row in rows for call in shown_calls(row.tool_calls) for part in call.parts)
-        names.update(fold(call.name) for call in calls if call.name)
-    return names
-
-
-def tool_calls_by_conversation(archive: Archive, checkpoint: Checkpoint = never_superseded) -> dict[str, Counter[str]]:
-    """From the index as far as it goes, and from the database for the rest: this never waits for a build."""
-    chains, stale = _unindexed(archive)
-    found = archive.cache.index.tool_calls(stale) if archive.cache.index else {}
-    for chain in chains:
-        found.setdefault(chain.conversation, Counter()).update(_calls_in(archive, chain, checkpoint))
-    return found
-
-
-def _calling(archive: Archive, tools: tuple[str, ...], checkpoint: Checkpoint) -> set[str]:
-    chains, stale = _unindexed(archive)
-    found = archive.cache.index.conversations_calling(tools, stale) if archive.cache.index else set()
-    return found | {chain.conversation for chain in chains if _calls_in(archive, chain, checkpoint).keys() & tools}
-
-
-def _having_role(archive: Archive, wanted: Filter, checkpoint: Checkpoint) -> set[str]:
-    scope = Scope.of(Query(filters=(wanted._replace(negated=False),)))
-    chains, stale = _unindexed(archive)
-    found = archive.cache.index.conversations_with(scope, stale) if archive.cache.index else set()
-    for chain in chains:
-        checkpoint()
-        if chain.conversation not in found and any(map(scope.holds, documents(archive.transcript(chain.parts)))):
-            found.add(chain.conversation)
-    return found
+def asks_for_trash(query: Query) -> bool:
+    return any("deleted" in each.values and not each.negated for each in query.filtered_by("is"))
 
 
 def _active_on(archive: Archive, wanted: Filter, overlapping: Condition) -> Condition:
     """A conversation that only spans the day counts if it has a message on it."""
     edge = Condition("last_active < ? OR started_at >= ?", (wanted.high, wanted.low))
-    spanning = archive.conversations(archive.cache.catalogue.ids(overlapping & ~edge))
-    busy = [
-        c.id
-        for c in spanning
-        if archive.union.messages.any_between((c.chain + c.subagents)[:900], wanted.low, wanted.high)
-    ]
+    spanning = archive.conversations(archive.catalogue.ids(overlapping & ~edge))
+    archive.syncer.copy([key for each in spanning for key in each.chain + each.subagents])
+    busy = [c.id for c in spanning if archive.records.any_between(c.chain + c.subagents, wanted.low, wanted.high)]
     return (overlapping & edge) | among(busy)
 
 
 def _by_activity(archive: Archive, wanted: Filter, checkpoint: Checkpoint) -> Condition:
-    from hermes_tui.api.activity_sources import open_activity  # A plain list does without it.
+    from hermes_tui.index.activity.table import ActivityTable  # A plain list does without it.
 
-    with open_activity(archive.union, archive.cache, None, checkpoint, patient=True) as sources:
-        return among([key for table in sources.tables for key in table.passing(wanted)])
+    archive.text_index(checkpoint)
+    return among(ActivityTable(archive.catalogue, None).passing(wanted))
 
 
 def _in_state(archive: Archive, state: str, marks: Marks, checkpoint: Checkpoint) -> Condition:
     if state == "expiring":
-        from hermes_tui.api.expiry import pruning_of  # A plain list does without it.
+        from hermes_tui.api.expiry import expiring  # A plain list does without it.
 
-        return pruning_of(archive).expiring()
+        return expiring(archive)
     if state in ACTIVITY_STATES:
         return _by_activity(archive, Filter("is", state, values=(state,)), checkpoint)
     return in_state(state, marks)
 
 
-def filter_condition(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> Condition:
+def filter_condition(
+    archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded, trash: TrashRule = "hidden"
+) -> Condition:
     """With terms, `role:` and `tool:` choose the messages to search; without, they choose conversations."""
-    marks, where = archive.marks(), Condition()
+    is_counted = trash == "counted" and not query.has_text and not query.filtered_by(*_TELLING_FILTERS)
+    shows_trash = is_counted or (trash == "on request" and asks_for_trash(query))
+    # No condition at all is quicker, and most profiles have an empty trash.
+    marks, where = archive.marks(), Condition() if shows_trash or not archive.catalogue.has_trash() else _NOT_DELETED
     for wanted in query.filters:
         if wanted.key == "role":
             if query.required:
                 continue
-            condition = among(_having_role(archive, wanted, checkpoint))
+            from hermes_tui.index.text.documents import Scope
+
+            scope = Scope.of(Query(filters=(wanted._replace(negated=False),)))
+            condition = among(archive.text_index(checkpoint).conversations_with(scope))
         elif wanted.key == "tool":
             if query.required and not wanted.negated:
                 continue
-            condition = among(_calling(archive, wanted.values, checkpoint))
+            condition = among(archive.text_index(checkpoint).conversations_calling(wanted.values))
         elif wanted.key == "is":
             condition = reduce(or_, (_in_state(archive, state, marks, checkpoint) for state in wanted.values))
         elif wanted.is_of_activity:

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
+from hermes_tui.errors import ReportProgress, unreported
 from hermes_tui.index.text.fts import best_engine
 from hermes_tui.readers.hermes.transaction import damage_hazard
-from hermes_tui.readers.hermes.union import kept_damage
 from hermes_tui.readers.hermes.writer import hazard_for
 from hermes_tui.system.log import tolerating
 from hermes_tui.system.shells import typed_command
+from hermes_tui.system.sqlite import SharedFile
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
 
@@ -35,17 +36,13 @@ class DatabaseHealth(NamedTuple):
 
 
 class IndexHealth(NamedTuple):
-    folder: Path
-    size: int | None
-    """None if there can be no index."""
-    unindexed: int = 0
-    folder_problem: str | None = None
+    path: Path
+    size: int
+    unindexed: int
+    folder_problem: str | None
 
     @property
     def summary(self) -> str:
-        if self.size is None:
-            reason = self.folder_problem or _("this SQLite has no full-text search")
-            return _("There can be no index ({reason}); searches read the database instead.").format(reason=reason)
         if self.unindexed:
             return _("About {n} messages are not indexed yet.").format(n=f"{self.unindexed:,}")
         return _("The index is up to date ({size}).").format(size=megabytes(self.size))
@@ -80,18 +77,22 @@ def large_wal(archive: Archive) -> tuple[str, str] | None:
 
 
 def index_health(archive: Archive) -> IndexHealth:
-    def run() -> IndexHealth:
-        cache = archive.cache
-        if (index := cache.index) is None:
-            return IndexHealth(cache.folder, None, folder_problem=cache.problem)
-        return IndexHealth(cache.folder, index.size_on_disk(), index.current_backlog(cache.catalogue).rows)
-
-    return archive.cache.run(run)
+    syncer = archive.syncer
+    unindexed = archive.run(lambda: archive.text_index(wait=False).backlog()) + syncer.uncopied()
+    return IndexHealth(syncer.index_file.path, syncer.index_file.size(), unindexed, syncer.folders.problem)
 
 
-def kept_problem(archive: Archive) -> str | None:
-    union = archive.union
-    return kept_damage(union.kept_path) if union.kept and union.kept.database.is_damaged() else union.kept_problem
+def delete_index(archive: Archive) -> None:
+    """Delete the index, which all profiles share, and this profile's vectors."""
+    archive.syncer.delete_index()
+    SharedFile(archive.vectors_path, lambda _connection: None).delete()
+
+
+def verify_archive(archive: Archive, progress: ReportProgress = unreported) -> tuple[bool, list[Path]]:
+    """Check every block. Gives whether it is sound, and the damaged files that repairs have set aside."""
+    from hermes_tui.archive.repair import verify
+
+    return verify(archive.syncer.file, progress), archive.syncer.file.damaged_copies()
 
 
 def notes_problem(archive: Archive) -> str | None:

@@ -4,20 +4,23 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tui.api.keeping import merge_sessions, turn_on
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.keeping import open_to_keep, switch
+from hermes_tui.archive.layout import SERIES_SIZE
 from hermes_tui.config.profiles import OWN_PREFIX, Profile, hermes_root
-from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
+from hermes_tui.errors import Checkpoint, ReportProgress, StoreError, UserError, never_superseded, unreported
 from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutcome
 from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
 from hermes_tui.readers.hermes.importers.finding import Finder
 from hermes_tui.readers.hermes.importers.names import DEFAULT_PROFILE
-from hermes_tui.readers.hermes.importers.reading import UnreadableSession, sessions_of
+from hermes_tui.readers.hermes.importers.reading import sessions_of
 from hermes_tui.readers.hermes.importers.sources import InputFile
 from hermes_tui.readers.hermes.importers.survey import survey
-from hermes_tui.readers.hermes.union import Union
+from hermes_tui.sync.importing import Importer, forgotten_among
 from hermes_tui.system.folders import cache_folder, name_for
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, ngettext
@@ -102,18 +105,26 @@ def _sessions(
         done += file.size
 
 
-def _merge(profile: Profile, sessions: Iterator[IncomingSession], report: ImportReport) -> None:
-    while True:
-        try:
-            for merged in merge_sessions(profile, sessions):
-                report.count(merged)
-            return
-        except UnreadableSession as error:
-            report.complain(str(error))
+def _merge(
+    archive: Archive, files: Sequence[InputFile], sessions: Iterator[IncomingSession], report: ImportReport
+) -> None:
+    report.turned_on = switch(archive, on=True)
+    if archive.profile.exists:  # The agent's own version comes first: it is the one that others extend, or branch from.
+        with tolerating(StoreError):
+            archive.syncer.refresh(backlog=inf)
+    records, state = archive.records, archive.syncer.state()
+    forgotten = forgotten_among(records, _sessions(files, ImportReport(), unreported))
+    free_below = 0 if state.problem else records.cursor().get("given", 0) + 1
+    importer = Importer(records, forgotten, free_below if archive.profile.exists else SERIES_SIZE)
+    try:
+        for session in sessions:
+            report.count(importer.merge(session))
+    finally:
+        archive.syncer.derive()
 
 
 def import_history(profile: Profile, paths: Iterable[Path], progress: ReportProgress = unreported) -> ImportReport:
-    """Merge what these files and folders hold into the kept copy. Progress is in percent, and may raise to stop it."""
+    """Merge what these files and folders hold into the archive. Progress is in percent, and may raise to stop it."""
     report = ImportReport()
     remove_abandoned_copies()
     with closing(Finder(_name_in_backups(profile), profile.database, report.complain)) as finder:
@@ -121,8 +132,8 @@ def import_history(profile: Profile, paths: Iterable[Path], progress: ReportProg
         report.other_profiles = finder.other_profiles
         with closing(_sessions(files, report, progress)) as sessions:
             if first := next(sessions, None):  # A mistyped path is no reason to start keeping.
-                report.turned_on = turn_on(profile)
-                _merge(profile, chain([first], sessions), report)
+                with closing(open_to_keep(profile)) as archive:
+                    _merge(archive, files, chain([first], sessions), report)
     return report
 
 
@@ -143,8 +154,8 @@ def importable_files(profile: Profile, checkpoint: Checkpoint = never_superseded
     found = survey(profile.name, profile.database, hermes_root(), memory, checkpoint)
     lacked = {key for keys in found.values() for key in keys}
     if lacked:
-        with tolerating(UserError), closing(Union(profile.database)) as union:
-            lacked -= union.forgotten()
-            lacked -= {session.id for session in union.sessions.by_id(lacked)}
+        with tolerating(UserError), closing(Archive(profile, read_only=True)) as archive:
+            lacked -= set(archive.records.session_ids("(record IS NOT NULL OR forgotten IS NOT NULL)"))
+            lacked -= {each.id for each in archive.syncer.reader.sessions([*lacked])}
     files = (ImportableFile(path, frozenset(lacked.intersection(keys))) for path, keys in found.items())
     return sorted((file for file in files if file.sessions), key=lambda file: -len(file.sessions))

@@ -1,34 +1,25 @@
-"""Keeping a profile's history: the switch, copying, merging what comes from elsewhere, restoring and forgetting."""
+"""The switch for keeping, and the state of the archive."""
 
-import os
+import json
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tui.api.archive import Archive, Family, notes_for
-from hermes_tui.api.expiry import count_expiring
-from hermes_tui.api.indexing import delete_index, update_index
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.expiry import is_due, retention_of
+from hermes_tui.api.storage import folder_of_file, folders_for
+from hermes_tui.archive.layout import IN_DOUBT
 from hermes_tui.config.profiles import Profile
-from hermes_tui.config.settings import KeepSettings, load_settings
-from hermes_tui.errors import ReportProgress, UserError, unreported
-from hermes_tui.index.catalogue.conditions import Condition
-from hermes_tui.keep.copying import Copier, CopyReport
-from hermes_tui.keep.file import PATIENCE_SECONDS, KeptCopy, writing_copy
-from hermes_tui.keep.forgetting import finish_forgetting, forget_sessions
-from hermes_tui.keep.merging import Merger
-from hermes_tui.keep.pictures import Pictures
-from hermes_tui.keep.restoring import is_restored, restore_sessions
-from hermes_tui.model.incoming import IncomingSession, MergedSession
-from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
-from hermes_tui.readers.hermes.union import kept_damage
-from hermes_tui.system.folders import kept_file
+from hermes_tui.errors import ReportProgress, StoreError, UserError, unreported
+from hermes_tui.index.conditions import Condition
+from hermes_tui.model.columns import SessionRecord, row_of, session_of, state_of
+from hermes_tui.model.incoming import Retention
+from hermes_tui.model.lineage import Evidence, Lineage
+from hermes_tui.model.records import UNDONE, Conversation, Row
 from hermes_tui.system.log import tolerating
-from hermes_tui.text.i18n import N_, _
-
-OUTLIVES_DELETION = N_(
-    "The copy also outlives a conversation that you delete in Hermes; “hermes-tui keep forget” removes one from it."
-)
+from hermes_tui.text.i18n import _
 
 
 class KeepStatus(NamedTuple):
@@ -39,152 +30,138 @@ class KeepStatus(NamedTuple):
     size: int
     last_run: float | None
     conversations: int
-    """Those of which the copy holds everything."""
+    """Those of which the archive holds everything, for good."""
     only_kept: int
     expiring: int
+    uncopied: int
+    """Those with anything that the archive lacks."""
+    deleted: int
+    at_risk: int
+    """Those that are not kept, and that the first start of a newer Hermes would delete."""
+    incomplete: int
+
+
+class SyncReport(NamedTuple):
+    sessions: int
+    """Those that were new or had changed."""
+    problem: str | None
+
+
+def _uncopied(archive: Archive) -> list[Conversation]:
+    """Find the conversations with anything that the archive lacks, as the agent has them now. Nothing is synced."""
+    records, reader = archive.records, archive.syncer.reader
+    versions = {row.id: row.version for row in records.session_rows(f"status <= {IN_DOUBT}")}
+    lacking = set(records.session_ids("pending"))
+    if archive.syncer.has_changed():
+        lacking.update(reader.changes(records.cursor(), versions).changed)
+    if not lacking:
+        return []
+
+    def rows_of(key: str, role: str) -> Iterator[Row]:
+        messages = (records.columns_of(record) for session in reader.read({key: None}) for record in session.messages)
+        return (row_of(0, each) for each in messages if each.get("role") == role and state_of(each) != UNDONE)
+
+    held = records.sessions(records.relatives(lacking))
+    theirs = {each.id: session_of(each.id, SessionRecord(each.columns), each.tally) for each in reader.sessions()}
+    linked = {
+        key: each._replace(parent_id=each.parent_id or (held[key].parent_id if key in held else None))
+        for key, each in theirs.items()
+    }
+    lineage = Lineage((held | linked).values(), Evidence(rows_of))
+    return [*map(lineage.conversation, {lineage.root_of(key) for key in lacking & theirs.keys()})]
+
+
+def conversations_in_agent(archive: Archive) -> int:
+    """Count the conversations that the agent has now, and those that are only here. Nothing is synced."""
+    uncopied = {each.id for each in _uncopied(archive)}
+    return len(uncopied.union(archive.run(lambda: archive.catalogue.ids(Condition("NOT deleted")))))
 
 
 def keep_status(archive: Archive) -> KeepStatus:
-    archive.refresh()
-    union, state = archive.union, archive.union.state
-    copied, only_kept = archive.cache.run(
-        lambda: [archive.cache.catalogue.count(Condition(column)) for column in ("copied", "kept")]
+    """Describe the archive without syncing it."""
+    syncer, catalogue = archive.syncer, archive.catalogue
+    uncopied: list[Conversation] = []
+    with tolerating(StoreError):
+        uncopied = _uncopied(archive)
+    retention, state = retention_of(archive), syncer.state()
+    changed = Condition("id IN (SELECT value FROM json_each(?))", (json.dumps([each.id for each in uncopied]),))
+
+    def count(condition: str) -> int:
+        return archive.run(lambda: catalogue.count(Condition(condition)))
+
+    passing = archive.run(lambda: catalogue.ids(Condition("NOT copied AND NOT deleted") & ~changed))
+    exposed = [*uncopied, *archive.conversations(passing)]
+    due = {each.id for each in exposed if is_due(each, retention)}
+    at_risk = {each.id for each in exposed if is_due(each, Retention(retention.days_once_upgraded))}
+    pictures = sum(path.stat().st_size for path in syncer.file.pictures.glob("*"))
+    return KeepStatus(
+        *(archive.is_keeping, syncer.file.path, syncer.file.size() + pictures, state.last_run),
+        archive.run(lambda: catalogue.count(Condition("copied AND NOT deleted") & ~changed)),
+        count("kept AND NOT deleted"),
+        len(due | at_risk if archive.is_keeping else due),
+        *(len(uncopied), count("deleted"), len(at_risk), count("incomplete")),
     )
-    files = (Path(folder, name) for folder, _folders, names in os.walk(union.kept_path.parent) for name in names)
-    size = 0
-    for path in files:
-        with tolerating(OSError):
-            size += path.stat().st_size
-    return KeepStatus(state.keeping, union.kept_path, size, state.last_run, copied, only_kept, count_expiring(archive))
 
 
-@contextmanager
-def _writing(profile: Profile, patience: float = PATIENCE_SECONDS, *, also_demo: bool = False) -> Iterator[KeptCopy]:
-    if profile.kind == "demo" and not also_demo:
+def open_to_keep(profile: Profile) -> Archive:
+    """Open a profile in the lasting archive, also if it has no history yet or is a `--db` file."""
+    if profile.kind == "demo":
         raise UserError(_("The demo's sample history is not kept."))
-    with writing_copy(profile.database, patience) as copy:
-        yield copy
-        if copy.kept.database.damaged:
-            raise UserError(kept_damage(copy.union.kept_path))
+    if not (folders := folders_for(profile, to_keep=True)).lasts:
+        raise UserError(folders.problem)
+    if profile.kind == "file":
+        import shutil
+
+        shutil.rmtree(folder_of_file(profile), ignore_errors=True)
+    return Archive(profile, folders=folders)
 
 
-@contextmanager
-def _copier(profile: Profile, copy: KeptCopy) -> Iterator[Copier]:
-    """The notes follow the messages that it renumbers."""
-    notes = notes_for(profile)
-    with closing(notes.file):
-        copier = Copier(copy, notes.message_ids())
+def switch(archive: Archive, *, on: bool) -> bool:
+    """Turn keeping on or off, and say whether that changed anything. Nothing is deleted."""
+    was_on = bool(archive.syncer.state().keeping)
+    archive.syncer.sync(lambda sync: sync.switch(archive.syncer.left_out(), keeping=on))
+    return was_on != on
+
+
+def sync_now(archive: Archive, progress: ReportProgress = unreported, *, thorough: bool = False) -> SyncReport:
+    """Copy all that is new, and look for edits: in a share of the sessions, or with `thorough` in all."""
+    from hermes_tui.archive.repair import verify
+    from hermes_tui.sync.forgetting import finish_erasing
+
+    syncer = archive.syncer
+    if thorough:
+        verify(syncer.file)
+    before = syncer.state().change
+    syncer.refresh(progress, backlog=inf)
+    if syncer.is_present() and not syncer.behind:
+        syncer.sync(
+            lambda sync: sync.compare(None, progress, surely=True) if thorough else sync.compare_share(progress)
+        )
+    if syncer.state().holds_erased:
+        finish_erasing(syncer.file)
+    archive.run(archive.purge_index)
+    changed = len(archive.records.session_ids("change > ? AND record IS NOT NULL", before))
+    return SyncReport(changed, syncer.behind or syncer.state().problem)
+
+
+def keep_now(profile: Profile, progress: ReportProgress = unreported) -> None:
+    """Turn keeping on, and sync."""
+    with closing(open_to_keep(profile)) as archive:
+        switch(archive, on=True)
+        if problem := sync_now(archive, progress).problem:
+            raise UserError(problem)
+
+
+def sync_kept(
+    profiles: Iterable[Profile], progress: ReportProgress = unreported, *, thorough: bool = False
+) -> Iterator[SyncReport]:
+    """Sync those of these profiles that are kept. One that fails costs only itself."""
+    for profile in profiles:
         try:
-            yield copier
-        finally:
-            with tolerating(UserError):
-                notes.renumber(copier.renumbered())
-
-
-def _switch(copy: KeptCopy, *, on: bool) -> None:
-    if copy.state.keeping != on:
-        with copy.transaction():
-            copy.set_state(keeping=on)
-
-
-def turn_on(profile: Profile) -> bool:
-    """Whether it was off."""
-    with _writing(profile) as copy:
-        _switch(copy, on=True)
-        return not copy.state.keeping
-
-
-def turn_off(profile: Profile) -> None:
-    if kept_file(profile.database).exists():
-        with _writing(profile) as copy:
-            _switch(copy, on=False)
-
-
-def copy_new(
-    profile: Profile,
-    settings: KeepSettings,
-    progress: ReportProgress = unreported,
-    *,
-    thorough: bool = False,
-    wait: bool = True,
-) -> CopyReport:
-    """With `thorough`, every session is compared for rows that were edited in place."""
-    with _writing(profile, PATIENCE_SECONDS if wait else 0) as copy:
-        if not copy.state.keeping:
-            return CopyReport()
-        with _copier(profile, copy) as copier:
-            return copier.run(settings.leave_out, progress, thorough=thorough)
-
-
-def merge_sessions(profile: Profile, sessions: Iterable[IncomingSession]) -> Iterator[MergedSession]:
-    """Merge each into the kept copy, wholly or not at all, and turn keeping on. The profile need not have a database.
-
-    An error that a session's `messages` raise is passed on; the sessions before it stay merged.
-    """
-    with _writing(profile) as copy:
-        _switch(copy, on=True)
-        if (hermes := copy.union.hermes) is None:
-            yield from map(Merger(copy).merge, sessions)
-            return
-        with _copier(profile, copy) as copier:
-            # Hermes' own version comes first: it is the one that others extend, or branch from.
-            copier.run(load_settings().keep.leave_out)
-            merger, forgotten = Merger(copy), copy.union.forgotten()
-            for session in sessions:
-                keys = [str(session.columns["id"])]
-                if not copy.kept.sessions.present(keys) and hermes.sessions.present(keys) - forgotten:
-                    copier.copy_sessions(keys, keys)
-                yield merger.merge(session)
-
-
-def needs_restoring(archive: Archive, family: Family) -> bool:
-    """Whether a turn cannot be added as Hermes has it. Earlier parts and sub-agents are not needed for that."""
-    return not is_restored(archive.union, family.parts[-1])
-
-
-def restore(archive: Archive, session_id: str) -> bool:
-    """Put a conversation back into Hermes' database, with its sub-agents. False if nothing was missing there."""
-    archive.require_writable()
-    archive.union.refresh()
-    if archive.union.hermes is None:
-        advice = _("Start Hermes once, or repair its database; then this conversation can be restored to it.")
-        raise UserError(f"{archive.union.hermes_problem}\n{advice}")
-    family = archive.family(archive.family(session_id).root_id)
-    if not family.conversation.kept:
-        return False
-    members = [*family.conversation.chain, *family.conversation.subagents]
-    with _writing(archive.profile, also_demo=True) as copy, _copier(archive.profile, copy) as copier:
-        copier.follow_hermes()
-        lineage = copy.union.lineage(members)
-        Pictures(copy).put_back(members)
-        restored = restore_sessions(copy.union, lineage.conversation(family.conversation.id), lineage)
-        with tolerating(UserError):  # It is restored whatever happens now, and the next copy would do the same.
-            copier.follow_hermes()
-            held = [*copy.kept.sessions.present(members)]
-            copier.copy_sessions(held, held)
-    archive.union.refresh()
-    return restored > 0
-
-
-def is_in_hermes(archive: Archive, family: Family) -> bool:
-    members = (*family.conversation.chain, *family.conversation.subagents)
-    return bool(archive.union.hermes and archive.union.hermes.sessions.present(members))
-
-
-def forget(archive: Archive, family: Family) -> None:
-    """Remove a conversation and its sub-agents from all of our files. Hermes' database is not touched."""
-    members = [*family.conversation.chain, *family.conversation.subagents]
-    with _writing(archive.profile) as copy:
-        archive.notes.forget(members)
-        forget_sessions(copy, members)
-        remove_abandoned_copies()
-        finish_forgetting(copy)
-    cache = archive.cache
-    cache.ledger.file.discard()
-    is_ledger_held = cache.ledger.file.inode() > 0  # On Windows, by a running app. `delete_index` then says so.
-    if is_ledger_held or is_in_hermes(archive, family) or not (cache.index and cache.index.file.inode() > 0):
-        cache.close()
-        delete_index(archive.profile)  # Bringing it up to date would read the conversation again, or build an index.
-    else:
-        update_index(archive)
-        cache.run(lambda: cache.catalogue.file.scrub(rewrite=True))
+            with closing(Archive(profile)) as archive:
+                if archive.syncer.folders.problem and not archive.syncer.folders.lasts:
+                    yield SyncReport(0, archive.syncer.folders.problem)
+                elif archive.is_keeping:
+                    yield sync_now(archive, progress, thorough=thorough)
+        except UserError as error:
+            yield SyncReport(0, str(error))

@@ -1,25 +1,27 @@
 """The list."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.filters import filter_condition
-from hermes_tui.api.first_page import first_page
-from hermes_tui.api.indexing import prepare_for
+from hermes_tui.api.filters import TrashRule, filter_condition
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow, Results
 from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
-from hermes_tui.index.catalogue.conditions import NOTHING, Condition, among, in_state, of_jobs
-from hermes_tui.model.records import AUTOMATED_SOURCES, Conversation, CronJob
-from hermes_tui.query.language import Order, Query
+from hermes_tui.index.catalogue import sorted_conversations
+from hermes_tui.index.conditions import NOTHING, Condition, among, in_state, of_jobs
+from hermes_tui.model.records import AUTOMATED_SOURCES, CronJob
+from hermes_tui.query.language import Query
 
 
-def matching(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> Condition:
+def matching(
+    archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded, trash: TrashRule = "hidden"
+) -> Condition:
     """Every conversation that a query matches, by its text and by its filters."""
     if not query.has_text:
-        return archive.cache.run(lambda: filter_condition(archive, query, checkpoint))
+        return archive.run(lambda: filter_condition(archive, query, checkpoint, trash))
     from hermes_tui.api.search import Searcher  # An eighth of a plain list's time.
 
-    return among([match.id for match in Searcher(archive, checkpoint).find(query).matches])
+    return among([match.id for match in Searcher(archive, checkpoint, trash).find(query).matches])
 
 
 def _left_out(archive: Archive, request: ListRequest) -> tuple[Condition, bool]:
@@ -27,70 +29,94 @@ def _left_out(archive: Archive, request: ListRequest) -> tuple[Condition, bool]:
     asked = [each for each in request.query.filters if not each.negated]
     states = {state for each in asked if each.key == "is" for state in each.values}
     keys = {each.key for each in asked}
-    if request.everything or "id" in keys or states & {"archived", "hidden", "expiring"}:
+    if request.everything or "id" in keys or states & {"archived", "hidden", "expiring", "deleted"}:
         return NOTHING, False
     wants_automated = "automated" in states or keys & {"source", "job"}
     return in_state("archived", archive.marks()) | Condition("hidden"), not wants_automated
 
 
-def _sort_value(conversation: Conversation, order: Order) -> tuple[float, float]:
-    spent = conversation.usage_total
-    values = {"start": conversation.started_at, "cost": spent.cost, "tokens": spent.tokens, "size": conversation.size}
-    first = values.get(order, conversation.last_active)
-    return -1 if first is None else first, conversation.last_active or -1
+def prepare_for(archive: Archive, query: Query, progress: ReportProgress = unreported) -> None:
+    """Sync as far as a query needs. Only one for text or for activity waits for every message."""
+    if query.needs_index:
+        archive.update_index(progress)
+    else:
+        archive.refresh(progress)
+
+
+def repeated_in(archives: Sequence[Archive]) -> dict[Archive, list[str]]:
+    """Find in each profile the conversations that another of them shows, so that each is listed once."""
+    if len(archives) < 2:
+        return {archive: [] for archive in archives}
+    from hermes_tui.api.copied_sessions import copied_conversations
+
+    return copied_conversations(archives)
 
 
 def list_completely(
     archives: Sequence[Archive], request: ListRequest, progress: ReportProgress = unreported
 ) -> tuple[list[ResultRow], int]:
-    """One list of these profiles as they are now, and how many conversations it left out unasked."""
-    rows, left_out = [], 0
+    """Give one list of these profiles as they are now, and how many conversations it left out unasked."""
     for archive in archives:
-        if (results := first_page(archive, request)) is None:
-            prepare_for(archive, request.query, progress)
-            results = list_conversations(archive, request)
-        rows += results.load()
-        left_out += results.left_out
-    if len(archives) > 1:
-        rows.sort(key=lambda row: _sort_value(row.conversation, request.order), reverse=True)
-    return rows[: request.limit], left_out
+        prepare_for(archive, request.query, progress)
+    results = list_conversations(archives, request)
+    return results.load(), results.left_out
 
 
-def list_conversations(archive: Archive, request: ListRequest, checkpoint: Checkpoint = never_superseded) -> Results:
-    def run() -> Results:
-        results, catalogue = Results(request), archive.cache.catalogue
-        matched, (shelved, only_chats) = matching(archive, request.query, checkpoint), _left_out(archive, request)
+def list_conversations(
+    archives: Sequence[Archive], request: ListRequest, checkpoint: Checkpoint = never_superseded
+) -> Results:
+    """List the conversations of profiles that share an index, as that is now."""
+    results, wanted = Results(request), dict[int, Condition]()
+
+    def choose(archive: Archive, repeated: Condition) -> None:
+        catalogue, (shelved, only_chats) = archive.catalogue, _left_out(archive, request)
+        matched = matching(archive, request.query, checkpoint, request.trash)
+        matched = matched if repeated == NOTHING else matched & ~repeated
         where = matched & ~shelved
-        results.counts.update(dict(catalogue.count_by_source(where)))
-        results.found = sum(
-            n for source, n in results.counts.items() if not (only_chats and source in AUTOMATED_SOURCES)
-        )
-        results.total = catalogue.count(Condition())
-        results.left_out = (results.total if request.query.is_empty else catalogue.count(matched)) - results.found
+        counts = dict(catalogue.count_by_source(where))
+        found = sum(n for source, n in counts.items() if not (only_chats and source in AUTOMATED_SOURCES))
+        total, left_out = catalogue.count(Condition("NOT deleted") & ~repeated), catalogue.count(matched) - found
         if request.source:
             where &= Condition("surface = ?", (request.source,))
         elif only_chats:
             where &= ~Condition("automated")
         if request.fold_jobs:
-            results.jobs = {ConversationKey(archive, job.newest): job for job in catalogue.jobs(where) if job.runs > 1}
-            where &= ~of_jobs([job.name for job in results.jobs.values()])
-        listed = catalogue.sorted_by(where, request.order, request.limit)
-        results.keys = [*results.jobs, *(ConversationKey(archive, key) for key, _value in listed)]
+            jobs = {ConversationKey(archive, job.newest): job for job in catalogue.jobs(where) if job.runs > 1}
+            where &= ~of_jobs([job.name for job in jobs.values()])
+            results.jobs |= jobs
+        results.counts.update(counts)
+        results.found, results.total, results.left_out = (
+            results.found + found,
+            results.total + total,
+            results.left_out + left_out,
+        )
+        wanted[catalogue.profile] = where
+
+    for archive, repeated in repeated_in(archives).items():
+        archive.run(partial(choose, archive, among(repeated)))
+    _add_keys(results, archives, wanted)
+    return results
+
+
+def _add_keys(results: Results, archives: Sequence[Archive], wanted: Mapping[int, Condition]) -> None:
+    request, by_number = results.request, {archive.catalogue.profile: archive for archive in archives}
+    for first in archives[:1]:
+        listed = first.run(partial(sorted_conversations, first.catalogue.file, wanted, request.order, request.limit))
+        results.keys = [*results.jobs, *(ConversationKey(by_number[number], key) for number, key, _value in listed)]
         if request.order in ("activity", "start") and not results.jobs:
-            results.moments = [moment for _key, moment in listed]
-        return results
-
-    return archive.cache.run(run)
+            results.moments = [moment for _number, _key, moment in listed]
 
 
-def latest_conversations(archive: Archive, rows: int) -> Results:
-    """A first screen, straight from the database, that does not wait for the catalogue."""
-    results, tags = Results(ListRequest(), final=False), archive.tags()
-    for each in archive.recent(rows * 5 // 4):  # Some of them are not listed.
-        if not (each.automated or each.archived or each.hidden):
-            results.keys.append(key := ConversationKey(archive, each.id))
-            results.moments.append(each.last_active)
-            results.rows[key] = ResultRow(archive, each, archive.heading(each), tags.get(each.id, ()))
+def latest_conversations(archives: Sequence[Archive], rows: int) -> Results:
+    """Give a first screen at once, as the last sync left it and without counting anything."""
+    results, wanted = Results(ListRequest(limit=rows), final=False), {}
+    for archive in archives:
+        archive.syncer.start(rows * 5 // 4)  # Some of them are not listed.
+        wanted[archive.catalogue.profile] = ~(
+            _left_out(archive, results.request)[0] | Condition("automated OR deleted")
+        )
+    _add_keys(results, archives, wanted)
+    results.load()
     return results
 
 
@@ -98,7 +124,7 @@ def with_job_runs(keys: Iterable[ConversationKey], jobs: Mapping[ConversationKey
     """The row of a folded cron job stands for all its runs."""
 
     def runs(archive: Archive, job: CronJob) -> list[str]:
-        return archive.cache.run(lambda: archive.cache.catalogue.ids(of_jobs([job.name])))
+        return archive.run(lambda: archive.catalogue.ids(of_jobs([job.name]) & Condition("NOT deleted")))
 
     found = ((key.archive, runs(key.archive, jobs[key]) if key in jobs else [key.id]) for key in keys)
     return [ConversationKey(archive, each) for archive, ids in found for each in ids]
@@ -110,15 +136,15 @@ def filter_values(archive: Archive) -> dict[str, list[str]]:
     from hermes_tui.index.activity.table import ActivityTable  # A plain list does without it.
 
     def run() -> dict[str, list[str]]:
-        catalogue, index = archive.cache.catalogue, archive.cache.index
+        catalogue, index = archive.catalogue, archive.text_index(wait=False)
         return {
             "source": catalogue.distinct("surface"),
             "model": catalogue.distinct("models"),
             "cwd": catalogue.distinct("folders"),
             "job": catalogue.distinct("job"),
             "tag": sorted({tag for tags in archive.tags().values() for tag in tags}),
-            "tool": index.tool_names() if index else [],
-            **(ActivityTable(index.file, None).completions() if index else {}),
+            "tool": index.tool_names(),
+            **ActivityTable(catalogue, None).completions(),
         }
 
-    return archive.cache.run(run)
+    return archive.run(run)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from hermes_tui.api.activity import ActivityRequest, activity_completely
-from hermes_tui.api.indexing import prepare_for
-from hermes_tui.api.listing import list_conversations
+from hermes_tui.api.listing import list_conversations, prepare_for
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.results import ListRequest, ResultRow
 from hermes_tui.api.search import Searcher
+from hermes_tui.index.conditions import EXACT_IDS
 from hermes_tui.index.text.documents import PIECES, Scope
 from hermes_tui.model.decode import searched_text
 from hermes_tui.model.records import Conversation
@@ -20,7 +20,6 @@ from hermes_tui.query.snippets import make_passage, passage_at
 from hermes_tui.query.terms import Term
 from hermes_tui.text.fold import fold
 
-_IDS_IN_A_FILTER = 200
 _EDGE = r"[\s\x01，。、：！？]"
 # A repeat is masked from eight letters on, so no secret from elsewhere in the conversation can cover these.
 _NEVER_A_REPEAT = re.compile(rf"(?<![^\s\x01])[a-z]{{1,7}}(?=[,:?]?(?:{_EDGE}|$))|[\u3040-\u9fff]+(?={_EDGE}|$)")
@@ -33,7 +32,7 @@ def _masked_texts(masking: Masking, hits: Iterable[Hit]) -> Iterator[tuple[Hit, 
 
 
 def _titles(masking: Masking, conversation: Conversation) -> str:
-    sessions = masking.archive.stored.sessions(conversation.chain + conversation.subagents).values()
+    sessions = masking.archive.records.sessions(conversation.chain + conversation.subagents).values()
     return "\n".join(masking.text(title) for title in (conversation.title, *(s.title for s in sessions)) if title)
 
 
@@ -67,7 +66,7 @@ def _by_terms(masking: Masking, query: Query) -> dict[str, bool]:
 
 def _by_title(masking: Masking, wanted: Filter) -> dict[str, bool]:
     archive, shown = masking.archive, {}
-    keys = list_conversations(archive, ListRequest(Query(filters=(wanted,)), everything=True)).keys
+    keys = list_conversations([archive], ListRequest(Query(filters=(wanted,)), everything=True)).keys
     for conversation in archive.conversations([key.id for key in keys]):
         masking.learn(conversation)
         shown[conversation.id] = any(map(fold(_titles(masking, conversation)).__contains__, wanted.values))
@@ -110,13 +109,12 @@ def blind_to_secrets(masking: Masking, query: Query) -> Query:
     # An exclusion that a secret would trigger is replaced by the conversations that it rightly excludes.
     replaced = [each for each, found in unwanted.items() if not all(found.values())]
     ids = sorted(left_out.union(key for each in replaced for key, is_shown in unwanted[each].items() if is_shown))
-    batches = (tuple(ids[at : at + _IDS_IN_A_FILTER]) for at in range(0, len(ids), _IDS_IN_A_FILTER))
     return Query(
         query.required,
         tuple(term for term in query.excluded if term not in replaced),
         (
             *(each for each in query.filters if each not in replaced),
-            *(Filter("id", "", True, each) for each in batches),
+            *([Filter(EXACT_IDS, "", True, tuple(ids))] if ids else []),
         ),
     )
 

@@ -26,7 +26,7 @@ class Masking:
 
     def learn(self, conversation: Conversation) -> None:
         """Read a conversation for secrets: a password that is named in one message may stand bare in another."""
-        stored = self.archive.stored
+        stored = self.archive.records
         for session in conversation.chain + conversation.subagents if self.on else ():
             known = self._learnt.get(session)
             if known is not None and known.issuperset(stored.ids([session])):
@@ -47,7 +47,7 @@ class Masking:
         return self.masker.text(text) if self.on else text
 
     def rows(self, ids: Sequence[int]) -> dict[int, Row]:
-        rows = self.archive.stored.by_id(ids)
+        rows = self.archive.records.rows(ids)
         return {key: self.masker.row(row) for key, row in rows.items()} if self.on else rows
 
     def heading(self, conversation: Conversation) -> str:

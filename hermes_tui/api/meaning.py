@@ -10,7 +10,7 @@ from hermes_tui.config.embeddings import embedding_model
 from hermes_tui.config.known_secrets import secrets_to_mask
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
-from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.index.conditions import Condition
 from hermes_tui.index.recall.by_meaning import Fusion, scan
 from hermes_tui.index.recall.embedder import Embedder, quantised
 from hermes_tui.index.recall.endpoint import EmbeddingClient, Vectors
@@ -37,16 +37,13 @@ class Meaning:
         self.host = self._model.host
 
     def _with_file(self, work: Callable[[VectorFile], T]) -> T:
-        cache = self._archive.cache
 
         def run() -> T:
-            if cache.index is None:
-                raise UserError(_("Vectors need the search index, which cannot be kept here."))
-            with closing(VectorFile(cache.folder)) as file:
+            with closing(VectorFile(self._archive.vectors_path)) as file:
                 file.start_afresh_unless("model", [self._model.name, self._model.passage_prefix])
                 return work(file)
 
-        return cache.run(run)
+        return self._archive.run(run)
 
     @property
     def is_allowed(self) -> bool:
@@ -63,7 +60,7 @@ class Meaning:
 
     def disclosure(self, progress: ReportProgress = unreported) -> str:
         """What would be sent, for the user to agree to."""
-        chains, characters = self._with_file(lambda file: file.unfinished(self._archive.cache.catalogue)), 0
+        chains, characters = self._with_file(lambda file: file.unfinished(self._archive.catalogue)), 0
         for done, chain in enumerate(chains):
             progress(done, len(chains))
             characters += sum(
@@ -88,19 +85,19 @@ class Meaning:
 
         def run(file: VectorFile, client: EmbeddingClient) -> int:
             catalogue, embedder = (
-                archive.cache.catalogue,
-                Embedder(archive.union, file, self._model, client, self._secrets),
+                archive.catalogue,
+                Embedder(archive.records, file, self._model, client, self._secrets),
             )
             # Vectors are purged when the text index lets their text go, so it must have had that text.
-            unindexed = archive.cache.index.current_backlog(catalogue).outdated if archive.cache.index else {}
+            unindexed = archive.text_index(wait=False).unindexed()
             for _round in range(2):  # The first may find that the model has changed under its name.
-                chains = [chain for chain in file.unfinished(catalogue) if chain.root not in unindexed]
+                chains = [chain for chain in file.unfinished(catalogue) if chain.conversation not in unindexed]
                 for done, chain in enumerate(chains):
                     progress(done, len(chains))
                     for _block in embedder.update(chain, catalogue, checkpoint):
                         if seconds is not None and time.monotonic() - started > seconds:
-                            return len({*unindexed.values(), *(each.conversation for each in chains[done:])})
-            return len({*unindexed.values()})
+                            return len({*unindexed, *(each.conversation for each in chains[done:])})
+            return len({*unindexed})
 
         with self._client(_BUILDING_SECONDS if seconds is None else _QUESTION_SECONDS) as client:
             return self._with_file(lambda file: run(file, client))
@@ -114,13 +111,12 @@ class Meaning:
     def fused(
         self, by_words: Sequence[Candidate], description: Description, where: Condition, most: int | None
     ) -> list[Candidate]:
-        question, cache = self.question(description), self._archive.cache
+        question, archive = self.question(description), self._archive
 
         def run(file: VectorFile) -> list[Candidate]:
             file.start_afresh_unless("size", len(quantised(question[None])[0]))
-            assert cache.index
-            allowed = {key for (key,) in cache.catalogue.select("id", where)}
-            return Fusion(file, cache.index, Scope.of(description.filters)).fused(
+            allowed = {key for (key,) in archive.catalogue.select("id", where)}
+            return Fusion(file, archive.text_index(wait=False), Scope.of(description.filters)).fused(
                 by_words, scan(file, question), allowed, most
             )
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hermes_tui.api.archive import Archive, Family
+from hermes_tui.archive.pictures import pictures_of
 from hermes_tui.errors import UserError
-from hermes_tui.model import cells
 from hermes_tui.model.pictures import has_picture_suffix, picture_name
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
@@ -35,11 +35,8 @@ def suffix_for(picture: bytes) -> str:
 
 
 def _kept_copies(archive: Archive, family: Family, path: str) -> Iterator[Path]:
-    if kept := archive.union.kept:
-        owned, values = cells.among("session_id", list(family.lineage.sessions))
-        for relative, name in kept.database.query(f"SELECT path, file FROM kept_pictures WHERE {owned}", values):
-            if path.replace("\\", "/").endswith(f"/{relative}"):
-                yield archive.union.kept_path.with_name("pictures") / Path(name).name
+    copies = pictures_of(archive.records, family.lineage.sessions)
+    return (copy for relative, copy in copies.items() if path.replace("\\", "/").endswith(f"/{relative}"))
 
 
 def _on_this_machine(path: str, folder: str | None) -> Iterator[Path]:

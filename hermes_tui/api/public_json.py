@@ -1,15 +1,16 @@
 """The public JSON. Keys may be added here, and never renamed or dropped."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import starmap
 from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.excerpt import Bounds, Excerpted, excerpt
-from hermes_tui.api.expiry import Pruning, pruning_of
+from hermes_tui.api.expiry import expires_at, retention_of
 from hermes_tui.api.results import ConversationKey, ResultRow
 from hermes_tui.config.profiles import Profile
+from hermes_tui.model.incoming import Retention
 from hermes_tui.model.records import Conversation, Message
 from hermes_tui.model.transcript import Entry
 from hermes_tui.model.usage import Group, Report, Usage
@@ -36,6 +37,7 @@ def profile_json(profile: Profile, size: int, *, active: bool) -> Json:
         "name": profile.name,
         "path": str(profile.database),
         "kind": profile.kind,
+        "agent": profile.agent,
         "active": active,
         "exists": profile.exists,
         "size": size,
@@ -43,16 +45,19 @@ def profile_json(profile: Profile, size: int, *, active: bool) -> Json:
 
 
 def conversation_json(
-    archive: Archive, conversation: Conversation, tags: Sequence[str], pruning: Pruning | None = None
+    archive: Archive,
+    conversation: Conversation,
+    tags: Sequence[str],
+    preview: str | None = None,
+    retention: Callable[[Archive], Retention] = retention_of,
 ) -> Json:
-    """`pruning` saves a list from reading Hermes' settings for each row."""
     return {
         "id": conversation.id,
         "tip": conversation.tip,
         "chain": conversation.chain,
         "subagents": conversation.subagents,
         "title": conversation.title,
-        "preview": archive.preview(conversation),
+        "preview": archive.preview(conversation) if preview is None else preview,
         "source": conversation.source,
         "model": conversation.model,
         "started_at": conversation.started_at,
@@ -62,7 +67,9 @@ def conversation_json(
         "pinned": conversation.pinned,
         "tags": tags,
         "kept": conversation.kept,
-        "expires_at": (pruning or pruning_of(archive)).expires_at(conversation),
+        "expires_at": None if conversation.copied else expires_at(conversation, retention(archive)),
+        "deleted": conversation.deleted,
+        "agent": archive.profile.agent,
         "cwd": conversation.cwd,
         "stored_messages": conversation.size,
         "usage": usage_json(conversation.usage),
@@ -71,9 +78,9 @@ def conversation_json(
 
 
 def list_json(rows: Sequence[ResultRow]) -> list[Json]:
-    pruning = cache(pruning_of)
+    retention = cache(retention_of)
     return [
-        conversation_json(row.archive, row.conversation, row.tags, pruning(row.archive))
+        conversation_json(row.archive, row.conversation, row.tags, row.preview, retention)
         | {"profile": row.archive.profile.name}
         for row in rows
     ]

@@ -2,23 +2,21 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import filter_condition
-from hermes_tui.api.indexing import update_index
-from hermes_tui.api.results import ConversationKey, ListRequest, Results
-from hermes_tui.api.search import hits_in
+from hermes_tui.api.listing import repeated_in
+from hermes_tui.api.results import ConversationKey, ListRequest
+from hermes_tui.api.search import WithSnippets, hits_in
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
-from hermes_tui.index.catalogue.conditions import Condition, among
-from hermes_tui.index.recall.by_words import WordRecall, open_word_recall, temporary_index
+from hermes_tui.index.conditions import NOTHING, Condition, among
+from hermes_tui.index.recall.by_words import WordRecall, open_word_recall
 from hermes_tui.index.recall.ranking import candidates_in, ranked
 from hermes_tui.index.recall.scoring import Candidate
 from hermes_tui.index.text.matching import messages_of
-from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.model.records import Conversation
 from hermes_tui.query.description import Description
 from hermes_tui.query.language import Query
@@ -43,11 +41,9 @@ class RecallRequest(NamedTuple):
     without: Collection[ConversationKey] = ()
     """Those that are on show already."""
     embeddings: EmbeddingSettings = EmbeddingSettings()
-    patient: bool = False
-    """Whether to build an index for this one answer, where none can be kept."""
 
 
-class Recalled(Results):
+class Recalled(WithSnippets):
     """Each row's snippet is its passage."""
 
     def __init__(self, description: Description) -> None:
@@ -67,11 +63,11 @@ class Recalled(Results):
         return {key: [*self.matches[key].hits, *hits_in([key], self.query_for(key))[key]] for key in self.keys}
 
     def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:
-        """Made from the database, never from the index. If the text is not there, the index reads it again."""
+        """Made from the archive, never from the index. None if the text has gone since it was indexed."""
         key = ConversationKey(archive, conversation.id)
         candidate = self.candidates[key]
         hits, terms = candidate.hits, candidate.terms
-        for hit, message, text in messages_of(archive.union, hits):
+        for hit, message, text in messages_of(archive.records, hits):
             if found := make_passage(hit.message_id, text, terms, message):
                 return found
             if text and candidate.start is not None:
@@ -80,13 +76,7 @@ class Recalled(Results):
             return make_passage(None, conversation.title or "", terms) or Snippet(
                 None, archive.preview(conversation), []
             )
-        archive.cache.mark_stale([conversation.id])
         return None
-
-
-def _index_of(archive: Archive) -> AbstractContextManager[TextIndex]:
-    index = archive.cache.index
-    return nullcontext(index) if index else temporary_index(archive.union, archive.cache.catalogue)
 
 
 def _closest(
@@ -97,22 +87,22 @@ def _closest(
 ) -> Recalled:
     started, results = time.perf_counter(), Recalled(request.description)
 
-    def add(archive: Archive) -> None:
+    def add(archive: Archive, repeated: Condition) -> None:
         # `role:` and `tool:` choose messages where there are words to find.
         query = request.description.filters._replace(required=((),) if not request.description.only_a_time else ())
         where = filter_condition(archive, query, checkpoint)
+        where = where if repeated == NOTHING else where & ~repeated
         if request.source:
             where &= Condition("surface = ?", (request.source,))
-        with _index_of(archive) as index, open_word_recall(index, checkpoint) as words:
+        with open_word_recall(archive.catalogue, checkpoint) as words:
             candidates = find(archive, words, where)
         by_id = {each.conversation: each for each in candidates}
-        for match in ranked(archive.union, archive.cache.catalogue, candidates, request.description.periods):
+        for match in ranked(archive.records, archive.catalogue, candidates, request.description.periods):
             if (key := ConversationKey(archive, match.id)) not in request.without:
                 results.matches[key], results.candidates[key] = match, by_id[match.id]
 
-    for archive in archives:
-        if archive.cache.index or request.patient:
-            archive.cache.run(partial(add, archive))
+    for archive, repeated in repeated_in(archives).items():
+        archive.run(partial(add, archive, among(repeated)))
     best_first = sorted(results.matches, key=lambda key: results.matches[key].rank, reverse=True)
     results.keys = best_first[: request.limit]
     results.keys = [row.key for row in results.load(checkpoint=checkpoint) if row.snippet]
@@ -137,14 +127,14 @@ def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Chec
     most = request.limit and request.limit + len(request.without)
 
     def find(archive: Archive, words: WordRecall, where: Condition) -> list[Candidate]:
-        found = words.candidates(archive.cache.catalogue, description, where, most)
+        found = words.candidates(archive.catalogue, description, where, most)
         if request.embeddings.is_on and description.clues and not description.only_a_time:
             checkpoint()
             try:
                 found = meaning_of(archive, request.embeddings).fused(found, description, where, most)
             except UserError as error:
                 notices.append(_by_words_alone(error))
-        return found + candidates_in(archive.cache.catalogue, description, where, found)
+        return found + candidates_in(archive.catalogue, description, where, found)
 
     results = _closest(archives, request, find, checkpoint)
     results.notices = list(dict.fromkeys(notices))
@@ -155,9 +145,9 @@ def recall_completely(
     archives: Sequence[Archive], request: RecallRequest, progress: ReportProgress = unreported
 ) -> Recalled:
     """With the index brought up to date first, and again if it turns out to be stale. The vectors get a moment."""
-    notices, request = [], request._replace(patient=True)
+    notices = []
     for archive in archives:
-        update_index(archive, progress)
+        archive.update_index(progress)
     try:
         meanings = [meaning_of(archive, request.embeddings) for archive in archives if request.embeddings.is_on]
         if left := sum(meaning.update(seconds=_EMBEDDING_SECONDS) for meaning in meanings):
@@ -169,7 +159,7 @@ def recall_completely(
     results = recall(archives, request)
     if len(results.keys) < len(results.rows):
         for archive in archives:
-            update_index(archive, progress)
+            archive.update_index(progress)
         results = recall(archives, request)
     results.notices += notices
     return results
@@ -200,9 +190,9 @@ def related(
 
     def find(archive: Archive, words: WordRecall, where: Condition) -> list[Candidate]:
         description = Description("", words.telling_clues(subject))
-        others = ~among([family.root_id] if archive is key.archive else [])
-        found = words.candidates(archive.cache.catalogue, description, others, limit)
+        others = where & ~among([family.root_id] if archive is key.archive else [])
+        found = words.candidates(archive.catalogue, description, others, limit)
         # One word in common is chance, unless there is little else to go by.
         return [each for each in found if each.clues >= min(2, len(description.clues) // 3)]
 
-    return _closest(archives or [key.archive], RecallRequest(Description(""), limit, patient=True), find, checkpoint)
+    return _closest(archives or [key.archive], RecallRequest(Description(""), limit), find, checkpoint)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint, never_superseded
@@ -10,6 +10,8 @@ from hermes_tui.model.records import Conversation, CronJob
 from hermes_tui.query.language import Order, Query
 from hermes_tui.query.matches import Match
 from hermes_tui.query.snippets import Snippet
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
 
 
 class ConversationKey(NamedTuple):
@@ -30,6 +32,12 @@ class ListRequest(NamedTuple):
     fold_jobs: bool = False
     """Whether each cron job takes one row, under its newest run."""
     limit: int | None = None
+    with_trash: bool = False
+    """Whether `is:deleted` lists the trash. No agent and no export may ask for that."""
+
+    @property
+    def trash(self) -> Literal["hidden", "on request"]:
+        return "on request" if self.with_trash else "hidden"
 
 
 class ResultRow(NamedTuple):
@@ -39,6 +47,7 @@ class ResultRow(NamedTuple):
     tags: Sequence[str] = ()
     snippet: Snippet | None = None
     """None in a list, and in a search if the text that matched has been changed since it was indexed."""
+    preview: str = ""
 
     @property
     def key(self) -> ConversationKey:
@@ -76,10 +85,15 @@ class Results:
         loaded: dict[ConversationKey, ResultRow | None] = {key: None for key in keys if key not in known}
         for archive in {key.archive for key in loaded}:
             tags = archive.tags()
-            for each in archive.conversations([key.id for key in loaded if key.archive is archive]):
+            found = archive.conversations([key.id for key in loaded if key.archive is archive], with_trash=True)
+            found = [each for each in found if self.request.with_trash or not each.deleted]
+            previews = archive.previews(found)
+            for each in found:
                 checkpoint()
-                snippet = self._snippet(archive, each)
-                row = ResultRow(archive, each, archive.heading(each), tags.get(each.id, ()), snippet)
+                heading = one_line(each.title or "") or previews[each.id] or _("(empty)")
+                row = ResultRow(
+                    archive, each, heading, tags.get(each.id, ()), self._snippet(archive, each), previews[each.id]
+                )
                 loaded[ConversationKey(archive, each.id)] = row
         known.update(loaded)
         return list(filter(None, (known[key] for key in keys)))

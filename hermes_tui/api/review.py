@@ -111,9 +111,7 @@ def review_of(
         raise UserError(_("A review covers at most a year."))
 
     def active_in(part: ReviewPeriod, among: Query) -> list[str]:
-        return archive.cache.run(
-            lambda: archive.cache.catalogue.ids(matching(archive, _during(among, part), checkpoint))
-        )
+        return archive.run(lambda: archive.catalogue.ids(matching(archive, _during(among, part), checkpoint)))
 
     conversations = {each.id: each for each in archive.conversations(active_in(period, query))}
     during = _during(query, period)

@@ -7,11 +7,11 @@ from functools import partial
 from operator import attrgetter
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.filters import filter_condition
-from hermes_tui.api.indexing import prepare_for
-from hermes_tui.api.results import ConversationKey, ListRequest, Results
+from hermes_tui.api.filters import TrashRule, asks_for_trash, filter_condition
+from hermes_tui.api.listing import prepare_for, repeated_in
+from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow, Results
 from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
-from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.index.conditions import NOTHING, Condition, among
 from hermes_tui.index.text.lookup import Found, Lookup, open_lookup
 from hermes_tui.index.text.matching import messages_of
 from hermes_tui.model.records import Conversation
@@ -24,62 +24,82 @@ from hermes_tui.query.terms import Term
 class Searcher:
     """The steps of a search in one archive."""
 
-    def __init__(self, archive: Archive, checkpoint: Checkpoint = never_superseded) -> None:
+    def __init__(
+        self, archive: Archive, checkpoint: Checkpoint = never_superseded, trash: TrashRule = "hidden"
+    ) -> None:
         self._archive = archive
         self._checkpoint = checkpoint
+        self._trash = trash
 
-    def _open(self, *, patient: bool = True) -> AbstractContextManager[Lookup]:
-        archive = self._archive
-        return open_lookup(
-            archive.union, archive.cache.catalogue, archive.cache.index, self._checkpoint, patient=patient
-        )
+    def _open(self, query: Query) -> AbstractContextManager[Lookup]:
+        in_trash = self._trash == "on request" and asks_for_trash(query)
+        return open_lookup(self._archive.records, self._archive.catalogue, self._checkpoint, scanning=in_trash)
 
-    def find(self, query: Query, early_page: Callable[[Found], None] | None = None, limit: int | None = None) -> Found:
-        """With `early_page` the search is for a person who is waiting: it reports early and skips a large backlog."""
+    def find(
+        self,
+        query: Query,
+        early_page: Callable[[Found], None] | None = None,
+        limit: int | None = None,
+        without: Condition = NOTHING,
+    ) -> Found:
+        """With `early_page` the search is for a person: it reports early and does not wait for the index."""
 
         def run() -> Found:
-            where = filter_condition(self._archive, query, self._checkpoint)
-            with self._open(patient=not early_page) as search:
+            self._archive.text_index(self._checkpoint, wait=not early_page)
+            where = filter_condition(self._archive, query, self._checkpoint, self._trash)
+            with self._open(query) as search:
                 for found in search.run(
-                    query, where, early_pages=bool(early_page), patient=not early_page, limit=limit
+                    query, where if without == NOTHING else where & ~without, early_pages=bool(early_page), limit=limit
                 ):
                     if early_page and not found.final:
                         early_page(found)
             return found
 
-        return self._archive.cache.run(run)
+        return self._archive.run(run)
 
     def hits(self, query: Query, conversation_ids: Sequence[str]) -> list[Hit]:
         def run() -> list[Hit]:
-            with self._open() as search:
+            with self._open(query) as search:
                 return search.every_hit(query, conversation_ids)
 
-        return self._archive.cache.run(run) if query.required else []
+        return self._archive.run(run) if query.required else []
 
     def occurs(self, term: Term) -> bool:
         def run() -> bool:
-            with self._open(patient=False) as search:
-                pages = search.run(Query(required=((term,),)), Condition(), early_pages=True, patient=False)
+            with self._open(Query()) as search:
+                pages = search.run(Query(required=((term,),)), Condition("NOT deleted"), early_pages=True)
                 return any(page.matches for page in pages)
 
-        return self._archive.cache.run(run)
+        return self._archive.run(run)
 
 
-class _SearchResults(Results):
+class WithSnippets(Results):
+    """Results whose snippets are compared with the agent's files before they are shown."""
+
+    def load(
+        self, start: int = 0, stop: int | None = None, checkpoint: Checkpoint = never_superseded
+    ) -> list[ResultRow]:
+        new = [key for key in self.keys[max(0, start) : stop] if key not in self.rows]
+        for archive in {key.archive for key in new}:
+            hits = (hit for key in new if key.archive is archive for hit in self.matches[key].hits)
+            archive.syncer.compare_messages([hit.message_id for hit in hits])
+        return super().load(start, stop, checkpoint)
+
+
+class _SearchResults(WithSnippets):
     def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:
-        """Made from the database, never from the index. If the text is not there, the index reads it again."""
+        """Made from the archive, never from the index. None if the text has gone since it was indexed."""
         query = self.request.query
         for hit in self.matches[ConversationKey(archive, conversation.id)].hits:
-            for _hit, message, text in messages_of(archive.union, [hit]):
+            for _hit, message, text in messages_of(archive.records, [hit]):
                 if found := make_snippet(hit.message_id, text, query.terms, message=message):
                     return found
         if not query.required:
             return Snippet(None, archive.preview(conversation), [])
-        sessions = archive.union.sessions.by_id(conversation.chain + conversation.subagents)
+        sessions = archive.records.sessions(conversation.chain + conversation.subagents).values()
         for title in filter(None, (conversation.title, *(session.title for session in sessions))):
             if found := make_snippet(None, title, query.terms):
                 return found
-        archive.cache.mark_stale([conversation.id])
         return None
 
 
@@ -98,7 +118,7 @@ def search(
             order = attrgetter("last_active") if request.newest_first else attrgetter("rank", "last_active")
             matches = dict(sorted(matches.items(), key=lambda each: order(each[1]), reverse=True))
         results = _SearchResults(request, final=found.final)
-        results.matches, results.partial = matches, earlier.partial or found.partial
+        results.matches, results.partial = matches, earlier.partial or (bool(early_page) and archive.is_indexing())
         results.found = earlier.found + len(found.matches) + found.left_off
         results.counts.update(match.surface for match in matches.values())
         results.keys = [key for key, match in matches.items() if request.source in ("", match.surface)][: request.limit]
@@ -110,9 +130,13 @@ def search(
             early_page(page)
 
     results, limit = Results(request), None if request.newest_first or request.source else request.limit
-    for archive in archives:
+    for archive, repeated in repeated_in(archives).items():
         early = partial(report, results, archive) if early_page else None
-        results = merged(results, archive, Searcher(archive, checkpoint).find(request.query, early, limit))
+        results = merged(
+            results,
+            archive,
+            Searcher(archive, checkpoint, request.trash).find(request.query, early, limit, among(repeated)),
+        )
     results.total = sum(archive.size() for archive in archives)
     return results
 
@@ -138,6 +162,8 @@ def hits_in(
     """Each message of these conversations that holds a term, by id."""
     found: dict[ConversationKey, list[Hit]] = {key: [] for key in keys}
     for archive in {key.archive for key in keys}:
-        for hit in Searcher(archive, checkpoint).hits(query, [key.id for key in keys if key.archive is archive]):
+        for hit in Searcher(archive, checkpoint, "on request").hits(
+            query, [key.id for key in keys if key.archive is archive]
+        ):
             found[ConversationKey(archive, hit.conversation)].append(hit)
     return found

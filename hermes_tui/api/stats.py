@@ -9,8 +9,8 @@ from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.listing import matching
 from hermes_tui.api.narrowing import narrowing_of
 from hermes_tui.config.settings import Price
-from hermes_tui.index.catalogue.conditions import Condition, among, of_jobs
-from hermes_tui.index.catalogue.spending import Spending, Sum, Unpriced, open_spending
+from hermes_tui.index.conditions import Condition, among, of_jobs
+from hermes_tui.index.spending import Spending, Sum, Unpriced, is_usage_current
 from hermes_tui.model.periods import Days, Span, days_of
 from hermes_tui.model.usage import (
     PERIODS,
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from hermes_tui.api.activity import ActivityRequest
     from hermes_tui.api.calls import CallChoice, CallSums, CountedCall
     from hermes_tui.api.copied_sessions import CopiedSession
-    from hermes_tui.index.calls.sums import CallSpending
     from hermes_tui.model.turn_costs import TurnCost
 
 T = TypeVar("T")
@@ -67,7 +66,7 @@ class Stats:
         self.archive, self._query, self._conversation = archive, query, conversation
         self._by_start, self._whole = by_start, whole
         self._narrowing = narrowing_of(query, whole=whole)
-        self._where = matching(archive, self._narrowing.conversations)
+        self._where = matching(archive, self._narrowing.conversations, trash="counted")
         if conversation:
             self._where &= among([conversation])
         self.copies: Mapping[str, CopiedSession] = {}
@@ -80,36 +79,31 @@ class Stats:
         estimate_with: Prices | None = None,
         limit: int | None = None,
         days: Days | None = None,
-        counting: bool = True,
     ) -> Report:
         """Add the usage up, in all and by group.
 
         `estimate_with` asks for estimates, and holds the user's own prices. `limit` keeps the dearest groups.
-        `days` narrows it further. Without `counting` each group's conversations, the archive's size hardly matters.
+        `days` narrows it further.
         """
         summed_by = {"tool": "session", "profile": "source"}.get(grouping, grouping)
         is_dated = bool(days) or self._narrowing.span != Span()
-        is_quicker = not counting and grouping in ("model", "source")
 
-        def read(spending: "Spending | CallSpending | CallSums") -> Report:
+        def read(spending: "Spending | CallSums") -> Report:
             return _report(spending, summed_by, estimate_with, limit)
 
-        if not self._by_start and grouping != "part" and (is_dated or is_quicker or grouping in PERIODS):
-            reports = [self._from_ledger(read, days, counting=counting or is_dated)]
-        else:
-            reports = [self._from_catalogue(read)]
+        reports = [self._read(read, self._in_full, days)]
         if self._in_part:
             reports.append(read(self._call_sums(days)))
         whole, groups = _joined(reports, summed_by)
         if not (is_dated or self._narrowing.subjects):  # Nothing had to be shared out but between periods.
-            whole = whole._replace(caveats=Caveats(), conversations=whole.conversations if counting else self._count())
+            whole = whole._replace(caveats=Caveats())
             groups = groups if grouping in PERIODS else [*map(_certain, groups)]
         if grouping == "profile":
             return Report(whole, [whole._replace(key=self.archive.profile.name)] if groups else [])
         if grouping == "tool":
             from hermes_tui.api.activity import tool_counts
 
-            counts = self.archive.cache.run(lambda: tool_counts(self.archive, self._activity()))
+            counts = self.archive.run(lambda: tool_counts(self.archive, self._activity()))
             return Report(whole, _by_tool(groups, counts))
         return Report(whole, self._with_names(groups[:limit]) if grouping == "job" else groups[:limit])
 
@@ -133,7 +127,7 @@ class Stats:
     def layers(self, period: Grouping, layer: Grouping) -> dict[str, dict[str, Layer]]:
         """By period, and then by model or source."""
         found: dict[str, dict[str, Layer]] = defaultdict(dict)
-        rows = self._from_ledger(lambda each: [*each.layers(period, layer)])
+        rows = self._read(lambda each: [*each.layers(period, layer)], self._in_full)
         for key, name, cost, tokens in (*rows, *self._call_sums().layers(period, layer)):
             before = found[key].get(name, Layer(0, 0))
             found[key][name] = Layer(before.cost + cost, before.tokens + tokens)
@@ -142,7 +136,7 @@ class Stats:
     def shares(self, grouping: Grouping, key: str) -> list[Group]:
         """What each conversation adds to a period, a model or a source."""
         days = days_of(key, grouping) if grouping in PERIODS and key != UNKNOWN_KEY else None
-        sums = self._from_ledger(lambda each: [*each.conversations_with(grouping, key)], days)
+        sums = self._read(lambda each: [*each.conversations_with(grouping, key)], self._in_full, days)
         groups = [_group(each, "session", {}) for each in (*sums, *self._call_sums().conversations_with(grouping, key))]
         return groups if grouping in PERIODS or self._narrowing.narrows else [*map(_certain, groups)]
 
@@ -153,11 +147,8 @@ class Stats:
             return self
         return Stats(self.archive, self._narrowing.conversations, self._conversation, by_start=self._by_start)
 
-    def _count(self) -> int:
-        return self.archive.cache.run(lambda: self.archive.cache.catalogue.count(self._where))
-
     def _ids(self, where: Condition) -> list[str]:
-        return self.archive.cache.run(lambda: self.archive.cache.catalogue.ids(where))
+        return self.archive.run(lambda: self.archive.catalogue.ids(where))
 
     def _activity(self) -> "ActivityRequest":
         from hermes_tui.api.activity import ActivityRequest
@@ -167,7 +158,7 @@ class Stats:
     @cached_property
     def sessions(self) -> dict[str, str]:
         """Those of the conversations that match, each with its conversation."""
-        return self.archive.cache.run(lambda: self.archive.cache.catalogue.sessions(self._where))
+        return self.archive.run(lambda: self.archive.catalogue.sessions(self._where))
 
     @cached_property
     def _deeds(self) -> dict[str, list[tuple[int, float | None]]]:
@@ -186,11 +177,6 @@ class Stats:
         return CallChoice(self._narrowing.span, self._by_start, deeds, self.copies)
 
     @cached_property
-    def _matched(self) -> list[str] | None:
-        """None for all conversations."""
-        return None if self._narrowing.conversations.is_empty and not self._conversation else self._ids(self._where)
-
-    @cached_property
     def _in_part(self) -> list[str]:
         """The conversations that are added up call by call."""
         span = self._narrowing.span
@@ -198,7 +184,7 @@ class Stats:
             return self._ids(self._where)
         found = {self.sessions[key] for key in self.copies}
         if span != Span() and not self._by_start:
-            found.update(self._read_ledger(lambda each: each.cut_short(span.split_days), self._matched))
+            found.update(self._read(lambda each: each.cut_short(span.split_days), self._where))
         return sorted(found)
 
     @property
@@ -206,16 +192,12 @@ class Stats:
         return self._where & ~among(self._in_part) if self._in_part else self._where
 
     @cached_property
-    def _ids_in_full(self) -> list[str] | None:
-        return self._ids(self._in_full) if self._in_part else self._matched
-
-    @cached_property
     def _calls(self) -> "list[CountedCall]":
         from hermes_tui.api.calls import counted_calls
 
         archive = self.archive
         keys = [key for key in self._in_part if not self._narrowing.subjects or key in self._deeds]
-        lineage = archive.union.lineage(keys)
+        lineage = archive.records.lineage(keys)
         families = (Family(lineage.conversation(key), lineage) for key in keys if key in lineage.sessions)
         return [call for each in families for call in counted_calls(archive, each, self._choice(each.conversation.id))]
 
@@ -225,45 +207,29 @@ class Stats:
         calls = (each for each in self._calls if not days or days.first <= each.day <= days.last)
         return CallSums(calls, self.copies)
 
-    def _from_catalogue(self, read: Callable[[Spending], T]) -> T:
-        def run() -> T:
-            with open_spending(self.archive.cache.catalogue, where, self._narrowing.span) as spending:
-                return read(spending)
-
-        where = self._in_full
-        return self.archive.cache.run(run)
-
-    def _from_ledger(
-        self, read: "Callable[[CallSpending], T]", days: Days | None = None, *, counting: bool = False
-    ) -> T:
-        return self._read_ledger(read, self._ids_in_full, days, counting=counting)
-
-    def _read_ledger(
-        self,
-        read: "Callable[[CallSpending], T]",
-        conversations: Sequence[str] | None,
-        days: Days | None = None,
-        *,
-        counting: bool = False,
-    ) -> T:
-        from hermes_tui.index.calls.sums import CallSpending
-
-        if (span := self._narrowing.span) != Span():
+    def _read(self, read: Callable[[Spending], T], chosen: Condition, days: Days | None = None) -> T:
+        archive, span = self.archive, self._narrowing.span
+        if span != Span() and not self._by_start:
             days = span.days & (days or span.days)
 
         def run() -> T:
-            cache = self.archive.cache
-            cache.ledger.update(cache.catalogue, self.archive.notes)
-            with cache.ledger.file.transaction() as connection, cache.ledger.file.decoding():
-                return read(CallSpending(connection, conversations, days, counting=counting))
+            archive.copy_everything()
+            if not is_usage_current(archive.catalogue, archive.notes.recorded_calls()):
+                from hermes_tui.api.calls import update_usage
 
-        return self.archive.cache.run(run)
+                update_usage(archive)
+            with archive.catalogue.file.transaction() as connection, archive.catalogue.file.decoding():
+                return read(
+                    Spending(connection, archive.catalogue.profile, chosen, days, span if self._by_start else None)
+                )
+
+        return archive.run(run)
 
     def _with_names(self, jobs: Sequence[Group]) -> list[Group]:
         """Hermes titles a run with its job's name and a time. Where no run has a title, the prompt stands in."""
         archive, where = self.archive, of_jobs([each.key for each in jobs])
         best = f"id, max((instr(titles, '{_BEFORE_TIME_OF_RUN}') > 0) || (titles > '') || id)"
-        rows = archive.cache.run(lambda: archive.cache.catalogue.select(best, where, "GROUP BY job"))
+        rows = archive.run(lambda: archive.catalogue.select(best, where & Condition("NOT deleted"), "GROUP BY job"))
         names = {}
         for run in archive.conversations([key for key, _rank in rows]):
             title = run.title or ""
@@ -293,9 +259,7 @@ def _certain(group: Group) -> Group:
     return group._replace(caveats=group.caveats._replace(shared=0))
 
 
-def _report(
-    spending: "Spending | CallSpending | CallSums", grouping: str, prices: Prices | None, limit: int | None
-) -> Report:
+def _report(spending: "Spending | CallSums", grouping: str, prices: Prices | None, limit: int | None) -> Report:
     estimates = {} if prices is None else _estimates(spending.unpriced(grouping), prices)
     groups = [_group(each, grouping, estimates) for each in spending.sums(grouping, limit)]
     whole, estimate = spending.total(), sum(estimates.values()) if estimates else None

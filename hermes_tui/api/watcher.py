@@ -1,5 +1,6 @@
 """The thread that keeps an open archive current while Hermes writes."""
 
+import json
 import subprocess
 import threading
 import time
@@ -7,21 +8,21 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.background_copy import BackgroundCopy
+from hermes_tui.api.storage import remove_orphans
 from hermes_tui.errors import UserError
-from hermes_tui.index.cache_file import remove_orphans
-from hermes_tui.readers.hermes.union import UnionStamp
+from hermes_tui.index.conditions import Condition
+from hermes_tui.readers.agents import stamp_of
 from hermes_tui.system.crash import report_crash
 from hermes_tui.system.log import handled
 from hermes_tui.system.processes import helper_command
 
 _POLL_SECONDS = 0.25
-_CLOSE_AFTER_SECONDS = 5
 _INDEX_HERE_BELOW = 1000
-_CATALOGUE_HERE_BELOW_BYTES = 50_000_000
-_LEDGER_AHEAD_ABOVE_BYTES = 5_000_000
+_SCAN_HERE_BELOW_BYTES = 50_000_000
 _RETRY_SECONDS = 30
-_COMPARE_WITHIN_SECONDS = 0.4
+_SCAN_WITHIN_SECONDS = 0.4
+_COMPARE_EVERY_SECONDS = 60
+_WAIT_FOR_OTHER_SYNC_SECONDS = 0.5
 
 
 class WatchStatus(NamedTuple):
@@ -30,6 +31,8 @@ class WatchStatus(NamedTuple):
     progress: tuple[int, int] | None = None
     """Messages done and to do, while the index is being built."""
     problem: str | None = None
+    deleted: int = 0
+    """How many conversations are in the trash."""
 
 
 class Watcher:
@@ -41,14 +44,15 @@ class Watcher:
         self._status = WatchStatus()
         self._reporting = threading.Lock()
         self._wake = threading.Event()
-        self._catalogued = threading.Event()
+        self._listed = threading.Event()
         self._stopping = False
         self._seen: object = None
-        self._indexed = self._has_built = False
+        self._indexed = False
+        self._compared_at = time.monotonic()
         self._appending_since: float | None = None
         self._builder: subprocess.Popen[str] | None = None
         self._builder_failed_at = -float("inf")
-        self._copying = BackgroundCopy(archive, self.look_now)
+        archive.syncer.timeout = _WAIT_FOR_OTHER_SYNC_SECONDS
         self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
 
     def start(self) -> None:
@@ -60,10 +64,9 @@ class Watcher:
     def stop(self) -> None:
         self._stopping = True
         self._wake.set()
-        self._catalogued.set()
+        self._listed.set()
         if builder := self._builder:
             builder.kill()
-        self._copying.stop()
         if self._thread.is_alive():
             self._thread.join(1)
 
@@ -86,7 +89,7 @@ class Watcher:
             except Exception as error:
                 self._fail(report_crash(error))
                 pause = _RETRY_SECONDS
-            self._archive.union.close_if_idle(_CLOSE_AFTER_SECONDS)
+            self._archive.syncer.release()
             woken = self._wake.wait(pause)
             self._wake.clear()
 
@@ -95,74 +98,63 @@ class Watcher:
         self._update(lambda status: status._replace(problem=problem))
 
     def _look(self, *, thoroughly: bool) -> None:
-        stamp, index = self._archive.union.stamp(), self._archive.cache.index
-        # A stamp is looked at again once it has settled, and so is an index that somebody has deleted.
-        now = (stamp, stamp.settled, index and index.file.inode())
+        syncer = self._archive.syncer
+        # The files are looked at again once they have settled. Another process may have synced, or deleted the index.
+        now = stamp_of(self._archive.profile), syncer.file.stamp(), syncer.index_file.inode()
         if thoroughly or now != self._seen:
             if thoroughly or not self._appends_first():
-                self._refresh(stamp)
-                self._seen, self._appending_since = now, None
+                self._refresh()
+                self._seen, self._appending_since = (now if not syncer.was_put_off else None), None
+            self._indexed = self._index()
             self._publish()
-            self._indexed = False
-        self._copying.look(stamp.hermes)
         self._indexed = self._indexed or self._index()
-        if (
-            self._indexed
-            and not self._has_built
-            and max(stamp.hermes.size, stamp.kept.size) > _LEDGER_AHEAD_ABOVE_BYTES
-        ):
-            self._start_builder()  # It brings the ledger up to date, so that the stats open at once.
+        if self._indexed and time.monotonic() - self._compared_at > _COMPARE_EVERY_SECONDS:
+            self._compared_at = time.monotonic()
+            syncer.compare_share()
 
     def _appends_first(self) -> bool:
         """New messages need not wait for the comparison of every session, which follows within a poll or two."""
         self._appending_since = self._appending_since or time.monotonic()
-        in_time = time.monotonic() - self._appending_since < _COMPARE_WITHIN_SECONDS
-        return self._seen is not None and in_time and self._archive.cache.take_in_appends()
+        in_time = time.monotonic() - self._appending_since < _SCAN_WITHIN_SECONDS
+        return self._seen is not None and in_time and self._archive.syncer.refresh_newest()
 
-    def _is_large_and_uncatalogued(self, stamp: UnionStamp) -> bool:
-        archive = self._archive
-        size = max(stamp.hermes.size, stamp.kept.size)
-        if self._status.version is not None or size <= _CATALOGUE_HERE_BELOW_BYTES or not archive.cache.index:
-            return False
-        return archive.cache.run(lambda: archive.cache.catalogue.meta()).get("inode") != stamp.hermes.inode
-
-    def _refresh(self, stamp: UnionStamp) -> None:
-        archive = self._archive
-        if self._is_large_and_uncatalogued(stamp):
-            # Resolving every session takes seconds and memory that this process would keep.
+    def _refresh(self) -> None:
+        syncer, database = self._archive.syncer, self._archive.profile.database
+        is_first = self._status.version is None and syncer.state().last_run is None
+        if is_first and database.exists() and (database.is_dir() or database.stat().st_size > _SCAN_HERE_BELOW_BYTES):
+            # Reading every session takes seconds, and memory that this process would keep.
+            syncer.copy_listed()
+            self._archive.run(lambda: self._archive.index_text(wait=False))
             self._start_builder()
-            self._catalogued.wait()
-        archive.refresh()
+            self._listed.wait()
+        syncer.refresh(backlog=0 if self._builder else _INDEX_HERE_BELOW)
 
     def _publish(self) -> None:
         archive = self._archive
-        meta = archive.cache.run(lambda: archive.cache.catalogue.meta())
-        problem = archive.damage_report() or self._copying.problem
-        self._update(lambda status: status._replace(version=(meta.get("epoch"), meta.get("version")), problem=problem))
+        version, deleted = archive.run(
+            lambda: (archive.catalogue.version(), archive.catalogue.count(Condition("deleted")))
+        )
+        problem = archive.damage_report()
+        self._update(lambda status: status._replace(version=version, problem=problem, deleted=deleted))
 
     def _index(self) -> bool:
         """Whether the index needs no more attention until the next change."""
-        archive = self._archive
-
-        def outstanding() -> tuple[int, bool]:
-            index = archive.cache.index
-            return (
-                (index.current_backlog(archive.cache.catalogue).rows, index.holds_deleted_text())
-                if index
-                else (0, False)
-            )
-
+        archive, text = self._archive, self._archive.text_index(wait=False)
         if self._builder is not None:
             return False
-        rows, tainted = archive.cache.run(outstanding)
+        rows = archive.syncer.uncopied() + archive.run(text.backlog)
         builder_works = time.monotonic() - self._builder_failed_at > _RETRY_SECONDS
-        if builder_works and (rows >= _INDEX_HERE_BELOW or tainted):
-            self._update(lambda status: status._replace(progress=(0, rows) if rows else None))
+        if builder_works and rows >= _INDEX_HERE_BELOW:
+            self._update(lambda status: status._replace(progress=(0, rows)))
             self._start_builder()
             return False
-        done = archive.cache.update_index(self._progress, wait=False, purge=not builder_works)
+        archive.copy_everything(self._progress)
+        done = archive.run(lambda: archive.index_text(self._progress, wait=False, purge=not builder_works))
         self._update(lambda status: status._replace(progress=None))
-        return done and not archive.cache.run(outstanding)[1]
+        if done and archive.run(text.holds_deleted_text):
+            self._start_builder()
+            return False
+        return done or bool(archive.syncer.behind)
 
     def _progress(self, done: int, total: int) -> None:
         if total:
@@ -171,8 +163,9 @@ class Watcher:
     def _start_builder(self) -> None:
         if self._builder is not None or self._stopping:
             return
-        self._has_built = True
-        command = [*helper_command("hermes_tui.api.builder"), str(self._archive.profile.database)]
+        (name, database, kind, agent), folders = self._archive.profile, self._archive.syncer.folders
+        job = [name, str(database), kind, agent, str(folders.archive), str(folders.cache)]
+        command = [*helper_command("hermes_tui.api.builder"), json.dumps(job)]
         try:
             self._builder = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
@@ -180,17 +173,17 @@ class Watcher:
         except OSError as error:
             handled(error)
             self._builder_failed_at = time.monotonic()
-            self._catalogued.set()
+            self._listed.set()
             return
         threading.Thread(target=self._follow, args=(self._builder,), name="builder", daemon=True).start()
 
     def _follow(self, builder: "subprocess.Popen[str]") -> None:
         with builder:
             for line in builder.stdout or ():
-                self._catalogued.set()
+                self._listed.set()
                 self._progress(*map(int, line.split()))
         if builder.returncode:
             self._builder_failed_at = time.monotonic()
         self._builder = None
-        self._catalogued.set()
+        self._listed.set()
         self._wake.set()

@@ -5,16 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from hermes_tui.api.archive import Archive, Family, NoSession
-from hermes_tui.api.indexing import prepare_for, remove_orphaned_indexes
+from hermes_tui.api.listing import prepare_for, repeated_in
+from hermes_tui.api.storage import active_profile, all_profiles, has_history, named_profile, remove_orphans
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.cli.registry import COMMANDS
 from hermes_tui.config.profiles import (
     NoProfile,
     Profile,
     active_hermes_profile,
-    active_profile,
-    all_profiles,
-    named_profile,
     profile_of_file,
 )
 from hermes_tui.errors import UserError
@@ -33,7 +31,7 @@ def chosen_profile(options: Namespace) -> Profile:
     try:
         return active_profile() if options.profile is None else named_profile(options.profile)
     except UserError:
-        remove_orphaned_indexes()
+        remove_orphans()
         raise
 
 
@@ -63,8 +61,8 @@ def opened(options: Namespace, profile: Profile | None = None) -> Iterator[Archi
     with closing(Archive(profile or chosen_profile(options), read_only=options.read_only)) as archive:
         with pointing_to_search():
             yield archive
-        if damage := archive.damage_report():
-            tell(damage)
+        for line in filter(None, (archive.damage_report(), archive.announcement(), archive.backlog_report())):
+            tell(line)
 
 
 @contextmanager
@@ -75,7 +73,7 @@ def opened_all(options: Namespace) -> Iterator[list[Archive]]:
             yield [stack.enter_context(opened(options))]
             return
         archives = []
-        for profile in (each for each in all_profiles() if each.has_history):
+        for profile in (each for each in all_profiles() if has_history(each)):
             try:
                 archives.append(stack.enter_context(opened(options, profile)))
             except UserError as error:
@@ -83,15 +81,20 @@ def opened_all(options: Namespace) -> Iterator[list[Archive]]:
         yield archives
 
 
-def holder_of(archives: Sequence[Archive], name: str) -> tuple[Archive, Family, str]:
+def holder_of(archives: Sequence[Archive], name: str, *, with_trash: bool = False) -> tuple[Archive, Family, str]:
     """Like `Archive.find`, for the one profile of these that has the session."""
     found, missing = [], NoSession(_("There is no session “{name}” in any profile.").format(name=one_line(name)))
-    with_that_id = [archive for archive in archives if archive.stored.sessions([valid_unicode(name)])]
+    for archive in archives if len(archives) > 1 else ():
+        archive.refresh()
+    with_that_id = [archive for archive in archives if archive.records.sessions([valid_unicode(name)])]
     for archive in with_that_id or archives:
         try:
-            found.append((archive, *archive.find(name)))
+            found.append((archive, *archive.find(name, with_trash=with_trash)))
         except NoSession as error:
             missing = error if len(archives) == 1 else missing
+    if len(found) > 1:
+        repeated = repeated_in([archive for archive, _family, _session in found])
+        found = [each for each in found if each[1].root_id not in repeated[each[0]]]
     if len(found) > 1:
         message = _("“{name}” is in several profiles: {profiles}. Choose one with --profile.")
         raise UserError(message.format(name=one_line(name), profiles=", ".join(f[0].profile.name for f in found)))

@@ -3,12 +3,13 @@
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hermes_tui.config.files import read_config_text
 from hermes_tui.errors import UserError
-from hermes_tui.system.folders import data_folder, kept_file, shown_path
+from hermes_tui.system.folders import data_folder, shown_path
 from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _
 
@@ -21,6 +22,7 @@ class Profile(NamedTuple):
     name: str
     database: Path
     kind: Literal["hermes", "own", "demo", "file"]
+    agent: str = "hermes"
 
     @property
     def folder(self) -> Path:
@@ -31,8 +33,16 @@ class Profile(NamedTuple):
         return os.path.exists(self.database)
 
     @property
-    def has_history(self) -> bool:
-        return self.exists or os.path.exists(kept_file(self.database))
+    def location(self) -> bytes:
+        return os.fsencode(os.path.realpath(self.database))
+
+    @property
+    def file_id(self) -> int:
+        """Changes when its database is replaced. Zero if there is none."""
+        try:
+            return os.stat(self.database).st_ino % 2**63
+        except OSError:
+            return 0
 
 
 class NoProfile(UserError):
@@ -87,7 +97,8 @@ def own_profile(name: str = "default") -> Profile:
     return Profile(OWN_PREFIX + name, data_folder() / "profiles" / name / DATABASE_NAME, "own")
 
 
-def all_profiles() -> list[Profile]:
+def found_profiles() -> list[Profile]:
+    """List the profiles whose folders are on this machine."""
     root = hermes_root()
     found = [Profile("default", root / DATABASE_NAME, "hermes")] if os.path.isdir(root) else []
     found += [
@@ -98,23 +109,20 @@ def all_profiles() -> list[Profile]:
     return found + [own_profile(folder.name) for folder in _named_folders(data_folder() / "profiles")]
 
 
-def named_profile(name: str) -> Profile:
+def named_profile(name: str, known_profiles: Callable[[], list[Profile]] = found_profiles) -> Profile:
     name = name.strip().lower()
     if name.startswith(OWN_PREFIX):
         return own_profile(name.removeprefix(OWN_PREFIX))
-    profiles = all_profiles()
+    profiles = known_profiles()
     for wanted in (name, OWN_PREFIX + name):
         for profile in profiles:
             if profile.name == wanted:
                 return profile
-    folder = hermes_root() if name == "default" else hermes_root() / "profiles" / name
-    if _NAME.fullmatch(name) and kept_file(folder / DATABASE_NAME).exists():
-        return Profile(name, folder / DATABASE_NAME, "hermes")
     known = ", ".join(profile.name for profile in profiles) or _("none")
     raise UserError(_("There is no profile “{name}” (profiles found: {known}).").format(name=name, known=known))
 
 
-def active_hermes_profile() -> Profile:
+def active_hermes_profile(known_profiles: Callable[[], list[Profile]] = found_profiles) -> Profile:
     """The profile that Hermes would open, whether or not it has a database."""
     home, root = _hermes_home(), hermes_root()
     if home is not None and home.parent.name == "profiles":
@@ -122,24 +130,19 @@ def active_hermes_profile() -> Profile:
     name = read_config_text(root / "active_profile").strip().lower()
     if name in ("", "default"):
         return Profile("default", (home or root) / DATABASE_NAME, "hermes")
-    return named_profile(name)
+    return named_profile(name, known_profiles)
 
 
-def active_profile() -> Profile:
-    """Hermes' active profile, or ours where that has no history."""
-    default = active_hermes_profile()
-    for profile in (default, own_profile()):
-        if profile.has_history:
-            return profile
+def no_history_in(default: Profile) -> NoProfile:
     message = _("No Hermes history was found in {folder}. Try --demo, --db FILE or HERMES_HOME.")
-    raise NoProfile(message.format(folder=shown_path(default.folder)))
+    return NoProfile(message.format(folder=shown_path(default.folder)))
 
 
 def profile_of_file(file: str) -> Profile:
     path = Path(os.path.abspath(os.path.expanduser(file)))
     if os.path.isdir(path):
         path /= DATABASE_NAME
-    for profile in all_profiles():
+    for profile in found_profiles():
         if os.path.realpath(profile.database) == os.path.realpath(path):
             return profile
     return Profile(path.name, path, "file")

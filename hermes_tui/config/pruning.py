@@ -1,11 +1,10 @@
 """What a profile's config.yaml says about Hermes' pruning."""
 
 import math
-import re
+import os
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tui.config.files import read_config_text
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import tolerating
 
@@ -21,12 +20,12 @@ class PruningSettings(NamedTuple):
 def pruning_settings(folder: Path) -> PruningSettings:
     """Hermes, too, goes by its defaults where it cannot read the file."""
     with tolerating(UserError):
-        if re.search("auto_prune|retention_days", read_config_text(folder / "config.yaml")):
-            from hermes_tui.config.environment import read_config  # YAML is a third of `list`'s time.
+        from hermes_tui.config.environment import effective_config, effective_dotenv, expand
 
-            if isinstance(section := read_config(folder).get("sessions"), dict):
-                switch = bool(section["auto_prune"]) if "auto_prune" in section else None
-                return PruningSettings(switch, _days(section.get("retention_days")))
+        if isinstance(section := effective_config(folder).get("sessions"), dict):
+            variables = {**os.environ, **effective_dotenv(folder)}
+            switch = bool(section["auto_prune"]) if "auto_prune" in section else None
+            return PruningSettings(switch, _days(expand(str(section.get("retention_days")), variables)))
     return PruningSettings()
 
 

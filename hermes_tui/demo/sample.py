@@ -1,5 +1,7 @@
-"""Writing the demo's home: the database, a kept copy, Hermes' log of model calls, and some notes."""
+"""Writing the demo's home: the database, an archive, Hermes' log of model calls, and some notes."""
 
+import json
+import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import date, datetime, time, timedelta
@@ -8,13 +10,15 @@ from random import Random
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.edit import set_pinned, set_tags
+from hermes_tui.api.trash import trash_ids, undelete
 from hermes_tui.config.profiles import Profile
 from hermes_tui.demo.routines import diary, job_runs
 from hermes_tui.demo.saving import new_database
 from hermes_tui.demo.scripts import Script, read_table, template_scripts, written_scripts
 from hermes_tui.demo.sessions import DemoSession, performed
 from hermes_tui.demo.tools import DemoTools
-from hermes_tui.system.folders import kept_file, make_private_file
+from hermes_tui.system.folders import make_private_file
+from hermes_tui.system.sqlite import AMONG
 from hermes_tui.text.figures import DAY, MINUTE
 
 _LOGGED_EARLIER_SECONDS = 0.05
@@ -73,7 +77,6 @@ def write_sample(database: Path, now: float) -> dict[str, Script]:
 
         for script in (script for script in scripts if script.kept):
             save(script)
-        saver.prune_into(kept_file(database))
         for script in (script for script in scripts if not script.kept and _ended_at(script, now) <= now):
             save(script)
     recent = (line for moment, line in sorted(log) if moment > now - _LOGGED_DAYS * DAY)
@@ -82,8 +85,20 @@ def write_sample(database: Path, now: float) -> dict[str, Script]:
 
 
 def add_notes(profile: Profile, scripts: dict[str, Script]) -> None:
-    """Notes go by the database's path, so these wait until it is in its place."""
+    """Fill the archive, prune some chats as Hermes would, and add the notes. All go by the database's final path."""
     with closing(Archive(profile)) as archive:
+        archive.refresh()
+        pruned = [key for key, script in scripts.items() if script.kept]
+        members = json.dumps([member for key in pruned for member in archive.family(key).lineage.sessions])
+        with closing(sqlite3.connect(profile.database)) as connection, connection:
+            for table, column in (
+                ("messages", "session_id"),
+                ("session_model_usage", "session_id"),
+                ("sessions", "id"),
+            ):
+                connection.execute(f"DELETE FROM {table} WHERE {column} {AMONG}", (members,))
+        archive.refresh()
+        undelete(archive, trash_ids(archive))
         for key, script in scripts.items():
             if script.pinned:
                 set_pinned(archive, [archive.family(key).conversation], True)

@@ -10,11 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from hermes_tui.demo.sessions import DemoModel, DemoRow, DemoSession, ModelCall
-from hermes_tui.readers.hermes.kept_layout import MIGRATIONS
 from hermes_tui.readers.hermes.layout import prepare_own_database
-from hermes_tui.readers.hermes.migrations import migrate
-from hermes_tui.readers.hermes.schema import KEPT_VERSION_TABLE
-from hermes_tui.system.folders import make_private_file
 
 _SYSTEM_PROMPT = "You are a careful assistant with a terminal. Answer in the language of the question."
 
@@ -36,22 +32,6 @@ class Saver:
             rows = ((session.id, *row._replace(timestamp=row.timestamp + shift)) for row in session.rows)
             self._connection.executemany(_insertion("messages", ("session_id", *DemoRow._fields)), rows)
         return shift
-
-    def prune_into(self, kept: Path) -> None:
-        """Leave what has been saved so far only in a kept copy, as when Hermes has pruned it."""
-        with closing(sqlite3.connect(make_private_file(kept), isolation_level=None)) as copy:
-            migrate(copy, KEPT_VERSION_TABLE, MIGRATIONS, kept)
-            copy.execute("BEGIN")
-            for table in ("messages", "session_model_usage", "sessions"):
-                rows = self._connection.execute(f"SELECT * FROM {table}")
-                names = [column[0] for column in rows.description]
-                present = {column[1] for column in copy.execute(f"PRAGMA table_info({table})")}
-                for name in (name for name in names if name not in present):
-                    copy.execute(f"ALTER TABLE {table} ADD COLUMN {name}")
-                copy.executemany(_insertion(table, names), rows)
-                self._connection.execute(f"DELETE FROM {table}")
-            copy.execute("INSERT INTO kept_sessions (id, revision) SELECT id, 1 FROM sessions")
-            copy.execute("COMMIT")
 
     def _new_id(self, session: DemoSession, started_at: float) -> str:
         stamp = datetime.fromtimestamp(started_at, UTC).strftime("%Y%m%d_%H%M%S")

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from hermes_tui.api.archive import Archive, Family, NoSession
-from hermes_tui.api.whole import Confirm, KeepsChanging, WholeReader
+from hermes_tui.api.whole import read_whole, whole_text
 from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.export.document import Selection
 from hermes_tui.export.exporter import Exporter
@@ -28,12 +28,11 @@ class Batch:
         self._options = options
         self._progress = progress
         self._exporters: dict[Archive, Exporter] = {}
-        self._readers = {item.archive: WholeReader(item.archive) for item in items}
         self.notices: list[str] = []
         self.files: list[ExportedFile] = []
         self.in_the_way: list[Exists] = []
         self.left_out: list[UserError] = []
-        """Why conversations could not be read: they were deleted meanwhile, kept changing, or are damaged."""
+        """Why conversations could not be read: they were deleted meanwhile, or are damaged."""
 
     def _each(self) -> Iterator[ExportItem]:
         for done, item in enumerate(self._items):
@@ -48,11 +47,11 @@ class Batch:
             self.in_the_way.append(error)
         except ReadInPart as error:
             self.left_out.append(error)
-        except (NoSession, KeepsChanging) as error:
+        except NoSession:
             if len(self._items) == 1:
                 raise
             gone = NoSession(_("“{name}” was deleted during the export.").format(name=one_line(item.session)))
-            self.left_out.append(gone if isinstance(error, NoSession) else error)
+            self.left_out.append(gone)
 
     def _exporter(self, archive: Archive, folder: Folder | None = None) -> Exporter:
         if archive not in self._exporters:
@@ -67,13 +66,13 @@ class Batch:
         gap = ""
         for item in self._each():
             with self._costing_only_itself(item):
-                chunks = self._readers[item.archive].text(item.session, partial(self._rendered, item))
+                chunks = whole_text(item.archive, item.session, partial(self._rendered, item))
                 yield gap + next(chunks, "")
                 yield from chunks
                 gap = "\n" if self._options.format == "md" else ""
 
-    def _export(self, folder: Folder, item: ExportItem, family: Family, confirm: Confirm) -> ExportedFile:
-        return folder.export(self._exporter(item.archive, folder), _selection(item, family), confirm)
+    def _export(self, folder: Folder, item: ExportItem, family: Family) -> ExportedFile:
+        return folder.export(self._exporter(item.archive, folder), _selection(item, family))
 
     def write(self, path: Path, *, mirror: bool, by_profile: bool = False) -> None:
         """`by_profile` gives each profile a folder, since a cloned profile has the same ids as its original."""
@@ -85,12 +84,12 @@ class Batch:
             # Always in the same order, so that two runs cannot wait for each other.
             folders = {
                 place: stack.enter_context(closing(Folder(place, mirror=mirror, on_wait=self._wait)))
-                for place in sorted(set(map(place_of, self._readers)))
+                for place in sorted({place_of(item.archive) for item in self._items})
             }
             for item in self._each():
                 with self._costing_only_itself(item):
                     export = partial(self._export, folders[place_of(item.archive)], item)
-                    self.files.append(self._readers[item.archive].read(item.session, export))
+                    self.files.append(read_whole(item.archive, item.session, export))
             mended = [
                 file
                 for archive, exporter in self._exporters.items()

@@ -95,10 +95,10 @@ class Document:
 
     @cached_property
     def _rows_in_range(self) -> set[int]:
-        return self.selection.in_range(self._archive.stored.ids(self.selection.chain))
+        return self.selection.in_range(self._archive.records.ids(self.selection.chain))
 
     def raw_session(self, session_id: str) -> tuple[dict[str, object], Iterator[dict[str, object]]]:
-        stored = self._archive.stored
+        stored = self._archive.records
         messages = stored.message_columns(session_id)
         if self.selection.message_range:
             messages = (each for each in messages if each["id"] in self._rows_in_range)
@@ -160,7 +160,7 @@ class Document:
     def system_prompt(self) -> str | None:
         if not self.options.system_prompt:
             return None
-        prompt = self._archive.stored.system_prompt(self.selection.chain[-1])
+        prompt = self._archive.records.system_prompt(self.selection.chain[-1])
         return prompt and self.masked(prompt)
 
     def blocks(self) -> Iterator[Block]:
@@ -176,7 +176,7 @@ class Document:
         if self.selection.message_range:
             chosen = self.selection.in_range([entry.id for group in groups for entry in group])
             groups = [group for group in groups if group[0].id in chosen]
-        for batch in self._archive.stored.batches(groups, lambda group: [entry.id for entry in group]):
+        for batch in self._archive.records.batches(groups, lambda group: [entry.id for entry in group]):
             entries: list[Entry] = [entry for group in batch for entry in group]
             messages = dict(transcript.messages(entries, self.masking.rows if self.options.masks else None))
             for group in batch:

@@ -68,18 +68,17 @@ class Exporter:
 
     def inputs(self, selection: Selection, rows_before: int) -> Inputs:
         """Digest every cell, since a row that is edited in place leaves no other trace."""
-        conversation, stored = selection.family.conversation, self._archive.stored
+        conversation, stored = selection.family.conversation, self._archive.records
         members = conversation.chain + conversation.subagents
-        expected, sessions = {*stored.ids(members)}, [stored.session_columns(key) for key in members]
-        messages, rows, is_zeroed = hashlib.sha256(), len(stored.sessions(members)), False
+        sessions = [stored.session_columns(key) for key in members]
+        messages, rows, is_zeroed = hashlib.sha256(), len(sessions), False
         for row in (row for key in members for row in stored.message_columns(key)):
-            cells = [f"{name}\0{cell}\0" for name, cell in row.items() if cell is not None]
+            cells = [f"{name}\0{cell}\0" for name, cell in sorted(row.items()) if cell is not None]
             messages.update("".join(cells).encode(errors="surrogatepass"))
-            expected.discard(row["id"])
             rows, is_zeroed = rows + 1, is_zeroed or _is_zeroed(row)
         # In a sound database, rows that are gone were deleted or compacted.
-        lacks_rows = expected or rows < rows_before or any("started_at" not in columns for columns in sessions)
-        is_whole = not is_zeroed and not (lacks_rows and self._archive.damage_report())
+        lacks_rows = rows < rows_before or any("started_at" not in columns for columns in sessions)
+        is_whole = not (is_zeroed or conversation.incomplete or (lacks_rows and self._archive.damage_report()))
         unmasked = Document(self._archive, selection, self.options._replace(redact=False), (), self._tags)
         options = self.options._replace(redact=self.options.masks, force=False)
         facts = (tuple(options), unmasked.facts(), sessions, messages.hexdigest(), sorted(self.secrets))

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from hermes_tui.api.whole import Confirm
 from hermes_tui.errors import UserError
 from hermes_tui.export.document import Document, Selection
 from hermes_tui.export.exporter import FORMATS, Exporter, rendering
@@ -18,11 +17,11 @@ from hermes_tui.export.files import TEMPORARY, digest_of, file_stem, slug, stage
 from hermes_tui.export.links import read_note, relinked, with_links
 from hermes_tui.export.manifest import MANIFEST, Manifest, MirroredFile
 from hermes_tui.export.options import ExportOptions
-from hermes_tui.readers.hermes.locks import ProcessLock
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import MASK, Masker
 from hermes_tui.system.folders import cannot_write, make_private_folder
 from hermes_tui.system.log import tolerating
+from hermes_tui.system.sqlite import ProcessLock
 from hermes_tui.text.i18n import _
 
 _AGAIN = "again"
@@ -124,7 +123,7 @@ class Folder:
             self._manifest.choose_masking(options.format, options.redact)
         return options
 
-    def export(self, exporter: Exporter, selection: Selection, confirm: Confirm) -> ExportedFile:
+    def export(self, exporter: Exporter, selection: Selection) -> ExportedFile:
         options, name_id = exporter.options, _name_id(selection)
         key = f"{name_id}.{options.format}"
         self._visited.add(key)
@@ -141,28 +140,26 @@ class Folder:
         with self._writing():
             make_private_folder(self._path)
             if not inputs.is_whole:
-                raise self._salvage(key, wanted, exporter, selection, confirm)
+                raise self._salvage(key, wanted, exporter, selection)
             if earlier.name and (self._path / earlier.name).exists() and not options.force:
                 if wanted == earlier:
                     return ExportedFile(self._path / earlier.name, written=False)
                 if not self._is_ours(key):
-                    return self._leave_edited(key, wanted, exporter, selection, confirm)
+                    return self._leave_edited(key, wanted, exporter, selection)
             document = exporter.document(selection)
             name = f"{file_stem(document.file_title(), name_id)}.{options.format}"
             if earlier.name not in ("", name) and self._must_keep_name(key, document):
-                return self._write(key, wanted._replace(rendering=_AGAIN), exporter, document, confirm)
-            return self._write(key, wanted._replace(name=name), exporter, document, confirm)
+                return self._write(key, wanted._replace(rendering=_AGAIN), exporter, document)
+            return self._write(key, wanted._replace(name=name), exporter, document)
 
-    def _salvage(
-        self, key: str, wanted: MirroredFile, exporter: Exporter, selection: Selection, confirm: Confirm
-    ) -> ReadInPart:
+    def _salvage(self, key: str, wanted: MirroredFile, exporter: Exporter, selection: Selection) -> ReadInPart:
         """Write what could be read, but never over a file, which may hold the rest."""
         document = exporter.document(selection)
         name = f"{file_stem(document.file_title(), _name_id(selection))}.{exporter.options.format}"
         for path in (self._path / each for each in (wanted.name, name) if each):
             if path.exists():
                 return ReadInPart(_("{path} stays as it was: its conversation is damaged.").format(path=path))
-        file = self._write(key, wanted._replace(name=name), exporter, document, confirm)
+        file = self._write(key, wanted._replace(name=name), exporter, document)
         return ReadInPart(_("{path} holds only a part of its conversation, which is damaged.").format(path=file.path))
 
     def _is_ours(self, key: str) -> bool:
@@ -180,9 +177,7 @@ class Folder:
             for other in self._manifest.linking_to(key)
         )
 
-    def _leave_edited(
-        self, key: str, wanted: MirroredFile, exporter: Exporter, selection: Selection, confirm: Confirm
-    ) -> ExportedFile:
+    def _leave_edited(self, key: str, wanted: MirroredFile, exporter: Exporter, selection: Selection) -> ExportedFile:
         """That is a failure only if the note lacks something: a new look is no reason to give up one's edits."""
         earlier, path = self._manifest.files[key], self._path / wanted.name
         accepted, redacted = earlier.accepted, earlier.redacted
@@ -190,7 +185,6 @@ class Folder:
             document, digest = exporter.document(selection), hashlib.sha256()
             for chunk in FORMATS[exporter.options.format](document, lambda name, _data: f"{path.stem}_files/{name}"):
                 digest.update(chunk.encode())
-            confirm()
             accepted = digest.hexdigest()
             if not earlier.inputs:
                 self._name_once(path)
@@ -207,16 +201,13 @@ class Folder:
         message = _("{path} was edited, so it stays as it is: it may hold secrets, and lack later messages.")
         self.notices.append(message.format(path=path))
 
-    def _write(
-        self, key: str, wanted: MirroredFile, exporter: Exporter, document: Document, confirm: Confirm
-    ) -> ExportedFile:
+    def _write(self, key: str, wanted: MirroredFile, exporter: Exporter, document: Document) -> ExportedFile:
         options, target, earlier = exporter.options, self._path / wanted.name, self._manifest.files.get(key)
         if os.path.lexists(target) and not (options.force or self._mirror):
             raise self._in_the_way(target)
         images, links = f"{target.stem}_files", self._manifest.links(key, wanted)
         chunks = exporter.chunks(document, lambda name, data: self._save_image(images, name, data, force=options.force))
         with staged(self._path, with_links((chunk.encode() for chunk in chunks), links)) as temporary:
-            confirm()
             # Asked again, since the note may have been edited while this one was rendered.
             old = self._path / earlier.name if earlier and (options.force or self._is_ours(key)) else None
             (digest, _links), (found_digest, found_links) = read_note(temporary), read_note(target)

@@ -8,7 +8,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely
-from hermes_tui.api.archive import Archive, Family, NoSession
+from hermes_tui.api.archive import Ambiguous, Archive, Family
 from hermes_tui.api.excerpt import Bounds, Excerpt, Excerpted, excerpt
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.masked_search import blind_to_secrets, masked_passage, shows_subject
@@ -18,7 +18,7 @@ from hermes_tui.api.recall import RecallRequest, recall_completely
 from hermes_tui.api.results import ListRequest, ResultRow
 from hermes_tui.api.search import search_completely
 from hermes_tui.api.stats import Stats
-from hermes_tui.api.whole import Confirm, WholeReader
+from hermes_tui.api.whole import read_whole
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.model.records import Conversation, Message
@@ -99,14 +99,8 @@ class ArchiveTools:
     def _find(self, name: str) -> Family:
         try:
             return self._archive.find(name)[0]
-        except NoSession:
-            raise
-        except UserError as error:
-            # Its lines name the candidates, with headings that were cut before they could be masked.
-            first, *lines = str(error).split("\n")
-            candidates = self._archive.conversations([line.split("  ")[1] for line in lines if line.startswith("  ")])
-            lines = [f"  {one_line(each.id)}  {one_line(self.masking.heading(each), 60)}" for each in candidates]
-            raise UserError("\n".join([first, *lines])) from None
+        except Ambiguous as error:  # Its headings were cut before they could be masked.
+            raise UserError(error.worded(self.masking.heading)) from None
 
     def _conversation(self, conversation: Conversation) -> Json:
         return {
@@ -168,7 +162,7 @@ class ArchiveTools:
     ) -> Json:
         """List the user's conversations, the latest first."""
         parsed, page = self._query(f"{filters} {query}"), _page(offset, limit)
-        results = list_conversations(self._archive, ListRequest(parsed, limit=page.stop))
+        results = list_conversations([self._archive], ListRequest(parsed, limit=page.stop))
         left_out = [f"{results.left_out} were left out: filter by is:archived, is:hidden or is:automated."]
         return {
             "total": results.found,
@@ -188,14 +182,13 @@ class ArchiveTools:
         if start and around is None:
             raise UserError("start needs around.")
 
-        def read(family: Family, confirm: Confirm) -> Json:
+        def read(family: Family) -> Json:
             head = self._conversation(family.conversation)
             part = excerpt(self._archive, family, bounds._replace(characters=0) if start else bounds, self.masking.rows)
             answer = self._continued(part, start, bounds.characters) if start else self._excerpt(part)
-            confirm()
             return head | answer
 
-        return WholeReader(self._archive).read(self._find(session).conversation.id, read)
+        return read_whole(self._archive, self._find(session).conversation.id, read)
 
     def _message(self, each: Excerpted, text: str) -> Json:
         message = each.message

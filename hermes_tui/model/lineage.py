@@ -2,29 +2,43 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import inf
-from typing import Protocol
 
-from hermes_tui.model.records import Conversation, Link, Session, latest
+from hermes_tui.model.records import Conversation, Link, Row, Session, latest
 from hermes_tui.model.usage import total
 from hermes_tui.text.i18n import _
 
 RESET_REASONS = frozenset({"session_reset", "session_switch", "idle", "daily", "suspended", "resume_pending_expired"})
 DELEGATING_TOOL = "delegate_task"
 # Newer Hermes creates the continuation just before it stamps the parent as ended.
-_EARLY_CONTINUATION_SECONDS = 5
+EARLY_CONTINUATION_SECONDS = 5
 _CLOSED_BY_SWEEP = "startup_orphan_reap"
 _LONGEST_FORKED_TITLE = 80
 """With its mark and a number, a fork's title stays within Hermes' 100 characters."""
 
 
-class Evidence(Protocol):
+class Evidence:
     """What only the messages can tell. It is asked only about children that the session rows leave in doubt."""
 
-    def has_several_prompts(self, session_id: str) -> bool: ...
+    def __init__(self, rows_of: Callable[[str, str], Iterable[Row]]) -> None:
+        """`rows_of` gives a session's rows of one role, without those that were undone."""
+        self._rows_of = rows_of
 
-    def has_called(self, session_id: str, tool: str) -> bool: ...
+    def has_several_prompts(self, session_id: str) -> bool:
+        """Different ones, since compaction copies the first."""
+        from hermes_tui.model.decode import decode, summary_parts  # Few families are in doubt.
+
+        messages = (decode(row) for row in self._rows_of(session_id, "user") if not summary_parts(row))
+        prompts = (message.text for message in messages if message.is_prompt)
+        first = next(prompts, None)
+        return any(text != first for text in prompts)
+
+    def has_called(self, session_id: str, tool: str) -> bool:
+        from hermes_tui.model.decode import shown_calls
+
+        cells = (row.tool_calls for row in self._rows_of(session_id, "assistant") if tool in (row.tool_calls or ""))
+        return any(part.name == tool for cell in cells for call in shown_calls(cell) for part in call.parts)
 
 
 def unnumbered(title: str) -> str:
@@ -65,7 +79,7 @@ def _stands_alone(child: Session, parent: Session, evidence: Evidence) -> bool:
 
 
 def _best_continuation(parent: Session, candidates: list[Session]) -> Session:
-    earliest = (parent.ended_at or 0) - _EARLY_CONTINUATION_SECONDS
+    earliest = (parent.ended_at or 0) - EARLY_CONTINUATION_SECONDS
     timely = [child for child in candidates if (child.started_at or 0) >= earliest]
     return max(
         timely or candidates,
@@ -77,13 +91,6 @@ def _best_continuation(parent: Session, candidates: list[Session]) -> Session:
             child.id,
         ),
     )
-
-
-def is_from_before_compression(own: Session, kept: Session) -> bool:
-    """Whether Hermes' row is a snapshot's, which does not know of a compression that the kept copy has seen."""
-    if kept.end_reason != "compression" or own.end_reason == "compression":
-        return False
-    return (own.activity.last_time or 0) <= (kept.ended_at or inf) + _EARLY_CONTINUATION_SECONDS
 
 
 def _idle_since(parts: list[Session]) -> float | None:
@@ -222,6 +229,8 @@ class Lineage:
             pinned=any(part.pinned for part in parts),
             kept=any(session.kept for session in everyone),
             copied=all(session.copied for session in everyone),
+            deleted=any(session.deleted for session in everyone),
+            incomplete=any(session.incomplete for session in everyone),
             idle_since=_idle_since(parts),
             ended_part_since=min(
                 (part.started_at for part in parts if part.ended_at and part.started_at), default=None

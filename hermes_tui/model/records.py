@@ -22,12 +22,10 @@ class Link(StrEnum):
 
 
 class MessageTally(NamedTuple):
-    """What the indexes of `messages` say about one session. Any append, undo or compaction changes it."""
+    """How many messages a session has, and the time of its latest."""
 
     rows: int = 0
-    last_id: int = 0
     last_time: float | None = None
-    inactive_id_sum: float = 0.0
 
 
 class Session(NamedTuple):
@@ -58,11 +56,15 @@ class Session(NamedTuple):
     heartbeat: float | None = None
     activity: MessageTally = MessageTally()
     kept: bool = False
-    """Whether some or all of it is only in the kept copy."""
+    """Whether some or all of it is only in the archive."""
     copied: bool = False
-    """Whether the kept copy holds all of it."""
-    hermes_activity: MessageTally | None = None
-    """Hermes' share of `activity`, where the kept copy adds to it."""
+    """Whether the archive holds all of it, and for good."""
+    deleted: bool = False
+    """Whether a person seems to have deleted it in the agent."""
+    incomplete: bool = False
+    """Whether damage has cost some of its messages."""
+    edits: int = 0
+    """Changes when the text of a message does. `revision` changes with any change to the messages."""
 
     @property
     def last_active(self) -> float | None:
@@ -93,6 +95,8 @@ class Conversation(NamedTuple):
     pinned: bool
     kept: bool
     copied: bool
+    deleted: bool
+    incomplete: bool
     idle_since: float | None
     """What today's Hermes counts the age from; None while it is pinned or open."""
     ended_part_since: float | None

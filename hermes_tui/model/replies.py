@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hermes_tui.model.records import UNDONE, Session
+from hermes_tui.model.records import UNDONE, Row, Session
 from hermes_tui.model.transcript import Entry, Transcript
 
 BYTES_PER_TOKEN = 4
@@ -18,6 +18,13 @@ class Measure(NamedTuple):
     size: int
     reasoning: int
     has_image: bool
+
+    @classmethod
+    def of(cls, row: Row) -> "Measure":
+        content, calls, reasoning = (
+            len((text or "").encode()) for text in (row.content, row.tool_calls, row.reasoning)
+        )
+        return cls(row.timestamp, content + calls, reasoning, (row.content or "")[:1] == "\0")
 
     @property
     def sent(self) -> int:

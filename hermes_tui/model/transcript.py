@@ -199,7 +199,9 @@ class _Builder:
 
     def _generations(self, entries: list[Entry]) -> Iterable[list[Entry]]:
         """Split a session at its in-place compactions. The live rows are always one generation."""
-        first_live = next((position for position, entry in enumerate(entries) if entry.state >= LIVE), len(entries))
+        # Rows that a rollback took away can lie among compacted ones.
+        first_live = next((at + 1 for at in reversed(range(len(entries))) if entries[at].state < LIVE), 0)
+        first_live = next((at for at, entry in enumerate(entries[:first_live]) if entry.state == LIVE), first_live)
         starts = [0]
         for number, position in enumerate(self._new_summaries(entries[:first_live])):
             opens_child = number == 0 and bool(self._previous) and position <= MAX_HEAD

@@ -114,6 +114,16 @@ class Notes:
         )
         self.file.rewrite()
 
+    def forget_all(self) -> None:
+        if self.file.path.exists():
+            self.file.write(
+                *(
+                    (f"DELETE FROM {table} WHERE database = ?", [self._database])
+                    for table in ("marks", "memory", "runs")
+                )
+            )
+            self.file.rewrite()
+
     def save_run(self, run: RunRecord) -> None:
         cells = {"database": self._database, **run._asdict(), "calls": json.dumps(run.calls)}
         sql = f"REPLACE INTO runs ({', '.join(cells)}) VALUES ({', '.join('?' * len(cells))})"

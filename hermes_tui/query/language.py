@@ -20,7 +20,7 @@ DATE_FILTERS = ("after", "before", "on")
 AMOUNT_FILTERS = ("cost", "tokens")
 FILTERS = NAME_FILTERS + DATE_FILTERS + AMOUNT_FILTERS
 ACTIVITY_STATES = ("failed", "unfinished")
-STATES = ("archived", "pinned", "hidden", "automated", "chain", "kept", "expiring", *ACTIVITY_STATES)
+STATES = ("archived", "pinned", "hidden", "automated", "chain", "kept", "deleted", "expiring", *ACTIVITY_STATES)
 PERIODS = ("today", "yesterday", "this-week", "last-week", "this-month", "last-month", "this-year", "last-year")
 ROLES = ("user", "assistant", "tool", "summary", "notice")
 

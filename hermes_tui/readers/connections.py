@@ -16,11 +16,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 from weakref import WeakValueDictionary
 
-# A commit becomes visible some time after its bytes are written, and some file systems keep times to 2 s.
-_SETTLING_SECONDS = 2.0
+from hermes_tui.readers.agents import SETTLING_SECONDS
+from hermes_tui.system.sqlite import primary_code, sqlite_uri
+
 _NO_SHARED_MEMORY = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 _HOLDER_WAIT_MS = 5000
 _READ_SCHEMA = "SELECT 1 FROM sqlite_master LIMIT 1"
@@ -38,20 +38,7 @@ class Stamp(NamedTuple):
     @property
     def settled(self) -> bool:
         """Whether an equal stamp later on proves that nothing has changed since now."""
-        return abs(time.time() - max(self.modified, self.wal_modified) / 1e9) > _SETTLING_SECONDS
-
-
-def primary_code(error: sqlite3.Error) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def is_busy(error: BaseException | None) -> bool:
-    return isinstance(error, sqlite3.Error) and primary_code(error) == sqlite3.SQLITE_BUSY
-
-
-def sqlite_uri(path: str | Path) -> str:
-    """Separators are escaped too. `Path.as_uri` would make a host of a share's first part, which SQLite refuses."""
-    return "file:" + quote(os.fsencode(path), safe="")
+        return abs(time.time() - max(self.modified, self.wal_modified) / 1e9) > SETTLING_SECONDS
 
 
 class Connection(sqlite3.Connection):
@@ -68,7 +55,6 @@ class Pool:
         self._path = real_path
         self._idle: list[Connection] = []
         self._generation = 0
-        self._last_used = 0.0
         self._changed = threading.Condition()
         self._lent = 0
         self._draining = False
@@ -182,7 +168,6 @@ class Pool:
                 elif connection:
                     connection.close()
                 self._lent -= 1
-                self._last_used = time.monotonic()
                 self._changed.notify_all()
 
     @contextmanager
@@ -215,10 +200,6 @@ class Pool:
                     self._draining = False
                     self._changed.notify_all()
                 holder.close()
-
-    def close_if_idle(self, seconds: float) -> None:
-        if self._idle and time.monotonic() - self._last_used > seconds:
-            self.close()
 
     def close(self) -> None:
         """Connections that are in use are closed when they come back."""

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.errors import StoreError
+from hermes_tui.errors import Busy, Damaged, StoreError
 from hermes_tui.model.cells import lenient_text
-from hermes_tui.readers.connections import Stamp, pool_for, primary_code
+from hermes_tui.readers.connections import Stamp, pool_for
 from hermes_tui.readers.damage import DamageRecord
 from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.sqlite import explain, primary_code, quoted
 from hermes_tui.system.waiting import time_left
 from hermes_tui.text.i18n import _
 
@@ -26,37 +27,6 @@ _MOST_LOST_ROWS = 2000
 _WAL_INDEX_NOT_READY = (sqlite3.SQLITE_READONLY_RECOVERY, sqlite3.SQLITE_READONLY_CANTINIT)
 _LOOKS_TORN = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _MOST_TORN_READS = 20
-_CHECKED_BELOW_BYTES = 100_000_000
-
-
-class Busy(StoreError):
-    """Another process holds a lock."""
-
-
-class Damaged(StoreError):
-    """SQLite found a corrupt page."""
-
-
-def explain(error: sqlite3.Error, path: Path) -> StoreError:
-    code = primary_code(error)
-    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED) or "vtable constructor failed" in str(error):
-        return Busy(_("{path} is locked by another program.").format(path=path))
-    if code == sqlite3.SQLITE_NOTADB:
-        return StoreError(_("{path} is not an SQLite database.").format(path=path))
-    if code == sqlite3.SQLITE_CORRUPT:
-        return Damaged(_("{path} is damaged. Run “hermes doctor”.").format(path=path))
-    if code == sqlite3.SQLITE_FULL or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_IOERR_SHMSIZE:
-        return StoreError(_("The disk that holds {path} is full.").format(path=path))
-    if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY_ROLLBACK:
-        message = _("A crash left {journal}. Start Hermes once, which undoes the unfinished write. Do not delete it.")
-        return StoreError(message.format(journal=f"{os.path.realpath(path)}-journal"))
-    if code == sqlite3.SQLITE_READONLY:
-        return StoreError(_("{path} or its folder is read-only.").format(path=path))
-    return StoreError(_("Cannot use {path}: {reason}.").format(path=path, reason=error))
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _fetch(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> list[Cells]:
@@ -191,9 +161,9 @@ class Database:
         self.hides_rows = True
         self._found_damage()
 
-    def check_indexes(self) -> bool:
+    def check_indexes(self, *, again: bool = False) -> bool:
         """Whether rows are hidden. It walks the tables, so it is done once, and only when there is a reason."""
-        if not self._indexes_counted:
+        if again or not self._indexes_counted:
             self._indexes_counted = True
             for table in ("sessions", "messages"):
                 with tolerating(Damaged):
@@ -201,11 +171,6 @@ class Database:
                     if all(len(set(self._counts_of(table))) > 1 for _look in range(2)):
                         self.found_hidden_rows()
         return self.hides_rows
-
-    def check_indexes_if_small(self) -> None:
-        """In a large file the check would hold up the first list, and is left to the build of the text index."""
-        if self.stamp().size < _CHECKED_BELOW_BYTES:
-            self.check_indexes()
 
     def check_indexes_if_damaged(self) -> None:
         if self.damage.found_at():
@@ -282,10 +247,6 @@ class Database:
             found += (rowid for (rowid,) in rows)
             after, step, misses = found[-1], min(step * 2, _WALK_STEP), 0
         return found
-
-    def close_if_idle(self, seconds: float) -> None:
-        """Hermes' prune and optimize refuse to run while another process has the file open."""
-        self.pool.close_if_idle(seconds)
 
     def close(self) -> None:
         self.pool.close()

@@ -22,19 +22,13 @@ def cache_folder() -> Path:
 
 
 def name_for(database: Path) -> str:
-    """What our files about a database are called. Kept history is found by it, so it never changes."""
+    """Name our files about a database."""
     path = os.fsencode(os.path.realpath(database))
     return f"{zlib.crc32(path):08x}{zlib.adler32(path):08x}"
 
 
 def demo_folder() -> Path:
     return cache_folder() / "demo"
-
-
-def kept_file(database: Path) -> Path:
-    if database.is_relative_to(demo_folder()):  # The demo keeps its copy to itself.
-        return database.parent / "kept" / "kept.db"
-    return data_folder() / "kept" / name_for(database) / "kept.db"
 
 
 def settings_file() -> Path:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.importing import import_history, importable_files
-from hermes_tui.api.keeping import OUTLIVES_DELETION
-from hermes_tui.config.profiles import Profile, active_hermes_profile, all_profiles, own_profile, profile_of_file
+from hermes_tui.api.storage import all_profiles, has_history
+from hermes_tui.config.profiles import Profile, active_hermes_profile, own_profile, profile_of_file
 from hermes_tui.demo.home import demo_profile
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.system.folders import shown_path
@@ -56,7 +56,7 @@ class Opening:
         return with_database(active_hermes_profile(), self._app.settings.agent)
 
     def choices(self) -> list[Choice[ArchiveOpener]]:
-        found = [profile for profile in all_profiles() if profile.has_history]
+        found = [profile for profile in all_profiles() if has_history(profile)]
         choices = [self._choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found]
         choices.append(self._choice(_("Look around in the demo"), demo_profile, _("sample history, no key needed")))
         has_hermes = self._app.settings.agent.hermes_python or shutil.which("hermes")
@@ -85,7 +85,7 @@ class Opening:
             remarks = [*report.problems[:_PROBLEMS_NAMED], *report.notices()]
             if not report.outcomes:
                 raise UserError("\n".join(remarks) or _("There is no history in {path}.").format(path=paths[0]))
-            return "\n".join([report.summary(), *remarks, _("Keeping is on."), _(OUTLIVES_DELETION)])
+            return "\n".join([report.summary(), *remarks, _("Keeping is on.")])
 
         self._app.say(await in_thread(stoppable))
         return await self._archive(lambda: profile)
@@ -106,10 +106,10 @@ class Opening:
     async def _at(self, path: Path) -> Archive | None:
         """A database is read where it lies. Anything else has to be imported."""
         profile = profile_of_file(str(path))
-        if profile.has_history and path.suffix.lower() not in _IMPORTED_ENDINGS:
+        if has_history(profile) and path.suffix.lower() not in _IMPORTED_ENDINGS:
             return await self._archive(lambda: profile)
         target = active_hermes_profile()
-        text = _("What {path} holds will be added to the kept history of the profile “{name}”.")
+        text = _("What {path} holds will be added to the archive of the profile “{name}”.")
         text = sentences(text.format(path=shown_path(path), name=target.name), _("This turns keeping on."))
         question = yes_or_no(_("Bring this history back?"), text, _("Import it"), _("Cancel"))
         return await self._imported(target, [path]) if await self._app.push_screen_wait(question) == "yes" else None

@@ -5,10 +5,10 @@ from datetime import datetime
 
 import pytest
 import time_machine
+from hermes_tui.api.indexing import delete_index, update_index
 
 from hermes_tui.api import activity_sources
 from hermes_tui.api.activity import ActivityRequest, files_touched, find_activity, load_activity, loose_ends, totals
-from hermes_tui.api.indexing import delete_index, update_index
 from hermes_tui.api.listing import filter_values
 from hermes_tui.query.language import Query, parse_query
 from hermes_tui.system.folders import cache_folder

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from hermes_tui.config.profiles import active_profile, named_profile, own_profile
+from hermes_tui.api.storage import active_profile
+from hermes_tui.config.profiles import named_profile, own_profile
 from hermes_tui.readers.hermes.layout import prepare_own_database
 from tests.support.commands import cli
 

@@ -9,10 +9,10 @@ from contextlib import closing
 from datetime import date
 
 import pytest
+from hermes_tui.index.calls import ledger
 
 from hermes_tui.api.stats import Stats
 from hermes_tui.api.stats_changes import compared
-from hermes_tui.index.calls import ledger
 from hermes_tui.model.calls import shared
 from hermes_tui.model.summaries import summary_content
 from hermes_tui.query.language import Query, parse_query

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from hermes_tui.readers.hermes.messages import Messages
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.export.folder import Folder
-from hermes_tui.readers.hermes.messages import Messages
 from tests.export.test_folders import IMAGE, mirror, names
 from tests.support.commands import cli
 from tests.support.damage import leaf_pages, zero_page

@@ -7,7 +7,8 @@ import pytest
 
 from hermes_tui.api import edit
 from hermes_tui.api.archive import Archive
-from hermes_tui.config.profiles import active_profile, own_profile
+from hermes_tui.api.storage import active_profile
+from hermes_tui.config.profiles import own_profile
 from tests.interop.model import SUMMARY
 from tests.support.commands import cli
 

@@ -4,11 +4,9 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from hermes_tui.api.keeping import merge_sessions
+from hermes_tui.api.importing import import_history
 from hermes_tui.config.profiles import Profile
-from hermes_tui.keep.incoming import sessions_in
 from hermes_tui.readers.connections import pool_for
-from hermes_tui.readers.hermes.store import Store
 from tests.support.commands import cli
 from tests.support.damage import listed
 from tests.support.platforms import WINDOWS
@@ -61,13 +59,8 @@ def replace(history, source=None):
         history.db = sqlite3.connect(history.path, isolation_level=None, check_same_thread=False)
 
 
-def merge(history, sessions):
-    return {each.id: each.outcome for each in merge_sessions(Profile("default", history.path, "hermes"), sessions)}
-
-
 def merge_file(history, path):
-    with closing(Store(path)) as store:
-        return merge(history, sessions_in(store))
+    return import_history(Profile("default", history.path, "hermes"), [path]).outcomes
 
 
 def ids(session):

@@ -9,7 +9,7 @@ import pytest
 
 from hermes_tui.api.keeping import copy_new, restore, turn_on
 from hermes_tui.config.settings import KeepSettings
-from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.index.conditions import Condition
 from tests.keeping.hermes import merge_file, prune, replace, rewrite, snapshot
 from tests.support.damage import found
 
@@ -135,7 +135,7 @@ class World:
     def check(self):
         archive, shown, ids = self.archive, {}, []
         archive.refresh()
-        for each in archive.conversations(archive.cache.catalogue.ids(Condition())):
+        for each in archive.conversations(archive.catalogue.ids(Condition())):
             messages = [message for _entry, message in archive.messages(archive.transcript(each.chain))]
             shown[each.id] = [message.text for message in messages if message.kind == "message"]
             ids += [(message.id, message.text) for message in messages if message.kind == "message"]

@@ -4,10 +4,10 @@ import json
 import time
 
 import pytest
-
-from hermes_tui.api.watcher import Watcher
 from hermes_tui.keep import bulk, copying
 from hermes_tui.readers.hermes.messages import Messages
+
+from hermes_tui.api.watcher import Watcher
 from hermes_tui.system.folders import kept_file, make_private_file, settings_file
 from tests.keeping.hermes import files_holding, keep, merge_file, prune, rewrite, snapshot
 from tests.search.asking import wait_until

@@ -4,9 +4,9 @@ import json
 import random
 
 import pytest
+from hermes_tui.api.indexing import delete_index
 
 from hermes_tui.api import first_page
-from hermes_tui.api.indexing import delete_index
 from tests.support.commands import cli
 from tests.support.history import START
 

@@ -1,6 +1,5 @@
 import pytest
 
-from hermes_tui.index import cache
 from hermes_tui.index.text import shard_writer
 from hermes_tui.index.text.fts import Fts4, Fts5, works
 
@@ -11,7 +10,8 @@ def _use(name, monkeypatch):
     chosen = ENGINES[name]
     if chosen and not works(chosen):
         pytest.skip(f"this SQLite has no {name}")
-    monkeypatch.setattr(cache, "best_engine", lambda: chosen)
+    for module in ("text.fts", "text.lookup", "text.indexer", "recall.by_words"):
+        monkeypatch.setattr(f"hermes_tui.index.{module}.best_engine", lambda: chosen)
     return chosen
 
 
@@ -36,4 +36,4 @@ def small_shards(monkeypatch):
     monkeypatch.setattr("hermes_tui.index.text.matching.COMMON_FROM", 4)
     monkeypatch.setattr("hermes_tui.index.text.lookup._FEW", 5)
     monkeypatch.setattr("hermes_tui.index.text.lookup._RANKED_AT_ONCE", 5)
-    monkeypatch.setattr("hermes_tui.index.catalogue.catalogue._CHAINS_PER_PAGE", 5)
+    monkeypatch.setattr("hermes_tui.index.catalogue._CHAINS_PER_PAGE", 5)

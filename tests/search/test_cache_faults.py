@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from hermes_tui.index.cache_file import folder_for
 
 from hermes_tui.api.search import Searcher
-from hermes_tui.index.cache_file import folder_for
 from hermes_tui.query.language import parse_query
 from hermes_tui.system.folders import cache_folder
 from tests.search.asking import cache_files, found, matched, results
@@ -28,7 +28,7 @@ from hermes_tui.index.text import fts, shard_writer
 cache.best_engine, shard_writer.SHARD_SIZE = getattr(fts, sys.argv[2]), 16
 opened = Archive(Profile("", Path(sys.argv[1]), "file"))
 opened.refresh()
-opened.cache.update_index(lambda done, total: done > 90 and os._exit(9))
+opened.update_index(lambda done, total: done > 90 and os._exit(9))
 """
 
 
@@ -48,12 +48,12 @@ def test_a_killed_build_resumes_and_searches_say_that_they_are_partial(history, 
     monkeypatch.setattr("hermes_tui.index.text.text_index._LONG_BACKLOG", 1)
     monkeypatch.setattr("hermes_tui.index.text.text_index._KEPT_SECONDS_PER_CHAIN", 1000)
     with history.archive() as archive:
-        assert 0 < archive.cache.index.current_backlog(archive.cache.catalogue).rows <= 140
+        assert 0 < archive.cache.index.current_backlog(archive.catalogue).rows <= 140
         hasty = Searcher(archive).find(parse_query("word"), lambda page: None)
         assert hasty.partial
         assert {"s9", "s8"} <= {match.id for match in hasty.matches} <= stored.keys() - {"s0"}
         assert matched(archive, "word") == stored.keys()
-        archive.cache.update_index()
+        archive.update_index()
         assert not Searcher(archive).find(parse_query("word"), lambda page: None).partial
         assert archive.cache.index.file.query("SELECT sum(size) FROM shards") == [(200,)]
     assert message_ids("word") == stored
@@ -67,7 +67,7 @@ def test_two_instances_share_one_index(history, indexed, small_shards):
         with history.archive() as archive:
             for _ in range(5):
                 archive.refresh()
-                archive.cache.update_index()
+                archive.update_index()
                 assert matched(archive, "word") == stored.keys()
 
     with ThreadPoolExecutor(3) as pool:
@@ -90,7 +90,7 @@ def test_a_second_instance_does_not_wait_for_the_first(history, indexed):
     with history.archive() as first, history.archive() as second:
         lock = first.cache.index.writer_lock()
         assert lock.acquire()
-        assert not second.cache.update_index(wait=False)
+        assert not second.update_index(wait=False)
         assert matched(second, "word") == {"s0", "s1"}
         lock.release()
 
@@ -98,10 +98,10 @@ def test_a_second_instance_does_not_wait_for_the_first(history, indexed):
 def test_clearing_the_index_under_a_running_instance(history, indexed):
     stored = fill(history, 2)
     with history.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         assert cli("index", "--clear").status == (1 if os.name == "nt" else 0)  # Windows keeps an open file.
         assert matched(archive, "word") == stored.keys()
-        archive.cache.update_index()
+        archive.update_index()
     history.close()
     history.path.unlink()
     assert cli("list").status == 1
@@ -172,7 +172,7 @@ def test_a_disk_that_fills_during_the_build_costs_only_speed(history, indexed):
     stored = fill(history)
     with history.archive() as archive:
         archive.cache.index.file.query("PRAGMA max_page_count = 1")
-        archive.cache.update_index()
+        archive.update_index()
         assert archive.cache.problem
         assert matched(archive, "word") == stored.keys()
 
@@ -181,6 +181,6 @@ def test_a_disk_that_fills_during_the_build_costs_only_speed(history, indexed):
 def test_the_cache_is_private(history):
     fill(history, 1)
     with history.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         assert {path.stat().st_mode & 0o777 for path in cache_files()} == {0o600}
         assert archive.cache.folder.stat().st_mode & 0o777 == 0o700

@@ -44,7 +44,7 @@ def exercise(history, seed):
             archive.refresh()
             # Every other round asks an index that is behind.
             if round_number % 2 == 0:
-                archive.cache.update_index(purge=round_number != 2)
+                archive.update_index(purge=round_number != 2)
             outcomes += [check(archive, world) for _ in range(15)]
     assert sum(has_results for has_results, _early in outcomes) > len(outcomes) / 4
     return any(early for _has_results, early in outcomes)

@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-
 from hermes_tui.index.cache_file import folder_for
 from hermes_tui.readers.hermes.messages import Messages
+
 from tests.search.asking import cache_files, compact, delete_session, found, matched, results, undo
 from tests.support.commands import cli
 from tests.support.history import History
@@ -52,11 +52,11 @@ def test_an_append_reads_only_the_new_rows(history, indexed, monkeypatch):
     for number in range(5):
         history.session(f"s{number}", *(f"line {number} {line}" for line in range(20)))
     with history.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         appended, read, rows = history.message("s2", "user", "fresh"), [], Messages.rows
         monkeypatch.setattr(Messages, "rows", lambda self, ids: read.extend(ids) or rows(self, ids))
         archive.refresh()
-        archive.cache.update_index()
+        archive.update_index()
         assert (matched(archive, "fresh"), read) == ({"s2"}, [appended])
 
 
@@ -77,7 +77,7 @@ def test_a_replaced_database_is_noticed(history, engine, tmp_path, put):
     other.session("s", "pears!", "fine")
     other.close()
     with history.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         assert matched(archive, "apples") == {"s"}
         archive.store.database.close()
         put(other.path, history.path)
@@ -107,12 +107,12 @@ def test_deleted_text_is_in_no_byte_of_the_cache(history, indexed, small_shards,
     )
     history.session("after", *(f"kept {number}" for number in range(40)))
     with history.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         assert SECRET_END in cached_bytes()
         if what == "undone message":
             undo(history, ids[1])
             archive.refresh()
-            archive.cache.update_index()
+            archive.update_index()
         if what == "session":
             delete_session(history, "s")
         elif what == "title":
@@ -121,7 +121,7 @@ def test_deleted_text_is_in_no_byte_of_the_cache(history, indexed, small_shards,
             history.sql("DELETE FROM messages WHERE id = ?", ids[1])
         archive.refresh()
         assert not matched(archive, SECRET)
-        archive.cache.update_index()
+        archive.update_index()
         assert SECRET_END not in cached_bytes()
     assert [len(each["message_ids"]) for each in results("kept")] == [40, 40]
 

@@ -86,7 +86,7 @@ def test_every_operator_and_filter(history, engine):
     with history.archive() as archive:
         archive.notes.set_marks("pin", [("ledger", "", True)])
         archive.notes.set_marks("tag", [("trip", "travel", True)])
-        archive.cache.update_index()
+        archive.update_index()
         assert {text: matched(archive, text) for text in ANSWERS} == {t: set(a.split()) for t, a in ANSWERS.items()}
     assert found("") == set(EVERY.split())
     assert {each["id"] for each in cli("list", "--json", "docker", "-source:cron").json} == {"ledger"}

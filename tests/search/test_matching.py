@@ -43,7 +43,7 @@ def test_literal_text_in_any_script(history):
     for number, (text, _hits, _misses) in enumerate(CASES):
         history.session(str(number), text)
     with history.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         for number, (text, hits, misses) in enumerate(CASES):
             assert [query for query in hits + misses if str(number) in matched(archive, query)] == hits, text
 
@@ -77,7 +77,7 @@ def test_optional_marks_are_ignored_and_the_stored_word_is_highlighted(history, 
     stored = {unicodedata.normalize(form, word): query for word, query in WITH_AND_WITHOUT_MARKS.items()}
     history.session("s", " … ".join(stored))
     with history.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         for word, query in stored.items():
             assert matched(archive, query) == matched(archive, f'"{word}"') == {"s"}, query
             snippet = make_snippet(1, " … ".join(stored), [Term.of(query.strip('"'))])
@@ -89,7 +89,7 @@ def test_no_input_is_an_error(history):
     awkward = ['""', '" "', "- -", "OR OR", "NOT NOT", "**", "a:", ":", "'", "\\", "\x00", "\ud800", "\u0301", "{a}:b"]
     awkward += ["票" * 1000, "a." * 500, "cost:>", "after:99999y", "id:\U0010ffff", "source:" + "a," * 490, "cwd:~\x00"]
     with history.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         for text in awkward:
             for typing in (False, True):
                 assert matched(archive, f"{text} zebra"[:1000], typing=typing) == set()
@@ -144,7 +144,7 @@ def test_a_scan_can_be_interrupted(history):
     steps = []
     history.session("long", *(f"line ({number})" for number in range(400)))
     with history.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         with pytest.raises(Stop):
             Searcher(archive, checkpoint).find(parse_query("("))
         assert matched(archive, "(") == {"long"}

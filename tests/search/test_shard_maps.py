@@ -5,9 +5,9 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from hermes_tui.index.cache_file import folder_for
 
 from hermes_tui.api.search import Searcher
-from hermes_tui.index.cache_file import folder_for
 from hermes_tui.query.language import parse_query
 from tests.search.asking import delete_session, found, undo
 
@@ -25,7 +25,7 @@ def hits(archive, text):
 
 def counts(archive, text):
     archive.refresh()
-    archive.cache.update_index(purge=False)
+    archive.update_index(purge=False)
     return {key: best.messages for key, (best,) in hits(archive, text).items()}
 
 
@@ -36,7 +36,7 @@ def test_a_map_gives_the_hits_that_sql_gives(history):
         for _message in range(chance.randrange(12)):
             history.message(f"s{number}", chance.choice(["user", "assistant", "tool"]), chance.choice(["word", "no"]))
     with history.archive() as archive:
-        archive.cache.update_index()
+        archive.update_index()
         assert len(in_index(history, "SELECT shard FROM shard_maps")) > 5
         mapped = hits(archive, "word")
         in_index(history, "DELETE FROM shard_maps")

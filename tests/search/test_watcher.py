@@ -35,9 +35,9 @@ def kept(history):
 
 def is_indexed(archive, messages):
     """Without refreshing anything: only the watcher may have done that."""
-    if sum(chain.rows for chain in archive.cache.catalogue.chains()) != messages:
+    if sum(chain.rows for chain in archive.catalogue.chains()) != messages:
         return False
-    return not archive.cache.index or archive.cache.index.current_backlog(archive.cache.catalogue).is_empty
+    return not archive.cache.index or archive.cache.index.current_backlog(archive.catalogue).is_empty
 
 
 def append_600(history):

@@ -7,14 +7,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+from hermes_tui.index.cache_file import folder_for
 
 from hermes_tui.api.pictures import read_picture
 from hermes_tui.config.profiles import hermes_root
 from hermes_tui.errors import UserError
-from hermes_tui.index.cache_file import folder_for
-from hermes_tui.readers.connections import sqlite_uri
 from hermes_tui.readers.hermes.hazards import shared_file_system
 from hermes_tui.system.folders import cache_folder, data_folder, settings_file
+from hermes_tui.system.sqlite import sqlite_uri
 from tests.keeping.hermes import keep, prune
 from tests.support.commands import PROGRAM, cli
 from tests.support.platforms import WINDOWS, windows_only

@@ -63,8 +63,8 @@ class Steering:
         """Once the run is over, the stored rows show what else has arrived, and what the history lacks. It blocks."""
         if self._after_id is None or not Appender(self._archive).session(self._session.stored_id):
             return
-        stored, chain = self._archive.stored, self._archive.family(self._session.stored_id).conversation.chain
-        rows = stored.by_id([key for key in stored.ids(chain) if key > self._after_id]).values()
+        stored, chain = self._archive.records, self._archive.family(self._session.stored_id).conversation.chain
+        rows = stored.rows([key for key in stored.ids(chain) if key > self._after_id]).values()
         texts = [text_and_images(row.content)[0] for row in rows if row.role != "assistant"]
 
         def is_stored(follow_up: FollowUp) -> bool:

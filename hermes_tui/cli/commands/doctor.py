@@ -14,20 +14,21 @@ from hermes_tui.agent.engines import choose_engine
 from hermes_tui.agent.hermes.locate import gateway_command
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.edit import unprotected_pins
-from hermes_tui.api.expiry import WARNING_DAYS, pruning_of
+from hermes_tui.api.expiry import WARNING_DAYS, retention_of
 from hermes_tui.api.health import (
     database_health,
     full_text_version,
     index_health,
-    kept_problem,
     large_wal,
     notes_problem,
+    verify_archive,
 )
-from hermes_tui.api.keeping import keep_status
+from hermes_tui.api.keeping import conversations_in_agent, keep_status
+from hermes_tui.api.storage import all_profiles, has_history
 from hermes_tui.cli.importable import importable_lines
 from hermes_tui.cli.opening import chosen_profile, profile_to_fill
 from hermes_tui.cli.output import BOLD, print_json, styled
-from hermes_tui.config.profiles import NoProfile, all_profiles
+from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UserError
@@ -67,7 +68,7 @@ def _settings() -> Iterator[_Finding]:
 def _profiles() -> Iterator[_Finding]:
     profiles = all_profiles()
     yield from (
-        _Finding(f"{each.name}: {each.database}" + ("" if each.has_history else f" ({_('no history yet')})"))
+        _Finding(f"{each.name}: {each.database}" + ("" if has_history(each) else f" ({_('no history yet')})"))
         for each in profiles
     )
     if not profiles:
@@ -91,8 +92,7 @@ def _sqlite() -> Iterator[_Finding]:
 
 
 def _database(archive: Archive) -> Iterator[_Finding]:
-    archive.refresh()
-    health, count = database_health(archive), archive.size()
+    health, count = database_health(archive), conversations_in_agent(archive)
     yield _Finding(f"{archive.profile.database}: " + ngettext("{n} conversation", "{n} conversations", count))
     yield _Finding(_("Schema features: {features}").format(features=", ".join(health.features) or _("none")))
     if exposed := unprotected_pins(archive):
@@ -111,26 +111,50 @@ def _database(archive: Archive) -> Iterator[_Finding]:
 
 
 def _keeping(archive: Archive) -> Iterator[_Finding]:
-    status, days = keep_status(archive), pruning_of(archive).days
+    is_sound, set_aside = verify_archive(archive)
+    if not is_sound:
+        text = _("The archive {path} is damaged.").format(path=archive.path)
+        yield _Finding(text, _("Run “hermes-tui keep”. It saves what can be read, and takes the rest from the agent."))
+        return
+    status, days = keep_status(archive), retention_of(archive).days
     if days is not None:
         yield _Finding(_("Hermes prunes ended sessions after {days} days.").format(days=f"{days:g}"))
     yield _Finding(_("Keeping is on.") if status.on else _("Keeping is off."))
-    if status.size:
-        only_kept = ngettext(
-            "{n} conversation is no longer wholly in Hermes",
-            "{n} conversations are no longer wholly in Hermes",
-            status.only_kept,
+    only_kept = ngettext("{n} conversation is only here", "{n} conversations are only here", status.only_kept)
+    yield _Finding(f"{status.path}: {only_kept}")
+    if status.incomplete:
+        text = ngettext(
+            "{n} conversation is damaged, and lacks messages.",
+            "{n} conversations are damaged, and lack messages.",
+            status.incomplete,
         )
-        yield _Finding(f"{status.path}: {only_kept}")
-    if problem := kept_problem(archive):
-        yield _Finding(problem, _("Or put back a backup of its folder."))
+        yield _Finding(text, _("If you have a backup, give it to “hermes-tui keep import”."))
+    for path in set_aside:
+        yield _Finding(
+            _("The archive was damaged and has been repaired. {path} is the damaged file.").format(path=path),
+            _("Delete it once you miss nothing."),
+        )
+    if status.uncopied and status.on:
+        text = ngettext(
+            "{n} conversation is not wholly copied yet.",
+            "{n} conversations are not wholly copied yet.",
+            status.uncopied,
+        )
+        yield _Finding(text, "hermes-tui keep")
+    if status.at_risk:
+        text = ngettext(
+            "A newer Hermes would delete {n} old conversation at its first start.",
+            "A newer Hermes would delete {n} old conversations at its first start.",
+            status.at_risk,
+        )
+        yield _Finding(text, "hermes-tui keep")
     if status.expiring:
         text = ngettext(
             "Hermes may delete {n} conversation within {days} days.",
             "Hermes may delete {n} conversations within {days} days.",
             status.expiring,
         ).format(days=WARNING_DAYS)
-        yield _Finding(text, "hermes-tui list is:expiring" if status.on else "hermes-tui keep")
+        yield _Finding(text, "hermes-tui list is:expiring" if status.on and not status.uncopied else "hermes-tui keep")
 
 
 def _importable(options: Namespace) -> Iterator[_Section]:
@@ -143,10 +167,10 @@ def _importable(options: Namespace) -> Iterator[_Section]:
 def _index(archive: Archive) -> Iterator[_Finding]:
     health = index_health(archive)
     if health.folder_problem:
-        yield _Finding(health.summary, _("Make {path} writable.").format(path=health.folder))
+        yield _Finding(health.folder_problem, _("Make that folder writable."))
     else:
         yield _Finding(health.summary, _("Run “hermes-tui index”, or just search.") if health.unindexed else "")
-    yield _Finding(str(health.folder))
+    yield _Finding(str(health.path))
     if problem := notes_problem(archive):
         yield _Finding(problem, _("Drafts, pins and tags cannot be kept until then."))
 

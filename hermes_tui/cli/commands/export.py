@@ -56,7 +56,7 @@ def _items(archives: Sequence[Archive], options: Namespace) -> list[ExportItem]:
     keys = [(archive, named if options.part else family.conversation.id) for archive, family, named in found]
     for archive in archives if options.query is not None else ():
         prepare(archive, query := parse_query(options.query))
-        keys += list_conversations(archive, ListRequest(query, everything=True)).keys
+        keys += list_conversations([archive], ListRequest(query, everything=True)).keys
     return [ExportItem(archive, key, options.part, options.range) for archive, key in dict.fromkeys(keys)]
 
 

@@ -2,10 +2,10 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import closing
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.health import index_health
-from hermes_tui.api.indexing import delete_index, update_index
+from hermes_tui.api.health import delete_index, index_health
 from hermes_tui.api.recall import meaning_of
 from hermes_tui.cli.opening import chosen_profile, opened
 from hermes_tui.cli.output import progress_bar, tell
@@ -44,15 +44,16 @@ def _update_vectors(archive: Archive, settings: EmbeddingSettings, *, yes: bool)
 
 def run(options: Namespace, settings: Settings) -> None:
     if options.clear or options.rebuild:
-        delete_index(chosen_profile(options))
+        with closing(Archive(chosen_profile(options), read_only=True)) as archive:
+            delete_index(archive)
     if options.clear:
         tell(_("The index was deleted."))
         return
     with opened(options) as archive:
         with progress_bar(_("Indexing")) as progress:
-            update_index(archive, progress)
-        if (health := index_health(archive)).size is None:
-            raise UserError(health.summary)
+            archive.update_index(progress)
+        if (health := index_health(archive)).folder_problem:
+            raise UserError(health.folder_problem)
         tell(health.summary)
         if settings.recall.embeddings.is_on:
             _update_vectors(archive, settings.recall.embeddings, yes=options.yes)

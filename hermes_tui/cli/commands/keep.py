@@ -1,56 +1,78 @@
-"""`keep`."""
+"""`keep`: syncing the archive, its switch, importing, the trash, restoring and forgetting."""
 
 import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
-from hermes_tui.api import keeping
+from hermes_tui.api import keeping, trash
+from hermes_tui.api.archive import Archive
 from hermes_tui.api.expiry import WARNING_DAYS
-from hermes_tui.api.importing import import_history
-from hermes_tui.cli.importable import importable_lines
+from hermes_tui.api.storage import all_profiles, has_history
 from hermes_tui.cli.opening import chosen_profile, opened, profile_to_fill
 from hermes_tui.cli.output import print_json, progress_bar, tell
-from hermes_tui.config.profiles import Profile
+from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
+from hermes_tui.model.records import Conversation
 from hermes_tui.text.figures import local_time, megabytes
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("action", nargs="?", choices=list(_ACTIONS), help=_("without one, turn keeping on and copy"))
+    command.add_argument("action", nargs="?", choices=list(_ACTIONS), help=_("without one, turn keeping on and sync"))
     command.add_argument("names", nargs="*", metavar="SESSION|PATH")
-    command.add_argument("--json", action="store_true", help=_("print JSON"))
-    command.add_argument("--yes", action="store_true", help=_("forget without asking"))
+    command.add_argument("--auto", action="store_true", help=_("sync in silence, and turn nothing on"))
     command.add_argument("--thorough", action="store_true", help=_("compare every message for edits"))
+    command.add_argument("--trash", action="store_true", help=_("forget all that is in the trash"))
+    command.add_argument("--everything", action="store_true", help=_("forget the whole profile"))
+    command.add_argument("--yes", action="store_true", help=_("forget without asking"))
+    command.add_argument("--json", action="store_true", help=_("print JSON"))
 
 
-def _tell_it_is_on(profile: Profile) -> None:
-    tell(sentences(_("Keeping is on for “{name}”.").format(name=profile.name), _(keeping.OUTLIVES_DELETION)))
+def _tell_it_is_on(name: str) -> None:
+    tell(_("Keeping is on for “{name}”.").format(name=name))
 
 
-def _copy(options: Namespace, settings: Settings) -> None:
+def _sync(options: Namespace) -> int:
     """Silent when all is well and nobody watches, so that cron sends no mail."""
-    with opened(options) as archive:
-        profile = archive.profile
-    if was_off := keeping.turn_on(profile):
-        _tell_it_is_on(profile)
+    is_named = options.profile is not None or options.db is not None or options.demo
+    try:
+        chosen = [chosen_profile(options)]
+    except NoProfile:
+        if not options.auto:
+            raise
+        chosen = []
+    for profile in [] if options.auto else chosen:
+        if not has_history(profile):
+            Archive(profile)  # It says what is missing.
+        with closing(keeping.open_to_keep(profile)) as archive:
+            if keeping.switch(archive, on=True):
+                _tell_it_is_on(profile.name)
+            if line := archive.announcement():
+                tell(line)
+    profiles = chosen if is_named else list(dict.fromkeys([*chosen, *(each for each in all_profiles() if each.exists)]))
     with progress_bar(_("Copying")) as progress:
-        report = keeping.copy_new(profile, settings.keep, progress, thorough=options.thorough)
-    if was_off or sys.stderr.isatty():
-        tell(ngettext("{n} session was copied.", "{n} sessions were copied.", report.sessions))
-    if count := report.unreadable:
-        raise UserError(
-            ngettext("{n} session could not be read whole.", "{n} sessions could not be read whole.", count)
-        )
+        reports = [*keeping.sync_kept(profiles, progress, thorough=options.thorough)]
+    if sys.stderr.isatty() and not options.auto:
+        count = sum(report.sessions for report in reports)
+        tell(ngettext("{n} session was copied.", "{n} sessions were copied.", count) if count else _("Up to date."))
+    problems = [report.problem for report in reports if report.problem]
+    for problem in problems:
+        tell(f"hermes-tui: {problem}")
+    return 1 if problems else 0
 
 
-def _status(options: Namespace, settings: Settings) -> None:
-    with opened(options) as archive:
-        status = keeping.keep_status(archive)
+def _status(options: Namespace) -> None:
+    from hermes_tui.cli.importable import importable_lines
+
+    with closing(Archive(chosen_profile(options), read_only=True)) as archive:
+        status, problem = keeping.keep_status(archive), archive.damage_report()
+    if problem:
+        tell(problem)
     if options.json:
         print_json(status._asdict() | {"path": str(status.path)})
         return
@@ -58,10 +80,12 @@ def _status(options: Namespace, settings: Settings) -> None:
     for label, value in (
         (_("File"), status.path),
         (_("Size"), megabytes(status.size)),
-        (_("Last copy"), local_time(status.last_run) if status.last_run else _("never")),
-        (_("Conversations in the copy"), f"{status.conversations:,}"),
-        (_("No longer wholly in Hermes"), f"{status.only_kept:,}"),
-        (_("Not kept, and due for pruning within {days} days").format(days=WARNING_DAYS), f"{status.expiring:,}"),
+        (_("Last sync"), local_time(status.last_run) if status.last_run else _("never")),
+        (_("Conversations in the archive"), f"{status.conversations:,}"),
+        (_("Gone from the agent, safe here"), f"{status.only_kept:,}"),
+        (_("In the trash"), f"{status.deleted:,}"),
+        (_("Not copied yet"), f"{status.uncopied:,}"),
+        (_("Not kept, and may be deleted within {days} days").format(days=WARNING_DAYS), f"{status.expiring:,}"),
     ):
         print(f"{label}: {one_line(str(value), 1000)}")
     lines, command = importable_lines(archive.profile)
@@ -69,70 +93,132 @@ def _status(options: Namespace, settings: Settings) -> None:
         print(one_line(line, 100_000))
 
 
-def _import(options: Namespace, settings: Settings) -> int:
+def _import(options: Namespace) -> int:
+    from hermes_tui.api.importing import import_history
+
     profile = profile_to_fill(options)
     with progress_bar(_("Importing")) as progress:
         report = import_history(profile, [Path(os.path.expanduser(name)) for name in options.names], progress)
     for problem in report.problems:
         tell(f"hermes-tui: {problem}")
     if report.turned_on:
-        _tell_it_is_on(profile)
+        _tell_it_is_on(profile.name)
     for line in [*report.notices(), report.summary()]:
         tell(line)
     return 0 if report.is_complete else 1
 
 
-def _off(options: Namespace, settings: Settings) -> None:
-    keeping.turn_off(chosen_profile(options))
+def _off(options: Namespace) -> None:
+    profile = profile_to_fill(options)
+    with closing(Archive(profile) if profile.kind in ("demo", "file") else keeping.open_to_keep(profile)) as archive:
+        keeping.switch(archive, on=False)
     tell(_("Keeping is off. What was kept stays."))
 
 
-def _restore(options: Namespace, settings: Settings) -> None:
+def _named(archive: Archive, names: list[str]) -> list[Conversation]:
+    archive.refresh()
+    return list({(found := archive.find(name, with_trash=True)[0].conversation).id: found for name in names}.values())
+
+
+def _restore(options: Namespace) -> int:
+    status = 0
     with opened(options) as archive:
-        conversation = archive.find(options.names[0])[0].conversation
-        restored = keeping.restore(archive, conversation.id)
-        message = _("“{title}” is back in Hermes' database.") if restored else _("Hermes has “{title}” already.")
-        tell(message.format(title=archive.heading(conversation)))
+        for conversation in _named(archive, options.names):
+            restored, title = trash.restore(archive, conversation.id), archive.heading(conversation)
+            if archive.family(conversation.id).conversation.kept:
+                message = _("“{title}” has messages that cannot be put back in their place in Hermes. They stay here.")
+                status = 1
+            else:
+                message = (
+                    _("“{title}” is back in Hermes' database.") if restored else _("Hermes has “{title}” already.")
+                )
+            tell(message.format(title=title))
+    return status
 
 
-def _agrees(question: str) -> bool:
+def _undelete(options: Namespace) -> None:
+    with opened(options) as archive:
+        conversations = _named(archive, options.names)
+        trash.undelete(archive, [each.id for each in conversations])
+        for each in conversations:
+            message = _("“{title}” is out of the trash.") if each.deleted else _("“{title}” is not in the trash.")
+            tell(message.format(title=archive.heading(each)))
+
+
+def _confirm(options: Namespace, question: str) -> None:
+    if options.yes:
+        return
+    question = sentences(question, _("This cannot be undone."))
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         tell(sentences(question, _("Give --yes to go on.")))
-        return False
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes", "是")
+    else:
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() in ("y", "yes", "是"):
+            return
+    raise UserError(_("Nothing was forgotten."))
 
 
-def _forget(options: Namespace, settings: Settings) -> None:
+def _forget_profile(options: Namespace) -> None:
+    with closing(Archive(profile := chosen_profile(options))) as archive:
+        _confirm(
+            options,
+            _("Remove all of the profile “{name}” from the archive, the notes and the index?").format(
+                name=profile.name
+            ),
+        )
+        trash.forget_profile(archive)
+    tell(_("The profile “{name}” is forgotten.").format(name=profile.name))
+    if profile.exists:
+        tell(_("Its agent still has its own files. They are shown when you open it, and keeping is off."))
+
+
+def _forget(options: Namespace) -> None:
+    if options.everything:
+        return _forget_profile(options)
     with opened(options) as archive:
-        family = archive.find(options.names[0])[0]
-        title, in_hermes = archive.heading(family.conversation), keeping.is_in_hermes(archive, family)
-        question = _("Remove “{title}” from the kept copy, the notes and the index? This cannot be undone.")
-        if not (options.yes or _agrees(question.format(title=title))):
-            raise UserError(_("Nothing was forgotten."))
-        keeping.forget(archive, family)
-    tell(_("“{title}” is forgotten, and will not be copied again.").format(title=title))
-    if in_hermes:
-        tell(_("Hermes still has it. Until you delete it there, it is listed and will be indexed again."))
+        chosen = _named(archive, options.names)
+        ids = trash.trash_ids(archive) if options.trash else [each.id for each in chosen]
+        if not ids:
+            return tell(_("The trash is empty."))
+        what = (
+            f"“{archive.heading(chosen[0])}”"
+            if len(chosen) == 1
+            else ngettext("{n} conversation", "{n} conversations", len(ids))
+        )
+        _confirm(options, _("Remove {what} from the archive, the notes and the index?").format(what=what))
+        in_agent = any(trash.is_in_agent(archive, key) for key in ids)
+        trash.forget(archive, ids)
+    tell(_("Forgotten: {what}. It will not be copied or imported again.").format(what=what))
+    return (
+        tell(_("Hermes still has it. Delete it there too; whatever is said in it from now on is shown."))
+        if in_agent
+        else None
+    )
 
 
-_ACTIONS: dict[str, Callable[[Namespace, Settings], int | None]] = {
+_ACTIONS: dict[str, Callable[[Namespace], int | None]] = {
     "status": _status,
     "import": _import,
     "restore": _restore,
+    "undelete": _undelete,
     "forget": _forget,
     "off": _off,
 }
 
 
 def run(options: Namespace, settings: Settings) -> int | None:
-    action = options.action
-    if action in ("restore", "forget") and len(options.names) != 1:
-        raise UsageError(_("Give one session."))
-    if action == "import" and not (options.names and all(options.names)):
+    action, names = options.action, options.names
+    if action == "forget" and bool(names) + options.trash + options.everything != 1:
+        raise UsageError(_("Give sessions, or --trash, or --everything."))
+    if action in ("restore", "undelete") and not names:
+        raise UsageError(_("Give a session."))
+    if action == "import" and not (names and all(names)):
         raise UsageError(_("Give a file or a folder."))
-    if action in ("status", "off") and options.names:
+    if action in ("status", "off") and names:
         raise UsageError(_("“keep {action}” takes no session.").format(action=action))
-    if options.json and action != "status":
-        raise UsageError(_("--json goes with “keep status”."))
-    return _ACTIONS.get(action, _copy)(options, settings)
+    for flag, wanted in (("json", "status"), ("trash", "forget"), ("everything", "forget"), ("auto", None)):
+        if getattr(options, flag) and action != wanted:
+            raise UsageError(
+                _("--{flag} goes with “{command}”.").format(flag=flag, command=f"keep {wanted or ''}".strip())
+            )
+    return _ACTIONS.get(action, _sync)(options)

@@ -34,7 +34,9 @@ def _left_out(count: int) -> str:
 
 def run(options: Namespace, settings: Settings) -> None:
     query = parse_query(" ".join(options.words))
-    request = ListRequest(query, order=options.sort, everything=options.all, limit=options.limit or None)
+    request = ListRequest(
+        query, order=options.sort, everything=options.all, limit=options.limit or None, with_trash=True
+    )
     with opened_all(options) as archives:
         with progress_bar(_("Indexing")) as progress:
             rows, left_out = list_completely(archives, request, progress)

@@ -6,9 +6,9 @@ from argparse import ArgumentParser, Namespace
 from hermes_tui.api.public_json import (
     profile_json,
 )
+from hermes_tui.api.storage import all_profiles
 from hermes_tui.cli.opening import chosen_profile
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
-from hermes_tui.config.profiles import all_profiles
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import tolerating

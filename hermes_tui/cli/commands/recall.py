@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.api.indexing import update_index
 from hermes_tui.api.public_json import search_json
 from hermes_tui.api.recall import CLOSEST, RecallRequest, recall_completely, related
 from hermes_tui.api.results import ConversationKey
@@ -35,7 +34,7 @@ def run(options: Namespace, settings: Settings) -> None:
             else:
                 holder, family, _named = holder_of(archives, options.related)
                 for archive in archives:
-                    update_index(archive, progress)
+                    archive.update_index(progress)
                 results = related(ConversationKey(holder, family.conversation.id), limit, archives=archives)
         rows = results.load()
         for notice in results.notices:

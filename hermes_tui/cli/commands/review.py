@@ -4,7 +4,6 @@ import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from datetime import date
 
-from hermes_tui.api.indexing import update_index
 from hermes_tui.api.review import ReviewPeriod, period_in, review_of
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import progress_bar
@@ -30,6 +29,6 @@ def run(options: Namespace, settings: Settings) -> None:
             raise UsageError(message.format(filter=term.text, example="on:last-week"))
     with opened(options) as archive:
         with progress_bar(_("Indexing")) as progress:
-            update_index(archive, progress)
+            archive.update_index(progress)
         review = review_of(archive, query, period or ReviewPeriod.week_of(date.today()))
         sys.stdout.write(review_markdown(archive, review, redact=options.redact is not False))

@@ -29,7 +29,7 @@ def add_arguments(command: ArgumentParser) -> None:
 
 def run(options: Namespace, settings: Settings) -> None:
     query = parse_query(" ".join(options.words))
-    request = ListRequest(query, newest_first=options.sort == "newest", limit=options.limit or None)
+    request = ListRequest(query, newest_first=options.sort == "newest", limit=options.limit or None, with_trash=True)
     with opened_all(options) as archives:
         with progress_bar(_("Indexing")) as progress:
             results = search_completely(archives, request, progress)

@@ -11,7 +11,7 @@ from hermes_tui.api.excerpt import DEFAULT_CHARACTERS, Bounds, Excerpted, excerp
 from hermes_tui.api.public_json import (
     show_json,
 )
-from hermes_tui.api.whole import WholeReader
+from hermes_tui.api.whole import whole_text
 from hermes_tui.cli.arguments import session_help, whole_number
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import BOLD, DIM, styled
@@ -62,7 +62,7 @@ def run(options: Namespace, settings: Settings) -> None:
     if (options.max_chars, options.around) != (None, None):
         bounds = Bounds(DEFAULT_CHARACTERS if options.max_chars is None else options.max_chars, options.around)
     with opened(options) as archive:
-        family, _named = archive.find(options.session)
+        family, _named = archive.find(options.session, with_trash=True)
         render = partial(show_json if options.json else _as_text, archive, bounds=bounds)
-        for chunk in WholeReader(archive).text(family.conversation.id, render):
+        for chunk in whole_text(archive, family.conversation.id, render):
             print(chunk, end="")

@@ -7,13 +7,14 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from hermes_tui.archive.reading import Records
 from hermes_tui.index.activity.table import STORE_ROW
+from hermes_tui.index.catalogue import Chain
 from hermes_tui.model.activity import KINDS, ActivityEntry, entries_of, steps_of
 from hermes_tui.model.records import Message
 from hermes_tui.model.transcript import Entry
 from hermes_tui.model.turns import pair_calls
 from hermes_tui.model.unfinished import LooseEnds
-from hermes_tui.readers.hermes.union import Union
 from hermes_tui.text.fold import fold
 
 
@@ -50,15 +51,14 @@ class Recorder:
 
     def __init__(
         self,
-        store: Union,
+        records: Records,
         execute: Callable[..., object],
-        chain: tuple[int, str],
+        chain: Chain,
         entries: Sequence[Entry],
         before: Recorded,
     ) -> None:
-        """`chain` is its number and its root."""
-        self._store, self._execute, self._entries = store, execute, entries
-        self._chain, self._root = chain
+        self._records, self._execute, self._entries = records, execute, entries
+        self._chain, self._root = chain.number, chain.root
         self._folders: dict[str, str | None] = {}
         self._caller: tuple[int, Entry, Message] | None = None
         self._results: list[Message] = []
@@ -100,7 +100,9 @@ class Recorder:
         path = done.target
         if not path.startswith("/"):
             if session_id not in self._folders:
-                self._folders[session_id] = next((s.cwd for s in self._store.sessions.by_id([session_id])), None)
+                self._folders[session_id] = next(
+                    (each.cwd for each in self._records.sessions([session_id]).values()), None
+                )
             path = whole_path(path, self._folders[session_id])
         return path, None if (folded := fold(path)) == path else folded
 
@@ -117,7 +119,16 @@ class Recorder:
             for number, done in enumerate(each for step in steps for each in entries_of(step)):
                 self._execute(
                     STORE_ROW,
-                    *(self._chain, place, call, number, message.timestamp, entry.id, entry.piece == "carried"),
+                    *(
+                        self._records.profile,
+                        self._chain,
+                        place,
+                        call,
+                        number,
+                        message.timestamp,
+                        entry.id,
+                        entry.piece == "carried",
+                    ),
                     *(use.result and use.result.id, session, KINDS.index(done.kind), done.failed),
                     *self._subject(done, entry.session_id),
                     use.call and use.call.id,

@@ -1,4 +1,4 @@
-"""The activity table, and the questions that it answers. It says where calls are; their text stays in the database."""
+"""The activity table, and the questions that it answers. It says where calls are; their text is in the archive."""
 
 import json
 import ntpath
@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from hermes_tui.index.cache_file import AMONG, CacheFile
-from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.index.catalogue import Catalogue
+from hermes_tui.index.conditions import Condition
 from hermes_tui.model.activity import KINDS, ActivityKind, without_cd
 from hermes_tui.model.unfinished import LooseEnds
 from hermes_tui.query.language import Filter
+from hermes_tui.system.sqlite import AMONG
 
-STORE_ROW = f"INSERT INTO activity VALUES ({', '.join('?' * 14)})"
+STORE_ROW = f"INSERT INTO activity VALUES ({', '.join('?' * 15)})"
 FAILED = Condition("failed")
 _FEW_CONVERSATIONS = 300
 _CALLS_FOR_COMPLETION = 2000
@@ -83,22 +84,18 @@ def in_messages(ids: Collection[int]) -> Condition:
 
 
 class ActivityTable:
-    """The rows of some conversations, or with None of all, but for those of the `skipped` chains."""
+    """The rows of some of a profile's conversations, or with None of all."""
 
-    def __init__(self, file: CacheFile, conversations: Collection[str] | None, skipped: Collection[str] = ()) -> None:
-        self._file = file
-        self._chains = Condition()
-        self._rows = Condition()
+    def __init__(self, catalogue: Catalogue, conversations: Collection[str] | None) -> None:
+        self._file = catalogue.file
+        self._chains = Condition(f"profile = {catalogue.profile}")
+        self._rows = Condition(f"a.profile = {catalogue.profile}")
         if conversations is not None:
-            self._chains = Condition(f"conversation {AMONG}", (json.dumps([*conversations]),))
-        if skipped:
-            self._chains &= ~Condition(f"root {AMONG}", (json.dumps([*skipped]),))
-        if self._chains.values:
+            self._chains &= Condition(f"conversation {AMONG}", (json.dumps([*conversations]),))
+            chosen = Condition(f"chain IN (SELECT number FROM chains WHERE {self._chains.sql})", self._chains.values)
             # The plus sign keeps SQLite to the order of time, where going chain by chain would sort everything.
-            column = "chain" if conversations is not None and len(conversations) < _FEW_CONVERSATIONS else "+chain"
-            self._rows = Condition(
-                f"{column} IN (SELECT number FROM chains WHERE {self._chains.sql})", self._chains.values
-            )
+            is_few = len(conversations) < _FEW_CONVERSATIONS
+            self._rows = chosen if is_few else self._rows & chosen._replace(sql=f"+{chosen.sql}")
 
     def _select(self, columns: str, where: Condition, rest: str = "", *, joined: bool = True) -> Iterator[Any]:
         where &= self._rows

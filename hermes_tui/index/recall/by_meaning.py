@@ -90,7 +90,8 @@ class Fusion:
         block = self._vectors.blocks_of(nearest.root).get(nearest.block, [])
         condition, values = self._scope.sql()
         sql = (
-            "SELECT d.weight FROM docs d WHERE d.chain = (SELECT number FROM chains WHERE root = ?)"
+            "SELECT d.weight FROM docs d JOIN chains ON chain = number"
+            f" WHERE profile = {self._index.profile} AND root = ?"
             f" AND (d.message_id, d.piece, d.checksum) = (?, ?, ?) AND {condition}"
         )
         for place in block[nearest.position].places if nearest.position < len(block) else ():

@@ -5,21 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from math import log
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from hermes_tui.errors import Checkpoint, UserError, unreported
-from hermes_tui.index.catalogue.catalogue import Catalogue
-from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.index.catalogue import Catalogue
+from hermes_tui.index.conditions import Condition
 from hermes_tui.index.recall.postings import Postings
 from hermes_tui.index.recall.scoring import Candidate, Scorer
 from hermes_tui.index.recall.vocabulary import Vocabulary
 from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import Fts5, best_engine
-from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.query.description import Clue, Description, clues_in
 from hermes_tui.query.terms import Term
-from hermes_tui.readers.hermes.union import Union
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 
@@ -29,18 +25,18 @@ _SAMPLE = 4000
 
 
 class WordRecall:
-    def __init__(self, connection: sqlite3.Connection, engine: Fts5, checkpoint: Checkpoint) -> None:
+    def __init__(self, connection: sqlite3.Connection, engine: Fts5, profile: int, checkpoint: Checkpoint) -> None:
         self._connection = connection
         self._engine = engine
         self._checkpoint = checkpoint
-        self.vocabulary = Vocabulary(connection, engine, checkpoint)
+        self.vocabulary = Vocabulary(connection, engine, profile, checkpoint)
 
     def candidates(
         self, catalogue: Catalogue, description: Description, where: Condition, most: int | None
     ) -> list[Candidate]:
         scope = Scope.of(description.filters)
         allowed = None if where == Condition() else [key for (key,) in catalogue.select("id", where)]
-        postings = Postings(self._connection, self._engine, scope, allowed, self._checkpoint)
+        postings = Postings(self._connection, self._engine, catalogue.profile, scope, allowed, self._checkpoint)
         scorer = Scorer(postings, self.vocabulary.wanted(description.clues))
         return scorer.candidates(catalogue, where, description.periods, most, titles=scope.covers_titles)
 
@@ -58,22 +54,8 @@ class WordRecall:
 
 
 @contextmanager
-def open_word_recall(index: TextIndex, checkpoint: Checkpoint) -> Iterator[WordRecall]:
-    with index.file.transaction() as connection:
-        yield WordRecall(connection, index.engine, checkpoint)
-
-
-@contextmanager
-def temporary_index(store: Union, catalogue: Catalogue) -> Iterator[TextIndex]:
-    """For when the cache folder cannot be written."""
-    from hermes_tui.index.text.indexer import Indexer
-
+def open_word_recall(catalogue: Catalogue, checkpoint: Checkpoint) -> Iterator[WordRecall]:
     if (engine := best_engine()) is None:
         raise UserError(_("Recall needs full-text search, which this SQLite lacks."))
-    with TemporaryDirectory(prefix="hermes-tui-") as folder:
-        index = TextIndex(Path(folder), engine)
-        try:
-            Indexer(store, catalogue, index, purge_others=lambda: None).run(unreported, wait=True)
-            yield index
-        finally:
-            index.file.close()
+    with catalogue.file.transaction() as connection:
+        yield WordRecall(connection, engine, catalogue.profile, checkpoint)

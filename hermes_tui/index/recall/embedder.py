@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hermes_tui.archive.reading import Records
 from hermes_tui.config.embeddings import EmbeddingModel
 from hermes_tui.errors import Checkpoint
-from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
+from hermes_tui.index.catalogue import Catalogue, Chain
 from hermes_tui.index.recall.endpoint import EmbeddingClient, Vectors
 from hermes_tui.index.recall.passages import EmbeddingInput, passages
 from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
 from hermes_tui.index.text.documents import documents
 from hermes_tui.query.wordforms import script_of
-from hermes_tui.readers.hermes.union import Union
 from hermes_tui.secrets.masker import Masker
 
 _TEXTS_PER_REQUEST = 10
@@ -36,20 +36,20 @@ def _script_number(text: str) -> int:
     return zlib.crc32(max(weights, key=weights.__getitem__, default="").encode()) & 0xFF
 
 
-def masked_passages(store: Union, chain: Chain, secrets: Sequence[str]) -> list[EmbeddingInput]:
-    masker, transcript = Masker(secrets), store.messages.transcript(chain.parts)
+def masked_passages(records: Records, chain: Chain, secrets: Sequence[str]) -> list[EmbeddingInput]:
+    masker, transcript = Masker(secrets), records.transcript(chain.parts)
     # A key that a tool printed by name may stand bare in a reply, so all is read once beforehand.
-    for batch in store.messages.batches(transcript.entries, lambda entry: [entry.id]):
-        for row in store.messages.rows([entry.id for entry in batch]).values():
+    for batch in records.batches(transcript.entries, lambda entry: [entry.id]):
+        for row in records.rows([entry.id for entry in batch]).values():
             masker.learn_row(row)
     return passages(documents(transcript), masker.text)
 
 
 class Embedder:
     def __init__(
-        self, store: Union, file: VectorFile, model: EmbeddingModel, client: EmbeddingClient, secrets: Sequence[str]
+        self, records: Records, file: VectorFile, model: EmbeddingModel, client: EmbeddingClient, secrets: Sequence[str]
     ) -> None:
-        self._store = store
+        self._records = records
         self._file = file
         self._model = model
         self._client = client
@@ -67,7 +67,7 @@ class Embedder:
         """Yields after each block that it writes. A passage that has its vector is not sent again."""
         stored = self._file.blocks_of(chain.root)
         known = {each.places: each for block in stored.values() for each in block}
-        wanted = masked_passages(self._store, chain, self._secrets)
+        wanted = masked_passages(self._records, chain, self._secrets)
         starts = range(0, len(wanted), BLOCK_SIZE)
         for number, start in enumerate(starts):
             own = wanted[start : start + BLOCK_SIZE]
@@ -77,7 +77,9 @@ class Embedder:
             if block == stored.get(number):
                 continue
             # It may have been deleted, and its vectors purged, while the endpoint was at work.
-            if [each.revision for each in catalogue.chains_at([chain.root])] != [chain.revision]:
+            if [each.revision for each in catalogue.chains("number = ? AND signature > ''", chain.number)] != [
+                chain.revision
+            ]:
                 return
             if new and self._file.start_afresh_unless("size", len(new[-1].vector)):
                 return

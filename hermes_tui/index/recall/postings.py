@@ -8,13 +8,13 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from hermes_tui.errors import Checkpoint
-from hermes_tui.index.cache_file import AMONG
 from hermes_tui.index.recall.vocabulary import Sought
 from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
 from hermes_tui.query.matches import SPOKEN_WEIGHT, Hit
 from hermes_tui.query.terms import Term
+from hermes_tui.system.sqlite import AMONG
 
 _BUDGET = 6000
 """How many hits are read for the rare clues together."""
@@ -46,6 +46,7 @@ class Postings:
         self,
         connection: sqlite3.Connection,
         engine: Fts5,
+        profile: int,
         scope: Scope,
         allowed: Collection[str] | None,
         checkpoint: Checkpoint,
@@ -54,10 +55,12 @@ class Postings:
         self._engine = engine
         self._checkpoint = checkpoint
         self._condition, self._values = scope.sql()
-        self._shards = [number for (number,) in connection.execute("SELECT number FROM shards ORDER BY newest DESC")]
+        self._profile = profile
+        shards = connection.execute("SELECT number FROM shards WHERE profile = ? ORDER BY newest DESC", (profile,))
+        self._shards = [number for (number,) in shards]
         self._allowed: set[int] | None = None
         if allowed is not None:
-            sql = f"SELECT number FROM chains WHERE conversation {AMONG}"
+            sql = f"SELECT number FROM chains WHERE profile = {profile} AND conversation {AMONG}"
             self._allowed = {number for (number,) in connection.execute(sql, (json.dumps([*allowed]),))}
         self._strength = lru_cache(maxsize=None)(self._strength_of)
         self.strengths: defaultdict[int, Strengths] = defaultdict(dict)
@@ -158,7 +161,9 @@ class Postings:
 
     def census(self) -> tuple[int, float]:
         """How many chains there are, and their mean number of messages."""
-        ((count, mean),) = self._connection.execute("SELECT count(*), avg(rows) FROM chains")
+        ((count, mean),) = self._connection.execute(
+            "SELECT count(*), avg(rows) FROM chains WHERE profile = ? AND signature > ''", (self._profile,)
+        )
         return count, mean or 1.0
 
     def hit(self, chain: IndexedChain, document: int) -> Hit:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hermes_tui.index.catalogue.catalogue import Catalogue
-from hermes_tui.index.catalogue.conditions import Condition, among
+from hermes_tui.archive.reading import Records
+from hermes_tui.index.catalogue import Catalogue
+from hermes_tui.index.conditions import Condition, among
 from hermes_tui.index.recall.scoring import AUTOMATED, Candidate, during
 from hermes_tui.query.description import Description
 from hermes_tui.query.matches import Match
 from hermes_tui.query.times import Period, closeness
-from hermes_tui.readers.hermes.union import Union
 
 _DAY = 86400
 _TIMELY = 1.0
@@ -46,17 +46,17 @@ def candidates_in(
     return [Candidate(key, 0) for (key,) in rows if key not in known]
 
 
-def _timeliness(store: Union, candidate: Candidate, dating: _Dating, periods: Sequence[Period]) -> float:
+def _timeliness(records: Records, candidate: Candidate, dating: _Dating, periods: Sequence[Period]) -> float:
     """In a chat that went on for days, it is the passage's time that counts."""
     whole = closeness(periods, dating.started_at, dating.last_active)
     if whole and candidate.hits and dating.last_active - dating.started_at > 2 * _DAY:
-        for row in store.messages.rows([candidate.hits[0].message_id]).values():
+        for row in records.rows([candidate.hits[0].message_id]).values():
             return max(whole / 3, closeness(periods, row.timestamp or 0, row.timestamp or 0))
     return whole
 
 
 def ranked(
-    store: Union, catalogue: Catalogue, candidates: Sequence[Candidate], periods: Sequence[Period]
+    records: Records, catalogue: Catalogue, candidates: Sequence[Candidate], periods: Sequence[Period]
 ) -> list[Match]:
     """Best first, without those that are far behind the best."""
     dating = _dating_of(catalogue, among([each.conversation for each in candidates]))
@@ -66,7 +66,7 @@ def ranked(
     scored = []
     for each in candidates:
         if facts := dating.get(each.conversation):
-            score = each.score + bonus * _timeliness(store, each, facts, periods)
+            score = each.score + bonus * _timeliness(records, each, facts, periods)
             rank = (True, True, True, score * (AUTOMATED if facts.automated else 1))
             scored.append((score, Match(rank, facts.last_active, each.conversation, facts.surface, each.hits)))
     least = max((match.rank[-1] for _score, match in scored), default=0) * _LEAST_SHARE

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from math import exp, inf, log
 from typing import NamedTuple
 
-from hermes_tui.index.catalogue.catalogue import Catalogue
-from hermes_tui.index.catalogue.conditions import Condition
+from hermes_tui.index.catalogue import Catalogue
+from hermes_tui.index.conditions import Condition
 from hermes_tui.index.recall.postings import IndexedChain, Postings, Strengths
 from hermes_tui.index.recall.vocabulary import Sought
 from hermes_tui.query.matches import Hit
@@ -108,7 +108,9 @@ class Scorer:
         starts = {term.text[:_PREFIX_FROM].partition(" ")[0] for at, term in terms if self._wanted[at].clue.is_telling}
         any_start = " OR ".join(["instr(titles, ?)"] * len(starts)) or "0"
         # On its own, the inner query reads only the narrow index of titles.
-        holding = Condition(f"id IN (SELECT id FROM conversations WHERE {any_start})", tuple(starts))
+        holding = Condition(
+            f"id IN (SELECT id FROM conversations WHERE profile = {catalogue.profile} AND ({any_start}))", tuple(starts)
+        )
         rows = catalogue.select("id, titles", holding & where, f"ORDER BY last_active DESC LIMIT {_MOST_TITLES}")
         titled = {
             key: {at for at, term in terms if term.text in titles and term.occurs_in(titles)} for key, titles in rows

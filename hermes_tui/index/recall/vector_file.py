@@ -2,26 +2,27 @@
 
 import json
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from hermes_tui.index.cache_file import CacheFile, read_meta, write_meta
-from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
+from hermes_tui.index.catalogue import Catalogue, Chain
+from hermes_tui.index.file import cache_file
 from hermes_tui.index.recall.passages import MessageSpan
 
-VECTORS = "vectors.db"
 BLOCK_SIZE = 40
 """A row for each vector would make reading them slower than comparing them."""
 _VERSION = 1
 _TABLES = (
+    "CREATE TABLE meta (state BLOB, checksum INT)",
     "CREATE TABLE finished (root TEXT PRIMARY KEY, state TEXT)",
     """CREATE TABLE blocks (
         root TEXT, number INT, conversation TEXT, scripts BLOB, vectors BLOB, places TEXT,
         PRIMARY KEY (root, number))""",
 )
-_INDEXED = "SELECT message_id, piece, checksum FROM docs WHERE chain = (SELECT number FROM chains WHERE root = ?)"
+_INDEXED = "SELECT message_id, piece, checksum FROM docs JOIN chains ON chain = number WHERE (profile, root) = (?, ?)"
 
 
 class Embedded(NamedTuple):
@@ -35,9 +36,23 @@ def _state_of(chain: Chain) -> str:
     return json.dumps([chain.conversation, chain.signature, chain.revision])
 
 
+def read_meta(connection: sqlite3.Connection) -> dict[str, Any]:
+    """Read a file's own state. All else is trusted on its word, so it carries a checksum."""
+    for encoded, checksum in connection.execute("SELECT CAST(state AS BLOB), checksum FROM meta").fetchall():
+        if zlib.crc32(encoded or b"") != checksum:
+            raise sqlite3.DatabaseError("unreadable meta table")
+        return dict(json.loads(encoded))
+    return {}
+
+
+def write_meta(connection: sqlite3.Connection, **values: object) -> None:
+    encoded = json.dumps(read_meta(connection) | values).encode()
+    connection.execute("REPLACE INTO meta (rowid, state, checksum) VALUES (1, ?, ?)", (encoded, zlib.crc32(encoded)))
+
+
 class VectorFile:
-    def __init__(self, folder: Path) -> None:
-        self.file = CacheFile(folder / VECTORS, _VERSION, _TABLES)
+    def __init__(self, path: Path) -> None:
+        self.file = cache_file(path, _VERSION, _TABLES)
 
     def close(self) -> None:
         self.file.close()
@@ -89,14 +104,14 @@ class VectorFile:
             )
             connection.execute("REPLACE INTO finished VALUES (?, ?)", (chain.root, _state_of(chain)))
 
-    def purge(self, text_index: sqlite3.Connection) -> None:
+    def purge(self, text_index: sqlite3.Connection, profile: int) -> None:
         """Drop every block with a message that the text index, which must be current, no longer has as it was."""
         stale = []
         indexed: tuple[str, set[tuple[int, int, int]]] = ("", set())
         with self.file.transaction(write=True) as connection, self.file.decoding():
             for root, number, places in connection.execute("SELECT root, number, places FROM blocks ORDER BY root"):
                 if indexed[0] != root:
-                    indexed = root, set(text_index.execute(_INDEXED, (root,)))
+                    indexed = root, set(text_index.execute(_INDEXED, (profile, root)))
                 if any((p.message_id, p.piece, p.checksum) not in indexed[1] for own in _places(places) for p in own):
                     stale.append((root, number))
             connection.executemany("DELETE FROM blocks WHERE root = ? AND number = ?", stale)
@@ -114,8 +129,8 @@ def _unpacked(scripts: bytes, vectors: bytes, places: str) -> Iterator[Embedded]
         yield Embedded(own, scripts[at], vectors[at * size : (at + 1) * size])
 
 
-def purge_vectors(folder: Path, text_index: CacheFile) -> None:
-    """Also when embeddings have been turned off since."""
-    if (folder / VECTORS).exists():
-        with closing(VectorFile(folder)) as vectors, text_index.transaction() as connection:
-            vectors.purge(connection)
+def purge_vectors(path: Path, catalogue: Catalogue) -> None:
+    """Drop the vectors of text that has gone, also when embeddings have been turned off since."""
+    if path.exists():
+        with closing(VectorFile(path)) as vectors, catalogue.file.transaction() as connection:
+            vectors.purge(connection, catalogue.profile)

@@ -52,11 +52,13 @@ def _are_kin(word: str, other: str) -> bool:
 class Vocabulary:
     """It may still list the words of deleted text, so nothing from here is shown unless a message confirms it."""
 
-    def __init__(self, connection: sqlite3.Connection, engine: Fts5, checkpoint: Checkpoint) -> None:
+    def __init__(self, connection: sqlite3.Connection, engine: Fts5, profile: int, checkpoint: Checkpoint) -> None:
         self._connection = connection
         self._engine = engine
         self._checkpoint = checkpoint
-        self._sizes: dict[int, int] = dict(connection.execute("SELECT number, size FROM shards ORDER BY newest DESC"))
+        self._sizes: dict[int, int] = dict(
+            connection.execute("SELECT number, size FROM shards WHERE profile = ? ORDER BY newest DESC", (profile,))
+        )
         self._tables: dict[int, str] = {}
         self.messages = sum(self._sizes.values())
 

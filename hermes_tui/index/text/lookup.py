@@ -5,17 +5,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from hermes_tui.archive.reading import Records
 from hermes_tui.errors import Checkpoint
-from hermes_tui.index.catalogue.catalogue import Catalogue, Chain
-from hermes_tui.index.catalogue.conditions import Condition, among
+from hermes_tui.index.catalogue import Catalogue, Chain
+from hermes_tui.index.conditions import Condition, among
 from hermes_tui.index.text.documents import Scope
+from hermes_tui.index.text.fts import best_engine
 from hermes_tui.index.text.matching import COMMON_FROM, IndexReader, Stretch, scan_chain
 from hermes_tui.index.text.ranking import Facts, Ranking, Tally
-from hermes_tui.index.text.text_index import Backlog, TextIndex
+from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit, Match
 from hermes_tui.query.terms import Term
-from hermes_tui.readers.hermes.union import Union
 
 _FIRST_PAGE_MESSAGES = 4000
 _FIRST_PAGE_TITLES = 2000
@@ -24,7 +25,6 @@ _FULL_PAGE = 20
 _NARROWED_BELOW = 1000
 _FEW = 50
 _FIRST_PAGE_CONFIRMATIONS = 150
-_READ_UNINDEXED_BELOW = 1500
 _SCAN_REPORT_SECONDS = (0.02, 0.4)
 _RANKED_AT_ONCE = 2000
 
@@ -35,8 +35,6 @@ class Found(NamedTuple):
     matches: list[Match]
     final: bool
     """False for an early page, which holds true results but not all."""
-    partial: bool = False
-    """Whether messages that the index still lacks were left out."""
     left_off: int = 0
     """How many more there are, past the limit."""
 
@@ -71,57 +69,43 @@ class _Tallies(dict[_Wanted, Tally]):
 
 
 class Lookup:
-    """One snapshot of the index, and the chains that it does not cover."""
+    """Searches in one snapshot of the index. Only a term that has no token is looked for in the archive itself."""
 
     def __init__(
-        self,
-        store: Union,
-        catalogue: Catalogue,
-        reader: IndexReader | None,
-        backlog: Backlog,
-        checkpoint: Checkpoint,
+        self, records: Records, catalogue: Catalogue, reader: IndexReader | None, checkpoint: Checkpoint
     ) -> None:
-        self._store = store
+        self._records = records
         self._catalogue = catalogue
         self._reader = reader
         self._checkpoint = checkpoint
-        self._backlog = backlog
-        self._unindexed = set(backlog.outdated.values())
-        self._stale = backlog.stale_roots
         self._shards = [Stretch(number) for number, _size in reader.shards] if reader else []
 
-    def run(
-        self, query: Query, where: Condition, *, early_pages: bool, patient: bool, limit: int | None = None
-    ) -> Iterator[Found]:
-        """An impatient search does not read a large backlog, and says that it is partial."""
+    def run(self, query: Query, where: Condition, *, early_pages: bool, limit: int | None = None) -> Iterator[Found]:
+        """Yield the complete answer, and with `early_pages` some true results before it."""
         blank = _Tallies(query, lambda term: frozenset())
         unserved = [key for key in blank if not self._reader or not all(term.tokens for term in key[0])]
+        if query.excluded and self._reader:  # An excluded word may be in the messages that the index still lacks.
+            where &= ~among(TextIndex(self._catalogue).unindexed())
         few = self._few_allowed(where)
         is_wide = early_pages and query.required and not unserved and few is None
         if is_wide and (page := self._first_page(query, where)):
             yield Found(page, final=False)
-
         self._checkpoint()
         tallies = _Tallies(query, self._catalogue.titled)
         possible = self._consult_index(tallies, unserved, self._shards, few)
-        partial = not patient and not unserved and self._backlog.size > _READ_UNINDEXED_BELOW
         if unserved:
-            allowed = where if possible is None else where & among(possible)
-            chains = self._catalogue.chains_of(self._catalogue.ids(allowed))
-        else:
-            chains = self._catalogue.chains_at([] if partial else [*self._backlog.outdated])
-        for scanned in self._scan(chains, tallies, unserved):
-            if early_pages and (page := self._rank(tallies, where, scanned)):
-                yield Found(page, final=False)
-        where = self._judged(query, where) if partial else where
+            allowed = self._catalogue.ids(where if possible is None else where & among(possible))
+            for scanned in self._scan(self._catalogue.chains_of(allowed), tallies, unserved):
+                if early_pages and (page := self._rank(tallies, where, scanned)):
+                    yield Found(page, final=False)
         if limit and (found := tallies.satisfying(tallies.groups)) and len(found) > limit:
             found -= tallies.holding(tallies.excluded)
             if where != Condition():
                 found.intersection_update(key for (key,) in self._catalogue.select("id", where))
             best = tallies.ranking(found).best(lambda ids: self._facts(ids, Condition()), limit)
-            yield Found(best, final=True, partial=partial, left_off=max(0, len(found) - limit))
+            yield Found(best, final=True, left_off=max(0, len(found) - limit))
         else:
-            yield Found(self._rank(tallies, where), final=True, partial=partial)
+            yield Found(self._rank(tallies, where), final=True)
 
     def _few_allowed(self, where: Condition) -> set[str] | None:
         """The conversations that the filters leave, if they are so few that it pays to look only there."""
@@ -129,10 +113,6 @@ class Lookup:
             return None
         rows = self._catalogue.select("id", where, f"LIMIT {_FEW}")
         return {key for (key,) in rows} if len(rows) < _FEW else None
-
-    def _judged(self, query: Query, where: Condition) -> Condition:
-        """An excluded word may be in the messages that the index lacks, so their conversations cannot be offered."""
-        return where & ~among(self._unindexed) if query.excluded else where
 
     def _first_page(self, query: Query, where: Condition) -> list[Match]:
         """From the newest titles and shards; nothing if the complete answer is as quick."""
@@ -147,7 +127,7 @@ class Lookup:
                 break
             tallies = _Tallies(query, titled)
             self._consult_index(tallies, [], shards)
-            page = self._rank(tallies, self._judged(query, where))
+            page = self._rank(tallies, where)
         return page
 
     def _newest_shards(self, messages: int) -> list[Stretch]:
@@ -182,8 +162,7 @@ class Lookup:
                 stretches = self._narrowed(stretches, key, possible)
             tallies[key].add(self._indexed(key, stretches, possible, limit))
             done.add(key)
-            found = tallies.satisfying((group for group in tallies.groups if done.issuperset(group)), allowed)
-            possible = None if found is None else found | self._unindexed
+            possible = tallies.satisfying((group for group in tallies.groups if done.issuperset(group)), allowed)
         return possible
 
     def _narrowed(self, shards: list[Stretch], key: _Wanted, conversations: set[str]) -> list[Stretch]:
@@ -194,8 +173,7 @@ class Lookup:
     def _indexed(
         self, key: _Wanted, stretches: Sequence[Stretch], within: set[str] | None = None, limit: int | None = None
     ) -> Iterable[Hit]:
-        hits = self._reader.hits(*key, stretches, within=within, confirm_at_most=limit) if self._reader else ()
-        return (hit for hit in hits if hit.chain not in self._stale) if self._stale else hits
+        return self._reader.hits(*key, stretches, within=within, confirm_at_most=limit) if self._reader else ()
 
     def _scan(self, chains: Iterable[Chain], tallies: _Tallies, unserved: list[_Wanted]) -> Iterator[set[str]]:
         """Read chains, newest first. Now and then, yields the conversations that have been read whole."""
@@ -207,11 +185,10 @@ class Lookup:
         report_at = time.monotonic() + _SCAN_REPORT_SECONDS[0]
         for conversation, own_chains in by_conversation.items():
             for chain in own_chains:
-                keys = list(tallies) if chain.root in self._stale else unserved
-                for position, hit in scan_chain(self._store, chain, keys, self._checkpoint):
-                    tallies[keys[position]].add([hit])
+                for position, hit in scan_chain(self._records, chain, unserved, self._checkpoint):
+                    tallies[unserved[position]].add([hit])
             scanned.add(conversation)
-            if unserved and time.monotonic() > report_at:
+            if time.monotonic() > report_at:
                 yield scanned
                 report_at = time.monotonic() + _SCAN_REPORT_SECONDS[1]
 
@@ -232,23 +209,19 @@ class Lookup:
         scope, conversations = Scope.of(query), set(conversations)
         served = [term for term in query.terms if self._reader and term.tokens]
         hits = [hit for term in served if self._reader for hit in self._reader.every_hit(term, scope, conversations)]
-        hits = [hit for hit in hits if hit.chain not in self._stale]
-        for chain in self._catalogue.chains_of(conversations):
-            terms = [term for term in query.terms if chain.root in self._stale or term not in served]
-            if terms:
-                scanned = scan_chain(self._store, chain, [((term,), scope) for term in terms], self._checkpoint)
-                hits += (hit for _position, hit in scanned)
+        unserved = [((term,), scope) for term in query.terms if term not in served]
+        for chain in self._catalogue.chains_of(conversations) if unserved else ():
+            hits += (hit for _position, hit in scan_chain(self._records, chain, unserved, self._checkpoint))
         return sorted({(hit.message_id, hit.piece): hit for hit in hits}.values(), key=lambda hit: hit.message_id)
 
 
 @contextmanager
 def open_lookup(
-    store: Union, catalogue: Catalogue, index: TextIndex | None, checkpoint: Checkpoint, *, patient: bool = True
+    records: Records, catalogue: Catalogue, checkpoint: Checkpoint, *, scanning: bool = False
 ) -> Iterator[Lookup]:
-    if index is None:
-        yield Lookup(store, catalogue, None, Backlog({}, [], 0, 0, []), checkpoint)
-        return
-    with index.file.transaction() as connection:
-        reader = IndexReader(store, connection, index.engine, checkpoint)
-        backlog = (index.backlog if patient else index.recent_backlog)(catalogue, connection)
-        yield Lookup(store, catalogue, reader, backlog, checkpoint)
+    """With `scanning`, read the archive for every term. The trash is searched so, since it is not indexed."""
+    engine = None if scanning else best_engine()
+    with catalogue.file.transaction() as connection:
+        yield Lookup(
+            records, catalogue, IndexReader(records, connection, engine, checkpoint) if engine else None, checkpoint
+        )

@@ -5,10 +5,9 @@ import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from hermes_tui.archive.reading import Records
 from hermes_tui.errors import Checkpoint
-from hermes_tui.index.cache_file import AMONG
-from hermes_tui.index.catalogue.catalogue import Chain
-from hermes_tui.index.text import shard_map
+from hermes_tui.index.catalogue import Chain
 from hermes_tui.index.text.documents import PIECES, Scope, documents
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
@@ -17,7 +16,7 @@ from hermes_tui.model.records import Message
 from hermes_tui.model.transcript import decode_piece
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.terms import Term
-from hermes_tui.readers.hermes.union import Union
+from hermes_tui.system.sqlite import AMONG
 from hermes_tui.text.fold import fold
 
 COMMON_FROM = 200
@@ -25,7 +24,6 @@ COMMON_FROM = 200
 _SKIPPED_FROM = 200
 _ALL_CONFIRMED_BELOW = 50
 _CONFIRM_BATCH = 100
-_EVERY_MESSAGE = Scope()
 
 
 class Stretch(NamedTuple):
@@ -36,24 +34,24 @@ class Stretch(NamedTuple):
     last: int = 0
 
 
-def messages_of(store: Union, hits: Sequence[Hit]) -> Iterator[tuple[Hit, Message | None, str]]:
-    """Each hit's message and searched text as the database has them now; nothing for a row that is gone."""
-    rows = store.messages.rows([hit.message_id for hit in hits])
+def messages_of(records: Records, hits: Sequence[Hit]) -> Iterator[tuple[Hit, Message | None, str]]:
+    """Each hit's message and searched text as the archive has them; nothing for a row that is gone."""
+    rows = records.rows([hit.message_id for hit in hits])
     for hit in hits:
         message = decode_piece(row, PIECES[hit.piece]) if (row := rows.get(hit.message_id)) else None
         yield hit, message, searched_text(message) if message else ""
 
 
-def texts_of(store: Union, hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:
-    return ((hit, text) for hit, _message, text in messages_of(store, hits))
+def texts_of(records: Records, hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]:
+    return ((hit, text) for hit, _message, text in messages_of(records, hits))
 
 
 def scan_chain(
-    store: Union, chain: Chain, wanted: Sequence[tuple[Sequence[Term], Scope]], checkpoint: Checkpoint
+    records: Records, chain: Chain, wanted: Sequence[tuple[Sequence[Term], Scope]], checkpoint: Checkpoint
 ) -> Iterator[tuple[int, Hit]]:
     """Read a chain once, and yield each hit with the position in `wanted` that it satisfies."""
     checkpoint()
-    for count, document in enumerate(documents(store.messages.transcript(chain.parts))):
+    for count, document in enumerate(documents(records.transcript(chain.parts))):
         if count % 64 == 63:
             checkpoint()
         folded = fold(document.text)
@@ -68,15 +66,15 @@ def scan_chain(
 class IndexReader:
     """Queries over one snapshot of the index."""
 
-    def __init__(self, store: Union, connection: sqlite3.Connection, engine: Fts5, checkpoint: Checkpoint) -> None:
-        self._store = store
+    def __init__(self, records: Records, connection: sqlite3.Connection, engine: Fts5, checkpoint: Checkpoint) -> None:
+        self._records = records
         self._connection = connection
         self._engine = engine
         self._checkpoint = checkpoint
-        rows = connection.execute("SELECT number, size, tools FROM shards ORDER BY newest DESC").fetchall()
+        sql = "SELECT number, size, tools FROM shards WHERE profile = ? ORDER BY newest DESC"
+        rows = connection.execute(sql, (records.profile,)).fetchall()
         self.shards: list[tuple[int, int]] = [(number, size) for number, size, _tools in rows]
         self._tools: dict[int, str] = {number: tools for number, _size, tools in rows}
-        self._mapped = {shard for (shard,) in connection.execute("SELECT shard FROM shard_maps")}
 
     def frequency(self, terms: Sequence[Term], sample: Sequence[Stretch]) -> int:
         """How many messages of these shards hold the terms."""
@@ -87,7 +85,7 @@ class IndexReader:
     def stretches_holding(self, conversations: Collection[str], *, one_per_shard: bool) -> list[Stretch]:
         """Where these conversations' messages lie. A prefix is expanded anew for each stretch, so it wants few."""
         ends = ", ".join(f"(SELECT {end}(id) FROM docs WHERE chain = number)" for end in ("min", "max"))
-        sql = f"SELECT number, {ends} FROM chains WHERE conversation {AMONG}"
+        sql = f"SELECT number, {ends} FROM chains WHERE profile = {self._records.profile} AND conversation {AMONG}"
         spans: list[tuple[int, int]] = []
         for chain, first, last in self._connection.execute(sql, (json.dumps([*conversations]),)).fetchall():
             if first is not None and first >> SHARD_BITS == last >> SHARD_BITS:
@@ -147,21 +145,10 @@ class IndexReader:
         return list(map(Hit._make, rows))
 
     def _best_hits(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> list[Hit]:
-        if stretch.last or stretch.shard not in self._mapped or scope != _EVERY_MESSAGE:
-            grouped = self._grouped(stretch, terms, scope)
-        elif len(places := self._places(stretch.shard, terms)) >= COMMON_FROM:
-            grouped = shard_map.best_hits(self._connection, stretch.shard, places)
-        else:
-            return self._scored(stretch, terms, scope) if places else []
+        grouped = self._grouped(stretch, terms, scope)
         if stretch.last or len(grouped) >= COMMON_FROM or not 1 < sum(hit.messages for hit in grouped) < COMMON_FROM:
             return grouped
         return self._scored(stretch, terms, scope)
-
-    def _places(self, shard: int, terms: Sequence[Term]) -> list[int]:
-        table = shard_table(shard)
-        sql = f"SELECT json_group_array(rowid - {shard << SHARD_BITS}) FROM {table} WHERE {table} MATCH ?"
-        ((places,),) = self._connection.execute(sql, (" ".join(map(self._engine.phrase, terms)),))
-        return list(json.loads(places))
 
     def _grouped(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> list[Hit]:
         tables, condition, values = self._matching(stretch, terms, scope)
@@ -182,7 +169,7 @@ class IndexReader:
     def _confirmed(self, candidates: Sequence[Hit], terms: Sequence[Term]) -> Iterator[Hit]:
         for start in range(0, len(candidates), _CONFIRM_BATCH):
             self._checkpoint()
-            for hit, text in texts_of(self._store, candidates[start : start + _CONFIRM_BATCH]):
+            for hit, text in texts_of(self._records, candidates[start : start + _CONFIRM_BATCH]):
                 folded = fold(text)
                 if all(term.occurs_in(folded) for term in terms):
                     yield hit

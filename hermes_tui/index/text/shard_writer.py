@@ -7,13 +7,11 @@ from collections.abc import Sequence
 
 from hermes_tui.index.text.documents import SearchedMessage
 from hermes_tui.index.text.fts import Fts5
-from hermes_tui.index.text.shard_map import draw_map
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
 from hermes_tui.query.terms import indexed_form
 
 SHARD_SIZE = 16_384
 _BATCH_BYTES = 16_000_000
-_IS_OPEN = "takes_appends AND size < ?"
 
 
 class ShardWriter:
@@ -22,12 +20,13 @@ class ShardWriter:
     New messages have shards of their own, so that an old shard never comes to look recent.
     """
 
-    def __init__(self, connection: sqlite3.Connection, engine: Fts5, *, appending: bool) -> None:
+    def __init__(self, connection: sqlite3.Connection, engine: Fts5 | None, profile: int, *, appending: bool) -> None:
         self._connection = connection
         self._engine = engine
+        self._profile = profile
         self._appending = appending
-        sql = f"SELECT number, size FROM shards WHERE {_IS_OPEN} AND NOT holds_deleted"
-        open_shard = connection.execute(sql, (SHARD_SIZE,)).fetchone() if appending else None
+        sql = "SELECT number, size FROM shards WHERE profile = ? AND takes_appends AND size < ? AND NOT holds_deleted"
+        open_shard = connection.execute(sql, (profile, SHARD_SIZE)).fetchone() if appending else None
         self._number: int = open_shard[0] if open_shard else 0
         self._size: int = open_shard[1] if open_shard else 0
         # A build's first shard is small: its messages can be searched at once, and first pages read little else.
@@ -71,8 +70,8 @@ class ShardWriter:
             self._connection.execute("BEGIN IMMEDIATE")
         for sql, values in self._statements:
             self._connection.execute(sql, values)
-        if self._docs:
-            arguments = (shard_table(self._open_shard()), self._write_docs(), self._text, self._spans)
+        arguments = self._docs and (shard_table(self._open_shard()), self._write_docs(), self._text, self._spans)
+        if arguments and self._engine:
             self._thread = threading.Thread(target=self._write_text, args=arguments, name="shard writer")
             self._thread.start()
         else:
@@ -93,22 +92,16 @@ class ShardWriter:
         if failure:
             raise failure
 
-    def draw_maps(self) -> None:
-        """Of the shards that lack one and will get no more documents. Nothing may be added afterwards."""
-        lacking = f"NOT ({_IS_OPEN}) AND NOT holds_deleted AND number NOT IN (SELECT shard FROM shard_maps)"
-        shards = self._connection.execute(f"SELECT number, size FROM shards WHERE {lacking}", (SHARD_SIZE,))
-        for number, size in shards.fetchall():
-            self._connection.execute("BEGIN IMMEDIATE")
-            draw_map(self._connection, number, size)
-            self._connection.commit()
-
     def _open_shard(self) -> int:
         if not self._number:
             # FTS5 keeps a megabyte for each table that was written to, until the schema is loaded anew.
             self._connection.execute("PRAGMA writable_schema = RESET")
-            cursor = self._connection.execute("INSERT INTO shards VALUES (NULL, 0, 0, ?, 0, '')", (self._appending,))
+            cursor = self._connection.execute(
+                "INSERT INTO shards VALUES (NULL, ?, 0, 0, ?, 0, '')", (self._profile, self._appending)
+            )
             self._number = cursor.lastrowid or 0
-            self._engine.create(self._connection, shard_table(self._number))
+            if self._engine:
+                self._engine.create(self._connection, shard_table(self._number))
         return self._number
 
     def _write_docs(self) -> int:

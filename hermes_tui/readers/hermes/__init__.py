@@ -1,1 +1,1 @@
-"""Internal. The only code that opens a state.db."""
+"""Hermes' `state.db`: reading it, appending to it, and importing its backups. Schema differences end here."""

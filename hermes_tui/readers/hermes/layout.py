@@ -4,11 +4,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from hermes_tui.readers.database import explain
-from hermes_tui.readers.hermes.migrations import migrate
 from hermes_tui.readers.hermes.schema import OWN_VERSION_TABLE
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import handled
+from hermes_tui.system.sqlite import explain, migrate
 
 _HERMES_SCHEMA = 22
 

@@ -5,13 +5,14 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
+from hermes_tui.errors import Busy, Damaged
 from hermes_tui.model.appending import Hazard, Unsafe
 from hermes_tui.model.cells import lenient_text
 from hermes_tui.model.content import without_nul
-from hermes_tui.readers.connections import is_busy
-from hermes_tui.readers.database import Busy, Cells, Damaged, quoted
+from hermes_tui.readers.database import Cells
 from hermes_tui.readers.hermes.hazards import shared_file_system
 from hermes_tui.readers.hermes.store import Store
+from hermes_tui.system.sqlite import is_busy, quoted
 from hermes_tui.system.waiting import retrying
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode

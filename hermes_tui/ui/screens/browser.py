@@ -320,7 +320,7 @@ class BrowserScreen(PanesScreen):
 
     async def _once_in_hermes(self, archive: Archive, family: Family, then: Callable[[], object]) -> None:
         """Hermes can resume only what is in its own database."""
-        from hermes_tui.api.keeping import needs_restoring, restore
+        from hermes_tui.api.trash import needs_restoring, restore
         from hermes_tui.ui.dialogs.ask import yes_or_no
 
         def answered(answer: str) -> None:

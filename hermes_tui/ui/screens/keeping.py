@@ -83,27 +83,23 @@ class KeepingBar(Bar):
     @shows_errors
     async def keep(self) -> None:
         """Leaving stops it safely, and the next start goes on with it."""
-        from hermes_tui.api.keeping import OUTLIVES_DELETION, copy_new, turn_on
+        from hermes_tui.api.keeping import keep_now
 
-        profile, settings = self._archive.profile, self.app.settings.keep
+        profile = self._archive.profile
         try:
-            was_off = await in_thread(lambda checkpoint: turn_on(profile))
-            await in_thread(
-                lambda checkpoint: copy_new(profile, settings, partial(self._progress, _("Copying"), checkpoint))
-            )
+            await in_thread(lambda checkpoint: keep_now(profile, partial(self._progress, _("Copying"), checkpoint)))
         finally:
             self._show_activity("")
         self._expiring = 0
         self._redraw()
         self._changed()
-        self.app.say(sentences(_("Keeping is on."), _(OUTLIVES_DELETION) if was_off else _("The copy is up to date.")))
+        self.app.say(sentences(_("Keeping is on."), _("Up to date.")))
 
     @work(group="keeping", description="")
     @shows_errors
     async def bring_back(self) -> None:
         from hermes_tui.api.backup_offer import decline_offer
         from hermes_tui.api.importing import import_history, importable_files
-        from hermes_tui.api.keeping import OUTLIVES_DELETION
         from hermes_tui.ui.dialogs.ask import yes_or_no
 
         archive = self._archive
@@ -115,7 +111,7 @@ class KeepingBar(Bar):
             for file in files[:_FILES_NAMED]
         ]
         lines += ["…"] * (len(files) > _FILES_NAMED)
-        lines += [] if archive.is_keeping else ["", sentences(_("This turns keeping on."), _(OUTLIVES_DELETION))]
+        lines += [] if archive.is_keeping else ["", _("This turns keeping on.")]
         question = yes_or_no(
             _("Bring this history back?"), "\n".join(lines), _("Import it"), _("Leave it, and do not offer it again")
         )

@@ -15,7 +15,7 @@ from textual.widget import Widget
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.config.profiles import all_profiles
+from hermes_tui.api.storage import all_profiles, has_history
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text
 from hermes_tui.text.cells import clip, pad, width
@@ -257,7 +257,7 @@ class PanesScreen(BaseScreen[None]):
             raise UserError(_("The demo never opens your real profiles."))
         everywhere = self.profiles.searches_all = not self.profiles.searches_all
         self.app.say(_("Searches cover all profiles.") if everywhere else _("Searches cover this profile."))
-        for profile in (each for each in all_profiles() if each.has_history and everywhere):
+        for profile in (each for each in all_profiles() if has_history(each) and everywhere):
             try:
                 self.profiles.archive_of(profile)
             except UserError as error:

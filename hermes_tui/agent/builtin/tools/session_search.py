@@ -77,7 +77,7 @@ class SessionSearch:
         limit, mode = max(1, min(arguments.get("limit", 3), 10)), "search" if query.required else "recent"
         if not found.keys and query.required and not query.excluded:
             current = [ConversationKey(self._archive, self._current)]
-            request = RecallRequest(description_of(query), limit, without=current, patient=True)
+            request = RecallRequest(description_of(query), limit, without=current)
             found, mode = recall([self._archive], request), "closest"
         results = [
             {

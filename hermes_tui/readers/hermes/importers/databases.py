@@ -7,8 +7,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from hermes_tui.config.profiles import Profile
 from hermes_tui.readers.hermes.importers.sources import SQLITE_MAGIC, BadInput, InputFile, Opener
-from hermes_tui.readers.hermes.store import Store
+from hermes_tui.readers.hermes.reader import HermesReader
 from hermes_tui.system.folders import cache_folder, make_private_file, make_private_folder
 from hermes_tui.system.processes import is_running
 from hermes_tui.text.i18n import _
@@ -51,11 +52,13 @@ def _unpacked(file: InputFile) -> Iterator[Path]:
 
 
 @contextmanager
-def opened_database(file: InputFile) -> Iterator[Store]:
+def opened_database(file: InputFile) -> Iterator[HermesReader]:
     with ExitStack() as stack:
         path = stack.enter_context(_unpacked(file)) if file.member else file.path
-        store = stack.enter_context(closing(Store(path, is_input=True)))
+        reader = stack.enter_context(closing(HermesReader(Profile("", path, "file"), is_input=True)))
         # A view can yield rows without end.
-        if store.database.query(f"SELECT 1 FROM sqlite_master WHERE type = 'view' AND lower(name) IN ({_READ_TABLES})"):
+        if reader.store.database.query(
+            f"SELECT 1 FROM sqlite_master WHERE type = 'view' AND lower(name) IN ({_READ_TABLES})"
+        ):
             raise BadInput(_("It holds no Hermes history."))
-        yield store
+        yield reader

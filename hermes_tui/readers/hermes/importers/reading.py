@@ -2,24 +2,20 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from hermes_tui.errors import StoreError
-from hermes_tui.keep.incoming import sessions_in
+from hermes_tui.errors import Damaged, StoreError
 from hermes_tui.model import cells
-from hermes_tui.model.incoming import Columns, IncomingSession
-from hermes_tui.readers.database import Damaged
+from hermes_tui.model.incoming import IncomingSession
+from hermes_tui.readers.hermes.call_log import kept_calls
+from hermes_tui.readers.hermes.changes import digests
 from hermes_tui.readers.hermes.importers.databases import opened_database
 from hermes_tui.readers.hermes.importers.sources import BadInput, Complain, InputFile, NotHistory
 from hermes_tui.readers.hermes.importers.transcripts import sessions_in_text
 from hermes_tui.text.i18n import _
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
-
-
-class UnreadableSession(Exception):
-    """From a session's messages, which are read while it is merged. The message names the file."""
 
 
 def _reason(error: Exception) -> str:
@@ -45,14 +41,6 @@ def _costing_only_itself(file: InputFile, complain: Complain) -> Iterator[None]:
             complain(complaint(file.label, error))
 
 
-def _told_apart(file: InputFile, messages: Iterable[Columns]) -> Iterator[Columns]:
-    """The kept copy raises the same errors as an input, and those must end the import."""
-    try:
-        yield from messages
-    except StoreError as error:
-        raise UnreadableSession(complaint(file.label, error)) from error
-
-
 def sessions_of(file: InputFile, complain: Complain, reached: Callable[[float], None]) -> Iterator[IncomingSession]:
     """`reached` is told which share of the file has been read."""
     with _costing_only_itself(file, complain):
@@ -62,19 +50,20 @@ def sessions_of(file: InputFile, complain: Complain, reached: Callable[[float], 
                     reached(1 if stream.closed else stream.tell() / max(1, file.size))
                     yield session
             return
-        with opened_database(file) as store:
-            total = len(store.sessions.digests())
-            for done, session in enumerate(sessions_in(store)):
-                reached(done / max(1, total))
-                yield session._replace(messages=_told_apart(file, session.messages))
-            if store.database.damaged or store.database.schema_damaged:
+        with opened_database(file) as reader:
+            starts = {each.id: cells.moment(each.columns.get("started_at")) or 0 for each in reader.sessions()}
+            oldest_first = sorted((key for key in starts if not cells.is_respelled(key)), key=starts.__getitem__)
+            for done, session in enumerate(reader.read(dict.fromkeys(oldest_first))):
+                reached(done / len(starts))
+                yield session._replace(calls=[*kept_calls(reader.store, [session.id])])
+            if reader.store.database.damaged or reader.store.database.schema_damaged:
                 raise BadInput(_("It is damaged. What could be read was taken."))
 
 
 def session_ids_of(file: InputFile, complain: Complain) -> set[str]:
     """Without reading a database's messages."""
     if file.kind == "text":
-        return {str(session.columns["id"]) for session in sessions_of(file, complain, lambda _share: None)}
-    with _costing_only_itself(file, complain), opened_database(file) as store:
-        return {key for key in store.sessions.digests() if not cells.is_respelled(key)}
+        return {session.id for session in sessions_of(file, complain, lambda _share: None)}
+    with _costing_only_itself(file, complain), opened_database(file) as reader:
+        return {key for key in digests(reader.store) if not cells.is_respelled(key)}
     return set()

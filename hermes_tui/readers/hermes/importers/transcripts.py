@@ -3,12 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import IO
 
 from hermes_tui.model import cells
-from hermes_tui.model.incoming import Columns, IncomingSession
+from hermes_tui.model.incoming import IncomingSession, Record
 from hermes_tui.model.payload import MULTIMODAL_PREFIX
 from hermes_tui.readers.hermes.importers import sources
 from hermes_tui.readers.hermes.importers.json_text import json_values, too_deep, too_large
@@ -31,7 +31,6 @@ _LOG_TIMES = {"session_start": "started_at", "last_updated": "last_activity_at"}
 _TIMES = {"timestamp", "started_at", "ended_at", "last_activity_at"}
 _TIME_IN_ID = re.compile(r"\d{8}_\d{6}")
 _MOST_LEADING_FAULTS = 1000
-Record = Mapping[str, object]
 
 
 def _require_shallow(value: object) -> None:
@@ -68,7 +67,7 @@ def _is_message(record: object) -> bool:
     return role == "session_meta" or "content" in record or "tool_calls" in record
 
 
-def _chat_message(record: Record) -> Columns:
+def _chat_message(record: Record) -> Record:
     """A message as the model was sent it, which may carry any provider's keys."""
     row = {name: _cell(name, record[name]) for name in _CHAT_FIELDS.split() if record.get(name) is not None}
     if record["role"] == "tool" and "name" in record:
@@ -76,7 +75,7 @@ def _chat_message(record: Record) -> Columns:
     return row
 
 
-def _logged_session(session_id: str, facts: Record, messages: list[Columns]) -> IncomingSession:
+def _logged_session(session_id: str, facts: Record, messages: list[Record]) -> IncomingSession:
     columns = {column: _cell(column, facts.get(key)) for key, column in (_LOG_FIELDS | _LOG_TIMES).items()}
     columns["started_at"] = columns["started_at"] or next(
         filter(None, (each.get("timestamp") for each in messages)), None
@@ -84,7 +83,9 @@ def _logged_session(session_id: str, facts: Record, messages: list[Columns]) -> 
     if not columns["started_at"] and (stamp := _TIME_IN_ID.search(session_id)):
         with tolerating(ValueError, OverflowError, OSError):
             columns["started_at"] = unix_time(datetime.strptime(stamp[0], "%Y%m%d_%H%M%S"))
-    return IncomingSession({"id": session_id} | {name: cell for name, cell in columns.items() if cell}, messages)
+    return IncomingSession(
+        session_id, {"id": session_id} | {name: cell for name, cell in columns.items() if cell}, messages
+    )
 
 
 class _RecordReader:
@@ -92,7 +93,7 @@ class _RecordReader:
         self._file = file
         self._complain = complain
         self._names: set[str] = set()
-        self._loose: dict[str, list[Columns]] = {}
+        self._loose: dict[str, list[Record]] = {}
         self._facts: Record = {}
 
     def _row(self, record: Record) -> dict[str, object]:
@@ -104,13 +105,13 @@ class _RecordReader:
             self._names.update(names)
         return {name: _cell(name, record[name]) for name in names}
 
-    def _stored_message(self, record: Record) -> Columns:
+    def _stored_message(self, record: Record) -> Record:
         row = self._row(record)
         if not (isinstance(row_id := row.get("id"), int) and 0 < row_id < 2**48):
             row.pop("id", None)
         return row
 
-    def _messages(self, records: list[object], convert: Callable[[Record], Columns], place: str) -> list[Columns]:
+    def _messages(self, records: list[object], convert: Callable[[Record], Record], place: str) -> list[Record]:
         messages = []
         for number, record in enumerate(records, 1):
             try:
@@ -126,7 +127,7 @@ class _RecordReader:
             raise BadInput(_("It is neither a session nor a message."))
         if session_id := _session_id(record.get("id")):
             columns = self._row(record) | {"id": session_id}
-            return IncomingSession(columns, self._messages(messages, self._stored_message, place))
+            return IncomingSession(session_id, columns, self._messages(messages, self._stored_message, place))
         in_name = re.fullmatch(r"session_(.+)\.json", self._file.name)
         if session_id := _session_id(record.get("session_id") or (in_name and in_name[1])):
             return _logged_session(session_id, record, self._messages(messages, _chat_message, place))

@@ -105,8 +105,8 @@ class ListPane(Rows):
 
     def on_mount(self) -> None:
         if self.request.order == "activity":
-            with tolerating(UserError), self.archives[0].without_waiting():
-                self.results = latest_conversations(self.archives[0], self.app.size.height)
+            with tolerating(UserError):
+                self.results = latest_conversations(self.archives, self.app.size.height)
         self.empty_text = _("Reading the history…")
         self._groups = groups_of(self.results)
         self.show(len(self.results.keys), headings=[*self._groups][1:])
@@ -224,7 +224,7 @@ class ListPane(Rows):
 
             if request.query.has_text:
                 return with_rows(search(archives, request, checkpoint, early), checkpoint)
-            return with_rows(list_conversations(archives[0], request, checkpoint), checkpoint)
+            return with_rows(list_conversations(archives, request, checkpoint), checkpoint)
 
         try:
             results = await in_thread(look_up)

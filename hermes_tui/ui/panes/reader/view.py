@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING
@@ -116,10 +116,9 @@ class TranscriptView(Canvas):
 
     @contextmanager
     def retrying_if_locked(self) -> Iterator[None]:
-        """Drawing reads a few rows by id. If the database is locked, try again shortly instead of freezing."""
+        """Drawing reads a few rows by id. If the archive is being repaired, try again shortly."""
         try:
-            with self.shown.archive.without_waiting() if self.shown else nullcontext():
-                yield
+            yield
         except UserError as error:
             handled(error)
             if self._retry is None:

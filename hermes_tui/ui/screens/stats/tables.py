@@ -61,7 +61,7 @@ def table_of(archive: Archive, stats: Stats, family: Family | None, view: StatsV
         (total, groups), turns = stats.by_turn(archive.family(family.conversation.id), estimate_with=prices)
         return StatsTable(total, groups, turns=turns)
     if grouping in (*PERIODS, "model", "source"):
-        total, groups = stats.report(grouping, estimate_with=prices, counting=False)
+        total, groups = stats.report(grouping, estimate_with=prices)
         days = stats.layers("day", stacked_by if grouping in PERIODS else grouping)
         if grouping not in PERIODS:
             return StatsTable(total, groups, series=_series(days))

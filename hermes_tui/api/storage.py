@@ -1,0 +1,151 @@
+"""Where a profile's archive and index lie, and which profiles there are."""
+
+import errno
+import os
+import sqlite3
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_tui.archive.file import ARCHIVE_NAME, ArchiveFile
+from hermes_tui.config import profiles
+from hermes_tui.config.profiles import Profile
+from hermes_tui.errors import UserError
+from hermes_tui.system.folders import cache_folder, data_folder, make_private_file, make_private_folder, name_for
+from hermes_tui.system.log import handled, tolerating
+from hermes_tui.text.i18n import _
+
+_SOURCE_FILE = "source.txt"
+
+
+class Folders(NamedTuple):
+    archive: Path
+    cache: Path
+    lasts: bool = True
+    """Whether the archive there is the user's own, and not a cache or a stand-in."""
+    problem: str | None = None
+    """Why a temporary folder stands in."""
+
+
+@cache
+def _temporary_folder(_standing_in_for: Path) -> Path:
+    import atexit
+    import shutil
+    import tempfile
+
+    folder = Path(tempfile.mkdtemp(prefix="hermes-tui-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _unwritable(folder: Path, name: str) -> str | None:
+    """Say why a file cannot be kept in a folder. A full disk does not count once the file is there."""
+    try:
+        if not (os.path.exists(folder / name) and os.path.getsize(folder / name)):
+            make_private_file(folder / name)
+            if hasattr(os, "statvfs") and not os.statvfs(folder).f_bavail:
+                return os.strerror(errno.ENOSPC)
+    except OSError as error:
+        handled(error)
+        return error.strerror or str(error)
+    return None if os.access(folder, os.W_OK) and os.access(folder / name, os.W_OK) else os.strerror(errno.EACCES)
+
+
+def _standing_in(folder: Path, reason: str) -> Folders:
+    """Work from a temporary copy of whatever archive there is."""
+    temporary = _temporary_folder(folder)
+    if os.path.exists(folder / ARCHIVE_NAME) and not (temporary / ARCHIVE_NAME).exists():
+        copy = sqlite3.connect(make_private_file(temporary / ARCHIVE_NAME))
+        with tolerating(UserError), ArchiveFile(folder).connection() as original:
+            original.backup(copy)
+        copy.close()
+    problem = _("Nothing is being kept: {path} cannot be written ({reason}).").format(path=folder, reason=reason)
+    return Folders(temporary, temporary, False, problem)
+
+
+def folder_of_file(profile: Profile) -> Path:
+    """Where the records of a `--db` file live until it is kept."""
+    return cache_folder() / "files" / name_for(profile.database)
+
+
+def folders_for(profile: Profile, *, to_keep: bool = False) -> Folders:
+    if profile.kind == "demo":
+        return Folders(profile.folder / "archive", profile.folder / "archive")
+    if profile.kind == "file" and not to_keep and not is_in_archive(profile):
+        folder = folder_of_file(profile)
+        if _unwritable(folder, ARCHIVE_NAME):
+            folder = make_private_folder(_temporary_folder(folder))
+        elif not (folder / _SOURCE_FILE).exists():
+            make_private_file(folder / _SOURCE_FILE).write_bytes(profile.location)
+        return Folders(folder, folder, lasts=False)
+    if reason := _unwritable(data_folder(), ARCHIVE_NAME):
+        return _standing_in(data_folder(), reason)
+    if reason := _unwritable(cache_folder(), "index.db"):
+        problem = _("The index is built anew each time: {path} cannot be written ({reason}).")
+        return Folders(
+            data_folder(), _temporary_folder(cache_folder()), True, problem.format(path=cache_folder(), reason=reason)
+        )
+    return Folders(data_folder(), cache_folder())
+
+
+def remove_orphans() -> None:
+    """Delete what was read from `--db` files that have gone."""
+    for label in (cache_folder() / "files").glob(f"*/{_SOURCE_FILE}"):
+        with tolerating(OSError):
+            if not os.path.exists(label.read_bytes()):
+                import shutil
+
+                shutil.rmtree(label.parent)
+
+
+def is_in_archive(profile: Profile) -> bool:
+    file = ArchiveFile(data_folder())
+    try:
+        return file.find_profile(profile.agent, profile.kind, profile.name, profile.location) is not None
+    except UserError as error:
+        handled(error)
+        return profile.kind != "file"  # Opening it says what is wrong, or repairs it.
+    finally:
+        file.close()
+
+
+def has_history(profile: Profile) -> bool:
+    return profile.exists or is_in_archive(profile)
+
+
+def all_profiles() -> list[Profile]:
+    """List the profiles that are found on this machine, and then those of which only the archive is left."""
+    found, file = profiles.found_profiles(), ArchiveFile(data_folder())
+    locations = {each.location for each in found}
+    with tolerating(UserError):
+        gone = [row for row in file.profiles() if row.path not in locations and not os.path.exists(row.path)]
+        if gone and {each.location for each in found if each.exists and each.kind != "own"} - {
+            row.path for row in file.profiles()
+        }:
+            from hermes_tui.sync.identity import follow_moves
+
+            follow_moves(file, found)
+            gone = [row for row in file.profiles() if row.path not in locations and not os.path.exists(row.path)]
+        for row in gone:
+            names = {each.name for each in found}
+            if not (row.kind == "own" and row.name in names):
+                name = f"{row.name}~{row.number}" if row.name in names else row.name
+                found.append(Profile(name, Path(os.fsdecode(row.path)), row.kind, row.agent))  # type: ignore[arg-type]
+    file.close()
+    return found
+
+
+def named_profile(name: str) -> Profile:
+    return profiles.named_profile(name, all_profiles)
+
+
+def active_profile() -> Profile:
+    """Give Hermes' active profile, or ours where that has no history."""
+    default = profiles.active_hermes_profile(all_profiles)
+    for profile in (default, profiles.own_profile()):
+        if has_history(profile):
+            return profile
+    for profile in all_profiles():  # The home has moved, and Hermes has not run there yet.
+        if profile.name.partition("~")[0] == default.name and profile.kind == "hermes" and has_history(profile):
+            return profile
+    raise profiles.no_history_in(default)

@@ -1,0 +1,144 @@
+"""Bringing conversations back, into view or into Hermes, and erasing them."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, LEFT, LEFT_COPY, MessageHeader
+from hermes_tui.archive.reading import shown_state
+from hermes_tui.errors import UserError
+from hermes_tui.index.conditions import Condition
+from hermes_tui.model.records import COMPACTED, UNDONE, VANISHED
+from hermes_tui.system.folders import make_private_folder
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.i18n import _
+
+# What writes is imported where it is needed: the app and `send` load this module to ask `needs_restoring`.
+
+
+def trash_ids(archive: Archive) -> list[str]:
+    return archive.run(lambda: archive.catalogue.ids(Condition("deleted")))
+
+
+def _members(archive: Archive, conversation_ids: Sequence[str]) -> list[str]:
+    found = archive.conversations(conversation_ids, with_trash=True)
+    return [key for each in found for key in each.chain + each.subagents]
+
+
+def undelete(archive: Archive, conversation_ids: Sequence[str]) -> None:
+    """Take conversations out of the trash. They are then only here."""
+    from hermes_tui.archive.writing import writing
+
+    with writing(archive.records) as writer:
+        writer.update_sessions(
+            _members(archive, conversation_ids), f"status = iif(status = {DELETED}, {GONE}, status)", shows=True
+        )
+    archive.syncer.derive()
+
+
+def _lost_end(headers: Sequence[MessageHeader]) -> list[MessageHeader]:
+    """Give the last messages of a session, where the agent has only the earlier ones."""
+    last_present = max((at for at, each in enumerate(headers) if not each.fate), default=-1)
+    return [each for each in headers[last_present + 1 :] if each.fate == LEFT and each.state != UNDONE]
+
+
+def needs_restoring(archive: Archive, family: Family) -> bool:
+    """Whether a turn cannot be added as Hermes has it. Earlier parts and sub-agents are not needed for that."""
+    tip = family.parts[-1]
+    if not tip.kept:
+        return False
+    is_gone = archive.records.session_row(tip.id).status > IN_DOUBT
+    return is_gone or any(shown_state(each) == VANISHED for each in _lost_end(archive.records.headers(tip.id)))
+
+
+def _put_pictures_back(archive: Archive, members: Iterable[str]) -> None:
+    """Where Hermes had them, unless something is there."""
+    from hermes_tui.archive.pictures import copy_whole, pictures_of
+    from hermes_tui.readers.hermes.reader import PICTURE_FOLDERS
+
+    for relative, copy in pictures_of(archive.records, members).items():
+        parts, target = Path(relative).parts, archive.profile.folder / relative
+        if parts[0] in PICTURE_FOLDERS and ".." not in parts and not os.path.lexists(target) and copy.exists():
+            make_private_folder(target.parent)
+            copy_whole(copy, target)
+
+
+def restore(archive: Archive, session_id: str) -> bool:
+    """Put a conversation back into Hermes' database, with its sub-agents. False if nothing could be added there."""
+    from hermes_tui.api.whole import read_whole
+    from hermes_tui.readers.hermes.restoring import Restorable, restore_sessions
+
+    archive.require_writable()
+    try:
+        store = archive.store
+    except UserError as error:
+        advice = _("Start Hermes once, or repair its database; then this conversation can be restored to it.")
+        raise UserError(f"{error}\n{advice}") from error
+    records = archive.records
+
+    def restorable(family: Family, key: str) -> Restorable:
+        headers, session = records.headers(key), family.lineage.sessions[key]
+        end = {each.id for each in _lost_end(headers)}
+
+        def messages(only_the_end: bool) -> Iterable[dict[str, object]]:
+            for header, record in records.messages(
+                key, lambda each: each.id in end if only_the_end else each.fate != LEFT_COPY
+            ):
+                # What Hermes dropped from the middle was no longer sent to the model, and must not be again.
+                is_dropped = shown_state(header) == VANISHED and header.id not in end
+                yield {**records.exported(key, header._replace(state=COMPACTED) if is_dropped else header, record)}
+
+        return Restorable(session, records.session_columns(key), records.session_record(key).usage, messages)
+
+    def put_back(family: Family) -> int:
+        if family.conversation.incomplete:
+            raise UserError(_("Damage has cost this conversation some of its messages, so it is not restored."))
+        if not family.conversation.kept:
+            return 0
+        _put_pictures_back(archive, family.members)
+        parents_first = [key for _depth, key in family.lineage.tree(family.conversation.id) if key in family.members]
+        return restore_sessions(store, family.conversation, [restorable(family, key) for key in parents_first])
+
+    archive.refresh()
+    root = archive.family(session_id).root_id
+    restored = read_whole(archive, root, put_back)
+    with tolerating(UserError):  # It is restored whatever happens now, and the next sync would do the same.
+        archive.refresh()
+        archive.family(root, exactly=True)
+    return restored > 0
+
+
+def is_in_agent(archive: Archive, conversation_id: str) -> bool:
+    return any(archive.records.session_row(key).status <= IN_DOUBT for key in _members(archive, [conversation_id]))
+
+
+def forget(archive: Archive, conversation_ids: Sequence[str]) -> None:
+    """Remove conversations and their sub-agents from all of our files. The agent's are not touched."""
+    from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
+    from hermes_tui.sync.forgetting import finish_erasing, forget_sessions
+
+    members = _members(archive, conversation_ids)
+    archive.syncer.compare(members, surely=True)  # So that the marks cover all that has been said.
+    archive.notes.forget(members)
+    forget_sessions(archive.records, members)
+    remove_abandoned_copies()
+    finish_erasing(archive.syncer.file)
+    archive.syncer.derive()
+    archive.run(lambda: archive.purge_index(rewrite=True))
+
+
+def forget_profile(archive: Archive) -> None:
+    """Erase all that we hold of a profile. If its files are still there, it stays with keeping off."""
+    from hermes_tui.sync import forgetting, identity
+
+    file, state = archive.syncer.file, archive.syncer.state()
+    archive.notes.forget_all()
+    archive.vectors_path.unlink(missing_ok=True)
+    with file.writing():
+        forgetting.forget_profile(archive.records)
+        if archive.profile.exists:
+            row = identity.claim(file, archive.profile, (), keeping=False)
+            file.update_profile(row.number, announced=state.announced)
+    forgetting.finish_erasing(file)
+    archive.syncer.delete_index()

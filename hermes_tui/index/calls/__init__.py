@@ -1,1 +1,0 @@
-"""Usage by the time of each model call."""

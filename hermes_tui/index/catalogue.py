@@ -1,0 +1,175 @@
+"""Questions about one profile's conversations: lists, filters, names and titles."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from hermes_tui.index.conditions import Condition, any_of
+from hermes_tui.model.records import Conversation, CronJob
+from hermes_tui.model.usage import Usage, total
+from hermes_tui.query.language import Order
+from hermes_tui.system.sqlite import AMONG, SharedFile
+
+if TYPE_CHECKING:
+    from hermes_tui.query.terms import Term
+
+TITLE_SEPARATOR = "\x01"
+_CHAINS_PER_PAGE = 1000
+_ORDER_COLUMNS = {"activity": "last_active", "start": "started_at", "cost": "cost", "tokens": "tokens", "size": "size"}
+
+
+class Chain(NamedTuple):
+    """The unit of indexing: a conversation's own parts, or one sub-agent's."""
+
+    number: int
+    root: str
+    conversation: str
+    parts: list[str]
+    signature: str
+    """Changes when rows are added, removed, undone or compacted. Empty if none of its text is to be indexed."""
+    revision: str
+    """Changes when the text of existing rows may have."""
+    last_active: float
+    rows: int
+
+
+def _conversation(record: str) -> Conversation:
+    key, chain, subagents, *plain, usage, usage_total, size = json.loads(record)
+    return Conversation._make((key, tuple(chain), tuple(subagents), *plain, Usage(*usage), Usage(*usage_total), size))
+
+
+def sorted_conversations(
+    file: SharedFile, wanted: Mapping[int, Condition], order: Order, limit: int | None = None
+) -> list[tuple[int, str, float | None]]:
+    """List the conversations that meet each profile's condition: profile, id, and the value that gives the place."""
+    where = any_of([Condition(f"profile = {profile}") & each for profile, each in wanted.items()])
+    keys = ", ".join(f"{column} DESC" for column in dict.fromkeys((_ORDER_COLUMNS[order], "last_active", "id")))
+    sql = f"SELECT profile, id, {_ORDER_COLUMNS[order]} FROM conversations WHERE {where.sql} ORDER BY {keys}"
+    return file.query(f"{sql} LIMIT {limit or -1}", where.values)
+
+
+class Catalogue:
+    def __init__(self, file: SharedFile, profile: int) -> None:
+        self.file = file
+        self.profile = profile
+        self._titled_at = lru_cache(maxsize=16)(self._scan_titles)
+
+    def version(self) -> tuple[str, int, int] | None:
+        """Give the archive's id, and the profile's epoch and last change, as far as they have been taken in."""
+        rows = self.file.query("SELECT archive, epoch, change FROM profiles WHERE number = ?", (self.profile,))
+        return next(iter(rows), None)
+
+    def select(self, columns: str, where: Condition, rest: str = "") -> list[Any]:
+        sql = f"SELECT {columns} FROM conversations WHERE profile = {self.profile} AND ({where.sql}) {rest}"
+        return self.file.query(sql, where.values)
+
+    def _from(self, table: str, columns: str, condition: str = "1", *values: object) -> list[Any]:
+        return self.file.query(f"SELECT {columns} FROM {table} WHERE profile = {self.profile} AND {condition}", values)
+
+    def ids(self, where: Condition, order: Order = "activity", limit: int | None = None) -> list[str]:
+        return [key for _profile, key, _value in sorted_conversations(self.file, {self.profile: where}, order, limit)]
+
+    def count(self, where: Condition) -> int:
+        return int(self.select("count(*)", where)[0][0])
+
+    def has_trash(self) -> bool:
+        return bool(self.select("1", Condition("deleted"), "LIMIT 1"))
+
+    def count_by_source(self, where: Condition) -> list[tuple[str, int]]:
+        return self.select("surface, count(*)", where, "GROUP BY 1")
+
+    def conversations(self, ids: Sequence[str]) -> dict[str, Conversation]:
+        rows = self._from("records", "conversation, record", f"conversation {AMONG}", json.dumps(ids))
+        with self.file.decoding():
+            return {key: _conversation(record) for key, record in rows}
+
+    def previews(self, ids: Sequence[str], generation: int) -> dict[str, str]:
+        """Give those that were compared with the agent's files as they are now."""
+        condition = f"conversation {AMONG} AND preview_generation = {generation}"
+        return dict(self._from("records", "conversation, preview", condition, json.dumps(ids)))
+
+    def put_previews(self, previews: Mapping[str, str], generation: int, version: object) -> None:
+        """Store previews, unless the catalogue has moved on from `version` meanwhile."""
+        sql = "UPDATE records SET preview = ?, preview_generation = ? WHERE profile = ? AND conversation = ?"
+        with self.file.transaction(write=True, wait=0) as connection:
+            if self.version() == version:
+                connection.executemany(sql, [(text, generation, self.profile, key) for key, text in previews.items()])
+
+    def named(self, name: str) -> dict[str, str]:
+        """Find the sessions that a name may stand for, each with its conversation.
+
+        That is an exact id, else a title, else the start of an id or a title in any case. The trash has no names.
+        """
+        trash = f"SELECT id FROM conversations WHERE profile = {self.profile} AND deleted"
+        tests: list[tuple[Any, ...]] = [
+            ("id = ?", name),
+            ("title = ?", name),
+            ("id >= ? AND id < ?", name, name + "\U0010ffff"),
+            ("title = ? COLLATE NOCASE", name),
+            ("substr(title, 1, ?) = ? COLLATE NOCASE", len(name) + 2, f"{name} #"),
+        ]
+        found = (
+            self._from("sessions", "id, conversation", f"{condition} AND conversation NOT IN ({trash})", *values)
+            for condition, *values in (tests if name else ())
+        )
+        return dict(next(filter(None, found), ()))
+
+    def titled(self, term: "Term", *, newest: int | None = None) -> frozenset[str]:
+        """With `newest`, only among so many. Answers are kept, since each key asks again for the words before."""
+        return self._titled_at(term, newest, self.version())
+
+    def _scan_titles(self, term: "Term", newest: int | None, _version: object) -> frozenset[str]:
+        where = Condition("instr(titles, ?)", (term.text.partition(" ")[0],))
+        if term.text.isascii() and term.text.isalnum():  # A short word is inside most titles.
+            edge = "[^a-z0-9]"
+            where &= Condition("' ' || titles || ' ' GLOB ?", (f"*{edge}{term.text}{'' if term.prefix else edge}*",))
+        source = f"SELECT id, titles FROM conversations WHERE profile = {self.profile}"
+        source += f" ORDER BY last_active DESC LIMIT {newest}" if newest else ""
+        rows = self.file.query(f"SELECT id, titles FROM ({source}) WHERE {where.sql}", where.values)
+        return frozenset(key for key, titles in rows if term.occurs_in(titles))
+
+    def distinct(self, column: Literal["surface", "job", "models", "folders"]) -> list[str]:
+        where = Condition(f"{column} > '' AND NOT deleted")
+        rows = self.select(column, where, f"GROUP BY {column} ORDER BY count(*) DESC LIMIT 200")
+        return list(dict.fromkeys(value for (joined,) in rows for value in joined.split(TITLE_SEPARATOR)))
+
+    def chains(self, condition: str = "signature > ''", *values: object) -> Iterator[Chain]:
+        """Newest first, and read a page at a time. One that leaves the index meanwhile is skipped."""
+        numbers = [
+            number for (number,) in self._from("chains", "number", f"{condition} ORDER BY last_active DESC", *values)
+        ]
+        columns = ", ".join(f"chains.{name}" for name in Chain._fields)
+        sql = f"SELECT {columns} FROM json_each(?) CROSS JOIN chains ON number = value"
+        for start in range(0, len(numbers), _CHAINS_PER_PAGE):
+            rows = self.file.query(sql, (json.dumps(numbers[start : start + _CHAINS_PER_PAGE]),))
+            with self.file.decoding():
+                page = [
+                    Chain(number, root, owner, json.loads(parts), *rest) for number, root, owner, parts, *rest in rows
+                ]
+            yield from page
+
+    def chains_of(self, conversations: Collection[str]) -> Iterator[Chain]:
+        return self.chains(f"conversation {AMONG}", json.dumps([*conversations]))
+
+    def sessions(self, where: Condition) -> dict[str, str]:
+        """Give each session of these conversations, with its conversation."""
+        chosen = f"SELECT id FROM conversations WHERE profile = {self.profile} AND ({where.sql})"
+        return dict(self._from("sessions", "id, conversation", f"conversation IN ({chosen})", *where.values))
+
+    def owners(self, session_ids: Collection[str]) -> dict[str, str]:
+        """Give the conversation of each of these sessions."""
+        return dict(self._from("sessions", "id, conversation", f"id {AMONG}", json.dumps([*session_ids])))
+
+    def forks(self) -> dict[str, str]:
+        """Give each fork, with the conversation that it left. If that is gone, with the session that it left."""
+        owner = f"SELECT conversation FROM sessions s WHERE s.profile = {self.profile} AND s.id = forked_from"
+        return dict(self.select(f"id, coalesce(({owner}), forked_from)", Condition("forked_from IS NOT NULL")))
+
+    def jobs(self, where: Condition) -> list[CronJob]:
+        """List cron jobs by their latest run."""
+        runs: dict[str, list[Conversation]] = {}
+        ids = self.ids(where & Condition("job IS NOT NULL"))
+        for run in map(self.conversations(ids).__getitem__, ids):
+            runs.setdefault(run.job or "", []).append(run)
+        return [CronJob(job, len(own), own[0].id, total(run.usage_total for run in own)) for job, own in runs.items()]

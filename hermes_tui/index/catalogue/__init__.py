@@ -1,1 +1,0 @@
-"""One resolved row per conversation, for lists, filters and totals."""

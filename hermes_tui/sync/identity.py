@@ -1,0 +1,110 @@
+"""Telling which of the archive's profiles a folder is. A profile is known by its sessions, not by its path."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cache
+
+from hermes_tui.archive.file import ArchiveFile
+from hermes_tui.archive.layout import ProfileRow
+from hermes_tui.archive.reading import Records
+from hermes_tui.config.profiles import Profile
+from hermes_tui.errors import Busy, StoreError
+from hermes_tui.model import cells
+from hermes_tui.readers.agents import AGENTS
+from hermes_tui.sync.forgetting import forget_profile
+from hermes_tui.system.log import handled, note
+
+SessionKeys = set[tuple[str, float | None]]
+"""Each id with its start, since two different chats can have one id."""
+
+
+def _keys_in_files(profile: Profile) -> SessionKeys:
+    try:
+        with closing(AGENTS[profile.agent].reader(profile)) as reader:
+            return {(each.id, cells.moment(each.columns.get("started_at"))) for each in reader.sessions()}
+    except Busy:
+        raise
+    except StoreError as error:
+        handled(error)
+        return set()
+
+
+def _records(file: ArchiveFile, row: ProfileRow) -> Records:
+    return Records(file, row.number, AGENTS[row.agent].columns_of)
+
+
+def _shared(ours: SessionKeys, theirs: SessionKeys) -> int:
+    """Count the sessions in common. One chat that moved between two profiles does not make them the same."""
+    common = len(ours & theirs)
+    return common if 2 * common >= min(len(ours), len(theirs)) else 0
+
+
+def _move(file: ArchiveFile, row: ProfileRow, profile: Profile) -> None:
+    note("profile %d has moved", row.number)
+    for other in file.profiles():
+        if other.path == profile.location and other.number != row.number:
+            if _records(file, other).session_ids("1 LIMIT 1"):
+                file.update_profile(other.number, path=file.path_for_homeless(other.number), file_id=0, stamp=None)
+            else:
+                forget_profile(_records(file, other))
+    here = os.fsencode(file.path)
+    file.update_profile(
+        row.number, name=profile.name, kind=profile.kind, path=profile.location, archive_path=here, stamp=None
+    )
+    file.update_profile(row.number, file_id=profile.file_id)
+
+
+def follow_moves(file: ArchiveFile, found: Sequence[Profile]) -> None:
+    """Let each folder inherit the profile whose earlier folder is not among those found, or has lost its sessions."""
+    folders = {each.location: each for each in found if each.exists and each.kind not in ("file", "own", "demo")}
+    keys_in: Callable[[bytes], SessionKeys] = cache(lambda path: _keys_in_files(folders[path]))
+    with file.writing():
+        rows = [row for row in file.profiles() if row.kind not in ("own", "demo")]
+        settled = {row.path for row in rows if row.path in folders and row.file_id == folders[row.path].file_id}
+        for row in (row for row in rows if row.path not in settled):
+            free = [path for path, each in folders.items() if path not in settled and each.agent == row.agent]
+            if not free or free == [row.path] or file.profile(row.number) is None:
+                continue
+            records = _records(file, row)
+            ours = {(each.id, each.started_at) for each in records.sessions(records.session_ids("1")).values()}
+            if row.path in free and _shared(ours, keys_in(row.path)):
+                settled.add(row.path)
+                continue
+            best = max(free, key=lambda path: _shared(ours, keys_in(path)))
+            if not _shared(ours, keys_in(best)):
+                # On a new machine the archive comes along, and the agent's files may have started again.
+                namesakes = [path for path in free if folders[path].name == row.name and path != row.path]
+                if (
+                    not namesakes
+                    or row.archive_path == os.fsencode(file.path)
+                    or any(each.path == namesakes[0] for each in rows)
+                ):
+                    continue
+                best = namesakes[0]
+            _move(file, row, folders[best])
+            settled.add(best)
+
+
+def claim(file: ArchiveFile, profile: Profile, found: Sequence[Profile], *, keeping: bool) -> ProfileRow:
+    """Find a profile's row after looking for moves, or add one. `keeping` is the switch of a new one."""
+    with file.writing():
+        if profile.kind != "file":
+            follow_moves(file, [*found, profile])
+        rows = file.profiles()
+        here = os.fsencode(file.path)
+        if (row := file.find_profile(profile.agent, profile.kind, profile.name, profile.location)) is None:
+            # The notes stay under the path at which the profile was first found, unless another has taken that along.
+            key = (
+                profile.name
+                if profile.kind == "own"
+                else os.fsdecode(profile.location).encode(errors="replace").decode()
+            )
+            taken = {each.notes_key for each in rows}
+            key = next(each for each in (key, *(f"{key}#{n}" for n in range(2, len(rows) + 3))) if each not in taken)
+            row = file.add_profile(
+                ProfileRow(0, profile.agent, profile.name, profile.kind, profile.location, here, key, keeping)
+            )
+        values = {"name": profile.name, "path": profile.location, "archive_path": here, "file_id": profile.file_id}
+        file.update_profile(row.number, **values)
+        return file.profile(row.number) or row

@@ -1,0 +1,84 @@
+"""Deciding what it means that a session has left a sound file: age took it, or a person deleted it."""
+
+import time
+from collections.abc import Callable, Collection
+from functools import cache
+
+from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, MISSING, SessionRow
+from hermes_tui.archive.writing import Writer
+from hermes_tui.model.incoming import Retention
+from hermes_tui.model.lineage import Lineage
+from hermes_tui.model.records import Conversation, Session
+from hermes_tui.sync.messages import MessageMerge
+
+_DAY = 86_400
+_PRUNED_BY_HAND_AFTER_DAYS = 14
+
+
+def _age_counts_from(session: Session, chain: Conversation, retention: Retention) -> float:
+    """Older Hermes prunes row by row and by the start; the current one by the chain's last activity."""
+    by_start = retention.counts_from == "ended_part_since"
+    return (session.started_at if by_start else chain.last_active) or session.last_active or 0
+
+
+def _oldest_left(writer: Writer, retention: Retention) -> dict[str, float]:
+    """By source, the age of the oldest session that a prune could have taken and did not."""
+    present = set(writer.records.session_ids(f"status <= {IN_DOUBT} AND record IS NOT NULL"))
+    lineage, oldest = writer.records.lineage(present), dict[str, float]()
+    for start in {lineage.chain_start(key) for key in present}:
+        chain = lineage.conversation(start)
+        parts = [lineage.sessions[key] for key in chain.chain if key in present]
+        by_start = retention.counts_from == "ended_part_since"
+        if not chain.pinned and not chain.archived and (by_start or chain.idle_since is not None):
+            for part in (part for part in parts if part.ended_at is not None):
+                since = max(_age_counts_from(part, chain, retention), 0 if by_start else chain.idle_since or 0)
+                oldest[part.source] = min(since, oldest.get(part.source, since))
+    return oldest
+
+
+def _age_took(lineage: Lineage, key: str, retention: Retention, oldest_left: Callable[[], dict[str, float]]) -> bool:
+    session, chain = lineage.sessions[key], lineage.conversation(lineage.chain_start(key))
+    if session.pinned:
+        return False
+    since, now = _age_counts_from(session, chain, retention), time.time()
+    has_ended = (session.ended_at if retention.counts_from == "ended_part_since" else chain.idle_since) is not None
+    if retention.days is not None and has_ended and since + int(retention.days) * _DAY <= now:
+        return True
+    idle_since = session.last_active if retention.counts_from == "ended_part_since" else chain.last_active
+    is_idle = (idle_since or 0) + _PRUNED_BY_HAND_AFTER_DAYS * _DAY <= now
+    return is_idle and oldest_left().get(session.source, since) >= since
+
+
+def drop_passing(writer: Writer, row: SessionRow) -> SessionRow | None:
+    """Erase what was only held while the agent had it. Returns the row, unless that was all of it."""
+    if row.lasting == 0:
+        writer.erase(row)
+        return None
+    if row.lasting is None:
+        return row
+    merge = MessageMerge(writer, row)
+    merge.edited = len(merge.old) > row.lasting
+    shorter = merge.write((header, None) for header in merge.old[: row.lasting])._replace(lasting=None)
+    writer.put_session(row, shorter)
+    return shorter
+
+
+def judge_missing(writer: Writer, retention: Retention, aged: Collection[str] = ()) -> None:
+    """Move each missing session to the trash, unless age took it or it was empty. `aged` are known to be pruned."""
+    records = writer.records
+    rows = records.session_rows(f"status = {MISSING}")
+    lineage = records.lineage(row.id for row in rows)
+    oldest_left = cache(lambda: _oldest_left(writer, retention))
+    verdicts = {
+        row.id: GONE if row.id in aged or _age_took(lineage, row.id, retention, oldest_left) else DELETED
+        for row in rows
+        if row.id in lineage.sessions
+    }
+    for row in rows:
+        # Hermes clears away empty sessions itself. One that links the parts of a chain has to stay.
+        is_empty = not row.rows and not lineage.children.get(row.id)
+        if is_empty or row.id not in verdicts:
+            writer.erase(row)
+        elif kept := drop_passing(writer, row):
+            status = verdicts[row.id] if row.rows else GONE
+            writer.put_session(records.session_row(row.id), kept._replace(status=status, pending=0, version=None))
