@@ -90,6 +90,12 @@ class Archive:
         self.syncer = Syncer(profile, folders or folders_for(profile), lambda key: Notes(notes_file_for(profile), key))
         self.notes = self.syncer.notes
         self.catalogue = self.syncer.catalogue
+        try:
+            if folders is None:
+                self.syncer.require_readable()
+        except UserError:
+            self.close()
+            raise
 
     @property
     def records(self) -> "Records":

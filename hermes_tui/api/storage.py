@@ -39,15 +39,13 @@ def _temporary_folder(_standing_in_for: Path) -> Path:
 
 
 def _unwritable(folder: Path, name: str) -> str | None:
-    """Say why a file cannot be kept in a folder. A full disk does not count once the file is there."""
+    """Say why a file cannot be kept in a folder. A full disk is the file's own affair."""
     try:
-        if not (os.path.exists(folder / name) and os.path.getsize(folder / name)):
+        if not os.path.exists(folder / name):
             make_private_file(folder / name)
-            if hasattr(os, "statvfs") and not os.statvfs(folder).f_bavail:
-                return os.strerror(errno.ENOSPC)
     except OSError as error:
         handled(error)
-        return error.strerror or str(error)
+        return None if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror or str(error)
     return None if os.access(folder, os.W_OK) and os.access(folder / name, os.W_OK) else os.strerror(errno.EACCES)
 
 

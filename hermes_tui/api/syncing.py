@@ -51,11 +51,23 @@ class Syncer:
         self._index_inode = -1
         self._compared_at: dict[str, float] = {}
         self._row = self._repairing(self._find_row)
+        if self.file.no_room:
+            problem = sentences(_("Nothing is being kept."), self.file.no_room)
+            self.folders = folders._replace(lasts=False, problem=problem)
         self.notes = notes_for(self._row.notes_key)
         self.catalogue = Catalogue(self.index_file, self._row.number)
 
+    def require_readable(self) -> None:
+        """Raise why the agent's files cannot be read, if the archive has nothing to show in their place."""
+        if self.profile.exists and not self._sessions("1", "1 LIMIT 1"):
+            try:
+                next(self.reader.sessions([]), None)
+            finally:
+                self.release()
+
     def _find_row(self) -> ProfileRow:
         profile = self.profile
+        self.file.query("SELECT 1")  # Opening it decides where it lives.
         row = self.file.find_profile(profile.agent, profile.kind, profile.name, profile.location)
         if row and row.file_id == profile.file_id:
             return row

@@ -11,7 +11,7 @@ from hermes_tui.archive.layout import MIGRATIONS, VERSION_TABLE, ProfileRow
 from hermes_tui.errors import Busy
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.system.log import tolerating
-from hermes_tui.system.sqlite import FileFailure, ProcessLock, SharedFile, migrate
+from hermes_tui.system.sqlite import FileFailure, SharedFile, migrate
 from hermes_tui.system.waiting import time_left
 from hermes_tui.text.i18n import _
 
@@ -35,7 +35,7 @@ class ArchiveFile(SharedFile):
     def locked(self, timeout: float = WRITE_TIMEOUT) -> Iterator[None]:
         """Keep out other writers. With only one at a time, checkpoints are safe from SQLite's WAL-reset bug."""
         # Whoever waits holds the gate, so a long sync cannot take the lock again ahead of them.
-        gate, lock = (ProcessLock(self.path.with_name("locks") / name) for name in ("archive-gate", "archive"))
+        gate, lock = (self.lock(name) for name in ("archive-gate", "archive"))
         deadline = time.monotonic() + time_left(timeout)
         try:
             try:

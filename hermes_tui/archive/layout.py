@@ -29,7 +29,7 @@ MIGRATIONS = [
         "CREATE INDEX sessions_by_prompt ON sessions (prompt) WHERE prompt IS NOT NULL",
         """CREATE TABLE blocks (
             number INTEGER PRIMARY KEY AUTOINCREMENT, profile INT NOT NULL, session TEXT NOT NULL, place INT NOT NULL,
-            headers BLOB NOT NULL, records BLOB NOT NULL, UNIQUE (profile, session, place))""",
+            size INT NOT NULL, headers BLOB NOT NULL, records BLOB NOT NULL, UNIQUE (profile, session, place))""",
         """CREATE TABLE messages (
             profile INT, id INT, block INT NOT NULL, position INT NOT NULL, PRIMARY KEY (profile, id)) WITHOUT ROWID""",
         "CREATE TABLE prompts (hash BLOB NOT NULL UNIQUE, data BLOB NOT NULL)",

@@ -37,9 +37,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_CACHED_BYTES = 2_000_000
-"""Of blocks as they are packed."""
-_BATCH, _BATCH_BYTES = 500, 1_500_000
+_CACHED_BYTES = 3_000_000
+_BATCH, _BATCH_BYTES = 500, 4_000_000
 _SESSIONS = f"SELECT {', '.join(SessionRow._fields)} FROM sessions WHERE profile = ?"
 
 
@@ -174,13 +173,13 @@ class Records:
         """Unpack a block. Blocks never change: one that is written anew gets another number."""
         if cached := self._cache.get(key := (number, self.file.rollbacks)):
             return cached[1]
-        rows = self.file.query("SELECT records FROM blocks WHERE number = ?", (number,))
+        rows = self.file.query("SELECT records, size FROM blocks WHERE number = ?", (number,))
         records: list[Record] = self._unpacked(rows[0][0], []) if rows else []
         with self._caching:
             while sum(size for size, _records in self._cache.values()) > _CACHED_BYTES:
                 del self._cache[next(iter(self._cache))]
             if records:
-                self._cache[key] = max(len(rows[0][0]), BLOCK_BYTES), records
+                self._cache[key] = max(rows[0][1], BLOCK_BYTES), records
         return records
 
     def _places(self, ids: Iterable[int]) -> dict[int, list[tuple[int, int]]]:
@@ -210,14 +209,11 @@ class Records:
 
     def batches(self, items: Sequence[T], ids_of: Callable[[T], Sequence[int]]) -> Iterator[list[T]]:
         """Split items into runs whose rows are small enough to be held in memory together."""
-        sql = (
-            "SELECT id, block, length(records) FROM messages m JOIN blocks ON number = block"
-            f" WHERE m.profile = ? AND id {AMONG}"
-        )
+        sql = f"SELECT id, block, size FROM messages m JOIN blocks ON number = block WHERE m.profile = ? AND id {AMONG}"
         for start in range(0, len(items), _BATCH):
             run = items[start : start + _BATCH]
             rows = self.file.query(sql, (self.profile, json.dumps([key for item in run for key in ids_of(item)])))
-            blocks = {key: (block, max(size, BLOCK_BYTES // 2)) for key, block, size in rows}
+            blocks = {key: (block, size) for key, block, size in rows}
             batch: list[T] = []
             held: dict[int, int] = {}
             for item in run:

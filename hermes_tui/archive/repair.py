@@ -88,8 +88,8 @@ def _put(new: sqlite3.Connection, table: str, row: tuple[Any, ...]) -> None:
 def _salvage_blocks(old: sqlite3.Connection, new: sqlite3.Connection) -> Counter[tuple[int, str]]:
     """Copy the sound blocks, and count their messages by profile and session."""
     counts: Counter[tuple[int, str]] = Counter()
-    for row in _readable_rows(old, "blocks", 6):
-        number, profile, session_id, _place, packed, records = row
+    for row in _readable_rows(old, "blocks", 7):
+        number, profile, session_id, _place, _size, packed, records = row
         if (
             packed
             and records

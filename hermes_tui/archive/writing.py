@@ -151,8 +151,15 @@ class Writer:
         self.connection.executemany("DELETE FROM messages WHERE profile = ? AND id = ?", ids)
 
     def _add_block(self, session_id: str, place: int, headers: list[MessageHeader], encoded: list[bytes]) -> None:
-        values = self.profile, session_id, place, pack([*map(list, headers)]), pack_encoded(encoded)
-        number = self.connection.execute("INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?)", values).lastrowid
+        values = (
+            self.profile,
+            session_id,
+            place,
+            sum(map(len, encoded)),
+            pack([*map(list, headers)]),
+            pack_encoded(encoded),
+        )
+        number = self.connection.execute("INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid
         self._add_ids(number or 0, headers)
 
     def _add_ids(self, block: int, headers: Sequence[MessageHeader]) -> None:

@@ -1,5 +1,6 @@
 """SQLite plumbing for our own files: errors in plain words, locks, migrations and a pool of connections."""
 
+import errno
 import os
 import sqlite3
 import threading
@@ -18,6 +19,7 @@ from hermes_tui.text.i18n import _
 AMONG = "IN (SELECT value FROM json_each(?))"
 """Takes a JSON list as its one parameter, so that no limit on the number of parameters applies."""
 _WAIT_SECONDS = 60
+_SMALLEST_WITH_TABLES = 16_384
 _CACHED_STATEMENTS = 512  # Each shard of the text index has statements of its own.
 _NOT_DAMAGE = (
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR),
@@ -67,11 +69,14 @@ class ProcessLock:
     That is an OS file lock on every platform, it also excludes our other threads, and it costs no import.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None) -> None:
+        """With no path it guards something that no other process can reach, and is always free."""
         self._path = path
         self._holding: sqlite3.Connection | None = None
 
     def acquire(self, wait: float = 0) -> bool:
+        if self._path is None:
+            return True
         if make_private_file(self._path).stat().st_size:
             os.truncate(self._path, 0)  # Anything in it is damage.
         connection = sqlite3.connect(self._path, timeout=wait, isolation_level=None, check_same_thread=False)
@@ -133,6 +138,11 @@ def migrate(connection: sqlite3.Connection, table: str, steps: Sequence[Sequence
         raise
 
 
+def _is_out_of_room(error: Exception) -> bool:
+    is_full = primary_code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+    return is_full or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
+
+
 class FileFailure(StoreError):
     """One of our files let us down. Unless it is `damaged`, the disk or another program is at fault."""
 
@@ -154,17 +164,20 @@ class SharedFile:
         self._prepare = prepare
         self._idle: list[tuple[int, sqlite3.Connection]] = []
         self._thread = threading.local()
+        self._in_memory: sqlite3.Connection | None = None
+        self.no_room: str | None = None
+        """Why it lives in memory: the disk had no room to make it."""
 
     def inode(self) -> int:
         """Identify the file, which another process may delete or replace. Zero if there is none."""
         try:
-            return os.stat(self.path).st_ino
+            return -2 if self._in_memory else os.stat(self.path).st_ino
         except OSError:
             return 0
 
     def _open(self, options: str, *pragmas: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            f"{sqlite_uri(self.path)}?{options}",
+            f"file:/{id(self)}?vfs=memdb" if self.no_room else f"{sqlite_uri(self.path)}?{options}",
             timeout=time_left(_WAIT_SECONDS),
             uri=True,
             isolation_level=None,
@@ -188,17 +201,28 @@ class SharedFile:
                 return inode, connection
             connection.close()
             self.close()
-        make_private_file(self.path)
         try:
+            if not self._in_memory:
+                make_private_file(self.path)
             connection = self._open("mode=rw")
-        except sqlite3.OperationalError as error:
-            if write or is_busy(error) or not os.path.getsize(self.path):
-                raise
+        except (sqlite3.OperationalError, OSError) as error:
             handled(error)
+            if is_busy(error) or self.no_room:
+                raise
+            if self.size() < _SMALLEST_WITH_TABLES and _is_out_of_room(error):
+                self.no_room = str(FileFailure(self, error))
+                self._in_memory = self._open("")  # It lasts while one connection does.
+                return self._take(write=write)
+            if write or isinstance(error, OSError):
+                raise
             # On a full or read-only disk there is no room for the WAL's index, but an exclusive reader needs none.
             unlocked = f"mode=ro&vfs={'win32' if os.name == 'nt' else 'unix'}-none"
             return 0, self._open(unlocked, "locking_mode = EXCLUSIVE")
         return self.inode(), connection
+
+    def lock(self, name: str) -> ProcessLock:
+        """Give a lock beside the file."""
+        return ProcessLock(None if self._in_memory else self.path.with_name("locks") / name)
 
     @property
     def is_writing(self) -> bool:

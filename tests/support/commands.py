@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
@@ -22,14 +23,16 @@ class Done(NamedTuple):
         return json.loads(self.out)
 
 
-def cli(*arguments):
+def cli(*arguments, first_run=False):
+    """Only with `first_run` does `err` hold the line that announces keeping."""
     out, err = io.StringIO(), io.StringIO()
     with redirect_stdout(out), redirect_stderr(err):
         try:
             status = main(list(map(str, arguments)))
         except SystemExit as stop:
             status = stop.code
-    done = Done(status, out.getvalue(), err.getvalue())
+    said = err.getvalue() if first_run else re.sub(r"(?m)^Keeping is on: .*\n", "", err.getvalue())
+    done = Done(status, out.getvalue(), said)
     assert "unexpected error" not in done.err, _crash_log(done.err)
     return done
 

@@ -17,7 +17,7 @@ from hermes_tui.index.text.text_index import OUTDATED, SHARD_BITS, TextIndex, dr
 from hermes_tui.model.transcript import Transcript
 from hermes_tui.query.language import ROLES
 from hermes_tui.system.log import note
-from hermes_tui.system.sqlite import FileFailure, ProcessLock
+from hermes_tui.system.sqlite import FileFailure
 
 _APPEND_BELOW = 4096
 _ASSISTANT = ROLES.index("assistant")
@@ -49,7 +49,7 @@ class Indexer:
     def run(self, progress: ReportProgress, *, wait: bool, purge: bool = True) -> bool:
         """Index what is new. False if another process is at it and we were not to wait."""
         index = self._index
-        lock = ProcessLock(index.file.path.with_name("locks") / f"index-{index.profile}")
+        lock = index.file.lock(f"index-{index.profile}")
         try:
             while not lock.acquire(0.3 if wait else 0):
                 if not wait:
