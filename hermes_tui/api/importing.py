@@ -115,7 +115,7 @@ def _merge(
     records, state = archive.records, archive.syncer.state()
     forgotten = forgotten_among(records, _sessions(files, ImportReport(), unreported))
     free_below = 0 if state.problem else records.cursor().get("given", 0) + 1
-    importer = Importer(records, forgotten, free_below if archive.profile.exists else SERIES_SIZE)
+    importer = Importer(records, forgotten, min(free_below, SERIES_SIZE) if archive.profile.exists else SERIES_SIZE)
     try:
         for session in sessions:
             report.count(importer.merge(session))

@@ -6,17 +6,27 @@ import sys
 from collections.abc import Sequence
 
 from hermes_tui import __version__
-from hermes_tui.cli.output import tell
+from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.cli.parser import parse_arguments
 from hermes_tui.cli.registry import command_named
 from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.system import log
+from hermes_tui.system.folders import old_folders
 from hermes_tui.system.log import tolerating
 from hermes_tui.system.streams import prepare_output
 from hermes_tui.text.i18n import _, use_language
 
 _INTERRUPTED = 130
+
+
+def _upgrade() -> None:
+    from hermes_tui.api.upgrading import take_over_old_files
+
+    with progress_bar(_("Moving the kept history into the archive")) as progress:
+        problems = take_over_old_files(progress)
+    for problem in problems:
+        tell(f"hermes-tui: {problem}")
 
 
 def _dispatch(arguments: Sequence[str]) -> int:
@@ -33,6 +43,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
     log.note("hermes-tui %s %s", __version__, options.command)
     if problem and options.command != "doctor":
         raise problem
+    if any(map(os.path.exists, old_folders())) and not (options.demo or options.command == "completion"):
+        _upgrade()
     status = command_named(options.command).run(options, settings)
     sys.stdout.flush()
     return status or 0

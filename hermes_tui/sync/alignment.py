@@ -1,5 +1,6 @@
 """Telling which rows of two versions of a session are the same messages."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -9,6 +10,23 @@ from hermes_tui.model.records import LIVE, UNDONE, VANISHED, Row
 
 Origin = Literal["same file", "replaced file", "import"]
 """Where the newer version comes from. Only within one file does an id stay with its message."""
+
+# In `session_<id>.json` Hermes renames its thinking tags, trims the space around them, and masks secrets.
+_THINKING_TAG = re.compile(r"<(/?)(?:REASONING_SCRATCHPAD|think)>")
+_MASK = re.compile(r"(?<=\S)\.\.\.(?=\S)|\*{3,}|\[REDACTED[A-Z ]*\]|«redacted[^»]{0,40}»")
+_MASKED_WITHIN_ROWS = 20
+
+
+def _is_masked_form(masked: str, whole: str) -> bool:
+    first, *rest = _MASK.split(masked)
+    if not (rest and (first or any(rest)) and whole.startswith(first)):
+        return False
+    at = len(first)
+    for piece in rest[:-1]:
+        if (at := whole.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return whole.endswith(rest[-1], at)
 
 
 class MatchKey(NamedTuple):
@@ -21,12 +39,21 @@ class MatchKey(NamedTuple):
     timestamp: float | None
     words: int
     is_summary: bool
+    calls: tuple[tuple[str, str], ...]
+    text: str
 
     @classmethod
     def of(cls, row: Row, state: int) -> "MatchKey":
-        calls = [(call.id, call.name) for call in tool_calls(row.tool_calls)]
-        words = hash((row.role, text_and_images(row.content)[0], *calls))
-        return cls(row.id, row.role, state, row.uid, row.timestamp, words, bool(summary_parts(row)))
+        calls = tuple((call.id, call.name) for call in tool_calls(row.tool_calls))
+        text = " ".join(_THINKING_TAG.sub(r" <\1think> ", text_and_images(row.content)[0]).split())
+        words = hash((row.role, text, calls))
+        return cls(row.id, row.role, state, row.uid, row.timestamp, words, bool(summary_parts(row)), calls, text)
+
+    def says(self, other: "MatchKey") -> bool:
+        """Whether the two have the same words, but for secrets that one of them masks."""
+        return (self.role, self.calls) == (other.role, other.calls) and (
+            self.text == other.text or _is_masked_form(self.text, other.text) or _is_masked_form(other.text, self.text)
+        )
 
     @property
     def is_turn(self) -> bool:
@@ -88,6 +115,8 @@ class Aligner:
         self._pair_edited()
         certain = set(self._partners.values())
         self._pair_by_words()
+        if self._origin == "import":
+            self._pair_masked()
         return Alignment(self._in_order(), self._undone(), self._divergence(certain))
 
     def _unpaired(self) -> tuple[list[int], list[int]]:
@@ -147,6 +176,16 @@ class Aligner:
             old = [(key, row) for key, row in old if not (by_state and row.state == VANISHED)]
             words = [[(row.words, by_state and row.state) for _key, row in rows] for rows in (old, new)]
             self._partners.update((old[left][0], new[right][0]) for left, right in _in_common(*words))
+
+    def _pair_masked(self) -> None:
+        """Only the files that have no times are masked."""
+        for _anchor, old, new in self._readable_gaps():
+            start = 0
+            for key, row in new:
+                for at, (twin, other) in enumerate(old[start : start + _MASKED_WITHIN_ROWS], start):
+                    if not (row.timestamp and other.timestamp) and row.says(other):
+                        self._partners[twin], start = key, at + 1
+                        break
 
     def _in_order(self) -> list[RowPair]:
         gaps, originals = self._gaps(), {new: old for old, new in self._partners.items()}

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from hermes_tui.archive.layout import IN_DOUBT, LEFT, SERIES_SIZE, STAYS, SessionRow
+from hermes_tui.archive.layout import IN_DOUBT, LEFT, STAYS, SessionRow
 from hermes_tui.archive.reading import Records, SessionVersions
 from hermes_tui.archive.writing import Writer, writing
 from hermes_tui.model.columns import Columns, SessionRecord, row_of, session_of
@@ -51,7 +51,7 @@ class Importer:
         """A message keeps its id if that is below `free_below` and unused: the agent will not give it out again."""
         self._records = records
         self._forgotten = forgotten
-        self._free_below = min(free_below, SERIES_SIZE)
+        self._free_below = free_below
 
     def merge(self, session: IncomingSession) -> MergedSession:
         """Merge one session, wholly or not at all."""
@@ -59,9 +59,9 @@ class Importer:
             return MergedSession(session.id, "forgotten")
         session = session._replace(messages=[*map(_given, session.messages)])
         with writing(self._records) as writer:
-            return self._merge(writer, session)
+            return self.merge_in(writer, session)
 
-    def _merge(self, writer: Writer, session: IncomingSession) -> MergedSession:
+    def merge_in(self, writer: Writer, session: IncomingSession) -> MergedSession:
         records = self._records
         before = records.session_row(session.id)
         if before.forgotten:
@@ -128,7 +128,7 @@ class Importer:
         if title := columns.get("title"):
             columns["title"] = f"{title} #2"
         messages = [{**record, "session_id": key} for record in session.messages]
-        merged = self._merge(
+        merged = self.merge_in(
             writer, IncomingSession(key, columns, messages, [{**row, "session_id": key} for row in own.usage])
         )
         return merged._replace(id=session.id, outcome="branched" if merged.outcome == "new" else merged.outcome)

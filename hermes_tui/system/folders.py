@@ -21,6 +21,11 @@ def cache_folder() -> Path:
     return _FOLDERS.user_cache_path
 
 
+def old_folders() -> tuple[Path, Path]:
+    """Give the folders in which releases before 0.3.0 had their kept copies, and their index."""
+    return data_folder() / "kept", cache_folder() / "index"
+
+
 def name_for(database: Path) -> str:
     """Name our files about a database."""
     path = os.fsencode(os.path.realpath(database))

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from hermes_tui.system.folders import kept_file
+from hermes_tui.system.folders import data_folder, name_for
 from tests.released.interface import promises
 from tests.released.places import FORGOTTEN
 from tests.support.commands import cli
@@ -49,8 +49,8 @@ def test_its_kept_copy_stands_in_for_hermes_and_goes_on(upgraded, tmp_path):
     if "kept" not in upgraded:
         pytest.skip("this release kept nothing")
     database = tmp_path / "hermes" / "state.db"
-    kept_file(database).parent.mkdir(parents=True)
-    (tmp_path / "kept.db").rename(kept_file(database))
+    (folder := data_folder() / "kept" / name_for(database)).mkdir(parents=True)
+    (tmp_path / "kept.db").rename(folder / "kept.db")
     in_hermes = cli("show", "trip", "--json").json["messages"]
     assert cli("keep").status == 0
     assert cli("show", "trip", "--json").json["messages"] == in_hermes

@@ -8,7 +8,7 @@ import pytest
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.preferences import Preferences
-from hermes_tui.config.profiles import named_profile
+from hermes_tui.api.storage import named_profile
 from hermes_tui.config.settings import load_settings
 from hermes_tui.system.folders import data_folder, settings_file
 from tests.app.driver import keys_shown, running

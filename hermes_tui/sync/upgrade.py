@@ -1,0 +1,204 @@
+"""Moving a kept copy of release 0.2.0 into the archive.
+
+Each step is one transaction, and is read back. A session that the archive has already is compared or merged, so an
+upgrade that was stopped can simply be run again.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from hermes_tui.archive.blocks import pack
+from hermes_tui.archive.file import ArchiveFile
+from hermes_tui.archive.layout import GONE, IN_DOUBT, LEFT, PRESENT, SERIES_SIZE, STAYS, MessageHeader, ProfileRow
+from hermes_tui.archive.pictures import keep_picture, pictures_of
+from hermes_tui.archive.reading import Records, SessionVersions
+from hermes_tui.archive.repair import verify
+from hermes_tui.archive.writing import Writer, writing
+from hermes_tui.config.profiles import Profile
+from hermes_tui.errors import ReportProgress, StoreError
+from hermes_tui.model.columns import SessionRecord, model_config, row_of, session_of, state_of, usage_of
+from hermes_tui.model.incoming import IncomingSession, Record
+from hermes_tui.model.records import Session
+from hermes_tui.readers.agents import AGENTS
+from hermes_tui.readers.hermes.changes import find_changes
+from hermes_tui.readers.hermes.importers.kept import KeptCopy, shown_id
+from hermes_tui.readers.hermes.store import Store
+from hermes_tui.sync.alignment import Aligner, MatchKey
+from hermes_tui.sync.forgetting import Forgotten
+from hermes_tui.sync.importing import Importer
+from hermes_tui.sync.loop import split_prompt
+from hermes_tui.sync.messages import MessageMerge, header_of
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.i18n import _
+
+_NEAR = 20
+"""How many rows may lie between a message and its double."""
+
+Messages = list[tuple[MessageHeader, Record]]
+
+
+def _key_of(record: Record) -> MatchKey:
+    return MatchKey.of(row_of(0, record), state_of(record))
+
+
+def without_doubles(records: Sequence[Record]) -> list[Record]:
+    """Drop what an import took from a `session_<id>.json` for new, because Hermes had reworded it there."""
+    doubles, taken = set[int](), set[int]()
+    for at, record in enumerate(records):
+        if "timestamp" not in record and record["id"] // SERIES_SIZE % 2:
+            key, near = _key_of(record), range(max(0, at - _NEAR), min(len(records), at + _NEAR))
+            for other in sorted(set(near) - taken, key=lambda other: abs(other - at)):
+                twin = records[other]
+                if "timestamp" in twin and twin.get("content") != record.get("content") and key.says(_key_of(twin)):
+                    doubles.add(at)
+                    taken.add(other)
+                    break
+    return [record for at, record in enumerate(records) if at not in doubles]
+
+
+def _is_false_branch(copy: KeptCopy, session: IncomingSession) -> bool:
+    """Where such a rewording was in a prompt or at the end, the whole file was taken for a branch."""
+    parent, new = model_config(session.columns).get("_branched_from"), [*session.messages]
+    if not (isinstance(parent, str) and session.id[:-8] == f"{parent}_") or any("timestamp" in each for each in new):
+        return False
+    old = copy.store.messages([parent])[parent]
+    pairs = Aligner(range(len(old)), range(len(new)), {}, "import").align(
+        lambda places: {at: _key_of(old[at]) for at in places}, lambda places: {at: _key_of(new[at]) for at in places}
+    )
+    return all(pair.old is not None for pair in pairs.pairs)
+
+
+def _profile_row(file: ArchiveFile, copy: KeptCopy, profile: Profile) -> ProfileRow:
+    """Its `file_id` is left open, so that the first opening looks whether the profile has moved."""
+    key = profile.name if profile.kind == "own" else os.fsdecode(profile.location).encode(errors="replace").decode()
+    with file.writing():
+        return (
+            next((row for row in file.profiles() if row.notes_key == key), None)
+            or file.find_profile(profile.agent, profile.kind, profile.name, profile.location)
+            or file.add_profile(
+                ProfileRow(
+                    *(0, profile.agent, profile.name, profile.kind, profile.location, os.fsencode(file.path), key),
+                    keeping=copy.state.keeping,
+                    left_out=copy.state.left_out,
+                    last_run=copy.state.last_run,
+                )
+            )
+        )
+
+
+class Upgrade:
+    def __init__(self, file: ArchiveFile, copy: KeptCopy, profile: Profile, noted: set[str]) -> None:
+        """`noted` are the conversations that the user has pinned or tagged."""
+        self._copy = copy
+        self._profile = profile
+        self._noted = noted
+        self.records = Records(file, _profile_row(file, copy, profile).number, AGENTS[profile.agent].columns_of)
+        self._series = copy.state.series
+        self._in_hermes: dict[str, Session] = {}
+        self._is_same_file = False
+
+    def run(self, progress: ReportProgress) -> bool:
+        """Return whether the copy was sound. Once this returns, all that could be read is safely on disk."""
+        copy, done, is_whole = self._copy, 0, True
+        self._begin()
+        total = sum(copy.sizes.values())
+        for step in copy.steps():
+            progress(done, total)
+            sessions = copy.sessions(step)
+            read = sum(len([*each.messages]) for each in sessions)
+            is_whole &= (len(sessions), read) == (len(step), sum(copy.sizes[key] for key in step))
+            self._add([each for each in sessions if each.id in self._noted or not _is_false_branch(copy, each)])
+            done += read
+        self._add_pictures()
+        file = self.records.file
+        if file.no_room or not verify(file):
+            raise self._unverified()
+        with file.locked():
+            file.scrub()  # A commit alone does not reach the disk.
+        return is_whole and not copy.is_damaged
+
+    def _unverified(self) -> StoreError:
+        file = self.records.file
+        return StoreError(file.no_room or _("{path} does not hold what was written to it.").format(path=file.path))
+
+    def _begin(self) -> None:
+        """Leave the profile as if the last copy had been a sync."""
+        copy, cursor, is_renumbered = self._copy, self._copy.cursor(), False
+        with tolerating(StoreError), closing(Store(self._profile.database)) as hermes:
+            changes = find_changes(hermes, cursor, {})
+            self._in_hermes = hermes.sessions(changes.present & copy.sizes.keys())
+            is_renumbered = changes.files == "renumbered"
+            if not is_renumbered and changes.files != "damaged":
+                self._is_same_file, cursor["inode"] = True, changes.cursor["inode"]
+        with writing(self.records) as writer:
+            if "highest" in self.records.cursor():  # A sync came first, so the ids below are those of today's file.
+                self._series += 2 * is_renumbered
+            else:
+                writer.set_cursor(cursor)
+            last_id = max(writer.state.last_id, copy.highest_in(self._series + 1))
+            writer.set_state(series=max(writer.state.series, self._series), last_id=last_id, stamp=None)
+            for row in map(self.records.session_row, copy.forgotten()):
+                if not row.forgotten:
+                    writer.put_session(row, row._replace(forgotten=pack(Forgotten()), lasting=0))
+
+    def _messages(self, session: IncomingSession) -> Iterator[tuple[MessageHeader, Record]]:
+        for row in without_doubles([*session.messages]):
+            record = {name: cell for name, cell in row.items() if not name.startswith("kept_")}
+            record["id"] %= SERIES_SIZE
+            fate = LEFT if row.get("kept_vanished") else STAYS
+            yield header_of(record)._replace(id=shown_id(row["id"], self._series), fate=fate), record
+
+    def _status(self, session: IncomingSession, messages: Messages) -> int:
+        """What Hermes lacks by now is only here, however it went. A poorer version of the rest is not believed."""
+        if (theirs := self._in_hermes.get(session.id)) is None:
+            return GONE
+        is_plain = all(header.fate == STAYS and header.id < SERIES_SIZE for header, _record in messages)
+        has_all = theirs.activity.rows and theirs.usage.tokens >= usage_of(session.columns).tokens
+        return PRESENT if self._is_same_file and is_plain and has_all else IN_DOUBT
+
+    def _put(self, writer: Writer, session: IncomingSession, messages: Messages) -> None:
+        before = self.records.session_row(session.id)
+        row, (record, prompt) = MessageMerge(writer, before).write(messages), split_prompt(session)
+        row = row._replace(status=self._status(session, messages), prompt=writer.put_prompt(prompt), lasting=None)
+        source = session_of(session.id, record, session.tally).source
+        if (
+            row.status != GONE
+            and row.rows
+            and (not writer.state.keeping or source in json.loads(writer.state.left_out))
+        ):
+            row = row._replace(lasting=row.rows)
+        if self._copy.is_damaged and len([*session.messages]) < session.tally.rows:
+            row = row._replace(rows_before_loss=session.tally.rows)
+        writer.put_session(before, row, SessionVersions(record))
+
+    def _holds(self, session: IncomingSession, messages: Messages) -> bool:
+        stored = SessionRecord(*self.records.session_record(session.id))
+        return (
+            stored == split_prompt(session)[0] and [*self.records.messages(session.id, lambda _each: True)] == messages
+        )
+
+    def _add(self, sessions: Sequence[IncomingSession]) -> None:
+        records, written = self.records, []
+        with writing(records) as writer:
+            for session in sessions:
+                row, messages = records.session_row(session.id), [*self._messages(session)]
+                if not (row.record or row.forgotten or records.owners(header.id for header, _record in messages)):
+                    self._put(writer, session, messages)
+                    written.append((session, messages))
+                elif not self._holds(session, messages):
+                    numbered = [{**record, "id": header.id} for header, record in messages]
+                    Importer(records, set(), 2**62).merge_in(writer, session._replace(messages=numbered))
+            writer.add_calls(call for session in sessions for call in session.calls)
+        if not all(self._holds(*each) for each in written):
+            raise self._unverified()
+
+    def _add_pictures(self) -> None:
+        held = set(self.records.session_ids("record IS NOT NULL"))
+        pictures = [each for each in self._copy.pictures() if each[0] in held and each[2].exists()]
+        for session_id, relative, source in pictures:
+            with writing(self.records) as writer:
+                keep_picture(writer, session_id, relative, source)
+            if not os.path.exists(pictures_of(self.records, [session_id]).get(relative, "")):
+                raise StoreError(_("There is no permission to read {path}.").format(path=source))
