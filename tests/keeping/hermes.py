@@ -1,15 +1,23 @@
 """What Hermes does to its database, and ways to look at the result."""
 
+import json
+import re
 import shutil
 import sqlite3
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 
 from hermes_tui.api.importing import import_history
+from hermes_tui.archive.blocks import zstd
 from hermes_tui.config.profiles import Profile
 from hermes_tui.readers.connections import pool_for
+from hermes_tui.system.folders import data_folder
 from tests.support.commands import cli
 from tests.support.damage import listed
 from tests.support.platforms import WINDOWS
+
+DAY = 86_400
+_ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
 
 
 def keep(*arguments):
@@ -18,7 +26,30 @@ def keep(*arguments):
     return done
 
 
+def status(*options):
+    return cli("keep", "status", "--json", *options).json
+
+
+def archive_path():
+    return data_folder() / "archive.db"
+
+
+def aged(history, key, days, *turns, **columns):
+    """Add a session that ended so many days ago."""
+    history.clock = time.time() - days * DAY
+    history.session(key, *turns or ["hello"], **{"ended_at": history.clock + 300, "end_reason": "cli_close", **columns})
+
+
+def spent(*options):
+    return cli("stats", "--json", *options).json["totals"]["cost"]
+
+
+def trashed():
+    return {each["id"] for each in cli("list", "--all", "--limit", 0, "--json", "is:deleted").json}
+
+
 def prune(history, *sessions):
+    """Delete sessions. That passes for age's doing unless they are recent, or an older one that has ended stays."""
     for session in sessions:
         history.sql("UPDATE sessions SET parent_session_id = NULL WHERE parent_session_id = ?", session)
         history.sql("DELETE FROM messages WHERE session_id = ?", session)
@@ -63,6 +94,16 @@ def merge_file(history, path):
     return import_history(Profile("default", history.path, "hermes"), [path]).outcomes
 
 
+def merge(history, *sessions):
+    """Import sessions as the oldest exports have them: with no ids and no times. Each is an id, texts and columns."""
+    path = history.home.parent / "told.jsonl"
+    with path.open("w") as file:
+        for key, words, columns in sessions:
+            rows = [{"role": ("user", "assistant")[at % 2], "content": word} for at, word in enumerate(words)]
+            print(json.dumps({"id": key, "source": "cli", **columns, "messages": rows}), file=file)
+    return merge_file(history, path)
+
+
 def ids(session):
     return [message["id"] for message in cli("show", "--json", session).json["messages"]]
 
@@ -80,5 +121,20 @@ def everything(*words):
     }
 
 
+def _contents(path):
+    """Give a file's bytes, every compressed frame that lies in one piece in them, and every block in its tables."""
+    yield (data := path.read_bytes())
+    frames = [data[found.start() : found.start() + 100_000] for found in re.finditer(re.escape(_ZSTD_FRAME), data)]
+    if path.name == "archive.db":
+        with closing(sqlite3.connect(path)) as connection:
+            for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+                cells = (cell for row in connection.execute(f"SELECT * FROM {table}") for cell in row)
+                frames += [cell for cell in cells if isinstance(cell, bytes) and cell.startswith(_ZSTD_FRAME)]
+    for frame in frames:
+        with suppress(zstd.ZstdError):
+            yield zstd.ZstdDecompressor().decompress(frame)
+
+
 def files_holding(folder, word):
-    return [path.name for path in folder.rglob("*") if path.is_file() and word.encode() in path.read_bytes()]
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return [path.name for path in files if path.exists() and any(word.encode() in each for each in _contents(path))]
