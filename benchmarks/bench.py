@@ -85,10 +85,12 @@ def generated_home(sessions: int, *, hermes_search: bool) -> Path:
 
 
 class Bench:
-    def __init__(self, source: Path, scratch: Path, hermes_python: Path | None) -> None:
+    def __init__(self, source: Path, scratch: Path, hermes_python: Path | None, agentsview: Path | None = None) -> None:
         self.source = source
         self.scratch = scratch
         self.hermes_python = hermes_python
+        self.agentsview = agentsview
+        self.our_folders = [scratch / name for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME")]
         self.environment = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
         self.environment |= {name: str(scratch / name) for name in ("HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")}
         self.environment |= {"HERMES_HOME": str(scratch / "ours"), "LANG": "C.UTF-8"}
@@ -119,12 +121,12 @@ class Bench:
         return self.environment | {"HERMES_HOME": str(self._copy("theirs"))}
 
     def settle(self) -> None:
-        """For a moment after a write the catalogue does not trust the file's time, and compares the rows."""
+        """For a moment after a write the sync does not trust the file's time, and compares the rows."""
         time.sleep(_SETTLING_SECONDS)
 
     def archive(self) -> "closing[Archive]":
         archive = Archive(Profile("default", self.database, "hermes"))
-        archive.refresh()
+        archive.update_index()
         return closing(archive)
 
     def query(self, sql: str) -> list[tuple]:

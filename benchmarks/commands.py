@@ -1,5 +1,6 @@
 """Whole processes, from start to exit."""
 
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 
@@ -49,17 +50,13 @@ def main(bench: Bench) -> None:
     rows.append(_row("`search docker --json`", _ours(bench, "search", "docker", "--json"), theirs, "2.5×"))
     insights = _theirs(bench, *_HERMES, "insights", "--days", _EVERY_DAY, times=1)
     rows.append(_row("`stats`", _ours(bench, "stats"), insights, "10×"))
-    rows.append(_row("`stats --by-call`", _ours(bench, "stats", "--by-call")))
+    rows.append(_row("`stats --by day`", _ours(bench, "stats", "--by", "day")))
     export = _ours(bench, "export", longest, "--force", "-o", bench.scratch / "export", times=3)
     rows.append(_row("`export` of the longest conversation", export, target="3 s"))
     their_list = _theirs(bench, *_HERMES, "sessions", "list", "--limit", 50)  # Again, as the machine's speed drifts.
     rows.append(_row("`list` after a new message", _ours(bench, "list", before=lambda: bench.append(1)), their_list))
     bench.settle()
-    with bench.archive() as archive:
-        catalogue = archive.cache.folder / "catalogue.db"
-    kept = catalogue.rename(catalogue.with_suffix(".kept"))
-    missing = _ours(bench, "list", before=lambda: catalogue.unlink(missing_ok=True))
-    kept.replace(catalogue)
-    rows.append(_row("`list` with no catalogue", missing, their_list))
+    first = _ours(bench, "list", before=lambda: [shutil.rmtree(each, ignore_errors=True) for each in bench.our_folders])
+    rows.append(_row("The very first `list`", first, their_list))
     header = ["Command", "Time", "CPU time", "Hermes", "Faster", "Faster in CPU time", "Target"]
     print_table("Whole processes", header, rows)

@@ -1,7 +1,12 @@
-"""Building the index, its size, and catching up."""
+"""Filling the archive and the index, their sizes, and catching up."""
 
+import shutil
+import sqlite3
 import sys
+import threading
+import time
 from collections.abc import Callable
+from contextlib import closing
 
 from benchmarks.bench import PROGRAM, Bench
 from benchmarks.measure import Cost, duration, median_of, megabytes, print_table, ratio, timed, timed_process
@@ -18,16 +23,38 @@ connection.commit()
 """
 
 
+def _first_copy(bench: Bench) -> tuple[Cost, str]:
+    """Fill an empty archive, and time Hermes' longest write and full checkpoint meanwhile."""
+    waits, done = [], threading.Event()
+
+    def write() -> None:
+        with closing(sqlite3.connect(bench.database, timeout=60, isolation_level=None)) as connection:
+            connection.execute("PRAGMA synchronous = OFF")
+            while not done.wait(0.05):
+                start = time.perf_counter()
+                connection.execute("REPLACE INTO state_meta VALUES ('beat', ?)", (start,))
+                written = time.perf_counter()
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                waits.append((written - start, time.perf_counter() - written))
+
+    for folder in bench.our_folders:
+        shutil.rmtree(folder, ignore_errors=True)
+    (writer := threading.Thread(target=write)).start()
+    cost = timed_process([*PROGRAM, "keep"], bench.environment)
+    done.set()
+    writer.join()
+    return cost, " / ".join(duration(max(column)) for column in zip(*waits, strict=True))
+
+
 def _build(bench: Bench) -> None:
     bare_file = bench.scratch / "bare.db"
     load = [sys.executable, "-c", _BARE_LOAD, bare_file.as_uri(), bench.database.as_uri()]
     bare = timed_process(load, bench.environment)
     bare_size = bare_file.stat().st_size
     bare_file.unlink()
-    timed_process([*PROGRAM, "index", "--clear"], bench.environment)
+    copy, waits = _first_copy(bench)
     ours = timed_process([*PROGRAM, "index"], bench.environment)
-    with bench.archive() as archive:
-        size = sum(path.stat().st_size for path in archive.cache.folder.iterdir())
+    size, archive_size = (sum(path.stat().st_size for path in each.rglob("*.db")) for each in bench.our_folders)
     ((rows,),) = bench.query("SELECT sum(pgsize) FROM dbstat WHERE name IN ('sessions', 'messages')")
     share = f"{megabytes(size)} ({size / rows:.0%} of the rows, {size / bench.database.stat().st_size:.0%} of state.db)"
     print_table(
@@ -38,6 +65,9 @@ def _build(bench: Bench) -> None:
             ["CPU time", duration(ours.cpu), duration(bare.cpu), ratio(ours.cpu, bare.cpu), ""],
             ["Peak memory", megabytes(ours.memory), megabytes(bare.memory), "", "under 300 MB"],
             ["Size", share, megabytes(bare_size), ratio(size, bare_size), "a third of the rows"],
+            ["Before that, the first `keep`", f"{duration(copy.wall)}, {megabytes(copy.memory)}", "", "", ""],
+            ["The archive's size", f"{megabytes(archive_size)} ({archive_size / rows:.0%} of the rows)", "", "", ""],
+            ["Hermes' longest write / checkpoint meanwhile", waits, "", "", ""],
         ],
     )
 
@@ -49,7 +79,7 @@ def _catching_up(bench: Bench) -> None:
             def once() -> Cost:
                 if messages:
                     bench.append(messages)
-                return timed(lambda: (refresh(), archive.update_index()))
+                return timed(lambda: (refresh(), archive.index_text()))
 
             cost = median_of(7, once)
             return [duration(cost.wall), duration(cost.cpu)]
@@ -58,14 +88,14 @@ def _catching_up(bench: Bench) -> None:
             rows = [
                 [
                     "100 new messages, until the app shows and finds them",
-                    *after(100, archive.cache.take_in_appends),
+                    *after(100, archive.syncer.refresh_newest),
                     "50 ms",
                 ],
                 ["The same, and every session compared for other changes", *after(100, archive.refresh), ""],
             ]
         bench.settle()
         rows.append(["No change", *after(0, archive.refresh), ""])
-    print_table("Catching up, catalogue and index", ["After", "Time", "CPU time", "Target"], rows)
+    print_table("Catching up, archive and index", ["After", "Time", "CPU time", "Target"], rows)
 
 
 def main(bench: Bench) -> None:

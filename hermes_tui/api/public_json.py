@@ -6,19 +6,19 @@ from itertools import starmap
 from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.excerpt import Bounds, Excerpted, excerpt
 from hermes_tui.api.expiry import expires_at, retention_of
 from hermes_tui.api.results import ConversationKey, ResultRow
 from hermes_tui.config.profiles import Profile
 from hermes_tui.model.incoming import Retention
 from hermes_tui.model.records import Conversation, Message
-from hermes_tui.model.transcript import Entry
 from hermes_tui.model.usage import Group, Report, Usage
 from hermes_tui.query.matches import Hit
 from hermes_tui.text.safe import to_json
 
 if TYPE_CHECKING:
     from hermes_tui.api.activity import ActivityItem
+    from hermes_tui.api.excerpt import Bounds
+    from hermes_tui.model.transcript import Entry
     from hermes_tui.model.turn_costs import TurnCost
 
 Json = dict[str, object]
@@ -109,7 +109,7 @@ def activity_json(item: "ActivityItem") -> Json:
     }
 
 
-def _message_json(entry: Entry, message: Message) -> Json:
+def _message_json(entry: "Entry", message: Message) -> Json:
     calls = [part for call in message.calls for part in call.parts]
     return {
         "id": message.id,
@@ -128,8 +128,10 @@ def _message_json(entry: Entry, message: Message) -> Json:
     }
 
 
-def show_json(archive: Archive, family: Family, bounds: Bounds | None = None) -> Iterator[str]:
+def show_json(archive: Archive, family: Family, bounds: "Bounds | None" = None) -> Iterator[str]:
     """In pieces, so that a long conversation is never in memory whole."""
+    from hermes_tui.api.excerpt import Excerpted, excerpt  # A list does without it.
+
     conversation, lineage = family.conversation, family.lineage
     parts = [
         {

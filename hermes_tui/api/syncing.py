@@ -25,6 +25,7 @@ from hermes_tui.text.i18n import _, sentences
 if TYPE_CHECKING:
     from hermes_tui.archive.reading import Records
     from hermes_tui.model.incoming import Reader
+    from hermes_tui.model.lineage import Lineage
     from hermes_tui.sync.loop import Sync
 
 T = TypeVar("T")
@@ -49,6 +50,9 @@ class Syncer:
         """Whether it gave way to another program's lock."""
         self._deriving = threading.RLock()
         self._index_inode = -1
+        self.after_new_index: Callable[[], object] = lambda: None
+        """Called when the index had to be started again, by whoever has waited for more than its conversations."""
+        self._lineage: tuple[tuple[int, int], Lineage] | None = None
         self._compared_at: dict[str, float] = {}
         self._row = self._repairing(self._find_row)
         if self.file.no_room:
@@ -227,6 +231,13 @@ class Syncer:
             )
             raise UserError(message.format(path=self.index_file.path, reason=error.strerror or error)) from error
 
+    def lineage(self, session_id: str) -> "Lineage":
+        """Resolve a session's family. A chat that is reset daily is one family of hundreds, so the last is kept."""
+        version = (state := self.state()).epoch, state.change
+        if not (known := self._lineage) or known[0] != version or session_id not in known[1].sessions:
+            known = self._lineage = version, self.records.lineage([session_id])
+        return known[1]
+
     def refresh_near(self, session_ids: Collection[str]) -> None:
         """Take in what has changed in these sessions' families."""
         if self.has_changed():
@@ -305,11 +316,15 @@ class Syncer:
     def run(self, work: Callable[[], T]) -> T:
         """Do work that reads the index or the archive. If it meets damage, mend that and do it again."""
         for attempts_left in (2, 1, 0):
+            needs_more = False
             if self.file.is_damaged and not self.behind:
                 self.refresh()
             elif self.index_file.inode() != self._index_inode:
                 self.derive()
+                needs_more = True
             try:
+                if needs_more:
+                    self.after_new_index()
                 done = work()
             except FileFailure as failure:
                 handled(failure.__cause__ or failure)

@@ -5,13 +5,13 @@ from datetime import datetime
 
 import pytest
 import time_machine
-from hermes_tui.api.indexing import delete_index, update_index
 
-from hermes_tui.api import activity_sources
 from hermes_tui.api.activity import ActivityRequest, files_touched, find_activity, load_activity, loose_ends, totals
+from hermes_tui.api.health import delete_index
 from hermes_tui.api.listing import filter_values
 from hermes_tui.query.language import Query, parse_query
 from hermes_tui.system.folders import cache_folder
+from tests.search.asking import delete_session
 from tests.support.commands import cli
 from tests.support.deeds import patch, plan, run, use, write
 from tests.support.history import History, call
@@ -92,7 +92,7 @@ def test_the_filters(worked, can_cache):
 def test_files_totals_and_completion(worked):
     use(worked, "web", "write_file", {"path": "/etc/nginx/nginx.conf", "content": "awaits approval"}, None)
     with worked.archive() as archive:
-        files, _partial = files_touched(archive, ActivityRequest())
+        files, _partial = files_touched([archive], ActivityRequest())
         assert [(each.path, each.changes, each.reads) for each in files] == [
             ("/etc/nginx/nginx.conf", 1, 1),
             ("/srv/Notes.md", 1, 0),
@@ -152,8 +152,7 @@ def test_text_that_is_gone_is_neither_shown_nor_held(worked):
     worked.sql(
         "UPDATE messages SET tool_calls = replace(tool_calls, 'hunter2secret', '*************') WHERE id = ?", row
     )
-    worked.sql("DELETE FROM messages WHERE session_id IN ('video', 'helper')")
-    worked.sql("DELETE FROM sessions WHERE id IN ('video', 'helper')")
+    delete_session(worked, "video")
     assert targets()[0] == "login *************"
     assert ids("ran:hunter2") == ids("ran:doomed") == []
     held = b"".join(path.read_bytes() for path in cache_folder().rglob("*") if path.is_file())
@@ -167,7 +166,7 @@ def _state(archive):
 
 @pytest.mark.quick_cases("0")
 @pytest.mark.parametrize("seed", range(3))
-def test_catching_up_gives_what_a_fresh_reading_does(history, seed, monkeypatch):
+def test_catching_up_gives_what_a_fresh_reading_does(history, seed):
     chance, sessions = random.Random(seed), ("a", "b")
     for name in sessions:
         history.session(name, "start")
@@ -191,15 +190,11 @@ def test_catching_up_gives_what_a_fresh_reading_does(history, seed, monkeypatch)
             for move in chance.choices(moves, [2, 1, 3, 3, 3, 1, 1, 1], k=3):
                 move(chance.choice(sessions))
             archive.refresh()
-            with monkeypatch.context() as unindexed:
-                unindexed.setattr(activity_sources, "_SHORT_BACKLOG", 0)
-                read_directly = _state(archive)
-            update_index(archive)
-            assert _state(archive) == read_directly
-    assert read_directly[0]
-    delete_index(archive.profile)
-    with history.archive() as archive:
-        assert _state(archive) == read_directly
+            updated = _state(archive)
+            if _round % 3 == 1:
+                delete_index(archive)
+                assert _state(archive) == updated
+    assert updated[0]
 
 
 def test_the_sample_of_todays_hermes(sample_home):

@@ -10,7 +10,7 @@ def test_it_is_off_unless_asked_for_and_holds_no_transcript_or_key(history, serv
     cli("search", "quince")
     assert not (cache_folder() / "logs").exists()
     monkeypatch.setenv("HERMES_TUI_LOG", str(tmp_path / "my.log"))
-    for file in cache_folder().rglob("text.db"):
+    for file in cache_folder().rglob("index.db"):
         file.write_bytes(b"quince" * 1000)
     assert [cli(*each).status for each in (("search", "quince"), ("send", "Jam", "medlar"))] == [0, 0]
     logged = (tmp_path / "my.log").read_text()

@@ -9,10 +9,10 @@ from contextlib import closing
 from datetime import date
 
 import pytest
-from hermes_tui.index.calls import ledger
 
-from hermes_tui.api.stats import Stats
+from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.api.stats_changes import compared
+from hermes_tui.index.usage import UsageTable
 from hermes_tui.model.calls import shared
 from hermes_tui.model.summaries import summary_content
 from hermes_tui.query.language import Query, parse_query
@@ -140,7 +140,7 @@ def test_shares_are_whole_add_up_and_stay_within_their_weights():
         assert sum(parts) == amount and all(0 <= part <= weight for part, weight in zip(parts, weights, strict=True))
 
 
-def test_any_history_adds_up_and_an_update_gives_what_a_fresh_ledger_does(history):
+def test_any_history_adds_up_and_an_update_gives_what_a_fresh_index_does(history):
     chance, chats = random.Random(2), []
     for round_ in range(4):
         for number in range(12):
@@ -164,9 +164,9 @@ def test_any_history_adds_up_and_an_update_gives_what_a_fresh_ledger_does(histor
         updated = stats("--by-call")
         assert all(figure >= 0 for group in updated for figure in group["usage"].values() if figure)
     with history.archive() as archive:
-        quick = Stats(archive, Query()).report("day", counting=False).groups
+        quick = Stats(archive, Query()).report("day").groups
     assert [group.usage.input for group in quick] == [group["usage"]["input_tokens"] for group in updated]
-    next(cache_folder().rglob("ledger.db")).write_bytes(b"damaged" * 1000)
+    (cache_folder() / "index.db").write_bytes(b"damaged" * 1000)
     assert [each["usage"] for each in stats("--by-call")] == [pytest.approx(each["usage"]) for each in updated]
     for chat in chats[:4]:
         stats(chat.key, "--by", "turn")
@@ -176,15 +176,14 @@ def test_an_update_reads_only_the_conversations_that_changed_and_span_days(histo
     short, long, other = (Chat(history, key) for key in ("short", "long", "other"))
     for chat, day in ((short, 0), (long, 0), (long, 1), (other, 0), (other, 1)):
         chat.turn(NOON + day * DAY, 100)
-    read, place = [], ledger.place_chain
-    monkeypatch.setattr(
-        ledger, "place_chain", lambda store, parts, *rest: read.append(parts[0].id) or place(store, parts, *rest)
-    )
+    read, place = [], UsageTable.place
+    monkeypatch.setattr(UsageTable, "place", lambda self, parts: read.append(parts[0].id) or place(self, parts))
     assert (days(), read) == ({2: 300, 3: 200}, ["long", "other"])
     long.turn(NOON + 2 * DAY, 100)
     assert (days(), days(), read[2:]) == ({2: 300, 3: 200, 4: 100}, {2: 300, 3: 200, 4: 100}, ["long"])
     history.sql("DELETE FROM messages WHERE session_id = 'other'")
     history.sql("DELETE FROM sessions WHERE id = 'other'")
+    cli("keep", "forget", "other", "--yes")
     assert days() == {2: 200, 3: 100, 4: 100}
 
 
@@ -235,8 +234,10 @@ def test_a_period_is_compared_with_as_much_of_the_one_before(history):
         run.turn(NOON + day * DAY, 10, 0, 0, cost)
     with history.archive() as archive:
         figures = Stats(archive, Query())
-        so_far, whole = (compared(archive, figures, "2026-W11", "week", date(2026, 3, day)) for day in (10, 20))
-        dated = compared(archive, Stats(archive, parse_query("on:2026-W11")), "2026-W11", "week", date(2026, 3, 20))
+        so_far, whole = (compared(JointStats([figures]), "2026-W11", "week", date(2026, 3, day)) for day in (10, 20))
+        dated = compared(
+            JointStats([Stats(archive, parse_query("on:2026-W11"))]), "2026-W11", "week", date(2026, 3, 20)
+        )
     assert (so_far.now, so_far.before, so_far.is_partial) == (4.5, 3.0, True)
     assert so_far.movers == [
         ("model", "big", 3),

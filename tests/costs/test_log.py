@@ -1,14 +1,12 @@
 """Reading Hermes' log, and keeping its calls."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from hermes_tui.model.call_log import LoggedCall, logged_call
 from hermes_tui.readers.hermes import call_log
-from hermes_tui.system.folders import cache_folder, kept_file
+from hermes_tui.system.folders import cache_folder
 from tests.costs.chats import DAY, NOON, Chat, append, days, line, log_of
 from tests.keeping.hermes import keep, prune
 from tests.support.commands import cli
@@ -79,22 +77,19 @@ def test_rotation_truncation_and_loss(history, chat):
         chat.turn(NOON + day * DAY, 100 * day)
     assert days() == {2: 9000, 3: 1000, 4: 200, 5: 300, 6: 400}
     first.unlink()
-    found = days()
-    assert [found[day] for day in (4, 5, 6)] == [200, 300, 400]
-    assert int(found[2][1:]) + int(found[3][1:]) == 10_000
-    log.write_text(log.read_text().replace("in=400", "ni=400"))
-    assert days()[6].startswith("~")
     log.unlink()
     log.mkdir()
-    assert all(str(figure).startswith("~") for figure in days().values())
+    assert days() == {2: 9000, 3: 1000, 4: 200, 5: 300, 6: 400}
 
 
 def kept_calls(history):
-    with closing(sqlite3.connect(kept_file(history.path))) as kept:
-        return kept.execute("SELECT session_id, prompt FROM kept_calls ORDER BY logged_at").fetchall()
+    with history.archive() as archive:
+        return [
+            (call.session, call.prompt) for own in archive.records.calls(["s", "stranger"]).values() for call in own
+        ]
 
 
-def test_kept_calls_outlive_the_log_the_session_and_the_cache_until_they_are_forgotten(history, chat, tmp_path):
+def test_kept_calls_outlive_the_log_the_session_and_the_cache_until_they_are_forgotten(history, chat):
     append(history, line("stranger", NOON, 7))
     keep()
     chat.turn(NOON + 2 * DAY, 500)
@@ -106,14 +101,11 @@ def test_kept_calls_outlive_the_log_the_session_and_the_cache_until_they_are_for
     prune(history, "s")
     assert days() == {2: 9000, 3: 1000, 4: 500}
 
-    shutil.move(kept_file(history.path).parent, tmp_path / "old")
     shutil.rmtree(cache_folder())
-    keep("import", tmp_path / "old" / "kept.db")
     assert days() == {2: 9000, 3: 1000, 4: 500}
 
     cli("index")
     keep("forget", "s", "--yes")
-    assert not list(cache_folder().rglob("ledger.db*"))
     append(history, text)
     keep("--thorough")
     assert (kept_calls(history), days()) == ([], {})

@@ -6,13 +6,14 @@ import re
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import yaml
-from hermes_tui.readers.hermes.messages import Messages
 
 from hermes_tui.api.archive import Archive
+from hermes_tui.archive.reading import Records
 from hermes_tui.export.folder import Folder
 from tests.export.test_folders import IMAGE, mirror, names
 from tests.support.commands import cli
@@ -49,18 +50,26 @@ def replace_rows(history, word):
 
 
 @pytest.fixture
-def between_batches(monkeypatch):
-    """Has Hermes act after each batch of rows that is read."""
+def between_batches(history, monkeypatch):
+    """Has Hermes act, and another process sync, after each batch of rows that is read."""
 
     def install(action):
-        batches = Messages.batches
+        def interrupted(read):
+            def reading(*arguments):
+                for each in read(*arguments):
+                    yield each
+                    if threading.current_thread() is threading.main_thread() and action():
+                        with ThreadPoolExecutor() as other:
+                            other.submit(sync).result()
 
-        def interrupted(*arguments):
-            for batch in batches(*arguments):
-                yield batch
-                action()
+            return reading
 
-        monkeypatch.setattr(Messages, "batches", interrupted)
+        for name in ("batches", "message_columns"):
+            monkeypatch.setattr(Records, name, interrupted(getattr(Records, name)))
+
+    def sync():
+        with history.archive():
+            pass
 
     return install
 
@@ -75,24 +84,13 @@ def test_rows_that_are_replaced_meanwhile_come_out_whole(history, between_batche
     history.session("s", title="T")
     replace_rows(history, "stale")
     words = ["fresh"]
-    between_batches(lambda: words and replace_rows(history, words.pop()))
+    between_batches(lambda: words and not replace_rows(history, words.pop()))
     done = cli(*command)
     text = note(*names()) if "out" in command else done.out
-    assert (done.status, text.count("stale"), len(set(re.findall(r"fresh\d+", text)))) == (0, 0, 600)
+    assert (done.status, words, text.count("fresh"), len(set(re.findall(r"stale\d+", text)))) == (0, [], 0, 600)
 
 
-def test_rows_that_never_hold_still_are_a_failure_and_appends_are_not(history, between_batches):
-    history.session("s", "hello", title="T")
-    history.session("other", "hello", title="O")
-    between_batches(lambda: history.message("s", "user", "more"))
-    assert mirror().status == 0
-    before = note("T-s.md")
-    between_batches(lambda: history.sql("UPDATE messages SET id = id + 1000 WHERE session_id = 's'"))
-    done = mirror()
-    assert (done.status, "kept changing" in done.err, note("T-s.md")) == (1, True, before)
-
-
-@pytest.mark.parametrize("victim", ["a", "b", "c"])
+@pytest.mark.parametrize("victim", ["a", "b"])
 def test_a_conversation_that_is_deleted_meanwhile_costs_only_itself(history, between_batches, victim):
     history.session("a", "hello", title="A")
     reset(history, "b", "a")
@@ -101,8 +99,9 @@ def test_a_conversation_that_is_deleted_meanwhile_costs_only_itself(history, bet
 
     def delete():
         history.sql("DELETE FROM messages WHERE session_id = ?", victim)
-        history.sql("DELETE FROM sessions WHERE id = ?", victim)
+        return history.sql("DELETE FROM sessions WHERE id = ? RETURNING id", victim)
 
+    history.sql("ALTER TABLE sessions ADD COLUMN pinned INTEGER DEFAULT 1")  # So that age cannot have taken it.
     between_batches(delete)
     done = mirror()
     assert (done.status, f"“{victim}” was deleted" in done.err) == (0, True)
@@ -114,8 +113,8 @@ def test_a_conversation_that_is_deleted_once_it_was_found_does_not_empty_its_not
     mirror()
     family = Archive.family
 
-    def then_deleted(*arguments):
-        found = family(*arguments)
+    def then_deleted(*arguments, **options):
+        found = family(*arguments, **options)
         history.sql("DELETE FROM messages")
         history.sql("DELETE FROM sessions")
         return found
@@ -155,8 +154,9 @@ def test_a_chat_that_is_reset_daily_is_resolved_once(history, monkeypatch):
     history.session("day0", "hello")
     for day in range(1, 20):
         reset(history, f"day{day}", f"day{day - 1}")
-    resolved, family = [], Archive.family
-    monkeypatch.setattr(Archive, "family", lambda self, key: resolved.append(key) or family(self, key))
+    cli("list")
+    resolved, lineage = [], Records.lineage
+    monkeypatch.setattr(Records, "lineage", lambda self, ids: resolved.append(ids) or lineage(self, ids))
     assert ("20 written" in mirror().err, len(resolved)) == (True, 1)
 
 

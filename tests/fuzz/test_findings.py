@@ -49,9 +49,10 @@ def test_an_export_holds_only_a_few_large_messages_at_a_time(history, form):
     history.session("s", *["x" * 1_000_000] * 30, title="T")
     with history.archive() as archive:
         exporter = Exporter(archive, ExportOptions(form))
+        family = archive.family("s")
         tracemalloc.start()
         try:
-            size = sum(map(len, exporter.chunks(exporter.document(Selection(archive.family("s"))))))
+            size = sum(map(len, exporter.chunks(exporter.document(Selection(family)))))
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

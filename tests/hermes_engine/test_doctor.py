@@ -43,7 +43,7 @@ def test_every_problem_has_a_remedy(hermes, gateway_package):
     lines = cli("doctor").out.splitlines()
     problems = {line: lines[at + 1] for at, line in enumerate(lines) if line.startswith("  !")}
     assert all(remedy.startswith("    →") for remedy in problems.values())
-    assert [each for each in ("“theme”", "not indexed", "too old") if each not in "".join(problems)] == []
+    assert [each for each in ("“theme”", "not wholly copied", "too old") if each not in "".join(problems)] == []
 
 
 def test_without_a_profile_it_still_reports_on_hermes():

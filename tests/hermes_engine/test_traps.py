@@ -19,6 +19,7 @@ async def test_commands_always_need_approval(hermes, driver, history, tmp_path):
     assert hermes.calls("session.resume") == [{"session_id": "chat"}]
     variables = hermes.heard[0]["variables"]
     (mark,) = (name for name in variables if name.startswith("HERMES_TUI_MARK_"))
+    del variables["HERMES_MANAGED_DIR"]
     assert variables == {
         mark: "1",
         "HERMES_HOME": str(history.home),

@@ -157,7 +157,7 @@ def test_a_catalogue_made_in_groups_equals_one_made_at_once(history, seed, monke
     history.sql("DELETE FROM sessions WHERE id IN ('s3', 's4')")
     history.sql("UPDATE sessions SET id = NULL WHERE id = 's5'")
     history.sql("UPDATE messages SET session_id = NULL WHERE session_id = 's6'")
-    monkeypatch.setattr("hermes_tui.readers.hermes.sessions._SESSIONS_PER_GROUP", 3)
+    monkeypatch.setattr("hermes_tui.index.derive._SESSIONS_AT_ONCE", 3)
     in_groups = listed(), cli("stats", "--json").json
     history.sql("DROP INDEX idx_sessions_parent")
     cli("index", "--clear")

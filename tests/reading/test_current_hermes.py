@@ -145,6 +145,7 @@ def test_a_pin_covers_the_chain_and_its_subagents_in_hermes(family):
 
 def test_a_pin_that_hermes_cannot_see_says_so(history):
     history.session("s", "hello")
+    cli("keep", "off")
     assert "will not stop it from pruning" in cli("edit", "s", "--pin", "--read-only").err
     assert found("is:pinned") == ["s"]
     history.sql("ALTER TABLE sessions ADD COLUMN pinned INTEGER NOT NULL DEFAULT 0")

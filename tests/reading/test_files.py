@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.errors import Busy
 from hermes_tui.readers.hermes.layout import hermes_search_tables
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, run_everything, strict_json, texts, zero_page
@@ -167,15 +166,19 @@ def test_files_that_are_no_hermes_database(tmp_path, make, cause):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
-def test_a_locked_database_is_named_and_read_again_afterwards(history):
+def test_a_locked_database_is_named_and_read_again_afterwards(history, monkeypatch):
+    monkeypatch.setattr("hermes_tui.readers.database._PATIENCE_MS", 20)
     history.session("s", "hello")
     history.sql("PRAGMA journal_mode = DELETE")
     with history.archive() as archive:
         history.sql("BEGIN EXCLUSIVE")
-        with archive.store.database.without_waiting(), pytest.raises(Busy, match="locked"):
-            archive.transcript(["s"])
+        os.utime(history.path)
+        archive.refresh()
+        assert "is locked" in archive.damage_report() and len(archive.transcript(["s"]).entries) == 1
+        history.message("s", "user", "later")
         history.sql("COMMIT")
-        assert len(archive.transcript(["s"]).entries) == 1
+        archive.refresh()
+        assert not archive.damage_report() and len(archive.transcript(["s"]).entries) == 2
 
 
 def test_the_fewest_columns_and_unknown_ones(tmp_path):

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.readers.hermes import database
+from hermes_tui.readers import database
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, texts, zero_page
 

@@ -71,12 +71,12 @@ def test_links_resume_targets_and_system_prompts(home, archive):
         # Release 11 resumes the very part that it is given, with the context from before the compression.
         if expected(home)["schema_version"] > 11 or theirs["end_reason"] != "compression":
             assert family.conversation.tip == theirs["resume_target"], session_id
-        assert archive.store.sessions.system_prompt(session_id) == theirs["system_prompt"]
+        assert archive.records.system_prompt(session_id) == theirs["system_prompt"]
 
 
 def test_replay(home, archive):
     for session_id, theirs in expected(home)["sessions"].items():
-        rows = replay(archive.store.messages.live_rows(session_id))
+        rows = replay(archive.store.live_rows(session_id))
         assert len(rows) == len(theirs["replay"]), session_id
         for row, message in zip(rows, theirs["replay"], strict=True):
             assert (row.role, loaded_content(row)) == (message["role"], message["content"])
@@ -92,7 +92,7 @@ def test_transcripts_of_head(name, sample_home):
         for theirs in expected(home)["conversations"]:
             ours = list(dict.fromkeys(each["id"] for each in cli("show", theirs["root"], "--json").json["messages"]))
             wanted = theirs["transcript_message_ids"]
-            rows = archive.store.messages.rows(ours + wanted)
+            rows = archive.records.rows(ours + wanted)
             assert Counter(rows[key][1:4] for key in ours) == Counter(rows[key][1:4] for key in wanted)
             assert all(first <= newest for first, newest in zip(sorted(ours), sorted(wanted), strict=True))
 
@@ -102,9 +102,7 @@ def test_no_prompt_of_a_compressed_conversation_is_lost_or_doubled(home, archive
         stored = [
             row
             for part in theirs["chain"]
-            for row in archive.store.messages.rows(
-                [at for at, _role, state, _special in archive.store.messages.outline(part) if state]
-            ).values()
+            for row in archive.records.rows([each.id for each in archive.records.headers(part) if each.state]).values()
         ]
         summaries = {decode_summary(row).text for row in stored if summary_parts(row) and not is_hidden(row)}
         if not summaries:

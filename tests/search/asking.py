@@ -22,7 +22,7 @@ def found(query):
 
 
 def matched(archive, text, *, typing=False):
-    """As the app asks: whatever state the index is in."""
+    """From the archive as the last sync left it."""
     return {match.id for match in Searcher(archive).find(parse_query(text, typing=typing)).matches}
 
 
@@ -44,6 +44,11 @@ def compact(history, session_id, summary, keep=0):
 
 
 def delete_session(history, session_id):
+    """As a person does. The chat is pinned first, since age never takes a pinned one."""
+    if not history.sql("SELECT 1 FROM pragma_table_info('sessions') WHERE name = 'pinned'"):
+        history.sql("ALTER TABLE sessions ADD COLUMN pinned INTEGER")
+    history.sql("UPDATE sessions SET pinned = 1 WHERE id = ?", session_id)
+    cli("list")
     history.sql("DELETE FROM messages WHERE session_id = ?", session_id)
     history.sql("DELETE FROM sessions WHERE id = ?", session_id)
 

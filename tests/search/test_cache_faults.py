@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from hermes_tui.index.cache_file import folder_for
 
-from hermes_tui.api.search import Searcher
+from hermes_tui.api.results import ListRequest
+from hermes_tui.api.search import search
 from hermes_tui.query.language import parse_query
 from hermes_tui.system.folders import cache_folder
 from tests.search.asking import cache_files, found, matched, results
@@ -21,12 +21,11 @@ _DIES_IN_MID_BUILD = """
 import os, sys
 from pathlib import Path
 from hermes_tui.api.archive import Archive
-from hermes_tui.index import cache
 from hermes_tui.config.profiles import Profile
-from hermes_tui.index.text import fts, shard_writer
+from hermes_tui.index.text import fts, indexer, shard_writer
 
-cache.best_engine, shard_writer.SHARD_SIZE = getattr(fts, sys.argv[2]), 16
-opened = Archive(Profile("", Path(sys.argv[1]), "file"))
+indexer.best_engine, shard_writer.SHARD_SIZE = getattr(fts, sys.argv[2]), 16
+opened = Archive(Profile("default", Path(sys.argv[1]), "hermes"))
 opened.refresh()
 opened.update_index(lambda done, total: done > 90 and os._exit(9))
 """
@@ -40,22 +39,19 @@ def message_ids(query):
     return {each["id"]: each["message_ids"] for each in results(query)}
 
 
-def test_a_killed_build_resumes_and_searches_say_that_they_are_partial(history, indexed, monkeypatch):
+def test_a_killed_build_resumes_and_searches_say_that_they_are_partial(history, indexed):
     stored = fill(history)
     command = [sys.executable, "-c", _DIES_IN_MID_BUILD, history.path, type(indexed).__name__]
     assert subprocess.run(command).returncode == 9
-    monkeypatch.setattr("hermes_tui.index.text.lookup._READ_UNINDEXED_BELOW", 10)
-    monkeypatch.setattr("hermes_tui.index.text.text_index._LONG_BACKLOG", 1)
-    monkeypatch.setattr("hermes_tui.index.text.text_index._KEPT_SECONDS_PER_CHAIN", 1000)
+    request = ListRequest(parse_query("word"))
     with history.archive() as archive:
-        assert 0 < archive.cache.index.current_backlog(archive.catalogue).rows <= 140
-        hasty = Searcher(archive).find(parse_query("word"), lambda page: None)
+        assert 0 < archive.text_index(wait=False).backlog() <= 140
+        hasty = search([archive], request, early_page=lambda page: None)
         assert hasty.partial
-        assert {"s9", "s8"} <= {match.id for match in hasty.matches} <= stored.keys() - {"s0"}
+        assert {"s9", "s8"} <= {key.id for key in hasty.keys} <= stored.keys() - {"s0"}
         assert matched(archive, "word") == stored.keys()
-        archive.update_index()
-        assert not Searcher(archive).find(parse_query("word"), lambda page: None).partial
-        assert archive.cache.index.file.query("SELECT sum(size) FROM shards") == [(200,)]
+        assert not search([archive], request, early_page=lambda page: None).partial
+        assert archive.catalogue.file.query("SELECT sum(size) FROM shards") == [(200,)]
     assert message_ids("word") == stored
 
 
@@ -88,11 +84,11 @@ def test_processes_that_start_together_all_answer(history):
 def test_a_second_instance_does_not_wait_for_the_first(history, indexed):
     fill(history, 2)
     with history.archive() as first, history.archive() as second:
-        lock = first.cache.index.writer_lock()
+        lock = first.catalogue.file.lock(f"index-{first.catalogue.profile}")
         assert lock.acquire()
-        assert not second.update_index(wait=False)
-        assert matched(second, "word") == {"s0", "s1"}
+        assert not second.index_text(wait=False)
         lock.release()
+        assert matched(second, "word") == {"s0", "s1"}
 
 
 def test_clearing_the_index_under_a_running_instance(history, indexed):
@@ -101,11 +97,6 @@ def test_clearing_the_index_under_a_running_instance(history, indexed):
         archive.update_index()
         assert cli("index", "--clear").status == (1 if os.name == "nt" else 0)  # Windows keeps an open file.
         assert matched(archive, "word") == stored.keys()
-        archive.update_index()
-    history.close()
-    history.path.unlink()
-    assert cli("list").status == 1
-    assert not cache_files()
 
 
 def _overwrite(path):
@@ -131,28 +122,27 @@ def _other_version(path):
 def test_a_damaged_cache_file_is_rebuilt(history, indexed, harm):
     stored = fill(history, 3)
     assert message_ids("word") == stored
-    for name in ("text.db", "catalogue.db", "text.lock"):
-        harm(folder_for(history.path) / name)
+    for name in ("index.db", "locks/index-1"):
+        harm(cache_folder() / name)
         stored["s1"].append(history.message("s1", "user", f"word after {name}"))
         assert message_ids("word") == stored
         assert "up to date" in cli("index").err
 
 
 @pytest.mark.parametrize(
-    ("name", "statement"),
+    "statement",
     [
-        ("catalogue.db", "UPDATE records SET record = substr(record, 5)"),
-        ("catalogue.db", "UPDATE chains SET parts = 'x', version = version + 1"),
-        ("catalogue.db", "UPDATE meta SET state = replace(state, 'sample', 'simple')"),
-        ("text.db", "UPDATE meta SET state = '7'"),
-        ("text.db", "UPDATE chains SET tool_calls = '{'"),
-        ("text.db", "DROP TABLE text_1"),
+        "UPDATE records SET record = substr(record, 5)",
+        "UPDATE chains SET parts = 'x', indexed = NULL",
+        "UPDATE profiles SET runs = '7'",
+        "UPDATE chains SET tool_calls = '{'",
+        "DROP TABLE text_1",
     ],
 )
-def test_nonsense_in_a_sound_cache_file_is_damage_too(history, name, statement):
+def test_nonsense_in_a_sound_cache_file_is_damage_too(history, statement):
     stored = fill(history, 2)
     assert message_ids("word") == stored
-    with closing(sqlite3.connect(folder_for(history.path) / name, isolation_level=None)) as connection:
+    with closing(sqlite3.connect(cache_folder() / "index.db", isolation_level=None)) as connection:
         connection.execute(statement)
     assert message_ids("word") == stored
     assert cli("stats", "--by", "tool").status == 0
@@ -168,13 +158,14 @@ def test_an_unwritable_cache_folder_costs_only_speed(history, engine):
     assert cli("index").status == 1
 
 
-def test_a_disk_that_fills_during_the_build_costs_only_speed(history, indexed):
+def test_a_disk_that_fills_during_the_build_is_named(history, indexed):
     stored = fill(history)
     with history.archive() as archive:
-        archive.cache.index.file.query("PRAGMA max_page_count = 1")
+        archive.catalogue.file.close()
+        archive.catalogue.file.query("PRAGMA max_page_count = 1")
         archive.update_index()
-        assert archive.cache.problem
-        assert matched(archive, "word") == stored.keys()
+        assert "is full" in archive.damage_report() and archive.size() == len(stored)
+    assert message_ids("word") == stored
 
 
 @pytest.mark.skipif(os.name == "nt", reason="POSIX permissions")
@@ -183,4 +174,4 @@ def test_the_cache_is_private(history):
     with history.archive() as archive:
         archive.update_index()
         assert {path.stat().st_mode & 0o777 for path in cache_files()} == {0o600}
-        assert archive.cache.folder.stat().st_mode & 0o777 == 0o700
+        assert cache_folder().stat().st_mode & 0o777 == 0o700

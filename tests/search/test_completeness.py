@@ -40,11 +40,9 @@ def exercise(history, seed):
             for step in range(12):
                 world.change()
                 if step % 5 == 0:
-                    archive.cache.take_in_appends()
+                    archive.syncer.refresh_newest()
             archive.refresh()
-            # Every other round asks an index that is behind.
-            if round_number % 2 == 0:
-                archive.update_index(purge=round_number != 2)
+            archive.index_text(purge=round_number % 2 == 0)
             outcomes += [check(archive, world) for _ in range(15)]
     assert sum(has_results for has_results, _early in outcomes) > len(outcomes) / 4
     return any(early for _has_results, early in outcomes)

@@ -1,4 +1,4 @@
-"""The cache follows the database, and forgets what the database forgot."""
+"""The index follows the archive, and holds nothing that was edited away or is in the trash."""
 
 import os
 import shutil
@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from hermes_tui.index.cache_file import folder_for
-from hermes_tui.readers.hermes.messages import Messages
 
+from hermes_tui.archive.reading import Records
+from hermes_tui.system.folders import cache_folder
 from tests.search.asking import cache_files, compact, delete_session, found, matched, results, undo
 from tests.support.commands import cli
 from tests.support.history import History
@@ -41,11 +41,11 @@ def test_each_kind_of_change_is_picked_up(history, engine):
     history.sql("UPDATE sessions SET title = 'Newname' WHERE id = 's'")
     assert (found("oldname"), found("newname")) == (set(), {"s"})
     history.sql("DELETE FROM messages WHERE id = ?", ids[1])
-    assert not found("second")
+    assert found("second is:kept") == {"s"}
     history.sql("UPDATE sessions SET parent_session_id = 'other', model_config = ? WHERE id = 's'", DELEGATED)
     assert found("first") == {"other"}
     delete_session(history, "s")
-    assert (found("first"), found("bystander")) == (set(), {"other"})
+    assert (found("first OR bystander"), found("first is:deleted")) == (set(), {"other"})
 
 
 def test_an_append_reads_only_the_new_rows(history, indexed, monkeypatch):
@@ -53,8 +53,8 @@ def test_an_append_reads_only_the_new_rows(history, indexed, monkeypatch):
         history.session(f"s{number}", *(f"line {number} {line}" for line in range(20)))
     with history.archive() as archive:
         archive.update_index()
-        appended, read, rows = history.message("s2", "user", "fresh"), [], Messages.rows
-        monkeypatch.setattr(Messages, "rows", lambda self, ids: read.extend(ids) or rows(self, ids))
+        appended, read, rows = history.message("s2", "user", "fresh"), [], Records.rows
+        monkeypatch.setattr(Records, "rows", lambda self, ids: read.extend(ids) or rows(self, ids))
         archive.refresh()
         archive.update_index()
         assert (matched(archive, "fresh"), read) == ({"s2"}, [appended])
@@ -82,9 +82,8 @@ def test_a_replaced_database_is_noticed(history, engine, tmp_path, put):
         archive.store.database.close()
         put(other.path, history.path)
         archive.refresh()
-        assert (matched(archive, "apples"), matched(archive, "pears")) == (set(), {"s"})
-    assert (found("apples"), found("pears")) == (set(), {"s"})
-    assert b"pples" not in cached_bytes()
+        assert matched(archive, "pears") == {"s"}
+    assert found("pears") == {"s"}
 
 
 def test_a_restored_backup_whose_ids_are_used_again_is_noticed(history, indexed, tmp_path):
@@ -96,7 +95,7 @@ def test_a_restored_backup_whose_ids_are_used_again_is_noticed(history, indexed,
     history.sql("DELETE FROM messages WHERE id > 1000")
     history.sql("UPDATE sqlite_sequence SET seq = 1000")
     history.message("s", "user", "instead")
-    assert (found("instead"), found("lost")) == ({"s"}, set())
+    assert (found("instead"), found("lost is:kept")) == ({"s"}, {"s"})
 
 
 @pytest.mark.parametrize("what", ["session", "message", "undone message", "title"])
@@ -118,7 +117,7 @@ def test_deleted_text_is_in_no_byte_of_the_cache(history, indexed, small_shards,
         elif what == "title":
             history.sql("UPDATE sessions SET title = NULL")
         else:
-            history.sql("DELETE FROM messages WHERE id = ?", ids[1])
+            history.sql("UPDATE messages SET content = '***' WHERE id = ?", ids[1])
         archive.refresh()
         assert not matched(archive, SECRET)
         archive.update_index()
@@ -135,5 +134,5 @@ def test_the_index_of_a_vanished_database_is_removed(history, tmp_path):
     assert SECRET_END in cached_bytes()
     other.path.unlink()
     assert found("word") == {"s"}
-    assert not folder_for(other.path).exists()
+    assert not [*(cache_folder() / "files").iterdir()]
     assert SECRET_END not in cached_bytes()

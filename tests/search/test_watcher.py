@@ -17,7 +17,6 @@ from tests.support.history import History
 def brisk(monkeypatch):
     monkeypatch.setattr(watcher, "_POLL_SECONDS", 0.02)
     monkeypatch.setattr(watcher, "_RETRY_SECONDS", 0.5)
-    monkeypatch.setattr(watcher, "_CLOSE_AFTER_SECONDS", 0.05)
 
 
 @contextmanager
@@ -37,7 +36,7 @@ def is_indexed(archive, messages):
     """Without refreshing anything: only the watcher may have done that."""
     if sum(chain.rows for chain in archive.catalogue.chains()) != messages:
         return False
-    return not archive.cache.index or archive.cache.index.current_backlog(archive.catalogue).is_empty
+    return not archive.is_indexing()
 
 
 def append_600(history):
@@ -75,7 +74,7 @@ def test_other_changes_are_seen_while_messages_keep_coming(history):
         wait_until(lambda: history.message("s", "user", "more") and matched(archive, "renamed") == {"quiet"})
 
 
-def test_idle_background_copying_holds_no_connection(history):
+def test_an_idle_app_holds_no_connection(history):
     history.session("s", "word")
     with kept(history) as (archive, _statuses):
         wait_until(lambda: is_indexed(archive, 1))
@@ -116,7 +115,7 @@ def test_a_vacuum_changes_nothing(history, indexed):
         history.message("s", "user", "later")
         wait_until(lambda: is_indexed(archive, 2))
         assert matched(archive, "word later") == {"s"}
-    assert len({status.version[0] for status in statuses}) == 1
+    assert len({status.version[1] for status in statuses}) == 1
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows does not let go of an open file")
@@ -131,18 +130,19 @@ def test_a_removed_database_is_reported_and_its_successor_is_read(history, engin
             path.unlink()
         wait_until(lambda: "does not exist" in (statuses[-1].problem or ""))
         os.replace(other.path, history.path)
-        wait_until(lambda: statuses[-1].problem is None and is_indexed(archive, 2))
-        assert (matched(archive, "apples"), matched(archive, "pears")) == (set(), {"new"})
+        wait_until(lambda: statuses[-1].problem is None and is_indexed(archive, 3))
+        assert (matched(archive, "apples"), matched(archive, "pears")) == ({"old"}, {"new"})
 
 
 def test_large_work_and_purges_go_to_another_process(history, monkeypatch):
     monkeypatch.setattr(watcher, "_INDEX_HERE_BELOW", 10)
-    monkeypatch.setattr(watcher, "_CATALOGUE_HERE_BELOW_BYTES", 0)
     monkeypatch.setattr(
         "hermes_tui.index.text.indexer.Indexer._catch_up", lambda *_: pytest.fail("built in this process")
     )
-    history.session("s", *(f"word {number}" for number in range(50)))
     with kept(history) as (archive, statuses):
+        history.sql("BEGIN")
+        history.session("s", *(f"word {number}" for number in range(50)))
+        history.sql("COMMIT")
         wait_until(lambda: is_indexed(archive, 50) and statuses[-1].progress is None)
         assert any(status.progress for status in statuses)
     assert cache_files()
@@ -156,7 +156,7 @@ def test_the_work_is_done_here_when_no_process_can_be_started(history, monkeypat
     with kept(history) as (archive, _statuses):
         wait_until(lambda: is_indexed(archive, 51))
         delete_session(history, "gone")
-        wait_until(lambda: is_indexed(archive, 50) and not archive.cache.index.holds_deleted_text())
+        wait_until(lambda: is_indexed(archive, 50) and not archive.text_index(wait=False).holds_deleted_text())
         assert matched(archive, "word OR deleted") == {"s"}
 
 
@@ -164,7 +164,7 @@ def test_an_unexpected_error_is_reported_and_does_not_end_the_thread(history, mo
     history.session("s", "word")
     with kept(history) as (archive, statuses):
         with monkeypatch.context() as broken:
-            broken.setattr(archive, "refresh", lambda: 1 / 0)
+            broken.setattr(archive.syncer, "has_changed", lambda: 1 / 0)
             history.message("s", "user", "later")
             wait_until(lambda: "unexpected error" in (statuses[-1].problem or ""))
         history.message("s", "user", "again")

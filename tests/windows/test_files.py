@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-from hermes_tui.index.cache_file import folder_for
 
 from hermes_tui.api.pictures import read_picture
 from hermes_tui.config.profiles import hermes_root
@@ -15,7 +14,6 @@ from hermes_tui.errors import UserError
 from hermes_tui.readers.hermes.hazards import shared_file_system
 from hermes_tui.system.folders import cache_folder, data_folder, settings_file
 from hermes_tui.system.sqlite import sqlite_uri
-from tests.keeping.hermes import keep, prune
 from tests.support.commands import PROGRAM, cli
 from tests.support.platforms import WINDOWS, windows_only
 
@@ -76,27 +74,15 @@ def held_open(path, monkeypatch):
     return holding
 
 
-def test_an_index_that_cannot_be_deleted_is_not_said_to_be_and_stays_known(history, monkeypatch):
+def test_an_index_that_cannot_be_deleted_is_not_said_to_be(history, monkeypatch):
     history.session("a", "a lighthouse", "hi")
     cli("index")
-    folder = folder_for(history.path)
-    stuck = max(folder.glob("*.db"))
+    stuck = cache_folder() / "index.db"
     with held_open(stuck, monkeypatch):
         done = cli("index", "--clear")
         assert done.status == 1 and stuck.name in done.err and "was deleted" not in done.err
-        assert (folder / "source.txt").exists()
     assert ids("search", "lighthouse") == ["a"]
-    assert cli("index", "--clear").status == 0 and not folder.exists()
-
-
-@windows_only
-def test_forgetting_does_not_pass_over_a_file_that_is_held_open(history):
-    history.session("a", "a lighthouse", "hi", input_tokens=5)
-    keep()
-    prune(history, "a")
-    assert cli("index").status == cli("stats", "--by", "day", "--by-call").status == 0
-    with (folder_for(history.path) / "ledger.db").open("rb"):
-        assert "still there" in cli("keep", "forget", "a", "--yes").err
+    assert cli("index", "--clear").status == 0 and not stuck.exists()
 
 
 def test_a_pipe_gets_the_bytes_that_a_file_would_and_may_be_closed(history):
