@@ -20,6 +20,7 @@ from hermes_tui.readers.hermes.importers.names import DEFAULT_PROFILE
 from hermes_tui.readers.hermes.importers.reading import sessions_of
 from hermes_tui.readers.hermes.importers.sources import InputFile
 from hermes_tui.readers.hermes.importers.survey import survey
+from hermes_tui.readers.hermes.importers.transcripts import before_review
 from hermes_tui.sync.importing import Importer, forgotten_among
 from hermes_tui.system.folders import cache_folder, name_for
 from hermes_tui.system.log import tolerating
@@ -117,8 +118,14 @@ def _merge(
     free_below = 0 if state.problem else records.cursor().get("given", 0) + 1
     importer = Importer(records, forgotten, min(free_below, SERIES_SIZE) if archive.profile.exists else SERIES_SIZE)
     try:
+        reviews = []
         for session in sessions:
-            report.count(importer.merge(session))
+            if repeated := before_review(session):
+                reviews.append((session, repeated))  # The chat itself may come later.
+            else:
+                report.count(importer.merge(session))
+        for session, repeated in sorted(reviews, key=lambda each: -len(each[1])):
+            report.count(importer.merge_unless_held(session, repeated))
     finally:
         archive.syncer.derive()
 

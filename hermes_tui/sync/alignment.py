@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from hermes_tui.model.columns import Columns, row_of, state_of
 from hermes_tui.model.decode import summary_parts, text_and_images, tool_calls
 from hermes_tui.model.records import LIVE, UNDONE, VANISHED, Row
 
@@ -218,3 +219,14 @@ class Aligner:
             if all(roles) and places[new[0][0]] > agreed and (anchor == last or "user" in roles[0] & roles[1]):
                 found.append(new[0][0])
         return min(found, key=places.__getitem__, default=None)
+
+
+def key_of(columns: Columns) -> MatchKey:
+    return MatchKey.of(row_of(0, columns), state_of(columns))
+
+
+def is_within(new: Sequence[MatchKey], old: Sequence[MatchKey]) -> bool:
+    """Whether importing the new rows would add no turn to the old."""
+    aligner = Aligner(range(len(old)), range(len(new)), {}, "import")
+    pairs = aligner.align(lambda _places: dict(enumerate(old)), lambda _places: dict(enumerate(new))).pairs
+    return not any(pair.old is None and new[pair.new or 0].is_turn for pair in pairs)

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from hermes_tui.archive.layout import IN_DOUBT, LEFT, STAYS, SessionRow
@@ -13,8 +14,8 @@ from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutco
 from hermes_tui.model.lineage import Evidence, Lineage
 from hermes_tui.model.records import LIVE, MessageTally, Row, Session, latest
 from hermes_tui.sync import sessions
-from hermes_tui.sync.alignment import Alignment, MatchKey
-from hermes_tui.sync.forgetting import forgotten_in
+from hermes_tui.sync.alignment import Alignment, MatchKey, is_within, key_of
+from hermes_tui.sync.forgetting import _message_checksum, forgotten_in
 from hermes_tui.sync.loop import split_prompt
 from hermes_tui.sync.messages import Arrival, MessageMerge, Stored
 
@@ -61,7 +62,32 @@ class Importer:
         with writing(self._records) as writer:
             return self.merge_in(writer, session)
 
+    def merge_unless_held(self, session: IncomingSession, repeated: Sequence[Record]) -> MergedSession:
+        """Merge a session that repeats another under a new id, if it is the only copy of that one."""
+        records, new = self._records, [*map(key_of, repeated)]
+        prompts = [record for record in repeated if record.get("role") == "user"]
+        if not records.session_row(session.id).record:
+            said = {_message_checksum(record) for record in prompts}
+            marks = map(forgotten_in, records.session_rows("forgotten IS NOT NULL"))
+            if any(mark and said.issubset(mark.checksums) for mark in marks):
+                return MergedSession(session.id, "forgotten")
+            opening = key_of(prompts[0])
+            for key in (key for key, first in self._openings.items() if first.says(opening)):
+                old = [key_of(records.columns_of(each)) for _header, each in records.messages(key, lambda _each: True)]
+                if is_within(new, old):
+                    return MergedSession(session.id, "known")
+            self._openings[session.id] = opening
+        return self.merge(session)
+
+    @cached_property
+    def _openings(self) -> dict[str, MatchKey]:
+        """Each session's first prompt."""
+        records = self._records
+        firsts = {key: next(records.rows_by(key, "user"), None) for key in records.session_ids("record IS NOT NULL")}
+        return {key: MatchKey.of(row, LIVE) for key, row in firsts.items() if row}
+
     def merge_in(self, writer: Writer, session: IncomingSession) -> MergedSession:
+        """Merge one session inside a transaction that has begun."""
         records = self._records
         before = records.session_row(session.id)
         if before.forgotten:

@@ -18,14 +18,14 @@ from hermes_tui.archive.repair import verify
 from hermes_tui.archive.writing import Writer, writing
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import ReportProgress, StoreError
-from hermes_tui.model.columns import SessionRecord, model_config, row_of, session_of, state_of, usage_of
+from hermes_tui.model.columns import model_config, session_of, usage_of
 from hermes_tui.model.incoming import IncomingSession, Record
 from hermes_tui.model.records import Session
 from hermes_tui.readers.agents import AGENTS
 from hermes_tui.readers.hermes.changes import find_changes
 from hermes_tui.readers.hermes.importers.kept import KeptCopy, shown_id
 from hermes_tui.readers.hermes.store import Store
-from hermes_tui.sync.alignment import Aligner, MatchKey
+from hermes_tui.sync.alignment import is_within, key_of
 from hermes_tui.sync.forgetting import Forgotten
 from hermes_tui.sync.importing import Importer
 from hermes_tui.sync.loop import split_prompt
@@ -39,19 +39,15 @@ _NEAR = 20
 Messages = list[tuple[MessageHeader, Record]]
 
 
-def _key_of(record: Record) -> MatchKey:
-    return MatchKey.of(row_of(0, record), state_of(record))
-
-
-def without_doubles(records: Sequence[Record]) -> list[Record]:
+def _without_doubles(records: Sequence[Record]) -> list[Record]:
     """Drop what an import took from a `session_<id>.json` for new, because Hermes had reworded it there."""
     doubles, taken = set[int](), set[int]()
     for at, record in enumerate(records):
         if "timestamp" not in record and record["id"] // SERIES_SIZE % 2:
-            key, near = _key_of(record), range(max(0, at - _NEAR), min(len(records), at + _NEAR))
+            key, near = key_of(record), range(max(0, at - _NEAR), min(len(records), at + _NEAR))
             for other in sorted(set(near) - taken, key=lambda other: abs(other - at)):
                 twin = records[other]
-                if "timestamp" in twin and twin.get("content") != record.get("content") and key.says(_key_of(twin)):
+                if "timestamp" in twin and twin.get("content") != record.get("content") and key.says(key_of(twin)):
                     doubles.add(at)
                     taken.add(other)
                     break
@@ -63,11 +59,7 @@ def _is_false_branch(copy: KeptCopy, session: IncomingSession) -> bool:
     parent, new = model_config(session.columns).get("_branched_from"), [*session.messages]
     if not (isinstance(parent, str) and session.id[:-8] == f"{parent}_") or any("timestamp" in each for each in new):
         return False
-    old = copy.store.messages([parent])[parent]
-    pairs = Aligner(range(len(old)), range(len(new)), {}, "import").align(
-        lambda places: {at: _key_of(old[at]) for at in places}, lambda places: {at: _key_of(new[at]) for at in places}
-    )
-    return all(pair.old is not None for pair in pairs.pairs)
+    return is_within([*map(key_of, new)], [*map(key_of, copy.store.messages([parent])[parent])])
 
 
 def _profile_row(file: ArchiveFile, copy: KeptCopy, profile: Profile) -> ProfileRow:
@@ -144,7 +136,7 @@ class Upgrade:
                     writer.put_session(row, row._replace(forgotten=pack(Forgotten()), lasting=0))
 
     def _messages(self, session: IncomingSession) -> Iterator[tuple[MessageHeader, Record]]:
-        for row in without_doubles([*session.messages]):
+        for row in _without_doubles([*session.messages]):
             record = {name: cell for name, cell in row.items() if not name.startswith("kept_")}
             record["id"] %= SERIES_SIZE
             fate = LEFT if row.get("kept_vanished") else STAYS
@@ -174,7 +166,7 @@ class Upgrade:
         writer.put_session(before, row, SessionVersions(record))
 
     def _holds(self, session: IncomingSession, messages: Messages) -> bool:
-        stored = SessionRecord(*self.records.session_record(session.id))
+        stored = self.records.session_record(session.id)
         return (
             stored == split_prompt(session)[0] and [*self.records.messages(session.id, lambda _each: True)] == messages
         )

@@ -287,3 +287,79 @@ def test_files_with_sessions_that_we_lack_are_named_until_they_are_imported(else
     cli("keep", "forget", "old", "--yes")
     assert named() == []
     assert ("stays out" in bring(transcript).err, "old" in listed()) == (True, False)
+
+
+KEY = "sk-proj-4fT9xQ2mZ7vL1cB8nR5kW3yH6jDuvwx"
+STORED = [
+    f"use {KEY} now",
+    "Let me look.\n\n",
+    "more",
+    "<REASONING_SCRATCHPAD>hm</REASONING_SCRATCHPAD>\n\nA",
+    "b",
+    KEY,
+]
+LOGGED = ["use sk-pro...uvwx now", "Let me look.", "more", "<think>hm</think>\nA", "b", "sk-pro...uvwx"]
+REVIEW = ["Review the conversation above and update the skill library.", "Nothing to save."]
+
+
+def logged(session_id, *turns):
+    messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
+    return lines(f"session_{session_id}.json", {"session_id": session_id, "messages": messages})
+
+
+@pytest.mark.parametrize("log_first", [True, False])
+def test_what_hermes_rewords_in_its_logs_is_nothing_new(elsewhere, log_first):
+    elsewhere.session("a", *STORED)
+    original = cli("show", "a", "--json", "--db", elsewhere.path).json["messages"]
+    for path in [logged("a", *LOGGED), elsewhere.path][:: 1 if log_first else -1]:
+        assert bring(path).status == 0
+    assert (texts("a"), set(listed())) == ([each["text"] for each in original], {"a", "here", "there"})
+
+
+def test_a_log_that_differs_beside_a_mask_is_kept(history):
+    history.session("a", *STORED[:2])
+    bring(logged("a", "use sk-pro...uvwx never", "No."))
+    assert len(listed()) == 2
+
+
+def test_the_log_of_a_review_comes_in_only_as_the_only_copy(history):
+    history.session("a", *STORED)
+    history.session("secret", "a forgotten prompt", "yes")
+    cli("keep", "forget", "secret", "--yes")
+    logs = logged("r1", *LOGGED[:4], *REVIEW), logged("r2", "a forgotten prompt", "yes", *REVIEW)
+    lost = logged("r3", "lost", "one", *REVIEW), logged("r4", "lost", "one", "two", "three", *REVIEW)
+    later = logged("r5", "tea?", "yes", *REVIEW), logged("chat", "tea?", "yes")
+    assert (bring(*logs, *lost, *later).status, set(listed())) == (0, {"a", "r4", "chat"})
+    assert "Messages added: 0" in bring(*logs, *lost, *later).err
+    shutil.move(logs[0], (history.home / "sessions").mkdir() or history.home / "sessions")
+    assert "session_r1" not in cli("keep", "status").out
+
+
+@pytest.mark.parametrize(("opening", "separator"), [('{"sessions": [', ", "), ('{"sessions": [\n', ",\n")])
+def test_an_export_that_is_wrapped(history, opening, separator):
+    lines("all.json", opening + separator.join(json.dumps(exported(key)) for key in "ab") + '], "total": 2}')
+    assert (bring("all.json").status, set(listed())) == (0, {"a", "b"})
+
+
+def test_a_profile_export_goes_into_the_chosen_profile_and_a_cut_one_nowhere(elsewhere, history, monkeypatch):
+    elsewhere.crash()
+    (elsewhere.home / "sessions").mkdir()
+    lines(elsewhere.home / "sessions" / "old.jsonl", *CHAT)
+    for name in ("config.yaml", "trajectories.jsonl"):
+        lines(elsewhere.home / name, *CHAT)
+    packed = Path(shutil.make_archive("work", "gztar", elsewhere.home.parent, elsewhere.home.name))
+    Path("cut.tar.gz").write_bytes(packed.read_bytes()[:-4])
+    done = bring("cut.tar.gz")
+    assert (done.status, "cut.tar.gz: It is damaged" in done.err, set(listed())) == (1, True, {"here"})
+    with monkeypatch.context() as limited:
+        limited.setattr(sources, "MOST_UNPACKED_BYTES", 1000)
+        assert "unpacks to more" in bring(packed).err
+    assert (bring(packed).status, set(listed())) == (0, {"here", "there", "old"})
+    assert not files_in(cache_folder() / "unpacked")
+
+
+def test_a_profile_that_an_import_makes_is_listed_at_once(elsewhere):
+    assert bring(elsewhere.path, "-p", "own:server").status == 0
+    assert "own:server" in [each["name"] for each in cli("profiles", "--json").json]
+    everywhere = cli("list", "--all-profiles", "--json").json
+    assert {each["id"]: each["profile"] for each in everywhere} == {"here": "default", "there": "own:server"}

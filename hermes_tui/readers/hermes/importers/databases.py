@@ -29,7 +29,7 @@ def remove_abandoned_copies() -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _unpack(opener: Opener, path: Path, magic: bytes = b"") -> None:
+def unpack(opener: Opener, path: Path, magic: bytes = b"") -> None:
     with opener() as packed, make_private_file(path).open("wb") as unpacked:
         if packed.read(len(magic)) != magic:
             raise BadInput(_("It is not an SQLite database."))
@@ -38,16 +38,22 @@ def _unpack(opener: Opener, path: Path, magic: bytes = b"") -> None:
 
 
 @contextmanager
-def _unpacked(file: InputFile) -> Iterator[Path]:
-    """Into the cache folder, since the system's temporary one may be in memory; and under a name of our own."""
+def room_to_unpack(size: int) -> Iterator[Path]:
+    """Lend a folder in the cache, since the system's temporary one may be in memory."""
     remove_abandoned_copies()
     parent = make_private_folder(_unpacking_folder())
-    if shutil.disk_usage(parent).free < file.size + _SPARE_BYTES:
+    if shutil.disk_usage(parent).free < size + _SPARE_BYTES:
         raise BadInput(_("There is no room to unpack it in {folder}.").format(folder=parent))
     with TemporaryDirectory(prefix=f"{os.getpid()}-", dir=parent) as folder:
-        _unpack(file.open, path := Path(folder, "state.db"), SQLITE_MAGIC)
+        yield Path(folder)
+
+
+@contextmanager
+def _unpacked(file: InputFile) -> Iterator[Path]:
+    with room_to_unpack(file.size) as folder:
+        unpack(file.open, path := folder / "state.db", SQLITE_MAGIC)
         if file.open_wal:
-            _unpack(file.open_wal, Path(f"{path}-wal"))
+            unpack(file.open_wal, Path(f"{path}-wal"))
         yield path
 
 

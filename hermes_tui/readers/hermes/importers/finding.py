@@ -17,7 +17,7 @@ from hermes_tui.readers.hermes.importers.names import (
 )
 from hermes_tui.readers.hermes.importers.reading import complaint
 from hermes_tui.readers.hermes.importers.sources import SQLITE_MAGIC, BadInput, Complain, InputFile, NotHistory
-from hermes_tui.readers.hermes.importers.zips import open_zip, zip_inputs
+from hermes_tui.readers.hermes.importers.zips import open_zip, tar_inputs, zip_inputs
 from hermes_tui.text.i18n import _
 
 
@@ -92,8 +92,8 @@ class Finder:
             if real_path != self._live_database:  # Closing that file would drop this process's locks on it.
                 with path.open("rb") as file:
                     start = file.read(len(SQLITE_MAGIC))
-            if start.startswith(b"PK"):
-                return self._in_zip(path)
+            if start.startswith((b"PK", b"\x1f\x8b")):
+                return self._in_packed(path, is_zip=start.startswith(b"PK"))
             is_database = start == SQLITE_MAGIC or DATABASE.fullmatch(path.name)
             return [
                 InputFile(
@@ -111,8 +111,11 @@ class Finder:
                 self._complain(complaint(path, error))
             return []
 
-    def _in_zip(self, path: Path) -> list[InputFile]:
-        found, others = zip_inputs(self._zips.enter_context(open_zip(path)), path, self._profile)
+    def _in_packed(self, path: Path, *, is_zip: bool) -> list[InputFile]:
+        if is_zip:
+            found, others = zip_inputs(self._zips.enter_context(open_zip(path)), path, self._profile)
+        else:
+            found, others = tar_inputs(path, self._profile, self._zips)
         if others:
             self.other_profiles[path] = others
         return found

@@ -29,7 +29,7 @@ def too_large() -> BadInput:
 
 
 def _values(text: str) -> Iterator[object | BadInput]:
-    """Lists are taken apart. An error ends them."""
+    """Lists are taken apart, also one that is wrapped as `{"sessions": […]}`. An error ends them."""
     if len(text) > sources.MOST_RECORD_CHARACTERS or sum(map(text.count, ",[{")) > sources.MOST_RECORD_VALUES:
         yield too_large()
         return
@@ -40,6 +40,8 @@ def _values(text: str) -> Iterator[object | BadInput]:
     try:
         while start := _CONTENT.search(text, position):
             value, position = _DECODER.raw_decode(text, start.start())
+            if isinstance(value, dict) and isinstance(value.get("sessions"), list) and "messages" not in value:
+                value = value["sessions"]
             yield from value if isinstance(value, list) else [value]
     except RecursionError:
         yield too_deep()
@@ -48,7 +50,7 @@ def _values(text: str) -> Iterator[object | BadInput]:
 
 
 def _opens_document(line: str) -> bool:
-    return line.strip() in ("{", "[", "[{")
+    return "".join(line[:100].split()) in ("{", "[", "[{", '{"sessions":', '{"sessions":[', '{"sessions":[{')
 
 
 def json_values(stream: IO[bytes], size: int) -> Iterator[tuple[int | None, object | BadInput]]:

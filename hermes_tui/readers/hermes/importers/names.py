@@ -9,7 +9,9 @@ HOME_MARKS = {"config.yaml", ".env", "auth.json"}
 HOME_FOLDERS = {"sessions", "state-snapshots", "backups", "profiles"}
 DATABASE = re.compile(r"(?!.*(-wal|-shm|-journal|\.lock|\.json)$)state\.db.*", re.IGNORECASE)
 _TRANSCRIPT = re.compile(r"(session|hermes_conversation)_.*\.json|.*\.jsonl", re.IGNORECASE)
-_ANY_INPUT = re.compile(r"(?!(auth|manifest|sessions)\.json$|request_dump_).*\.(db|bak|sqlite3?|json|jsonl|zip)", re.I)
+_ANY_INPUT = re.compile(
+    r"(?!(auth|manifest|sessions)\.json$|request_dump_).*\.(db|bak|sqlite3?|json|jsonl|zip|tar\.gz|tgz)", re.I
+)
 
 
 def is_wanted(name: str, *, in_home: bool) -> bool:

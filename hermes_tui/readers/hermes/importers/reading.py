@@ -12,7 +12,7 @@ from hermes_tui.readers.hermes.call_log import kept_calls
 from hermes_tui.readers.hermes.changes import digests
 from hermes_tui.readers.hermes.importers.databases import opened_database
 from hermes_tui.readers.hermes.importers.sources import BadInput, Complain, InputFile, NotHistory
-from hermes_tui.readers.hermes.importers.transcripts import sessions_in_text
+from hermes_tui.readers.hermes.importers.transcripts import before_review, sessions_in_text
 from hermes_tui.text.i18n import _
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
@@ -63,7 +63,7 @@ def sessions_of(file: InputFile, complain: Complain, reached: Callable[[float], 
 def session_ids_of(file: InputFile, complain: Complain) -> set[str]:
     """Without reading a database's messages."""
     if file.kind == "text":
-        return {session.id for session in sessions_of(file, complain, lambda _share: None)}
+        return {each.id for each in sessions_of(file, complain, lambda _share: None) if not before_review(each)}
     with _costing_only_itself(file, complain), opened_database(file) as reader:
         return {key for key in digests(reader.store) if not cells.is_respelled(key)}
     return set()

@@ -10,6 +10,7 @@ from typing import IO
 from hermes_tui.model import cells
 from hermes_tui.model.incoming import IncomingSession, Record
 from hermes_tui.model.payload import MULTIMODAL_PREFIX
+from hermes_tui.model.wrappers import BACKGROUND_REVIEW
 from hermes_tui.readers.hermes.importers import sources
 from hermes_tui.readers.hermes.importers.json_text import json_values, too_deep, too_large
 from hermes_tui.readers.hermes.importers.sources import BadInput, Complain, InputFile, NotHistory
@@ -88,6 +89,16 @@ def _logged_session(session_id: str, facts: Record, messages: list[Record]) -> I
     )
 
 
+def before_review(session: IncomingSession) -> list[Record] | None:
+    """Give the chat that a log repeats, if it is that of a background review, which ran under an id of its own."""
+    messages = [*session.messages]
+    prompts = [at for at, each in enumerate(messages) if each.get("role") == "user"]
+    if len(prompts) < 2 or any("id" in each for each in messages):
+        return None
+    is_review = (cells.text(messages[prompts[-1]].get("content")) or "").startswith(BACKGROUND_REVIEW)
+    return messages[: prompts[-1]] if is_review else None
+
+
 class _RecordReader:
     def __init__(self, file: InputFile, complain: Complain) -> None:
         self._file = file
@@ -97,7 +108,7 @@ class _RecordReader:
         self._facts: Record = {}
 
     def _row(self, record: Record) -> dict[str, object]:
-        """Columns that we do not know are kept, and each stays in the kept copy for good."""
+        """Columns that we do not know are kept, and each stays in the archive for good."""
         names = [name for name in record if name not in _NOT_STORED and _COLUMN_NAME.fullmatch(name)]
         if not self._names.issuperset(names):
             if len(self._names.union(names)) > sources.MOST_FIELD_NAMES:
