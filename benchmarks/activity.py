@@ -27,12 +27,12 @@ def main(bench: Bench) -> None:
             "The latest failures": lambda: calls(failed=True),
             "Those of `source:cli`": lambda: calls("source:cli"),
             "Only `ran:docker`": lambda: calls("ran:docker", only_matching=True),
-            "All files": lambda: files_touched(archive, ActivityRequest()),
+            "All files": lambda: files_touched([archive], ActivityRequest()),
             **{
                 f"List `{text}`": lambda text=text: first_page(archive, text)
                 for text in ("touched:.py", "ran:docker", "ran:grep", "is:failed", "is:unfinished")
             },
-            "A week in review": lambda: review_of(archive, Query(), week),
+            "A week in review": lambda: review_of([archive], Query(), week),
         }
         costs = {name: median_of(5, lambda job=job: timed(job)) for name, job in jobs.items()}
     rows = [[name, duration(cost.wall), duration(cost.cpu)] for name, cost in costs.items()]

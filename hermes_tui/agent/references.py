@@ -51,7 +51,7 @@ class _Quotation:
 
     def __init__(self, reference: Reference, checkpoint: Checkpoint) -> None:
         archive, self._checkpoint = reference.archive, checkpoint
-        self._conversation = conversation = archive.family(reference.session).conversation
+        self._conversation = conversation = archive.family(reference.session).outside_trash().conversation
         self._transcript = archive.transcript(conversation.chain)
         self._masking = Masking(archive)
         self._masking.learn(conversation)

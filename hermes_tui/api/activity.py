@@ -8,6 +8,7 @@ from itertools import groupby
 from operator import attrgetter, or_
 from typing import NamedTuple, TypeVar
 
+from hermes_tui.api.across import without_repeats
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import matching
 from hermes_tui.api.narrowing import Narrowing, narrowing_of
@@ -274,12 +275,21 @@ def tool_counts(archive: Archive, request: ActivityRequest) -> dict[str, Counter
 
 
 def files_touched(
-    archive: Archive, request: ActivityRequest, checkpoint: Checkpoint = never_superseded, *, patient: bool = True
+    archives: Sequence[Archive],
+    request: ActivityRequest,
+    checkpoint: Checkpoint = never_superseded,
+    *,
+    patient: bool = True,
 ) -> tuple[list[FileActivity], bool]:
     """The changed files, then those only read, each with the latest first; and whether the answer is partial."""
-
-    files = _ask(archive, request, lambda activity, wanted: activity.files(wanted()), checkpoint, patient=patient)
-    return sorted(files, key=lambda file: (not file.changes, -(file.time or 0))), not patient and archive.is_indexing()
+    files: dict[str, FileActivity] = {}
+    for archive, query in without_repeats(archives, request.query).items():
+        own = request._replace(query=query)
+        for file in _ask(archive, own, lambda activity, wanted: activity.files(wanted()), checkpoint, patient=patient):
+            other = files.get(file.path)
+            files[file.path] = other.plus(file) if other else file
+    is_partial = not patient and any(archive.is_indexing() for archive in archives)
+    return sorted(files.values(), key=lambda file: (not file.changes, -(file.time or 0))), is_partial
 
 
 def loose_ends(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> dict[str, LooseEnds]:

@@ -1,6 +1,6 @@
 """Ways out of an empty result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -22,6 +22,11 @@ class Advice(NamedTuple):
     text: str
     old: str
     new: str
+
+
+def advice_in(archives: Sequence[Archive], query: Query, checkpoint: Checkpoint = never_superseded) -> list[Advice]:
+    """Give the advice of the first profile that has any."""
+    return next(filter(None, (advice_for(each, query, checkpoint) for each in archives)), [])
 
 
 def advice_for(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> list[Advice]:

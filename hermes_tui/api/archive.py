@@ -61,6 +61,16 @@ class Family(NamedTuple):
     def is_subagent(self) -> bool:
         return self.root_id != self.conversation.id
 
+    @property
+    def in_trash(self) -> bool:
+        return self.lineage.conversation(self.root_id).deleted
+
+    def outside_trash(self) -> "Family":
+        """Give this family, unless its conversation is in the trash."""
+        if self.in_trash:
+            raise NoSession(_("That conversation is in the trash."))
+        return self
+
     def at(self, session_id: str) -> "Family":
         """The same family, seen from the chain that holds `session_id`."""
         return Family(self.lineage.conversation(self.lineage.chain_start(session_id)), self.lineage)
@@ -242,6 +252,7 @@ class Archive:
     def family(self, session_id: str, *, exactly: bool = False) -> Family:
         """Give the chain that holds this session, as the agent has it now. For a sub-agent that is its own chain.
 
+        Relatives that are in the trash are left out.
         A long one is compared with the agent's files at most once a minute, unless it is wanted `exactly`.
         """
 
@@ -249,6 +260,12 @@ class Archive:
             lineage = self.records.lineage([session_id])
             if session_id not in lineage.sessions:
                 raise NoSession(_("There is no session “{name}” in this profile.").format(name=one_line(session_id)))
+            trash = {lineage.root_of(key) for key, each in lineage.sessions.items() if each.deleted}
+            if trash := trash - {lineage.root_of(session_id)}:
+                from hermes_tui.model.lineage import Evidence, Lineage
+
+                others = [each for key, each in lineage.sessions.items() if lineage.root_of(key) not in trash]
+                lineage = Lineage(others, Evidence(self.records.rows_by))
             return Family(_with_marks(lineage.conversation(lineage.chain_start(session_id)), self.marks()), lineage)
 
         self.syncer.refresh_near([session_id])
@@ -344,7 +361,7 @@ class Ambiguous(UserError):
     """A name fits several conversations."""
 
     def __init__(self, archive: Archive, name: str, candidates: Sequence[Conversation]) -> None:
-        self.name, self.candidates = name, candidates
+        self.archive, self.name, self.candidates = archive, name, candidates
         super().__init__(self.worded(archive.heading))
 
     def worded(self, heading: Callable[[Conversation], str]) -> str:

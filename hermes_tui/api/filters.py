@@ -6,8 +6,8 @@ from typing import Literal
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint, never_superseded
-from hermes_tui.index.conditions import Condition, Marks, among, condition_for, in_state
-from hermes_tui.query.language import ACTIVITY_STATES, Filter, Query
+from hermes_tui.index.conditions import NOTHING, Condition, Marks, among, condition_for, in_state
+from hermes_tui.query.language import ACTIVITY_STATES, PROFILE_FILTERS, Filter, Query
 
 _TELLING_FILTERS = ("title", "cwd", "tag")
 _NOT_DELETED = Condition("NOT deleted")
@@ -50,11 +50,13 @@ def filter_condition(
     archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded, trash: TrashRule = "hidden"
 ) -> Condition:
     """With terms, `role:` and `tool:` choose the messages to search; without, they choose conversations."""
+    if not query.admits(archive.profile.name, archive.profile.agent):
+        return NOTHING
     is_counted = trash == "counted" and not query.has_text and not query.filtered_by(*_TELLING_FILTERS)
     shows_trash = is_counted or (trash == "on request" and asks_for_trash(query))
     # No condition at all is quicker, and most profiles have an empty trash.
     marks, where = archive.marks(), Condition() if shows_trash or not archive.catalogue.has_trash() else _NOT_DELETED
-    for wanted in query.filters:
+    for wanted in (each for each in query.filters if each.key not in PROFILE_FILTERS):
         if wanted.key == "role":
             if query.required:
                 continue

@@ -43,13 +43,18 @@ def prepare_for(archive: Archive, query: Query, progress: ReportProgress = unrep
         archive.refresh(progress)
 
 
-def repeated_in(archives: Sequence[Archive]) -> dict[Archive, list[str]]:
-    """Find in each profile the conversations that another of them shows, so that each is listed once."""
-    if len(archives) < 2:
-        return {archive: [] for archive in archives}
+def repeated_in(archives: Sequence[Archive], query: Query | None = None) -> dict[Archive, list[str]]:
+    """Find in each profile the conversations that another of them shows, so that each is listed once.
+
+    A profile that the query rules out shows none.
+    """
+    found: dict[Archive, list[str]] = {archive: [] for archive in archives}
+    asked = [each for each in archives if not query or query.admits(each.profile.name, each.profile.agent)]
+    if len(asked) < 2:
+        return found
     from hermes_tui.api.copied_sessions import copied_conversations
 
-    return copied_conversations(archives)
+    return found | copied_conversations(asked)
 
 
 def list_completely(
@@ -92,7 +97,7 @@ def list_conversations(
         )
         wanted[catalogue.profile] = where
 
-    for archive, repeated in repeated_in(archives).items():
+    for archive, repeated in repeated_in(archives, request.query).items():
         archive.run(partial(choose, archive, among(repeated)))
     _add_keys(results, archives, wanted)
     return results
@@ -137,12 +142,15 @@ def filter_values(archive: Archive) -> dict[str, list[str]]:
 
     def run() -> dict[str, list[str]]:
         catalogue, index = archive.catalogue, archive.text_index(wait=False)
+        trash = set(catalogue.ids(Condition("deleted")))
         return {
+            "profile": [archive.profile.name],
+            "agent": [archive.profile.agent],
             "source": catalogue.distinct("surface"),
             "model": catalogue.distinct("models"),
             "cwd": catalogue.distinct("folders"),
             "job": catalogue.distinct("job"),
-            "tag": sorted({tag for tags in archive.tags().values() for tag in tags}),
+            "tag": sorted({tag for key, tags in archive.tags().items() if key not in trash for tag in tags}),
             "tool": index.tool_names(),
             **ActivityTable(catalogue, None).completions(),
         }

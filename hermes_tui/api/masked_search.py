@@ -4,17 +4,17 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from hermes_tui.api.across import leaving_out
 from hermes_tui.api.activity import ActivityRequest, activity_completely
 from hermes_tui.api.listing import list_conversations, prepare_for
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.results import ListRequest, ResultRow
 from hermes_tui.api.search import Searcher
-from hermes_tui.index.conditions import EXACT_IDS
 from hermes_tui.index.text.documents import PIECES, Scope
 from hermes_tui.model.decode import searched_text
 from hermes_tui.model.records import Conversation
 from hermes_tui.model.transcript import decode_piece
-from hermes_tui.query.language import Filter, Query
+from hermes_tui.query.language import SUBJECT_FILTERS, Filter, Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.snippets import make_passage, passage_at
 from hermes_tui.query.terms import Term
@@ -96,7 +96,7 @@ def blind_to_secrets(masking: Masking, query: Query) -> Query:
     if not masking.on:
         return query
     checks: dict[str, Callable[[Masking, Filter], dict[str, bool]]]
-    checks = {"title": _by_title, "ran": _by_subject, "touched": _by_subject}
+    checks = {"title": _by_title, **dict.fromkeys(SUBJECT_FILTERS, _by_subject)}
     plain = query._replace(excluded=(), filters=tuple(each for each in query.filters if each.key not in checks))
     parts = [
         (each, partial(checks[each.key], masking, each._replace(negated=False))) for each in query.filtered_by(*checks)
@@ -109,14 +109,9 @@ def blind_to_secrets(masking: Masking, query: Query) -> Query:
     # An exclusion that a secret would trigger is replaced by the conversations that it rightly excludes.
     replaced = [each for each, found in unwanted.items() if not all(found.values())]
     ids = sorted(left_out.union(key for each in replaced for key, is_shown in unwanted[each].items() if is_shown))
-    return Query(
-        query.required,
-        tuple(term for term in query.excluded if term not in replaced),
-        (
-            *(each for each in query.filters if each not in replaced),
-            *([Filter(EXACT_IDS, "", True, tuple(ids))] if ids else []),
-        ),
-    )
+    excluded = tuple(term for term in query.excluded if term not in replaced)
+    filters = tuple(each for each in query.filters if each not in replaced)
+    return leaving_out(Query(query.required, excluded, filters), ids)
 
 
 def masked_passage(

@@ -6,7 +6,7 @@ from operator import and_
 from typing import NamedTuple
 
 from hermes_tui.model.periods import Span
-from hermes_tui.query.language import DATE_FILTERS, Filter, Query
+from hermes_tui.query.language import DATE_FILTERS, SUBJECT_FILTERS, Filter, Query
 
 
 class Narrowing(NamedTuple):
@@ -14,7 +14,7 @@ class Narrowing(NamedTuple):
     """Has no dates: a sub-agent or a logged call can fall on a day on which its conversation has no message."""
     span: Span = Span()
     subjects: tuple[Filter, ...] = ()
-    """`touched:` and `ran:`. A call needs one of them."""
+    """`touched:`, `changed:` and `ran:`. A call needs one of them."""
 
     @property
     def narrows(self) -> bool:
@@ -32,5 +32,5 @@ def narrowing_of(query: Query, *, whole: bool = False) -> Narrowing:
     return Narrowing(
         query._replace(filters=tuple(each for each in query.filters if each not in dates)),
         reduce(and_, map(_span_of, dates), Span()),
-        tuple(each for each in wanted if each.key in ("touched", "ran")),
+        tuple(each for each in wanted if each.key in SUBJECT_FILTERS),
     )

@@ -20,6 +20,15 @@ class Preferences:
     def put(self, name: PreferenceName, value: object) -> None:
         self._notes.put("preference", name, value)
 
+    def place(self) -> tuple[str, bool]:
+        """Give the profile that was last open, if any, and whether all the others were shown with it."""
+        name, together = self._notes.get("preference", "place") or ("", False)
+        return str(name), bool(together)
+
+    def put_place(self, name: str, together: bool) -> None:
+        if self.place() != (name, together):
+            self._notes.put("preference", "place", [name, together])
+
     def queries(self) -> list[str]:
         """Past searches, newest first."""
         return list(self._notes.get("preference", "queries") or [])

@@ -1,8 +1,10 @@
 """A period in review: its conversations by day, what was changed, what failed, what is unfinished, what it cost."""
 
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
+from hermes_tui.api.across import without_repeats
 from hermes_tui.api.activity import (
     ActivityItem,
     ActivityRequest,
@@ -15,7 +17,8 @@ from hermes_tui.api.activity import (
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import matching
 from hermes_tui.api.narrowing import narrowing_of
-from hermes_tui.api.stats import Stats
+from hermes_tui.api.results import ConversationKey
+from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.errors import Checkpoint, UserError, never_superseded
 from hermes_tui.model.records import Conversation
 from hermes_tui.model.unfinished import LooseEnds
@@ -72,7 +75,7 @@ class ReviewPeriod(NamedTuple):
 
 class ReviewDay(NamedTuple):
     day: date
-    chats: list[Conversation]
+    chats: list[ConversationKey]
     automated_runs: int
     spent: Group | None
 
@@ -81,16 +84,21 @@ class Review(NamedTuple):
     period: ReviewPeriod
     days: list[ReviewDay]
     """Those on which something happened."""
-    conversations: dict[str, Conversation]
-    headings: dict[str, str]
+    conversations: dict[ConversationKey, Conversation]
+    headings: dict[ConversationKey, str]
     changed: list[FileActivity]
     failures: list[ActivityItem]
     """The latest `MOST_FAILURES`."""
     has_more_failures: bool
-    unfinished: dict[str, LooseEnds]
+    unfinished: dict[ConversationKey, LooseEnds]
     spent: Group
-    dearest: list[Group]
-    """Conversations and cron jobs, by what they cost within the period."""
+    dearest: list[tuple[ConversationKey, Group]]
+    """Conversations and cron jobs, by what they cost within the period. Not those in the trash."""
+    archives: Sequence[Archive]
+
+    def origin(self, key: ConversationKey) -> str:
+        """Name a conversation's source, after its profile where there are several."""
+        return f"{key.archive.profile.name} › " * (len(self.archives) > 1) + self.conversations[key].surface
 
 
 def period_in(query: Query) -> tuple[ReviewPeriod | None, Query]:
@@ -104,47 +112,63 @@ def _during(query: Query, period: ReviewPeriod) -> Query:
     return query._replace(filters=(*query.filters, period.as_filter()))
 
 
+def _conversations(keys: Sequence[ConversationKey]) -> dict[ConversationKey, Conversation]:
+    found = {
+        ConversationKey(archive, each.id): each
+        for archive in {key.archive for key in keys}
+        for each in archive.conversations([key.id for key in keys if key.archive is archive])
+        if not each.deleted
+    }
+    return {key: found[key] for key in keys if key in found}
+
+
 def review_of(
-    archive: Archive, query: Query, period: ReviewPeriod, checkpoint: Checkpoint = never_superseded
+    archives: Sequence[Archive], query: Query, period: ReviewPeriod, checkpoint: Checkpoint = never_superseded
 ) -> Review:
     if period.days > MOST_DAYS:
         raise UserError(_("A review covers at most a year."))
 
-    def active_in(part: ReviewPeriod, among: Query) -> list[str]:
-        return archive.run(lambda: archive.catalogue.ids(matching(archive, _during(among, part), checkpoint)))
+    def matches(archive: Archive, wanted: Query) -> list[ConversationKey]:
+        ids = archive.run(lambda: archive.catalogue.ids(matching(archive, wanted, checkpoint)))
+        return [ConversationKey(archive, key) for key in ids]
 
-    conversations = {each.id: each for each in archive.conversations(active_in(period, query))}
     during = _during(query, period)
-    stats = Stats(archive, during)
-    spent, dearest = stats.report("day"), stats.dearest(_DEAREST)
+    queries = without_repeats(archives, during)
+    conversations = _conversations([key for each in queries.items() for key in matches(*each)])
+    stats = JointStats([Stats(archive, during) for archive in archives])
+    spent, dearest = stats.report("day"), [(stats.key_of(group), group) for group in stats.dearest(_DEAREST)]
     by_day = {group.key: group for group in spent.groups}
     days = []
     for day in (period.first + timedelta(days=n) for n in range(period.days)):
-        active = [
-            conversations[key] for key in reversed(active_in(ReviewPeriod(day, 1), Query())) if key in conversations
-        ]
-        chats = [each for each in active if not each.automated]
+        on_day = _during(Query(), ReviewPeriod(day, 1))
+        active = [key for archive in archives for key in reversed(matches(archive, on_day)) if key in conversations]
+        active.sort(key=lambda key: conversations[key].last_active or 0)
+        chats = [key for key in active if not conversations[key].automated]
         if active or str(day) in by_day:
             days.append(ReviewDay(day, chats, len(active) - len(chats), by_day.get(str(day))))
     undated, span, _subjects = narrowing_of(during)
     request = ActivityRequest(undated, only_matching=False, during=span)
-    files, _partial = files_touched(archive, request, checkpoint)
-    failed = find_activity([archive], request._replace(failed=True, limit=MOST_FAILURES + 1), checkpoint).calls
+    files, _partial = files_touched(archives, request, checkpoint)
+    failed = find_activity(archives, request._replace(failed=True, limit=MOST_FAILURES + 1), checkpoint).calls
     failures = [ActivityItem(call.found, call.entry) for call in load_activity(failed[:MOST_FAILURES])]
-    ends = loose_ends(archive, during, checkpoint)
-    failed_in = {item.found.place.conversation for item in failures}
-    others = [*sorted(failed_in), *(group.last_conversation for group in dearest)]
-    conversations |= {each.id: each for each in archive.conversations(others)}
-    named = {*ends, *failed_in, *(group.key for group in dearest)}
+    ends = {
+        ConversationKey(archive, key): each
+        for archive, wanted in queries.items()
+        for key, each in loose_ends(archive, wanted, checkpoint).items()
+    }
+    others = [*(item.found.key for item in failures), *(key for key, _group in dearest)]
+    conversations |= _conversations(others)
+    named = {*ends, *others}
     return Review(
         period,
         days,
         conversations,
-        {key: archive.heading(each) for key, each in conversations.items() if key in named or not each.automated},
+        {key: key.archive.heading(each) for key, each in conversations.items() if key in named or not each.automated},
         [file for file in files if file.changes],
         failures,
         len(failed) > MOST_FAILURES,
         {key: ends[key] for key in conversations if key in ends},
         spent.total,
-        dearest,
+        [each for each in dearest if each[0] in conversations],
+        archives,
     )

@@ -130,7 +130,7 @@ def search(
             early_page(page)
 
     results, limit = Results(request), None if request.newest_first or request.source else request.limit
-    for archive, repeated in repeated_in(archives).items():
+    for archive, repeated in repeated_in(archives, request.query).items():
         early = partial(report, results, archive) if early_page else None
         results = merged(
             results,

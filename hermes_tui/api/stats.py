@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.listing import matching
 from hermes_tui.api.narrowing import narrowing_of
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import Price
 from hermes_tui.index.conditions import Condition, among, of_jobs
 from hermes_tui.index.spending import Spending, Sum, Unpriced, is_usage_current
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Prices = Mapping[str, Price]
 _BEFORE_TIME_OF_RUN = " · "
+_OF_ONE = ("session", "chat")
+"""The groupings in which a group is one conversation."""
 
 
 class Layer(NamedTuple):
@@ -85,7 +88,7 @@ class Stats:
         `estimate_with` asks for estimates, and holds the user's own prices. `limit` keeps the dearest groups.
         `days` narrows it further.
         """
-        summed_by = {"tool": "session", "profile": "source"}.get(grouping, grouping)
+        summed_by = {"tool": "session", "profile": "source", "agent": "source"}.get(grouping, grouping)
         is_dated = bool(days) or self._narrowing.span != Span()
 
         def read(spending: "Spending | CallSums") -> Report:
@@ -98,8 +101,9 @@ class Stats:
         if not (is_dated or self._narrowing.subjects):  # Nothing had to be shared out but between periods.
             whole = whole._replace(caveats=Caveats())
             groups = groups if grouping in PERIODS else [*map(_certain, groups)]
-        if grouping == "profile":
-            return Report(whole, [whole._replace(key=self.archive.profile.name)] if groups else [])
+        if grouping in ("profile", "agent"):
+            key = self.archive.profile.name if grouping == "profile" else self.archive.profile.agent
+            return Report(whole, [whole._replace(key=key, query=filter_text(grouping, key))] if groups else [])
         if grouping == "tool":
             from hermes_tui.api.activity import tool_counts
 
@@ -118,20 +122,10 @@ class Stats:
         # Hermes may have written since the catalogue was read.
         return Report(whole._replace(usage=total(group.usage for group in groups)), groups), turns
 
-    def dearest(self, limit: int, days: Days | None = None, *, by_tokens: bool = False) -> list[Group]:
-        """Where it went: conversations and cron jobs, each job with all its runs as one."""
-        chats = self.report("chat", days=days, limit=None if by_tokens else limit).groups
-        groups = (each for each in (*chats, *self.report("job", days=days).groups) if each.measured(by_tokens))
-        return sorted(groups, key=lambda group: -group.measured(by_tokens))[:limit]
-
-    def layers(self, period: Grouping, layer: Grouping) -> dict[str, dict[str, Layer]]:
-        """By period, and then by model or source."""
-        found: dict[str, dict[str, Layer]] = defaultdict(dict)
+    def layers(self, period: Grouping, layer: Grouping) -> list[tuple[str, str, float, float]]:
+        """Give the cost and tokens that models or sources add to periods. A pair may come more than once."""
         rows = self._read(lambda each: [*each.layers(period, layer)], self._in_full)
-        for key, name, cost, tokens in (*rows, *self._call_sums().layers(period, layer)):
-            before = found[key].get(name, Layer(0, 0))
-            found[key][name] = Layer(before.cost + cost, before.tokens + tokens)
-        return found
+        return [*rows, *self._call_sums().layers(period, layer)]
 
     def shares(self, grouping: Grouping, key: str) -> list[Group]:
         """What each conversation adds to a period, a model or a source."""
@@ -240,19 +234,78 @@ class Stats:
         return [each._replace(name=names.get(each.key) or each.key) for each in jobs]
 
 
-def of_all_profiles(profiles: Sequence[Stats], grouping: Grouping, *, estimate_with: Prices | None = None) -> Report:
-    """One report of several profiles. A session that lies in two counts once; two chats under one id stay apart."""
-    from hermes_tui.api.copied_sessions import copied_sessions
+class JointStats:
+    """The same questions for one profile or several.
 
-    copies, reports = copied_sessions({each.archive: each.sessions for each in profiles}), []
-    for stats in profiles:
-        stats.copies = own = copies[stats.archive]
-        whole, groups = stats.report(grouping, estimate_with=estimate_with)
-        if grouping == "session":
-            name = stats.archive.profile.name
-            groups = [each._replace(profile=own[each.key].holder if each.key in own else name) for each in groups]
-        reports.append(Report(whole, groups))
-    return _joined(reports, grouping)
+    A session that lies in two counts once; two chats under one id stay apart.
+    """
+
+    def __init__(self, profiles: Sequence[Stats]) -> None:
+        self.profiles = profiles
+        if len(profiles) > 1:
+            from hermes_tui.api.copied_sessions import copied_sessions
+
+            copies = copied_sessions({each.archive: each.sessions for each in profiles})
+            for each in profiles:
+                each.copies = copies[each.archive]
+
+    @staticmethod
+    def _with_profiles(stats: Stats, groups: Iterable[Group]) -> list[Group]:
+        name, copies = stats.archive.profile.name, stats.copies
+        return [each._replace(profile=copies[each.key].holder if each.key in copies else name) for each in groups]
+
+    def report(
+        self,
+        grouping: Grouping,
+        *,
+        estimate_with: Prices | None = None,
+        limit: int | None = None,
+        days: Days | None = None,
+    ) -> Report:
+        reports, is_split = [], any(each.copies for each in self.profiles)
+        for stats in self.profiles:
+            whole, groups = stats.report(
+                grouping, estimate_with=estimate_with, limit=None if is_split else limit, days=days
+            )
+            reports.append(Report(whole, self._with_profiles(stats, groups) if grouping in _OF_ONE else groups))
+        whole, groups = reports[0] if len(reports) == 1 else _joined(reports, grouping)
+        return Report(whole, groups[:limit])
+
+    def dearest(self, limit: int, days: Days | None = None, *, by_tokens: bool = False) -> list[Group]:
+        """Where it went: conversations and cron jobs, each job with all its runs as one."""
+        chats = self.report("chat", days=days, limit=None if by_tokens else limit).groups
+        groups = (each for each in (*chats, *self.report("job", days=days).groups) if each.measured(by_tokens))
+        return sorted(groups, key=lambda group: -group.measured(by_tokens))[:limit]
+
+    def layers(self, period: Grouping, layer: Grouping) -> dict[str, dict[str, Layer]]:
+        """By period, and then by model or source."""
+        found: dict[str, dict[str, Layer]] = defaultdict(dict)
+        for key, name, cost, tokens in (row for each in self.profiles for row in each.layers(period, layer)):
+            before = found[key].get(name, Layer(0, 0))
+            found[key][name] = Layer(before.cost + cost, before.tokens + tokens)
+        return found
+
+    def shares(self, grouping: Grouping, key: str) -> list[Group]:
+        shares = (group for each in self.profiles for group in self._with_profiles(each, each.shares(grouping, key)))
+        return _merged(shares)
+
+    @cached_property
+    def undated(self) -> "JointStats":
+        undated = [each.undated for each in self.profiles]
+        return self if undated == self.profiles else JointStats(undated)
+
+    def key_of(self, group: Group) -> ConversationKey:
+        """Find a group's conversation, or the last run of its job."""
+        archives = [each.archive for each in self.profiles if group.profile in ("", each.archive.profile.name)]
+        key = group.key if group.profile else group.last_conversation
+        return ConversationKey(next((each for each in archives if each.conversations([key])), archives[0]), key)
+
+    def heading(self, group: Group) -> str:
+        """Name a group that is one conversation, or else give its label."""
+        if not group.profile:
+            return group.label
+        archive, key = self.key_of(group)
+        return next(map(archive.heading, archive.conversations([key])), group.label)
 
 
 def _certain(group: Group) -> Group:
@@ -297,12 +350,16 @@ def _most_called_first(tool: Group) -> tuple[int, str]:
     return -(tool.calls or 0), tool.key
 
 
+def _merged(groups: Iterable[Group]) -> list[Group]:
+    alike: dict[tuple[str, str], list[Group]] = defaultdict(list)
+    for group in groups:
+        alike[group.key, group.profile].append(group)
+    return [*map(_together, alike.values())]
+
+
 def _joined(reports: Sequence[Report], grouping: str) -> Report:
     """One report from several that have no call in common."""
-    alike: dict[tuple[str, str], list[Group]] = defaultdict(list)
-    for group in (group for report in reports for group in report.groups):
-        alike[group.key, group.profile].append(group)
-    groups = sorted(map(_together, alike.values()), key=dearest_first)
+    groups = sorted(_merged(group for report in reports for group in report.groups), key=dearest_first)
     if grouping in PERIODS:
         groups.sort(key=lambda group: group.key)
     elif grouping == "tool":

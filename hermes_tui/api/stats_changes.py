@@ -1,11 +1,9 @@
 """How a period differs from the one before."""
 
-from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
 
-from hermes_tui.api.archive import Archive
-from hermes_tui.api.stats import Stats
+from hermes_tui.api.stats import JointStats
 from hermes_tui.model.periods import days_before, days_of
 from hermes_tui.model.usage import Group, Grouping, Report
 
@@ -34,37 +32,27 @@ class PeriodChange(NamedTuple):
 
 
 def _changes(now: Report, before: Report, *, by_tokens: bool) -> list[tuple[Group, float]]:
-    groups = {group.key: group for group in (*before.groups, *now.groups)}
-    new, old = ({group.key: group.measured(by_tokens) for group in each.groups} for each in (now, before))
+    groups = {(group.profile, group.key): group for group in (*before.groups, *now.groups)}
+    new, old = (
+        {(group.profile, group.key): group.measured(by_tokens) for group in each.groups} for each in (now, before)
+    )
     changes = ((group, round(new.get(key, 0) - old.get(key, 0), 9)) for key, group in groups.items())
     return sorted((each for each in changes if each[1]), key=lambda each: (-abs(each[1]), each[0].key))
 
 
-def _names(archive: Archive, groups: Sequence[Group]) -> list[str]:
-    """Of cron jobs and conversations."""
-    chats = archive.conversations([group.key for group in groups if not group.name])
-    headings = {each.id: archive.heading(each) for each in chats}
-    return [headings.get(group.key, group.label) for group in groups]
-
-
-def _movers(archive: Archive, kind: Grouping, changes: list[tuple[Group, float]]) -> list[Mover]:
-    groups = [group for group, _change in changes]
-    names = [group.key for group in groups] if kind == "model" else _names(archive, groups)
-    return [Mover(kind, name, change) for name, (_group, change) in zip(names, changes, strict=True)]
-
-
 def compared(
-    archive: Archive, stats: Stats, period: str, grouping: Grouping, today: date, *, by_tokens: bool = False
+    stats: JointStats, period: str, grouping: Grouping, today: date, *, by_tokens: bool = False
 ) -> PeriodChange:
     days, (earlier, is_partial) = days_of(period, grouping), days_before(period, grouping, today)
     leading, others, undated = [], [], stats.undated
     for kind in _KINDS:
         now, before = stats.report(kind, days=days), undated.report(kind, days=earlier)
-        movers = _movers(archive, kind, _changes(now, before, by_tokens=by_tokens)[:_NAMED])
+        changes = _changes(now, before, by_tokens=by_tokens)[:_NAMED]
+        movers = [Mover(kind, stats.heading(group), change) for group, change in changes]
         leading += movers[:1]
         others += movers[1:]
     others.sort(key=lambda mover: -abs(mover.change))
     top = stats.dearest(_NAMED, days, by_tokens=by_tokens)
-    dearest = [*zip(_names(archive, top), top, strict=True)]
+    dearest = [(stats.heading(group), group) for group in top]
     figures = (each.total.measured(by_tokens) for each in (now, before))
     return PeriodChange(period, next(figures), next(figures), is_partial, leading + others, dearest)

@@ -5,6 +5,7 @@ import sys
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ResultRow
 from hermes_tui.cli.output import MARK, Layout, print_table, styled, table_lines, tell, terminal_width
+from hermes_tui.model.labels import whereabouts
 from hermes_tui.query.language import Query
 from hermes_tui.query.snippets import Snippet, fit_snippet
 from hermes_tui.text.figures import local_time
@@ -21,7 +22,7 @@ def _header(*, labelled: bool) -> list[str]:
 def _cells(row: ResultRow, *, labelled: bool) -> list[str]:
     c = row.conversation
     when, source = local_time(c.last_active), one_line(c.surface, 20)
-    title = f"[{_('kept')}] {row.heading}" if c.kept else row.heading
+    title = f"[{whereabouts(c)}] {row.heading}" if c.kept else row.heading
     profile = [row.archive.profile.name] * labelled
     return [one_line(c.id), when, source, str(c.size), c.usage_total.cost_label, title, *profile]
 

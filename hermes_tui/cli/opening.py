@@ -1,24 +1,25 @@
 """From the shared options to an open archive."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from hermes_tui.api.archive import Archive, Family, NoSession
-from hermes_tui.api.listing import prepare_for, repeated_in
-from hermes_tui.api.storage import active_profile, all_profiles, has_history, named_profile, remove_orphans
+from hermes_tui.api.across import open_all
+from hermes_tui.api.archive import Archive, NoSession
+from hermes_tui.api.listing import prepare_for
+from hermes_tui.api.storage import active_profile, named_profile, remove_orphans
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.cli.registry import COMMANDS
 from hermes_tui.config.profiles import (
     NoProfile,
     Profile,
     active_hermes_profile,
+    no_history_in,
     profile_of_file,
 )
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import Query
 from hermes_tui.text.i18n import _, sentences
-from hermes_tui.text.safe import one_line, valid_unicode
 
 
 def chosen_profile(options: Namespace) -> Profile:
@@ -66,41 +67,16 @@ def opened(options: Namespace, profile: Profile | None = None) -> Iterator[Archi
 
 
 @contextmanager
-def opened_all(options: Namespace) -> Iterator[list[Archive]]:
+def opened_all(options: Namespace, chosen: Profile | None = None) -> Iterator[list[Archive]]:
     """The chosen profile, or with --all-profiles each one. Then one that cannot be opened costs only itself."""
     with ExitStack() as stack:
         if not options.all_profiles or options.demo:
-            yield [stack.enter_context(opened(options))]
+            yield [stack.enter_context(opened(options, chosen))]
             return
-        archives = []
-        for profile in (each for each in all_profiles() if has_history(each)):
-            try:
-                archives.append(stack.enter_context(opened(options, profile)))
-            except UserError as error:
-                tell(str(error))
+        archives = open_all(lambda each: stack.enter_context(opened(options, each)), lambda error: tell(str(error)))
+        if not archives:
+            raise no_history_in(active_hermes_profile())
         yield archives
-
-
-def holder_of(archives: Sequence[Archive], name: str, *, with_trash: bool = False) -> tuple[Archive, Family, str]:
-    """Like `Archive.find`, for the one profile of these that has the session."""
-    found, missing = [], NoSession(_("There is no session “{name}” in any profile.").format(name=one_line(name)))
-    for archive in archives if len(archives) > 1 else ():
-        archive.refresh()
-    with_that_id = [archive for archive in archives if archive.records.sessions([valid_unicode(name)])]
-    for archive in with_that_id or archives:
-        try:
-            found.append((archive, *archive.find(name, with_trash=with_trash)))
-        except NoSession as error:
-            missing = error if len(archives) == 1 else missing
-    if len(found) > 1:
-        repeated = repeated_in([archive for archive, _family, _session in found])
-        found = [each for each in found if each[1].root_id not in repeated[each[0]]]
-    if len(found) > 1:
-        message = _("“{name}” is in several profiles: {profiles}. Choose one with --profile.")
-        raise UserError(message.format(name=one_line(name), profiles=", ".join(f[0].profile.name for f in found)))
-    if not found:
-        raise missing
-    return found[0]
 
 
 def prepare(archive: Archive, query: Query) -> None:

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from typing import NamedTuple
 
+from hermes_tui.api.across import admitted, holder_of
 from hermes_tui.api.archive import Archive, Family, NoSession
-from hermes_tui.cli.opening import holder_of
 from hermes_tui.cli.output import tell
 from hermes_tui.errors import UsageError
 from hermes_tui.query.language import DATE_FILTERS, Query, parse_query, unreadable_filter
@@ -46,7 +46,7 @@ def subject_of(archives: list[Archive], options: Namespace) -> Subject:
     if not options.words:
         return Subject(archives, _query(options.query))
     try:
-        holder, family, _named = holder_of(archives, words)
+        holder, family, _named = holder_of(admitted(archives, _query(options.query)), words)
     except NoSession:
         if not words.strip():  # A script's empty variable must not stand for everything.
             raise

@@ -16,8 +16,12 @@ from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 
 
+def folder_of_profile(path: Path, archive: Archive) -> Path:
+    return path / archive.profile.name.replace(":", ".")
+
+
 def _selection(item: ExportItem, family: Family) -> Selection:
-    return Selection(family, item.session if item.only_part else None, item.message_range)
+    return Selection(family.outside_trash(), item.session if item.only_part else None, item.message_range)
 
 
 class Batch:
@@ -78,7 +82,7 @@ class Batch:
         """`by_profile` gives each profile a folder, since a cloned profile has the same ids as its original."""
 
         def place_of(archive: Archive) -> Path:
-            return path / archive.profile.name.replace(":", ".") if by_profile else path
+            return folder_of_profile(path, archive) if by_profile else path
 
         with ExitStack() as stack:
             # Always in the same order, so that two runs cannot wait for each other.

@@ -1,12 +1,14 @@
 """A review in words, for the screen and as Markdown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import date
 from pathlib import Path
 
+from hermes_tui.api.across import maskings_for
 from hermes_tui.api.activity import FileActivity
 from hermes_tui.api.archive import PREVIEW_LENGTH, Archive
 from hermes_tui.api.masking import Masking
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.api.review import MOST_FAILURES, Review, ReviewDay
 from hermes_tui.export.containment import code_span, plain
 from hermes_tui.export.files import digest_of, staged
@@ -57,20 +59,21 @@ def summary(review: Review) -> list[str]:
     ]
 
 
-def review_markdown(archive: Archive, review: Review, *, redact: bool = True) -> str:
-    masking = Masking(archive, on=redact)
-    for conversation in review.conversations.values():
-        masking.learn(conversation)
-    return "".join(_markdown(review, masking))
+def review_markdown(review: Review, *, redact: bool = True) -> str:
+    maskings = maskings_for(review.archives, on=redact)
+    for key, conversation in review.conversations.items():
+        maskings[key.archive].learn(conversation)
+    return "".join(_markdown(review, maskings))
 
 
-def _markdown(review: Review, masking: Masking) -> Iterator[str]:
+def _markdown(review: Review, maskings: Mapping[Archive, Masking]) -> Iterator[str]:
     def code(text: str) -> str:
-        return code_span(one_line(masking.text(text), _LONGEST_TARGET) or "?")
+        return code_span(one_line(maskings[review.archives[0]].text(text), _LONGEST_TARGET) or "?")
 
-    def title(key: str, otherwise: str = "") -> str:
+    def title(key: ConversationKey, job: str = "") -> str:
         # Not the review's own heading, which was cut before it could be masked.
-        whole = masking.heading(review.conversations[key]) if key in review.headings else masking.text(otherwise or key)
+        masking, is_known = maskings[key.archive], key in review.headings and not job
+        whole = masking.heading(review.conversations[key]) if is_known else masking.text(job or key.id)
         # In bold, so that a title cannot start a list or a heading of its own.
         return f"**{plain(one_line(whole, PREVIEW_LENGTH) or _('(empty)'))}**"
 
@@ -79,7 +82,7 @@ def _markdown(review: Review, masking: Masking) -> Iterator[str]:
         yield f"\n{estimate_note()}\n"
     for day in review.days:
         yield f"\n## {day_name(day.day)}{f' · {plain(day.spent.cost_label)}' if day.spent else ''}\n\n"
-        yield from (f"- {title(each.id)} · {plain(one_line(each.surface))} · {code(each.id)}\n" for each in day.chats)
+        yield from (f"- {title(key)} · {plain(one_line(review.origin(key)))} · {code(key.id)}\n" for key in day.chats)
         yield f"- {runs_label(day)}\n" if day.automated_runs else ""
     if review.changed:
         yield f"\n## {_('Changed')}\n\n"
@@ -88,21 +91,22 @@ def _markdown(review: Review, masking: Masking) -> Iterator[str]:
         yield f"\n## {_('Failed')}\n\n"
         for found, entry in review.failures:
             what = f"{plain(one_line(entry.tool))} {code(entry.target)} · {outcome_label(entry)}"
-            yield f"- {local_time(found.place.time)} · {what} · {title(found.place.conversation)}\n"
+            yield f"- {local_time(found.place.time)} · {what} · {title(found.key)}\n"
         yield f"\n{more_failures_note()}\n" if review.has_more_failures else ""
     if review.unfinished:
         yield f"\n## {_('Unfinished')}\n\n"
         yield from (f"- {title(key)} · {loose_ends_label(ends)}\n" for key, ends in review.unfinished.items())
     if review.dearest:
         yield f"\n## {_('Costliest')}\n\n"
-        yield from (f"- {title(group.key, group.label)} · {plain(group.cost_label)}\n" for group in review.dearest)
+        for key, group in review.dearest:
+            yield f"- {title(key, group.name and group.label)} · {plain(group.cost_label)}\n"
 
 
-def write_review(archive: Archive, review: Review, folder: Path) -> Path:
+def write_review(review: Review, folder: Path) -> Path:
     """Never over another file, which the user may have added to."""
     stem = f"review-{review.period.first}-{review.period.last}"
     try:
-        with staged(make_private_folder(folder), [review_markdown(archive, review).encode()]) as temporary:
+        with staged(make_private_folder(folder), [review_markdown(review).encode()]) as temporary:
             path, number = folder / f"{stem}.md", 1
             while path.exists() and digest_of(path) != digest_of(temporary):
                 path = folder / f"{stem}-{(number := number + 1)}.md"

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from hermes_tui.model.records import Link, Message
+from hermes_tui.model.records import Conversation, Link, Message, Session
 from hermes_tui.model.usage import SHARED_OUT, Usage
 from hermes_tui.text.figures import compact, dollars
 from hermes_tui.text.i18n import N_, _, ngettext
@@ -85,3 +85,8 @@ def cost_breakdown(usage: Usage, our_estimate: float | None = None) -> str:
     if usage.cache_hit_rate is not None:
         parts.append(_("cache hits {rate}").format(rate=f"{usage.cache_hit_rate:.0%}"))
     return " · ".join(parts)
+
+
+def whereabouts(conversation: Conversation | Session) -> str:
+    """Say where it is, if the agent no longer has all of it."""
+    return _("in the trash") if conversation.deleted else _("only here") if conversation.kept else ""

@@ -8,7 +8,7 @@ from hermes_tui.text.figures import UNKNOWN, dollars
 from hermes_tui.text.i18n import _
 
 Grouping = Literal[
-    "day", "week", "month", "model", "source", "tool", "session", "job", "chat", "part", "turn", "profile"
+    "day", "week", "month", "model", "source", "tool", "session", "job", "chat", "part", "turn", "profile", "agent"
 ]
 """`chat` is `session` without the runs of cron jobs, so that it and `job` make up the whole."""
 PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}

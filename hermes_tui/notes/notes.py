@@ -9,7 +9,7 @@ from hermes_tui.model.runs import ConversationFacts, RunRecord
 from hermes_tui.model.usage import ModelUsage, Usage
 from hermes_tui.notes.file import NotesFile
 
-MarkKind = Literal["pin", "archive", "tag", "approval"]
+MarkKind = Literal["pin", "archive", "tag", "approval", "seen_in_trash"]
 MemoryKind = Literal["draft", "position", "chat", "provider", "session", "offer", "preference"]
 
 

@@ -15,7 +15,12 @@ from hermes_tui.text.safe import valid_unicode
 Order = Literal["activity", "start", "cost", "tokens", "size"]
 MAX_QUERY_LENGTH = 1000
 MAX_TERMS = 64
-NAME_FILTERS = ("source", "model", "role", "tool", "cwd", "tag", "title", "id", "job", "touched", "ran", "is")
+SUBJECT_FILTERS = ("touched", "changed", "ran")
+PROFILE_FILTERS = ("profile", "agent")
+NAME_FILTERS = (
+    *("source", "model", "role", "tool", "cwd", "tag", "title", "id", "job"),
+    *(*SUBJECT_FILTERS, "is", *PROFILE_FILTERS),
+)
 DATE_FILTERS = ("after", "before", "on")
 AMOUNT_FILTERS = ("cost", "tokens")
 FILTERS = NAME_FILTERS + DATE_FILTERS + AMOUNT_FILTERS
@@ -47,7 +52,7 @@ class Filter(NamedTuple):
 
     @property
     def is_of_activity(self) -> bool:
-        return self.key in ("touched", "ran") or (self.key == "is" and any(map(ACTIVITY_STATES.count, self.values)))
+        return self.key in SUBJECT_FILTERS or (self.key == "is" and any(map(ACTIVITY_STATES.count, self.values)))
 
 
 class Query(NamedTuple):
@@ -74,6 +79,11 @@ class Query(NamedTuple):
 
     def filtered_by(self, *keys: str) -> list[Filter]:
         return [each for each in self.filters if each.key in keys]
+
+    def admits(self, profile: str, agent: str) -> bool:
+        """Whether a profile with this name and agent passes `profile:` and `agent:`."""
+        names = {"profile": fold(profile), "agent": agent}
+        return all((names[each.key] in each.values) != each.negated for each in self.filtered_by(*names))
 
 
 def _day(day: date, days: int = 1) -> tuple[float, float]:

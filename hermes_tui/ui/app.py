@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
@@ -27,7 +27,7 @@ from hermes_tui.ui.garbage import IDLE_SECONDS, START_UP_SECONDS, IdleCollector,
 from hermes_tui.ui.screens.browser import BrowserScreen
 
 if TYPE_CHECKING:
-    from hermes_tui.ui.opening import ArchiveOpener
+    from hermes_tui.ui.opening import ArchiveOpener, Opening
 
 
 class HermesApp(BaseApp):
@@ -46,10 +46,14 @@ class HermesApp(BaseApp):
         *,
         read_only: bool = False,
         no_profile: str = "",
+        together: Sequence[Archive] = (),
     ) -> None:
-        """With no archive, `no_profile` says why, and a first screen offers what there is to open."""
+        """With no archive, `no_profile` says why, and a first screen offers what there is to open.
+
+        `together` are all the profiles, if all are to be shown.
+        """
         super().__init__(settings, Preferences(archive.profile if archive else None))
-        self._first = archive, session
+        self._first = archive, session, together
         self._read_only = read_only
         self._no_profile = no_profile
         self.browser: BrowserScreen | None = None
@@ -82,10 +86,11 @@ class HermesApp(BaseApp):
             self._catch_signals()
             self.set_timer(START_UP_SECONDS, keep_passes_short)
         self.set_interval(IDLE_SECONDS, self._collector.collect_if_idle)
-        archive, session = self._first
+        archive, session, together = self._first
         if archive:
-            self.browser = BrowserScreen(archive, session)
+            self.browser = BrowserScreen(archive, session, together)
             await self.push_screen(self.browser)
+            self.call_after_refresh(self.remember_place, archive.profile, together=bool(together))
         else:
             self._welcome()
 
@@ -95,7 +100,7 @@ class HermesApp(BaseApp):
         from hermes_tui.ui.opening import Opening  # Off the start-up path.
 
         opening = Opening(self, read_only=self._read_only)
-        self.ask(Welcome(self._no_profile, [*await opening.backups(), *opening.choices()]), self._open)
+        self.ask(Welcome(self._no_profile, [*await opening.backups(), *await opening.choices()]), self._open)
 
     def _on_signal(self, number: int) -> None:
         self._save_state()
@@ -158,6 +163,7 @@ class HermesApp(BaseApp):
 
     async def _browse(self, archive: Archive) -> None:
         self._save_state()
+        self.remember_place(archive.profile, together=False)
         before, self.browser = self.browser, BrowserScreen(archive)
         if before is None:
             await self.push_screen(self.browser)
@@ -166,11 +172,31 @@ class HermesApp(BaseApp):
             await self.saved()
             await asyncio.to_thread(before.close)
 
-    def action_profile(self) -> None:
+    async def action_profile(self) -> None:
         from hermes_tui.ui.opening import Opening
 
-        picker = Picker(_("Switch profile"), Opening(self, read_only=self._read_only).choices())
-        self.ask(picker, lambda opener: self._unless_busy(partial(self._open, opener)))
+        opening, browser = Opening(self, read_only=self._read_only), self.browser
+        choices: list[Choice[Callable[[], object]]] = [
+            Choice(label, partial(self._unless_busy, partial(self._open, opener)), remark)
+            for label, opener, remark, _aliases in await opening.choices()
+        ]
+        if browser and opening.found and browser.archive.profile.kind != "demo":
+            everything = partial(browser.show_all_profiles, True)
+            choices.insert(len(opening.found), Choice(_("All profiles"), everything, self.keymap.shown("all_profiles")))
+            choices.append(Choice(_("Forget a profile…"), partial(self._unless_busy, partial(self._forget, opening))))
+        self.ask(Picker(_("Switch profile"), choices), lambda go: go() and None)
+
+    @work(group="opening", description="")
+    async def _forget(self, opening: "Opening") -> None:
+        """The browser is closed first, or its next sync would bring the profile back."""
+        if not ((profile := await opening.profile_to_forget()) and (before := self.browser)):
+            return
+        self._save_state()
+        self.browser = None
+        await self.pop_screen()
+        await self.saved()
+        await asyncio.to_thread(before.close)
+        self._open(partial(opening.forget, profile, before.archive.profile))
 
     def _active_scopes(self) -> list[str]:
         return self.screen.active_scopes() if isinstance(self.screen, BaseScreen) else []

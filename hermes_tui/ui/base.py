@@ -19,6 +19,7 @@ from textual.theme import BUILTIN_THEMES
 from textual.widget import Widget
 
 from hermes_tui.api.preferences import PreferenceName, Preferences
+from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.clipboard import OSC52_LIMIT, copy_to_system
@@ -94,6 +95,16 @@ class BaseApp(App[object], inherit_bindings=False):
 
     def prefer(self, name: PreferenceName, value: object) -> None:
         self.save(partial(self.preferences.put, name, value))
+
+    def remember_place(self, profile: Profile, *, together: bool) -> None:
+        """The next launch opens here. The demo and a `--db` file are only visited."""
+
+        def put() -> None:
+            with tolerating(UserError):
+                self.preferences.put_place(profile.name, together)
+
+        if profile.kind not in ("demo", "file"):
+            self.saving.submit(put)
 
     def say(self, text: str, severity: SeverityLevel = "information") -> None:
         """News replaces earlier news, but never a warning that may still be unread."""

@@ -5,12 +5,14 @@ import os
 import shlex
 import shutil
 from collections.abc import Awaitable, Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.importing import import_history, importable_files
 from hermes_tui.api.storage import all_profiles, has_history
+from hermes_tui.api.trash import forget_profile
 from hermes_tui.config.profiles import Profile, active_hermes_profile, own_profile, profile_of_file
 from hermes_tui.demo.home import demo_profile
 from hermes_tui.errors import Checkpoint, UserError
@@ -19,7 +21,7 @@ from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.dialogs.ask import text_prompt, yes_or_no
-from hermes_tui.ui.dialogs.picker import Choice
+from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.workers import in_thread
 
 ArchiveOpener = Callable[[], Awaitable[Archive | None]]
@@ -43,6 +45,8 @@ class Opening:
     def __init__(self, app: BaseApp, *, read_only: bool) -> None:
         self._app = app
         self._read_only = read_only
+        self.found: list[Profile] = []
+        """Those with history, once the choices have been made."""
 
     async def _archive(self, profile: Callable[[], Profile]) -> Archive:
         return await asyncio.to_thread(lambda: Archive(profile(), read_only=self._read_only))
@@ -55,8 +59,8 @@ class Opening:
 
         return with_database(active_hermes_profile(), self._app.settings.agent)
 
-    def choices(self) -> list[Choice[ArchiveOpener]]:
-        found = [profile for profile in all_profiles() if has_history(profile)]
+    async def choices(self) -> list[Choice[ArchiveOpener]]:
+        found = self.found = await asyncio.to_thread(lambda: [*filter(has_history, all_profiles())])
         choices = [self._choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found]
         choices.append(self._choice(_("Look around in the demo"), demo_profile, _("sample history, no key needed")))
         has_hermes = self._app.settings.agent.hermes_python or shutil.which("hermes")
@@ -65,6 +69,30 @@ class Opening:
         if own_profile() not in found and not self._read_only:
             choices.append(self._choice(_("Start a profile of your own, for new chats"), own_profile))
         return [*choices, Choice(_("Open a database or a backup…"), self._by_path, "state.db, .zip, .jsonl")]
+
+    async def profile_to_forget(self) -> Profile | None:
+        choices = [Choice(each.name, each, shown_path(each.folder)) for each in self.found]
+        if not (profile := await self._app.push_screen_wait(Picker[Profile](_("Forget a profile…"), choices))):
+            return None
+        text = _("Remove all of the profile “{name}” from the archive, the notes and the index?")
+        text = sentences(text.format(name=profile.name), _("This cannot be undone."))
+        question = yes_or_no(_("Forget"), text, _("Forget for good"), _("Cancel"))
+        return profile if await self._app.push_screen_wait(question) == "yes" else None
+
+    async def forget(self, profile: Profile, last: Profile) -> Archive | None:
+        """Forget a profile, and open the `last` one or else another. To open that one would read it again."""
+
+        def erase() -> None:
+            with closing(Archive(profile)) as archive:
+                forget_profile(archive)
+
+        self._app.say(f"{_('Forgetting')}…")
+        await asyncio.to_thread(erase)
+        done = _("The profile “{name}” is forgotten.").format(name=profile.name)
+        remark = _("Its agent still has its own files. They are shown when you open it, and keeping is off.")
+        self._app.say(sentences(done, remark) if profile.exists else done)
+        others = [each for each in (last, *self.found) if each != profile]
+        return await self._archive(lambda: others[0]) if others else None
 
     async def backups(self) -> list[Choice[ArchiveOpener]]:
         """A database that is gone may have left some behind."""

@@ -142,7 +142,7 @@ class Driver:
             await self.until(lambda: done.is_set() or not self.app.is_running)
         await asyncio.sleep(0.02)
 
-    async def until(self, condition, seconds=60):
+    async def until(self, condition, seconds=12):
         deadline = time.monotonic() + seconds
         waits = pauses(0.02)
         while not condition():
@@ -162,8 +162,12 @@ class Driver:
             await self.app.saved()
             await asyncio.sleep(0.03)
 
+    def _is_complete(self):
+        listed = self.browser.list
+        return listed.results.final and not listed.results.partial
+
     async def listing_done(self):
-        await self.until(lambda: self.browser and self.browser.list.ready and self.browser.list.results.final)
+        await self.until(lambda: self.browser and self.browser.profiles.are_listed and self._is_complete())
         await self.idle()
 
     async def run_ended(self):
@@ -174,14 +178,16 @@ class Driver:
         return next((cell_len(line[: line.index(text)]), y) for y, line in enumerate(self.lines()) if text in line)
 
 
-def _app_on(home, session=None, settings=None, read_only=False):
+def _app_on(home, session=None, settings=None, read_only=False, first_launch=False):
     archive = home and Archive(Profile("default", home / "state.db", "hermes"), read_only=read_only)
+    if archive and not first_launch:
+        archive.announcement()
     return HermesApp(settings or Settings(), archive, session, read_only=read_only, no_profile="No history here.")
 
 
 @asynccontextmanager
-async def running(home, session=None, *, size=(120, 30), settings=None, read_only=False):
-    app = _app_on(home, session, settings, read_only)
+async def running(home, session=None, *, size=(120, 30), settings=None, read_only=False, first_launch=False):
+    app = _app_on(home, session, settings, read_only, first_launch)
     try:
         async with app.run_test(size=size) as pilot:
             driver = Driver(app, pilot)

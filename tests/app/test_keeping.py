@@ -17,6 +17,7 @@ def backed_up(history):
 
 async def test_one_key_keeps_what_hermes_will_prune_and_it_can_be_continued(current, server):
     current.clock = time.time() - 85 * 86_400
+    keep("off")
     current.session("a", "a walnut", "yes", ended_at=current.clock + 400, end_reason="cli_close")
     server.configure(current.home)
     server.script = [Step("Gladly.")]
@@ -26,7 +27,7 @@ async def test_one_key_keeps_what_hermes_will_prune_and_it_can_be_continued(curr
         await driver.see("Keeping is on")
         await driver.lose("Hermes may delete")
         prune(current, "a")
-        await driver.until(lambda: "kept" in driver.list_text() and "kept" in driver.text().splitlines()[-2])
+        await driver.until(lambda: "only here" in driver.list_text() and "only here" in driver.lines()[-2])
         await driver.press("c", *"more", "enter")
         await driver.see("Restore it and continue")
         assert not current.rows("a")
@@ -56,7 +57,7 @@ async def test_with_no_database_the_kept_history_opens(history):
     keep()
     remove(history)
     async with running(history.home) as driver:
-        await driver.see("Only kept history is shown")
+        await driver.see("Only what the archive holds is shown")
         await driver.until(lambda: "an unanswered prompt" in driver.reader_text())
 
 

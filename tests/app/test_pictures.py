@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.api.keeping import copy_new, turn_on
-from hermes_tui.config.settings import KeepSettings
 from hermes_tui.errors import UserError
 from hermes_tui.ui.panes.reader.pictures import open_picture
 from tests.app.driver import running
+from tests.keeping.hermes import keep
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the viewer is a stand-in for xdg-open")
 PNG = b"\x89PNG\r\n\x1a\n" + b"pixels" * 9
@@ -76,9 +75,7 @@ async def test_one_key_opens_a_picture_that_only_the_kept_copy_has(history, open
     photo.parent.mkdir()
     photo.write_bytes(PNG)
     history.session("a", f"[The user sent an image: a leaf. Use image_url: {photo} ~]\n\nIs it well?", "Yes.")
-    with history.archive() as archive:
-        turn_on(archive.profile)
-        copy_new(archive.profile, KeepSettings())
+    keep()
     os.remove(photo)
     async with running(history.home, "a") as ui:
         await ui.see("[image] img_1.png  O opens it")

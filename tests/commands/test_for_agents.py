@@ -3,10 +3,11 @@
 import json
 import os
 import sqlite3
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, contextmanager
 
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.tools import MOST_CHARACTERS, ArchiveTools
 from hermes_tui.config.settings import Settings
-from hermes_tui.mcp.tools import MOST_CHARACTERS, ArchiveTools
 from tests.support.commands import PROGRAM, cli
 from tests.support.deeds import run
 from tests.support.history import call
@@ -57,8 +58,14 @@ async def connected(history):
     from hermes_tui.mcp.server import build_server
 
     with history.archive(read_only=True) as archive:
-        tools = ArchiveTools(archive, Settings(), redact=True)
-    async with Client(build_server(tools)) as client:
+        tools = ArchiveTools([archive], Settings(), redact=True)
+
+    @contextmanager
+    def opened():
+        with closing(Archive(archive.profile, read_only=True)) as anew:
+            yield [anew]
+
+    async with Client(build_server(tools, opened)) as client:
 
         async def ask(tool, **arguments):
             result = await client.call_tool(tool, arguments)

@@ -5,9 +5,9 @@ import io
 
 import pytest
 
+from hermes_tui.api.tools import ArchiveTools
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.mcp.tools import ArchiveTools
 from hermes_tui.model.summaries import summary_content
 from tests.app.driver import running
 from tests.costs.chats import DAY, NOON, Chat, days, prompt_size, stats
@@ -77,7 +77,7 @@ def test_a_conversation_without_prompts_still_adds_up(history):
 
 def test_an_agent_can_ask_by_call_and_by_turn(history, prompts):
     with history.archive() as archive:
-        ask = ArchiveTools(archive, Settings(), redact=True).stats
+        ask = ArchiveTools([archive], Settings(), redact=True).stats
         assert [each["key"] for each in ask(by="day", by_call=True)["groups"]] == ["2026-03-03", "2026-03-02"]
         assert [each["message_id"] for each in ask(by="turn", session="Garden")["groups"]] == prompts
         with pytest.raises(UserError):

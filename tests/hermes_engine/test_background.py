@@ -177,5 +177,5 @@ async def test_the_first_screen_can_have_hermes_create_its_database(hermes, hist
     async with running(None) as ui:
         await ui.see("Start Hermes' history")
         await ui.press("down", "enter")
-        await ui.until(lambda: ui.browser and ui.browser.list.ready)
+        await ui.until(lambda: ui.browser and ui.browser.profiles.are_listed)
         assert ui.browser.archive.profile.database == history.path

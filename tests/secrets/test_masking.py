@@ -134,7 +134,7 @@ async def test_the_app_masks_exports_and_reviews_unasked(history):
         await ui.press("enter")
         await ui.see("Exported to")
     with history.archive() as archive:
-        write_review(archive, review_of(archive, Query(), ReviewPeriod(date.fromtimestamp(history.clock), 1)), Path())
+        write_review(review_of([archive], Query(), ReviewPeriod(date.fromtimestamp(history.clock), 1)), Path())
     written = [path.name + path.read_text(encoding="utf-8") for path in Path().glob("*.md")]
     assert [("REDACTED" in each, "Zq7" in each) for each in written] == [(True, False)] * 2
 

@@ -7,13 +7,19 @@ import subprocess
 import sys
 import threading
 from argparse import ArgumentParser, Namespace
+from contextlib import closing
 
+from hermes_tui.api.across import holder_of, open_all
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.preferences import Preferences
+from hermes_tui.api.storage import has_history, named_profile
+from hermes_tui.cli.arguments import add_all_profiles
 from hermes_tui.cli.opening import chosen_profile, pointing_to_search
 from hermes_tui.cli.output import tell
-from hermes_tui.config.profiles import NoProfile
+from hermes_tui.config.profiles import NoProfile, Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
 _SILENT_SECONDS = 1.0
@@ -21,6 +27,7 @@ _SILENT_SECONDS = 1.0
 
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("session", nargs="?", metavar="SESSION")
+    add_all_profiles(command)
 
 
 def configure_textual(settings: Settings) -> None:
@@ -32,17 +39,46 @@ def configure_textual(settings: Settings) -> None:
     os.environ.setdefault("TEXTUAL_FPS", "200")
 
 
+def _last_place(options: Namespace) -> tuple[Profile | None, bool]:
+    """Give the profile that the user last had open, and whether all were shown; unless they have named one."""
+    named = options.profile, options.db, options.session, os.environ.get("HERMES_HOME", "").strip() or None
+    if options.demo or any(each is not None for each in named):
+        return None, False
+    together = False
+    with tolerating(UserError), closing(Preferences(None)) as preferences:
+        name, together = preferences.place()
+        if name and has_history(profile := named_profile(name)):
+            return profile, together
+    return None, together
+
+
+def _open(options: Namespace) -> tuple[Archive, list[Archive]]:
+    """Open the profile that new chats go to, and all profiles if all are to be shown."""
+    last, was_together = _last_place(options)
+
+    def open_one(profile: Profile) -> Archive:
+        return Archive(profile, read_only=options.read_only)
+
+    is_together = (options.all_profiles or was_together) and not options.demo
+    if not (together := open_all(open_one, lambda error: tell(str(error))) if is_together else []):
+        return open_one(last or chosen_profile(options)), []
+    with tolerating(UserError):
+        last = last or chosen_profile(options)
+    return next((each for each in together if each.profile == last), together[0]), together
+
+
 def run(options: Namespace, settings: Settings) -> int:
-    archive, session, no_profile = None, None, ""
+    archive, together, session, no_profile = None, list[Archive](), None, ""
     try:
-        archive = Archive(chosen_profile(options), read_only=options.read_only)
+        archive, together = _open(options)
     except NoProfile as error:
         if options.session is not None:
             raise
         no_profile = str(error)
     if archive and options.session is not None:
         with pointing_to_search(options.session):
-            session = archive.find(options.session)[0].conversation.id
+            archive, family, _named = holder_of(together or [archive], options.session)
+        session = family.conversation.id
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         raise UserError(_("The browser needs a terminal. For scripts there are commands: see --help."))
     configure_textual(settings)
@@ -52,7 +88,7 @@ def run(options: Namespace, settings: Settings) -> int:
     from hermes_tui.ui.app import HermesApp
     from hermes_tui.ui.screens.browser import BrowserScreen
 
-    app = HermesApp(settings, archive, session, read_only=options.read_only, no_profile=no_profile)
+    app = HermesApp(settings, archive, session, read_only=options.read_only, no_profile=no_profile, together=together)
     try:
         handover = app.run()
     finally:

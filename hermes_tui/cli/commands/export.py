@@ -7,17 +7,19 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, N
 from collections.abc import Sequence
 from pathlib import Path
 
+from hermes_tui.api.across import holder_of
 from hermes_tui.api.archive import Archive, NoSession
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.results import ListRequest
 from hermes_tui.cli.arguments import add_all_profiles, session_help
-from hermes_tui.cli.opening import holder_of, opened_all, prepare
+from hermes_tui.cli.opening import opened_all, prepare
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
-from hermes_tui.export.batch import Batch
+from hermes_tui.export.batch import Batch, folder_of_profile
+from hermes_tui.export.manifest import MANIFEST
 from hermes_tui.export.options import FORMAT_NAMES, ExportItem, ExportOptions
-from hermes_tui.query.language import parse_query
+from hermes_tui.query.language import PROFILE_FILTERS, Query, parse_query
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import sanitise
 
@@ -51,12 +53,30 @@ def add_arguments(command: ArgumentParser) -> None:
     add_all_profiles(command)
 
 
-def _items(archives: Sequence[Archive], options: Namespace) -> list[ExportItem]:
+def _mirrored(archives: Sequence[Archive], folder: Path, query: Query) -> Sequence[Archive]:
+    """Keep a mirror to the agents and machines that it has, unless the query names others."""
+
+    def origin(archive: Archive) -> tuple[str, str]:
+        return archive.profile.agent, archive.profile.name.partition("@")[2]
+
+    begun = {origin(each) for each in archives if (folder_of_profile(folder, each) / MANIFEST).exists()}
+    if not begun or any(not each.negated for each in query.filtered_by(*PROFILE_FILTERS)):
+        return archives
+    if others := [each.profile.name for each in archives if origin(each) not in begun]:
+        message = _("Not in this mirror: {profiles}. One run with agent: or profile: in the query adds them.")
+        tell(message.format(profiles=", ".join(others)))
+    return [each for each in archives if origin(each) in begun]
+
+
+def _items(archives: Sequence[Archive], options: Namespace, folder: Path) -> list[ExportItem]:
     found = [holder_of(archives, name) for name in options.sessions]
     keys = [(archive, named if options.part else family.conversation.id) for archive, family, named in found]
-    for archive in archives if options.query is not None else ():
-        prepare(archive, query := parse_query(options.query))
-        keys += list_conversations([archive], ListRequest(query, everything=True)).keys
+    if options.query is not None:
+        query = parse_query(options.query)
+        archives = _mirrored(archives, folder, query) if options.all_profiles and options.output != "-" else archives
+        for archive in archives:
+            prepare(archive, query)
+        keys += list_conversations(archives, ListRequest(query, everything=True)).keys
     return [ExportItem(archive, key, options.part, options.range) for archive, key in dict.fromkeys(keys)]
 
 
@@ -85,13 +105,13 @@ def run(options: Namespace, settings: Settings) -> int:
         options.force,
     )
     with opened_all(options) as archives:
-        items = _items(archives, options)
+        folder = Path(os.path.expanduser(options.output or settings.export_folder or "."))
+        items = _items(archives, options, folder)
         if options.output == "-":
             sys.stdout.writelines((batch := Batch(items, chosen)).text())
             for error in batch.left_out:
                 tell(str(error))
         else:
-            folder = Path(os.path.expanduser(options.output or settings.export_folder or "."))
             with progress_bar(_("Exporting")) as progress:
                 batch = Batch(items, chosen, progress)
                 batch.write(folder, mirror=options.query is not None, by_profile=options.all_profiles)

@@ -5,7 +5,8 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from datetime import date
 
 from hermes_tui.api.review import ReviewPeriod, period_in, review_of
-from hermes_tui.cli.opening import opened
+from hermes_tui.cli.arguments import add_all_profiles
+from hermes_tui.cli.opening import opened_all
 from hermes_tui.cli.output import progress_bar
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
@@ -19,6 +20,7 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("--query", help=_("every conversation that this query matches"))
     about = _("mask keys, tokens and passwords, which is the default")
     command.add_argument("--redact", action=BooleanOptionalAction, help=about)
+    add_all_profiles(command)
 
 
 def run(options: Namespace, settings: Settings) -> None:
@@ -27,8 +29,9 @@ def run(options: Namespace, settings: Settings) -> None:
         if unreadable_filter(term.text) == "on":  # Or else it would report that nothing happened this week.
             message = _("“{filter}” is not understood. Try {example}.")
             raise UsageError(message.format(filter=term.text, example="on:last-week"))
-    with opened(options) as archive:
+    with opened_all(options) as archives:
         with progress_bar(_("Indexing")) as progress:
-            archive.update_index(progress)
-        review = review_of(archive, query, period or ReviewPeriod.week_of(date.today()))
-        sys.stdout.write(review_markdown(archive, review, redact=options.redact is not False))
+            for archive in archives:
+                archive.update_index(progress)
+        review = review_of(archives, query, period or ReviewPeriod.week_of(date.today()))
+        sys.stdout.write(review_markdown(review, redact=options.redact is not False))

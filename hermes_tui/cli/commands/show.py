@@ -6,17 +6,18 @@ from functools import partial
 from itertools import starmap
 from textwrap import indent
 
+from hermes_tui.api.across import holder_of
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.excerpt import DEFAULT_CHARACTERS, Bounds, Excerpted, excerpt
 from hermes_tui.api.public_json import (
     show_json,
 )
 from hermes_tui.api.whole import whole_text
-from hermes_tui.cli.arguments import session_help, whole_number
-from hermes_tui.cli.opening import opened
+from hermes_tui.cli.arguments import add_all_profiles, session_help, whole_number
+from hermes_tui.cli.opening import opened_all
 from hermes_tui.cli.output import BOLD, DIM, styled
 from hermes_tui.config.settings import Settings
-from hermes_tui.model.labels import speaker
+from hermes_tui.model.labels import speaker, whereabouts
 from hermes_tui.model.payload import gist
 from hermes_tui.text.figures import compact, local_time
 from hermes_tui.text.i18n import _, ngettext
@@ -30,6 +31,7 @@ def add_arguments(command: ArgumentParser) -> None:
         "--max-chars", type=whole_number, metavar="N", help=_("about this much text; from the end by default")
     )
     command.add_argument("--json", action="store_true", help=_("print JSON"))
+    add_all_profiles(command)
 
 
 def _omitted(count: int) -> str:
@@ -40,7 +42,7 @@ def _as_text(archive: Archive, family: Family, bounds: Bounds | None) -> Iterato
     conversation = family.conversation
     usage = conversation.usage_total
     tokens = _("{n} tokens").format(n=compact(usage.tokens))
-    kept = _("kept") if conversation.kept else ""
+    kept = whereabouts(conversation)
     facts = filter(None, (conversation.id, conversation.surface, kept, conversation.model, tokens, usage.cost_label))
     yield f"{styled(archive.heading(conversation), BOLD)}\n{styled(one_line(' · '.join(facts)), DIM)}\n"
     part = excerpt(archive, family, bounds) if bounds else None
@@ -61,8 +63,8 @@ def run(options: Namespace, settings: Settings) -> None:
     bounds = None
     if (options.max_chars, options.around) != (None, None):
         bounds = Bounds(DEFAULT_CHARACTERS if options.max_chars is None else options.max_chars, options.around)
-    with opened(options) as archive:
-        family, _named = archive.find(options.session, with_trash=True)
+    with opened_all(options) as archives:
+        archive, family, _named = holder_of(archives, options.session, with_trash=True)
         render = partial(show_json if options.json else _as_text, archive, bounds=bounds)
         for chunk in whole_text(archive, family.conversation.id, render):
             print(chunk, end="")

@@ -13,7 +13,7 @@ from hermes_tui.api.public_json import (
     turn_json,
     usage_json,
 )
-from hermes_tui.api.stats import Stats, of_all_profiles
+from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.cli.arguments import add_all_profiles
 from hermes_tui.cli.opening import opened_all, prepare
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
@@ -128,7 +128,7 @@ def run(options: Namespace, settings: Settings) -> None:
         if family and grouping == "turn":
             report, turns = stats[0].by_turn(family, estimate_with=prices)
         elif options.all_profiles and not family:
-            report = of_all_profiles(stats, grouping, estimate_with=prices)
+            report = JointStats(stats).report(grouping, estimate_with=prices)
         else:
             report = stats[0].report(grouping, estimate_with=prices)
         if options.json:

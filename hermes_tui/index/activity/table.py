@@ -4,11 +4,13 @@ import json
 import ntpath
 from collections import Counter
 from collections.abc import Collection, Iterator
+from operator import add
 from typing import Any, NamedTuple
 
 from hermes_tui.index.catalogue import Catalogue
 from hermes_tui.index.conditions import Condition
 from hermes_tui.model.activity import KINDS, ActivityKind, without_cd
+from hermes_tui.model.records import latest
 from hermes_tui.model.unfinished import LooseEnds
 from hermes_tui.query.language import Filter
 from hermes_tui.system.sqlite import AMONG
@@ -45,6 +47,10 @@ class FileActivity(NamedTuple):
     conversations: int
     time: float | None
 
+    def plus(self, other: "FileActivity") -> "FileActivity":
+        counts = map(add, self[1:-1], other[1:-1])
+        return FileActivity._make((self.path, *counts, latest(self.time, other.time)))
+
 
 class ActivityTotals(NamedTuple):
     files_changed: int = 0
@@ -62,9 +68,9 @@ CHANGES = of_kinds("write") & Condition("failed IS 0")
 
 
 def subject_filter(wanted: Filter) -> Condition:
-    """`touched:` or `ran:`, before any negation."""
+    """`touched:`, `changed:` or `ran:`, before any negation."""
     holds_any = Condition(" OR ".join(["instr(coalesce(folded, subject), ?)"] * len(wanted.values)), wanted.values)
-    return (COMMANDS if wanted.key == "ran" else FILES) & holds_any
+    return {"ran": COMMANDS, "touched": FILES, "changed": CHANGES}[wanted.key] & holds_any
 
 
 def at_path(path: str) -> Condition:
@@ -144,13 +150,13 @@ class ActivityTable:
     def completions(self) -> dict[str, list[str]]:
         """The names of the files and programs of late, the commonest first."""
 
-        def latest(where: Condition) -> Iterator[str]:
+        def of_late(where: Condition) -> Iterator[str]:
             rest = f"ORDER BY time DESC LIMIT {_CALLS_FOR_COMPLETION}"
             return (text for (text,) in self._select("subject", where & Condition("subject > ''"), rest, joined=False))
 
-        files = Counter(ntpath.basename(path) for path in latest(FILES))
-        programs = Counter(word for command in latest(COMMANDS) for word in without_cd(command).split(maxsplit=1)[:1])
+        files = Counter(ntpath.basename(path) for path in of_late(FILES))
+        programs = Counter(word for command in of_late(COMMANDS) for word in without_cd(command).split(maxsplit=1)[:1])
         return {
             key: [name for name, _n in names.most_common() if name]
-            for key, names in (("touched", files), ("ran", programs))
+            for key, names in (("touched", files), ("changed", files), ("ran", programs))
         }

@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -33,8 +33,10 @@ from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
     from hermes_tui.api.activity import FoundCall
+    from hermes_tui.ui.dialogs.ask import QuestionDialog
     from hermes_tui.ui.screens.exports import Exports
     from hermes_tui.ui.screens.stats.screen import StatsLink
+    from hermes_tui.ui.screens.trash import Job
 
 
 class BrowserScreen(PanesScreen):
@@ -48,8 +50,8 @@ class BrowserScreen(PanesScreen):
         environment: dict[str, str]
         folder: Path
 
-    def __init__(self, archive: Archive, session: str | None = None) -> None:
-        super().__init__(archive)
+    def __init__(self, archive: Archive, session: str | None = None, together: Sequence[Archive] = ()) -> None:
+        super().__init__(archive, together)
         self._first_session = session
         self._edits = edits.EditHistory()
         self._editing = ThreadPoolExecutor(1, "editing")
@@ -67,12 +69,16 @@ class BrowserScreen(PanesScreen):
             self.list.select(ConversationKey(self.archive, session))
             self.reader.open(Visit(self.archive, session))
         self.on_list_pane_changed()
-        self.profiles.watch(self.archive)
+        self.follow_profiles()
         self.keeping.look_for_backups()
-        with tolerating(UserError):
-            if pins := edit.pins_to_offer(self.archive):
-                self._offer_pins(len(pins))
+        self._look_for_pins()
         self._import_ahead()
+
+    @work(group="pins", description="")
+    async def _look_for_pins(self) -> None:
+        with tolerating(UserError):
+            if pins := await in_thread(lambda checkpoint: edit.pins_to_offer(self.archive)):
+                self._offer_pins(len(pins))
 
     @work(thread=True, group="imports", description="")
     def _import_ahead(self) -> None:
@@ -112,6 +118,11 @@ class BrowserScreen(PanesScreen):
         layout, family = self.reader.current()
         return layout.archive, family
 
+    async def _leave_trash_alone(self) -> None:
+        await self.reader.arrived.wait()
+        if self.reader.family and self.reader.family.in_trash:
+            raise UserError(_("It is in the trash. {key} takes it out.").format(key=self.app.keymap.shown("undelete")))
+
     async def action_quit(self) -> None:
         await self.app.run_action("quit_now")
 
@@ -147,8 +158,7 @@ class BrowserScreen(PanesScreen):
         self.focus_pane(reader=False)
         self.set_focus(self.search)
         self.search.begin_searching()
-        if self.list.ready:
-            self.search.load_completions(self.archive)
+        self.search.load_completions(self.list.archives)
 
     async def action_find(self) -> None:
         await self._open_family()
@@ -192,23 +202,26 @@ class BrowserScreen(PanesScreen):
 
     async def action_related(self) -> None:
         archive, family = await self._open_family()
-        self._offer_related(ConversationKey(archive, family.root_id))
+        self._offer_related(ConversationKey(archive, family.outside_trash().root_id))
 
     @work(exclusive=True, group="related", description="")
     @shows_errors
     async def _offer_related(self, key: ConversationKey) -> None:
         from hermes_tui.api.recall import CLOSEST, related
 
-        found = await in_thread(partial(related, key, CLOSEST))
+        found = await in_thread(partial(related, key, CLOSEST, archives=self.list.archives))
         if self.reader.root_key() != key or not self.is_active or self.focused not in (self.list, self.reader):
             return
         if not found.keys:
             building = _("Nothing so far: the index is still being built.")
-            self.app.say(building if self.profiles.progress else _("No other conversation is on this subject."))
+            self.app.say(
+                building if self.profiles.progress is not None else _("No other conversation is on this subject.")
+            )
             return
 
         def read(other: ConversationKey) -> None:
-            self.reader.open_relative(other.id, found.query_for(other), next(iter(found.matches[other].hits), None))
+            query, hit = found.query_for(other), next(iter(found.matches[other].hits), None)
+            self.reader.open_relative(other.id, query, hit, archive=other.archive)
 
         choices = [Choice(row.heading, row.key, local_time(row.conversation.last_active)) for row in found.load()]
         self.app.ask(Picker(_("Related"), choices), read)
@@ -222,26 +235,26 @@ class BrowserScreen(PanesScreen):
         self._show_stats(conversation_first=self.reader.takes_keys)
 
     async def action_details(self) -> None:
-        await self._open_family()
+        (await self._open_family())[1].outside_trash()
         self._show_stats(conversation_first=True)
 
     def _show_stats(self, *, conversation_first: bool) -> None:
         from hermes_tui.ui.screens.stats.screen import StatsScope, StatsScreen
 
-        archive, query, typed = self.archive, self.list.request.query, self.search.query_text
-        scopes = [] if query.is_empty else [StatsScope(typed, typed, query)]
-        scopes.append(StatsScope(_("Profile {name}").format(name=archive.profile.name)))
-        if (
-            (key := self.reader.root_key())
-            and (shown := self.reader.family)
-            and (key.archive is archive or conversation_first)
-        ):
+        archives, query, typed = self.list.archives, self.list.request.query, self.search.query_text
+        scopes = [] if query.is_empty else [StatsScope(typed, archives, typed, query)]
+        scopes.append(StatsScope(self._everything, archives))
+        if (key := self.reader.root_key()) and (shown := self.reader.family) and not shown.in_trash:
             family = shown.at(key.id)
             title = (family.conversation.title or key.id) if shown.is_subagent else self.reader.heading
-            own = StatsScope(title, filter_text("id", key.id), family=family)
+            own = StatsScope(title, [key.archive], filter_text("id", key.id), family=family)
             scopes.insert(0 if conversation_first else len(scopes), own)
-            archive, scopes = key.archive, scopes if key.archive is archive else [own]
-        self.app.ask(StatsScreen(archive, scopes, catalogued=self.list.ready), self._follow_link)
+        self.app.ask(StatsScreen(scopes), self._follow_link)
+
+    @property
+    def _everything(self) -> str:
+        archives = self.list.archives
+        return _("All profiles") if len(archives) > 1 else _("Profile {name}").format(name=archives[0].profile.name)
 
     def _follow_link(self, link: "StatsLink") -> None:
         if link.session:
@@ -257,25 +270,23 @@ class BrowserScreen(PanesScreen):
         from hermes_tui.ui.screens.activity.screen import ActivityScope, ActivityScreen
 
         await self.reader.arrived.wait()
-        archive, query, key = self.archive, self.list.request.query, self.reader.root_key()
-        asked = ActivityScope(self.search.query_text, ActivityRequest(query, only_matching=True))
-        scopes = [*[asked] * (not query.is_empty), ActivityScope(_("Profile {name}").format(name=archive.profile.name))]
-        if key and (key.archive is archive or self.reader.takes_keys):
-            title = key.id if self.reader.family and self.reader.family.is_subagent else self.reader.heading
-            own = ActivityScope(title, ActivityRequest(conversation=key.id))
+        archives, query, key = self.list.archives, self.list.request.query, self.reader.root_key()
+        asked = ActivityScope(self.search.query_text, archives, ActivityRequest(query, only_matching=True))
+        scopes = [*[asked] * (not query.is_empty), ActivityScope(self._everything, archives)]
+        if key and (family := self.reader.family) and not family.in_trash:
+            title = key.id if family.is_subagent else self.reader.heading
+            own = ActivityScope(title, [key.archive], ActivityRequest(conversation=key.id))
             scopes.insert(0 if self.reader.takes_keys else len(scopes), own)
-            archive, scopes = key.archive, scopes if key.archive is archive else [own]
-        self.app.ask(ActivityScreen(archive, scopes), self._land_on)
+        self.app.ask(ActivityScreen(scopes), self._land_on)
 
     def action_review(self) -> None:
         from hermes_tui.ui.screens.activity.review import ReviewScreen
 
-        screen = ReviewScreen(self.archive, self.list.request.query, self._need_exports().usual_folder)
+        screen = ReviewScreen(self.list.archives, self.list.request.query, self._need_exports().usual_folder)
         self.app.ask(screen, self._land_on)
 
-    def _land_on(self, place: "str | FoundCall") -> None:
-        """In a conversation of this profile, or at a call."""
-        key, hit = (ConversationKey(self.archive, place), None) if isinstance(place, str) else (place.key, place.hit)
+    def _land_on(self, place: "ConversationKey | FoundCall") -> None:
+        key, hit = (place, None) if isinstance(place, ConversationKey) else (place.key, place.hit)
         self.focus_pane(reader=True)
         self.list.select(key)
         self.reader.open(Visit(key.archive, key.id, hit=hit))
@@ -283,7 +294,7 @@ class BrowserScreen(PanesScreen):
     async def action_continue(self) -> None:
         from hermes_tui.ui.screens.bringing import bring_chosen
 
-        await self.reader.arrived.wait()
+        await self._leave_trash_alone()
         writer = await self.need_writer()
         bring_chosen(self.list, self.reader, writer, continuing=True)
         if self.reader.shown:
@@ -295,19 +306,22 @@ class BrowserScreen(PanesScreen):
     async def action_bring_along(self) -> None:
         from hermes_tui.ui.screens.bringing import bring_chosen_or_open
 
-        await self.reader.arrived.wait()
+        await self._leave_trash_alone()
         bring_chosen_or_open(self.list, self.reader, await self.need_writer())
 
     async def action_new_chat(self) -> None:
         from hermes_tui.ui.screens.bringing import bring_chosen
 
+        if self.list.shows_trash:
+            self.list.set_marks([])
+            self.reader.drop_selection()
         bring_chosen(self.list, self.reader, await self.need_writer())
         self.focus_pane(reader=True)
         self.reader.clear(_("A new conversation"), blank=self.archive)
         await self.action_continue()
 
     async def action_recover(self) -> None:
-        await self.reader.arrived.wait()
+        await self._leave_trash_alone()
         if self.reader.recovery:
             self.focus_pane(reader=True)
         await (await self.need_writer()).recover()
@@ -372,17 +386,60 @@ class BrowserScreen(PanesScreen):
         self.list.catch_up()
         self.reader.reload()
 
-    async def _change_chosen(self, change: edits.Change) -> None:
-        """In the list, the marked rows or else the cursor's. In the reader, the open conversation."""
+    async def _chosen(self) -> Callable[[], list[ConversationKey]]:
+        """In the list, the marked rows or else the cursor's. In the reader, the open conversation. The call blocks."""
         await self.reader.arrived.wait()
         jobs = self.list.results.jobs if self.list.takes_keys else {}
-        if self.list.takes_keys and (keys := [*self.list.marked]):
-            self.list.set_marks([])
-        elif key := self.reader.root_key():
-            keys = [key]
-        else:
+        keys = [*self.list.marked] if self.list.takes_keys else []
+        if not (keys := keys or [*filter(None, [self.reader.root_key()])]):
             raise UserError(_("No conversation is open."))
-        self._edit(lambda: self._edits.apply(change, with_job_runs(keys, jobs)))
+        return partial(with_job_runs, keys, jobs)
+
+    def _unmark(self) -> None:
+        if self.list.takes_keys and self.list.marked:
+            self.list.set_marks([])
+
+    async def _change_chosen(self, change: edits.Change) -> None:
+        chosen = await self._chosen()
+        self._unmark()
+        self._edit(lambda: self._edits.apply(change, chosen()))
+
+    def action_trash(self) -> None:
+        self.list.show_source("")
+        self.search_for("" if self.list.shows_trash else "is:deleted")
+
+    def _tidy(self, job: Callable[[], str]) -> None:
+        def done(report: str) -> None:
+            self.app.say(report)
+            self._edited(None)
+
+        self._unmark()
+        self.show_activity(_("Saving…"))
+        self.when_done(self._editing.submit(job), done)
+
+    async def action_undelete(self) -> None:
+        from hermes_tui.ui.screens.trash import undelete
+
+        chosen = await self._chosen()
+        self._tidy(lambda: undelete(chosen()))
+
+    async def _tidy_if_agreed(self, job: "Job", question: "Callable[[int, list[str]], QuestionDialog]") -> None:
+        from hermes_tui.ui.screens.trash import titles_of
+
+        keys = await asyncio.to_thread(await self._chosen())
+        dialog = question(len(keys), await asyncio.to_thread(titles_of, keys))
+        self.app.ask(dialog, lambda answer: self._tidy(partial(job, keys)) if answer == "yes" else None)
+
+    async def action_restore(self) -> None:
+        from hermes_tui.ui.screens.trash import restore, restore_question
+
+        self.archive.require_writable()
+        await self._tidy_if_agreed(restore, restore_question)
+
+    async def action_forget(self) -> None:
+        from hermes_tui.ui.screens.trash import forget, forget_question
+
+        await self._tidy_if_agreed(forget, forget_question)
 
     async def action_archive(self) -> None:
         one_row = self.list.takes_keys and not self.list.marked
@@ -437,7 +494,7 @@ class BrowserScreen(PanesScreen):
         self.app.ask(offer, lambda chosen: self._edit(partial(answer, accepted=chosen == "yes")))
 
     async def action_export(self) -> None:
-        await self.reader.arrived.wait()
+        await self._leave_trash_alone()
         self._need_exports().offer()
 
     def action_save_copy(self) -> None:

@@ -21,7 +21,7 @@ Change = Callable[[Archive, Sequence[Conversation]], tuple[edit.Undo, Edited]]
 
 def toggle_archived(archive: Archive, chosen: Sequence[Conversation]) -> tuple[edit.Undo, Edited]:
     archiving = not all(each.archived for each in chosen)
-    return edit.set_archived(archive, chosen, archiving), Edited(_("Archived") if archiving else _("Restored"))
+    return edit.set_archived(archive, chosen, archiving), Edited(_("Archived") if archiving else _("Unarchived"))
 
 
 def toggle_pinned(archive: Archive, chosen: Sequence[Conversation]) -> tuple[edit.Undo, Edited]:

@@ -69,7 +69,7 @@ def _files_in_the_way(count: int) -> str:
 def _to_folder(subject: Subject, options: ExportOptions, path: Path, progress: ReportProgress) -> str:
     """Returns what to tell the user."""
     batch = Batch(items := subject.items(), options, progress)
-    batch.write(path, mirror=len(items) > 1)
+    batch.write(path, mirror=len(items) > 1, by_profile=len({item.archive for item in items}) > 1)
     lines = [_("Exported to {path}").format(path=file.path) for file in batch.files]
     lines = lines if len(items) == 1 and not batch.left_out else [batch.summary(path)]
     lines += [_files_in_the_way(len(batch.in_the_way))] if batch.in_the_way else []

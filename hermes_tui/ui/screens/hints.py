@@ -6,6 +6,15 @@ from hermes_tui.ui.panes.reader.pane import ReaderPane
 
 
 def _in_list(listing: ListPane) -> dict[str, str]:
+    if listing.shows_trash:
+        hints = {
+            "read": "",
+            "undelete": _("undelete"),
+            "restore": _("restore"),
+            "forget": _("forget"),
+            "mark": _("mark"),
+        }
+        return hints | {"mark_all": _("mark all")}
     if listing.marked:
         tidying = {"archive": _("archive"), "pin": _("pin"), "tag": _("tag")}
         return {"mark": _("mark"), "export": "", **tidying, "back": _("unmark")}

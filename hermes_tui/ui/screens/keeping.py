@@ -1,7 +1,7 @@
-"""The line that warns of Hermes' pruning or offers old history, and what its keys do."""
+"""What the app says about keeping, the trash and old history, and what the keys in those lines do."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from textual import work
@@ -11,57 +11,75 @@ from hermes_tui.api.expiry import WARNING_DAYS, count_expiring
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import tolerating
-from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import _, ngettext, sentences
-from hermes_tui.ui.spans import span
-from hermes_tui.ui.widgets.bars import Bar, BarItem
+from hermes_tui.ui.screens.notices import Notice, Notices
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 _LOOK_FOR_BACKUPS_AFTER_SECONDS = 1
+_ANNOUNCED_SECONDS = 60
 _FILES_NAMED = 6
 
 
-class KeepingBar(Bar):
-    """It takes no room while it has nothing to say. What writes the copy is imported late, off the start-up path."""
+class KeepingBar(Notices):
+    """What writes to the archive is imported late, off the start-up path."""
 
     def __init__(self, archive: Archive, show_activity: Callable[[str], object], changed: Callable[[], object]) -> None:
-        super().__init__(self._items)
-        self.display = False
+        super().__init__()
         self._archive = archive
         self._show_activity = show_activity
         self._changed = changed
-        self._expiring = 0
-        self._importable = 0
+        self._announced: list[Notice] = []
+        self._trash: dict[Archive, set[str]] = {}
+        self._new_in_trash: dict[Archive, set[str]] = {}
+        """What has gone there since the user last looked, or since the last launch."""
 
-    def _items(self, cells: int) -> list[BarItem]:
-        colours = self.app.colours
-        if self._expiring:
-            text = ngettext(
-                "Hermes may delete {n} chat within {days} days.",
-                "Hermes may delete {n} chats within {days} days.",
-                self._expiring,
-            ).format(days=WARNING_DAYS)
-            action, offer, colour = "keep", _("keep history"), colours.warning
-        else:
-            text = ngettext("{n} old session lies in backups.", "{n} old sessions lie in backups.", self._importable)
-            action, offer, colour = "bring_back", _("bring back"), colours.quiet
-        key = f" {self.app.keymap.shown(action)}"
-        spans = [span(key, colours.primary + colours.strong), span(f" {offer}", colours.quiet)]
-        # Where it does not all fit, the key matters more than the end of the sentence.
-        fits = width(f" {text} {key} {offer}") <= cells
-        spans.insert(0 if fits else len(spans), span(f" {text} ", colour))
-        return [BarItem(spans, partial(self.app.perform, action))]
+    async def announce(self, archives: Sequence[Archive]) -> None:
+        with tolerating(UserError):
+            if said := await in_thread(lambda checkpoint: [*filter(None, (each.announcement() for each in archives))]):
+                self._announced += map(Notice, said)
+                self.show("keeping", *self._announced)
+                self.set_timer(_ANNOUNCED_SECONDS, self._drop_announcement)
 
-    def _redraw(self) -> None:
-        self.display = bool(self._expiring or self._importable)
-        self.refresh()
+    def _drop_announcement(self) -> None:
+        self._announced.clear()
+        self.show("keeping")
+
+    @work(group="trash", exclusive=True, description="")
+    async def look_in_trash(self, archives: Sequence[Archive]) -> None:
+        def look(checkpoint: Checkpoint) -> list[tuple[Archive, set[str], set[str]]]:
+            from hermes_tui.api.trash import trash_ids
+
+            return [(each, set(trash_ids(each)), set(each.notes.marks("seen_in_trash"))) for each in archives]
+
+        with tolerating(UserError):
+            for archive, deleted, seen in await in_thread(look):
+                # The notes are written in the background, and may be unwritable.
+                known, self._trash[archive] = self._trash.get(archive, seen), deleted
+                self._new_in_trash[archive] = deleted - (known - self._new_in_trash.get(archive, set()))
+                if marks := [(key, "", key in deleted) for key in deleted ^ seen]:
+                    self.app.save(partial(archive.notes.set_marks, "seen_in_trash", marks))
+        count = sum(len(self._new_in_trash.get(archive, ())) for archive in archives)
+        text = ngettext(
+            "{n} deleted conversation went to the trash.", "{n} deleted conversations went to the trash.", count
+        )
+        self.show("trash", *[Notice(text, "warning", "trash", _("show the trash"))] * bool(count))
+
+    def note_trash_seen(self) -> None:
+        self._new_in_trash.clear()
+        self.show("trash")
 
     @work(group="expiry", exclusive=True, description="")
     async def recount(self) -> None:
         archive = self._archive
         with tolerating(UserError):  # The list says what is wrong.
-            self._expiring = 0 if archive.is_keeping else await in_thread(lambda checkpoint: count_expiring(archive))
-            self._redraw()
+            count = await in_thread(lambda checkpoint: 0 if archive.is_keeping else count_expiring(archive))
+            text = ngettext(
+                "Hermes may delete {n} chat within {days} days.",
+                "Hermes may delete {n} chats within {days} days.",
+                count,
+            )
+            notice = Notice(text.format(days=WARNING_DAYS), "warning", "keep", _("keep history"))
+            self.show("expiry", *[notice] * bool(count))
 
     @work(group="backups", exclusive=True, description="")
     async def look_for_backups(self) -> None:
@@ -72,8 +90,9 @@ class KeepingBar(Bar):
 
         await asyncio.sleep(_LOOK_FOR_BACKUPS_AFTER_SECONDS)
         with tolerating(UserError):
-            self._importable = await in_thread(count)
-            self._redraw()
+            if found := await in_thread(count):
+                text = ngettext("{n} old session lies in backups.", "{n} old sessions lie in backups.", found)
+                self.show("backups", Notice(text, "quiet", "bring_back", _("bring back")))
 
     def _progress(self, label: str, checkpoint: Checkpoint, done: int, total: int) -> None:
         checkpoint()
@@ -90,8 +109,7 @@ class KeepingBar(Bar):
             await in_thread(lambda checkpoint: keep_now(profile, partial(self._progress, _("Copying"), checkpoint)))
         finally:
             self._show_activity("")
-        self._expiring = 0
-        self._redraw()
+        self.show("expiry")
         self._changed()
         self.app.say(sentences(_("Keeping is on."), _("Up to date.")))
 
@@ -117,8 +135,7 @@ class KeepingBar(Bar):
         )
         if (answer := await self.app.push_screen_wait(question)) is None:
             return
-        self._importable = 0
-        self._redraw()
+        self.show("backups")
         if answer != "yes":
             self.app.save(partial(decline_offer, archive, files))
             return

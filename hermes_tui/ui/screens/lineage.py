@@ -16,6 +16,7 @@ from textual.content import Content
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.forks import Said, departures, openings
 from hermes_tui.errors import Checkpoint
+from hermes_tui.model.labels import whereabouts
 from hermes_tui.model.lineage import fork_title, unnumbered
 from hermes_tui.model.records import Link, Session
 from hermes_tui.model.usage import total
@@ -195,7 +196,7 @@ class LineageScreen(Closable[str]):
         return [
             span(f"{'●' if session.id in self._family.conversation.chain else '○'} {name}", tint + colours.strong),
             span(f"  {one_line(self._own_title(session))}".rstrip(), colours.strong),
-            span(f"  {_('kept')}" if session.kept else "", colours.quiet),
+            span(f"  {whereabouts(session)}" if session.kept else "", colours.quiet),
         ]
 
     def _draw(self, row: int, line: int, cells: int) -> Spans:

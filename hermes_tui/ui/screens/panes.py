@@ -1,9 +1,8 @@
 """The browser's panes: where they are, which has the focus, and how each follows the others."""
 
 import asyncio
-import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,8 +14,8 @@ from textual.widget import Widget
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.api.storage import all_profiles, has_history
-from hermes_tui.errors import UserError
+from hermes_tui.api.watcher import WatchStatus
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.query.language import filter_text
 from hermes_tui.text.cells import clip, pad, width
 from hermes_tui.text.i18n import _
@@ -28,11 +27,12 @@ from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.panes.search.pane import SearchPane
 from hermes_tui.ui.screens.hints import leading_hints
 from hermes_tui.ui.screens.keeping import KeepingBar
+from hermes_tui.ui.screens.notices import Notice
 from hermes_tui.ui.screens.profiles import ArchiveReported, OpenProfiles
 from hermes_tui.ui.screens.vectors import VectorUpdates
 from hermes_tui.ui.spans import Spans, span, width_of
 from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, text_bar
-from hermes_tui.ui.workers import shows_errors
+from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
     from hermes_tui.ui.panes.writer.frame import DraftBox
@@ -42,21 +42,25 @@ T = TypeVar("T")
 _TWO_PANES_FROM = 100
 # The reader loads after the list's own frame, and not at all while a key is held down.
 _FRAME_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
+_PROGRESS_CELLS = 8
+_LOOK_FOR_PROFILES_SECONDS = 20
 _NEED_HISTORY = ("read", "search", "continue", "export", "lineage", "stats")
 
 
 class PanesScreen(BaseScreen[None]):
     AUTO_FOCUS = "#list"
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: Archive, together: Sequence[Archive]) -> None:
         super().__init__()
         self.archive = archive
-        self.profiles = OpenProfiles(archive, self.post_message)
-        self.list = ListPane(archive)
+        self.profiles = OpenProfiles(archive, together, self.post_message)
+        self.list = ListPane(self.profiles.shown, lambda: not self.profiles.are_listed)
         self.search = SearchPane()
         self.reader = ReaderPane()
+        self.reader.names_profile = len(together) > 1
         self.writer: WriterPane | None = None
         self.activity = ""
+        self._is_slow_to_start = False
         self.one_pane = bool(self.app.preferences.get("one_pane"))
         self.reader_in_front = False
         self._right = Vertical(self.reader, id="right")
@@ -65,19 +69,19 @@ class PanesScreen(BaseScreen[None]):
         self._followed: object = None
         self._followed_at = 0.0
         self._drawn: dict[Widget, object] = {}
+        self._profile = Bar(lambda cells: [self._profile_button()])
         self._status = text_bar(self._status_line)
         self._tabs = Bar(self._tab_line)
         self._keys = KeyBar(partial(leading_hints, self.list, self.reader))
         self.keeping = KeepingBar(archive, self.show_activity, self.profiles.look_now)
-        self._vectors = VectorUpdates(self, archive)
+        self._vectors: dict[Archive, VectorUpdates] = {}
 
     def compose(self) -> ComposeResult:
-        profile = Bar(lambda cells: [self._profile_button()])
-        profile.styles.width, self._status.styles.width = width_of(self._profile_button().spans), 1
+        self._profile.styles.width, self._status.styles.width = width_of(self._profile_button().spans), 1
         self.list.add_class("pane", update=False)
         self.reader.add_class("pane", update=False)
         self.lay_out()
-        yield Horizontal(profile, self.search, self._status, id="top")
+        yield Horizontal(self._profile, self.search, self._status, id="top")
         yield self._tabs
         yield Horizontal(self.list, self._right, id="panes")
         yield self.keeping
@@ -86,7 +90,7 @@ class PanesScreen(BaseScreen[None]):
     def hints(self) -> dict[str, str]:
         hints = {} if self.reader.visit and self.reader.visit.query.required else {"next_hit": ""}
         if self.list.takes_keys and not (self.search.value or self.list.marked):
-            if self.list.ready and not self.list.results.total and not self.list.key:
+            if self.profiles.are_listed and not self.list.results.total and not self.list.key:
                 hints |= dict.fromkeys(_NEED_HISTORY, "") | {"new_chat": _("new chat")}
             return hints | {"back": "", "quit": _("quit")}
         return hints | (self.writer.hints() if self.writer and self.writer.takes_keys else {})
@@ -95,15 +99,20 @@ class PanesScreen(BaseScreen[None]):
         colours, remark = self.app.colours, f" ({_('read-only')})" if self.archive.read_only else ""
         profile = self.archive.profile
         name = f"{profile.folder.name}/{profile.name}" if profile.kind == "file" else profile.name
+        name = _("All profiles") if self.profiles.together else name
         name = f" {clip(one_line(name), 24)}{remark} ▾ "
         return BarItem([span(name, colours.primary + colours.strong)], partial(self.run_action, "app.profile"))
 
     def _status_text(self) -> str:
         results, parts = self.list.results, [self.activity]
-        if progress := self.profiles.progress:
-            parts.append(f"{_('Indexing')} {progress[0] * 100 // max(1, progress[1])}%")
+        if (progress := self.profiles.progress) is not None:
+            done = int(progress * _PROGRESS_CELLS)
+            parts.append(f"{_('Indexing')} {'█' * done}{'░' * (_PROGRESS_CELLS - done)} {int(progress * 100)}%")
+        elif self._is_slow_to_start and not self.profiles.are_listed:
+            parts.append(_("Reading the history…"))
         if not results.request.query.is_empty:
             found = _("{position} of {total}").format(position=f"{results.found:,}", total=f"{results.total:,}")
+            found = f"{results.found:,}" if self.list.shows_trash else found
             parts += [found if results.final else f"{results.found:,}…", _("partial") if results.partial else ""]
             if results.seconds and self.size.width >= _TWO_PANES_FROM:
                 parts.append(f"{results.seconds * 1000:.0f} ms")
@@ -114,16 +123,10 @@ class PanesScreen(BaseScreen[None]):
     def _status_line(self, cells: int) -> Spans:
         return [span(pad(self._status_text(), cells, right=True), self.app.colours.quiet)]
 
-    @property
-    def _problem(self) -> str | None:
-        return self.list.problem or self.profiles.problem
-
     def _tab_line(self, cells: int) -> list[BarItem]:
-        if not self._problem:
+        if not self.list.problem:
             return self.list.tab_bar(cells)
-        # The end of the sentence has the cause; the path before it may be long.
-        problem = one_line(self._problem).replace(f"{self.archive.profile.folder}{os.sep}", "")
-        return [BarItem([span(f" ! {problem}", self.app.colours.error)])]
+        return [BarItem([span(f" ! {one_line(self.list.problem)}", self.app.colours.error)])]
 
     def redraw_bars(self) -> None:
         """Only those that have changed: this runs at every key."""
@@ -132,7 +135,7 @@ class PanesScreen(BaseScreen[None]):
         cells = min(max(width(status), self.size.width // 4), self.size.width // 2)
         if cells != self._status.size.width:
             self._status.styles.width = cells
-        tabs = (self.list.results, self.list.request.source, self._problem)
+        tabs = (self.list.results, self.list.request.source, self.list.problem)
         drawn, self._drawn = self._drawn, {self._status: status, self._tabs: tabs, self._keys: self._keys.state()}
         for widget, state in self._drawn.items():
             if state != drawn.get(widget):
@@ -195,24 +198,77 @@ class PanesScreen(BaseScreen[None]):
         if self.reader.takes_keys:
             await self.reader.arrived.wait()
 
+    @work(group="watching", description="")
+    async def follow_profiles(self) -> None:
+        """Begin to sync the profiles on show. Whoever is told that keeping is on is told before that."""
+        await self.list.started.wait()
+        await self.keeping.announce(shown := self.profiles.shown)
+        for archive in shown:
+            self.profiles.watch(archive)
+        self.set_timer(1, self._note_slow_start)
+
+    def _note_slow_start(self) -> None:
+        self._is_slow_to_start = True
+        self.redraw_bars()
+
+    def on_mount(self) -> None:
+        self.set_interval(_LOOK_FOR_PROFILES_SECONDS, self._look_for_profiles)
+
+    def _look_for_profiles(self) -> None:
+        if self.profiles.together:
+            self.show_all_profiles(True)
+
+    @work(group="profiles", exclusive=True, description="")
+    @shows_errors
+    async def show_all_profiles(self, wanted: bool) -> None:
+        if self.archive.profile.kind == "demo":
+            raise UserError(_("The demo never opens your real profiles."))
+        problems: list[UserError] = []
+
+        def open_each(checkpoint: Checkpoint) -> list[Archive]:
+            from hermes_tui.api.across import open_all
+
+            return open_all(self.profiles.archive_of, problems.append)
+
+        before, together = [*self.profiles.together], await in_thread(open_each) if wanted else []
+        for problem in () if before else problems:
+            self.app.complain(problem)
+        if together != before:
+            self.profiles.together, self.reader.names_profile = together, len(together) > 1
+            self.app.remember_place(self.archive.profile, together=bool(together))
+            self._profile.styles.width = width_of(self._profile_button().spans)
+            self._profile.refresh()
+            self.list.show_profiles(self.profiles.shown)
+            self.follow_profiles()
+            self.keeping.look_in_trash(self.profiles.shown)
+            self._show_problems()
+
+    def _show_problems(self) -> None:
+        self.keeping.show("problem", *(Notice(each, "error") for each in self.profiles.problems))
+
     def on_archive_reported(self, event: ArchiveReported) -> None:
-        before, self.profiles.statuses[event.archive] = self.profiles.statuses.get(event.archive), event.status
-        if event.status.version is not None and (before is None or before.version != event.status.version):
-            self.list.ready = self.list.ready or event.archive is self.archive
-            self.list.archives = self.profiles.searched
-            self.list.catch_up()
+        archive, status = event.archive, event.status
+        before, self.profiles.statuses[archive] = self.profiles.statuses.get(archive, WatchStatus()), status
+        if status.version is not None and before.version != status.version:
             self.reader.reload()
-            if event.archive is self.archive:
+            if archive in self.profiles.shown:
+                self.list.catch_up()
+                if status.deleted or before.deleted:
+                    self.keeping.look_in_trash(self.profiles.shown)
+            if archive is self.archive:
                 self.keeping.recount()
-        elif self.list.problem:
-            self.list.reload()
-        if event.archive is self.archive and event.status.version is not None and not event.status.progress:
-            self._vectors.catch_up()
+        elif self.list.problem or not self.list.results.final:
+            self.list.catch_up()
+        if archive in self.profiles.shown and status.version is not None and not status.progress:
+            self._vectors.setdefault(archive, VectorUpdates(self, archive)).catch_up()
+        self._show_problems()
         self.redraw_bars()
 
     def on_list_pane_changed(self) -> None:
         """The reader follows the list's cursor, unless the user is busy in the right pane."""
         self.redraw_bars()
+        if self.list.shows_trash:
+            self.keeping.note_trash_seen()
         key, (query, hit) = self.list.key, self.list.landing
         following = key, query
         if following == self._followed or self.reader_in_front:
@@ -222,7 +278,7 @@ class PanesScreen(BaseScreen[None]):
         if key is None:
             self.reader.clear()
             return
-        visit = Visit(key.archive, key.id, query, hit)
+        visit = Visit(key.archive, key.id, query, hit, with_trash=self.list.shows_trash)
         since_last, self._followed_at = time.monotonic() - self._followed_at, time.monotonic()
         more_keys_likely = since_last < _HELD_KEY_SECONDS or self.focused is self.search
         self.reader.open(visit, delay=_HELD_KEY_SECONDS if more_keys_likely else _FRAME_SECONDS)
@@ -246,24 +302,13 @@ class PanesScreen(BaseScreen[None]):
 
     @shows_errors
     async def on_list_pane_archived_toggled(self) -> None:
-        self.search_for(self.search.with_archived_toggled())
+        self.search_for(self.search.with_toggled("is:archived"))
 
     def on_list_pane_stale_hit_met(self) -> None:
         self.profiles.look_now()
 
-    @shows_errors
-    async def on_list_pane_all_profiles_toggled(self) -> None:
-        if self.archive.profile.kind == "demo":
-            raise UserError(_("The demo never opens your real profiles."))
-        everywhere = self.profiles.searches_all = not self.profiles.searches_all
-        self.app.say(_("Searches cover all profiles.") if everywhere else _("Searches cover this profile."))
-        for profile in (each for each in all_profiles() if has_history(each) and everywhere):
-            try:
-                self.profiles.archive_of(profile)
-            except UserError as error:
-                self.app.complain(error)
-        self.list.archives = self.profiles.searched
-        self.list.reload()
+    def on_list_pane_all_profiles_toggled(self) -> None:
+        self.show_all_profiles(not self.profiles.together)
 
     def search_for(self, text: str) -> None:
         self.list.search_for(self.search.set_query(text))
@@ -306,6 +351,7 @@ class PanesScreen(BaseScreen[None]):
 
     @shows_errors
     async def on_reader_pane_fork_wanted(self, event: ReaderPane.ForkWanted) -> None:
+        self.reader.current()[1].outside_trash()
         await (await self.need_writer()).open_fork(event.message_id, event.prompt)
 
     async def need_writer(self) -> "WriterPane":
@@ -351,10 +397,19 @@ class PanesScreen(BaseScreen[None]):
         self.profiles.look_now()
         self.reader.reload()
 
+    def on_writer_pane_run_located(self, event: "WriterPane.RunLocated") -> None:
+        self._locate(event)
+
+    @work(group="locating", description="")
     @shows_errors
-    async def on_writer_pane_run_located(self, event: "WriterPane.RunLocated") -> None:
-        key = ConversationKey(self.profiles.archive_of(event.place.profile), event.place.conversation)
-        if self.writer and key != event.run.key and key.archive.has_session(key.id):
+    async def _locate(self, event: "WriterPane.RunLocated") -> None:
+        def find(checkpoint: Checkpoint) -> tuple[ConversationKey, bool]:
+            key = ConversationKey(self.profiles.archive_of(event.place.profile), event.place.conversation)
+            return key, key != event.run.key and key.archive.has_session(key.id)
+
+        key, has_moved = await in_thread(find)
+        self.profiles.watch(key.archive)
+        if self.writer and has_moved and key != event.run.key:
             if self.writer.move_run(event.run, key):
                 self.list.select(key)
                 self.reader.open(Visit(key.archive, key.id, at_end=True))

@@ -1,6 +1,8 @@
-"""The archives that the browser has open, each followed while Hermes writes."""
+"""The profiles that the browser has open, each followed while its agent writes."""
 
-from collections.abc import Callable
+import os
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from textual.message import Message
@@ -17,36 +19,55 @@ class ArchiveReported(Message):
 
 
 class OpenProfiles:
-    def __init__(self, home: Archive, post: Callable[[Message], object]) -> None:
+    def __init__(self, home: Archive, together: Sequence[Archive], post: Callable[[Message], object]) -> None:
+        """`together` are all the profiles, if all are to be shown. New chats go to `home` either way."""
         self.home = home
+        self.together = together
         self.statuses: dict[Archive, WatchStatus] = {}
-        self.searches_all = False
         self._post = post
+        self._open = {archive.profile: archive for archive in (home, *together)}
+        self._opening = threading.Lock()
         self._watchers: dict[Archive, Watcher] = {}
 
     @property
-    def progress(self) -> tuple[int, int] | None:
-        return next((status.progress for status in self.statuses.values() if status.progress), None)
+    def shown(self) -> Sequence[Archive]:
+        return self.together or [self.home]
+
+    def _statuses(self) -> list[WatchStatus]:
+        return [self.statuses.get(archive, WatchStatus()) for archive in self.shown]
 
     @property
-    def problem(self) -> str | None:
-        return status.problem if (status := self.statuses.get(self.home)) else None
+    def are_listed(self) -> bool:
+        """Whether each has been synced since it was opened, or cannot be."""
+        return all(status.version or status.problem for status in self._statuses())
 
     @property
-    def searched(self) -> list[Archive]:
-        others = [archive for archive, status in self.statuses.items() if status.version and archive is not self.home]
-        return [self.home, *(others if self.searches_all else ())]
+    def progress(self) -> float | None:
+        """The share of a large backlog that has been copied and indexed."""
+        steps = [status.progress for status in self._statuses() if status.progress]
+        return sum(done for done, _total in steps) / max(1, sum(total for _done, total in steps)) if steps else None
 
-    def watch(self, archive: Archive) -> None:
-        self._watchers[archive] = Watcher(archive, lambda status: self._post(ArchiveReported(archive, status)))
-        self._watchers[archive].start()
+    @property
+    def problems(self) -> list[str]:
+        found: dict[str, list[str]] = {}
+        for archive, status in zip(self.shown, self._statuses(), strict=True):
+            if status.problem:
+                # The end of the sentence has the cause; the path before it may be long.
+                problem = status.problem.replace(f"{archive.profile.folder}{os.sep}", "")
+                found.setdefault(problem, []).append(archive.profile.name)
+        return [f"{', '.join(names)}: " * (len(names) < len(self.shown)) + problem for problem, names in found.items()]
 
     def archive_of(self, profile: Profile) -> Archive:
-        for archive in (self.home, *self._watchers):
-            if archive.profile == profile:
-                return archive
-        self.watch(archive := Archive(profile, read_only=self.home.read_only))
-        return archive
+        """Open a profile unless it is open. That may wait for a lock."""
+        with self._opening:
+            if profile not in self._open:
+                self._open[profile] = Archive(profile, read_only=self.home.read_only)
+            return self._open[profile]
+
+    def watch(self, archive: Archive) -> None:
+        if archive not in self._watchers:
+            self._watchers[archive] = Watcher(archive, lambda status: self._post(ArchiveReported(archive, status)))
+            self._watchers[archive].start()
 
     def look_now(self) -> None:
         for watcher in self._watchers.values():
@@ -55,5 +76,5 @@ class OpenProfiles:
     def close(self) -> None:
         for watcher in self._watchers.values():
             watcher.stop()
-        for archive in {self.home, *self._watchers}:
+        for archive in [*self._open.values()]:
             archive.close()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.filters import asks_for_trash
 from hermes_tui.api.results import Results
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import Checkpoint
@@ -19,7 +20,13 @@ _FEW = 5
 def wants_closest(exact: Results) -> bool:
     """Whoever excludes a word means the query exactly."""
     query = exact.request.query
-    return bool(query.required) and not query.excluded and exact.final and not exact.partial and len(exact.keys) < _FEW
+    is_complete = exact.final and not exact.partial
+    return (
+        bool(query.required)
+        and not (query.excluded or asks_for_trash(query))
+        and is_complete
+        and len(exact.keys) < _FEW
+    )
 
 
 def find_closest(

@@ -3,18 +3,19 @@
 import asyncio
 import time
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, get_args
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.style import Style
 from textual import work
 from textual.binding import BindingType
 from textual.message import Message
 
-from hermes_tui.api.advice import Advice, advice_for
+from hermes_tui.api.advice import Advice, advice_in
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.filters import asks_for_trash
 from hermes_tui.api.listing import latest_conversations, list_conversations
 from hermes_tui.api.results import ConversationKey, ListRequest, Results
 from hermes_tui.api.search import search
@@ -30,7 +31,7 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.panes.list.closest import PAUSE_SECONDS, find_closest, wants_closest
-from hermes_tui.ui.panes.list.columns import columns_for
+from hermes_tui.ui.panes.list.columns import columns_for, short_name
 from hermes_tui.ui.panes.list.date_groups import groups_of
 from hermes_tui.ui.panes.list.row_lines import SOURCE_MARK, RowLook, border_line, heading_line, snippet_line, title_line
 from hermes_tui.ui.spans import Spans, clipped, span
@@ -52,6 +53,7 @@ _ROWS_AHEAD = 24
 _ROWS_KEPT = 3000
 _PARTIAL_RETRY_SECONDS = 1.0
 _ENTER_WAITS_SECONDS = 0.5
+_FIRST_FRAME_WAITS_SECONDS = 0.5
 _TYPING_SECONDS = 0.3
 _SEARCH_SECONDS_PER_CONVERSATION = 1e-5
 _SLOW_SECONDS, _LONGEST_REST_SECONDS = 0.3, 20
@@ -76,15 +78,16 @@ class ListPane(Rows):
     class StaleHitMet(Message):
         """The text that a result matched has changed under the index."""
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archives: Sequence[Archive], is_filling: Callable[[], bool]) -> None:
+        """`is_filling` tells whether the index may still lack conversations."""
         super().__init__(self._draw_row, id="list")
-        self.archives = [archive]
-        """The first is the open profile; the others are searched too."""
+        self.archives = archives
+        self._is_filling = is_filling
         order = self.app.preferences.get("order")
-        self.request = ListRequest(order=next((each for each in get_args(Order) if each == order), "activity"))
+        self.request = ListRequest(
+            order=next((each for each in _ORDER_NAMES if each == order), "activity"), with_trash=True
+        )
         self.results = Results(self.request, final=False)
-        self.ready = False
-        """Whether the catalogue can be asked yet."""
         self.marked: dict[ConversationKey, None] = {}
         self.advice: list[Advice] = []
         self.closest: Recalled | None = None
@@ -98,19 +101,36 @@ class ListPane(Rows):
         self._badges: Mapping[ConversationKey, str] = {}
         self._sources: list[str] = []
         self._answered = asyncio.Event()
-        self._largest_total = 0
         self._is_loading = self._is_paging = self._moved_by_user = False
         self._awaits_closest = self._reads_closest = False
         self._select_next: ConversationKey | None = None
 
-    def on_mount(self) -> None:
-        if self.request.order == "activity":
-            with tolerating(UserError):
-                self.results = latest_conversations(self.archives, self.app.size.height)
+    async def on_mount(self) -> None:
         self.empty_text = _("Reading the history…")
-        self._groups = groups_of(self.results)
-        self.show(len(self.results.keys), headings=[*self._groups][1:])
         self.set_interval(MINUTE, self._notice_midnight)
+        self.started = self.run_worker(self._start(), group="start")
+        # The first frame has rows, unless a lock is in the way.
+        with tolerating(TimeoutError):
+            await asyncio.wait_for(self._answered.wait(), _FIRST_FRAME_WAITS_SECONDS)
+
+    async def _start(self) -> None:
+        """Show the newest conversations. An empty archive gets those first, before its watcher reads the rest."""
+        archives, rows, unanswered = self.archives, self.app.size.height, self.results
+        with tolerating(UserError):
+            newest = await in_thread(lambda checkpoint: latest_conversations(archives, rows))
+            if self.results is unanswered and self.request is unanswered.request and self.request.order == "activity":
+                newest.request, self.results = self.request, newest
+                self._show_rows(None, keep_place=False)
+        self._answered.set()
+
+    def show_profiles(self, archives: Sequence[Archive]) -> None:
+        self.archives, self.closest = archives, None
+        self.set_marks([key for key in self.marked if key.archive in archives])
+        self.reload()
+
+    @property
+    def shows_trash(self) -> bool:
+        return asks_for_trash(self.results.request.query)
 
     def _notice_midnight(self) -> None:
         if self._today != date.today():
@@ -175,13 +195,14 @@ class ListPane(Rows):
     def _clear_if_unanswered(self, request: ListRequest) -> None:
         """The rows of the query before must not pass for the answer to a slow one."""
         if request is self.request and self.results.request != request and not self.problem:
-            self._show(Results(request, final=False))
+            waiting = Results(request, final=False)
+            waiting.total = self.results.total
+            self._show(waiting)
 
     async def answered(self) -> bool:
         """Enter may follow the last letter of a query sooner than its results do."""
-        if self.ready:
-            with tolerating(TimeoutError):
-                await asyncio.wait_for(self._answered.wait(), _ENTER_WAITS_SECONDS)
+        with tolerating(TimeoutError):
+            await asyncio.wait_for(self._answered.wait(), _ENTER_WAITS_SECONDS)
         return self.results.request == self.request
 
     def read_closest_when_found(self) -> None:
@@ -196,19 +217,20 @@ class ListPane(Rows):
             self.reload()
 
     def reload(self) -> None:
-        if self.ready:
-            self._is_loading, self.has_pending_reload = True, False
-            self._load(self.request, self._kept_key())
+        self._is_loading, self.has_pending_reload = True, False
+        self._load(self.request, self._kept_key())
 
     @work(exclusive=True, group="query", description="")
     async def _load(self, request: ListRequest, around: ConversationKey | None) -> None:
         archives, lines = list(self.archives), self.size.height or self.app.size.height
         # The complete answer would compete with the next key, and the more so the larger the archive.
-        self._largest_total = max(self._largest_total, self.results.total)
-        pause = min(_TYPING_SECONDS, max(FRAME_SECONDS, self._largest_total * _SEARCH_SECONDS_PER_CONVERSATION))
+        pause = min(_TYPING_SECONDS, max(FRAME_SECONDS, self.results.total * _SEARCH_SECONDS_PER_CONVERSATION))
+        is_filling = self._is_filling()
         places = {key: place for place, key in enumerate(self._shares)}
 
         def with_rows(results: Results, checkpoint: Checkpoint) -> Results:
+            results.partial |= is_filling
+            results.total = results.total if results.final else self.results.total
             if places:
                 results.keys.sort(key=lambda key: places.get(key.id, len(places)))
             centre = results.keys.index(around) if around and around in results.keys else 0
@@ -238,9 +260,10 @@ class ListPane(Rows):
             self.set_timer(min(_LONGEST_REST_SECONDS, 2 * results.seconds), partial(self._after_rest, results))
         elif self.has_pending_reload:
             self.reload()
-        if not (results.found or results.partial or request.query.is_empty):
+        if not (results.found or results.partial or request.query.is_empty or self.shows_trash):
             with tolerating(UserError):
-                self._show_advice(await in_thread(partial(advice_for, archives[0], request.query)))
+                advice = await in_thread(lambda checkpoint: advice_in(archives, request.query, checkpoint))
+                self._show_advice(advice)
         if wants_closest(results):
             self._load_closest(archives, results)
 
@@ -333,6 +356,8 @@ class ListPane(Rows):
             return _("Searching…")
         if results.partial:
             return _("Nothing so far: the index is still being built.")
+        if self.shows_trash and len(results.request.query.filters) == 1 and not results.request.query.has_text:
+            return _("The trash is empty.")
         if not results.total:
             return _("There are no conversations yet. {key} starts one.").format(key=key("new_chat"))
         if results.request.query.is_empty or results.found:
@@ -367,9 +392,11 @@ class ListPane(Rows):
     def _row_look(self, cells: int) -> RowLook:
         order, grouped, colours = self.results.request.order, bool(self._groups), self.app.colours
         order = "activity" if self.results.request.query.has_text else order
-        state = cells, order, grouped, colours, id(self._shares)
+        state = cells, order, grouped, colours, id(self._shares), id(self.archives)
         if self._look is None or self._look[0] != state:
-            columns = columns_for(cells, order, max(map(width, self._shares.values()), default=0))
+            names = [short_name(each.profile) for each in self.archives] if len(self.archives) > 1 else []
+            share_cells, profile_cells = (max(map(width, each), default=0) for each in (self._shares.values(), names))
+            columns = columns_for(cells, order, share_cells, profile_cells)
             self._look = state, RowLook(cells, columns, order, grouped, colours)
         return self._look[1]
 
@@ -406,8 +433,6 @@ class ListPane(Rows):
             return snippet_line(data.snippet, terms, look, by_subagent=any(hit.chain != key.id for hit in quoted))
         badge = [span("✓ ", colours.good + colours.strong)] if key in self.marked else []
         badge += [span(f"{mark} ", colours.warning)] if (mark := self._badges.get(key)) else []
-        if len(self.archives) > 1 and results.matches:
-            badge.append(span(f"{one_line(key.archive.profile.name)} › ", colours.secondary))
         share = self._shares.get(key.id, UNKNOWN) if self._shares else ""
         look = look._replace(grouped=False) if results is self.closest else look
         return title_line(data, look, job=results.jobs.get(key), badge=badge, share=share, terms=terms)
@@ -419,7 +444,7 @@ class ListPane(Rows):
         if self.closest and not self._first_closest:
             return _("Closest")
         ranking = _("Newest first") if self.request.newest_first else _("Best first")
-        titles = [ranking] if self.request.query.has_text else []
+        titles = [_("Trash")] * self.shows_trash + [ranking] * self.request.query.has_text
         if firsts := [*self._groups]:
             row, line = self.row_at(self.top_line)
             titles.append(self._groups[firsts[max(0, bisect_right(firsts, row - (line == HEADING)) - 1)]])

@@ -7,6 +7,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from hermes_tui.api.results import ResultRow
+from hermes_tui.model.labels import whereabouts
 from hermes_tui.model.records import Conversation, CronJob
 from hermes_tui.query.language import Order
 from hermes_tui.query.snippets import Snippet, fit_snippet, highlights
@@ -16,7 +17,7 @@ from hermes_tui.text.figures import UNKNOWN, compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.panes.list.columns import TITLE_CELLS, Column, short_cost
+from hermes_tui.ui.panes.list.columns import TITLE_CELLS, Column, short_cost, short_name
 from hermes_tui.ui.panes.list.date_groups import when
 from hermes_tui.ui.spans import Spans, clipped, painted, span, width_of
 
@@ -36,11 +37,13 @@ class RowLook(NamedTuple):
 def _states(conversation: Conversation, job: CronJob | None, colours: Colours) -> Spans:
     if job:
         return [span(f"  {ngettext('{n} run', '{n} runs', job.runs)}", colours.accent)]
-    states = [span(f"  {_('kept')}", colours.good)] if conversation.kept else []
+    states = [span(f"  {whereabouts(conversation)}", colours.error if conversation.deleted else colours.good)]
+    states = states if conversation.kept else []
     return states + ([span(f"  {_('archived')}", colours.warning)] if conversation.archived else [])
 
 
-def _cell(column: Column, conversation: Conversation, job: CronJob | None, share: str, look: RowLook) -> Segment:
+def _cell(column: Column, row: ResultRow, job: CronJob | None, share: str, look: RowLook) -> Segment:
+    conversation = row.conversation
     usage, style = job.usage if job else conversation.usage_total, look.colours.quiet
     match column.name:
         case "model":
@@ -52,6 +55,8 @@ def _cell(column: Column, conversation: Conversation, job: CronJob | None, share
         case "cost":
             text = share or short_cost(usage)
             style = Style() if share or (usage.cost or 0) >= 1 else style
+        case "profile":
+            text, style = short_name(row.archive.profile), look.colours.secondary
         case "when":
             moment = conversation.started_at if look.order == "start" else conversation.last_active
             text = when(moment, grouped=look.grouped)
@@ -86,7 +91,7 @@ def title_line(
     if len(conversation.chain) > 1:
         parts = f"  {ngettext('{n} part', '{n} parts', len(conversation.chain))}"
         extras += [span(parts, colours.quiet)] if width_of(extras) + width(parts) <= room else []
-    figures = [_cell(column, conversation, job, share, look) for column in columns]
+    figures = [_cell(column, row, job, share, look) for column in columns]
     return [*start, *title, *states, *extras, span(" " * (room - width_of(extras))), *figures]
 
 

@@ -32,6 +32,7 @@ class Visit(NamedTuple):
     """The message that was the current one, when coming back."""
     message_id: int | None = None
     """Open at this message of `session`'s chain, with its calls unfolded."""
+    with_trash: bool = False
 
     @property
     def chain(self) -> str:
@@ -60,6 +61,7 @@ class Loader(NamedTuple):
 
         archive, before = self.visit.archive, self.before if self.visit.keep_place else None
         family = archive.family(self.visit.chain)
+        family = family if self.visit.with_trash else family.outside_trash()
         heading = archive.heading(family.conversation)
         if before and before.shows(family, self.with_undone):
             return Loaded(before, None, None, heading, _recovery(before))

@@ -13,6 +13,7 @@ from hermes_tui.api.archive import Archive, Family, NoSession
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.api.search import hits_in
 from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.model.labels import whereabouts
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.system.log import handled, tolerating
@@ -50,6 +51,7 @@ class ConversationView(TranscriptView):
         self.heading = ""
         self.recovery: Recovery | None = None
         self.with_undone = False
+        self.names_profile = False
         self.trail: list[Visit] = []
         """Where Esc leads back to, after walking to a relative."""
         self.bookmarks = Bookmarks(self)
@@ -204,7 +206,8 @@ class ConversationView(TranscriptView):
         if family:
             conversation, usage = family.conversation, family.conversation.usage_total
             title = f"{_('sub-agent')} › {self.heading}" if family.is_subagent else self.heading
-            facts = [self._hits.label(), _("kept") if conversation.kept else ""]
+            facts = [self._hits.label(), whereabouts(conversation)]
+            facts += [self.shown.archive.profile.name] if self.names_profile and self.shown else []
             if len(conversation.chain) > 1:
                 facts.append(ngettext("{n} part", "{n} parts", len(conversation.chain)))
             if usage.tokens:
@@ -270,18 +273,24 @@ class ConversationView(TranscriptView):
         self.open_relative(event.session_id)
 
     def open_relative(
-        self, session_id: str, query: Query | None = None, hit: Hit | None = None, message_id: int | None = None
+        self,
+        session_id: str,
+        query: Query | None = None,
+        hit: Hit | None = None,
+        message_id: int | None = None,
+        archive: Archive | None = None,
     ) -> None:
         if (visit := self.visit) and (family := self.family):
             self.post_message(self.WentToRelative())
             if session_id not in family.conversation.chain:
                 self.bookmarks.save(even_unmoved=True)
                 entry = self.current()[0].entry(self.cursor)
-                back = Visit(visit.archive, family.conversation.id, visit.query)
+                back = Visit(visit.archive, family.conversation.id, visit.query, with_trash=visit.with_trash)
                 self.trail.append(back._replace(current_id=entry.id if entry else None))
-            self.open(
-                Visit(visit.archive, session_id, query or visit.query, hit, at_session=True, message_id=message_id)
+            relative = Visit(
+                archive or visit.archive, session_id, query or visit.query, hit, with_trash=visit.with_trash
             )
+            self.open(relative._replace(at_session=True, message_id=message_id))
 
     def toggle_tools(self) -> None:
         self._switches = self._switches._replace(tools=not self._switches.tools)

@@ -1,6 +1,7 @@
 """The search box, which also serves for finding within the open conversation."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -22,8 +23,6 @@ from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.panes.search.completion import Completer
 from hermes_tui.ui.widgets.text_box import TextBox
 from hermes_tui.ui.workers import in_thread
-
-_ARCHIVED = "is:archived"
 
 
 class SearchPane(TextBox):
@@ -100,14 +99,15 @@ class SearchPane(TextBox):
         ]
         return " ".join(filter(None, words))
 
-    def with_archived_toggled(self) -> str:
+    def with_toggled(self, wanted: str) -> str:
         words = self.query_text.split()
-        return " ".join([word for word in words if word != _ARCHIVED] if _ARCHIVED in words else [*words, _ARCHIVED])
+        return " ".join([word for word in words if word != wanted] if wanted in words else [*words, wanted])
 
     @work(exclusive=True, description="")
-    async def load_completions(self, archive: Archive) -> None:
+    async def load_completions(self, archives: Sequence[Archive]) -> None:
         with tolerating(UserError):
-            self._completer.values = await in_thread(lambda checkpoint: filter_values(archive))
+            found = await in_thread(lambda checkpoint: [*map(filter_values, archives)])
+            self._completer.values = {key: [value for each in found for value in each[key]] for key in found[0]}
 
     def begin_finding(self) -> None:
         self._set_aside, self._applied = self.value, ""

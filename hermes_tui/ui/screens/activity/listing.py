@@ -1,6 +1,7 @@
 """The rows of the activity screen: loaded off the UI thread, and drawn."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermes_tui.api.activity import (
@@ -53,21 +54,25 @@ def _call_row(call: LoadedCall, heading: str) -> CallRow:
 
 
 def list_calls(
-    archive: Archive, request: ActivityRequest, earlier: list[CallRow], checkpoint: Checkpoint
+    archives: Sequence[Archive], request: ActivityRequest, earlier: list[CallRow], checkpoint: Checkpoint
 ) -> ActivityListing:
     """The `earlier` rows are not read again."""
-    calls, partial = find_activity([archive], request, checkpoint, patient=False)
+    calls, partial = find_activity(archives, request, checkpoint, patient=False)
     rows = {row.found: row for row in earlier}
     new = [call for call in calls if call not in rows]
-    headings = {each.id: archive.heading(each) for each in archive.conversations([*{c.key.id for c in new}])}
+    headings = {
+        (archive, each.id): archive.heading(each)
+        for archive in archives
+        for each in archive.conversations([*{call.key.id for call in new if call.archive is archive}])
+    }
     for call in load_activity(new):
         checkpoint()
-        rows[call.found] = _call_row(call, headings.get(call.found.key.id, ""))
+        rows[call.found] = _call_row(call, headings.get(call.found.key, ""))
     return ActivityListing([rows[call] for call in calls if call in rows], len(calls) == request.limit, partial)
 
 
-def list_files(archive: Archive, request: ActivityRequest, checkpoint: Checkpoint) -> ActivityListing:
-    files, partial = files_touched(archive, request, checkpoint, patient=False)
+def list_files(archives: Sequence[Archive], request: ActivityRequest, checkpoint: Checkpoint) -> ActivityListing:
+    files, partial = files_touched(archives, request, checkpoint, patient=False)
     return ActivityListing(files, partial=partial)
 
 

@@ -1,7 +1,7 @@
 """A week, or any other period, in review."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from textual.content import Content
 
 from hermes_tui.api.activity import FileActivity, FoundCall
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.api.review import Review, ReviewPeriod, period_in, review_of
 from hermes_tui.errors import Checkpoint
 from hermes_tui.export import review as words
@@ -35,8 +36,8 @@ from hermes_tui.ui.workers import in_thread, shows_errors
 
 class _ReviewLine(NamedTuple):
     draw: Callable[[Colours, int], Spans]
-    leads_to: str | FoundCall | FileActivity | None = None
-    """A conversation's id, a call or a file."""
+    leads_to: ConversationKey | FoundCall | FileActivity | None = None
+    """A conversation, a call or a file."""
     opens_section: bool = False
 
 
@@ -52,10 +53,11 @@ def _remark(text: str) -> _ReviewLine:
     return _ReviewLine(lambda colours, cells: [span(f"  {text}", colours.quiet)])
 
 
-def _conversation(review: Review, key: str, remark: str = "", name: str = "") -> _ReviewLine:
+def _conversation(review: Review, key: ConversationKey, remark: str = "", name: str = "") -> _ReviewLine:
     def draw(colours: Colours, cells: int) -> Spans:
         source = review.conversations[key].surface
-        right = [span(remark, colours.warning) if remark else span(one_line(source, 20), colours.source(source))]
+        origin = span(one_line(review.origin(key), 40), colours.source(source))
+        right = [span(remark, colours.warning) if remark else origin]
         return spread([span(f"  {one_line(name) or review.headings[key]}")], right, cells)
 
     return _ReviewLine(draw, key)
@@ -68,7 +70,7 @@ def _indented(draw: Callable[[Colours, int], Spans], leads_to: FoundCall | FileA
 def _lines(review: Review) -> Iterator[_ReviewLine]:
     for day in review.days:
         yield _rule(day_name(day.day), day.spent.cost_label if day.spent else "", opens_section=day is review.days[0])
-        yield from (_conversation(review, each.id) for each in day.chats)
+        yield from (_conversation(review, key) for key in day.chats)
         yield from [_remark(words.runs_label(day))] if day.automated_runs else ()
     yield from [_rule(_("Unfinished"))] if review.unfinished else ()
     yield from (_conversation(review, key, words.loose_ends_label(ends)) for key, ends in review.unfinished.items())
@@ -76,22 +78,22 @@ def _lines(review: Review) -> Iterator[_ReviewLine]:
     yield from (_indented(partial(file_line, file), file) for file in review.changed)
     yield from [_rule(_("Failed"))] if review.failures else ()
     for found, entry in review.failures:
-        row = CallRow(found, shortened(entry), review.headings.get(found.key.id, ""), None)
+        row = CallRow(found, shortened(entry), review.headings.get(found.key, ""), None)
         yield _indented(partial(call_line, row, with_heading=True), found)
     yield from [_remark(words.more_failures_note())] if review.has_more_failures else ()
     yield from [_rule(_("Costliest"))] if review.dearest else ()
-    for group in review.dearest:
-        yield _conversation(review, group.last_conversation, group.cost_label, group.name and group.label)
+    for key, group in review.dearest:
+        yield _conversation(review, key, group.cost_label, group.name and group.label)
 
 
-class ReviewScreen(Closable[str | FoundCall]):
+class ReviewScreen(Closable[ConversationKey | FoundCall]):
     """Closes with the conversation or the call to open."""
 
     BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("review")]
 
-    def __init__(self, archive: Archive, query: Query, export_folder: Path) -> None:
+    def __init__(self, archives: Sequence[Archive], query: Query, export_folder: Path) -> None:
         super().__init__()
-        self._archive, self._export_folder = archive, export_folder
+        self._archives, self._export_folder = archives, export_folder
         period, self._query = period_in(query)
         self._period = period or ReviewPeriod.week_of(date.today())
         self._review: Review | None = None
@@ -126,8 +128,9 @@ class ReviewScreen(Closable[str | FoundCall]):
             bar.refresh()
 
     def _read(self, period: ReviewPeriod, checkpoint: Checkpoint) -> Review:
-        self._archive.refresh()
-        return review_of(self._archive, self._query, period, checkpoint)
+        for archive in self._archives:
+            archive.refresh()
+        return review_of(self._archives, self._query, period, checkpoint)
 
     @work(exclusive=True, description="")
     @shows_errors
@@ -156,17 +159,17 @@ class ReviewScreen(Closable[str | FoundCall]):
         self._show(ReviewPeriod.week_of(day) if self._period.is_month else ReviewPeriod.month_of(day))
 
     async def action_export_review(self) -> None:
-        writing = self.app.saving.submit(words.write_review, self._archive, await self._current(), self._export_folder)
+        writing = self.app.saving.submit(words.write_review, await self._current(), self._export_folder)
         self.app.say(_("Exported to {path}").format(path=await asyncio.wrap_future(writing)))
 
     async def action_copy_review(self) -> None:
         review = await self._current()
-        self.app.copy(await in_thread(lambda _checkpoint: words.review_markdown(self._archive, review)))
+        self.app.copy(await in_thread(lambda _checkpoint: words.review_markdown(review)))
 
     def action_choose(self) -> None:
         target = self._lines[self._rows.cursor].leads_to if self._lines else None
         if isinstance(target, FileActivity):
-            self.app.ask(file_history(self._archive, target), self.answer)
+            self.app.ask(file_history(self._archives, target), self.answer)
         elif target:
             self.answer(target)
 

@@ -47,6 +47,7 @@ _RETRY_SECONDS = 2
 
 class ActivityScope(NamedTuple):
     title: str
+    archives: Sequence[Archive]
     request: ActivityRequest = ActivityRequest()
 
 
@@ -78,9 +79,8 @@ class ActivityScreen(Closable[FoundCall]):
 
     BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("activity")]
 
-    def __init__(self, archive: Archive, scopes: Sequence[ActivityScope], *, only_read: bool = False) -> None:
+    def __init__(self, scopes: Sequence[ActivityScope], *, only_read: bool = False) -> None:
         super().__init__()
-        self._archive = archive
         self._scopes = list(scopes)
         is_file = scopes[0].request.path is not None
         self._views = [_CHANGES, _ALL] if is_file else [_FILES, _COMMANDS, _FAILURES, _PAGES, _ALL]
@@ -102,6 +102,10 @@ class ActivityScreen(Closable[FoundCall]):
 
     async def ready_for_key(self) -> None:
         await self._listed.wait()
+
+    @property
+    def _archives(self) -> Sequence[Archive]:
+        return self._scopes[0].archives
 
     @property
     def _request(self) -> ActivityRequest:
@@ -128,11 +132,12 @@ class ActivityScreen(Closable[FoundCall]):
         self._load(_FIRST_PAGE)
 
     def _list(self, view: _View, request: ActivityRequest, checkpoint: Checkpoint) -> ActivityListing:
-        self._archive.refresh()
+        for archive in self._archives:
+            archive.refresh()
         if view is _FILES:
-            return list_files(self._archive, request, checkpoint)
+            return list_files(self._archives, request, checkpoint)
         earlier = [row for row in self._listing.rows if isinstance(row, CallRow)]
-        return list_calls(self._archive, request, earlier, checkpoint)
+        return list_calls(self._archives, request, earlier, checkpoint)
 
     @work(exclusive=True, group="rows", description="")
     @shows_errors
@@ -165,7 +170,7 @@ class ActivityScreen(Closable[FoundCall]):
         if isinstance(row, CallRow):
             return next(load_activity([row.found]), None)
         request = self._request._replace(path=row.path, kinds=("write",) if row.changes else (), limit=1)
-        return next(load_activity(find_activity([self._archive], request, checkpoint, patient=False).calls), None)
+        return next(load_activity(find_activity(self._archives, request, checkpoint, patient=False).calls), None)
 
     @work(exclusive=True, group="preview", description="")
     @shows_errors
@@ -223,14 +228,14 @@ class ActivityScreen(Closable[FoundCall]):
         if isinstance(row := self._selected, CallRow):
             self.answer(row.found)
         elif row:
-            self.app.ask(file_history(self._archive, row), self.answer)
+            self.app.ask(file_history(self._archives, row), self.answer)
 
     def on_rows_clicked(self) -> None:
         self.action_choose()
 
 
-def file_history(archive: Archive, file: FileActivity) -> ActivityScreen:
+def file_history(archives: Sequence[Archive], file: FileActivity) -> ActivityScreen:
     """Across all conversations."""
     return ActivityScreen(
-        archive, [ActivityScope(file.path, ActivityRequest(path=file.path))], only_read=not file.changes
+        [ActivityScope(file.path, archives, ActivityRequest(path=file.path))], only_read=not file.changes
     )

@@ -12,7 +12,7 @@ from textual.containers import Vertical
 from textual.content import Content
 
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.stats import Stats
+from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.api.stats_changes import PeriodChange, compared
 from hermes_tui.errors import UserError
 from hermes_tui.model.labels import cost_breakdown, shared_out_note
@@ -47,6 +47,7 @@ _VIEWS: dict[Grouping, str] = {
     "job": N_("Cron jobs"),
     "session": N_("Costliest"),
 }
+_JOINT_VIEWS: dict[Grouping, str] = {"profile": N_("Profiles"), "agent": N_("Agents")}
 _OWN_VIEWS: dict[Grouping, str] = {
     "part": N_("Parts"),
     "turn": N_("Turns"),
@@ -61,6 +62,7 @@ _FIXED_LINES = 8  # The border, the tabs, the legend, the heading, the total, th
 
 class StatsScope(NamedTuple):
     title: str
+    archives: Sequence[Archive]
     typed: str = ""
     """What selects the same conversations in the list."""
     query: Query = Query()
@@ -80,10 +82,8 @@ class StatsLink(NamedTuple):
 class StatsScreen(Closable[StatsLink]):
     BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("stats")]
 
-    def __init__(self, archive: Archive, scopes: Sequence[StatsScope], *, catalogued: bool) -> None:
+    def __init__(self, scopes: Sequence[StatsScope]) -> None:
         super().__init__()
-        self._archive = archive
-        self._catalogued = catalogued
         self._scopes = list(scopes)
         self._view = 0
         self._stacked_by: Grouping = "model"
@@ -91,7 +91,7 @@ class StatsScreen(Closable[StatsLink]):
         self._by_tokens = self._estimating = False
         self._drawing: StatsDrawing | None = None
         self._change: PeriodChange | None = None
-        self._stats: dict[str, Stats] = {}
+        self._stats: dict[str, JointStats] = {}
         self._rows = Rows(self._draw)
         self._chart = Chart()
         self._legend = text_bar(self._legend_line)
@@ -101,7 +101,8 @@ class StatsScreen(Closable[StatsLink]):
 
     @property
     def _views(self) -> dict[Grouping, str]:
-        return _OWN_VIEWS if self._scopes[0].family else _VIEWS
+        scope = self._scopes[0]
+        return _OWN_VIEWS if scope.family else _VIEWS | _JOINT_VIEWS if len(scope.archives) > 1 else _VIEWS
 
     @property
     def _grouping(self) -> Grouping:
@@ -150,17 +151,18 @@ class StatsScreen(Closable[StatsLink]):
         prices = self.app.settings.prices if self._estimating else None
         self._add_up(scope, StatsView(self._grouping, self._stacked_by, prices))
 
-    def _stats_of(self, scope: StatsScope) -> Stats:
+    def _stats_of(self, scope: StatsScope) -> JointStats:
         if scope.typed not in self._stats:
-            if not self._catalogued:
-                self._archive.refresh()
-            self._stats[scope.typed] = Stats(self._archive, scope.query, scope.family and scope.family.conversation.id)
+            for archive in scope.archives:
+                archive.refresh()
+            conversation = scope.family and scope.family.conversation.id
+            self._stats[scope.typed] = JointStats([Stats(each, scope.query, conversation) for each in scope.archives])
         return self._stats[scope.typed]
 
     @work(exclusive=True, description="")
     @shows_errors
     async def _add_up(self, scope: StatsScope, view: StatsView) -> None:
-        table = await in_thread(lambda _checkpoint: table_of(self._archive, self._stats_of(scope), scope.family, view))
+        table = await in_thread(lambda _checkpoint: table_of(self._stats_of(scope), scope.family, view))
         self._rows.empty_text = _("There is nothing to count here.")
         self._show(table)
 
@@ -205,7 +207,7 @@ class StatsScreen(Closable[StatsLink]):
         await asyncio.sleep(FRAME_SECONDS)
         stats, today = self._stats[scope.typed], date.today()
         self._change = await in_thread(
-            lambda _checkpoint: compared(self._archive, stats, period, grouping, today, by_tokens=by_tokens)
+            lambda _checkpoint: compared(stats, period, grouping, today, by_tokens=by_tokens)
         )
         self._facts.reload()
 
@@ -298,7 +300,7 @@ class StatsScreen(Closable[StatsLink]):
             shares = await self._shares(self._stats[scope.typed], group) if grouping in (*PERIODS, "model") else {}
             self.answer(StatsLink(f"{scope.typed} {group.query}".strip(), shares))
 
-    async def _shares(self, stats: Stats, whole: Group) -> dict[str, str]:
+    async def _shares(self, stats: JointStats, whole: Group) -> dict[str, str]:
         grouping, by_tokens = self._grouping, self._by_tokens
         parts = await in_thread(lambda _checkpoint: stats.shares(grouping, whole.key))
         parts.sort(key=lambda part: -part.measured(by_tokens))

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.stats import Layer, Prices, Stats
+from hermes_tui.api.archive import Family
+from hermes_tui.api.stats import JointStats, Layer, Prices
 from hermes_tui.model.labels import link_name
 from hermes_tui.model.records import Link
 from hermes_tui.model.turn_costs import TurnCost
@@ -55,10 +55,11 @@ def _part_names(family: Family) -> dict[str, str]:
     return names
 
 
-def table_of(archive: Archive, stats: Stats, family: Family | None, view: StatsView) -> StatsTable:
+def table_of(stats: JointStats, family: Family | None, view: StatsView) -> StatsTable:
     grouping, stacked_by, prices = view
     if grouping == "turn" and family:
-        (total, groups), turns = stats.by_turn(archive.family(family.conversation.id), estimate_with=prices)
+        own = stats.profiles[0]
+        (total, groups), turns = own.by_turn(own.archive.family(family.conversation.id), estimate_with=prices)
         return StatsTable(total, groups, turns=turns)
     if grouping in (*PERIODS, "model", "source"):
         total, groups = stats.report(grouping, estimate_with=prices)
@@ -71,7 +72,7 @@ def table_of(archive: Archive, stats: Stats, family: Family | None, view: StatsV
     total, groups = stats.report(grouping, estimate_with=prices, limit=_DEAREST if grouping == "session" else None)
     names = {}
     if grouping == "session":
-        names = {each.id: archive.heading(each) for each in archive.conversations([group.key for group in groups])}
+        names = {group.key: stats.heading(group) for group in groups}
     elif grouping == "job":
         names = {group.key: group.label for group in groups}
     elif grouping == "part" and family:
