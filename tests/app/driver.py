@@ -186,12 +186,14 @@ def _app_on(home, session=None, settings=None, read_only=False, first_launch=Fal
 
 
 @asynccontextmanager
-async def running(home, session=None, *, size=(120, 30), settings=None, read_only=False, first_launch=False):
+async def running(
+    home, session=None, *, size=(120, 30), settings=None, read_only=False, first_launch=False, listed=True
+):
     app = _app_on(home, session, settings, read_only, first_launch)
     try:
         async with app.run_test(size=size) as pilot:
             driver = Driver(app, pilot)
-            if home:
+            if home and listed:
                 await driver.listing_done()
             yield driver
             app.workers.cancel_all()  # A real exit does this before it takes the widgets away; `run_test` does not.
