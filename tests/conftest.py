@@ -14,6 +14,7 @@ from tests.support.model_server import ModelServer
 from tests.support.samples import SAMPLES
 
 _INHERITED = ("HERMES", "OPENAI", "ANTHROPIC", "SSH_", "LC_", "LANGUAGE", "DISPLAY", "WAYLAND", "NO_COLOR", "TEXTUAL")
+_INHERITED += ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCLAW_")
 os.environ["TZ"] = "UTC"  # Also for what modules work out on being imported, and for fixtures of a wider scope.
 if hasattr(time, "tzset"):
     time.tzset()

@@ -26,7 +26,7 @@ class Delegations:
         return self._goals[subagent]
 
     def spawned_by(self, call: ToolCall, called_at: float | None) -> list[str]:
-        if all(part.name != DELEGATING_TOOL for part in call.parts):
+        if all(part.acts_as != DELEGATING_TOOL for part in call.parts):
             return []
 
         def distance(subagent: str) -> float:

@@ -107,7 +107,9 @@ class Syncer:
 
     @cached_property
     def reader(self) -> "Reader":
-        return AGENTS[self.profile.agent].reader(self.profile)
+        reader = AGENTS[self.profile.agent].reader(self.profile)
+        reader.attach(lambda: self.records.cursor())
+        return reader
 
     def release(self) -> None:
         """Let go of the agent's files."""

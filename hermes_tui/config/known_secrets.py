@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from hermes_tui.config.environment import REFERENCE, managed_folder, read_config, read_dotenv, secrets_of
 from hermes_tui.config.files import read_config_text
-from hermes_tui.config.profiles import found_profiles
+from hermes_tui.config.profiles import hermes_profiles, other_profiles
 from hermes_tui.errors import UserError
 from hermes_tui.model.payload import parse_json
 from hermes_tui.system.log import tolerating
@@ -49,7 +49,8 @@ def _is_path(value: str) -> bool:
 
 def known_secrets(folder: Path, key_variables: Iterable[str] = ()) -> dict[str, str]:
     """Each secret, with a name to show for it. `folder` is the open profile's, which need not be a listed one."""
-    folders = dict.fromkeys([folder, *(profile.folder for profile in found_profiles()), managed_folder()])
+    own = [] if any(each.folder == folder for each in other_profiles()) else [folder]  # Their logins are never read.
+    folders = dict.fromkeys([*own, *(profile.folder for profile in hermes_profiles()), managed_folder()])
     settings = [each for home in folders for each in _settings_in(home)]
     settings += [(name, value.strip(), "") for name, value in os.environ.items()]
     named = {*key_variables, *(value for name, value, _file in settings if name.lower().endswith("key_env"))}

@@ -1,4 +1,4 @@
-"""Finding Hermes' profiles by Hermes' rules, and our own."""
+"""Finding each agent's profiles by its own rules, and ours."""
 
 import os
 import re
@@ -21,7 +21,8 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 class Profile(NamedTuple):
     name: str
     database: Path
-    kind: Literal["hermes", "own", "demo", "file"]
+    """For another agent, the folder of its history, inside its home."""
+    kind: Literal["hermes", "own", "demo", "file", "other"]
     agent: str = "hermes"
 
     @property
@@ -58,8 +59,7 @@ def _platform_default() -> Path:
 
 
 def _hermes_home() -> Path | None:
-    value = os.environ.get("HERMES_HOME", "").strip()
-    return Path(os.path.abspath(os.path.expanduser(value))) if value else None
+    return next(iter(_from_variable("HERMES_HOME")), None)
 
 
 def hermes_root() -> Path:
@@ -97,8 +97,45 @@ def own_profile(name: str = "default") -> Profile:
     return Profile(OWN_PREFIX + name, data_folder() / "profiles" / name / DATABASE_NAME, "own")
 
 
+def _from_variable(name: str) -> list[Path]:
+    value = os.environ.get(name, "").strip()
+    return [Path(os.path.abspath(os.path.expanduser(value)))] if value else []
+
+
+def _openclaw_homes() -> list[Path]:
+    """Also under its earlier names, and as `hermes claw cleanup` renames them."""
+    parent = next(iter(_from_variable("OPENCLAW_HOME")), Path.home())
+    homes = [each for name in (".openclaw", ".clawdbot", ".moltbot") for each in sorted(parent.glob(f"{name}*"))]
+    return [*_from_variable("OPENCLAW_STATE_DIR"), *sorted(homes, key=lambda each: ".pre-migration" in each.name)]
+
+
+def other_profiles() -> list[Profile]:
+    """List the other agents' homes. The one that the agent itself would use is its `default`."""
+    homes = {
+        ("claude-code", "projects"): [*_from_variable("CLAUDE_CONFIG_DIR"), Path.home() / ".claude"],
+        ("codex", "sessions"): [*_from_variable("CODEX_HOME"), Path.home() / ".codex"],
+        ("openclaw", "agents"): _openclaw_homes(),
+    }
+    found: dict[str, Profile] = {}
+    for (agent, history), folders in homes.items():
+        for home in (each for each in folders if os.path.isdir(each / history)):
+            named = re.match(r"\.openclaw-([\w-]+)", home.name)
+            own_name = re.sub(r"[^a-z0-9_]+", "-", home.name.lower()).strip("-")
+            names = (named[1].lower() if named else "default", own_name, f"{own_name}-{len(found)}")
+            name = next(f"{agent}:{each}" for each in names if f"{agent}:{each}" not in found)
+            profile = Profile(name, home / history, "other", agent)
+            if all(each.location != profile.location for each in found.values()):
+                found[name] = profile
+    return [*found.values()]
+
+
 def found_profiles() -> list[Profile]:
     """List the profiles whose folders are on this machine."""
+    return [*hermes_profiles(), *other_profiles()]
+
+
+def hermes_profiles() -> list[Profile]:
+    """List those in Hermes' format: its own, and ours."""
     root = hermes_root()
     found = [Profile("default", root / DATABASE_NAME, "hermes")] if os.path.isdir(root) else []
     found += [
@@ -114,7 +151,7 @@ def named_profile(name: str, known_profiles: Callable[[], list[Profile]] = found
     if name.startswith(OWN_PREFIX):
         return own_profile(name.removeprefix(OWN_PREFIX))
     profiles = known_profiles()
-    for wanted in (name, OWN_PREFIX + name):
+    for wanted in (name, OWN_PREFIX + name, f"{name}:default"):
         for profile in profiles:
             if profile.name == wanted:
                 return profile
@@ -142,7 +179,7 @@ def profile_of_file(file: str) -> Profile:
     path = Path(os.path.abspath(os.path.expanduser(file)))
     if os.path.isdir(path):
         path /= DATABASE_NAME
-    for profile in found_profiles():
+    for profile in hermes_profiles():
         if os.path.realpath(profile.database) == os.path.realpath(path):
             return profile
     return Profile(path.name, path, "file")

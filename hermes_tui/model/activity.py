@@ -129,7 +129,7 @@ class ResolvedPaths:
 
 
 def is_multifile_patch(step: Step) -> bool:
-    has_patch = step.call.name == "patch" and isinstance(step.arguments.get("patch"), str)
+    has_patch = step.call.acts_as == "patch" and isinstance(step.arguments.get("patch"), str)
     return has_patch and (step.arguments.get("mode") == "patch" or not step.arguments.get("old_string"))
 
 
@@ -141,7 +141,7 @@ def paths_of(step: Step) -> list[str]:
     if resolved_path := text_in(step.result, "resolved_path"):
         return [resolved_path]
     path = text_in(step.arguments, "path")
-    return [ResolvedPaths(step.result).of(path) if path and step.call.name != "read_file" else path]
+    return [ResolvedPaths(step.result).of(path) if path and step.call.acts_as != "read_file" else path]
 
 
 def _pages(step: Step) -> Iterator[ActivityEntry]:
@@ -154,12 +154,12 @@ def _pages(step: Step) -> Iterator[ActivityEntry]:
 
 def entries_of(step: Step) -> list[ActivityEntry]:
     name = step.call.name
-    kind, key = _TOOLS.get(name, ("other", ""))
+    kind, key = _TOOLS.get(step.call.acts_as, ("other", ""))
     if key == "urls":
         return list(_pages(step))
     if key == "path":
         return [ActivityEntry(name, kind, path, *step.outcome) for path in paths_of(step)]
-    if name in TODO_TOOLS and (todos := todos_of(step)):
+    if todos := todos_of(step):
         target = "; ".join(todo.content for todo in todos)
     else:
         target = text_in(step.arguments, key) or gist(step.call.arguments)
@@ -172,7 +172,7 @@ def activity_of(use: ToolUse) -> list[ActivityEntry]:
 
 def todos_of(step: Step) -> list[Todo] | None:
     """The whole list after this call; None if the call says nothing of it."""
-    if step.call.name not in TODO_TOOLS or step.outcome.failed:
+    if step.call.acts_as not in TODO_TOOLS or step.outcome.failed:
         return None
     # A call that merges holds only the items that change.
     source = step.result if "todos" in step.result or step.arguments.get("merge") else step.arguments

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from hermes_tui.model.usage import day_of
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.clock import unix_time
 
@@ -37,10 +38,21 @@ class LoggedCall(NamedTuple):
     cache_read: int
     cache_write: int | None
     """Only the current Hermes logs it."""
+    key: str | None = None
+    """Other agents store each call under an id, with a time that needs no `clock`, and with what follows."""
+    at: float | None = None
+    reasoning: int = 0
+    cost: float | None = None
+
+    @property
+    def counts(self) -> tuple[int, int, int, int, int, int]:
+        """In the order of `Usage`."""
+        written = self.cache_write or 0
+        return self.prompt - self.cache_read - written, self.output, self.cache_read, written, self.reasoning, 1
 
     @property
     def day(self) -> str:
-        return self.clock[:10]
+        return self.clock[:10] or day_of(self.at)
 
 
 def is_clock(text: object) -> bool:

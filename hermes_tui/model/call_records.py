@@ -85,6 +85,19 @@ def _answers(moments: Sequence[float], replies: Sequence[StoredReply]) -> dict[i
     return answers
 
 
+def _from_messages(
+    parts: Sequence[Session], stored: Sequence[LoggedCall], replies: Sequence[StoredReply]
+) -> Iterator[CallRecord]:
+    """A call that was read while it was being written is there twice, and the one with more output is right."""
+    calls = {(call.session, call.key): call for call in sorted(stored, key=lambda call: call.output)}
+    by_time, starts = {reply.at: reply for reply in replies}, {part.id: part.started_at for part in parts}
+    for call in calls.values():
+        usage, moment = Usage(*call.counts, estimated=call.cost or 0, priced=1), call.at or starts[call.session] or 0
+        yield CallRecord(
+            call.session, moment, call.model, *billed(usage), usage.cache_write, by_time.get(moment), 0, usage
+        )
+
+
 def _from_log(
     parts: Sequence[Session], logged: Sequence[LoggedCall], replies: Sequence[StoredReply]
 ) -> Iterator[CallRecord]:
@@ -136,6 +149,7 @@ def records_of(
     ours = [*_from_runs(runs, in_time)]
     taken = {record.reply for record in ours}
     found: dict[str, list[CallRecord]] = defaultdict(list)
-    for record in (*ours, *_from_log(parts, logged, [reply for reply in in_time if reply not in taken])):
+    paired = _from_messages if any(call.key for call in logged) else _from_log
+    for record in (*ours, *paired(parts, logged, [reply for reply in in_time if reply not in taken])):
         found[record.session].append(record)
     return {part.id: _with_tasks(part, sorted(found[part.id], key=lambda record: record.at)) for part in parts}

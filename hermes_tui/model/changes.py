@@ -75,10 +75,10 @@ def _reported_by_path(diff: str, paths: set[str]) -> dict[str, str]:
 
 def changes_of(step: Step) -> list[FileChange]:
     """One for each file, in the order of the step's activity. For a step that failed they are what it tried."""
-    if step.call.name not in ("write_file", "patch"):
+    if step.call.acts_as not in ("write_file", "patch"):
         return []
     paths, reported = paths_of(step), text_in(step.result, "diff")
-    if step.call.name == "write_file":
+    if step.call.acts_as == "write_file":
         return [FileChange(paths[0], written=text_in(step.arguments, "content"))]
     if is_multifile_patch(step) and (asked := _asked_by_path(step)):
         parts = _reported_by_path(reported, {*asked, *(name for name, _sections in asked.values())})

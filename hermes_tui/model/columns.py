@@ -45,8 +45,9 @@ def row_of(row_id: int, columns: Columns) -> Row:
     get = columns.get
     texts = [get("role", ""), *map(get, _ROW_TEXTS)]
     role, content, *rest = texts if _PLAIN_TYPES.issuperset(map(type, texts)) else map(cells.text, texts)
+    plain = (cells.text(author), cells.text(get("context"))) if (author := get("author")) else (None, None)
     flags = cells.flag(get("observed")), cells.flag(get("_compressed_summary"))
-    return Row._make((row_id, role or "", content, cells.moment(get("timestamp")), *rest, *flags))
+    return Row._make((row_id, role or "", content, cells.moment(get("timestamp")), *rest, *flags, *plain))
 
 
 def usage_of(columns: Columns) -> Usage:

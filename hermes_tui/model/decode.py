@@ -57,7 +57,8 @@ def _calls_in(value: object) -> tuple[ToolCall, ...]:
             if not isinstance(arguments, str):
                 arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
             texts = (valid_unicode(str(field or "")) for field in (call_id, name, arguments))
-            calls.append(ToolCall(next(texts), next(texts), next(texts), item.get("extra_content")))
+            common = each if isinstance(each := item.get("common_name"), str) else None
+            calls.append(ToolCall(next(texts), next(texts), next(texts), item.get("extra_content"), (), common))
     return tuple(calls)
 
 
@@ -94,10 +95,10 @@ def is_hidden(row: Row) -> bool:
 
 def summary_parts(row: Row) -> tuple[str, str] | None:
     """The summary in a row and the real message merged with it; None for other rows."""
-    if row.role == "tool":
+    if row.role == "tool" or (row.author and not row.is_summary):
         return None
     text = text_and_images(row.content)[0]
-    return split_summary(text) or ((text.strip(), "") if row.is_summary else None)
+    return (None if row.author else split_summary(text)) or ((text.strip(), "") if row.is_summary else None)
 
 
 def was_queued(row: Row) -> bool:
@@ -106,7 +107,8 @@ def was_queued(row: Row) -> bool:
 
 def steer_in(row: Row) -> str:
     """What the person typed while a tool ran: Hermes used to append it to the result."""
-    return "\n\n".join(steer for text in _texts_and_images(row.content)[0] for steer in unwrap_result(text)[1])
+    texts = () if row.author else _texts_and_images(row.content)[0]
+    return "\n\n".join(steer for text in texts for steer in unwrap_result(text)[1])
 
 
 def decode_summary(row: Row) -> Message:
@@ -117,7 +119,7 @@ def decode_summary(row: Row) -> Message:
 
 def _result(row: Row) -> Message:
     texts, images = _texts_and_images(content_with_pictures(row))
-    payloads = [payload for text in texts for payload in unwrap_result(text)[0]]
+    payloads = texts if row.author else [payload for text in texts for payload in unwrap_result(text)[0]]
     return Message(
         *(row.id, "tool", "message", "", row.timestamp),
         images=images,
@@ -168,9 +170,23 @@ def _as_prompt(row: Row, message: Message) -> Message:
     return message._replace(text=text, context=prompt.context, attachments=prompt.attachments, label=label)
 
 
+def _as_it_is(row: Row) -> Message:
+    text, images = text_and_images(row.content)
+    ending = "interrupted" if row.finish_reason == "interrupted" else _LABELS_BY_FINISH.get(row.finish_reason or "")
+    return Message(
+        *(row.id, row.role, "message" if row.role in ("user", "assistant") else "notice", text, row.timestamp),
+        *(row.context or "", (row.reasoning or "").strip(), images, tool_calls(row.tool_calls)),
+        label=row.display_kind or ending,
+        attachments="\n".join([IMAGE_PLACEHOLDER] * len(images)),
+        author=row.author or "",
+    )
+
+
 def decode(row: Row) -> Message:
     if row.role == "tool":
         return _result(row)
+    if row.author:
+        return _as_it_is(row)
     stored, images = text_and_images(content_with_pictures(row))
     if "data:image/" in stored:
         images += tuple(DATA_IMAGE.findall(stored))

@@ -46,6 +46,8 @@ class Changes(NamedTuple):
     files: Literal["untouched", "same", "replaced", "renumbered", "damaged"] = "same"
     """Once they are `renumbered`, an id no longer means the message that it meant."""
     calls: "Sequence[LoggedCall]" = ()
+    deleted: set[str] = set()  # noqa: RUF012
+    """Those of the changed ones that the agent marks as deleted. They are named once, and not as present again."""
 
 
 class Retention(NamedTuple):
@@ -60,6 +62,10 @@ class Retention(NamedTuple):
 
 class Reader(Protocol):
     """One profile's files. It opens them when first asked, and raises `StoreError` if it cannot."""
+
+    def attach(self, load_cursor: Callable[[], Mapping[str, Any]]) -> None:
+        """Take a way to the stored cursor, for a reader that needs it in `sessions` and `read` too."""
+        return
 
     def changes(self, cursor: Mapping[str, Any], versions: Mapping[str, str | None]) -> Changes:
         """Compare the files with the cursor of the last call, and with the versions of the sessions then present."""

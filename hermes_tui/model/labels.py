@@ -39,7 +39,7 @@ def speaker(message: Message | None) -> str:
         return _("Tool")
     if message.kind == "summary":
         return _("Summary")
-    name = _("Notice") if message.kind == "notice" else _("You") if message.role == "user" else "Hermes"
+    name = _("Notice") if message.kind == "notice" else _("You") if message.role == "user" else message.author
     if message.label in _REMARKS:
         return f"{name} ({_(_REMARKS[message.label])})"
     return f"{name} ({one_line(message.label, 40)})" if message.label else name
@@ -77,7 +77,7 @@ def turn_remarks(turn: "TurnCost") -> str:
 
 def cost_breakdown(usage: Usage, our_estimate: float | None = None) -> str:
     parts = [_("actual {amount}").format(amount=dollars(usage.actual))] if usage.actual else []
-    parts += [_("estimated by Hermes {amount}").format(amount=dollars(usage.estimated))] if usage.estimated else []
+    parts += [_("estimated {amount}").format(amount=dollars(usage.estimated))] if usage.estimated else []
     parts += [_("{n} included in a subscription").format(n=usage.included)] if usage.included else []
     parts += [ngettext("{n} session unpriced", "{n} sessions unpriced", usage.unpriced)] if usage.unpriced else []
     if our_estimate is not None:

@@ -15,6 +15,8 @@ def may_be_special(role: str, columns: Columns) -> bool:
     content = cells.text(get("content")) or ""
     if get("display_kind") == "hidden" or get("_compressed_summary") == 1:
         return True
+    if get("author"):
+        return False
     if "model_only" in (cells.text(get("display_metadata")) or ""):
         return True
     if role == "tool":

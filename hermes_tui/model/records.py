@@ -151,6 +151,10 @@ class Row(NamedTuple):
     absorbed_uids: str | None = None
     observed: bool = False
     is_summary: bool = False
+    author: str | None = None
+    """The agent, if its reader has taken the wrappers off. The text is then shown as it is."""
+    context: str | None = None
+    """What was taken off, where that is worth showing."""
 
 
 class ToolCall(NamedTuple):
@@ -161,6 +165,12 @@ class ToolCall(NamedTuple):
     extra_content: object = None
     inner: tuple["ToolCall", ...] = ()
     """The calls that a single `tool_call` made together, with one result for all."""
+    common_name: str | None = None
+    """For another agent's tool, the one of Hermes whose arguments and result it has been given."""
+
+    @property
+    def acts_as(self) -> str:
+        return self.common_name or self.name
 
     @property
     def parts(self) -> "tuple[ToolCall, ...]":
@@ -195,6 +205,7 @@ class Message(NamedTuple):
     """The placeholders that `text` ends with."""
     stored: str | None = None
     """The whole text, where wrappers were taken off."""
+    author: str = "Hermes"
 
     @property
     def is_typed(self) -> bool:

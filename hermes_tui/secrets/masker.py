@@ -22,6 +22,7 @@ _SHOWN_CELLS = {
     "tool_calls",
     "tool_name",
     "reasoning",
+    "context",
     "reasoning_content",
     "codex_message_items",
     "display_kind",

@@ -1,0 +1,1 @@
+"""What the readers of agents that append JSON lines have in common."""

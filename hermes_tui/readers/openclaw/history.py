@@ -1,0 +1,196 @@
+"""Finding OpenClaw's sessions, in its database and in files, and where the messages lie in them."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hermes_tui.errors import Busy, StoreError
+from hermes_tui.model import cells
+from hermes_tui.model.incoming import Record, Retention
+from hermes_tui.readers.database import Database
+from hermes_tui.readers.files import Found, openclaw_files
+from hermes_tui.readers.jsonl.lines import Line, LinesFile, Source, parsed, string, table
+from hermes_tui.readers.jsonl.outline import Call, Outline, Place, Tree, time_of
+from hermes_tui.readers.jsonl.reader import Stored
+from hermes_tui.readers.openclaw.database import Events, Transcripts
+from hermes_tui.readers.openclaw.messages import NO_MODELS
+from hermes_tui.system.log import handled, tolerating
+
+_PRUNED_AFTER_DAYS = 30
+_PRUNE_SETTING = re.compile(r"""pruneAfter["']?\s*:\s*["']?(\d+(?:\.\d+)?)([dhm]?)""")
+_MARK = re.compile(r"\.deleted\.(\d{4}-\d\d-\d\dT\d\d)-(\d\d)-(\d\d)")
+_ARCHIVES = ("session_transcript_archives", "session_transcript_cold_archives")
+
+
+class History:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._databases: dict[str, Database] = {}
+
+    def listing(self, unreadable: list[str]) -> dict[str, Stored]:
+        found: dict[str, Stored] = {}
+        entries: dict[str, Line] = {}
+        files = sorted(openclaw_files(self._home, unreadable), key=lambda each: ".deleted." not in each[0])
+        for path, status in files:
+            if (name := os.path.basename(path)) == "sessions.json":
+                with tolerating(OSError):
+                    entries |= {key: table(each) for key, each in parsed(Path(path).read_bytes().strip()).items()}
+            elif ".jsonl" in name:
+                found[name.partition(".")[0].partition("-topic-")[0]] = _stored_file((path, status))
+        for path in (path for path, _status in files if path.endswith(".sqlite")):
+            try:
+                self._list_database(path, found, entries)
+            except Busy:
+                raise
+            except StoreError as error:
+                handled(error)
+                unreadable.append(path)
+        current = {key: string(entry.get("sessionId")) for key, entry in entries.items()}
+        for key, entry in entries.items():
+            if (own := current[key]) in found:
+                found[own] = found[own]._replace(columns={**found[own].columns, **_columns(key, entry, current)})
+        return found
+
+    def _list_database(self, path: str, found: dict[str, Stored], entries: dict[str, Line]) -> None:
+        database = self._databases.get(path) or self._databases.setdefault(path, Database(Path(path), is_input=True))
+        database.refresh()
+        transcripts = Transcripts(database)
+        sizes, windows = transcripts.sizes(), {row["session_id"]: row for row in transcripts.rows("session_windows")}
+        generations = {
+            row["session_id"]: row["generation"] for row in transcripts.rows("transcript_rewrite_watermarks")
+        }
+        for name in _ARCHIVES:
+            for row in transcripts.rows(name):
+                key, at = row["session_id"], cells.moment(cells.count(row.get("created_at")) / 1000)
+                if key not in found and key not in sizes:
+                    source = LinesFile(string(row["archive_name"]), None, partial(transcripts.archived, name, key))
+                    found[key] = Stored([source], {}, at if row.get("reason") == "deleted" else None)
+        firsts: dict[str, str] = {}
+        sources: dict[str, list[Source]] = defaultdict(list)
+        for key in _earliest_first(sizes, windows):
+            window = windows.get(key, {})
+            before = string(window.get("previous_session_id"))
+            # A rewind goes on under a new id, with a copy of every event. That is still one chat.
+            is_rewind = before in firsts and _opening(transcripts, key) == _opening(transcripts, before)
+            first = firsts[key] = firsts[before] if is_rewind else key
+            modified = cells.count(window.get("transcript_updated_at")) / 1000
+            sources[first].append(Events(transcripts, key, generations.get(key), sizes[key], modified))
+            columns = _columns(string(window.get("session_key")), {"lastChannel": window.get("channel")}, {})
+            if first == key and before:
+                columns |= {"parent_session_id": firsts.get(before, before), "link": "_reset_from"}
+            found[first] = Stored(sources[first], columns if first == key else found[first].columns)
+        for node in transcripts.rows("session_nodes"):
+            entry = parsed(string(node["entry_json"]).encode())
+            own, origin = node["current_session_id"], node["fork_source_session_id"]
+            entries[node["session_key"]] = entry | {
+                "sessionId": firsts.get(own, own),
+                "label": node["label"] or node["display_name"],
+                "spawnedBy": node["spawned_by"],
+                "forkedFrom": firsts.get(origin, origin),
+                "pinnedAt": node["pinned_at"],
+                "archivedAt": node["archived_at"],
+            }
+
+    def outline(self, session_id: str) -> Outline:
+        return _Outline(session_id)
+
+    def retention(self) -> Retention:
+        with tolerating(OSError):  # The file is JSON5, and holds logins: only this one setting is taken from it.
+            if named := _PRUNE_SETTING.search((self._home / "openclaw.json").read_text(errors="replace")):
+                return Retention(float(named[1]) / {"h": 24, "m": 1440}.get(named[2], 1))
+        return Retention(_PRUNED_AFTER_DAYS)
+
+    def close(self) -> None:
+        for database in self._databases.values():
+            database.close()
+
+
+def _stored_file(found: Found) -> Stored:
+    mark = _MARK.search(os.path.basename(found[0]))
+    return Stored([LinesFile(*found)], {}, mark and cells.moment("{}:{}:{}Z".format(*mark.groups())))
+
+
+def _earliest_first(ids: Iterable[str], windows: dict[str, Line]) -> Iterator[str]:
+    """Give each session after the one that it followed."""
+    waiting = dict.fromkeys(ids)
+    while waiting:
+        chain = [waiting.popitem()[0]]
+        while (before := windows.get(chain[-1], {}).get("previous_session_id")) in waiting:
+            del waiting[before]
+            chain.append(before)
+        yield from reversed(chain)
+
+
+def _opening(transcripts: Transcripts, session_id: str) -> list[tuple[object, object]]:
+    events = map(parsed, transcripts.events(session_id, 0, 2).values())
+    return [(each.get("id"), each.get("timestamp")) for each in events if each.get("type") != "session"][:1]
+
+
+def _columns(key: str, entry: Line, current: dict[str, str]) -> dict[str, Any]:
+    """Describe a chat by its key, such as `agent:main:telegram:group:7`, and its entry."""
+    kind = key.split(":")[2 if key.startswith("agent:") and key.count(":") > 1 else 0]
+    channel = string(entry.get("lastChannel") or table(entry.get("origin")).get("provider"))
+    columns = {
+        "session_key": key,
+        "source": kind if kind in ("cron", "hook") else channel,
+        "title": string(entry.get("label") or entry.get("displayName")),
+        "pinned": int(bool(entry.get("pinnedAt"))),
+        "archived": int(bool(entry.get("archivedAt"))),
+        "origin": string(entry.get("forkedFrom")),
+        "runs": " ".join(sorted(map(string, table(entry.get("cliSessionIds")).values()))),
+    }
+    if parent := current.get(string(entry.get("spawnedBy"))):
+        columns |= {"parent_session_id": parent, "link": "_delegate_from"}
+    return {name: cell for name, cell in columns.items() if cell}
+
+
+class _Outline(Outline):
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self._tree = Tree()
+
+    def take(self, line: Line, place: Place) -> None:
+        kind, node, tree, at = line["type"], string(line.get("id")), self._tree, time_of(line)
+        if kind == "session":
+            self.columns = {"cwd": string(line.get("cwd")), "started_at": at} | self.columns
+            return
+        if node in tree.parents:
+            return
+        node = node or f"{place[0]}:{place[1]}"
+        tree.parents[node] = (string(line["parentId"]) or None) if "parentId" in line else tree.tip
+        tree.tip = (string(line.get("targetId")) or None) if kind == "leaf" else node
+        uid, message = f"{node}:{line.get('timestamp')}", table(line.get("message"))  # Ids are short, and can recur.
+        role = message.get("role")
+        if role == "user":
+            tree.prompts.add(node)
+            self.add(uid, "prompt", at, place, node)
+        elif role == "assistant" and message.get("model") != "delivery-mirror":
+            self.add(uid, "reply", at, place, node)
+            self._count(uid, at, message)
+        elif role == "toolResult":
+            self.add(uid, "result", at, place, node)
+        elif kind in ("compaction", "branch_summary"):
+            self.add(uid, "summary", at, place, node)
+        elif kind == "reset" or role == "bashExecution":
+            self.add(uid, "notice", at, place, node)
+
+    def _count(self, uid: str, at: float | None, message: Line) -> None:
+        usage, model = table(message.get("usage")), string(message.get("model"))
+        sent, output, read, written = (
+            cells.count(usage.get(each)) for each in ("input", "output", "cacheRead", "cacheWrite")
+        )
+        if model not in NO_MODELS and (sent or output or read or written):
+            cost = cells.money(table(usage.get("cost")).get("total"))
+            self.calls[uid] = Call(at, model, sent, output, read, written, cost=cost)
+
+    def settle(self) -> None:
+        self._tree.mark_undone(self.slots)
+
+    def complete(self, record: Record, source: Source) -> None:
+        details = table(table(record["lines"][0].get("message")).get("details"))
+        for name in ("aggregated", "content", "tool"):  # The result again, and a tool's description.
+            details.pop(name, None)
