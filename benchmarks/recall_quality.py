@@ -2,7 +2,8 @@
 
 A set is JSON, gzipped or not:
 {homes: [{name, conversations: [{id, started_at, messages: [{role, text}]}], questions: [{text, answers, kind}]}]}
-Parameters are chosen on the first, third, fifth... home. The others are held out.
+All conversations of all sets go into one profile. A question with no answers is about an absent subject.
+Parameters are chosen on the questions whose text has an even CRC-32. The others are held out.
 """
 
 import argparse
@@ -13,37 +14,49 @@ import random
 import re
 import string
 import tempfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.measure import print_table
+from hermes_tui.agent.asking.asker import Asker
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.recall import RecallRequest, meaning_of, recall
+from hermes_tui.config.embeddings import DEFAULT_MODEL
 from hermes_tui.config.profiles import Profile
-from hermes_tui.config.settings import EmbeddingSettings
+from hermes_tui.config.settings import BY_WORDS_ALONE, EmbeddingSettings, ProviderSettings, RecallSettings, Settings
 from hermes_tui.query.description import parse_description
 from tests.support.history import History
 
-HALVES = {"tuning": slice(0, None, 2), "held-out": slice(1, None, 2)}
-_OWN_ROW = ("gist", "probing", "translated")
+HALVES = ("tuning", "held-out")
+_NEVER_CALLED = ProviderSettings("http://127.0.0.1:9/v1", "none")
+
+
+class Outcome(NamedTuple):
+    rank: int | None
+    is_weak: bool
+    """Of the right answer; or, for an absent subject, of all that was found."""
+    is_in_request: bool
 
 
 def read_homes(path: Path) -> list[dict]:
     return json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())["homes"]
 
 
-def open_home(home: dict, folder: Path) -> Archive:
+def open_pooled(homes: list[dict], folder: Path) -> Archive:
     """The conversations have no titles, and their messages are ten seconds apart."""
-    with closing(History(folder)) as history:
-        for conversation in home["conversations"]:
-            started = conversation["started_at"]
-            history.session(conversation["id"], started_at=started)
-            for at, message in enumerate(conversation["messages"]):
-                history.message(conversation["id"], message["role"], message["text"], timestamp=started + 10 * at)
-    archive = Archive(Profile("default", history.path, "hermes"))
-    update_index(archive)
+    if not (folder / "state.db").exists():
+        with closing(History(folder)) as history:
+            for conversation in (each for home in homes for each in home.get("conversations", ())):
+                started = conversation["started_at"]
+                history.session(conversation["id"], started_at=started)
+                for at, message in enumerate(conversation["messages"]):
+                    history.message(conversation["id"], message["role"], message["text"], timestamp=started + 10 * at)
+    archive = Archive(Profile("default", folder / "state.db", "hermes"))
+    archive.update_index()
     return archive
 
 
@@ -58,48 +71,73 @@ def with_two_typos(text: str) -> str:
     return text
 
 
-def questions_of(home: dict) -> Iterator[tuple[str, str, list[str]]]:
-    """The table's row, the text and the right answers."""
-    for question in home["questions"]:
-        row = question["kind"] if question["kind"] in _OWN_ROW else "questions"
-        yield row, question["text"], question["answers"]
-        if row == "questions":
-            yield "questions, two typos", with_two_typos(question["text"]), question["answers"]
+def questions_of(homes: list[dict]) -> Iterator[tuple[str, str, str, list[str]]]:
+    """The table's row and half, the text and the right answers."""
+    for question in (each for home in homes for each in home["questions"]):
+        text, kind, answers = question["text"], question["kind"], question["answers"]
+        kind = kind if kind.startswith(("gist", "translated", "absent")) else "questions"
+        row, half = f"{kind}, {'zh' if re.search('[一-鿿]', text) else 'en'}", HALVES[zlib.crc32(text.encode()) % 2]
+        yield row, half, text, answers
+        if row == "questions, en":
+            yield f"{row}, two typos", half, with_two_typos(text), answers
 
 
-def rank_of(archive: Archive, text: str, answers: list[str], embeddings: EmbeddingSettings) -> int | None:
+def outcome_of(
+    archive: Archive, text: str, answers: list[str], embeddings: EmbeddingSettings, asker: Asker | None
+) -> Outcome:
     found = recall([archive], RecallRequest(parse_description(text), limit=5, embeddings=embeddings))
     if found.notices:
         raise SystemExit(found.notices[0])
-    return next((rank for rank, key in enumerate(found.keys, 1) if key.id in answers), None)
+    rank = next((rank for rank, key in enumerate(found.keys, 1) if key.id in answers), None)
+    request = json.dumps(asker.first_request(asker.gather(text)).body) if asker and answers else ""
+    is_weak = found.is_weak(found.keys[rank - 1]) if rank else all(map(found.is_weak, found.keys))
+    return Outcome(rank, is_weak, any(each in request for each in answers))
 
 
-def _shares(ranks: list[int | None]) -> list[str]:
-    return [f"{100 * count / len(ranks):.1f}" for count in (ranks.count(1), len(ranks) - ranks.count(None))]
+def _share(facts: list[bool]) -> str:
+    return f"{100 * sum(facts) / len(facts):.1f}" if facts else ""
+
+
+def _figures(row: str, own: list[Outcome], *, asked: bool) -> list[str]:
+    if row.startswith("absent"):
+        return ["", "", _share([each.is_weak for each in own]), ""]
+    return [
+        _share([each.rank == 1 for each in own]),
+        _share([bool(each.rank) for each in own]),
+        _share([each.is_weak for each in own if each.rank]),
+        _share([each.is_in_request for each in own if asked]),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.recall_quality", description=__doc__)
     parser.add_argument("sets", type=Path, nargs="+", metavar="FILE")
     parser.add_argument("--half", choices=HALVES, help="both by default")
-    parser.add_argument(
-        "--embeddings", nargs=2, default=(), metavar=("URL", "MODEL"), help="an endpoint on this machine"
-    )
+    parser.add_argument("--rows", default="", metavar="REGEX", help="only these kinds of question")
+    parser.add_argument("--model", nargs="?", const=DEFAULT_MODEL, help="also by meaning; the model is downloaded")
+    parser.add_argument("--url", default="", help="an endpoint on this machine that runs the model")
+    parser.add_argument("--ask", action="store_true", help="also look into the first request that `ask` would send")
+    parser.add_argument("--folder", type=Path, help="keep the profile, the model and the vectors here between runs")
     options = parser.parse_args()
-    embeddings = EmbeddingSettings(*options.embeddings)
+    embeddings = EmbeddingSettings(options.url, options.model) if options.model else BY_WORDS_ALONE
+    homes, outcomes = [home for path in options.sets for home in read_homes(path)], defaultdict(list)
     with tempfile.TemporaryDirectory(prefix="hermes-tui-benchmarks-") as scratch:
-        os.environ.update(dict.fromkeys(("HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"), scratch))
-        for number, path in enumerate(options.sets):
-            homes, ranks = read_homes(path), defaultdict(list)
-            for half in [options.half] if options.half else HALVES:
-                for position, home in enumerate(homes[HALVES[half]]):
-                    with closing(open_home(home, Path(scratch, f"{number}-{half}-{position}"))) as archive:
-                        if embeddings.is_on:
-                            meaning_of(archive, embeddings).update()
-                        for row, text, answers in questions_of(home):
-                            ranks[row, half].append(rank_of(archive, text, answers, embeddings))
-            rows = [[row, half, len(own), *_shares(own)] for (row, half), own in sorted(ranks.items())]
-            print_table(path.name, ["Kind", "Homes", "Questions", "Rank 1, %", "Top 5, %"], rows)
+        folder = options.folder or Path(scratch)
+        os.environ.update(
+            {"HOME": str(folder), **{f"XDG_{each.upper()}_HOME": str(folder / each) for each in ("cache", "data")}}
+        )
+        with closing(open_pooled(homes, folder / "pooled")) as archive:
+            if embeddings.is_on:
+                if not (meaning := meaning_of(archive, embeddings)).is_allowed:
+                    meaning.allow()
+                meaning.update()
+            settings = Settings(provider=_NEVER_CALLED, recall=RecallSettings(embeddings))
+            asker = Asker(archive, [archive], settings) if options.ask else None
+            for row, half, text, answers in questions_of(homes):
+                if options.half in (None, half) and re.search(options.rows, row):
+                    outcomes[row, half].append(outcome_of(archive, text, answers, embeddings, asker))
+    rows = [[*key, len(own), *_figures(key[0], own, asked=options.ask)] for key, own in sorted(outcomes.items())]
+    print_table("Recall", ["Kind", "Half", "Questions", "First, %", "In five, %", "Weak, %", "In the request, %"], rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Recall by meaning, for those whose settings name an embedding model. Importing this needs the extra."""
+"""Recall by meaning. Importing this needs the extra."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -6,14 +6,15 @@ from contextlib import closing
 from typing import TypeVar
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.config.embeddings import embedding_model
+from hermes_tui.config.embeddings import DEFAULT_MODEL, embedding_model, model_folder, source_folder
 from hermes_tui.config.known_secrets import secrets_to_mask
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
 from hermes_tui.index.conditions import Condition
 from hermes_tui.index.recall.by_meaning import Fusion, scan
-from hermes_tui.index.recall.embedder import Embedder, quantised
-from hermes_tui.index.recall.endpoint import EmbeddingClient, Vectors
+from hermes_tui.index.recall.embedder import Embedder, Encoder, quantised
+from hermes_tui.index.recall.local_model import Vectors, local_model
+from hermes_tui.index.recall.model_files import download_size, install
 from hermes_tui.index.recall.passages import opening_of, passages
 from hermes_tui.index.recall.scoring import Candidate
 from hermes_tui.index.recall.vector_file import VectorFile
@@ -25,41 +26,66 @@ from hermes_tui.text.i18n import _
 T = TypeVar("T")
 _QUESTION_SECONDS = 10
 _BUILDING_SECONDS = 120
+_ALIKE_BY_DEFAULT_MODEL = 0.72
 
 
 class Meaning:
-    """Nothing goes to another machine, not even a question, until `allow` has been called for that host."""
+    """Nothing goes to another machine, not even a question, and no model is downloaded, until `allow` is called."""
 
     def __init__(self, archive: Archive, settings: EmbeddingSettings) -> None:
         self._archive = archive
         self._model = embedding_model(settings, archive.profile.folder)
         self._secrets = [*secrets_to_mask(archive.profile.folder), self._model.key]
         self.host = self._model.host
+        self.runs_here = not self._model.url
+        name = self._model.name
+        self._identity = [name, self._model.passage_prefix, *([model_folder(name).name] if self.runs_here else [])]
 
     def _with_file(self, work: Callable[[VectorFile], T]) -> T:
 
         def run() -> T:
             with closing(VectorFile(self._archive.vectors_path)) as file:
-                file.start_afresh_unless("model", [self._model.name, self._model.passage_prefix])
+                file.start_afresh_unless("model", self._identity)
                 return work(file)
 
         return self._archive.run(run)
 
     @property
     def is_allowed(self) -> bool:
+        if self.runs_here:
+            return model_folder(self._model.name).exists() or source_folder(self._model.name) is not None
         return self._model.is_local or self._with_file(lambda file: file.allows(self.host))
 
-    def allow(self) -> None:
-        self._with_file(lambda file: file.allow(self.host))
+    def allow(self, *, quietly: bool = True) -> None:
+        """Download the model, or let text go to its host."""
+        if self.runs_here:
+            install(self._model.name, quietly=quietly)
+        else:
+            self._with_file(lambda file: file.allow(self.host))
 
-    def _client(self, seconds: float) -> "closing[EmbeddingClient]":
+    def _client(self, seconds: float) -> "closing[Encoder]":
         if not self.is_allowed:
             message = _("Nothing is sent to {host} until you agree to it in “hermes-tui index”.")
-            raise UserError(message.format(host=self.host))
+            if self.runs_here:
+                message = _("{name} is not downloaded until you agree to it in “hermes-tui index”.")
+            raise UserError(message.format(host=self.host, name=self._model.name))
+        if self.runs_here:
+            if not model_folder(self._model.name).exists():
+                install(self._model.name)
+            return closing(local_model(self._model.name))
+        from hermes_tui.index.recall.endpoint import EmbeddingClient  # Its HTTP library is slow to import.
+
         return closing(EmbeddingClient(self._model, seconds))
 
     def disclosure(self, progress: ReportProgress = unreported) -> str:
-        """What would be sent, for the user to agree to."""
+        """What would be downloaded or sent, for the user to agree to."""
+        if self.runs_here:
+            message = _(
+                "Recall by meaning finds a conversation from other words, or another language. It needs the model "
+                "{name}: one download of {size} MB from the Hugging Face hub. It runs on this machine, and none of "
+                "your history is sent anywhere."
+            )
+            return message.format(name=self._model.name, size=f"{download_size(self._model.name) / 1e6:,.0f}")
         chains, characters = self._with_file(lambda file: file.unfinished(self._archive.catalogue)), 0
         for done, chain in enumerate(chains):
             progress(done, len(chains))
@@ -83,7 +109,7 @@ class Meaning:
         """Newest first, for about `seconds` or to the end. Returns how many conversations are left."""
         archive, started = self._archive, time.monotonic()
 
-        def run(file: VectorFile, client: EmbeddingClient) -> int:
+        def run(file: VectorFile, client: Encoder) -> int:
             catalogue, embedder = (
                 archive.catalogue,
                 Embedder(archive.records, file, self._model, client, self._secrets),
@@ -116,8 +142,8 @@ class Meaning:
         def run(file: VectorFile) -> list[Candidate]:
             file.start_afresh_unless("size", len(quantised(question[None])[0]))
             allowed = {key for (key,) in archive.catalogue.select("id", where)}
-            return Fusion(file, archive.text_index(wait=False), Scope.of(description.filters)).fused(
-                by_words, scan(file, question), allowed, most
-            )
+            alike_from = _ALIKE_BY_DEFAULT_MODEL if self._model.name == DEFAULT_MODEL else None
+            fusion = Fusion(file, archive.text_index(wait=False), Scope.of(description.filters), alike_from)
+            return fusion.fused(by_words, scan(file, question), allowed, most)
 
         return self._with_file(run)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import filter_condition
 from hermes_tui.api.listing import repeated_in
-from hermes_tui.api.results import ConversationKey, ListRequest
+from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow
 from hermes_tui.api.search import WithSnippets, hits_in
-from hermes_tui.config.settings import EmbeddingSettings
+from hermes_tui.config.embeddings import DEFAULT_MODEL, model_folder, source_folder
+from hermes_tui.config.settings import BY_WORDS_ALONE, EmbeddingSettings
 from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
 from hermes_tui.index.conditions import NOTHING, Condition, among
 from hermes_tui.index.recall.by_words import WordRecall, open_word_recall
@@ -22,14 +23,14 @@ from hermes_tui.query.description import Description
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.snippets import Snippet, make_passage, passage_at
-from hermes_tui.system.extras import require_extra
+from hermes_tui.system.extras import has_extra, require_extra
 from hermes_tui.text.i18n import _, ngettext, sentences
 
 if TYPE_CHECKING:
     from hermes_tui.api.meaning import Meaning
 
 CLOSEST = 10
-_EMBEDDING_SECONDS = 3
+_SECONDS_FOR_ENDPOINT, _SECONDS_FOR_OWN_MODEL = 3, 0.2
 _MESSAGES_FOR_SUBJECT = 120
 _CHARACTERS_FOR_SUBJECT = 600
 
@@ -40,7 +41,7 @@ class RecallRequest(NamedTuple):
     source: str = ""
     without: Collection[ConversationKey] = ()
     """Those that are on show already."""
-    embeddings: EmbeddingSettings = EmbeddingSettings()
+    embeddings: EmbeddingSettings = BY_WORDS_ALONE
 
 
 class Recalled(WithSnippets):
@@ -48,9 +49,18 @@ class Recalled(WithSnippets):
 
     def __init__(self, description: Description) -> None:
         super().__init__(ListRequest(description.filters))
+        self._has_subject = bool(description.clues) and not description.only_a_time
         self.candidates: dict[ConversationKey, Candidate] = {}
         self.notices: list[str] = []
         """Why recall by meaning played no part, or only some."""
+
+    def is_weak(self, key: ConversationKey) -> bool:
+        """Whether it is only the closest there is, and may have nothing to do with the description."""
+        return self._has_subject and self.candidates[key].is_weak
+
+    def marked(self, row: ResultRow) -> ResultRow:
+        """Give the row as a person is shown it."""
+        return row._replace(heading=f"[{_('weak')}] {row.heading}") if self.is_weak(row.key) else row
 
     def query_for(self, key: ConversationKey) -> Query:
         """An exact query for the words that it was found by, to mark them in the transcript."""
@@ -97,11 +107,11 @@ def _closest(
         with open_word_recall(archive.catalogue, checkpoint) as words:
             candidates = find(archive, words, where)
         by_id = {each.conversation: each for each in candidates}
-        for match in ranked(archive.records, archive.catalogue, candidates, request.description.periods):
+        for match in ranked(archive.records, archive.catalogue, candidates, request.description, archive.profile.agent):
             if (key := ConversationKey(archive, match.id)) not in request.without:
                 results.matches[key], results.candidates[key] = match, by_id[match.id]
 
-    for archive, repeated in repeated_in(archives).items():
+    for archive, repeated in repeated_in(archives, request.description.filters).items():
         archive.run(partial(add, archive, among(repeated)))
     best_first = sorted(results.matches, key=lambda key: results.matches[key].rank, reverse=True)
     results.keys = best_first[: request.limit]
@@ -111,10 +121,19 @@ def _closest(
 
 
 def meaning_of(archive: Archive, settings: EmbeddingSettings) -> "Meaning":
-    require_extra("embeddings")
+    # Whoever has an endpoint needs no more than NumPy.
+    require_extra("embeddings", only="numpy" if settings.base_url else "")
     from hermes_tui.api.meaning import Meaning
 
     return Meaning(archive, settings)
+
+
+def can_offer_meaning(settings: EmbeddingSettings) -> bool:
+    """Whether recall by meaning lacks only its download."""
+    if not settings.enabled or settings.base_url:
+        return False
+    name = settings.model or DEFAULT_MODEL
+    return not (source_folder(name) or model_folder(name).exists()) and has_extra("embeddings")
 
 
 def _by_words_alone(error: UserError) -> str:
@@ -134,7 +153,7 @@ def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Chec
                 found = meaning_of(archive, request.embeddings).fused(found, description, where, most)
             except UserError as error:
                 notices.append(_by_words_alone(error))
-        return found + candidates_in(archive.catalogue, description, where, found)
+        return found + candidates_in(archive.catalogue, description, where, found, archive.profile.agent)
 
     results = _closest(archives, request, find, checkpoint)
     results.notices = list(dict.fromkeys(notices))
@@ -150,12 +169,13 @@ def recall_completely(
         archive.update_index(progress)
     try:
         meanings = [meaning_of(archive, request.embeddings) for archive in archives if request.embeddings.is_on]
-        if left := sum(meaning.update(seconds=_EMBEDDING_SECONDS) for meaning in meanings):
+        seconds = _SECONDS_FOR_ENDPOINT if request.embeddings.base_url else _SECONDS_FOR_OWN_MODEL
+        if left := sum(meaning.update(seconds=seconds / len(meanings)) for meaning in meanings):
             lacking = ngettext("{n} conversation has no vectors yet.", "{n} conversations have no vectors yet.", left)
             notices.append(sentences(lacking, _("“hermes-tui index” makes them.")))
     except UserError as error:
         notices.append(_by_words_alone(error))
-        request = request._replace(embeddings=EmbeddingSettings())
+        request = request._replace(embeddings=BY_WORDS_ALONE)
     results = recall(archives, request)
     if len(results.keys) < len(results.rows):
         for archive in archives:

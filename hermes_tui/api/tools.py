@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import islice
 from operator import attrgetter
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
@@ -188,7 +188,7 @@ class ArchiveTools:
         """Find the user's past conversations that are closest to a description or question, each with its passage."""
         return self._recalled(parse_description(text), _page(offset, limit))
 
-    def _recalled(self, description: Description, page: slice) -> Json:
+    def _recalled(self, description: Description, page: slice) -> dict[str, Any]:
         answers: dict[Archive, Recalled] = {}
         for archive, filters in self._queries(description.filters).items():
             request = RecallRequest(

@@ -35,6 +35,10 @@ COMMANDS = {
         N_("find conversations from a vague description"),
         ("recall that time the payment tests kept failing", "recall 上个月的发票对账 source:telegram"),
     ),
+    "ask": CommandHelp(
+        N_("answer a question from the archive, with citations"),
+        ("ask what did we decide about the queue", "ask 发票是怎么对账的 --all-profiles"),
+    ),
     "show": CommandHelp(N_("print one conversation"), ("show 20260814_0417", 'show "Ledger migration" --json')),
     "activity": CommandHelp(
         N_("list the files, commands and pages of the agent's calls"),

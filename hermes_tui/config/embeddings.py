@@ -1,20 +1,24 @@
 """The embedding model that the settings name."""
 
+import hashlib
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from hermes_tui.config.environment import effective_dotenv
-from hermes_tui.config.provider import checked_url
 from hermes_tui.config.proxies import is_loopback, proxy_for
-from hermes_tui.config.settings import EmbeddingSettings, wrong_setting
+from hermes_tui.config.settings import EmbeddingSettings, default_model_folder, wrong_setting
 from hermes_tui.errors import UserError
+from hermes_tui.system.folders import settings_file
 from hermes_tui.text.i18n import _
+
+DEFAULT_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
 
 
 class EmbeddingModel(NamedTuple):
     url: str
+    """Empty for one that runs in our process."""
     name: str
     key: str
     query_prefix: str
@@ -27,19 +31,39 @@ class EmbeddingModel(NamedTuple):
 
     @property
     def is_local(self) -> bool:
-        return is_loopback(self.url)
+        return not self.url or is_loopback(self.url)
+
+
+def source_folder(name: str) -> Path | None:
+    """The folder that a model's name stands for, beside the settings if it is relative. None for a name on the hub."""
+    folder = settings_file().parent / os.path.expanduser(name)
+    return folder if os.path.isdir(folder) or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) else None
+
+
+def model_folder(name: str) -> Path:
+    """Where a model lies once it is ready to run. One from a folder is made ready again when its files change."""
+    if name == DEFAULT_MODEL:
+        return default_model_folder()
+    source = source_folder(name)
+    files = [*source.glob("*.safetensors"), *source.glob("*.onnx"), *source.glob("onnx/*")] if source else []
+    identity = ascii([name, *sorted(os.path.getmtime(path) for path in files if path.is_file())])
+    return default_model_folder().with_name(hashlib.sha256(identity.encode()).hexdigest()[:16])
 
 
 def embedding_model(settings: EmbeddingSettings, profile_folder: Path) -> EmbeddingModel:
     """No key is sent but the one that `key_env` names."""
-    for name, value in (("base_url", settings.base_url), ("model", settings.model)):
-        if not value:
-            raise wrong_setting(f"recall.embeddings.{name}", _("text in quotes"))
+    query, passage = (f"{prefix} " if prefix else "" for prefix in (settings.query_prefix, settings.passage_prefix))
+    if not settings.base_url:
+        return EmbeddingModel("", settings.model or DEFAULT_MODEL, "", query, passage)
+    if not settings.model:
+        raise wrong_setting("recall.embeddings.model", _("text in quotes"))
+    from hermes_tui.config.environment import effective_dotenv  # Recall by words does without these.
+    from hermes_tui.config.provider import checked_url
+
     key, dotenv, url = "", effective_dotenv(profile_folder), checked_url(settings.base_url)
     if variable := settings.key_env:
         key = dotenv.get(variable) or os.environ.get(variable, "").strip()
         if not (key and key.isascii() and key.isprintable()):
             message = _("There is no API key. Set {name} in {path} or in the environment.")
             raise UserError(message.format(name=variable, path=profile_folder / ".env"))
-    query, passage = (f"{prefix} " if prefix else "" for prefix in (settings.query_prefix, settings.passage_prefix))
     return EmbeddingModel(url, settings.model, key, query, passage, proxy_for(url, dotenv))

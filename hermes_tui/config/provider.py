@@ -51,6 +51,10 @@ class ProviderNotSet(UserError):
     """The endpoint, the model or the key is missing; the message says what to set."""
 
 
+class OnlyHermes(ProviderNotSet):
+    """An installed Hermes can reach the model, and we cannot."""
+
+
 class ApiKey:
     """A key that stays out of logs and reprs."""
 
@@ -101,7 +105,7 @@ def same_endpoint(one: str, other: str) -> bool:
 
 def _needs_hermes(name: str) -> ProviderNotSet:
     message = _("The provider “{name}” needs a login or a protocol that only Hermes has. Use the Hermes engine.")
-    return ProviderNotSet(message.format(name=name))
+    return OnlyHermes(message.format(name=name))
 
 
 def checked_url(url: str) -> str:
@@ -355,7 +359,7 @@ class ProfileConfig:
         key, needed, advice = self._custom_key(url) if name == "custom" else self._provider_key(name, url)
         if key_required and config.text(fields, "key_cmd"):
             message = _("Only Hermes runs the key_cmd in {path}. Use the Hermes engine, or name a variable as key_env.")
-            raise ProviderNotSet(message.format(path=self._path))
+            raise OnlyHermes(message.format(path=self._path))
         if key_required and needed:
             self._required(key, needed, self._auth.problem)
         model = provider_spelling(override.model or self._default_model(), name)

@@ -1,5 +1,6 @@
 """The one declaration of settings.toml. A misspelt name or a wrong value is named, never skipped."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from hermes_tui.config.files import plain_spaces, read_config_text, require_readable, wrong_value
 from hermes_tui.errors import UserError
-from hermes_tui.system.folders import settings_file
+from hermes_tui.system.folders import cache_folder, settings_file
 from hermes_tui.text.i18n import _, sentences
 
 
@@ -40,10 +41,19 @@ class EmbeddingSettings(NamedTuple):
     key_env: str = ""
     query_prefix: str = ""
     passage_prefix: str = ""
+    enabled: bool = True
 
     @property
     def is_on(self) -> bool:
-        return bool(self.base_url or self.model)
+        """With no model named, it is on once the user has had the default one downloaded."""
+        return self.enabled and bool(self.base_url or self.model or os.path.exists(default_model_folder()))
+
+
+BY_WORDS_ALONE = EmbeddingSettings(enabled=False)
+
+
+def default_model_folder() -> Path:
+    return cache_folder() / "models" / "default"
 
 
 class RecallSettings(NamedTuple):

@@ -1,4 +1,4 @@
-"""A vague memory in plain language, taken apart into clues, a time and filters."""
+"""A vague memory in plain language, taken apart into clues, a time, a place and filters."""
 
 import re
 import time
@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import Query, take_filters
+from hermes_tui.query.places import take_places
 from hermes_tui.query.terms import Term, is_unspaced
 from hermes_tui.query.times import Period, take_times
 from hermes_tui.query.wordforms import languages, languages_by_script, script_of
@@ -46,6 +47,9 @@ class Description(NamedTuple):
     periods: tuple[Period, ...] = ()
     filters: Query = Query()
     only_a_time: bool = False
+    """Whether it names a time or a place, and no subject."""
+    places: frozenset[str] = frozenset()
+    """Sources and agents."""
 
 
 @cache
@@ -94,13 +98,16 @@ def parse_description(typed: str, now: float | None = None) -> Description:
     now = time.time() if now is None else now
     filters, text = take_filters(typed, now)
     periods, rest, times = take_times(fold(text), date.fromtimestamp(now))
-    clues = list(clues_in(rest)) or ([] if periods else list(clues_in(rest, with_framing=True)))
-    # "The March invoice" may have been discussed in April.
-    named = [clue._replace(weight=clue.weight * _NAMING_A_TIME) for clue in clues_in(times)]
+    has_only_places = bool(periods) and not any(clues_in(take_places(rest, anywhere=True)[1]))
+    places, rest, place_names = take_places(rest, anywhere=has_only_places)
+    clues = list(clues_in(rest)) or ([] if periods or places else list(clues_in(rest, with_framing=True)))
+    # "The March invoice" may have been discussed in April, and "on Telegram" may be about it.
+    named = [clue._replace(weight=clue.weight * _NAMING_A_TIME) for clue in clues_in(f"{times}, {place_names}")]
     distinct = list({clue.text: clue for clue in [*named, *clues]}.values())
     if len(distinct) > _MOST_CLUES:
         distinct = sorted(distinct, key=lambda clue: (clue.kind in ("word pair", "character"), -clue.weight))
-    return Description(text, tuple(distinct[:_MOST_CLUES]), tuple(periods), filters, bool(periods) and not clues)
+    has_no_subject = bool(periods or places) and not clues
+    return Description(text, tuple(distinct[:_MOST_CLUES]), tuple(periods), filters, has_no_subject, places)
 
 
 def description_of(query: Query) -> Description:

@@ -8,8 +8,19 @@ from pathlib import Path
 from hermes_tui.errors import UserError
 from hermes_tui.text.i18n import _
 
-EXTRAS = {"mcp": ("mcp", "mcp>=2.4,<3"), "embeddings": ("numpy", "numpy>=2.0")}
-"""The module of each, and its requirement in pyproject.toml."""
+EXTRAS = {
+    "mcp": {"mcp": "mcp>=2.4,<3"},
+    "embeddings": {
+        "huggingface_hub": "huggingface-hub>=2.0",
+        "numpy": "numpy>=2.0",
+        "onnx": "onnx>=1.24",
+        "onnxruntime": "onnxruntime>=1.32",
+        "safetensors": "safetensors>=0.8",
+        "sentencepiece": "sentencepiece>=0.2.3",
+        "tokenizers": "tokenizers>=1.0,<2",
+    },
+}
+"""The modules of each, and their requirements in pyproject.toml."""
 
 
 def _installer() -> str:
@@ -29,9 +40,14 @@ def _installer() -> str:
     return f"pip --python {python} install"
 
 
-def require_extra(extra: str) -> None:
-    """The command names the package itself: `hermes-tui[extra]` would be looked for on PyPI, where we are not."""
-    module, requirement = EXTRAS[extra]
-    if not find_spec(module):
+def has_extra(extra: str) -> bool:
+    return all(map(find_spec, EXTRAS[extra]))
+
+
+def require_extra(extra: str, only: str = "") -> None:
+    """The command names the packages themselves: `hermes-tui[extra]` would be looked for on PyPI, where we are not."""
+    needed = {module: wanted for module, wanted in EXTRAS[extra].items() if only in ("", module)}
+    if not all(map(find_spec, needed)):
         message = _("This needs the “{extra}” extra. To add it, run: {command}")
-        raise UserError(message.format(extra=extra, command=f'{_installer()} "{requirement}"'))
+        quoted = " ".join(f'"{wanted}"' for wanted in needed.values())
+        raise UserError(message.format(extra=extra, command=f"{_installer()} {quoted}"))

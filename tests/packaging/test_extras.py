@@ -16,7 +16,7 @@ def test_the_advice_names_what_each_extra_declares():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     declared = project["optional-dependencies"]
     assert declared["all"] == [f"hermes-tui[{','.join(sorted(extras.EXTRAS))}]"]
-    assert all(declared[extra] == [requirement] for extra, (_module, requirement) in extras.EXTRAS.items())
+    assert all(declared[extra] == [*modules.values()] for extra, modules in extras.EXTRAS.items())
 
 
 @pytest.mark.skipif(WINDOWS, reason="quoted for a POSIX shell")

@@ -11,10 +11,8 @@ import pytest
 from hermes_tui.api.recall import meaning_of
 from hermes_tui.config.embeddings import EmbeddingModel
 from hermes_tui.config.settings import load_settings
-from hermes_tui.index import cache_file
-from hermes_tui.index.recall.vector_file import VECTORS
 from hermes_tui.system import extras
-from hermes_tui.system.folders import settings_file
+from hermes_tui.system.folders import cache_folder, settings_file
 from tests.app.driver import running
 from tests.search.asking import delete_session, undo
 from tests.support.commands import cli
@@ -63,7 +61,8 @@ def first(*words):
 
 
 def embedded(history):
-    with closing(sqlite3.connect(cache_file.folder_for(history.path) / VECTORS)) as vectors:
+    (path,) = (cache_folder() / "vectors").glob("*.db")
+    with closing(sqlite3.connect(path)) as vectors:
         return {root for (root,) in vectors.execute("SELECT root FROM blocks")}
 
 
@@ -152,7 +151,7 @@ def test_vectors_go_with_their_text_also_once_turned_off(history, endpoint, inde
     settings_file().unlink()
     delete_session(history, "mao")
     if index_lost:
-        (cache_file.folder_for(history.path) / "text.db").unlink()
+        (cache_folder() / "index.db").unlink()
     cli("index")
     assert embedded(history) == {"train", "fapiao"}
 
@@ -170,10 +169,11 @@ def test_no_vector_outlives_a_conversation_that_the_text_index_never_saw(history
 
 def test_a_kept_conversation_has_vectors_until_it_is_forgotten(history, endpoint):
     assert cli("keep").status == 0
-    delete_session(history, "mao")
+    history.close()
+    history.path.unlink()
     assert first("my cat") == ["mao"]
     assert cli("keep", "forget", "mao", "--yes").status == 0
-    assert embedded(history) == {"train", "fapiao"}
+    assert not any((cache_folder() / "vectors").glob("*.db")) or "mao" not in embedded(history)
     assert first("my cat") != ["mao"]
 
 

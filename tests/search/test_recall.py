@@ -5,9 +5,11 @@ from datetime import date, datetime
 import pytest
 import time_machine
 
-from hermes_tui.index import cache_file
+from hermes_tui.api.tools import ArchiveTools
+from hermes_tui.config.settings import Settings
 from hermes_tui.index.recall import postings, scoring
 from hermes_tui.query.times import take_times
+from hermes_tui.system.folders import cache_folder
 from hermes_tui.text.fold import fold
 from tests.search.asking import delete_session, undo
 from tests.support.commands import cli
@@ -135,11 +137,9 @@ def test_text_that_is_gone_is_not_recalled(chats):
     assert recalled("zeppelin bicycle lens") == []
 
 
-def test_recall_works_without_a_cache_folder(chats, monkeypatch):
-    def refuse(database):
-        raise PermissionError(13, "Permission denied")
-
-    monkeypatch.setattr(cache_file, "label_folder", refuse)
+def test_recall_works_without_a_cache_folder(chats):
+    cache_folder().parent.mkdir(parents=True, exist_ok=True)
+    cache_folder().write_text("a file is in its place")
     assert recalled("failing payments") == ["pay"]
 
 
@@ -155,3 +155,35 @@ def test_search_points_to_recall_and_offers_only_likely_spellings(chats):
     assert "Did you mean “payment”?" in cli("search", "paymetn", "race").err
     for unlikely in ("pavements", "pace", "paymetn bicycle"):
         assert "Did you mean" not in cli("search", unlikely).err
+
+
+@time_machine.travel(at("2026-08-14"))
+def test_a_source_that_is_named_in_passing_is_a_hint(history):
+    for name, day, source, text in (
+        ("old", "2026-06-01", "telegram", "the invoice is wrong"),
+        ("phone", "2026-08-04", "telegram", "what is for dinner"),
+        ("bot", "2026-08-05", "cli", "the telegram bot is down"),
+        ("desk", "2026-08-06", "cli", "the invoice is wrong"),
+    ):
+        history.clock = at(day)
+        history.session(name, text, source=source)
+    assert recalled("telegram last week") == ["phone", "bot"]
+    assert recalled("上周在电报上")[0] == "phone"
+    assert recalled("the invoice on Telegram")[:2] == ["old", "desk"]
+    assert recalled("telegram bot") == ["bot"]
+    assert "--all-profiles" in cli("recall", "the invoice in Codex").err
+
+
+def test_a_match_on_a_small_part_of_the_description_is_called_weak(chats):
+    assert [each["weak"] for each in cli("recall", "the failing payment tests", "--json").json] == [False]
+    text = "the clock tower that lightning struck in Prague"
+    assert [(each["id"], each["weak"]) for each in cli("recall", text, "--json").json] == [("pay", True)]
+    assert "Nothing fits well" in cli("recall", text).err
+
+
+def test_one_exact_hit_does_not_hide_the_closest_from_an_agent(chats):
+    chats.session("asking", "find the failing payments")
+    with chats.archive() as archive:
+        found = ArchiveTools([archive], Settings(), redact=True).search("failing payments")
+    assert [each["session"] for each in found["results"]] == ["asking"]
+    assert [(each["session"], each["weak"]) for each in found["closest"]] == [("pay", False)]

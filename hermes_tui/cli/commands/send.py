@@ -1,12 +1,10 @@
 """`send`."""
 
 import asyncio
-import getpass
 import json
 import re
 import signal
 import sys
-import threading
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import replace
 
@@ -14,18 +12,6 @@ from hermes_tui.agent.attachments import read_attachments
 from hermes_tui.agent.enclosing import check_attachments, dropped_parts
 from hermes_tui.agent.endpoints import config_folder
 from hermes_tui.agent.engines import Engines, choose_engine
-from hermes_tui.agent.events import (
-    Event,
-    Located,
-    Notice,
-    Progress,
-    Question,
-    RunEnded,
-    StepStored,
-    TextDelta,
-    ToolStarted,
-    Waiting,
-)
 from hermes_tui.agent.hermes.first_use import with_database
 from hermes_tui.agent.inspection import window_for
 from hermes_tui.agent.references import Reference, quoted
@@ -37,6 +23,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.health import large_wal
 from hermes_tui.cli.opening import chosen_profile, opened
 from hermes_tui.cli.output import print_json, tell
+from hermes_tui.cli.terminal import Terminal
 from hermes_tui.config.profiles import NoProfile, Profile, active_hermes_profile, named_profile, own_profile
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings
@@ -44,7 +31,7 @@ from hermes_tui.errors import UsageError, UserError
 from hermes_tui.model.attached import Attachment
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.i18n import _
-from hermes_tui.text.safe import one_line, sanitise, valid_unicode
+from hermes_tui.text.safe import one_line, valid_unicode
 
 
 def _chat(text: str) -> str:
@@ -78,91 +65,6 @@ def add_arguments(command: ArgumentParser) -> None:
         ("--yes", _("answer the questions that come before sending")),
     ):
         command.add_argument(flag, action="store_true", help=about)
-
-
-class _Terminal:
-    """Shows a run's events, and asks its questions if somebody is there."""
-
-    def __init__(self, *, yes: bool, session: str | None) -> None:
-        self._yes = yes
-        self._session = session
-        self._in_line = False
-
-    def _end_line(self) -> None:
-        if self._in_line:
-            self._write("\n")
-
-    def _write(self, text: str) -> None:
-        self._in_line = not text.endswith("\n")
-        with tolerating(OSError):  # A closed pipe must not cost the reply.
-            print(text, end="", flush=True)
-
-    def emit(self, event: Event) -> None:
-        if isinstance(event, TextDelta) and event.text:
-            self._write(sanitise(event.text))
-        elif isinstance(event, StepStored | RunEnded):
-            self._end_line()
-        elif isinstance(event, Notice):
-            tell(event.text)
-        elif isinstance(event, Progress):
-            self._end_line()
-            tell(one_line(f"… {event.text}", 200))
-        elif isinstance(event, Waiting) and event.goals:
-            goals = [one_line(goal, 200) for goal in event.goals]
-            tell("\n  ".join([f"… {event.text} " + _("(Ctrl+C cancels)"), *goals]))
-        elif isinstance(event, ToolStarted):
-            tell(one_line(f"▸ {event.name} {event.about}", 200))
-        elif isinstance(event, Located) and event.session != self._session:
-            self._session = event.session
-            tell(f"session: {event.session}")
-
-    async def ask(self, question: Question) -> str | None:
-        self._end_line()
-        tell("\n".join(filter(None, (question.text, question.detail))))
-        if self._yes and question.with_yes:
-            return question.with_yes
-        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-            if question.unattended is None:
-                nobody = _("There is no terminal to ask on, so the answer is no.")
-                tell(_("Give --yes to go on.") if question.with_yes else nobody)
-            return question.unattended
-        _drop_typed_ahead()
-        tell("\n".join(f"  {number}. {label}" for number, (_answer, label) in enumerate(question.choices, 1)))
-        typed = await _read_line(secret=question.secret)
-        numbered = {str(number): answer for number, (answer, _label) in enumerate(question.choices, 1)}
-        return numbered.get(typed.strip(), typed if question.free_text else None)
-
-
-def _drop_typed_ahead() -> None:
-    """What was typed before the question came is no answer to it."""
-    if sys.platform == "win32":
-        import msvcrt
-
-        while msvcrt.kbhit():
-            msvcrt.getwch()
-    else:
-        import termios
-
-        with tolerating(termios.error):
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
-
-
-async def _read_line(*, secret: bool) -> str:
-    """In a daemon thread, so that Ctrl+C need not wait for Enter."""
-    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
-
-    def read() -> None:
-        line = ""
-        with tolerating(EOFError, OSError):
-            print("> ", end="", file=sys.stderr, flush=True)
-            # Unlike `os.read`, this gets UTF-8 from a Windows console.
-            with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as typing:
-                line = getpass.getpass("") if secret else typing.read(65536).decode(errors="replace")
-        with tolerating(RuntimeError):
-            loop.call_soon_threadsafe(lines.put_nowait, line.rstrip("\r\n"))
-
-    threading.Thread(target=read, daemon=True).start()
-    return await lines.get()
 
 
 def _session_and_text(options: Namespace) -> tuple[str | None, str]:
@@ -212,7 +114,7 @@ def _profile(options: Namespace, settings: Settings, text: str) -> Profile:
     return profile
 
 
-async def _send(archive: Archive, settings: Settings, request: Request, options: Namespace, terminal: _Terminal) -> int:
+async def _send(archive: Archive, settings: Settings, request: Request, options: Namespace, terminal: Terminal) -> int:
     engines = Engines(archive, settings)
     engine, _why = choose_engine(archive, settings, options.engine)
     run = asyncio.ensure_future(engines.run(request, engine, terminal))
@@ -278,7 +180,7 @@ def run(options: Namespace, settings: Settings) -> int:
             request = _with_attachments(archive, settings, request, options)
         for note in dropped_parts(request.attachments):
             tell(note)
-        terminal = _Terminal(yes=options.yes, session=conversation and conversation.tip)
+        terminal = Terminal(yes=options.yes, session=conversation and conversation.tip)
         if not options.dry_run:
             return asyncio.run(_send(archive, settings, request, options, terminal))
         request.check()

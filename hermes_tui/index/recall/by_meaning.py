@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from math import log, sqrt
+from math import inf, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hermes_tui.index.recall.endpoint import Vectors
+from hermes_tui.index.recall.local_model import Vectors
 from hermes_tui.index.recall.scoring import Candidate
 from hermes_tui.index.recall.vector_file import VectorFile
 from hermes_tui.index.text.documents import Scope
@@ -21,7 +21,13 @@ _MAPPED_BYTES = 2**30
 _PULL_TO_ALL = 2
 """A script's mean is taken as if it had this many more passages of the overall mean."""
 _LUCK = 0.3
-_MEANING = 0.1
+_BEST_PASSAGES = 3
+_BEHIND_THE_BEST = 1.5
+"""The lead that a passage is taken to have less than the best, in a conversation that is too short to have it."""
+_COVERED, _MEANING = (0.3, 0.6), (0.15, 0.04)
+"""The more of the description that some conversation's words cover, the less meaning counts."""
+_SURE_FROM, _SURE_BY_LEAD, _SURE_BY_WORDS = 0.58, 0.1, 0.15
+_WELL_COVERED = 0.45
 _SHORTLIST = 20
 
 
@@ -29,7 +35,8 @@ class Nearest(NamedTuple):
     """A conversation's closest passage."""
 
     lead: float
-    """In standard deviations above the other passages of its script."""
+    """Of it and the next closest, in standard deviations above the other passages of their script."""
+    similarity: float
     root: str
     block: int
     position: int
@@ -63,24 +70,44 @@ def scan(vectors: VectorFile, question: Vectors) -> dict[str, Nearest]:
         leads = _standardised(similarity, all_scripts)
     sizes = np.array([len(scripts) for *_block, scripts in blocks])
     starts = sizes.cumsum() - sizes
-    tops = np.maximum.reduceat(leads, starts)
-    at_top = np.flatnonzero(leads == tops.repeat(sizes))
-    positions = (at_top[at_top.searchsorted(starts)] - starts).tolist()
+    tops, places = _tops(leads, starts, sizes)
     counts: Counter[str] = Counter()
-    for _root, _number, conversation, scripts in blocks:
-        counts[conversation] += len(scripts)
-    best: dict[str, Nearest] = {}
-    for at in (-tops).argsort().tolist():
-        root, number, conversation, _scripts = blocks[at]
-        if conversation not in best:
-            # The more passages a conversation has, the closer its best is by luck alone.
-            luck = _LUCK * sqrt(2 * log(counts[conversation]))
-            best[conversation] = Nearest(float(tops[at]) - luck, root, number, positions[at])
-    return best
+    closest: dict[str, tuple[int, list[float]]] = {}
+    for at, own in sorted(enumerate(tops.T.tolist()), key=lambda each: -each[1][0]):
+        conversation = blocks[at][2]
+        counts[conversation] += len(blocks[at][3])
+        closest.setdefault(conversation, (at, []))[1].extend(own)
+    positions, similarities = (places - starts).tolist(), similarity[places].tolist()
+    return {
+        conversation: Nearest(_lead(own, counts[conversation]), similarities[at], *blocks[at][:2], positions[at])
+        for conversation, (at, own) in closest.items()
+    }
+
+
+def _tops(
+    leads: NDArray[np.float64], starts: NDArray[np.int64], sizes: NDArray[np.int64]
+) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """Take each block's highest leads out of `leads`, and say where its very highest was."""
+    tops, places = [], []
+    for _rank in range(_BEST_PASSAGES):
+        tops.append(np.maximum.reduceat(leads, starts))
+        at_top = np.flatnonzero(leads == tops[-1].repeat(sizes))
+        places.append(at_top[at_top.searchsorted(starts)])
+        leads[places[-1]] = -inf
+    return np.array(tops), places[0]
+
+
+def _lead(leads: list[float], passages: int) -> float:
+    best = sorted(leads, reverse=True)[:_BEST_PASSAGES]
+    mean = sum(best[0] - _BEHIND_THE_BEST if each == -inf else each for each in best) / _BEST_PASSAGES
+    # The more passages a conversation has, the closer its best are by luck alone.
+    return (best[0] + mean) / 2 - _LUCK * sqrt(2 * log(passages))
 
 
 class Fusion:
-    def __init__(self, vectors: VectorFile, index: TextIndex, scope: Scope) -> None:
+    def __init__(self, vectors: VectorFile, index: TextIndex, scope: Scope, alike_from: float | None) -> None:
+        """`alike_from` is the similarity from which this model's texts are on one subject, if that was measured."""
+        self._alike_from = alike_from
         self._vectors = vectors
         self._index = index
         self._scope = scope
@@ -106,7 +133,8 @@ class Fusion:
     ) -> list[Candidate]:
         """The share of the description that a conversation's words cover, plus its lead in meaning."""
         found = {each.conversation: each for each in by_words}
-        leads = {key: _MEANING * max(0, each.lead) for key, each in nearest.items() if key in allowed}
+        weight = float(np.interp(max((each.score for each in by_words), default=0), _COVERED, _MEANING))
+        leads = {key: weight * max(0, each.lead) for key, each in nearest.items() if key in allowed}
         closest = sorted(filter(leads.get, leads), key=leads.__getitem__, reverse=True)
         for key in closest[: most and max(most, _SHORTLIST)]:
             score = found[key].score if key in found else 0
@@ -114,4 +142,15 @@ class Fusion:
                 passage := next(self._passage(key, nearest[key]), None)
             ):
                 found[key] = passage._replace(score=score, terms=found[key].terms if key in found else ())
-        return [each._replace(score=each.score + leads.get(key, 0)) for key, each in found.items()]
+        return [
+            each._replace(score=each.score + leads.get(key, 0), weak=self._is_weak(each, nearest.get(key)))
+            for key, each in found.items()
+        ]
+
+    def _is_weak(self, by_words: Candidate, nearest: Nearest | None) -> bool:
+        """What the words cover well is never weak: it may lie in a title or a tool's output, which have no vector."""
+        if nearest is None or by_words.score >= _WELL_COVERED:
+            return by_words.is_weak
+        if self._alike_from is None:
+            return by_words.score + _SURE_BY_LEAD * nearest.lead < _SURE_FROM
+        return nearest.similarity + _SURE_BY_WORDS * by_words.score < self._alike_from

@@ -38,7 +38,7 @@ class WordRecall:
         allowed = None if where == Condition() else [key for (key,) in catalogue.select("id", where)]
         postings = Postings(self._connection, self._engine, catalogue.profile, scope, allowed, self._checkpoint)
         scorer = Scorer(postings, self.vocabulary.wanted(description.clues))
-        return scorer.candidates(catalogue, where, description.periods, most, titles=scope.covers_titles)
+        return scorer.candidates(catalogue, where, description, most, titles=scope.covers_titles)
 
     def telling_clues(self, texts: Iterable[str]) -> tuple[Clue, ...]:
         """The words that these texts use often and the rest of the archive seldom does."""

@@ -4,6 +4,7 @@ import struct
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from hermes_tui.archive.reading import Records
 from hermes_tui.config.embeddings import EmbeddingModel
 from hermes_tui.errors import Checkpoint
 from hermes_tui.index.catalogue import Catalogue, Chain
-from hermes_tui.index.recall.endpoint import EmbeddingClient, Vectors
+from hermes_tui.index.recall.local_model import Vectors
 from hermes_tui.index.recall.passages import EmbeddingInput, passages
 from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
 from hermes_tui.index.text.documents import documents
@@ -21,6 +22,14 @@ from hermes_tui.secrets.masker import Masker
 _TEXTS_PER_REQUEST = 10
 """The most that some hosted services take."""
 _LETTERS_FOR_SCRIPT = 120
+
+
+class Encoder(Protocol):
+    """An endpoint, or a model in this process."""
+
+    def embed(self, texts: Sequence[str]) -> Vectors: ...
+
+    def close(self) -> None: ...
 
 
 def quantised(vectors: Vectors) -> list[bytes]:
@@ -47,7 +56,7 @@ def masked_passages(records: Records, chain: Chain, secrets: Sequence[str]) -> l
 
 class Embedder:
     def __init__(
-        self, records: Records, file: VectorFile, model: EmbeddingModel, client: EmbeddingClient, secrets: Sequence[str]
+        self, records: Records, file: VectorFile, model: EmbeddingModel, client: Encoder, secrets: Sequence[str]
     ) -> None:
         self._records = records
         self._file = file

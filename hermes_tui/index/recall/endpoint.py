@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 import httpx2
 import numpy as np
-from numpy.typing import NDArray
 
 from hermes_tui.config.embeddings import EmbeddingModel
 from hermes_tui.errors import UserError
+from hermes_tui.index.recall.local_model import Vectors
 from hermes_tui.secrets.masker import Masker
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
-Vectors = NDArray[np.float32]
 _CONNECT_SECONDS = 3
 # How servers refuse a text that is too long for the model. llama-server says 500.
 _MAYBE_TOO_LONG = (400, 413, 422, 500)

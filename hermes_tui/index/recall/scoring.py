@@ -9,6 +9,7 @@ from hermes_tui.index.catalogue import Catalogue
 from hermes_tui.index.conditions import Condition
 from hermes_tui.index.recall.postings import IndexedChain, Postings, Strengths
 from hermes_tui.index.recall.vocabulary import Sought
+from hermes_tui.query.description import Description
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.terms import Term
 from hermes_tui.query.times import Period
@@ -23,6 +24,7 @@ _TITLE = 1.5
 _SUBAGENT = 0.7
 AUTOMATED = 0.5
 _SCRAPS_FROM = 0.3
+_WEAK_BELOW = 0.3
 _SHORTLIST = 30
 _MOST_TITLES = 2000
 _PREFIX_FROM = 4
@@ -42,11 +44,22 @@ class Candidate(NamedTuple):
     """How many it holds."""
     start: int | None = None
     """Where in its first hit the passage is, if it was found by meaning."""
+    weak: bool | None = None
+    """What its meaning says of that, if it was asked."""
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether a description of something that was never talked of would often find as good a one."""
+        return self.score < _WEAK_BELOW if self.weak is None else self.weak
 
 
 def during(periods: Sequence[Period], and_after: float = 0) -> Condition:
     spans = [(period.start, period.end + and_after) for period in periods[:_MOST_PERIODS]]
     return Condition(" OR ".join(["(last_active >= ? AND started_at < ?)"] * len(spans)) or "0", sum(spans, ()))
+
+
+def at_places(places: Collection[str]) -> Condition:
+    return Condition(f"surface IN ({', '.join('?' * len(places))})", tuple(places))
 
 
 def _rarity(holding: float, total: float) -> float:
@@ -139,22 +152,24 @@ class Scorer:
         return {chain: (scores[chain], document) for chain, document in anchors.items()}
 
     def candidates(
-        self, catalogue: Catalogue, where: Condition, periods: Sequence[Period], most: int | None, *, titles: bool
+        self, catalogue: Catalogue, where: Condition, description: Description, most: int | None, *, titles: bool
     ) -> list[Candidate]:
-        """A rough score picks a shortlist, which is then looked at closely. `periods` only helps to get on it."""
+        """A rough score picks a shortlist, which is then looked at closely. Time and place only help to get on it."""
         rough = self._rough()
         chains = self._postings.chains(rough)
         titled = self._titled(catalogue, where) if titles else {}
         title_scores = {key: _TITLE * sum(self._worth[at] for at in found) for key, found in titled.items()}
         automated = {key for (key,) in catalogue.select("id", Condition("automated"))}
+        periods, places = description.periods, description.places
         timely = {key for (key,) in catalogue.select("id", during(periods, _TOLD_WITHIN))} if periods else ()
+        there = {key for (key,) in catalogue.select("id", at_places(places))} if places else ()
 
         def promise(number: int) -> float:
             key = chains[number].conversation
             return (
                 (rough[number][0] + title_scores.get(key, 0))
                 * (1 + (key in timely))
-                * (AUTOMATED if key in automated else 1)
+                * (2 if key in there else AUTOMATED if key in automated else 1)
             )
 
         shortlist = heapq.nlargest(max(_SHORTLIST, 2 * most) if most else len(rough), rough, key=promise)
