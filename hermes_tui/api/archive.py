@@ -157,6 +157,7 @@ class Archive:
         """Sync everything, and wait until all of it can be searched."""
         self.syncer.refresh(progress, backlog=inf)
         remove_orphans()
+        self.syncer.after_new_index = self.index_text
         self.run(lambda: self.index_text(progress))
 
     def index_text(self, progress: ReportProgress = unreported, *, wait: bool = True, purge: bool = True) -> bool:
@@ -257,7 +258,7 @@ class Archive:
         """
 
         def resolve() -> Family:
-            lineage = self.records.lineage([session_id])
+            lineage = self.syncer.lineage(session_id)
             if session_id not in lineage.sessions:
                 raise NoSession(_("There is no session “{name}” in this profile.").format(name=one_line(session_id)))
             trash = {lineage.root_of(key) for key, each in lineage.sessions.items() if each.deleted}

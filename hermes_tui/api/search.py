@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from math import inf
 from operator import attrgetter
 
 from hermes_tui.api.archive import Archive
@@ -16,7 +17,7 @@ from hermes_tui.index.text.lookup import Found, Lookup, open_lookup
 from hermes_tui.index.text.matching import messages_of
 from hermes_tui.model.records import Conversation
 from hermes_tui.query.language import Query
-from hermes_tui.query.matches import Hit
+from hermes_tui.query.matches import Hit, Match
 from hermes_tui.query.snippets import Snippet, make_snippet
 from hermes_tui.query.terms import Term
 
@@ -53,9 +54,19 @@ class Searcher:
                 ):
                     if early_page and not found.final:
                         early_page(found)
-            return found
+            return self._with_named(found, query, where & ~without)
 
         return self._archive.run(run)
+
+    def _with_named(self, found: Found, query: Query, where: Condition) -> Found:
+        """Put first the conversation whose id is all that was typed."""
+        if len(query.terms) != 1 or query.excluded:
+            return found
+        named = {
+            key: Match((True, True, True, inf), last_active, key, surface, ())
+            for key, last_active, surface in self._archive.catalogue.with_session(query.terms[0].text, where)
+        }
+        return found._replace(matches=[*named.values(), *(each for each in found.matches if each.id not in named)])
 
     def hits(self, query: Query, conversation_ids: Sequence[str]) -> list[Hit]:
         def run() -> list[Hit]:
@@ -90,11 +101,12 @@ class _SearchResults(WithSnippets):
     def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:
         """Made from the archive, never from the index. None if the text has gone since it was indexed."""
         query = self.request.query
-        for hit in self.matches[ConversationKey(archive, conversation.id)].hits:
+        match = self.matches[ConversationKey(archive, conversation.id)]
+        for hit in match.hits:
             for _hit, message, text in messages_of(archive.records, [hit]):
                 if found := make_snippet(hit.message_id, text, query.terms, message=message):
                     return found
-        if not query.required:
+        if not query.required or match.rank[-1] == inf:
             return Snippet(None, archive.preview(conversation), [])
         sessions = archive.records.sessions(conversation.chain + conversation.subagents).values()
         for title in filter(None, (conversation.title, *(session.title for session in sessions))):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from hermes_tui.index.conditions import Condition, any_of
+from hermes_tui.index.conditions import Condition, among, any_of
 from hermes_tui.model.records import Conversation, CronJob
 from hermes_tui.model.usage import Usage, total
 from hermes_tui.query.language import Order
@@ -114,6 +114,13 @@ class Catalogue:
             for condition, *values in (tests if name else ())
         )
         return dict(next(filter(None, found), ()))
+
+    def with_session(self, typed: str, where: Condition) -> list[tuple[str, float, str]]:
+        """Give the id, last activity and surface of the conversation that has a session with this id, in any case."""
+        if " " in typed or not any(map(str.isdigit, typed)):
+            return []
+        owners = [owner for (owner,) in self._from("sessions", "conversation", "id = ? COLLATE NOCASE", typed)]
+        return self.select("id, last_active, surface", among(owners) & where) if owners else []
 
     def titled(self, term: "Term", *, newest: int | None = None) -> frozenset[str]:
         """With `newest`, only among so many. Answers are kept, since each key asks again for the words before."""

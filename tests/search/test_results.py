@@ -174,3 +174,11 @@ def test_a_recent_conversation_with_fewer_hits_is_not_lost_to_the_limit(history,
     history.clock = time.time() - 1000
     history.session("new", "walnut")
     assert [each["id"] for each in cli("search", "walnut", "--limit", 1, "--json").json] == ["new"]
+
+
+def test_a_bare_session_id_finds_that_conversation_first(history):
+    history.session("20260105_101500_AB12cd", "water the ferns")
+    history.session("mentions", "see 20260105_101500_ab12cd about that")
+    assert ranked("20260105_101500_AB12cd") == ["20260105_101500_AB12cd", "mentions"]
+    assert "water the ferns" in cli("search", "20260105_101500_AB12cd").out
+    assert ranked("20260105_101500_AB12cd source:cron") == []
