@@ -1,14 +1,18 @@
 """The state of a database, of its index and of the SQLite that reads them."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.errors import ReportProgress, unreported
+from hermes_tui.api.storage import folders_for
+from hermes_tui.archive.file import ArchiveFile
+from hermes_tui.config.profiles import Profile
 from hermes_tui.index.text.fts import best_engine
 from hermes_tui.readers.hermes.transaction import damage_hazard
 from hermes_tui.readers.hermes.writer import hazard_for
+from hermes_tui.system.folders import data_folder
 from hermes_tui.system.log import tolerating
 from hermes_tui.system.shells import typed_command
 from hermes_tui.system.sqlite import SharedFile
@@ -88,11 +92,17 @@ def delete_index(archive: Archive) -> None:
     SharedFile(archive.vectors_path, lambda _connection: None).delete()
 
 
-def verify_archive(archive: Archive, progress: ReportProgress = unreported) -> tuple[bool, list[Path]]:
-    """Check every block. Gives whether it is sound, and the damaged files that repairs have set aside."""
+def damaged_archive(profile: Profile) -> Path | None:
+    """Check every page and block of the archive that holds a profile, before opening it would repair them."""
     from hermes_tui.archive.repair import verify
 
-    return verify(archive.syncer.file, progress), archive.syncer.file.damaged_copies()
+    with closing(ArchiveFile(folders_for(profile).archive)) as file:
+        return None if verify(file) and not file.is_damaged else file.path
+
+
+def damaged_copies(archive: Archive | None = None) -> list[Path]:
+    """List the damaged files that repairs have set aside."""
+    return (archive.syncer.file if archive else ArchiveFile(data_folder())).damaged_copies()
 
 
 def notes_problem(archive: Archive) -> str | None:

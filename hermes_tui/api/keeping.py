@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.expiry import is_due, retention_of
-from hermes_tui.api.storage import folder_of_file, folders_for
-from hermes_tui.archive.layout import IN_DOUBT
+from hermes_tui.api.storage import all_profiles, folder_of_file, folders_for, is_in_archive
+from hermes_tui.api.trash import finish_forgetting
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import ReportProgress, StoreError, UserError, unreported
 from hermes_tui.index.conditions import Condition
@@ -50,7 +50,7 @@ class SyncReport(NamedTuple):
 def _uncopied(archive: Archive) -> list[Conversation]:
     """Find the conversations with anything that the archive lacks, as the agent has them now. Nothing is synced."""
     records, reader = archive.records, archive.syncer.reader
-    versions = {row.id: row.version for row in records.session_rows(f"status <= {IN_DOUBT}")}
+    versions = records.agent_versions()
     lacking = set(records.session_ids("pending"))
     if archive.syncer.has_changed():
         lacking.update(reader.changes(records.cursor(), versions).changed)
@@ -126,7 +126,6 @@ def switch(archive: Archive, *, on: bool) -> bool:
 def sync_now(archive: Archive, progress: ReportProgress = unreported, *, thorough: bool = False) -> SyncReport:
     """Copy all that is new, and look for edits: in a share of the sessions, or with `thorough` in all."""
     from hermes_tui.archive.repair import verify
-    from hermes_tui.sync.forgetting import finish_erasing
 
     syncer = archive.syncer
     if thorough:
@@ -138,7 +137,10 @@ def sync_now(archive: Archive, progress: ReportProgress = unreported, *, thoroug
             lambda sync: sync.compare(None, progress, surely=True) if thorough else sync.compare_share(progress)
         )
     if syncer.state().holds_erased:
-        finish_erasing(syncer.file)
+        finish_forgetting(archive)
+    elif thorough and syncer.state().change != before:  # An edit leaves scraps too, if rarely.
+        with syncer.file.locked():
+            syncer.file.scrub(rewrite=True)
     archive.run(archive.purge_index)
     changed = len(archive.records.session_ids("change > ? AND record IS NOT NULL", before))
     return SyncReport(changed, syncer.behind or syncer.state().problem)
@@ -150,6 +152,11 @@ def keep_now(profile: Profile, progress: ReportProgress = unreported) -> None:
         switch(archive, on=True)
         if problem := sync_now(archive, progress).problem:
             raise UserError(problem)
+
+
+def profiles_to_sync() -> list[Profile]:
+    """List the profiles whose files are here. Another agent's counts once the user has opened it."""
+    return [each for each in all_profiles() if each.exists and (each.agent == "hermes" or is_in_archive(each))]
 
 
 def sync_kept(

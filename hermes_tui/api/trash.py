@@ -1,10 +1,14 @@
 """Bringing conversations back, into view or into Hermes, and erasing them."""
 
+import json
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.storage import folder_of_file
+from hermes_tui.archive.file import ARCHIVE_NAME, ArchiveFile
 from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, LEFT, LEFT_COPY, MessageHeader
 from hermes_tui.archive.reading import shown_state
 from hermes_tui.errors import UserError
@@ -12,6 +16,7 @@ from hermes_tui.index.conditions import Condition
 from hermes_tui.model.records import COMPACTED, UNDONE, VANISHED
 from hermes_tui.system.folders import make_private_folder
 from hermes_tui.system.log import tolerating
+from hermes_tui.system.sqlite import AMONG
 from hermes_tui.text.i18n import _
 
 # What writes is imported where it is needed: the app and `send` load this module to ask `needs_restoring`.
@@ -26,10 +31,17 @@ def _members(archive: Archive, conversation_ids: Sequence[str]) -> list[str]:
     return [key for each in found for key in each.chain + each.subagents]
 
 
+def _require_own_archive(archive: Archive) -> None:
+    """A change to a stand-in would be reported as done, and be gone at the next start."""
+    if not archive.syncer.folders.lasts and archive.syncer.folders.problem:
+        raise UserError(archive.syncer.folders.problem)
+
+
 def undelete(archive: Archive, conversation_ids: Sequence[str]) -> None:
     """Take conversations out of the trash. They are then only here."""
     from hermes_tui.archive.writing import writing
 
+    _require_own_archive(archive)
     with writing(archive.records) as writer:
         writer.update_sessions(
             _members(archive, conversation_ids), f"status = iif(status = {DELETED}, {GONE}, status)", shows=True
@@ -113,27 +125,52 @@ def is_in_agent(archive: Archive, conversation_id: str) -> bool:
     return any(archive.records.session_row(key).status <= IN_DOUBT for key in _members(archive, [conversation_id]))
 
 
+def _drop_cached_files(archive: Archive, session_ids: Sequence[str]) -> None:
+    """Delete what was read from those `--db` files that hold one of these sessions, such as a backup."""
+    import shutil
+
+    for path in folder_of_file(archive.profile).parent.glob(f"*/{ARCHIVE_NAME}"):
+        holds_one = True
+        with tolerating(UserError), closing(ArchiveFile(path.parent)) as file:
+            sql = f"SELECT 1 FROM sessions WHERE record NOT NULL AND id {AMONG}"
+            holds_one = bool(file.query(sql, (json.dumps(session_ids),)))
+        if holds_one and path != archive.path:
+            shutil.rmtree(path.parent, ignore_errors=True)
+
+
 def forget(archive: Archive, conversation_ids: Sequence[str]) -> None:
     """Remove conversations and their sub-agents from all of our files. The agent's are not touched."""
     from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
-    from hermes_tui.sync.forgetting import finish_erasing, forget_sessions
+    from hermes_tui.sync.forgetting import forget_sessions
 
-    members = _members(archive, conversation_ids)
+    _require_own_archive(archive)
+    if not (members := _members(archive, conversation_ids)):
+        return
     archive.syncer.compare(members, surely=True)  # So that the marks cover all that has been said.
     archive.notes.forget(members)
-    forget_sessions(archive.records, members)
+    _drop_cached_files(archive, members)
     remove_abandoned_copies()
-    finish_erasing(archive.syncer.file)
+    forget_sessions(archive.records, members)
+    finish_forgetting(archive)
+
+
+def finish_forgetting(archive: Archive) -> None:
+    """Rewrite the index and the archive. If that is cut short, the next `keep` does it again."""
+    from hermes_tui.sync.forgetting import finish_erasing
+
     archive.syncer.derive()
     archive.run(lambda: archive.purge_index(rewrite=True))
+    finish_erasing(archive.syncer.file)
 
 
 def forget_profile(archive: Archive) -> None:
     """Erase all that we hold of a profile. If its files are still there, it stays with keeping off."""
     from hermes_tui.sync import forgetting, identity
 
+    _require_own_archive(archive)
     file, state = archive.syncer.file, archive.syncer.state()
     archive.notes.forget_all()
+    _drop_cached_files(archive, archive.records.session_ids("1"))
     archive.vectors_path.unlink(missing_ok=True)
     with file.writing():
         forgetting.forget_profile(archive.records)

@@ -12,6 +12,7 @@ from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.layout import (
     DELETED,
     GONE,
+    IN_DOUBT,
     LEFT,
     LEFT_COPY,
     TAKEN_BACK,
@@ -101,6 +102,14 @@ class Records:
     def session_ids(self, condition: str, *values: object) -> list[str]:
         sql = f"SELECT id FROM sessions WHERE profile = ? AND {condition}"
         return [key for (key,) in self.file.query(sql, (self.profile, *values))]
+
+    def agent_versions(self, ids: Iterable[str] | None = None) -> dict[str, str | None]:
+        """Give the reader's version of each session that its files last had, which an emptied one in the trash is."""
+        in_files = f"status <= {IN_DOUBT} OR version NOT NULL OR pending"
+        sql = f"SELECT id, version FROM sessions WHERE profile = ? AND ({in_files})"
+        if ids is None:
+            return dict(self.file.query(sql, (self.profile,)))
+        return dict(self.file.query(f"{sql} AND id {AMONG}", (self.profile, json.dumps([*ids]))))
 
     def versions(self, row: SessionRow) -> SessionVersions:
         ours, agents, spent = self._unpacked(row.record, ((), None, ())) if row.record else ((), None, ())

@@ -2,10 +2,11 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,26 +15,41 @@ from hermes_tui.archive.blocks import BadBlock, pack, unpack
 from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.layout import (
     EDITED,
-    GONE,
     IN_DOUBT,
     MIGRATIONS,
-    PRESENT,
     SERIES_SIZE,
-    UNCOPIED,
     VERSION_TABLE,
     MessageHeader,
     ProfileRow,
     SessionRow,
 )
 from hermes_tui.archive.reading import SessionVersions
+from hermes_tui.archive.salvage import Cells, despite_damage, open_leniently, rows_by_page
 from hermes_tui.errors import ReportProgress, unreported
+from hermes_tui.model.columns import SessionRecord
+from hermes_tui.model.records import RECOVERED_SOURCE
 from hermes_tui.system.folders import make_private_file
-from hermes_tui.system.log import handled, tolerating
-from hermes_tui.system.sqlite import FileFailure, migrate, primary_code
+from hermes_tui.system.log import tolerating
+from hermes_tui.system.sqlite import FileFailure, migrate
 
-_PACKED = {"cursors": "data", "sessions": "record", "blocks": "headers, records", "prompts": "data", "calls": "data"}
-_MOST_LOST_ROWS = 20_000
-_ROWS_AT_ONCE = 64
+_PACKED = {
+    "cursors": "data",
+    "sessions": "record, forgotten",
+    "blocks": "headers, records",
+    "prompts": "data",
+    "calls": "data",
+}
+# A page does not say whose it is, so a row is known by its width and the type of its first cell.
+_TABLES = {
+    (1, str): "identity",
+    (2, int): "cursors",
+    (2, bytes): "prompts",
+    (3, int): "calls",
+    (4, int): "pictures",
+    (7, int): "blocks",
+    (len(SessionRow._fields), int): "sessions",
+    (len(ProfileRow._fields), int): "profiles",
+}
 
 
 def _is_sound(*blocks: bytes | None) -> bool:
@@ -63,84 +79,132 @@ def verify(file: ArchiveFile, progress: ReportProgress = unreported) -> bool:
     return is_sound
 
 
-def _readable_rows(old: sqlite3.Connection, table: str, width: int) -> Iterator[tuple[Any, ...]]:
-    """Walk a table in order. Past a damaged page, try the following numbers one by one."""
-    after, step, misses = 0, _ROWS_AT_ONCE, 0
-    while misses < _MOST_LOST_ROWS:
-        try:
-            sql = f"SELECT rowid, * FROM {table} WHERE rowid {'=' if step == 1 else '>='} ? ORDER BY rowid LIMIT ?"
-            rows = old.execute(sql, (after + 1, step)).fetchall()
-        except sqlite3.DatabaseError as error:
-            if primary_code(error) in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY):
-                raise
-            after, step, misses = (after + 1, 1, misses + 1) if step == 1 else (after, 1, misses)
-            continue
-        if not rows and step > 1:
-            return
-        yield from (row[1:] for row in rows if len(row) == width + 1)
-        after, step, misses = (rows[-1][0], _ROWS_AT_ONCE, 0) if rows else (after + 1, _ROWS_AT_ONCE, misses + 1)
+def _put(new: sqlite3.Connection, table: str, row: Cells) -> bool:
+    return new.execute(f"INSERT OR IGNORE INTO {table} VALUES (?{', ?' * (len(row) - 1)})", row).rowcount > 0
 
 
-def _put(new: sqlite3.Connection, table: str, row: tuple[Any, ...]) -> None:
-    new.execute(f"INSERT OR IGNORE INTO {table} VALUES (?{', ?' * (len(row) - 1)})", row)
+def _put_block(new: sqlite3.Connection, row: Cells) -> int:
+    """Copy a block if it is sound, and count its messages."""
+    number, profile, session_id, _place, _size, headers, records = row
+    is_named = isinstance(profile, int) and isinstance(session_id, str)
+    if not (is_named and _is_sound(headers, records) and _put(new, "blocks", row)):
+        return 0
+    ids = [MessageHeader._make(header).id for header in unpack(headers)]
+    sql = "INSERT OR IGNORE INTO messages SELECT ?, value, ?, key FROM json_each(?)"
+    new.execute(sql, (profile, number, json.dumps(ids)))
+    return len(ids)
 
 
-def _salvage_blocks(old: sqlite3.Connection, new: sqlite3.Connection) -> Counter[tuple[int, str]]:
-    """Copy the sound blocks, and count their messages by profile and session."""
-    counts: Counter[tuple[int, str]] = Counter()
-    for row in _readable_rows(old, "blocks", 7):
-        number, profile, session_id, _place, _size, packed, records = row
-        if (
-            packed
-            and records
-            and isinstance(profile, int)
-            and isinstance(session_id, str)
-            and _is_sound(packed, records)
-        ):
-            ids = [MessageHeader._make(header).id for header in unpack(packed)]
-            _put(new, "blocks", row)
-            sql = "INSERT OR IGNORE INTO messages SELECT ?, value, ?, key FROM json_each(?)"
-            new.execute(sql, (profile, number, json.dumps(ids)))
-            counts[profile, session_id] += len(ids)
-    return counts
+def _from_index(damaged: Path, table: str, index: str) -> list[dict[str, Any]]:
+    """Read the second copy that an index holds of some columns."""
+    with closing(open_leniently(damaged)) as old, despite_damage():
+        names = [name for (name,) in old.execute("SELECT name FROM pragma_index_info(?)", (index,))]
+        rows = old.execute(f"SELECT {', '.join(names)} FROM {table} INDEXED BY {index} ORDER BY 1, 2").fetchall()
+        return [dict(zip(names, row, strict=True)) for row in rows]
+    return []
 
 
-def _salvage(old: sqlite3.Connection, new: sqlite3.Connection, file: ArchiveFile) -> None:
-    """Copy what can be read. Every session that its agent still has is then read again from there."""
-    counts, now = _salvage_blocks(old, new), time.time_ns()
-    for table, width in (("cursors", 2), ("prompts", 2), ("calls", 3), ("pictures", 4)):
-        for row in _readable_rows(old, table, width):
-            if table == "pictures" or _is_sound(row[-1]):
-                _put(new, table, row)
-    rows = map(SessionRow._make, _readable_rows(old, "sessions", len(SessionRow._fields)))
-    sessions = {(row.profile, row.id): row for row in rows if isinstance(row.id, str) and isinstance(row.rows, int)}
-    blank = pack(SessionVersions())
-    for key in counts.keys() - sessions.keys():
-        sessions[key] = SessionRow(None, *key, rows=counts[key], record=blank)
-    for key, row in sessions.items():
-        if row.record and row.pending != UNCOPIED:
-            before = max(row.rows, row.rows_before_loss) if counts[key] < row.rows else row.rows_before_loss
-            row = row._replace(rows=counts[key], rows_before_loss=before, edits=row.edits + 1)
-        row = row._replace(record=row.record if _is_sound(row.record) else blank)
-        if row.status in (PRESENT, IN_DOUBT):
-            row = row._replace(status=IN_DOUBT, pending=max(row.pending, EDITED), version=None)
-        _put(new, "sessions", row._replace(status=min(row.status, GONE) if not row.record else row.status))
-    profiles = {row[0]: ProfileRow._make(row) for row in _readable_rows(old, "profiles", len(ProfileRow._fields))}
-    for number in {profile for profile, _id in sessions} - profiles.keys():
-        # It is known by its sessions alone, like one whose folder has moved.
-        name, location = f"recovered-{number}", os.fsencode(file.path)
-        ((highest,),) = new.execute("SELECT ifnull(max(id), 0) FROM messages WHERE profile = ?", (number,))
-        series = highest // SERIES_SIZE // 2 * 2 + 2 * (highest >= SERIES_SIZE)
-        profiles[number] = ProfileRow(
-            number, "hermes", name, "hermes", file.path_for_homeless(number), location, "", series=series
-        )
+def _mended(row: SessionRow, messages: int) -> SessionRow:
+    """Make a session's row agree with the blocks that are left, and have it read again if its agent has it."""
+    if not _is_sound(row.record) or (messages and not row.record):
+        stand_in = {"id": row.id, "source": RECOVERED_SOURCE, "parent_session_id": row.parent} if row.parent else {}
+        row = row._replace(record=pack(SessionVersions(SessionRecord(stand_in))))
+    if messages < row.rows:
+        row = row._replace(rows_before_loss=max(row.rows, row.rows_before_loss))
+    if row.status <= IN_DOUBT:
+        row = row._replace(status=IN_DOUBT, pending=EDITED, version=None)
+    forgotten = row.forgotten if _is_sound(row.forgotten) else pack([time.time()])
+    return row._replace(rows=messages, revision=row.revision + 1, edits=row.edits + 1, forgotten=forgotten)
+
+
+def _put_sessions(
+    new: sqlite3.Connection, damaged: Path, rows: Iterable[Cells], counts: Counter[tuple[int, str]]
+) -> None:
+    sessions = {key: SessionRow(None, *key) for key, messages in counts.items() if messages}
+    for each in _from_index(damaged, "sessions", "sessions_by_change"):
+        unreadable = b"" if each["rows"] else None
+        sessions[each["profile"], each["id"]] = SessionRow(None, **each, record=unreadable)
+    readable = (row for row in map(SessionRow._make, rows) if isinstance(row.id, str) and isinstance(row.rows, int))
+    sessions |= {(row.profile, row.id): row for row in readable}
+    for key, row in sorted(sessions.items(), key=lambda each: each[1].number is None):
+        _put(new, "sessions", _mended(row, counts[key]))
+
+
+def _nameless_profile(new: sqlite3.Connection, file: ArchiveFile, number: int) -> ProfileRow:
+    """Make up a profile that is known by its sessions alone, like one whose folder has moved."""
+    ((highest,),) = new.execute("SELECT ifnull(max(id), 0) FROM messages WHERE profile = ?", (number,))
+    series = highest // SERIES_SIZE // 2 * 2 + 2 * (highest >= SERIES_SIZE)
+    paths = file.path_for_homeless(number), os.fsencode(file.path)
+    return ProfileRow(number, "hermes", f"recovered-{number}", "hermes", *paths, "", series=series)
+
+
+def _put_profiles(new: sqlite3.Connection, damaged: Path, rows: Iterable[Cells], file: ArchiveFile) -> None:
+    profiles = {each["number"]: ProfileRow(**each) for each in _from_index(damaged, "profiles", "profiles_by_path")}
+    profiles |= {row[0]: ProfileRow._make(row) for row in rows}
+    numbers = {number for (number,) in new.execute("SELECT DISTINCT profile FROM sessions")}
+    profiles |= {number: _nameless_profile(new, file, number) for number in numbers - profiles.keys()}
+    now = time.time_ns()
     for profile in profiles.values():
         _put(new, "profiles", profile._replace(epoch=now, stamp=None, change=now // 1000))
-    for (uid,) in _readable_rows(old, "identity", 1):
-        new.execute("UPDATE identity SET uid = ?", (uid,))
+
+
+def _salvage(damaged: Path, scratch: Path, new: sqlite3.Connection, file: ArchiveFile) -> None:
+    """Copy what can be read."""
+    counts, rows = Counter[tuple[int, str]](), defaultdict(list)
+    new.execute("BEGIN")
+    for row in rows_by_page(damaged, scratch):
+        table = _TABLES.get((len(row), type(row[0])))
+        if table == "blocks":
+            counts[row[1], row[2]] += _put_block(new, row)
+        elif table == "pictures" or (table in ("prompts", "calls") and _is_sound(row[-1])):
+            _put(new, table, row)
+        else:
+            rows[table].append(row)
+    for each in _from_index(damaged, "pictures", "pictures_by_file"):
+        _put(new, "pictures", (each["profile"], each["session"], each["path"], each["file"]))
+    for profile, data in (row for row in rows["cursors"] if row[1] and _is_sound(row[1])):
+        _put(new, "cursors", (profile, pack(unpack(data) | {"stamp": None, "logs": []})))
+    _put_sessions(new, damaged, rows["sessions"], counts)
+    _put_profiles(new, damaged, rows["profiles"], file)
+    new.executemany("UPDATE identity SET uid = ?", rows["identity"])
     # A block's number is never given out twice, since other processes may have it in their caches.
     new.execute("DELETE FROM sqlite_sequence WHERE name = 'blocks'")
-    new.execute("INSERT INTO sqlite_sequence SELECT 'blocks', ifnull(max(number), 0) + 1000 FROM blocks")
+    new.execute("INSERT INTO sqlite_sequence VALUES ('blocks', ?)", (int(time.time()) * 1000,))
+    new.execute("COMMIT")
+
+
+def _copy_aside(path: Path, aside: Path) -> bool:
+    """Copy the damaged file through SQLite, and say whether that worked. If not, its bytes are copied."""
+    with closing(sqlite3.connect(path, timeout=60)) as old, despite_damage():
+        old.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        with closing(sqlite3.connect(make_private_file(aside))) as copy:
+            old.backup(copy)
+        return True
+    for suffix in ("", "-wal"):
+        if os.path.exists(f"{path}{suffix}"):
+            shutil.copyfile(f"{path}{suffix}", make_private_file(Path(f"{aside}{suffix}")))
+    return False
+
+
+def _rebuild(file: ArchiveFile, work: Path) -> None:
+    """Nothing outside the `work` folder changes until the new file is whole."""
+    damaged, fresh = work / "damaged.db", work / "fresh.db"
+    can_be_opened = _copy_aside(file.path, damaged)
+    with closing(sqlite3.connect(make_private_file(fresh), isolation_level=None)) as new:
+        migrate(new, VERSION_TABLE, MIGRATIONS, fresh)
+        _salvage(damaged, work / "scratch.db", new, file)
+        name = f"archive-damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.db"
+        for suffix in ("", "-wal"):
+            with tolerating(FileNotFoundError):
+                os.replace(f"{damaged}{suffix}", file.path.with_name(name + suffix))
+        if can_be_opened:  # Through SQLite and in one transaction, since other processes may have it open.
+            with closing(sqlite3.connect(file.path, timeout=60)) as old:
+                new.backup(old)
+                old.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            return
+    for suffix in ("-wal", "-shm"):
+        Path(f"{file.path}{suffix}").unlink(missing_ok=True)
+    os.replace(fresh, file.path)
 
 
 def repair(file: ArchiveFile) -> None:
@@ -149,40 +213,12 @@ def repair(file: ArchiveFile) -> None:
         if not file.is_damaged:
             return
         file.close()
-        aside = file.path.with_name(f"archive-damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.db")
-        fresh = file.path.with_suffix(".new")
+        work = file.path.with_name("repairing")
         try:
-            for leftover in file.path.parent.glob(f"{fresh.name}*"):
-                leftover.unlink()
-            with closing(sqlite3.connect(make_private_file(fresh), isolation_level=None)) as new:
-                migrate(new, VERSION_TABLE, MIGRATIONS, fresh)
-                _rebuild(file, new, aside)
-            fresh.unlink()
+            shutil.rmtree(work, ignore_errors=True)
+            _rebuild(file, work)
         except (OSError, sqlite3.Error) as error:
             raise FileFailure(file, error) from error
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
         file.mark_damaged(False)
-
-
-def _rebuild(file: ArchiveFile, new: sqlite3.Connection, aside: Path) -> None:
-    path = file.path
-    with closing(sqlite3.connect(path, isolation_level=None, timeout=60)) as old:
-        old.text_factory = lambda raw: raw.decode(errors="replace")
-        try:
-            old.execute("SELECT count(*) FROM sqlite_master").fetchall()
-        except sqlite3.DatabaseError as error:
-            if primary_code(error) not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise
-            handled(error)
-        else:
-            new.execute("BEGIN")
-            _salvage(old, new, file)
-            new.execute("COMMIT")
-            with closing(sqlite3.connect(make_private_file(aside))) as copy:
-                old.backup(copy)
-            # Through SQLite and in one transaction, since other processes may have the file open.
-            new.backup(old)
-            old.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            return
-    for suffix in ("-wal", "-shm", ""):  # Not even its list of tables can be read.
-        with tolerating(FileNotFoundError):
-            os.replace(f"{path}{suffix}", f"{aside}{suffix}")

@@ -20,6 +20,7 @@ from hermes_tui.system.sqlite import AMONG
 if TYPE_CHECKING:
     from hermes_tui.model.call_log import LoggedCall
 
+_TABLES_BY_SESSION = ("blocks", "calls", "pictures")
 _PUT_SESSION = (
     f"REPLACE INTO sessions ({', '.join(SessionRow._fields)}) VALUES (?{', ?' * (len(SessionRow._fields) - 1)})"
 )
@@ -98,7 +99,7 @@ class Writer:
             data = pack([call[1:] for call in every])
             self.connection.execute("REPLACE INTO calls VALUES (?, ?, ?)", (self.profile, key, data))
         if grown:
-            self.update_sessions(grown, "id = id", shows=True)
+            self.update_sessions(grown, "edits = edits", shows=True)
 
     def put_messages(
         self, session_id: str, old: Sequence[Block], messages: Iterable[tuple[MessageHeader, Record | None]]
@@ -181,10 +182,15 @@ class Writer:
         self.set_state(series=self.state.series + 2, epoch=time.time_ns())
         return shift
 
+    def rename_session(self, old: str, new: str) -> None:
+        for table, column in (("sessions", "id"), *((table, "session") for table in _TABLES_BY_SESSION)):
+            sql = f"UPDATE {table} SET {column} = ? WHERE profile = ? AND {column} = ?"
+            self.connection.execute(sql, (new, self.profile, old))
+
     def erase(self, row: SessionRow, forgotten: bytes | None = None) -> None:
         """Remove all of a session but its id."""
         self._drop_ids(self.records.blocks(row.id))
-        for table in ("blocks", "calls", "pictures"):
+        for table in _TABLES_BY_SESSION:
             self.connection.execute(f"DELETE FROM {table} WHERE profile = ? AND session = ?", (self.profile, row.id))
         marker = SessionRow(row.number, row.profile, row.id, forgotten=forgotten or row.forgotten)
         self.put_session(row, marker._replace(revision=row.revision + 1, edits=row.edits + 1))

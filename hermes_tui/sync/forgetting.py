@@ -43,9 +43,15 @@ def forgotten_in(row: SessionRow) -> Forgotten | None:
     return Forgotten(*unpack(row.forgotten)) if row.forgotten else None
 
 
-def inherited_from(parent: SessionRow) -> bytes | None:
-    mark = forgotten_in(parent)
-    return pack(Forgotten(mark.until, mark.checksums, is_own=False)) if mark else None
+def inherited_from(parents_mark: bytes) -> bytes:
+    mark = Forgotten(*unpack(parents_mark))
+    return pack(Forgotten(mark.until, mark.checksums, is_own=False))
+
+
+def is_never_kept(row: SessionRow) -> bool:
+    """Whether it is shown while the agent has it and no longer, as 0.2.0 did with what it had forgotten."""
+    mark = forgotten_in(row)
+    return mark is not None and mark.until is None
 
 
 def _checksum(*texts: object) -> int:
@@ -89,11 +95,14 @@ def forget_sessions(records: Records, session_ids: Iterable[str]) -> None:
     from hermes_tui.model.lineage import unnumbered
 
     with writing(records) as writer:
-        for row in map(records.session_row, session_ids):
+        rows = [*map(records.session_row, session_ids)]
+        # A later part may take its title from any of them.
+        titles = {_checksum(unnumbered(records.session(row).title or "")) for row in rows}
+        for row in rows:
             session, before = records.session(row), forgotten_in(row) or Forgotten()
             messages = records.messages(row.id, lambda _header: True)
             checksums = {_message_checksum(records.columns_of(record)) for _header, record in messages}
-            checksums |= {*before.checksums, _checksum(unnumbered(session.title or ""))}
+            checksums |= {*before.checksums, *titles}
             until = max(row.last_time or 0, before.until or 0)
             links = session.parent_id, session.started_at, session.ended_at, session.end_reason
             writer.erase(row, pack(Forgotten(until, sorted(checksums), True, *links)))

@@ -34,10 +34,11 @@ def _records(file: ArchiveFile, row: ProfileRow) -> Records:
     return Records(file, row.number, AGENTS[row.agent].columns_of)
 
 
-def _shared(ours: SessionKeys, theirs: SessionKeys) -> int:
-    """Count the sessions in common. One chat that moved between two profiles does not make them the same."""
+def _shared(row: ProfileRow, ours: SessionKeys, folder: Profile, theirs: SessionKeys) -> int:
+    """Count the sessions in common. A few chats that moved between two profiles count only with another sign."""
     common = len(ours & theirs)
-    return common if 2 * common >= min(len(ours), len(theirs)) else 0
+    is_akin = row.file_id == folder.file_id or (row.name == folder.name and row.path != folder.location)
+    return common if is_akin or 2 * common >= min(len(ours), len(theirs)) else 0
 
 
 def _move(file: ArchiveFile, row: ProfileRow, profile: Profile) -> None:
@@ -68,11 +69,12 @@ def follow_moves(file: ArchiveFile, found: Sequence[Profile]) -> None:
                 continue
             records = _records(file, row)
             ours = {(each.id, each.started_at) for each in records.sessions(records.session_ids("1")).values()}
-            if row.path in free and _shared(ours, keys_in(row.path)):
+            shared = {path: _shared(row, ours, folders[path], keys_in(path)) for path in free}
+            if shared.get(row.path):
                 settled.add(row.path)
                 continue
-            best = max(free, key=lambda path: _shared(ours, keys_in(path)))
-            if not _shared(ours, keys_in(best)):
+            best = max(free, key=shared.__getitem__)
+            if not shared[best]:
                 # On a new machine the archive comes along, and the agent's files may have started again.
                 namesakes = [path for path in free if folders[path].name == row.name and path != row.path]
                 if (

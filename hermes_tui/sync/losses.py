@@ -3,13 +3,16 @@
 import time
 from collections.abc import Callable, Collection
 from functools import cache
+from itertools import count
 
-from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, MISSING, SessionRow
+from hermes_tui.archive.layout import CURRENT, DELETED, GONE, IN_DOUBT, MISSING, SessionRow
+from hermes_tui.archive.reading import SessionVersions
 from hermes_tui.archive.writing import Writer
 from hermes_tui.model.incoming import Retention
 from hermes_tui.model.lineage import Lineage
 from hermes_tui.model.records import Conversation, Session
 from hermes_tui.sync.messages import MessageMerge
+from hermes_tui.sync.sessions import less_spending, spending_of
 
 _DAY = 86_400
 _PRUNED_BY_HAND_AFTER_DAYS = 14
@@ -63,22 +66,48 @@ def drop_passing(writer: Writer, row: SessionRow) -> SessionRow | None:
     return shorter
 
 
-def judge_missing(writer: Writer, retention: Retention, aged: Collection[str] = ()) -> None:
-    """Move each missing session to the trash, unless age took it or it was empty. `aged` are known to be pruned."""
+def judge_missing(
+    writer: Writer, retention: Retention, *, aged: Collection[str] = (), deleted: Collection[str] = ()
+) -> None:
+    """Move each missing session to the trash, unless age took it or it was empty. Of some, the cause may be known."""
     records = writer.records
     rows = records.session_rows(f"status = {MISSING}")
     lineage = records.lineage(row.id for row in rows)
     oldest_left = cache(lambda: _oldest_left(writer, retention))
-    verdicts = {
-        row.id: GONE if row.id in aged or _age_took(lineage, row.id, retention, oldest_left) else DELETED
-        for row in rows
-        if row.id in lineage.sessions
-    }
+
+    def verdict(key: str) -> int:
+        is_old = key not in deleted and (key in aged or _age_took(lineage, key, retention, oldest_left))
+        return GONE if is_old else DELETED
+
+    verdicts = {row.id: verdict(row.id) for row in rows if row.id in lineage.sessions}
     for row in rows:
+        is_empty = not (row.rows or row.rows_before_loss)
         # Hermes clears away empty sessions itself. One that links the parts of a chain has to stay.
-        is_empty = not row.rows and not lineage.children.get(row.id)
-        if is_empty or row.id not in verdicts:
+        if row.id not in verdicts or (is_empty and not lineage.children.get(row.id)):
             writer.erase(row)
         elif kept := drop_passing(writer, row):
-            status = verdicts[row.id] if row.rows else GONE
-            writer.put_session(records.session_row(row.id), kept._replace(status=status, pending=0, version=None))
+            status = GONE if is_empty else verdicts[row.id]
+            writer.put_session(records.session_row(row.id), kept._replace(status=status, pending=CURRENT, version=None))
+
+
+def set_aside(writer: Writer, row: SessionRow, *, with_spending: bool) -> SessionRow:
+    """Give a session in the trash another id, since the agent goes on under its own. Returns an empty row for that."""
+    records = writer.records
+    key = next(key for n in count(1) if records.session_row(key := f"{row.id}_deleted{n}").number is None)
+    writer.rename_session(row.id, key)
+    ours = records.versions(row).ours
+    if not with_spending:
+        ours = less_spending(ours, spending_of(ours))
+    # The trash takes a conversation whole, so the links to what is not in it are cut.
+    parent = row.parent if row.parent and records.session_row(row.parent).status == DELETED else None
+    ours = ours._replace(columns={**ours.columns, "id": key, "parent_session_id": parent})
+    renamed = row._replace(id=key)
+    writer.put_session(renamed, renamed._replace(pending=CURRENT, version=None), SessionVersions(ours))
+    for child in records.session_rows(f"parent = ? AND status = {DELETED}", row.id):
+        own = records.versions(child).ours
+        writer.put_session(
+            child, child, SessionVersions(own._replace(columns={**own.columns, "parent_session_id": key}))
+        )
+    return SessionRow(
+        None, row.profile, row.id, forgotten=row.forgotten, revision=row.revision + 1, edits=row.edits + 1
+    )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from hermes_tui.archive.reading import SessionVersions
 from hermes_tui.model import cells
 from hermes_tui.model.columns import Columns, SessionRecord
+from hermes_tui.model.incoming import IncomingSession
 from hermes_tui.model.lineage import EARLY_CONTINUATION_SECONDS
 from hermes_tui.model.records import RECOVERED_SOURCE
 from hermes_tui.model.usage import COUNTER_COLUMNS
@@ -39,7 +40,14 @@ class Overlap(NamedTuple):
     """Of the other version's messages."""
 
 
+def split_prompt(session: IncomingSession) -> tuple[SessionRecord, object]:
+    """Part a session's row from its system prompt, which is large and often shared."""
+    columns = {name: None if name == "system_prompt" else cell for name, cell in session.columns.items()}
+    return SessionRecord(columns, [*session.usage]), session.columns.get("system_prompt")
+
+
 def _rows(record: SessionRecord) -> dict[str, Columns]:
+    """Give the session's own row and its usage rows, each under a key that finds it in another version."""
     usage = {"\0".join(cells.text(row.get(name)) or "" for name in _USAGE_KEY): row for row in record.usage}
     return {_OWN_ROW: record.columns, **usage}
 
@@ -63,15 +71,17 @@ def _with_figures(row: Columns, figures: Sequence[float]) -> Columns:
 
 
 def _plus(one: Sequence[float], other: Sequence[float], less: Sequence[float] | None) -> list[float]:
+    """Add two sets of figures, less what both have counted."""
     return [a + b - c for a, b, c in zip(one, other, less or [0] * len(one), strict=True)]
+
+
+def _cost(figures: Sequence[float]) -> float:
+    return max(figures[len(COUNTER_COLUMNS) :])
 
 
 def _is_less(one: Sequence[float], other: Sequence[float]) -> bool:
     """Counters only grow, so the row that has counted less is the earlier one."""
-    return (sum(one[: -len(_COSTS)]), max(one[-len(_COSTS) :])) < (
-        sum(other[: -len(_COSTS)]),
-        max(other[-len(_COSTS) :]),
-    )
+    return (sum(one[: len(COUNTER_COLUMNS)]), _cost(one)) < (sum(other[: len(COUNTER_COLUMNS)]), _cost(other))
 
 
 def shared_spending(old: SessionVersions, theirs: SessionRecord, overlap: Overlap) -> Spending:
@@ -97,60 +107,86 @@ def less_spending(record: SessionRecord, spent: Spending) -> SessionRecord:
     )
 
 
+def is_placeholder(columns: Columns) -> bool:
+    """Whether a row is lacking, or was made up by a recovery."""
+    return not columns or columns.get("source") == RECOVERED_SOURCE
+
+
+def starts_later(theirs: Columns, ours: Columns) -> bool:
+    """Whether the agent has begun the session again under its old id."""
+    new, old = (cells.moment(each.get("started_at")) for each in (theirs, ours))
+    return bool(new and old and new > old + 1 and not is_placeholder(theirs))
+
+
 def is_made_anew(ours: Columns, theirs: Columns) -> bool:
     """Whether the agent's row is a stand-in for one that it lost: from a recovery, or from a fresh database."""
-    if not theirs or (theirs.get("source") == RECOVERED_SOURCE != ours.get("source")):
-        return True
-    started = [cells.moment(each.get("started_at")) for each in (ours, theirs)]
-    return bool(started[0] and (started[1] or 0) > started[0] + 1)
+    return (
+        not theirs or (is_placeholder(theirs) and ours.get("source") != RECOVERED_SOURCE) or starts_later(theirs, ours)
+    )
 
 
 def _filled(preferred: Columns, other: Columns) -> dict[str, Any]:
+    """Take the other's cell wherever the preferred row has none."""
     return {**other, **{name: cell for name, cell in preferred.items() if cell is not None or name not in other}}
+
+
+def _predates_compression(ours: Columns, overlap: Overlap) -> bool:
+    """Whether the other version is from before a compression that we have seen, as a snapshot may be."""
+    if ours.get("end_reason") != "compression":
+        return False
+    compressed_at = cells.moment(ours.get("ended_at"))
+    return compressed_at is None or (overlap.last_time or 0) <= compressed_at + EARLY_CONTINUATION_SECONDS
 
 
 def _richer_columns(ours: Columns, theirs: Columns, overlap: Overlap, *, is_newer: bool) -> dict[str, Any]:
     if not is_newer or not theirs:
         return _filled(ours, theirs)
     if is_made_anew(ours, theirs):
-        is_placeholder = theirs.get("source") == RECOVERED_SOURCE
-        row = _filled(ours, {name: None if is_placeholder else cell for name, cell in theirs.items()})
-        if is_placeholder and not overlap.new:
+        row = _filled(ours, dict.fromkeys(theirs) if is_placeholder(theirs) else theirs)
+        if is_placeholder(theirs) and not overlap.new:
             return row
         row["last_activity_at"] = theirs.get("last_activity_at")
     else:
         row = _filled(theirs, ours) | ({"pinned": 1} if cells.flag(ours.get("pinned")) else {})
-    # A snapshot's row does not know of a compression that we have seen.
-    compressed_at = cells.moment(ours.get("ended_at")) if ours.get("end_reason") == "compression" else 0
-    predates = compressed_at != 0 and (overlap.last_time or 0) <= (compressed_at or 7e9) + EARLY_CONTINUATION_SECONDS
-    return row | {name: (ours if predates else theirs).get(name) for name in _ENDING}
+    ending = ours if _predates_compression(ours, overlap) else theirs
+    return row | {name: ending.get(name) for name in _ENDING}
+
+
+def _richer_spending(old: SessionVersions, theirs: SessionRecord, overlap: Overlap, *, adds_up: bool) -> Spending:
+    """Give the figures of the rows that both versions have."""
+    ours, other, seen = spending_of(old.ours), spending_of(theirs), spending_of(old.agents or old.ours)
+    common = shared_spending(old, theirs, overlap) if adds_up and overlap.new else {}
+    is_anew = is_made_anew(old.ours.columns, theirs.columns)
+    # A fresh database's first row for the session counts from nothing, however far it has come.
+    goes_on = not overlap.parted and not starts_later(theirs.columns, (old.agents or old.ours).columns)
+
+    def figures(key: str) -> list[float]:
+        had, has = ours[key], other[key]
+        if adds_up and goes_on and key in seen and not _is_less(has, seen[key]):
+            return _plus(had, has, seen[key])
+        if adds_up and overlap.new:
+            has_restarted = is_anew or key not in common or _is_less(has, common[key])
+            return _plus(had, has, None if has_restarted else common[key])
+        return had if _is_less(has, had) else has
+
+    return {key: figures(key) for key in ours.keys() & other.keys()}
 
 
 def richer(
     old: SessionVersions, theirs: SessionRecord, overlap: Overlap, *, is_newer: bool, adds_up: bool
 ) -> SessionRecord:
     """Merge a version that may lack something. With `adds_up`, the cost of its new replies comes on top of ours."""
-    ours, other, seen = _rows(old.ours), _rows(theirs), spending_of(old.agents or old.ours)
-    common = shared_spending(old, theirs, overlap) if adds_up and overlap.new else {}
+    ours, other = _rows(old.ours), _rows(theirs)
     merged = ours | other
-    for key in ours.keys() & other.keys():
-        row = (
-            _filled(other[key], ours[key])
-            if key
-            else _richer_columns(ours[key], other[key], overlap, is_newer=is_newer)
-        )
-        had, has = _figures(ours[key]), _figures(other[key])
-        if adds_up and not overlap.parted and key in seen and not _is_less(has, seen[key]):
-            figures = _plus(had, has, seen[key])
-        elif adds_up and overlap.new:
-            has_restarted = key not in common or _is_less(has, common[key]) or is_made_anew(ours[""], other[""])
-            figures = _plus(had, has, None if has_restarted else common[key])
+    for key, figures in _richer_spending(old, theirs, overlap, adds_up=adds_up).items():
+        if key == _OWN_ROW:
+            row = _richer_columns(ours[key], other[key], overlap, is_newer=is_newer)
         else:
-            figures = had if _is_less(has, had) else has
-        is_priced_by_us = _is_less(has, had) and not any(has[-len(_COSTS) :]) and "cost_status" in ours[key]
-        merged[key] = _with_figures(
-            row | ({"cost_status": ours[key]["cost_status"]} if is_priced_by_us else {}), figures
-        )
+            row = _filled(other[key], ours[key])
+        had, has = _figures(ours[key]), _figures(other[key])
+        if _is_less(has, had) and not _cost(has) and "cost_status" in ours[key]:  # All of the cost is ours.
+            row["cost_status"] = ours[key]["cost_status"]
+        merged[key] = _with_figures(row, figures)
     return _record(merged)
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.interop.releases import VERSIONS
-from tests.keeping.hermes import everything, keep
+from tests.keeping.hermes import everything, keep, status, trashed
 from tests.support.commands import cli
 from tests.support.damage import found, texts
 
@@ -30,7 +30,7 @@ def test_what_hermes_prunes_is_kept_and_can_be_resumed(hermes, model):
     hermes.chat("remember the walnut 发票")
     session = hermes.session_of("remember the walnut 发票")
     let_time_pass(hermes, 100)
-    assert found("is:expiring") == [session]
+    assert status()["expiring"] == 1
     before = everything("walnut", "发票")
     keep()
     hermes.command("sessions", "prune", "--older-than", "90", "--yes")
@@ -48,3 +48,13 @@ def test_what_hermes_prunes_is_kept_and_can_be_resumed(hermes, model):
     hermes.chat("which nut was it?", resume=session)
     assert any("walnut" in str(body["messages"]) and "which nut" in str(body["messages"]) for body in model.requests)
     assert len(texts(session)) == 4 and not cli("show", session, "--json").json["kept"]
+
+
+def test_what_a_person_deletes_goes_to_the_trash_and_can_be_restored(hermes):
+    hermes.chat("remember the quince")
+    session = hermes.session_of("remember the quince")
+    keep()
+    hermes.command("sessions", "delete", session, "--yes")
+    assert not found("quince") and trashed() == {session}
+    keep("restore", session)
+    assert session in hermes.listed() and found("quince") == [session] and not trashed()

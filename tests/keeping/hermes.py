@@ -41,7 +41,7 @@ def aged(history, key, days, *turns, **columns):
 
 
 def spent(*options):
-    return cli("stats", "--json", *options).json["totals"]["cost"]
+    return cli("stats", "--json", *options).json["totals"]["cost_usd"]
 
 
 def trashed():

@@ -1,17 +1,22 @@
-"""Whatever Hermes does between copies, the archive shows each turn that either file has, once and in order."""
+"""Whatever Hermes does between syncs, each turn that either file has is shown once and in order, or is in the trash."""
 
 import copy
 import itertools
 import os
 import random
+import shutil
+import sqlite3
+import time
 
 import pytest
 
-from hermes_tui.api.keeping import copy_new, restore, turn_on
-from hermes_tui.config.settings import KeepSettings
+from hermes_tui.api import trash
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.keeping import sync_now
+from hermes_tui.api.storage import active_profile
 from hermes_tui.index.conditions import Condition
-from tests.keeping.hermes import merge_file, prune, replace, rewrite, snapshot
-from tests.support.damage import found
+from tests.keeping.hermes import DAY, archive_path, merge_file, prune, replace, rewrite, snapshot
+from tests.support.damage import found, zero_page
 
 SEEDS = range(int(os.environ.get("KEEPING_SEEDS", "6")))
 
@@ -19,8 +24,13 @@ SEEDS = range(int(os.environ.get("KEEPING_SEEDS", "6")))
 class World:
     """Hermes, and a plain account of what each file holds: by session, each text and whether it stands."""
 
-    def __init__(self, history, archive, chance, folder):
-        self.history, self.archive, self.chance, self.folder = history, archive, chance, folder
+    def __init__(self, history, chance, folder, monkeypatch):
+        self.history, self.chance, self.folder, self.monkeypatch = history, chance, folder, monkeypatch
+        self.archive = Archive(active_profile())
+        self.is_recent = chance.random() < 0.5
+        """Whether a session that leaves a sound file was deleted by a person."""
+        history.clock = time.time() - (10 if self.is_recent else 100) * DAY
+        self.trash = set()
         self.numbers = itertools.count(1000)
         self.hermes, self.kept, self.roots, self.backup = {}, {}, {}, None
         self.has_uids = chance.random() < 0.5
@@ -44,7 +54,7 @@ class World:
 
     def start(self, parent=None):
         key = f"s{next(self.numbers)}"
-        self.history.session(key, parent_session_id=parent)
+        self.history.session(key, parent_session_id=parent, title=f"about {key}")
         self.hermes[key], self.roots[key] = {}, self.roots.get(parent, key)
         if parent:
             self.say(key, "user", f"[CONTEXT SUMMARY]: before {key}")
@@ -88,8 +98,48 @@ class World:
 
     def prune(self):
         if self.hermes:
+            if self.is_recent:
+                self.copy()
             prune(self.history, key := self.chance.choice(sorted(self.hermes)))
             del self.hermes[key]
+            if self.is_recent:
+                self.trash.add(key)
+                self.copy()
+
+    def undelete(self):
+        if self.trash:
+            root = self.roots[self.chance.choice(sorted(self.trash))]
+            self.copy()
+            trash.undelete(self.archive, [root])
+            self.trash = {key for key in self.trash if self.roots[key] != root}
+
+    def recover(self):
+        """As `hermes sessions recover`: a new file, in which one session has lost its row and its last messages."""
+        if self.hermes:
+            self.copy()
+            key = self.chance.choice(sorted(self.hermes))
+            self.history.sql("UPDATE sessions SET source = 'recovered', title = '[recovered] ' || id WHERE id = ?", key)
+            if len(rows := sorted(self.live(key))) >= 4:
+                self.history.sql("DELETE FROM messages WHERE session_id = ? AND id >= ?", key, rows[-2][0])
+                self.hermes[key] = {text: stands for text, stands in self.hermes[key].items() if text < rows[-2][2]}
+            replace(self.history, snapshot(self.history, self.folder / f"{next(self.numbers)}.db"))
+
+    def move(self):
+        self.copy()
+        if self.hermes:
+            history, home = self.history, self.folder / f"home{next(self.numbers)}"
+            history.close(), self.archive.close()
+            self.chance.choice([shutil.copytree, shutil.move])(history.home, home)
+            self.monkeypatch.setenv("HERMES_HOME", str(home))
+            history.home, history.path = home, home / "state.db"
+            history.db = sqlite3.connect(history.path, isolation_level=None)
+            self.archive = Archive(active_profile())
+
+    def damage_the_archive(self):
+        """Zero its first page, which holds no message."""
+        self.archive.close()
+        zero_page(archive_path(), 1)
+        self.archive = Archive(active_profile())
 
     def start_again(self):
         replace(self.history)
@@ -113,7 +163,7 @@ class World:
     def restore(self):
         if gone := sorted(self.kept.keys() - self.hermes.keys()):
             self.copy()
-            assert restore(self.archive, self.chance.choice(gone))
+            assert trash.restore(self.archive, self.chance.choice(gone))
             self.hermes = {}
             sql = "SELECT session_id, content, active OR compacted FROM messages WHERE content LIKE 'w%'"
             for key, text, stands in self.history.sql(sql):
@@ -123,7 +173,7 @@ class World:
         return {key: self.kept.get(key, {}) | self.hermes.get(key, {}) for key in sorted({*self.kept, *self.hermes})}
 
     def copy(self):
-        copy_new(self.archive.profile, KeepSettings())
+        assert sync_now(self.archive, thorough=self.chance.random() < 0.2).problem is None
         self.kept = self.both()
 
     def expected(self):
@@ -135,7 +185,11 @@ class World:
     def check(self):
         archive, shown, ids = self.archive, {}, []
         archive.refresh()
-        for each in archive.conversations(archive.catalogue.ids(Condition())):
+        self.kept = self.both()
+        self.trash -= self.hermes.keys()
+        assert set(trash.trash_ids(archive)) == {self.roots[key] for key in self.trash}
+        for each in archive.conversations(archive.catalogue.ids(Condition()), with_trash=True):
+            assert each.title.startswith(f"about {each.tip}") and each.source == "cli"
             messages = [message for _entry, message in archive.messages(archive.transcript(each.chain))]
             shown[each.id] = [message.text for message in messages if message.kind == "message"]
             ids += [(message.id, message.text) for message in messages if message.kind == "message"]
@@ -159,19 +213,23 @@ STEPS = {
     World.put_back: 1,
     World.import_backup: 1,
     World.restore: 1,
+    World.undelete: 1,
+    World.recover: 1,
+    World.move: 1,
+    World.damage_the_archive: 0.5,
 }
 
 
 @pytest.mark.quick_cases("0")
 @pytest.mark.parametrize("seed", SEEDS)
-def test_each_turn_is_shown_once_and_found(history, tmp_path, seed):
-    chance = random.Random(seed)
-    with history.archive() as archive:
-        turn_on(archive.profile)
-        world = World(history, archive, chance, tmp_path)
-        for number, step in enumerate(chance.choices([*STEPS], [*STEPS.values()], k=50)):
-            print(step.__name__, end=" ")
-            step(world)
+def test_each_turn_is_shown_once_and_found(history, tmp_path, monkeypatch, seed):
+    world = World(history, chance := random.Random(seed), tmp_path, monkeypatch)
+    for number, step in enumerate(chance.choices([*STEPS], [*STEPS.values()], k=50), 1):
+        print(step.__name__, end=" ")
+        step(world)
+        if number % 25 == 0 or chance.random() < 0.6:
             world.check()
-            for root, texts in world.expected().items() if number % 25 == 24 else ():
-                assert found(chance.choice(texts)) == [root]
+        for root, texts in world.expected().items() if number % 25 == 0 else ():
+            is_hidden = any(world.roots[key] == root for key in world.trash)
+            assert found(chance.choice(texts)) == [root] * (not is_hidden)
+    world.archive.close()

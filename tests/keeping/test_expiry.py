@@ -4,16 +4,14 @@ import time
 
 import pytest
 
-from tests.keeping.hermes import keep
+from tests.keeping.hermes import DAY, aged, keep, status
 from tests.support.commands import cli
 from tests.support.damage import found, listed
 
-DAY = 86_400
 
-
-def aged(history, key, days, **columns):
-    history.clock = time.time() - days * DAY
-    history.session(key, "hello", **{"ended_at": history.clock + 300, "end_reason": "cli_close", **columns})
+@pytest.fixture(autouse=True)
+def not_keeping(history):
+    keep("off")
 
 
 def days_left():
@@ -32,12 +30,45 @@ def test_todays_hermes_prunes_what_has_ended_and_is_not_pinned(current):
     assert days_left() == {"due": 10, "later": 80, "pinned": None, "open": None, "chain": 60}
     assert [each["id"] for each in cli("list", "is:expiring", "--json").json] == ["due"]
     assert "delete 1 conversation within 14 days" in cli("doctor").out
-    assert cli("keep", "status", "--json").json["expiring"] == 1
+    assert status()["expiring"] == 1
     keep()
-    aged(current, "not copied yet", 80)
-    assert not any(days_left().values()) and not found("is:expiring")
+    assert not any(days_left().values()) and not found("is:expiring") and not status()["expiring"]
     keep("off")
-    assert found("is:expiring") == ["not copied yet"]
+    aged(current, "not kept", 80)
+    assert found("is:expiring") == ["not kept"]
+
+
+def test_what_was_never_copied_is_expiring_and_asking_copies_nothing(current):
+    aged(current, "copied", 86)
+    keep()
+    aged(current, "never copied", 85)
+    aged(current, "recent", 1)
+    for _again in range(2):
+        assert status().items() >= {"on": True, "conversations": 1, "uncopied": 2, "expiring": 1}.items()
+        report = cli("doctor").out
+        assert "delete 1 conversation within 14 days" in report and "2 conversations are not wholly copied" in report
+    keep("--auto")
+    assert status().items() >= {"conversations": 3, "uncopied": 0, "expiring": 0}.items()
+    current.message("recent", "user", "more")
+    assert status().items() >= {"conversations": 2, "uncopied": 1}.items()
+
+
+def test_old_chats_of_an_older_hermes_are_at_risk_until_they_are_copied(history):
+    aged(history, "old", 200)
+    aged(history, "new", 2)
+    assert status()["at_risk"] == 1 and "would delete 1 old conversation" in cli("doctor").out
+    keep()
+    assert status()["at_risk"] == 0 and "would delete" not in cli("doctor").out
+
+
+def test_retention_is_read_as_hermes_reads_it(current, tmp_path):
+    aged(current, "a", 20)
+    (current.home / "config.yaml").write_text("sessions:\n  retention_days: ${DAYS}\n")
+    (current.home / ".env").write_text("DAYS=30\n")
+    assert days_left() == {"a": 10}
+    (tmp_path / "managed").mkdir()
+    (tmp_path / "managed" / "config.yaml").write_text("sessions:\n  retention_days: 25\n")
+    assert days_left() == {"a": 5}
 
 
 @pytest.mark.parametrize(

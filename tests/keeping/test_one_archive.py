@@ -2,14 +2,28 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
 
+from hermes_tui.api.archive import Archive
+from hermes_tui.config.profiles import Profile
 from hermes_tui.export.batch import Batch
 from hermes_tui.export.options import ExportItem, ExportOptions
-from hermes_tui.system.folders import kept_file
-from tests.keeping.hermes import everything, ids, keep, prune, remove, replace, rewrite, snapshot
+from tests.keeping.hermes import (
+    archive_path,
+    everything,
+    ids,
+    keep,
+    prune,
+    remove,
+    replace,
+    rewrite,
+    snapshot,
+    spent,
+    trashed,
+)
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, run_everything, texts, zero_page
 from tests.support.platforms import WINDOWS
@@ -67,7 +81,8 @@ def test_the_copy_opens_without_a_database(family, content):
         family.path.write_bytes(content)
     assert everything("walnut") == before
     run_everything("walnut")
-    assert "Only kept history is shown" in cli("list").err and "Keeping is on" in cli("doctor").out
+    assert "Only what the archive holds" in cli("list").err and "Keeping is on" in cli("doctor").out
+    assert not trashed()
     assert cli("keep").status == cli("keep", "restore", "one").status == cli("send", "one", "hi", "--yes").status == 1
 
 
@@ -107,17 +122,19 @@ def test_a_database_that_starts_again_shares_no_id_with_the_old_one(history):
 
 def test_a_snapshot_that_is_put_back_shortens_nothing(history, tmp_path):
     history.session("a", "go on", "one", input_tokens=10)
+    keep()
     earlier = snapshot(history, tmp_path / "earlier.db")
     history.message("a", "user", "go on"), history.message("a", "assistant", "two")
     history.sql("UPDATE sessions SET input_tokens = 30")
     keep()
     replace(history, earlier)
     history.message("a", "user", "go on"), history.message("a", "assistant", "three")
+    history.sql("UPDATE sessions SET input_tokens = 15")
     for _copied_since in range(2):
         shown = cli("show", "a", "--json").json
         assert [each["text"] for each in shown["messages"]] == ["go on", "one", "go on", "two", "go on", "three"]
         assert [each["in_context"] for each in shown["messages"]] == [True, True, False, False, True, True]
-        assert shown["kept"] and shown["usage"]["input_tokens"] == 30
+        assert shown["kept"] and shown["usage"]["input_tokens"] == 35
         keep()
 
 
@@ -161,28 +178,107 @@ def test_what_only_the_copy_holds_can_be_renamed_pinned_and_archived(family):
     assert not found("is:pinned,archived")
 
 
-def test_the_file_has_hermes_layout_and_the_columns_that_we_do_not_know(family):
+def test_records_are_held_as_they_were_stored_and_a_newer_archive_is_refused(family):
     family.sql("ALTER TABLE messages ADD COLUMN mood BLOB")
-    family.sql("UPDATE messages SET mood = x'00ff' WHERE content = 'a plum'")
+    family.sql("UPDATE messages SET mood = x'00ff', reasoning = CAST(x'61ff' AS TEXT) WHERE content = 'a plum'")
+    select = "SELECT id, mood, typeof(reasoning), hex(reasoning), timestamp FROM messages WHERE session_id = 'other'"
+    before = family.sql(select)
     keep()
-    path = kept_file(family.path)
-    as_a_file = cli("list", "--db", path, "--json").json
-    assert [each | {"profile": "default"} for each in as_a_file] == cli("list", "--json").json
-    assert "kept copy" in cli("edit", "--db", path, "other", "--title", "x").err
-    assert WINDOWS or path.stat().st_mode & 0o077 == 0
-    with closing(sqlite3.connect(path)) as connection, connection:
-        assert connection.execute("SELECT mood FROM messages WHERE content = 'a plum'").fetchall() == [(b"\0\xff",)]
-        assert connection.execute("SELECT version FROM kept_version").fetchall() == [(1,)]
-        connection.execute("UPDATE kept_version SET version = 2")
-    assert cli("keep").status == 1 and "newer hermes-tui" in cli("list").err and len(listed()) == 2
+    prune(family, "other")
+    keep("restore", "other")
+    assert family.sql(select) == before
+    assert WINDOWS or archive_path().stat().st_mode & 0o077 == 0
+    with closing(sqlite3.connect(archive_path())) as connection, connection:
+        connection.execute("UPDATE archive_version SET version = version + 1")
+    assert cli("keep").status == 1 and "newer hermes-tui" in cli("list").err
 
 
-def test_the_folder_can_move_to_another_home(family, tmp_path, monkeypatch):
-    before = everything("walnut")
+@pytest.mark.parametrize("loss", ["recovered", "recovered in place", "fresh"])
+def test_a_stand_in_for_a_session_replaces_nothing(current, loss):
+    own = {
+        "title": "Nuts",
+        "source": "telegram",
+        "model": "m",
+        "cwd": "/nuts",
+        "pinned": 1,
+        "system_prompt": "Be brief",
+    }
+    current.session("a", "a walnut", "yes", estimated_cost_usd=5, input_tokens=50, cost_status="estimated", **own)
+    before = listed()["a"]
+    if loss == "fresh":
+        replace(current)
+        current.session("a", "and on", "fine", estimated_cost_usd=1, input_tokens=10, cost_status="estimated")
+    else:
+        current.sql("DELETE FROM sessions")
+        title = "[recovered 3] session metadata was unreadable"
+        current.insert("sessions", id="a", source="recovered", title=title, started_at=current.clock)
+        if loss == "recovered":
+            replace(current, snapshot(current, current.home / "recovered.db"))
+    for _again in range(2):
+        after = listed()["a"]
+        assert all(after[key] == before[key] for key in ("title", "source", "model", "cwd", "pinned", "started_at"))
+        assert "Be brief" in cli("export", "a", "--system-prompt", "-o", "-").out
+        assert (spent(), len(texts("a"))) == ((6, 4) if loss == "fresh" else (5, 2))
+        keep("--thorough")
+
+
+def test_a_zeroed_end_of_a_long_text_is_no_edit(history):
+    history.session("a", text := "a walnut " * 2000 + "the very end", "yes")
     keep()
-    monkeypatch.setenv("HERMES_HOME", str(tmp_path / "elsewhere"))
-    kept_file(family.path).parent.rename(kept_file(tmp_path / "elsewhere" / "state.db").parent)
-    assert everything("walnut") == before
+    history.close()
+    zero_page(history.path, history.path.read_bytes().index(b"the very end") // 4096 + 1)
+    for _again in range(2):
+        cli("keep", "--thorough")
+        assert texts("a") == [text, "yes"]
+
+
+def test_a_damaged_database_overwrites_no_good_row(history):
+    for number in range(12):
+        history.session(f"s{number}", *[f"walnut {number} {at} " + "x" * 300 for at in range(6)], title=f"t{number}")
+    before = {key: (each["title"], texts(key)) for key, each in listed().items()}
+    history.sql("UPDATE messages SET content = 'garbage' WHERE id = 1")
+    history.sql("UPDATE sessions SET title = NULL WHERE id = 's0'")
+    history.close()
+    zero_page(history.path, leaf_pages(history.path, "messages")[-1])
+    for _again in range(2):
+        assert "damaged" in cli("keep", "--thorough").err
+        assert {key: (each["title"], texts(key)) for key, each in listed().items()} == before and not trashed()
+
+
+def test_a_rollback_past_a_compaction_in_place_shows_each_message_once(history, tmp_path):
+    history.session("a", "u1", "a1", "u2", "a2")
+    earlier = snapshot(history, tmp_path / "earlier.db")
+    history.sql("UPDATE messages SET active = 0, compacted = 1")
+    for role, text in (("user", SUMMARY), ("user", "u2"), ("assistant", "a2"), ("user", "u3"), ("assistant", "a3")):
+        history.message("a", role, text)
+    before = texts("a")
+    assert before.count("u2") == 1
+    replace(history, earlier)
+    assert texts("a") == before
+    history.message("a", "user", "u4")
+    assert texts("a") == [*before, "u4"]
+
+
+def test_a_rollback_within_the_file_is_no_deletion(history, tmp_path):
+    history.clock = time.time() - 3600
+    history.session("a", "one")
+    earlier = snapshot(history, tmp_path / "earlier.db")
+    history.session("b", "two", "three")
+    keep()
+    with closing(sqlite3.connect(earlier)) as source:
+        source.backup(history.db)
+    history.session("c", "four", "five", "six")
+    assert {key: len(texts(key)) for key in listed()} == {"a": 1, "b": 2, "c": 3} and not trashed()
+
+
+def test_what_went_before_its_messages_were_copied_does_not_pass_for_whole(history):
+    history.session("a", "a walnut", "yes", title="Nuts")
+    with closing(Archive(Profile("default", history.path, "hermes"))) as archive:
+        archive.syncer.refresh(backlog=0)
+    prune(history, "a")
+    keep()
+    assert listed()["a"]["title"] == "Nuts" and "lacks messages" in cli("doctor").out
+    assert cli("keep", "restore", "a").status == 1 and not history.sql("SELECT 1 FROM sessions")
 
 
 @pytest.mark.parametrize("kind", ["md", "jsonl"])

@@ -1,6 +1,8 @@
 """`keep restore`, and continuing a conversation that is only kept."""
 
 import json
+import os
+import time
 
 import pytest
 
@@ -85,3 +87,43 @@ def test_the_end_that_a_snapshot_lacks_is_put_back(history, tmp_path):
     keep("restore", "a")
     assert [content for _role, content in history.rows("a")] == texts("a") == ["u1", "a1", "u2"]
     assert not listed()["a"]["kept"]
+
+
+def test_a_turn_that_cannot_go_back_in_its_place_fails_the_command(history, tmp_path):
+    history.session("a", "u1", "a1")
+    earlier = snapshot(history, tmp_path / "earlier.db")
+    history.message("a", "user", "lost"), history.message("a", "assistant", "also lost")
+    keep()
+    replace(history, earlier)
+    history.message("a", "user", "u3"), history.message("a", "assistant", "a3")
+    done = cli("keep", "restore", "a")
+    assert done.status == 1 and "is back" not in done.err and len(history.rows("a")) == 4 and len(texts("a")) == 6
+
+
+def test_nothing_is_restored_into_a_turn_that_hermes_is_taking(history, tmp_path):
+    history.sql(
+        "CREATE TABLE IF NOT EXISTS session_turn_leases"
+        " (conversation_id TEXT PRIMARY KEY, holder TEXT, acquired_at REAL, expires_at REAL)"
+    )
+    history.session("a", "u1", "a1")
+    earlier = snapshot(history, tmp_path / "earlier.db")
+    history.message("a", "user", "u2")
+    keep()
+    replace(history, earlier)
+    lease = {"holder": f"pid={os.getppid()}:turn=1", "acquired_at": time.time(), "expires_at": time.time() + 300}
+    history.insert("session_turn_leases", conversation_id="a", **lease)
+    assert cli("keep", "restore", "a").status == 1 and len(history.rows("a")) == 2
+    history.sql("DELETE FROM session_turn_leases")
+    keep("restore", "a")
+    assert len(history.rows("a")) == 3
+
+
+def test_a_picture_that_is_there_is_not_overwritten(history):
+    (picture := history.home / "images" / "one.png").parent.mkdir()
+    picture.write_text("the old one")
+    history.session("a", f"see {picture}")
+    keep()
+    prune(history, "a")
+    picture.write_text("another under its name")
+    keep("restore", "a")
+    assert picture.read_text() == "another under its name"

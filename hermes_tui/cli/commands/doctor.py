@@ -16,12 +16,13 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.edit import unprotected_pins
 from hermes_tui.api.expiry import WARNING_DAYS, retention_of
 from hermes_tui.api.health import (
+    damaged_archive,
+    damaged_copies,
     database_health,
     full_text_version,
     index_health,
     large_wal,
     notes_problem,
-    verify_archive,
 )
 from hermes_tui.api.keeping import conversations_in_agent, keep_status
 from hermes_tui.api.storage import all_profiles, has_history
@@ -52,6 +53,10 @@ class _Finding(NamedTuple):
 class _Section(NamedTuple):
     title: str
     findings: list[_Finding]
+
+
+class _ArchiveDamaged(UserError):
+    pass
 
 
 def _settings() -> Iterator[_Finding]:
@@ -111,11 +116,6 @@ def _database(archive: Archive) -> Iterator[_Finding]:
 
 
 def _keeping(archive: Archive) -> Iterator[_Finding]:
-    is_sound, set_aside = verify_archive(archive)
-    if not is_sound:
-        text = _("The archive {path} is damaged.").format(path=archive.path)
-        yield _Finding(text, _("Run “hermes-tui keep”. It saves what can be read, and takes the rest from the agent."))
-        return
     status, days = keep_status(archive), retention_of(archive).days
     if days is not None:
         yield _Finding(_("Hermes prunes ended sessions after {days} days.").format(days=f"{days:g}"))
@@ -129,7 +129,7 @@ def _keeping(archive: Archive) -> Iterator[_Finding]:
             status.incomplete,
         )
         yield _Finding(text, _("If you have a backup, give it to “hermes-tui keep import”."))
-    for path in set_aside:
+    for path in damaged_copies(archive):
         yield _Finding(
             _("The archive was damaged and has been repaired. {path} is the damaged file.").format(path=path),
             _("Delete it once you miss nothing."),
@@ -226,6 +226,10 @@ def _sections(options: Namespace, settings: Settings, archive: Archive | UserErr
     yield _section("SQLite", _sqlite())
     yield _section(_("Clipboard"), _clipboard())
     without_hermes = _("The built-in engine can continue without Hermes.")
+    if isinstance(archive, _ArchiveDamaged):
+        remedy = _("Run “hermes-tui keep”. It saves what can be read, and takes the rest from the agent.")
+        yield _section(_("Keeping"), [_Finding(str(archive), remedy)])
+        return
     if isinstance(archive, UserError):
         remedy = _("Choose another with --profile or --db, or try --demo.")
         yield _section(_("Database"), [_Finding(str(archive), remedy)])
@@ -263,10 +267,13 @@ def _report(options: Namespace, settings: Settings, archive: Archive | UserError
 
 def run(options: Namespace, settings: Settings) -> int:
     try:
-        archive = Archive(chosen_profile(options), read_only=True)
+        profile = chosen_profile(options)
+        if path := has_history(profile) and damaged_archive(profile):
+            raise _ArchiveDamaged(_("The archive {path} is damaged.").format(path=path))
+        archive = Archive(profile, read_only=True)
     except UserError as error:
         _report(options, settings, error)
-        return 0 if isinstance(error, NoProfile) else 1
+        return 0 if isinstance(error, NoProfile | _ArchiveDamaged) else 1
     with closing(archive):
         _report(options, settings, archive)
     return 0

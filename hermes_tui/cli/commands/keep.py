@@ -10,7 +10,8 @@ from pathlib import Path
 from hermes_tui.api import keeping, trash
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.expiry import WARNING_DAYS
-from hermes_tui.api.storage import all_profiles, has_history
+from hermes_tui.api.health import damaged_copies
+from hermes_tui.api.storage import has_history
 from hermes_tui.cli.opening import chosen_profile, opened, profile_to_fill
 from hermes_tui.cli.output import print_json, progress_bar, tell
 from hermes_tui.config.profiles import NoProfile
@@ -39,6 +40,7 @@ def _tell_it_is_on(name: str) -> None:
 
 def _sync(options: Namespace) -> int:
     """Silent when all is well and nobody watches, so that cron sends no mail."""
+    set_aside = damaged_copies()
     is_named = options.profile is not None or options.db is not None or options.demo
     try:
         chosen = [chosen_profile(options)]
@@ -54,12 +56,14 @@ def _sync(options: Namespace) -> int:
                 _tell_it_is_on(profile.name)
             if line := archive.announcement():
                 tell(line)
-    profiles = chosen if is_named else list(dict.fromkeys([*chosen, *(each for each in all_profiles() if each.exists)]))
+    profiles = chosen if is_named else list(dict.fromkeys([*chosen, *keeping.profiles_to_sync()]))
     with progress_bar(_("Copying")) as progress:
         reports = [*keeping.sync_kept(profiles, progress, thorough=options.thorough)]
     if sys.stderr.isatty() and not options.auto:
         count = sum(report.sessions for report in reports)
         tell(ngettext("{n} session was copied.", "{n} sessions were copied.", count) if count else _("Up to date."))
+    if damaged_copies() != set_aside:
+        tell(_("The archive was damaged and has been repaired. “hermes-tui doctor” says whether anything is lost."))
     problems = [report.problem for report in reports if report.problem]
     for problem in problems:
         tell(f"hermes-tui: {problem}")
@@ -189,11 +193,9 @@ def _forget(options: Namespace) -> None:
         in_agent = any(trash.is_in_agent(archive, key) for key in ids)
         trash.forget(archive, ids)
     tell(_("Forgotten: {what}. It will not be copied or imported again.").format(what=what))
-    return (
-        tell(_("Hermes still has it. Delete it there too; whatever is said in it from now on is shown."))
-        if in_agent
-        else None
-    )
+    if in_agent:
+        tell(_("The agent still has it. Delete it there too; whatever is said in it from now on is shown."))
+    return None
 
 
 _ACTIONS: dict[str, Callable[[Namespace], int | None]] = {

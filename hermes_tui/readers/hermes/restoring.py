@@ -37,8 +37,7 @@ class _Restorer:
         return bool(self._transaction.query("SELECT 1 FROM sessions WHERE id = ?", [session_id]))
 
     def _insert(self, table: str, row: Columns) -> None:
-        stored = {name: cell.raw if isinstance(cell, cells.BrokenText) else cell for name, cell in row.items()}
-        self._transaction.insert(table, {name: cell for name, cell in stored.items() if name not in _DERIVED})
+        self._transaction.insert(table, {name: cell for name, cell in row.items() if name not in _DERIVED})
 
     def restore(self, wanted: Restorable) -> bool:
         transaction, session = self._transaction, wanted.session

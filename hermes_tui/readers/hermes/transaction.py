@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 from hermes_tui.errors import Busy, Damaged
 from hermes_tui.model.appending import Hazard, Unsafe
-from hermes_tui.model.cells import lenient_text
+from hermes_tui.model.cells import BrokenText, lenient_text
 from hermes_tui.model.content import without_nul
 from hermes_tui.readers.database import Cells
 from hermes_tui.readers.hermes.hazards import shared_file_system
@@ -61,9 +61,10 @@ class Transaction:
         if table == "messages" and "messages_fts_trigram" in self.schema.objects:
             values = without_nul(values)
         known = {name: value for name, value in self._known(table, values).items() if value is not None}
+        marks = ", ".join("CAST(? AS TEXT)" if isinstance(each, BrokenText) else "?" for each in known.values())
         self.query(
-            f"INSERT INTO {table} ({', '.join(map(quoted, known))}) VALUES ({', '.join('?' * len(known))})",
-            [*known.values()],
+            f"INSERT INTO {table} ({', '.join(map(quoted, known))}) VALUES ({marks})",
+            [each.raw if isinstance(each, BrokenText) else each for each in known.values()],
         )
         return int(self.query("SELECT last_insert_rowid()")[0][0])
 

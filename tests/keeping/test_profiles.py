@@ -1,0 +1,107 @@
+"""A profile is known by its sessions, and profiles stay apart."""
+
+import shutil
+from contextlib import closing
+
+import pytest
+
+from hermes_tui.system.folders import data_folder
+from tests.keeping.hermes import files_holding, keep, prune, snapshot, status
+from tests.support.commands import cli
+from tests.support.damage import listed, texts
+from tests.support.history import History
+
+
+def shown(*options):
+    return {each["id"]: each["tags"] for each in cli("list", "--json", *options).json}
+
+
+@pytest.fixture
+def work(history):
+    """A second profile, of which one tagged chat is only in the archive."""
+    history.session("home", "a walnut")
+    with closing(History(history.home / "profiles" / "work")) as made:
+        made.session("old", "a quince")
+        made.session("new", "a plum")
+        keep()
+        cli("edit", "-p", "work", "old", "--tag", "fruit")
+        prune(made, "old")
+        yield made
+
+
+WORK = {"old": ["fruit"], "new": []}
+
+
+def test_profiles_stay_apart(work):
+    assert (shown(), shown("-p", "work"), len(shown("--all-profiles"))) == ({"home": []}, WORK, 3)
+    assert not cli("search", "quince", "--json").json and cli("show", "old").status == 1
+    keep("off", "-p", "work")
+    assert status()["on"] and not status("-p", "work")["on"]
+
+
+@pytest.mark.parametrize("first", ["work", "job"])
+def test_a_renamed_profile_takes_all_along_and_its_old_name_inherits_nothing(work, first):
+    keep("off", "-p", "work")
+    work.close()
+    work.home.rename(work.home.with_name("job"))
+    with closing(History(work.home)) as namesake:
+        namesake.session("other", "a pear")
+    cli("list", "-p", first)
+    assert (shown("-p", "job"), shown("-p", "work")) == (WORK, {"other": []})
+    assert not status("-p", "job")["on"] and status("-p", "work")["on"]
+
+
+def test_a_rename_is_followed_long_after_the_last_sync(work):
+    for number in range(8):
+        work.session(f"early {number}", "hello")
+    keep()
+    prune(work, *(f"early {number}" for number in range(8)))
+    for number in range(8):
+        work.session(f"late {number}", "hello")
+    work.close()
+    work.home.rename(work.home.with_name("job"))
+    assert shown("-p", "job").items() >= WORK.items()
+
+
+@pytest.mark.parametrize("moved", ["Hermes' home", "the user's home"])
+def test_history_and_notes_follow_a_copied_home(history, work, user_folders, tmp_path, monkeypatch, moved):
+    cli("edit", "home", "--pin")
+    history.close(), work.close()
+    monkeypatch.setenv("HERMES_HOME", str(shutil.copytree(history.home, tmp_path / "elsewhere")))
+    if moved == "the user's home":
+        copy = shutil.copytree(user_folders, tmp_path / "other user")
+        for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+            monkeypatch.setenv(name, str(copy / name.removeprefix("WIN_PD_OVERRIDE_").replace("L_A", "LA").lower()))
+    assert listed()["home"]["pinned"] and shown("-p", "work") == WORK and len(shown("--all-profiles")) == 3
+
+
+def test_a_profile_whose_files_are_gone_stays_listed(work):
+    work.close()
+    shutil.rmtree(work.home)
+    assert "work" in cli("profiles").out and shown("-p", "work") == WORK
+    assert keep("--auto").err == ""
+
+
+@pytest.mark.parametrize("files", ["there", "gone"])
+def test_a_whole_profile_can_be_forgotten(work, user_folders, files):
+    cli("search", "--all-profiles", "quince")
+    work.close()
+    if files == "gone":
+        shutil.rmtree(work.home)
+    assert cli("keep", "forget", "--everything", "-p", "work").status == 1
+    keep("forget", "--everything", "-p", "work", "--yes")
+    keep("--auto")
+    assert not any(files_holding(user_folders, word) for word in ("quince", "plum", "fruit"))
+    assert texts("home") == ["a walnut"] and ("work" in cli("profiles").out) == (files == "there")
+
+
+def test_a_file_inherits_nothing_and_lasts_only_if_it_is_kept(work, tmp_path):
+    assert shown("--db", work.path) == WORK
+    with closing(History(tmp_path / "loose")) as loose:
+        loose.session("loose", "a medlar")
+    assert shown("--db", snapshot(work, tmp_path / "copy.db")) == {"new": []} and shown("--db", loose.path)
+    assert not files_holding(data_folder(), "medlar") and not status("--db", loose.path)["on"]
+    keep("--db", loose.path), keep("--db", tmp_path / "copy.db")
+    loose.path.unlink(), shutil.rmtree(work.home)
+    assert shown("--db", loose.path) == {"loose": []} and shown() == {"home": []}
+    assert shown("--db", tmp_path / "copy.db") == {"new": []} and shown("-p", "work") == WORK
