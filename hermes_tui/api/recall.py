@@ -23,13 +23,15 @@ from hermes_tui.query.description import Description
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.snippets import Snippet, make_passage, passage_at
-from hermes_tui.system.extras import has_extra, require_extra
+from hermes_tui.system.extras import require_extra
 from hermes_tui.text.i18n import _, ngettext, sentences
 
 if TYPE_CHECKING:
     from hermes_tui.api.meaning import Meaning
 
 CLOSEST = 10
+_NAMED_BY_ID = 5.0
+_CLUES_OF_A_DESCRIPTION = 3
 _SECONDS_FOR_ENDPOINT, _SECONDS_FOR_OWN_MODEL = 3, 0.2
 _MESSAGES_FOR_SUBJECT = 120
 _CHARACTERS_FOR_SUBJECT = 600
@@ -53,6 +55,8 @@ class Recalled(WithSnippets):
         self.candidates: dict[ConversationKey, Candidate] = {}
         self.notices: list[str] = []
         """Why recall by meaning played no part, or only some."""
+        self.wants_meaning = False
+        """Whether a description found little, and meaning could be turned on."""
 
     def is_weak(self, key: ConversationKey) -> bool:
         """Whether it is only the closest there is, and may have nothing to do with the description."""
@@ -129,11 +133,11 @@ def meaning_of(archive: Archive, settings: EmbeddingSettings) -> "Meaning":
 
 
 def can_offer_meaning(settings: EmbeddingSettings) -> bool:
-    """Whether recall by meaning lacks only its download."""
+    """Whether recall by meaning lacks its download."""
     if not settings.enabled or settings.base_url:
         return False
     name = settings.model or DEFAULT_MODEL
-    return not (source_folder(name) or model_folder(name).exists()) and has_extra("embeddings")
+    return not (source_folder(name) or model_folder(name).exists())
 
 
 def _by_words_alone(error: UserError) -> str:
@@ -153,10 +157,15 @@ def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Chec
                 found = meaning_of(archive, request.embeddings).fused(found, description, where, most)
             except UserError as error:
                 notices.append(_by_words_alone(error))
+        named = archive.catalogue.with_session(description.text, where)
+        found += [Candidate(key, _NAMED_BY_ID) for key, _last_active, _surface in named]
         return found + candidates_in(archive.catalogue, description, where, found, archive.profile.agent)
 
     results = _closest(archives, request, find, checkpoint)
     results.notices = list(dict.fromkeys(notices))
+    is_described = sum(clue.is_telling for clue in description.clues) >= _CLUES_OF_A_DESCRIPTION
+    finds_little = is_described and not request.without and all(map(results.is_weak, results.keys))
+    results.wants_meaning = finds_little and can_offer_meaning(request.embeddings)
     return results
 
 

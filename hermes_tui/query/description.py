@@ -19,9 +19,9 @@ from hermes_tui.text.i18n import _
 
 MAX_DESCRIPTION_LENGTH = 4000
 _MOST_CLUES = 96
-_CHARACTER_PAIR = 0.5
+_CHARACTER_PAIR = 0.75
 _WORD_PAIR = 0.5
-_BESIDE_STOP_CHARACTER = 0.6
+_BESIDE_STOP_CHARACTER = 0.8
 _NAMING_A_TIME = 0.3
 
 
@@ -103,6 +103,7 @@ def parse_description(typed: str, now: float | None = None) -> Description:
     clues = list(clues_in(rest)) or ([] if periods or places else list(clues_in(rest, with_framing=True)))
     # "The March invoice" may have been discussed in April, and "on Telegram" may be about it.
     named = [clue._replace(weight=clue.weight * _NAMING_A_TIME) for clue in clues_in(f"{times}, {place_names}")]
+    named += [] if clues else clues_in(place_names)
     distinct = list({clue.text: clue for clue in [*named, *clues]}.values())
     if len(distinct) > _MOST_CLUES:
         distinct = sorted(distinct, key=lambda clue: (clue.kind in ("word pair", "character"), -clue.weight))

@@ -17,7 +17,7 @@ _NAME = rf"(?<![a-z0-9])(?:{'|'.join(_NAMES.values())})(?![a-z0-9]|[-_./][a-z0-9
 # "The Telegram bot" is a subject, and so is what is "in the Telegram bot".
 _AS_A_PLACE = re.compile(
     rf"(?<![a-z])(?:in|on|via|from|over|through|with|asked|told) {_NAME}|(?<![a-z])in the (?:terminal|cli)(?![a-z])"
-    rf"|{_NAME} (?:chat|conversation|session|thread)s?(?![a-z])|[在用跟问] ?{_NAME}|{_NAME} ?[上里]"
+    rf"|{_NAME} (?:chat|conversation|session|thread)s?(?![a-z])|[在用跟问] ?{_NAME} ?[上里]?|{_NAME} ?[上里]"
 )
 
 

@@ -57,6 +57,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("export", "e", N_("Export"), N_("export")),
         Action("lineage", "l", N_("Show the family tree"), N_("lineage")),
         Action("related", "m", N_("Show related conversations")),
+        Action("meaning", "f9", N_("Turn on recall by meaning")),
         Action("stats", "s", N_("Show tokens and cost"), N_("stats")),
         Action("activity", "d", N_("Show what the agent did: files, commands and failures"), N_("activity")),
         Action("review", "w", N_("Show the week in review"), N_("week")),
@@ -126,6 +127,8 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("complete", "tab", N_("Complete, or go to the results"), N_("complete")),
         Action("result_down", "down", N_("Next result")),
         Action("result_up", "up", N_("Previous result")),
+        Action("ask", "ctrl+g", N_("Ask the archive this, and get an answer with sources"), N_("ask")),
+        Action("search_meaning", "f9", N_("Turn on recall by meaning")),
         Action("history", "ctrl+r", N_("Earlier searches"), N_("history")),
     ),
     "writer": (

@@ -26,7 +26,7 @@ def ids(history, server):
 
 
 def number_of(text, body):
-    return int(re.search(rf"\[(\d+)\][^\[]*?{text}", json.dumps(body["messages"] if "messages" in body else body))[1])
+    return int(re.search(rf"\[(\d+)\][^\[]*?{text}", json.dumps(body.get("messages", body)))[1])
 
 
 def sent(server):

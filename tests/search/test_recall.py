@@ -168,7 +168,7 @@ def test_a_source_that_is_named_in_passing_is_a_hint(history):
         history.clock = at(day)
         history.session(name, text, source=source)
     assert recalled("telegram last week") == ["phone", "bot"]
-    assert recalled("上周在电报上")[0] == "phone"
+    assert recalled("上周在电报上聊的")[0] == "phone"
     assert recalled("the invoice on Telegram")[:2] == ["old", "desk"]
     assert recalled("telegram bot") == ["bot"]
     assert "--all-profiles" in cli("recall", "the invoice in Codex").err
@@ -187,3 +187,9 @@ def test_one_exact_hit_does_not_hide_the_closest_from_an_agent(chats):
         found = ArchiveTools([archive], Settings(), redact=True).search("failing payments")
     assert [each["session"] for each in found["results"]] == ["asking"]
     assert [(each["session"], each["weak"]) for each in found["closest"]] == [("pay", False)]
+
+
+def test_a_session_id_gives_its_conversation_first(history):
+    history.session("20260814_0417_ab12", "a soup recipe")
+    history.session("other", "see 20260814_0417_ab12")
+    assert recalled("20260814_0417_ab12") == ["20260814_0417_ab12", "other"]

@@ -199,6 +199,10 @@ class Asker:
         text = "\n\n".join(filter(None, (text, sentences(*filter(None, remarks)))))
         return Answer(evidence.question, text, citations, total(self._journal.usages), ended.outcome == "delivered")
 
+    def unfinished(self, streamed: str) -> str:
+        """Give an answer that is still arriving as it may be shown."""
+        return self._sources.checked(unwrap_reply(streamed).words.strip())[0]
+
     async def _run(self, evidence: Evidence, client: Client, host: Host) -> RunEnded:
         """A first request that is refused is sent again with fewer passages, or without tools, if that may help."""
         for tries_left in reversed(range(_SMALLER_TRIES + 1)):

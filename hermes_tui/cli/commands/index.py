@@ -12,6 +12,7 @@ from hermes_tui.cli.opening import chosen_profile, opened_all
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.config.settings import EmbeddingSettings, Settings
 from hermes_tui.errors import UserError
+from hermes_tui.system.extras import has_extra
 from hermes_tui.text.i18n import _, sentences
 
 
@@ -60,7 +61,7 @@ def run(options: Namespace, settings: Settings) -> None:
         tell(_("The index was deleted."))
         return
     embeddings = settings.recall.embeddings
-    is_offered = (options.yes or _can_ask()) and can_offer_meaning(embeddings)
+    is_offered = (options.yes or _can_ask()) and can_offer_meaning(embeddings) and has_extra("embeddings")
     with opened_all(options) as archives:
         for archive in archives:
             with progress_bar(_("Indexing")) as progress:

@@ -56,3 +56,5 @@ def run(options: Namespace, settings: Settings) -> None:
             print_with_snippets(rows, labelled=options.all_profiles)
         else:
             tell(_("Nothing comes close."))
+        if results.wants_meaning and sys.stderr.isatty():
+            tell(_("With the “embeddings” extra, “hermes-tui index” turns on recall by meaning."))

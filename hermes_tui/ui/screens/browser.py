@@ -27,6 +27,7 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.panes.reader.loading import Visit
+from hermes_tui.ui.panes.search.pane import SearchPane
 from hermes_tui.ui.screens import edits
 from hermes_tui.ui.screens.panes import PanesScreen
 from hermes_tui.ui.workers import in_thread, shows_errors
@@ -34,6 +35,7 @@ from hermes_tui.ui.workers import in_thread, shows_errors
 if TYPE_CHECKING:
     from hermes_tui.api.activity import FoundCall
     from hermes_tui.ui.dialogs.ask import QuestionDialog
+    from hermes_tui.ui.screens.asking import Asking
     from hermes_tui.ui.screens.exports import Exports
     from hermes_tui.ui.screens.stats.screen import StatsLink
     from hermes_tui.ui.screens.trash import Job
@@ -57,6 +59,7 @@ class BrowserScreen(PanesScreen):
         self._editing = ThreadPoolExecutor(1, "editing")
         """Unlike a worker, it finishes what it was given when the app is left."""
         self._exports: Exports | None = None
+        self._asking: Asking | None = None
         self._parting_words = self.app.parting_words
 
     def on_mount(self) -> None:
@@ -225,6 +228,24 @@ class BrowserScreen(PanesScreen):
 
         choices = [Choice(row.heading, row.key, local_time(row.conversation.last_active)) for row in found.load()]
         self.app.ask(Picker(_("Related"), choices), read)
+
+    def on_search_pane_asked(self, event: SearchPane.Asked) -> None:
+        from hermes_tui.ui.screens.asking import Asking
+
+        self._asking = self._asking or Asking(self)
+        self._asking.ask(event.question)
+
+    def on_search_pane_meaning_wanted(self) -> None:
+        self.action_meaning()
+
+    def action_meaning(self) -> None:
+        def turned_on() -> None:
+            self.list.reload()
+            for archive in self.profiles.shown:
+                self.vectors_of(archive).catch_up()
+
+        if not any(worker.group == "meaning" for worker in self.workers):
+            self.run_worker(self.vectors_of(self.archive).offer(turned_on), group="meaning", description="")
 
     async def action_copy_id(self) -> None:
         _archive, family = await self._open_family()

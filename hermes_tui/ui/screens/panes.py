@@ -246,6 +246,9 @@ class PanesScreen(BaseScreen[None]):
     def _show_problems(self) -> None:
         self.keeping.show("problem", *(Notice(each, "error") for each in self.profiles.problems))
 
+    def vectors_of(self, archive: Archive) -> VectorUpdates:
+        return self._vectors.setdefault(archive, VectorUpdates(self, archive))
+
     def on_archive_reported(self, event: ArchiveReported) -> None:
         archive, status = event.archive, event.status
         before, self.profiles.statuses[archive] = self.profiles.statuses.get(archive, WatchStatus()), status
@@ -260,7 +263,7 @@ class PanesScreen(BaseScreen[None]):
         elif self.list.problem or not self.list.results.final:
             self.list.catch_up()
         if archive in self.profiles.shown and status.version is not None and not status.progress:
-            self._vectors.setdefault(archive, VectorUpdates(self, archive)).catch_up()
+            self.vectors_of(archive).catch_up()
         self._show_problems()
         self.redraw_bars()
 

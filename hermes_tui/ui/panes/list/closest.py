@@ -37,4 +37,6 @@ def find_closest(
 
     description = description_of(exact.request.query)
     request = RecallRequest(description, source=exact.request.source, without=exact.keys, embeddings=embeddings)
-    return recall(archives, request, checkpoint)
+    found = recall(archives, request, checkpoint)
+    found.rows = {key: row and found.marked(row) for key, row in found.rows.items()}
+    return found

@@ -278,6 +278,9 @@ class ListPane(Rows):
         kept, self._awaits_closest = self.key, False
         self.closest = found if found and found.keys else None
         self.empty_text = self._why_empty(self.results)
+        if found and found.wants_meaning:
+            found.notices = [_("{key} looks by meaning too.").format(key=self.app.keymap.shown("meaning"))]
+            self.empty_text = sentences(self.empty_text, *found.notices)
         self._show_rows(kept, keep_place=bool(kept))
         if self._reads_closest and self.closest and not self.advice and self.has_focus:
             self.action_read()

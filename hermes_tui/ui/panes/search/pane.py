@@ -39,6 +39,13 @@ class SearchPane(TextBox):
         reason: str
 
     @dataclass
+    class Asked(Message):
+        question: str
+
+    class MeaningWanted(Message):
+        """The user wants recall by meaning turned on."""
+
+    @dataclass
     class Stepped(Message):
         steps: int
 
@@ -142,6 +149,15 @@ class SearchPane(TextBox):
             self._leave(accepted=True)
         if text := self.query_text:
             self.app.save(partial(self.app.preferences.add_query, text))
+
+    def action_ask(self) -> None:
+        if self.value.strip() and not self.is_finding:
+            self.post_message(self.Asked(self.value.strip()))
+        else:
+            self.app.say(_("Type a question into the search box first."))
+
+    def action_search_meaning(self) -> None:
+        self.post_message(self.MeaningWanted())
 
     def action_complete(self) -> None:
         if completed := self._completer.complete(self.value):
