@@ -113,6 +113,8 @@ def restore(archive: Archive, session_id: str) -> bool:
         return restore_sessions(store, family.conversation, [restorable(family, key) for key in parents_first])
 
     archive.refresh()
+    if archive.syncer.behind:  # We cannot tell what Hermes lacks.
+        raise UserError(archive.syncer.behind)
     root = archive.family(session_id).root_id
     restored = read_whole(archive, root, put_back)
     with tolerating(UserError):  # It is restored whatever happens now, and the next sync would do the same.

@@ -58,7 +58,7 @@ def _checksum(*texts: object) -> int:
     return zlib.crc32(repr(texts).encode(errors="replace"))
 
 
-def _message_checksum(columns: Columns) -> int:
+def message_checksum(columns: Columns) -> int:
     return _checksum(*(cells.text(columns.get(name)) or "" for name in ("role", "content", "tool_calls")))
 
 
@@ -76,7 +76,7 @@ def without_forgotten(session: IncomingSession, mark: Forgotten, columns_of: Col
         for record in session.messages:
             row = row_of(0, columns := columns_of(record))
             is_telling = is_opening or len(row.content or "") + len(row.tool_calls or "") > _TELLING_LENGTH
-            is_repeated = is_telling and _message_checksum(columns) in checksums
+            is_repeated = is_telling and message_checksum(columns) in checksums
             if (row.timestamp or 0) > until and not is_repeated and not summary_parts(row):
                 is_opening = False
                 yield record
@@ -101,7 +101,7 @@ def forget_sessions(records: Records, session_ids: Iterable[str]) -> None:
         for row in rows:
             session, before = records.session(row), forgotten_in(row) or Forgotten()
             messages = records.messages(row.id, lambda _header: True)
-            checksums = {_message_checksum(records.columns_of(record)) for _header, record in messages}
+            checksums = {message_checksum(records.columns_of(record)) for _header, record in messages}
             checksums |= {*before.checksums, *titles}
             until = max(row.last_time or 0, before.until or 0)
             links = session.parent_id, session.started_at, session.ended_at, session.end_reason

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 
 from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.layout import ProfileRow
@@ -34,6 +34,10 @@ def _records(file: ArchiveFile, row: ProfileRow) -> Records:
     return Records(file, row.number, AGENTS[row.agent].columns_of)
 
 
+def _keys_in_archive(records: Records) -> SessionKeys:
+    return {(each.id, each.started_at) for each in records.sessions(records.session_ids("1")).values()}
+
+
 def _shared(row: ProfileRow, ours: SessionKeys, folder: Profile, theirs: SessionKeys) -> int:
     """Count the sessions in common. A few chats that moved between two profiles count only with another sign."""
     common = len(ours & theirs)
@@ -56,32 +60,37 @@ def _move(file: ArchiveFile, row: ProfileRow, profile: Profile) -> None:
     file.update_profile(row.number, file_id=profile.file_id)
 
 
+def _may_have_moved(row: ProfileRow) -> bool:
+    return row.kind not in ("own", "demo", "machine") and not (row.kind == "file" and os.path.exists(row.path))
+
+
 def follow_moves(file: ArchiveFile, found: Sequence[Profile]) -> None:
     """Let each folder inherit the profile whose earlier folder is not among those found, or has lost its sessions."""
     folders = {each.location: each for each in found if each.exists and each.kind not in ("file", "own", "demo")}
     keys_in: Callable[[bytes], SessionKeys] = cache(lambda path: _keys_in_files(folders[path]))
+    keys_of: Callable[[ProfileRow], SessionKeys] = cache(lambda row: _keys_in_archive(_records(file, row)))
+
+    def shared(row: ProfileRow, path: bytes) -> int:
+        return _shared(row, keys_of(row), folders[path], keys_in(path))
+
     with file.writing():
-        rows = [row for row in file.profiles() if row.kind not in ("own", "demo")]
+        rows = [row for row in file.profiles() if _may_have_moved(row)]
         settled = {row.path for row in rows if row.path in folders and row.file_id == folders[row.path].file_id}
-        for row in (row for row in rows if row.path not in settled):
+        # A folder that still has its profile's sessions goes to no other, so those profiles come first.
+        for row in sorted((row for row in rows if row.path not in settled), key=lambda row: row.path not in folders):
             free = [path for path, each in folders.items() if path not in settled and each.agent == row.agent]
-            if not free or free == [row.path] or file.profile(row.number) is None:
+            is_alone = free == [row.path] and all(each.path in settled for each in rows if each != row)
+            if not free or is_alone or file.profile(row.number) is None:
                 continue
-            records = _records(file, row)
-            ours = {(each.id, each.started_at) for each in records.sessions(records.session_ids("1")).values()}
-            shared = {path: _shared(row, ours, folders[path], keys_in(path)) for path in free}
-            if shared.get(row.path):
+            if row.path in free and shared(row, row.path):
                 settled.add(row.path)
                 continue
-            best = max(free, key=shared.__getitem__)
-            if not shared[best]:
+            best = max(free, key=partial(shared, row))
+            if not shared(row, best):
                 # On a new machine the archive comes along, and the agent's files may have started again.
-                namesakes = [path for path in free if folders[path].name == row.name and path != row.path]
-                if (
-                    not namesakes
-                    or row.archive_path == os.fsencode(file.path)
-                    or any(each.path == namesakes[0] for each in rows)
-                ):
+                unclaimed = [path for path in free if all(each.path != path for each in rows)]
+                namesakes = [path for path in unclaimed if folders[path].name == row.name]
+                if not namesakes or row.archive_path == os.fsencode(file.path):
                     continue
                 best = namesakes[0]
             _move(file, row, folders[best])

@@ -15,7 +15,7 @@ from hermes_tui.model.lineage import Evidence, Lineage
 from hermes_tui.model.records import LIVE, MessageTally, Row, Session, latest
 from hermes_tui.sync import sessions
 from hermes_tui.sync.alignment import Alignment, MatchKey, is_within, key_of
-from hermes_tui.sync.forgetting import _message_checksum, forgotten_in
+from hermes_tui.sync.forgetting import message_checksum, forgotten_in
 from hermes_tui.sync.loop import split_prompt
 from hermes_tui.sync.messages import Arrival, MessageMerge, Stored
 
@@ -67,7 +67,7 @@ class Importer:
         records, new = self._records, [*map(key_of, repeated)]
         prompts = [record for record in repeated if record.get("role") == "user"]
         if not records.session_row(session.id).record:
-            said = {_message_checksum(record) for record in prompts}
+            said = {message_checksum(record) for record in prompts}
             marks = map(forgotten_in, records.session_rows("forgotten IS NOT NULL"))
             if any(mark and said.issubset(mark.checksums) for mark in marks):
                 return MergedSession(session.id, "forgotten")

@@ -21,7 +21,7 @@ from hermes_tui.model.columns import parent_of
 from hermes_tui.model.incoming import Changes, Reader
 from hermes_tui.model.lineage import Evidence, Lineage
 from hermes_tui.model.records import Row
-from hermes_tui.sync.forgetting import inherited_from
+from hermes_tui.sync.forgetting import inherited_from, is_never_kept
 from hermes_tui.sync.losses import drop_passing
 from hermes_tui.sync.sessions import split_prompt
 from hermes_tui.sync.switches import unwanted_among
@@ -39,10 +39,12 @@ class Intake:
         self._copy = copy
 
     def note_absence(self, known: Collection[str]) -> None:
-        """Take in files that are missing or unreadable. They prove nothing, so nothing is dropped or called deleted."""
+        """Take in files that are missing or unreadable. They prove nothing, so nothing is called deleted."""
         if known:
             self._mark_lost(known, GONE)
             self._writer.set_cursor(self._records.cursor() | {"stamp": None, "inode": None})
+        for row in filter(is_never_kept, self._records.session_rows("forgotten NOT NULL AND record NOT NULL")):
+            self._writer.erase(row)
 
     def note_losses(self, changes: Changes, known: Collection[str]) -> None:
         """Take in the sessions that have left the files. Only one that left a sound file may have been deleted."""

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 from functools import cache
 from itertools import count
 
-from hermes_tui.archive.layout import CURRENT, DELETED, GONE, IN_DOUBT, MISSING, SessionRow
-from hermes_tui.archive.reading import SessionVersions
+from hermes_tui.archive.layout import CURRENT, DELETED, GONE, IN_DOUBT, MISSING, STAYS, SessionRow
+from hermes_tui.archive.reading import Records, SessionVersions
 from hermes_tui.archive.writing import Writer
 from hermes_tui.model.incoming import Retention
 from hermes_tui.model.lineage import Lineage
@@ -52,6 +52,11 @@ def _age_took(lineage: Lineage, key: str, retention: Retention, oldest_left: Cal
     return is_idle and oldest_left().get(session.source, since) >= since
 
 
+def was_seen_in_agent(records: Records, row: SessionRow) -> bool:
+    """Whether the agent had any of a session's messages at the last sync. If not, nobody can have deleted them."""
+    return not row.only_here or any(header.fate == STAYS for header in records.headers(row.id))
+
+
 def drop_passing(writer: Writer, row: SessionRow) -> SessionRow | None:
     """Erase what was only held while the agent had it. Returns the row, unless that was all of it."""
     if row.lasting == 0:
@@ -86,7 +91,7 @@ def judge_missing(
         if row.id not in verdicts or (is_empty and not lineage.children.get(row.id)):
             writer.erase(row)
         elif kept := drop_passing(writer, row):
-            status = GONE if is_empty else verdicts[row.id]
+            status = verdicts[row.id] if not is_empty and was_seen_in_agent(records, kept) else GONE
             writer.put_session(records.session_row(row.id), kept._replace(status=status, pending=CURRENT, version=None))
 
 

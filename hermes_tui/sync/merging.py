@@ -11,7 +11,7 @@ from hermes_tui.model.columns import SessionRecord
 from hermes_tui.model.incoming import IncomingSession, Reader, Record
 from hermes_tui.sync import sessions
 from hermes_tui.sync.forgetting import forgotten_in, is_never_kept, without_forgotten
-from hermes_tui.sync.losses import judge_missing, set_aside
+from hermes_tui.sync.losses import judge_missing, set_aside, was_seen_in_agent
 from hermes_tui.sync.messages import MessageMerge, header_of
 from hermes_tui.sync.trust import Trust, is_zeroed
 
@@ -57,8 +57,10 @@ class Merger:
             return True
         if before.status != PRESENT or session.is_tail or session.is_partial or not (before.revision and before.rows):
             return False
+        if not session.tally.rows:
+            return was_seen_in_agent(self._records, before)
         old = self._records.versions(before)
-        return not session.tally.rows or sessions.starts_later(session.columns, (old.agents or old.ours).columns)
+        return sessions.starts_later(session.columns, (old.agents or old.ours).columns)
 
     def _shares_a_message(self, before: SessionRow, session: IncomingSession) -> bool:
         theirs = [header_of(self._records.columns_of(record)) for record in session.messages]

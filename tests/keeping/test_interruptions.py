@@ -90,7 +90,8 @@ def test_nothing_is_lost_or_doubled(history, tmp_path, user_folders, name, hindr
     for point in itertools.count():
         finished = finishes(job, hindrance, point)
         assert {key: texts(key) for key in listed()} in ((done,) if finished else (TEXTS, done)), point
-        job()
+        if not finished:
+            job()
         assert {key: texts(key) for key in listed()} == done, point
         if name == "restore":
             with closing(sqlite3.connect(history.path)) as hermes:

@@ -39,7 +39,8 @@ def family(history):
     history.session("two", "a pecan", "ok", parent_session_id="one", end_reason="compression", **spent)
     history.session("three", "a hazelnut", "fine", parent_session_id="two", title="Nuts", **spent)
     marker = json.dumps({"_delegate_from": "three"})
-    history.session("helper", "count the almonds", "nine", parent_session_id="three", model_config=marker, **spent)
+    delegated = {"parent_session_id": "three", "model_config": marker, "source": "subagent"}
+    history.session("helper", "count the almonds", "nine", **delegated, **spent)
     history.insert("session_model_usage", session_id="one", model="small", task="compression", input_tokens=7)
     history.session("other", "a plum", "good", title="Fruit")
     return history

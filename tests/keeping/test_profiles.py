@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from hermes_tui.system.folders import data_folder
-from tests.keeping.hermes import files_holding, keep, prune, snapshot, status
+from tests.keeping.hermes import files_holding, keep, prune, replace, snapshot, status
 from tests.support.commands import cli
 from tests.support.damage import listed, texts
 from tests.support.history import History
@@ -105,3 +105,13 @@ def test_a_file_inherits_nothing_and_lasts_only_if_it_is_kept(work, tmp_path):
     loose.path.unlink(), shutil.rmtree(work.home)
     assert shown("--db", loose.path) == {"loose": []} and shown() == {"home": []}
     assert shown("--db", tmp_path / "copy.db") == {"new": []} and shown("-p", "work") == WORK
+
+
+def test_a_profile_does_not_take_over_a_kept_copy_of_itself(history, tmp_path):
+    history.session("a", "a walnut")
+    keep("--db", copy := snapshot(history, tmp_path / "copy.db"))
+    cli("edit", "--db", copy, "a", "--tag", "copy")
+    assert shown() == {"a": []}
+    replace(history, copy)
+    copy.unlink()
+    assert shown() == {"a": []} and shown("--db", copy) == {"a": ["copy"]}

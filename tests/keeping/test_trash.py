@@ -1,10 +1,16 @@
 """What age took stays, what a person deleted goes to the trash, and what is forgotten is erased."""
 
-import json
+import asyncio
 import time
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
+from hermes_tui.agent.builtin.tools.session_search import SessionSearch, ToolError
+from hermes_tui.api.tools import ArchiveTools
+from hermes_tui.config.settings import load_settings
+from hermes_tui.errors import UserError
 from tests.keeping.hermes import (
     aged,
     files_holding,
@@ -20,9 +26,9 @@ from tests.keeping.hermes import (
 from tests.support.commands import cli
 from tests.support.damage import found, listed, run_everything, texts
 from tests.support.history import call
-from tests.support.model_server import Step
 
 PARTS = ("a", "a2", "helper")
+WORDS = ("jam", "peel", "is:deleted", "")
 
 
 @pytest.fixture
@@ -85,14 +91,25 @@ def test_the_trash_is_hidden_whole_and_its_cost_counts(recent, parts):
     assert texts("a")[0] == "a quince" and cli("show", "a", "--json").json["deleted"]
 
 
-def test_the_built_in_engine_does_not_find_the_trash(recent, server):
+def test_no_agent_finds_the_trash(recent):
+    class Allowing:
+        async def require(self, *arguments):
+            pass
+
     prune(recent, *PARTS)
-    server.configure(recent.home)
-    asked = ({"query": "jam"}, {"query": "is:deleted"}, {}, {"session_id": "a"}, {"session_id": "helper"})
-    server.script = [Step(calls=[("session_search", each) for each in asked]), Step("Nothing.")]
-    assert cli("send", "b", "look", "--engine", "builtin", "--yes").status == 0
-    sent = json.dumps(server.requests[-1]["messages"])
-    assert "a pear" in sent and "quince" not in sent
+    with recent.archive() as archive:
+        served = ArchiveTools([archive], load_settings(), redact=False)
+        built_in = SessionSearch(archive, "b", Allowing())._run
+        asked = [partial(tool, query) for tool in (served.search, served.recall, served.listing) for query in WORDS]
+        asked += [partial(tool, key) for tool in (served.read, served.activity) for key in (*PARTS, "branch")]
+        asked += [served.activity, *(partial(served.stats, by=by) for by in ("session", "tool"))]
+        searches = [{}, {"query": "jam OR peel"}, {"query": "is:deleted"}, *({"session_id": key} for key in PARTS)]
+        asked += [lambda each=each: asyncio.run(built_in(each)) for each in searches]
+        answers = []
+        for ask in asked:
+            with suppress(UserError, ToolError):
+                answers.append(ask())
+    assert "a pear" in repr(answers) and "quince" not in repr(answers)
 
 
 def test_undelete_shows_it_again_and_restore_gives_it_back(recent):
@@ -126,15 +143,25 @@ def test_what_was_imported_never_goes_to_the_trash(history, tmp_path):
     assert set(listed()) == {"imported", "other"}
 
 
-@pytest.mark.parametrize("how", ["cleared", "deleted"])
+def test_an_empty_session_takes_no_imported_messages_to_the_trash(history, tmp_path):
+    aged(history, "a", 1)
+    backup = snapshot(history, tmp_path / "backup.db")
+    history.sql("DELETE FROM messages")
+    keep("import", backup)
+    for statement in ("UPDATE sessions SET title = 'one'", "UPDATE sessions SET title = 'two'", "DELETE FROM sessions"):
+        history.sql(statement)
+        assert [*listed()] == ["a"] and texts("a") == ["hello"]
+
+
+@pytest.mark.parametrize("how", ["cleared", "deleted", "deleted unseen"])
 def test_a_chat_that_goes_on_under_its_id_leaves_the_deleted_turns_in_the_trash(history, how):
     aged(history, "a", 1, "a quince", "yes", estimated_cost_usd=2, input_tokens=2)
     keep()
     history.sql("DELETE FROM messages") if how == "cleared" else prune(history, "a")
-    for other in ("b", "c"):
+    for other in ("b", "c") * (how != "deleted unseen"):
         history.session(other, "hello")
         assert trashed() == {"a"} and not status()["uncopied"]
-    if how == "deleted":
+    if how != "cleared":
         history.session("a")
     history.message("a", "user", "a plum")
     history.sql("UPDATE sessions SET estimated_cost_usd = ifnull(estimated_cost_usd, 0) + 1 WHERE id = 'a'")

@@ -9,7 +9,7 @@ from hermes_tui.model import cells
 from hermes_tui.model.incoming import Changes
 from hermes_tui.model.records import RECOVERED_SOURCE
 from hermes_tui.model.usage import COUNTER_COLUMNS
-from hermes_tui.readers.hermes.store import MessageCounts, Store, batches
+from hermes_tui.readers.hermes.store import MessageCounts, Store
 from hermes_tui.system.log import tolerating
 
 _TEXTS = (
@@ -74,7 +74,7 @@ def _checksum(value: object) -> int:
     return zlib.crc32(repr(value).encode(errors="replace"))
 
 
-def _signs(store: Store, ids: Sequence[int]) -> dict[int, list[int]]:
+def signs(store: Store, ids: Sequence[int]) -> dict[int, list[int]]:
     """Give checksums of each row's place, time and opening: enough to tell whether an id still means one message."""
     timestamp = store.schema.column("messages", "timestamp")
     select = f"SELECT id, session_id, role, {timestamp}, substr(CAST(content AS BLOB), 1, 200) FROM messages"
@@ -90,7 +90,7 @@ def _is_renumbered(store: Store, cursor: Mapping[str, Any], given: int | None) -
     # A message's text may have been edited, or its time, but hardly both.
     return not store.database.damaged and any(
         place != before[key][0] or (time != before[key][1] and opening != before[key][2])
-        for key, (place, time, opening) in _signs(store, [*before]).items()
+        for key, (place, time, opening) in signs(store, [*before]).items()
     )
 
 
@@ -119,11 +119,10 @@ def _census(store: Store, after_id: int) -> tuple[int, list[float], list[float],
     return highest, all_rows, added, {cells.key(row[0]) for row in new}
 
 
-def _has_placeholders(store: Store, keys: set[str]) -> bool:
-    """Whether `hermes sessions recover` has made up a row for one of these."""
-    wanted = (cells.among("id", batch) for batch in batches(keys))
-    source = store.schema.column("sessions", "source")
-    return any((RECOVERED_SOURCE,) in store.database.salvage(source, "sessions", *each) for each in wanted)
+def _placeholders(store: Store) -> set[str]:
+    """Find the sessions for which `hermes sessions recover` has made up a row."""
+    condition = f"{store.schema.column('sessions', 'source')} = ?"
+    return {cells.key(key) for (key,) in store.database.salvage("id", "sessions", condition, [RECOVERED_SOURCE])}
 
 
 def find_changes(store: Store, cursor: Mapping[str, Any], versions: Mapping[str, str | None]) -> Changes:
@@ -158,15 +157,17 @@ def find_changes(store: Store, cursor: Mapping[str, Any], versions: Mapping[str,
     latest, checksums = range(highest, max(0, highest - _RECENT_ROWS), -1), before.get("recent", {})
     recent = _recent(store, [*{*latest, *checksums}])
     edited = {owner for key, (owner, checksum) in recent.items() if checksums.get(key, checksum) != checksum}
-    is_recovered = not present >= versions.keys() and _has_placeholders(store, changed & versions.keys())
+    placeholders = _placeholders(store)
+    is_recovered = not placeholders.difference(cursor.get("placeholders", ())).isdisjoint(changed & versions.keys())
     is_damaged = database.damaged or database.damage.found_at() is not None
     after = {
         "inode": stamp.inode,
         "given": before.get("given", 0) if given is None else given,
         "highest": highest,
         "census": census,
+        "placeholders": sorted(placeholders),
         "recent": {key: recent[key][1] for key in latest if key in recent},
-        "samples": _signs(store, [*latest[:_SAMPLES], *range(1, highest, highest // _SAMPLES + 1)]),
+        "samples": signs(store, [*latest[:_SAMPLES], *range(1, highest, highest // _SAMPLES + 1)]),
         "message_columns": [
             *dict.fromkeys([*store.schema.every_column("messages")[0], *cursor.get("message_columns", ())])
         ],
