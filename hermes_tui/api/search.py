@@ -174,8 +174,7 @@ def hits_in(
     """Each message of these conversations that holds a term, by id."""
     found: dict[ConversationKey, list[Hit]] = {key: [] for key in keys}
     for archive in {key.archive for key in keys}:
-        for hit in Searcher(archive, checkpoint, "on request").hits(
-            query, [key.id for key in keys if key.archive is archive]
-        ):
-            found[ConversationKey(archive, hit.conversation)].append(hit)
+        own = {key.id: found[key] for key in keys if key.archive is archive}
+        for hit in Searcher(archive, checkpoint, "on request").hits(query, [*own]):
+            own[hit.conversation].append(hit)
     return found

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hermes_tui.api.storage import Folders
 from hermes_tui.archive.file import WRITE_TIMEOUT, ArchiveFile
@@ -245,11 +245,15 @@ class Syncer:
         if self.has_changed():
             self._try(lambda sync: sync.scan_near(session_ids, self.left_out()))
 
+    def _uncompared(self, columns: str, session_ids: Sequence[str]) -> list[Any]:
+        """Select those of these sessions that were last compared before the agent's files changed."""
+        condition = f"id {AMONG} AND status <= {IN_DOUBT} AND (pending OR compared < ?)"
+        return self._sessions(columns, condition, json.dumps(session_ids), self.state().generation + self.has_changed())
+
     def compare(self, session_ids: Sequence[str], *, surely: bool = False) -> bool:
         """Compare a conversation's sessions with the agent's files if they may differ. True if any had changed."""
         state, is_unscanned = self.state(), self.has_changed()
-        condition = f"id {AMONG} AND status <= {IN_DOUBT} AND (pending OR compared < ?)"
-        rows = self._sessions("rows, pending", condition, json.dumps(session_ids), state.generation + is_unscanned)
+        rows = self._uncompared("rows, pending", session_ids)
         is_pending = any(pending for _rows, pending in rows)
         # The live view asks at every new message.
         is_fresh = time.monotonic() - self._compared_at.get(session_ids[0], -1e9) < _LONG_ONES_COMPARED_EVERY_SECONDS
@@ -268,17 +272,19 @@ class Syncer:
 
     def compare_messages(self, message_ids: Sequence[int]) -> bool:
         """Do the same for the sessions in which one of these messages differs, before a snippet of it is shown."""
+        owners = self.records.owners([key for key in message_ids if key < SERIES_SIZE])
+        unsure = {key for (key,) in self._uncompared("id", [*owners.values()])}
+        if not (unsure and self.profile.exists):
+            return False
         try:
-            theirs = (
-                self.reader.records([key for key in message_ids if key < SERIES_SIZE]) if self.profile.exists else {}
-            )
+            theirs = self.reader.records([key for key, owner in owners.items() if owner in unsure])
         finally:
             self.release()
         differing = [key for key, record in self.records.records(theirs).items() if record != theirs[key]]
         if not differing:
             return False
-        before, owners = self.state().change, set(self.records.owners(differing).values())
-        self._try(lambda sync: sync.compare(owners, surely=True))
+        before = self.state().change
+        self._try(lambda sync: sync.compare({owners[key] for key in differing}, surely=True))
         return self.state().change != before
 
     def derive(self) -> None:

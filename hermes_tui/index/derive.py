@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Collection, Iterable
-from itertools import islice
+from operator import itemgetter
 
 from hermes_tui.archive.reading import Records
 from hermes_tui.index.catalogue import TITLE_SEPARATOR, Catalogue
@@ -90,7 +90,8 @@ class _Update:
             if values:
                 sql = f"REPLACE INTO {table} VALUES ({self._profile}{', ?' * len(values[0])})"
                 self._connection.executemany(sql, values)
-        self._connection.executemany(_PUT_CHAIN, chains)
+        # Numbered in the order in which they will be indexed, their rows fill the pages of every table.
+        self._connection.executemany(_PUT_CHAIN, sorted(chains, key=itemgetter(-2), reverse=True))
 
     def _chain_row(self, conversation: Conversation, parts: list[Session]) -> tuple[object, ...]:
         revision = f"{self._epoch:x} {sum(part.edits for part in parts)}"
@@ -116,14 +117,15 @@ def derive(catalogue: Catalogue, records: Records) -> None:
     with catalogue.file.transaction(write=True) as connection, records.file.transaction():
         state, uid, known = records.state(), records.file.uid(), catalogue.version()
         if known and known[:2] == (uid, state.epoch) and known[2] <= state.change:
-            waiting = set(records.session_ids("change > ?", known[2]))
+            waiting = records.session_ids("change > ?", known[2])
         else:
             indexed = connection.execute("SELECT id FROM sessions WHERE profile = ?", (profile,))
-            waiting = {*records.session_ids("1"), *(key for (key,) in indexed)}
+            waiting = [*records.session_ids("1 ORDER BY last_time DESC"), *(key for (key,) in indexed)]
         note("index: %d sessions changed", len(waiting))
         update = _Update(connection, records, state.epoch)
         while waiting:
-            waiting -= update.families(set(islice(waiting, _SESSIONS_AT_ONCE)))
+            covered = update.families(set(waiting[:_SESSIONS_AT_ONCE]))
+            waiting = [key for key in waiting if key not in covered]
         drop_documents(connection, profile)
         connection.execute(
             "INSERT INTO profiles (number, archive, epoch, change) VALUES (?1, ?2, ?3, ?4)"

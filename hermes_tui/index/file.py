@@ -48,7 +48,7 @@ TABLES = (
         profile INT, chain INT, place INT, call INT, number INT, time REAL, message_id INT, carried INT, result_id INT,
         session TEXT, kind INT, failed INT, subject TEXT, folded TEXT, call_id TEXT,
         PRIMARY KEY (chain, place, call, number)) WITHOUT ROWID""",
-    "CREATE INDEX activity_by_time ON activity (profile, time)",
+    "CREATE INDEX activity_by_time ON activity (profile, time DESC)",
     "CREATE INDEX failures ON activity (profile, time) WHERE failed",
     f"""CREATE TABLE usage (
         profile INT, conversation TEXT, session TEXT, task TEXT, model TEXT, source TEXT, job TEXT, provider TEXT,

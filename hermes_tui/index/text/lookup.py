@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import NamedTuple
 
 from hermes_tui.archive.reading import Records
@@ -212,7 +213,8 @@ class Lookup:
         unserved = [((term,), scope) for term in query.terms if term not in served]
         for chain in self._catalogue.chains_of(conversations) if unserved else ():
             hits += (hit for _position, hit in scan_chain(self._records, chain, unserved, self._checkpoint))
-        return sorted({(hit.message_id, hit.piece): hit for hit in hits}.values(), key=lambda hit: hit.message_id)
+        once_each = {(hit.message_id, hit.piece): hit for hit in hits}.values() if len(query.terms) > 1 else hits
+        return sorted(once_each, key=attrgetter("message_id"))
 
 
 @contextmanager
