@@ -352,6 +352,10 @@ class Archive:
     def require_writable(self) -> None:
         if self.read_only:
             raise UserError(_(READ_ONLY))
+        if self.profile.kind == "machine":
+            raise UserError(
+                _("“{name}” is another machine's history, and is read-only.").format(name=self.profile.name)
+            )
 
     def close(self) -> None:
         self.notes.file.close()

@@ -165,6 +165,8 @@ class Syncer:
         return self._repairing(lambda: self.file.query(sql, (self._row.number, *values)))
 
     def has_changed(self) -> bool:
+        if self.profile.kind == "machine":  # Only a pull or an import changes it.
+            return False
         state = self.state()
         return state.stamp != stamp_of(self.profile)[0] or json.loads(state.left_out) != self.left_out()
 
