@@ -9,7 +9,7 @@ from hermes_tui.errors import Damaged, UserError
 from hermes_tui.model import cells
 from hermes_tui.model.incoming import IncomingSession
 from hermes_tui.readers.hermes.call_log import kept_calls
-from hermes_tui.readers.hermes.changes import signs, digests
+from hermes_tui.readers.hermes.changes import digests, signs
 from hermes_tui.readers.hermes.schema import KEPT_VERSION_TABLE
 from hermes_tui.readers.hermes.store import Store
 from hermes_tui.system.log import tolerating
@@ -101,10 +101,10 @@ class KeptCopy:
         """Describe Hermes' database as of the last copy, so that a sync can tell whether it is another now."""
         base, highest = self.state.series * SERIES, self.highest_in(self.state.series)
         ids = [*range(highest, max(0, highest - _SAMPLES), -1), *range(1, highest, highest // _SAMPLES + 1)]
-        signs = signs(self.store, [base + key for key in ids])
+        found = signs(self.store, [base + key for key in ids])
         return {
             "given": max(highest, self.state.copied_up_to),
-            "samples": {key - base: sign for key, sign in signs.items()},
+            "samples": {key - base: sign for key, sign in found.items()},
         }
 
     def steps(self) -> Iterator[list[str]]:
