@@ -88,12 +88,12 @@ def folders_for(profile: Profile, *, to_keep: bool = False) -> Folders:
 
 def remove_orphans() -> None:
     """Delete what was read from `--db` files that have gone."""
-    for label in (cache_folder() / "files").glob(f"*/{_SOURCE_FILE}"):
-        with tolerating(OSError):
+    with tolerating(OSError):
+        for label in (cache_folder() / "files").glob(f"*/{_SOURCE_FILE}"):
             if not os.path.exists(label.read_bytes()):
                 import shutil
 
-                shutil.rmtree(label.parent)
+                shutil.rmtree(label.parent, ignore_errors=True)
 
 
 def is_in_archive(profile: Profile) -> bool:

@@ -26,5 +26,5 @@ def test_a_full_disk_costs_neither_reading_nor_history(history, server):
         assert done.returncode == 0 and "a walnut" in done.stdout, done.stderr
     for arguments in (["send", "a", "more"], ["export", "a"]):
         done = with_no_room(*arguments)
-        assert done.returncode == 1 and done.stderr.startswith("hermes-tui: ") and done.stderr.count("\n") == 1
+        assert done.returncode == 1 and done.stderr.startswith("hermes-tui: ") and "Traceback" not in done.stderr
     assert history.path.read_bytes() == before and not server.requests

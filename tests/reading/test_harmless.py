@@ -43,7 +43,7 @@ def test_a_writer_whose_locks_we_cannot_see_is_followed_and_left_alone(history):
         assert [path.name for path in history.home.iterdir()] == ["state.db"]
         for number in range(1, 4):
             shared_memory = tell(f"word{number}")
-            assert len(archive.transcript(["s"]).entries) == 1 + number
+            assert len(archive.transcript(archive.family("s").conversation.chain).entries) == 1 + number
             assert found(f"word{number}") == ["s"]
             assert tell("look") == shared_memory
         writer.stdin.close()
