@@ -35,3 +35,19 @@ def test_what_is_a_summary(stored, parts):
 def test_it_is_never_the_preview(history):
     history.session("a", block("Recent", "walnuts"), "noted", "prune the plums")
     assert cli("list", "--json").json[0]["preview"] == "prune the plums"
+
+
+@pytest.mark.parametrize("role", ["user", "assistant"])
+@pytest.mark.parametrize("opening", ["", OBJECTIVE + " now" * 60 + RULE], ids=["alone", "after_the_objective"])
+def test_it_reads_as_a_summary_and_the_copies_after_it_show_once(history, role, opening):
+    history.session("a", "Ship it", "done", "and the docs?", "written")
+    history.sql("UPDATE messages SET active = 0, compacted = 1")
+    history.message("a", role, opening + block("Session Arc", "shipped"))
+    for speaker, text in (
+        ("user", "and the docs?"),
+        ("assistant", "written"),
+        ("user", "[Session Arc Summary] please"),
+    ):
+        history.message("a", speaker, text)
+    shown = cli("show", "a", "--json").json["messages"]
+    assert [each["kind"] for each in shown] == ["message"] * 4 + ["summary", "message"]
