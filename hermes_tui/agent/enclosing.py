@@ -9,7 +9,7 @@ from hermes_tui.agent.builtin.context import NEAR_LIMIT
 from hermes_tui.agent.builtin.tools.paths import is_credential
 from hermes_tui.agent.endpoints import config_folder
 from hermes_tui.agent.events import Host, Question
-from hermes_tui.agent.inspection import plan_for
+from hermes_tui.agent.inspection import destination_of, plan_for
 from hermes_tui.agent.request import EngineName, Refused, Request
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.known_secrets import known_secrets
@@ -71,6 +71,14 @@ async def confirm_attachments(
     if not request.attachments:
         return
     await asyncio.to_thread(check_attachments, archive, settings, request, engine)
+    if carried := ", ".join(each.name for each in request.attachments if each.carries_on):
+        goal = await asyncio.to_thread(destination_of, archive, settings, request, engine)
+        if goal.problem:
+            raise Refused(goal.problem)
+        text = _("The transcript of {name} goes to {model} at {endpoint}, with its secrets masked.")
+        text = text.format(name=carried, model=goal.model, endpoint=goal.endpoint)
+        if await host.ask(Question(text, (("go", _("Send it")), ("stop", _("Cancel"))), with_yes="go")) != "go":
+            raise Refused(_("Nothing was sent."))
     if names := await asyncio.to_thread(_holding_keys, archive, request.attachments):
         text = _("There may be keys or passwords in {names}. They would go to the model, and into the history.")
         choices = (("go", _("Send it anyway")), ("stop", _("Cancel")))

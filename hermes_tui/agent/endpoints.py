@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
-from hermes_tui.config.profiles import Profile, active_hermes_profile
+from hermes_tui.config.profiles import Profile, active_hermes_profile, own_profile
 from hermes_tui.config.provider import ProfileConfig, Provider, same_endpoint
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
@@ -17,6 +17,8 @@ SCRIPTED = Provider("scripted", "scripted-demo", "demo://offline", context_lengt
 
 def config_folder(profile: Profile) -> Path:
     """A profile of our own that has no provider settings borrows those of the active Hermes profile."""
+    if profile.is_foreign:  # Its logins are never read.
+        return config_folder(own_profile())
     if profile.kind == "own" and not any(os.path.exists(profile.folder / name) for name in ("config.yaml", ".env")):
         with tolerating(UserError):
             if os.path.exists((folder := active_hermes_profile().folder) / "config.yaml"):

@@ -1,6 +1,7 @@
 """What a request continues: the session, its context, and the folder."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from hermes_tui.agent.request import Refused, Request
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.model.appending import NewSession, Position, new_session_id
+from hermes_tui.model.attached import Attachment
 from hermes_tui.model.lineage import fork_title
 from hermes_tui.model.records import Row, Session
 from hermes_tui.model.transcript import piece_of
@@ -36,11 +38,12 @@ class Target:
         return NewSession(new_session_id(), source, model, system_prompt, cwd, title, parent and parent.tip)
 
 
-def folder_for(archive: Archive, family: Family | None) -> Path:
-    """Where a run works. The demo never does so in the user's own folders."""
+def folder_for(archive: Archive, family: Family | None, attachments: Sequence[Attachment] = ()) -> Path:
+    """Where a run works: a chat that is carried on keeps its folder. The demo stays out of the user's folders."""
     if archive.profile.kind == "demo":
         return make_private_folder(archive.profile.folder / "workspace")
-    return working_folder(family)
+    carried = (Path(each.folder) for each in attachments if family is None and os.path.isdir(each.folder))
+    return next(carried, None) or working_folder(family)
 
 
 def working_folder(family: Family | None) -> Path:
@@ -77,7 +80,7 @@ def load_target(archive: Archive, request: Request) -> Target:
     # Read first: a row that lands while the history is read then counts as news.
     seen = Appender(archive).highest_id()
     if request.session is None:
-        return Target(None, Position((), 0, seen), [], None, folder_for(archive, None))
+        return Target(None, Position((), 0, seen), [], None, folder_for(archive, None, request.attachments))
     family = archive.family(request.session)
     tip = family.conversation.tip
     rows = Appender(archive).live_rows(tip)

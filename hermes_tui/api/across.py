@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive, Family, NoSession
 from hermes_tui.api.listing import repeated_in
-from hermes_tui.api.storage import all_profiles, has_history
+from hermes_tui.api.other_agents import profiles_beside
+from hermes_tui.api.storage import has_history
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
 from hermes_tui.index.conditions import EXACT_IDS
@@ -17,10 +18,12 @@ if TYPE_CHECKING:
     from hermes_tui.api.masking import Masking
 
 
-def open_all(open_one: Callable[[Profile], Archive], on_error: Callable[[UserError], object]) -> list[Archive]:
-    """Open every profile that has history. One that cannot be opened costs only itself."""
+def open_all(
+    open_one: Callable[[Profile], Archive], on_error: Callable[[UserError], object], beside: Profile | None = None
+) -> list[Archive]:
+    """Open every profile that has history, or `beside` the demo its own. One that fails costs only itself."""
     archives = []
-    for profile in filter(has_history, all_profiles()):
+    for profile in filter(has_history, profiles_beside(beside)):
         try:
             archives.append(open_one(profile))
         except UserError as error:

@@ -1,4 +1,4 @@
-"""Sessions that lie in several profiles, because Hermes moved them or their file was copied."""
+"""Sessions that lie in several profiles, because they were moved or copied, or one agent ran another."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -66,7 +66,46 @@ def copied_conversations(archives: Sequence[Archive]) -> dict[Archive, list[str]
         archive, holder = by_number[number], by_number[other]
         if (is_alike and _opening(archive, key) == _opening(holder, key)) or _is_held(archive, key, holder):
             found[archive].append(key)
+    for _shown, repeated in _twins(archives):
+        found[repeated.archive].append(repeated.id)
     return found
+
+
+class _Twin(NamedTuple):
+    archive: Archive
+    id: str
+    tokens: float
+
+
+def _twins(archives: Sequence[Archive]) -> list[tuple[_Twin, _Twin]]:
+    """Pair each chat that is shown with its repeat in another agent's store. A copy that went on is no repeat."""
+    by_number, first = {archive.catalogue.profile: archive for archive in archives}, archives[0]
+    numbers = ", ".join(map(str, by_number))
+    select = f"""SELECT relation, other, c.profile, c.id, c.tokens, o.profile, o.id, o.tokens
+        FROM twins t CROSS JOIN conversations c ON (c.profile, c.id) = (t.profile, t.conversation)
+        CROSS JOIN conversations o ON o.profile IN ({numbers}) AND o.profile <> c.profile AND {{}}
+        WHERE t.profile IN ({numbers}) AND NOT (c.deleted OR o.deleted)"""
+    # A thread that does not name its chat began during it, and has its words.
+    during = "relation = 'run_by' AND o.last_active >= c.started_at AND o.started_at <= c.started_at"
+    sql = f"{select.format('o.id = other')} UNION ALL {select.format(during)}"
+    pairs = {}
+    for relation, other, *both in first.run(lambda: first.catalogue.file.query(sql)):
+        own, named = (_Twin(by_number[number], key, tokens) for number, key, tokens in (both[:3], both[3:]))
+        if relation == "runs":
+            pairs[named] = own
+        elif (relation == "copies" and not own.tokens) or (relation == "run_by" and _is_run_by(own, named, other)):
+            pairs.setdefault(own, named)
+    return [(shown, repeated) for repeated, shown in pairs.items()]
+
+
+def _is_run_by(thread: _Twin, chat: _Twin, agent: str) -> bool:
+    if chat.archive.profile.agent != agent:
+        return False
+    opening = next((content for _time, content in _opening(thread.archive, thread.id)), None) or ""
+    parts = [part for each in chat.archive.conversations([chat.id]) for part in each.chain]
+    chat.archive.syncer.copy(parts)
+    prompts = (row.content for part in parts for row in chat.archive.records.rows_by(part, "user"))
+    return any(text and opening.endswith(text.strip()) for text in prompts)
 
 
 def _opening(archive: Archive, session_id: str) -> list[tuple[float | None, str | None]]:
@@ -104,4 +143,11 @@ def copied_sessions(session_ids: Mapping[Archive, Iterable[str]]) -> dict[Archiv
         for at, (archive, session) in enumerate(found):
             if matches := [copy for other in found[:at] if (copy := _copy_of(archive, session, *other))]:
                 copies[archive][key] = max(matches, key=lambda copy: copy.until)
+    for shown, repeated in _twins([*session_ids]):
+        # An agent that runs another may not know what that spent.
+        counted, spare = (repeated, shown) if repeated.tokens and not shown.tokens else (shown, repeated)
+        if counted.archive in places.get(counted.id, ()) and spare.archive in places.get(spare.id, ()):
+            for each in spare.archive.conversations([spare.id]):
+                copy = CopiedSession(counted.archive.profile.name, inf, frozenset([""]))
+                copies[spare.archive] |= {key: copy for key in each.chain if spare.archive in places.get(key, ())}
     return copies

@@ -45,6 +45,8 @@ def rename(archive: Archive, family: Family, title: str) -> Undo:
 
     archive.require_writable()
     cleaned = session_edits.clean_title(title)
+    if archive.profile.is_foreign:  # In a column of its own, which no later title from the agent replaces.
+        return _set_in_copy(archive, {family.conversation.tip: {"own_title": cleaned}})
     parts = archive.family(family.conversation.id).parts
     titles: dict[str, str | None] = {part.id: None for part in parts if cleaned is None or part.title == cleaned}
     titles[parts[-1].id] = cleaned
@@ -59,6 +61,8 @@ def rename(archive: Archive, family: Family, title: str) -> Undo:
 
 
 def _only_kept(archive: Archive, session_ids: Collection[str]) -> set[str]:
+    if archive.profile.is_foreign:
+        return set(session_ids)
     return {key for key in archive.records.sessions(session_ids) if archive.records.session_row(key).status > IN_DOUBT}
 
 
@@ -74,7 +78,9 @@ def _set_in_copy(archive: Archive, columns: "Flags") -> Undo:
             versions = archive.records.versions(row := archive.records.session_row(key))
             before[key] = {name: versions.ours.columns.get(name) for name in wanted}
             record = versions.ours._replace(columns={**versions.ours.columns, **wanted})
-            writer.put_session(row, row, versions._replace(ours=record))
+            # The next sync then follows only what the agent changes.
+            agents = versions.agents or (versions.ours if row.status <= IN_DOUBT else None)
+            writer.put_session(row, row, versions._replace(ours=record, agents=agents))
     archive.syncer.derive()
     return lambda: _set_in_copy(archive, before)
 
@@ -93,6 +99,8 @@ def _mark(archive: Archive, kind: MarkKind, wanted: Iterable[tuple[str, str, boo
 
 
 def _has_cell(archive: Archive, conversation: Conversation, column: str) -> bool:
+    if archive.profile.is_foreign:  # Our marks are notes. One that the agent made is taken off in the archive.
+        return cells.flag(archive.records.session_record(conversation.id).columns.get(column))
     has_row = conversation.source != RECOVERED_SOURCE and not cells.is_respelled(conversation.id)
     is_only_kept = conversation.kept and len(_only_kept(archive, conversation.chain)) == len(conversation.chain)
     return has_row and (is_only_kept or _hermes_has(archive, column))
@@ -133,6 +141,8 @@ def set_pinned(archive: Archive, conversations: Sequence[Conversation], pinned: 
 def pin_warning(archive: Archive) -> str | None:
     if archive.profile.kind in ("own", "demo") or archive.is_keeping or _hermes_has(archive, "pinned"):
         return None
+    if archive.profile.is_foreign:
+        return _("Keeping is off, and the pin will not stop its agent from deleting the conversation.")
     return _("This version of Hermes has no pins, so the pin will not stop it from pruning the conversation.")
 
 

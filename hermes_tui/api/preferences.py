@@ -6,7 +6,7 @@ from hermes_tui.api.archive import notes_file_for
 from hermes_tui.config.profiles import Profile
 from hermes_tui.notes.notes import Notes
 
-PreferenceName = Literal["theme", "order", "one_pane", "export_folder"]
+PreferenceName = Literal["theme", "order", "one_pane", "export_folder", "agents_named", "not_set_up"]
 _QUERIES_KEPT = 200
 
 

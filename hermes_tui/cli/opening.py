@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from hermes_tui.api.across import open_all
 from hermes_tui.api.archive import Archive, NoSession
 from hermes_tui.api.listing import prepare_for
+from hermes_tui.api.other_agents import first_keeping
 from hermes_tui.api.storage import active_profile, named_profile, remove_orphans
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.cli.registry import COMMANDS
@@ -60,6 +61,8 @@ def pointing_to_search(name: str = "") -> Iterator[None]:
 @contextmanager
 def opened(options: Namespace, profile: Profile | None = None) -> Iterator[Archive]:
     with closing(Archive(profile or chosen_profile(options), read_only=options.read_only)) as archive:
+        if archive.profile.is_foreign and (line := first_keeping(archive)):
+            tell(line)
         with pointing_to_search():
             yield archive
         for line in filter(None, (archive.damage_report(), archive.announcement(), archive.backlog_report())):
@@ -70,10 +73,13 @@ def opened(options: Namespace, profile: Profile | None = None) -> Iterator[Archi
 def opened_all(options: Namespace, chosen: Profile | None = None) -> Iterator[list[Archive]]:
     """The chosen profile, or with --all-profiles each one. Then one that cannot be opened costs only itself."""
     with ExitStack() as stack:
-        if not options.all_profiles or options.demo:
+        if not options.all_profiles:
             yield [stack.enter_context(opened(options, chosen))]
             return
-        archives = open_all(lambda each: stack.enter_context(opened(options, each)), lambda error: tell(str(error)))
+        demo = chosen_profile(options) if options.demo else None
+        archives = open_all(
+            lambda each: stack.enter_context(opened(options, each)), lambda error: tell(str(error)), demo
+        )
         if not archives:
             raise no_history_in(active_hermes_profile())
         yield archives

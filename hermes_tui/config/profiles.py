@@ -22,8 +22,13 @@ class Profile(NamedTuple):
     name: str
     database: Path
     """For another agent, the folder of its history, inside its home."""
-    kind: Literal["hermes", "own", "demo", "file", "other"]
+    kind: Literal["hermes", "own", "demo", "file", "other", "machine"]
     agent: str = "hermes"
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether its files have a format that we only read, so that no turn or title can be added to them."""
+        return self.agent != "hermes"
 
     @property
     def folder(self) -> Path:
@@ -102,6 +107,11 @@ def _from_variable(name: str) -> list[Path]:
     return [Path(os.path.abspath(os.path.expanduser(value)))] if value else []
 
 
+def demo_profiles(folder: Path) -> list[Profile]:
+    other = Profile("claude-code:demo", folder / "projects", "demo", "claude-code")
+    return [Profile("demo", folder / DATABASE_NAME, "demo"), other]
+
+
 def _openclaw_homes() -> list[Path]:
     """Also under its earlier names, and as `hermes claw cleanup` renames them."""
     parent = next(iter(_from_variable("OPENCLAW_HOME")), Path.home())
@@ -148,7 +158,7 @@ def hermes_profiles() -> list[Profile]:
 
 def named_profile(name: str, known_profiles: Callable[[], list[Profile]] = found_profiles) -> Profile:
     name = name.strip().lower()
-    if name.startswith(OWN_PREFIX):
+    if name.startswith(OWN_PREFIX) and "@" not in name:
         return own_profile(name.removeprefix(OWN_PREFIX))
     profiles = known_profiles()
     for wanted in (name, OWN_PREFIX + name, f"{name}:default"):
@@ -172,7 +182,9 @@ def active_hermes_profile(known_profiles: Callable[[], list[Profile]] = found_pr
 
 def no_history_in(default: Profile) -> NoProfile:
     message = _("No Hermes history was found in {folder}. Try --demo, --db FILE or HERMES_HOME.")
-    return NoProfile(message.format(folder=shown_path(default.folder)))
+    others = ", ".join(each.name for each in other_profiles())
+    hint = _("--all-profiles or --profile reads what was found: {profiles}.").format(profiles=others) if others else ""
+    return NoProfile(f"{message.format(folder=shown_path(default.folder))} {hint}".strip())
 
 
 def profile_of_file(file: str) -> Profile:

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from hermes_tui.config.profiles import DATABASE_NAME, Profile
+from hermes_tui.config.profiles import DATABASE_NAME, Profile, demo_profiles
 from hermes_tui.system.folders import cannot_write, demo_folder, make_private_folder
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.figures import DAY, local_time
@@ -15,7 +15,7 @@ _UNUSED_SECONDS = 2 * DAY
 
 def demo_profile() -> Profile:
     now = time.time()
-    profile = Profile("demo", demo_folder() / local_time(now, "%Y-%m-%d") / DATABASE_NAME, "demo")
+    profile = demo_profiles(demo_folder() / local_time(now, "%Y-%m-%d"))[0]
     if not profile.exists:
         _create(profile, now)
     return profile
@@ -25,6 +25,7 @@ def _create(profile: Profile, now: float) -> None:
     import sqlite3
     import tempfile
 
+    from hermes_tui.demo.claude_code import write_chats
     from hermes_tui.demo.sample import add_notes, write_sample
 
     try:
@@ -32,6 +33,7 @@ def _create(profile: Profile, now: float) -> None:
             _remove_unused(now)
             fresh = Path(scratch, "home")
             scripts = write_sample(fresh / DATABASE_NAME, now)
+            write_chats(demo_profiles(fresh)[1].database, now)
             if _move_in(fresh, profile):
                 add_notes(profile, scripts)
     except (OSError, sqlite3.Error) as error:

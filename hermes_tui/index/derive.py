@@ -68,7 +68,7 @@ class _Update:
         old_titles = set(execute(titles, owners))
         execute(f"DELETE FROM conversations WHERE {own} id {AMONG}", owners)
         execute(f"DELETE FROM sessions WHERE {own} id {AMONG}", (json.dumps([*before]),))
-        for table in ("records", "usage"):
+        for table in ("records", "usage", "twins"):
             execute(f"DELETE FROM {table} WHERE {own} conversation {AMONG}", owners)
         execute(f"UPDATE chains SET conversation = NULL, signature = '' WHERE {own} conversation {AMONG}", owners)
         self._insert(self._records.lineage(covered))
@@ -76,7 +76,7 @@ class _Update:
         return covered
 
     def _insert(self, lineage: Lineage) -> None:
-        rows: dict[str, list[tuple[object, ...]]] = {"conversations": [], "records": [], "sessions": []}
+        rows: dict[str, list[tuple[object, ...]]] = {"conversations": [], "records": [], "sessions": [], "twins": []}
         chains = []
         for conversation in lineage.conversations():
             key, family = conversation.id, lineage.ancestor_of(conversation.id)
@@ -84,6 +84,7 @@ class _Update:
             rows["conversations"].append(_conversation_row(conversation, members, lineage.links.get(key)))
             rows["records"].append((key, json.dumps(conversation), None, None))
             rows["sessions"] += [(session.id, key, family, session.title) for session in members]
+            rows["twins"] += [(key, *twin) for session in members for twin in session.twins]
             for chain in (conversation.chain, *(lineage.subagent_chains(key) if conversation.subagents else ())):
                 chains.append(self._chain_row(conversation, [lineage.sessions[each] for each in chain]))
         for table, values in rows.items():

@@ -7,7 +7,7 @@ from pathlib import Path
 from hermes_tui.model.usage import Caveats, Usage
 from hermes_tui.system.sqlite import SharedFile, use_wal
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to what the index holds."""
 FIGURES = (*Usage._fields, *(f"caveat_{name}" for name in Caveats._fields))
 TABLES = (
@@ -28,6 +28,8 @@ TABLES = (
         PRIMARY KEY (profile, conversation))""",
     """CREATE TABLE sessions (
         profile INT, id TEXT, conversation TEXT, family TEXT, title TEXT, PRIMARY KEY (profile, id)) WITHOUT ROWID""",
+    "CREATE TABLE twins (profile INT, conversation TEXT, relation TEXT, other TEXT)",
+    "CREATE INDEX twins_by_conversation ON twins (profile, conversation)",
     "CREATE INDEX sessions_by_family ON sessions (profile, family)",
     # The columns from `indexed` on belong to the text index.
     """CREATE TABLE chains (

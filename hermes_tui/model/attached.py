@@ -29,6 +29,10 @@ class Attachment(NamedTuple):
     """The file that it was just read from."""
     dropped: str = ""
     """What had to be left out of it, for the user."""
+    carries_on: bool = False
+    """Whether it is the chat that a new conversation goes on from."""
+    folder: str = ""
+    """Where that chat worked."""
 
 
 class AttachedBlock(NamedTuple):

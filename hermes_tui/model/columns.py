@@ -5,6 +5,7 @@ JSONL export. Any cell can hold any value.
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,11 @@ _ROW_TEXTS = (
 )
 _PLAIN_TYPES = {str, type(None)}
 _MARKERS = ("_delegate_from", "_branched_from", "_reset_from")
+_TWINS = ("copies", "runs", "run_by")
+_TWINS_IN_JSON = (
+    ("copies", "origin_json", r'"foreign_session_id":\s*"([^"]+)"'),
+    ("runs", "model_config", r'"codex_thread_id":\s*"([^"]+)"'),
+)
 _VOICE_TASK = "voice_chat"
 """No side task, despite its name: the session's own counters include it."""
 
@@ -74,11 +80,20 @@ def parent_of(columns: Columns) -> str | None:
     return None if (parent := columns.get("parent_session_id")) is None else cells.key(parent)
 
 
+def _twins(columns: Columns) -> tuple[tuple[str, str], ...]:
+    """Hermes notes these inside its JSON cells, and the other readers give them as columns."""
+    found = [(name, each) for name in _TWINS if name in columns for each in (cells.text(columns[name]) or "").split()]
+    for name, column, pattern in _TWINS_IN_JSON:
+        if type(cell := columns.get(column)) is str and (named := re.search(pattern, cell)):
+            found.append((name, named[1]))
+    return tuple(found)
+
+
 def session_of(session_id: str, record: SessionRecord, tally: MessageTally) -> Session:
     if not record.columns:
         return Session(session_id, RECOVERED_SOURCE, RECOVERED_SOURCE, activity=tally)
     get, text = record.columns.get, cells.text
-    source, title = text(get("source")) or "unknown", text(get("title"))
+    source, title = text(get("source")) or "unknown", text(get("own_title") or get("title"))
     config = model_config(record.columns) if "_from" in (text(get("model_config")) or "") else {}
     delegate, branched, reset = (value if isinstance(value := config.get(name), str) else None for name in _MARKERS)
     return Session(
@@ -106,4 +121,5 @@ def session_of(session_id: str, record: SessionRecord, tally: MessageTally) -> S
         tool_calls=cells.count(get("tool_call_count")),
         heartbeat=cells.moment(get("last_activity_at")),
         activity=tally,
+        twins=_twins(record.columns),
     )

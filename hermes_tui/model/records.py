@@ -65,6 +65,8 @@ class Session(NamedTuple):
     """Whether damage has cost some of its messages."""
     edits: int = 0
     """Changes when the text of a message does. `revision` changes with any change to the messages."""
+    twins: tuple[tuple[str, str], ...] = ()
+    """The same chat in another agent's store: it `copies` or `runs` that id, or is `run_by` that agent."""
 
     @property
     def last_active(self) -> float | None:

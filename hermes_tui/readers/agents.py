@@ -27,6 +27,8 @@ class Agent(NamedTuple):
     resume: tuple[str, ...] = ()
     """The command that resumes a session, before its key or id."""
     home_variable: str = ""
+    resumes_by_key: bool = False
+    """Whether the command takes the chat's key, and so cannot reach a session that was reset."""
 
 
 def _hermes_files(profile: Profile) -> Iterable[files.Found]:
@@ -67,7 +69,7 @@ AGENTS = {
     "codex": _appending("Codex", "codex", files.codex_files, "codex resume", "CODEX_HOME"),
     "openclaw": _appending(
         "OpenClaw", "openclaw", files.openclaw_files, "openclaw tui --session", "OPENCLAW_STATE_DIR"
-    ),
+    )._replace(resumes_by_key=True),
 }
 
 

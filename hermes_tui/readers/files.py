@@ -49,7 +49,7 @@ def claude_code_files(home: Path, unreadable: list[str] | None = None) -> Iterat
 def codex_files(home: Path, unreadable: list[str] | None = None) -> Iterator[Found]:
     for name in ("sessions", "archived_sessions"):
         yield from (each for each in files_in(home / name, 3, unreadable) if each[0].endswith((".jsonl", ".jsonl.zst")))
-    yield from named_files(home / "session_index.jsonl")
+    yield from named_files(home / "session_index.jsonl", home / "external_agent_session_imports.json")
 
 
 def openclaw_files(home: Path, unreadable: list[str] | None = None) -> Iterator[Found]:

@@ -16,7 +16,7 @@ from hermes_tui.api.storage import has_history, named_profile
 from hermes_tui.cli.arguments import add_all_profiles
 from hermes_tui.cli.opening import chosen_profile, pointing_to_search
 from hermes_tui.cli.output import tell
-from hermes_tui.config.profiles import NoProfile, Profile
+from hermes_tui.config.profiles import NoProfile, Profile, other_profiles
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import tolerating
@@ -59,8 +59,14 @@ def _open(options: Namespace) -> tuple[Archive, list[Archive]]:
     def open_one(profile: Profile) -> Archive:
         return Archive(profile, read_only=options.read_only)
 
-    is_together = (options.all_profiles or was_together) and not options.demo
-    if not (together := open_all(open_one, lambda error: tell(str(error))) if is_together else []):
+    is_together, demo = options.all_profiles or was_together, chosen_profile(options) if options.demo else None
+    if not (is_together or last):
+        try:
+            last = chosen_profile(options)
+        except NoProfile:  # With no Hermes, it opens on the other agents.
+            if not (is_together := bool(other_profiles())):
+                raise
+    if not (together := open_all(open_one, lambda error: tell(str(error)), demo) if is_together else []):
         return open_one(last or chosen_profile(options)), []
     with tolerating(UserError):
         last = last or chosen_profile(options)
@@ -106,7 +112,7 @@ def run(options: Namespace, settings: Settings) -> int:
     if isinstance(handover, BrowserScreen.HandedOver):
         os.chdir(handover.folder)
         if os.name == "nt":  # There, exec returns to the shell at once.
-            signal.signal(signal.SIGINT, lambda *_caught: None)  # Ctrl+C is Hermes' now, and reaches both of us.
+            signal.signal(signal.SIGINT, lambda *_caught: None)  # Ctrl+C is the agent's now, and reaches both of us.
             return subprocess.call(handover.command, env=handover.environment)
         os.execvpe(handover.command[0], handover.command, handover.environment)
     return app.return_code or 0

@@ -1,8 +1,8 @@
 """`profiles`."""
 
-import os
 from argparse import ArgumentParser, Namespace
 
+from hermes_tui.api.other_agents import size_of
 from hermes_tui.api.public_json import (
     profile_json,
 )
@@ -25,7 +25,7 @@ def run(options: Namespace, settings: Settings) -> None:
     active = None
     with tolerating(UserError):
         active = chosen_profile(options)
-    sizes = {profile: os.path.getsize(profile.database) if profile.exists else 0 for profile in all_profiles()}
+    sizes = {profile: size_of(profile) for profile in all_profiles()}
     if options.json:
         print_json([profile_json(profile, size, active=profile == active) for profile, size in sizes.items()])
         return

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import ExitStack
 from dataclasses import replace
 
 from hermes_tui.agent.attachments import read_attachments
@@ -21,6 +22,7 @@ from hermes_tui.agent.resending import regenerating
 from hermes_tui.agent.target import working_folder
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.health import large_wal
+from hermes_tui.api.other_agents import profile_for_new_chats
 from hermes_tui.cli.opening import chosen_profile, opened
 from hermes_tui.cli.output import print_json, tell
 from hermes_tui.cli.terminal import Terminal
@@ -155,8 +157,14 @@ def _with_attachments(archive: Archive, settings: Settings, request: Request, op
 
 def run(options: Namespace, settings: Settings) -> int:
     name, text = _session_and_text(options)
-    with opened(options, _profile(options, settings, text)) as archive:
-        conversation = None
+    with ExitStack() as stack:
+        archive = stack.enter_context(opened(options, _profile(options, settings, text)))
+        conversation, carried = None, list[Reference]()
+        if archive.profile.is_foreign:
+            if name is None or not text:
+                raise UsageError(_("Another agent's profile takes no new chats. Give one of its sessions and a text."))
+            carried, name = [Reference(archive, archive.find(name)[0].conversation.id, carries_on=True)], None
+            archive = stack.enter_context(opened(options, profile_for_new_chats(archive.profile)))
         if name is not None:
             family, named = archive.find(name)
             # Naming a sub-agent must not send a turn to its parent unnoticed: the engine refuses, or forks it.
@@ -178,6 +186,9 @@ def run(options: Namespace, settings: Settings) -> int:
             request = regenerating(archive, request)
         else:
             request = _with_attachments(archive, settings, request, options)
+        if carried:
+            transcript = quoted(carried, window_for(archive, settings, request))
+            request = replace(request, fork=False, attachments=(*transcript, *request.attachments))
         for note in dropped_parts(request.attachments):
             tell(note)
         terminal = Terminal(yes=options.yes, session=conversation and conversation.tip)

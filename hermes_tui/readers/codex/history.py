@@ -14,7 +14,7 @@ from hermes_tui.model.cells import count
 from hermes_tui.model.incoming import Record, Retention
 from hermes_tui.readers.codex.messages import CALLS, ITEMS, SCRIPT_TOOL, body_of, is_injected
 from hermes_tui.readers.files import codex_files
-from hermes_tui.readers.jsonl.lines import Line, LinesFile, Source, parsed, string, table
+from hermes_tui.readers.jsonl.lines import Line, LinesFile, Source, parsed, string, table, tables
 from hermes_tui.readers.jsonl.messages import text_of
 from hermes_tui.readers.jsonl.outline import Call, Outline, Place, Slot, time_of
 from hermes_tui.readers.jsonl.reader import Stored
@@ -37,11 +37,17 @@ class History:
     def listing(self, unreadable: list[str]) -> dict[str, Stored]:
         rollouts: dict[str, tuple[str, LinesFile]] = {}
         titles: dict[str, str] = {}
+        imported: dict[str, str] = {}
         for path, status in codex_files(self._home, unreadable):
             if named := _NAME.fullmatch(os.path.basename(path)):
                 key = named[2] or named[1]
                 if key not in rollouts or not path.endswith(".zst"):  # Both forms can exist for a moment.
                     rollouts[key] = named[1], LinesFile(path, status)
+            elif path.endswith("imports.json"):
+                with tolerating(OSError):
+                    for each in tables(parsed(Path(path).read_bytes().strip()).get("records")):
+                        name = re.split(r"[/\\]", string(each.get("source_path")))[-1]
+                        imported[string(each.get("imported_thread_id"))] = name.removesuffix(".jsonl")
             elif path.endswith("session_index.jsonl"):
                 with tolerating(OSError):
                     names = (parsed(line) for _at, line in LinesFile(path, status).lines(0))
@@ -54,7 +60,11 @@ class History:
         return {
             key: Stored(
                 files,
-                {"title": titles.get(key), "archived": int(files[-1].name.startswith(archived))},
+                {
+                    "title": titles.get(key),
+                    "copies": imported.get(key),
+                    "archived": int(files[-1].name.startswith(archived)),
+                },
                 bases=partial(_past, key, files[0], rollouts),
             )
             for key, files in threads.items()
@@ -153,7 +163,7 @@ class _Outline(Outline):
             "git_branch": string(table(meta.get("git")).get("branch")),
             "started_at": time_of(meta),
             "source": "tool" if helper else "exec" if source == "exec" else "cli",
-            "run_by": string(meta.get("originator")),
+            "run_by": "hermes" if meta.get("originator") == "hermes" else None,
             **({"parent_session_id": string(parent), "link": "_delegate_from"} if helper and parent else {}),
         }
 

@@ -143,8 +143,8 @@ class LinesReader(Reader):
         changed = [key for key in read if seen[key].messages or seen[key].calls]
         deleted = {key for key in changed if self._was_deleted(key)}
         present = {key for key in stored if key in versions and key not in read}.union(changed)
-        # A file that lost messages was rewritten by a migration, or put back from a backup.
-        has_shrunk = any(seen[key].messages < before[key].messages for key in read if key in before)
+        # A file that lost calls was rewritten by a migration, or put back from a backup.
+        has_shrunk = any(seen[key].calls < before[key].calls for key in read if key in before)
         is_replaced = has_shrunk or cursor.get("folder", self._profile.file_id) != self._profile.file_id
         present |= versions.keys() if unreadable else set()
         return Changes(

@@ -7,7 +7,7 @@ from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.panes.writer.pane import WriterPane
 
 
-def _range_in(reader: ReaderPane) -> list[Reference]:
+def range_in(reader: ReaderPane) -> list[Reference]:
     layout = reader.shown
     if reader.range_start is None or not (layout and layout.groups):
         return []
@@ -21,7 +21,7 @@ def bring_chosen(listed: ListPane, reader: ReaderPane, writer: WriterPane, *, co
     A conversation that is being continued needs no quoting.
     """
     own = reader.root_key() if continuing else None
-    marked, ranges = [Reference(*key) for key in listed.marked if key != own], _range_in(reader)
+    marked, ranges = [Reference(*key) for key in listed.marked if key != own], range_in(reader)
     writer.bring_along([*marked, *ranges])
     if marked:
         listed.set_marks([])

@@ -17,6 +17,7 @@ from textual.message import Message
 from hermes_tui.api import edit
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.listing import with_job_runs
+from hermes_tui.api.other_agents import profile_for_new_chats
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text
@@ -190,8 +191,17 @@ class BrowserScreen(PanesScreen):
         await self._in_reader(self.reader.toggle_undone)
 
     async def action_parent(self) -> None:
-        await self._open_family()
-        await self.reader.go_to_parent()
+        from hermes_tui.ui.screens.other_agents import origin_of
+
+        archive, family = await self._open_family()
+        has_parent = self.reader.current_session() in family.lineage.parents
+        if has_parent or not (found := await origin_of(self.profiles, archive, family)):
+            await self.reader.go_to_parent()
+            return
+        origin, session, news = found
+        if news:
+            self.app.say(news)
+        self.reader.open_relative(session, archive=origin)
 
     async def action_child(self) -> None:
         await self._open_family()
@@ -316,6 +326,9 @@ class BrowserScreen(PanesScreen):
         from hermes_tui.ui.screens.bringing import bring_chosen
 
         await self._leave_trash_alone()
+        if self.reader.shown and self.reader.shown.archive.profile.is_foreign:
+            await self._carry_on()
+            return
         writer = await self.need_writer()
         bring_chosen(self.list, self.reader, writer, continuing=True)
         if self.reader.shown:
@@ -323,6 +336,18 @@ class BrowserScreen(PanesScreen):
         await writer.open()
         if not writer.request().forks:
             self.reader.action_move("bottom")
+
+    async def _carry_on(self) -> None:
+        """Begin a conversation that goes on from another agent's, or from the chosen range of it."""
+        from hermes_tui.agent.references import Reference
+        from hermes_tui.ui.screens.bringing import range_in
+
+        archive, family = await self._open_family()
+        if ranges := range_in(self.reader):
+            self.reader.action_range()
+        chosen = next(iter(ranges), Reference(archive, family.conversation.id))
+        await self.action_new_chat()
+        (await self.need_writer()).bring_along([chosen._replace(carries_on=True)])
 
     async def action_bring_along(self) -> None:
         from hermes_tui.ui.screens.bringing import bring_chosen_or_open
@@ -333,12 +358,17 @@ class BrowserScreen(PanesScreen):
     async def action_new_chat(self) -> None:
         from hermes_tui.ui.screens.bringing import bring_chosen
 
+        home = self.archive
+        if home.profile.is_foreign:
+            home = await asyncio.to_thread(
+                lambda: self.profiles.archive_of(profile_for_new_chats(self.archive.profile))
+            )
         if self.list.shows_trash:
             self.list.set_marks([])
             self.reader.drop_selection()
         bring_chosen(self.list, self.reader, await self.need_writer())
         self.focus_pane(reader=True)
-        self.reader.clear(_("A new conversation"), blank=self.archive)
+        self.reader.clear(_("A new conversation"), blank=home)
         await self.action_continue()
 
     async def action_recover(self) -> None:
@@ -370,7 +400,9 @@ class BrowserScreen(PanesScreen):
 
     async def _resumable(self) -> tuple[Archive, Family]:
         archive, family = await self._open_family()
-        if archive.profile.kind == "demo" or archive.profile.database.name != "state.db":
+        if not archive.profile.is_foreign and (
+            archive.profile.kind == "demo" or archive.profile.database.name != "state.db"
+        ):
             raise UserError(_("Hermes can open only a profile's own state.db."))
         return archive, family
 
@@ -379,6 +411,11 @@ class BrowserScreen(PanesScreen):
         from hermes_tui.agent.target import working_folder
 
         archive, family = await self._resumable()
+        if archive.profile.is_foreign:
+            from hermes_tui.ui.screens import other_agents
+
+            self.app.copy(other_agents.resume_line(archive, family))
+            return
         line = resume_line(archive.profile, family.conversation.tip, working_folder(family))
         await self._once_in_hermes(archive, family, partial(self.app.copy, line))
 
@@ -388,6 +425,11 @@ class BrowserScreen(PanesScreen):
 
         archive, family = await self._resumable()
         archive.require_writable()
+        if archive.profile.is_foreign:
+            from hermes_tui.ui.screens import other_agents
+
+            self.post_message(self.HandedOver(*other_agents.handover(archive, family), working_folder(family)))
+            return
         if not hermes_launcher():
             raise UserError(_("Hermes is not installed: there is no “hermes” on the PATH."))
         command, variables = resume_command(archive.profile, family.conversation.tip)

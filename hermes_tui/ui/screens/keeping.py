@@ -8,6 +8,7 @@ from textual import work
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.expiry import WARNING_DAYS, count_expiring
+from hermes_tui.api.other_agents import agent_title, first_keeping, profiles_beside, titles_of_others
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import tolerating
@@ -15,7 +16,7 @@ from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.ui.screens.notices import Notice, Notices
 from hermes_tui.ui.workers import in_thread, shows_errors
 
-_LOOK_FOR_BACKUPS_AFTER_SECONDS = 1
+_LOOK_AROUND_AFTER_SECONDS = 1
 _ANNOUNCED_SECONDS = 60
 _FILES_NAMED = 6
 
@@ -35,10 +36,27 @@ class KeepingBar(Notices):
 
     async def announce(self, archives: Sequence[Archive]) -> None:
         with tolerating(UserError):
-            if said := await in_thread(lambda checkpoint: [*filter(None, (each.announcement() for each in archives))]):
+            lines = (first_keeping(each) or each.announcement() for each in archives)
+            if said := await in_thread(lambda checkpoint: [*filter(None, lines)]):
                 self._announced += map(Notice, said)
                 self.show("keeping", *self._announced)
                 self.set_timer(_ANNOUNCED_SECONDS, self._drop_announcement)
+
+    @work(group="agents", exclusive=True, description="")
+    async def name_other_agents(self, shown: Sequence[Archive]) -> None:
+        """Say which other agents are on this machine, when that is news. The demo always says so."""
+        own, app = self._archive.profile, self.app
+
+        def look(checkpoint: Checkpoint) -> str:
+            found = titles_of_others([each for each in profiles_beside(own) if each.exists])
+            return found if own.kind == "demo" or found != app.preferences.get("agents_named") else ""
+
+        with tolerating(UserError):
+            if found := await in_thread(look):
+                app.prefer("agents_named", found)
+            is_news = bool(found) and len(shown) == 1 and not own.is_foreign
+            notice = Notice(_("Also here: {agents}.").format(agents=found), "quiet", "all_profiles", _("show all"))
+            self.show("agents", *[notice] * is_news)
 
     def _drop_announcement(self) -> None:
         self._announced.clear()
@@ -74,11 +92,13 @@ class KeepingBar(Notices):
         with tolerating(UserError):  # The list says what is wrong.
             count = await in_thread(lambda checkpoint: 0 if archive.is_keeping else count_expiring(archive))
             text = ngettext(
-                "Hermes may delete {n} chat within {days} days.",
-                "Hermes may delete {n} chats within {days} days.",
+                "{agent} may delete {n} chat within {days} days.",
+                "{agent} may delete {n} chats within {days} days.",
                 count,
             )
-            notice = Notice(text.format(days=WARNING_DAYS), "warning", "keep", _("keep history"))
+            notice = Notice(
+                text.format(agent=agent_title(archive.profile), days=WARNING_DAYS), "warning", "keep", _("keep history")
+            )
             self.show("expiry", *[notice] * bool(count))
 
     @work(group="backups", exclusive=True, description="")
@@ -88,11 +108,62 @@ class KeepingBar(Notices):
 
             return len(sessions_to_offer(self._archive, checkpoint))
 
-        await asyncio.sleep(_LOOK_FOR_BACKUPS_AFTER_SECONDS)
+        await asyncio.sleep(_LOOK_AROUND_AFTER_SECONDS)
         with tolerating(UserError):
             if found := await in_thread(count):
                 text = ngettext("{n} old session lies in backups.", "{n} old sessions lie in backups.", found)
                 self.show("backups", Notice(text, "quiet", "bring_back", _("bring back")))
+
+    @work(group="automation", exclusive=True, description="")
+    async def look_at_automation(self) -> None:
+        """Say if copying without the app has failed. Offer setup, unless that was declined for these profiles."""
+        archive = self._archive
+
+        def notices(checkpoint: Checkpoint) -> tuple[list[Notice], list[Notice]]:
+            from hermes_tui.api.setup.plan import automation_of
+
+            if not archive.is_keeping or archive.profile.kind == "demo":
+                return [], []
+            found, declined = automation_of(archive.profile), self.app.preferences.get("not_set_up")
+            is_new = not set(found.lacking).issubset(declined if isinstance(declined, list) else ())
+            failure = Notice(found.failure or "", "warning", "setup" * found.is_broken, _("set up"))
+            offer = Notice(found.gap or "", "quiet", "setup", _("set up"))
+            return [failure] * bool(found.failure), [offer] * bool(found.gap and is_new and not archive.read_only)
+
+        await asyncio.sleep(_LOOK_AROUND_AFTER_SECONDS)
+        with tolerating(UserError):
+            failures, offers = await in_thread(notices)
+            self.show("automatic", *failures)
+            self.show("setup", *offers)
+
+    @work(group="keeping", description="")
+    @shows_errors
+    async def set_up(self) -> None:
+        from hermes_tui.api.setup.plan import automation_of, setting_up
+        from hermes_tui.ui.dialogs.ask import yes_or_no
+
+        self._archive.require_writable()
+        if self._archive.profile.kind == "demo":
+            raise UserError(_("The demo never opens your real profiles."))
+        plan = await asyncio.to_thread(setting_up)
+        remarks = [*plan.problems, *plan.remarks]
+        if not plan.changes:
+            self.app.say("\n".join([*remarks, _("There is nothing to change.")]))
+            return
+        lines = [*(f"• {each.text}" for each in plan.changes), *remarks, _("“hermes-tui setup --remove” undoes it.")]
+        title = _("Copy history while hermes-tui is closed?")
+        question = yes_or_no(title, "\n".join(lines), _("Set it up"), _("Leave it, and do not offer it again"))
+        if (answer := await self.app.push_screen_wait(question)) is None:
+            return
+        self.show("setup")
+        if answer != "yes":
+            self.app.prefer("not_set_up", (await asyncio.to_thread(automation_of, self._archive.profile)).lacking)
+            return
+        problems = await asyncio.to_thread(plan.apply)
+        self.look_at_automation()
+        if problems:
+            raise UserError("\n".join([*problems, _("The other changes were made.")]))
+        self.app.say(_("Done. A Hermes that is running takes this up at its next start."))
 
     def _progress(self, label: str, checkpoint: Checkpoint, done: int, total: int) -> None:
         checkpoint()

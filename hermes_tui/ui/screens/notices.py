@@ -11,8 +11,17 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.spans import Spans, clipped, span, strip_of, width_of, wrapped
 
-Topic = Literal["problem", "trash", "keeping", "expiry", "automatic", "backups", "setup"]
-_MOST_URGENT_FIRST: tuple[Topic, ...] = ("problem", "trash", "keeping", "expiry", "automatic", "backups", "setup")
+Topic = Literal["problem", "trash", "keeping", "agents", "expiry", "automatic", "backups", "setup"]
+_MOST_URGENT_FIRST: tuple[Topic, ...] = (
+    "problem",
+    "trash",
+    "keeping",
+    "agents",
+    "expiry",
+    "automatic",
+    "backups",
+    "setup",
+)
 _MOST_LINES = 3
 
 

@@ -203,6 +203,7 @@ class PanesScreen(BaseScreen[None]):
         """Begin to sync the profiles on show. Whoever is told that keeping is on is told before that."""
         await self.list.started.wait()
         await self.keeping.announce(shown := self.profiles.shown)
+        self.keeping.name_other_agents(shown)
         for archive in shown:
             self.profiles.watch(archive)
         self.set_timer(1, self._note_slow_start)
@@ -221,14 +222,12 @@ class PanesScreen(BaseScreen[None]):
     @work(group="profiles", exclusive=True, description="")
     @shows_errors
     async def show_all_profiles(self, wanted: bool) -> None:
-        if self.archive.profile.kind == "demo":
-            raise UserError(_("The demo never opens your real profiles."))
         problems: list[UserError] = []
 
         def open_each(checkpoint: Checkpoint) -> list[Archive]:
             from hermes_tui.api.across import open_all
 
-            return open_all(self.profiles.archive_of, problems.append)
+            return open_all(self.profiles.archive_of, problems.append, self.archive.profile)
 
         before, together = [*self.profiles.together], await in_thread(open_each) if wanted else []
         for problem in () if before else problems:
@@ -355,6 +354,9 @@ class PanesScreen(BaseScreen[None]):
     @shows_errors
     async def on_reader_pane_fork_wanted(self, event: ReaderPane.ForkWanted) -> None:
         self.reader.current()[1].outside_trash()
+        if self.reader.current()[0].archive.profile.is_foreign:
+            text = _("Another agent's chat cannot be forked here. {key} carries it on, or the range that you chose.")
+            raise UserError(text.format(key=self.app.keymap.shown("continue")))
         await (await self.need_writer()).open_fork(event.message_id, event.prompt)
 
     async def need_writer(self) -> "WriterPane":

@@ -68,7 +68,7 @@ def _code_pieces(code: str, language: str, row_id: int, colours: Colours) -> Ite
 
 
 def _command(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
-    is_shell = step.call.name == "terminal"
+    is_shell = step.call.acts_as == "terminal"
     if not (command := text_in(step.arguments, "command" if is_shell else "code")):
         return None
 
@@ -224,7 +224,7 @@ def _remarks(call: Call, step: Step) -> Iterator[CallSection]:
 def drawn_sections(call: Call, row_id: int) -> list[CallSection]:
     """`row_id` is that of the message which made the call."""
     step = call.step
-    if step and (drawer := _BY_TOOL.get(step.call.name)) and (sections := drawer(call, step, row_id)) is not None:
+    if step and (drawer := _BY_TOOL.get(step.call.acts_as)) and (sections := drawer(call, step, row_id)) is not None:
         return [*sections, *_remarks(call, step)]
     asked = _plain(_("arguments"), call.arguments, row_id, "asked", "quiet")
     return [*asked, *_plain(_("result"), call.result, call.result_id)]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import replace
+from pathlib import Path
 
 from textual import work
 from textual.content import Content
@@ -63,6 +64,10 @@ class DestinationFrame(WriterFrame):
         self.destination = Destination("…")
         self.run_loop = RunLoop(self.app.settings, self.post_message)
         self._wanted_engine = ""
+
+    @property
+    def folder(self) -> Path:
+        return folder_for(self.archive, self.family)
 
     @property
     def model(self) -> str:
@@ -131,7 +136,7 @@ class DestinationFrame(WriterFrame):
     def header(self, cells: int) -> list[Spans]:
         colours, where = self.app.colours, self.destination
         engine, why = choose_engine(self.archive, self.app.settings, self._wanted_engine)
-        folder = shown_path(folder_for(self.archive, self.family))
+        folder = shown_path(self.folder)
         dot = span(" · ", colours.faint)
         first = [span(one_line(where.model), colours.strong), dot, span(one_line(where.endpoint), colours.quiet)]
         name = span("Hermes" if engine == "hermes" else _("built-in"), colours.secondary)

@@ -50,7 +50,7 @@ class EnclosuresFrame(DestinationFrame):
 
     @property
     def folder(self) -> Path:
-        return folder_for(self.archive, self.family)
+        return folder_for(self.archive, self.family, self._quoted[1])
 
     @property
     def brought_along(self) -> list[Attachment]:

@@ -1,0 +1,74 @@
+"""What the front ends need to know of an agent whose history we only read."""
+
+from collections.abc import Sequence
+
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.storage import active_profile, all_profiles
+from hermes_tui.config.profiles import NoProfile, Profile, demo_profiles, other_profiles, own_profile
+from hermes_tui.errors import StoreError, UserError
+from hermes_tui.readers.agents import AGENTS
+from hermes_tui.system.folders import shown_path
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.figures import megabytes
+from hermes_tui.text.i18n import _
+
+
+def agent_title(profile: Profile) -> str:
+    return AGENTS[profile.agent].title
+
+
+def titles_of_others(profiles: Sequence[Profile]) -> str:
+    return ", ".join(dict.fromkeys(agent_title(each) for each in profiles if each.is_foreign))
+
+
+def profiles_beside(profile: Profile | None) -> list[Profile]:
+    """List all profiles. The demo has its own, and never opens the user's."""
+    return demo_profiles(profile.folder) if profile and profile.kind == "demo" else all_profiles()
+
+
+def size_of(profile: Profile) -> int:
+    """Give the bytes of an agent's own history."""
+    if profile.is_foreign:
+        return sum(status.st_size for _path, status in AGENTS[profile.agent].watched(profile))
+    return profile.database.stat().st_size if profile.exists else 0
+
+
+def first_keeping(archive: Archive) -> str | None:
+    """Name the size of another agent's profile, and the way to stop keeping it. Ask before its first sync."""
+    profile, file = archive.profile, archive.syncer.file
+    if not profile.is_foreign or (state := archive.syncer.state()).announced or not archive.is_keeping:
+        return None
+    with tolerating(StoreError), file.writing(timeout=1):
+        file.update_profile(state.number, announced=True)
+    text = _("Keeping is on: {agent} has {size}, whose messages are copied to {path}. “{command}” stops that.")
+    command, size = f"hermes-tui -p {profile.name} keep off", megabytes(size_of(profile))
+    said = text.format(agent=agent_title(profile), size=size, path=shown_path(file.path), command=command)
+    return None if profile.kind == "demo" else said
+
+
+def profile_for_new_chats(beside: Profile) -> Profile:
+    """Give the profile in which a chat of another agent is carried on: Hermes' active one, or else our own."""
+    if not beside.is_foreign:
+        return beside
+    if beside.kind == "demo":
+        return demo_profiles(beside.folder)[0]
+    with tolerating(NoProfile):
+        if (profile := active_profile()).exists:
+            return profile
+    return own_profile()
+
+
+def resume_command(archive: Archive, family: Family) -> tuple[list[str], dict[str, str]]:
+    """Give the command that resumes a chat in its own program, and the variables that it needs."""
+    profile, agent = archive.profile, AGENTS[archive.profile.agent]
+    session = family.lineage.sessions[family.root_id]
+    name = session.session_key or session.id
+    if profile.kind == "demo" or profile not in other_profiles():
+        raise UserError(_("{agent} has no such profile on this machine.").format(agent=agent.title))
+    is_gone = session.deleted or archive.records.session_row(session.id).version is None
+    if is_gone or (agent.resumes_by_key and not session.session_key):
+        raise UserError(_("{agent} no longer has this conversation to resume.").format(agent=agent.title))
+    if name.startswith("-") or not all(each.isalnum() or each in "-_:.@+" for each in name):
+        raise UserError(_("This id has characters that cannot be passed to {agent} safely.").format(agent=agent.title))
+    is_usual = profile.name.endswith(":default") and profile.folder.name.strip(".").count(".") == 0
+    return [*agent.resume, name], {} if is_usual else {agent.home_variable: str(profile.folder)}

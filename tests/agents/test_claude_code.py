@@ -1,0 +1,213 @@
+import json
+import os
+import shutil
+import tracemalloc
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.storage import named_profile
+from hermes_tui.model.activity import steps_of
+from hermes_tui.model.changes import FileChange, changes_of
+from hermes_tui.model.turns import split_group
+from hermes_tui.readers.jsonl import outline
+from tests.agents.homes import Claude, calls, deeds, listed, said, spent
+from tests.support.commands import cli
+
+AGENT = "claude-code"
+CHOSEN = "-p", AGENT
+
+
+def stored():
+    with closing(Archive(named_profile(AGENT))) as archive:
+        return repr(archive.records.records(archive.records.ids(archive.records.session_ids("1"))))
+
+
+def test_prompts_are_what_the_person_typed():
+    chat = Claude("a")
+    chat.turn("<ide_selection>line 3</ide_selection><system-reminder>rule</system-reminder>\nexplain this")
+    chat.user(
+        "<command-message>tidy</command-message>\n<command-name>/tidy</command-name><command-args>all</command-args>"
+    )
+    chat.user("template", isMeta=True)
+    chat.line("attachment", attachment={"type": "queued_command", "prompt": "and the docs"})
+    chat.user("<command-name>/model</command-name>")
+    chat.user("<local-command-stdout>Set model</local-command-stdout>")
+    chat.user([{"type": "text", "text": "[Request interrupted by user]"}])
+    chat.turn("<task-notification><result>found</result></task-notification>")
+    chat.turn("[System: Hermes would call this a notice]", "<think>and this a thought</think>")
+    assert said(AGENT, "a", "user") == [
+        *("explain this", "/tidy all", "and the docs"),
+        "[System: Hermes would call this a notice]",
+    ]
+    assert said(AGENT, "a", "system") == ["/model\nSet model", "Interrupted.", "found"]
+    assert said(AGENT, "a")[-1] == "<think>and this a thought</think>"
+
+
+def test_a_streamed_reply_counts_once_also_when_it_is_read_halfway():
+    chat = Claude("a")
+    chat.user("go")
+    chat.block({"type": "thinking", "thinking": "hm"}, "m1", output=1)
+    assert spent(*CHOSEN) == (1, 100, 1, 1000)
+    chat.block({"type": "text", "text": "there"}, "m1")
+    assert spent(*CHOSEN) == calls(1) and said(AGENT, "a") == ["go", "there"]
+    totals = cli(*CHOSEN, "stats", "--json").json
+    assert totals["estimated_cost_usd"] == pytest.approx((100 * 3 + 10 * 15 + 1000 * 0.3) / 1e6)
+    assert not totals["actual_cost_usd"]
+
+
+def test_each_call_goes_to_its_own_day_with_no_sharing_out():
+    chat = Claude("a", days_ago=3)
+    chat.turn("one")
+    chat.back = 0
+    chat.user("two")
+    chat.block({"type": "text", "text": "long"}, output=500)
+    report = cli(*CHOSEN, "stats", "--by", "day", "--json").json
+    assert [each["usage"]["output_tokens"] for each in report["groups"]] == [10, 500]
+    assert "≈" not in cli(*CHOSEN, "stats", "--by", "day").out
+
+
+def test_a_rewound_turn_is_hidden_and_paid_for_but_parallel_calls_and_lost_lines_hide_nothing():
+    chat = Claude("a")
+    chat.turn("first")
+    chat.raw(b'{"type":"user","uuid":\n')
+    fork_point = chat.turn("second", parent="a-line-that-is-lost")
+    chat.turn("regretted")
+    assert len(said(AGENT, "a", "user")) == 3
+    chat.user("instead", parent=fork_point)
+    one, other = (
+        chat.block({"type": "tool_use", "id": key, "name": "Bash", "input": {"command": key}}, "m") for key in "xy"
+    )
+    for key, parent in (("y", other), ("x", one)):
+        chat.user([{"type": "tool_result", "tool_use_id": key, "content": ""}], parent=parent)
+    assert said(AGENT, "a", "user") == ["first", "second", "instead"]
+    assert spent(*CHOSEN) == calls(4) and deeds(AGENT) == [("x", False, 0), ("y", False, 0)]
+
+
+@pytest.mark.parametrize("marks", [{}, {"requestSessionId": "z"}], ids=["unmarked", "marked"])
+def test_a_fork_shows_its_past_and_counts_it_once_even_after_the_original_has_gone(marks):
+    chat = Claude("z", days_ago=40)
+    chat.user("shared")
+    chat.tool("Bash", {"command": "make"}, "Exit code 2\nno rule", failed=True)
+    fork = chat.fork("b", **marks)
+    fork.turn("own")
+    assert said(AGENT, "b", "user") == ["shared", "own"]
+    assert spent(*CHOSEN) == calls(2) and deeds(AGENT) == [("make", True, 2)]
+    chat.path.unlink()
+    fork.turn("later")
+    assert spent(*CHOSEN) == calls(3) and listed(AGENT)["z"]["kept"]
+
+
+def test_a_fork_whose_original_was_never_seen_pays_for_its_past():
+    chat = Claude("z")
+    chat.turn("shared")
+    for key in "bc":
+        chat.fork(key, requestSessionId="z").turn("own")
+    chat.path.unlink()
+    assert spent(*CHOSEN) == calls(3)
+
+
+def test_sub_agents_belong_to_their_chat_and_warm_ups_only_cost():
+    Claude("a").turn("delegate")
+    Claude("agent-1", below="a/subagents").turn("look it up", "quince", isSidechain=True)
+    warm_up = Claude("agent-2")
+    warm_up.block({"type": "text", "text": "ready"}, isSidechain=True, sessionId="a")
+    Claude("empty")
+    assert [*listed(AGENT, "quince")] == [*listed(AGENT, "--all")] == ["a"] and not listed(AGENT, "ready")
+    assert spent(*CHOSEN) == calls(3)
+
+
+def test_edits_have_diffs_and_a_spilled_result_is_read_whole_but_never_from_elsewhere(tmp_path):
+    chat, folder = Claude("a"), Path.home() / ".claude/projects/-work/a/tool-results"
+    folder.mkdir(parents=True)
+    (folder / "big.txt").write_text("faraway")
+    (tmp_path / "private").write_text("outsider")
+    if os.name != "nt":
+        (folder / "link.txt").symlink_to(tmp_path / "private")
+    chat.user("go")
+    for name in ("big.txt", "link.txt"):
+        chat.tool(
+            "Bash", {"command": name}, f"<persisted-output>\nSaved to: /old/tool-results/{name}\n</persisted-output>"
+        )
+    chat.tool("Edit", {"file_path": "/work/x.py", "old_string": "red", "new_string": "blue"})
+    chat.tool("Write", {"file_path": "/work/y.py", "content": ""}, "<tool_use_error>No</tool_use_error>", failed=True)
+    assert listed(AGENT, "faraway") and not listed(AGENT, "outsider")
+    assert listed(AGENT, "changed:x.py") and listed(AGENT, "touched:y.py") and not listed(AGENT, "changed:y.py")
+    with closing(Archive(named_profile(AGENT))) as archive:
+        messages = [message for _entry, message in archive.messages(archive.transcript(["a"]))]
+    (step,) = steps_of(split_group(messages[5:7])[1][0])
+    assert changes_of(step) == [FileChange("/work/x.py", "-red\n+blue\n")]
+
+
+def test_only_history_is_kept_and_the_files_stay_as_they_are():
+    chat = Claude("a")
+    chat.turn("hello")
+    chat.write({"type": "api-request-blob", "message": {"role": "user", "content": "dumped"}})
+    chat.line("attachment", attachment={"type": "prompt_snapshot", "systemPrompt": ["dumped"]})
+    chat.tool("Edit", {"file_path": "x"}, toolUseResult={"originalFile": "dumped"})
+    before = chat.path.read_bytes(), chat.path.stat().st_mtime_ns
+    assert cli(*CHOSEN, "edit", "a", "--title", "Mine", "--pin", "--tag", "work").status == 0
+    assert "hello" in stored() and "dumped" not in stored()
+    assert (chat.path.read_bytes(), chat.path.stat().st_mtime_ns) == before
+    chat.write({"type": "ai-title", "aiTitle": "Theirs"})
+    chat.turn("more")
+    assert listed(AGENT, "is:pinned", "tag:work")["a"]["title"] == "Mine"
+
+
+def test_odd_lines_cost_only_themselves_and_half_a_line_waits():
+    chat = Claude("a")
+    chat.turn("half an emoji \ud83d")
+    chat.raw(b'\xff\xfe\n[1]\n{"type":"assistant","uuid":"u","message":7}\n{"type":"new-kind"}\n')
+    chat.user("deep", extra=json.loads("[" * 600 + "]" * 600))
+    line = json.dumps({"type": "user", "uuid": "v", "parentUuid": chat.tip, "message": {"content": "slow"}}).encode()
+    chat.raw(line[:40])
+    assert said(AGENT, "a", "user") == ["half an emoji \ufffd", "deep"]
+    chat.raw(line[40:] + b"\n")
+    assert said(AGENT, "a", "user")[2:] == ["slow"]
+
+
+def test_age_leaves_a_chat_only_here_a_deletion_goes_to_the_trash_and_a_lost_folder_proves_nothing():
+    old, recent, other = Claude("old", days_ago=31), Claude("recent"), Claude("other")
+    for chat in (old, recent, other):
+        chat.turn(chat.key)
+    listed(AGENT)
+    old.path.unlink()
+    recent.path.unlink()
+    assert {key: each["kept"] for key, each in listed(AGENT).items()} == {"old": True, "other": False}
+    assert [*listed(AGENT, "is:deleted")] == ["recent"]
+    shutil.rmtree(Path.home() / ".claude")
+    assert said(AGENT, "other") == ["other", "done"] and [*listed(AGENT, "is:deleted")] == ["recent"]
+
+
+def test_an_open_profile_parses_only_the_new_lines_and_follows_a_scrub(monkeypatch):
+    chat, parsed = Claude("a"), []
+    for number in range(20):
+        chat.turn(f"word{number:02}")
+    with closing(Archive(named_profile(AGENT))) as archive:
+        archive.refresh()
+        monkeypatch.setattr(outline, "parsed", lambda line: parsed.append(line) or json.loads(line))
+        chat.turn("new")
+        archive.refresh()
+        assert len(parsed) == 2 and len(archive.records.ids(["a"])) == 42
+        chat.path.write_bytes(chat.path.read_bytes().replace(b"word03", b"hidden"))
+        os.utime(chat.path, (1, 1))
+        archive.refresh()
+    assert "hidden" in stored() and "word03" not in stored()
+
+
+def test_memory_does_not_grow_with_the_file():
+    chat = Claude("a")
+    for _turn in range(60):
+        chat.tool("Bash", {"command": "cat"}, "x" * 200_000)
+        chat.write({"type": "api-request-blob", "message": "y" * 200_000})
+        chat.lines.clear()
+    Claude("warm").turn("The price list is loaded once.")
+    with closing(Archive(named_profile(AGENT))) as archive:
+        next(archive.syncer.reader.sessions(["warm"]))
+        tracemalloc.start()
+        archive.refresh()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert len(archive.records.ids(["a"])) == 120 and peak < chat.path.stat().st_size / 4

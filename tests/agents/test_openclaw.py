@@ -1,0 +1,54 @@
+import time
+from pathlib import Path
+
+from tests.agents.homes import OpenClaw, calls, deeds, listed, said, spent
+from tests.support.commands import cli
+
+AGENT = "openclaw"
+CHOSEN = "-p", AGENT
+
+
+def test_a_rewind_stays_one_chat_and_copies_count_once(user_folders):
+    chat = OpenClaw("a")
+    start = chat.turn("first")
+    fork = chat.copy("fork")
+    fork.turn("own")
+    chat.turn("regretted")
+    chat.into_database("agent:main:main")
+    fork.into_database("agent:main:other", fork_source_session_id="a")
+    assert spent(*CHOSEN) == calls(3)
+    again = chat.copy("b")
+    again.event("leaf", targetId=start)
+    again.turn("instead")
+    helper = OpenClaw("helper")
+    helper.turn("[Subagent Context] You are one.\n\n[Subagent Task]\n\nlook it up", "quince")
+    again.into_database("agent:main:main", previous="a", label="Named")
+    helper.into_database("agent:main:subagent:1", spawned_by="agent:main:main")
+    assert listed(AGENT).keys() == {"a", "fork"} and listed(AGENT, "quince")["a"]["title"] == "Named"
+    assert said(AGENT, "a", "user") == ["first", "instead"] and spent(*CHOSEN) == calls(5)
+    assert cli(*CHOSEN, "stats", "--json").json["estimated_cost_usd"] == 1.25
+    assert [path.name for path in (user_folders / ".openclaw/agents/main/agent").iterdir()] == ["openclaw-agent.sqlite"]
+    ours = (path for path in user_folders.glob("xdg_*/**/*") if path.is_file())
+    assert not any(b"login-that" in path.read_bytes() for path in ours)
+
+
+def test_wrappers_heartbeats_and_outcomes():
+    chat = OpenClaw("a", home=".openclaw.pre-migration")
+    chat.turn('Sender (untrusted metadata):\n```json\n{"id": "cli"}\n```\n\n[Sat 2026-01-03 11:20 UTC] hello')
+    chat.turn("[OpenClaw heartbeat poll]", "HEARTBEAT_OK")
+    assert said(AGENT, "a") == ["hello", "done"]
+    chat.reply({"type": "toolCall", "id": "1", "name": "exec", "arguments": {"command": "make"}})
+    result = {"role": "toolResult", "toolCallId": "1", "toolName": "exec", "isError": False, "details": {"exitCode": 2}}
+    chat.event("message", message=result)
+    Path(chat.path.with_name("a.trajectory.jsonl")).write_bytes(chat.path.read_bytes())
+    assert deeds(AGENT) == [("make", True, 2)] and spent(*CHOSEN) == calls(3)
+
+
+def test_its_own_mark_of_deletion_means_the_trash_unless_age_was_due():
+    mark = time.strftime(".deleted.%Y-%m-%dT%H-%M-%S.000Z", time.gmtime())
+    OpenClaw("deleted", mark).turn("one")
+    OpenClaw("pruned", mark, days_ago=40).turn("two")
+    assert [*listed(AGENT)] == ["pruned"] and [*listed(AGENT, "is:deleted")] == ["deleted"]
+    cli(*CHOSEN, "keep", "undelete", "deleted")
+    OpenClaw("new").turn("three")
+    assert listed(AGENT).keys() == {"pruned", "deleted", "new"}

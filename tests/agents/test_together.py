@@ -1,0 +1,141 @@
+"""Finding the agents, counting a chat once across them, and going on with one."""
+
+import json
+import os
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.storage import named_profile
+from hermes_tui.config.profiles import other_profiles
+from hermes_tui.config.settings import Settings
+from hermes_tui.ui.app import HermesApp
+from tests.agents.homes import Claude, Codex, OpenClaw, calls, listed, spent
+from tests.app.driver import Driver, running
+from tests.support.commands import cli
+from tests.support.model_server import Step
+
+KEY = "sk-ant-api03-" + "Zq7x" * 12
+
+
+def everything(*query):
+    return {each["id"] for each in cli("list", "--all-profiles", "--json", *query).json}
+
+
+def test_homes_are_found_by_their_names_and_variables(monkeypatch, tmp_path):
+    Claude("a")
+    for home in (".openclaw-work", ".clawdbot", ".openclaw.pre-migration"):
+        OpenClaw("a", home=home)
+    (tmp_path / "elsewhere/projects").mkdir(parents=True)
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "elsewhere"))
+    assert {each.name: each.folder.name for each in other_profiles()} == {
+        "claude-code:default": "elsewhere",
+        "claude-code:claude": ".claude",
+        "openclaw:work": ".openclaw-work",
+        "openclaw:default": ".clawdbot",
+        "openclaw:openclaw-pre-migration": ".openclaw.pre-migration",
+    }
+
+
+def test_another_agent_is_kept_only_once_it_is_asked_for_and_its_size_was_named(history):
+    history.session("h", "hello", "hi")
+    chat = Claude("a")
+    chat.turn("one")
+    for command in (["list"], ["keep"], ["doctor"], ["profiles"]):
+        cli(*command)
+    with closing(Archive(named_profile("claude-code"))) as archive:
+        assert not archive.records.session_ids("1")
+    first = cli("list", "--all-profiles", first_run=True).err
+    assert "Claude Code has 0" in first and "hermes-tui -p claude-code:default keep off" in first
+    assert everything() == {"a", "h"} and everything("agent:claude-code") == {"a"}
+    assert "Claude Code" not in cli("list", "--all-profiles", first_run=True).err
+
+
+def test_a_chat_in_two_stores_counts_once(history):
+    original, driven = Claude("original"), Claude("driven")
+    original.turn("one")
+    driven.turn("two")
+    history.session("import", "one", "done", origin_json='{"imported_from": {"foreign_session_id": "original"}}')
+    driver = OpenClaw("driver")
+    driver.turn("two")
+    driver.into_database("agent:main:main", entry_json=json.dumps({"cliSessionIds": {"claude-cli": "driven"}}))
+    copy = Codex()
+    copy.ask("one")
+    imports = {"records": [{"imported_thread_id": copy.key, "source_path": str(original.path)}]}
+    (Path.home() / ".codex/external_agent_session_imports.json").write_text(json.dumps(imports))
+    thread = Codex(originator="hermes")
+    thread.turn("three")
+    history.session("runner", "three", "done", model_config=json.dumps({"codex_thread_id": thread.key}))
+    assert everything() == {"original", "driver", "runner"} and spent("--all-profiles") == calls(3)
+    assert listed("claude-code").keys() == {"original", "driven"}
+    copy.turn("and on")
+    assert copy.key in everything()
+
+
+@pytest.fixture
+def chat(tmp_path):
+    chat = Claude("a")
+    (folder := tmp_path / "project").mkdir()
+    chat.cwd = str(folder)
+    chat.turn(f"deploy with {KEY}", "deployed to staging")
+    return chat
+
+
+def test_send_carries_it_on_masked_and_only_once_the_destination_is_agreed(chat, history, server):
+    server.configure(history.home)
+    server.script = [Step("on it")]
+    refused = cli("-p", "claude-code", "send", "a", "now production")
+    assert refused.status == 1 and server.url in refused.err and not server.requests
+    assert cli("-p", "claude-code", "send", "a", "now production", "--yes").status == 0
+    sent = repr(server.requests)
+    assert "deployed to staging" in sent and "claude-code:default a" in sent and KEY not in sent
+    assert history.sql("SELECT cwd FROM sessions") == [(chat.cwd,)]
+
+
+async def test_c_carries_it_on_and_the_new_chat_links_back(chat, history, server):
+    history.session("h", "hello", "hi")
+    server.configure(history.home)
+    server.script = [Step("on it")]
+    async with running(history.home) as ui:
+        await ui.see("Also here: Claude Code")
+        await ui.press("*")
+        await ui.see("keep off")
+        await ui.until(lambda: ui.selected() == "a" or (ui.listed()[:1] == ["a"] and ui.browser.list.move_to(0)))
+        await ui.see("deployed to staging")
+        await ui.press("c")
+        await ui.see("project")
+        await ui.press(*"go", "enter")
+        await ui.see("Send it (1)")
+        assert server.url in ui.text() and not server.requests
+        await ui.pilot.pause(0.6)
+        await ui.press("1")
+        await ui.see("on it")
+        await ui.until(lambda: not ui.browser.is_busy and ui.browser.reader.family)
+        await ui.press("escape", "<")
+        await ui.until(lambda: ui.browser.reader.family.conversation.id == "a")
+    assert KEY not in repr(server.requests)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is no Windows program")
+async def test_one_key_resumes_it_in_its_own_program_and_folder(chat, tmp_path, monkeypatch):
+    (program := tmp_path / "claude").touch(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    app = HermesApp(Settings(), Archive(named_profile("claude-code")))
+    async with app.run_test(size=(120, 36)) as pilot:
+        ui = Driver(app, pilot)
+        await ui.see("deployed to staging")
+        chat.turn("while it is open", "and it is followed")
+        await ui.see("and it is followed")
+        await pilot.press("H")
+    app.close()
+    assert (app.return_value.command, app.return_value.folder) == ([str(program), "--resume", "a"], Path(chat.cwd))
+    assert "CLAUDE_CONFIG_DIR" not in app.return_value.environment
+
+
+def test_the_demo_has_an_agent_of_its_own_and_never_opens_a_real_one():
+    Claude("real").turn("private")
+    found = cli("--demo", "list", "--all-profiles", "--json", "agent:claude-code").json
+    assert [each["title"] for each in found] == ["Retry-After as a date"]
