@@ -23,7 +23,6 @@ from hermes_tui.sync.intake import Intake
 from hermes_tui.sync.losses import judge_missing
 from hermes_tui.sync.merging import Merger
 from hermes_tui.sync.renumbering import Renumbering
-from hermes_tui.sync.sessions import split_prompt as split_prompt
 from hermes_tui.sync.switches import apply_switches
 from hermes_tui.system.log import handled, note, tolerating
 from hermes_tui.system.sqlite import AMONG, FileFailure

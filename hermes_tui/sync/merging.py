@@ -36,7 +36,7 @@ class Merger:
             return {}
         if self._may_have_started_again(before, session):
             session = session._replace(messages=[*session.messages])
-            if not self._shares_a_message(before, session):
+            if not self._overlaps(before, session):
                 before = self._close_earlier_life(before, session)
                 if before.status == DELETED:  # Nothing has been said in it since.
                     self._writer.put_session(before, before._replace(pending=CURRENT, version=session.version))
@@ -62,13 +62,13 @@ class Merger:
         old = self._records.versions(before)
         return sessions.starts_later(session.columns, (old.agents or old.ours).columns)
 
-    def _shares_a_message(self, before: SessionRow, session: IncomingSession) -> bool:
-        theirs = [header_of(self._records.columns_of(record)) for record in session.messages]
-        signs = [
-            {sign for each in headers for sign in (each.uid, (each.role, each.time or each.id)) if sign}
-            for headers in (self._records.headers(before.id), theirs)
-        ]
-        return not signs[0].isdisjoint(signs[1])
+    def _overlaps(self, before: SessionRow, session: IncomingSession) -> bool:
+        """Whether the agent has one of our messages, or any from their time."""
+        ours = {sign for each in self._records.headers(before.id) for sign in (each.id, each.uid) if sign}
+        theirs = (header_of(self._records.columns_of(record)) for record in session.messages)
+        return any(
+            not ours.isdisjoint((each.id, each.uid)) or (each.time or 0) <= (before.last_time or 0) for each in theirs
+        )
 
     def _close_earlier_life(self, before: SessionRow, session: IncomingSession) -> SessionRow:
         """Treat our messages as those of a session that has gone. Gives the row that the agent's are merged into."""

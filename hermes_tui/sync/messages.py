@@ -121,9 +121,15 @@ class MessageMerge:
         """Pair two versions, by their positions."""
         from hermes_tui.sync.alignment import Aligner, MatchKey  # An ordinary append does without it.
 
+        # A snapshot from before a rewrite has earlier times, and only its words tell that it has what we saw vanish.
+        predates = origin == "replaced file" and old and new and (new[0].header.time or 0) < (old[0].time or 0)
+
+        def state(header: MessageHeader) -> int:
+            return header.state if predates and header.fate == LEFT else shown_state(header)
+
         def keys(headers: Iterable[tuple[int, MessageHeader, Record]]) -> "dict[int, MatchKey]":
             rows = ((at, header, row_of(header.id, self._columns_of(record))) for at, header, record in headers)
-            return {at: MatchKey.of(row, shown_state(header)) for at, header, row in rows}
+            return {at: MatchKey.of(row, state(header)) for at, header, row in rows}
 
         return Aligner(range(len(old)), range(len(new)), same, origin).align(
             lambda places: keys((at, old[at], self.stored(old[at])) for at in places),

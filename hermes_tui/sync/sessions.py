@@ -143,7 +143,7 @@ def _richer_columns(ours: Columns, theirs: Columns, overlap: Overlap, *, is_newe
         return _filled(ours, theirs)
     if is_made_anew(ours, theirs):
         row = _filled(ours, dict.fromkeys(theirs) if is_placeholder(theirs) else theirs)
-        if is_placeholder(theirs) and not overlap.new:
+        if is_placeholder(theirs) and not (overlap.new or theirs.get("end_reason") == "compression"):
             return row
         row["last_activity_at"] = theirs.get("last_activity_at")
     else:

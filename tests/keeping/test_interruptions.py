@@ -62,7 +62,7 @@ def finishes(job, hindrance, point):
     return os.waitpid(child, 0)[1] == 0
 
 
-@pytest.mark.quick_cases("copy-killed_at", "copy-full_at")
+@pytest.mark.quick_cases("copy-killed_at")
 @pytest.mark.parametrize("hindrance", [killed_at, full_at])
 @pytest.mark.parametrize("name", ["first copy", "copy", "import", "restore", "forget"])
 def test_nothing_is_lost_or_doubled(history, tmp_path, user_folders, name, hindrance):

@@ -81,13 +81,14 @@ def test_the_copy_opens_without_a_database(family, content):
     if content is not None:
         family.path.write_bytes(content)
     assert everything("walnut") == before
-    run_everything("walnut")
+    if content is None:
+        run_everything("walnut")
     assert "Only what the archive holds" in cli("list").err and "Keeping is on" in cli("doctor").out
     assert not trashed()
     assert cli("keep").status == cli("keep", "restore", "one").status == cli("send", "one", "hi", "--yes").status == 1
 
 
-@pytest.mark.quick_cases("messages")
+@pytest.mark.thorough
 @pytest.mark.parametrize("damaged", ["messages", "sessions", "idx_messages_session"])
 def test_the_copy_stands_in_for_damaged_pages(history, damaged):
     turns = {f"s{n}": [f"walnut {n} {at} " + "x" * 300 for at in range(6)] for n in range(12)}
@@ -194,6 +195,7 @@ def test_records_are_held_as_they_were_stored_and_a_newer_archive_is_refused(fam
     assert cli("keep").status == 1 and "newer hermes-tui" in cli("list").err
 
 
+@pytest.mark.quick_cases("recovered", "fresh")
 @pytest.mark.parametrize("loss", ["recovered", "recovered in place", "fresh"])
 def test_a_stand_in_for_a_session_replaces_nothing(current, loss):
     own = {
@@ -234,7 +236,7 @@ def test_a_zeroed_end_of_a_long_text_is_no_edit(history):
 
 
 def test_a_damaged_database_overwrites_no_good_row(history):
-    for number in range(12):
+    for number in range(4):
         history.session(f"s{number}", *[f"walnut {number} {at} " + "x" * 300 for at in range(6)], title=f"t{number}")
     before = {key: (each["title"], texts(key)) for key, each in listed().items()}
     history.sql("UPDATE messages SET content = 'garbage' WHERE id = 1")

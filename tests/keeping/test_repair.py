@@ -45,7 +45,7 @@ def check_repair(history, turns):
 
 
 @pytest.mark.parametrize("place", ["first page", "blocks", "sessions", "profiles"])
-@pytest.mark.quick_cases("first page", "blocks")
+@pytest.mark.quick_cases("blocks")
 def test_doctor_finds_damage_and_keep_mends_it(history, turns, place):
     zero_page(archive_path(), 1 if place == "first page" else leaf_pages(archive_path(), place)[-1])
     for _again in range(2):

@@ -169,6 +169,7 @@ def test_a_chat_that_goes_on_under_its_id_leaves_the_deleted_turns_in_the_trash(
     assert [*map(texts, trashed())] == [["a quince", "yes"]]
 
 
+@pytest.mark.quick_cases("True")
 @pytest.mark.parametrize("in_hermes", [True, False])
 def test_what_is_forgotten_is_in_none_of_our_files_and_stays_out(recent, user_folders, tmp_path, in_hermes):
     backup = snapshot(recent, tmp_path / "backup.db")

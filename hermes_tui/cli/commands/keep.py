@@ -1,17 +1,16 @@
 """`keep`: syncing the archive, its switch, importing, the trash, restoring and forgetting."""
 
-import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
 
 from hermes_tui.api import keeping, trash
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.expiry import WARNING_DAYS
 from hermes_tui.api.health import damaged_copies
 from hermes_tui.api.storage import has_history
+from hermes_tui.cli import machines
 from hermes_tui.cli.opening import chosen_profile, opened, profile_to_fill
 from hermes_tui.cli.output import print_json, progress_bar, tell
 from hermes_tui.config.profiles import NoProfile
@@ -25,13 +24,14 @@ from hermes_tui.text.safe import one_line
 
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("action", nargs="?", choices=list(_ACTIONS), help=_("without one, turn keeping on and sync"))
-    command.add_argument("names", nargs="*", metavar="SESSION|PATH")
+    command.add_argument("names", nargs="*", metavar="SESSION|PATH|HOST")
     command.add_argument("--auto", action="store_true", help=_("sync in silence, and turn nothing on"))
     command.add_argument("--thorough", action="store_true", help=_("compare every message for edits"))
     command.add_argument("--trash", action="store_true", help=_("forget all that is in the trash"))
     command.add_argument("--everything", action="store_true", help=_("forget the whole profile"))
     command.add_argument("--yes", action="store_true", help=_("forget without asking"))
     command.add_argument("--json", action="store_true", help=_("print JSON"))
+    machines.add_arguments(command)
 
 
 def _tell_it_is_on(name: str) -> None:
@@ -95,21 +95,6 @@ def _status(options: Namespace) -> None:
     lines, command = importable_lines(archive.profile)
     for line in [*lines, f"→ {command}"] if lines else ():
         print(one_line(line, 100_000))
-
-
-def _import(options: Namespace) -> int:
-    from hermes_tui.api.importing import import_history
-
-    profile = profile_to_fill(options)
-    with progress_bar(_("Importing")) as progress:
-        report = import_history(profile, [Path(os.path.expanduser(name)) for name in options.names], progress)
-    for problem in report.problems:
-        tell(f"hermes-tui: {problem}")
-    if report.turned_on:
-        _tell_it_is_on(profile.name)
-    for line in [*report.notices(), report.summary()]:
-        tell(line)
-    return 0 if report.is_complete else 1
 
 
 def _off(options: Namespace) -> None:
@@ -200,7 +185,7 @@ def _forget(options: Namespace) -> None:
 
 _ACTIONS: dict[str, Callable[[Namespace], int | None]] = {
     "status": _status,
-    "import": _import,
+    **machines.ACTIONS,
     "restore": _restore,
     "undelete": _undelete,
     "forget": _forget,
@@ -223,4 +208,5 @@ def run(options: Namespace, settings: Settings) -> int | None:
             raise UsageError(
                 _("--{flag} goes with “{command}”.").format(flag=flag, command=f"keep {wanted or ''}".strip())
             )
+    machines.check_usage(options)
     return _ACTIONS.get(action, _sync)(options)

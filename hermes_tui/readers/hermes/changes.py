@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from hermes_tui.errors import Damaged
 from hermes_tui.model import cells
@@ -125,6 +125,17 @@ def _placeholders(store: Store) -> set[str]:
     return {cells.key(key) for (key,) in store.database.salvage("id", "sessions", condition, [RECOVERED_SOURCE])}
 
 
+def _time_of(store: Store, end: Literal["min", "max"]) -> float:
+    """Give the time of the first or the last message."""
+    timestamp = store.schema.column("messages", "timestamp")
+    with tolerating(Damaged):
+        for (cell,) in store.database.query(
+            f"SELECT {timestamp} FROM messages WHERE id = (SELECT {end}(id) FROM messages)"
+        ):
+            return cells.moment(cell) or 0
+    return 0
+
+
 def find_changes(store: Store, cursor: Mapping[str, Any], versions: Mapping[str, str | None]) -> Changes:
     database, stamp = store.database, store.database.stamp()
     given, is_other_file = store.last_id_given(), cursor.get("inode") != stamp.inode
@@ -157,6 +168,10 @@ def find_changes(store: Store, cursor: Mapping[str, Any], versions: Mapping[str,
     latest, checksums = range(highest, max(0, highest - _RECENT_ROWS), -1), before.get("recent", {})
     recent = _recent(store, [*{*latest, *checksums}])
     edited = {owner for key, (owner, checksum) in recent.items() if checksums.get(key, checksum) != checksum}
+    # A file that is copied in may get the old one's inode. Whoever deletes every chat has only newer ones afterwards.
+    is_other_file |= (
+        bool(versions) and present.isdisjoint(versions) and 0 < _time_of(store, "min") < cursor.get("last_time", 0)
+    )
     placeholders = _placeholders(store)
     is_recovered = not placeholders.difference(cursor.get("placeholders", ())).isdisjoint(changed & versions.keys())
     is_damaged = database.damaged or database.damage.found_at() is not None
@@ -164,6 +179,7 @@ def find_changes(store: Store, cursor: Mapping[str, Any], versions: Mapping[str,
         "inode": stamp.inode,
         "given": before.get("given", 0) if given is None else given,
         "highest": highest,
+        "last_time": _time_of(store, "max"),
         "census": census,
         "placeholders": sorted(placeholders),
         "recent": {key: recent[key][1] for key in latest if key in recent},
