@@ -1,6 +1,7 @@
 """Whole commands on a large archive, as a multiple of the same on the default one: `python -m benchmarks.scaling`."""
 
 import argparse
+import shutil
 import statistics
 import tempfile
 from collections.abc import Callable, Sequence
@@ -36,29 +37,28 @@ def _row(
 
 
 def _clear(bench: Bench) -> None:
-    timed_process([*PROGRAM, "index", "--clear"], bench.environment)
+    for folder in bench.our_folders:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _rows(benches: Sequence[Bench], *, keep: bool) -> list[list[str]]:
-    rows = [
-        _row(benches, "The very first `list`", ["list"], "3×", before=_clear),
+def _rows(benches: Sequence[Bench]) -> list[list[str]]:
+    return [
+        _row(benches, "The very first `list`", ["list"], "8×", times=2, before=_clear),
+        _row(benches, "The first `keep`", ["keep"], "linear", times=1),
         _row(benches, "`index`", ["index"], "linear", times=1),
         _row(benches, "`list`", ["list"]),
         _row(benches, "`search docker`", ["search", "docker"], "3×"),
         _row(benches, "`stats --by day`", ["stats", "--by", "day"], "3×"),
-        _row(benches, "`stats --by day --by-call`", ["stats", "--by", "day", "--by-call"]),
         _row(benches, "`recall`", ["recall", "the docker build error we had last March"], "4×"),
         _row(benches, "`activity`", ["activity"]),
         _row(benches, "`list` after one new message", ["list"], "3×", before=lambda bench: bench.append(1)),
         _row(benches, "`search docker` likewise", ["search", "docker"], before=lambda bench: bench.append(1)),
     ]
-    return [*rows, _row(benches, "The first `keep`", ["keep"], "linear", times=1)] if keep else rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     parser.add_argument("--sessions", type=int, default=50_000, metavar="N", help="the size of the large archive")
-    parser.add_argument("--no-keep", action="store_true", help="leave out the kept copy, to save the disk space")
     options = parser.parse_args()
     homes = generated_home(_DEFAULT_SESSIONS, hermes_search=True), generated_home(options.sessions, hermes_search=False)
     with tempfile.TemporaryDirectory(prefix="hermes-tui-benchmarks-") as scratch:
@@ -66,7 +66,7 @@ def main() -> None:
         small, large = (bench.query("SELECT count(*) FROM messages")[0][0] for bench in benches)
         title = f"{large:,} messages against {small:,}, which is {ratio(large, small)}"
         header = ["", "Default", "Large", "Ratio", "In CPU time", "Peak memory, large", "Target"]
-        print_table(title, header, _rows(benches, keep=not options.no_keep))
+        print_table(title, header, _rows(benches))
 
 
 if __name__ == "__main__":

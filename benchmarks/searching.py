@@ -54,7 +54,7 @@ def first_page(archive: Archive, text: str, *, typing: bool = False) -> None:
 
     with suppress(_Shown):
         has_text = request.query.has_text
-        show(search([archive], request, early_page=show) if has_text else list_conversations(archive, request))
+        show(search([archive], request, early_page=show) if has_text else list_conversations([archive], request))
 
 
 def _hermes_seconds(bench: Bench) -> dict[str, float]:
