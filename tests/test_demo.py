@@ -118,8 +118,9 @@ def test_a_chain_has_a_sub_agent_a_fork_from_its_first_part_and_no_repeats():
 def test_every_kind_of_row_and_link_occurs():
     profile = demo_profile()
     with closing(Archive(profile)) as archive:
+        archive.refresh()
         ids = [key for (key,) in rows(profile.database, "SELECT id FROM sessions")]
-        assert set(archive.store.lineage(ids).links.values()) >= {Link.SUBAGENT, Link.BRANCH, Link.RESET}
+        assert set(archive.records.lineage(ids).links.values()) >= {Link.SUBAGENT, Link.BRANCH, Link.RESET}
     for column, table, expected in (
         ("active || compacted", "messages", {"10", "01", "00"}),
         ("cost_status", "sessions", {"estimated", "actual", "included", "unknown"}),

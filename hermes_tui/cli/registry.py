@@ -67,6 +67,7 @@ COMMANDS = {
         N_("keep history when Hermes deletes it"),
         ("keep", "keep status", 'keep restore "Ledger migration"', "keep forget 20260814_0417"),
     ),
+    "setup": CommandHelp(N_("have history copied while the app is closed"), ("setup", "setup --mcp", "setup --remove")),
     "index": CommandHelp(N_("bring the search index up to date")),
     "profiles": CommandHelp(N_("list the profiles")),
     "doctor": CommandHelp(N_("check the set-up")),

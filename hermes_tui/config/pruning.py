@@ -1,5 +1,6 @@
-"""What a profile's config.yaml says about Hermes' pruning."""
+"""What a profile's config.yaml says about Hermes' pruning, and what Hermes has told our plugin of it."""
 
+import json
 import math
 import os
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import NamedTuple
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import tolerating
 
+PLUGIN = "hermes-tui"
 _DEFAULT_DAYS = 90.0
+_HOUSEKEEPING = ("prune", "archive", "empty_sweep", "ghost_prune", "profile_repair")
 
 
 class PruningSettings(NamedTuple):
@@ -27,6 +30,22 @@ def pruning_settings(folder: Path) -> PruningSettings:
             switch = bool(section["auto_prune"]) if "auto_prune" in section else None
             return PruningSettings(switch, _days(expand(str(section.get("retention_days")), variables)))
     return PruningSettings()
+
+
+def plugin_folder(folder: Path) -> Path:
+    return folder / "plugins" / PLUGIN
+
+
+def reported_deletions(folder: Path, since: float) -> tuple[set[str], set[str]]:
+    """Give the sessions that Hermes says it has cleared away, and those that it says a person has deleted."""
+    reasons: dict[str, str] = {}
+    with tolerating(OSError), open(plugin_folder(folder) / "deletions.jsonl", "rb") as log:
+        for line in log:
+            with tolerating(ValueError, TypeError, KeyError):
+                if (event := json.loads(line))["time"] >= since:
+                    reasons |= dict.fromkeys(event["ids"], event["reason"])
+    cleared = {key for key, reason in reasons.items() if reason in _HOUSEKEEPING}
+    return cleared, {key for key, reason in reasons.items() if reason == "delete"}
 
 
 def _days(value: object) -> float:

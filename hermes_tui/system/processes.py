@@ -83,6 +83,20 @@ def _has_variable(pid: int, name: str) -> bool:
     return False
 
 
+def ancestors_words(generations: int) -> Iterator[str]:
+    """Give the words of the command lines of this process's parent, of that one's parent, and so on."""
+    pid = os.getppid()
+    with log.tolerating(Exception):  # psutil's errors have no other base.
+        for _generation in range(generations):
+            if HAS_PROC:
+                yield from os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+            else:
+                import psutil
+
+                yield from psutil.Process(pid).cmdline()
+            pid = parent.parent if (parent := _look_at(pid)) else 0
+
+
 def descendants(*pids: int) -> list[LiveProcess]:
     children: dict[int, list[LiveProcess]] = {}
     table = {process.pid: process for process in _all_processes()}

@@ -75,6 +75,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("tag", "#", N_("Add or remove tags")),
         Action("undo", "u", N_("Undo the last change")),
         Action("keep", "ctrl+k", N_("Keep history when Hermes deletes it")),
+        Action("setup", "S", N_("Have history copied while the app is closed")),
         Action("bring_back", "B", N_("Bring back history from Hermes' backups")),
         Action("trash", "X", N_("Show or leave the trash")),
         Action("undelete", "Z", N_("Take out of the trash")),

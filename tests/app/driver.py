@@ -182,6 +182,7 @@ def _app_on(home, session=None, settings=None, read_only=False, first_launch=Fal
     archive = home and Archive(Profile("default", home / "state.db", "hermes"), read_only=read_only)
     if archive and not first_launch:
         archive.announcement()
+        archive.notes.put("preference", "not_set_up", ["default", "work"])
     return HermesApp(settings or Settings(), archive, session, read_only=read_only, no_profile="No history here.")
 
 

@@ -94,7 +94,7 @@ async def test_marked_rows_are_tidied_together_and_undone(chats):
         await ui.until(lambda: ui.listed() == [])
         await ui.press("u")
         await ui.until(lambda: ui.listed() == ["new", "old"])
-        await ui.press("p")
+        await ui.press("g", "p")
         await ui.see("★")
         await ui.press("#", *"tea", "enter")
         await ui.see("#tea")
@@ -191,7 +191,7 @@ async def test_other_profiles_are_searched_on_request_and_can_be_opened(chats):
     work.close()
     async with running(chats.home) as ui:
         await ui.press("*", "/", *"docker")
-        await ui.see("work › ")
+        await ui.until(lambda: "w" in ui.listed() and "Profile" in ui.text())
         await ui.press("escape", "P", "j", "enter")
         await ui.until(lambda: ui.listed() == ["w"])
 

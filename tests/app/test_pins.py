@@ -9,6 +9,7 @@ from tests.support.commands import cli
 @pytest.mark.parametrize(("keys", "pinned"), [(("up", "enter"), 1), (("enter",), 0)])
 async def test_older_pins_are_offered_to_hermes_once(history, keys, pinned):
     history.session("s", "quince")
+    cli("keep", "off")
     async with running(history.home) as driver:
         await driver.press("p")
         await driver.see("will not stop it from pruning")

@@ -146,9 +146,8 @@ async def test_a_locked_database_does_not_freeze_the_reader(history):
     async with running(history.home, "a") as ui:
         history.sql("BEGIN EXCLUSIVE")
         await ui.press("g")
-        assert "turn 1." not in ui.text()
-        history.sql("ROLLBACK")
         await ui.see("turn 1.")
+        history.sql("ROLLBACK")
 
 
 @pytest.mark.thorough

@@ -11,6 +11,7 @@ import pytest
 from rich.cells import cell_len
 
 from tests.app.driver import FAULT_IN_THE_READER
+from tests.keeping.hermes import keep
 from tests.support.commands import PROGRAM
 from tests.support.model_server import Step
 from tests.support.terminal import Terminal
@@ -160,6 +161,7 @@ def test_a_closed_window_ends_the_app_and_keeps_the_partial_reply(history, serve
 def test_no_table_is_wider_than_the_terminal(history, command, columns):
     title = "上个月的发票 and a title that goes on for a good deal longer than any column"
     history.session("local-" + "f" * 64, "发票", title=title, model="vendor/model-4.5", estimated_cost_usd=11.5)
+    keep()
     with Terminal([*PROGRAM, *command.split()], size=(columns, 24)) as terminal:
         assert terminal.wait_for_exit() == 0
         lines = re.sub(r"\x1b\[\d*(;\d+)*[mK]", "", terminal.output.decode()).splitlines()

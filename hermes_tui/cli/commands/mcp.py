@@ -1,8 +1,11 @@
 """`mcp`."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import closing
 from functools import partial
 
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.storage import folders_for
 from hermes_tui.cli.arguments import add_all_profiles
 from hermes_tui.cli.opening import opened_all
 from hermes_tui.config.settings import Settings
@@ -12,6 +15,7 @@ from hermes_tui.text.i18n import _
 
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("--no-redact", action="store_true", help=_("do not mask keys and passwords"))
+    command.add_argument("--entry", metavar="MARK", help=_("serve the profile for which setup wrote this mark"))
     add_all_profiles(command)
 
 
@@ -21,8 +25,15 @@ def run(options: Namespace, settings: Settings) -> None:
     from hermes_tui.mcp.server import build_server
 
     options.read_only = True
-    with opened_all(options) as archives:
-        tools = ArchiveTools(archives, settings, redact=not options.no_redact)
-    # It keeps to the profile that it began with, whichever Hermes makes the active one.
-    profile = None if options.all_profiles else archives[0].profile
+    if options.entry is None:
+        with opened_all(options) as archives:
+            tools = ArchiveTools(archives, settings, redact=not options.no_redact)
+        # It keeps to the profile that it began with, whichever Hermes makes the active one.
+        profile = None if options.all_profiles else archives[0].profile
+    else:
+        from hermes_tui.api.setup.profiles import profile_with_entry
+
+        profile, options.all_profiles = profile_with_entry(options.entry), False
+        with closing(Archive(profile, folders=folders_for(profile))) as archive:  # It may have no history yet.
+            tools = ArchiveTools([archive], settings, redact=not options.no_redact)
     build_server(tools, partial(opened_all, options, profile)).run("stdio")

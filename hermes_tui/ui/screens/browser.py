@@ -75,6 +75,7 @@ class BrowserScreen(PanesScreen):
         self.on_list_pane_changed()
         self.follow_profiles()
         self.keeping.look_for_backups()
+        self.keeping.look_at_automation()
         self._look_for_pins()
         self._import_ahead()
 
@@ -379,6 +380,9 @@ class BrowserScreen(PanesScreen):
 
     def action_keep(self) -> None:
         self.keeping.keep()
+
+    def action_setup(self) -> None:
+        self.keeping.set_up()
 
     def action_bring_back(self) -> None:
         self.keeping.bring_back()

@@ -1,0 +1,171 @@
+"""What setup would change, and whether what it has set up is at work."""
+
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from hermes_tui.api.setup import profiles, schedule
+from hermes_tui.api.setup.launch import AutomaticRun, Launch, last_run, records_folder
+from hermes_tui.api.setup.schedule import Change
+from hermes_tui.config.profiles import Profile
+from hermes_tui.errors import UserError
+from hermes_tui.system.folders import make_private_file
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.figures import DAY, local_time
+from hermes_tui.text.i18n import _, sentences
+
+_OVERDUE_SECONDS = 3 * DAY
+_JOB_ADDED = "job-added"
+
+
+@dataclass
+class Plan:
+    changes: list[Change] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """Each costs only its own profile, or the job."""
+
+    def add(self, find: Callable[[], Sequence[Change]]) -> None:
+        try:
+            self.changes += find()
+        except UserError as error:
+            self.problems += [str(error)] * (str(error) not in self.problems)
+
+    def add_job(self, find: Callable[[], tuple[list[Change], list[str]]], then: Callable[[], object]) -> None:
+        def with_record(change: Change) -> None:
+            change.apply()
+            then()
+
+        def changes() -> list[Change]:
+            found, remarks = find()
+            self.remarks += remarks
+            return [Change(each.text, partial(with_record, each)) for each in found]
+
+        self.add(changes)
+
+    def apply(self) -> list[str]:
+        """Make the changes, and give what went wrong."""
+        problems = []
+        for change in self.changes:
+            try:
+                change.apply()
+            except (UserError, OSError) as error:
+                problems.append(str(error))
+        return problems
+
+
+def _note_job_added() -> None:
+    with tolerating(OSError):
+        make_private_file(records_folder() / _JOB_ADDED).touch()
+
+
+def setting_up(chosen: Profile | None = None, *, mcp: bool = False, daily: bool = True) -> Plan:
+    """Plan for one Hermes profile, or all. One that has our MCP entry keeps it."""
+    plan, launch, found = Plan(), Launch.of_this_program(), profiles.hermes_profiles()
+    entries = {each: entry for each in found if (entry := profiles.server_entry(each))}
+    for at, profile in enumerate(found):
+        if chosen in (None, profile):
+            plan.add(partial(profiles.adding_plugin, profile, launch))
+            if mcp or profile in entries:
+                others = [each for each in found if each != profile] if chosen else found[:at]
+                marks = [entries[each][1] for each in others if each in entries]
+                plan.add(partial(profiles.adding_server, profile, launch, marks))
+    if mcp:
+        plan.remarks.append(_("Whoever can talk to one of these agents can then read that profile's history."))
+    if daily:
+        plan.add_job(partial(schedule.adding_job, launch), _note_job_added)
+    return plan
+
+
+def removing(chosen: Profile | None = None, *, daily: bool = True) -> Plan:
+    """The job serves all profiles, so it stays when one is chosen."""
+    plan = Plan()
+    for profile in [chosen] if chosen else profiles.hermes_profiles():
+        plan.add(partial(profiles.removing_config, profile))
+        plan.add(partial(profiles.removing_plugin, profile))
+    if daily and not chosen:
+        plan.add_job(schedule.removing_job, partial(shutil.rmtree, records_folder(), ignore_errors=True))
+    return plan
+
+
+class Automation(NamedTuple):
+    """What copies a profile while the app is closed."""
+
+    has_plugin: bool
+    has_job: bool
+    last_run: float | None
+    failure: str | None
+    """Why it does not work, or why its last run did not."""
+    is_broken: bool
+    """Whether it has to be set up again."""
+    lacking: list[str]
+    """Hermes' profiles that have no working plugin."""
+
+    @property
+    def is_on(self) -> bool:
+        return self.has_plugin or self.has_job
+
+    @property
+    def summary(self) -> str:
+        ways = [_("Hermes' plugin")] * self.has_plugin + [_("a daily job")] * self.has_job
+        last = _("last run: {when}").format(when=local_time(self.last_run) if self.last_run else _("never"))
+        return f"{', '.join(ways)}; {last}" if ways else _("nothing")
+
+    @property
+    def gap(self) -> str | None:
+        """What setup would add."""
+        if self.lacking and not self.is_on:
+            return _("Nothing is copied while hermes-tui is closed.")
+        text = _("These profiles are not copied before Hermes prunes: {names}.")
+        return text.format(names=", ".join(self.lacking)) if self.lacking else None
+
+    @property
+    def advice(self) -> list[tuple[str, str]]:
+        """What is wrong, each with the command to run."""
+        found = [(self.failure, "hermes-tui keep" if not self.is_broken else "hermes-tui setup")]
+        return [(text, command) for text, command in (*found, (self.gap, "hermes-tui setup")) if text]
+
+    def json(self) -> dict[str, object]:
+        return {
+            "automatic": self.is_on,
+            "automatic_last_run": self.last_run,
+            "automatic_problem": self.failure,
+            "not_set_up": self.lacking,
+        }
+
+
+def _job_is_overdue(run: AutomaticRun | None) -> bool:
+    with tolerating(OSError):
+        return (
+            time.time() - max((records_folder() / _JOB_ADDED).stat().st_mtime, run.time if run else 0)
+            > _OVERDUE_SECONDS
+        )
+    return False
+
+
+def automation_of(profile: Profile) -> Automation:
+    """Look at the plugins, the timer and the crontab as they are now. Nothing is changed."""
+    if profile.kind in ("demo", "file") or "@" in profile.name:
+        return Automation(False, False, None, None, False, [])
+    plugins = {each: profiles.installed_plugin(each) for each in profiles.hermes_profiles()}
+    plugin, job = plugins.get(profile), schedule.installed_job()
+    runs = [last_run(profile) if plugin else None, last_run(None) if job else None]
+    failures = [
+        sentences(_("{what} does not work.").format(what=what), problem)
+        for what, launch in ((_("The plugin"), plugin), (_("The daily job"), job))
+        if launch and (problem := launch.problem())
+    ]
+    is_broken, text = bool(failures), _("The automatic copy of {when} failed.")
+    failures += [sentences(text.format(when=local_time(run.time)), run.problem) for run in runs if run and run.problem]
+    failures += [_("The daily job has not run for days.")] if job and _job_is_overdue(runs[1]) else []
+    return Automation(
+        bool(plugin and not plugin.problem()),
+        bool(job and not job.problem()),
+        max((run.time for run in runs if run), default=None),
+        next(iter(failures), None),
+        is_broken,
+        [each.name for each, launch in plugins.items() if not launch or launch.problem()],
+    )

@@ -1,0 +1,193 @@
+"""The daily job: a systemd user timer, else a line in the user's crontab. On Windows, a command to run by hand."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_tui.api.setup.launch import Launch
+from hermes_tui.config.profiles import hermes_root, installation_roots
+from hermes_tui.errors import UserError
+from hermes_tui.system.folders import make_private_file, name_for, settings_file, shown_path
+from hermes_tui.system.log import tolerating
+from hermes_tui.system.shells import typed_command
+from hermes_tui.text.i18n import _
+
+_ARGUMENTS = ["keep", "--auto"]
+_SECONDS = 30
+
+
+class Change(NamedTuple):
+    text: str
+    apply: Callable[[], object]
+
+
+def _name() -> str:
+    """Each Hermes folder has a job of its own."""
+    return "hermes-tui-keep" + (f"-{name_for(hermes_root())[:8]}" if len(installation_roots()) > 1 else "")
+
+
+def _run(*words: str, stdin: bytes = b"") -> bytes:
+    try:
+        variables = os.environ | {"LC_ALL": "C"}
+        return subprocess.run(
+            words, input=stdin, env=variables, capture_output=True, timeout=_SECONDS, check=True
+        ).stdout
+    except (OSError, subprocess.SubprocessError) as error:
+        reason = os.fsdecode(getattr(error, "stderr", None) or b"").strip() or error
+        raise UserError(_("“{command}” failed: {reason}").format(command=shlex.join(words), reason=reason)) from error
+
+
+def _succeeds(*words: str) -> bool:
+    with tolerating(UserError):
+        _run(*words)
+        return True
+    return False
+
+
+def _words(launch: Launch) -> list[str]:
+    variables = launch.variables | {"HERMES_HOME": str(hermes_root())}
+    words = ["/usr/bin/env", *(f"{name}={value}" for name, value in variables.items()), *launch.program, *_ARGUMENTS]
+    if any("\n" in word for word in words):
+        raise UserError(_("A daily job cannot have a line break in a path."))
+    return words
+
+
+def _launch_in(words: list[str]) -> Launch:
+    """The reverse of `_words`."""
+    variables = dict(word.split("=", 1) for word in words if re.match(r"[A-Z_]+=", word))
+    return Launch(words[1 + len(variables) : -len(_ARGUMENTS)] or [""], variables)
+
+
+def _unit(kind: str) -> Path:
+    return settings_file().parents[1] / "systemd" / "user" / f"{_name()}.{kind}"
+
+
+def _units(launch: Launch) -> dict[Path, str]:
+    quoted = (re.sub(r"[%$]", r"\g<0>\g<0>", re.sub(r'["\\]', r"\\\g<0>", word)) for word in _words(launch))
+    command, about = " ".join(f'"{word}"' for word in quoted), "[Unit]\nDescription=Copy new history for hermes-tui\n"
+    timing = "OnCalendar=daily\nRandomizedDelaySec=10min\nPersistent=true"
+    return {
+        _unit("service"): f"{about}\n[Service]\nType=oneshot\nNice=10\nExecStart={command}\n",
+        _unit("timer"): f"{about}\n[Timer]\n{timing}\n\n[Install]\nWantedBy=timers.target\n",
+    }
+
+
+def _unit_text(path: Path) -> str:
+    return os.fsdecode(path.read_bytes()) if path.exists() else ""
+
+
+def _timer_is_on() -> bool:
+    if not _unit("timer").exists():
+        return False
+    is_linked = os.path.lexists(_unit("timer").parent / "timers.target.wants" / _unit("timer").name)
+    # Without a login session, systemd cannot be asked.
+    return _succeeds("systemctl", "--user", "is-active", _unit("timer").name) if _has_systemd() else is_linked
+
+
+def _has_systemd() -> bool:
+    return _succeeds("systemctl", "--user", "show-environment")
+
+
+def _add_timer(units: dict[Path, str]) -> None:
+    for path, text in units.items():
+        make_private_file(path).write_bytes(os.fsencode(text))
+    _run("systemctl", "--user", "daemon-reload")
+    _run("systemctl", "--user", "enable", "--now", _unit("timer").name)
+
+
+def _remove_timer() -> None:
+    timer = _unit("timer")
+    _succeeds("systemctl", "--user", "disable", "--now", timer.name)
+    for path in (timer.parent / "timers.target.wants" / timer.name, timer, _unit("service")):
+        path.unlink(missing_ok=True)
+    _succeeds("systemctl", "--user", "daemon-reload")
+
+
+def _crontab() -> list[str]:
+    """Only a table that is known to be missing counts as empty, or writing ours would replace the user's."""
+    if not shutil.which("crontab"):
+        return []
+    try:
+        return [os.fsdecode(line) for line in _run("crontab", "-l").splitlines()]
+    except UserError as error:
+        if re.search("no crontab for|can't open .*No such file", str(error)):
+            return []
+        raise
+
+
+def _is_ours(line: str) -> bool:
+    return line.endswith(f" # {_name()}")
+
+
+def _cron_line() -> str | None:
+    return next((line for line in _crontab() if _is_ours(line) and not line.lstrip().startswith("#")), None)
+
+
+def _put_cron_line(new: str | None) -> None:
+    if lines := [*(line for line in _crontab() if not _is_ours(line)), *filter(None, [new])]:
+        _run("crontab", "-", stdin=os.fsencode("".join(f"{line}\n" for line in lines)))
+    else:
+        _run("crontab", "-r")
+
+
+def _timing_and_command(line: str) -> list[str]:
+    return re.split(r"\s+(?=/usr/bin/env )", line.removesuffix(f" # {_name()}"), maxsplit=1)
+
+
+def installed_job() -> Launch | None:
+    """Find the job as the system has it now."""
+    if sys.platform == "win32":
+        return Launch.of_this_program() if _succeeds("schtasks", "/Query", "/TN", _name()) else None
+    with tolerating(UserError, OSError, ValueError):
+        if _timer_is_on():
+            command = _unit_text(_unit("service")).partition("ExecStart=")[2].partition("\n")[0]
+            return _launch_in(shlex.split(re.sub(r"([%$])\1", r"\1", command)))
+        if line := _cron_line():
+            return _launch_in(shlex.split(_timing_and_command(line)[-1].replace("\\%", "%")))
+    return None
+
+
+def adding_job(launch: Launch) -> tuple[list[Change], list[str]]:
+    """Give what has to change, and what the user has to know or do."""
+    if sys.platform == "win32":
+        command = subprocess.list2cmdline([*launch.program, *_ARGUMENTS])
+        task = typed_command(["schtasks", "/Create", "/F", "/SC", "DAILY", "/TN", _name(), "/TR", command])
+        return [], [] if installed_job() else [_("For a daily job, run: {command}").format(command=task)]
+    existing = None
+    with tolerating(UserError):
+        existing = _cron_line()
+    if not existing and (_has_systemd() or _timer_is_on()):
+        units = _units(launch)
+        if all(_unit_text(path) == text for path, text in units.items()) and _timer_is_on():
+            return [], []
+        text = _("Add a daily systemd timer: {path}").format(path=shown_path(_unit("timer")))
+        remark = _("The timer runs while you are logged in. After “loginctl enable-linger” it always does.")
+        return [Change(text, partial(_add_timer, units))], [remark]
+    command = shlex.join(_words(launch))
+    if not shutil.which("crontab"):
+        return [], [_("There is neither systemd nor cron here. Have this run daily: {command}").format(command=command)]
+    # At this time of day the machine is on.
+    timing = _timing_and_command(existing)[0] if existing else time.strftime("%M %H * * *")
+    line = "{} {} # {}".format(timing, command.replace("%", "\\%"), _name())
+    text = _("Add a daily line to your crontab: {line}").format(line=line)
+    return [Change(text, partial(_put_cron_line, line))] * (line != existing), []
+
+
+def removing_job() -> tuple[list[Change], list[str]]:
+    if sys.platform == "win32":
+        task = typed_command(["schtasks", "/Delete", "/F", "/TN", _name()])
+        return [], [_("To remove the daily job, run: {command}").format(command=task)] if installed_job() else []
+    changes = []
+    if _unit("timer").exists() or _unit("service").exists():
+        changes.append(Change(_("Remove {path}").format(path=shown_path(_unit("timer"))), _remove_timer))
+    if any(map(_is_ours, _crontab())):
+        changes.append(Change(_("Remove the daily line from your crontab"), partial(_put_cron_line, None)))
+    return changes, []
