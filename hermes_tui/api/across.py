@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive, Family, NoSession
-from hermes_tui.api.listing import repeated_in
+from hermes_tui.api.filters import repeated_in
 from hermes_tui.api.other_agents import profiles_beside
 from hermes_tui.api.storage import has_history
 from hermes_tui.config.profiles import Profile

@@ -1,11 +1,12 @@
-"""From a query's filters to a set of conversations."""
+"""What a query covers: the conversations that its filters leave, and how far it needs the sync."""
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from typing import Literal
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.errors import Checkpoint, never_superseded
+from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
 from hermes_tui.index.conditions import NOTHING, Condition, Marks, among, condition_for, in_state
 from hermes_tui.query.language import ACTIVITY_STATES, PROFILE_FILTERS, Filter, Query
 
@@ -14,6 +15,28 @@ _NOT_DELETED = Condition("NOT deleted")
 
 TrashRule = Literal["hidden", "on request", "counted"]
 """`is:deleted` lists the trash `on request`. It is `counted` in totals, unless a match would give its words away."""
+
+
+def prepare_for(archive: Archive, query: Query, progress: ReportProgress = unreported) -> None:
+    """Sync as far as a query needs. Only one for text or for activity waits for every message."""
+    if query.needs_index:
+        archive.update_index(progress)
+    else:
+        archive.refresh(progress)
+
+
+def repeated_in(archives: Sequence[Archive], query: Query | None = None) -> dict[Archive, list[str]]:
+    """Find in each profile the conversations that another of them shows, so that each is listed once.
+
+    A profile that the query rules out shows none.
+    """
+    found: dict[Archive, list[str]] = {archive: [] for archive in archives}
+    asked = [each for each in archives if not query or query.admits(each.profile.name, each.profile.agent)]
+    if len(asked) < 2:
+        return found
+    from hermes_tui.api.copied_sessions import copied_conversations
+
+    return found | copied_conversations(asked)
 
 
 def asks_for_trash(query: Query) -> bool:

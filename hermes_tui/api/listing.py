@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.filters import TrashRule, filter_condition
+from hermes_tui.api.filters import TrashRule, filter_condition, prepare_for, repeated_in
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow, Results
 from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
 from hermes_tui.index.catalogue import sorted_conversations
@@ -33,28 +33,6 @@ def _left_out(archive: Archive, request: ListRequest) -> tuple[Condition, bool]:
         return NOTHING, False
     wants_automated = "automated" in states or keys & {"source", "job"}
     return in_state("archived", archive.marks()) | Condition("hidden"), not wants_automated
-
-
-def prepare_for(archive: Archive, query: Query, progress: ReportProgress = unreported) -> None:
-    """Sync as far as a query needs. Only one for text or for activity waits for every message."""
-    if query.needs_index:
-        archive.update_index(progress)
-    else:
-        archive.refresh(progress)
-
-
-def repeated_in(archives: Sequence[Archive], query: Query | None = None) -> dict[Archive, list[str]]:
-    """Find in each profile the conversations that another of them shows, so that each is listed once.
-
-    A profile that the query rules out shows none.
-    """
-    found: dict[Archive, list[str]] = {archive: [] for archive in archives}
-    asked = [each for each in archives if not query or query.admits(each.profile.name, each.profile.agent)]
-    if len(asked) < 2:
-        return found
-    from hermes_tui.api.copied_sessions import copied_conversations
-
-    return found | copied_conversations(asked)
 
 
 def list_completely(

@@ -6,7 +6,8 @@ from functools import partial
 
 from hermes_tui.api.across import leaving_out
 from hermes_tui.api.activity import ActivityRequest, activity_completely
-from hermes_tui.api.listing import list_conversations, prepare_for
+from hermes_tui.api.filters import prepare_for
+from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.results import ListRequest, ResultRow
 from hermes_tui.api.search import Searcher

@@ -6,8 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.filters import filter_condition
-from hermes_tui.api.listing import repeated_in
+from hermes_tui.api.filters import filter_condition, repeated_in
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow
 from hermes_tui.api.search import WithSnippets, hits_in
 from hermes_tui.config.embeddings import DEFAULT_MODEL, model_folder, source_folder

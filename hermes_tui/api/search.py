@@ -8,8 +8,7 @@ from math import inf
 from operator import attrgetter
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.filters import TrashRule, asks_for_trash, filter_condition
-from hermes_tui.api.listing import prepare_for, repeated_in
+from hermes_tui.api.filters import TrashRule, asks_for_trash, filter_condition, prepare_for, repeated_in
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow, Results
 from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
 from hermes_tui.index.conditions import NOTHING, Condition, among

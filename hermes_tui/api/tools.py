@@ -12,7 +12,8 @@ from hermes_tui.api.across import admitted, holder_of, leaving_out
 from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely
 from hermes_tui.api.archive import Ambiguous, Archive, Family
 from hermes_tui.api.excerpt import Bounds, Excerpt, Excerpted, excerpt
-from hermes_tui.api.listing import list_conversations, repeated_in
+from hermes_tui.api.filters import repeated_in
+from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.masked_search import blind_to_secrets, masked_passage, shows_subject
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.narrowing import narrowing_of

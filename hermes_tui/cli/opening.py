@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 from hermes_tui.api.across import open_all
 from hermes_tui.api.archive import Archive, NoSession
-from hermes_tui.api.listing import prepare_for
+from hermes_tui.api.filters import prepare_for
 from hermes_tui.api.other_agents import first_keeping
 from hermes_tui.api.storage import active_profile, named_profile, remove_orphans
 from hermes_tui.cli.output import progress_bar, tell

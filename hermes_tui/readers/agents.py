@@ -11,8 +11,6 @@ from hermes_tui.model.columns import Columns
 from hermes_tui.model.incoming import ColumnsOf, Reader, Record
 from hermes_tui.readers import files
 
-# A write becomes visible some time after its bytes are written, and some file systems keep times to 2 s.
-SETTLING_SECONDS = 2.0
 _MANY_FILES, _BUSIEST_FILES = 500, 50
 _LISTED_EVERY_SECONDS = 2.0
 
@@ -86,7 +84,7 @@ _listings: dict[Profile, _Listing] = {}
 def _summed_up(found: Iterable[files.Found]) -> tuple[str, bool]:
     # An empty WAL comes and goes with its readers.
     marks = sorted((each.st_mtime_ns, each.st_ino, each.st_size) for _path, each in found if each.st_size)
-    return f"{hash(tuple(marks)):x}", abs(time.time() - (marks[-1][0] / 1e9 if marks else 0)) > SETTLING_SECONDS
+    return f"{hash(tuple(marks)):x}", abs(time.time() - (marks[-1][0] / 1e9 if marks else 0)) > files.SETTLING_SECONDS
 
 
 def stamp_of(profile: Profile) -> tuple[str, bool]:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from hermes_tui.readers.agents import SETTLING_SECONDS
+from hermes_tui.readers.files import SETTLING_SECONDS
 from hermes_tui.system.sqlite import primary_code, sqlite_uri
 
 _NO_SHARED_MEMORY = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)

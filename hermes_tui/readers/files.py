@@ -7,6 +7,8 @@ from pathlib import Path
 from hermes_tui.system.log import handled
 
 Found = tuple[str, os.stat_result]
+# A write becomes visible some time after its bytes are written, and some file systems keep times to 2 s.
+SETTLING_SECONDS = 2.0
 
 
 def files_in(
