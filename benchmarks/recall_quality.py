@@ -135,8 +135,12 @@ def main() -> None:
             asker = Asker(archive, [archive], settings) if options.ask else None
             for row, half, text, answers in questions_of(homes):
                 if options.half in (None, half) and re.search(options.rows, row):
-                    outcomes[row, half].append(outcome_of(archive, text, answers, embeddings, asker))
-    rows = [[*key, len(own), *_figures(key[0], own, asked=options.ask)] for key, own in sorted(outcomes.items())]
+                    own = None if row.endswith("typos") else asker
+                    outcomes[row, half].append(outcome_of(archive, text, answers, embeddings, own))
+    rows = [
+        [*key, len(own), *_figures(key[0], own, asked=options.ask and not key[0].endswith("typos"))]
+        for key, own in sorted(outcomes.items())
+    ]
     print_table("Recall", ["Kind", "Half", "Questions", "First, %", "In five, %", "Weak, %", "In the request, %"], rows)
 
 

@@ -193,3 +193,13 @@ def test_a_session_id_gives_its_conversation_first(history):
     history.session("20260814_0417_ab12", "a soup recipe")
     history.session("other", "see 20260814_0417_ab12")
     assert recalled("20260814_0417_ab12") == ["20260814_0417_ab12", "other"]
+
+
+def test_an_old_conversation_is_found_by_common_words_alone(history, indexed, monkeypatch):
+    for name, most in (("_BUDGET", 5), ("_HITS_TOGETHER", 4), ("_ENOUGH_TOGETHER", 2)):
+        monkeypatch.setattr(postings, name, most)
+    history.session("old", "the server is slow", "clear the cache and the log")
+    for number in range(12):
+        turns = ("server log", "slow cache", "server cache", "slow log", "cache log", "server slow")
+        history.session(f"new{number}", *(each for turn in turns for each in (turn, "ok", "ok", "ok")))
+    assert recalled("log slow cache server")[0] == "old"

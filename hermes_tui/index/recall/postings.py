@@ -5,6 +5,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from hermes_tui.errors import Checkpoint
@@ -22,6 +23,9 @@ _MOST_TOGETHER = 8
 _HITS_TOGETHER = 700
 _ENOUGH_TOGETHER = 20
 _SHARDS_WHEN_PLENTY = 32
+_IDS_BUDGET = 80_000
+"""How many hits of the common clues are read as bare ids, which is much faster."""
+_FULLEST_PAIRS = 1500
 _AROUND = 12
 _KIN = 0.6
 _LONG_FROM_TOKENS = 120
@@ -120,6 +124,38 @@ class Postings:
             if len(self.chain_of) < _ENOUGH_TOGETHER:
                 self._read_together(wanted, common[:together], "<")
             together = together * 2 // 3
+        telling = [position for position in common if wanted[position].clue.is_telling]
+        are_apart = together < min(len(common), _MOST_TOGETHER)
+        if are_apart and len(telling) >= max(2, sum(each.clue.is_telling for each in wanted) * 2 / 3):
+            self._read_fullest(wanted, telling)
+
+    def _read_fullest(self, wanted: Sequence[Sought], positions: Sequence[int]) -> None:
+        """Note the pairs of neighbouring messages, however old, that hold the most of these. The rarest go first."""
+        budget, holding = float(_IDS_BUDGET), {}
+        at_least: list[set[int]] = []  # The first messages of the pairs that hold one, two, three...
+        for position in positions:
+            if (budget := budget - wanted[position].messages) < 0:
+                break
+            holding[position] = ids = set[int]()
+            for table in map(shard_table, self._shards):
+                self._checkpoint()
+                sql = f"SELECT json_group_array(rowid) FROM {table} WHERE {table} MATCH ?"
+                (found,) = self._connection.execute(sql, (self._any_of(wanted[position].terms),)).fetchone()
+                ids.update(json.loads(found))
+            pairs = ids.union([each - 1 for each in ids])
+            at_least.append(set())
+            for count in reversed(range(len(at_least))):
+                at_least[count] |= at_least[count - 1] & pairs if count else pairs
+        fullest = islice((first for level in at_least[:0:-1] for first in level), _FULLEST_PAIRS)
+        by_shard = defaultdict(set)
+        for document in (first + step for first in fullest for step in (0, 1)):
+            by_shard[document >> SHARD_BITS].add(document)
+        for shard in by_shard.keys() & self._shards:
+            length = self._engine.stored_length(shard_table(shard))
+            sql = f"SELECT d.chain, d.id, d.weight, {length} FROM docs d WHERE d.id {AMONG} AND {self._condition}"
+            postings = self._connection.execute(sql, (json.dumps([*by_shard[shard]]), *self._values)).fetchall()
+            for position, ids in holding.items():
+                self._note((each for each in postings if each[1] in ids), position)
 
     def _read_together(self, wanted: Sequence[Sought], positions: Sequence[int], weight: Literal[">=", "<"]) -> int:
         """The newest messages that hold all of these, among speech or among the rest. Returns how many."""

@@ -16,6 +16,8 @@ from hermes_tui.query.times import Period
 
 _SATURATION = 1.2
 _LENGTH_NORMALISATION = 0.75
+_RARITY_OF_MESSAGES = 0.5
+_PAIR_OF_ITS_WORDS = 0.5
 _PASSAGE = 2.0
 _BEST_MESSAGE = 0.5
 _NEXT_MESSAGE = 0.7
@@ -74,11 +76,21 @@ class Scorer:
         self._wanted = wanted
         postings.gather(wanted)
         chains, self._mean_rows = postings.census()
-        self._worth: list[float] = []
+        rarities = []
         for at, each in enumerate(wanted):
             # A word comes in bursts: where it occurs at all, then in two messages or so.
             holding = postings.chains_holding.get(at, chains * (1 - exp(-each.messages / (2 * chains or 1))))
-            self._worth.append(_rarity(holding, chains) * each.clue.weight * each.clue.sureness)
+            # One that is in every conversation still tells one passage from another.
+            among_messages = _RARITY_OF_MESSAGES * _rarity(each.messages, chains * self._mean_rows)
+            rarities.append(max(_rarity(holding, chains), among_messages * (at not in postings.chains_holding)))
+        of_words = {each.clue.text: rarity for each, rarity in zip(wanted, rarities, strict=True)}
+        self._worth: list[float] = []
+        for each, rarity in zip(wanted, rarities, strict=True):
+            if each.clue.kind == "word pair":  # Two common words are seldom side by side, and then mostly by chance.
+                rarity = min(
+                    rarity, _PAIR_OF_ITS_WORDS * sum(of_words.get(word, inf) for word in each.clue.text.split())
+                )
+            self._worth.append(rarity * each.clue.weight * each.clue.sureness)
         attainable = sum(self._worth) * (1 + _PASSAGE * (1 + _BEST_MESSAGE)) or 1
         self._worth = [worth / attainable for worth in self._worth]
 
