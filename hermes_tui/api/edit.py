@@ -146,12 +146,18 @@ def pin_warning(archive: Archive) -> str | None:
     return _("This version of Hermes has no pins, so the pin will not stop it from pruning the conversation.")
 
 
-def unprotected_pins(archive: Archive) -> list[Conversation]:
-    """Pinned conversations that Hermes may still prune, wholly or a sub-agent of theirs."""
+def unprotected_pins(archive: Archive, unsynced: Sequence[Conversation] = ()) -> list[Conversation]:
+    """Pinned conversations that Hermes may still prune, wholly or a sub-agent of theirs.
+
+    `unsynced` are those that have changed since the last sync, as Hermes has them now.
+    """
     if not _hermes_has(archive, "pinned"):
         return []
     ids = archive.run(lambda: archive.catalogue.ids(in_state("pinned", archive.marks())))
-    pinned = [each for each in archive.conversations(ids) if _has_cell(archive, each, "pinned")]
+    latest, noted = {each.id: each for each in (*archive.conversations(ids), *unsynced)}, archive.marks().pinned
+    pinned = [
+        each for each in latest.values() if (each.pinned or each.id in noted) and _has_cell(archive, each, "pinned")
+    ]
     members = archive.store.sessions(key for each in pinned for key in (each.id, *each.subagents)).values()
     exposed = {session.id for session in members if not session.pinned}
     return [each for each in pinned if not exposed.isdisjoint((each.id, *each.subagents))]

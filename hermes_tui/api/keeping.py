@@ -47,7 +47,7 @@ class SyncReport(NamedTuple):
     problem: str | None
 
 
-def _uncopied(archive: Archive) -> list[Conversation]:
+def uncopied_conversations(archive: Archive) -> list[Conversation]:
     """Find the conversations with anything that the archive lacks, as the agent has them now. Nothing is synced."""
     records, reader = archive.records, archive.syncer.reader
     versions = records.agent_versions()
@@ -71,10 +71,10 @@ def _uncopied(archive: Archive) -> list[Conversation]:
     return [*map(lineage.conversation, {lineage.root_of(key) for key in lacking & theirs.keys()})]
 
 
-def conversations_in_agent(archive: Archive) -> int:
-    """Count the conversations that the agent has now, and those that are only here. Nothing is synced."""
-    uncopied = {each.id for each in _uncopied(archive)}
-    return len(uncopied.union(archive.run(lambda: archive.catalogue.ids(Condition("NOT deleted")))))
+def count_conversations(archive: Archive, uncopied: Iterable[Conversation]) -> int:
+    """Count those that the archive shows, together with those that it has yet to get."""
+    shown = archive.run(lambda: archive.catalogue.ids(Condition("NOT deleted")))
+    return len({*shown, *(each.id for each in uncopied)})
 
 
 def keep_status(archive: Archive) -> KeepStatus:
@@ -82,7 +82,7 @@ def keep_status(archive: Archive) -> KeepStatus:
     syncer, catalogue = archive.syncer, archive.catalogue
     uncopied: list[Conversation] = []
     with tolerating(StoreError):
-        uncopied = _uncopied(archive)
+        uncopied = uncopied_conversations(archive)
     retention, state = retention_of(archive), syncer.state()
     changed = Condition("id IN (SELECT value FROM json_each(?))", (json.dumps([each.id for each in uncopied]),))
 
@@ -156,7 +156,7 @@ def keep_now(profile: Profile, progress: ReportProgress = unreported) -> None:
 
 def profiles_to_sync() -> list[Profile]:
     """List the profiles whose files are here. Another agent's counts once the user has opened it."""
-    return [each for each in all_profiles() if each.exists and (each.agent == "hermes" or is_in_archive(each))]
+    return [each for each in all_profiles() if each.exists and (not each.is_foreign or is_in_archive(each))]
 
 
 def sync_kept(
@@ -168,7 +168,7 @@ def sync_kept(
             with closing(Archive(profile)) as archive:
                 if archive.syncer.folders.problem and not archive.syncer.folders.lasts:
                     yield SyncReport(0, archive.syncer.folders.problem)
-                elif archive.is_keeping:
+                elif archive.is_keeping and (archive.syncer.state().announced or not profile.is_foreign):
                     yield sync_now(archive, progress, thorough=thorough)
         except UserError as error:
             yield SyncReport(0, str(error))

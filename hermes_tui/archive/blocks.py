@@ -46,6 +46,13 @@ def pack_encoded(items: Sequence[bytes]) -> bytes:
     return zstd.compress(b"".join([msgpack.Packer().pack_array_header(len(items)), *items]), options=_OPTIONS)
 
 
+def decompress(block: bytes) -> bytes:
+    try:
+        return zstd.decompress(block)
+    except (zstd.ZstdError, TypeError) as error:
+        raise BadBlock from error
+
+
 def unpack(block: bytes) -> Any:
     try:
         return msgpack.unpackb(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from hermes_tui.archive.blocks import BLOCK_BYTES, BadBlock, unpack
+from hermes_tui.archive.blocks import BLOCK_BYTES, BadBlock, decompress, unpack
 from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.layout import (
     DELETED,
@@ -87,6 +87,11 @@ class Records:
             handled(error)
             self.file.mark_damaged()
             return otherwise
+
+    def bytes_of(self, block: bytes) -> bytes:
+        """Give a block's bytes to be searched. Its texts stand in them as UTF-8."""
+        with self.file.decoding():
+            return decompress(block)
 
     def cursor(self) -> dict[str, Any]:
         rows = self.file.query("SELECT data FROM cursors WHERE profile = ?", (self.profile,))

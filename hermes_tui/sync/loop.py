@@ -15,6 +15,7 @@ from hermes_tui.archive.layout import APPENDED, EDITED, IN_DOUBT, MISSING, PRESE
 from hermes_tui.archive.reading import Records
 from hermes_tui.archive.writing import IdInUse, Writer, writing
 from hermes_tui.config.profiles import Profile
+from hermes_tui.config.pruning import reported_deletions
 from hermes_tui.errors import Busy, ReportProgress, StoreError, unreported
 from hermes_tui.model.incoming import Changes, Reader
 from hermes_tui.notes.notes import Notes
@@ -71,7 +72,9 @@ class Sync:
 
         def finish(step: _Step) -> None:
             if self._records.session_ids(f"status = {MISSING}"):
-                judge_missing(step.writer, self._reader.retention())
+                # What was said long before the last sync is of a session that has been restored since.
+                aged, deleted = reported_deletions(self._profile.folder, (step.writer.state.last_run or 0) - 3600)
+                judge_missing(step.writer, self._reader.retention(), aged=aged, deleted=deleted)
             # Files that cannot be read may become readable with no change to their stamp.
             is_final = is_settled and (step.writer.state.problem is None or not self._profile.exists)
             step.writer.set_state(stamp=stamp if is_final else None, last_run=time.time())

@@ -15,7 +15,7 @@ from hermes_tui.sync.messages import MessageMerge
 from hermes_tui.sync.sessions import less_spending, spending_of
 
 _DAY = 86_400
-_PRUNED_BY_HAND_AFTER_DAYS = 14
+PRUNED_BY_HAND_AFTER_DAYS = 14
 
 
 def _age_counts_from(session: Session, chain: Conversation, retention: Retention) -> float:
@@ -48,7 +48,7 @@ def _age_took(lineage: Lineage, key: str, retention: Retention, oldest_left: Cal
     if retention.days is not None and has_ended and since + int(retention.days) * _DAY <= now:
         return True
     idle_since = session.last_active if retention.counts_from == "ended_part_since" else chain.last_active
-    is_idle = (idle_since or 0) + _PRUNED_BY_HAND_AFTER_DAYS * _DAY <= now
+    is_idle = (idle_since or 0) + PRUNED_BY_HAND_AFTER_DAYS * _DAY <= now
     return is_idle and oldest_left().get(session.source, since) >= since
 
 

@@ -24,7 +24,9 @@ from hermes_tui.api.health import (
     large_wal,
     notes_problem,
 )
-from hermes_tui.api.keeping import conversations_in_agent, keep_status
+from hermes_tui.api.keeping import count_conversations, keep_status, uncopied_conversations
+from hermes_tui.api.setup.plan import automation_of
+from hermes_tui.api.space import Space, account, space_of, ways_to_free
 from hermes_tui.api.storage import all_profiles, has_history
 from hermes_tui.cli.importable import importable_lines
 from hermes_tui.cli.opening import chosen_profile, profile_to_fill
@@ -37,6 +39,7 @@ from hermes_tui.system.clipboard import has_system_clipboard, is_remote
 from hermes_tui.system.folders import settings_file
 from hermes_tui.system.log import tolerating
 from hermes_tui.system.shells import typed_command
+from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 
@@ -97,10 +100,11 @@ def _sqlite() -> Iterator[_Finding]:
 
 
 def _database(archive: Archive) -> Iterator[_Finding]:
-    health, count = database_health(archive), conversations_in_agent(archive)
+    health, uncopied = database_health(archive), uncopied_conversations(archive)
+    count = count_conversations(archive, uncopied)
     yield _Finding(f"{archive.profile.database}: " + ngettext("{n} conversation", "{n} conversations", count))
     yield _Finding(_("Schema features: {features}").format(features=", ".join(health.features) or _("none")))
-    if exposed := unprotected_pins(archive):
+    if exposed := unprotected_pins(archive, uncopied):
         text = ngettext(
             "Hermes may prune {n} pinned conversation, or its sub-agents.",
             "Hermes may prune {n} pinned conversations, or their sub-agents.",
@@ -122,6 +126,10 @@ def _keeping(archive: Archive) -> Iterator[_Finding]:
     yield _Finding(_("Keeping is on.") if status.on else _("Keeping is off."))
     only_kept = ngettext("{n} conversation is only here", "{n} conversations are only here", status.only_kept)
     yield _Finding(f"{status.path}: {only_kept}")
+    automation = automation_of(archive.profile)
+    yield _Finding(f"{_('Last sync')}: {local_time(status.last_run) if status.last_run else _('never')}")
+    yield _Finding(f"{_('Runs without the app')}: {automation.summary}")
+    yield from (_Finding(*each) for each in automation.advice if status.on)
     if status.incomplete:
         text = ngettext(
             "{n} conversation is damaged, and lacks messages.",
@@ -155,6 +163,11 @@ def _keeping(archive: Archive) -> Iterator[_Finding]:
             status.expiring,
         ).format(days=WARNING_DAYS)
         yield _Finding(text, "hermes-tui list is:expiring" if status.on and not status.uncopied else "hermes-tui keep")
+
+
+def _space(archive: Archive, measured: list[Space]) -> Iterator[_Finding]:
+    measured.append(space := space_of(archive))
+    yield from (_Finding(*each) for each in (*account(space), *ways_to_free(archive, space)))
 
 
 def _importable(options: Namespace) -> Iterator[_Section]:
@@ -220,7 +233,9 @@ def _section(title: str, findings: Iterable[_Finding], remedy: str = "") -> _Sec
     return _Section(title, found)
 
 
-def _sections(options: Namespace, settings: Settings, archive: Archive | UserError) -> Iterator[_Section]:
+def _sections(
+    options: Namespace, settings: Settings, archive: Archive | UserError, measured: list[Space]
+) -> Iterator[_Section]:
     yield _section(_("Settings"), _settings(), _("Correct or remove that line."))
     yield _section(_("Profiles"), _profiles())
     yield _section("SQLite", _sqlite())
@@ -237,6 +252,8 @@ def _sections(options: Namespace, settings: Settings, archive: Archive | UserErr
         yield _section("Hermes", _hermes(None, settings), without_hermes)
         return
     yield _section(_("Database"), _database(archive), _("Repair it with Hermes, or restore a backup."))
+    if archive.has_database:
+        yield _section(_("Space"), _space(archive, measured))
     yield _section(_("Keeping"), _keeping(archive), _("Or put back a backup of its folder."))
     yield from _importable(options)
     yield _section(_("Index"), _index(archive), _("Run “hermes-tui index --rebuild”."))
@@ -246,7 +263,8 @@ def _sections(options: Namespace, settings: Settings, archive: Archive | UserErr
 
 
 def _report(options: Namespace, settings: Settings, archive: Archive | UserError) -> None:
-    sections = _sections(options, settings, archive)
+    measured: list[Space] = []
+    sections = _sections(options, settings, archive, measured)
     if options.json:
         findings = [
             {"section": title, "text": finding.text, "remedy": finding.remedy or None}
@@ -254,7 +272,8 @@ def _report(options: Namespace, settings: Settings, archive: Archive | UserError
             for finding in found
         ]
         provider = _provider_json(options, settings, archive)
-        print_json({"version": __version__, "provider": provider, "findings": findings})
+        space = measured[0].json() if measured else None
+        print_json({"version": __version__, "provider": provider, "space": space, "findings": findings})
         return
     print(f"hermes-tui {__version__}")
     for title, found in sections:

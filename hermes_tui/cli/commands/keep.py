@@ -9,6 +9,7 @@ from hermes_tui.api import keeping, trash
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.expiry import WARNING_DAYS
 from hermes_tui.api.health import damaged_copies
+from hermes_tui.api.other_agents import first_keeping
 from hermes_tui.api.storage import has_history
 from hermes_tui.cli import machines
 from hermes_tui.cli.opening import chosen_profile, opened, profile_to_fill
@@ -40,6 +41,20 @@ def _tell_it_is_on(name: str) -> None:
 
 def _sync(options: Namespace) -> int:
     """Silent when all is well and nobody watches, so that cron sends no mail."""
+    if options.auto and not options.demo:
+        from hermes_tui.api.setup.launch import recording_run
+
+        is_for_all = options.profile is None and options.db is None
+        with recording_run(None if is_for_all else chosen_profile(options)) as problems:
+            problems += _sync_profiles(options)
+    else:
+        problems = _sync_profiles(options)
+    for problem in problems:
+        tell(f"hermes-tui: {problem}")
+    return 1 if problems else 0
+
+
+def _sync_profiles(options: Namespace) -> list[str]:
     set_aside = damaged_copies()
     is_named = options.profile is not None or options.db is not None or options.demo
     try:
@@ -54,7 +69,7 @@ def _sync(options: Namespace) -> int:
         with closing(keeping.open_to_keep(profile)) as archive:
             if keeping.switch(archive, on=True):
                 _tell_it_is_on(profile.name)
-            if line := archive.announcement():
+            if line := first_keeping(archive) or archive.announcement():
                 tell(line)
     profiles = chosen if is_named else list(dict.fromkeys([*chosen, *keeping.profiles_to_sync()]))
     with progress_bar(_("Copying")) as progress:
@@ -64,27 +79,27 @@ def _sync(options: Namespace) -> int:
         tell(ngettext("{n} session was copied.", "{n} sessions were copied.", count) if count else _("Up to date."))
     if damaged_copies() != set_aside:
         tell(_("The archive was damaged and has been repaired. “hermes-tui doctor” says whether anything is lost."))
-    problems = [report.problem for report in reports if report.problem]
-    for problem in problems:
-        tell(f"hermes-tui: {problem}")
-    return 1 if problems else 0
+    return [report.problem for report in reports if report.problem]
 
 
 def _status(options: Namespace) -> None:
+    from hermes_tui.api.setup.plan import automation_of
     from hermes_tui.cli.importable import importable_lines
 
     with closing(Archive(chosen_profile(options), read_only=True)) as archive:
         status, problem = keeping.keep_status(archive), archive.damage_report()
     if problem:
         tell(problem)
+    automation = automation_of(archive.profile)
     if options.json:
-        print_json(status._asdict() | {"path": str(status.path)})
+        print_json(status._asdict() | {"path": str(status.path)} | automation.json())
         return
     print(_("Keeping is on.") if status.on else _("Keeping is off. “hermes-tui keep” turns it on."))
     for label, value in (
         (_("File"), status.path),
         (_("Size"), megabytes(status.size)),
         (_("Last sync"), local_time(status.last_run) if status.last_run else _("never")),
+        (_("Runs without the app"), automation.summary),
         (_("Conversations in the archive"), f"{status.conversations:,}"),
         (_("Gone from the agent, safe here"), f"{status.only_kept:,}"),
         (_("In the trash"), f"{status.deleted:,}"),
@@ -92,6 +107,8 @@ def _status(options: Namespace) -> None:
         (_("Not kept, and may be deleted within {days} days").format(days=WARNING_DAYS), f"{status.expiring:,}"),
     ):
         print(f"{label}: {one_line(str(value), 1000)}")
+    for text, remedy in automation.advice if status.on else ():
+        print(f"{one_line(text, 1000)}\n→ {remedy}")
     lines, command = importable_lines(archive.profile)
     for line in [*lines, f"→ {command}"] if lines else ():
         print(one_line(line, 100_000))
