@@ -14,9 +14,9 @@ from pathlib import Path
 
 import platformdirs
 
+from benchmarks.generator import generate
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
-from hermes_tui.demo.generator import generate
 
 PROJECT = Path(__file__).resolve().parents[1]
 PROGRAM = [sys.executable, "-c", "from hermes_tui.cli.main import run; run()"]

@@ -12,13 +12,13 @@ from types import SimpleNamespace
 import pytest
 import time_machine
 
+from benchmarks.generator import generate
 from hermes_tui.agent.builtin import scripted
 from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.request import Request
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.delegation import Delegations
 from hermes_tui.config.settings import Settings
-from hermes_tui.demo.generator import generate
 from hermes_tui.demo.home import demo_profile
 from hermes_tui.model.records import Link
 from hermes_tui.system.folders import cache_folder, data_folder

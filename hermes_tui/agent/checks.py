@@ -57,7 +57,7 @@ async def warn_once(archive: Archive, family: Family, host: Host) -> None:
     if not is_local:
         text = _(
             "This is a {source} chat. Your turn and the reply are stored in its history, but nothing is delivered to "
-            "{source}. Hermes may see them at the chat's next message, and may route the chat back to this session."
+            "{source}. The next reply that Hermes gives in that chat may build on them."
         )
         await _confirm(host, text.format(source=conversation.source))
     elif not is_listed and recent and tip.activity.rows and facts.get("last_id") != Appender(archive).last_id(tip.id):

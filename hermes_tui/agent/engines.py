@@ -33,7 +33,7 @@ def choose_engine(archive: Archive, settings: Settings, wanted: str = "") -> tup
     if archive.profile.kind != "hermes":
         return "builtin", _("not a Hermes profile")
     if settings.agent.hermes_python or hermes_launcher():
-        return "hermes", _("Hermes is installed")
+        return "hermes", _("it is installed")
     return "builtin", _("Hermes is not installed")
 
 

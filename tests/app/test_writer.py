@@ -182,7 +182,7 @@ async def test_a_dead_hermes_keeps_the_draft_and_one_key_switches(chat, tmp_path
         await ui.press("c", *"keep me", "enter")
         await ui.see("it broke")
         await finished(ui)
-        assert draft(ui) == "keep me" and "Hermes is installed" in ui.text()
+        assert draft(ui) == "keep me" and "it is installed" in ui.text()
         await ui.press("f2", "enter")
         await ui.see("Understood.")
 

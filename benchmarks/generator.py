@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from hermes_tui.demo.filler import Filler
+from benchmarks.filler import Filler
 from hermes_tui.demo.routines import job_runs
 from hermes_tui.demo.saving import new_database
 from hermes_tui.demo.scripts import DemoTurn, Script, template_scripts
