@@ -71,10 +71,10 @@ class Sync:
         stamp, is_settled = stamp_of(self._profile)
 
         def finish(step: _Step) -> None:
-            if self._records.session_ids(f"status = {MISSING}"):
+            if missing := self._records.session_rows(f"status = {MISSING}"):
                 # What was said long before the last sync is of a session that has been restored since.
                 aged, deleted = reported_deletions(self._profile.folder, (step.writer.state.last_run or 0) - 3600)
-                judge_missing(step.writer, self._reader.retention(), aged=aged, deleted=deleted)
+                judge_missing(step.writer, missing, self._reader.retention(), aged=aged, deleted=deleted)
             # Files that cannot be read may become readable with no change to their stamp.
             is_final = is_settled and (step.writer.state.problem is None or not self._profile.exists)
             step.writer.set_state(stamp=stamp if is_final else None, last_run=time.time())
@@ -94,7 +94,7 @@ class Sync:
             damage = _("{path} is damaged, so rows may be missing here. Run “hermes doctor”.")
             writer.set_state(
                 generation=writer.state.generation + (changes.files != "untouched"),
-                problem=damage.format(path=self._profile.database) if changes.files == "damaged" else None,
+                problem=damage.format(path=self._profile.database) if changes.files == "damaged" else changes.problem,
             )
             if changes.files == "renumbered":
                 step.renumbering.begin_series()

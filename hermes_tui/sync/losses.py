@@ -1,11 +1,11 @@
 """Deciding what it means that a session has left a sound file: age took it, or a person deleted it."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from itertools import count
 
-from hermes_tui.archive.layout import CURRENT, DELETED, GONE, IN_DOUBT, MISSING, STAYS, SessionRow
+from hermes_tui.archive.layout import CURRENT, DELETED, GONE, IN_DOUBT, STAYS, SessionRow
 from hermes_tui.archive.reading import Records, SessionVersions
 from hermes_tui.archive.writing import Writer
 from hermes_tui.model.incoming import Retention
@@ -72,11 +72,15 @@ def drop_passing(writer: Writer, row: SessionRow) -> SessionRow | None:
 
 
 def judge_missing(
-    writer: Writer, retention: Retention, *, aged: Collection[str] = (), deleted: Collection[str] = ()
+    writer: Writer,
+    rows: Sequence[SessionRow],
+    retention: Retention,
+    *,
+    aged: Collection[str] = (),
+    deleted: Collection[str] = (),
 ) -> None:
     """Move each missing session to the trash, unless age took it or it was empty. Of some, the cause may be known."""
     records = writer.records
-    rows = records.session_rows(f"status = {MISSING}")
     lineage = records.lineage(row.id for row in rows)
     oldest_left = cache(lambda: _oldest_left(writer, retention))
 

@@ -76,7 +76,12 @@ class Merger:
         is_same_row = not sessions.starts_later(session.columns, self._records.versions(before).ours.columns)
         if before.status != DELETED:
             writer.put_session(before, before._replace(status=MISSING))
-            judge_missing(writer, self._reader.retention(), deleted=[before.id] * is_same_row)
+            judge_missing(
+                writer,
+                [self._records.session_row(before.id)],
+                self._reader.retention(),
+                deleted=[before.id] * is_same_row,
+            )
             before = self._records.session_row(before.id)
         if before.status == DELETED and session.tally.rows:
             return set_aside(writer, before, with_spending=not is_same_row)

@@ -14,9 +14,20 @@ from contextlib import closing
 import pytest
 
 from hermes_tui.system.folders import data_folder
-from tests.keeping.hermes import files_holding, keep, merge_file, prune, remove, rewrite, snapshot, status, trashed
+from tests.keeping.hermes import (
+    archive_path,
+    files_holding,
+    keep,
+    merge_file,
+    prune,
+    remove,
+    rewrite,
+    snapshot,
+    status,
+    trashed,
+)
 from tests.support.commands import PROGRAM, cli
-from tests.support.damage import found, listed, texts
+from tests.support.damage import found, listed, texts, zero_page
 
 resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -64,7 +75,7 @@ def finishes(job, hindrance, point):
 
 @pytest.mark.quick_cases("copy-killed_at")
 @pytest.mark.parametrize("hindrance", [killed_at, full_at])
-@pytest.mark.parametrize("name", ["first copy", "copy", "import", "restore", "forget"])
+@pytest.mark.parametrize("name", ["first copy", "copy", "import", "restore", "forget", "repair"])
 def test_nothing_is_lost_or_doubled(history, tmp_path, user_folders, name, hindrance):
     history.session("imported", "u1", "a1")
     backup = snapshot(history, tmp_path / "backup.db")
@@ -77,6 +88,8 @@ def test_nothing_is_lost_or_doubled(history, tmp_path, user_folders, name, hindr
     history.message("grown", "user", "u2")
     rewrite(history, "rewritten", history.rows("rewritten"))
     history.close()
+    if name == "repair":
+        zero_page(archive_path(), 1)
     job = {
         "import": lambda: merge_file(history, backup),
         "restore": lambda: keep("restore", "pruned"),
