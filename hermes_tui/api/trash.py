@@ -85,6 +85,8 @@ def restore(archive: Archive, session_id: str) -> bool:
     try:
         store = archive.store
     except UserError as error:
+        if archive.profile.is_foreign:
+            raise
         advice = _("Start Hermes once, or repair its database; then this conversation can be restored to it.")
         raise UserError(f"{error}\n{advice}") from error
     records = archive.records

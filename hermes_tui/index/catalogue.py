@@ -113,7 +113,8 @@ class Catalogue:
             self._from("sessions", "id, conversation", f"{condition} AND conversation NOT IN ({trash})", *values)
             for condition, *values in (tests if name else ())
         )
-        return dict(next(filter(None, found), ()))
+        renamed = f"relation = 'later_ids' AND other = ? AND conversation NOT IN ({trash})"
+        return dict(next(filter(None, found), ()) or self._from("twins", "conversation, conversation", renamed, name))
 
     def with_session(self, typed: str, where: Condition) -> list[tuple[str, float, str]]:
         """Give the id, last activity and surface of the conversation that has a session with this id, in any case."""

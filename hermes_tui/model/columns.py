@@ -24,7 +24,7 @@ _ROW_TEXTS = (
 )
 _PLAIN_TYPES = {str, type(None)}
 _MARKERS = ("_delegate_from", "_branched_from", "_reset_from")
-_TWINS = ("copies", "runs", "run_by")
+_TWINS = ("copies", "runs", "run_by", "later_ids")
 _TWINS_IN_JSON = (
     ("copies", "origin_json", r'"foreign_session_id":\s*"([^"]+)"'),
     ("runs", "model_config", r'"codex_thread_id":\s*"([^"]+)"'),

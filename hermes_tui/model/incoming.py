@@ -48,6 +48,8 @@ class Changes(NamedTuple):
     calls: "Sequence[LoggedCall]" = ()
     deleted: set[str] = set()  # noqa: RUF012
     """Those of the changed ones that the agent marks as deleted. They are named once, and not as present again."""
+    problem: str | None = None
+    """Why a part of the files could not be read."""
 
 
 class Retention(NamedTuple):

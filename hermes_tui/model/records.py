@@ -66,7 +66,7 @@ class Session(NamedTuple):
     edits: int = 0
     """Changes when the text of a message does. `revision` changes with any change to the messages."""
     twins: tuple[tuple[str, str], ...] = ()
-    """The same chat in another agent's store: it `copies` or `runs` that id, or is `run_by` that agent."""
+    """The same chat elsewhere: it `copies` or `runs` another agent's id, is `run_by` an agent, or has `later_ids`."""
 
     @property
     def last_active(self) -> float | None:

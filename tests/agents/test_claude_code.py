@@ -115,8 +115,9 @@ def test_sub_agents_belong_to_their_chat_and_warm_ups_only_cost():
     warm_up = Claude("agent-2")
     warm_up.block({"type": "text", "text": "ready"}, isSidechain=True, sessionId="a")
     Claude("empty")
+    Claude("agent-3").block({"type": "text", "text": "ready"}, isSidechain=True, sessionId="empty")
     assert [*listed(AGENT, "quince")] == [*listed(AGENT, "--all")] == ["a"] and not listed(AGENT, "ready")
-    assert spent(*CHOSEN) == calls(3)
+    assert spent(*CHOSEN) == calls(4)
 
 
 def test_edits_have_diffs_and_a_spilled_result_is_read_whole_but_never_from_elsewhere(tmp_path):
@@ -179,6 +180,22 @@ def test_age_leaves_a_chat_only_here_a_deletion_goes_to_the_trash_and_a_lost_fol
     assert [*listed(AGENT, "is:deleted")] == ["recent"]
     shutil.rmtree(Path.home() / ".claude")
     assert said(AGENT, "other") == ["other", "done"] and [*listed(AGENT, "is:deleted")] == ["recent"]
+
+
+def test_a_folder_that_cannot_be_read_is_named_and_deletes_nothing(monkeypatch):
+    Claude("a").turn("one")
+    Claude("agent-1", below="a/subagents").turn("two")
+    listed(AGENT)
+    scandir = os.scandir
+
+    def refusing(path):
+        if str(path).endswith("subagents"):
+            raise PermissionError
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    done = cli(*CHOSEN, "list", "--json", "two")
+    assert len(done.json) == 1 and "subagents cannot be read" in done.err
 
 
 def test_an_open_profile_parses_only_the_new_lines_and_follows_a_scrub(monkeypatch):

@@ -32,6 +32,20 @@ def test_a_rewind_stays_one_chat_and_copies_count_once(user_folders):
     assert not any(b"login-that" in path.read_bytes() for path in ours)
 
 
+def test_a_rewound_chat_answers_to_its_new_id_and_counts_once_when_that_is_all_that_is_left():
+    chat = OpenClaw("a")
+    chat.turn("first")
+    again = chat.copy("b")
+    again.turn("second")
+    chat.into_database("agent:main:main")
+    again.into_database("agent:main:main", previous="a")
+    assert said(AGENT, "b", "user") == ["first", "second"]
+    next(Path.home().glob(".openclaw/**/*.sqlite")).unlink()
+    for each in (chat, again):
+        each.copy(each.key)
+    assert spent(*CHOSEN) == calls(2)
+
+
 def test_wrappers_heartbeats_and_outcomes():
     chat = OpenClaw("a", home=".openclaw.pre-migration")
     chat.turn('Sender (untrusted metadata):\n```json\n{"id": "cli"}\n```\n\n[Sat 2026-01-03 11:20 UTC] hello')

@@ -15,8 +15,9 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.ui.app import HermesApp
 from tests.agents.homes import Claude, Codex, OpenClaw, calls, listed, spent
 from tests.app.driver import Driver, running
-from tests.support.commands import cli
+from tests.support.commands import PROGRAM, cli
 from tests.support.model_server import Step
+from tests.support.terminal import Terminal
 
 KEY = "sk-ant-api03-" + "Zq7x" * 12
 
@@ -44,7 +45,7 @@ def test_another_agent_is_kept_only_once_it_is_asked_for_and_its_size_was_named(
     history.session("h", "hello", "hi")
     chat = Claude("a")
     chat.turn("one")
-    for command in (["list"], ["keep"], ["doctor"], ["profiles"]):
+    for command in (["list"], ["keep"], ["doctor"], ["profiles"], ["-p", "claude-code", "keep", "status"], ["keep"]):
         cli(*command)
     with closing(Archive(named_profile("claude-code"))) as archive:
         assert not archive.records.session_ids("1")
@@ -139,3 +140,13 @@ def test_the_demo_has_an_agent_of_its_own_and_never_opens_a_real_one():
     Claude("real").turn("private")
     found = cli("--demo", "list", "--all-profiles", "--json", "agent:claude-code").json
     assert [each["title"] for each in found] == ["Retry-After as a date"]
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a pseudo-terminal")
+def test_with_no_hermes_the_app_opens_on_what_it_found(chat):
+    with Terminal(PROGRAM) as terminal:
+        terminal.wait_for("deployed to staging")
+        terminal.wait_for("Claude Code has")
+        terminal.send("c")
+        terminal.wait_for("A new conversation")

@@ -25,6 +25,7 @@ from hermes_tui.api.health import (
     notes_problem,
 )
 from hermes_tui.api.keeping import count_conversations, keep_status, uncopied_conversations
+from hermes_tui.api.other_agents import agent_title, size_of
 from hermes_tui.api.setup.plan import automation_of
 from hermes_tui.api.space import Space, account, space_of, ways_to_free
 from hermes_tui.api.storage import all_profiles, has_history
@@ -39,7 +40,7 @@ from hermes_tui.system.clipboard import has_system_clipboard, is_remote
 from hermes_tui.system.folders import settings_file
 from hermes_tui.system.log import tolerating
 from hermes_tui.system.shells import typed_command
-from hermes_tui.text.figures import local_time
+from hermes_tui.text.figures import local_time, megabytes
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 
@@ -100,6 +101,9 @@ def _sqlite() -> Iterator[_Finding]:
 
 
 def _database(archive: Archive) -> Iterator[_Finding]:
+    if archive.profile.is_foreign:
+        yield _Finding(f"{archive.profile.database}: {megabytes(size_of(archive.profile))}")
+        return
     health, uncopied = database_health(archive), uncopied_conversations(archive)
     count = count_conversations(archive, uncopied)
     yield _Finding(f"{archive.profile.database}: " + ngettext("{n} conversation", "{n} conversations", count))
@@ -121,8 +125,9 @@ def _database(archive: Archive) -> Iterator[_Finding]:
 
 def _keeping(archive: Archive) -> Iterator[_Finding]:
     status, days = keep_status(archive), retention_of(archive).days
+    agent = agent_title(archive.profile)
     if days is not None:
-        yield _Finding(_("Hermes prunes ended sessions after {days} days.").format(days=f"{days:g}"))
+        yield _Finding(_("{agent} prunes ended sessions after {days} days.").format(agent=agent, days=f"{days:g}"))
     yield _Finding(_("Keeping is on.") if status.on else _("Keeping is off."))
     only_kept = ngettext("{n} conversation is only here", "{n} conversations are only here", status.only_kept)
     yield _Finding(f"{status.path}: {only_kept}")
@@ -158,10 +163,10 @@ def _keeping(archive: Archive) -> Iterator[_Finding]:
         yield _Finding(text, "hermes-tui keep")
     if status.expiring:
         text = ngettext(
-            "Hermes may delete {n} conversation within {days} days.",
-            "Hermes may delete {n} conversations within {days} days.",
+            "{agent} may delete {n} conversation within {days} days.",
+            "{agent} may delete {n} conversations within {days} days.",
             status.expiring,
-        ).format(days=WARNING_DAYS)
+        ).format(agent=agent, days=WARNING_DAYS)
         yield _Finding(text, "hermes-tui list is:expiring" if status.on and not status.uncopied else "hermes-tui keep")
 
 

@@ -109,7 +109,10 @@ def _profile(options: Namespace, settings: Settings, text: str) -> Profile:
     except NoProfile:
         if not (options.new or options.chat):
             raise
-    profile = own_profile()
+    return _if_it_can_send(own_profile(), options, settings)
+
+
+def _if_it_can_send(profile: Profile, options: Namespace, settings: Settings) -> Profile:
     if not profile.exists:  # It is not made for a message that cannot be sent.
         override = settings.provider._replace(model=options.model or settings.provider.model)
         ProfileConfig(config_folder(profile)).provider(override)
@@ -164,7 +167,8 @@ def run(options: Namespace, settings: Settings) -> int:
             if name is None or not text:
                 raise UsageError(_("Another agent's profile takes no new chats. Give one of its sessions and a text."))
             carried, name = [Reference(archive, archive.find(name)[0].conversation.id, carries_on=True)], None
-            archive = stack.enter_context(opened(options, profile_for_new_chats(archive.profile)))
+            target = _if_it_can_send(profile_for_new_chats(archive.profile), options, settings)
+            archive = stack.enter_context(opened(options, target))
         if name is not None:
             family, named = archive.find(name)
             # Naming a sub-agent must not send a turn to its parent unnoticed: the engine refuses, or forks it.

@@ -47,6 +47,14 @@ class History:
                 else:
                     link = {"parent_session_id": parent, "origin": parent, "link": "_delegate_from"}
                     found[name] = Stored([file], link)
+        # 2.0 warms up under a new id before it resumes a chat, and leaves that id's file empty.
+        chats = {key for key, each in found.items() if each.sources[0].size}
+        beside = [(file, key) for key in sorted(chats & side_calls.keys()) for file in side_calls[key]]
+        for key in sorted(side_calls.keys() - chats):
+            first = side_calls[key][0]
+            near = [each for each in beside if os.path.dirname(each[0].name) == os.path.dirname(first.name)]
+            if near:
+                side_calls[min(near, key=lambda each: abs(each[0].modified - first.modified))[1]] += side_calls.pop(key)
         for key, files in side_calls.items():
             own = found[key].sources if key in found else []
             if own or files[0].name.endswith(".jsonl"):
@@ -100,6 +108,7 @@ class _Outline(Outline):
         self._replies: dict[str, Slot] = {}
         self._tools: dict[str, str] = {}
         self._titles: dict[str, str] = {}
+        self._summaries: dict[str, str] = {}
         self._command: Slot | None = None
         self._side_model = ""
         self._is_own_file = True
@@ -112,6 +121,8 @@ class _Outline(Outline):
         if type(uuid) is not str:
             if kind in ("custom-title", "ai-title"):
                 self._titles[kind] = string(line.get("customTitle") or line.get("aiTitle"))
+            elif kind == "summary":  # The title of older releases, which may be another session's.
+                self._summaries[string(line.get("leafUuid"))] = string(line.get("summary"))
             return
         if not self._is_own_file or (line.get("isSidechain") and not self.id.startswith("agent-")):
             self._side_call(line)
@@ -198,7 +209,8 @@ class _Outline(Outline):
 
     def settle(self) -> None:
         self._tree.mark_undone(self.slots)
-        self.columns["title"] = self._titles.get("custom-title") or self._titles.get("ai-title")
+        older = next((text for leaf, text in reversed(self._summaries.items()) if leaf in self._tree.parents), None)
+        self.columns["title"] = self._titles.get("custom-title") or self._titles.get("ai-title") or older
 
     def complete(self, record: Record, source: Source) -> None:
         for line in record["lines"]:

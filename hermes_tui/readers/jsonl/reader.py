@@ -16,7 +16,7 @@ from hermes_tui.config.settings import Price, load_settings
 from hermes_tui.errors import Busy, StoreError, UserError
 from hermes_tui.model.columns import Columns
 from hermes_tui.model.incoming import Changes, IncomingSession, Reader, Record, Retention
-from hermes_tui.model.records import MessageTally
+from hermes_tui.model.records import MessageTally, latest
 from hermes_tui.readers.jsonl import spending
 from hermes_tui.readers.jsonl.lines import Source, storable
 from hermes_tui.readers.jsonl.outline import Outline, Slot
@@ -69,6 +69,8 @@ class Seen(NamedTuple):
     origin: str | None = None
     last_copied_call: str | None = None
     own_since: float | None = None
+    later_ids: Sequence[str] = ()
+    """Those under which it went on. One of them may be left by itself, once the agent has deleted the others."""
 
 
 class LinesReader(Reader):
@@ -110,7 +112,16 @@ class LinesReader(Reader):
         """None if its files cannot be read just now."""
         if (stored := self._stored.get(key)) is None:
             return None
-        with self._lock, tolerating(OSError):
+        try:
+            return self._extended(key, stored)
+        except Busy:
+            raise
+        except (OSError, StoreError) as error:
+            handled(error)
+            return None
+
+    def _extended(self, key: str, stored: Stored) -> Outline:
+        with self._lock:
             outline = self._outlines.pop(key, None)
             self._slots_held -= len(outline.slots) if outline else 0
             sources = [*stored.bases(), *stored.sources]
@@ -120,7 +131,6 @@ class LinesReader(Reader):
             self._outlines[key] = outline
             self._slots_held += len(outline.slots)
             return outline
-        return None
 
     def _let_go(self, has_too_many: Callable[[], bool]) -> None:
         while self._outlines and has_too_many():
@@ -147,12 +157,15 @@ class LinesReader(Reader):
         has_shrunk = any(seen[key].calls < before[key].calls for key in read if key in before)
         is_replaced = has_shrunk or cursor.get("folder", self._profile.file_id) != self._profile.file_id
         present |= versions.keys() if unreadable else set()
+        unreadable += [path for key in differing if key not in read for path in _unless_gone(stored[key])]
+        problem = _("{path} cannot be read, so history may be missing here.")
         return Changes(
             {"sessions": seen, "folder": self._profile.file_id},
             present,
             changed,
             files="replaced" if is_replaced else "same" if changed or present != versions.keys() else "untouched",
             deleted=deleted,
+            problem=problem.format(path=unreadable[0]) if unreadable else None,
         )
 
     def _modified(self, key: str) -> float:
@@ -171,13 +184,15 @@ class LinesReader(Reader):
         for key in ids:
             if outline := self._outline(key):
                 slots, origins[key] = outline.slots, self._stored[key].columns.get("origin") or outline.origin
-                seen[key] = seen.get(key, Seen())._replace(
+                was = seen.get(key, Seen())
+                seen[key] = was._replace(
+                    later_ids=sorted({*was.later_ids, *self._stored[key].columns.get("later_ids", "").split()}),
                     stamp=self._stored[key].stamp,
                     anchors=outline.anchors,
                     messages=len(slots),
                     calls=len(outline.calls),
                     last_call=next(reversed(outline.calls), None),
-                    last_time=max((slot.at for slot in slots if slot.at), default=None),
+                    last_time=latest(was.last_time, *(slot.at for slot in slots)),
                 )
         holders: dict[str, list[str]] = {}
         for key, each in seen.items() if origins else ():
@@ -218,7 +233,7 @@ class LinesReader(Reader):
             ancestor = seen.get(ancestor or "", Seen()).origin
         if origin is None or ours is None or ancestor == key:
             return
-        if theirs := self._outline(origin):
+        if key not in seen.get(origin, Seen()).later_ids and (theirs := self._outline(origin)):
             copied, own = [*takewhile(theirs.calls.__contains__, ours.calls)], ours.slots[self._shared(origin, key) :]
         elif seen[key].origin:
             return
@@ -330,6 +345,11 @@ class LinesReader(Reader):
 
 def _seen_in(cursor: Mapping[str, Any]) -> dict[str, Seen]:
     return {key: Seen(*each) for key, each in cursor.get("sessions", {}).items()}
+
+
+def _unless_gone(stored: Stored) -> list[str]:
+    """A file that was moved a moment ago is no problem."""
+    return [each.name for each in stored.sources[:1] if not os.path.isabs(each.name) or os.path.exists(each.name)]
 
 
 def _checksum(slots: Sequence[Slot]) -> str:

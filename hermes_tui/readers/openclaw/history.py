@@ -82,7 +82,9 @@ class History:
             columns = _columns(string(window.get("session_key")), {"lastChannel": window.get("channel")}, {})
             if first == key and before:
                 columns |= {"parent_session_id": firsts.get(before, before), "link": "_reset_from"}
-            found[first] = Stored(sources[first], columns if first == key else found[first].columns)
+            elif first != key:
+                columns = {**found[first].columns, "later_ids": " ".join(each.name for each in sources[first][1:])}
+            found[first] = Stored(sources[first], columns)
         for node in transcripts.rows("session_nodes"):
             entry = parsed(string(node["entry_json"]).encode())
             own, origin = node["current_session_id"], node["fork_source_session_id"]
