@@ -1,5 +1,6 @@
 """The questions that come before sending, for both engines."""
 
+import asyncio
 import time
 from pathlib import Path
 
@@ -35,6 +36,23 @@ async def confirm_training(folder: Path, provider: Provider, host: Host) -> None
             model=provider.model
         )
         await _confirm(host, text, with_yes=None)
+
+
+async def confirm_scrubbed(archive: Archive, session: str | None, host: Host) -> None:
+    """Ask, once after each scrub, before a value that only our copy has lost goes to a model again."""
+    if session is None or not (places := len(archive.notes.get("secrets", "scrubbed") or ())):
+        return
+    from hermes_tui.api.scrubbed_chats import holds_scrubbed_value
+
+    conversation = (await asyncio.to_thread(archive.family, session)).conversation
+    is_told = archive.notes.facts(conversation.id).get("warned_of_scrubbed") == places
+    if not is_told and await asyncio.to_thread(holds_scrubbed_value, archive, conversation):
+        text = _(
+            "A secret was scrubbed from our copy of this conversation, but the agent's files still hold it. "
+            "Continuing may send it to the model again."
+        )
+        await _confirm(host, text)
+        archive.notes.add_facts(conversation.id, warned_of_scrubbed=places)
 
 
 async def warn_once(archive: Archive, family: Family, host: Host) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 
 from hermes_tui.agent.admission import admit, away_from_damage, chat_session
 from hermes_tui.agent.builtin.engine import BuiltinEngine
+from hermes_tui.agent.checks import confirm_scrubbed
 from hermes_tui.agent.enclosing import confirm_attachments
 from hermes_tui.agent.endpoints import provider_for, provider_override
 from hermes_tui.agent.engine import Engine
@@ -121,6 +122,7 @@ class Engines:
         if request.reset and not request.only_resets:  # A chat is not ended for a message that has nowhere to go.
             await asyncio.to_thread(provider_for, self._archive, self._settings, request.model)
         engine = "builtin" if request.needs_builtin else engine
+        await confirm_scrubbed(self._archive, request.session, host)
         await confirm_attachments(self._archive, self._settings, request, engine, host)
 
     async def close(self) -> None:

@@ -86,6 +86,13 @@ def folders_for(profile: Profile, *, to_keep: bool = False) -> Folders:
     return Folders(data_folder(), cache_folder())
 
 
+def cached_files() -> list[tuple[Profile, Folders]]:
+    """List the `--db` files whose records are in the cache."""
+    labels = sorted((cache_folder() / "files").glob(f"*/{_SOURCE_FILE}"))
+    paths = {label.parent: Path(os.fsdecode(label.read_bytes())) for label in labels}
+    return [(Profile(path.name, path, "file"), Folders(folder, folder, lasts=False)) for folder, path in paths.items()]
+
+
 def remove_orphans() -> None:
     """Delete what was read from `--db` files that have gone."""
     with tolerating(OSError):

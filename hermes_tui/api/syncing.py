@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from hermes_tui.api.storage import Folders
 from hermes_tui.archive.file import WRITE_TIMEOUT, ArchiveFile
@@ -111,6 +111,12 @@ class Syncer:
         reader.attach(lambda: self.records.cursor())
         return reader
 
+    @property
+    def _scrubbed_reader(self) -> "Reader":
+        from hermes_tui.sync.scrubbed import ScrubbedReader
+
+        return cast("Reader", ScrubbedReader(self.reader, self.notes, self.records.columns_of))
+
     def release(self) -> None:
         """Let go of the agent's files."""
         if "reader" in self.__dict__:
@@ -136,7 +142,7 @@ class Syncer:
 
         def run() -> T:
             self.state()
-            sync = Sync(self.profile, self.records, self.reader, self.notes)
+            sync = Sync(self.profile, self.records, self._scrubbed_reader, self.notes)
             sync.timeout = timeout
             return work(sync)
 
@@ -279,7 +285,7 @@ class Syncer:
         if not (unsure and self.profile.exists):
             return False
         try:
-            theirs = self.reader.records([key for key, owner in owners.items() if owner in unsure])
+            theirs = self._scrubbed_reader.records([key for key, owner in owners.items() if owner in unsure])
         finally:
             self.release()
         differing = [key for key, record in self.records.records(theirs).items() if record != theirs[key]]

@@ -3,11 +3,12 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.cells import pad, width
+from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise, to_json
 
 BOLD, DIM, MARK = "1", "2", "1;33"
@@ -20,6 +21,19 @@ _LONGEST_ID = 34
 def tell(text: str) -> None:
     with tolerating(OSError):
         print(sanitise(text), file=sys.stderr)
+
+
+def agrees(question: str, *, stdin_is_read: bool = False) -> bool:
+    """Ask for a yes. If stdin was a pipe that has been read, the answer comes from the terminal itself."""
+    with tolerating(OSError), ExitStack() as stack:
+        typing = sys.stdin
+        if stdin_is_read and sys.stderr.isatty() and not (typing and typing.isatty()):
+            typing = stack.enter_context(open("CON" if os.name == "nt" else "/dev/tty", encoding="utf-8"))
+        if typing and typing.isatty() and sys.stderr.isatty():
+            print(f"{sanitise(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+            return typing.readline().strip().lower() in ("y", "yes", "是")
+    tell(sentences(question, _("Give --yes to go on.")))
+    return False
 
 
 def print_json(value: object) -> None:

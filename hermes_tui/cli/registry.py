@@ -68,6 +68,10 @@ COMMANDS = {
         ("keep", "keep status", 'keep restore "Ledger migration"', "keep forget 20260814_0417"),
     ),
     "setup": CommandHelp(N_("have history copied while the app is closed"), ("setup", "setup --mcp", "setup --remove")),
+    "secrets": CommandHelp(
+        N_("find the keys and passwords in the history, and remove one"),
+        ("secrets", "secrets scrub 3f9a1c07be", "secrets scrub - < old-key.txt"),
+    ),
     "index": CommandHelp(N_("bring the search index up to date")),
     "profiles": CommandHelp(N_("list the profiles")),
     "doctor": CommandHelp(N_("check the set-up")),

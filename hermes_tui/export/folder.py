@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -19,6 +21,7 @@ from hermes_tui.export.manifest import MANIFEST, Manifest, MirroredFile
 from hermes_tui.export.options import ExportOptions
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import MASK, Masker
+from hermes_tui.secrets.places import Remover
 from hermes_tui.system.folders import cannot_write, make_private_folder
 from hermes_tui.system.log import tolerating
 from hermes_tui.system.sqlite import ProcessLock
@@ -43,11 +46,13 @@ class ExportedFile(NamedTuple):
     written: bool
 
 
+def name_of_session(session_id: str) -> str:
+    return hashlib.sha256(session_id.encode()).hexdigest()[:16] if find(session_id) else session_id
+
+
 def _name_id(selection: Selection) -> str:
     """What tells this export from the others in a folder."""
-    name = selection.chain[0]
-    if find(name):
-        name = hashlib.sha256(name.encode()).hexdigest()[:16]
+    name = name_of_session(selection.chain[0])
     name += "-part" if selection.part else ""
     return name + ("-{}-{}".format(*selection.message_range) if selection.message_range else "")
 
@@ -260,9 +265,7 @@ class Folder:
             new = old.with_stem(file_stem(MASK, Path(key).stem))
             if os.path.lexists(new):
                 return []
-            text = text.replace(quote(f"{old.stem}_files/"), quote(f"{new.stem}_files/"))
-            for image in old.with_name(f"{old.stem}_files").glob("*"):
-                self._save_image(f"{new.stem}_files", image.name, image.read_bytes(), force=False)
+            text = self._with_images_moved(text, old, new)
         note = masker.text(text).encode()
         file = file._replace(name=new.name, digest=hashlib.sha256(note).hexdigest(), redacted=True, rendering=_AGAIN)
         if new == old and not masker.count:
@@ -271,6 +274,64 @@ class Folder:
         with staged(self._path, with_links(iter([note]), links := self._manifest.links(key, file))) as temporary:
             self._put(key, file._replace(links=links), temporary)
         return [new]
+
+    def _with_images_moved(self, text: str, old: Path, new: Path) -> str:
+        for image in old.with_name(f"{old.stem}_files").glob("*"):
+            self._save_image(f"{new.stem}_files", image.name, image.read_bytes(), force=False)
+        return text.replace(quote(f"{old.stem}_files/"), quote(f"{new.stem}_files/"))
+
+    def scrub(self, remover: Remover, *, write: bool) -> None:
+        """Remove a value from the files and their names, or only count it. A note that was edited keeps its edits."""
+        files, renamed = dict(self._manifest.files), dict[str, str]()
+        for key, file in files.items():
+            ending = file_stem("-", Path(key).stem).removeprefix("untitled")
+            if remover.is_in_name(Path(file.name).stem.removesuffix(ending), slug):
+                renamed[Path(file.name).stem] = file_stem(MASK, Path(key).stem)
+        with self._writing():
+            # Those that keep their names come first: once a file is renamed, a link to it would not be recognised.
+            for key in sorted(files, key=lambda key: Path(files[key].name).stem in renamed):
+                self._scrub_file(key, remover, renamed, write=write)
+            if write:
+                self._manifest.compact()
+
+    def _scrub_file(self, key: str, remover: Remover, renamed: Mapping[str, str], *, write: bool) -> None:
+        file = self._manifest.files[key]
+        old = self._path / file.name
+        new = old.with_stem(renamed.get(old.stem, old.stem))
+
+        def with_new_links(text: str) -> str:
+            return reduce(lambda text, stem: text.replace(f"[[{stem}]]", f"[[{renamed[stem]}]]"), renamed, text)
+
+        changed = file._replace(name=new.name, links=with_new_links(file.links))
+        if not old.is_file():
+            if write:
+                self._manifest.record(key, changed)
+            return
+        may_hold_it = remover.spellings.may_be_in(data := old.read_bytes())
+        if not (renamed or may_hold_it):
+            return
+        text = before = data.decode(errors="surrogateescape")
+        text = with_new_links(self._with_images_moved(text, old, new) if write and new != old else text)
+        if may_hold_it:
+            text = "\n".join(map(remover.record, text.split("\n"))) if old.suffix == ".jsonl" else remover.text(text)
+        if write and (text, new) != (before, old):
+            with staged(self._path, [text.encode(errors="surrogateescape")]) as temporary:
+                digest, links = read_note(temporary)
+                changed = changed._replace(digest=digest or "", links=links) if self._is_ours(key) else changed
+                self._put(key, changed._replace(rendering=_AGAIN), temporary, force=True)
+
+    def remove(self, keys: Iterable[str]) -> None:
+        """Delete these files with their pictures, edited or not, and the links to them."""
+        with self._writing():
+            for key in keys:
+                path = self._path / self._manifest.files[key].name
+                path.unlink(missing_ok=True)
+                self._manifest.drop(key)
+                # The formats share their pictures.
+                if all(Path(each.name).stem != path.stem for each in self._manifest.files.values()):
+                    shutil.rmtree(path.with_name(f"{path.stem}_files"), ignore_errors=True)
+            self.relink()
+            self._manifest.compact()
 
     def relink(self) -> list[Path]:
         """Mend the links of notes whose relatives came or were renamed, also of those that no longer match."""

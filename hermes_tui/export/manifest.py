@@ -106,12 +106,22 @@ class Manifest:
         relatives = [other for other in (file.parent, *self._children[key]) if other in self.files]
         return [other for other in relatives if link_to(file.name) in self.files[other].links]
 
+    def drop(self, key: str) -> None:
+        """Forget a file. `compact` must follow."""
+        self._children[self.files.pop(key).parent].discard(key)
+
     def close(self) -> None:
-        if self._path and self._has_new_lines:
+        if self._has_new_lines:
+            with tolerating(OSError):
+                self.compact()
+
+    def compact(self) -> None:
+        """Write it anew without its outdated lines."""
+        if self._path:
             entries = [
                 {"masking": self.masking},
                 *({"key": key, **file._asdict()} for key, file in self.files.items()),
                 *({"announced": key, **file._asdict()} for key, file in self.announced.items()),
             ]
-            with tolerating(OSError):
-                write_atomically(self._path, "".join(f"{json.dumps(each)}\n" for each in entries).encode())
+            write_atomically(self._path, "".join(f"{json.dumps(each)}\n" for each in entries).encode())
+            self._has_new_lines = False

@@ -32,6 +32,8 @@ class ConversationFacts(TypedDict, total=False):
     warned: bool
     """The user has been told that Hermes may be using it too."""
     warned_of_pid: int
+    warned_of_scrubbed: int
+    """How many places had been scrubbed when the user agreed to send one of them again."""
     last_id: int | None
     """The row with which our last run ended."""
     binding: str | None

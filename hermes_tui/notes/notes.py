@@ -1,7 +1,7 @@
 """What the user adds to one database's conversations."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from hermes_tui.config.settings import ProviderSettings
@@ -10,7 +10,7 @@ from hermes_tui.model.usage import ModelUsage, Usage
 from hermes_tui.notes.file import NotesFile
 
 MarkKind = Literal["pin", "archive", "tag", "approval", "seen_in_trash"]
-MemoryKind = Literal["draft", "position", "chat", "provider", "session", "offer", "preference"]
+MemoryKind = Literal["draft", "position", "chat", "provider", "session", "offer", "preference", "secrets"]
 
 
 class Notes:
@@ -34,7 +34,7 @@ class Notes:
         )
 
     def _scope(self, kind: MemoryKind) -> str:
-        return "" if kind == "preference" else self._database
+        return "" if kind in ("preference", "secrets") else self._database
 
     def get(self, kind: MemoryKind, key: str = "") -> Any:
         sql = "SELECT value FROM memory WHERE database = ? AND kind = ? AND key = ?"
@@ -42,7 +42,7 @@ class Notes:
         return json.loads(rows[0][0]) if rows else None
 
     def put(self, kind: MemoryKind, key: str, value: object) -> None:
-        """None forgets. Preferences are shared by all profiles."""
+        """None forgets. Preferences, and what is known of secrets, are shared by all profiles."""
         where = (self._scope(kind), kind, key)
         if value is None:
             self.file.write(("DELETE FROM memory WHERE database = ? AND kind = ? AND key = ?", where))
@@ -123,6 +123,18 @@ class Notes:
                 )
             )
             self.file.rewrite()
+
+    def rewrite_texts(self, rewrite: Callable[[str], str]) -> None:
+        """Change what was typed or said, in the notes of every profile. It may be JSON."""
+        texts = (("marks", "value", "1"), ("memory", "value", "kind <> 'secrets'"), ("runs", "reason", "1"))
+        changes = [
+            (f"UPDATE OR REPLACE {table} SET {column} = ? WHERE {column} = ? AND {condition}", (new, old))
+            for table, column, condition in texts
+            for (old,) in self.file.read(f"SELECT {column} FROM {table} WHERE {condition}")
+            if (new := rewrite(old)) != old
+        ]
+        if changes:
+            self.file.write(*changes)
 
     def save_run(self, run: RunRecord) -> None:
         cells = {"database": self._database, **run._asdict(), "calls": json.dumps(run.calls)}

@@ -132,6 +132,10 @@ def past_invisible(text: str, finder: Callable[[str], Iterable[Finding]]) -> lis
     ]
 
 
+def visible(text: str) -> str:
+    return _INVISIBLE.sub("", text)
+
+
 def merged(findings: Iterable[Finding]) -> list[Finding]:
     """Join those that overlap, in the order of the text. The kind is the first one's."""
     joined: list[Finding] = []

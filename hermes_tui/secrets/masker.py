@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from hermes_tui.model.cells import BrokenText, lenient_text
 from hermes_tui.model.payload import DATA_IMAGE, MULTIMODAL_PREFIX, leading_json
 from hermes_tui.model.records import Row
 from hermes_tui.model.wrappers import split_frame
@@ -28,10 +29,17 @@ _SHOWN_CELLS = {
     "display_kind",
     "display_metadata",
 }
+_STRUCTURE = {"id", "session_id", "parent_session_id", "message_uid", "uid", "role", "type", "kind", "end_reason"}
+_FIELD_NAME = re.compile("[a-z_]+")
 _SHORTEST_REPEAT = 8
 _LONGEST_REPEAT = 500
 _MOST_CLEAN_CELLS = 100_000
 _LENIENT_JSON = json.JSONDecoder(strict=False)
+
+
+def is_random(value: str) -> bool:
+    """Whether a part of it gives it away. A part of a phrase, a path or an address is ordinary text."""
+    return "://" not in value and not reads_as_words(value) and not re.match(r"[/~].*[/.]", value)
 
 
 def with_masks(text: str, findings: Iterable[Finding]) -> str:
@@ -66,6 +74,31 @@ def rewrite_cell(text: str, rewrite: Rewrite, name: str = "") -> str:
             prefix = MULTIMODAL_PREFIX if text.startswith(MULTIMODAL_PREFIX) else ""
             return prefix + json.dumps(value, ensure_ascii=bool(prefix)) + rest
     return rewrite(text, name)
+
+
+def _is_structure(key: object, item: object, within: str) -> bool:
+    return key in _STRUCTURE and isinstance(item, str) and (not within or bool(_FIELD_NAME.fullmatch(item)))
+
+
+def rewrite_record(value: Any, rewrite: Rewrite, name: str = "") -> Any:
+    """Rewrite each text in a stored record, also in its BLOBs. What holds the record together stays as it is."""
+    if isinstance(value, dict):
+        return {
+            rewrite(key, "") if isinstance(key, str) and not _FIELD_NAME.fullmatch(key) else key: (
+                item if _is_structure(key, item, name) else rewrite_record(item, rewrite, str(key))
+            )
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [rewrite_record(item, rewrite, name) for item in value]
+    if isinstance(value, bytes | BrokenText):
+        raw = value.raw if isinstance(value, BrokenText) else value
+        text = rewrite_record(raw.decode(errors="surrogateescape"), rewrite, name)
+        raw = re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text).encode(errors="surrogateescape")
+        return lenient_text(raw) if isinstance(value, BrokenText) else raw
+    if not isinstance(value, str):
+        return value
+    return rewrite_cell(value, rewrite, name)
 
 
 def find_in_field(text: str, name: str) -> list[Finding]:
@@ -103,9 +136,7 @@ class Masker:
     def _remember(self, value: str) -> None:
         if value not in self.values:
             self.values.add(value)
-            # A part of a phrase, a path or an address is ordinary text.
-            is_random = "://" not in value and not reads_as_words(value) and not re.match(r"[/~].*[/.]", value)
-            self._known.add(value, "repeat", in_part=is_random)
+            self._known.add(value, "repeat", in_part=is_random(value))
 
     def _find(self, text: str, name: str) -> list[Finding]:
         found = find_in_field(text, name)

@@ -279,8 +279,8 @@ class SharedFile:
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise FileFailure(self, sqlite3.DatabaseError("unreadable value")) from error
 
-    def scrub(self, *, rewrite: bool = False) -> None:
-        """Empty the WAL, which still holds deleted text.
+    def scrub(self, *, rewrite: bool = False) -> bool:
+        """Empty the WAL, which still holds deleted text. False if a reader keeps that from being done.
 
         With `rewrite`, the scraps that rows left when they moved between pages go too.
         """
@@ -289,7 +289,7 @@ class SharedFile:
             if rewrite:
                 connection.execute("VACUUM")
             connection.execute("PRAGMA busy_timeout = 2000")
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
 
     def stamp(self) -> list[tuple[int, int]]:
         """Give the size and time of the file and of its WAL."""

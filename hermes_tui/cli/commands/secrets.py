@@ -1,0 +1,137 @@
+"""`secrets`: listing the secrets in a history, dismissing a false alarm, and scrubbing one."""
+
+import getpass
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.scrubbing import SHORTEST_VALUE, Scrub, everything_held, finish_if_killed
+from hermes_tui.api.secrets_found import Secret, dismiss, secret_with_id, secrets_in
+from hermes_tui.cli.arguments import add_all_profiles
+from hermes_tui.cli.opening import opened, opened_all
+from hermes_tui.cli.output import Layout, agrees, print_json, print_table, progress_bar, tell
+from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UsageError, UserError
+from hermes_tui.export.mirrors import scrub_mirrors
+from hermes_tui.query.language import Query, parse_query
+from hermes_tui.system.log import tolerating
+from hermes_tui.text.figures import local_time
+from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.safe import one_line
+
+_CONVERSATIONS_SHOWN = 3
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    about = _("a query; or “scrub ID”, “scrub -” for any text from stdin, or “dismiss ID” for a false alarm")
+    command.add_argument("words", nargs="*", metavar="QUERY", help=about)
+    command.add_argument("--all", action="store_true", help=_("also those that were dismissed"))
+    command.add_argument("--undo", action="store_true", help=_("with “dismiss”, list them again"))
+    command.add_argument("--yes", action="store_true", help=_("scrub without asking"))
+    command.add_argument("--json", action="store_true", help=_("print JSON"))
+    add_all_profiles(command)
+
+
+def _scanned(archives: Sequence[Archive], query: Query | None = None) -> list[Secret]:
+    with progress_bar(_("Looking for secrets")) as progress:
+        return secrets_in(archives, query, progress)
+
+
+def _row(secret: Secret) -> list[str]:
+    where = secret.conversations[::-1]
+    states = [_("in use: {name}").format(name=secret.in_use)] if secret.in_use else []
+    states += [_("in the agent's files")] * secret.in_agent + [_("dismissed")] * secret.dismissed
+    return [
+        *(secret.id, secret.kind, secret.masked),
+        *(local_time(each) if each else "" for each in (secret.first_seen, secret.last_seen)),
+        one_line(" ".join(where[:_CONVERSATIONS_SHOWN]), 200)
+        + f" +{len(where) - _CONVERSATIONS_SHOWN}" * (len(where) > _CONVERSATIONS_SHOWN),
+        one_line(", ".join(states)),
+    ]
+
+
+def _list(options: Namespace) -> None:
+    query = parse_query(" ".join(options.words))
+    with opened_all(options) as archives:
+        for problem in finish_if_killed(archives[0]):
+            tell(f"hermes-tui: {problem}")
+        secrets = [each for each in _scanned(archives, query) if options.all or not each.dismissed]
+    if options.json:
+        return print_json([each.as_json() for each in secrets])
+    header = ["ID", _("Kind"), _("Value"), _("First seen"), _("Last seen"), _("Conversations"), _("State")]
+    print_table(header, [*map(_row, secrets)], Layout(flexible=5, dropped_first=(3, 4)))
+    if not secrets:
+        tell(_("No secrets were found."))
+    elif sys.stdout.isatty():
+        tell(_("“hermes-tui secrets scrub ID” removes one, and “hermes-tui secrets dismiss ID” hides a false alarm."))
+    return None
+
+
+def _find(archives: Sequence[Archive], name: str) -> Secret:
+    """Look in the chosen profile first, which is the one that was most likely listed."""
+    with tolerating(UserError):
+        return secret_with_id(_scanned(archives[:1]), name)
+    return secret_with_id(
+        _scanned([each for each in archives if each is archives[0] or each.syncer.folders.lasts]), name
+    )
+
+
+def _dismiss(options: Namespace, names: Sequence[str]) -> None:
+    with opened(options) as archive, everything_held(archive) as archives:
+        dismiss(secrets := [_find(archives, name) for name in names], undo=options.undo)
+    count = len(secrets)
+    tell(
+        ngettext("{n} secret is listed again.", "{n} secrets are listed again.", count)
+        if options.undo
+        else ngettext("{n} false alarm is dismissed.", "{n} false alarms are dismissed.", count)
+    )
+
+
+def _value_from_stdin() -> str:
+    if sys.stdin and sys.stdin.isatty():
+        value = getpass.getpass(_("The text to scrub (it is not shown): ")).strip()
+    else:
+        value = sys.stdin.read().strip() if sys.stdin else ""
+    if len(value) < SHORTEST_VALUE:
+        raise UsageError(_("The text to scrub needs {n} characters or more.").format(n=SHORTEST_VALUE))
+    return value
+
+
+def _scrub(options: Namespace, name: str) -> int:
+    value = _value_from_stdin() if name == "-" else ""
+    with opened(options) as archive, everything_held(archive) as archives:
+        archive.require_writable()
+        try:
+            secret = None if value else _find(archives, name)
+        except UserError:
+            finish_if_killed(archive)
+            raise
+        scrub = Scrub(archives, secret.value if secret else value, scrub_mirrors, secret)
+        with progress_bar(_("Copying")) as progress:
+            tally = scrub.count(progress)
+        if any(tally) and not options.yes and not agrees(scrub.question(tally), stdin_is_read=bool(value)):
+            raise UserError(_("Nothing was scrubbed."))
+        scrub.run()
+        lines = scrub.advice()
+    done = ngettext("It was removed from {n} place.", "It was removed from {n} places.", sum(tally))
+    for line in (lines[0], done if any(tally) else _("None of our records holds it."), *lines[1:]):
+        tell(line)
+    for problem in scrub.problems:
+        tell(f"hermes-tui: {problem}")
+    if options.json:
+        print_json({"places": sum(tally), **tally._asdict(), "problems": scrub.problems})
+    return 1 if scrub.problems else 0
+
+
+def run(options: Namespace, settings: Settings) -> int | None:
+    action, *names = options.words or [""]
+    if options.undo and action != "dismiss":
+        raise UsageError(_("--{flag} goes with “{command}”.").format(flag="undo", command="secrets dismiss"))
+    if action == "scrub":
+        if len(names) != 1:
+            raise UsageError(_("Give one id, or - to read the text from stdin."))
+        return _scrub(options, names[0])
+    if action == "dismiss" and not names:
+        raise UsageError(_("Give an id."))
+    return _dismiss(options, names) if action == "dismiss" else _list(options)
