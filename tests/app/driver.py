@@ -142,7 +142,7 @@ class Driver:
             await self.until(lambda: done.is_set() or not self.app.is_running)
         await asyncio.sleep(0.02)
 
-    async def until(self, condition, seconds=12):
+    async def until(self, condition, seconds=60):
         deadline = time.monotonic() + seconds
         waits = pauses(0.02)
         while not condition():

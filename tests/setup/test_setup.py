@@ -1,7 +1,6 @@
 """The plugin, the daily job, the MCP entry, and what is said of them."""
 
 import json
-import os
 import runpy
 import shutil
 import subprocess
@@ -34,12 +33,12 @@ def files_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "state.db" not in path.name}
 
 
-def start_hermes(home, monkeypatch):
+def start_hermes(home, monkeypatch, waiting=60):
     """Load the plugin as Hermes does, and give its hooks."""
     hooks = {}
     monkeypatch.setitem(sys.modules, "hermes_constants", SimpleNamespace(get_hermes_home=lambda: home))
     plugin = runpy.run_path(str(home / "plugins" / "hermes-tui" / "__init__.py"))
-    plugin["_Keeper"].start.__globals__.update(plugin, _START_SECONDS=60)
+    plugin["_Keeper"].start.__globals__.update(plugin, _START_SECONDS=waiting)
     plugin["register"](SimpleNamespace(register_hook=hooks.__setitem__))
     return hooks
 
@@ -112,6 +111,18 @@ def test_the_plugin_copies_before_the_prune_and_after_a_turn(history, monkeypatc
     assert status()["conversations"] == 6 and "old" in listed() and not (tmp_path / "elsewhere").exists()
 
 
+def test_a_prune_in_another_thread_waits_for_the_copy(history, monkeypatch):
+    class SessionDB:
+        def maybe_auto_prune_and_vacuum(self, days):
+            return prune(history, "old") or days
+
+    aged(history, "old", 100, "a walnut")
+    setup("--no-schedule")
+    monkeypatch.setitem(sys.modules, "hermes_state", SimpleNamespace(SessionDB=SessionDB))
+    start_hermes(history.home, monkeypatch, waiting=0)
+    assert SessionDB().maybe_auto_prune_and_vacuum(days=90) == 90 and "old" in listed()
+
+
 def test_hermes_reasons_decide_what_goes_to_the_trash(history, monkeypatch):
     aged(history, "overdue", 200)
     aged(history, "stays", 5)
@@ -176,13 +187,14 @@ async def test_the_app_offers_it_until_it_is_done_or_declined(history):
     assert status()["automatic"]
 
 
-def test_doctor_accounts_for_the_bytes_and_advises_a_prune_only_of_what_is_kept(history):
-    aged(history, "cron_digest_20260101_000000", 200, os.urandom(6_000_000).hex(), source="cron", title="Digest")
-    aged(history, "chat", 1, "x" * 1_000_000)
+def test_doctor_accounts_for_the_bytes_and_advises_a_prune_only_of_what_is_kept(history, monkeypatch):
+    monkeypatch.setattr("hermes_tui.api.space._WORTH_FREEING_BYTES", 100_000)
+    aged(history, "cron_digest_20260101_000000", 200, "word " * 24_000, source="cron", title="Digest")
+    aged(history, "chat", 1, "x" * 10_000)
     report = cli("doctor", "--json").json
     space = report["space"]
     assert sum(space[part] for part in ("free", "search_indexes", "messages", "other")) == space["file"]
-    assert [round(size / 1e6) for size in (*space["by_source"].values(), space["by_job"]["digest"])] == [12, 1, 12]
+    assert [round(size / 1e4) for size in (*space["by_source"].values(), space["by_job"]["digest"])] == [12, 1, 12]
     assert [*space["largest"]][-1] == "chat" and "--older-than" not in json.dumps(report)
     keep()
     assert "sessions prune --older-than 90" in cli("doctor").out

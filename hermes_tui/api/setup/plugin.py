@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import Any
 
 _START_SECONDS = 8  # Hermes gives up on a plugin after ten.
+_PRUNE_WAITS_SECONDS = 30
+_AFTER_A_PAUSE = "import subprocess, sys, time; time.sleep(3); subprocess.call(sys.argv[1:])"
 _LONGEST_LOG_BYTES = 4_000_000
 
 
@@ -26,8 +28,9 @@ class _Keeper:
         self._lock = threading.Lock()
         self._running = 0
         self._is_wanted = False
+        self._closed_at = -1.0
 
-    def start(self) -> threading.Thread | None:
+    def start(self, *runner: str) -> threading.Thread | None:
         """Start a copy, and give the thread that waits for it."""
         with suppress(Exception):
             if not (self._home / "state.db").exists():
@@ -36,7 +39,7 @@ class _Keeper:
             # Hermes' PYTHONPATH is not for hermes-tui's Python, and its HOME may be the profile's own.
             variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
             process = subprocess.Popen(
-                [*launch["program"], "--db", str(self._home), "keep", "--auto"],
+                [*runner, *launch["program"], "--db", str(self._home), "keep", "--auto"],
                 env=variables | launch["variables"] | {"HERMES_HOME": str(self._home)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -69,11 +72,10 @@ class _Keeper:
             self.start()
 
     def at_close(self, **_event: object) -> None:
-        """Hermes may be gone before a running copy ends. A gateway closes many sessions at once."""
-        if self._running < 2:
-            self.start()
-        else:
-            self.after_turn()
+        """Hermes stores a title and the session's end after this, and may then be gone. Sessions close in bursts."""
+        if time.monotonic() - self._closed_at > 1:
+            self._closed_at = time.monotonic()
+            self.start(sys.executable, "-I", "-c", _AFTER_A_PAUSE)
 
     def note_deletion(
         self, session_id: object = "", reason: object = "", deleted_ids: Any = (), **_rest: object
@@ -87,6 +89,19 @@ class _Keeper:
         self.after_turn()
 
 
+def _hold_the_prune(copy: threading.Thread) -> None:
+    """Hermes 0.22 loads plugins in a thread while its start goes on, so waiting in `register` holds nothing up."""
+    with suppress(Exception):
+        database = import_module("hermes_state").SessionDB
+        prune, deadline = database.maybe_auto_prune_and_vacuum, time.monotonic() + _PRUNE_WAITS_SECONDS
+
+        def after_the_copy(*arguments: object, **keywords: object) -> object:
+            copy.join(max(0, deadline - time.monotonic()))
+            return prune(*arguments, **keywords)
+
+        database.maybe_auto_prune_and_vacuum = after_the_copy
+
+
 def register(ctx: Any) -> None:
     with suppress(Exception):
         keeper = _Keeper(Path(import_module("hermes_constants").get_hermes_home()).absolute())
@@ -97,4 +112,5 @@ def register(ctx: Any) -> None:
             ctx.register_hook("on_session_delete", keeper.note_deletion)
         atexit.register(keeper.catch_up)
         if waiter := keeper.start():
+            _hold_the_prune(waiter)
             waiter.join(_START_SECONDS)

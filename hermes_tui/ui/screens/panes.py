@@ -89,6 +89,7 @@ class PanesScreen(BaseScreen[None]):
 
     def hints(self) -> dict[str, str]:
         hints = {} if self.reader.visit and self.reader.visit.query.required else {"next_hit": ""}
+        hints |= dict.fromkeys(("continue", "export"), "") if self.list.shows_trash else {}
         if self.list.takes_keys and not (self.search.value or self.list.marked):
             if self.profiles.are_listed and not self.list.results.total and not self.list.key:
                 hints |= dict.fromkeys(_NEED_HISTORY, "") | {"new_chat": _("new chat")}
