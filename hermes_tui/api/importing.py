@@ -22,6 +22,7 @@ from hermes_tui.readers.hermes.importers.sources import InputFile
 from hermes_tui.readers.hermes.importers.survey import survey
 from hermes_tui.readers.hermes.importers.transcripts import before_review
 from hermes_tui.sync.importing import Importer, forgotten_among
+from hermes_tui.sync.scrubbed import Scrubbed
 from hermes_tui.system.folders import cache_folder, name_for
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _, ngettext
@@ -42,6 +43,9 @@ class ImportReport:
         self.problems: list[str] = []
         """A sentence for each file, line or message that was unreadable, up to a thousand."""
         self.other_profiles: dict[Path, set[str]] = {}
+        self.profiles: list[str] = []
+        """Those that a backup or a pull went into."""
+        self.trashed = self.still_in_agent = 0
 
     def complain(self, problem: str) -> None:
         self.unreadable += 1
@@ -80,11 +84,24 @@ class ImportReport:
             )
         if n := counts["forgotten"]:
             lines.append(ngettext("{n} forgotten session stays out.", "{n} forgotten sessions stay out.", n))
+        if n := self.trashed:
+            lines.append(ngettext("{n} session went to the trash.", "{n} sessions went to the trash.", n))
+        if n := self.still_in_agent:
+            lines.append(
+                ngettext(
+                    "{n} session that was deleted there stays in view, because the agent here has it.",
+                    "{n} sessions that were deleted there stay in view, because the agent here has them.",
+                    n,
+                )
+            )
+        if self.profiles:
+            lines.append(_("Profiles: {names}.").format(names=", ".join(dict.fromkeys(self.profiles))))
         return "\n".join(lines)
 
 
 def _name_in_backups(profile: Profile) -> str:
-    return profile.name.removeprefix(OWN_PREFIX) if profile.kind in ("hermes", "own") else DEFAULT_PROFILE
+    name = profile.name.removeprefix(OWN_PREFIX).partition("@")[0]
+    return name if profile.kind in ("hermes", "own", "machine") else DEFAULT_PROFILE
 
 
 def _fullest_first(file: InputFile) -> tuple[bool, bool, int]:
@@ -106,20 +123,25 @@ def _sessions(
         done += file.size
 
 
+def prepare_for_import(archive: Archive) -> int:
+    """Sync the agent's own version, which others extend or branch from. Returns the first id that it may yet use."""
+    if not archive.profile.exists:
+        return SERIES_SIZE
+    with tolerating(StoreError):
+        archive.syncer.refresh(backlog=inf)
+    return 0 if archive.syncer.state().problem else min(int(archive.records.cursor().get("given", 0)) + 1, SERIES_SIZE)
+
+
 def _merge(
     archive: Archive, files: Sequence[InputFile], sessions: Iterator[IncomingSession], report: ImportReport
 ) -> None:
     report.turned_on = switch(archive, on=True)
-    if archive.profile.exists:  # The agent's own version comes first: it is the one that others extend, or branch from.
-        with tolerating(StoreError):
-            archive.syncer.refresh(backlog=inf)
-    records, state = archive.records, archive.syncer.state()
-    forgotten = forgotten_among(records, _sessions(files, ImportReport(), unreported))
-    free_below = 0 if state.problem else records.cursor().get("given", 0) + 1
-    importer = Importer(records, forgotten, min(free_below, SERIES_SIZE) if archive.profile.exists else SERIES_SIZE)
+    free_below = prepare_for_import(archive)
+    forgotten = forgotten_among(archive.records, _sessions(files, ImportReport(), unreported))
+    importer, scrubbed = Importer(archive.records, forgotten, free_below), Scrubbed(archive.notes)
     try:
         reviews = []
-        for session in sessions:
+        for session in (scrubbed.session(each, archive.records.columns_of) for each in sessions):
             if repeated := before_review(session):
                 reviews.append((session, repeated))  # The chat itself may come later.
             else:
@@ -130,9 +152,13 @@ def _merge(
         archive.syncer.derive()
 
 
-def import_history(profile: Profile, paths: Iterable[Path], progress: ReportProgress = unreported) -> ImportReport:
+def import_history(
+    profile: Profile, paths: Iterable[Path], progress: ReportProgress = unreported, report: ImportReport | None = None
+) -> ImportReport:
     """Merge what these files and folders hold into the archive. Progress is in percent, and may raise to stop it."""
-    report = ImportReport()
+    if profile.agent != "hermes":
+        raise UserError(_("Only Hermes' history can be imported from such files."))
+    report = report or ImportReport()
     remove_abandoned_copies()
     with closing(Finder(_name_in_backups(profile), profile.database, report.complain)) as finder:
         files = sorted((file for path in paths for file in finder.inputs(path)), key=_fullest_first)

@@ -15,9 +15,9 @@ from hermes_tui.model.lineage import Evidence, Lineage
 from hermes_tui.model.records import LIVE, MessageTally, Row, Session, latest
 from hermes_tui.sync import sessions
 from hermes_tui.sync.alignment import Alignment, MatchKey, is_within, key_of
-from hermes_tui.sync.forgetting import message_checksum, forgotten_in
-from hermes_tui.sync.loop import split_prompt
+from hermes_tui.sync.forgetting import forgotten_in, message_checksum
 from hermes_tui.sync.messages import Arrival, MessageMerge, Stored
+from hermes_tui.sync.sessions import split_prompt
 
 _INHERITED = ("source", "title", "model", "system_prompt", "cwd", "ended_at", "end_reason")
 _PROMPTS_FOR_EVIDENCE = 8

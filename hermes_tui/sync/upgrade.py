@@ -28,8 +28,8 @@ from hermes_tui.readers.hermes.store import Store
 from hermes_tui.sync.alignment import is_within, key_of
 from hermes_tui.sync.forgetting import Forgotten
 from hermes_tui.sync.importing import Importer
-from hermes_tui.sync.loop import split_prompt
 from hermes_tui.sync.messages import MessageMerge, header_of
+from hermes_tui.sync.sessions import split_prompt
 from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
@@ -129,6 +129,9 @@ class Upgrade:
                 self._series += 2 * is_renumbered
             else:
                 writer.set_cursor(cursor)
+                # These went while an earlier run lay unfinished.
+                lost = set(self.records.session_ids(f"status <= {IN_DOUBT}")) - self._in_hermes.keys()
+                writer.update_sessions(lost, f"status = {GONE}", shows=True)
             last_id = max(writer.state.last_id, copy.highest_in(self._series + 1))
             writer.set_state(series=max(writer.state.series, self._series), last_id=last_id, stamp=None)
             for row in map(self.records.session_row, copy.forgotten()):

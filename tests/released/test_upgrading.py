@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import sqlite3
 import subprocess
+import time
 import zipfile
 from contextlib import closing
 
@@ -59,6 +60,7 @@ def is_upgraded():
 
 @pytest.fixture
 def chats(history):
+    history.clock = time.time() - 100_000  # So that age explains no loss.
     for name in ("a", "b", "c"):
         history.session(name, f"{name}?", f"{name}!")
     return history
@@ -71,10 +73,9 @@ def test_what_was_visible_stays_so_under_its_ids(chats, first):
     chats.sql("DELETE FROM messages WHERE session_id = 'c'")
     chats.message("a", "user", "later")
     assert (cli(*first).status, is_upgraded()) == (0, True)
-    for _sync in range(2):
+    for _sync in range(3):
         assert {key: ids(key) for key in listed()} == {"a": [1, 2, 7], "b": [3, 4], "c": [5, 6]}
         chats.sql("UPDATE sessions SET input_tokens = input_tokens + 1")
-        cli("keep", "--thorough")
     assert cli("keep", "status", "--json").json["deleted"] == 0
 
 
@@ -92,7 +93,8 @@ def test_series_places_and_vanished_rows(chats):
         "UPDATE kept_state SET series = 2",
         f"UPDATE messages SET id = id + {2 * SERIES} WHERE session_id <> 'b'",
         "UPDATE messages SET kept_place = 2 * (id % 10) WHERE session_id = 'a'",
-        f"INSERT INTO messages (id, session_id, kept_place, kept_vanished, role, content) VALUES ({3 * SERIES + 1}, 'a', 3, 1, 'user', 'x')",
+        f"INSERT INTO messages (id, session_id, kept_place, kept_vanished, role, content)"
+        f" VALUES ({3 * SERIES + 1}, 'a', 3, 1, 'user', 'x')",
     )
     prune(chats, "b")
     assert {key: ids(key) for key in listed()} == {
@@ -177,7 +179,8 @@ def test_what_an_import_had_doubled_is_mended(history):
         "UPDATE messages SET kept_place = 2 * id",
         (add, SERIES + 1, "a", 5, "assistant", LOGGED[1]),
         (add, SERIES + 2, "a", 7, "user", "more"),
-        """INSERT INTO sessions (id, parent_session_id, model_config) VALUES ('a_0123abcd', 'a', '{"_branched_from": "a"}')""",
+        """INSERT INTO sessions (id, parent_session_id, model_config)
+            VALUES ('a_0123abcd', 'a', '{"_branched_from": "a"}')""",
         *(
             (add, SERIES + 3 + at, "a_0123abcd", at, ("user", "assistant")[at % 2], text)
             for at, text in enumerate(LOGGED)
@@ -203,7 +206,8 @@ def test_one_that_is_stopped_loses_nothing_and_goes_on(chats, monkeypatch, failu
         broken.setattr(Upgrade, "_put", failing)
         done = cli("list")
     assert (done.status == 130 or "is not shown yet" in done.err, path.read_bytes()) == (True, before)
-    prune(chats, "a")
+    if done.status:  # No sync has seen it.
+        prune(chats, "a")
     assert ({key: ids(key) for key in listed()}, is_upgraded()) == ({"a": [1, 2], "b": [3, 4], "c": [5, 6]}, True)
 
 

@@ -14,7 +14,7 @@ from hermes_tui.system.folders import cache_folder, make_private_file, make_priv
 from hermes_tui.system.processes import is_running
 from hermes_tui.text.i18n import _
 
-_SPARE_BYTES = 2**26
+SPARE_BYTES = 2**26
 _READ_TABLES = "'sessions', 'messages', 'session_model_usage', 'system_prompts', 'kept_calls'"
 
 
@@ -42,7 +42,7 @@ def room_to_unpack(size: int) -> Iterator[Path]:
     """Lend a folder in the cache, since the system's temporary one may be in memory."""
     remove_abandoned_copies()
     parent = make_private_folder(_unpacking_folder())
-    if shutil.disk_usage(parent).free < size + _SPARE_BYTES:
+    if shutil.disk_usage(parent).free < size + SPARE_BYTES:
         raise BadInput(_("There is no room to unpack it in {folder}.").format(folder=parent))
     with TemporaryDirectory(prefix=f"{os.getpid()}-", dir=parent) as folder:
         yield Path(folder)

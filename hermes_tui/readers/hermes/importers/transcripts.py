@@ -34,7 +34,7 @@ _TIME_IN_ID = re.compile(r"\d{8}_\d{6}")
 _MOST_LEADING_FAULTS = 1000
 
 
-def _require_shallow(value: object) -> None:
+def require_shallow(value: object) -> None:
     level = [value]
     for _depth in range(sources.MOST_JSON_LEVELS + 1):
         lists = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
@@ -46,7 +46,7 @@ def _require_shallow(value: object) -> None:
 def _cell(name: str, value: object) -> object:
     """As Hermes stores it."""
     if isinstance(value, dict | list):
-        _require_shallow(value)
+        require_shallow(value)
         return (MULTIMODAL_PREFIX if name == "content" else "") + json.dumps(value)
     if name in _TIMES:
         return cells.moment(value if not isinstance(value, int) else str(value))
