@@ -222,3 +222,32 @@ class KeepingBar(Notices):
             self._changed()
         text = "\n".join([report.summary(), *report.problems[:_FILES_NAMED]])
         self.app.say(text, "warning" if report.problems else "information")
+
+    @work(group="pulling", exclusive=True, description="")
+    @shows_errors
+    async def pull(self, then: Callable[[], object]) -> None:
+        """Pull each host that has been pulled before. One that fails costs only itself."""
+
+        def pull_each(checkpoint: Checkpoint) -> list[tuple[str, bool]]:
+            from hermes_tui.api.pulling import pull, pulled_hosts
+
+            outcomes = []
+            for machine, host in pulled_hosts().items():
+                self.call_later(self._show_activity, _("Pulling from {host}").format(host=host))
+                try:
+                    report = pull(host, None, machine, lambda _done, _total: checkpoint())
+                    outcomes.append(("\n".join([*report.problems, report.summary()]), report.is_complete))
+                except UserError as error:
+                    outcomes.append((str(error), False))
+            return outcomes
+
+        try:
+            outcomes = await in_thread(pull_each)
+        finally:
+            self._show_activity("")
+        self._changed()
+        then()
+        for text, is_well in outcomes or [
+            (_("Run “hermes-tui keep pull HOST” once. From then on this key does it."), True)
+        ]:
+            self.app.say(text, "information" if is_well else "warning")

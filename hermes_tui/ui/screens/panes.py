@@ -243,6 +243,9 @@ class PanesScreen(BaseScreen[None]):
             self.keeping.look_in_trash(self.profiles.shown)
             self._show_problems()
 
+    def action_pull(self) -> None:
+        self.keeping.pull(lambda: self.show_all_profiles(bool(self.profiles.together)))
+
     def _show_problems(self) -> None:
         self.keeping.show("problem", *(Notice(each, "error") for each in self.profiles.problems))
 
