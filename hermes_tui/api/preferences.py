@@ -34,7 +34,15 @@ class Preferences:
         return list(self._notes.get("preference", "queries") or [])
 
     def add_query(self, query: str) -> None:
-        self._notes.put("preference", "queries", list(dict.fromkeys([query, *self.queries()]))[:_QUERIES_KEPT])
+        """Remember a search, unless it may hold a secret."""
+        from hermes_tui.api.secrets_found import may_hold_secret  # Off the first frame's path.
+
+        if not may_hold_secret(query):
+            self._notes.put("preference", "queries", list(dict.fromkeys([query, *self.queries()]))[:_QUERIES_KEPT])
+
+    def clear_queries(self) -> None:
+        self._notes.put("preference", "queries", None)
+        self._notes.file.rewrite()
 
     def close(self) -> None:
         self._notes.file.close()

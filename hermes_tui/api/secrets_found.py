@@ -3,6 +3,7 @@
 import hmac
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,21 +12,25 @@ from typing import Any, NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import matching
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.archive.blocks import unpack
 from hermes_tui.archive.layout import DELETED, IN_DOUBT, STAYS, MessageHeader, SessionRow
 from hermes_tui.config.known_secrets import known_secrets
+from hermes_tui.config.profiles import hermes_root
 from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.index.secrets import SecretScan, texts_of
 from hermes_tui.notes.notes import Notes
 from hermes_tui.query.language import Query
+from hermes_tui.query.matches import Hit
 from hermes_tui.secrets.finder import merged, visible
-from hermes_tui.secrets.masker import MASK, find_in_field
+from hermes_tui.secrets.masker import MASK, Masker, find_in_field, is_random
 from hermes_tui.secrets.spellings import MAKERS_PREFIX, SHORTEST_PART
 from hermes_tui.system.sqlite import AMONG
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
 _ID_LENGTH = 10
+_SHORTEST_BARE = 8
 _CONFIGURED = "configured secret"
 _VAGUE_KINDS = (_CONFIGURED, "named secret", "password")
 
@@ -39,6 +44,18 @@ class Occurrence(NamedTuple):
     time: float | None
     in_agent: bool
     in_trash: bool
+
+    @property
+    def key(self) -> ConversationKey:
+        return ConversationKey(self.archive, self.conversation)
+
+    @property
+    def hit(self) -> Hit | None:
+        """For the reader to open at."""
+        if self.message_id is None:
+            return None
+        chain = self.archive.records.lineage([self.session]).chain_start(self.session)
+        return Hit(self.conversation, chain, self.message_id, 0, 0)
 
 
 @dataclass
@@ -175,9 +192,17 @@ def secrets_in(
     listed = [
         each
         for each in secrets.values()
-        if not query or query.is_empty or any(place[:2] in wanted for place in each.occurrences)
+        if not query or query.is_empty or any(place.key in wanted for place in each.occurrences)
     ]
     return sorted(listed, key=lambda each: -(each.last_seen or 0))
+
+
+def may_hold_secret(typed: str) -> bool:
+    """For a search. One who looks for a password types it bare, so a word that looks like one counts too."""
+    mixed = (word for word in typed.split() if all(re.search(each, word) for each in ("[a-z]", "[A-Z]", r"\d")))
+    if any(len(word) >= _SHORTEST_BARE and ":" not in word and is_random(word) for word in mixed):
+        return True
+    return Masker(known_secrets(hermes_root())).text(typed) != typed
 
 
 def secret_with_id(secrets: Sequence[Secret], name: str) -> Secret:

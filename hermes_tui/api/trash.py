@@ -13,7 +13,7 @@ from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, LEFT, LEFT_COPY, 
 from hermes_tui.archive.reading import shown_state
 from hermes_tui.errors import UserError
 from hermes_tui.index.conditions import Condition
-from hermes_tui.model.records import COMPACTED, UNDONE, VANISHED
+from hermes_tui.model.records import COMPACTED, UNDONE, VANISHED, Link
 from hermes_tui.system.folders import make_private_folder
 from hermes_tui.system.log import tolerating
 from hermes_tui.system.sqlite import AMONG
@@ -29,6 +29,15 @@ def trash_ids(archive: Archive) -> list[str]:
 def _members(archive: Archive, conversation_ids: Sequence[str]) -> list[str]:
     found = archive.conversations(conversation_ids, with_trash=True)
     return [key for each in found for key in each.chain + each.subagents]
+
+
+def branches_of(archive: Archive, conversation_ids: Sequence[str]) -> list[str]:
+    """Find the conversations that were branched from these, or from those. Each begins with a copy of its origin."""
+    lineage, found = archive.records.lineage(conversation_ids), set(conversation_ids)
+    links = [(key, lineage.parents[key]) for key, link in lineage.links.items() if link is Link.BRANCH]
+    while new := {lineage.root_of(key) for key, parent in links if lineage.root_of(parent) in found} - found:
+        found |= new
+    return sorted(found.difference(conversation_ids))
 
 
 def _require_own_archive(archive: Archive) -> None:

@@ -39,6 +39,7 @@ SCOPE_TITLES = {
     "stats": N_("Stats"),
     "activity": N_("Activity"),
     "review": N_("Review"),
+    "secrets": N_("Secrets"),
     "lineage": N_("Lineage"),
     "choose": N_("Dialogs"),
     "form": N_("Export dialog"),
@@ -81,6 +82,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("undelete", "Z", N_("Take out of the trash")),
         Action("restore", "ctrl+r", N_("Put back into Hermes' database")),
         Action("forget", "D,delete", N_("Forget: erase from the archive")),
+        Action("secrets", "!", N_("Find keys and passwords, and scrub one")),
         Action("recover", "R", N_("Resume an interrupted run")),
         Action("open_in_hermes", "H", N_("Leave, and resume it in its own agent")),
         Action("copy_resume", "ctrl+y", N_("Copy the command that resumes it")),
@@ -175,6 +177,11 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("export_review", "e", N_("Export the review as Markdown"), N_("export")),
         Action("copy_review", "y", N_("Copy the review as Markdown"), N_("copy")),
     ),
+    "secrets": (
+        Action("scrub", "D,delete", N_("Scrub: remove this secret from all of our files"), N_("scrub")),
+        Action("false_alarm", "x", N_("Dismiss this as a false alarm, or list it again"), N_("dismiss")),
+        Action("dismissed", "a", N_("Show or hide the dismissed ones"), N_("all")),
+    ),
     "lineage": (
         Action("to_parent", "left,h,<", N_("Go to the parent session"), N_("parent")),
         Action("to_child", "right,l,>", N_("Go to the sub-agent or child session"), N_("child")),
@@ -195,14 +202,14 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
 }
 INNERMOST_FIRST = (
     *("writer", "search", "list", "reader", "browse", "choose", "stats", "activity", "review", "lineage", "form"),
-    *("move", "run", "page", "global"),
+    *("secrets", "move", "run", "page", "global"),
 )
 Movement = Literal["down", "up", "page_down", "page_up", "top", "bottom"]
 SCOPE_OF = {action.id: scope for scope, actions in ACTIONS.items() for action in actions}
 _DEFAULTS = {action.id: action.keys.split(",") for actions in ACTIONS.values() for action in actions}
 _NEARLY_EVERYWHERE = {"move", "page", "global"}
 _TOGETHER = [{"browse", "list"}, {"browse", "reader"}, {"run", "writer"}]
-_TOGETHER += [{"choose", other} for other in ("stats", "activity", "review", "lineage", "form", "run")]
+_TOGETHER += [{"choose", other} for other in ("stats", "activity", "review", "secrets", "lineage", "form", "run")]
 _KEY = re.compile(
     r"((ctrl|shift|alt|super)\+)*(.|f[1-9]\d?|escape|enter|tab|space|backspace|insert|delete|home|end|pageup|pagedown"
     r"|left|right|up|down|slash|backslash|minus|plus|underscore|comma|[a-z]+(_[a-z]+)+)"

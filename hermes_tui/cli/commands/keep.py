@@ -2,7 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from hermes_tui.api import keeping, trash
@@ -13,7 +13,7 @@ from hermes_tui.api.other_agents import first_keeping
 from hermes_tui.api.storage import has_history
 from hermes_tui.cli import machines
 from hermes_tui.cli.opening import chosen_profile, opened, profile_to_fill
-from hermes_tui.cli.output import print_json, progress_bar, tell
+from hermes_tui.cli.output import agrees, print_json, progress_bar, tell
 from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
@@ -30,6 +30,8 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("--thorough", action="store_true", help=_("compare every message for edits"))
     command.add_argument("--trash", action="store_true", help=_("forget all that is in the trash"))
     command.add_argument("--everything", action="store_true", help=_("forget the whole profile"))
+    command.add_argument("--branches", action="store_true", help=_("forget the conversation's branches too"))
+    command.add_argument("--mirrors", action="store_true", help=_("delete its notes in mirrors too"))
     command.add_argument("--yes", action="store_true", help=_("forget without asking"))
     command.add_argument("--json", action="store_true", help=_("print JSON"))
     machines.add_arguments(command)
@@ -152,16 +154,16 @@ def _undelete(options: Namespace) -> None:
 
 
 def _confirm(options: Namespace, question: str) -> None:
-    if options.yes:
-        return
-    question = sentences(question, _("This cannot be undone."))
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        tell(sentences(question, _("Give --yes to go on.")))
-    else:
-        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() in ("y", "yes", "是"):
-            return
-    raise UserError(_("Nothing was forgotten."))
+    if not (options.yes or agrees(sentences(question, _("This cannot be undone.")))):
+        raise UserError(_("Nothing was forgotten."))
+
+
+def _goes_too(options: Namespace, flag: str, fact: str, names: Sequence[object]) -> bool:
+    """Offer to remove something else with a conversation. `--yes` alone does not agree to that."""
+    if getattr(options, flag) or not names:
+        return bool(names)
+    tell("\n  ".join([fact, *(one_line(str(name), 1000) for name in names)]))
+    return not options.yes and agrees(_("Remove those too?"))
 
 
 def _forget_profile(options: Namespace) -> None:
@@ -179,6 +181,8 @@ def _forget_profile(options: Namespace) -> None:
 
 
 def _forget(options: Namespace) -> None:
+    from hermes_tui.export.mirrors import notes_in_mirrors, remove_from_mirrors
+
     if options.everything:
         return _forget_profile(options)
     with opened(options) as archive:
@@ -192,6 +196,12 @@ def _forget(options: Namespace) -> None:
             else ngettext("{n} conversation", "{n} conversations", len(ids))
         )
         _confirm(options, _("Remove {what} from the archive, the notes and the index?").format(what=what))
+        branches = trash.branches_of(archive, ids)
+        if _goes_too(options, "branches", _("Its branches have copies of its messages (--branches):"), branches):
+            ids += branches
+            what = ngettext("{n} conversation", "{n} conversations", len(ids))
+        if _goes_too(options, "mirrors", _("Mirrors have it too (--mirrors):"), notes_in_mirrors(archive, ids)):
+            remove_from_mirrors(archive, ids)
         in_agent = any(trash.is_in_agent(archive, key) for key in ids)
         trash.forget(archive, ids)
     tell(_("Forgotten: {what}. It will not be copied or imported again.").format(what=what))
@@ -220,7 +230,14 @@ def run(options: Namespace, settings: Settings) -> int | None:
         raise UsageError(_("Give a file or a folder."))
     if action in ("status", "off") and names:
         raise UsageError(_("“keep {action}” takes no session.").format(action=action))
-    for flag, wanted in (("json", "status"), ("trash", "forget"), ("everything", "forget"), ("auto", None)):
+    for flag, wanted in (
+        ("json", "status"),
+        ("trash", "forget"),
+        ("everything", "forget"),
+        ("branches", "forget"),
+        ("mirrors", "forget"),
+        ("auto", None),
+    ):
         if getattr(options, flag) and action != wanted:
             raise UsageError(
                 _("--{flag} goes with “{command}”.").format(flag=flag, command=f"keep {wanted or ''}".strip())

@@ -35,6 +35,7 @@ from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
     from hermes_tui.api.activity import FoundCall
+    from hermes_tui.api.secrets_found import Occurrence
     from hermes_tui.ui.dialogs.ask import QuestionDialog
     from hermes_tui.ui.screens.asking import Asking
     from hermes_tui.ui.screens.exports import Exports
@@ -317,7 +318,12 @@ class BrowserScreen(PanesScreen):
         screen = ReviewScreen(self.list.archives, self.list.request.query, self._need_exports().usual_folder)
         self.app.ask(screen, self._land_on)
 
-    def _land_on(self, place: "ConversationKey | FoundCall") -> None:
+    def action_secrets(self) -> None:
+        from hermes_tui.ui.screens.secrets import SecretsScreen
+
+        self.app.ask(SecretsScreen(self.list.archives, partial(self._edited, None)), self._land_on)
+
+    def _land_on(self, place: "ConversationKey | FoundCall | Occurrence") -> None:
         key, hit = (place, None) if isinstance(place, ConversationKey) else (place.key, place.hit)
         self.focus_pane(reader=True)
         self.list.select(key)
@@ -504,9 +510,16 @@ class BrowserScreen(PanesScreen):
         await self._tidy_if_agreed(restore, restore_question)
 
     async def action_forget(self) -> None:
+        from hermes_tui.ui.dialogs.ask import QuestionDialog
         from hermes_tui.ui.screens.trash import forget, forget_question
 
-        await self._tidy_if_agreed(forget, forget_question)
+        keys = await asyncio.to_thread(await self._chosen())
+
+        def answered(answer: str) -> None:
+            if answer != "no":
+                self._tidy(partial(forget, keys, branches="branches" in answer, mirrors="mirrors" in answer))
+
+        self.app.ask(QuestionDialog(_("Forget"), await asyncio.to_thread(forget_question, keys)), answered)
 
     async def action_archive(self) -> None:
         one_row = self.list.takes_keys and not self.list.marked

@@ -173,4 +173,12 @@ class SearchPane(TextBox):
 
     def action_history(self) -> None:
         choices = [Choice(text, text) for text in self.app.preferences.queries()]
-        self.app.ask(Picker(_("Earlier searches"), choices), self._leave_with)
+        choices += [Choice(_("Clear the earlier searches"), "")] * bool(choices)
+        self.app.ask(Picker(_("Earlier searches"), choices), self._take_from_history)
+
+    def _take_from_history(self, text: str) -> None:
+        if text:
+            self._leave_with(text)
+        else:
+            self.app.save(self.app.preferences.clear_queries)
+            self.app.say(_("The earlier searches are cleared."))

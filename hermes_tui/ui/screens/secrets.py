@@ -1,0 +1,186 @@
+"""The secrets in the shown profiles: going to one, dismissing a false alarm, and scrubbing."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import ClassVar
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Vertical
+from textual.content import Content
+
+from hermes_tui.api.archive import Archive
+from hermes_tui.api.scrubbing import Scrub, everything_held, finish_if_killed
+from hermes_tui.api.secrets_found import Occurrence, Secret, dismiss, secrets_in
+from hermes_tui.errors import Checkpoint
+from hermes_tui.export.mirrors import scrub_mirrors
+from hermes_tui.text.cells import pad
+from hermes_tui.text.figures import local_time
+from hermes_tui.text.i18n import _, ngettext
+from hermes_tui.text.safe import one_line, sanitise
+from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.dialogs.ask import yes_or_no
+from hermes_tui.ui.dialogs.base import Closable, TextDialog
+from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.spans import Spans, span, spread
+from hermes_tui.ui.widgets.bars import KeyBar
+from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.widgets.text_view import TextView
+from hermes_tui.ui.workers import in_thread, shows_errors
+
+_KIND_CELLS, _VALUE_CELLS = 24, 14
+_PLACES_SHOWN = 50
+
+
+def _when(time: float | None) -> str:
+    return local_time(time) if time else ""
+
+
+def _where(place: Occurrence) -> str:
+    """It has no title, since that may hold the secret."""
+    parts = [place.archive.profile.name, place.conversation]
+    parts += [_("title or system prompt")] * (place.message_id is None) + [_("in the trash")] * place.in_trash
+    return one_line(" · ".join(parts))
+
+
+class SecretsScreen(Closable[Occurrence]):
+    """Closes with the place to open."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("secrets")]
+
+    def __init__(self, archives: Sequence[Archive], after_scrub: Callable[[], object]) -> None:
+        super().__init__()
+        self._archives = archives
+        self._after_scrub = after_scrub
+        self._found: list[Secret] = []
+        self._shown: list[Secret] = []
+        self._with_dismissed = False
+        self._is_busy = False
+        self._rows = Rows(self._draw)
+        self._details = TextView(self._describe, id="preview", focusable=False)
+        self._box = Vertical(self._rows, self._details, classes="pane full")
+
+    def compose(self) -> ComposeResult:
+        yield self._box
+        yield KeyBar()
+
+    def on_mount(self) -> None:
+        self._box.border_title = Content(_("Secrets"))
+        self._rows.empty_text = _("Looking…")
+        self._load()
+
+    def hints(self) -> dict[str, str]:
+        return {"choose": _("read")}
+
+    @property
+    def _selected(self) -> Secret | None:
+        return self._shown[self._rows.cursor] if self._shown else None
+
+    def _note(self, text: str) -> None:
+        self._box.border_subtitle = Content(text)
+
+    def _scan(self, checkpoint: Checkpoint) -> list[Secret]:
+        def progress(done: int, total: int) -> None:
+            checkpoint()
+            self.call_later(self._note, f"{100 * done // max(1, total)}%")
+
+        finish_if_killed(self._archives[0])
+        return secrets_in(self._archives, None, progress)
+
+    @work(exclusive=True, group="scan", description="")
+    @shows_errors
+    async def _load(self) -> None:
+        self._found = await in_thread(self._scan)
+        self.call_later(self._show)
+
+    def _show(self) -> None:
+        self._shown = [each for each in self._found if self._with_dismissed or not each.dismissed]
+        hidden = len(self._found) - len(self._shown)
+        self._note(ngettext("{n} dismissed", "{n} dismissed", hidden) if hidden else "")
+        self._rows.empty_text = _("No secrets were found.")
+        self._rows.styles.max_height = max(1, len(self._shown))
+        self._rows.show(len(self._shown), min(self._rows.cursor, max(0, len(self._shown) - 1)), keep_place=True)
+        self._details.reload()
+
+    def _draw(self, row: int, line: int, cells: int) -> Spans:
+        secret, colours = self._shown[row], self.app.colours
+        left = [span(f" {pad(secret.kind, _KIND_CELLS)} ", colours.strong), span(pad(secret.masked, _VALUE_CELLS))]
+        left += [span(f" {_('in use')}", colours.warning)] * bool(secret.in_use)
+        left += [span(f" {_('dismissed')}", colours.quiet)] * secret.dismissed
+        count = ngettext("{n} conversation", "{n} conversations", len(secret.conversations))
+        return spread(left, [span(f"{count}  {_when(secret.last_seen)} ", colours.quiet)], cells)
+
+    def _describe(self, cells: int) -> list[Spans]:
+        if not (secret := self._selected):
+            return []
+        colours = self.app.colours
+        facts = [_("in use: {name}").format(name=one_line(secret.in_use))] if secret.in_use else []
+        facts += [_("in the agent's files")] * secret.in_agent
+        places = secret.occurrences[::-1][:_PLACES_SHOWN]
+        return [
+            [span("─" * cells, colours.faint)],
+            [span(secret.id, colours.strong), span(f"  {', '.join(facts)}", colours.warning)],
+            *([span(f"{_when(each.time)}  ", colours.quiet), span(_where(each))] for each in places),
+        ]
+
+    def on_rows_moved(self) -> None:
+        self._details.reload()
+
+    def on_rows_clicked(self) -> None:
+        self.action_choose()
+
+    def action_choose(self) -> None:
+        if secret := self._selected:
+            places = [each for each in secret.occurrences if each.message_id is not None] or secret.occurrences
+            firsts = {(each.archive, each.conversation): each for each in reversed(places)}
+            choices = [Choice(_where(each), each, _when(each.time)) for each in firsts.values()]
+            self.app.ask(Picker(secret.kind, choices), self.answer) if choices[1:] else self.answer(places[0])
+
+    async def action_false_alarm(self) -> None:
+        if secret := self._selected:
+            await asyncio.to_thread(dismiss, [secret], undo=secret.dismissed)
+            self._show()
+
+    def action_dismissed(self) -> None:
+        self._with_dismissed = not self._with_dismissed
+        self._show()
+
+    def action_scrub(self) -> None:
+        if (secret := self._selected) and not self._is_busy:
+            self._archives[0].require_writable()
+            self._is_busy = True
+            self._scrub(secret)
+
+    def answer(self, result: Occurrence | None) -> None:
+        if not self._is_busy:  # The user has yet to be told what is left to do.
+            super().answer(result)
+
+    @work(group="scrub", description="")
+    @shows_errors
+    async def _scrub(self, secret: Secret) -> None:
+        try:
+            with ExitStack() as stack:
+                self._note(_("Looking…"))
+                archives = await asyncio.to_thread(stack.enter_context, everything_held(self._archives[0]))
+                scrub = Scrub(archives, secret.value, scrub_mirrors, secret)
+                question = scrub.question(await asyncio.to_thread(scrub.count))
+                title = f"{secret.kind} {secret.masked}"
+                if await self.app.push_screen_wait(yes_or_no(title, question, _("Scrub it"), _("Cancel"))) != "yes":
+                    return
+                self._note(_("Scrubbing…"))
+                await self.app.saved()
+                await asyncio.to_thread(scrub.run)
+                lines = [*await asyncio.to_thread(scrub.advice), *scrub.problems]
+            self._found.remove(secret)
+            self._after_scrub()
+        finally:
+            self._is_busy = False
+            self._show()
+        self.app.push_screen(TextDialog(_("What is left to do"), partial(_paragraphs, lines)))
+
+
+def _paragraphs(lines: Sequence[str], cells: int) -> list[Spans]:
+    return [[span(sanitise(line))] for line in lines]
