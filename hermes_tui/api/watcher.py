@@ -35,6 +35,13 @@ class WatchStatus(NamedTuple):
     """How many conversations are in the trash."""
 
 
+def builder_command(archive: Archive) -> list[str]:
+    """Give the command that syncs and indexes a profile in another process."""
+    (name, database, kind, agent), folders = archive.profile, archive.syncer.folders
+    job = [name, str(database), kind, agent, str(folders.archive), str(folders.cache)]
+    return [*helper_command("hermes_tui.api.builder"), json.dumps(job)]
+
+
 class Watcher:
     """While nothing changes it only calls `stat`, and holds neither transaction nor connection on the database."""
 
@@ -163,9 +170,7 @@ class Watcher:
     def _start_builder(self) -> None:
         if self._builder is not None or self._stopping:
             return
-        (name, database, kind, agent), folders = self._archive.profile, self._archive.syncer.folders
-        job = [name, str(database), kind, agent, str(folders.archive), str(folders.cache)]
-        command = [*helper_command("hermes_tui.api.builder"), json.dumps(job)]
+        command = builder_command(self._archive)
         try:
             self._builder = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True

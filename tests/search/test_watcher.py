@@ -2,13 +2,14 @@
 
 import os
 import sqlite3
+import subprocess
 import time
 from contextlib import closing, contextmanager
 
 import pytest
 
 from hermes_tui.api import watcher
-from hermes_tui.api.watcher import Watcher
+from hermes_tui.api.watcher import Watcher, builder_command
 from tests.search.asking import cache_files, delete_session, matched, wait_until
 from tests.support.history import History
 
@@ -169,3 +170,10 @@ def test_an_unexpected_error_is_reported_and_does_not_end_the_thread(history, mo
             wait_until(lambda: "unexpected error" in (statuses[-1].problem or ""))
         history.message("s", "user", "again")
         wait_until(lambda: statuses[-1].problem is None and is_indexed(archive, 3))
+
+
+def test_the_builders_command_leaves_nothing_to_index(history):
+    history.session("a", "a quince")
+    with history.archive() as archive:
+        subprocess.run(builder_command(archive), check=True, capture_output=True)
+        assert archive.size() == 1 and not archive.is_indexing()

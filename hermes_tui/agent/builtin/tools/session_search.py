@@ -10,9 +10,9 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.recall import RecallRequest, recall
 from hermes_tui.api.results import ConversationKey, ListRequest
 from hermes_tui.api.search import search
+from hermes_tui.api.watcher import builder_command
 from hermes_tui.query.description import description_of
 from hermes_tui.query.language import parse_query
-from hermes_tui.system.processes import helper_command
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 
@@ -52,7 +52,7 @@ class SessionSearch:
                 self._around, family.conversation.id, arguments.get("around_message_id"), arguments
             )
             return {"success": True, "mode": "read", "session_id": family.conversation.id, "messages": messages}
-        command = [*helper_command("hermes_tui.api.builder"), str(self._archive.profile.database)]
+        command = builder_command(self._archive)
         await run_process(
             command, folder=self._archive.profile.folder, environment=None, seconds=_INDEXING_SECONDS, limit=100
         )
