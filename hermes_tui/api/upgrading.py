@@ -54,7 +54,7 @@ def _read_notes(sql: str) -> list[str]:
 def _owner(name: str, hint: str) -> Profile | None:
     """Find the profile after whose path a folder is named. The name counts: users were told to move the contents."""
     noted = _read_notes("SELECT database FROM marks UNION SELECT database FROM memory")
-    paths = map(Path, (hermes_root() / DATABASE_NAME, hint, *noted))
+    paths = [hermes_root() / DATABASE_NAME, *map(Path, (hint, *noted))]
     candidates = [*found_profiles(), *(_profile_at(path) for path in paths if path.is_absolute())]
     hinted = _profile_at(Path(hint)) if hint else None
     return next((each for each in candidates if name_for(each.database) == name), hinted)

@@ -337,8 +337,10 @@ def test_the_log_of_a_review_comes_in_only_as_the_only_copy(history):
 
 @pytest.mark.parametrize(("opening", "separator"), [('{"sessions": [', ", "), ('{"sessions": [\n', ",\n")])
 def test_an_export_that_is_wrapped(history, opening, separator):
-    lines("all.json", opening + separator.join(json.dumps(exported(key)) for key in "ab") + '], "total": 2}')
-    assert (bring("all.json").status, set(listed())) == (0, {"a", "b"})
+    sessions = exported("a"), exported("b", started_at=1_700_000_000_000)
+    lines("all.json", opening + separator.join(map(json.dumps, sessions)) + '], "total": 2}')
+    assert bring("all.json").status == 0
+    assert {key: each["started_at"] for key, each in listed().items()} == {"a": 1.7e9, "b": 1.7e9}
 
 
 def test_a_profile_export_goes_into_the_chosen_profile_and_a_cut_one_nowhere(elsewhere, history, monkeypatch):

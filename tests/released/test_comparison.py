@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 
 from hermes_tui.system.folders import old_folders
+from tests.keeping.hermes import prune
 from tests.released.test_promises import as_far_as
+from tests.search.test_meaning import endpoint  # noqa: F401
 from tests.support.commands import cli
 from tests.support.samples import HOMES, SAMPLES
 
@@ -146,3 +148,11 @@ def replaced_twice_and_imported(release, database):
 def test_the_answers_are_those_of_the_release(release_0_2, home, use):
     use(release_0_2, home / "state.db")
     compare(release_0_2)
+
+
+def test_nothing_is_embedded_again(release_0_2, history, endpoint):  # noqa: F811
+    release_0_2(["keep"], ["index"])
+    prune(history, "mao")
+    endpoint.texts.clear()
+    assert cli("index").status == 0
+    assert (cli("recall", "my cat", "--json").json[0]["id"], endpoint.texts) == ("mao", ["my cat"])

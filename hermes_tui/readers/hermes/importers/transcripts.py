@@ -49,6 +49,8 @@ def _cell(name: str, value: object) -> object:
         require_shallow(value)
         return (MULTIMODAL_PREFIX if name == "content" else "") + json.dumps(value)
     if name in _TIMES:
+        if isinstance(value, int | float) and 1e12 < value < 1e13:
+            return cells.moment(value / 1000)
         return cells.moment(value if not isinstance(value, int) else str(value))
     if isinstance(value, str):
         return valid_unicode(value)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from io import FileIO
 from itertools import takewhile
 from pathlib import Path
 from typing import IO
@@ -81,7 +82,8 @@ def zip_inputs(archive: zipfile.ZipFile, path: Path, profile: str) -> tuple[list
     require_believable(sum(info.file_size for info in (*wals, *wals.values()) if info), path.stat().st_size)
     opener = {info: partial(_open_member, archive, info) for info in by_name.values()}
     found = [
-        _input(path, info.filename, info.file_size, opener[info], wal and opener[wal]) for info, wal in wals.items()
+        _input(path, info.filename, info.file_size, opener[info], opener[wal] if wal else None)
+        for info, wal in wals.items()
     ]
     return found, {owner for owner, _name in members} - {profile}
 
@@ -96,7 +98,7 @@ class _InPieces(gzip.GzipFile):
 def _unpacked_tar(
     tar: tarfile.TarFile, path: Path, profile: str, cleanup: ExitStack
 ) -> tuple[list[InputFile], set[str]]:
-    by_name, packed_size, size = {}, path.stat().st_size, 0
+    by_name, packed_size, size = dict[str, tarfile.TarInfo](), path.stat().st_size, 0
     for info in tar:
         require_believable(size := size + info.size + tarfile.BLOCKSIZE, packed_size)
         by_name |= {info.name: info} if info.isfile() else {}
@@ -112,7 +114,7 @@ def _unpacked_tar(
     openers: dict[str, Opener] = {}
     for number, info in enumerate(chosen):
         unpack(partial(tar.extractfile, info), copy := folder / str(number))  # type: ignore[arg-type]
-        openers[info.name] = partial(copy.open, "rb")
+        openers[info.name] = partial(FileIO, copy)
     found = [_input(path, name, by_name[name].size, openers[name], openers.get(f"{name}-wal")) for name in names]
     return found, {owner for owner, _name in members} - {profile}
 
