@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
     rank: int | None
     is_weak: bool
     """Of the right answer; or, for an absent subject, of all that was found."""
-    is_in_request: bool
+    is_in_request: bool | None
 
 
 def read_homes(path: Path) -> list[dict]:
@@ -91,21 +91,21 @@ def outcome_of(
     rank = next((rank for rank, key in enumerate(found.keys, 1) if key.id in answers), None)
     request = json.dumps(asker.first_request(asker.gather(text)).body) if asker and answers else ""
     is_weak = found.is_weak(found.keys[rank - 1]) if rank else all(map(found.is_weak, found.keys))
-    return Outcome(rank, is_weak, any(each in request for each in answers))
+    return Outcome(rank, is_weak, any(each in request for each in answers) if request else None)
 
 
 def _share(facts: list[bool]) -> str:
     return f"{100 * sum(facts) / len(facts):.1f}" if facts else ""
 
 
-def _figures(row: str, own: list[Outcome], *, asked: bool) -> list[str]:
+def _figures(row: str, own: list[Outcome]) -> list[str]:
     if row.startswith("absent"):
         return ["", "", _share([each.is_weak for each in own]), ""]
     return [
         _share([each.rank == 1 for each in own]),
         _share([bool(each.rank) for each in own]),
         _share([each.is_weak for each in own if each.rank]),
-        _share([each.is_in_request for each in own if asked]),
+        _share([each.is_in_request for each in own if each.is_in_request is not None]),
     ]
 
 
@@ -116,7 +116,7 @@ def main() -> None:
     parser.add_argument("--rows", default="", metavar="REGEX", help="only these kinds of question")
     parser.add_argument("--model", nargs="?", const=DEFAULT_MODEL, help="also by meaning; the model is downloaded")
     parser.add_argument("--url", default="", help="an endpoint on this machine that runs the model")
-    parser.add_argument("--ask", action="store_true", help="also look into the first request that `ask` would send")
+    parser.add_argument("--ask", type=int, default=0, metavar="N", help="look into ask's first request for every Nth")
     parser.add_argument("--folder", type=Path, help="keep the profile, the model and the vectors here between runs")
     options = parser.parse_args()
     embeddings = EmbeddingSettings(options.url, options.model) if options.model else BY_WORDS_ALONE
@@ -135,12 +135,11 @@ def main() -> None:
             asker = Asker(archive, [archive], settings) if options.ask else None
             for row, half, text, answers in questions_of(homes):
                 if options.half in (None, half) and re.search(options.rows, row):
-                    own = None if row.endswith("typos") else asker
+                    own = (
+                        asker if asker and "typos" not in row and len(outcomes[row, half]) % options.ask == 0 else None
+                    )
                     outcomes[row, half].append(outcome_of(archive, text, answers, embeddings, own))
-    rows = [
-        [*key, len(own), *_figures(key[0], own, asked=options.ask and not key[0].endswith("typos"))]
-        for key, own in sorted(outcomes.items())
-    ]
+    rows = [[*key, len(own), *_figures(key[0], own)] for key, own in sorted(outcomes.items())]
     print_table("Recall", ["Kind", "Half", "Questions", "First, %", "In five, %", "Weak, %", "In the request, %"], rows)
 
 

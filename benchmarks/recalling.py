@@ -3,16 +3,16 @@
 import random
 import re
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks.bench import Bench
 from benchmarks.measure import Cost, duration, percentile, print_table, timed
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.recall import RecallRequest, recall, related
+from hermes_tui.api.recall import RecallRequest, meaning_of, recall, related
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.index.recall.by_meaning import scan
+from hermes_tui.config.embeddings import DEFAULT_MODEL
+from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.index.recall.embedder import quantised
 from hermes_tui.index.recall.passages import passages
 from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
@@ -39,10 +39,11 @@ _HEADER = ("", "Runs", "Median", "p95", "CPU median", "CPU p95")
 def remembered(archive: Archive) -> list[tuple[str, str]]:
     """Some of the words of prompts from all over the archive, each with its session."""
     chance, found = random.Random(1), []
+    ((highest,),) = archive.store.database.query("SELECT max(id) FROM messages")
     while len(found) < _SAMPLED:
         ((session, text),) = archive.store.database.query(
             "SELECT session_id, content FROM messages WHERE id >= ? AND role = 'user' LIMIT 1",
-            (chance.randrange(archive.store.messages.highest_id() - 100),),
+            (chance.randrange(highest - 100),),
         )
         if len(words := re.findall("[a-z]+|[一-鿿]{2}", (text or "").lower())[:60]) >= 50:
             found.append((" ".join(words[at] for at in sorted(chance.sample(range(len(words)), 8))), session))
@@ -74,24 +75,35 @@ def measure(archive: Archive) -> None:
     print(f"\nThe prompt's own conversation came first {first} times of {len(sampled)}.")
 
 
-def measure_scan(archive: Archive, folder: Path) -> None:
-    """With one made-up vector for each of the archive's passages: a scan's time does not depend on their values."""
-    chance, count = np.random.default_rng(1), 0
-    (vector,) = quantised(chance.random((1, _DIMENSIONS), dtype=np.float32))
-    with closing(VectorFile(folder)) as file:
-        for chain in archive.catalogue.chains():
+def measure_meaning(archive: Archive) -> None:
+    """With the default model for the question, and made-up vectors: a scan's time does not depend on their values."""
+    settings, chance, count = EmbeddingSettings(model=DEFAULT_MODEL), np.random.default_rng(1), 0
+    if not (meaning := meaning_of(archive, settings)).is_allowed:
+        meaning.allow()
+    with closing(VectorFile(archive.vectors_path)) as file:
+        for chain in file.unfinished(archive.catalogue):
             own = passages(documents(archive.transcript(chain.parts)), str)
             count += len(own)
-            for number, start in enumerate(range(0, len(own), BLOCK_SIZE)):
-                block = [Embedded(tuple(each.places), 0, vector) for each in own[start : start + BLOCK_SIZE]]
+            for number, start in enumerate(starts := range(0, len(own), BLOCK_SIZE)):
+                part = own[start : start + BLOCK_SIZE]
+                vectors = quantised(chance.standard_normal((len(part), _DIMENSIONS), dtype=np.float32))
+                block = [Embedded(tuple(each.places), 0, vector) for each, vector in zip(part, vectors, strict=True)]
                 file.write_block(chain.root, chain.conversation, number, block)
-        question = chance.random(_DIMENSIONS, dtype=np.float32)
-        row = _row(f"{count:,} vectors of {_DIMENSIONS}", [timed(lambda: scan(file, question)) for _ in range(20)])
-    print_table("Scan for recall by meaning (target: 200 ms)", _HEADER, [row])
+            file.finish(chain, len(starts))
+
+    def ask(text: str) -> Cost:
+        return timed(lambda: recall([archive], RecallRequest(parse_description(text), embeddings=settings)))
+
+    ask("warming up")
+    rows = [
+        _row("Written descriptions", [ask(text) for text in WRITTEN * 2]),
+        _row("Eight words of a prompt", [ask(text) for text, _session in remembered(archive)]),
+    ]
+    print_table(f"Recall by words and meaning, {count:,} vectors (target: 300 ms at p95)", _HEADER, rows)
 
 
 def main(bench: Bench) -> None:
     with bench.archive() as archive:
         archive.update_index()
         measure(archive)
-        measure_scan(archive, bench.scratch)
+        measure_meaning(archive)

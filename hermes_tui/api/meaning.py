@@ -26,6 +26,7 @@ from hermes_tui.text.i18n import _
 T = TypeVar("T")
 _QUESTION_SECONDS = 10
 _BUILDING_SECONDS = 120
+_FEW_CHAINS = 10
 _ALIKE_BY_DEFAULT_MODEL = 0.72
 
 
@@ -118,6 +119,9 @@ class Meaning:
             unindexed = archive.text_index(wait=False).unindexed()
             for _round in range(2):  # The first may find that the model has changed under its name.
                 chains = [chain for chain in file.unfinished(catalogue) if chain.conversation not in unindexed]
+                # A moment would only delay the answer, and make no dent in the backlog.
+                if seconds is not None and self.runs_here and seconds < 1 and len(chains) > _FEW_CHAINS:
+                    return len({*unindexed, *(each.conversation for each in chains)})
                 for done, chain in enumerate(chains):
                     progress(done, len(chains))
                     for _block in embedder.update(chain, catalogue, checkpoint):
