@@ -168,13 +168,18 @@ class World:
             sql = "SELECT session_id, content, active OR compacted FROM messages WHERE content LIKE 'w%'"
             for key, text, stands in self.history.sql(sql):
                 self.hermes.setdefault(key, {})[text] = stands
+            self.note_sync()
 
     def both(self):
         return {key: self.kept.get(key, {}) | self.hermes.get(key, {}) for key in sorted({*self.kept, *self.hermes})}
 
     def copy(self):
         assert sync_now(self.archive, thorough=self.chance.random() < 0.2).problem is None
+        self.note_sync()
+
+    def note_sync(self):
         self.kept = self.both()
+        self.trash -= self.hermes.keys()
 
     def expected(self):
         turns = {}
@@ -185,8 +190,7 @@ class World:
     def check(self):
         archive, shown, ids = self.archive, {}, []
         archive.refresh()
-        self.kept = self.both()
-        self.trash -= self.hermes.keys()
+        self.note_sync()
         assert set(trash.trash_ids(archive)) == {self.roots[key] for key in self.trash}
         for each in archive.conversations(archive.catalogue.ids(Condition()), with_trash=True):
             assert each.title.startswith(f"about {each.tip}") and each.source == "cli"
