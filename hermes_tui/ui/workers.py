@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+from textual import work
 from textual.dom import DOMNode
 
 from hermes_tui.errors import Checkpoint, Superseded, UserError
@@ -43,6 +44,17 @@ async def in_thread(job: Callable[[Checkpoint], T]) -> T:
         return await asyncio.wrap_future(outcome)
     finally:
         unwanted.set()
+
+
+def start_worker(node: DOMNode, job: Callable[[], Awaitable[None]], group: str, *, exclusive: bool = True) -> None:
+    """Run `job` as a worker of `node`, and show a `UserError`. It is `@work` for an object that is no widget."""
+
+    @work(group=group, exclusive=exclusive, description="")
+    @shows_errors
+    async def run(_node: DOMNode) -> None:
+        await job()
+
+    run(node)
 
 
 def shows_errors(

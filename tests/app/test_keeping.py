@@ -69,7 +69,7 @@ async def test_with_no_database_the_writer_does_not_blame_the_endpoint(history, 
     async with running(history.home) as driver:
         await driver.see("a walnut")
         await driver.press("c")
-        await driver.until(lambda: driver.app.screen.writer and driver.app.screen.writer.destination.problem)
+        await driver.until(lambda: driver.browser.writer and driver.browser.writer.destination.resolved.problem)
         await driver.see("Write a message")
         assert "enters an endpoint" not in driver.text()
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 from textual import events
 
-from hermes_tui.ui.panes.writer.frame import LONGEST_DRAFT
+from hermes_tui.ui.panes.writer.drafts import LONGEST_DRAFT
 from tests.app.driver import running
 from tests.support.history import call
 from tests.support.model_server import ModelServer, Step

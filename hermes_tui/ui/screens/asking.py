@@ -95,7 +95,7 @@ class Asking:
         elif chosen == "go on" and self._answer:
             screen.focus_pane(reader=True)
             await screen.run_action("new_chat")
-            (await screen.need_writer()).hold([self._answer.as_attachment()])
+            (await screen.need_writer()).attachments.hold([self._answer.as_attachment()])
         elif chosen and not isinstance(chosen, str):
             screen.focus_pane(reader=True)
             screen.list.select(ConversationKey(chosen.archive, chosen.conversation))

@@ -22,7 +22,7 @@ def bring_chosen(listed: ListPane, reader: ReaderPane, writer: WriterPane, *, co
     """
     own = reader.root_key() if continuing else None
     marked, ranges = [Reference(*key) for key in listed.marked if key != own], range_in(reader)
-    writer.bring_along([*marked, *ranges])
+    writer.attachments.bring_along([*marked, *ranges])
     if marked:
         listed.set_marks([])
     if ranges:
@@ -33,6 +33,6 @@ def bring_chosen(listed: ListPane, reader: ReaderPane, writer: WriterPane, *, co
 def bring_chosen_or_open(listed: ListPane, reader: ReaderPane, writer: WriterPane) -> None:
     if not bring_chosen(listed, reader, writer):
         layout, family = reader.current()
-        writer.bring_along([Reference(layout.archive, family.conversation.id)])
+        writer.attachments.bring_along([Reference(layout.archive, family.conversation.id)])
     how = _("It goes with your next message. {reply} continues a conversation, and {new} starts one.")
     writer.app.say(how.format(reply=writer.app.keymap.shown("continue"), new=writer.app.keymap.shown("new_chat")))

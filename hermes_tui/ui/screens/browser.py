@@ -94,18 +94,18 @@ class BrowserScreen(PanesScreen):
     @property
     def is_busy(self) -> bool:
         """Whether leaving would stop a run or an export."""
-        return bool(self.writer and self.writer.runs) or bool(self._exports and self._exports.is_busy)
+        return bool(self.writer and self.writer.runs.hosts) or bool(self._exports and self._exports.is_busy)
 
     def save_state(self) -> None:
         self.reader.bookmarks.save()
         if self.writer:
-            self.writer.save_draft()
+            self.writer.runs.save_draft()
 
     def close(self) -> None:
         """Blocks until edits are written, and runs have stored what they have. What failed goes to `parting_words`."""
         if self.writer:
-            self.writer.run_loop.close()
-            self.writer.add_parting_words(self._parting_words)
+            self.writer.destination.run_loop.close()
+            self.writer.runs.add_parting_words(self._parting_words)
         if self._exports:
             self._exports.close()
         self._editing.shutdown()
@@ -341,7 +341,7 @@ class BrowserScreen(PanesScreen):
         if self.reader.shown:
             self.focus_pane(reader=True)
         await writer.open()
-        if not writer.request().forks:
+        if not writer.destination.request().forks:
             self.reader.action_move("bottom")
 
     async def _carry_on(self) -> None:
@@ -354,7 +354,7 @@ class BrowserScreen(PanesScreen):
             self.reader.action_range()
         chosen = next(iter(ranges), Reference(archive, family.conversation.id))
         await self.action_new_chat()
-        (await self.need_writer()).bring_along([chosen._replace(carries_on=True)])
+        (await self.need_writer()).attachments.bring_along([chosen._replace(carries_on=True)])
 
     async def action_bring_along(self) -> None:
         from hermes_tui.ui.screens.bringing import bring_chosen_or_open

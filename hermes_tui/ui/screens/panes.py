@@ -35,8 +35,9 @@ from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, text_bar
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
-    from hermes_tui.ui.panes.writer.frame import DraftBox
+    from hermes_tui.ui.panes.writer.drafts import DraftBox
     from hermes_tui.ui.panes.writer.pane import WriterPane
+    from hermes_tui.ui.panes.writer.runs import RunLocated
 
 T = TypeVar("T")
 _TWO_PANES_FROM = 100
@@ -377,7 +378,7 @@ class PanesScreen(BaseScreen[None]):
             key = self.reader.shown.key if self.reader.shown else None
             self.writer.point_at(key, self.reader.family, self.reader.recovery, self.reader.heading)
 
-    def on_destination_frame_hints_changed(self) -> None:
+    def on_writer_pane_hints_changed(self) -> None:
         self.redraw_bars()
 
     def on_writer_pane_left(self) -> None:
@@ -393,12 +394,12 @@ class PanesScreen(BaseScreen[None]):
         self.reader.action_move(event.movement)
 
     def on_writer_pane_runs_progressed(self) -> None:
-        self.reader.show_runs([*self.writer.runs] if self.writer else [])
+        self.reader.show_runs([*self.writer.runs.hosts] if self.writer else [])
 
     def on_writer_pane_runs_changed(self) -> None:
         self.on_writer_pane_runs_progressed()
         self.list.show_badges(
-            {run.key: "?" if run.question else "●" for run in self.writer.runs} if self.writer else {}
+            {run.key: "?" if run.question else "●" for run in self.writer.runs.hosts} if self.writer else {}
         )
         self.redraw_bars()
 
@@ -406,12 +407,12 @@ class PanesScreen(BaseScreen[None]):
         self.profiles.look_now()
         self.reader.reload()
 
-    def on_writer_pane_run_located(self, event: "WriterPane.RunLocated") -> None:
+    def on_writer_pane_run_located(self, event: "RunLocated") -> None:
         self._locate(event)
 
     @work(group="locating", description="")
     @shows_errors
-    async def _locate(self, event: "WriterPane.RunLocated") -> None:
+    async def _locate(self, event: "RunLocated") -> None:
         def find(checkpoint: Checkpoint) -> tuple[ConversationKey, bool]:
             key = ConversationKey(self.profiles.archive_of(event.place.profile), event.place.conversation)
             return key, key != event.run.key and key.archive.has_session(key.id)
@@ -419,7 +420,7 @@ class PanesScreen(BaseScreen[None]):
         key, has_moved = await in_thread(find)
         self.profiles.watch(key.archive)
         if self.writer and has_moved and key != event.run.key:
-            if self.writer.move_run(event.run, key):
+            if self.writer.runs.move(event.run, key):
                 self.list.select(key)
                 self.reader.open(Visit(key.archive, key.id, at_end=True))
             self.on_writer_pane_runs_changed()

@@ -49,14 +49,14 @@ _SHAPE = re.compile(r"/([A-Za-z-]+)(?:\s+(.*))?", re.DOTALL)
 
 
 class Doubtful(NamedTuple):
-    """It may be a slip in a command, or a message."""
+    """Input that may be a mistyped command or a message."""
 
     name: str
     meant: str
 
 
 def parse(text: str) -> tuple[SlashCommand, str] | Doubtful | None:
-    """None for a message: `/etc/hosts is wrong`, `/tmp` and `/data is full` are such."""
+    """Return the command and its argument, or None for a message, such as `/etc/hosts is wrong` or `/tmp`."""
     if not (found := _SHAPE.fullmatch(text.rstrip())):
         return None
     name, argument = found[1].lower(), found[2] or ""

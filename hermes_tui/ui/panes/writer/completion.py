@@ -1,23 +1,41 @@
-"""What the word at the cursor could become: a command, its argument, or a file."""
+"""Completing the word at the cursor to a command, its argument or a file, and the menu that shows the offers."""
 
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from rich.segment import Segment
+from rich.style import Style
+from textual import work
+from textual.message import Message
+
 from hermes_tui.agent.attachments import MENTION_START, as_mention
+from hermes_tui.api.archive import Archive
 from hermes_tui.errors import Checkpoint
 from hermes_tui.system.log import tolerating
+from hermes_tui.text.cells import pad, width
+from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise
+from hermes_tui.ui.panes.writer.attachments import Attachments
 from hermes_tui.ui.panes.writer.commands import BY_NAME, COMMANDS, Argument
+from hermes_tui.ui.panes.writer.destination import POLICIES, DestinationState
+from hermes_tui.ui.panes.writer.header import HintsChanged
+from hermes_tui.ui.spans import Spans, clipped, span
+from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.workers import in_thread, shows_errors
 
 _MOST_OFFERED, _MOST_IN_A_FOLDER, _MOST_WALKED, _LONGEST_WORD = 100, 5_000, 20_000, 1_000
 _NOT_WALKED = frozenset({"node_modules", "__pycache__", "site-packages", "venv"})
 _OPEN_MENTION = re.compile(rf"""{MENTION_START}(?:"([^"]*)|'([^']*)|((?:[^\s"'`@]|(?<=\w)@)*))\Z""")
+_CONVERSATIONS_OFFERED = 300
+Typed = tuple[int, str]
+"""The cursor's row in the draft, and that line up to the cursor."""
 
 
 class Offer(NamedTuple):
@@ -38,7 +56,7 @@ class Completion(NamedTuple):
 
 
 def _entries(folder: Path, most: int) -> list[tuple[str, bool]]:
-    """Each name that can be typed, and whether it is a folder's."""
+    """List each name that can be typed, and whether it is a folder's."""
     with tolerating(OSError, ValueError), os.scandir(folder) as listing:
         found = [
             (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())
@@ -49,7 +67,7 @@ def _entries(folder: Path, most: int) -> list[tuple[str, bool]]:
 
 
 def files_under(folder: Path, checkpoint: Checkpoint) -> list[Offer]:
-    """Nearest first, as far as a bounded walk gets. Hidden folders and installed packages are left out."""
+    """List files, nearest first, as far as a bounded walk gets. Hidden folders and installed packages are skipped."""
     files: list[Offer] = []
     waiting, left = deque([""]), _MOST_WALKED
     while waiting and left > 0:
@@ -82,7 +100,7 @@ def _path_offer(path: str) -> Offer:
 
 
 def complete_path(before: str, folder: Path, files: Callable[[], Sequence[Offer]]) -> Completion:
-    """`before` is the cursor's line, up to the cursor."""
+    """Complete the `@path` that ends `before`, which is the cursor's line up to the cursor."""
     if before.count("`") % 2 or not (found := _OPEN_MENTION.search(before, max(0, len(before) - _LONGEST_WORD))):
         return Completion()
     typed = found[1] or found[2] or found[3] or ""
@@ -115,3 +133,127 @@ def complete_command(text: str, values: Callable[[Argument], Sequence[Offer]]) -
     # Any name may be a model's, so Enter never swaps it for a longer one.
     is_whole = command.argument == "model" or any(each.text == typed.strip() for each in offers)
     return Completion(offers[:_MOST_OFFERED], len(typed), is_whole or not (words or command.needs_argument))
+
+
+def _recent(archive: Archive, checkpoint: Checkpoint) -> list[Offer]:
+    offers = []
+    for each in archive.recent(_CONVERSATIONS_OFFERED):
+        checkpoint()
+        offers.append(Offer(archive.heading(each)[:48], each.id, local_time(each.last_active)))
+    return offers
+
+
+class Menu(Rows, can_focus=False, inherit_bindings=False):
+    """Finds and lists the offers. It never has the focus: the draft passes the keys on."""
+
+    class Picked(Message):
+        pass
+
+    def __init__(self, destination: DestinationState, attachments: Attachments, redraw: Callable[[], None]) -> None:
+        super().__init__(self._offer_line, one_click=True)
+        self.display, self.always_active = False, True
+        self.completion = Completion()
+        self.is_armed = False
+        """Whether Enter takes the offer under the cursor. Only then is the cursor drawn."""
+        self._label_cells = 0
+        self._destination, self._attachments, self._redraw_writer = destination, attachments, redraw
+        self._loaded: dict[str, Sequence[Offer]] = {}
+        """What has been looked up since the writer opened."""
+        self._typed: Typed | None = None
+        self._may_be_command = self._is_dismissed = False
+
+    @property
+    def offer(self) -> Offer | None:
+        return self.completion.offers[self.cursor] if self.completion.offers else None
+
+    def complete(self, typed: Typed, *, may_be_command: bool) -> None:
+        """List the offers for the word at the cursor, unless it is the same as before."""
+        if typed != self._typed:
+            self._typed, self._may_be_command, self._is_dismissed = typed, may_be_command, False
+            self._find_offers(typed[1])
+
+    def dismiss(self, typed: Typed) -> None:
+        """Close the menu until something else is typed."""
+        self._typed, self._is_dismissed = typed, True
+        self._propose(Completion())
+
+    def forget_loaded(self) -> None:
+        self.workers.cancel_group(self, "offers")
+        self._loaded = {}
+
+    def _find_offers(self, text: str) -> None:
+        found = complete_command(text, self._values) if self._may_be_command else Completion()
+        files = partial(self._lazily, "files")
+        self._propose(found if found.offers or found.length else complete_path(text, self._attachments.folder, files))
+
+    def _lazily(self, name: str) -> Sequence[Offer]:
+        if name not in self._loaded:
+            self._loaded[name] = ()
+            self._load(name)
+        return self._loaded[name]
+
+    @work(group="offers", description="")
+    @shows_errors
+    async def _load(self, name: str) -> None:
+        async for offers in self._look_up(name):
+            self._loaded[name] = [*self._loaded[name], *offers]
+            if self._typed and not self._is_dismissed:
+                self._find_offers(self._typed[1])
+
+    async def _look_up(self, name: str) -> AsyncIterator[Sequence[Offer]]:
+        if name == "files":
+            yield await in_thread(partial(files_under, self._attachments.folder))
+        elif name == "conversation":
+            yield await in_thread(partial(_recent, self._destination.archive))
+        else:
+            async for models in self._destination.model_names():
+                yield [Offer(model, model) for model in models]
+
+    def _values(self, argument: Argument) -> Sequence[Offer]:
+        match argument:
+            case "model":
+                return self._lazily(argument)
+            case "engine":
+                return [Offer(name, name) for name in ("builtin", "hermes")]
+            case "policy":
+                return [Offer(name, name, _(label)) for name, label in POLICIES.items()]
+            case "conversation":
+                offers, key = self._lazily(argument), self._destination.key
+                return [each for each in offers if not key or each.text != key.id]
+            case "attachment":
+                return [Offer(each.name, each.name) for each in self._attachments.brought_along]
+        return ()
+
+    def _propose(self, completion: Completion) -> None:
+        before = self.count, self.is_armed
+        if completion != self.completion:
+            # More offers for the same word must not move the cursor off what the user has chosen.
+            chosen = self.offer if self.is_armed and completion[1:] == self.completion[1:] else None
+            cursor = completion.offers.index(chosen) if chosen in completion.offers else None
+            self.completion, self.is_armed = completion, cursor is not None or not completion.is_whole
+            self._label_cells = max((width(offer.label) for offer in completion.offers), default=0)
+            self.show(len(completion.offers), cursor or 0)
+        if before != (self.count, self.is_armed):
+            self._redraw_writer()
+            self.post_message(HintsChanged())
+
+    def on_rows_clicked(self, event: Rows.Clicked) -> None:
+        event.stop()
+        self.post_message(self.Picked())
+
+    def step(self, rows: int) -> None:
+        self.move_to((self.cursor + (rows if self.is_armed else min(0, rows))) % self.count)
+        self.is_armed = True
+        self.refresh()
+        self.post_message(HintsChanged())
+
+    def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
+        spans, style = super().line(y, cells)
+        if self.is_armed and y + self.top_line == self.cursor:
+            return spans, style
+        return [span(" "), *spans[1:]], self.app.colours.plain + self.app.colours.code
+
+    def _offer_line(self, row: int, line: int, cells: int) -> Spans:
+        offer, colours = self.completion.offers[row], self.app.colours
+        label = pad(offer.label, self._label_cells) if offer.remark else offer.label
+        return clipped([span(label, colours.primary), span(offer.remark and f"  {offer.remark}", colours.quiet)], cells)

@@ -3,18 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from textual import work
 from textual.content import Content
-from textual.message import Message
+from textual.widget import Widget
 
 from hermes_tui.agent.endpoints import known_models
 from hermes_tui.agent.engines import Engines, choose_engine
 from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.inspection import Destination
 from hermes_tui.agent.request import EngineName, Policy, Request
-from hermes_tui.agent.target import folder_for
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import ProviderSettings
@@ -26,11 +25,11 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.dialogs.inspector import inspector_dialog
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.dialogs.provider import ProviderForm
-from hermes_tui.ui.panes.writer.frame import WriterFrame
+from hermes_tui.ui.panes.writer.header import HintsChanged, WriterHeader
 from hermes_tui.ui.panes.writer.run_loop import RunLoop
 from hermes_tui.ui.spans import Spans, span, width_of
 from hermes_tui.ui.tables import gauge
-from hermes_tui.ui.workers import in_thread, shows_errors
+from hermes_tui.ui.workers import in_thread, start_worker
 
 POLICIES: dict[Policy, str] = {
     "compress": N_("Near the limit, compress the older turns"),
@@ -45,12 +44,13 @@ def _require_one_of(name: str, known: Collection[str]) -> None:
         raise UserError(_("“{name}” is none of these: {known}.").format(name=one_line(name), known=", ".join(known)))
 
 
-class DestinationFrame(WriterFrame):
-    class HintsChanged(Message):
-        pass
+class DestinationState:
+    """The conversation, fork, engine and model of the next message."""
 
-    def __init__(self, archive: Archive) -> None:
-        super().__init__()
+    def __init__(self, pane: Widget, header: WriterHeader, archive: Archive, on_resolved: Callable[[], None]) -> None:
+        self._pane, self._header, self._on_resolved = pane, header, on_resolved
+        self._app = header.app
+        self.run_loop = RunLoop(self._app.settings, pane.post_message)
         self.archive = archive
         self.key: ConversationKey | None = None
         self.family: Family | None = None
@@ -61,21 +61,12 @@ class DestinationFrame(WriterFrame):
         self.fork_whole = False
         self.fork_after: int | None = None
         self.fork_before: int | None = None
-        self.destination = Destination("…")
-        self.run_loop = RunLoop(self.app.settings, self.post_message)
+        self.resolved = Destination("…")
         self._wanted_engine = ""
-
-    @property
-    def folder(self) -> Path:
-        return folder_for(self.archive, self.family)
 
     @property
     def model(self) -> str:
         return self.models.get(self.key, "")
-
-    @property
-    def attached_share(self) -> float:
-        return 0
 
     @property
     def engines(self) -> Engines:
@@ -83,7 +74,7 @@ class DestinationFrame(WriterFrame):
 
     @property
     def engine(self) -> EngineName:
-        return choose_engine(self.archive, self.app.settings, self._wanted_engine)[0]
+        return choose_engine(self.archive, self._app.settings, self._wanted_engine)[0]
 
     def request(self, text: str = "") -> Request:
         session = self.family.conversation.id if self.family else None
@@ -94,64 +85,54 @@ class DestinationFrame(WriterFrame):
         title = self.heading if self.family else _("A new conversation")
         if self.request().forks:
             title = _("A fork of “{title}”").format(title=title) if self.fork_whole else _("A fork from this message")
-        self.border_title = Content(one_line(title))
+        self._pane.border_title = Content(one_line(title))
 
-    def tell(self, problem: str, *, offer_builtin: bool = False) -> None:
-        offer = _("{key} switches the engine.").format(key=self.app.keymap.shown("engine"))
-        if self.display:
-            self.redraw(f"{problem}\n{offer}" if offer_builtin else problem)
-        elif problem:
-            self.app.say(problem, "warning")
+    def reset_fork(self, *, whole: bool = False) -> None:
+        self.fork_whole, self.fork_after, self.fork_before = whole, None, None
 
-    @work(exclusive=True, group="destination", description="")
-    @shows_errors
-    async def find_destination(self) -> None:
+    def resolve(self) -> None:
+        """Look up the model, the endpoint and the size of the context in the background, and show them."""
+        start_worker(self._pane, self._resolve, "destination")
+
+    async def _resolve(self) -> None:
         engines, request, engine = self.engines, self.request(), self.engine
-        earlier, self.destination = (
-            self.destination,
-            await in_thread(lambda checkpoint: engines.destination(request, engine)),
-        )
-        way_out = _("{key} enters an endpoint here.").format(key=self.app.keymap.shown("provider"))
-        problem = self.destination.problem
-        if self.destination.endpoint_may_help:
+        earlier, self.resolved = self.resolved, await in_thread(lambda stop: engines.destination(request, engine))
+        way_out = _("{key} enters an endpoint here.").format(key=self._app.keymap.shown("provider"))
+        problem = self.resolved.problem
+        if self.resolved.endpoint_may_help:
             problem = f"{problem}\n{way_out}"
-        self.redraw(problem if problem or earlier.problem else None)
-        self.post_message(self.HintsChanged())
-        self.destination_found()
+        self._header.redraw(problem if problem or earlier.problem else None)
+        self._pane.post_message(HintsChanged())
+        self._on_resolved()
 
-    def destination_found(self) -> None:
-        pass
-
-    @work(group="warm", description="")
-    async def warm(self) -> None:
+    def warm(self) -> None:
         """Get the engine ready while the user types. Hermes is stopped again when it stays idle."""
+        start_worker(self._pane, self._warm, "warm", exclusive=False)
+
+    async def _warm(self) -> None:
         try:
             if not self.archive.read_only:
                 await asyncio.wrap_future(self.run_loop.submit(self.engines.warm(self.engine, self.request().session)))
         except HermesUnavailable as error:
-            self.tell(str(error), offer_builtin=True)
+            self._header.show_problem(str(error), offer_builtin=True)
         except UserError as error:  # The header says what is missing.
             handled(error)
 
-    def header(self, cells: int) -> list[Spans]:
-        colours, where = self.app.colours, self.destination
-        engine, why = choose_engine(self.archive, self.app.settings, self._wanted_engine)
-        folder = shown_path(self.folder)
+    def lines(self, cells: int, folder: Path, attached_share: float) -> list[Spans]:
+        """Draw the model, the engine, the folder and a gauge of the context, for the header."""
+        colours, where = self._app.colours, self.resolved
+        engine, why = choose_engine(self.archive, self._app.settings, self._wanted_engine)
         dot = span(" · ", colours.faint)
         first = [span(one_line(where.model), colours.strong), dot, span(one_line(where.endpoint), colours.quiet)]
         name = span("Hermes" if engine == "hermes" else _("built-in"), colours.secondary)
-        second = [
-            name,
-            span(_(" ({reason})").format(reason=why), colours.quiet),
-            dot,
-            span(one_line(folder), colours.quiet),
-        ]
+        reason = span(_(" ({reason})").format(reason=why), colours.quiet)
+        second = [name, reason, dot, span(one_line(shown_path(folder)), colours.quiet)]
         lines = [first, second] if where.model else [second]
         if where.share is not None:
-            share = where.share + self.attached_share
+            share = where.share + attached_share
             bar = gauge(share, _GAUGE, colours.warning if share > 0.8 else colours.good, colours)
             filling = [span(f"{_('context')} ", colours.quiet), *bar, span(f" {where.share:.0%}", colours.quiet)]
-            filling += [span(f" + {self.attached_share:.0%}", colours.accent)] * (self.attached_share >= 0.005)
+            filling += [span(f" + {attached_share:.0%}", colours.accent)] * (attached_share >= 0.005)
             # It goes where it fits whole, since half a gauge on the next line means nothing.
             roomy = next((line for line in lines if width_of([*line, dot, *filling]) <= cells), None)
             if roomy is None:
@@ -160,33 +141,27 @@ class DestinationFrame(WriterFrame):
                 roomy += [dot, *filling]
         return lines
 
-    def action_engine(self, name: str = "") -> None:
+    def choose_engine(self, name: str) -> None:
         _require_one_of(name or "builtin", ("builtin", "hermes"))
         self._wanted_engine = name or ("builtin" if self.engine == "hermes" else "hermes")
-        self.tell("")
-        self.find_destination()
+        self._header.show_problem("")
+        self.resolve()
         self.warm()
 
     def choose_policy(self, name: str) -> None:
         _require_one_of(name, POLICIES)
         self.policy = next(policy for policy in POLICIES if policy == name)
-        self.app.say(_(POLICIES[self.policy]))
-        self.find_destination()
+        self._app.say(_(POLICIES[self.policy]))
+        self.resolve()
 
-    def _choose_model(self, model: str) -> None:
+    def choose_model(self, model: str) -> None:
         self.models[self.key] = model
-        self.find_destination()
-
-    def action_model(self, name: str = "") -> None:
-        if name:
-            self._choose_model(name)
-        else:
-            self.pick_model(self._choose_model)
+        self.resolve()
 
     async def model_names(self) -> AsyncIterator[list[str]]:
-        """Those that the profile's files name, and then the others that its endpoint offers."""
+        """Yield the models that the profile's files name, and then the others that its endpoint offers."""
         archive, engines = self.archive, self.engines
-        yield (known := await in_thread(lambda checkpoint: known_models(archive, self.app.settings)))
+        yield (known := await in_thread(lambda checkpoint: known_models(archive, self._app.settings)))
         offered: list[str] = []
         with tolerating(UserError):
             offered = await asyncio.wrap_future(self.run_loop.submit(engines.models()))
@@ -194,17 +169,16 @@ class DestinationFrame(WriterFrame):
 
     def pick_model(self, then: Callable[[str], object]) -> None:
         picker = Picker(_("Choose a model"), [Choice(_("The profile's model"), "")], as_typed=str)
-        self.app.ask(picker, then)
-        self._offer_models(picker)
+        self._app.ask(picker, then)
+        start_worker(self._pane, partial(self._offer_models, picker), "models")
 
-    @work(exclusive=True, group="models", description="")
     async def _offer_models(self, picker: Picker[str]) -> None:
         async for names in self.model_names():
             if names and picker.is_attached:
                 picker.extend([Choice(name, name) for name in names])
 
-    def action_provider(self) -> None:
-        self.app.ask(ProviderForm(self.engines.entered_provider()), self._enter_provider)
+    def ask_for_provider(self) -> None:
+        self._app.ask(ProviderForm(self.engines.entered_provider()), self._enter_provider)
 
     def _enter_provider(self, entered: ProviderSettings) -> None:
         self.engines.enter_provider(entered)
@@ -212,11 +186,9 @@ class DestinationFrame(WriterFrame):
             self._wanted_engine = "builtin"
         self.models.clear()
         self.warm()
-        self.find_destination()
+        self.resolve()
 
-    @work(exclusive=True, group="inspect", description="")
-    @shows_errors
     async def inspect(self, request: Request) -> None:
         engines = self.engines
         inspection = await in_thread(lambda checkpoint: engines.inspect(request))
-        self.app.push_screen(inspector_dialog(self.app, inspection, hermes_engine=self.engine == "hermes"))
+        self._app.push_screen(inspector_dialog(self._app, inspection, hermes_engine=self.engine == "hermes"))

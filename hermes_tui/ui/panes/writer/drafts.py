@@ -1,19 +1,209 @@
-"""Typed text, kept in the notes until it is in the database."""
+"""The draft: the box in which it is typed, earlier inputs, the user's own editor, and saving it in the notes."""
 
-from collections.abc import Collection
+import os
+import subprocess
+import tempfile
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import ClassVar
 
+from textual import events
+from textual.app import SuspendNotSupported
+from textual.binding import BindingType
+from textual.message import Message
+from textual.widgets import TextArea
+
+from hermes_tui.agent.resending import prompts_from_last, typed_words
 from hermes_tui.api.results import ConversationKey
+from hermes_tui.config.files import read_config_text
 from hermes_tui.errors import UserError
+from hermes_tui.model.records import AUTOMATED_SOURCES
 from hermes_tui.system.log import handled
+from hermes_tui.system.shells import command_words, find_program
 from hermes_tui.text.i18n import _, sentences
+from hermes_tui.text.safe import sanitise
+from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.base import BaseApp
+from hermes_tui.ui.panes.writer.completion import Menu, Offer, Typed
 from hermes_tui.ui.run_state import RunState
+from hermes_tui.ui.widgets.text_box import copy_selection, refuse_paste, with_priority
+from hermes_tui.ui.workers import in_thread
 
+LONGEST_DRAFT = 200_000
+_MOST_ENTERED, _MOST_PROMPTS, _RECENT_CONVERSATIONS = 200, 200, 20
 RETRY_SECONDS = 3.0
 
 
 def joined(*texts: str) -> str:
     return "\n".join(filter(None, texts))
+
+
+class DraftBox(TextArea):
+    BINDINGS: ClassVar[list[BindingType]] = with_priority(TextArea.BINDINGS)
+    app: BaseApp
+
+    @dataclass
+    class Paged(Message):
+        """A page key, with nothing to scroll here."""
+
+        movement: Movement
+
+    def __init__(self, menu: Menu) -> None:
+        placeholder = _("Write a message · @ attaches a file · / lists commands")
+        super().__init__(compact=True, highlight_cursor_line=False, placeholder=placeholder)
+        self.cursor_blink = False
+        self._menu = menu
+        self._entered: deque[tuple[ConversationKey, str]] = deque(maxlen=_MOST_ENTERED)
+        self._recalled: _InputHistory | None = None
+
+    def action_copy(self) -> None:
+        if self.text and not self.selected_text:  # Otherwise the key quits, and the next letters go to the shell.
+            self.app.say(_("Nothing is selected. {key} quits.").format(key=self.app.keymap.shown("quit_now")))
+        else:
+            copy_selection(self.app, self.selected_text)
+
+    def action_cursor_page_up(self) -> None:
+        if self.max_scroll_y:
+            super().action_cursor_page_up()
+        else:
+            self.post_message(self.Paged("page_up"))
+
+    def action_cursor_page_down(self) -> None:
+        if self.max_scroll_y:
+            super().action_cursor_page_down()
+        else:
+            self.post_message(self.Paged("page_down"))
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        if len(event.text) + len(self.text) > LONGEST_DRAFT:
+            refuse_paste(self.app, event, LONGEST_DRAFT)
+        event.text = sanitise(event.text)
+
+    def put(self, text: str) -> None:
+        """Replace the text without opening the menu, which would take the arrows and Enter."""
+        self.load_text(sanitise(text))
+        self.move_cursor(self.document.end)
+        self.close_menu()
+
+    def start_afresh(self, text: str) -> None:
+        self._menu.forget_loaded()
+        self._recalled = None
+        self.put(text)
+
+    @property
+    def written(self) -> str:
+        """The draft to keep."""
+        return joined(*self._recalled.written(self.text)) if self._recalled else self.text
+
+    def take_input(self, key: ConversationKey | None) -> None:
+        """Clear the box of what was entered. A draft that was set aside for an earlier input comes back."""
+        if key:
+            self._entered.append((key, self.text))
+        aside = joined(*self._recalled.written("")) if self._recalled else ""
+        self._recalled = None
+        self.put(aside)
+
+    def _before_cursor(self) -> Typed:
+        row, column = self.cursor_location
+        return row, self.document.get_line(row)[:column]
+
+    def complete(self) -> None:
+        """Bring the menu up to date. Keys call this too, since the box's own news of a change may be on its way."""
+        may_be_command = self.document.line_count == 1 and self.cursor_at_end_of_text
+        self._menu.complete(self._before_cursor(), may_be_command=may_be_command)
+
+    def close_menu(self) -> None:
+        self._menu.dismiss(self._before_cursor())
+
+    def accept(self, offer: Offer) -> None:
+        row, column = self.cursor_location
+        start = row, column - self._menu.completion.length
+        self.replace(offer.text, start, (row, column), maintain_selection_offset=False)
+        self.complete()
+
+    def may_recall(self, steps: int) -> bool:
+        """Whether an arrow key recalls another input, rather than moving the cursor. Positive is earlier."""
+        at_edge = self.navigator.is_first_wrapped_line if steps > 0 else self.navigator.is_last_wrapped_line
+        is_untouched = self._recalled is not None and self._recalled.is_untouched(self.text)
+        return at_edge(self.cursor_location) or (is_untouched and self.cursor_at_end_of_text)
+
+    async def recall(self, steps: int, key: ConversationKey | None) -> bool:
+        """Show an earlier or later input, and return whether there was one."""
+        if steps > 0 and self._recalled is None and key:
+            entered = [*self._entered]
+            self._recalled = _InputHistory(self.text, await in_thread(lambda stop: _earlier_inputs(key, entered)))
+        if (text := self._recalled.step(self.text, steps) if self._recalled else None) is not None:
+            self.put(text)
+        return text is not None
+
+
+def _earlier_inputs(key: ConversationKey, entered: Sequence[tuple[ConversationKey, str]]) -> list[str]:
+    """List this conversation's prompts, newest first, then what was `entered` elsewhere since the app began.
+
+    It blocks. The prompts come from the history itself, so what is deleted there is gone here too.
+    """
+    archive = key.archive
+    here = [text for where, text in reversed(entered) if where == key]
+    elsewhere = [text for where, text in reversed(entered) if where != key]
+    if key.id:
+        stored = (message.text for _entry, message in islice(prompts_from_last(archive, key.id), _MOST_PROMPTS))
+        inputs = [*here, *map(typed_words, stored), *elsewhere]
+    else:
+        recent = (each for each in archive.recent(_RECENT_CONVERSATIONS) if each.source not in AUTOMATED_SOURCES)
+        inputs = [*(text for _where, text in reversed(entered)), *map(typed_words, map(archive.first_prompt, recent))]
+    return [*dict.fromkeys(sanitise(text).strip() for text in inputs if text.strip() and len(text) <= LONGEST_DRAFT)]
+
+
+class _InputHistory:
+    """A walk through earlier inputs. As in a shell, the draft and every change are kept on the way."""
+
+    def __init__(self, draft: str, inputs: Sequence[str]) -> None:
+        self._inputs = ["", *inputs]
+        self._texts = [draft, *inputs]
+        self._at = 0
+
+    def step(self, shown: str, steps: int) -> str | None:
+        """Return the input `steps` earlier, or None at either end."""
+        if not 0 <= self._at + steps < len(self._texts):
+            return None
+        self._texts[self._at] = shown
+        self._at += steps
+        return self._texts[self._at]
+
+    def is_untouched(self, shown: str) -> bool:
+        return self._at > 0 and shown == self._inputs[self._at]
+
+    def written(self, shown: str) -> list[str]:
+        """Return what would be lost with the walk: an input that was only looked at is no draft."""
+        texts = [shown if at == self._at else text for at, text in enumerate(self._texts)]
+        return [text for text, recalled in zip(texts, self._inputs, strict=True) if text != recalled]
+
+
+def edit_externally(app: BaseApp, text: str) -> str:
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if os.name == "nt" else "vi")
+    failure: object = None
+    try:
+        with tempfile.TemporaryDirectory(prefix="hermes-tui-") as folder:
+            path = Path(folder, "message.md")
+            path.write_text(text, encoding="utf-8")
+            program, *arguments = command_words(editor)
+            # Windows by itself would not find `code`, which is a code.cmd.
+            command = [find_program(program) or program, *arguments, str(path)]
+            with app.suspend():
+                try:  # An exception that left this block would leave the app suspended.
+                    failure = subprocess.run(command, check=False).returncode
+                except OSError as error:
+                    failure = error.strerror
+            if not failure:
+                return read_config_text(path).removesuffix("\n")
+    except (OSError, ValueError, SuspendNotSupported) as error:
+        failure = error
+    raise UserError(
+        _("The editor “{name}” failed ({reason}). The draft is unchanged.").format(name=editor, reason=failure)
+    )
 
 
 class _DraftSaver:
@@ -77,17 +267,17 @@ class Drafts:
         return self._texts[key] if key in self._texts else str(key.archive.notes.get("draft", key.id) or "")
 
     def store(self, key: ConversationKey, text: str) -> None:
-        """Text that was sent but is not stored yet still counts as a draft."""
+        """Save a draft, together with any text that was sent from there but is not stored yet."""
         self._texts[key] = text
         unsent = [each for run in self._runs if run.draft_key == key for each in run.unsent]
         self._saver.save(key, joined(*unsent, text))
 
     def release(self, run: RunState) -> None:
-        """Its input is in the database."""
+        """Take a run's input out of the saved draft, now that it is in the database."""
         self.store(run.draft_key, self.text_of(run.draft_key))
 
     def take_back(self, run: RunState) -> str:
-        """The input of a run that ended before storing it goes in front of whatever was typed since."""
+        """Put the input that an ended run did not store in front of whatever was typed since, and return both."""
         text = joined(*run.unsent, self.text_of(run.key))
         self.store(run.draft_key, "")
         self.store(run.key, text)

@@ -62,7 +62,7 @@ class RunHost:
         await engines.run(self.run.request, self.engine, self)
 
     def emit(self, event: Event) -> None:
-        """A fast stream is handed over in batches, so that it cannot queue up in front of a key."""
+        """Hand events to the UI in batches, so that a fast stream cannot queue up in front of a key."""
         self._events.append(event)
         if not self._has_posted:
             self._has_posted = True
@@ -100,6 +100,8 @@ class RunLoop:
         self._post = post
         self._loop = asyncio.new_event_loop()
         self._engines: dict[Archive, Engines] = {}
+        self.hosts: dict[RunState, RunHost] = {}
+        """The runs that are going on, oldest first."""
         self._tasks: set[asyncio.Future[Any]] = set()
         self._thread = threading.Thread(target=self._loop.run_forever, name="runs", daemon=True)
         self._thread.start()
@@ -120,9 +122,9 @@ class RunLoop:
 
         return asyncio.run_coroutine_threadsafe(tracked(), self._loop)
 
-    def start(self, run: RunState, engine: EngineName) -> tuple[RunHost, Future[None]]:
-        host = RunHost(run, engine, self._loop, self._post)
-        return host, self.submit(host.perform(self.engines(run.key.archive)))
+    def start(self, run: RunState, engine: EngineName) -> Future[None]:
+        host = self.hosts[run] = RunHost(run, engine, self._loop, self._post)
+        return self.submit(host.perform(self.engines(run.key.archive)))
 
     def close(self) -> None:
         """Cancel every run, and wait until each has stored what it has."""

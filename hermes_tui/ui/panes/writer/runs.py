@@ -1,128 +1,99 @@
-"""The writer's runs: starting them, following what they do, their questions, and what is queued behind them."""
+"""The writer's runs: starting them, following what they do, and what is queued behind them."""
 
 import asyncio
 from collections.abc import Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from textual import work
+from textual.content import Content
 from textual.message import Message
+from textual.widget import Widget
 
 from hermes_tui.agent import events
 from hermes_tui.agent.follow_ups import FollowUp
 from hermes_tui.agent.request import EngineName, Request
-from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
-from hermes_tui.text.i18n import N_, _
+from hermes_tui.model.usage import Usage
+from hermes_tui.text.figures import compact
+from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.panes.writer.assistance import AssistedFrame
-from hermes_tui.ui.panes.writer.drafts import Drafts, joined
-from hermes_tui.ui.panes.writer.run_loop import EventsArrived, HermesWentOn, QuestionChanged, RunHost
+from hermes_tui.ui.panes.writer.attachments import Attachments
+from hermes_tui.ui.panes.writer.destination import DestinationState
+from hermes_tui.ui.panes.writer.drafts import DraftBox, Drafts, joined
+from hermes_tui.ui.panes.writer.header import WriterHeader
+from hermes_tui.ui.panes.writer.run_loop import RunHost
 from hermes_tui.ui.run_state import RunState
 from hermes_tui.ui.spans import Spans, clipped, span
-from hermes_tui.ui.widgets.question_view import QuestionView
-from hermes_tui.ui.workers import shows_errors
 
-_FRAME_SECONDS = 0.05
 _QUEUED_SHOWN = 3
 _STEERED = N_("Hermes has passed your message on to the model.")
 
 
-class RunsFrame(AssistedFrame):
-    class RunsChanged(Message, namespace="writer_pane"):
-        """One has begun or ended, or waits for an answer."""
+class RunsChanged(Message, namespace="writer_pane"):
+    """One has begun or ended, or waits for an answer."""
 
-    class RunsProgressed(Message, namespace="writer_pane"):
-        pass
 
-    class RowsStored(Message, namespace="writer_pane"):
-        pass
+class RunsProgressed(Message, namespace="writer_pane"):
+    pass
 
-    @dataclass
-    class RunLocated(Message, namespace="writer_pane"):
-        """A new conversation, a fork or a hand-off may have taken the run elsewhere."""
 
-        run: RunState
-        place: events.Located
+class RowsStored(Message, namespace="writer_pane"):
+    pass
 
-    def __init__(self, archive: Archive) -> None:
-        super().__init__(archive)
-        self.runs: dict[RunState, RunHost] = {}
-        self.drafts = Drafts(self.app, self.runs)
-        self.question: QuestionView | None = None
+
+@dataclass
+class RunLocated(Message, namespace="writer_pane"):
+    """A new conversation, a fork or a hand-off may have taken the run elsewhere."""
+
+    run: RunState
+    place: events.Located
+
+
+class Runs:
+    """The runs of all conversations. Typed text stays a draft until a run has stored it, so they keep the drafts."""
+
+    def __init__(
+        self, pane: Widget, header: WriterHeader, destination: DestinationState, attachments: Attachments, box: DraftBox
+    ) -> None:
+        self._pane, self._header, self._run_loop = pane, header, destination.run_loop
+        self._destination, self._attachments, self._draft = destination, attachments, box
+        self._app = header.app
+        self.hosts = self._run_loop.hosts
+        self.drafts = Drafts(self._app, self.hosts)
 
     def _latest_in(self, key: ConversationKey | None) -> RunState | None:
-        return next((run for run in reversed(self.runs) if run.key == key), None)
+        return next((run for run in reversed(self.hosts) if run.key == key), None)
 
     @property
-    def current_run(self) -> RunState | None:
-        return next((run for run in self.runs if run.key == self.key), None)
-
-    @property
-    def takes_keys(self) -> bool:
-        return self.screen.focused is not None and self in self.screen.focused.ancestors
+    def current(self) -> RunState | None:
+        """The oldest run of the open conversation."""
+        return next((run for run in self.hosts if run.key == self._destination.key), None)
 
     def save_draft(self) -> None:
-        if self.key and self.display and self.written != self.drafts.text_of(self.key):
-            if not self.drafts.text_of(self.key) and not self.current_run and self.app.is_running:
-                self.warm()
-            self.drafts.store(self.key, self.written)
-
-    def take_focus(self) -> None:
-        if self.question:
-            self.question.take_focus()
-        else:
-            self.screen.set_focus(self.draft)
-
-    async def show_question(self) -> None:
-        question = self.current_run and self.current_run.question
-        if self.question and self.question.question is not question:
-            stale, self.question = self.question, None
-            if self.takes_keys:
-                self.take_focus()
-            await stale.remove()
-        if question and not self.question and self.display:
-            view = self.question = QuestionView(question, ignores_letters=True)
-            await self.mount(view, before=self.menu)
-            # Words meant for the next message must not land on the answers; Enter leads there instead.
-            if self.takes_keys and not self.draft.text:
-                view.take_focus()
-        self.fit()
-
-    async def on_question_changed(self, event: QuestionChanged) -> None:
-        event.run.question = event.question
-        self.post_message(self.RunsChanged())
-        await self.show_question()
-        if event.question and not (event.run is self.current_run and self.takes_keys):
-            text = _("A run is waiting for your answer. Go to the conversation marked ? and press {key}.")
-            self.app.say(text.format(key=self.app.keymap.shown("continue")), "warning")
-
-    def on_question_view_typed(self, event: QuestionView.Typed) -> None:
-        self.screen.set_focus(self.draft)
-        self.draft.insert(event.text, maintain_selection_offset=False)
-
-    def on_question_view_answered(self, event: QuestionView.Answered) -> None:
-        if run := self.current_run:
-            self.runs[run].answer(event.question, event.answer)
+        key = self._destination.key
+        if key and self._pane.display and self._draft.written != self.drafts.text_of(key):
+            if not self.drafts.text_of(key) and not self.current and self._app.is_running:
+                self._destination.warm()
+            self.drafts.store(key, self._draft.written)
 
     def _takes_at_once(self, run: RunState, request: Request) -> bool:
-        """While only sub-agents are at work, Hermes can take another message."""
-        return bool(run.waiting) and request.joins_hermes(self.engine)
+        """Whether Hermes can take another message now, as it can while only sub-agents are at work."""
+        return bool(run.waiting) and request.joins_hermes(self._destination.engine)
 
     def send(self, request: Request, *, is_typed: bool = True) -> None:
         request.check()
-        if run := self._latest_in(self.key):
+        if run := self._latest_in(self._destination.key):
             if not self._takes_at_once(run, request):
                 busy = _("Hermes' sub-agents are still at work. {key} cancels them.")
                 busy = busy if run.waiting else _("A reply is still coming. {key} cancels it.")
-                raise UserError(busy.format(key=self.app.keymap.shown("back")))
+                raise UserError(busy.format(key=self._app.keymap.shown("back")))
             run.waiting = None
-        self._start(ConversationKey(self.archive, request.session or ""), request, self.engine).is_typed = is_typed
-        self.tell("")
+        key = ConversationKey(self._destination.archive, request.session or "")
+        self._start(key, request, self._destination.engine).is_typed = is_typed
+        self._header.show_problem("")
 
     def send_or_queue(self, request: Request, *, may_steer: bool) -> None:
-        run = self._latest_in(self.key)
+        run = self._latest_in(self._destination.key)
         if run is None or self._takes_at_once(run, request) or (request.forks and not run.request.forks):
             self.send(request)
             return
@@ -130,26 +101,29 @@ class RunsFrame(AssistedFrame):
         # A steer is plain text, and goes to the model that is running.
         may_steer = may_steer and self.can_steer and not request.attachments
         run.request.follow_ups.add(FollowUp(request.text, request.attachments, may_steer))
-        self.tell("")
+        self._header.show_problem("")
 
     @property
     def can_steer(self) -> bool:
-        run = self._latest_in(self.key)
-        return run is not None and self.runs[run].engine == "hermes" and not run.request.needs_builtin
+        run = self._latest_in(self._destination.key)
+        return run is not None and self.hosts[run].engine == "hermes" and not run.request.needs_builtin
 
     def take_back_queued(self) -> bool:
-        run = self._latest_in(self.key)
+        run = self._latest_in(self._destination.key)
         if not (run and (follow_up := run.request.follow_ups.withdraw_last())):
             return False
-        self.put(follow_up.text)
-        self.hold(follow_up.attachments)
+        self._draft.put(follow_up.text)
+        self._attachments.hold(follow_up.attachments)
         self.save_draft()
-        self.redraw()
+        self._header.redraw()
         return True
 
-    def header(self, cells: int) -> list[Spans]:
-        colours, lines = self.app.colours, super().header(cells)
-        pending = [each for run in self.runs if run.key == self.key for each in run.request.follow_ups.pending]
+    def lines(self, cells: int) -> list[Spans]:
+        """Draw the queued messages, for the header."""
+        colours = self._app.colours
+        lines: list[Spans] = []
+        key = self._destination.key
+        pending = [each for run in self.hosts if run.key == key for each in run.request.follow_ups.pending]
         if (more := len(pending) - _QUEUED_SHOWN) > 0:
             lines.append([span(_("queued") + f" (+{more})", colours.accent)])
         for each in pending[-_QUEUED_SHOWN:]:
@@ -160,39 +134,35 @@ class RunsFrame(AssistedFrame):
 
     def _start(self, key: ConversationKey, request: Request, engine: EngineName) -> RunState:
         run = RunState(request, key, draft_key=key)
-        self.runs[run], outcome = self.run_loop.start(run, engine)
-        self._report_crash(outcome)
-        self.post_message(self.RunsChanged())
+        outcome = asyncio.wrap_future(self._run_loop.start(run, engine))
+        self._pane.run_worker(outcome, group="runs", description="run")  # It reports a crash.
+        self._pane.post_message(RunsChanged())
         return run
 
     def _go_on_with(self, run: RunState, engine: EngineName, queued: Sequence[FollowUp]) -> None:
-        """The first is sent to where `run` has got to, and the others wait behind it."""
+        """Send the first queued message to where `run` has got to, and queue the others behind it."""
         first, *rest = (replace(each, is_claimed=False) for each in queued)
         session = run.place.conversation if run.place else run.request.session
-        model = self.models.get(run.key, run.request.model)
-        request = Request(session, first.text, model=model, policy=self.policy, attachments=first.attachments)
+        where = self._destination
+        model = where.models.get(run.key, run.request.model)
+        request = Request(session, first.text, model=model, policy=where.policy, attachments=first.attachments)
         request.follow_ups.add(*rest)
-        self._start(run.key, request, self.engine if run.key == self.key else engine).draft_key = run.draft_key
+        self._start(run.key, request, where.engine if run.key == where.key else engine).draft_key = run.draft_key
 
-    @work(group="runs", description="")
-    async def _report_crash(self, outcome: Future[None]) -> None:
-        await asyncio.wrap_future(outcome)
+    def follow_hermes(self, key: ConversationKey) -> None:
+        """Start a run that shows what Hermes is doing by itself in a conversation."""
+        if all(run.key != key for run in self.hosts):
+            self._start(key, Request(key.id, action="follow"), "hermes")
 
-    def on_hermes_went_on(self, event: HermesWentOn) -> None:
-        if all(run.key != event.key for run in self.runs):
-            self._start(event.key, Request(event.key.id, action="follow"), "hermes")
-
-    @shows_errors
-    async def on_events_arrived(self, arrived: EventsArrived) -> None:
-        run = arrived.host.run
-        for event in arrived.host.take_events():
+    def take_events(self, host: RunHost) -> None:
+        run = host.run
+        for event in host.take_events():
             run.take(event)
-            self._follow(run, event, visible=run.key == self.key)
-        self.throttled(_FRAME_SECONDS, self._post_progress)
+            self._follow(run, event, visible=run.key == self._destination.key)
 
     def add_parting_words(self, words: list[str]) -> None:
         """Once the app has ended and its runs have stopped, tell of text that is not where it was meant to be."""
-        for run, host in self.runs.items():
+        for run, host in self.hosts.items():
             for event in host.take_events():
                 run.take(event)
                 if isinstance(event, events.RunEnded) and event.outcome == "failed":
@@ -205,67 +175,63 @@ class RunsFrame(AssistedFrame):
             if (unsent := joined(*run.unsent)) and not any(f"\n{unsent}" in each for each in words):
                 words.append(_("This was not sent, and stays as a draft:") + f"\n{unsent}")
 
-    def _post_progress(self) -> None:
-        self.post_message(self.RunsProgressed())
-
     def _follow(self, run: RunState, event: events.Event, *, visible: bool) -> None:
         match event:
             case events.CallFinished() if visible:
-                self.show_usage(run.usage)
+                self._show_usage(run.usage)
             case events.Notice(text):
-                (self.tell if visible else self.app.say)(text)
+                (self._header.show_problem if visible else self._app.say)(text)
             case events.Located():
-                self.post_message(self.RunLocated(run, event))
+                self._pane.post_message(RunLocated(run, event))
             case events.InputStored() | events.Steered():
                 self.save_draft()
                 self.drafts.release(run)
-                self.post_message(self.RowsStored())
+                self._pane.post_message(RowsStored())
                 if visible and isinstance(event, events.Steered):
-                    self.remark(_(_STEERED))
-                elif visible and self.display and run.request.attachments:
-                    self.find_destination()  # They are part of the context now.
+                    self._header.show_remark(_(_STEERED))
+                elif visible and self._pane.display and run.request.attachments:
+                    self._destination.resolve()  # They are part of the context now.
             case events.StepStored():
-                self.post_message(self.RowsStored())
+                self._pane.post_message(RowsStored())
             case events.Waiting(goals):
-                if (
-                    goals
-                    and self.engine == "hermes"
-                    and (queued := [*iter(run.request.follow_ups.withdraw_last, None)])
-                ):
+                may_send = goals and self._destination.engine == "hermes"
+                if may_send and (queued := [*iter(run.request.follow_ups.withdraw_last, None)]):
                     run.waiting = None
                     self._go_on_with(run, "hermes", queued[::-1])
-                    self.redraw()
-                self.post_message(self.RunsChanged())
+                    self._header.redraw()
+                self._pane.post_message(RunsChanged())
             case events.RunEnded():
                 self._end(run, event, visible=visible)
 
-    def move_run(self, run: RunState, key: ConversationKey) -> bool:
-        """Returns whether the screen should go where the run has gone. What was typed meanwhile goes along."""
-        left, visible = run.key, run.key == self.key
+    def move(self, run: RunState, key: ConversationKey) -> bool:
+        """Move a run and what was typed meanwhile to another conversation. Return whether the screen should follow."""
+        left, visible = run.key, run.key == self._destination.key
         self.save_draft()
-        typed = self.drafts.text_of(left) if visible and self.display else ""
+        typed = self.drafts.text_of(left) if visible and self._pane.display else ""
         run.key = run.draft_key = key
         run.highest_id = 0
         if run.request.model:
-            self.models[key] = run.request.model
+            self._destination.models[key] = run.request.model
         if visible:
-            self.key, self.fork_whole, self.fork_after, self.fork_before = key, False, None, None
+            self._destination.key = key
+            self._destination.reset_fork()
         self.drafts.store(key, typed or self.drafts.text_of(key))
         self.drafts.store(left, "" if typed else self.drafts.text_of(left))
         return visible
 
     def _give_back(self, run: RunState, *, visible: bool) -> None:
-        """Nothing that was queued is sent after a failure or a cancel: it may no longer make sense."""
+        """Return unsent text to the draft. After a failure or a cancel, what was queued may no longer make sense."""
         text = self.drafts.take_back(run)
         if visible:
             own = run.request.attachments if run.is_typed and not run.input_stored else ()
-            self.hold([*own, *(each for queued in run.request.follow_ups.pending for each in queued.attachments)])
-            if self.display:
-                self.start_afresh(text)
+            queued = (each for follow_up in run.request.follow_ups.pending for each in follow_up.attachments)
+            self._attachments.hold([*own, *queued])
+            if self._pane.display:
+                self._draft.start_afresh(text)
 
     def _end(self, run: RunState, ended: events.RunEnded, *, visible: bool) -> None:
         self.save_draft()
-        engine, queued = self.runs.pop(run).engine, run.request.follow_ups.pending
+        engine, queued = self.hosts.pop(run).engine, run.request.follow_ups.pending
         stayed = run.place is None or run.place.profile == run.key.archive.profile
         if queued and ended.outcome == "delivered" and stayed:
             if following := self._latest_in(run.key):
@@ -275,13 +241,20 @@ class RunsFrame(AssistedFrame):
         elif any(run.unsent):
             self._give_back(run, visible=visible)
         if visible and ended.reason:
-            self.tell(ended.reason, offer_builtin=ended.outcome == "failed" and self.engine == "hermes")
+            hermes_failed = ended.outcome == "failed" and self._destination.engine == "hermes"
+            self._header.show_problem(ended.reason, offer_builtin=hermes_failed)
         elif not visible and (ended.reason or ended.reply or run.request.text):
-            self.app.say(ended.reason or _("A reply has arrived in another conversation."))
-        if visible and self.display:
-            self.remark("" if self.remarked == _(_STEERED) else self.remarked)
-            self.retitle()
-            self.redraw()
-            self.find_destination()
-        self.post_message(self.RunsChanged())
-        self.post_message(self.RowsStored())
+            self._app.say(ended.reason or _("A reply has arrived in another conversation."))
+        if visible and self._pane.display:
+            self._header.show_remark("" if self._header.remark == _(_STEERED) else self._header.remark)
+            self._destination.retitle()
+            self._header.redraw()
+            self._destination.resolve()
+        self._pane.post_message(RunsChanged())
+        self._pane.post_message(RowsStored())
+
+    def _show_usage(self, usage: Usage) -> None:
+        """Show in the border what the current input has used so far."""
+        facts = [ngettext("{n} call", "{n} calls", usage.api_calls), _("{n} tokens").format(n=compact(usage.tokens))]
+        facts += [_("cache hits {rate}").format(rate=f"{usage.cache_hit_rate or 0:.0%}"), usage.cost_label]
+        self._pane.border_subtitle = Content(" · ".join(facts))
