@@ -16,6 +16,7 @@ from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.reading import Records
 from hermes_tui.errors import ReportProgress, StoreError, UserError, unreported
 from hermes_tui.notes import carrying
+from hermes_tui.notes.notes import Notes
 from hermes_tui.readers.agents import AGENTS
 from hermes_tui.readers.hermes.importers.sources import BadInput
 from hermes_tui.sync.receiving import parts_of
@@ -103,6 +104,8 @@ def write_backup(path: Path, progress: ReportProgress = unreported) -> list[str]
             Path(name).unlink(missing_ok=True)
     except (OSError, BadInput) as error:
         raise cannot_write(path, error) from error
+    with closing(notes_file_for(None)) as file:
+        Notes(file, "").remember_path("backups", path)
     return problems
 
 

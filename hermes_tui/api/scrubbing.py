@@ -213,35 +213,32 @@ class Scrub:
 
     def advice(self) -> list[str]:
         """Say what we cannot do ourselves."""
-        lines = [_("First revoke the key or change the password: it has been sent to a model's provider.")]
+        lines = [_("First revoke the key or change the password: it may have been sent to a model's provider.")]
         for archive in self._archives:
             lines += self._advice_on(archive)
-        for profile in [] if self._chosen.profile.kind == "demo" else hermes_profiles():
-            if found := [*self._beside(profile)]:
-                lines.append(
-                    _("These files of “{name}” hold it, or may. Edit or delete them:").format(name=profile.name)
-                )
-                lines += _named(found)
-        if left := [each for each in (old_folders()[0], data_folder() / "kept-other") if os.path.exists(each)] + sorted(
-            data_folder().glob("damaged/kept-*")
-        ):
-            lines += [_("What an earlier release kept, and could not be taken over, may hold it:"), *_named(left)]
-        others = _(
-            "So may what was made earlier: files from “keep backup” and “hermes backup”, single exports, mirrors that "
-            "this release has not written to, and the archives on your other machines."
-        )
-        return [*lines, others]
+        held, backups = self._other_copies()
+        lines += [_("These files hold it too. Edit or delete them:"), *_named(held)] if held else []
+        lines += [_("These backups may hold it. Make new ones, and delete these:"), *_named(backups)] if backups else []
+        unknown = _("So may copies that we do not know: other backups and exports, and those on your other machines.")
+        return [*map(Remover(self._value).text, [*lines, unknown])]  # A file may be named after it.
 
-    def _beside(self, profile: Profile) -> Iterator[Path]:
-        spellings = Remover(self._value).spellings
-        for path in _files_in(profile.folder, *(_SETTINGS if profile.kind == "own" else _BESIDE_HERMES)):
+    def _other_copies(self) -> tuple[list[Path], list[Path]]:
+        """Find the files of Hermes and of the user that hold the value, and the backups, which are not read."""
+        notes, spellings = self._chosen.notes, Remover(self._value).spellings
+        profiles = [] if self._chosen.profile.kind == "demo" else hermes_profiles()
+
+        def holds_it(path: Path) -> bool:
             with tolerating(OSError):
-                if path.stat().st_size > _LARGEST_READ or (
-                    spellings.may_be_in(data := path.read_bytes()) and spellings.find(data.decode(errors="replace"))
-                ):
-                    yield path
-        if any(each.profile == profile and sessions for each, sessions in self._sessions.items()):
-            yield from (path for pattern in _HERMES_BACKUPS for path in sorted(profile.folder.glob(pattern)))
+                data = path.read_bytes() if path.stat().st_size < _LARGEST_READ else self._value.encode()
+                return spellings.may_be_in(data) and bool(spellings.find(data.decode(errors="replace")))
+            return False
+
+        files = [path for each in profiles for path in _files_in(each.folder, *_BESIDE_HERMES)]
+        files += [path for folder in notes.paths("exports") for path in _files_in(folder, "*.md", "*.html", "*.jsonl")]
+        backups = [*notes.paths("backups"), *sorted(Path.home().glob("hermes-backup-*.zip"))]
+        backups += [path for each in profiles for name in _HERMES_BACKUPS for path in sorted(each.folder.glob(name))]
+        backups += [old_folders()[0], data_folder() / "kept-other", *sorted(data_folder().glob("damaged/kept-*"))]
+        return [*filter(holds_it, files)], [*filter(os.path.exists, backups)] if any(self._sessions.values()) else []
 
     def _advice_on(self, archive: Archive) -> list[str]:
         profile, records = archive.profile, archive.records

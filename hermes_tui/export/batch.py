@@ -11,7 +11,6 @@ from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.export.document import Selection
 from hermes_tui.export.exporter import Exporter
 from hermes_tui.export.folder import Exists, ExportedFile, Folder, ReadInPart
-from hermes_tui.export.mirrors import remember_mirror
 from hermes_tui.export.options import ExportItem, ExportOptions
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
@@ -91,8 +90,8 @@ class Batch:
                 place: stack.enter_context(closing(Folder(place, mirror=mirror, on_wait=self._wait)))
                 for place in sorted({place_of(item.archive) for item in self._items})
             }
-            for place in folders if mirror else ():
-                remember_mirror(self._items[0].archive, place)
+            for place in folders:
+                self._items[0].archive.notes.remember_path("mirrors" if mirror else "exports", place)
             for item in self._each():
                 with self._costing_only_itself(item):
                     export = partial(self._export, folders[place_of(item.archive)], item)

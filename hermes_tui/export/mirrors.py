@@ -14,20 +14,13 @@ from hermes_tui.system.log import tolerating
 from hermes_tui.text.i18n import _
 
 
-def _remembered(archive: Archive) -> list[str]:
-    return list(archive.notes.get("preference", "mirrors") or ())
-
-
-def remember_mirror(archive: Archive, folder: Path) -> None:
-    if (path := os.path.realpath(folder)) not in (known := _remembered(archive)):
-        with tolerating(UserError):
-            archive.notes.put("preference", "mirrors", [*known, path])
-
-
 def _known(archive: Archive) -> Iterator[Path]:
     """Also the app's last folder, which is all that earlier releases remembered."""
     last = archive.notes.get("preference", "export_folder")
-    folders = [*_remembered(archive), *([os.path.expanduser(last)] if isinstance(last, str) else ())]
+    folders = [
+        *map(str, archive.notes.paths("mirrors")),
+        *([os.path.expanduser(last)] if isinstance(last, str) else ()),
+    ]
     return (
         Path(each) for each in dict.fromkeys(map(os.path.realpath, folders)) if os.path.exists(Path(each, MANIFEST))
     )

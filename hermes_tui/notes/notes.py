@@ -1,16 +1,21 @@
 """What the user adds to one database's conversations."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from hermes_tui.config.settings import ProviderSettings
+from hermes_tui.errors import UserError
 from hermes_tui.model.runs import ConversationFacts, RunRecord
 from hermes_tui.model.usage import ModelUsage, Usage
 from hermes_tui.notes.file import NotesFile
+from hermes_tui.system.log import tolerating
 
 MarkKind = Literal["pin", "archive", "tag", "approval", "seen_in_trash"]
 MemoryKind = Literal["draft", "position", "chat", "provider", "session", "offer", "preference", "secrets"]
+PathKind = Literal["mirrors", "exports", "backups"]
 
 
 class Notes:
@@ -47,7 +52,26 @@ class Notes:
         if value is None:
             self.file.write(("DELETE FROM memory WHERE database = ? AND kind = ? AND key = ?", where))
         else:
+            value = self.without_scrubbed(value) if kind == "draft" else value  # An open app still has the old text.
             self.file.write(("REPLACE INTO memory VALUES (?, ?, ?, ?)", (*where, json.dumps(value))))
+
+    def without_scrubbed(self, value: Any) -> Any:
+        """Mask again what a scrub took out of a draft or a search."""
+        if not (stored := self.get("secrets", "scrubbed")):
+            return value
+        from hermes_tui.secrets.masker import rewrite_record
+        from hermes_tui.secrets.places import places_from, removing_at
+
+        return rewrite_record(value, removing_at(each for each in places_from(stored) if not each.holder.session))
+
+    def paths(self, kind: PathKind) -> list[Path]:
+        return [*map(Path, self.get("preference", kind) or ())]
+
+    def remember_path(self, kind: PathKind, path: Path) -> None:
+        """Note where a copy of the history went, for a later scrub. Failing to is no reason to stop the copy."""
+        if (path := Path(os.path.realpath(path))) not in (known := self.paths(kind)):
+            with tolerating(UserError):
+                self.put("preference", kind, [*map(str, [*known, path])])
 
     def facts(self, conversation: str) -> ConversationFacts:
         facts: ConversationFacts | None = self.get("session", conversation)

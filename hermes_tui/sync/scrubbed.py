@@ -36,6 +36,7 @@ class Scrubbed:
     """The places that have been scrubbed so far."""
 
     def __init__(self, notes: Notes) -> None:
+        self._notes = notes
         self.places: list[Place] = []
         if stored := notes.get("secrets", "scrubbed"):
             from hermes_tui.secrets.places import places_from
@@ -92,7 +93,7 @@ class Scrubbed:
 
     def notes(self, carried: Any) -> Any:
         """Mask the drafts and searches that a backup brings."""
-        return self._masked(carried, self.by_session.get("", ()))
+        return self._notes.without_scrubbed(carried)
 
 
 class ScrubbedReader:

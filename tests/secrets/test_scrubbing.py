@@ -15,6 +15,7 @@ from hermes_tui.readers.hermes.layout import prepare_own_database
 from hermes_tui.secrets.masker import MASK
 from hermes_tui.secrets.places import Remover
 from hermes_tui.system.folders import data_folder
+from tests.agents.homes import Claude, Codex, OpenClaw, new_id
 from tests.keeping.hermes import _contents, files_holding, keep, merge, prune, replace, rewrite, snapshot, trashed
 from tests.secrets.test_finder import drawn, planted
 from tests.support.commands import PROGRAM, cli
@@ -243,7 +244,7 @@ def test_it_stays_out_of_imports(leaky, traces, scrub):
         archive.notes.put("draft", "a", f"and {KEY}")
     old = snapshot(leaky, leaky.home / "old.db")
     keep("backup", backup := leaky.home / "ours.backup")
-    Path("all.jsonl").write_text(cli("export", "a", "--format", "jsonl").out)
+    Path("all.jsonl").write_text(cli("export", "a", "--format", "jsonl", "-o", "-").out)
     scrub(KEY)
     with leaky.archive() as archive:
         archive.notes.put("draft", "a", None)
@@ -259,6 +260,39 @@ def test_a_new_occurrence_shows_and_another_key_is_left_alone(leaky, scrub):
     leaky.message("a", "user", f"deploy with {KEY} please")
     leaky.message("a", "user", f"deploy with {OTHER_KEY} please")
     assert [[place["message_id"] for place in each["occurrences"]] for each in secrets()] == [[5, 8], [7]]
+
+
+def test_the_copies_that_we_leave_are_named(leaky, scrub):
+    (leaky.home / "logs").mkdir()
+    for name, text in (("agent.log", KEY), ("errors.log", OTHER_KEY)):
+        (leaky.home / "logs" / name).write_text(text)
+    keep("backup", "ours.backup")
+    for form in ("md", "jsonl"):
+        cli("export", "a", "--format", form, "-o", "out")
+    named = [Path(line).suffix for line in scrub(KEY).err.splitlines() if line.startswith("  ") and " -p " not in line]
+    assert named == [".log", ".jsonl", ".backup"]
+    assert (leaky.home / "logs" / "agent.log").read_text() == KEY
+
+
+def test_an_open_app_does_not_save_its_draft_back(leaky, scrub):
+    with leaky.archive() as archive:
+        archive.notes.put("draft", "a", f"and {KEY}")
+        scrub(KEY)
+        archive.notes.put("draft", "a", f"and {KEY}")
+        assert archive.notes.get("draft", "a") == f"and {MASK}"
+
+
+@pytest.mark.quick_cases("claude-code")
+@pytest.mark.parametrize("agent", ["claude-code", "codex", "openclaw"])
+def test_other_agents_records_are_scrubbed_and_stay_so(history, user_folders, traces, agent):
+    history.session("a", "hello")
+    chat = {"claude-code": Claude, "codex": Codex, "openclaw": OpenClaw}[agent](new_id())
+    chat.turn(f"use {KEY} now", f"I used {KEY}")
+    (found,) = secrets("--all-profiles")
+    assert "still holds it" in cli("secrets", "scrub", found["id"], "--yes").err
+    chat.turn("more")
+    keep("--thorough")
+    assert (traces(), secrets("--all-profiles")) == ([chat.path.name], [])
 
 
 _KILLED = """

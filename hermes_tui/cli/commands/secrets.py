@@ -92,7 +92,10 @@ def _value_from_stdin() -> str:
     if sys.stdin and sys.stdin.isatty():
         value = getpass.getpass(_("The text to scrub (it is not shown): ")).strip()
     else:
-        value = sys.stdin.read().strip() if sys.stdin else ""
+        try:
+            value = sys.stdin.read().strip() if sys.stdin else ""
+        except UnicodeDecodeError as error:
+            raise UsageError(_("The text to scrub is not UTF-8.")) from error
     if len(value) < SHORTEST_VALUE:
         raise UsageError(_("The text to scrub needs {n} characters or more.").format(n=SHORTEST_VALUE))
     return value
