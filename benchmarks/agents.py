@@ -13,6 +13,7 @@ import sys
 import time
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from itertools import accumulate
@@ -167,7 +168,8 @@ def main() -> None:
     options = parser.parse_args()
     home = options.folder.absolute() / f"home-{options.megabytes}-{options.files}"
     if not home.exists():
-        generate(home, options.megabytes * 10**6, options.files)
+        with ProcessPoolExecutor(1) as pool:  # A child's peak memory starts from its parent's.
+            pool.submit(generate, home, options.megabytes * 10**6, options.files).result()
     for name in (".local", ".cache", ".agentsview"):
         shutil.rmtree(home / name, ignore_errors=True)
     environment, ours = {"HOME": str(home), "PATH": os.environ["PATH"]}, [sys.executable, "-m", "hermes_tui"]

@@ -161,6 +161,7 @@ def test_odd_lines_cost_only_themselves_and_half_a_line_waits():
     chat = Claude("a")
     chat.turn("half an emoji \ud83d")
     chat.raw(b'\xff\xfe\n[1]\n{"type":"assistant","uuid":"u","message":7}\n{"type":"new-kind"}\n')
+    chat.block({"type": "text", "text": "odd"}, model="\ud83d")
     chat.user("deep", extra=json.loads("[" * 600 + "]" * 600))
     line = json.dumps({"type": "user", "uuid": "v", "parentUuid": chat.tip, "message": {"content": "slow"}}).encode()
     chat.raw(line[:40])

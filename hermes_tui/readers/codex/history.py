@@ -7,7 +7,7 @@ events, which hold no injected context.
 import os
 import re
 from collections import Counter, defaultdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from hermes_tui.model.cells import count
@@ -65,7 +65,7 @@ class History:
                     "copies": imported.get(key),
                     "archived": int(files[-1].name.startswith(archived)),
                 },
-                bases=partial(_past, key, files[0], rollouts),
+                bases=cache(partial(_past, key, files[0], rollouts)),
             )
             for key, files in threads.items()
         }

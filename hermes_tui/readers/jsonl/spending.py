@@ -10,6 +10,7 @@ from hermes_tui.config.settings import Price
 from hermes_tui.model.call_log import LoggedCall
 from hermes_tui.model.usage import COUNTER_COLUMNS
 from hermes_tui.readers.jsonl.outline import Call
+from hermes_tui.text.safe import valid_unicode
 
 _STEP = 8000
 """Prices go up at prompt sizes that are multiples of this. Asking the list for each call would take 0.2 ms."""
@@ -42,8 +43,18 @@ def _cost(call: Call, own_prices: Mapping[str, Price]) -> float | None:
 def logged_calls(session_id: str, calls: Mapping[str, Call], own_prices: Mapping[str, Price]) -> list[LoggedCall]:
     return [
         LoggedCall(
-            *(session_id, "", number, call.model, call.input + call.cache_read + call.cache_write, call.output),
-            *(call.cache_read, call.cache_write, key, call.at, call.reasoning, _cost(call, own_prices)),
+            session=session_id,
+            clock="",
+            number=number,
+            model=valid_unicode(call.model),
+            prompt=call.input + call.cache_read + call.cache_write,
+            output=call.output,
+            cache_read=call.cache_read,
+            cache_write=call.cache_write,
+            key=key,
+            at=call.at,
+            reasoning=call.reasoning,
+            cost=_cost(call, own_prices),
         )
         for number, (key, call) in enumerate(calls.items(), 1)
     ]
