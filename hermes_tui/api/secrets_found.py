@@ -114,7 +114,7 @@ def _salt(notes: Notes) -> bytes:
 
 def _values_in(record: Any, known: Iterable[str]) -> dict[str, str]:
     """Give each value with its kind."""
-    found = {}
+    found: dict[str, str] = {}
     for text, name in texts_of(record):
         found |= {value: _CONFIGURED for value in known if value in text and value not in found}
         found |= {visible(text[each.start : each.end]): each.kind for each in merged(find_in_field(text, name))}

@@ -62,7 +62,8 @@ class Notes:
         from hermes_tui.secrets.masker import rewrite_record
         from hermes_tui.secrets.places import places_from, removing_at
 
-        return rewrite_record(value, removing_at(each for each in places_from(stored) if not each.holder.session))
+        remove = removing_at(each for each in places_from(stored) if not each.holder.session)
+        return rewrite_record(value, lambda text, _name: remove(text, ""))
 
     def paths(self, kind: PathKind) -> list[Path]:
         return [*map(Path, self.get("preference", kind) or ())]

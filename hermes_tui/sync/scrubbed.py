@@ -70,12 +70,12 @@ class Scrubbed:
             return record
         role, time = moment_of(columns_of(record))
         places = [*self._by_moment.get((role, time), ()), *(each for each in adrift if each.holder.role == role)]
-        record = self._masked(record, places)
+        clean: Record = self._masked(record, places)
         if time is None:  # Hermes' oldest files have no times, and repeat a chat under other ids.
             from hermes_tui.secrets.masker import rewrite_record
 
-            record = rewrite_record(record, self._anywhere)
-        return record
+            clean = rewrite_record(clean, self._anywhere)
+        return clean
 
     def session(self, session: IncomingSession, columns_of: ColumnsOf) -> IncomingSession:
         if not self.places:

@@ -137,4 +137,5 @@ def run(options: Namespace, settings: Settings) -> int | None:
         return _scrub(options, names[0])
     if action == "dismiss" and not names:
         raise UsageError(_("Give an id."))
-    return _dismiss(options, names) if action == "dismiss" else _list(options)
+    _dismiss(options, names) if action == "dismiss" else _list(options)
+    return 0
