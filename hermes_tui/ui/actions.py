@@ -78,6 +78,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("keep", "ctrl+k", N_("Keep history when Hermes deletes it")),
         Action("setup", "S", N_("Have history copied while the app is closed")),
         Action("bring_back", "B", N_("Bring back history from Hermes' backups")),
+        Action("pull", "M", N_("Pull what is new from other machines")),
         Action("trash", "X", N_("Open or close the trash")),
         Action("undelete", "Z", N_("Take out of the trash")),
         Action("restore", "ctrl+r", N_("Put back into Hermes' database")),
