@@ -353,8 +353,11 @@ def _unless_gone(stored: Stored) -> list[str]:
 
 
 def _checksum(slots: Sequence[Slot]) -> str:
-    marks = [(slot.uid, slot.undone, [place[2] for place in slot.places]) for slot in slots]
-    return f"{zlib.crc32(ascii(marks).encode()):x}"
+    checksum = 0
+    for slot in slots:
+        mark = slot.uid, slot.undone, [place[2] for place in slot.places]
+        checksum = zlib.crc32(ascii(mark).encode(), checksum)
+    return f"{checksum:x}"
 
 
 def _own_prices() -> Mapping[str, Price]:
