@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.expiry import retention_of
-from hermes_tui.api.keeping import keep_status
+from hermes_tui.api.keeping import KeepStatus
 from hermes_tui.model.lineage import Evidence, Lineage
 from hermes_tui.model.records import Session
 from hermes_tui.readers.hermes.sizes import Sizes, measure
@@ -146,7 +146,7 @@ def _prunable(archive: Archive, sizes: Sizes) -> int:
     return int(share * (sizes.messages + sizes.search))
 
 
-def ways_to_free(archive: Archive, space: Space) -> Iterator[Line]:
+def ways_to_free(archive: Archive, space: Space, status: KeepStatus) -> Iterator[Line]:
     """Name only those of Hermes' commands after which every conversation still shows here."""
     if archive.profile.kind != "hermes":
         return
@@ -166,7 +166,6 @@ def ways_to_free(archive: Archive, space: Space) -> Iterator[Line]:
     if (freed := _prunable(archive, sizes)) < _WORTH_FREEING_BYTES:
         return
     text = _("Ended sessions older than {days} days take about {size}.").format(days=_OLD_DAYS, size=megabytes(freed))
-    status = keep_status(archive)
     if status.on and not (
         status.uncopied or status.expiring or status.at_risk or archive.syncer.left_out() or archive.damage_report()
     ):

@@ -3,8 +3,9 @@
 import sqlite3
 import tempfile
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from hermes_tui.api.health import (
     large_wal,
     notes_problem,
 )
-from hermes_tui.api.keeping import count_conversations, keep_status, uncopied_conversations
+from hermes_tui.api.keeping import KeepStatus, count_conversations, keep_status, uncopied_conversations
 from hermes_tui.api.other_agents import agent_title, size_of
 from hermes_tui.api.setup.plan import automation_of
 from hermes_tui.api.space import Space, account, space_of, ways_to_free
@@ -123,8 +124,8 @@ def _database(archive: Archive) -> Iterator[_Finding]:
         yield _Finding(health.unwritable, _("Continue with the Hermes engine, or in a fork."))
 
 
-def _keeping(archive: Archive) -> Iterator[_Finding]:
-    status, days = keep_status(archive), retention_of(archive).days
+def _keeping(archive: Archive, status_of: Callable[[], KeepStatus]) -> Iterator[_Finding]:
+    status, days = status_of(), retention_of(archive).days
     agent = agent_title(archive.profile)
     if days is not None:
         yield _Finding(_("{agent} prunes ended sessions after {days} days.").format(agent=agent, days=f"{days:g}"))
@@ -170,9 +171,9 @@ def _keeping(archive: Archive) -> Iterator[_Finding]:
         yield _Finding(text, "hermes-tui list is:expiring" if status.on and not status.uncopied else "hermes-tui keep")
 
 
-def _space(archive: Archive, measured: list[Space]) -> Iterator[_Finding]:
+def _space(archive: Archive, status_of: Callable[[], KeepStatus], measured: list[Space]) -> Iterator[_Finding]:
     measured.append(space := space_of(archive))
-    yield from (_Finding(*each) for each in (*account(space), *ways_to_free(archive, space)))
+    yield from (_Finding(*each) for each in (*account(space), *ways_to_free(archive, space, status_of())))
 
 
 def _importable(options: Namespace) -> Iterator[_Section]:
@@ -257,9 +258,10 @@ def _sections(
         yield _section("Hermes", _hermes(None, settings), without_hermes)
         return
     yield _section(_("Database"), _database(archive), _("Repair it with Hermes, or restore a backup."))
+    status_of = cache(partial(keep_status, archive))
     if archive.has_database:
-        yield _section(_("Space"), _space(archive, measured))
-    yield _section(_("Keeping"), _keeping(archive), _("Or put back a backup of its folder."))
+        yield _section(_("Space"), _space(archive, status_of, measured))
+    yield _section(_("Keeping"), _keeping(archive, status_of), _("Or put back a backup of its folder."))
     yield from _importable(options)
     yield _section(_("Index"), _index(archive), _("Run “hermes-tui index --rebuild”."))
     remedy = _("Browsing works without one; the writer can set one up.")
