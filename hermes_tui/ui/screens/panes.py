@@ -349,11 +349,11 @@ class PanesScreen(BaseScreen[None]):
                 self.list.read_closest_when_found()
             await self.on_list_pane_chosen()
 
-    def on_conversation_view_opened(self) -> None:
+    def on_reader_pane_opened(self) -> None:
         self.redraw_bars()
         self._point_writer()
 
-    def on_conversation_view_went_to_relative(self) -> None:
+    def on_reader_pane_went_to_relative(self) -> None:
         self.focus_pane(reader=True)
 
     @shows_errors

@@ -1,20 +1,28 @@
 """The lines above the transcript that say what the conversation is."""
 
+import asyncio
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from hermes_tui.api.results import ConversationKey
+from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.model.records import Conversation
 from hermes_tui.system.folders import shown_path
+from hermes_tui.system.log import tolerating
 from hermes_tui.text.cells import clip_start, width
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.periods import period
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of
+from hermes_tui.ui.workers import in_thread
 
 if TYPE_CHECKING:
     from hermes_tui.api.activity import ActivityTotals
 
 _SHORTEST_FOLDER = 8
+# The counts wait until the transcript is painted, and in a growing conversation until it has paused.
+_COUNT_SECONDS, _RECOUNT_SECONDS = 0.08, 0.5
 
 
 class Header:
@@ -25,6 +33,19 @@ class Header:
         self.totals = totals
         self.height = 2 if calls or conversation.cwd else 1
         self._drawn: tuple[object, list[Spans]] = None, []
+
+    async def count(self, key: ConversationKey, then: Callable[[], object]) -> None:
+        """Count the conversation's changed files and commands."""
+        await asyncio.sleep(_RECOUNT_SECONDS if self.totals else _COUNT_SECONDS)
+
+        def count(checkpoint: Checkpoint) -> "ActivityTotals":
+            from hermes_tui.api.activity import totals  # Off the start-up path.
+
+            return totals(key.archive, key.id, checkpoint=checkpoint)
+
+        with tolerating(UserError):
+            self.totals = await in_thread(count)
+            then()
 
     def lines(self, cells: int, colours: Colours) -> list[Spans]:
         if self._drawn[0] != (key := (cells, colours, self.totals)):

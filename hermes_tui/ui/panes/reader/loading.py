@@ -1,13 +1,15 @@
-"""Reading a conversation and finding where it opens, off the UI thread."""
+"""Reading a conversation off the UI thread, and finding where it opens: at a hit, or where the user left off."""
 
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import Checkpoint
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
-from hermes_tui.ui.panes.reader.bookmarks import Bookmarks
+from hermes_tui.ui.panes.reader.view import TranscriptView
 from hermes_tui.ui.transcript.places import DrawOptions, Place
 
 if TYPE_CHECKING:
@@ -38,6 +40,37 @@ class Visit(NamedTuple):
     def chain(self) -> str:
         """A hit may lie in one of the conversation's sub-agents."""
         return self.hit.chain if self.hit else self.session
+
+
+class Bookmarks:
+    """Where the user left off in each conversation: at a message's id, which holds as it grows, or None for the end."""
+
+    def __init__(self, reader: TranscriptView) -> None:
+        self._reader = reader
+        self._unmoved: tuple[Place, bool] | None = None
+        # The notes are written in the background, and may be unwritable.
+        self._recent: dict[ConversationKey, tuple[int, int, int] | None] = {}
+
+    def place_in(self, layout: "TranscriptLayout") -> Place | None:
+        if not (saved := self._recent.get(layout.key, layout.archive.notes.get("position", layout.key.id))):
+            return None
+        message_id, piece, line = saved
+        return None if (index := layout.index_of(message_id)) is None else layout.uncovered(Place(index, piece, line))
+
+    def note_opening(self) -> None:
+        """A place that the user never moved from, such as a hit, is not where they left off."""
+        self._unmoved = self._reader.top, self._reader.follows_end
+
+    def save(self, *, even_unmoved: bool = False) -> None:
+        reader, layout = self._reader, self._reader.shown
+        if not (layout and layout.family and (entry := layout.entry(reader.top.item))):
+            return
+        if even_unmoved or self._unmoved != (reader.top, reader.follows_end):
+            self.note_opening()
+            place = self._recent[layout.key] = (
+                None if reader.follows_end else (entry.id, reader.top.piece, reader.top.line)
+            )
+            reader.app.save(partial(layout.archive.notes.put, "position", layout.key.id, place))
 
 
 class Loaded(NamedTuple):

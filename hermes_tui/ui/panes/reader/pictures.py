@@ -12,7 +12,7 @@ from hermes_tui.text.safe import one_line
 
 
 def open_picture(archive: Archive, family: Family, address: str) -> None:
-    """It blocks. Nothing is fetched: an address in a message can be anyone's."""
+    """Show a stored picture, which blocks. Nothing is fetched: an address in a message can be anyone's."""
     if re.match(r"https?://", address, re.IGNORECASE):
         raise UserError(_("Only this picture's address is stored: {address}").format(address=one_line(address)))
     if address.startswith("data:"):

@@ -13,10 +13,12 @@ from textual import events, work
 from textual.message import Message
 from textual.timer import Timer
 
+from hermes_tui.api.archive import Family
 from hermes_tui.errors import Checkpoint, UserError
 from hermes_tui.model.records import UNDONE
 from hermes_tui.system.log import handled, tolerating
 from hermes_tui.text.cells import fitting
+from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.panes.reader.header import Header
 from hermes_tui.ui.spans import painted, span, text_of, width_of
@@ -26,6 +28,7 @@ from hermes_tui.ui.widgets.rows import centred_line
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
 
 if TYPE_CHECKING:
+    from hermes_tui.ui.transcript.items import Item
     from hermes_tui.ui.transcript.layout import TranscriptLayout
     from hermes_tui.ui.transcript.markdown import Line
 
@@ -64,6 +67,22 @@ class TranscriptView(Canvas):
         self._selection: tuple[Point, Point] | None = None
         self._retry: Timer | None = None
 
+    @property
+    def family(self) -> Family | None:
+        return self.shown.family if self.shown else None
+
+    def current(self) -> tuple["TranscriptLayout", Family]:
+        layout = self.shown
+        if not (layout and layout.family):
+            raise UserError(_("No conversation is open."))
+        return layout, layout.family
+
+    def current_item(self) -> "Item":
+        from hermes_tui.ui.transcript.items import Item
+
+        layout, _family = self.current()
+        return layout.item(self.cursor) if layout.groups else Item(None, [])
+
     def options(self, before: DrawOptions | None = None) -> DrawOptions:
         """The current switches, at this widget's width and in the current theme."""
         colours = self.app.colours
@@ -83,7 +102,7 @@ class TranscriptView(Canvas):
 
     @property
     def height(self) -> int:
-        """Of the transcript."""
+        """The lines that the transcript has, below the header."""
         return self._whole_height - self._header_lines
 
     @property
@@ -97,7 +116,7 @@ class TranscriptView(Canvas):
             self._entered_run = place.item
 
     def current_items(self) -> range:
-        """A folded run is current as a whole."""
+        """Return the current message's indexes. A folded run is current as a whole."""
         return self.shown.span(self.cursor) if self.shown and self.shown.groups else range(0)
 
     def items_in_view(self) -> range:
@@ -106,7 +125,7 @@ class TranscriptView(Canvas):
         return range(self.top.item, min(self.shown.span(self._frame[-1][0].item).stop, self.shown.tail_index))
 
     def show(self, layout: "TranscriptLayout | None", top: Place | None = None, cursor: Place | None = None) -> None:
-        """With no `top`, it opens at the end."""
+        """Show a transcript from `top`, or else at its end."""
         if layout is None or self.shown is None or layout.key != self.shown.key:
             self._selection = self.range_start = None
         self.shown, self.top, self.follows_end = layout, top or Place(), top is None
@@ -156,7 +175,7 @@ class TranscriptView(Canvas):
 
     @work(exclusive=True, group="ahead", description="")
     async def _draw_ahead(self) -> None:
-        """The first block in a language loads its lexer, which is too slow for a key press."""
+        """Draw the next screens in a thread: a language's first block loads its lexer, which is too slow for a key."""
         await asyncio.sleep(FRAME_SECONDS)
         layout, top, height = self.shown, self.top, self.height
 
@@ -210,7 +229,7 @@ class TranscriptView(Canvas):
         return span("  " if entry.in_context else "┊ ", colours.quiet)
 
     def thumb(self) -> range:
-        """By message, not by line: the lines of what is out of view were never counted."""
+        """Place the thumb by message, not by line: the lines of what is out of view were never counted."""
         if self.shown is None or not self._frame or (self.top == Place() and self.follows_end):
             return range(0)
         height, items = self.height, self.shown.tail_index + 1
@@ -289,9 +308,20 @@ class TranscriptView(Canvas):
             with self.retrying_if_locked():
                 folds = layout.folds(self.cursor, inside_run=self.inside_run)
                 layout.set_open(self.cursor, folds, not all(map(layout.is_open, folds)))
-                self.after_folding(folds)
+                self._after_folding(folds)
 
-    def after_folding(self, folds: Sequence[Fold]) -> None:
+    def action_raw(self) -> None:
+        layout, _family = self.current()
+        if not (calls := [*layout.call_folds(self.cursor)]):
+            raise UserError(_("This message has no tool call."))
+        raw = [fold._replace(kind="raw") for fold in calls]
+        layout.set_open(self.cursor, raw, not all(map(layout.is_open, [*calls, *raw])))
+        layout.set_open(self.cursor, calls, True)
+        layout.open_run_at(self.cursor)
+        self.point_at(Place(self.cursor, 2**31))
+        self._after_folding(calls)
+
+    def _after_folding(self, folds: Sequence[Fold]) -> None:
         """Bring the first one's line into view, and then as much of the message as fits."""
         if not (layout := self.shown):
             return
@@ -335,6 +365,10 @@ class TranscriptView(Canvas):
                 break
             parts += [text_of(line.spans)[slice(*extent)], line.joiner]
         return "".join(parts[:-1])
+
+    def action_range(self) -> None:
+        self.range_start = self.cursor if self.range_start is None else None
+        self.refresh()
 
     def drop_selection(self) -> bool:
         had = self._selection is not None or self.range_start is not None
