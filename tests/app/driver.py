@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import reduce
 
 from rich.cells import cell_len
@@ -14,6 +14,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.search import Searcher
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
+from hermes_tui.errors import UserError
 from hermes_tui.ui.actions import ACTIONS, Keymap
 from hermes_tui.ui.app import HermesApp
 from tests.support.waiting import pauses
@@ -182,7 +183,8 @@ def _app_on(home, session=None, settings=None, read_only=False, first_launch=Fal
     archive = home and Archive(Profile("default", home / "state.db", "hermes"), read_only=read_only)
     if archive and not first_launch:
         archive.announcement()
-        archive.notes.put("preference", "not_set_up", ["default", "work"])
+        with suppress(UserError):  # Some tests have nowhere to write.
+            archive.notes.put("preference", "not_set_up", ["default", "work"])
     return HermesApp(settings or Settings(), archive, session, read_only=read_only, no_profile="No history here.")
 
 
