@@ -12,7 +12,7 @@ from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
 from hermes_tui.index.conditions import Condition
 from hermes_tui.index.recall.by_meaning import Fusion, scan
-from hermes_tui.index.recall.embedder import Embedder, Encoder, quantised
+from hermes_tui.index.recall.embedder import Embedder, Encoder, quantised, script_number
 from hermes_tui.index.recall.local_model import Vectors, local_model
 from hermes_tui.index.recall.model_files import download_size, install
 from hermes_tui.index.recall.passages import opening_of, passages
@@ -148,6 +148,6 @@ class Meaning:
             allowed = {key for (key,) in archive.catalogue.select("id", where)}
             alike_from = _ALIKE_BY_DEFAULT_MODEL if self._model.name == DEFAULT_MODEL else None
             fusion = Fusion(file, archive.text_index(wait=False), Scope.of(description.filters), alike_from)
-            return fusion.fused(by_words, scan(file, question), allowed, most)
+            return fusion.fused(by_words, scan(file, question), script_number(description.text), allowed, most)
 
         return self._with_file(run)

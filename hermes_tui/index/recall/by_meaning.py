@@ -27,6 +27,7 @@ _BEHIND_THE_BEST = 1.5
 _COVERED, _MEANING = (0.3, 0.6), (0.15, 0.04)
 """The more of the description that some conversation's words cover, the less meaning counts."""
 _SURE_FROM, _SURE_BY_LEAD, _SURE_BY_WORDS = 0.58, 0.1, 0.15
+_FOREIGN_FROM_LEAD, _FOREIGN, _FOREIGN_AT_MOST = 2, 0.15, 0.35
 _WELL_COVERED = 0.45
 _SHORTLIST = 20
 
@@ -37,6 +38,7 @@ class Nearest(NamedTuple):
     lead: float
     """Of it and the next closest, in standard deviations above the other passages of their script."""
     similarity: float
+    script: int
     root: str
     block: int
     position: int
@@ -77,9 +79,12 @@ def scan(vectors: VectorFile, question: Vectors) -> dict[str, Nearest]:
         conversation = blocks[at][2]
         counts[conversation] += len(blocks[at][3])
         closest.setdefault(conversation, (at, []))[1].extend(own)
+    scripts_at = all_scripts[places].tolist()
     positions, similarities = (places - starts).tolist(), similarity[places].tolist()
     return {
-        conversation: Nearest(_lead(own, counts[conversation]), similarities[at], *blocks[at][:2], positions[at])
+        conversation: Nearest(
+            _lead(own, counts[conversation]), similarities[at], scripts_at[at], *blocks[at][:2], positions[at]
+        )
         for conversation, (at, own) in closest.items()
     }
 
@@ -128,13 +133,26 @@ class Fusion:
                 hit = Hit(conversation, nearest.root, place.message_id, place.piece, weight)
                 yield Candidate(conversation, 0, (hit,), start=place.start)
 
+    def _for_want_of_words(self, nearest: Nearest) -> float:
+        """Guess what its words would cover, were it in the description's script. Else chance words would beat it."""
+        if self._alike_from is None:
+            return _FOREIGN * (nearest.lead > _FOREIGN_FROM_LEAD)
+        return min(_FOREIGN_AT_MOST, 0.1 + 5 * (nearest.similarity - self._alike_from))
+
     def fused(
-        self, by_words: Sequence[Candidate], nearest: dict[str, Nearest], allowed: Collection[str], most: int | None
+        self,
+        by_words: Sequence[Candidate],
+        nearest: dict[str, Nearest],
+        script: int,
+        allowed: Collection[str],
+        most: int | None,
     ) -> list[Candidate]:
         """The share of the description that a conversation's words cover, plus its lead in meaning."""
         found = {each.conversation: each for each in by_words}
         weight = float(np.interp(max((each.score for each in by_words), default=0), _COVERED, _MEANING))
         leads = {key: weight * max(0, each.lead) for key, each in nearest.items() if key in allowed}
+        for key in (key for key in leads if nearest[key].script != script):
+            leads[key] += max(0, self._for_want_of_words(nearest[key]) - (found[key].score if key in found else 0))
         closest = sorted(filter(leads.get, leads), key=leads.__getitem__, reverse=True)
         for key in closest[: most and max(most, _SHORTLIST)]:
             score = found[key].score if key in found else 0

@@ -38,7 +38,7 @@ def quantised(vectors: Vectors) -> list[bytes]:
     return [row.astype(np.int8).tobytes() + struct.pack("<f", 1 / np.linalg.norm(row)) for row in rounded]
 
 
-def _script_number(text: str) -> int:
+def script_number(text: str) -> int:
     weights: Counter[str] = Counter()
     for letter in filter(str.isalpha, text[:_LETTERS_FOR_SCRIPT]):
         weights[script_of(letter)] += len(letter.encode())
@@ -70,7 +70,7 @@ class Embedder:
             batch = new[start : start + _TEXTS_PER_REQUEST]
             vectors = self._client.embed([self._model.passage_prefix + passage.text for passage in batch])
             for passage, vector in zip(batch, quantised(vectors), strict=True):
-                yield Embedded(tuple(passage.places), _script_number(passage.text), vector)
+                yield Embedded(tuple(passage.places), script_number(passage.text), vector)
 
     def update(self, chain: Chain, catalogue: Catalogue, checkpoint: Checkpoint) -> Iterator[None]:
         """Yields after each block that it writes. A passage that has its vector is not sent again."""
