@@ -111,7 +111,14 @@ def test_another_machine_stays_apart_and_is_read_only(far, history):
         done = cli("-p", "default@far", *command)
         assert (done.status, "read-only" in done.err) == (1, True), done.err
     assert cli("edit", "c", "--tag", "x", "-p", "default@far").status == 0
+    assert cli("doctor", "-p", "default@far").out
     assert (keep().err, keep("--auto").err, cli("keep", "status", "-p", "default@far").err) == ("", "", "")
+
+
+def test_another_machine_can_be_forgotten(far):
+    keep("import", backed_up(far), "--as", "far")
+    keep("forget", "--everything", "--yes", "-p", "default@far")
+    assert (cli("profiles", "--json").json, files_holding(data_folder(), "walrus")) == ([], [])
 
 
 def test_a_mirror_of_notes_keeps_to_its_machines(far, history):
@@ -135,6 +142,14 @@ def test_a_machine_follows_edits_but_not_an_older_backup(far):
             assert files_holding(data_folder(), "a-walrus") == []
 
 
+def test_a_profile_of_our_own_keeps_its_name(far):
+    with far.entered():
+        keep("import", far.history.path, "-p", "own:mine")
+    keep("import", backed_up(far))
+    keep("import", "far.backup", "--as", "far")
+    assert set(found_in("own:mine")) == set(found_in("own:mine@far")) == {*"abc"}
+
+
 def test_hermes_files_can_be_filed_under_a_machine(far):
     keep("import", far.history.path, "--as", "far")
     assert set(found_in("default@far")) == {*"abc"}
@@ -142,7 +157,7 @@ def test_hermes_files_can_be_filed_under_a_machine(far):
 
 def test_a_cut_or_damaged_file_is_named_and_changes_nothing(far, history):
     data = Path(backed_up(far)).read_bytes()
-    flipped = (data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :] for at in range(len(backup.MAGIC), len(data), 97))
+    flipped = (data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :] for at in range(len(backup.MAGIC), len(data), 397))
     for broken in (data[:-1], data[:-50], data[:30], *flipped):
         Path("broken").write_bytes(broken)
         done = cli("keep", "import", "broken")

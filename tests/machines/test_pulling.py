@@ -12,6 +12,7 @@ import pytest
 
 from hermes_tui.readers.hermes.importers import sources
 from hermes_tui.system.folders import cache_folder
+from tests.app.driver import running
 from tests.keeping.hermes import keep, prune, replace
 from tests.machines.conftest import script
 from tests.machines.test_backups import backed_up, found_in, opened
@@ -104,6 +105,20 @@ def test_a_pull_that_fails_says_why_and_files_nothing(ssh, tmp_path, monkeypatch
 
 def test_a_host_is_never_an_option(ssh):
     assert (cli("keep", "pull", "--", "-oBatchMode=yes").status, ssh.exists()) == (2, False)
+
+
+async def test_the_app_pulls_on_a_key_and_asks_no_password(far, ssh, history):
+    history.session("here", "local")
+    keep("pull", "far", "--command", far.root / ".local/bin/hermes-tui")
+    far.history.session("d", "brand new")
+    async with running(history.home) as driver:
+        await driver.see("local")
+        await driver.press("*")
+        await driver.until(lambda: "a" in driver.listed())
+        assert len(ssh.read_text().splitlines()) == 1
+        await driver.press("M")
+        await driver.until(lambda: "d" in driver.listed())
+    assert ["BatchMode=yes" in line for line in ssh.read_text().splitlines()] == [False, True]
 
 
 @pytest.mark.interop

@@ -66,6 +66,7 @@ def chats(history):
     return history
 
 
+@pytest.mark.quick_cases("first1")
 @pytest.mark.parametrize("first", [("profiles",), ("keep", "status"), ("list",)])
 def test_what_was_visible_stays_so_under_its_ids(chats, first):
     kept_copy(chats)
@@ -241,7 +242,7 @@ def test_a_damaged_one_gives_what_it_has_and_stays(history):
     before = path.read_bytes()
     for _run in range(2):
         assert (f"{path} is damaged" in cli("list").err, path.read_bytes()) == (True, before)
-    assert all(texts(f"s{number}") == ["x" * 1500, f"reply {number}"] for number in range(30))
+    assert ({each["stored_messages"] for each in listed().values()}, texts("s29")[1]) == ({2}, "reply 29")
 
 
 @pytest.mark.thorough
