@@ -65,7 +65,10 @@ COMMANDS = {
     "mcp": CommandHelp(N_("serve the archive to an agent, read-only, over MCP")),
     "keep": CommandHelp(
         N_("keep history when Hermes deletes it"),
-        ("keep", "keep status", 'keep restore "Ledger migration"', "keep forget 20260814_0417"),
+        (
+            *("keep", "keep status", "keep backup history.backup", "keep import history.backup", "keep pull me@server"),
+            *("keep undelete 20260814_0417", 'keep restore "Ledger migration"', "keep forget --trash"),
+        ),
     ),
     "setup": CommandHelp(N_("have history copied while the app is closed"), ("setup", "setup --mcp", "setup --remove")),
     "secrets": CommandHelp(

@@ -24,7 +24,12 @@ from hermes_tui.text.safe import one_line
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("action", nargs="?", choices=list(_ACTIONS), help=_("without one, turn keeping on and sync"))
+    about = _(
+        "without one, turn keeping on and sync. status: what is kept. backup: write it all to a file. import: merge "
+        "files in. pull: fetch another machine's history. undelete: take out of the trash. restore: put back into "
+        "Hermes. forget: erase from the archive. off: stop keeping"
+    )
+    command.add_argument("action", nargs="?", choices=list(_ACTIONS), metavar="ACTION", help=about)
     command.add_argument("names", nargs="*", metavar="SESSION|PATH|HOST")
     command.add_argument("--auto", action="store_true", help=_("sync in silence, and turn nothing on"))
     command.add_argument("--thorough", action="store_true", help=_("compare every message for edits"))
