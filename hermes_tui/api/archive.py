@@ -160,7 +160,9 @@ class Archive:
         self.syncer.after_new_index = self.index_text
         self.run(lambda: self.index_text(progress))
 
-    def index_text(self, progress: ReportProgress = unreported, *, wait: bool = True, purge: bool = True) -> bool:
+    def index_text(
+        self, progress: ReportProgress = unreported, *, wait: bool = True, purge: bool = True, refill: bool = True
+    ) -> bool:
         """Bring the text index up to date with the archive. False if another process is at it and we do not wait."""
         from hermes_tui.index.text.text_index import TextIndex
 
@@ -171,7 +173,7 @@ class Archive:
         from hermes_tui.index.text.indexer import Indexer
 
         indexer = Indexer(self.records, self.catalogue, lambda: purge_vectors(self.vectors_path, self.catalogue))
-        return self.syncer.unless_full(lambda: indexer.run(progress, wait=wait, purge=purge))
+        return self.syncer.unless_full(lambda: indexer.run(progress, wait=wait, purge=purge, refill=refill))
 
     def purge_index(self, *, rewrite: bool = False) -> None:
         """Have text that has gone leave the index's file and the vectors. An index that was never built stays so."""

@@ -8,6 +8,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import NamedTuple
@@ -282,6 +283,15 @@ def _still_read(path: Path) -> str:
     return message.format(path=shown_path(path), command="hermes-tui secrets")
 
 
+def _purge_index(archive: Archive) -> None:
+    """The next search indexes again what shared a shard with the value. That would double a scrub's time."""
+    if not archive.catalogue.file.query("SELECT 1 FROM shards WHERE profile = ? LIMIT 1", (archive.records.profile,)):
+        archive.vectors_path.unlink(missing_ok=True)
+    elif not archive.index_text(refill=False):  # The disk is full.
+        archive.vectors_path.unlink(missing_ok=True)
+        archive.syncer.delete_index()
+
+
 def finish(archives: Sequence[Archive], *, was_killed: bool) -> list[str]:
     """Have the old text leave the index, the vectors, free pages and WALs. Gives what stood in the way."""
     problems = []
@@ -292,9 +302,7 @@ def finish(archives: Sequence[Archive], *, was_killed: bool) -> list[str]:
     for group in _by_file(archives):
         for archive in group:
             archive.syncer.derive()
-            archive.run(archive.purge_index)
-            if not archive.catalogue.file.query("SELECT 1 FROM shards WHERE profile = ?", (archive.records.profile,)):
-                archive.vectors_path.unlink(missing_ok=True)
+            archive.run(partial(_purge_index, archive))
         file, index = group[0].syncer.file, group[0].syncer.index_file
         is_index_clean = index.scrub(rewrite=True)
         finish_erasing(file)

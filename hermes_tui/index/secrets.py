@@ -38,6 +38,8 @@ def texts_of(record: Any) -> dict[tuple[str, str], None]:
             texts[text, name] = None
         return text
 
+    if isinstance(record, dict):  # Most of a message's columns are empty or numbers.
+        record = {name: cell for name, cell in record.items() if cell and type(cell) not in (int, float)}
     rewrite_record(record, note)
     return texts
 

@@ -30,6 +30,7 @@ _SHOWN_CELLS = {
     "display_metadata",
 }
 _STRUCTURE = {"id", "session_id", "parent_session_id", "message_uid", "uid", "role", "type", "kind", "end_reason"}
+_MAY_BE_JSON = re.compile(r'\0|\s*[{\["]')
 _FIELD_NAME = re.compile("[a-z_]+")
 _SHORTEST_REPEAT = 8
 _LONGEST_REPEAT = 500
@@ -66,6 +67,8 @@ def rewrite_cell(text: str, rewrite: Rewrite, name: str = "") -> str:
     if framed := split_frame(text):
         payload = rewrite_cell(framed.payload, rewrite)
         return rewrite(framed.opening, "") + payload + framed.closing + rewrite(framed.appended, "")
+    if not _MAY_BE_JSON.match(text):
+        return rewrite(text, name)
     with tolerating(RecursionError):
         if found := leading_json(text, _LENIENT_JSON):
             value = rewrite_value(found[0], lambda inner, field: rewrite_cell(inner, rewrite, field), name)

@@ -306,7 +306,7 @@ main(sys.argv[2:])
 """
 
 
-@pytest.mark.quick_cases("api.scrubbing:finish")
+@pytest.mark.quick_cases("api.scrubbing:finish_erasing")
 @pytest.mark.parametrize(
     "at",
     [

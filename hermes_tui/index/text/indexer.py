@@ -46,8 +46,11 @@ class Indexer:
         self._index = TextIndex(catalogue)
         self._engine = best_engine()
 
-    def run(self, progress: ReportProgress, *, wait: bool, purge: bool = True) -> bool:
-        """Index what is new. False if another process is at it and we were not to wait."""
+    def run(self, progress: ReportProgress, *, wait: bool, purge: bool = True, refill: bool = True) -> bool:
+        """Index what is new. False if another process is at it and we were not to wait.
+
+        Without `refill`, the other messages of a purged shard are left to the next run.
+        """
         index = self._index
         lock = index.file.lock(f"index-{index.profile}")
         try:
@@ -65,7 +68,8 @@ class Indexer:
                 self._purge_others()
             if has_deleted_text:
                 self._drop_shards_with_deleted_text()
-                self._catch_up(progress)
+                if refill:
+                    self._catch_up(progress)
                 index.file.scrub()
         finally:
             lock.release()
