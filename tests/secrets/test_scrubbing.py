@@ -17,6 +17,7 @@ from hermes_tui.secrets.places import Remover
 from hermes_tui.system.folders import data_folder
 from tests.agents.homes import Claude, Codex, OpenClaw, new_id
 from tests.keeping.hermes import _contents, files_holding, keep, merge, prune, replace, rewrite, snapshot, trashed
+from tests.search.test_meaning import embedded, endpoint  # noqa: F401
 from tests.secrets.test_finder import drawn, planted
 from tests.support.commands import PROGRAM, cli
 from tests.support.history import call
@@ -293,6 +294,23 @@ def test_other_agents_records_are_scrubbed_and_stay_so(history, user_folders, tr
     chat.turn("more")
     keep("--thorough")
     assert (traces(), secrets("--all-profiles")) == ([chat.path.name], [])
+
+
+def test_its_vectors_go(history, endpoint, scrub):  # noqa: F811
+    history.session("a", f"the night train to Vienna takes the code {KEY}", "noted")
+    assert cli("index", "--yes").status == 0
+    before = embedded(history)
+    scrub(KEY)
+    assert before - embedded(history) == {"a"}
+
+
+@pytest.mark.thorough
+def test_a_db_file_is_scrubbed_in_the_cache(leaky, traces):
+    copy = snapshot(leaky, leaky.home / "copy.db")
+    cli("--db", copy, "search", "deploy")
+    key = next(each["id"] for each in secrets("--db", copy) if each["conversations"] == ["a"])
+    assert "copy.db may still hold it" in cli("--db", copy, "secrets", "scrub", key, "--yes").err
+    assert (said("a")[0], traces()) == (f"deploy with {MASK} please", [])
 
 
 _KILLED = """
