@@ -41,6 +41,7 @@ async def test_a_source_opens_at_its_message_and_the_answer_goes_on_in_the_write
     assert "Answer: It is Redis [4]." in server.requests[1]["messages"][-1]["content"]
 
 
+@pytest.mark.thorough
 async def test_declining_sends_nothing_and_closing_cancels(history, server, chat):
     server.script = [Step("Half an ans", hold=(hold := threading.Event())), Step(status=401, error="bad key")]
     async with running(history.home) as ui:

@@ -20,11 +20,9 @@ _LOADING = threading.Lock()
 
 def _tokenizer(folder: Path) -> Callable[[str], list[int]]:
     if (folder / PIECES).exists():
-        from sentencepiece import SentencePieceProcessor
+        from hermes_tui.index.recall.pieces import Pieces
 
-        pieces = SentencePieceProcessor(model_proto=(folder / PIECES).read_bytes())
-        # XLM-RoBERTa numbers the pieces one higher. It starts with 0, ends with 2, and has 3 for an unknown piece.
-        return lambda text: [0, *(each + 1 if each else 3 for each in pieces.encode(text)[: _MOST_TOKENS - 2]), 2]
+        return Pieces(folder / PIECES, _MOST_TOKENS)
     from tokenizers import Tokenizer, Truncation
 
     compiled = Tokenizer.from_file(str(folder / TOKENIZER)).compile()

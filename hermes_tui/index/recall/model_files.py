@@ -117,6 +117,10 @@ def install(name: str, *, quietly: bool = True) -> None:
         else:
             shutil.copyfile(source / model, ready / GRAPH)
         shutil.copyfile(source / tokenizer, ready / tokenizer)
+        if tokenizer == PIECES:
+            from hermes_tui.index.recall.pieces import split_up
+
+            split_up(ready / PIECES)
         pooling = _read(source / _POOLING)
         facts = {"first_token": bool(pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls")}
         (ready / FACTS).write_text(json.dumps(facts), encoding="utf-8")
