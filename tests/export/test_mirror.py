@@ -176,6 +176,7 @@ def test_links_follow_renames_also_in_notes_whose_conversation_is_gone(history):
     history.sql("UPDATE sessions SET title = '新 名', parent_session_id = NULL WHERE id = 'b'")
     history.sql("DELETE FROM messages WHERE session_id = 'a'")
     history.sql("DELETE FROM sessions WHERE id = 'a'")
+    cli("keep", "forget", "a", "--yes")
     assert mirror().status == 0
     assert (links("A-a.md")[1], links("新-名-b.md")[0], links("C-c.md")[0]) == (
         ["[[新-名-b]]"],
@@ -283,8 +284,9 @@ def test_a_note_outlasts_damage_to_its_conversation(history, part):
         zero_page(history.path, history.path.read_bytes().index(b"the end") // 4096 + 1)
     else:
         zero_page(history.path, leaf_pages(history.path, "messages" if part == "rows" else "sessions")[0])
+    status = int(part != "end of a text")  # SQLite does not notice that one, and the archive has the text whole.
     for flags in ((), ("--force",)):
-        assert (mirror(*flags).status, note("A-a.md"), names()) == (1, before, ["A-a.md", "B-b.md"])
+        assert (mirror(*flags).status, note("A-a.md"), names()) == (status, before, ["A-a.md", "B-b.md"])
     assert "more" in note("B-b.md")
 
 
