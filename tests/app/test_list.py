@@ -215,7 +215,7 @@ async def test_keys_can_be_remapped_and_the_palette_runs_actions(chats):
     async with running(chats.home, settings=Settings(keys={"cron": "x"})) as ui:
         await ui.press("x")
         await ui.see("3 runs")
-        await ui.press("ctrl+p", *"leave cron", "enter")
+        await ui.press("ctrl+p", *"cron runs", "enter")
         await ui.until(lambda: ui.listed() == ["new", "old"])
 
 

@@ -58,7 +58,8 @@ def test_show_review_stats_and_export(work):
 
 def test_the_tools_answer_for_all_and_mask_the_keys_of_each(history, work):
     (history.home / ".env").write_text("SOME_API_KEY=plainlookingvalue123\n")
-    work.message("job", "user", "try plainlookingvalue123")
+    history.message("home", "user", "DB_PASSWORD=Zx9fjqw2kLm")
+    work.message("job", "user", "try plainlookingvalue123 or Zx9fjqw2kLm")
     with history.archive() as home, closing(Archive(named_profile("work"))) as other:
         tools = ArchiveTools([home, other], Settings(), redact=True)
         for answer in (tools.listing(), tools.search("walnut"), tools.recall("walnut")):
@@ -66,7 +67,7 @@ def test_the_tools_answer_for_all_and_mask_the_keys_of_each(history, work):
         assert [each["profile"] for each in tools.listing(offset=1, limit=1)["results"]] == ["default"]
         assert len(tools.activity(query="changed:nut.py")["results"]) == 1
         assert tools.stats()["totals"]["cost_usd"] == 5
-        assert "try " in str(read := tools.read("job")) and "plainlooking" not in str(read)
+        assert "try " in str(read := tools.read("job")) and "plainlooking" not in str(read) and "Zx9" not in str(read)
         assert not tools.search("plainlookingvalue123")["results"]
         with pytest.raises(UserError):
             tools.read("job", profile="default")
