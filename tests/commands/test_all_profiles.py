@@ -64,7 +64,7 @@ def test_the_tools_answer_for_all_and_mask_the_keys_of_each(history, work):
         tools = ArchiveTools([home, other], Settings(), redact=True)
         for answer in (tools.listing(), tools.search("walnut"), tools.recall("walnut")):
             assert sorted(each["session"] for each in answer["results"]) == ["both", "home", "job"]
-        assert [each["profile"] for each in tools.listing(offset=1, limit=1)["results"]] == ["default"]
+        assert [each["profile"] for each in tools.listing(offset=1, limit=1)["results"]] == ["work"]
         assert len(tools.activity(query="changed:nut.py")["results"]) == 1
         assert tools.stats()["totals"]["cost_usd"] == 5
         assert "try " in str(read := tools.read("job")) and "plainlooking" not in str(read) and "Zx9" not in str(read)

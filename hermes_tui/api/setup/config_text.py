@@ -84,7 +84,7 @@ class _Editor:
             return False
         if not _is_block(node) or "#" in self._text[key.end_mark.index : self._after(key)]:
             return True
-        return bool(rest) and self._was_there(*node.value[0], rest[1:])
+        return bool(rest) and self._was_there(node.value[0][0], node.value[0][1], rest[1:])
 
     def changed(self, table: MappingNode, old: Any, new: Any, path: Sequence[str]) -> str:
         name, column = path[0], table.start_mark.column
