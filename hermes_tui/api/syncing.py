@@ -315,6 +315,7 @@ class Syncer:
                 except FileFailure as failure:
                     if not (failure.damaged and failure.file is self.index_file):
                         raise
+                    handled(failure.__cause__ or failure)
                     self._discard_index()
                     self._repairing(update)
             except FileFailure as failure:

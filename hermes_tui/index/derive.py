@@ -19,7 +19,8 @@ _SESSIONS_AT_ONCE = 2000
 _PUT_CHAIN = """
     INSERT INTO chains (profile, root, conversation, parts, signature, revision, last_active, rows)
     VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
-    ON CONFLICT DO UPDATE SET (conversation, parts, signature, revision, last_active, rows) = (?3, ?4, ?5, ?6, ?7, ?8)"""
+    ON CONFLICT DO UPDATE
+    SET (conversation, parts, signature, revision, last_active, rows) = (?3, ?4, ?5, ?6, ?7, ?8)"""
 
 
 def _joined(values: Iterable[str | None]) -> str:

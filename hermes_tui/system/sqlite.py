@@ -47,7 +47,9 @@ def quoted(name: str) -> str:
 def explain(error: sqlite3.Error, path: Path) -> StoreError:
     """Turn SQLite's error into one for the user."""
     code, exact = primary_code(error), getattr(error, "sqlite_errorcode", 0)
-    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED) or (code == sqlite3.SQLITE_ERROR and "vtable constructor failed" in str(error)):
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED) or (
+        code == sqlite3.SQLITE_ERROR and "vtable constructor failed" in str(error)
+    ):
         return Busy(_("{path} is locked by another program.").format(path=path))
     if code == sqlite3.SQLITE_NOTADB:
         return StoreError(_("{path} is not an SQLite database.").format(path=path))

@@ -13,14 +13,19 @@ _PRELOADED = [__name__, "tests.continuing.preloaded"]
 
 
 def _die_at(step):
-    """Kill this process as it begins or commits a transaction, in any file, for the `step`-th time."""
+    """Kill this process as it begins or commits a write, in any file, for the `step`-th time."""
     connect, steps = sqlite3.connect, itertools.count()
 
-    def trace(statement):
-        if statement.startswith(("BEGIN", "COMMIT")) and next(steps) == step:
-            os.kill(os.getpid(), signal.SIGKILL)
-
     def traced(*arguments, **options):
+        is_writing = False
+
+        def trace(statement):
+            nonlocal is_writing
+            if statement.startswith("BEGIN"):
+                is_writing = statement != "BEGIN"
+            if is_writing and statement.startswith(("BEGIN", "COMMIT")) and next(steps) == step:
+                os.kill(os.getpid(), signal.SIGKILL)
+
         connection = connect(*arguments, **options)
         connection.set_trace_callback(trace)
         return connection

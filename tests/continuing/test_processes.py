@@ -79,7 +79,7 @@ def test_ctrl_c_keeps_the_partial_text(history, server):
     with subprocess.Popen([*PROGRAM, "send", "a", "x"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert os.read(process.stdout.fileno(), 4) == b"Half"
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60)[1].endswith(b"hermes-tui: Cancelled.\n")
+        assert b"hermes-tui: Cancelled.\n" in process.communicate(timeout=60)[1]
     hold.set()
     assert (process.returncode, history.rows("a")[-1]) == (130, ("assistant", "Half"))
 

@@ -12,7 +12,7 @@ import pytest
 
 from hermes_tui.agent.builtin.tools.bash import windows_candidates
 from hermes_tui.system.shells import find_program, typed_command, typed_in_folder
-from hermes_tui.ui.panes.writer.editor import edited
+from hermes_tui.ui.panes.writer.drafts import edit_externally
 from tests.support.platforms import WINDOWS, python_program, windows_only
 
 ODD = "a & b's ^(x) $y"
@@ -69,7 +69,7 @@ def test_the_editor_may_have_spaces_quotes_and_arguments(tmp_path, monkeypatch, 
     path = python_program(tmp_path / "Program Files" / "edit-it", code)
     monkeypatch.setenv("PATH", f"{path.parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("VISUAL", editor.format(path=path))
-    assert edited(SimpleNamespace(suspend=nullcontext), "中\n文") == f"中\n文{arguments}"
+    assert edit_externally(SimpleNamespace(suspend=nullcontext), "中\n文") == f"中\n文{arguments}"
 
 
 def test_bash_is_looked_for_where_hermes_looks_and_never_in_wsl(tmp_path, monkeypatch):

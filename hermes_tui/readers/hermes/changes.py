@@ -46,7 +46,7 @@ def _related_sums(store: Store) -> Iterator[str]:
     if {"session_id", "task"} <= usage_columns:
         spent = " + ".join([*_weighed(usage_columns, COUNTER_COLUMNS), "1"])
         yield f"(SELECT total({spent}) FROM session_model_usage WHERE session_id = sessions.id AND task > '')"
-    if "idx_messages_session_active" in store.schema.objects:
+    if store.schema.has("messages", "active") and "idx_messages_session_active" in store.schema.objects:
         yield "(SELECT total(id) FROM messages WHERE session_id = sessions.id AND active = 0)"
 
 

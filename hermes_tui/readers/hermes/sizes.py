@@ -79,7 +79,9 @@ def _tables(store: Store, by_session: Counter[str]) -> tuple[Counter[str], bool]
 def _sessions(store: Store) -> dict[str, Session]:
     """Without their long cells."""
     names = [name for name in _SESSION_COLUMNS if store.schema.has("sessions", name)]
-    ends: dict[object, object] = dict(store.database.query("SELECT session_id, max(timestamp) FROM messages GROUP BY 1"))
+    ends: dict[object, object] = dict(
+        store.database.query("SELECT session_id, max(timestamp) FROM messages GROUP BY 1")
+    )
     return {
         (key := cells.key(row[0])): session_of(
             key, SessionRecord(dict(zip(names, row, strict=True))), MessageTally(0, cells.moment(ends.get(row[0])))

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass
 
 from textual.message import Message
@@ -66,7 +67,11 @@ class OpenProfiles:
 
     def watch(self, archive: Archive) -> None:
         if archive not in self._watchers:
-            self._watchers[archive] = Watcher(archive, lambda status: self._post(ArchiveReported(archive, status)))
+            # Once the screen has been taken away, Textual finds the app only through the context.
+            context = copy_context()
+            self._watchers[archive] = Watcher(
+                archive, lambda status: context.run(self._post, ArchiveReported(archive, status))
+            )
             self._watchers[archive].start()
 
     def look_now(self) -> None:
