@@ -23,18 +23,18 @@ class Damaged(StoreError):
     """SQLite found a corrupt page."""
 
 
-class Superseded(Exception):
+class Cancelled(Exception):
     """A newer request made this work pointless."""
 
 
-Checkpoint = Callable[[], None]
-"""Long work calls it between short steps; it raises `Superseded` to stop the work."""
+CancelCheck = Callable[[], None]
+"""Long work calls it between short steps; it raises `Cancelled` to stop the work."""
 ReportProgress = Callable[[int, int], None]
 """Is told how much is done, and of how much."""
 
 
-def never_superseded() -> None:
-    """The checkpoint of work that is always wanted."""
+def never_cancelled() -> None:
+    """The check of work that is always wanted."""
 
 
 def unreported(done: int, total: int) -> None:

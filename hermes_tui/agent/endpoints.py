@@ -9,7 +9,7 @@ from hermes_tui.config.profiles import Profile, active_hermes_profile, own_profi
 from hermes_tui.config.provider import ProfileConfig, Provider, same_endpoint
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 SCRIPTED = Provider("scripted", "scripted-demo", "demo://offline", context_length=200_000)
 """The demo's model, which follows a script in this process."""
@@ -20,7 +20,7 @@ def config_folder(profile: Profile) -> Path:
     if profile.is_foreign:  # Its logins are never read.
         return config_folder(own_profile())
     if profile.kind == "own" and not any(os.path.exists(profile.folder / name) for name in ("config.yaml", ".env")):
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             if os.path.exists((folder := active_hermes_profile().folder) / "config.yaml"):
                 return folder
     return profile.folder
@@ -42,14 +42,14 @@ def provider_for(archive: Archive, settings: Settings, model: str = "") -> Provi
 
 def takes_images(archive: Archive, settings: Settings, model: str = "") -> bool | None:
     """None if nothing says: the model is then sent images until it refuses them."""
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         return provider_for(archive, settings, model).takes_images
     return None
 
 
 def known_models(archive: Archive, settings: Settings) -> list[str]:
     """The names that the profile's files know at its endpoint, the chosen one first. No server is asked."""
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         override = provider_override(archive, settings)
         if archive.profile.kind == "demo" and not override.base_url:
             return [SCRIPTED.model]

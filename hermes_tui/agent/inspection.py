@@ -15,7 +15,7 @@ from hermes_tui.config.provider import ProfileConfig, without_password
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import StoreError, UserError
 from hermes_tui.model.usage import ModelUsage
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _, ngettext
 
 _LOCAL_COLUMNS = ("user_id", "chat_id", "thread_id", "session_key", "display_name", "git_branch", "git_repo_root")
@@ -74,7 +74,7 @@ def destination_of(archive: Archive, settings: Settings, request: Request, engin
 
 def window_for(archive: Archive, settings: Settings, request: Request) -> int:
     """With a login of Hermes' own, the model's window can only be assumed."""
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         return plan_for(archive, settings, request).context.window
     return ASSUMED_WINDOW
 

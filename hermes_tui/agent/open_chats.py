@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui.model.payload import parse_json
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.processes import is_running
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -30,7 +30,7 @@ class OpenChat(NamedTuple):
 def open_chats(home: Path, chain: Sequence[str]) -> list[OpenChat] | None:
     """Where this conversation is open, or None if Hermes keeps no list. Entries outlive a crash."""
     listed = None
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         listed = parse_json((home / "runtime" / "active_sessions.json").read_text("utf-8", "replace"))
     if not (isinstance(listed, dict) and isinstance(entries := listed.get("entries"), list)):
         return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from hermes_tui.agent.events import Event, Host, Located, Notice, Question
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 # They count inside quotes too: bash, cmd.exe and Hermes' wrapper do not agree on what a quote protects.
@@ -38,7 +38,7 @@ _GROUPED_THROUGHOUT = ("gh", "glab", "aws", "gcloud", "az")
 def _words(command: str) -> list[str]:
     """None at all, unless it is one program with literal arguments."""
     if command.isprintable() and _SHELL_SYNTAX.isdisjoint(command):
-        with tolerating(ValueError):
+        with suppress_and_log(ValueError):
             return shlex.split(command)
     return []
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui.agent.threads import to_completion
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.process_group import APART, ProcessGroup
 from hermes_tui.system.processes import HAS_PROC, Offspring, helper_command, marking_variable
 from hermes_tui.system.supervisor import LONGEST_ENDING_SECONDS
@@ -68,12 +68,12 @@ class _Child:
         self._collector.start()
 
     def write(self, data: bytes) -> None:
-        with tolerating(OSError, ValueError):
+        with suppress_and_log(OSError, ValueError):
             while data and self.process.stdin:
                 data = data[self.process.stdin.write(data) :]
 
     def close_input(self) -> None:
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             if self.process.stdin:
                 self.process.stdin.close()
 

@@ -10,7 +10,7 @@ from hermes_tui.agent.request import MAX_ATTACHMENTS, Refused, too_many_attachme
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.other_agents import agent_title
-from hermes_tui.errors import Checkpoint, never_superseded
+from hermes_tui.errors import CancelCheck, never_cancelled
 from hermes_tui.model.attached import CONVERSATION, Attachment, block_of
 from hermes_tui.model.payload import gist
 from hermes_tui.model.records import Message
@@ -55,8 +55,8 @@ def _spoken(message: Message) -> str:
 class _Quotation:
     """Room goes to the opening prompt and the last summary, the talk from its end backwards, and its tool results."""
 
-    def __init__(self, reference: Reference, checkpoint: Checkpoint) -> None:
-        archive, self._checkpoint = reference.archive, checkpoint
+    def __init__(self, reference: Reference, check_cancelled: CancelCheck) -> None:
+        archive, self._check_cancelled = reference.archive, check_cancelled
         self._conversation = conversation = archive.family(reference.session).outside_trash().conversation
         self._transcript = archive.transcript(conversation.chain)
         self._masking = Masking(archive)
@@ -78,7 +78,7 @@ class _Quotation:
 
     def _text(self, at: int) -> str:
         if at not in self._read:
-            self._checkpoint()
+            self._check_cancelled()
             found = self._transcript.messages([self._entries[at]], self._masking.rows)
             self._read[at] = next((message for _entry, message in found), None)
         message = self._read[at]
@@ -145,11 +145,13 @@ class _Quotation:
         return Attachment(name, block, dropped=dropped, carries_on=bool(carried), folder=folder or "")
 
 
-def quoted(references: Sequence[Reference], window: int, checkpoint: Checkpoint = never_superseded) -> list[Attachment]:
+def quoted(
+    references: Sequence[Reference], window: int, check_cancelled: CancelCheck = never_cancelled
+) -> list[Attachment]:
     """Each gets an equal share, and what a short one does not need goes to the others. Secrets are masked."""
     if len(references := list(dict.fromkeys(references))) > MAX_ATTACHMENTS:
         raise too_many_attachments()
-    quotations = [_Quotation(reference, checkpoint) for reference in references]
+    quotations = [_Quotation(reference, check_cancelled) for reference in references]
     carries_on = any(each.carries_on for each in references)
     share, most = (_CARRIED_SHARE, _MOST_CARRIED_TOKENS) if carries_on else (WINDOW_SHARE, MOST_TOKENS)
     room = min(most, int(window * share)) - _FRAME * len(quotations)

@@ -14,7 +14,7 @@ from hermes_tui.model.lineage import fork_title
 from hermes_tui.model.records import Row, Session
 from hermes_tui.model.transcript import piece_of
 from hermes_tui.system.folders import make_private_folder
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 
@@ -50,7 +50,7 @@ def working_folder(family: Family | None) -> Path:
     stored = family.conversation.cwd if family else None
     if stored and os.path.isdir(stored):
         return Path(stored)
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         return Path.cwd()
     return Path.home()
 

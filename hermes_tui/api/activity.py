@@ -13,7 +13,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import matching
 from hermes_tui.api.narrowing import Narrowing, narrowing_of
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
+from hermes_tui.errors import CancelCheck, ReportProgress, never_cancelled, unreported
 from hermes_tui.index.activity import table
 from hermes_tui.index.activity.table import ActivityTable, IndexedCall
 from hermes_tui.index.activity.table import ActivityTotals as ActivityTotals
@@ -140,12 +140,12 @@ def _repeated(related: Sequence[Sequence[tuple[float, str]]], activity: Activity
     return table.in_messages({row_id for family in families for row_id in repeated_calls(family)})
 
 
-def _chosen(archive: Archive, request: ActivityRequest, checkpoint: Checkpoint) -> list[str] | None:
+def _chosen(archive: Archive, request: ActivityRequest, check_cancelled: CancelCheck) -> list[str] | None:
     """None for all conversations."""
     query, named = request.narrowing.conversations, None if request.conversation is None else [request.conversation]
     if query.is_empty:
         return named
-    where = matching(archive, query, checkpoint) & (among(named) if named else Condition())
+    where = matching(archive, query, check_cancelled) & (among(named) if named else Condition())
     return [key for (key,) in archive.catalogue.select("id", where)]
 
 
@@ -153,7 +153,7 @@ def _ask(
     archive: Archive,
     request: ActivityRequest,
     question: Callable[[ActivityTable, Callable[[], Condition]], T],
-    checkpoint: Checkpoint,
+    check_cancelled: CancelCheck,
     *,
     patient: bool,
 ) -> T:
@@ -162,8 +162,8 @@ def _ask(
     def run() -> T:
         # The reader asks about its conversation at every step, and must not wait for a first build of all the others.
         is_one = request.conversation is not None
-        archive.text_index(checkpoint, wait=patient and not (is_one and archive.syncer.uncopied()))
-        chosen = _chosen(archive, request, checkpoint)
+        archive.text_index(check_cancelled, wait=patient and not (is_one and archive.syncer.uncopied()))
+        chosen = _chosen(archive, request, check_cancelled)
         activity = ActivityTable(archive.catalogue, chosen)
 
         def wanted() -> Condition:
@@ -178,7 +178,7 @@ def _ask(
 def find_activity(
     archives: Sequence[Archive],
     request: ActivityRequest,
-    checkpoint: Checkpoint = never_superseded,
+    check_cancelled: CancelCheck = never_cancelled,
     *,
     patient: bool = True,
 ) -> FoundActivity:
@@ -190,7 +190,7 @@ def find_activity(
     calls, is_partial = [], False
     first_in: dict[IndexedCall, Archive] = {}
     for archive in archives:
-        places = _ask(archive, request, newest, checkpoint, patient=patient)
+        places = _ask(archive, request, newest, check_cancelled, patient=patient)
         # Hermes numbers the rows anew when it moves a chat.
         own = (
             each for each in places if first_in.setdefault(each._replace(message_id=0, result_id=0), archive) is archive
@@ -267,7 +267,7 @@ def tool_counts(archive: Archive, request: ActivityRequest) -> dict[str, Counter
     if request.narrowing.narrows:
         return _by_name(find_activity([archive], request).calls)
     counts, repeated = archive.text_index().tool_calls(), []
-    if related := _related(archive, _chosen(archive, request, never_superseded)):
+    if related := _related(archive, _chosen(archive, request, never_cancelled)):
         keys = [key for family in related for _started, key in family]
         activity = ActivityTable(archive.catalogue, keys)
         repeated = [FoundCall(archive, place) for place in activity.newest(_repeated(related, activity), None)]
@@ -277,7 +277,7 @@ def tool_counts(archive: Archive, request: ActivityRequest) -> dict[str, Counter
 def files_touched(
     archives: Sequence[Archive],
     request: ActivityRequest,
-    checkpoint: Checkpoint = never_superseded,
+    check_cancelled: CancelCheck = never_cancelled,
     *,
     patient: bool = True,
 ) -> tuple[list[FileActivity], bool]:
@@ -285,27 +285,29 @@ def files_touched(
     files: dict[str, FileActivity] = {}
     for archive, query in without_repeats(archives, request.query).items():
         own = request._replace(query=query)
-        for file in _ask(archive, own, lambda activity, wanted: activity.files(wanted()), checkpoint, patient=patient):
+        for file in _ask(
+            archive, own, lambda activity, wanted: activity.files(wanted()), check_cancelled, patient=patient
+        ):
             other = files.get(file.path)
             files[file.path] = other.plus(file) if other else file
     is_partial = not patient and any(archive.is_indexing() for archive in archives)
     return sorted(files.values(), key=lambda file: (not file.changes, -(file.time or 0))), is_partial
 
 
-def loose_ends(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> dict[str, LooseEnds]:
+def loose_ends(archive: Archive, query: Query, check_cancelled: CancelCheck = never_cancelled) -> dict[str, LooseEnds]:
     """Of the unfinished conversations among those that match."""
 
     return _ask(
         archive,
         ActivityRequest(query, only_matching=False),
         lambda activity, _wanted: activity.loose_ends(),
-        checkpoint,
+        check_cancelled,
         patient=True,
     )
 
 
-def totals(archive: Archive, conversation_id: str, checkpoint: Checkpoint = never_superseded) -> ActivityTotals:
+def totals(archive: Archive, conversation_id: str, check_cancelled: CancelCheck = never_cancelled) -> ActivityTotals:
     def add_up(activity: ActivityTable, _wanted: object) -> ActivityTotals:
         return ActivityTotals(len(activity.changed_files()), *activity.counts(Condition()))
 
-    return _ask(archive, ActivityRequest(conversation=conversation_id), add_up, checkpoint, patient=True)
+    return _ask(archive, ActivityRequest(conversation=conversation_id), add_up, check_cancelled, patient=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.search import Searcher
-from hermes_tui.errors import Checkpoint, never_superseded
+from hermes_tui.errors import CancelCheck, never_cancelled
 from hermes_tui.query.language import Query, unreadable_filter
 from hermes_tui.query.terms import Term
 from hermes_tui.text.i18n import _, ngettext
@@ -24,14 +24,16 @@ class Advice(NamedTuple):
     new: str
 
 
-def advice_in(archives: Sequence[Archive], query: Query, checkpoint: Checkpoint = never_superseded) -> list[Advice]:
+def advice_in(
+    archives: Sequence[Archive], query: Query, check_cancelled: CancelCheck = never_cancelled
+) -> list[Advice]:
     """Give the advice of the first profile that has any."""
-    return next(filter(None, (advice_for(each, query, checkpoint) for each in archives)), [])
+    return next(filter(None, (advice_for(each, query, check_cancelled) for each in archives)), [])
 
 
-def advice_for(archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded) -> list[Advice]:
+def advice_for(archive: Archive, query: Query, check_cancelled: CancelCheck = never_cancelled) -> list[Advice]:
     """For a query that found nothing: the filter that hid results, and a spelling with which it finds something."""
-    advice, searcher = [], Searcher(archive, checkpoint)
+    advice, searcher = [], Searcher(archive, check_cancelled)
     for term in query.terms:
         if key := unreadable_filter(term.text):
             example = f"{key}:{_EXAMPLE_VALUES.get(key, '2w')}"
@@ -43,19 +45,21 @@ def advice_for(archive: Archive, query: Query, checkpoint: Checkpoint = never_su
             found = ngettext("{n} conversation", "{n} conversations", count)
             text = _("Without {filter}: {found}").format(filter=dropped.written, found=found)
             advice.append(Advice(text, dropped.written, ""))
-    return advice or list(_spelling_advice(archive, searcher, query, checkpoint))
+    return advice or list(_spelling_advice(archive, searcher, query, check_cancelled))
 
 
-def _spelling_advice(archive: Archive, searcher: Searcher, query: Query, checkpoint: Checkpoint) -> Iterator[Advice]:
+def _spelling_advice(
+    archive: Archive, searcher: Searcher, query: Query, check_cancelled: CancelCheck
+) -> Iterator[Advice]:
     """Several unknown words are more likely a description than a slip."""
     unknown = list(islice((term for term in query.terms if term.exact and not searcher.occurs(term)), 2))
-    for word in _near_spellings(archive, unknown[0], checkpoint) if len(unknown) == 1 else ():
+    for word in _near_spellings(archive, unknown[0], check_cancelled) if len(unknown) == 1 else ():
         if _finds_something(searcher, _respelt(query, unknown[0], Term(word))):
             yield Advice(_("Did you mean “{name}”?").format(name=word), unknown[0].text, word)
             return
 
 
-def _near_spellings(archive: Archive, term: Term, checkpoint: Checkpoint) -> list[str]:
+def _near_spellings(archive: Archive, term: Term, check_cancelled: CancelCheck) -> list[str]:
     """Words one slip away. In a short word, a slip that changes the first letter more likely makes another word."""
     from hermes_tui.index.recall.by_words import open_word_recall
     from hermes_tui.index.text.fts import best_engine
@@ -64,7 +68,7 @@ def _near_spellings(archive: Archive, term: Term, checkpoint: Checkpoint) -> lis
     def run() -> list[str]:
         if best_engine() is None or term.tokens != [term.text]:
             return []
-        with open_word_recall(archive.catalogue, checkpoint) as words:
+        with open_word_recall(archive.catalogue, check_cancelled) as words:
             return words.vocabulary.repairs(term.text)[:_SPELLINGS_TRIED]
 
     word = term.text

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.model.appending import Hazard
+from hermes_tui.model.appending import WriteBlocker
 from hermes_tui.model.cells import among
 from hermes_tui.model.columns import model_config, row_of
 from hermes_tui.model.records import Row, Session
@@ -28,14 +28,14 @@ class Appender(Writer):
         super().__init__(archive.store, lease_holder(), on_wait)
         self._records = archive.records
 
-    def hazard(self, chain: Sequence[str] = ()) -> Hazard | None:
+    def hazard(self, chain: Sequence[str] = ()) -> WriteBlocker | None:
         """Why we must not append to `chain`, or with no chain, why we must not add a session."""
         return hazard_for(self._store, chain)
 
-    def damage(self) -> Hazard | None:
+    def damage(self) -> WriteBlocker | None:
         return damage_hazard(self._store)
 
-    def session_hazard(self, chain: Sequence[str]) -> Hazard | None:
+    def session_hazard(self, chain: Sequence[str]) -> WriteBlocker | None:
         """Why nobody, Hermes included, should append to `chain` right now."""
         return session_hazard(self._store.database.query, self._store.schema, chain)
 

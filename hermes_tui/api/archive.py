@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from hermes_tui.api.storage import Folders, folders_for, has_history, remove_orphans
 from hermes_tui.api.syncing import Syncer
 from hermes_tui.config.profiles import Profile
-from hermes_tui.errors import Checkpoint, ReportProgress, StoreError, UserError, never_superseded, unreported
+from hermes_tui.errors import CancelCheck, ReportProgress, StoreError, UserError, never_cancelled, unreported
 from hermes_tui.index.conditions import Condition, Marks
 from hermes_tui.model.records import Conversation, Message, Session
 from hermes_tui.notes.file import NotesFile
 from hermes_tui.notes.notes import Notes
 from hermes_tui.system.folders import data_folder, name_for, shown_path
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import N_, _, sentences
 from hermes_tui.text.safe import one_line, valid_unicode
 
@@ -128,7 +128,7 @@ class Archive:
     @property
     def has_database(self) -> bool:
         """Whether Hermes' database can be read. If not, all that is shown is only here."""
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             return bool(self.store)
         return False
 
@@ -188,13 +188,13 @@ class Archive:
         """Give the latest conversations of any kind."""
         return self.conversations(self.run(lambda: self.catalogue.ids(Condition("NOT deleted"), limit=count)))
 
-    def text_index(self, checkpoint: Checkpoint = never_superseded, *, wait: bool = True) -> "TextIndex":
+    def text_index(self, check_cancelled: CancelCheck = never_cancelled, *, wait: bool = True) -> "TextIndex":
         """Give the text index. With `wait`, it first catches up with all that the last refresh found."""
         from hermes_tui.index.text.text_index import TextIndex
 
         if wait:
-            self.copy_everything(lambda _done, _total: checkpoint())
-            self.index_text(lambda _done, _total: checkpoint(), purge=False)
+            self.copy_everything(lambda _done, _total: check_cancelled())
+            self.index_text(lambda _done, _total: check_cancelled(), purge=False)
         return TextIndex(self.catalogue)
 
     def is_indexing(self) -> bool:
@@ -217,7 +217,7 @@ class Archive:
         file, state = self.syncer.file, self.syncer.state()
         if state.announced or self.profile.kind == "demo" or not self.is_keeping:
             return None
-        with tolerating(StoreError), file.writing(timeout=1):
+        with suppress_and_log(StoreError), file.writing(timeout=1):
             is_first = not any(row.announced for row in file.profiles() if row.agent == state.agent)
             file.update_profile(state.number, announced=True)
             message = _("Keeping is on: your history is copied to {path}. “hermes-tui keep off” stops that.")
@@ -320,7 +320,7 @@ class Archive:
                         {each.id: self._first_prompt(each, []) for each in lacking},
                     )
                 known |= (new := {key: one_line(text, PREVIEW_LENGTH) for key, text in prompts.items()})
-                with tolerating(StoreError):
+                with suppress_and_log(StoreError):
                     self.catalogue.put_previews(new, generation, version)
             return known
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.importing import ImportableFile, importable_files
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 
 
 def _declined(archive: Archive) -> set[str]:
@@ -12,8 +12,10 @@ def _declined(archive: Archive) -> set[str]:
     return set(archive.notes.get("offer", "backups") or ())
 
 
-def sessions_to_offer(archive: Archive, checkpoint: Checkpoint) -> set[str]:
-    return {key for file in importable_files(archive.profile, checkpoint) for key in file.sessions} - _declined(archive)
+def sessions_to_offer(archive: Archive, check_cancelled: CancelCheck) -> set[str]:
+    return {key for file in importable_files(archive.profile, check_cancelled) for key in file.sessions} - _declined(
+        archive
+    )
 
 
 def decline_offer(archive: Archive, files: Iterable[ImportableFile]) -> None:

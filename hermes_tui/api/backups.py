@@ -21,7 +21,7 @@ from hermes_tui.readers.agents import AGENTS
 from hermes_tui.readers.hermes.importers.sources import BadInput
 from hermes_tui.sync.receiving import parts_of
 from hermes_tui.system.folders import cannot_write, data_folder
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.processes import is_running
 from hermes_tui.text.i18n import _
 
@@ -77,7 +77,7 @@ def _write(
 
 
 def is_backup(path: Path) -> bool:
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         if path.is_file():
             with path.open("rb") as file:
                 return file.read(len(MAGIC)) == MAGIC

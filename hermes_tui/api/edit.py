@@ -14,7 +14,7 @@ from hermes_tui.index.conditions import in_state
 from hermes_tui.model import cells
 from hermes_tui.model.records import RECOVERED_SOURCE, Conversation
 from hermes_tui.notes.notes import MarkKind
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -34,7 +34,7 @@ def all_or_nothing() -> Iterator[list[Undo]]:
         yield undos
     except UserError:
         for undo in reversed(undos):
-            with tolerating(UserError):
+            with suppress_and_log(UserError):
                 undo()
         raise
 

@@ -7,7 +7,7 @@ from hermes_tui.errors import StoreError
 from hermes_tui.index.conditions import NOTHING, Condition
 from hermes_tui.model.incoming import Retention
 from hermes_tui.model.records import Conversation
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 WARNING_DAYS = 14
 _DAY = 86_400
@@ -15,7 +15,7 @@ _DAY = 86_400
 
 def retention_of(archive: Archive) -> Retention:
     try:
-        with tolerating(StoreError):
+        with suppress_and_log(StoreError):
             return archive.syncer.reader.retention()
         return Retention()
     finally:

@@ -6,7 +6,7 @@ from operator import or_
 from typing import Literal
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
+from hermes_tui.errors import CancelCheck, ReportProgress, never_cancelled, unreported
 from hermes_tui.index.conditions import NOTHING, Condition, Marks, among, condition_for, in_state
 from hermes_tui.query.language import ACTIVITY_STATES, PROFILE_FILTERS, Filter, Query
 
@@ -52,25 +52,25 @@ def _active_on(archive: Archive, wanted: Filter, overlapping: Condition) -> Cond
     return (overlapping & edge) | among(busy)
 
 
-def _by_activity(archive: Archive, wanted: Filter, checkpoint: Checkpoint) -> Condition:
+def _by_activity(archive: Archive, wanted: Filter, check_cancelled: CancelCheck) -> Condition:
     from hermes_tui.index.activity.table import ActivityTable  # A plain list does without it.
 
-    archive.text_index(checkpoint)
+    archive.text_index(check_cancelled)
     return among(ActivityTable(archive.catalogue, None).passing(wanted))
 
 
-def _in_state(archive: Archive, state: str, marks: Marks, checkpoint: Checkpoint) -> Condition:
+def _in_state(archive: Archive, state: str, marks: Marks, check_cancelled: CancelCheck) -> Condition:
     if state == "expiring":
         from hermes_tui.api.expiry import expiring  # A plain list does without it.
 
         return expiring(archive)
     if state in ACTIVITY_STATES:
-        return _by_activity(archive, Filter("is", state, values=(state,)), checkpoint)
+        return _by_activity(archive, Filter("is", state, values=(state,)), check_cancelled)
     return in_state(state, marks)
 
 
 def filter_condition(
-    archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded, trash: TrashRule = "hidden"
+    archive: Archive, query: Query, check_cancelled: CancelCheck = never_cancelled, trash: TrashRule = "hidden"
 ) -> Condition:
     """With terms, `role:` and `tool:` choose the messages to search; without, they choose conversations."""
     if not query.admits(archive.profile.name, archive.profile.agent):
@@ -86,15 +86,15 @@ def filter_condition(
             from hermes_tui.index.text.documents import Scope
 
             scope = Scope.of(Query(filters=(wanted._replace(negated=False),)))
-            condition = among(archive.text_index(checkpoint).conversations_with(scope))
+            condition = among(archive.text_index(check_cancelled).conversations_with(scope))
         elif wanted.key == "tool":
             if query.required and not wanted.negated:
                 continue
-            condition = among(archive.text_index(checkpoint).conversations_calling(wanted.values))
+            condition = among(archive.text_index(check_cancelled).conversations_calling(wanted.values))
         elif wanted.key == "is":
-            condition = reduce(or_, (_in_state(archive, state, marks, checkpoint) for state in wanted.values))
+            condition = reduce(or_, (_in_state(archive, state, marks, check_cancelled) for state in wanted.values))
         elif wanted.is_of_activity:
-            condition = _by_activity(archive, wanted, checkpoint)
+            condition = _by_activity(archive, wanted, check_cancelled)
         else:
             condition = condition_for(wanted, marks)
             condition = _active_on(archive, wanted, condition) if wanted.key == "on" else condition

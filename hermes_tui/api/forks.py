@@ -10,7 +10,7 @@ from math import inf
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 from hermes_tui.model.lineage import Lineage
 from hermes_tui.model.records import Message
 from hermes_tui.model.transcript import Entry, Transcript
@@ -35,21 +35,21 @@ def _likeness(message: Message) -> int:
     return hash((message.kind, message.text, *((call.name, call.arguments) for call in message.calls)))
 
 
-def _spoken(transcript: Transcript, checkpoint: Checkpoint) -> Iterator[tuple[Entry, Message]]:
+def _spoken(transcript: Transcript, check_cancelled: CancelCheck) -> Iterator[tuple[Entry, Message]]:
     """Tool results are left out: they are large, and their copies may be shortened."""
     for each in transcript.messages([entry for entry in transcript.entries if entry.role != "tool"]):
-        checkpoint()
+        check_cancelled()
         yield each
 
 
 class _Trunk:
     """A chain up to a fork's stored parent."""
 
-    def __init__(self, transcript: Transcript, checkpoint: Checkpoint) -> None:
+    def __init__(self, transcript: Transcript, check_cancelled: CancelCheck) -> None:
         self._chain = transcript.chain
         self._said = [
             (_likeness(message), entry.session_id, message.kind == "summary", message.timestamp or 0)
-            for entry, message in _spoken(transcript, checkpoint)
+            for entry, message in _spoken(transcript, check_cancelled)
         ]
 
     def departure(self, fork: Iterator[Message], forked_at: float) -> Departure:
@@ -79,15 +79,17 @@ def _opening(messages: Iterable[Message]) -> list[Said]:
     return [Said(each.is_prompt, each.timestamp, each.words[:_OPENING_LENGTH]) for each in spoken]
 
 
-def departures(archive: Archive, lineage: Lineage, forks: list[str], checkpoint: Checkpoint) -> dict[str, Departure]:
+def departures(
+    archive: Archive, lineage: Lineage, forks: list[str], check_cancelled: CancelCheck
+) -> dict[str, Departure]:
     trunks: dict[str, _Trunk] = {}
     found = {}
     for fork in forks:
         parent = lineage.parents[fork] or ""
         if parent not in trunks:
             chain = lineage.chain(lineage.chain_start(parent))
-            trunks[parent] = _Trunk(archive.transcript(chain[: chain.index(parent) + 1]), checkpoint)
-        messages = (message for _entry, message in _spoken(archive.transcript([fork]), checkpoint))
+            trunks[parent] = _Trunk(archive.transcript(chain[: chain.index(parent) + 1]), check_cancelled)
+        messages = (message for _entry, message in _spoken(archive.transcript([fork]), check_cancelled))
         found[fork] = trunks[parent].departure(messages, lineage.sessions[fork].started_at or inf)
     return found
 

@@ -13,7 +13,7 @@ from hermes_tui.index.text.fts import best_engine
 from hermes_tui.readers.hermes.transaction import damage_hazard
 from hermes_tui.readers.hermes.writer import hazard_for
 from hermes_tui.system.folders import data_folder
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.shells import typed_command
 from hermes_tui.system.sqlite import SharedFile
 from hermes_tui.text.figures import megabytes
@@ -68,7 +68,7 @@ def database_health(archive: Archive) -> DatabaseHealth:
 def large_wal(archive: Archive) -> tuple[str, str] | None:
     """The finding and its remedy. We never checkpoint Hermes' file, so with no Hermes running its WAL only grows."""
     profile, size = archive.profile, 0
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         size = os.stat(f"{os.path.realpath(profile.database)}-wal").st_size
     if profile.kind in ("own", "demo") or size < LARGE_WAL_BYTES:
         return None

@@ -12,7 +12,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.keeping import open_to_keep, switch
 from hermes_tui.archive.layout import SERIES_SIZE
 from hermes_tui.config.profiles import OWN_PREFIX, Profile, hermes_root
-from hermes_tui.errors import Checkpoint, ReportProgress, StoreError, UserError, never_superseded, unreported
+from hermes_tui.errors import CancelCheck, ReportProgress, StoreError, UserError, never_cancelled, unreported
 from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutcome
 from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
 from hermes_tui.readers.hermes.importers.finding import Finder
@@ -24,7 +24,7 @@ from hermes_tui.readers.hermes.importers.transcripts import before_review
 from hermes_tui.sync.importing import Importer, forgotten_among
 from hermes_tui.sync.scrubbed import Scrubbed
 from hermes_tui.system.folders import cache_folder, name_for
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 
@@ -47,7 +47,7 @@ class ImportReport:
         """Those that a backup or a pull went into."""
         self.trashed = self.still_in_agent = 0
 
-    def complain(self, problem: str) -> None:
+    def show_error(self, problem: str) -> None:
         self.unreadable += 1
         if len(self.problems) < _MOST_NAMED:
             self.problems.append(one_line(problem, 2000))
@@ -119,7 +119,7 @@ def _sessions(
 
     for file in files:
         reached(0)
-        yield from sessions_of(file, report.complain, reached)
+        yield from sessions_of(file, report.show_error, reached)
         done += file.size
 
 
@@ -127,7 +127,7 @@ def prepare_for_import(archive: Archive) -> int:
     """Sync the agent's own version, which others extend or branch from. Returns the first id that it may yet use."""
     if not archive.profile.exists:
         return SERIES_SIZE
-    with tolerating(StoreError):
+    with suppress_and_log(StoreError):
         archive.syncer.refresh(backlog=inf)
     return 0 if archive.syncer.state().problem else min(int(archive.records.cursor().get("given", 0)) + 1, SERIES_SIZE)
 
@@ -160,7 +160,7 @@ def import_history(
         raise UserError(_("Only Hermes' history can be imported from such files."))
     report = report or ImportReport()
     remove_abandoned_copies()
-    with closing(Finder(_name_in_backups(profile), profile.database, report.complain)) as finder:
+    with closing(Finder(_name_in_backups(profile), profile.database, report.show_error)) as finder:
         files = sorted((file for path in paths for file in finder.inputs(path)), key=_fullest_first)
         report.other_profiles = finder.other_profiles
         with closing(_sessions(files, report, progress)) as sessions:
@@ -176,7 +176,7 @@ class ImportableFile(NamedTuple):
     """The ids of those that we lack."""
 
 
-def importable_files(profile: Profile, checkpoint: Checkpoint = never_superseded) -> list[ImportableFile]:
+def importable_files(profile: Profile, check_cancelled: CancelCheck = never_cancelled) -> list[ImportableFile]:
     """Hermes' backups and old transcripts that hold sessions we lack, the richest first. The profile need not open.
 
     The first look at a zip unpacks it, so the app calls this in a thread.
@@ -184,10 +184,10 @@ def importable_files(profile: Profile, checkpoint: Checkpoint = never_superseded
     if profile.kind != "hermes":
         return []
     memory = cache_folder() / "importable" / name_for(profile.database)
-    found = survey(profile.name, profile.database, hermes_root(), memory, checkpoint)
+    found = survey(profile.name, profile.database, hermes_root(), memory, check_cancelled)
     lacked = {key for keys in found.values() for key in keys}
     if lacked:
-        with tolerating(UserError), closing(Archive(profile, read_only=True)) as archive:
+        with suppress_and_log(UserError), closing(Archive(profile, read_only=True)) as archive:
             lacked -= set(archive.records.session_ids("(record IS NOT NULL OR forgotten IS NOT NULL)"))
             lacked -= {each.id for each in archive.syncer.reader.sessions([*lacked])}
     files = (ImportableFile(path, frozenset(lacked.intersection(keys))) for path, keys in found.items())

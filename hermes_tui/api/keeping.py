@@ -18,7 +18,7 @@ from hermes_tui.model.columns import SessionRecord, row_of, session_of, state_of
 from hermes_tui.model.incoming import Retention
 from hermes_tui.model.lineage import Evidence, Lineage
 from hermes_tui.model.records import UNDONE, Conversation, Row
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 
@@ -81,7 +81,7 @@ def keep_status(archive: Archive) -> KeepStatus:
     """Describe the archive without syncing it."""
     syncer, catalogue = archive.syncer, archive.catalogue
     uncopied: list[Conversation] = []
-    with tolerating(StoreError):
+    with suppress_and_log(StoreError):
         uncopied = uncopied_conversations(archive)
     retention, state = retention_of(archive), syncer.state()
     changed = Condition("id IN (SELECT value FROM json_each(?))", (json.dumps([each.id for each in uncopied]),))

@@ -6,7 +6,7 @@ from functools import partial
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import TrashRule, filter_condition, prepare_for, repeated_in
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow, Results
-from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
+from hermes_tui.errors import CancelCheck, ReportProgress, never_cancelled, unreported
 from hermes_tui.index.catalogue import sorted_conversations
 from hermes_tui.index.conditions import NOTHING, Condition, among, in_state, of_jobs
 from hermes_tui.model.records import AUTOMATED_SOURCES, CronJob
@@ -14,14 +14,14 @@ from hermes_tui.query.language import Query
 
 
 def matching(
-    archive: Archive, query: Query, checkpoint: Checkpoint = never_superseded, trash: TrashRule = "hidden"
+    archive: Archive, query: Query, check_cancelled: CancelCheck = never_cancelled, trash: TrashRule = "hidden"
 ) -> Condition:
     """Every conversation that a query matches, by its text and by its filters."""
     if not query.has_text:
-        return archive.run(lambda: filter_condition(archive, query, checkpoint, trash))
+        return archive.run(lambda: filter_condition(archive, query, check_cancelled, trash))
     from hermes_tui.api.search import Searcher  # An eighth of a plain list's time.
 
-    return among([match.id for match in Searcher(archive, checkpoint, trash).find(query).matches])
+    return among([match.id for match in Searcher(archive, check_cancelled, trash).find(query).matches])
 
 
 def _left_out(archive: Archive, request: ListRequest) -> tuple[Condition, bool]:
@@ -46,14 +46,14 @@ def list_completely(
 
 
 def list_conversations(
-    archives: Sequence[Archive], request: ListRequest, checkpoint: Checkpoint = never_superseded
+    archives: Sequence[Archive], request: ListRequest, check_cancelled: CancelCheck = never_cancelled
 ) -> Results:
     """List the conversations of profiles that share an index, as that is now."""
     results, wanted = Results(request), dict[int, Condition]()
 
     def choose(archive: Archive, repeated: Condition) -> None:
         catalogue, (shelved, only_chats) = archive.catalogue, _left_out(archive, request)
-        matched = matching(archive, request.query, checkpoint, request.trash)
+        matched = matching(archive, request.query, check_cancelled, request.trash)
         matched = matched if repeated == NOTHING else matched & ~repeated
         where = matched & ~shelved
         counts = dict(catalogue.count_by_source(where))

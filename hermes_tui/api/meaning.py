@@ -9,7 +9,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.config.embeddings import DEFAULT_MODEL, embedding_model, model_folder, source_folder
 from hermes_tui.config.known_secrets import secrets_to_mask
 from hermes_tui.config.settings import EmbeddingSettings
-from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
+from hermes_tui.errors import CancelCheck, ReportProgress, UserError, never_cancelled, unreported
 from hermes_tui.index.conditions import Condition
 from hermes_tui.index.recall.by_meaning import Fusion, scan
 from hermes_tui.index.recall.embedder import Embedder, Encoder, quantised, script_number
@@ -104,7 +104,7 @@ class Meaning:
     def update(
         self,
         progress: ReportProgress = unreported,
-        checkpoint: Checkpoint = never_superseded,
+        check_cancelled: CancelCheck = never_cancelled,
         seconds: float | None = None,
     ) -> int:
         """Newest first, for about `seconds` or to the end. Returns how many conversations are left."""
@@ -124,7 +124,7 @@ class Meaning:
                     return len({*unindexed, *(each.conversation for each in chains)})
                 for done, chain in enumerate(chains):
                     progress(done, len(chains))
-                    for _block in embedder.update(chain, catalogue, checkpoint):
+                    for _block in embedder.update(chain, catalogue, check_cancelled):
                         if seconds is not None and time.monotonic() - started > seconds:
                             return len({*unindexed, *(each.conversation for each in chains[done:])})
             return len({*unindexed})

@@ -8,7 +8,7 @@ from hermes_tui.config.profiles import NoProfile, Profile, demo_profiles, other_
 from hermes_tui.errors import StoreError, UserError
 from hermes_tui.readers.agents import AGENTS
 from hermes_tui.system.folders import shown_path
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
 
@@ -38,7 +38,7 @@ def first_keeping(archive: Archive) -> str | None:
     profile, file = archive.profile, archive.syncer.file
     if not profile.is_foreign or (state := archive.syncer.state()).announced or not archive.is_keeping:
         return None
-    with tolerating(StoreError), file.writing(timeout=1):
+    with suppress_and_log(StoreError), file.writing(timeout=1):
         file.update_profile(state.number, announced=True)
     text = _("Keeping is on: {agent} has {size}, whose messages are copied to {path}. “{command}” stops that.")
     command, size = f"hermes-tui -p {profile.name} keep off", megabytes(size_of(profile))
@@ -52,7 +52,7 @@ def profile_for_new_chats(beside: Profile) -> Profile:
         return beside
     if beside.kind == "demo":
         return demo_profiles(beside.folder)[0]
-    with tolerating(NoProfile):
+    with suppress_and_log(NoProfile):
         if (profile := active_profile()).exists:
             return profile
     return own_profile()

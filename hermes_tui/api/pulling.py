@@ -18,7 +18,7 @@ from hermes_tui.errors import ReportProgress, UsageError, UserError, unreported
 from hermes_tui.readers.hermes.importers import sources
 from hermes_tui.readers.hermes.importers.databases import SPARE_BYTES, room_to_unpack
 from hermes_tui.system.folders import make_private_file
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import one_line
 
@@ -63,7 +63,7 @@ def _run(arguments: list[str], folder: Path, tell: Callable[[str], object] | Non
         waits = 0
         with remarks.open(errors="replace", encoding="utf-8") as said:
             while process.returncode is None:
-                with tolerating(subprocess.TimeoutExpired):
+                with suppress_and_log(subprocess.TimeoutExpired):
                     process.wait(0.05)
                 progress(0, 0)
                 if answer.stat().st_size > sources.MOST_UNPACKED_BYTES or remarks.stat().st_size > _MOST_CHATTER:
@@ -124,5 +124,5 @@ def pull(
     except sources.BadInput as error:
         raise UserError(f"{host}: {error}") from error
     if status:
-        report.complain(f"{host}: {said[-1000:]}")
+        report.show_error(f"{host}: {said[-1000:]}")
     return report

@@ -11,7 +11,7 @@ from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow
 from hermes_tui.api.search import WithSnippets, hits_in
 from hermes_tui.config.embeddings import DEFAULT_MODEL, model_folder, source_folder
 from hermes_tui.config.settings import BY_WORDS_ALONE, EmbeddingSettings
-from hermes_tui.errors import Checkpoint, ReportProgress, UserError, never_superseded, unreported
+from hermes_tui.errors import CancelCheck, ReportProgress, UserError, never_cancelled, unreported
 from hermes_tui.index.conditions import NOTHING, Condition, among
 from hermes_tui.index.recall.by_words import WordRecall, open_word_recall
 from hermes_tui.index.recall.ranking import candidates_in, ranked
@@ -96,18 +96,18 @@ def _closest(
     archives: Sequence[Archive],
     request: RecallRequest,
     find: Callable[[Archive, WordRecall, Condition], list[Candidate]],
-    checkpoint: Checkpoint,
+    check_cancelled: CancelCheck,
 ) -> Recalled:
     started, results = time.perf_counter(), Recalled(request.description)
 
     def add(archive: Archive, repeated: Condition) -> None:
         # `role:` and `tool:` choose messages where there are words to find.
         query = request.description.filters._replace(required=((),) if not request.description.only_a_time else ())
-        where = filter_condition(archive, query, checkpoint)
+        where = filter_condition(archive, query, check_cancelled)
         where = where if repeated == NOTHING else where & ~repeated
         if request.source:
             where &= Condition("surface = ?", (request.source,))
-        with open_word_recall(archive.catalogue, checkpoint) as words:
+        with open_word_recall(archive.catalogue, check_cancelled) as words:
             candidates = find(archive, words, where)
         by_id = {each.conversation: each for each in candidates}
         for match in ranked(archive.records, archive.catalogue, candidates, request.description, archive.profile.agent):
@@ -118,7 +118,7 @@ def _closest(
         archive.run(partial(add, archive, among(repeated)))
     best_first = sorted(results.matches, key=lambda key: results.matches[key].rank, reverse=True)
     results.keys = best_first[: request.limit]
-    results.keys = [row.key for row in results.load(checkpoint=checkpoint) if row.snippet]
+    results.keys = [row.key for row in results.load(check_cancelled=check_cancelled) if row.snippet]
     results.found, results.seconds = len(results.keys), time.perf_counter() - started
     return results
 
@@ -143,7 +143,9 @@ def _by_words_alone(error: UserError) -> str:
     return sentences(_("Recall is by words alone."), error)
 
 
-def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Checkpoint = never_superseded) -> Recalled:
+def recall(
+    archives: Sequence[Archive], request: RecallRequest, check_cancelled: CancelCheck = never_cancelled
+) -> Recalled:
     """From the index and the vectors as they are, with the rows loaded."""
     description, notices = request.description, []
     most = request.limit and request.limit + len(request.without)
@@ -151,7 +153,7 @@ def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Chec
     def find(archive: Archive, words: WordRecall, where: Condition) -> list[Candidate]:
         found = words.candidates(archive.catalogue, description, where, most)
         if request.embeddings.is_on and description.clues and not description.only_a_time:
-            checkpoint()
+            check_cancelled()
             try:
                 found = meaning_of(archive, request.embeddings).fused(found, description, where, most)
             except UserError as error:
@@ -160,7 +162,7 @@ def recall(archives: Sequence[Archive], request: RecallRequest, checkpoint: Chec
         found += [Candidate(key, _NAMED_BY_ID) for key, _last_active, _surface in named]
         return found + candidates_in(archive.catalogue, description, where, found, archive.profile.agent)
 
-    results = _closest(archives, request, find, checkpoint)
+    results = _closest(archives, request, find, check_cancelled)
     results.notices = list(dict.fromkeys(notices))
     is_described = sum(clue.is_telling for clue in description.clues) >= _CLUES_OF_A_DESCRIPTION
     finds_little = is_described and not request.without and all(map(results.is_weak, results.keys))
@@ -209,7 +211,7 @@ def _subject_of(archive: Archive, conversation: Conversation) -> Iterable[str]:
 def related(
     key: ConversationKey,
     limit: int | None = CLOSEST,
-    checkpoint: Checkpoint = never_superseded,
+    check_cancelled: CancelCheck = never_cancelled,
     archives: Sequence[Archive] = (),
 ) -> Recalled:
     """The other conversations on the same subject, from the index as it is. `archives` widens the search."""
@@ -223,4 +225,4 @@ def related(
         # One word in common is chance, unless there is little else to go by.
         return [each for each in found if each.clues >= min(2, len(description.clues) // 3)]
 
-    return _closest(archives or [key.archive], RecallRequest(Description(""), limit), find, checkpoint)
+    return _closest(archives or [key.archive], RecallRequest(Description(""), limit), find, check_cancelled)

@@ -26,7 +26,7 @@ from hermes_tui.sync.importing import forgotten_among
 from hermes_tui.sync.receiving import Marks, NotesFrame, Part, Received, Receiver, parts_of
 from hermes_tui.sync.scrubbed import Scrubbed
 from hermes_tui.system.folders import data_folder
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
 
 _HERMES_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
@@ -101,7 +101,7 @@ class _Merge:
         }
 
     def _parts(self) -> Iterator[Part]:
-        with tolerating(BadInput):  # It has been named.
+        with suppress_and_log(BadInput):  # It has been named.
             yield from parts_of(self._source.path, self._source.offset)
 
     def _by_profile(self) -> Iterator[tuple[ProfileFrame | None, Iterator[Part]]]:
@@ -258,7 +258,7 @@ def merge_backup(
             sessions,
         )
         is_offered = sessions and not (salvage or source.host)
-        report.complain(
+        report.show_error(
             sentences(complaint(source.label, error), advice) if is_offered else complaint(source.label, error)
         )
         if not salvage or profiles > _MOST_PROFILES:
@@ -267,4 +267,4 @@ def merge_backup(
         if start:
             _Merge(source, report, progress, sessions).run(start)
     except (BadInput, IdInUse):
-        report.complain(complaint(source.label, BadInput(_("It is damaged or cut short."))))
+        report.show_error(complaint(source.label, BadInput(_("It is damaged or cut short."))))

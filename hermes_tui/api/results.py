@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.errors import Checkpoint, never_superseded
+from hermes_tui.errors import CancelCheck, never_cancelled
 from hermes_tui.model.records import Conversation, CronJob
 from hermes_tui.query.language import Order, Query
 from hermes_tui.query.matches import Match
@@ -78,7 +78,7 @@ class Results:
         self.seconds = 0.0
 
     def load(
-        self, start: int = 0, stop: int | None = None, checkpoint: Checkpoint = never_superseded
+        self, start: int = 0, stop: int | None = None, check_cancelled: CancelCheck = never_cancelled
     ) -> list[ResultRow]:
         keys = self.keys[max(0, start) : stop]
         known = self.rows
@@ -89,7 +89,7 @@ class Results:
             found = [each for each in found if self.request.with_trash or not each.deleted]
             previews = archive.previews(found)
             for each in found:
-                checkpoint()
+                check_cancelled()
                 heading = one_line(each.title or "") or previews[each.id] or _("(empty)")
                 row = ResultRow(
                     archive, each, heading, tags.get(each.id, ()), self._snippet(archive, each), previews[each.id]

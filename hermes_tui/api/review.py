@@ -19,7 +19,7 @@ from hermes_tui.api.listing import matching
 from hermes_tui.api.narrowing import narrowing_of
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.api.stats import JointStats, Stats
-from hermes_tui.errors import Checkpoint, UserError, never_superseded
+from hermes_tui.errors import CancelCheck, UserError, never_cancelled
 from hermes_tui.model.records import Conversation
 from hermes_tui.model.unfinished import LooseEnds
 from hermes_tui.model.usage import Group
@@ -29,7 +29,7 @@ from hermes_tui.text.i18n import _
 
 MOST_DAYS = 366
 MOST_FAILURES = 200
-_DEAREST = 5
+_COSTLIEST = 5
 
 
 class ReviewPeriod(NamedTuple):
@@ -92,7 +92,7 @@ class Review(NamedTuple):
     has_more_failures: bool
     unfinished: dict[ConversationKey, LooseEnds]
     spent: Group
-    dearest: list[tuple[ConversationKey, Group]]
+    costliest: list[tuple[ConversationKey, Group]]
     """Conversations and cron jobs, by what they cost within the period. Not those in the trash."""
     archives: Sequence[Archive]
 
@@ -123,20 +123,20 @@ def _conversations(keys: Sequence[ConversationKey]) -> dict[ConversationKey, Con
 
 
 def review_of(
-    archives: Sequence[Archive], query: Query, period: ReviewPeriod, checkpoint: Checkpoint = never_superseded
+    archives: Sequence[Archive], query: Query, period: ReviewPeriod, check_cancelled: CancelCheck = never_cancelled
 ) -> Review:
     if period.days > MOST_DAYS:
         raise UserError(_("A review covers at most a year."))
 
     def matches(archive: Archive, wanted: Query) -> list[ConversationKey]:
-        ids = archive.run(lambda: archive.catalogue.ids(matching(archive, wanted, checkpoint)))
+        ids = archive.run(lambda: archive.catalogue.ids(matching(archive, wanted, check_cancelled)))
         return [ConversationKey(archive, key) for key in ids]
 
     during = _during(query, period)
     queries = without_repeats(archives, during)
     conversations = _conversations([key for each in queries.items() for key in matches(*each)])
     stats = JointStats([Stats(archive, during) for archive in archives])
-    spent, dearest = stats.report("day"), [(stats.key_of(group), group) for group in stats.dearest(_DEAREST)]
+    spent, costliest = stats.report("day"), [(stats.key_of(group), group) for group in stats.costliest(_COSTLIEST)]
     by_day = {group.key: group for group in spent.groups}
     days = []
     for day in (period.first + timedelta(days=n) for n in range(period.days)):
@@ -148,15 +148,15 @@ def review_of(
             days.append(ReviewDay(day, chats, len(active) - len(chats), by_day.get(str(day))))
     undated, span, _subjects = narrowing_of(during)
     request = ActivityRequest(undated, only_matching=False, during=span)
-    files, _partial = files_touched(archives, request, checkpoint)
-    failed = find_activity(archives, request._replace(failed=True, limit=MOST_FAILURES + 1), checkpoint).calls
+    files, _partial = files_touched(archives, request, check_cancelled)
+    failed = find_activity(archives, request._replace(failed=True, limit=MOST_FAILURES + 1), check_cancelled).calls
     failures = [ActivityItem(call.found, call.entry) for call in load_activity(failed[:MOST_FAILURES])]
     ends = {
         ConversationKey(archive, key): each
         for archive, wanted in queries.items()
-        for key, each in loose_ends(archive, wanted, checkpoint).items()
+        for key, each in loose_ends(archive, wanted, check_cancelled).items()
     }
-    others = [*(item.found.key for item in failures), *(key for key, _group in dearest)]
+    others = [*(item.found.key for item in failures), *(key for key, _group in costliest)]
     conversations |= _conversations(others)
     named = {*ends, *others}
     return Review(
@@ -169,6 +169,6 @@ def review_of(
         len(failed) > MOST_FAILURES,
         {key: ends[key] for key in conversations if key in ends},
         spent.total,
-        [each for each in dearest if each[0] in conversations],
+        [each for each in costliest if each[0] in conversations],
         archives,
     )

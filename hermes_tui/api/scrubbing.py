@@ -28,7 +28,7 @@ from hermes_tui.sync.forgetting import finish_erasing
 from hermes_tui.sync.scrubbed import remember_places
 from hermes_tui.sync.scrubbing import SessionScrub, sessions_that_may_hold
 from hermes_tui.system.folders import cannot_write, data_folder, make_private_file, old_folders, shown_path
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext
 
 SHORTEST_VALUE = 8
@@ -132,7 +132,7 @@ class Scrub:
         in_archive, in_files, in_mirrors = (Remover(self._value) for _each in Tally._fields)
         for archive in self._archives:
             if archive is self._chosen or archive.syncer.folders.lasts:
-                with tolerating(StoreError):
+                with suppress_and_log(StoreError):
                     archive.syncer.refresh(progress, backlog=inf)
             self._sessions[archive] = {each.session for each in self._listed if each.archive.profile == archive.profile}
             archive.run(lambda: self._count_in(archive, in_archive))  # noqa: B023
@@ -229,7 +229,7 @@ class Scrub:
         profiles = [] if self._chosen.profile.kind == "demo" else hermes_profiles()
 
         def holds_it(path: Path) -> bool:
-            with tolerating(OSError):
+            with suppress_and_log(OSError):
                 data = path.read_bytes() if path.stat().st_size < _LARGEST_READ else self._value.encode()
                 return spellings.may_be_in(data) and bool(spellings.find(data.decode(errors="replace")))
             return False

@@ -10,7 +10,7 @@ from operator import attrgetter
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import TrashRule, asks_for_trash, filter_condition, prepare_for, repeated_in
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow, Results
-from hermes_tui.errors import Checkpoint, ReportProgress, never_superseded, unreported
+from hermes_tui.errors import CancelCheck, ReportProgress, never_cancelled, unreported
 from hermes_tui.index.conditions import NOTHING, Condition, among
 from hermes_tui.index.text.lookup import Found, Lookup, open_lookup
 from hermes_tui.index.text.matching import messages_of
@@ -25,15 +25,15 @@ class Searcher:
     """The steps of a search in one archive."""
 
     def __init__(
-        self, archive: Archive, checkpoint: Checkpoint = never_superseded, trash: TrashRule = "hidden"
+        self, archive: Archive, check_cancelled: CancelCheck = never_cancelled, trash: TrashRule = "hidden"
     ) -> None:
         self._archive = archive
-        self._checkpoint = checkpoint
+        self._check_cancelled = check_cancelled
         self._trash = trash
 
     def _open(self, query: Query) -> AbstractContextManager[Lookup]:
         in_trash = self._trash == "on request" and asks_for_trash(query)
-        return open_lookup(self._archive.records, self._archive.catalogue, self._checkpoint, scanning=in_trash)
+        return open_lookup(self._archive.records, self._archive.catalogue, self._check_cancelled, scanning=in_trash)
 
     def find(
         self,
@@ -45,8 +45,8 @@ class Searcher:
         """With `early_page` the search is for a person: it reports early and does not wait for the index."""
 
         def run() -> Found:
-            self._archive.text_index(self._checkpoint, wait=not early_page)
-            where = filter_condition(self._archive, query, self._checkpoint, self._trash)
+            self._archive.text_index(self._check_cancelled, wait=not early_page)
+            where = filter_condition(self._archive, query, self._check_cancelled, self._trash)
             with self._open(query) as search:
                 for found in search.run(
                     query, where if without == NOTHING else where & ~without, early_pages=bool(early_page), limit=limit
@@ -87,13 +87,13 @@ class WithSnippets(Results):
     """Results whose snippets are compared with the agent's files before they are shown."""
 
     def load(
-        self, start: int = 0, stop: int | None = None, checkpoint: Checkpoint = never_superseded
+        self, start: int = 0, stop: int | None = None, check_cancelled: CancelCheck = never_cancelled
     ) -> list[ResultRow]:
         new = [key for key in self.keys[max(0, start) : stop] if key not in self.rows]
         for archive in {key.archive for key in new}:
             hits = (hit for key in new if key.archive is archive for hit in self.matches[key].hits)
             archive.syncer.compare_messages([hit.message_id for hit in hits])
-        return super().load(start, stop, checkpoint)
+        return super().load(start, stop, check_cancelled)
 
 
 class _SearchResults(WithSnippets):
@@ -117,7 +117,7 @@ class _SearchResults(WithSnippets):
 def search(
     archives: Sequence[Archive],
     request: ListRequest,
-    checkpoint: Checkpoint = never_superseded,
+    check_cancelled: CancelCheck = never_cancelled,
     early_page: Callable[[Results], None] | None = None,
 ) -> Results:
     """From the index as it is. With `early_page`, it reports early and skips a large backlog, for someone typing."""
@@ -146,7 +146,7 @@ def search(
         results = merged(
             results,
             archive,
-            Searcher(archive, checkpoint, request.trash).find(request.query, early, limit, among(repeated)),
+            Searcher(archive, check_cancelled, request.trash).find(request.query, early, limit, among(repeated)),
         )
     results.total = sum(archive.size() for archive in archives)
     return results
@@ -168,12 +168,12 @@ def search_completely(
 
 
 def hits_in(
-    keys: Sequence[ConversationKey], query: Query, checkpoint: Checkpoint = never_superseded
+    keys: Sequence[ConversationKey], query: Query, check_cancelled: CancelCheck = never_cancelled
 ) -> dict[ConversationKey, list[Hit]]:
     """Each message of these conversations that holds a term, by id."""
     found: dict[ConversationKey, list[Hit]] = {key: [] for key in keys}
     for archive in {key.archive for key in keys}:
         own = {key.id: found[key] for key in keys if key.archive is archive}
-        for hit in Searcher(archive, checkpoint, "on request").hits(query, [*own]):
+        for hit in Searcher(archive, check_cancelled, "on request").hits(query, [*own]):
             own[hit.conversation].append(hit)
     return found

@@ -15,7 +15,7 @@ from hermes_tui.readers.hermes.sizes import Sizes, measure
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import with_masks
 from hermes_tui.sync.losses import PRUNED_BY_HAND_AFTER_DAYS
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.shells import typed_command
 from hermes_tui.text.figures import DAY, megabytes
 from hermes_tui.text.i18n import _, sentences
@@ -66,7 +66,7 @@ def _other(sizes: Sizes) -> int:
 def _size_of(*paths: Path) -> int:
     size = 0
     for path in paths:
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             size += path.stat().st_size
     return size
 

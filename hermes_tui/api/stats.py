@@ -22,7 +22,7 @@ from hermes_tui.model.usage import (
     Report,
     Usage,
     all_caveats,
-    dearest_first,
+    by_cost_descending,
     total,
 )
 from hermes_tui.query.language import Query, filter_text
@@ -85,7 +85,7 @@ class Stats:
     ) -> Report:
         """Add the usage up, in all and by group.
 
-        `estimate_with` asks for estimates, and holds the user's own prices. `limit` keeps the dearest groups.
+        `estimate_with` asks for estimates, and holds the user's own prices. `limit` keeps the costliest groups.
         `days` narrows it further.
         """
         summed_by = {"tool": "session", "profile": "source", "agent": "source"}.get(grouping, grouping)
@@ -271,7 +271,7 @@ class JointStats:
         whole, groups = reports[0] if len(reports) == 1 else _joined(reports, grouping)
         return Report(whole, groups[:limit])
 
-    def dearest(self, limit: int, days: Days | None = None, *, by_tokens: bool = False) -> list[Group]:
+    def costliest(self, limit: int, days: Days | None = None, *, by_tokens: bool = False) -> list[Group]:
         """Where it went: conversations and cron jobs, each job with all its runs as one."""
         chats = self.report("chat", days=days, limit=None if by_tokens else limit).groups
         groups = (each for each in (*chats, *self.report("job", days=days).groups) if each.measured(by_tokens))
@@ -359,7 +359,7 @@ def _merged(groups: Iterable[Group]) -> list[Group]:
 
 def _joined(reports: Sequence[Report], grouping: str) -> Report:
     """One report from several that have no call in common."""
-    groups = sorted(_merged(group for report in reports for group in report.groups), key=dearest_first)
+    groups = sorted(_merged(group for report in reports for group in report.groups), key=by_cost_descending)
     if grouping in PERIODS:
         groups.sort(key=lambda group: group.key)
     elif grouping == "tool":

@@ -27,7 +27,7 @@ class PeriodChange(NamedTuple):
     """The period is still going on, so only as many days of the one before are counted."""
     movers: list[Mover]
     """The largest of each kind come first."""
-    dearest: list[tuple[str, Group]]
+    costliest: list[tuple[str, Group]]
     """Conversations and cron jobs by name, with their shares of the period."""
 
 
@@ -52,7 +52,7 @@ def compared(
         leading += movers[:1]
         others += movers[1:]
     others.sort(key=lambda mover: -abs(mover.change))
-    top = stats.dearest(_NAMED, days, by_tokens=by_tokens)
-    dearest = [(stats.heading(group), group) for group in top]
+    top = stats.costliest(_NAMED, days, by_tokens=by_tokens)
+    costliest = [(stats.heading(group), group) for group in top]
     figures = (each.total.measured(by_tokens) for each in (now, before))
-    return PeriodChange(period, next(figures), next(figures), is_partial, leading + others, dearest)
+    return PeriodChange(period, next(figures), next(figures), is_partial, leading + others, costliest)

@@ -12,7 +12,7 @@ from hermes_tui.config import profiles
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import cache_folder, data_folder, make_private_file, make_private_folder, name_for
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _
 
 _SOURCE_FILE = "source.txt"
@@ -54,7 +54,7 @@ def _standing_in(folder: Path, reason: str) -> Folders:
     temporary = _temporary_folder(folder)
     if os.path.exists(folder / ARCHIVE_NAME) and not (temporary / ARCHIVE_NAME).exists():
         copy = sqlite3.connect(make_private_file(temporary / ARCHIVE_NAME))
-        with tolerating(UserError), ArchiveFile(folder).connection() as original:
+        with suppress_and_log(UserError), ArchiveFile(folder).connection() as original:
             original.backup(copy)
         copy.close()
     problem = _("Nothing is being kept: {path} cannot be written ({reason}).").format(path=folder, reason=reason)
@@ -95,7 +95,7 @@ def cached_files() -> list[tuple[Profile, Folders]]:
 
 def remove_orphans() -> None:
     """Delete what was read from `--db` files that have gone."""
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         for label in (cache_folder() / "files").glob(f"*/{_SOURCE_FILE}"):
             if not os.path.exists(label.read_bytes()):
                 import shutil
@@ -122,7 +122,7 @@ def all_profiles() -> list[Profile]:
     """List the profiles that are found on this machine, and then those of which only the archive is left."""
     found, file = profiles.found_profiles(), ArchiveFile(data_folder())
     locations = {each.location for each in found}
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         gone = [row for row in file.profiles() if row.path not in locations and not os.path.exists(row.path)]
         if gone and {each.location for each in found if each.exists and each.kind != "own"} - {
             row.path for row in file.profiles()

@@ -17,7 +17,7 @@ from hermes_tui.index.catalogue import Catalogue
 from hermes_tui.index.file import TABLES, VERSION, cache_file
 from hermes_tui.notes.notes import Notes
 from hermes_tui.readers.agents import AGENTS, stamp_of
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.sqlite import AMONG, FileFailure
 from hermes_tui.text.i18n import _, sentences
 
@@ -132,7 +132,7 @@ class Syncer:
         return row
 
     def left_out(self) -> list[str]:
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             return sorted(load_settings().keep.leave_out)
         return list(json.loads(self.state().left_out))
 
@@ -204,7 +204,7 @@ class Syncer:
     def refresh_newest(self) -> bool:
         """Take in the latest messages of a session that we know. False if there were none."""
         before, newest = self.state().change, list[str]()
-        with tolerating(StoreError):
+        with suppress_and_log(StoreError):
             newest = self.reader.newest(1) if self.has_changed() else []
         if known := [*self.records.sessions(newest)]:
             self.refresh_near(known)
@@ -327,7 +327,7 @@ class Syncer:
                 )
 
     def _discard_index(self) -> None:
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             self.index_file.delete()
 
     def run(self, work: Callable[[], T]) -> T:
@@ -350,7 +350,7 @@ class Syncer:
                 if failure.file is self.file:
                     self.file.mark_damaged()
                 else:
-                    with tolerating(OSError):
+                    with suppress_and_log(OSError):
                         failure.file.delete()
                     self._index_inode = -1
             else:

@@ -15,7 +15,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.index.conditions import Condition
 from hermes_tui.model.records import COMPACTED, UNDONE, VANISHED, Link
 from hermes_tui.system.folders import make_private_folder
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.sqlite import AMONG
 from hermes_tui.text.i18n import _
 
@@ -128,7 +128,7 @@ def restore(archive: Archive, session_id: str) -> bool:
         raise UserError(archive.syncer.behind)
     root = archive.family(session_id).root_id
     restored = read_whole(archive, root, put_back)
-    with tolerating(UserError):  # It is restored whatever happens now, and the next sync would do the same.
+    with suppress_and_log(UserError):  # It is restored whatever happens now, and the next sync would do the same.
         archive.refresh()
         archive.family(root, exactly=True)
     return restored > 0
@@ -144,7 +144,7 @@ def _drop_cached_files(archive: Archive, session_ids: Sequence[str]) -> None:
 
     for path in folder_of_file(archive.profile).parent.glob(f"*/{ARCHIVE_NAME}"):
         holds_one = True
-        with tolerating(UserError), closing(ArchiveFile(path.parent)) as file:
+        with suppress_and_log(UserError), closing(ArchiveFile(path.parent)) as file:
             sql = f"SELECT 1 FROM sessions WHERE record NOT NULL AND id {AMONG}"
             holds_one = bool(file.query(sql, (json.dumps(session_ids),)))
         if holds_one and path != archive.path:

@@ -16,7 +16,7 @@ from hermes_tui.errors import Busy, ReportProgress, UserError
 from hermes_tui.readers.hermes.importers.kept import KeptCopy
 from hermes_tui.sync.upgrade import Upgrade
 from hermes_tui.system.folders import data_folder, make_private_file, make_private_folder, name_for, old_folders
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.sqlite import ProcessLock
 from hermes_tui.text.i18n import _, sentences
 
@@ -96,7 +96,7 @@ def _take_over(file: ArchiveFile, folder: Path, progress: ReportProgress) -> str
 
 def _take_vectors(folder: Path) -> None:
     hint = ""
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         hint = os.fsdecode((folder / "source.txt").read_bytes())
     if (profile := _owner(folder.name, hint)) is None or not has_history(profile):
         return
@@ -107,7 +107,7 @@ def _take_vectors(folder: Path) -> None:
     if not target.exists():
         make_private_folder(target.parent)
         for suffix in ("-wal", ""):
-            with tolerating(FileNotFoundError):
+            with suppress_and_log(FileNotFoundError):
                 os.replace(folder / f"vectors.db{suffix}", f"{target}{suffix}")
 
 
@@ -128,7 +128,7 @@ def _upgrade(file: ArchiveFile, progress: ReportProgress) -> Iterator[str]:
             message = _("The history kept in {path} is not shown yet, and stays as it is.").format(path=folder)
             yield sentences(message, error)
     for folder in _folders_in(index):
-        with tolerating(OSError, UserError):  # It is tried again the next time.
+        with suppress_and_log(OSError, UserError):  # It is tried again the next time.
             if (folder / "vectors.db").exists() and not (kept / folder.name).exists():
                 _take_vectors(folder)
             for path in folder.iterdir():
@@ -136,7 +136,7 @@ def _upgrade(file: ArchiveFile, progress: ReportProgress) -> Iterator[str]:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
             folder.rmdir()
     for parent in (kept, index):
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             (parent / ".DS_Store").unlink(missing_ok=True)
             parent.rmdir()
 

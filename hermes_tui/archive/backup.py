@@ -15,7 +15,7 @@ from hermes_tui.archive.blocks import BadBlock, encode, pack, pack_encoded, unpa
 from hermes_tui.archive.layout import DELETED, UNCOPIED, SessionRow
 from hermes_tui.archive.pictures import pictures_of
 from hermes_tui.archive.reading import Records
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 MAGIC = b"\x89hermes-tui backup\r\n\x1a\n"
 VERSION = 1
@@ -132,7 +132,7 @@ def _add_session(frames: FrameWriter, records: Records, row: SessionRow) -> None
     if encoded:
         frames.add_messages(encoded)
     for relative, path in pictures_of(records, [row.id]).items():
-        with tolerating(FileNotFoundError):
+        with suppress_and_log(FileNotFoundError):
             frames.add("picture", relative, path.read_bytes())
 
 

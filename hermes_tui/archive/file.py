@@ -10,7 +10,7 @@ from pathlib import Path
 from hermes_tui.archive.layout import MIGRATIONS, VERSION_TABLE, ProfileRow
 from hermes_tui.errors import Busy
 from hermes_tui.system.folders import make_private_file
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.sqlite import FileFailure, SharedFile, migrate
 from hermes_tui.system.waiting import time_left
 from hermes_tui.text.i18n import _
@@ -107,7 +107,7 @@ class ArchiveFile(SharedFile):
         return os.path.exists(self._damage_mark)
 
     def mark_damaged(self, damaged: bool = True) -> None:
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             make_private_file(self._damage_mark) if damaged else self._damage_mark.unlink()
 
     def damaged_copies(self) -> list[Path]:

@@ -12,7 +12,7 @@ from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.reading import Records
 from hermes_tui.archive.writing import Writer
 from hermes_tui.system.folders import make_private_file
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.sqlite import AMONG
 
 _STORED_NAME = re.compile(r"[0-9a-f]{64}\.[a-z]{3,4}")
@@ -32,7 +32,7 @@ def keep_picture(writer: Writer, session_id: str, relative: str, source: Path) -
     key, folder = (writer.profile, session_id, relative), writer.records.file.pictures
     if writer.connection.execute("SELECT 1 FROM pictures WHERE (profile, session, path) = (?, ?, ?)", key).fetchall():
         return
-    with tolerating(FileNotFoundError, PermissionError):
+    with suppress_and_log(FileNotFoundError, PermissionError):
         with source.open("rb") as picture:
             name = hashlib.file_digest(picture, "sha256").hexdigest() + source.suffix.lower()
         if not (folder / name).exists():
@@ -48,7 +48,7 @@ def pictures_of(records: Records, session_ids: Iterable[str]) -> dict[str, Path]
 
 
 def drop_unused_pictures(file: ArchiveFile) -> None:
-    with file.writing(), tolerating(FileNotFoundError):
+    with file.writing(), suppress_and_log(FileNotFoundError):
         used = {name for (name,) in file.query("SELECT file FROM pictures")}
         for path in file.pictures.iterdir():
             if path.name not in used:

@@ -29,7 +29,7 @@ from hermes_tui.errors import ReportProgress, unreported
 from hermes_tui.model.columns import SessionRecord
 from hermes_tui.model.records import RECOVERED_SOURCE
 from hermes_tui.system.folders import make_private_file
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.sqlite import FileFailure, migrate
 
 _PACKED = {
@@ -53,7 +53,7 @@ _TABLES = {
 
 
 def _is_sound(*blocks: bytes | None) -> bool:
-    with tolerating(BadBlock):
+    with suppress_and_log(BadBlock):
         for block in blocks:
             _value = block is None or unpack(block)
         return True
@@ -195,7 +195,7 @@ def _rebuild(file: ArchiveFile, work: Path) -> None:
         _salvage(damaged, work / "scratch.db", new, file)
         name = f"archive-damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.db"
         for suffix in ("", "-wal"):
-            with tolerating(FileNotFoundError):
+            with suppress_and_log(FileNotFoundError):
                 os.replace(f"{damaged}{suffix}", file.path.with_name(name + suffix))
         if can_be_opened:  # Through SQLite and in one transaction, since other processes may have it open.
             with closing(sqlite3.connect(file.path, timeout=60)) as old:

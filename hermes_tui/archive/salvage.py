@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hermes_tui.system.folders import make_private_file
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.sqlite import primary_code
 
 Cells = tuple[Any, ...]
@@ -78,7 +78,7 @@ def rows_by_page(damaged: Path, scratch: Path) -> Iterator[Cells]:
     """Give every row that can be read, of whichever table. The scratch copy is the caller's to delete."""
     shutil.copyfile(damaged, make_private_file(scratch))
     _put_first_page(scratch)
-    with tolerating(FileNotFoundError):
+    with suppress_and_log(FileNotFoundError):
         shutil.copyfile(f"{damaged}-wal", f"{scratch}-wal")
         with closing(open_leniently(scratch)) as connection, despite_damage():
             connection.execute("PRAGMA writable_schema = ON")

@@ -13,7 +13,7 @@ from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.system import log
 from hermes_tui.system.folders import old_folders
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.streams import prepare_output
 from hermes_tui.text.i18n import _, use_language
 
@@ -58,14 +58,14 @@ def main(arguments: Sequence[str]) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
         # The reader has what it wanted. Python would complain again when it flushes at exit.
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except KeyboardInterrupt:
         return _INTERRUPTED
     except OSError as error:
         tell(f"hermes-tui: {error}")
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except MemoryError:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise, to_json
@@ -19,13 +19,13 @@ _LONGEST_ID = 34
 
 
 def tell(text: str) -> None:
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         print(sanitise(text), file=sys.stderr)
 
 
 def agrees(question: str, *, stdin_is_read: bool = False) -> bool:
     """Ask for a yes. If stdin was a pipe that has been read, the answer comes from the terminal itself."""
-    with tolerating(OSError), ExitStack() as stack:
+    with suppress_and_log(OSError), ExitStack() as stack:
         typing = sys.stdin
         if stdin_is_read and sys.stderr.isatty() and not (typing and typing.isatty()):
             typing = stack.enter_context(open("CON" if os.name == "nt" else "/dev/tty", encoding="utf-8"))

@@ -18,7 +18,7 @@ from hermes_tui.agent.events import (
     Waiting,
 )
 from hermes_tui.cli.output import tell
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise
 
@@ -37,7 +37,7 @@ class Terminal:
 
     def _write(self, text: str) -> None:
         self._in_line = not text.endswith("\n")
-        with tolerating(OSError):  # A closed pipe must not cost the reply.
+        with suppress_and_log(OSError):  # A closed pipe must not cost the reply.
             print(text, end="", flush=True)
 
     def emit(self, event: Event) -> None:
@@ -86,7 +86,7 @@ def _drop_typed_ahead() -> None:
     else:
         import termios
 
-        with tolerating(termios.error):
+        with suppress_and_log(termios.error):
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
@@ -96,12 +96,12 @@ async def _read_line(*, secret: bool) -> str:
 
     def read() -> None:
         line = ""
-        with tolerating(EOFError, OSError):
+        with suppress_and_log(EOFError, OSError):
             print("> ", end="", file=sys.stderr, flush=True)
             # Unlike `os.read`, this gets UTF-8 from a Windows console.
             with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as typing:
                 line = getpass.getpass("") if secret else typing.read(65536).decode(errors="replace")
-        with tolerating(RuntimeError):
+        with suppress_and_log(RuntimeError):
             loop.call_soon_threadsafe(lines.put_nowait, line.rstrip("\r\n"))
 
     threading.Thread(target=read, daemon=True).start()

@@ -9,7 +9,7 @@ from hermes_tui.config.files import read_config_text
 from hermes_tui.config.known_providers import is_hosted_at
 from hermes_tui.config.model_config import table
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _
 
 
@@ -55,13 +55,13 @@ class AuthStore:
         """Z.ai has four, by country and plan, and a key works at one. Hermes tries them and notes which."""
         found = table(table(table(self._stored.get("providers")).get("zai")).get("detected_endpoint"))
         url, digest = str(found.get("base_url")), hashlib.sha256(key.encode(errors="replace")).hexdigest()[:16]
-        with tolerating(ValueError):
+        with suppress_and_log(ValueError):
             if found.get("key_hash") == digest and is_hosted_at(url, "z.ai", "bigmodel.cn"):
                 return url
         return ""
 
 
 def _priority(entry: dict[str, Any]) -> float:
-    with tolerating(ValueError):
+    with suppress_and_log(ValueError):
         return float(str(entry.get("priority", 0)))
     return 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from hermes_tui.config.files import plain_spaces, read_config_text
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW(OR)?D|CREDENTIAL", re.IGNORECASE)
@@ -92,6 +92,6 @@ def _overlaid(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 
 def secrets_of(folder: Path) -> list[str]:
     """The values of the profile's secret variables."""
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         return [value for name, value in read_dotenv(folder).items() if SECRET_NAME.search(name)]
     return []

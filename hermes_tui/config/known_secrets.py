@@ -11,7 +11,7 @@ from hermes_tui.config.files import read_config_text
 from hermes_tui.config.profiles import hermes_profiles, other_profiles
 from hermes_tui.errors import UserError
 from hermes_tui.model.payload import parse_json
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 _SHORTEST = 8
 _SECRET_WORD = re.compile(r"(KEY|TOKEN|SECRET|PASSW(OR)?D|CREDENTIAL)S?(_|\d|$)|(^|_)(PASS|PAT|AUTHORIZATION|COOKIE)$")
@@ -38,7 +38,7 @@ def _settings_in(folder: Path) -> Iterator[tuple[str, str, str]]:
         "auth.json": lambda home: parse_json(read_config_text(home / "auth.json")),
     }
     for file, read in readers.items():
-        with tolerating(UserError, RecursionError):
+        with suppress_and_log(UserError, RecursionError):
             yield from ((name, value, file) for name, value in _values(read(folder), "", set()))
 
 

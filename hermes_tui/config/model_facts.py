@@ -12,7 +12,7 @@ from hermes_tui.config.files import read_config_text
 from hermes_tui.config.known_providers import KNOWN, is_hosted_at, provider_at
 from hermes_tui.config.model_config import table
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 # The first pattern that is found in the name counts. Dots and hyphens are the same.
 _WINDOWS = (
@@ -109,7 +109,7 @@ def _openrouter_windows(text: str) -> dict[str, int]:
 def _learnt_windows(text: str) -> dict[str, int]:
     import yaml
 
-    with tolerating(yaml.YAMLError):
+    with suppress_and_log(yaml.YAMLError):
         stored = table(yaml.load(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
         return {str(key).rstrip("/"): token_count(size) for key, size in table(stored.get("context_lengths")).items()}
     return {}
@@ -122,14 +122,14 @@ def _offered_names(text: str) -> dict[str, list[str]]:
 
 @lru_cache(maxsize=8)
 def _parsed(path: Path, stamp: tuple[int, int], parse: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
-    with tolerating(UserError, ValueError, RecursionError):
+    with suppress_and_log(UserError, ValueError, RecursionError):
         return parse(read_config_text(path))
     return {}
 
 
 def _cache(path: Path, parse: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
     """A missing or damaged cache says nothing. The largest has megabytes, so each is read once until it changes."""
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         if path.is_file():
             status = path.stat()
             return _parsed(path, (status.st_mtime_ns, status.st_size), parse)

@@ -34,7 +34,7 @@ from hermes_tui.config.proxies import is_loopback, proxy_for
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import settings_file
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, sentences
 
 # By `api_mode`, with hyphens as underscores.
@@ -109,7 +109,7 @@ def _needs_hermes(name: str) -> ProviderNotSet:
 
 
 def checked_url(url: str) -> str:
-    with tolerating(ValueError):
+    with suppress_and_log(ValueError):
         parts = urlsplit(url)
         if parts.scheme.lower() in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
             path, mark, query = url.partition("?")

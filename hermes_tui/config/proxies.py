@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 
 def is_loopback(url: str) -> bool:
@@ -20,7 +20,7 @@ def _is_exempt(url: str, no_proxy: str) -> bool:
         name = entry.rpartition("://")[2].lstrip("*.").removesuffix(f":{parts.port}").strip("[]")
         if entry == "*" or (name and f".{host}".endswith(f".{name}")):
             return True
-        with tolerating(ValueError):
+        with suppress_and_log(ValueError):
             if "/" in name and ipaddress.ip_address(host) in ipaddress.ip_network(name, strict=False):
                 return True
     return False

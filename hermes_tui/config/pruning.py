@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 PLUGIN = "hermes-tui"
 _DEFAULT_DAYS = 90.0
@@ -22,7 +22,7 @@ class PruningSettings(NamedTuple):
 
 def pruning_settings(folder: Path) -> PruningSettings:
     """Hermes, too, goes by its defaults where it cannot read the file."""
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         from hermes_tui.config.environment import effective_config, effective_dotenv, expand
 
         if isinstance(section := effective_config(folder).get("sessions"), dict):
@@ -39,9 +39,9 @@ def plugin_folder(folder: Path) -> Path:
 def reported_deletions(folder: Path, since: float) -> tuple[set[str], set[str]]:
     """Give the sessions that Hermes says it has cleared away, and those that it says a person has deleted."""
     reasons: dict[str, str] = {}
-    with tolerating(OSError), open(plugin_folder(folder) / "deletions.jsonl", "rb") as log:
+    with suppress_and_log(OSError), open(plugin_folder(folder) / "deletions.jsonl", "rb") as log:
         for line in log:
-            with tolerating(ValueError, TypeError, KeyError):
+            with suppress_and_log(ValueError, TypeError, KeyError):
                 if (event := json.loads(line))["time"] >= since:
                     reasons |= dict.fromkeys(event["ids"], event["reason"])
     cleared = {key for key, reason in reasons.items() if reason in _HOUSEKEEPING}
@@ -49,7 +49,7 @@ def reported_deletions(folder: Path, since: float) -> tuple[set[str], set[str]]:
 
 
 def _days(value: object) -> float:
-    with tolerating(ValueError):
+    with suppress_and_log(ValueError):
         if math.isfinite(days := float(str(value))):
             return days
     return _DEFAULT_DAYS

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from hermes_tui.config.environment import effective_config, effective_dotenv, expand
 from hermes_tui.config.files import read_config_text
 from hermes_tui.config.model_config import flag, table
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 _WRITING = frozenset({"write_file", "patch"})
@@ -71,7 +71,7 @@ def _listed(value: object, variables: dict[str, str]) -> list[str]:
     if isinstance(value, str) and value.strip().startswith("["):
         import yaml
 
-        with tolerating(yaml.YAMLError):
+        with suppress_and_log(yaml.YAMLError):
             value = yaml.safe_load(value)
     items = value if isinstance(value, list) else [value]
     return [expand(item, variables).strip() for item in items if isinstance(item, str) and item.strip()]
@@ -113,7 +113,7 @@ def _hooks(config: dict[str, Any], variables: dict[str, str], folder: Path) -> l
 
 
 def _matching(matcher: str) -> frozenset[str]:
-    with tolerating(re.error):
+    with suppress_and_log(re.error):
         return frozenset(tool for tool in _ALL if re.fullmatch(matcher.strip(), tool))
     return _ALL
 

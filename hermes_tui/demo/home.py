@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hermes_tui.config.profiles import DATABASE_NAME, Profile, demo_profiles
 from hermes_tui.system.folders import cannot_write, demo_folder, make_private_folder
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.figures import DAY, local_time
 
 _UNUSED_SECONDS = 2 * DAY
@@ -61,6 +61,6 @@ def _remove(path: Path) -> None:
 
 def _remove_unused(now: float) -> None:
     for path in demo_folder().iterdir():
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             if path.lstat().st_mtime < now - _UNUSED_SECONDS:
                 _remove(path)

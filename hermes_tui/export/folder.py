@@ -23,7 +23,7 @@ from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import MASK, Masker
 from hermes_tui.secrets.places import Remover
 from hermes_tui.system.folders import cannot_write, make_private_folder
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.sqlite import ProcessLock
 from hermes_tui.text.i18n import _
 
@@ -67,7 +67,7 @@ def _parent_key(selection: Selection, options: ExportOptions) -> str:
 
 
 def _drop_moved_images(old: Path, new: Path) -> None:
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         for image in old.iterdir():
             if (digest := digest_of(image)) and digest == digest_of(new / image.name):
                 image.unlink()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from hermes_tui.export.files import open_privately, write_atomically
 from hermes_tui.export.links import link_properties, link_to
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 MANIFEST = ".hermes-tui-export"
 
@@ -49,9 +49,9 @@ class Manifest:
         """Files that a run was about to put in place when it was killed."""
         self.masking: dict[str, bool] = {}
         """The choice that was last made, by format."""
-        with tolerating(FileNotFoundError):
+        with suppress_and_log(FileNotFoundError):
             for line in self._path.read_text(encoding="utf-8", errors="replace").splitlines() if self._path else ():
-                with tolerating(ValueError, TypeError, KeyError):
+                with suppress_and_log(ValueError, TypeError, KeyError):
                     self._take(json.loads(line))
 
     def _take(self, entry: Any) -> None:
@@ -112,7 +112,7 @@ class Manifest:
 
     def close(self) -> None:
         if self._has_new_lines:
-            with tolerating(OSError):
+            with suppress_and_log(OSError):
                 self.compact()
 
     def compact(self) -> None:

@@ -10,7 +10,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.export.folder import Folder, name_of_session
 from hermes_tui.export.manifest import MANIFEST, Manifest
 from hermes_tui.secrets.places import Remover
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 
@@ -51,7 +51,7 @@ def notes_in_mirrors(archive: Archive, session_ids: Collection[str]) -> list[Pat
     """Find the files that mirrors have of these conversations."""
     found = []
     for path in _known(archive):
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             files = Manifest(path).files
             found += [path / files[key].name for key in _keys_in(files, session_ids)]
     return [each for each in found if each.is_file()]

@@ -96,9 +96,9 @@ def _markdown(review: Review, maskings: Mapping[Archive, Masking]) -> Iterator[s
     if review.unfinished:
         yield f"\n## {_('Unfinished')}\n\n"
         yield from (f"- {title(key)} · {loose_ends_label(ends)}\n" for key, ends in review.unfinished.items())
-    if review.dearest:
+    if review.costliest:
         yield f"\n## {_('Costliest')}\n\n"
-        for key, group in review.dearest:
+        for key, group in review.costliest:
             yield f"- {title(key, group.name and group.label)} · {plain(group.cost_label)}\n"
 
 

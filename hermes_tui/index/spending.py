@@ -102,7 +102,7 @@ class Spending:
         return next(self._sums("''"))
 
     def sums(self, grouping: str, limit: int | None = None) -> Iterator[Sum]:
-        """Dearest first."""
+        """Costliest first."""
         return self._sums(
             self._key(grouping), f"GROUP BY 1 HAVING key NOT NULL ORDER BY {_DEAREST_FIRST} LIMIT {limit or -1}"
         )
@@ -125,5 +125,5 @@ class Spending:
         return self._select(f"{self._key(period)}, {self._key(layer)}, {figures}", "GROUP BY 1, 2")
 
     def conversations_with(self, grouping: str, key: str) -> Iterator[Sum]:
-        """Give each conversation's share of one group, dearest first."""
+        """Give each conversation's share of one group, costliest first."""
         return self._sums("conversation", f"AND {self._key(grouping)} = ? GROUP BY 1 ORDER BY {_DEAREST_FIRST}", key)

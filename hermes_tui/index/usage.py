@@ -19,7 +19,7 @@ from hermes_tui.model.replies import BYTES_PER_TOKEN, Measure, StoredReply, repl
 from hermes_tui.model.runs import RunRecord
 from hermes_tui.model.transcript import Transcript
 from hermes_tui.model.usage import UNKNOWN_KEY, day_of, split_by_model, total
-from hermes_tui.system.log import note, tolerating
+from hermes_tui.system.log import note, suppress_and_log
 from hermes_tui.system.sqlite import AMONG, FileFailure
 from hermes_tui.text.fold import fold
 
@@ -168,6 +168,6 @@ class UsageTable:
             with file.decoding():
                 return Rates(*json.loads(stored))
         rates = _listed_rates(provider, model)
-        with tolerating(FileFailure), file.transaction(write=True, wait=0) as connection:
+        with suppress_and_log(FileFailure), file.transaction(write=True, wait=0) as connection:
             connection.execute("REPLACE INTO rates VALUES (?, ?, ?)", (provider, model, json.dumps(rates)))
         return rates

@@ -13,14 +13,14 @@ END_REASON = "tui_close"
 PLAIN_CLOSES = frozenset({"cli_close", "tui_close", "tui_shutdown"})
 
 
-class Hazard(NamedTuple):
+class WriteBlocker(NamedTuple):
     reason: str
     file_is_writable: bool
     """Whether a fork in the same file is safe."""
 
 
 class Unsafe(StoreError):
-    def __init__(self, hazard: Hazard) -> None:
+    def __init__(self, hazard: WriteBlocker) -> None:
         super().__init__(hazard.reason)
         self.hazard = hazard
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from hermes_tui.model.usage import day_of
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.clock import unix_time
 
 MARKER = b"API call #"
@@ -56,7 +56,7 @@ class LoggedCall(NamedTuple):
 
 
 def is_clock(text: object) -> bool:
-    with tolerating(ValueError):
+    with suppress_and_log(ValueError):
         return isinstance(text, str) and bool(re.fullmatch(_CLOCK, text)) and datetime.fromisoformat(text).year > 1970
     return False
 

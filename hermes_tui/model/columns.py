@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from hermes_tui.model import cells
 from hermes_tui.model.records import COMPACTED, LIVE, RECOVERED_SOURCE, UNDONE, MessageTally, Row, Session
 from hermes_tui.model.usage import COUNTER_COLUMNS, ModelUsage, Usage, with_cost
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 Columns = Mapping[str, Any]
 """Values as SQLite stores them: `tool_calls` is JSON text, and a time is in seconds."""
@@ -70,7 +70,7 @@ def _model_usage(columns: Columns) -> ModelUsage:
 
 
 def model_config(columns: Columns) -> dict[str, object]:
-    with tolerating(ValueError, RecursionError):
+    with suppress_and_log(ValueError, RecursionError):
         if isinstance(config := json.loads(cells.text(columns.get("model_config")) or "{}", strict=False), dict):
             return config
     return {}

@@ -133,7 +133,7 @@ class Group(NamedTuple):
 class Report(NamedTuple):
     total: Group
     groups: list[Group]
-    """Periods come oldest first, tools by calls, and the rest dearest first."""
+    """Periods come oldest first, tools by calls, and the rest costliest first."""
 
 
 def total(usages: Iterable[Usage]) -> Usage:
@@ -147,7 +147,7 @@ def all_caveats(caveats: Iterable[Caveats]) -> Caveats:
     return Caveats(*map(sum, zip(*caveats, strict=True)))
 
 
-def dearest_first(group: Group) -> tuple[float, int, str]:
+def by_cost_descending(group: Group) -> tuple[float, int, str]:
     return -(group.usage.cost or 0), -group.usage.tokens, group.key
 
 

@@ -11,7 +11,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.model.runs import ConversationFacts, RunRecord
 from hermes_tui.model.usage import ModelUsage, Usage
 from hermes_tui.notes.file import NotesFile
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 MarkKind = Literal["pin", "archive", "tag", "approval", "seen_in_trash"]
 MemoryKind = Literal["draft", "position", "chat", "provider", "session", "offer", "preference", "secrets"]
@@ -71,7 +71,7 @@ class Notes:
     def remember_path(self, kind: PathKind, path: Path) -> None:
         """Note where a copy of the history went, for a later scrub. Failing to is no reason to stop the copy."""
         if (path := Path(os.path.realpath(path))) not in (known := self.paths(kind)):
-            with tolerating(UserError):
+            with suppress_and_log(UserError):
                 self.put("preference", kind, [*map(str, [*known, path])])
 
     def facts(self, conversation: str) -> ConversationFacts:

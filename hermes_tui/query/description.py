@@ -25,7 +25,7 @@ _BESIDE_STOP_CHARACTER = 0.8
 _NAMING_A_TIME = 0.3
 
 
-class Clue(NamedTuple):
+class QueryTerm(NamedTuple):
     text: str
     kind: Literal["word", "word pair", "character", "character pair"]
     weight: float = 1.0
@@ -43,7 +43,7 @@ class Clue(NamedTuple):
 class Description(NamedTuple):
     text: str
     """As typed, without the filters."""
-    clues: tuple[Clue, ...] = ()
+    clues: tuple[QueryTerm, ...] = ()
     periods: tuple[Period, ...] = ()
     filters: Query = Query()
     only_a_time: bool = False
@@ -58,19 +58,21 @@ def _stop_phrases() -> re.Pattern[str]:
     return re.compile("|".join(phrases))
 
 
-def _character_clues(run: str) -> Iterator[Clue]:
+def _character_clues(run: str) -> Iterator[QueryTerm]:
     """Characters and their pairs stand in for the words, whose edges nothing marks."""
     stop = languages()["unspaced"].stop
     for char in run:
         # A letter of kana or Thai means nothing alone.
         if char >= "\u3400" and char not in stop:
-            yield Clue(char, "character")
+            yield QueryTerm(char, "character")
     for first, second in pairwise(run):
         if (stops := (first in stop) + (second in stop)) < 2:
-            yield Clue(first + second, "character pair", _CHARACTER_PAIR * (_BESIDE_STOP_CHARACTER if stops else 1))
+            yield QueryTerm(
+                first + second, "character pair", _CHARACTER_PAIR * (_BESIDE_STOP_CHARACTER if stops else 1)
+            )
 
 
-def clues_in(folded: str, *, with_framing: bool = False) -> Iterator[Clue]:
+def clues_in(folded: str, *, with_framing: bool = False) -> Iterator[QueryTerm]:
     """In the order of the text, with repeats."""
     tokens = Term(_stop_phrases().sub(",", folded)).tokens
     by_script = languages_by_script(tokens)
@@ -85,9 +87,9 @@ def clues_in(folded: str, *, with_framing: bool = False) -> Iterator[Clue]:
             if is_stop or not word[0].isalnum():
                 before = ""
                 continue
-            yield Clue(word, "word", language=language.name if language else "")
+            yield QueryTerm(word, "word", language=language.name if language else "")
             if before:
-                yield Clue(f"{before} {word}", "word pair", _WORD_PAIR)
+                yield QueryTerm(f"{before} {word}", "word pair", _WORD_PAIR)
             before = word
 
 

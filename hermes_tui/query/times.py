@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from hermes_tui.query.wordforms import slips
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.clock import unix_time
 
 _DAY = 86400
@@ -117,7 +117,7 @@ def _calendar(found: re.Match[str], today: date) -> Iterator[Period]:
     year = int(parts["year"]) if parts.get("year") else today.year - _BACK[back] if back else None
     likelihood, over_by = 1.0, _days(today).start
     for each in [year] if year else range(today.year, today.year - _YEARS_BACK, -1):
-        with tolerating(ValueError):  # Not every year has a 29 February.
+        with suppress_and_log(ValueError):  # Not every year has a 29 February.
             period = _days(date(each, month, _number(day))) if day else _months(each, month, 1 if name else 3)
             if parts.get("last") and period.end > over_by:
                 yield period._replace(likelihood=_OTHER_YEAR)

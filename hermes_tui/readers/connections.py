@@ -26,7 +26,7 @@ _HOLDER_WAIT_MS = 5000
 _READ_SCHEMA = "SELECT 1 FROM sqlite_master LIMIT 1"
 
 
-class Stamp(NamedTuple):
+class FileStat(NamedTuple):
     """What `stat` says of the database and its WAL."""
 
     inode: int
@@ -44,7 +44,7 @@ class Stamp(NamedTuple):
 class Connection(sqlite3.Connection):
     options = ""
     schema_damaged = False
-    frozen_at: tuple[Stamp, bool] | None = None
+    frozen_at: tuple[FileStat, bool] | None = None
     """Set if it takes no locks and looks for no changes: it is good only while the files stay as they were."""
 
 
@@ -61,7 +61,7 @@ class Pool:
         self._writers = 0
         self.may_create_shm = True
 
-    def stamp(self) -> Stamp:
+    def stamp(self) -> FileStat:
         main = os.stat(self._path)
         if not stat.S_ISREG(main.st_mode):
             raise IsADirectoryError(self._path)
@@ -70,7 +70,7 @@ class Pool:
             wal_size, wal_modified = wal.st_size, wal.st_mtime_ns if wal.st_size else 0
         except OSError:
             wal_size = wal_modified = 0
-        return Stamp(main.st_ino, main.st_size, main.st_mtime_ns, wal_size, wal_modified)
+        return FileStat(main.st_ino, main.st_size, main.st_mtime_ns, wal_size, wal_modified)
 
     def wal_inode(self) -> int:
         try:

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from hermes_tui.readers.connections import Stamp
+from hermes_tui.readers.connections import FileStat
 from hermes_tui.system.folders import data_folder, make_private_file, name_for
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 
 
 class DamageRecord:
@@ -14,19 +14,19 @@ class DamageRecord:
     def __init__(self, database: Path, *, lasting: bool = True) -> None:
         self._path = data_folder() / "damaged" / name_for(database)
         self._lasting = lasting
-        self._unsaved: Stamp | None = None
+        self._unsaved: FileStat | None = None
 
-    def found_at(self) -> Stamp | None:
+    def found_at(self) -> FileStat | None:
         """The files' state when the damage was last seen."""
         try:
-            return Stamp(*json.loads(self._path.read_bytes()))
+            return FileStat(*json.loads(self._path.read_bytes()))
         except OSError:
             return self._unsaved
         except (ValueError, TypeError) as error:
             handled(error)
-            return Stamp(0, 0, 0, 0, 0)
+            return FileStat(0, 0, 0, 0, 0)
 
-    def note(self, stamp: Stamp) -> None:
+    def note(self, stamp: FileStat) -> None:
         try:
             if not self._lasting:
                 self._unsaved = stamp
@@ -38,5 +38,5 @@ class DamageRecord:
 
     def clear(self) -> None:
         self._unsaved = None
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             self._path.unlink()

@@ -11,9 +11,9 @@ from typing import Any
 
 from hermes_tui.errors import Busy, Damaged, StoreError
 from hermes_tui.model.cells import lenient_text
-from hermes_tui.readers.connections import Stamp, pool_for
+from hermes_tui.readers.connections import FileStat, pool_for
 from hermes_tui.readers.damage import DamageRecord
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.sqlite import explain, primary_code, quoted
 from hermes_tui.system.waiting import time_left
 from hermes_tui.text.i18n import _
@@ -61,11 +61,11 @@ class Database:
         self.hides_rows = False
         """Whether SQLite's own indexes lack rows that the tables have."""
         self._indexes_counted = False
-        self._walked: dict[str, tuple[Stamp, list[int]]] = {}
+        self._walked: dict[str, tuple[FileStat, list[int]]] = {}
         self._thread = threading.local()
         self._seen = self.stamp(), self.pool.wal_inode()
 
-    def stamp(self) -> Stamp:
+    def stamp(self) -> FileStat:
         try:
             return self.pool.stamp()
         except OSError as error:
@@ -80,7 +80,7 @@ class Database:
             return StoreError(_("{path} is not an SQLite database.").format(path=self.path))
         return StoreError(_("Cannot read {path}: {reason}.").format(path=self.path, reason=error.strerror))
 
-    def refresh(self) -> Stamp:
+    def refresh(self) -> FileStat:
         """Drop connections that might still see files which have since been replaced."""
         (before, old_wal), (now, wal) = self._seen, (self.stamp(), self.pool.wal_inode())
         self._seen = now, wal
@@ -116,7 +116,7 @@ class Database:
     def _query(self, sql: str, parameters: Sequence[object]) -> list[Cells]:
         patience = max(_IMPATIENT_MS, int(time_left(getattr(self._thread, "patience", _PATIENCE_MS) / 1000) * 1000))
         deadline = time.monotonic() + patience / 1000
-        failures: list[Stamp] = []
+        failures: list[FileStat] = []
 
         def may_be_torn() -> bool:
             """A writer that does not see our locks can change pages under a read, which looks like damage."""
@@ -166,7 +166,7 @@ class Database:
         if again or not self._indexes_counted:
             self._indexes_counted = True
             for table in ("sessions", "messages"):
-                with tolerating(Damaged):
+                with suppress_and_log(Damaged):
                     # Twice, since a torn read can miscount as well.
                     if all(len(set(self._counts_of(table))) > 1 for _look in range(2)):
                         self.found_hidden_rows()
@@ -190,7 +190,7 @@ class Database:
             return self.damaged or self.schema_damaged or found_at is not None
         self.close()
         self.schema_damaged = False
-        with tolerating(Damaged):
+        with suppress_and_log(Damaged):
             # Table by table, which skips the full-text tables: they may need a tokenizer that only Hermes has.
             tables = self.query("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage")
             checks = (self.query(f"PRAGMA integrity_check({quoted(name)})") for (name,) in tables)
@@ -218,12 +218,12 @@ class Database:
         """The rows that meet a condition, as far as they can be reached around damaged pages."""
         select = f"SELECT {columns} FROM {table}"
         if not self.hides_rows:
-            with tolerating(Damaged):
+            with suppress_and_log(Damaged):
                 return self.query(f"{select} WHERE {condition}", values)
-            with tolerating(Damaged):  # If the table is damaged, an index may still say which rows to try.
+            with suppress_and_log(Damaged):  # If the table is damaged, an index may still say which rows to try.
                 rowids = self.query(f"SELECT rowid FROM {table} WHERE {condition}", values)
                 return self.query_by_rowid(select, [rowid for (rowid,) in rowids])
-        with tolerating(Damaged):  # Or it is the other way round.
+        with suppress_and_log(Damaged):  # Or it is the other way round.
             return self.query(f"{select} NOT INDEXED WHERE {condition}", values)
         stamp = self.stamp()
         if table not in self._walked or self._walked[table][0] != stamp:

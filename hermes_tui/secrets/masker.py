@@ -13,7 +13,7 @@ from hermes_tui.secrets.finder import Finding, find, merged
 from hermes_tui.secrets.known import KnownValues
 from hermes_tui.secrets.named import is_secret, strength_of
 from hermes_tui.secrets.words import reads_as_words
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 MASK = "[REDACTED]"
 Rewrite = Callable[[str, str], str]
@@ -69,7 +69,7 @@ def rewrite_cell(text: str, rewrite: Rewrite, name: str = "") -> str:
         return rewrite(framed.opening, "") + payload + framed.closing + rewrite(framed.appended, "")
     if not _MAY_BE_JSON.match(text):
         return rewrite(text, name)
-    with tolerating(RecursionError):
+    with suppress_and_log(RecursionError):
         if found := leading_json(text, _LENIENT_JSON):
             value = rewrite_value(found[0], lambda inner, field: rewrite_cell(inner, rewrite, field), name)
             if (value, rest := rewrite(found[1], "")) == found:

@@ -25,7 +25,7 @@ from hermes_tui.sync.losses import judge_missing
 from hermes_tui.sync.merging import Merger
 from hermes_tui.sync.renumbering import Renumbering
 from hermes_tui.sync.switches import apply_switches
-from hermes_tui.system.log import handled, note, tolerating
+from hermes_tui.system.log import handled, note, suppress_and_log
 from hermes_tui.system.sqlite import AMONG, FileFailure
 from hermes_tui.text.i18n import _
 
@@ -113,7 +113,7 @@ class Sync:
         def look(step: _Step) -> Changes | None:
             versions, found = self._records.agent_versions(self._records.relatives(ids)), None
             if versions.keys() >= set(ids):
-                with tolerating(StoreError):
+                with suppress_and_log(StoreError):
                     found = self._reader.changes_near(self._records.cursor(), versions)
             if found:
                 step.intake.note_arrivals(found)
@@ -206,7 +206,7 @@ class Sync:
             return work(self._step)
         for attempt in range(_ATTEMPTS):
             try:
-                with tolerating(IdInUse):
+                with suppress_and_log(IdInUse):
                     with writing(self._records, self.timeout) as writer:
                         intake = Intake(writer, self._reader, self.copy)
                         step = self._step = _Step(writer, intake, Renumbering(writer, self._notes))

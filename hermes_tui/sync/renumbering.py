@@ -8,7 +8,7 @@ from hermes_tui.archive.layout import EDITED, IN_DOUBT, SERIES_SIZE
 from hermes_tui.archive.writing import Writer
 from hermes_tui.errors import UserError
 from hermes_tui.notes.notes import Notes
-from hermes_tui.system.log import note, tolerating
+from hermes_tui.system.log import note, suppress_and_log
 
 
 class _Origin(NamedTuple):
@@ -52,5 +52,5 @@ class Renumbering:
             return
         lineage = self._writer.records.lineage(each.session for each in self._origins.values())
         moves = {(lineage.chain_start(owner), old): new for new, (owner, old) in self._origins.items() if new != old}
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             self._notes.renumber(moves)

@@ -30,7 +30,7 @@ from hermes_tui.sync.forgetting import Forgotten
 from hermes_tui.sync.importing import Importer
 from hermes_tui.sync.messages import MessageMerge, header_of
 from hermes_tui.sync.sessions import split_prompt
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 _NEAR = 20
@@ -118,7 +118,7 @@ class Upgrade:
     def _begin(self) -> None:
         """Leave the profile as if the last copy had been a sync."""
         copy, cursor, is_renumbered = self._copy, self._copy.cursor(), False
-        with tolerating(StoreError), closing(Store(self._profile.database)) as hermes:
+        with suppress_and_log(StoreError), closing(Store(self._profile.database)) as hermes:
             changes = find_changes(hermes, cursor, {})
             self._in_hermes = hermes.sessions(changes.present & copy.sizes.keys())
             is_renumbered = changes.files == "renumbered"

@@ -51,7 +51,7 @@ def handled(error: BaseException, *, callers_up: int = 0) -> None:
 
 
 @contextmanager
-def tolerating(*kinds: type[BaseException]) -> Iterator[None]:
+def suppress_and_log(*kinds: type[BaseException]) -> Iterator[None]:
     """`contextlib.suppress`, with a line in the log."""
     try:
         yield

@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import Any
 
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 if sys.platform == "win32":
     import ctypes
@@ -61,7 +61,7 @@ if sys.platform == "win32":
                     _kernel.CloseHandle(process)
                 psutil.Process(pid).resume()
             except (OSError, psutil.Error) as error:
-                with tolerating(OSError):
+                with suppress_and_log(OSError):
                     os.kill(pid, signal.SIGTERM)
                 self.kill()
                 raise OSError(str(error)) from error
@@ -82,5 +82,5 @@ else:
             self._pid = pid
 
         def kill(self) -> None:
-            with tolerating(ProcessLookupError, PermissionError):
+            with suppress_and_log(ProcessLookupError, PermissionError):
                 os.killpg(self._pid, signal.SIGKILL)

@@ -30,7 +30,7 @@ class LiveProcess(NamedTuple):
 
     def send(self, number: int) -> None:
         """Never to a stranger that has got the same pid."""
-        with log.tolerating(OSError):
+        with log.suppress_and_log(OSError):
             if (now := _look_at(self.pid)) and now.born == self.born:
                 os.kill(self.pid, number)
 
@@ -67,18 +67,18 @@ def _all_processes() -> Iterator[LiveProcess]:
 
         pids = psutil.pids()
     for pid in pids:
-        with log.tolerating(OSError):
+        with log.suppress_and_log(OSError):
             yield from filter(None, [_look_at(pid)])
 
 
 def _has_variable(pid: int, name: str) -> bool:
     if HAS_PROC:
-        with log.tolerating(OSError):
+        with log.suppress_and_log(OSError):
             return f"\0{name}=".encode() in b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
         return False
     import psutil
 
-    with log.tolerating(psutil.Error, OSError):
+    with log.suppress_and_log(psutil.Error, OSError):
         return name in psutil.Process(pid).environ()
     return False
 
@@ -86,7 +86,7 @@ def _has_variable(pid: int, name: str) -> bool:
 def ancestors_words(generations: int) -> Iterator[str]:
     """Give the words of the command lines of this process's parent, of that one's parent, and so on."""
     pid = os.getppid()
-    with log.tolerating(Exception):  # psutil's errors have no other base.
+    with log.suppress_and_log(Exception):  # psutil's errors have no other base.
         for _generation in range(generations):
             if HAS_PROC:
                 yield from os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 Shell = Literal["posix", "powershell", "cmd"]
 _SHELLS: dict[str, Shell] = {"powershell": "powershell", "pwsh": "powershell", "cmd": "cmd"}
@@ -49,7 +49,7 @@ def users_shell() -> Shell:
         return "posix"
     import psutil
 
-    with tolerating(psutil.Error, OSError):
+    with suppress_and_log(psutil.Error, OSError):
         for process in psutil.Process().parents():
             program, *arguments = map(str.lower, process.cmdline() or [""])
             shell = _SHELLS.get(Path(program).stem)

@@ -12,7 +12,7 @@ from typing import Any
 
 from hermes_tui.errors import Busy, Damaged, StoreError, UserError
 from hermes_tui.system.folders import cannot_write, make_private_file
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.waiting import time_left
 from hermes_tui.text.i18n import _
 
@@ -197,7 +197,7 @@ class SharedFile:
 
     def _take(self, *, write: bool) -> tuple[int, sqlite3.Connection]:
         """Give a connection and the inode for which it may be used again."""
-        with tolerating(IndexError):
+        with suppress_and_log(IndexError):
             inode, connection = self._idle.pop()
             if inode == self.inode():
                 return inode, connection
@@ -297,7 +297,7 @@ class SharedFile:
         """Give the size and time of the file and of its WAL."""
         found = []
         for path in (self.path, f"{self.path}-wal"):
-            with tolerating(OSError):
+            with suppress_and_log(OSError):
                 found.append(((status := os.stat(path)).st_size, status.st_mtime_ns))
         return found
 

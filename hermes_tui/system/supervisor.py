@@ -23,7 +23,7 @@ _CANNOT_RUN, _SIGNALLED = 126, 128
 
 
 def _adopt_orphans() -> None:
-    with log.tolerating(ImportError, OSError, AttributeError):
+    with log.suppress_and_log(ImportError, OSError, AttributeError):
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
@@ -31,7 +31,7 @@ def _adopt_orphans() -> None:
 
 def _reap(statuses: dict[int, int]) -> bool:
     """Returns whether any child is left."""
-    with log.tolerating(ChildProcessError):
+    with log.suppress_and_log(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             statuses.setdefault(ended[0], os.waitstatus_to_exitcode(ended[1]))
         return True

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import cannot_write
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 _FAILS_WITHIN_SECONDS = 3
@@ -39,7 +39,7 @@ def _open(file: Path) -> bool:
         return False
     nowhere = subprocess.DEVNULL
     process = subprocess.Popen([opener, file], stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
-    with tolerating(subprocess.TimeoutExpired):  # Some stay for as long as the viewer does.
+    with suppress_and_log(subprocess.TimeoutExpired):  # Some stay for as long as the viewer does.
         return process.wait(_FAILS_WITHIN_SECONDS) == 0
     return True
 
@@ -51,7 +51,7 @@ def show_picture(picture: bytes, suffix: str) -> None:
         file.write_bytes(picture)
     except OSError as error:
         raise cannot_write(Path(tempfile.gettempdir()), error) from error
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         if _open(file):
             return
     raise UserError(_("No viewer could be started. Until you quit, the picture is at {path}").format(path=file))

@@ -17,7 +17,7 @@ from hermes_tui.api.preferences import Preferences
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.crash import report_crash
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.waiting import leaving
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import ACTIONS, bindings
@@ -76,7 +76,7 @@ class HermesApp(BaseApp):
         return popped
 
     def _catch_signals(self) -> None:
-        with tolerating(AttributeError, NotImplementedError):  # Windows
+        with suppress_and_log(AttributeError, NotImplementedError):  # Windows
             for number in (signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
 
@@ -112,7 +112,7 @@ class HermesApp(BaseApp):
 
     def _fatal_error(self) -> None:
         """Textual's own report prints local variables, which hold transcripts and keys."""
-        with tolerating(Exception):  # Whatever failed, the draft is worth a try.
+        with suppress_and_log(Exception):  # Whatever failed, the draft is worth a try.
             self._save_state()
         error = self._exception or RuntimeError()
         self.crash_report = report_crash(error.error if isinstance(error, WorkerFailed) else error)
@@ -155,7 +155,7 @@ class HermesApp(BaseApp):
         try:
             archive = await opener()
         except UserError as error:
-            self.complain(error)
+            self.show_error(error)
         if archive:
             await self._browse(archive)
         elif self.browser is None:

@@ -23,7 +23,7 @@ from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.clipboard import OSC52_LIMIT, copy_to_system
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise, valid_unicode
 from hermes_tui.ui.actions import INNERMOST_FIRST, SCOPE_OF, Keymap, bindings
@@ -56,8 +56,8 @@ class BaseApp(App[object], inherit_bindings=False):
         self.saving = ThreadPoolExecutor(1, "saving")
         """Writes to the notes, in order. Unlike a worker's, they finish when the app is left."""
         self.last_writes: list[Callable[[], None]] = []
-        """Last writes, on the same thread. What they cannot save goes into `parting_words`, for the terminal."""
-        self.parting_words: list[str] = []
+        """Last writes, on the same thread. What they cannot save goes into `exit_messages`, for the terminal."""
+        self.exit_messages: list[str] = []
         self._told_cannot_save = False
         self._warning_until = 0.0
         self._colours: tuple[str, Colours] | None = None
@@ -81,7 +81,7 @@ class BaseApp(App[object], inherit_bindings=False):
                 handled(error)
                 if not self._told_cannot_save:
                     self._told_cannot_save = True
-                    self.call_later(self.complain, error)
+                    self.call_later(self.show_error, error)
 
         self.saving.submit(attempt)
 
@@ -100,7 +100,7 @@ class BaseApp(App[object], inherit_bindings=False):
         """The next launch opens here. The demo and a `--db` file are only visited."""
 
         def put() -> None:
-            with tolerating(UserError):
+            with suppress_and_log(UserError):
                 self.preferences.put_place(profile.name, together)
 
         if profile.kind not in ("demo", "file"):
@@ -118,7 +118,7 @@ class BaseApp(App[object], inherit_bindings=False):
         lines = [text_of(spans) for line in sanitise(text).split("\n") for spans, _end in wrapped([span(line)], cells)]
         self.notify("\n".join(lines), severity=severity, markup=False, timeout=seconds)
 
-    def complain(self, error: UserError) -> None:
+    def show_error(self, error: UserError) -> None:
         self.say(str(error), "error")
 
     @work(group="clipboard", description="")
@@ -144,7 +144,7 @@ class BaseApp(App[object], inherit_bindings=False):
                 if answer is not None and inspect.isawaitable(result := then(answer)):
                     await result
             except UserError as error:
-                self.complain(error)
+                self.show_error(error)
 
         self.push_screen(dialog, answered)
 
@@ -167,7 +167,7 @@ class BaseApp(App[object], inherit_bindings=False):
         try:
             return await super().run_action(action, default_namespace, namespaces)
         except UserError as error:
-            self.complain(error)
+            self.show_error(error)
             return True
 
     async def on_event(self, event: events.Event) -> None:
@@ -193,7 +193,7 @@ class BaseApp(App[object], inherit_bindings=False):
             for node in (self.focused or self.screen).ancestors_with_self[:-1]:
                 done = asyncio.Event()
                 if node.call_later(done.set):
-                    with tolerating(TimeoutError):
+                    with suppress_and_log(TimeoutError):
                         async with asyncio.timeout(_LONGEST_CATCH_UP_SECONDS):
                             await done.wait()
         if isinstance(self.screen, BaseScreen):

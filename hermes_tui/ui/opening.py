@@ -15,9 +15,9 @@ from hermes_tui.api.storage import all_profiles, has_history
 from hermes_tui.api.trash import forget_profile
 from hermes_tui.config.profiles import Profile, active_hermes_profile, own_profile, profile_of_file
 from hermes_tui.demo.home import demo_profile
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.system.folders import shown_path
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.dialogs.ask import text_prompt, yes_or_no
@@ -33,7 +33,7 @@ _PROBLEMS_NAMED = 3
 def existing_path(typed: str) -> Path:
     """A terminal quotes or escapes the path of a file that is dropped on it."""
     spellings = [typed, typed.strip(), typed.strip().strip("'\"")]
-    with tolerating(ValueError):
+    with suppress_and_log(ValueError):
         spellings += words if len(words := shlex.split(typed)) == 1 else []
     for path in (os.path.abspath(os.path.expanduser(each)) for each in spellings if each):
         if os.path.exists(path):
@@ -96,7 +96,7 @@ class Opening:
 
     async def backups(self) -> list[Choice[ArchiveOpener]]:
         """A database that is gone may have left some behind."""
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             profile = active_hermes_profile()
             files = await in_thread(partial(importable_files, profile))
             if count := len({key for file in files for key in file.sessions}):
@@ -108,8 +108,8 @@ class Opening:
     async def _imported(self, profile: Profile, paths: list[Path]) -> Archive:
         self._app.say(f"{_('Importing')}…")
 
-        def stoppable(checkpoint: Checkpoint) -> str:
-            report = import_history(profile, paths, lambda done, total: checkpoint())
+        def stoppable(check_cancelled: CancelCheck) -> str:
+            report = import_history(profile, paths, lambda done, total: check_cancelled())
             remarks = [*report.problems[:_PROBLEMS_NAMED], *report.notices()]
             if not report.outcomes:
                 raise UserError("\n".join(remarks) or _("There is no history in {path}.").format(path=paths[0]))

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from textual import work
 from textual.dom import DOMNode
 
-from hermes_tui.errors import Checkpoint, Superseded, UserError
+from hermes_tui.errors import CancelCheck, Cancelled, UserError
 from hermes_tui.ui.base import BaseApp
 
 FRAME_SECONDS = 0.03
@@ -20,20 +20,20 @@ T = TypeVar("T")
 Node = TypeVar("Node", bound=DOMNode)
 
 
-async def in_thread(job: Callable[[Checkpoint], T]) -> T:
+async def in_thread(job: Callable[[CancelCheck], T]) -> T:
     """Like `asyncio.to_thread`, but cancelling stops the job at its next checkpoint, and leaving never waits for it."""
     outcome: Future[T] = Future()
     unwanted = threading.Event()
 
-    def checkpoint() -> None:
+    def check_cancelled() -> None:
         if unwanted.is_set():
-            raise Superseded
+            raise Cancelled
 
     def run() -> None:
         if outcome.set_running_or_notify_cancel():
             try:
-                outcome.set_result(job(checkpoint))
-            except Superseded as error:
+                outcome.set_result(job(check_cancelled))
+            except Cancelled as error:
                 # With its traceback it would close a cycle around all that the job had found.
                 outcome.set_exception(error.with_traceback(None))
             except Exception as error:
@@ -67,6 +67,6 @@ def shows_errors(
         try:
             await method(node, *arguments, **keywords)
         except UserError as error:
-            cast(BaseApp, node.app).complain(error)
+            cast(BaseApp, node.app).show_error(error)
 
     return guarded

@@ -80,5 +80,5 @@ async def test_a_draft_outlasts_a_full_disk(chat, monkeypatch, room):
             await ui.see("Your draft is saved now.")
         await ui.press("ctrl+q")
     with chat.archive() as archive:
-        kept = archive.notes.get("draft", "a"), [words.splitlines()[1] for words in ui.app.parting_words]
+        kept = archive.notes.get("draft", "a"), [words.splitlines()[1] for words in ui.app.exit_messages]
     assert kept == ((None, ["mine"]) if room == "never" else ("mine", []))

@@ -42,13 +42,13 @@ async def test_a_cancelled_job_lets_go_of_what_it_had_found():
 
     started, references, threads = threading.Event(), [], []
 
-    def job(checkpoint):
+    def job(check_cancelled):
         findings = Findings()
         references.append(weakref.ref(findings))
         threads.append(threading.current_thread())
         started.set()
         while True:
-            checkpoint()
+            check_cancelled()
             time.sleep(0.001)
 
     gc.disable()

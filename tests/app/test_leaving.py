@@ -51,7 +51,7 @@ async def test_a_message_that_waits_for_the_lock_stays_a_draft(chat, server):
         chat.sql("BEGIN IMMEDIATE")
         await ui.press("c", *"walnuts", "enter")
         await ui.see("Waiting: another program")
-    assert ui.app.parting_words[-1] == "This was not sent, and stays as a draft:\nwalnuts" and not server.requests
+    assert ui.app.exit_messages[-1] == "This was not sent, and stays as a draft:\nwalnuts" and not server.requests
     chat.sql("ROLLBACK")
     async with running(chat.home) as ui:
         await ui.press("c")
@@ -68,7 +68,7 @@ async def test_locked_notes_hold_up_neither_reading_nor_leaving(chat):
             ui.browser.save_state()
             assert ui.browser.archive.notes.get("draft", "other") == "kept"
             assert "is not saved" not in ui.text()  # The write is still waiting.
-    (words,) = ui.app.parting_words
+    (words,) = ui.app.exit_messages
     assert "notes.db is locked" in words and words.endswith("This draft could not be saved:\nwalnuts")
 
 
@@ -77,5 +77,5 @@ async def test_a_change_that_was_still_waiting_is_reported(chat):
         chat.sql("BEGIN IMMEDIATE")
         await ui.press("a")
         await ui.see("Saving…")
-    (words,) = ui.app.parting_words
+    (words,) = ui.app.exit_messages
     assert "state.db is locked" in words and "was not saved" in words

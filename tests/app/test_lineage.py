@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hermes_tui.api.forks import departures
-from hermes_tui.errors import never_superseded
+from hermes_tui.errors import never_cancelled
 from hermes_tui.model.lineage import fork_title
 from hermes_tui.model.summaries import summary_content
 from tests.app.driver import running
@@ -40,7 +40,7 @@ def fork(history, *turns, **columns):
 def test_a_fork_left_where_its_copies_end(chain, turns, part, words):
     fork(chain, *turns)
     with chain.archive() as archive:
-        found = departures(archive, archive.family("f").lineage, ["f"], never_superseded)["f"]
+        found = departures(archive, archive.family("f").lineage, ["f"], never_cancelled)["f"]
     assert (found.part, next((said.words for said in found.opening), None)) == (part, words)
 
 

@@ -245,6 +245,6 @@ def test_a_period_is_compared_with_as_much_of_the_one_before(history):
         ("chat", "Garden", 3),
         ("model", "m", -1.5),
     ]
-    assert [(name, part.usage.cost) for name, part in so_far.dearest] == [("Garden", 4.0), ("Digest (j)", 0.5)]
+    assert [(name, part.usage.cost) for name, part in so_far.costliest] == [("Garden", 4.0), ("Digest (j)", 0.5)]
     assert (whole.before, whole.is_partial) == (53.0, False)
     assert dated == whole

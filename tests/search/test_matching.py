@@ -136,7 +136,7 @@ def test_a_scan_can_be_interrupted(history):
     class Stop(Exception):
         pass
 
-    def checkpoint():
+    def check_cancelled():
         if len(steps) == 3:
             raise Stop
         steps.append(None)
@@ -146,5 +146,5 @@ def test_a_scan_can_be_interrupted(history):
     with history.archive() as archive:
         archive.update_index()
         with pytest.raises(Stop):
-            Searcher(archive, checkpoint).find(parse_query("("))
+            Searcher(archive, check_cancelled).find(parse_query("("))
         assert matched(archive, "(") == {"long"}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.errors import never_superseded
+from hermes_tui.errors import never_cancelled
 from hermes_tui.ui.actions import SCOPE_OF
 from hermes_tui.ui.panes.writer.commands import BY_NAME, COMMANDS, Doubtful, parse
 from hermes_tui.ui.panes.writer.completion import complete_path, files_under
@@ -48,7 +48,7 @@ def test_paths_complete_by_their_start_and_from_deeper_down():
         Path(name).touch()
     if CAN_LINK:
         Path("src/loop").symlink_to(Path.cwd())
-    files = files_under(Path.cwd(), never_superseded)
+    files = files_under(Path.cwd(), never_cancelled)
 
     def offered(before):
         return [offer.text for offer in complete_path(before, Path.cwd(), lambda: files).offers]

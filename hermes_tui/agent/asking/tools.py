@@ -16,7 +16,7 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import with_masks
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.safe import one_line
 
@@ -61,7 +61,7 @@ class CitableTools:
         message_id, text = item.get("message_id", item.get("id")), next(filter(None, map(item.get, _TEXTS)), "")
         if message_id is not None and text:
             archive = self._archives[facts.get("profile") or next(iter(self._archives))]
-            with tolerating(UserError):  # It may have gone since. It then has no number.
+            with suppress_and_log(UserError):  # It may have gone since. It then has no number.
                 passage = passage_of(self.history.masking_of(archive), facts["session"], message_id, text)
                 return {"cite": f"[{self._sources.add(passage)}]", "time": local_time(passage.timestamp)} | item
         return item

@@ -25,10 +25,10 @@ from hermes_tui.config.prices import listed_context_window
 from hermes_tui.config.provider import ProfileConfig, Provider, without_password
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
-from hermes_tui.model.appending import LEASE_SECONDS, Hazard, Moved, Unsafe, new_session_id
+from hermes_tui.model.appending import LEASE_SECONDS, Moved, Unsafe, WriteBlocker, new_session_id
 from hermes_tui.model.runs import ConversationFacts, RunRecord
 from hermes_tui.system.folders import cannot_write, make_private_file
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _
 
 _ATTEMPTS = 3
@@ -127,7 +127,7 @@ class BuiltinEngine:
             return request
         hazard = await asyncio.to_thread(Appender(self._archive).hazard, family.conversation.chain)
         if hazard is None and family.is_subagent:
-            hazard = Hazard(_("A sub-agent's session cannot be continued."), True)
+            hazard = WriteBlocker(_("A sub-agent's session cannot be continued."), True)
         if hazard is None:
             if request.chat is None:
                 await warn_once(self._archive, family, host)
@@ -187,7 +187,7 @@ class _Attempt:
         window = window if ended.outcome == "failed" else context.window
         learnt = None if window == ASSUMED_WINDOW else window
         facts = ConversationFacts(binding=self._plan.binding, reasoning_after=context.reasoning_after, window=learnt)
-        with tolerating(asyncio.CancelledError):
+        with suppress_and_log(asyncio.CancelledError):
             await to_completion(lambda: self._journal.finish(ended, facts))
         return ended
 

@@ -15,7 +15,7 @@ from hermes_tui.model.content import content_with_pictures
 from hermes_tui.model.records import Row
 from hermes_tui.model.runs import ConversationFacts, RunRecord
 from hermes_tui.model.usage import ModelUsage
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, sentences
 
 
@@ -67,7 +67,7 @@ class Journal:
 
     def renew_lease(self) -> None:
         if self._leased:
-            with tolerating(StoreError):  # The next append notices a lease that was lost.
+            with suppress_and_log(StoreError):  # The next append notices a lease that was lost.
                 self._origin_writer.claim_lease(self._target.position.chain)
 
     def _save(self, record: RunRecord) -> None:
@@ -80,7 +80,7 @@ class Journal:
             return rows
         if rows[0].role != "assistant" or rows[0].tool_calls:
             return rows
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             moment = rows[0].timestamp or self._writer.next_timestamp(self.position.tip)
             self._save(self._record._replace(reply_timestamp=moment))
             return [rows[0]._replace(timestamp=moment)]
@@ -141,21 +141,21 @@ class Journal:
         # Locked first, so that nobody finds the new session without finding it taken.
         self._own_lock.release()
         self._own_lock = conversation_lock(self.archive, session.id)
-        with tolerating(OSError, sqlite3.Error):
+        with suppress_and_log(OSError, sqlite3.Error):
             self._own_lock.acquire()
         self.position, self.rows = self._writer.start(session, self.rows, rows, charge)
         self._ends_session = self._request.chat is None
         self._located()
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             self.archive.notes.add_facts(session.id, ours=True)
 
     def _fork(self, rows: Sequence[Row], charge: Charge | None = None, *, elsewhere: bool = False) -> None:
         self._move_where_writable(force=elsewhere)
         self._start(self._blank._replace(id=new_session_id(), parent_id=self.position.tip), rows, charge)
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             if self._record:  # A repeat goes on here, where the model can see which calls have run.
                 self._save(self._record._replace(conversation=self.conversation))
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             if self._request.chat and self.archive is self._origin:
                 self.archive.notes.set_chat_session(self._request.chat, self.conversation)
 
@@ -169,7 +169,7 @@ class Journal:
             self._emit(Notice(sentences(error, _("The run goes on in a fork, {id}.").format(id=self.position.tip))))
         except StoreError:
             if rows and self.archive.profile != own_profile():
-                with tolerating(UserError):
+                with suppress_and_log(UserError):
                     self._fork(rows, charge, elsewhere=True)
                     self._emit(StepStored())
             raise
@@ -190,7 +190,7 @@ class Journal:
     def replace_context(self, generation: Sequence[Row], *, own_in_place: bool) -> None:
         """Store a compression. Where that cannot be done, a fork starts from it."""
         moved = None
-        with tolerating(Moved, Unsafe, NoSession):
+        with suppress_and_log(Moved, Unsafe, NoSession):
             conversation = self.archive.family(self.position.tip).conversation
             child = self._blank._replace(id=new_session_id(), source=conversation.source, title=conversation.title)
             if not (moved := self._writer.compress(self.position, child, generation, own_in_place=own_in_place)):
@@ -210,7 +210,7 @@ class Journal:
 
     def _end_session(self) -> None:
         if self._ends_session and self.position.chain and not self.position.has_waiting_prompt:
-            with tolerating(UserError):
+            with suppress_and_log(UserError):
                 self._writer.end(self.position.tip)
 
     def start_afresh(self, session: NewSession) -> None:
@@ -224,7 +224,7 @@ class Journal:
         if self._record and self._has_begun:
             reply_id = self.position.last_live_id if ended.outcome == "delivered" else self._record.reply_id
             record = self._record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=reply_id)
-            with tolerating(UserError):
+            with suppress_and_log(UserError):
                 if self.archive is not self._origin:
                     where = self._target.position.chain[0] if not self.starts_session else record.conversation
                     self._origin.notes.save_run(record._replace(conversation=where, reply_id=0))
@@ -240,7 +240,7 @@ class Journal:
         self._own_lock.release()
         if self._leased:
             self._leased = False
-            with tolerating(UserError):
+            with suppress_and_log(UserError):
                 self._origin_writer.release_lease()
         if self.archive is not self._origin:
             self.archive.close()

@@ -12,7 +12,7 @@ from hermes_tui.model.decode import decode, text_and_images, tool_calls
 from hermes_tui.model.payload import parse_json
 from hermes_tui.model.records import Row, ToolCall
 from hermes_tui.model.replay import loaded_content, replay
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import N_
 
 UNKNOWN_RESULT = "[No result was recorded for this call. Whether it ran, and what it did, is unknown.]"
@@ -126,7 +126,7 @@ def _is_object(arguments: str) -> bool:
     def refuse(constant: str) -> None:
         raise ValueError(constant)
 
-    with tolerating(ValueError, RecursionError):
+    with suppress_and_log(ValueError, RecursionError):
         return isinstance(json.loads(arguments, parse_constant=refuse), dict)
     return False
 

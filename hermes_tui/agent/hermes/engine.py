@@ -12,7 +12,7 @@ from hermes_tui.config.profiles import DATABASE_NAME
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.model.runs import RunRecord
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 
@@ -53,7 +53,7 @@ class HermesEngine:
         if instance is None or request.session is None:
             return RunEnded("delivered")
         lock = conversation_lock(self._archive, request.session)
-        with tolerating(OSError, sqlite3.Error):
+        with suppress_and_log(OSError, sqlite3.Error):
             lock.acquire()
         try:
             return await instance.run(request, host, None)
@@ -62,5 +62,5 @@ class HermesEngine:
 
     async def close(self) -> None:
         for instance in self.instances:
-            with tolerating(UserError):
+            with suppress_and_log(UserError):
                 await instance.close()

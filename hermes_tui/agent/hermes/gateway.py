@@ -16,7 +16,7 @@ from hermes_tui.config.environment import SECRET_NAME, secrets_of
 from hermes_tui.config.settings import AgentSettings
 from hermes_tui.errors import UserError
 from hermes_tui.secrets.masker import Masker
-from hermes_tui.system.log import note, tolerating
+from hermes_tui.system.log import note, suppress_and_log
 from hermes_tui.system.process_group import APART, ProcessGroup
 from hermes_tui.system.processes import Offspring, kill_orphans, marking_variable
 from hermes_tui.text.i18n import _
@@ -121,13 +121,13 @@ class Gateway:
                     pass
         except TimeoutError:
             raise await self.failure(hung=True) from None
-        with tolerating(RpcError):  # Releases up to 0.19 do not know it.
+        with suppress_and_log(RpcError):  # Releases up to 0.19 do not know it.
             await self.call("client.capabilities", server_requests=True)
 
     async def _read_messages(self) -> None:
         try:
             while self._process.stdout and (line := await self._process.stdout.readline()):
-                with tolerating(ValueError):  # Plugins may print to the same stream.
+                with suppress_and_log(ValueError):  # Plugins may print to the same stream.
                     self._route(as_object(json.loads(line)))
         finally:
             self.alive = False
@@ -245,7 +245,7 @@ class Gateway:
             self._group.kill()
             self._offspring.kill()
             self.alive = False
-        with tolerating(TimeoutError):
+        with suppress_and_log(TimeoutError):
             await asyncio.wait_for(self._process.wait(), 2)
         note("gateway %d ended with status %s", self._process.pid, self._process.returncode)
         for reader in self._readers:

@@ -26,7 +26,7 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.model.records import MessageTally
 from hermes_tui.model.runs import RunRecord
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, sentences
 
 
@@ -93,7 +93,7 @@ class HermesInstance:
 
     def _listen(self) -> None:
         async def stop_when_idle(gateway: Gateway) -> None:
-            with tolerating(UserError):
+            with suppress_and_log(UserError):
                 await until_idle(gateway, self._open, self._on_work)
             await self._stop()
 
@@ -111,7 +111,7 @@ class HermesInstance:
         if opened and opened.pictures:
             opened.pictures.cleanup()
         if opened and opened.gateway.alive:
-            with tolerating(UserError):
+            with suppress_and_log(UserError):
                 await opened.gateway.call("session.close", 15, session_id=opened.live_id)
 
     async def _stop(self) -> None:
@@ -327,7 +327,7 @@ class HermesInstance:
         return ended
 
     async def _settle(self, opened: OpenSession, host: Host) -> None:
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             if opened is self._open and opened.gateway.alive:
                 await opened.learn_stored_id()
                 await opened.learn_commands()

@@ -12,7 +12,7 @@ from pathlib import Path
 from hermes_tui.config.profiles import Profile, hermes_root, installation_roots
 from hermes_tui.errors import UserError
 from hermes_tui.model.payload import parse_json
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.shells import find_program, typed_in_folder
 from hermes_tui.text.i18n import _
 
@@ -38,7 +38,7 @@ def hermes_launcher() -> str | None:
 
 def _output(command: list[str], home: Path) -> str | None:
     """What a command prints if it succeeds."""
-    with tolerating(OSError, subprocess.TimeoutExpired):
+    with suppress_and_log(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
@@ -53,7 +53,7 @@ def _output(command: list[str], home: Path) -> str | None:
 
 
 def _words(line: str) -> list[str]:
-    with tolerating(ValueError):
+    with suppress_and_log(ValueError):
         return [os.path.expandvars(os.path.expanduser(word)) for word in shlex.split(line)]
     return []
 
@@ -80,7 +80,7 @@ def _interpreters(launcher: str, depth: int = 0) -> Iterator[str]:
 def _windows_interpreters(launcher: str, depth: int = 0) -> Iterator[str]:
     """An .exe launcher has a shebang line inside it, and a .cmd one names what it runs in quotes."""
     script, text = Path(launcher), ""
-    with tolerating(OSError), script.open("rb") as file:
+    with suppress_and_log(OSError), script.open("rb") as file:
         text = file.read(_LARGEST_LAUNCHER).decode(errors="replace")
     pattern = r'#!"?([^"\r\n\0]{1,500}?\.exe)' if script.suffix.lower() == ".exe" else r'"([^"\r\n]{1,500}\.exe)"'
     for named in re.findall(pattern, text, re.IGNORECASE):

@@ -15,7 +15,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.errors import UserError
 from hermes_tui.model.attached import Attachment
 from hermes_tui.model.runs import RunRecord
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 
 class RecordedPrompt:
@@ -62,5 +62,5 @@ class RecordedPrompt:
 
     def record_ending(self, ended: RunEnded) -> None:
         if self._record:
-            with tolerating(UserError):
+            with suppress_and_log(UserError):
                 self._archive.notes.save_run(ended_in_hermes(self._archive, self._record, ended))

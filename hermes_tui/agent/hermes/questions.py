@@ -7,7 +7,7 @@ from hermes_tui.agent.events import Host, Notice, Question
 from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Incoming, Payload
 from hermes_tui.agent.prefixes import CommandQuestion
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import N_, _
 
 _APPROVAL_LABELS = {"once": N_("Allow once"), "session": N_("Allow for this session"), "always": N_("Always allow")}
@@ -74,7 +74,7 @@ class Questions:
             if _is_whole_command(payload):  # A prefix says yes at once, before a second command could show up.
                 await asyncio.sleep(soonest - asyncio.get_running_loop().time())
             self._approval = None
-        with tolerating(UserError):  # The question may have expired, and a dead Hermes is reported by the turn.
+        with suppress_and_log(UserError):  # The question may have expired, and a dead Hermes is reported by the turn.
             if topic == "approval":
                 await self._gateway.call("approval.respond", None, session_id=self._session, choice=answer)
             else:

@@ -19,7 +19,7 @@ from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.hermes.questions import Questions
 from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.agent.hermes.steering import STEER, Steering
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 _PING_SECONDS = 20
@@ -70,7 +70,7 @@ class Relay:
             raise await gateway.failure(hung=True)
         if now - self._pinged_at >= ping_seconds:
             self._pinged_at = now
-            with tolerating(RpcError):
+            with suppress_and_log(RpcError):
                 await gateway.call("ping", ping_seconds)
 
     async def _handle(self, message: Incoming) -> None:

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from hermes_tui.agent.events import Host, Notice
 from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Payload, RpcError
 from hermes_tui.model.records import MessageTally
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 
@@ -58,7 +58,7 @@ class OpenSession:
             host.emit(Notice(message.format(model=model, folder=os.path.normpath(folder))))
 
     async def _listed(self, method: str, key: str, **params: str) -> list[Payload]:
-        with tolerating(RpcError):  # Releases that lack the method also lack what it lists.
+        with suppress_and_log(RpcError):  # Releases that lack the method also lack what it lists.
             return list((await self.gateway.call(method, None, **params)).get(key) or ())
         return []
 
@@ -76,6 +76,6 @@ class OpenSession:
 
     async def learn_stored_id(self) -> None:
         """Compression may have moved the session to a new id, and old releases do not say a new session's."""
-        with tolerating(RpcError):
+        with suppress_and_log(RpcError):
             answer = await self.gateway.call("session.title", session_id=self.live_id)
             self.stored_id = str(answer.get("session_key") or self.stored_id)

@@ -5,14 +5,14 @@ import asyncio
 from hermes_tui.agent.hermes.gateway import Gateway, Payload, RpcError
 from hermes_tui.agent.hermes.idling import needs_a_host
 from hermes_tui.agent.hermes.relay import start_failure
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 _AGENT_START_SECONDS = 60
 
 
 async def wait_for_agent(gateway: Gateway, session: str, info: Payload) -> Payload:
     """On an agent that cannot start, a switch reports success and garbles the stored provider. Returns fresh info."""
-    with tolerating(TimeoutError):
+    with suppress_and_log(TimeoutError):
         async with asyncio.timeout(min(_AGENT_START_SECONDS, gateway.patience)):
             while info.get("lazy"):
                 if (message := await gateway.receive()) is None or message.session != session:

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 from yaml.nodes import CollectionNode, MappingNode, Node, ScalarNode, SequenceNode
 
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 
 def value_at(text: str, path: Sequence[str]) -> Any:
@@ -125,7 +125,7 @@ def with_value(text: str, path: Sequence[str], value: Any) -> str:
     new, line_end = _with(deepcopy(old), path, value), "\r\n" if "\r\n" in text else "\n"
     plain = text.replace("\r\n", "\n")
     plain += "\n" * (not plain.endswith("\n") and bool(plain))
-    with tolerating(yaml.YAMLError, LookupError, TypeError, StopIteration):
+    with suppress_and_log(yaml.YAMLError, LookupError, TypeError, StopIteration):
         root = yaml.compose(plain, yaml.SafeLoader)
         if isinstance(root, MappingNode) and root.flow_style:
             edited = plain[: root.start_mark.index] + _dump(new or {}, flow=True).strip() + plain[_end(root) :]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import cache_folder, data_folder, make_private_file, name_for, settings_file
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.processes import helper_command
 from hermes_tui.text.i18n import _
 
@@ -60,7 +60,7 @@ def _record_of(profile: Profile | None) -> Path:
 
 def last_run(profile: Profile | None) -> AutomaticRun | None:
     """Give the last `keep --auto` of one profile, or of all."""
-    with tolerating(OSError, ValueError, TypeError):
+    with suppress_and_log(OSError, ValueError, TypeError):
         return AutomaticRun(*json.loads(_record_of(profile).read_bytes()))
     return None
 
@@ -75,5 +75,5 @@ def recording_run(profile: Profile | None) -> Iterator[list[str]]:
         problems.append(str(error) if isinstance(error, UserError | OSError) else type(error).__name__)
         raise
     finally:
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             make_private_file(_record_of(profile)).write_text(json.dumps([time.time(), next(iter(problems), None)]))

@@ -13,7 +13,7 @@ from hermes_tui.api.setup.schedule import Change
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import make_private_file
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import DAY, local_time
 from hermes_tui.text.i18n import _, sentences
 
@@ -58,7 +58,7 @@ class Plan:
 
 
 def _note_job_added() -> None:
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         make_private_file(records_folder() / _JOB_ADDED).touch()
 
 
@@ -138,7 +138,7 @@ class Automation(NamedTuple):
 
 
 def _job_is_overdue(run: AutomaticRun | None) -> bool:
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         return (
             time.time() - max((records_folder() / _JOB_ADDED).stat().st_mtime, run.time if run else 0)
             > _OVERDUE_SECONDS

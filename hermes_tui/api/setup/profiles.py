@@ -17,7 +17,7 @@ from hermes_tui.config.profiles import Profile, found_profiles, hermes_root
 from hermes_tui.config.pruning import PLUGIN, plugin_folder
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import cannot_write, make_private_file, shown_path
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.processes import ancestors_words
 from hermes_tui.text.i18n import _
 
@@ -40,7 +40,7 @@ def _table(value: object) -> dict[str, Any]:
 
 def installed_plugin(profile: Profile) -> Launch | None:
     """Give what the plugin starts, if Hermes loads it."""
-    with tolerating(UserError, OSError, ValueError, TypeError):
+    with suppress_and_log(UserError, OSError, ValueError, TypeError):
         folder = plugin_folder(profile.folder)
         launch = Launch(**json.loads((folder / "launch.json").read_bytes()))
         lists = _table(effective_config(profile.folder).get("plugins"))
@@ -63,7 +63,7 @@ def _mark(server: dict[str, Any]) -> str | None:
 
 def server_entry(profile: Profile) -> tuple[str, str] | None:
     """Give the name of our entry among the profile's MCP servers, and its mark."""
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         return next(((name, mark) for name, each in _servers(profile).items() if (mark := _mark(each))), None)
     return None
 
@@ -128,7 +128,7 @@ def _replace(path: Path, data: bytes) -> None:
                 file.flush()
                 os.fsync(handle)
             shutil.copymode(target, temporary)
-            with tolerating(AttributeError, PermissionError):
+            with suppress_and_log(AttributeError, PermissionError):
                 os.chown(temporary, target.stat().st_uid, target.stat().st_gid)
             os.replace(temporary, target)
         finally:
@@ -167,7 +167,7 @@ def _config_change(profile: Profile, what: str, edit: Edit) -> list[Change]:
 def _write_plugin(profile: Profile, files: dict[Path, bytes]) -> None:
     for path, data in files.items():
         _replace(path, data)
-    with tolerating(AttributeError, OSError):  # Root may set up a profile that Hermes runs as another user.
+    with suppress_and_log(AttributeError, OSError):  # Root may set up a profile that Hermes runs as another user.
         owner, folder = profile.folder.stat(), plugin_folder(profile.folder)
         for path in (folder.parent, folder, *files) if os.geteuid() == 0 else ():
             os.chown(path, owner.st_uid, owner.st_gid)
@@ -208,7 +208,7 @@ def adding_server(profile: Profile, launch: Launch, marks_in_use: Sequence[str])
 def _remove_plugin(folder: Path) -> None:
     with _writing(folder):
         folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         folder.parent.rmdir()
 
 

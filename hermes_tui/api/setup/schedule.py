@@ -16,7 +16,7 @@ from hermes_tui.api.setup.launch import Launch
 from hermes_tui.config.profiles import hermes_root, installation_roots
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import make_private_file, name_for, settings_file, shown_path
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.shells import typed_command
 from hermes_tui.text.i18n import _
 
@@ -46,7 +46,7 @@ def _run(*words: str, stdin: bytes = b"") -> bytes:
 
 
 def _succeeds(*words: str) -> bool:
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         _run(*words)
         return True
     return False
@@ -146,7 +146,7 @@ def installed_job() -> Launch | None:
     """Find the job as the system has it now."""
     if sys.platform == "win32":
         return Launch.of_this_program() if _succeeds("schtasks", "/Query", "/TN", _name()) else None
-    with tolerating(UserError, OSError, ValueError):
+    with suppress_and_log(UserError, OSError, ValueError):
         if _timer_is_on():
             command = _unit_text(_unit("service")).partition("ExecStart=")[2].partition("\n")[0]
             return _launch_in(shlex.split(re.sub(r"([%$])\1", r"\1", command)))
@@ -162,7 +162,7 @@ def adding_job(launch: Launch) -> tuple[list[Change], list[str]]:
         task = typed_command(["schtasks", "/Create", "/F", "/SC", "DAILY", "/TN", _name(), "/TR", command])
         return [], [] if installed_job() else [_("For a daily job, run: {command}").format(command=task)]
     existing = None
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         existing = _cron_line()
     if not existing and (_has_systemd() or _timer_is_on()):
         units = _units(launch)

@@ -19,7 +19,7 @@ from hermes_tui.cli.output import tell
 from hermes_tui.config.profiles import NoProfile, Profile, other_profiles
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 _SILENT_SECONDS = 1.0
@@ -45,7 +45,7 @@ def _last_place(options: Namespace) -> tuple[Profile | None, bool]:
     if options.demo or any(each is not None for each in named):
         return None, False
     together = False
-    with tolerating(UserError), closing(Preferences(None)) as preferences:
+    with suppress_and_log(UserError), closing(Preferences(None)) as preferences:
         name, together = preferences.place()
         if name and has_history(profile := named_profile(name)):
             return profile, together
@@ -68,7 +68,7 @@ def _open(options: Namespace) -> tuple[Archive, list[Archive]]:
                 raise
     if not (together := open_all(open_one, lambda error: tell(str(error)), demo) if is_together else []):
         return open_one(last or chosen_profile(options)), []
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         last = last or chosen_profile(options)
     return next((each for each in together if each.profile == last), together[0]), together
 
@@ -105,7 +105,7 @@ def run(options: Namespace, settings: Settings) -> int:
             app.close()
         finally:
             slow.cancel()
-    for words in app.parting_words:
+    for words in app.exit_messages:
         tell(words)
     if app.crash_report:
         tell(app.crash_report)

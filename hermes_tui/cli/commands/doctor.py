@@ -39,7 +39,7 @@ from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.clipboard import has_system_clipboard, is_remote
 from hermes_tui.system.folders import settings_file
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.shells import typed_command
 from hermes_tui.text.figures import local_time, megabytes
 from hermes_tui.text.i18n import _, ngettext, sentences
@@ -177,7 +177,7 @@ def _space(archive: Archive, status_of: Callable[[], KeepStatus], measured: list
 
 
 def _importable(options: Namespace) -> Iterator[_Section]:
-    with tolerating(UserError):  # A profile that does not exist has been reported.
+    with suppress_and_log(UserError):  # A profile that does not exist has been reported.
         lines, command = importable_lines(profile_to_fill(options))
         if lines:
             yield _section(_("Old history"), [*map(_Finding, lines[:-1]), _Finding(lines[-1], command)])

@@ -11,7 +11,7 @@ from hermes_tui.cli.opening import chosen_profile
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -23,7 +23,7 @@ def add_arguments(command: ArgumentParser) -> None:
 
 def run(options: Namespace, settings: Settings) -> None:
     active = None
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         active = chosen_profile(options)
     sizes = {profile: size_of(profile) for profile in all_profiles()}
     if options.json:

@@ -15,7 +15,7 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.export.mirrors import scrub_mirrors
 from hermes_tui.query.language import Query, parse_query
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
@@ -70,7 +70,7 @@ def _list(options: Namespace) -> None:
 
 def _find(archives: Sequence[Archive], name: str) -> Secret:
     """Look in the chosen profile first, which is the one that was most likely listed."""
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         return secret_with_id(_scanned(archives[:1]), name)
     return secret_with_id(
         _scanned([each for each in archives if each is archives[0] or each.syncer.folders.lasts]), name

@@ -31,7 +31,7 @@ from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.model.attached import Attachment
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, valid_unicode
 
@@ -124,7 +124,7 @@ async def _send(archive: Archive, settings: Settings, request: Request, options:
     engine, _why = choose_engine(archive, settings, options.engine)
     run = asyncio.ensure_future(engines.run(request, engine, terminal))
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        with tolerating(AttributeError, NotImplementedError, RuntimeError):
+        with suppress_and_log(AttributeError, NotImplementedError, RuntimeError):
             asyncio.get_running_loop().add_signal_handler(getattr(signal, name), run.cancel)
     try:
         ended = await run

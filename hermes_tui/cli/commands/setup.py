@@ -14,7 +14,7 @@ from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.system.extras import require_extra
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 
@@ -46,7 +46,7 @@ def _is_agreed() -> bool:
 
 def _tell_what_is_left(profile: Profile) -> None:
     """Hermes waits only seconds for the plugin before it prunes, which a large first copy may exceed."""
-    with tolerating(UserError), closing(Archive(profile, read_only=True)) as archive:
+    with suppress_and_log(UserError), closing(Archive(profile, read_only=True)) as archive:
         if not (status := keep_status(archive)).on:
             text = _("Keeping is off for “{name}”, so nothing is copied. “hermes-tui -p {name} keep” turns it on.")
             tell(text.format(name=profile.name))

@@ -10,7 +10,7 @@ import numpy as np
 
 from hermes_tui.archive.reading import Records
 from hermes_tui.config.embeddings import EmbeddingModel
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 from hermes_tui.index.catalogue import Catalogue, Chain
 from hermes_tui.index.recall.local_model import Vectors
 from hermes_tui.index.recall.passages import EmbeddingInput, passages
@@ -64,15 +64,15 @@ class Embedder:
         self._client = client
         self._secrets = secrets
 
-    def _embedded(self, new: Sequence[EmbeddingInput], checkpoint: Checkpoint) -> Iterator[Embedded]:
+    def _embedded(self, new: Sequence[EmbeddingInput], check_cancelled: CancelCheck) -> Iterator[Embedded]:
         for start in range(0, len(new), _TEXTS_PER_REQUEST):
-            checkpoint()
+            check_cancelled()
             batch = new[start : start + _TEXTS_PER_REQUEST]
             vectors = self._client.embed([self._model.passage_prefix + passage.text for passage in batch])
             for passage, vector in zip(batch, quantised(vectors), strict=True):
                 yield Embedded(tuple(passage.places), script_number(passage.text), vector)
 
-    def update(self, chain: Chain, catalogue: Catalogue, checkpoint: Checkpoint) -> Iterator[None]:
+    def update(self, chain: Chain, catalogue: Catalogue, check_cancelled: CancelCheck) -> Iterator[None]:
         """Yields after each block that it writes. A passage that has its vector is not sent again."""
         stored = self._file.blocks_of(chain.root)
         known = {each.places: each for block in stored.values() for each in block}
@@ -80,7 +80,7 @@ class Embedder:
         starts = range(0, len(wanted), BLOCK_SIZE)
         for number, start in enumerate(starts):
             own = wanted[start : start + BLOCK_SIZE]
-            new = list(self._embedded([each for each in own if tuple(each.places) not in known], checkpoint))
+            new = list(self._embedded([each for each in own if tuple(each.places) not in known], check_cancelled))
             known.update((each.places, each) for each in new)
             block = [known[tuple(each.places)] for each in own]
             if block == stored.get(number):

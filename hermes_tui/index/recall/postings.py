@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from hermes_tui.errors import Checkpoint
-from hermes_tui.index.recall.vocabulary import Sought
+from hermes_tui.errors import CancelCheck
+from hermes_tui.index.recall.vocabulary import ExpandedTerm
 from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
@@ -53,11 +53,11 @@ class Postings:
         profile: int,
         scope: Scope,
         allowed: Collection[str] | None,
-        checkpoint: Checkpoint,
+        check_cancelled: CancelCheck,
     ) -> None:
         self._connection = connection
         self._engine = engine
-        self._checkpoint = checkpoint
+        self._check_cancelled = check_cancelled
         self._condition, self._values = scope.sql()
         self._profile = profile
         shards = connection.execute("SELECT number FROM shards WHERE profile = ? ORDER BY newest DESC", (profile,))
@@ -82,7 +82,7 @@ class Postings:
         return " OR ".join(map(self._engine.phrase, terms))
 
     def _rows(self, shard: int, expression: str, rest: str, *values: object) -> list[_Posting]:
-        self._checkpoint()
+        self._check_cancelled()
         table = shard_table(shard)
         return self._connection.execute(
             f"SELECT d.chain, d.id, d.weight, {self._engine.stored_length(table)} FROM {table}"
@@ -96,7 +96,7 @@ class Postings:
             if allowed is None or chain in allowed:
                 strengths[document], chain_of[document] = share * self._strength(weight, length), chain
 
-    def _read(self, shard: int, wanted: Sought, position: int, rest: str, *values: object) -> list[_Posting]:
+    def _read(self, shard: int, wanted: ExpandedTerm, position: int, rest: str, *values: object) -> list[_Posting]:
         """The word itself is noted last, and so replaces its kin."""
         found: list[_Posting] = []
         for terms, share in ((wanted.kin, _KIN), (wanted.terms, 1.0)):
@@ -105,7 +105,7 @@ class Postings:
                 found += postings
         return found
 
-    def gather(self, wanted: Sequence[Sought]) -> None:
+    def gather(self, wanted: Sequence[ExpandedTerm]) -> None:
         """Every hit of the rarest clues; and of the others, some messages that hold as many as can be had."""
         budget, common = _BUDGET, []
         for position, each in sorted(enumerate(wanted), key=lambda pair: pair[1].messages):
@@ -129,7 +129,7 @@ class Postings:
         if are_apart and len(telling) >= max(2, sum(each.clue.is_telling for each in wanted) * 2 / 3):
             self._read_fullest(wanted, telling)
 
-    def _read_fullest(self, wanted: Sequence[Sought], positions: Sequence[int]) -> None:
+    def _read_fullest(self, wanted: Sequence[ExpandedTerm], positions: Sequence[int]) -> None:
         """Note the pairs of neighbouring messages, however old, that hold the most of these. The rarest go first."""
         budget, holding = float(_IDS_BUDGET), {}
         at_least: list[set[int]] = []  # The first messages of the pairs that hold one, two, three...
@@ -138,7 +138,7 @@ class Postings:
                 break
             holding[position] = ids = set[int]()
             for table in map(shard_table, self._shards):
-                self._checkpoint()
+                self._check_cancelled()
                 sql = f"SELECT json_group_array(rowid) FROM {table} WHERE {table} MATCH ?"
                 (found,) = self._connection.execute(sql, (self._any_of(wanted[position].terms),)).fetchone()
                 ids.update(json.loads(found))
@@ -157,7 +157,9 @@ class Postings:
             for position, ids in holding.items():
                 self._note((each for each in postings if each[1] in ids), position)
 
-    def _read_together(self, wanted: Sequence[Sought], positions: Sequence[int], weight: Literal[">=", "<"]) -> int:
+    def _read_together(
+        self, wanted: Sequence[ExpandedTerm], positions: Sequence[int], weight: Literal[">=", "<"]
+    ) -> int:
         """The newest messages that hold all of these, among speech or among the rest. Returns how many."""
         expression = self._engine.all_of([self._any_of(wanted[at].terms) for at in positions])
         allowed = () if self._allowed is None else (json.dumps([*self._allowed]),)
@@ -180,7 +182,7 @@ class Postings:
                     own.setdefault(position, {})[document] = strength
         return found
 
-    def complete(self, wanted: Sequence[Sought], documents: Iterable[int]) -> None:
+    def complete(self, wanted: Sequence[ExpandedTerm], documents: Iterable[int]) -> None:
         """Look for the common clues around these documents."""
         common = {at: each for at, each in enumerate(wanted) if at not in self.chains_holding}
         for document in documents:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hermes_tui.index.catalogue import Catalogue
 from hermes_tui.index.conditions import Condition
 from hermes_tui.index.recall.postings import IndexedChain, Postings, Strengths
-from hermes_tui.index.recall.vocabulary import Sought
+from hermes_tui.index.recall.vocabulary import ExpandedTerm
 from hermes_tui.query.description import Description
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.terms import Term
@@ -71,7 +71,7 @@ def _rarity(holding: float, total: float) -> float:
 
 
 class Scorer:
-    def __init__(self, postings: Postings, wanted: Sequence[Sought]) -> None:
+    def __init__(self, postings: Postings, wanted: Sequence[ExpandedTerm]) -> None:
         self._postings = postings
         self._wanted = wanted
         postings.gather(wanted)

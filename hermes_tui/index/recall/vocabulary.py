@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 from hermes_tui.index.text.fts import Fts5
 from hermes_tui.index.text.text_index import shard_table
-from hermes_tui.query.description import Clue
+from hermes_tui.query.description import QueryTerm
 from hermes_tui.query.terms import Term
 from hermes_tui.query.wordforms import irregular_forms, root, shared_start, slips, stem, stop_words
 
@@ -26,10 +26,10 @@ _SHORT_BELOW = 6
 _REPAIRS_TRIED = 3
 
 
-class Sought(NamedTuple):
+class ExpandedTerm(NamedTuple):
     """A clue as the index can find it."""
 
-    clue: Clue
+    clue: QueryTerm
     terms: tuple[Term, ...]
     """Any of these."""
     messages: float
@@ -52,10 +52,12 @@ def _are_kin(word: str, other: str) -> bool:
 class Vocabulary:
     """It may still list the words of deleted text, so nothing from here is shown unless a message confirms it."""
 
-    def __init__(self, connection: sqlite3.Connection, engine: Fts5, profile: int, checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, engine: Fts5, profile: int, check_cancelled: CancelCheck
+    ) -> None:
         self._connection = connection
         self._engine = engine
-        self._checkpoint = checkpoint
+        self._check_cancelled = check_cancelled
         self._sizes: dict[int, int] = dict(
             connection.execute("SELECT number, size FROM shards WHERE profile = ? ORDER BY newest DESC", (profile,))
         )
@@ -63,7 +65,7 @@ class Vocabulary:
         self.messages = sum(self._sizes.values())
 
     def _count(self, shard: int, source: str, *values: object) -> dict[str, int]:
-        self._checkpoint()
+        self._check_cancelled()
         if shard not in self._tables:
             self._tables[shard] = self._engine.vocabulary(self._connection, shard_table(shard))
         return dict(self._connection.execute("SELECT term, doc FROM " + source.format(self._tables[shard]), values))
@@ -93,7 +95,7 @@ class Vocabulary:
         for shard, size in self._sizes.items():
             if seen >= sample:
                 break
-            self._checkpoint()
+            self._check_cancelled()
             sql = f"SELECT count(*) FROM {shard_table(shard)} WHERE {shard_table(shard)} MATCH ?"
             found += self._connection.execute(sql, (self._engine.phrase(term),)).fetchone()[0]
             seen += size
@@ -134,21 +136,21 @@ class Vocabulary:
             counts.update({other: count for other, count in found.items() if other in candidates})
         return [other for other, _count in counts.most_common()]
 
-    def wanted(self, clues: Sequence[Clue]) -> list[Sought]:
+    def wanted(self, clues: Sequence[QueryTerm]) -> list[ExpandedTerm]:
         """What to look for. Two forms of one word count once."""
         words = {clue.text: self._word(clue) for clue in clues if clue.kind == "word"}
         others = [self._phrase(clue, words) for clue in clues if clue.kind != "word"]
         lightest_first = sorted([*words.values(), *others], key=lambda each: each.clue.weight)
         return list({stem(each.clue.text, each.clue.language): each for each in lightest_first}.values())
 
-    def _phrase(self, clue: Clue, words: Mapping[str, Sought]) -> Sought:
+    def _phrase(self, clue: QueryTerm, words: Mapping[str, ExpandedTerm]) -> ExpandedTerm:
         parts = [words[part].clue.text if part in words else part for part in clue.text.split()]
         phrase = Term(" ".join(parts))
         effort = min((words[part].messages for part in clue.text.split() if part in words), default=0)
         messages = self.frequency(phrase, _SAMPLE_FOR_PHRASES)
-        return Sought(clue, _terms({phrase.text, "".join(parts)}), messages, effort=effort)
+        return ExpandedTerm(clue, _terms({phrase.text, "".join(parts)}), messages, effort=effort)
 
-    def _word(self, clue: Clue) -> Sought:
+    def _word(self, clue: QueryTerm) -> ExpandedTerm:
         word = clue.text
         own, kin = self.forms(word, clue.language)
         # A title may hold the word as it was typed.
@@ -165,4 +167,4 @@ class Vocabulary:
                 own, kin = self.forms(repairs[0], clue.language)
                 kin |= dict.fromkeys(set(repairs) - own.keys() - stop_words(clue.language), 1)
         messages = sum(own.values()) + sum(kin.values())
-        return Sought(clue, _terms({*as_typed, *own}), messages, _terms(kin))
+        return ExpandedTerm(clue, _terms({*as_typed, *own}), messages, _terms(kin))

@@ -7,13 +7,13 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from hermes_tui.archive.reading import Records
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 from hermes_tui.index.catalogue import Catalogue, Chain
 from hermes_tui.index.conditions import Condition, among
 from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import best_engine
-from hermes_tui.index.text.matching import COMMON_FROM, IndexReader, Stretch, scan_chain
-from hermes_tui.index.text.ranking import Facts, Ranking, Tally
+from hermes_tui.index.text.matching import COMMON_FROM, IndexReader, RowidRange, scan_chain
+from hermes_tui.index.text.ranking import Facts, Ranking, TermHits
 from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit, Match
@@ -40,7 +40,7 @@ class Found(NamedTuple):
     """How many more there are, past the limit."""
 
 
-class _Tallies(dict[_Wanted, Tally]):
+class _Tallies(dict[_Wanted, TermHits]):
     """A tally for each term of a query, and one for its single terms together."""
 
     def __init__(self, query: Query, titled: Callable[[Term], frozenset[str]]) -> None:
@@ -51,7 +51,7 @@ class _Tallies(dict[_Wanted, Tally]):
         self.together: list[_Wanted] = [(single, scope)] if len(single) > 1 else []
         self.excluded: list[_Wanted] = [((term,), Scope()) for term in query.excluded]
         for terms, own_scope in self.terms + self.together + self.excluded:
-            tally = self[terms, own_scope] = Tally()
+            tally = self[terms, own_scope] = TermHits()
             if own_scope.covers_titles:
                 tally.titled = frozenset.intersection(*map(titled, terms))
 
@@ -73,13 +73,13 @@ class Lookup:
     """Searches in one snapshot of the index. Only a term that has no token is looked for in the archive itself."""
 
     def __init__(
-        self, records: Records, catalogue: Catalogue, reader: IndexReader | None, checkpoint: Checkpoint
+        self, records: Records, catalogue: Catalogue, reader: IndexReader | None, check_cancelled: CancelCheck
     ) -> None:
         self._records = records
         self._catalogue = catalogue
         self._reader = reader
-        self._checkpoint = checkpoint
-        self._shards = [Stretch(number) for number, _size in reader.shards] if reader else []
+        self._check_cancelled = check_cancelled
+        self._shards = [RowidRange(number) for number, _size in reader.shards] if reader else []
 
     def run(self, query: Query, where: Condition, *, early_pages: bool, limit: int | None = None) -> Iterator[Found]:
         """Yield the complete answer, and with `early_pages` some true results before it."""
@@ -91,7 +91,7 @@ class Lookup:
         is_wide = early_pages and query.required and not unserved and few is None
         if is_wide and (page := self._first_page(query, where)):
             yield Found(page, final=False)
-        self._checkpoint()
+        self._check_cancelled()
         tallies = _Tallies(query, self._catalogue.titled)
         possible = self._consult_index(tallies, unserved, self._shards, few)
         if unserved:
@@ -131,16 +131,16 @@ class Lookup:
             page = self._rank(tallies, where)
         return page
 
-    def _newest_shards(self, messages: int) -> list[Stretch]:
+    def _newest_shards(self, messages: int) -> list[RowidRange]:
         newest = []
         for number, size in self._reader.shards if self._reader else ():
             if messages > 0:
-                newest.append(Stretch(number))
+                newest.append(RowidRange(number))
             messages -= size
         return newest
 
     def _consult_index(
-        self, tallies: _Tallies, unserved: list[_Wanted], shards: list[Stretch], allowed: set[str] | None = None
+        self, tallies: _Tallies, unserved: list[_Wanted], shards: list[RowidRange], allowed: set[str] | None = None
     ) -> set[str] | None:
         """Rare terms go first, so that the others need only be looked for where they can still matter.
 
@@ -166,13 +166,13 @@ class Lookup:
             possible = tallies.satisfying((group for group in tallies.groups if done.issuperset(group)), allowed)
         return possible
 
-    def _narrowed(self, shards: list[Stretch], key: _Wanted, conversations: set[str]) -> list[Stretch]:
+    def _narrowed(self, shards: list[RowidRange], key: _Wanted, conversations: set[str]) -> list[RowidRange]:
         has_prefix = any(term.prefix for term in key[0])
         holding = self._reader.stretches_holding(conversations, one_per_shard=has_prefix) if self._reader else []
-        return [stretch for stretch in holding if Stretch(stretch.shard) in shards]
+        return [stretch for stretch in holding if RowidRange(stretch.shard) in shards]
 
     def _indexed(
-        self, key: _Wanted, stretches: Sequence[Stretch], within: set[str] | None = None, limit: int | None = None
+        self, key: _Wanted, stretches: Sequence[RowidRange], within: set[str] | None = None, limit: int | None = None
     ) -> Iterable[Hit]:
         return self._reader.hits(*key, stretches, within=within, confirm_at_most=limit) if self._reader else ()
 
@@ -180,13 +180,13 @@ class Lookup:
         """Read chains, newest first. Now and then, yields the conversations that have been read whole."""
         by_conversation: dict[str, list[Chain]] = {}
         for chain in chains:
-            self._checkpoint()
+            self._check_cancelled()
             by_conversation.setdefault(chain.conversation, []).append(chain)
         scanned: set[str] = set()
         report_at = time.monotonic() + _SCAN_REPORT_SECONDS[0]
         for conversation, own_chains in by_conversation.items():
             for chain in own_chains:
-                for position, hit in scan_chain(self._records, chain, unserved, self._checkpoint):
+                for position, hit in scan_chain(self._records, chain, unserved, self._check_cancelled):
                     tallies[unserved[position]].add([hit])
             scanned.add(conversation)
             if time.monotonic() > report_at:
@@ -201,7 +201,7 @@ class Lookup:
     def _facts(self, ids: list[str], where: Condition) -> Iterator[Facts]:
         """A page at a time, so that a newer key need not wait for tens of thousands to be ranked."""
         for start in range(0, len(ids), _RANKED_AT_ONCE):
-            self._checkpoint()
+            self._check_cancelled()
             page = among(ids[start : start + _RANKED_AT_ONCE])
             yield from self._catalogue.select("id, last_active, automated, surface", page & where)
 
@@ -212,18 +212,21 @@ class Lookup:
         hits = [hit for term in served if self._reader for hit in self._reader.every_hit(term, scope, conversations)]
         unserved = [((term,), scope) for term in query.terms if term not in served]
         for chain in self._catalogue.chains_of(conversations) if unserved else ():
-            hits += (hit for _position, hit in scan_chain(self._records, chain, unserved, self._checkpoint))
+            hits += (hit for _position, hit in scan_chain(self._records, chain, unserved, self._check_cancelled))
         once_each = {(hit.message_id, hit.piece): hit for hit in hits}.values() if len(query.terms) > 1 else hits
         return sorted(once_each, key=attrgetter("message_id"))
 
 
 @contextmanager
 def open_lookup(
-    records: Records, catalogue: Catalogue, checkpoint: Checkpoint, *, scanning: bool = False
+    records: Records, catalogue: Catalogue, check_cancelled: CancelCheck, *, scanning: bool = False
 ) -> Iterator[Lookup]:
     """With `scanning`, read the archive for every term. The trash is searched so, since it is not indexed."""
     engine = None if scanning else best_engine()
     with catalogue.file.transaction() as connection:
         yield Lookup(
-            records, catalogue, IndexReader(records, connection, engine, checkpoint) if engine else None, checkpoint
+            records,
+            catalogue,
+            IndexReader(records, connection, engine, check_cancelled) if engine else None,
+            check_cancelled,
         )

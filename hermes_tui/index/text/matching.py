@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from hermes_tui.archive.reading import Records
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 from hermes_tui.index.catalogue import Chain
 from hermes_tui.index.text.documents import PIECES, Scope, documents
 from hermes_tui.index.text.fts import Fts5
@@ -26,7 +26,7 @@ _ALL_CONFIRMED_BELOW = 50
 _CONFIRM_BATCH = 100
 
 
-class Stretch(NamedTuple):
+class RowidRange(NamedTuple):
     """Documents of one shard, by id; without ids, all of them."""
 
     shard: int
@@ -47,13 +47,13 @@ def texts_of(records: Records, hits: Sequence[Hit]) -> Iterator[tuple[Hit, str]]
 
 
 def scan_chain(
-    records: Records, chain: Chain, wanted: Sequence[tuple[Sequence[Term], Scope]], checkpoint: Checkpoint
+    records: Records, chain: Chain, wanted: Sequence[tuple[Sequence[Term], Scope]], check_cancelled: CancelCheck
 ) -> Iterator[tuple[int, Hit]]:
     """Read a chain once, and yield each hit with the position in `wanted` that it satisfies."""
-    checkpoint()
+    check_cancelled()
     for count, document in enumerate(documents(records.transcript(chain.parts))):
         if count % 64 == 63:
-            checkpoint()
+            check_cancelled()
         folded = fold(document.text)
         for position, (terms, scope) in enumerate(wanted):
             if scope.holds(document) and all(term.occurs_in(folded) for term in terms):
@@ -66,23 +66,25 @@ def scan_chain(
 class IndexReader:
     """Queries over one snapshot of the index."""
 
-    def __init__(self, records: Records, connection: sqlite3.Connection, engine: Fts5, checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, records: Records, connection: sqlite3.Connection, engine: Fts5, check_cancelled: CancelCheck
+    ) -> None:
         self._records = records
         self._connection = connection
         self._engine = engine
-        self._checkpoint = checkpoint
+        self._check_cancelled = check_cancelled
         sql = "SELECT number, size, tools FROM shards WHERE profile = ? ORDER BY newest DESC"
         rows = connection.execute(sql, (records.profile,)).fetchall()
         self.shards: list[tuple[int, int]] = [(number, size) for number, size, _tools in rows]
         self._tools: dict[int, str] = {number: tools for number, _size, tools in rows}
 
-    def frequency(self, terms: Sequence[Term], sample: Sequence[Stretch]) -> int:
+    def frequency(self, terms: Sequence[Term], sample: Sequence[RowidRange]) -> int:
         """How many messages of these shards hold the terms."""
         expression, tables = " ".join(map(self._engine.phrase, terms)), (shard_table(each.shard) for each in sample)
         counts = (f"SELECT count(*) FROM {table} WHERE {table} MATCH ?" for table in tables)
         return sum(self._connection.execute(sql, (expression,)).fetchone()[0] for sql in counts)
 
-    def stretches_holding(self, conversations: Collection[str], *, one_per_shard: bool) -> list[Stretch]:
+    def stretches_holding(self, conversations: Collection[str], *, one_per_shard: bool) -> list[RowidRange]:
         """Where these conversations' messages lie. A prefix is expanded anew for each stretch, so it wants few."""
         ends = ", ".join(f"(SELECT {end}(id) FROM docs WHERE chain = number)" for end in ("min", "max"))
         sql = f"SELECT number, {ends} FROM chains WHERE profile = {self._records.profile} AND conversation {AMONG}"
@@ -93,20 +95,20 @@ class IndexReader:
             else:
                 sql = f"SELECT min(id), max(id) FROM docs WHERE chain = ? GROUP BY id >> {SHARD_BITS}"
                 spans += self._connection.execute(sql, (chain,))
-        stretches: list[Stretch] = []
+        stretches: list[RowidRange] = []
         for first, last in sorted(spans):
             shard, before = first >> SHARD_BITS, stretches[-1] if stretches else None
             if before and before.shard == shard and (one_per_shard or first - before.last < _SKIPPED_FROM):
                 stretches[-1] = before._replace(last=max(last, before.last))
             else:
-                stretches.append(Stretch(shard, first, last))
+                stretches.append(RowidRange(shard, first, last))
         return stretches
 
     def hits(
         self,
         terms: Sequence[Term],
         scope: Scope,
-        stretches: Sequence[Stretch],
+        stretches: Sequence[RowidRange],
         *,
         within: Collection[str] | None = None,
         confirm_at_most: int | None = None,
@@ -114,7 +116,7 @@ class IndexReader:
         """Hits for messages that hold all of `terms`. `within` lets us skip confirming other conversations."""
         exact = all(term.exact for term in terms)
         for stretch in stretches:
-            self._checkpoint()
+            self._check_cancelled()
             if not scope.takes_tools(self._tools[stretch.shard]):
                 continue
             if exact:
@@ -126,7 +128,7 @@ class IndexReader:
             confirm = self._confirmed if len(candidates) < _ALL_CONFIRMED_BELOW else self._best_confirmed
             yield from confirm(candidates, terms)
 
-    def _matching(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> tuple[str, str, list[object]]:
+    def _matching(self, stretch: RowidRange, terms: Sequence[Term], scope: Scope) -> tuple[str, str, list[object]]:
         """The tables, the condition and its values."""
         table, (condition, tools) = shard_table(stretch.shard), scope.sql()
         values: list[object] = [" ".join(map(self._engine.phrase, terms)), *tools]
@@ -135,7 +137,9 @@ class IndexReader:
             values += (stretch.first, stretch.last)
         return f"{table} CROSS JOIN docs d ON d.id = {table}.rowid", f"{table} MATCH ? AND {condition}", values
 
-    def _each(self, stretch: Stretch, terms: Sequence[Term], scope: Scope, relevance: str, rest: str = "") -> list[Hit]:
+    def _each(
+        self, stretch: RowidRange, terms: Sequence[Term], scope: Scope, relevance: str, rest: str = ""
+    ) -> list[Hit]:
         tables, condition, values = self._matching(stretch, terms, scope)
         rows = self._connection.execute(
             f"SELECT c.conversation, c.root, d.message_id, d.piece, d.weight, {relevance}, 1"
@@ -144,13 +148,13 @@ class IndexReader:
         )
         return list(map(Hit._make, rows))
 
-    def _best_hits(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> list[Hit]:
+    def _best_hits(self, stretch: RowidRange, terms: Sequence[Term], scope: Scope) -> list[Hit]:
         grouped = self._grouped(stretch, terms, scope)
         if stretch.last or len(grouped) >= COMMON_FROM or not 1 < sum(hit.messages for hit in grouped) < COMMON_FROM:
             return grouped
         return self._scored(stretch, terms, scope)
 
-    def _grouped(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> list[Hit]:
+    def _grouped(self, stretch: RowidRange, terms: Sequence[Term], scope: Scope) -> list[Hit]:
         tables, condition, values = self._matching(stretch, terms, scope)
         rows = self._connection.execute(
             "SELECT c.conversation, c.root, message_id, piece, best, 1.0, hits FROM"
@@ -160,7 +164,7 @@ class IndexReader:
         )
         return list(map(Hit._make, rows))
 
-    def _scored(self, stretch: Stretch, terms: Sequence[Term], scope: Scope) -> list[Hit]:
+    def _scored(self, stretch: RowidRange, terms: Sequence[Term], scope: Scope) -> list[Hit]:
         scored = self._each(stretch, terms, scope, self._engine.relevance(self._connection, shard_table(stretch.shard)))
         # Each shard has statistics of its own, so scores are comparable only after scaling.
         mean = sum(hit.relevance or 0 for hit in scored) / max(1, len(scored))
@@ -168,7 +172,7 @@ class IndexReader:
 
     def _confirmed(self, candidates: Sequence[Hit], terms: Sequence[Term]) -> Iterator[Hit]:
         for start in range(0, len(candidates), _CONFIRM_BATCH):
-            self._checkpoint()
+            self._check_cancelled()
             for hit, text in texts_of(self._records, candidates[start : start + _CONFIRM_BATCH]):
                 folded = fold(text)
                 if all(term.occurs_in(folded) for term in terms):
@@ -190,6 +194,6 @@ class IndexReader:
     def every_hit(self, term: Term, scope: Scope, conversations: Collection[str]) -> Iterator[Hit]:
         """One hit for each matching message of these conversations."""
         for stretch in self.stretches_holding(conversations, one_per_shard=term.prefix):
-            self._checkpoint()
+            self._check_cancelled()
             candidates = [hit for hit in self._each(stretch, [term], scope, "1.0") if hit.conversation in conversations]
             yield from candidates if term.exact else self._confirmed(candidates, [term])

@@ -16,7 +16,7 @@ _RECENCY_BONUS = 1.5
 _RECENCY_HALVES_AFTER = 30 * 86400
 
 
-class Tally:
+class TermHits:
     """Where one term, or several together, occurs: by conversation."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class Tally:
 class Ranking:
     """The order of some conversations."""
 
-    def __init__(self, keys: set[str], tallies: Sequence[Tally], together: Tally | None, now: float) -> None:
+    def __init__(self, keys: set[str], tallies: Sequence[TermHits], together: TermHits | None, now: float) -> None:
         self._tallies, self._together, self._now = tallies, together, now
         self._united = together.conversations if together else set()
         self._spoken: set[str] = set()

@@ -13,7 +13,7 @@ from hermes_tui.readers.jsonl.lines import LONGEST_LINE, Line, LinesFile, Source
 from hermes_tui.readers.jsonl.messages import text_of
 from hermes_tui.readers.jsonl.outline import Call, Outline, Place, Slot, Tree, time_of
 from hermes_tui.readers.jsonl.reader import Stored
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 _CLEANUP_DAYS = 30
 _LARGEST_WARM_UP = 32_000
@@ -64,7 +64,7 @@ class History:
     def _loose_file(self, file: LinesFile) -> tuple[str, bool]:
         """Give the session of a file that 2.0 wrote beside it, and whether it only warmed up the cache."""
         if (key := (file.name, file.size)) not in self._loose:
-            with tolerating(OSError):
+            with suppress_and_log(OSError):
                 lines = [parsed(line) for _at, line in file.lines(0)] if file.size < _LARGEST_WARM_UP else []
                 asked = [
                     text_of(table(each.get("message")).get("content")) for each in lines if each.get("type") == "user"
@@ -77,7 +77,7 @@ class History:
         return _Outline(session_id)
 
     def retention(self) -> Retention:
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             return Retention(
                 count(parsed((self._home / "settings.json").read_bytes().strip()).get("cleanupPeriodDays"))
                 or _CLEANUP_DAYS
@@ -228,7 +228,7 @@ def _spilled(session_file: str, name: str) -> str | None:
     """Read the whole of a large result, which lies in the folder of the session or of its parent."""
     folder = session_file.removesuffix(".jsonl").rsplit(f"{os.sep}subagents{os.sep}", 1)[0]
     path = os.path.join(folder, "tool-results", name)
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         if os.path.isfile(path) and os.path.realpath(path) == os.path.join(
             os.path.realpath(folder), "tool-results", name
         ):

@@ -18,7 +18,7 @@ from hermes_tui.readers.jsonl.lines import Line, LinesFile, Source, parsed, stri
 from hermes_tui.readers.jsonl.messages import text_of
 from hermes_tui.readers.jsonl.outline import Call, Outline, Place, Slot, time_of
 from hermes_tui.readers.jsonl.reader import Stored
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _NAME = re.compile(rf"rollout-.*?({_UUID})(?:_({_UUID}))?\.jsonl(?:\.zst)?")
@@ -44,12 +44,12 @@ class History:
                 if key not in rollouts or not path.endswith(".zst"):  # Both forms can exist for a moment.
                     rollouts[key] = named[1], LinesFile(path, status)
             elif path.endswith("imports.json"):
-                with tolerating(OSError):
+                with suppress_and_log(OSError):
                     for each in tables(parsed(Path(path).read_bytes().strip()).get("records")):
                         name = re.split(r"[/\\]", string(each.get("source_path")))[-1]
                         imported[string(each.get("imported_thread_id"))] = name.removesuffix(".jsonl")
             elif path.endswith("session_index.jsonl"):
-                with tolerating(OSError):
+                with suppress_and_log(OSError):
                     names = (parsed(line) for _at, line in LinesFile(path, status).lines(0))
                     titles = {string(each.get("id")): string(each.get("thread_name")) for each in names}
         # A rewind starts another file. The ids of those grow with time.

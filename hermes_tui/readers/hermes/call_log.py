@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 from hermes_tui.model import cells
 from hermes_tui.model.call_log import MARKER, LoggedCall, is_clock, logged_call
 from hermes_tui.readers.hermes.store import Store
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 KEPT_CALLS = "kept_calls"
 KEPT_CALL_COLUMNS = ("session_id", "logged_at", "number", "model", "prompt", "output", "cache_read", "cache_write")
@@ -37,7 +37,7 @@ class LogReading(NamedTuple):
 def _log_files(database: Path) -> list[Path]:
     """Newest first: a file that is rotated meanwhile is then read twice rather than missed."""
     folder = database.parent / "logs"
-    with tolerating(OSError):
+    with suppress_and_log(OSError):
         found = filter(None, map(_LOG_NAME.fullmatch, os.listdir(folder)))
         paths = [folder / name[0] for name in sorted(found, key=lambda name: int(name[1] or 0))]
         return [path for path in paths if path.is_file()]
@@ -70,7 +70,7 @@ def read_logs(database: Path, marks: Iterable[LogMark]) -> Iterator[LogReading]:
     unmatched = sorted(marks, reverse=True)
     seen: set[LogMark] = set()
     for path in _log_files(database):
-        with tolerating(OSError), path.open("rb") as file:
+        with suppress_and_log(OSError), path.open("rb") as file:
             before = next((mark for mark in unmatched if _mark_at(file, mark.offset) == mark), None)
             reading = _read_on(file, before)
             if reading.now.offset and reading.now not in seen:

@@ -10,7 +10,7 @@ from hermes_tui.model.incoming import Changes
 from hermes_tui.model.records import RECOVERED_SOURCE
 from hermes_tui.model.usage import COUNTER_COLUMNS
 from hermes_tui.readers.hermes.store import MessageCounts, Store
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 _TEXTS = (
     *("source", "created_source", "title", "model", "end_reason", "session_key", "cwd", "billing_provider"),
@@ -128,7 +128,7 @@ def _placeholders(store: Store) -> set[str]:
 def _time_of(store: Store, end: Literal["min", "max"]) -> float:
     """Give the time of the first or the last message."""
     timestamp = store.schema.column("messages", "timestamp")
-    with tolerating(Damaged):
+    with suppress_and_log(Damaged):
         for (cell,) in store.database.query(
             f"SELECT {timestamp} FROM messages WHERE id = (SELECT {end}(id) FROM messages)"
         ):
@@ -146,7 +146,7 @@ def find_changes(store: Store, cursor: Mapping[str, Any], versions: Mapping[str,
     is_renumbered = _is_renumbered(store, cursor, given)
     before = {} if is_renumbered else cursor
     highest, census, grown, is_counted = before.get("highest", 0), None, set[str](), False
-    with tolerating(Damaged):
+    with suppress_and_log(Damaged):
         highest, census, added, grown = _census(store, before.get("highest", 2**63 - 1))
         is_counted = [whole - new for whole, new in zip(census, added, strict=True)] == before.get("census")
     now = digests(store)

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
-from hermes_tui.model.appending import Hazard
+from hermes_tui.model.appending import WriteBlocker
 from hermes_tui.readers.database import Cells
 from hermes_tui.readers.hermes.schema import Schema
 from hermes_tui.system import log
@@ -41,7 +41,7 @@ def shared_file_system(path: str, mounts_file: str = "/proc/self/mounts") -> str
 
 
 def _pid_namespace() -> str:
-    with log.tolerating(OSError):
+    with log.suppress_and_log(OSError):
         return str(os.stat("/proc/self/ns/pid").st_ino)
     return ""
 
@@ -61,30 +61,30 @@ def _is_abandoned(holder: object) -> bool:
     return re.fullmatch(r"[1-9][0-9]{0,8}", pid) is not None and not is_running(int(pid))
 
 
-def schema_hazard(schema: Schema) -> Hazard | None:
+def schema_hazard(schema: Schema) -> WriteBlocker | None:
     """What rules out adding rows anywhere in this file."""
     if "messages_fts_cjk_insert" in schema.objects:
-        return Hazard(_("This database uses Hermes' cjk_unicode61 tokenizer, which only Hermes can load."), False)
+        return WriteBlocker(_("This database uses Hermes' cjk_unicode61 tokenizer, which only Hermes can load."), False)
     for table, filled in _FILLED_BY_US.items():
         if unknown := sorted(schema.mandatory[table] - filled):
             message = _("This database requires a column that hermes-tui does not know: {column}.")
-            return Hazard(message.format(column=f"{table}.{unknown[0]}"), False)
+            return WriteBlocker(message.format(column=f"{table}.{unknown[0]}"), False)
     return None
 
 
-def session_hazard(query: RunSql, schema: Schema, chain: Sequence[str], holder: str = "") -> Hazard | None:
+def session_hazard(query: RunSql, schema: Schema, chain: Sequence[str], holder: str = "") -> WriteBlocker | None:
     """What rules out appending to the last session of `chain` right now. `holder` is our own lease."""
     tip, now, marks = chain[-1], time.time(), ",".join("?" * len(chain))
     rows = query(
         f"SELECT {schema.select('sessions', 'end_reason handoff_state chat_id')} FROM sessions WHERE id = ?", [tip]
     )
     if not rows:
-        return Hazard(_("The session's own row is missing from the database."), True)
+        return WriteBlocker(_("The session's own row is missing from the database."), True)
     end_reason, handoff, chat_id = rows[0]
     if end_reason == "compression":
-        return Hazard(_("The session ended by compression, so Hermes would never see a turn added to it."), True)
+        return WriteBlocker(_("The session ended by compression, so Hermes would never see a turn added to it."), True)
     if handoff in ("pending", "running"):
-        return Hazard(_("Hermes is handing this conversation over to another platform."), True)
+        return WriteBlocker(_("Hermes is handing this conversation over to another platform."), True)
     for table, key, reason in (
         (
             "session_turn_leases",
@@ -96,9 +96,9 @@ def session_hazard(query: RunSql, schema: Schema, chain: Sequence[str], holder: 
         select = f"SELECT holder FROM {table} WHERE {key} IN ({marks}) AND expires_at > ?"
         holders = query(select, [*chain, now]) if table in schema.objects else []
         if any(other != holder and not _is_abandoned(other) for (other,) in holders):
-            return Hazard(reason, True)
+            return WriteBlocker(reason, True)
     for table, key in (("session_admissions", "target_session_id"), ("worker_executions", "session_id")):
         select = f"SELECT 1 FROM {table} WHERE {key} IN ({marks}, ?) AND status <> 'terminal' LIMIT 1"
         if table in schema.objects and query(select, [*chain, chat_id]):
-            return Hazard(_("Hermes' gateway has a turn queued for this conversation."), True)
+            return WriteBlocker(_("Hermes' gateway has a turn queued for this conversation."), True)
     return None

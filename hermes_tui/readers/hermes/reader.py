@@ -16,7 +16,7 @@ from hermes_tui.model.incoming import Changes, IncomingSession, Reader, Record, 
 from hermes_tui.readers.hermes.call_log import LogMark, read_logs
 from hermes_tui.readers.hermes.changes import counts_in, digests, find_changes, version_of
 from hermes_tui.readers.hermes.store import MessageCounts, Store, batches
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 PICTURE_FOLDERS = ("cache", "image_cache", "images", "browser_screenshots")
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".avif", ".bmp", ".heic")
@@ -67,7 +67,7 @@ class HermesReader(Reader):
 
     def newest(self, count: int) -> list[str]:
         database, found = self.store.database, set[str]()
-        with tolerating(Damaged):
+        with suppress_and_log(Damaged):
             rows = database.query("SELECT rowid, id FROM sessions ORDER BY rowid DESC LIMIT 5")
             found.update(cells.key(key, rowid) for rowid, key in rows)
             below, sql = 2**63 - 1, "SELECT session_id, id FROM messages WHERE id < ? ORDER BY id DESC LIMIT 64"
@@ -151,7 +151,7 @@ class HermesReader(Reader):
         )
 
     def records(self, ids: Sequence[int]) -> dict[int, Record]:
-        with tolerating(StoreError), (store := self._store or self.store).database.without_waiting():
+        with suppress_and_log(StoreError), (store := self._store or self.store).database.without_waiting():
             store.refresh()
             return {record["id"]: record for record in store.records_by_id(ids)}
         return {}
@@ -198,7 +198,7 @@ class HermesReader(Reader):
         return Retention(days if is_on or self._pruned_lately() else None, "ended_part_since", days)
 
     def _pruned_lately(self) -> bool:
-        with tolerating(Damaged):
+        with suppress_and_log(Damaged):
             if "state_meta" in self.store.schema.objects:
                 for (last,) in self.store.database.query("SELECT value FROM state_meta WHERE key = 'last_auto_prune'"):
                     return time.time() - (cells.moment(last) or 0) < 30 * 86400

@@ -11,7 +11,7 @@ from hermes_tui.model import cells
 from hermes_tui.model.columns import SessionRecord, session_of
 from hermes_tui.model.records import MessageTally, Session
 from hermes_tui.readers.hermes.store import Store
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 _SEARCH_TABLES = "messages_fts"
 _SESSION_COLUMNS = ("id", "source", "title", "started_at", "ended_at", "last_activity_at", "pinned")
@@ -71,7 +71,7 @@ def _tables(store: Store, by_session: Counter[str]) -> tuple[Counter[str], bool]
             found[table] += int(query("SELECT total(pgsize) FROM dbstat(?, 1) WHERE name = ?", ("main", name))[0][0])
         return found, False
     for table in {*objects.values()} - {"messages"}:
-        with tolerating(StoreError):  # It has no rowid.
+        with suppress_and_log(StoreError):  # It has no rowid.
             found[table] = _sampled(store, table.replace('"', '""'), "''", _SECONDS_FOR_ROWS / 5)[0].total()
     return found + Counter(messages=by_session.total()), True
 

@@ -10,10 +10,10 @@ from hermes_tui.model import cells
 from hermes_tui.model.columns import SessionRecord, row_of, session_of, state_of
 from hermes_tui.model.incoming import IncomingSession, Record
 from hermes_tui.model.records import LIVE, MessageTally, Row, Session, latest
-from hermes_tui.readers.connections import Stamp
+from hermes_tui.readers.connections import FileStat
 from hermes_tui.readers.database import Cells, Database
 from hermes_tui.readers.hermes.schema import detect
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 _KEYS_PER_QUERY = 500
 
@@ -37,7 +37,7 @@ class Store:
     def __init__(self, path: Path, *, is_input: bool = False) -> None:
         self.database = Database(path, is_input=is_input)
         self._detected_at = self.database.stamp()
-        self._owners: tuple[Stamp | None, dict[str, list[int]]] = None, {}
+        self._owners: tuple[FileStat | None, dict[str, list[int]]] = None, {}
         try:
             self.schema = detect(self.database)
             self.database.check_indexes_if_damaged()
@@ -45,7 +45,7 @@ class Store:
             self.database.close()
             raise
 
-    def refresh(self) -> Stamp:
+    def refresh(self) -> FileStat:
         """Notice a replaced file, and columns that a newer Hermes has added."""
         stamp = self.database.refresh()
         if stamp != self._detected_at:
@@ -92,7 +92,7 @@ class Store:
         }
 
     def _counts_despite_damage(self, timestamp: str, condition: str, values: Sequence[object]) -> list[Cells]:
-        with tolerating(Damaged):  # An index may still be sound.
+        with suppress_and_log(Damaged):  # An index may still be sound.
             select = f"SELECT session_id, count(*), max(id), 0, max({timestamp}) FROM messages"
             return self.database.query(f"{select} WHERE {condition} GROUP BY 1", values)
         by_owner: dict[object, Cells] = {}
@@ -176,7 +176,7 @@ class Store:
 
     def last_id_given(self) -> int | None:
         """Hermes gives out no id up to this one again, unless the file is replaced. None if the file does not say."""
-        with tolerating(Damaged):
+        with suppress_and_log(Damaged):
             if "sqlite_sequence" in self.schema.objects:
                 rows = self.database.query("SELECT seq FROM sqlite_sequence WHERE name = 'messages'")
                 return max(cells.count(rows[0][0]) if rows else 0, self.highest_id())

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from hermes_tui.errors import Busy, Damaged
-from hermes_tui.model.appending import Hazard, Unsafe
+from hermes_tui.model.appending import Unsafe, WriteBlocker
 from hermes_tui.model.cells import BrokenText, lenient_text
 from hermes_tui.model.content import without_nul
 from hermes_tui.readers.database import Cells
@@ -21,23 +21,25 @@ PATIENCE_SECONDS = 120.0
 _CHECKPOINT_ABOVE_BYTES = 1_000_000
 
 
-def damage_hazard(store: Store) -> Hazard | None:
+def damage_hazard(store: Store) -> WriteBlocker | None:
     """Writing to a damaged file spreads the damage, whoever does it."""
     message = _("{path} is damaged. Run “hermes doctor”.")
-    return Hazard(message.format(path=store.database.path), False) if store.database.is_damaged() else None
+    return WriteBlocker(message.format(path=store.database.path), False) if store.database.is_damaged() else None
 
 
-def file_hazard(store: Store) -> Hazard | None:
+def file_hazard(store: Store) -> WriteBlocker | None:
     """What rules out any write to this file."""
     path = store.database.path
     if hazard := damage_hazard(store):
         return hazard
     if store.schema.is_kept:
-        return Hazard(_("{path} is a kept copy, which only “hermes-tui keep” writes to.").format(path=path), False)
+        return WriteBlocker(
+            _("{path} is a kept copy, which only “hermes-tui keep” writes to.").format(path=path), False
+        )
     if not os.access(path, os.W_OK) or not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
-        return Hazard(_("{path} or its folder is read-only.").format(path=path), False)
+        return WriteBlocker(_("{path} or its folder is read-only.").format(path=path), False)
     if kind := shared_file_system(os.path.realpath(path)):
-        return Hazard(
+        return WriteBlocker(
             _("{path} is on a shared file system ({kind}), where writing is unsafe.").format(path=path, kind=kind),
             False,
         )
@@ -109,17 +111,17 @@ def writing(
             connection.execute("PRAGMA wal_autocheckpoint = 0")
             _begin(connection, "BEGIN IMMEDIATE", patience, on_wait)
             if store.schema.is_own and database.stamp().wal_size > _CHECKPOINT_ABOVE_BYTES:
-                _checkpoint(store, connection)
+                _check_cancelled(store, connection)
                 _begin(connection, "BEGIN IMMEDIATE", patience, on_wait)
             yield Transaction(connection, store)
             _begin(connection, "COMMIT", patience, on_wait)
     except Damaged as error:
-        raise Unsafe(Hazard(str(error), False)) from error
+        raise Unsafe(WriteBlocker(str(error), False)) from error
     except sqlite3.Error as error:
         raise database.explain(error) from error
 
 
-def _checkpoint(store: Store, holder: sqlite3.Connection) -> None:
+def _check_cancelled(store: Store, holder: sqlite3.Connection) -> None:
     """Empty our own profile's WAL while `holder` keeps every writer out.
 
     Many SQLite versions can corrupt a file when one connection checkpoints as another starts the WAL anew.

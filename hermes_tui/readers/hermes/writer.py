@@ -12,11 +12,11 @@ from hermes_tui.model.appending import (
     LEASE_SECONDS,
     PLAIN_CLOSES,
     Charge,
-    Hazard,
     Moved,
     NewSession,
     Position,
     Unsafe,
+    WriteBlocker,
 )
 from hermes_tui.model.decode import tool_calls
 from hermes_tui.model.records import Row
@@ -30,7 +30,7 @@ from hermes_tui.text.i18n import _
 _COPIED_COLUMNS = ("codex_reasoning_items", "platform_message_id", "effect_disposition")
 
 
-def hazard_for(store: Store, chain: Sequence[str] = (), holder: str = "") -> Hazard | None:
+def hazard_for(store: Store, chain: Sequence[str] = (), holder: str = "") -> WriteBlocker | None:
     """Why a turn must not be appended to `chain`, or with no chain, why no session may be added."""
     hazard = file_hazard(store) or schema_hazard(store.schema)
     return hazard or (session_hazard(store.database.query, store.schema, chain, holder) if chain else None)

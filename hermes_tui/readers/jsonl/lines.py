@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any, Protocol, cast
 
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -54,7 +54,7 @@ class LinesFile:
         return io.BytesIO(self._load()) if self._load else open(self.name, "rb", _BUFFER)
 
     def lines(self, start: int) -> Iterator[tuple[int, bytes]]:
-        with tolerating(zstd.ZstdError, EOFError), self._open() as file:
+        with suppress_and_log(zstd.ZstdError, EOFError), self._open() as file:
             file.seek(start)
             is_rest = False
             while line := file.readline(LONGEST_LINE):
@@ -80,18 +80,18 @@ class LinesFile:
         import tempfile  # Each step back in a compressed file would unpack it from its start.
 
         copy = tempfile.SpooledTemporaryFile(LONGEST_LINE // 4)  # noqa: SIM115
-        with tolerating(zstd.ZstdError, EOFError), self._open() as file:
+        with suppress_and_log(zstd.ZstdError, EOFError), self._open() as file:
             copy.writelines(iter(lambda: file.readline(_BUFFER), b""))
         return copy
 
     def first_line(self) -> Line:
-        with tolerating(OSError):
+        with suppress_and_log(OSError):
             return next(filter(None, (parsed(line) for _position, line in self.lines(0))), {})
         return {}
 
 
 def unpacked(data: bytes) -> bytes:
-    with tolerating(zstd.ZstdError):
+    with suppress_and_log(zstd.ZstdError):
         return zstd.ZstdDecompressor().decompress(data, LONGEST_LINE)
     return b""
 

@@ -20,7 +20,7 @@ from hermes_tui.model.records import MessageTally, latest
 from hermes_tui.readers.jsonl import spending
 from hermes_tui.readers.jsonl.lines import Source, storable
 from hermes_tui.readers.jsonl.outline import Outline, Slot
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
@@ -361,6 +361,6 @@ def _checksum(slots: Sequence[Slot]) -> str:
 
 
 def _own_prices() -> Mapping[str, Price]:
-    with tolerating(UserError):
+    with suppress_and_log(UserError):
         return load_settings().prices
     return {}

@@ -18,7 +18,7 @@ from hermes_tui.readers.jsonl.outline import Call, Outline, Place, Tree, time_of
 from hermes_tui.readers.jsonl.reader import Stored
 from hermes_tui.readers.openclaw.database import Events, Transcripts
 from hermes_tui.readers.openclaw.messages import NO_MODELS
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 
 _PRUNED_AFTER_DAYS = 30
 _PRUNE_SETTING = re.compile(r"""pruneAfter["']?\s*:\s*["']?(\d+(?:\.\d+)?)([dhm]?)""")
@@ -37,7 +37,7 @@ class History:
         files = sorted(openclaw_files(self._home, unreadable), key=lambda each: ".deleted." not in each[0])
         for path, status in files:
             if (name := os.path.basename(path)) == "sessions.json":
-                with tolerating(OSError):
+                with suppress_and_log(OSError):
                     entries |= {key: table(each) for key, each in parsed(Path(path).read_bytes().strip()).items()}
             elif ".jsonl" in name:
                 found[name.partition(".")[0].partition("-topic-")[0]] = _stored_file((path, status))
@@ -101,7 +101,7 @@ class History:
         return _Outline(session_id)
 
     def retention(self) -> Retention:
-        with tolerating(OSError):  # The file is JSON5, and holds logins: only this one setting is taken from it.
+        with suppress_and_log(OSError):  # The file is JSON5, and holds logins: only this one setting is taken from it.
             if named := _PRUNE_SETTING.search((self._home / "openclaw.json").read_text(errors="replace")):
                 return Retention(float(named[1]) / {"h": 24, "m": 1440}.get(named[2], 1))
         return Retention(_PRUNED_AFTER_DAYS)

@@ -13,7 +13,7 @@ from hermes_tui.config.known_providers import KNOWN, provider_at, vendor_variabl
 from hermes_tui.config.provider import checked_url
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import Movement, bindings
@@ -59,7 +59,7 @@ class ProviderForm(Dialog[ProviderSettings]):
         """A variable that was named for one host does not follow the endpoint to another."""
         url, box = self._boxes["base_url"].value.strip(), self._boxes["key_env"]
         earlier_url, earlier_variable = self._key_is_for
-        with tolerating(ValueError):
+        with suppress_and_log(ValueError):
             if urlsplit(url).netloc != urlsplit(earlier_url).netloc and box.value == earlier_variable:
                 box.replace_all(KNOWN[name].key_variables[0] if (name := provider_at(url)) else vendor_variable(url))
             self._key_is_for = (url, box.value)

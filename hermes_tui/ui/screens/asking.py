@@ -73,7 +73,9 @@ class Asking:
             host = _DialogHost(self._screen, asker, question)
             await asker.confirm(host, always=True)
             await app.push_screen(host.dialog, self._closed)
-            evidence = await in_thread(lambda checkpoint: asker.gather(question, lambda _done, _total: checkpoint()))
+            evidence = await in_thread(
+                lambda check_cancelled: asker.gather(question, lambda _done, _total: check_cancelled())
+            )
             for notice in evidence.notices:
                 host.dialog.show_remark(notice)
             self._answer = await asker.answer(evidence, host)
@@ -81,7 +83,7 @@ class Asking:
         except Refused as error:
             handled(error)
         except UserError as error:
-            app.complain(error)
+            app.show_error(error)
             if host:
                 host.dialog.answer(None)
 

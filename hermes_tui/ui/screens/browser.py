@@ -21,7 +21,7 @@ from hermes_tui.api.other_agents import profile_for_new_chats
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
@@ -62,7 +62,7 @@ class BrowserScreen(PanesScreen):
         """Unlike a worker, it finishes what it was given when the app is left."""
         self._exports: Exports | None = None
         self._asking: Asking | None = None
-        self._parting_words = self.app.parting_words
+        self._parting_words = self.app.exit_messages
 
     def on_mount(self) -> None:
         # By way of the app: while that starts, Textual draws nothing and yet calls back as if it had.
@@ -82,8 +82,8 @@ class BrowserScreen(PanesScreen):
 
     @work(group="pins", description="")
     async def _look_for_pins(self) -> None:
-        with tolerating(UserError):
-            if pins := await in_thread(lambda checkpoint: edit.pins_to_offer(self.archive)):
+        with suppress_and_log(UserError):
+            if pins := await in_thread(lambda check_cancelled: edit.pins_to_offer(self.archive)):
                 self._offer_pins(len(pins))
 
     @work(thread=True, group="imports", description="")
@@ -102,7 +102,7 @@ class BrowserScreen(PanesScreen):
             self.writer.runs.save_draft()
 
     def close(self) -> None:
-        """Blocks until edits are written, and runs have stored what they have. What failed goes to `parting_words`."""
+        """Blocks until edits are written, and runs have stored what they have. What failed goes to `exit_messages`."""
         if self.writer:
             self.writer.destination.run_loop.close()
             self.writer.runs.add_parting_words(self._parting_words)

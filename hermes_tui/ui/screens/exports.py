@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hermes_tui.api.listing import with_job_runs
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.errors import ReportProgress, Superseded, UserError
+from hermes_tui.errors import Cancelled, ReportProgress, UserError
 from hermes_tui.export.batch import Batch
 from hermes_tui.export.options import ExportItem, ExportOptions
 from hermes_tui.system.folders import cannot_write, make_private_file
@@ -125,7 +125,7 @@ class Exports:
 
     def _report(self, done: int, total: int) -> None:
         if self._is_stopping:
-            raise Superseded
+            raise Cancelled
         if done % 10 == 0:
             self._screen.call_later(self._screen.show_activity, f"{_('Exporting')} {done:,}/{total:,}")
 

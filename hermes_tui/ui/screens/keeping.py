@@ -9,9 +9,9 @@ from textual import work
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.expiry import WARNING_DAYS, count_expiring
 from hermes_tui.api.other_agents import agent_title, first_keeping, profiles_beside, titles_of_others
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.system.folders import shown_path
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.ui.screens.notices import Notice, Notices
 from hermes_tui.ui.workers import in_thread, shows_errors
@@ -35,9 +35,9 @@ class KeepingBar(Notices):
         """What has gone there since the user last looked, or since the last launch."""
 
     async def announce(self, archives: Sequence[Archive]) -> None:
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             lines = (first_keeping(each) or each.announcement() for each in archives)
-            if said := await in_thread(lambda checkpoint: [*filter(None, lines)]):
+            if said := await in_thread(lambda check_cancelled: [*filter(None, lines)]):
                 self._announced += map(Notice, said)
                 self.show("keeping", *self._announced)
                 self.set_timer(_ANNOUNCED_SECONDS, self._drop_announcement)
@@ -47,11 +47,11 @@ class KeepingBar(Notices):
         """Say which other agents are on this machine, when that is news. The demo always says so."""
         own, app = self._archive.profile, self.app
 
-        def look(checkpoint: Checkpoint) -> str:
+        def look(check_cancelled: CancelCheck) -> str:
             found = titles_of_others([each for each in profiles_beside(own) if each.exists])
             return found if own.kind == "demo" or found != app.preferences.get("agents_named") else ""
 
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             if found := await in_thread(look):
                 app.prefer("agents_named", found)
             is_news = bool(found) and len(shown) == 1 and not own.is_foreign
@@ -64,12 +64,12 @@ class KeepingBar(Notices):
 
     @work(group="trash", exclusive=True, description="")
     async def look_in_trash(self, archives: Sequence[Archive]) -> None:
-        def look(checkpoint: Checkpoint) -> list[tuple[Archive, set[str], set[str]]]:
+        def look(check_cancelled: CancelCheck) -> list[tuple[Archive, set[str], set[str]]]:
             from hermes_tui.api.trash import trash_ids
 
             return [(each, set(trash_ids(each)), set(each.notes.marks("seen_in_trash"))) for each in archives]
 
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             for archive, deleted, seen in await in_thread(look):
                 # The notes are written in the background, and may be unwritable.
                 known, self._trash[archive] = self._trash.get(archive, seen), deleted
@@ -89,8 +89,8 @@ class KeepingBar(Notices):
     @work(group="expiry", exclusive=True, description="")
     async def recount(self) -> None:
         archive = self._archive
-        with tolerating(UserError):  # The list says what is wrong.
-            count = await in_thread(lambda checkpoint: 0 if archive.is_keeping else count_expiring(archive))
+        with suppress_and_log(UserError):  # The list says what is wrong.
+            count = await in_thread(lambda check_cancelled: 0 if archive.is_keeping else count_expiring(archive))
             text = ngettext(
                 "{agent} may delete {n} chat within {days} days.",
                 "{agent} may delete {n} chats within {days} days.",
@@ -103,13 +103,13 @@ class KeepingBar(Notices):
 
     @work(group="backups", exclusive=True, description="")
     async def look_for_backups(self) -> None:
-        def count(checkpoint: Checkpoint) -> int:
+        def count(check_cancelled: CancelCheck) -> int:
             from hermes_tui.api.backup_offer import sessions_to_offer
 
-            return len(sessions_to_offer(self._archive, checkpoint))
+            return len(sessions_to_offer(self._archive, check_cancelled))
 
         await asyncio.sleep(_LOOK_AROUND_AFTER_SECONDS)
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             if found := await in_thread(count):
                 text = ngettext("{n} old session lies in backups.", "{n} old sessions lie in backups.", found)
                 self.show("backups", Notice(text, "quiet", "bring_back", _("bring back")))
@@ -119,7 +119,7 @@ class KeepingBar(Notices):
         """Say if copying without the app has failed. Offer setup, unless that was declined for these profiles."""
         archive = self._archive
 
-        def notices(checkpoint: Checkpoint) -> tuple[list[Notice], list[Notice]]:
+        def notices(check_cancelled: CancelCheck) -> tuple[list[Notice], list[Notice]]:
             from hermes_tui.api.setup.plan import automation_of
 
             if not archive.is_keeping or archive.profile.kind == "demo":
@@ -131,7 +131,7 @@ class KeepingBar(Notices):
             return [failure] * bool(found.failure), [offer] * bool(found.gap and is_new and not archive.read_only)
 
         await asyncio.sleep(_LOOK_AROUND_AFTER_SECONDS)
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             failures, offers = await in_thread(notices)
             self.show("automatic", *failures)
             self.show("setup", *offers)
@@ -165,8 +165,8 @@ class KeepingBar(Notices):
             raise UserError("\n".join([*problems, _("The other changes were made.")]))
         self.app.say(_("Done. A Hermes that is running takes this up at its next start."))
 
-    def _progress(self, label: str, checkpoint: Checkpoint, done: int, total: int) -> None:
-        checkpoint()
+    def _progress(self, label: str, check_cancelled: CancelCheck, done: int, total: int) -> None:
+        check_cancelled()
         self.call_later(self._show_activity, f"{label} {done * 100 // max(1, total)}%")
 
     @work(group="keeping", description="")
@@ -177,7 +177,9 @@ class KeepingBar(Notices):
 
         profile = self._archive.profile
         try:
-            await in_thread(lambda checkpoint: keep_now(profile, partial(self._progress, _("Copying"), checkpoint)))
+            await in_thread(
+                lambda check_cancelled: keep_now(profile, partial(self._progress, _("Copying"), check_cancelled))
+            )
         finally:
             self._show_activity("")
         self.show("expiry")
@@ -213,8 +215,8 @@ class KeepingBar(Notices):
         paths = [file.path for file in files]
         try:
             report = await in_thread(
-                lambda checkpoint: import_history(
-                    archive.profile, paths, partial(self._progress, _("Importing"), checkpoint)
+                lambda check_cancelled: import_history(
+                    archive.profile, paths, partial(self._progress, _("Importing"), check_cancelled)
                 )
             )
         finally:
@@ -228,14 +230,14 @@ class KeepingBar(Notices):
     async def pull(self, then: Callable[[], object]) -> None:
         """Pull each host that has been pulled before. One that fails costs only itself."""
 
-        def pull_each(checkpoint: Checkpoint) -> list[tuple[str, bool]]:
+        def pull_each(check_cancelled: CancelCheck) -> list[tuple[str, bool]]:
             from hermes_tui.api.pulling import pull, pulled_hosts
 
             outcomes = []
             for machine, host in pulled_hosts().items():
                 self.call_later(self._show_activity, _("Pulling from {host}").format(host=host))
                 try:
-                    report = pull(host, None, machine, lambda _done, _total: checkpoint())
+                    report = pull(host, None, machine, lambda _done, _total: check_cancelled())
                     outcomes.append(("\n".join([*report.problems, report.summary()]), report.is_complete))
                 except UserError as error:
                     outcomes.append((str(error), False))

@@ -15,7 +15,7 @@ from textual.content import Content
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.forks import Said, departures, openings
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 from hermes_tui.model.labels import whereabouts
 from hermes_tui.model.lineage import fork_title, unnumbered
 from hermes_tui.model.records import Link, Session
@@ -101,7 +101,7 @@ class LineageScreen(Closable[str]):
         self._numbers = {key: at for chain in self._chains if len(chain) > 1 for at, key in enumerate(chain, 1)}
         usages = [lineage.sessions[key].usage_with_side_tasks for key in self._order]
         self._total = total(usages)
-        self._dearest = max(usage.cost or 0 for usage in usages)
+        self._costliest = max(usage.cost or 0 for usage in usages)
         self._cost_cells = max(width(usage.cost_label) for usage in usages)
         self._rows = _Nodes(self._draw)
         self._facts = TextView(self._describe, id="part", focusable=False)
@@ -151,10 +151,10 @@ class LineageScreen(Closable[str]):
         finally:
             self._arranged.set()
 
-        def read_openings(checkpoint: Checkpoint, chains: list[list[str]]) -> dict[str, list[Said]]:
+        def read_openings(check_cancelled: CancelCheck, chains: list[list[str]]) -> dict[str, list[Said]]:
             found: dict[str, list[Said]] = {}
             for chain in chains:
-                checkpoint()
+                check_cancelled()
                 found |= openings(archive, chain)
             return found
 
@@ -211,7 +211,7 @@ class LineageScreen(Closable[str]):
             return [rails]
         size = [span(_("{n} tokens").format(n=compact(usage.tokens)), colours.quiet)] if usage.tokens else []
         if cells >= _GAUGES_FROM and usage.cost and len(self._tree) > 1:
-            size += [span("  "), *gauge(usage.cost / self._dearest, _GAUGE, colours.primary, colours)]
+            size += [span("  "), *gauge(usage.cost / self._costliest, _GAUGE, colours.primary, colours)]
         opening = self._openings.get(session.id, [])
         # A part that began in mid-turn may have no prompt.
         first = next((said for said in opening if said.is_prompt), next(iter(opening), None))

@@ -15,7 +15,7 @@ from textual.widget import Widget
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.api.watcher import WatchStatus
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.query.language import filter_text
 from hermes_tui.text.cells import clip, pad, width
 from hermes_tui.text.i18n import _
@@ -226,14 +226,14 @@ class PanesScreen(BaseScreen[None]):
     async def show_all_profiles(self, wanted: bool) -> None:
         problems: list[UserError] = []
 
-        def open_each(checkpoint: Checkpoint) -> list[Archive]:
+        def open_each(check_cancelled: CancelCheck) -> list[Archive]:
             from hermes_tui.api.across import open_all
 
             return open_all(self.profiles.archive_of, problems.append, self.archive.profile)
 
         before, together = [*self.profiles.together], await in_thread(open_each) if wanted else []
         for problem in () if before else problems:
-            self.app.complain(problem)
+            self.app.show_error(problem)
         if together != before:
             self.profiles.together, self.reader.names_profile = together, len(together) > 1
             self.app.remember_place(self.archive.profile, together=bool(together))
@@ -413,7 +413,7 @@ class PanesScreen(BaseScreen[None]):
     @work(group="locating", description="")
     @shows_errors
     async def _locate(self, event: "RunLocated") -> None:
-        def find(checkpoint: Checkpoint) -> tuple[ConversationKey, bool]:
+        def find(check_cancelled: CancelCheck) -> tuple[ConversationKey, bool]:
             key = ConversationKey(self.profiles.archive_of(event.place.profile), event.place.conversation)
             return key, key != event.run.key and key.archive.has_session(key.id)
 

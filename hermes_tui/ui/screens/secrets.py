@@ -15,7 +15,7 @@ from textual.content import Content
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.scrubbing import Scrub, everything_held, finish_if_killed
 from hermes_tui.api.secrets_found import Occurrence, Secret, dismiss, secrets_in
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 from hermes_tui.export.mirrors import scrub_mirrors
 from hermes_tui.text.cells import pad
 from hermes_tui.text.figures import local_time
@@ -82,9 +82,9 @@ class SecretsScreen(Closable[Occurrence]):
     def _note(self, text: str) -> None:
         self._box.border_subtitle = Content(text)
 
-    def _scan(self, checkpoint: Checkpoint) -> list[Secret]:
+    def _scan(self, check_cancelled: CancelCheck) -> list[Secret]:
         def progress(done: int, total: int) -> None:
-            checkpoint()
+            check_cancelled()
             self.call_later(self._note, f"{100 * done // max(1, total)}%")
 
         finish_if_killed(self._archives[0])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.base import BaseScreen
 from hermes_tui.ui.workers import in_thread
@@ -40,18 +40,20 @@ class VectorUpdates:
             )
             return
         try:
-            meaning = await in_thread(lambda checkpoint: meaning_of(self._archive, self._settings))
-            text = await in_thread(lambda checkpoint: meaning.disclosure())
+            meaning = await in_thread(lambda check_cancelled: meaning_of(self._archive, self._settings))
+            text = await in_thread(lambda check_cancelled: meaning.disclosure())
             if (
                 await app.push_screen_wait(yes_or_no(_("Recall by meaning"), text, _("Download it"), _("Cancel")))
                 != "yes"
             ):
                 return
             app.say(_("Downloading the model…"))
-            await in_thread(lambda checkpoint: meaning.allow())
-            left = await in_thread(lambda checkpoint: meaning.update(checkpoint=checkpoint, seconds=_FIRST_SECONDS))
+            await in_thread(lambda check_cancelled: meaning.allow())
+            left = await in_thread(
+                lambda check_cancelled: meaning.update(check_cancelled=check_cancelled, seconds=_FIRST_SECONDS)
+            )
         except UserError as error:
-            app.complain(error)
+            app.show_error(error)
             return
         app.say(
             _("Recall by meaning is on. Older conversations follow in the background.")
@@ -61,13 +63,13 @@ class VectorUpdates:
         then()
 
     async def _update(self) -> None:
-        def update(checkpoint: Checkpoint) -> int:
+        def update(check_cancelled: CancelCheck) -> int:
             from hermes_tui.api.recall import meaning_of
 
             meaning = meaning_of(self._archive, self._settings)
             if meaning.runs_here and not meaning.is_allowed:  # The list offers the download.
                 return 0
-            return meaning.update(checkpoint=checkpoint)
+            return meaning.update(check_cancelled=check_cancelled)
 
         rest = _REST_SECONDS
         try:

@@ -12,7 +12,7 @@ from hermes_tui.config.files import read_config_text
 from hermes_tui.config.profiles import installation_roots
 from hermes_tui.errors import UserError
 from hermes_tui.model.payload import parse_json
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.shells import find_program
 
 _START_SECONDS = 20
@@ -26,7 +26,7 @@ _COMMAND = "HERMES_TUI_SCRIPT"
 
 def _bundled_gits() -> Iterator[Path]:
     for tools in (root / "tools" for root in installation_roots()):
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             match parse_json(read_config_text(tools / "facts.json")):
                 case {"packages": {"git": {"entry": str(entry)}}}:
                     yield tools / entry
@@ -63,7 +63,7 @@ def find_bash() -> str | None:
     if sys.platform != "win32":
         return find_program("bash")
     for bash in windows_candidates():
-        with tolerating(OSError, subprocess.SubprocessError):
+        with suppress_and_log(OSError, subprocess.SubprocessError):
             _require_start(bash)
             return str(bash)
     raise ToolError(

@@ -43,7 +43,7 @@ _NOTICEABLE_SECONDS = 3
 def load_sdk(provider: Provider) -> None:
     """Takes up to a second, so call it in a thread. It connects to nothing."""
     importlib.import_module(WIRES[provider.protocol].sdk)
-    with log.tolerating(ImportError):  # Otherwise the first request would import this, on the event loop.
+    with log.suppress_and_log(ImportError):  # Otherwise the first request would import this, on the event loop.
         importlib.import_module("anyio._backends._asyncio")
 
 
@@ -170,7 +170,7 @@ class Client:
 
     async def _offered(self, timeout: float) -> dict[str, dict[str, Any]]:
         try:
-            with log.tolerating(LookupError, TypeError, ValueError):  # The answer may be anything but a list.
+            with log.suppress_and_log(LookupError, TypeError, ValueError):  # The answer may be anything but a list.
                 return {str(model["id"]): model for model in await self._wire.models(timeout) if model.get("id")}
         except (self._wire.status_error, self._wire.connection_error) as error:
             raise self._explain(error) from None
@@ -188,7 +188,7 @@ class Client:
         """What the endpoint's list of models says, or zero. It is asked once."""
         if self._listed is None:
             listed = {}
-            with log.tolerating(ProviderError):
+            with log.suppress_and_log(ProviderError):
                 listed = await self._offered(QUESTION_SECONDS)
             self._listed = listed
         return self._listed_window(model)

@@ -7,7 +7,7 @@ from hermes_tui.agent.builtin.wire import connection
 from hermes_tui.config.model_config import table
 from hermes_tui.config.model_facts import token_count
 from hermes_tui.config.provider import Provider
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 if TYPE_CHECKING:
     from httpx2 import AsyncClient
@@ -31,7 +31,7 @@ class Ollama:
         import httpx2
 
         method, body = ("POST", {"model": model, "stream": False}) if model else ("GET", None)
-        with tolerating(httpx2.HTTPError, ValueError):
+        with suppress_and_log(httpx2.HTTPError, ValueError):
             response = await self._http.request(method, f"{self._root}/api/{name}", json=body, timeout=seconds)
             return table(response.raise_for_status().json())
         return {}

@@ -12,7 +12,7 @@ from hermes_tui.agent.builtin.wire.errors import StreamError
 from hermes_tui.agent.builtin.wire.reply import ModelReply, number
 from hermes_tui.config.known_providers import KNOWN
 from hermes_tui.config.provider import Provider
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 if TYPE_CHECKING:
     import anthropic
@@ -76,7 +76,7 @@ async def unstreamed(response: "Response") -> Body | None:
 
 async def let_close(events: AsyncIterable[object]) -> None:
     """After the last event. A stream read to its end leaves the connection for the next call, but not all end."""
-    with tolerating(TimeoutError):
+    with suppress_and_log(TimeoutError):
         async with asyncio.timeout(_CLOSING_SECONDS):
             async for _event in events:
                 pass

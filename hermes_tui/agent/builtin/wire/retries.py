@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 
 RETRIES = 2
 LONGEST_WAIT = 120
@@ -20,10 +20,10 @@ def is_worth_retrying(status: int, headers: Mapping[str, str]) -> bool:
 def asked_wait(headers: Mapping[str, str]) -> float:
     """Seconds, or zero if the server names none."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with tolerating(ValueError):
+        with suppress_and_log(ValueError):
             if 0 < (seconds := float(headers.get(name) or 0) * unit) < 1e9:
                 return seconds
-    with tolerating(ValueError, OverflowError):
+    with suppress_and_log(ValueError, OverflowError):
         if date := headers.get("retry-after"):
             return max(0, parsedate_to_datetime(date).timestamp() - time.time())
     return 0

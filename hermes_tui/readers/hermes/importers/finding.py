@@ -24,10 +24,10 @@ from hermes_tui.text.i18n import _
 class Finder:
     """The zips that it opens stay open until it is closed."""
 
-    def __init__(self, profile: str, live_database: Path, complain: Complain) -> None:
+    def __init__(self, profile: str, live_database: Path, show_error: Complain) -> None:
         self._profile = profile
         self._live_database = os.path.realpath(live_database)
-        self._complain = complain
+        self._complain = show_error
         self._zips = ExitStack()
         self._seen: set[str] = set()
         self.other_profiles: dict[Path, set[str]] = {}

@@ -12,7 +12,7 @@ from hermes_tui.readers.hermes.call_log import kept_calls
 from hermes_tui.readers.hermes.changes import digests, signs
 from hermes_tui.readers.hermes.schema import KEPT_VERSION_TABLE
 from hermes_tui.readers.hermes.store import Store
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
 SERIES = 10**10
@@ -59,7 +59,7 @@ class KeptCopy:
             "kept_state", ", ".join(KeptState._fields)
         ):
             sources: list[str] = []
-            with tolerating(ValueError, TypeError):
+            with suppress_and_log(ValueError, TypeError):
                 sources = sorted(map(str, json.loads(left_out)))
             # Forgetting made an empty copy with the switch off, although nobody had turned it off.
             keeping = bool(keeping) or not (last_run or self.sizes)
@@ -83,7 +83,7 @@ class KeptCopy:
         return [(key, path, folder / name) for key, path, name in found if Path(name).name == name]
 
     def _without_rowid(self, table: str, columns: str) -> list[Any]:
-        with tolerating(Damaged):
+        with suppress_and_log(Damaged):
             return (
                 self.store.database.query(f"SELECT {columns} FROM {table}")
                 if table in self.store.schema.objects
@@ -92,7 +92,7 @@ class KeptCopy:
         return []
 
     def highest_in(self, series: int) -> int:
-        with tolerating(Damaged):
+        with suppress_and_log(Damaged):
             sql = "SELECT ifnull(max(id) - ?1, 0) FROM messages WHERE id BETWEEN ?1 AND ?2"
             return int(self.store.database.query(sql, (series * SERIES, (series + 1) * SERIES - 1))[0][0])
         return 0

@@ -33,20 +33,20 @@ def complaint(place: object, error: Exception) -> str:
 
 
 @contextmanager
-def _costing_only_itself(file: InputFile, complain: Complain) -> Iterator[None]:
+def _costing_only_itself(file: InputFile, show_error: Complain) -> Iterator[None]:
     try:
         yield
     except (BadInput, StoreError, OSError, UnicodeError, *_ZIP_ERRORS) as error:
         if file.is_expected or not isinstance(error, NotHistory):
-            complain(complaint(file.label, error))
+            show_error(complaint(file.label, error))
 
 
-def sessions_of(file: InputFile, complain: Complain, reached: Callable[[float], None]) -> Iterator[IncomingSession]:
+def sessions_of(file: InputFile, show_error: Complain, reached: Callable[[float], None]) -> Iterator[IncomingSession]:
     """`reached` is told which share of the file has been read."""
-    with _costing_only_itself(file, complain):
+    with _costing_only_itself(file, show_error):
         if file.kind == "text":
             with file.open() as stream:
-                for session in sessions_in_text(file, stream, complain):
+                for session in sessions_in_text(file, stream, show_error):
                     reached(1 if stream.closed else stream.tell() / max(1, file.size))
                     yield session
             return
@@ -60,10 +60,10 @@ def sessions_of(file: InputFile, complain: Complain, reached: Callable[[float], 
                 raise BadInput(_("It is damaged. What could be read was taken."))
 
 
-def session_ids_of(file: InputFile, complain: Complain) -> set[str]:
+def session_ids_of(file: InputFile, show_error: Complain) -> set[str]:
     """Without reading a database's messages."""
     if file.kind == "text":
-        return {each.id for each in sessions_of(file, complain, lambda _share: None) if not before_review(each)}
-    with _costing_only_itself(file, complain), opened_database(file) as reader:
+        return {each.id for each in sessions_of(file, show_error, lambda _share: None) if not before_review(each)}
+    with _costing_only_itself(file, show_error), opened_database(file) as reader:
         return {key for key in digests(reader.store) if not cells.is_respelled(key)}
     return set()

@@ -14,7 +14,7 @@ from hermes_tui.model.wrappers import BACKGROUND_REVIEW
 from hermes_tui.readers.hermes.importers import sources
 from hermes_tui.readers.hermes.importers.json_text import json_values, too_deep, too_large
 from hermes_tui.readers.hermes.importers.sources import BadInput, Complain, InputFile, NotHistory
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.clock import unix_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
@@ -84,7 +84,7 @@ def _logged_session(session_id: str, facts: Record, messages: list[Record]) -> I
         filter(None, (each.get("timestamp") for each in messages)), None
     )
     if not columns["started_at"] and (stamp := _TIME_IN_ID.search(session_id)):
-        with tolerating(ValueError, OverflowError, OSError):
+        with suppress_and_log(ValueError, OverflowError, OSError):
             columns["started_at"] = unix_time(datetime.strptime(stamp[0], "%Y%m%d_%H%M%S"))
     return IncomingSession(
         session_id, {"id": session_id} | {name: cell for name, cell in columns.items() if cell}, messages
@@ -102,9 +102,9 @@ def before_review(session: IncomingSession) -> list[Record] | None:
 
 
 class _RecordReader:
-    def __init__(self, file: InputFile, complain: Complain) -> None:
+    def __init__(self, file: InputFile, show_error: Complain) -> None:
         self._file = file
-        self._complain = complain
+        self._complain = show_error
         self._names: set[str] = set()
         self._loose: dict[str, list[Record]] = {}
         self._facts: Record = {}
@@ -168,9 +168,9 @@ class _RecordReader:
         return (_logged_session(session_id, self._facts, messages) for session_id, messages in self._loose.items())
 
 
-def sessions_in_text(file: InputFile, stream: IO[bytes], complain: Complain) -> Iterator[IncomingSession]:
+def sessions_in_text(file: InputFile, stream: IO[bytes], show_error: Complain) -> Iterator[IncomingSession]:
     """Faults are held back until something has been read, so that a file of another kind is one fault."""
-    reader, has_history = _RecordReader(file, complain), False
+    reader, has_history = _RecordReader(file, show_error), False
     held: list[tuple[str, BadInput]] = []
     for line, record in json_values(stream, file.size):
         place = file.label if line is None else _("{path}, line {n}").format(path=file.label, n=line)
@@ -181,7 +181,7 @@ def sessions_in_text(file: InputFile, stream: IO[bytes], complain: Complain) -> 
             held.append((place, error))
         while has_history and held:
             place, fault = held.pop(0)
-            complain(_("{path}: {reason}").format(path=place, reason=fault))
+            show_error(_("{path}: {reason}").format(path=place, reason=fault))
         if len(held) == _MOST_LEADING_FAULTS:
             break
         yield from sessions

@@ -7,7 +7,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import asks_for_trash
 from hermes_tui.api.results import Results
 from hermes_tui.config.settings import EmbeddingSettings
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 
 if TYPE_CHECKING:
     from hermes_tui.api.recall import Recalled
@@ -30,13 +30,13 @@ def wants_closest(exact: Results) -> bool:
 
 
 def find_closest(
-    archives: Sequence[Archive], exact: Results, embeddings: EmbeddingSettings, checkpoint: Checkpoint
+    archives: Sequence[Archive], exact: Results, embeddings: EmbeddingSettings, check_cancelled: CancelCheck
 ) -> "Recalled":
     from hermes_tui.api.recall import RecallRequest, recall  # The first frame does without.
     from hermes_tui.query.description import description_of
 
     description = description_of(exact.request.query)
     request = RecallRequest(description, source=exact.request.source, without=exact.keys, embeddings=embeddings)
-    found = recall(archives, request, checkpoint)
+    found = recall(archives, request, check_cancelled)
     found.rows = {key: row and found.marked(row) for key, row in found.rows.items()}
     return found

@@ -19,11 +19,11 @@ from hermes_tui.api.filters import asks_for_trash
 from hermes_tui.api.listing import latest_conversations, list_conversations
 from hermes_tui.api.results import ConversationKey, ListRequest, Results
 from hermes_tui.api.search import search
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.model.records import AUTOMATED_SOURCES
 from hermes_tui.query.language import Order, Query
 from hermes_tui.query.matches import Hit
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.cells import width
 from hermes_tui.text.figures import MINUTE, UNKNOWN
 from hermes_tui.text.i18n import N_, _, ngettext, sentences
@@ -110,14 +110,14 @@ class ListPane(Rows):
         self.set_interval(MINUTE, self._notice_midnight)
         self.started = self.run_worker(self._start(), group="start")
         # The first frame has rows, unless a lock is in the way.
-        with tolerating(TimeoutError):
+        with suppress_and_log(TimeoutError):
             await asyncio.wait_for(self._answered.wait(), _FIRST_FRAME_WAITS_SECONDS)
 
     async def _start(self) -> None:
         """Show the newest conversations. An empty archive gets those first, before its watcher reads the rest."""
         archives, rows, unanswered = self.archives, self.app.size.height, self.results
-        with tolerating(UserError):
-            newest = await in_thread(lambda checkpoint: latest_conversations(archives, rows))
+        with suppress_and_log(UserError):
+            newest = await in_thread(lambda check_cancelled: latest_conversations(archives, rows))
             if self.results is unanswered and self.request is unanswered.request and self.request.order == "activity":
                 newest.request, self.results = self.request, newest
                 self._show_rows(None, keep_place=False)
@@ -201,7 +201,7 @@ class ListPane(Rows):
 
     async def answered(self) -> bool:
         """Enter may follow the last letter of a query sooner than its results do."""
-        with tolerating(TimeoutError):
+        with suppress_and_log(TimeoutError):
             await asyncio.wait_for(self._answered.wait(), _ENTER_WAITS_SECONDS)
         return self.results.request == self.request
 
@@ -228,25 +228,25 @@ class ListPane(Rows):
         is_filling = self._is_filling()
         places = {key: place for place, key in enumerate(self._shares)}
 
-        def with_rows(results: Results, checkpoint: Checkpoint) -> Results:
+        def with_rows(results: Results, check_cancelled: CancelCheck) -> Results:
             results.partial |= is_filling
             results.total = results.total if results.final else self.results.total
             if places:
                 results.keys.sort(key=lambda key: places.get(key.id, len(places)))
             centre = results.keys.index(around) if around and around in results.keys else 0
             rows = lines // (2 if results.matches else 1) + 1
-            results.load(centre - rows, centre + rows, checkpoint)
+            results.load(centre - rows, centre + rows, check_cancelled)
             return results
 
-        def look_up(checkpoint: Checkpoint) -> Results:
+        def look_up(check_cancelled: CancelCheck) -> Results:
             def early(results: Results) -> None:
                 if around is None:
-                    self.call_later(self._show_early, with_rows(results, checkpoint))
+                    self.call_later(self._show_early, with_rows(results, check_cancelled))
                     time.sleep(pause)
 
             if request.query.has_text:
-                return with_rows(search(archives, request, checkpoint, early), checkpoint)
-            return with_rows(list_conversations(archives, request, checkpoint), checkpoint)
+                return with_rows(search(archives, request, check_cancelled, early), check_cancelled)
+            return with_rows(list_conversations(archives, request, check_cancelled), check_cancelled)
 
         try:
             results = await in_thread(look_up)
@@ -261,8 +261,8 @@ class ListPane(Rows):
         elif self.has_pending_reload:
             self.reload()
         if not (results.found or results.partial or request.query.is_empty or self.shows_trash):
-            with tolerating(UserError):
-                advice = await in_thread(lambda checkpoint: advice_in(archives, request.query, checkpoint))
+            with suppress_and_log(UserError):
+                advice = await in_thread(lambda check_cancelled: advice_in(archives, request.query, check_cancelled))
                 self._show_advice(advice)
         if wants_closest(results):
             self._load_closest(archives, results)
@@ -271,7 +271,7 @@ class ListPane(Rows):
     async def _load_closest(self, archives: Sequence[Archive], exact: Results) -> None:
         await asyncio.sleep(PAUSE_SECONDS)
         found = None
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             found = await in_thread(partial(find_closest, archives, exact, self.app.settings.recall.embeddings))
         if exact.request != self.request or exact.keys != self.results.keys:
             return
@@ -383,7 +383,7 @@ class ListPane(Rows):
 
     @work(group="rows", description="")
     async def _fetch(self, results: Results, start: int, stop: int) -> None:
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             await in_thread(partial(results.load, start, stop))
             self.refresh()
         self._is_paging = False

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.model.records import Conversation
 from hermes_tui.system.folders import shown_path
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.cells import clip_start, width
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.periods import period
@@ -38,12 +38,12 @@ class Header:
         """Count the conversation's changed files and commands."""
         await asyncio.sleep(_RECOUNT_SECONDS if self.totals else _COUNT_SECONDS)
 
-        def count(checkpoint: Checkpoint) -> "ActivityTotals":
+        def count(check_cancelled: CancelCheck) -> "ActivityTotals":
             from hermes_tui.api.activity import totals  # Off the start-up path.
 
-            return totals(key.archive, key.id, checkpoint=checkpoint)
+            return totals(key.archive, key.id, check_cancelled=check_cancelled)
 
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             self.totals = await in_thread(count)
             then()
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.ui.panes.reader.view import TranscriptView
@@ -89,7 +89,7 @@ class Loader(NamedTuple):
     before: "TranscriptLayout | None"
     bookmarks: Bookmarks
 
-    def load(self, checkpoint: Checkpoint) -> Loaded:
+    def load(self, check_cancelled: CancelCheck) -> Loaded:
         from hermes_tui.ui.transcript.layout import TranscriptLayout
 
         archive, before = self.visit.archive, self.before if self.visit.keep_place else None
@@ -100,11 +100,11 @@ class Loader(NamedTuple):
             return Loaded(before, None, None, heading, _recovery(before))
         layout = TranscriptLayout(archive, family, self.options, with_undone=self.with_undone)
         layout.toggled |= before.toggled if before else set()
-        checkpoint()
+        check_cancelled()
         top, cursor = self._opening_place(layout)
         # Drawn here, so that the UI thread finds the first screen ready.
         for _line in islice(layout.walk(top) if top else layout.walk(layout.end(), -1), self.height):
-            checkpoint()
+            check_cancelled()
         return Loaded(layout, top, cursor, heading, _recovery(layout))
 
     def _opening_place(self, layout: "TranscriptLayout") -> tuple[Place | None, Place | None]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -87,7 +87,7 @@ class MessageActions:
     async def _open_picture(self, address: str) -> None:
         layout, family = self._view.current()
 
-        def show(checkpoint: Checkpoint) -> None:
+        def show(check_cancelled: CancelCheck) -> None:
             from hermes_tui.ui.panes.reader.pictures import open_picture  # Off the start-up path.
 
             open_picture(layout.archive, family, address)
@@ -99,11 +99,11 @@ class MessageActions:
         start_worker(self._view, partial(self._show_outline, self._view.current()[0], self._view.cursor), "outline")
 
     async def _show_outline(self, layout: "TranscriptLayout", cursor: int) -> None:
-        def prompts(checkpoint: Checkpoint) -> dict[int, Choice[int]]:
+        def prompts(check_cancelled: CancelCheck) -> dict[int, Choice[int]]:
             indexes = {group[0]: at for at, group in enumerate(layout.groups) if group[0].role == "user"}
             found = {}
             for entry, message in layout.transcript.messages(list(indexes)):
-                checkpoint()
+                check_cancelled()
                 if message.is_prompt:
                     found[indexes[entry]] = Choice(one_line(message.text, 300), entry.id, local_time(message.timestamp))
             return found

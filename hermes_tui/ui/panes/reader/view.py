@@ -14,9 +14,9 @@ from textual.message import Message
 from textual.timer import Timer
 
 from hermes_tui.api.archive import Family
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.model.records import UNDONE
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.cells import fitting
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import Movement
@@ -179,12 +179,12 @@ class TranscriptView(Canvas):
         await asyncio.sleep(FRAME_SECONDS)
         layout, top, height = self.shown, self.top, self.height
 
-        def draw(checkpoint: Checkpoint) -> None:
+        def draw(check_cancelled: CancelCheck) -> None:
             for step, lines in ((1, 2 * height), (-1, height)):
                 for _line in islice(layout.walk(top, step) if layout else (), lines):
-                    checkpoint()
+                    check_cancelled()
 
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             await in_thread(draw)
 
     def on_resize(self) -> None:

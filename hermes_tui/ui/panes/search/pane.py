@@ -15,7 +15,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import filter_values
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import Query, as_finished, parse_query, unreadable_filter
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import bindings
@@ -112,8 +112,8 @@ class SearchPane(TextBox):
 
     @work(exclusive=True, description="")
     async def load_completions(self, archives: Sequence[Archive]) -> None:
-        with tolerating(UserError):
-            found = await in_thread(lambda checkpoint: [*map(filter_values, archives)])
+        with suppress_and_log(UserError):
+            found = await in_thread(lambda check_cancelled: [*map(filter_values, archives)])
             self._completer.values = {key: [value for each in found for value in each[key]] for key in found[0]}
 
     def begin_finding(self) -> None:

@@ -13,7 +13,7 @@ from hermes_tui.agent.references import Reference, quoted
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Request, too_many_attachments
 from hermes_tui.agent.resending import attachments_of
 from hermes_tui.agent.target import folder_for
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.model.attached import Attachment
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _
@@ -103,35 +103,35 @@ class Attachments:
         self._held = [each for each in self._held if each.name != name]
         self.update_preview()
 
-    def _quotations(self, request: Request, checkpoint: Checkpoint) -> list[Attachment]:
+    def _quotations(self, request: Request, check_cancelled: CancelCheck) -> list[Attachment]:
         """Quote the references, which blocks. They are cached, so that what the header has shown is what gets sent."""
         if not (references := self._references):
             return []
         key = references, window_for(self._destination.archive, self._app.settings, request)
         if key != (known := self._quoted)[0]:
-            known = self._quoted = key, quoted(*key, checkpoint)
+            known = self._quoted = key, quoted(*key, check_cancelled)
         return known[1]
 
     async def gather(self, text: str) -> tuple[Attachment, ...]:
         """Return all that goes along with `text`. Its files are read now."""
         archive, folder, request = self._destination.archive, self.folder, self._destination.request()
 
-        def read(checkpoint: Checkpoint) -> list[Attachment]:
+        def read(check_cancelled: CancelCheck) -> list[Attachment]:
             files = read_attachments(archive, mentions_in(text, folder).files, folder)
-            return [*files, *self._quotations(request, checkpoint)]
+            return [*files, *self._quotations(request, check_cancelled)]
 
         return (*(await in_thread(read) if "@" in text or self._references else ()), *self._held)
 
-    def _read_preview(self, mentions: Mentions, request: Request, checkpoint: Checkpoint) -> _Preview:
+    def _read_preview(self, mentions: Mentions, request: Request, check_cancelled: CancelCheck) -> _Preview:
         found, problems = [], [str(too_many_attachments())] * (len(mentions.files) > MAX_ATTACHMENTS)
         for name in mentions.files[:MAX_ATTACHMENTS]:
-            checkpoint()
+            check_cancelled()
             try:
                 found.append(read_attachment(self._destination.archive, name, self.folder))
             except UserError as error:
                 problems.append(str(error))
         try:
-            found += self._quotations(request, checkpoint)
+            found += self._quotations(request, check_cancelled)
         except UserError as error:
             problems += [str(error), _("/detach leaves it behind.")]
         found += self._held

@@ -16,8 +16,8 @@ from textual.message import Message
 
 from hermes_tui.agent.attachments import MENTION_START, as_mention
 from hermes_tui.api.archive import Archive
-from hermes_tui.errors import Checkpoint
-from hermes_tui.system.log import tolerating
+from hermes_tui.errors import CancelCheck
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
@@ -57,7 +57,7 @@ class Completion(NamedTuple):
 
 def _entries(folder: Path, most: int) -> list[tuple[str, bool]]:
     """List each name that can be typed, and whether it is a folder's."""
-    with tolerating(OSError, ValueError), os.scandir(folder) as listing:
+    with suppress_and_log(OSError, ValueError), os.scandir(folder) as listing:
         found = [
             (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())
             for entry in islice(listing, most)
@@ -66,12 +66,12 @@ def _entries(folder: Path, most: int) -> list[tuple[str, bool]]:
     return []
 
 
-def files_under(folder: Path, checkpoint: Checkpoint) -> list[Offer]:
+def files_under(folder: Path, check_cancelled: CancelCheck) -> list[Offer]:
     """List files, nearest first, as far as a bounded walk gets. Hidden folders and installed packages are skipped."""
     files: list[Offer] = []
     waiting, left = deque([""]), _MOST_WALKED
     while waiting and left > 0:
-        checkpoint()
+        check_cancelled()
         entries = _entries(folder / (prefix := waiting.popleft()), left)
         left -= len(entries) + 1
         for name, is_folder in (each for each in entries if not each[0].startswith(".")):
@@ -135,10 +135,10 @@ def complete_command(text: str, values: Callable[[Argument], Sequence[Offer]]) -
     return Completion(offers[:_MOST_OFFERED], len(typed), is_whole or not (words or command.needs_argument))
 
 
-def _recent(archive: Archive, checkpoint: Checkpoint) -> list[Offer]:
+def _recent(archive: Archive, check_cancelled: CancelCheck) -> list[Offer]:
     offers = []
     for each in archive.recent(_CONVERSATIONS_OFFERED):
-        checkpoint()
+        check_cancelled()
         offers.append(Offer(archive.heading(each)[:48], each.id, local_time(each.last_active)))
     return offers
 

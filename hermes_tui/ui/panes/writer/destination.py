@@ -19,7 +19,7 @@ from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import shown_path
-from hermes_tui.system.log import handled, tolerating
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.dialogs.inspector import inspector_dialog
@@ -161,9 +161,9 @@ class DestinationState:
     async def model_names(self) -> AsyncIterator[list[str]]:
         """Yield the models that the profile's files name, and then the others that its endpoint offers."""
         archive, engines = self.archive, self.engines
-        yield (known := await in_thread(lambda checkpoint: known_models(archive, self._app.settings)))
+        yield (known := await in_thread(lambda check_cancelled: known_models(archive, self._app.settings)))
         offered: list[str] = []
-        with tolerating(UserError):
+        with suppress_and_log(UserError):
             offered = await asyncio.wrap_future(self.run_loop.submit(engines.models()))
         yield [name for name in offered if name not in known]
 
@@ -190,5 +190,5 @@ class DestinationState:
 
     async def inspect(self, request: Request) -> None:
         engines = self.engines
-        inspection = await in_thread(lambda checkpoint: engines.inspect(request))
+        inspection = await in_thread(lambda check_cancelled: engines.inspect(request))
         self._app.push_screen(inspector_dialog(self._app, inspection, hermes_engine=self.engine == "hermes"))

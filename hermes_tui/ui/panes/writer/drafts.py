@@ -253,7 +253,7 @@ class _DraftSaver:
     def _last_try(self) -> None:
         if problem := self._flush():
             note = sentences(problem, _("This draft could not be saved:"))
-            self._app.parting_words += [f"{note}\n{text}" for text in self._unwritten.values() if text]
+            self._app.exit_messages += [f"{note}\n{text}" for text in self._unwritten.values() if text]
 
 
 class Drafts:

@@ -16,7 +16,7 @@ from hermes_tui.agent.request import EngineName
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import Settings
-from hermes_tui.system.log import tolerating
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.ui.run_state import RunState
 
 _CLOSE_SECONDS = 20
@@ -136,7 +136,7 @@ class RunLoop:
             for engines in self._engines.values():
                 await engines.close()
 
-        with tolerating(TimeoutError):
+        with suppress_and_log(TimeoutError):
             asyncio.run_coroutine_threadsafe(wind_down(), self._loop).result(_CLOSE_SECONDS)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(2)

@@ -14,7 +14,7 @@ from hermes_tui.api.activity import (
     load_activity,
 )
 from hermes_tui.api.archive import Archive
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 from hermes_tui.model.activity import ActivityEntry, outcome_label, without_cd
 from hermes_tui.text.cells import clip, clip_start, pad
 from hermes_tui.text.figures import DAY, local_time
@@ -54,10 +54,10 @@ def _call_row(call: LoadedCall, heading: str) -> CallRow:
 
 
 def list_calls(
-    archives: Sequence[Archive], request: ActivityRequest, earlier: list[CallRow], checkpoint: Checkpoint
+    archives: Sequence[Archive], request: ActivityRequest, earlier: list[CallRow], check_cancelled: CancelCheck
 ) -> ActivityListing:
     """The `earlier` rows are not read again."""
-    calls, partial = find_activity(archives, request, checkpoint, patient=False)
+    calls, partial = find_activity(archives, request, check_cancelled, patient=False)
     rows = {row.found: row for row in earlier}
     new = [call for call in calls if call not in rows]
     headings = {
@@ -66,13 +66,13 @@ def list_calls(
         for each in archive.conversations([*{call.key.id for call in new if call.archive is archive}])
     }
     for call in load_activity(new):
-        checkpoint()
+        check_cancelled()
         rows[call.found] = _call_row(call, headings.get(call.found.key, ""))
     return ActivityListing([rows[call] for call in calls if call in rows], len(calls) == request.limit, partial)
 
 
-def list_files(archives: Sequence[Archive], request: ActivityRequest, checkpoint: Checkpoint) -> ActivityListing:
-    files, partial = files_touched(archives, request, checkpoint, patient=False)
+def list_files(archives: Sequence[Archive], request: ActivityRequest, check_cancelled: CancelCheck) -> ActivityListing:
+    files, partial = files_touched(archives, request, check_cancelled, patient=False)
     return ActivityListing(files, partial=partial)
 
 

@@ -17,7 +17,7 @@ from hermes_tui.api.activity import FileActivity, FoundCall
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.api.review import Review, ReviewPeriod, period_in, review_of
-from hermes_tui.errors import Checkpoint
+from hermes_tui.errors import CancelCheck
 from hermes_tui.export import review as words
 from hermes_tui.query.language import Query
 from hermes_tui.text.i18n import _
@@ -81,8 +81,8 @@ def _lines(review: Review) -> Iterator[_ReviewLine]:
         row = CallRow(found, shortened(entry), review.headings.get(found.key, ""), None)
         yield _indented(partial(call_line, row, with_heading=True), found)
     yield from [_remark(words.more_failures_note())] if review.has_more_failures else ()
-    yield from [_rule(_("Costliest"))] if review.dearest else ()
-    for key, group in review.dearest:
+    yield from [_rule(_("Costliest"))] if review.costliest else ()
+    for key, group in review.costliest:
         yield _conversation(review, key, group.cost_label, group.name and group.label)
 
 
@@ -127,10 +127,10 @@ class ReviewScreen(Closable[ConversationKey | FoundCall]):
         for bar in self.query(Bar):
             bar.refresh()
 
-    def _read(self, period: ReviewPeriod, checkpoint: Checkpoint) -> Review:
+    def _read(self, period: ReviewPeriod, check_cancelled: CancelCheck) -> Review:
         for archive in self._archives:
             archive.refresh()
-        return review_of(self._archives, self._query, period, checkpoint)
+        return review_of(self._archives, self._query, period, check_cancelled)
 
     @work(exclusive=True, description="")
     @shows_errors
@@ -164,7 +164,7 @@ class ReviewScreen(Closable[ConversationKey | FoundCall]):
 
     async def action_copy_review(self) -> None:
         review = await self._current()
-        self.app.copy(await in_thread(lambda _checkpoint: words.review_markdown(review)))
+        self.app.copy(await in_thread(lambda _check_cancelled: words.review_markdown(review)))
 
     def action_choose(self) -> None:
         target = self._lines[self._rows.cursor].leads_to if self._lines else None

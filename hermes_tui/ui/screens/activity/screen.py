@@ -20,7 +20,7 @@ from hermes_tui.api.activity import (
     load_activity,
 )
 from hermes_tui.api.archive import Archive
-from hermes_tui.errors import Checkpoint, UserError
+from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
@@ -131,13 +131,13 @@ class ActivityScreen(Closable[FoundCall]):
         self.set_timer(_RETRY_SECONDS, listed.set)
         self._load(_FIRST_PAGE)
 
-    def _list(self, view: _View, request: ActivityRequest, checkpoint: Checkpoint) -> ActivityListing:
+    def _list(self, view: _View, request: ActivityRequest, check_cancelled: CancelCheck) -> ActivityListing:
         for archive in self._archives:
             archive.refresh()
         if view is _FILES:
-            return list_files(self._archives, request, checkpoint)
+            return list_files(self._archives, request, check_cancelled)
         earlier = [row for row in self._listing.rows if isinstance(row, CallRow)]
-        return list_calls(self._archives, request, earlier, checkpoint)
+        return list_calls(self._archives, request, earlier, check_cancelled)
 
     @work(exclusive=True, group="rows", description="")
     @shows_errors
@@ -165,12 +165,12 @@ class ActivityScreen(Closable[FoundCall]):
             self._load(2 * max(count, _FIRST_PAGE))
         self._load_preview()
 
-    def _call_behind(self, row: CallRow | FileActivity, checkpoint: Checkpoint) -> LoadedCall | None:
+    def _call_behind(self, row: CallRow | FileActivity, check_cancelled: CancelCheck) -> LoadedCall | None:
         """For a file, its latest change."""
         if isinstance(row, CallRow):
             return next(load_activity([row.found]), None)
         request = self._request._replace(path=row.path, kinds=("write",) if row.changes else (), limit=1)
-        return next(load_activity(find_activity(self._archives, request, checkpoint, patient=False).calls), None)
+        return next(load_activity(find_activity(self._archives, request, check_cancelled, patient=False).calls), None)
 
     @work(exclusive=True, group="preview", description="")
     @shows_errors

@@ -84,12 +84,12 @@ class PeriodDrawing(StatsDrawing):
             listed = [self._mover(each, room) for each in change.movers]
             return [[span(_("What changed most"), colours.quiet)], *listed] if listed else []
 
-        def dearest(room: int) -> list[Spans]:
-            found = [[span(_("Where it went"), colours.quiet)]] if change.dearest else []
-            for name, part in change.dearest:
+        def costliest(room: int) -> list[Spans]:
+            found = [[span(_("Where it went"), colours.quiet)]] if change.costliest else []
+            for name, part in change.costliest:
                 bar = gauge(part.measured(self._by_tokens) / (change.now or 1), room // 6, colours.primary, colours)
                 figures = span(share_label(part, group, by_tokens=self._by_tokens).rjust(15))
                 found.append(spread([span(one_line(name))], [*bar, figures], room))
             return found
 
-        return self._panel(title, movers, dearest, cells, lines)
+        return self._panel(title, movers, costliest, cells, lines)

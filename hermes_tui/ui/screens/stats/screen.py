@@ -162,7 +162,7 @@ class StatsScreen(Closable[StatsLink]):
     @work(exclusive=True, description="")
     @shows_errors
     async def _add_up(self, scope: StatsScope, view: StatsView) -> None:
-        table = await in_thread(lambda _checkpoint: table_of(self._stats_of(scope), scope.family, view))
+        table = await in_thread(lambda _check_cancelled: table_of(self._stats_of(scope), scope.family, view))
         self._rows.empty_text = _("There is nothing to count here.")
         self._show(table)
 
@@ -207,7 +207,7 @@ class StatsScreen(Closable[StatsLink]):
         await asyncio.sleep(FRAME_SECONDS)
         stats, today = self._stats[scope.typed], date.today()
         self._change = await in_thread(
-            lambda _checkpoint: compared(stats, period, grouping, today, by_tokens=by_tokens)
+            lambda _check_cancelled: compared(stats, period, grouping, today, by_tokens=by_tokens)
         )
         self._facts.reload()
 
@@ -302,6 +302,6 @@ class StatsScreen(Closable[StatsLink]):
 
     async def _shares(self, stats: JointStats, whole: Group) -> dict[str, str]:
         grouping, by_tokens = self._grouping, self._by_tokens
-        parts = await in_thread(lambda _checkpoint: stats.shares(grouping, whole.key))
+        parts = await in_thread(lambda _check_cancelled: stats.shares(grouping, whole.key))
         parts.sort(key=lambda part: -part.measured(by_tokens))
         return {part.key: share_label(part, whole, by_tokens=by_tokens) for part in parts}

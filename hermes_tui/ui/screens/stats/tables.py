@@ -12,7 +12,7 @@ from hermes_tui.model.turn_costs import TurnCost
 from hermes_tui.model.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
 from hermes_tui.text.i18n import _
 
-_DEAREST = 100
+_COSTLIEST = 100
 _RECENT_DAYS = 60
 
 
@@ -69,7 +69,7 @@ def table_of(stats: JointStats, family: Family | None, view: StatsView) -> Stats
         groups.sort(key=lambda group: (group.key != UNKNOWN_KEY, group.key), reverse=True)
         layers = days if grouping == "day" else stats.layers(grouping, stacked_by)
         return StatsTable(total, groups, layers=layers, series=_series(days))
-    total, groups = stats.report(grouping, estimate_with=prices, limit=_DEAREST if grouping == "session" else None)
+    total, groups = stats.report(grouping, estimate_with=prices, limit=_COSTLIEST if grouping == "session" else None)
     names = {}
     if grouping == "session":
         names = {group.key: stats.heading(group) for group in groups}
