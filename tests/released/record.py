@@ -140,22 +140,26 @@ def answers_of(release, ids):
 
 
 def keep(release, hermes_database):
-    """Leaves the copy in the root folder. Returns what it answers alone."""
+    """Leaves the archive and a backup in the root folder. Returns what the archive answers alone."""
     release.run("keep")
     release.run("keep", "forget", FORGOTTEN, "--yes")
     os.remove(hermes_database)
     answers = [{"arguments": each, "json": json.loads(release.run(*each))} for each in KEPT_QUESTIONS]
-    (copy,) = release.data.glob("kept/*/kept.db")
-    with closing(sqlite3.connect(copy, isolation_level=None)) as database:
-        database.execute("UPDATE kept_state SET database = ?", (HERMES_DATABASE,))
-        database.execute("VACUUM")
-    copy.rename(release.root / "kept.db")
+    release.run("keep", "backup", release.root / "history.backup")
+    with closing(sqlite3.connect(release.data / "archive.db", isolation_level=None)) as archive:
+        archive.execute("UPDATE profiles SET notes_key = ? WHERE kind = 'hermes'", (HERMES_DATABASE,))
+        root = str(release.root)
+        for name in ("path", "archive_path"):
+            archive.execute(f"UPDATE profiles SET {name} = CAST(replace({name}, ?, '/old') AS BLOB)", (root,))
+        archive.execute("UPDATE profiles SET problem = NULL")
+        archive.execute("VACUUM")
+    (release.data / "archive.db").rename(release.root / "archive.db")
     return answers
 
 
 def pack(release, target):
     files = [release.settings, release.data / "notes.db", *release.data.glob("*/*/*.db"), *release.mirror.iterdir()]
-    files.append(release.root / "kept.db")
+    files += [release.root / "archive.db", release.root / "history.backup"]
     assert not any(log.stat().st_size for log in release.data.rglob("*-wal"))
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as packed:
         for file in files:
@@ -179,7 +183,10 @@ def record(checkout):
         facts |= {"ids": ids, "server": server.url}
         facts["profiles"] = [each | {"path": ""} for each in json.loads(release.run("profiles", "--json"))]
         lines = ",\n".join(json.dumps(each, ensure_ascii=False) for each in answers_of(release, ids))
-        facts["kept"] = keep(release, hermes_database)
+        facts["archive"] = keep(release, hermes_database)
+        with closing(sqlite3.connect(release.data / "notes.db", isolation_level=None)) as notes:
+            sql = "UPDATE memory SET key = replace(key, ?1, '/old'), value = replace(value, ?1, '/old')"
+            notes.execute(sql, (str(release.root),))
         move_notes(release.data / "notes.db", hermes_database, HERMES_DATABASE)
         pack(release, HERE / f"{facts['version']}.zip")
     text = json.dumps(facts, indent=0).removesuffix("\n}") + f',\n"answers": [\n{lines}\n]\n}}\n'

@@ -6,7 +6,7 @@ import pytest
 
 from hermes_tui.system.folders import data_folder, name_for
 from tests.released.interface import promises
-from tests.released.places import FORGOTTEN
+from tests.released.places import FORGOTTEN, HERMES_DATABASE, move_notes
 from tests.support.commands import cli
 
 
@@ -57,6 +57,24 @@ def test_its_kept_copy_stands_in_for_hermes_and_goes_on(upgraded, tmp_path):
 
     database.unlink()
     for answer in upgraded["kept"]:
+        then = answer["json"]
+        assert then and as_far_as(then, cli(*answer["arguments"]).json) == as_far_as(then, then), answer["arguments"]
+    assert cli("show", FORGOTTEN).status == 1
+
+
+@pytest.mark.parametrize("file", ["archive.db", "history.backup"])
+def test_its_archive_and_its_backup_stand_in_for_hermes(upgraded, tmp_path, file):
+    if "archive" not in upgraded:
+        pytest.skip("this release had no archive")
+    if file == "archive.db":
+        (tmp_path / file).rename(data_folder() / file)
+        # The archive remembers the key of its notes, wherever the home is now.
+        move_notes(data_folder() / "notes.db", str((tmp_path / "hermes" / "state.db").resolve()), HERMES_DATABASE)
+        assert cli("keep").status == 0
+    (tmp_path / "hermes" / "state.db").unlink()
+    if file == "history.backup":
+        assert cli("keep", "import", tmp_path / file).status == 0
+    for answer in upgraded["archive"]:
         then = answer["json"]
         assert then and as_far_as(then, cli(*answer["arguments"]).json) == as_far_as(then, then), answer["arguments"]
     assert cli("show", FORGOTTEN).status == 1
