@@ -97,6 +97,7 @@ async def test_an_older_database_gets_a_fork_that_starts_from_the_summary(agent,
 async def test_sample_conversations_read_the_same_after_compression(sample_home, driver_for, name):
     agent = driver_for(Profile("default", sample_home(name) / "state.db", "hermes"))
     compressed = 0
+    agent.archive.refresh()
     for conversation in agent.archive.recent(100):
         before, agent.answers = said(agent, conversation.id), ["go"]
         shown = summaries_shown(agent, conversation.id)
