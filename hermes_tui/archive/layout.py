@@ -24,7 +24,7 @@ MIGRATIONS = [
             unread INT NOT NULL, rows_before_loss INT NOT NULL, prompt BLOB, forgotten BLOB, record BLOB,
             UNIQUE (profile, id))""",
         "CREATE INDEX sessions_by_parent ON sessions (profile, parent) WHERE parent IS NOT NULL",
-        "CREATE INDEX sessions_by_change ON sessions (profile, change, id, parent, status, lasting, rows, forgotten)",
+        "CREATE INDEX sessions_by_change ON sessions (profile, change)",
         "CREATE INDEX pending_sessions ON sessions (profile, pending) WHERE pending",
         "CREATE INDEX sessions_by_prompt ON sessions (prompt) WHERE prompt IS NOT NULL",
         """CREATE TABLE blocks (
@@ -38,7 +38,9 @@ MIGRATIONS = [
         """CREATE TABLE pictures (
             profile INT NOT NULL, session TEXT NOT NULL, path TEXT NOT NULL, file TEXT NOT NULL,
             UNIQUE (profile, session, path))""",
-        # These and `sessions_by_change` are wide so that a repair has a second copy of what no agent can give again.
+        # These are wide so that a repair has a second copy of what no agent can give again. The first must not
+        # begin with `profile`: SQLite would then scan it, because it covers, where it could look ids up.
+        "CREATE INDEX session_marks ON sessions (change, profile, id, parent, status, lasting, rows, forgotten)",
         "CREATE INDEX pictures_by_file ON pictures (file, profile, session, path)",
         """CREATE INDEX profiles_by_path ON profiles (
             path, number, agent, name, kind, archive_path, notes_key, keeping, left_out, series, last_id)""",

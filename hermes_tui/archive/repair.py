@@ -121,7 +121,7 @@ def _put_sessions(
     new: sqlite3.Connection, damaged: Path, rows: Iterable[Cells], counts: Counter[tuple[int, str]]
 ) -> None:
     sessions = {key: SessionRow(None, *key) for key, messages in counts.items() if messages}
-    for each in _from_index(damaged, "sessions", "sessions_by_change"):
+    for each in _from_index(damaged, "sessions", "session_marks"):
         unreadable = b"" if each["rows"] else None
         sessions[each["profile"], each["id"]] = SessionRow(None, **each, record=unreadable)
     readable = (row for row in map(SessionRow._make, rows) if isinstance(row.id, str) and isinstance(row.rows, int))

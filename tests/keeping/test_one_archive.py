@@ -298,3 +298,18 @@ def test_an_exported_range_follows_the_reading_order(history, tmp_path, kind):
         item = ExportItem(archive, "a", message_range=(order[3], order[4]))
         text = "".join(Batch([item], ExportOptions(kind)).text())
     assert [word for word in ("beech", "cherry", "damson", "elder", "feijoa") if word in text] == ["damson", "elder"]
+
+
+def test_finding_relatives_does_not_go_through_every_session(history):
+    history.sql("BEGIN")
+    for number in range(300):
+        history.session(f"s{number}")
+    history.sql("COMMIT")
+    with history.archive() as archive:
+        archive.refresh()
+        steps = []
+        with archive.syncer.file.transaction() as connection:
+            connection.set_progress_handler(lambda: steps.append(1), 1)
+            assert archive.records.relatives(["s7"]) == {"s7"}
+            connection.set_progress_handler(None, 1)
+    assert 0 < len(steps) < 300
