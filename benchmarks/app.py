@@ -73,14 +73,17 @@ def first_frame(command: list[str], marker: str, environment: dict[str, str]) ->
 
 
 def _starts(environment: dict[str, str]) -> Iterator[Row]:
-    empty, cold, warm = [], [], []
+    empty, first, cold, warm = [], [], [], []
     for _round in range(STARTS):
         empty.append(first_frame([sys.executable, "-c", EMPTY_APP], "ready", environment))
         warm.append(first_frame(PROGRAM, A_COST, environment))
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
             cold.append(first_frame(PROGRAM, A_COST, {**environment, "XDG_CACHE_HOME": cache}))
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as new:
+            folders = {"XDG_CACHE_HOME": f"{new}/cache", "XDG_DATA_HOME": f"{new}/data"}
+            first.append(first_frame(PROGRAM, A_COST, environment | folders))
     baseline = statistics.median(empty)
-    for name, times in (("with an index", warm), ("with no index", cold)):
+    for name, times in (("with an index", warm), ("with an empty archive", first), ("with no index", cold)):
         # Round by round, because the machine's speed drifts.
         factor = statistics.median(ours / theirs for ours, theirs in zip(times, empty, strict=True))
         beside = f"{factor:.2f}× {duration(baseline)}"
