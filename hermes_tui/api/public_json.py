@@ -79,8 +79,12 @@ def conversation_json(
 
 def list_json(rows: Sequence[ResultRow]) -> list[Json]:
     retention = cache(retention_of)
+    previews = {
+        archive: archive.previews([row.conversation for row in rows if row.archive is archive])
+        for archive in {row.archive for row in rows}
+    }
     return [
-        conversation_json(row.archive, row.conversation, row.tags, row.preview, retention)
+        conversation_json(row.archive, row.conversation, row.tags, previews[row.archive][row.key.id], retention)
         | {"profile": row.archive.profile.name}
         for row in rows
     ]

@@ -47,7 +47,6 @@ class ResultRow(NamedTuple):
     tags: Sequence[str] = ()
     snippet: Snippet | None = None
     """None in a list, and in a search if the text that matched has been changed since it was indexed."""
-    preview: str = ""
 
     @property
     def key(self) -> ConversationKey:
@@ -87,13 +86,11 @@ class Results:
             tags = archive.tags()
             found = archive.conversations([key.id for key in loaded if key.archive is archive], with_trash=True)
             found = [each for each in found if self.request.with_trash or not each.deleted]
-            previews = archive.previews(found)
+            previews = archive.previews([each for each in found if not one_line(each.title or "")])
             for each in found:
                 check_cancelled()
                 heading = one_line(each.title or "") or previews[each.id] or _("(empty)")
-                row = ResultRow(
-                    archive, each, heading, tags.get(each.id, ()), self._snippet(archive, each), previews[each.id]
-                )
+                row = ResultRow(archive, each, heading, tags.get(each.id, ()), self._snippet(archive, each))
                 loaded[ConversationKey(archive, each.id)] = row
         known.update(loaded)
         return list(filter(None, (known[key] for key in keys)))
