@@ -27,7 +27,7 @@ async def test_a_source_opens_at_its_message_and_the_answer_goes_on_in_the_write
         assert server.requests == []
         await ui.press("up", "enter")
         await ui.see("It is Redis [4].")
-        assert "1,050 tokens" in ui.text() and "moves to [b]Redis[/b]" in ui.text()
+        await ui.until(lambda: "1,050 tokens" in ui.text() and "moves to [b]Redis[/b]" in ui.text())
         await ui.press("enter")
         await ui.until(lambda: ui.app.screen is ui.browser and "Redis" in ui.reader_text())
         await ui.press("/", "ctrl+g")

@@ -33,7 +33,7 @@ def jobs(history):
         cost = 0.03 if number < 13 else 0.02
         job = Chat(history, f"cron_ab12_20260302_12{number:02}00", NOON + number * 60, source="cron", title=title)
         job.turn(NOON + number * 60, 100, 0, 0, cost)
-    Chat(history, "chat", title="Costliest chat").turn(NOON, 100, 0, 0, 0.13)
+    Chat(history, "chat", title="Expensive chat").turn(NOON, 100, 0, 0, 0.13)
     return history
 
 
@@ -131,13 +131,13 @@ async def test_a_cron_job_is_one_row_under_its_name(jobs):
     assert cli("stats", "--by", "job").out.startswith("ab12  Morning digest\t")
     assert next(csv.DictReader(io.StringIO(cli("stats", "--by", "job", "--csv").out)))["name"] == "Morning digest"
     costliest = cli("review", "on:2026-03-02").out.partition("## Costliest\n\n")[2]
-    assert costliest.replace("\\", "") == "- **Morning digest (ab12)** · $0.73\n- **Costliest chat** · $0.13\n"
+    assert costliest.replace("\\", "") == "- **Morning digest (ab12)** · $0.73\n- **Expensive chat** · $0.13\n"
     async with connected(jobs) as ask:
         assert (await ask("stats", by="job"))["groups"][0]["quoted_name"] == "Morning digest"
 
     def leads(heading):
         lines = [*ui.text().partition(heading)[2].split("\n"), "", ""]
-        return "Morning digest (ab12)" in lines[1] and "$0.73" in lines[1] and "Costliest chat" in lines[2]
+        return "Morning digest (ab12)" in lines[1] and "$0.73" in lines[1] and "Expensive chat" in lines[2]
 
     async with running(jobs.home) as ui:
         await ui.press("/", *"on:2026-03-02 ", "escape", "s")
