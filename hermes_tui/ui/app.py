@@ -57,6 +57,8 @@ class HermesApp(BaseApp):
         self._read_only = read_only
         self._no_profile = no_profile
         self.browser: BrowserScreen | None = None
+        self._replaced: list[BrowserScreen] = []
+        """Browsers that have left the screen and are not closed yet."""
         self.crash_report = ""
         self._leaving = ExitStack()
         self._collector = IdleCollector(lambda: self._is_busy)
@@ -125,8 +127,8 @@ class HermesApp(BaseApp):
         """Call once the app has ended. Blocks until runs have stored what they have, but waits for no lock for long."""
         with self._leaving:
             self.saving.shutdown()
-            if self.browser:
-                self.browser.close()
+            for browser in filter(None, [*self._replaced, self.browser]):
+                browser.close()
             self.preferences.close()
 
     def _unless_busy(self, go: Callable[[], object]) -> object:
@@ -168,9 +170,19 @@ class HermesApp(BaseApp):
         if before is None:
             await self.push_screen(self.browser)
         else:
-            await self.switch_screen(self.browser)
-            await self.saved()
-            await asyncio.to_thread(before.close)
+            await self._close_browser(before, self.switch_screen(self.browser))
+
+    async def _close_browser(self, browser: BrowserScreen, removal: AwaitComplete) -> None:
+        """Close a browser once it has left the screen. If the user quits meanwhile, `close` does it."""
+
+        def close() -> None:
+            browser.close()
+            self._replaced.remove(browser)
+
+        self._replaced.append(browser)
+        # Cancelling a worker that awaits a removal would cancel the widgets' own tasks, and crash the app.
+        await asyncio.shield(removal)
+        await asyncio.wrap_future(self.saving.submit(close))
 
     async def action_profile(self) -> None:
         from hermes_tui.ui.opening import Opening
@@ -193,9 +205,7 @@ class HermesApp(BaseApp):
             return
         self._save_state()
         self.browser = None
-        await self.pop_screen()
-        await self.saved()
-        await asyncio.to_thread(before.close)
+        await self._close_browser(before, self.pop_screen())
         self._open(partial(opening.forget, profile, before.archive.profile))
 
     def _active_scopes(self) -> list[str]:

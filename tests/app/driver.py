@@ -130,7 +130,7 @@ class Driver:
         sheet = self.browser.reader.shown
         return sheet.family.conversation.id, len(list(sheet.walk(sheet.end(), -1)))
 
-    async def press(self, *keys):
+    def send(self, *keys):
         """All at once, as a fast typist or a slow link delivers them."""
         for key in keys:
             single = len(key) == 1
@@ -138,6 +138,10 @@ class Driver:
             event = events.Key(name, key if single else " " if key == "space" else None)
             event.set_sender(self.app)
             self.app.post_message(event)
+
+    async def press(self, *keys):
+        """Sends the keys, and waits until the app has taken them."""
+        self.send(*keys)
         done = asyncio.Event()
         if self.app.call_later(done.set):
             await self.until(lambda: done.is_set() or not self.app.is_running)

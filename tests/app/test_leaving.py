@@ -1,5 +1,6 @@
 """Quitting while another program holds a lock. The locks outlast the app, so one that waited would never end."""
 
+import asyncio
 import sqlite3
 import sys
 import threading
@@ -10,6 +11,7 @@ import pytest
 from hermes_tui.system import waiting
 from tests.app.driver import running
 from tests.support.commands import PROGRAM, cli
+from tests.support.history import History
 from tests.support.model_server import Step
 from tests.support.terminal import Terminal
 
@@ -79,3 +81,26 @@ async def test_a_change_that_was_still_waiting_is_reported(chat):
         await ui.see("Saving…")
     (words,) = ui.app.exit_messages
     assert "state.db is locked" in words and "was not saved" in words
+
+
+async def test_leaving_while_the_profile_is_switched_closes_both_browsers(chat, monkeypatch):
+    work = History(chat.home / "profiles" / "work")
+    work.session("w", "docker at work")
+    work.close()
+    removing, may_go_on, closed = asyncio.Event(), asyncio.Event(), []
+
+    async def wait_on_unmount(pane):
+        removing.set()
+        await may_go_on.wait()
+
+    async with running(chat.home) as ui:
+        first, close = ui.browser, type(ui.browser).close
+        monkeypatch.setattr(type(first), "close", lambda browser: (closed.append(browser), close(browser)))
+        monkeypatch.setattr(type(first.list), "on_unmount", wait_on_unmount, raising=False)
+        await ui.press("P", "j")
+        ui.send("enter")
+        await removing.wait()
+        ui.app.workers.cancel_all()
+        await ui.until(lambda: all(each.is_finished for each in ui.app.workers))
+        may_go_on.set()
+    assert closed == [first, ui.browser]
