@@ -12,7 +12,7 @@ from hermes_tui.api.storage import named_profile
 from hermes_tui.model.activity import steps_of
 from hermes_tui.model.changes import FileChange, changes_of
 from hermes_tui.model.turns import split_group
-from hermes_tui.readers.jsonl import outline
+from hermes_tui.readers.jsonl import outline, reader
 from tests.agents.homes import Claude, calls, deeds, listed, said, spent
 from tests.support.commands import cli
 
@@ -213,6 +213,39 @@ def test_an_open_profile_parses_only_the_new_lines_and_follows_a_scrub(monkeypat
         os.utime(chat.path, (1, 1))
         archive.refresh()
     assert "hidden" in stored() and "word03" not in stored()
+
+
+def test_a_later_command_parses_only_the_new_lines_of_a_large_file(monkeypatch, user_folders):
+    monkeypatch.setattr(outline, "LARGE_BYTES", 2000)
+    chat, parsed = Claude("a"), []
+    chat.write({"type": "custom-title", "customTitle": "Quince"})
+    tips = [chat.turn(f"word{number:02}") for number in range(reader.RECENT)]
+    listed(AGENT)
+    (saved,) = user_folders.glob("**/outlines/*/*")
+    assert not any(word in saved.read_bytes() for word in (b"Quince", b"word0", b"work"))
+    monkeypatch.setattr(outline, "parsed", lambda line: parsed.append(line) or json.loads(line))
+    chat.turn("new")
+    assert listed(AGENT)["a"]["title"] == "Quince" and len(parsed) == 2
+    chat.turn("instead", parent=tips[1])
+    assert len(said(AGENT, "a")) == 6 and len(parsed) == 4 and spent(*CHOSEN) == calls(len(tips) + 2)
+    (saved,) = user_folders.glob("**/outlines/*/*")
+    saved.write_bytes(saved.read_bytes().replace(b"reply", b"rePly"))
+    chat.turn("after damage")
+    assert said(AGENT, "a")[-4:] == ["instead", "done", "after damage", "done"]
+    chat.path.unlink()
+    listed(AGENT, "is:deleted")
+    assert not [*user_folders.glob("**/outlines/*/*")]
+
+
+def test_a_late_line_of_an_early_reply_is_followed():
+    chat = Claude("a")
+    chat.user("go")
+    chat.block({"type": "text", "text": "begun"}, "early", output=1)
+    for _call in range(reader.RECENT):
+        chat.tool("Bash", {"command": "true"})
+    listed(AGENT)
+    chat.block({"type": "text", "text": "quince"}, "early")
+    assert listed(AGENT, "quince") and spent(*CHOSEN) == calls(reader.RECENT + 1)
 
 
 def test_memory_does_not_grow_with_the_file():

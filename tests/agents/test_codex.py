@@ -1,14 +1,19 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from hermes_tui.archive.blocks import zstd
+from hermes_tui.readers.jsonl import outline
 from tests.agents.homes import Codex, calls, deeds, listed, new_id, said, spent
 
 AGENT = "codex"
 CHOSEN = "-p", AGENT
 
 
-def test_rewinds_and_forks_follow_their_bases():
+@pytest.mark.parametrize("large", [outline.LARGE_BYTES, 0], ids=["in memory", "saved"])
+def test_rewinds_and_forks_follow_their_bases(large, monkeypatch):
+    monkeypatch.setattr(outline, "LARGE_BYTES", large)
     chat = Codex()
     start = chat.turn("first")
     chat.turn("regretted")

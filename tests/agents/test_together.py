@@ -96,6 +96,7 @@ def test_send_carries_it_on_masked_and_only_once_the_destination_is_agreed(chat,
     assert history.sql("SELECT cwd FROM sessions") == [(chat.cwd,)]
 
 
+@pytest.mark.thorough
 async def test_c_carries_it_on_and_the_new_chat_links_back(chat, history, server):
     history.session("h", "hello", "hi")
     server.configure(history.home)

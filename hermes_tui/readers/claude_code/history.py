@@ -4,36 +4,53 @@ import os
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from hermes_tui.model.cells import count
 from hermes_tui.model.incoming import Record, Retention
 from hermes_tui.readers.claude_code.messages import COMMAND, COMMAND_OUTPUT, is_typed
 from hermes_tui.readers.files import claude_code_files
-from hermes_tui.readers.jsonl.lines import LONGEST_LINE, Line, LinesFile, Source, parsed, string, table, tables
+from hermes_tui.readers.jsonl.lines import (
+    LONGEST_LINE,
+    Line,
+    LinesFile,
+    Source,
+    json_file,
+    parsed,
+    string,
+    table,
+    tables,
+)
 from hermes_tui.readers.jsonl.messages import text_of
-from hermes_tui.readers.jsonl.outline import Call, Outline, Place, Slot, Tree, time_of
-from hermes_tui.readers.jsonl.reader import Stored
+from hermes_tui.readers.jsonl.outline import Outline, Place, time_of
+from hermes_tui.readers.jsonl.reader import AgentHistory, Stored
+from hermes_tui.readers.jsonl.spending import Call
+from hermes_tui.readers.jsonl.tables import Table
 from hermes_tui.system.log import suppress_and_log
 
 _CLEANUP_DAYS = 30
 _LARGEST_WARM_UP = 32_000
 _SPILLED = re.compile(r"<persisted-output>\n[^\n]*tool-results[/\\]([\w-][\w.-]*)")
+_DUMPS = tuple(
+    b'{"type":"' + name
+    for name in b"api-request file-history- queue-operation last-prompt cost-state call-started".split()
+)
 _NO_HISTORY = ("rendered", "wireToolInputs")
 _REPEATED = ("originalFile", "file", "content", "stdout", "stderr", "oldString", "newString")
 """Of `toolUseResult`: whole files, and what the call and its result say already."""
 
 
-class History:
+class History(AgentHistory):
     def __init__(self, home: Path) -> None:
-        self._home = home
+        super().__init__(home, _Outline)
         self._loose: dict[tuple[str, int], tuple[str, bool]] = {}
 
     def listing(self, unreadable: list[str]) -> dict[str, Stored]:
         found: dict[str, Stored] = {}
         side_calls: dict[str, list[Source]] = defaultdict(list)
-        start = len(str(self._home / "projects")) + 1
+        start = len(str(self.home / "projects")) + 1
         # A session that was copied to another project's folder counts where it is longest.
-        for path, status in sorted(claude_code_files(self._home, unreadable), key=lambda each: each[1].st_size):
+        for path, status in sorted(claude_code_files(self.home, unreadable), key=lambda each: each[1].st_size):
             file, parts = LinesFile(path, status), path[start:].split(os.sep)
             name = parts[-1].removesuffix(".jsonl")
             if len(parts) == 2 and not name.startswith("agent-"):
@@ -73,78 +90,69 @@ class History:
                 self._loose[key] = string(file.first_line().get("sessionId")), is_warm_up
         return self._loose.get(key, ("", False))
 
-    def outline(self, session_id: str) -> Outline:
-        return _Outline(session_id)
-
     def retention(self) -> Retention:
-        with suppress_and_log(OSError):
-            return Retention(
-                count(parsed((self._home / "settings.json").read_bytes().strip()).get("cleanupPeriodDays"))
-                or _CLEANUP_DAYS
-            )
-        return Retention(_CLEANUP_DAYS)
-
-    def close(self) -> None:
-        pass
+        return Retention(count(json_file(self.home / "settings.json").get("cleanupPeriodDays")) or _CLEANUP_DAYS)
 
 
 class _Outline(Outline):
     is_ordered = False
-    skipped = tuple(
-        b'{"type":"' + name
-        for name in (
-            b"api-request",
-            b"file-history-",
-            b"queue-operation",
-            b"last-prompt",
-            b"cost-state",
-            b"call-started",
-        )
-    )
 
     def __init__(self, session_id: str) -> None:
         super().__init__(session_id)
-        self._tree = Tree()
-        self._replies: dict[str, Slot] = {}
+        self._replies = Table("replies", str)
+        """By the turn and the model's id for it."""
         self._tools: dict[str, str] = {}
-        self._titles: dict[str, str] = {}
-        self._summaries: dict[str, str] = {}
-        self._command: Slot | None = None
+        """Those of the calls that wait for their results."""
+        self._prompts = 0
+        self._command: str | None = None
         self._side_model = ""
         self._is_own_file = True
+
+    def is_wanted(self, raw: bytes) -> bool:
+        return not raw.startswith(_DUMPS)
 
     def begin(self, source: Source) -> None:
         self._is_own_file = os.path.basename(source.name) == f"{self.id}.jsonl"
 
+    def describe(self, line: Line) -> dict[str, Any]:
+        if type(line.get("uuid")) is not str:
+            return {_title_subject(line): string(line.get("customTitle") or line.get("aiTitle") or line.get("summary"))}
+        entrance = string(line.get("entrypoint"))
+        source = "cli" if entrance in ("", "sdk-cli") else entrance.removeprefix("claude-")
+        return {"cwd": line["cwd"], "git_branch": string(line.get("gitBranch")), "source": source}
+
+    def columns(self) -> dict[str, Any]:
+        facts = self.facts
+        # Older releases have a summary for a title, which may be another session's.
+        leaves = (name for name in reversed(facts) if name.startswith("summary "))
+        older = next(
+            (facts[name] for name in leaves if self.nodes.get(name.removeprefix("summary ")) is not None), None
+        )
+        title = facts.get("custom-title") or facts.get("ai-title") or older
+        return {name: facts.get(name) for name in ("cwd", "git_branch", "source")} | {"title": title}
+
     def take(self, line: Line, place: Place) -> None:
         kind, uuid = line.get("type"), line.get("uuid")
         if type(uuid) is not str:
-            if kind in ("custom-title", "ai-title"):
-                self._titles[kind] = string(line.get("customTitle") or line.get("aiTitle"))
-            elif kind == "summary":  # The title of older releases, which may be another session's.
-                self._summaries[string(line.get("leafUuid"))] = string(line.get("summary"))
+            if kind in ("custom-title", "ai-title", "summary"):
+                self.note(_title_subject(line), line, place)
             return
-        if not self._is_own_file or (line.get("isSidechain") and not self.id.startswith("agent-")):
+        is_aside = not self._is_own_file or (line.get("isSidechain") and not self.id.startswith("agent-"))
+        if is_aside or self.nodes.get(uuid) is not None:  # A line that is written again may have the final usage.
             self._side_call(line)
             return
-        tree = self._tree
-        if uuid in tree.parents:
-            self._side_call(line)  # A line that is written again may have the final usage.
-            return
         is_boundary = line.get("subtype") == "compact_boundary"
-        tree.parents[uuid] = tree.tip if is_boundary else string(line.get("parentUuid")) or None
-        if "cwd" not in self.columns and (folder := string(line.get("cwd"))):
-            entrance = string(line.get("entrypoint"))
-            source = "cli" if entrance in ("", "sdk-cli") else entrance.removeprefix("claude-")
-            self.columns |= {"cwd": folder, "git_branch": string(line.get("gitBranch")), "source": source}
+        self.follow(uuid, self.tip if is_boundary else string(line.get("parentUuid")))
+        if "cwd" not in self.facts and string(line.get("cwd")):
+            self.note("folder", line, place)
         if kind in ("user", "assistant") or is_boundary:
-            tree.tip = uuid
+            self.tip = uuid
         if kind == "assistant":
             self._reply(line, place)
         elif kind == "user":
             self._user(line, place)
         elif kind == "attachment" and line["attachment"].get("type") == "queued_command":
-            self.add(uuid, "queued", time_of(line), place, uuid)
+            self.add(uuid, "queued", time_of(line), place)
         elif kind == "system" and line.get("subtype") == "local_command":
             self._spoken(line, string(line.get("content")), "notice", place)
 
@@ -152,65 +160,59 @@ class _Outline(Outline):
         message, uuid = line["message"], line["uuid"]
         self._command = None
         if message.get("model") == "<synthetic>":
-            self.add(uuid, "notice", time_of(line), place, uuid)
+            self.add(uuid, "notice", time_of(line), place)
             return
-        key = string(message.get("id")) or uuid
-        if slot := self._replies.get(key):
-            slot.places.append(place)
+        if begun := self._replies.get(key := f"{self._prompts} {string(message.get('id')) or uuid}"):
+            self.attach(begun, place)
         else:
-            self._replies[key] = self.add(uuid, "reply", time_of(line), place, uuid)
+            self._replies[key] = self.add(uuid, "reply", time_of(line), place)
         for block in tables(message.get("content")):
             if block.get("type") == "tool_use":
                 self._tools[string(block.get("id"))] = string(block.get("name"))
         origin = string(line.get("requestSessionId") or table(line.get("forkedFrom")).get("sessionId"))
         if origin and origin != self.id:
             self.origin = origin
-        self._count(line)
+        self._count_reply(line)
 
-    def _count(self, line: Line) -> None:
-        """Each line of a reply repeats its usage, and the earlier ones may have too little output."""
+    def _count_reply(self, line: Line) -> None:
+        """Count a reply's call once. Each of its lines repeats the usage, and the first may have too little output."""
         message = line["message"]
         key, usage = string(message.get("id")) or line["uuid"], table(message.get("usage"))
         if usage and message.get("model") != "<synthetic>":
             known = self.calls.get(key)
-            if known is None or count(usage.get("output_tokens")) > known.output:
-                self.calls[key] = _call(known.at if known else time_of(line), string(message.get("model")), usage)
+            if known is None or count(usage.get("output_tokens")) > known.call.output:
+                self.count(key, _call(known.call.at if known else time_of(line), string(message.get("model")), usage))
 
     def _side_call(self, line: Line) -> None:
         attachment = table(line.get("attachment"))
         if line.get("type") == "assistant":
-            self._count(line)
+            self._count_reply(line)
         elif attachment.get("type") == "model_call":
             self._side_model = string(table(attachment.get("sent")).get("model")) or self._side_model
             if usage := table(table(attachment.get("came")).get("usage")):
-                self.calls[line["uuid"]] = _call(time_of(line), self._side_model, usage)
+                self.count(line["uuid"], _call(time_of(line), self._side_model, usage))
 
     def _user(self, line: Line, place: Place) -> None:
         content, uuid = line["message"]["content"], line["uuid"]
         results = [(at, each) for at, each in enumerate(tables(content)) if each.get("type") == "tool_result"]
         for at, block in results:
             tool = self._tools.pop(string(block.get("tool_use_id")), "")
-            self.add(f"{uuid}:{at}", "result", time_of(line), place, uuid, tool=tool, block=at)
+            self.add(f"{uuid}:{at}", "result", time_of(line), place, tool=tool, block=at)
         if line.get("isCompactSummary"):
-            self.add(uuid, "summary", time_of(line), place, uuid)
+            self.add(uuid, "summary", time_of(line), place)
         elif not line.get("isMeta") and ((text := text_of(content)) or not results):
             if not results and is_typed(line, text):
-                self._tree.prompts.add(uuid)
-                self._replies.clear()
+                self.begin_turn(uuid)
+                self._prompts += 1
             self._spoken(line, text, "prompt", place)
 
     def _spoken(self, line: Line, text: str, kind: str, place: Place) -> None:
-        """A command that Claude Code answers itself is one message with its output."""
+        """Add a prompt or a notice. A command that Claude Code answers itself is one message with its output."""
         if self._command and text.startswith(COMMAND_OUTPUT):
-            self._command.places.append(place)
-            return
-        slot = self.add(line["uuid"], kind, time_of(line), place, line["uuid"])
-        self._command = slot if text.startswith(COMMAND) else None
-
-    def settle(self) -> None:
-        self._tree.mark_undone(self.slots)
-        older = next((text for leaf, text in reversed(self._summaries.items()) if leaf in self._tree.parents), None)
-        self.columns["title"] = self._titles.get("custom-title") or self._titles.get("ai-title") or older
+            self.attach(self._command, place)
+        else:
+            uid = self.add(line["uuid"], kind, time_of(line), place)
+            self._command = uid if text.startswith(COMMAND) else None
 
     def complete(self, record: Record, source: Source) -> None:
         for line in record["lines"]:
@@ -222,6 +224,10 @@ class _Outline(Outline):
             block = tables(record["lines"][0]["message"]["content"])[record["block"]]
             if named := _SPILLED.match(text_of(block.get("content"))):
                 record["whole"] = _spilled(source.name, named[1])
+
+
+def _title_subject(line: Line) -> str:
+    return f"{line['type']} {string(line.get('leafUuid'))}".strip()
 
 
 def _spilled(session_file: str, name: str) -> str | None:
@@ -242,4 +248,4 @@ def _call(at: float | None, model: str, usage: Line) -> Call:
     uncached, output, read, written = map(count, map(usage.get, names))
     thinking = count(table(usage.get("output_tokens_details")).get("thinking_tokens"))
     long = count(table(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
-    return Call(at, model, uncached, output, read, written, thinking, long)
+    return Call(at, model, uncached, output, read, written, thinking, min(long, written))

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import IO, Any, Protocol, cast
 
 from hermes_tui.system.log import handled, suppress_and_log
@@ -99,11 +100,18 @@ def unpacked(data: bytes) -> bytes:
 def parsed(line: bytes) -> Line:
     """Give the object in a line, or an empty one."""
     try:
-        value = _DECODER.raw_decode(line.decode(errors="replace").lstrip("\0\ufeff "))[0]
+        value = _DECODER.raw_decode(line.decode(errors="replace").lstrip("\0\ufeff \t\r\n"))[0]
     except (ValueError, RecursionError) as error:
         handled(error)
         return {}
     return value if type(value) is dict else {}
+
+
+def json_file(path: Path | str) -> Line:
+    """Give the object in a small file, or an empty one."""
+    with suppress_and_log(OSError):
+        return parsed(Path(path).read_bytes())
+    return {}
 
 
 def storable(line: bytes) -> Line:

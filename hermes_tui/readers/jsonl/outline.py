@@ -1,112 +1,198 @@
 """What one pass over a session's lines finds: where its messages lie, its model calls, and its own facts.
 
-It holds no message's text, so a file of any size goes through. The messages are read afterwards, by their places.
+An outline holds no message's text: the messages are read afterwards, by their places. That of a large session lies in a
+file and is saved in the cache, so that memory stays small and the next process parses only the new lines.
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from hermes_tui import __version__
 from hermes_tui.model import cells
 from hermes_tui.model.incoming import Record
-from hermes_tui.readers.jsonl.lines import Line, Source, parsed
-from hermes_tui.system.log import handled
+from hermes_tui.readers.jsonl.lines import Line, Source, parsed, storable
+from hermes_tui.readers.jsonl.spending import Call, Totals, add_call
+from hermes_tui.readers.jsonl.tables import Table, TableFile
+from hermes_tui.system.log import handled, suppress_and_log
 
 ODD_SHAPES = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 """What a line raises whose fields are not of the usual types. It costs only that line."""
-Place = tuple[int, int, int]
+LARGE_BYTES = 4_000_000
+"""The tables move to their file each time that so much has been read."""
+RECENT = 50
+"""So many of the last messages may still gain lines. A change to an earlier one has the whole session read again."""
+Place = Sequence[int]
 """A line: the number of its source, its position there, and its checksum."""
 
 
-class Slot:
+class Slot(NamedTuple):
     """One message."""
 
-    __slots__ = ("at", "details", "kind", "node", "places", "uid", "undone")
-
-    def __init__(self, uid: str, kind: str, at: float | None, place: Place, node: Any, details: Record | None) -> None:
-        self.uid = uid
-        self.kind = kind
-        self.at = at
-        self.places = [place]
-        self.node = node
-        """Where it stands in the agent's own order, to tell whether it was taken back."""
-        self.details = details
-        """What its record needs and its lines do not say."""
-        self.undone = False
-
-
-class Call(NamedTuple):
-    """One model call. `input` leaves out the cached tokens."""
-
+    uid: str
+    kind: str
     at: float | None
-    model: str
-    input: int
-    output: int
-    cache_read: int
-    cache_write: int
-    reasoning: int = 0
-    long_cache_write: int = 0
-    """The part of the writes that is kept for an hour."""
-    cost: float = 0
+    places: Sequence[Place]
+    details: Record | None
+    """What its record needs and its lines do not say."""
+    number: int
+    turn: int
+    ordinal: int
+    """Its place in the agent's own order, if that has one."""
+    calls_before: int
+    checksum: int
+    """Of the messages' lines up to its first."""
+
+
+class Counted(NamedTuple):
+    key: str
+    """A fork's copy of the call has the same."""
+    number: int
+    messages_before: int
+    call: Call
 
 
 class Outline:
-    """Each agent's subclass knows its lines. It can go on from where it stopped, when its sources have grown."""
+    """Each agent's subclass knows its lines. Its attributes are saved, so they are plain values that hold no words."""
 
-    skipped: tuple[bytes, ...] = ()
-    """How the lines begin that are not worth parsing."""
     is_ordered = True
     """Whether each source goes on from the one before, so that only the last may grow."""
 
     def __init__(self, session_id: str) -> None:
         self.id = session_id
-        self.slots: list[Slot] = []
-        self.calls: dict[str, Call] = {}
-        """By a key that a fork's copy of the call has too."""
-        self.columns: dict[str, Any] = {}
+        self.sources: Sequence[Source] = ()
+        self.facts: dict[str, Any] = {}
+        """What `describe` has made of the noted lines. They are not saved, but read again."""
+        self.file: TableFile | None = None
+        self.slots = Table("slots", Slot._make)
+        self.calls = Table("calls", lambda values: Counted._make((*values[:3], Call._make(values[3]))))
+        self.nodes = Table("nodes", int)
+        """The turn of each line that has an id."""
+        self.slot_count = self.call_count = self.late_changes = 0
+        self.totals: Totals = {}
+        self.anchors: list[str] = []
+        """The messages with which a copy of it would begin: the first, and each summary."""
+        self.first_time: float | None = None
+        self.last_time: float | None = None
         self.origin: str | None = None
         """The session that it says it copied its opening from."""
-        self.sources: Sequence[Source] = ()
-        self._read: list[tuple[str, object, int, float, Place | None]] = []
+        self.turn = 0
+        self.tip: str | None = None
+        self.undone: set[int] = set()
+        self._earlier_turns = [-1]
+        """The turn before each. The first stands for the session's start."""
+        self._noted: dict[str, Place] = {}
+        self._read: list[list[Any]] = []
+        """Of each source: a checksum of its name and identity, its size and time, and its last line."""
+        self._checksum = self._unflushed = 0
+
+    def is_wanted(self, raw: bytes) -> bool:
+        """Tell by a line's beginning whether it is worth parsing."""
+        return True
+
+    def begin(self, source: Source) -> None:
+        """Get ready for the lines of this source."""
 
     def take(self, line: Line, place: Place) -> None:
         raise NotImplementedError
 
-    def begin(self, source: Source) -> None:
-        """The lines that follow are this source's."""
+    def describe(self, line: Line) -> dict[str, Any]:
+        """Give the facts in a line that was noted."""
+        raise NotImplementedError
 
-    def settle(self) -> None:
-        """Work out what depends on all the lines so far."""
+    def columns(self) -> dict[str, Any]:
+        return self.facts
 
     def complete(self, record: Record, source: Source) -> None:
         """Take out of a record what is no history, and add what lies in other files."""
 
-    def add(self, uid: str, kind: str, at: float | None, place: Place, node: Any = None, **details: Any) -> Slot:
-        self.slots.append(slot := Slot(uid, kind, at, place, node, details or None))
-        return slot
+    def note(self, subject: str, line: Line, place: Place) -> None:
+        """Take a line that tells of the session itself. It replaces any earlier one on that subject."""
+        self.facts |= self.describe(line)
+        self._noted[subject] = place
 
-    def extend(self, sources: Sequence[Source]) -> bool:
+    def add(self, uid: str, kind: str, at: float | None, place: Place, ordinal: int = 0, **details: Any) -> str:
+        """Add a message to the current turn, and give its id back."""
+        self._checksum = zlib.crc32(place[2].to_bytes(4), self._checksum)
+        counts = self.slot_count, self.turn, ordinal, self.call_count, self._checksum
+        self.slots[uid] = Slot(uid, kind, at, (place,), details or None, *counts)
+        if kind == "summary" or not self.slot_count:
+            self.anchors.append(uid)
+        if at:
+            self.first_time, self.last_time = self.first_time or at, max(at, self.last_time or 0)
+        self.slot_count += 1
+        return uid
+
+    def attach(self, uid: str, place: Place) -> None:
+        """Add a further line to a message."""
+        if slot := self.slots.get(uid):
+            self._checksum = zlib.crc32(place[2].to_bytes(4), self._checksum)
+            self.slots[uid] = slot._replace(places=(*slot.places, place))
+            self.late_changes += self.slot_count - slot.number >= RECENT
+
+    def count(self, key: str, call: Call) -> None:
+        """Add a model call, or replace the one with this key."""
+        if known := self.calls.get(key):
+            add_call(self.totals, known.call, -1)
+            self.calls[key] = known._replace(call=call)
+            self.late_changes += self.slot_count - known.messages_before >= RECENT
+        else:
+            self.calls[key] = Counted(key, self.call_count, self.slot_count, call)
+            self.call_count += 1
+        add_call(self.totals, call)
+
+    def follow(self, node: str, parent: str | None) -> None:
+        """Put a line into the turn of its parent. If that is lost, nothing before it can be judged."""
+        turn = self.nodes.get(parent) if parent else 0
+        if turn is None and (turn := self.nodes.get(f"lost {parent}")) is None:
+            turn = self.nodes[f"lost {parent}"] = len(self._earlier_turns)
+            self._earlier_turns.append(-1)
+        self.turn = self.nodes[node] = turn
+
+    def begin_turn(self, prompt: str) -> None:
+        """Let a line start a turn. Parallel calls and retries branch too, so only a prompt can start a dead end."""
+        self._earlier_turns.append(self.turn)
+        self.turn = self.nodes[prompt] = len(self._earlier_turns) - 1
+
+    def settle(self) -> None:
+        """Find the turns that were taken back: those that branch off the way to the tip."""
+        standing, turn = set[int](), self.nodes.get(self.tip) if self.tip else 0
+        while turn is not None and turn >= 0:
+            standing.add(turn)
+            turn = self._earlier_turns[turn]
+        undone = set[int]()
+        for turn, earlier in enumerate(self._earlier_turns):
+            if turn not in standing and (earlier in standing or earlier in undone):
+                undone.add(turn)
+        self.undone = undone
+
+    def extend(self, sources: Sequence[Source], saved_as: Path) -> bool:
         """Take in the new lines. False if the earlier ones have changed, and the outline is of no more use."""
         if len(sources) < len(self._read):
             return False
+        self.sources, has_grown = sources, False
         for number, source in enumerate(sources):
+            identity = zlib.crc32(ascii((source.name, source.identity)).encode())
             if number == len(self._read):
-                self._read.append((source.name, source.identity, -1, 0, None))
-            name, identity, size, modified, last = self._read[number]
-            if (name, identity, size, modified) == (source.name, source.identity, source.size, source.modified):
+                self._read.append([identity, -1, 0, None])
+            *before, last = self._read[number]
+            if before == (now := [identity, source.size, source.modified]):
                 continue
             is_out_of_turn = self.is_ordered and number < len(self._read) - 1
-            if (name, identity) != (source.name, source.identity) or source.size <= size or is_out_of_turn:
+            if identity != before[0] or source.size <= before[1] or is_out_of_turn:
                 return False
             lines = source.lines(last[1] if last else 0)
             if last and zlib.crc32(next(lines, (0, b""))[1]) != last[2]:
                 return False
             self.begin(source)
-            last = self._take_all(number, lines) or last
-            self._read[number] = name, identity, source.size, source.modified, last
-        self.sources = sources
-        self.settle()
+            self._read[number], has_grown = [*now, self._take_all(number, lines) or last], True
+        if has_grown:
+            self.settle()
+        if has_grown and self.file:
+            self._flush().save(saved_as, [__version__, self._state()])
         return True
 
     def _take_all(self, number: int, lines: Iterator[tuple[int, bytes]]) -> Place | None:
@@ -117,50 +203,70 @@ class Outline:
                     self.take(line, (number, position, zlib.crc32(raw)))
                 except ODD_SHAPES as error:
                     handled(error)
+            self._unflushed += len(raw)
+            if self._unflushed > LARGE_BYTES:
+                self._flush()
         return (number, position, zlib.crc32(raw)) if position >= 0 else None
 
-    def is_wanted(self, raw: bytes) -> bool:
-        return not raw.startswith(self.skipped)
+    def _flush(self) -> TableFile:
+        self.file, self._unflushed = self.file or TableFile(), 0
+        for each in vars(self).values():
+            if isinstance(each, Table):
+                each.flush(self.file)
+        return self.file
 
-    @property
-    def anchors(self) -> list[str]:
-        """The messages with which a copy of it would begin: the first, and each summary."""
-        return [slot.uid for at, slot in enumerate(self.slots) if not at or slot.kind == "summary"]
+    def _state(self) -> dict[str, Any]:
+        unsaved = "id", "sources", "facts", "file"
+        return {name: each for name, each in vars(self).items() if name not in unsaved and not isinstance(each, Table)}
 
+    def restore(self, sources: Sequence[Source], saved_as: Path) -> bool:
+        """Go on from what an earlier process saved. False if there is nothing, or it no longer fits the sources."""
+        self.file = TableFile()
+        version, state = self.file.load(saved_as) or (None, {})
+        if version != __version__ or state.keys() != self._state().keys():
+            return False
+        for name, value in state.items():
+            setattr(self, name, set(value) if isinstance(getattr(self, name), set) else value)
+        self._flush()
+        self.sources = sources
+        with suppress_and_log(OSError, IndexError), self._opened() as line_at:
+            for place in self._noted.values():
+                self.facts |= self.describe(line_at(place))
+            return self.extend(sources, saved_as)
+        return False
 
-class Tree:
-    """Lines that each name their parent. Parallel calls and retries branch too, so only a prompt starts a dead end."""
+    @contextmanager
+    def _opened(self) -> Iterator[Callable[[Place], Line]]:
+        """Lend a way to read lines by their places. It raises OSError for one that has changed."""
+        sources, opened = self.sources, dict[int, Callable[[int], bytes]]()
 
-    def __init__(self) -> None:
-        self.parents: dict[str, str | None] = {}
-        self.prompts: set[str] = set()
-        self.tip: str | None = None
+        def line_at(place: Place) -> Line:
+            number, position, checksum = place
+            if number not in opened:
+                opened[number] = stack.enter_context(sources[number].opened())
+            if zlib.crc32(raw := opened[number](position)) != checksum:
+                raise FileNotFoundError
+            return storable(raw)
 
-    def mark_undone(self, slots: Sequence[Slot]) -> None:
-        attached: set[str | None] = set()
-        node = self.tip
-        while node not in attached:
-            attached.add(node)
-            node = self.parents.get(node or "", node)  # At a line that is lost, nothing before it can be judged.
-        abandoned = set[str | None]()
-        for node, parent in self.parents.items():
-            if node not in attached and (parent in abandoned or parent in attached):
-                (abandoned if parent in abandoned or node in self.prompts else attached).add(node)
-        for slot in slots:
-            slot.undone = slot.node in abandoned
+        with ExitStack() as stack:
+            yield line_at
+
+    def records(self, slots: Iterator[Slot]) -> Iterator[Record]:
+        """Read these messages from the sources."""
+        with self._opened() as line_at:
+            for slot in slots:
+                record = {"uid": slot.uid, "kind": slot.kind, "at": slot.at, "lines": [*map(line_at, slot.places)]}
+                record |= slot.details or {}
+                self.complete(record, self.sources[slot.places[0][0]])
+                yield record | {"undone": True} if slot.turn in self.undone else record
 
 
 def time_of(line: Line) -> float | None:
     stamp = line.get("timestamp")
-    if type(stamp) is str:
-        from_iso = _from_iso(stamp)
-        return from_iso and cells.moment(from_iso)
-    return cells.moment(stamp / 1000) if isinstance(stamp, int | float) else None
-
-
-def _from_iso(stamp: str) -> float | None:
+    if type(stamp) is not str:
+        return cells.moment(stamp / 1000) if isinstance(stamp, int | float) else None
     try:
-        return datetime.fromisoformat(stamp).timestamp()
+        return cells.moment(datetime.fromisoformat(stamp).timestamp())
     except (ValueError, OverflowError, OSError) as error:
         handled(error)
         return None

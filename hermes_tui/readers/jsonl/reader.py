@@ -2,14 +2,14 @@
 
 import json
 import os
+import sqlite3
 import threading
 import zlib
-from collections import Counter
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Price, load_settings
@@ -18,13 +18,17 @@ from hermes_tui.model.columns import Columns
 from hermes_tui.model.incoming import Changes, IncomingSession, Reader, Record, Retention
 from hermes_tui.model.records import MessageTally, latest
 from hermes_tui.readers.jsonl import spending
-from hermes_tui.readers.jsonl.lines import Source, storable
-from hermes_tui.readers.jsonl.outline import Outline, Slot
+from hermes_tui.readers.jsonl.lines import Source
+from hermes_tui.readers.jsonl.outline import RECENT, Counted, Outline, Slot
+from hermes_tui.readers.jsonl.tables import remove_saved
+from hermes_tui.system.folders import cache_folder, name_for
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
 _SLOTS_HELD = 300_000
+_SLOTS_FOR_A_FILE = 20_000
+"""What an outline counts for whose tables lie in a file."""
 _OUTLINES_HELD_WHEN_DONE = 8
 
 
@@ -44,17 +48,22 @@ class Stored(NamedTuple):
         return f"{zlib.crc32(ascii((files, self.columns, self.deleted_at)).encode()):x}"
 
 
-class History(Protocol):
-    """One agent's part."""
+class AgentHistory:
+    """One agent's part: it finds the sessions in its home, and has a subclass of `Outline` for their lines."""
+
+    def __init__(self, home: Path, outline: type[Outline]) -> None:
+        self.home = home
+        self.outline = outline
 
     def listing(self, unreadable: list[str]) -> dict[str, Stored]:
         """Find the sessions. What could not be looked into is added to `unreadable`."""
+        raise NotImplementedError
 
-    def outline(self, session_id: str) -> Outline: ...
+    def retention(self) -> Retention:
+        return Retention()
 
-    def retention(self) -> Retention: ...
-
-    def close(self) -> None: ...
+    def close(self) -> None:
+        pass
 
 
 class Seen(NamedTuple):
@@ -71,15 +80,18 @@ class Seen(NamedTuple):
     own_since: float | None = None
     later_ids: Sequence[str] = ()
     """Those under which it went on. One of them may be left by itself, once the agent has deleted the others."""
+    is_large: bool = False
+    """Whether its outline was saved."""
 
 
 class LinesReader(Reader):
-    def __init__(self, profile: Profile, history: History) -> None:
+    def __init__(self, profile: Profile, history: AgentHistory) -> None:
         self._profile = profile
         self._history = history
         self._load_cursor: Callable[[], Mapping[str, Any]] = dict
         self._outlines: dict[str, Outline] = {}
         self._slots_held = 0
+        self._saved_in = cache_folder() / "outlines" / name_for(profile.database)
         self._has_copied = False
         self._lock = threading.RLock()
         self._thread = threading.local()
@@ -109,32 +121,39 @@ class LinesReader(Reader):
         return seen
 
     def _outline(self, key: str) -> Outline | None:
-        """None if its files cannot be read just now."""
+        """Give a session's outline as of its last line. None if its files cannot be read just now."""
         if (stored := self._stored.get(key)) is None:
             return None
         try:
             return self._extended(key, stored)
         except Busy:
             raise
-        except (OSError, StoreError) as error:
+        except (OSError, StoreError, sqlite3.Error) as error:
             handled(error)
             return None
 
+    def _saved_as(self, key: str) -> Path:
+        return self._saved_in / key.encode().hex()[:200]
+
     def _extended(self, key: str, stored: Stored) -> Outline:
         with self._lock:
-            outline = self._outlines.pop(key, None)
-            self._slots_held -= len(outline.slots) if outline else 0
-            sources = [*stored.bases(), *stored.sources]
-            if not (outline and outline.extend(sources)):
-                (outline := self._history.outline(key)).extend(sources)
+            sources, saved_as = [*stored.bases(), *stored.sources], self._saved_as(key)
+            if outline := self._outlines.pop(key, None):
+                self._slots_held -= _weight(outline)
+                is_usable = outline.extend(sources, saved_as)
+            else:
+                outline = self._history.outline(key)
+                is_usable = self._seen.get(key, Seen()).is_large and outline.restore(sources, saved_as)
+            if not is_usable:
+                (outline := self._history.outline(key)).extend(sources, saved_as)
             self._let_go(lambda: self._slots_held > _SLOTS_HELD)
             self._outlines[key] = outline
-            self._slots_held += len(outline.slots)
+            self._slots_held += _weight(outline)
             return outline
 
     def _let_go(self, has_too_many: Callable[[], bool]) -> None:
         while self._outlines and has_too_many():
-            self._slots_held -= len(self._outlines.pop(next(iter(self._outlines))).slots)
+            self._slots_held -= _weight(self._outlines.pop(next(iter(self._outlines))))
 
     def changes(self, cursor: Mapping[str, Any], versions: Mapping[str, str | None]) -> Changes:
         unreadable: list[str] = []
@@ -158,6 +177,8 @@ class LinesReader(Reader):
         is_replaced = has_shrunk or cursor.get("folder", self._profile.file_id) != self._profile.file_id
         present |= versions.keys() if unreadable else set()
         unreadable += [path for key in differing if key not in read for path in _unless_gone(stored[key])]
+        for key in (key for key, each in before.items() if each.is_large and key not in stored):
+            remove_saved(self._saved_as(key))
         problem = _("{path} cannot be read, so history may be missing here.")
         return Changes(
             {"sessions": seen, "folder": self._profile.file_id},
@@ -183,16 +204,18 @@ class LinesReader(Reader):
         seen, origins, known = self._seen, dict[str, str | None](), set(self._seen)
         for key in ids:
             if outline := self._outline(key):
-                slots, origins[key] = outline.slots, self._stored[key].columns.get("origin") or outline.origin
-                was = seen.get(key, Seen())
+                stored, was = self._stored[key], seen.get(key, Seen())
+                origins[key] = stored.columns.get("origin") or outline.origin
+                last_call = next(outline.calls.values(max(0, outline.call_count - 1)), None)
                 seen[key] = was._replace(
-                    later_ids=sorted({*was.later_ids, *self._stored[key].columns.get("later_ids", "").split()}),
-                    stamp=self._stored[key].stamp,
-                    anchors=outline.anchors,
-                    messages=len(slots),
-                    calls=len(outline.calls),
-                    last_call=next(reversed(outline.calls), None),
-                    last_time=latest(was.last_time, *(slot.at for slot in slots)),
+                    later_ids=sorted({*was.later_ids, *stored.columns.get("later_ids", "").split()}),
+                    stamp=stored.stamp,
+                    anchors=[*outline.anchors],
+                    messages=outline.slot_count,
+                    calls=outline.call_count,
+                    last_call=last_call.key if last_call else None,
+                    last_time=latest(was.last_time, outline.last_time),
+                    is_large=outline.file is not None,
                 )
         holders: dict[str, list[str]] = {}
         for key, each in seen.items() if origins else ():
@@ -212,20 +235,26 @@ class LinesReader(Reader):
     def _shared(self, origin: str, key: str) -> int:
         """Count the messages with which a session opens that another has too."""
         theirs, ours = self._outline(origin), self._outline(key)
-        uids = {slot.uid for slot in theirs.slots} if theirs else set()
-        return len([*takewhile(lambda slot: slot.uid in uids, ours.slots)]) if ours else 0
+        return (
+            sum(1 for _slot in takewhile(lambda slot: theirs.slots.get(slot.uid), ours.slots.values()))
+            if theirs and ours
+            else 0
+        )
 
     def _comes_first(self, one: str, other: str, origins: Mapping[str, str | None]) -> bool:
         """Of two that open alike and do not say which is the copy, take the one that ended first for the original."""
 
         def rank(key: str) -> tuple[bool, bool, float, str]:
             outline = self._outline(key)
-            opens_with_summary = bool(outline and outline.slots and outline.slots[0].kind == "summary")
+            opens_with_summary = any(
+                slot.kind == "summary" for slot in islice(outline.slots.values() if outline else (), 1)
+            )
             return origins.get(key) is not None, opens_with_summary, self._seen[key].last_time or 0, key
 
         return rank(one) < rank(other)
 
     def _link(self, key: str, origin: str | None) -> None:
+        """Note that a session opens with copies from another: its last copied call, and when its own part begins."""
         seen, ours, ancestor = self._seen, self._outline(key), origin
         for _step in seen:
             if ancestor in (None, key):
@@ -234,17 +263,17 @@ class LinesReader(Reader):
         if origin is None or ours is None or ancestor == key:
             return
         if key not in seen.get(origin, Seen()).later_ids and (theirs := self._outline(origin)):
-            copied, own = [*takewhile(theirs.calls.__contains__, ours.calls)], ours.slots[self._shared(origin, key) :]
+            copied: Iterable[Counted] = takewhile(lambda each: theirs.calls.get(each.key), ours.calls.values())
+            own = ours.slots.values(self._shared(origin, key))
         elif seen[key].origin:
             return
         else:  # The original has gone since it was last read.
             last, until = seen.get(origin, Seen()).last_call, seen.get(origin, Seen()).last_time or 0
-            copied = [name for name, call in ours.calls.items() if name == last or (call.at or until + 1) <= until]
-            own = [slot for slot in ours.slots if (slot.at or 0) > until]
-        last_copied = copied[-1] if copied else seen[key].last_copied_call
-        seen[key] = seen[key]._replace(
-            origin=origin, last_copied_call=last_copied, own_since=own[0].at if own else None
-        )
+            copied = (each for each in ours.calls.values() if each.key == last or (each.call.at or until + 1) <= until)
+            own = (slot for slot in ours.slots.values() if (slot.at or 0) > until)
+        last_copied = next((each.key for each in deque(copied, 1)), seen[key].last_copied_call)
+        own_since = next((slot.at for slot in own), None)
+        seen[key] = seen[key]._replace(origin=origin, last_copied_call=last_copied, own_since=own_since)
 
     def changes_near(self, cursor: Mapping[str, Any], versions: Mapping[str, str | None]) -> Changes | None:
         return None  # Finding one session's files takes the same listing as finding all.
@@ -260,70 +289,84 @@ class LinesReader(Reader):
     def sessions(self, ids: Sequence[str] | None = None) -> Iterator[IncomingSession]:
         prices = _own_prices()
         for key in self._stored if ids is None else ids:
-            if (outline := self._outline(key)) and (outline.slots or outline.calls):
-                yield self._session(outline, prices)
+            with self._lock:
+                outline = self._outline(key)
+                session = (
+                    self._session(outline, prices) if outline and (outline.slot_count or outline.call_count) else None
+                )
+            if session:
+                yield session
+
+    def _copied_calls(self, outline: Outline) -> int:
+        """Count the calls that a fork opens with, which were paid for in its original."""
+        last = outline.calls.get(self._seen.get(outline.id, Seen()).last_copied_call or "")
+        return last.number + 1 if last else 0
+
+    def _checksum(self, outline: Outline, start: int, prices: Mapping[str, Price]) -> str:
+        """Sum up all that decides what the messages and calls before `start` are."""
+        lines = next((slot.checksum for slot in outline.slots.values(start)), None)
+        marks = lines, outline.late_changes, sorted(outline.undone), self._copied_calls(outline), prices
+        return f"{zlib.crc32(ascii(marks).encode()):x}"
 
     def _session(self, outline: Outline, prices: Mapping[str, Price]) -> IncomingSession:
-        key, slots = outline.id, outline.slots
-        stored, seen, names = self._stored[key], self._seen.get(key, Seen()), [*outline.calls]
-        own = names[names.index(seen.last_copied_call) + 1 :] if seen.last_copied_call in outline.calls else names
-        calls = spending.logged_calls(key, {name: outline.calls[name] for name in own}, prices)
+        key, copied = outline.id, self._copied_calls(outline)
+        stored, seen = self._stored[key], self._seen.get(key, Seen())
+        totals = {name: [*figures] for name, figures in outline.totals.items()}
+        for each in islice(outline.calls.values(), copied) if copied else ():
+            spending.add_call(totals, each.call, -1)
+        spent, by_model = spending.usage_columns(totals, prices)
+        times = [*filter(None, (outline.first_time, outline.last_time))]
         times = (
-            [each.at for each in slots if each.at] or [call.at for call in calls if call.at] or [self._modified(key)]
+            times or [each.call.at for each in outline.calls.values(copied) if each.call.at] or [self._modified(key)]
         )
         columns = {
             "id": key,
             "source": "cli",
-            "model": Counter(call.model for call in calls).most_common(1)[0][0] if calls else None,
             "started_at": seen.own_since or times[0],
             "ended_at": max(times),
-            "hidden": int(not slots),
-            **{name: cell for each in (outline.columns, stored.columns) for name, cell in each.items() if cell},
-            **spending.summed(calls),
+            "hidden": int(not outline.slot_count),
+            **spent,
+            **{name: cell for each in (outline.columns(), stored.columns) for name, cell in each.items() if cell},
         }
         origin = columns.pop("origin", None) or outline.origin or seen.origin
         marker = columns.pop("link", None) or "_branched_from"
         if parent := columns.get("parent_session_id") or origin:
             columns |= {"parent_session_id": parent, "model_config": json.dumps({marker: parent})}
         columns = {name: valid_unicode(cell) if type(cell) is str else cell for name, cell in columns.items()}
-        start = next((at for at in reversed(range(len(slots))) if slots[at].kind == "prompt"), 0)
-        version = f"{stored.stamp} {start} {_checksum(slots[: start + 1])}"
-        tally = MessageTally(len(slots), max(times) if slots else None)
-        return IncomingSession(key, columns, (), spending.by_model(calls), calls, version, tally)
+        start = max(0, outline.slot_count - RECENT)
+        version = f"{stored.stamp} {start} {self._checksum(outline, start, prices)}"
+        tally = MessageTally(outline.slot_count, max(times) if outline.slot_count else None)
+        return IncomingSession(key, columns, (), by_model, (), version, tally)
 
     def read(self, versions: Mapping[str, str | None]) -> Iterator[IncomingSession]:
         prices = _own_prices()
         self._has_copied = True
         for key, version in versions.items():
-            if outline := self._outline(key):
-                with self._lock:
-                    session, slots = self._session(outline, prices), [*outline.slots]
+            with self._lock:
+                if not (outline := self._outline(key)):
+                    continue
                 _stamp, start, checksum = (version or " 0 ").split(" ")
-                tail = int(start) if _checksum(slots[: int(start) + 1]) == checksum else 0
-                yield session._replace(messages=self._records(outline, slots[tail:]), is_tail=tail > 0)
+                tail = int(start) if self._checksum(outline, int(start), prices) == checksum else 0
+                copied = self._copied_calls(outline)
+                first_call = next(outline.slots.values(tail)).calls_before if tail else 0
+                calls = [
+                    spending.logged_call(key, each.number + 1 - copied, each.key, each.call, prices)
+                    for each in outline.calls.values(max(copied, first_call))
+                ]
+                messages = self._records(outline, islice(outline.slots.values(tail), outline.slot_count - tail))
+                session = self._session(outline, prices)
+            yield session._replace(messages=messages, calls=calls, is_tail=tail > 0)
 
-    def _records(self, outline: Outline, slots: Sequence[Slot]) -> Iterator[Record]:
-        sources = outline.sources
+    def _records(self, outline: Outline, slots: Iterator[Slot]) -> Iterator[Record]:
         try:
-            with ExitStack() as stack:
-                opened: dict[int, Callable[[int], bytes]] = {}
-                for slot in slots:
-                    lines = []
-                    for number, position, checksum in slot.places:
-                        if number not in opened:
-                            opened[number] = stack.enter_context(sources[number].opened())
-                        if zlib.crc32(line := opened[number](position)) != checksum:
-                            raise FileNotFoundError
-                        lines.append(storable(line))
-                    record = {"uid": slot.uid, "kind": slot.kind, "at": slot.at, "lines": lines, **(slot.details or {})}
-                    outline.complete(record, sources[slot.places[0][0]])
-                    yield record | {"undone": True} if slot.undone else record
+            yield from outline.records(slots)
         except (OSError, IndexError) as error:
             handled(error)
             with self._lock:
                 self._let_go(lambda: True)
+                remove_saved(self._saved_as(outline.id))
             message = _("{path} keeps being replaced. Try again later.")
-            raise Busy(message.format(path=os.path.dirname(sources[0].name))) from error
+            raise Busy(message.format(path=os.path.dirname(outline.sources[0].name))) from error
 
     def records(self, ids: Sequence[int]) -> dict[int, Record]:
         return {}
@@ -348,16 +391,12 @@ def _seen_in(cursor: Mapping[str, Any]) -> dict[str, Seen]:
 
 
 def _unless_gone(stored: Stored) -> list[str]:
-    """A file that was moved a moment ago is no problem."""
+    """Name a session's first file, unless it was moved a moment ago, which is no problem."""
     return [each.name for each in stored.sources[:1] if not os.path.isabs(each.name) or os.path.exists(each.name)]
 
 
-def _checksum(slots: Sequence[Slot]) -> str:
-    checksum = 0
-    for slot in slots:
-        mark = slot.uid, slot.undone, [place[2] for place in slot.places]
-        checksum = zlib.crc32(ascii(mark).encode(), checksum)
-    return f"{checksum:x}"
+def _weight(outline: Outline) -> int:
+    return _SLOTS_FOR_A_FILE if outline.file else outline.slot_count
 
 
 def _own_prices() -> Mapping[str, Price]:

@@ -3,7 +3,8 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,10 @@ from hermes_tui.model import cells
 from hermes_tui.model.incoming import Record, Retention
 from hermes_tui.readers.database import Database
 from hermes_tui.readers.files import Found, openclaw_files
-from hermes_tui.readers.jsonl.lines import Line, LinesFile, Source, parsed, string, table
-from hermes_tui.readers.jsonl.outline import Call, Outline, Place, Tree, time_of
-from hermes_tui.readers.jsonl.reader import Stored
-from hermes_tui.readers.openclaw.database import Events, Transcripts
+from hermes_tui.readers.jsonl.lines import Line, LinesFile, Source, json_file, parsed, string, table, unpacked
+from hermes_tui.readers.jsonl.outline import Outline, Place, time_of
+from hermes_tui.readers.jsonl.reader import AgentHistory, Stored
+from hermes_tui.readers.jsonl.spending import Call
 from hermes_tui.readers.openclaw.messages import NO_MODELS
 from hermes_tui.system.log import handled, suppress_and_log
 
@@ -24,21 +25,92 @@ _PRUNED_AFTER_DAYS = 30
 _PRUNE_SETTING = re.compile(r"""pruneAfter["']?\s*:\s*["']?(\d+(?:\.\d+)?)([dhm]?)""")
 _MARK = re.compile(r"\.deleted\.(\d{4}-\d\d-\d\dT\d\d)-(\d\d)-(\d\d)")
 _ARCHIVES = ("session_transcript_archives", "session_transcript_cold_archives")
+_PAGE = 64
+_WANTED = {
+    "session_windows": ("session_id", "session_key", "previous_session_id", "channel", "transcript_updated_at"),
+    "session_nodes": (
+        *("session_key", "current_session_id", "label", "display_name", "spawned_by", "fork_source_session_id"),
+        *("pinned_at", "archived_at", "entry_json"),
+    ),
+    "transcript_rewrite_watermarks": ("session_id", "generation"),
+    "session_transcript_archives": ("session_id", "reason", "archive_name", "created_at"),
+    "session_transcript_cold_archives": ("session_id", "archive_name"),
+}
 
 
-class History:
+class Transcripts:
+    """OpenClaw's database. Only the tables named here are read: logins lie beside them."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._events = f"seq, CAST(event_json AS BLOB), {self._existing('transcript_events', 'event_zstd')}"
+
+    def _existing(self, table: str, *names: str) -> str:
+        present = {row[1] for row in self.database.query(f"PRAGMA table_info({table})")}
+        return ", ".join(name if name in present else "NULL" for name in names) if present else ""
+
+    def rows(self, table: str) -> list[dict[str, Any]]:
+        """Read a table's wanted columns. A table or a column that this release lacks reads as empty."""
+        columns = self._existing(table, *_WANTED[table])
+        rows = self.database.query(f"SELECT {columns} FROM {table}") if columns else []
+        return [dict(zip(_WANTED[table], row, strict=True)) for row in rows]
+
+    def sizes(self) -> dict[str, int]:
+        sql = "SELECT session_id, count(*) + max(seq) FROM transcript_events GROUP BY 1"
+        return dict(self.database.query(sql)) if self._existing("transcript_events", "seq") else {}
+
+    def events(self, session_id: str, start: int, limit: int = _PAGE) -> dict[int, bytes]:
+        sql = f"SELECT {self._events} FROM transcript_events WHERE session_id = ? AND seq >= ? ORDER BY seq LIMIT ?"
+        rows = self.database.query(sql, (session_id, start, limit))
+        return {seq: text or unpacked(packed if type(packed) is bytes else b"") for seq, text, packed in rows}
+
+    def archived(self, table: str, session_id: str) -> bytes:
+        sql = f"SELECT archive_blob FROM {table} WHERE session_id = ? AND archive_blob NOT NULL ORDER BY rowid DESC"
+        blob = next((blob for (blob,) in self.database.query(f"{sql} LIMIT 1", (session_id,))), b"")
+        return blob if type(blob) is bytes else b""
+
+
+class Events:
+    """One session's rows, as a `Source`."""
+
+    def __init__(
+        self, transcripts: Transcripts, session_id: str, generation: object, size: int, modified: float
+    ) -> None:
+        self._transcripts = transcripts
+        self.name = session_id
+        self.identity = generation
+        self.size = size
+        self.modified = modified
+
+    def lines(self, start: int) -> Iterator[tuple[int, bytes]]:
+        while page := self._transcripts.events(self.name, start):
+            yield from page.items()
+            start = max(page) + 1
+
+    @contextmanager
+    def opened(self) -> Iterator[Callable[[int], bytes]]:
+        page: dict[int, bytes] = {}
+
+        def line_at(position: int) -> bytes:
+            nonlocal page
+            page = page if position in page else self._transcripts.events(self.name, position)
+            return page.get(position, b"")
+
+        yield line_at
+
+
+class History(AgentHistory):
     def __init__(self, home: Path) -> None:
-        self._home = home
+        super().__init__(home, _Outline)
         self._databases: dict[str, Database] = {}
 
     def listing(self, unreadable: list[str]) -> dict[str, Stored]:
         found: dict[str, Stored] = {}
         entries: dict[str, Line] = {}
-        files = sorted(openclaw_files(self._home, unreadable), key=lambda each: ".deleted." not in each[0])
+        files = sorted(openclaw_files(self.home, unreadable), key=lambda each: ".deleted." not in each[0])
         for path, status in files:
             if (name := os.path.basename(path)) == "sessions.json":
-                with suppress_and_log(OSError):
-                    entries |= {key: table(each) for key, each in parsed(Path(path).read_bytes().strip()).items()}
+                entries |= {key: table(each) for key, each in json_file(path).items()}
             elif ".jsonl" in name:
                 found[name.partition(".")[0].partition("-topic-")[0]] = _stored_file((path, status))
         for path in (path for path, _status in files if path.endswith(".sqlite")):
@@ -97,12 +169,9 @@ class History:
                 "archivedAt": node["archived_at"],
             }
 
-    def outline(self, session_id: str) -> Outline:
-        return _Outline(session_id)
-
     def retention(self) -> Retention:
         with suppress_and_log(OSError):  # The file is JSON5, and holds logins: only this one setting is taken from it.
-            if named := _PRUNE_SETTING.search((self._home / "openclaw.json").read_text(errors="replace")):
+            if named := _PRUNE_SETTING.search((self.home / "openclaw.json").read_text(errors="replace")):
                 return Retention(float(named[1]) / {"h": 24, "m": 1440}.get(named[2], 1))
         return Retention(_PRUNED_AFTER_DAYS)
 
@@ -151,46 +220,40 @@ def _columns(key: str, entry: Line, current: dict[str, str]) -> dict[str, Any]:
 
 
 class _Outline(Outline):
-    def __init__(self, session_id: str) -> None:
-        super().__init__(session_id)
-        self._tree = Tree()
+    def describe(self, line: Line) -> dict[str, Any]:
+        return {"cwd": string(line.get("cwd")), "started_at": time_of(line)}
 
     def take(self, line: Line, place: Place) -> None:
-        kind, node, tree, at = line["type"], string(line.get("id")), self._tree, time_of(line)
-        if kind == "session":
-            self.columns = {"cwd": string(line.get("cwd")), "started_at": at} | self.columns
+        kind, node, at = line["type"], string(line.get("id")) or f"{place[0]}:{place[1]}", time_of(line)
+        if kind == "session" and not self.facts:
+            self.note("session", line, place)
+        if kind == "session" or self.nodes.get(node) is not None:
             return
-        if node in tree.parents:
-            return
-        node = node or f"{place[0]}:{place[1]}"
-        tree.parents[node] = (string(line["parentId"]) or None) if "parentId" in line else tree.tip
-        tree.tip = (string(line.get("targetId")) or None) if kind == "leaf" else node
+        self.follow(node, string(line["parentId"]) if "parentId" in line else self.tip)
+        self.tip = (string(line.get("targetId")) or None) if kind == "leaf" else node
         uid, message = f"{node}:{line.get('timestamp')}", table(line.get("message"))  # Ids are short, and can recur.
         role = message.get("role")
         if role == "user":
-            tree.prompts.add(node)
-            self.add(uid, "prompt", at, place, node)
+            self.begin_turn(node)
+            self.add(uid, "prompt", at, place)
         elif role == "assistant" and message.get("model") != "delivery-mirror":
-            self.add(uid, "reply", at, place, node)
-            self._count(uid, at, message)
+            self.add(uid, "reply", at, place)
+            self._count_reply(uid, at, message)
         elif role == "toolResult":
-            self.add(uid, "result", at, place, node)
+            self.add(uid, "result", at, place)
         elif kind in ("compaction", "branch_summary"):
-            self.add(uid, "summary", at, place, node)
+            self.add(uid, "summary", at, place)
         elif kind == "reset" or role == "bashExecution":
-            self.add(uid, "notice", at, place, node)
+            self.add(uid, "notice", at, place)
 
-    def _count(self, uid: str, at: float | None, message: Line) -> None:
+    def _count_reply(self, uid: str, at: float | None, message: Line) -> None:
         usage, model = table(message.get("usage")), string(message.get("model"))
         sent, output, read, written = (
             cells.count(usage.get(each)) for each in ("input", "output", "cacheRead", "cacheWrite")
         )
         if model not in NO_MODELS and (sent or output or read or written):
             cost = cells.money(table(usage.get("cost")).get("total"))
-            self.calls[uid] = Call(at, model, sent, output, read, written, cost=cost)
-
-    def settle(self) -> None:
-        self._tree.mark_undone(self.slots)
+            self.count(uid, Call(at, model, sent, output, read, written, cost=cost))
 
     def complete(self, record: Record, source: Source) -> None:
         details = table(table(record["lines"][0].get("message")).get("details"))
