@@ -70,7 +70,9 @@ class Driver:
         return self.pane(self.browser.list)
 
     def reader_text(self):
-        return self.pane(self.browser.reader)
+        reader = self.browser.reader
+        lines = [strip.text for child in reader.children for strip in child.render_lines(child.outer_size.region)]
+        return "\n".join(lines) or self.pane(reader)
 
     def cursor_line(self):
         """The row under the cursor, where the focus is. The chosen tab above it has the same bar."""

@@ -101,6 +101,7 @@ class ListPane(Rows):
         self._badges: Mapping[ConversationKey, str] = {}
         self._sources: list[str] = []
         self._answered = asyncio.Event()
+        self.started = asyncio.Event()
         self._is_loading = self._is_paging = self._moved_by_user = False
         self._awaits_closest = self._reads_closest = False
         self._select_next: ConversationKey | None = None
@@ -108,7 +109,7 @@ class ListPane(Rows):
     async def on_mount(self) -> None:
         self.empty_text = _("Reading the history…")
         self.set_interval(MINUTE, self._notice_midnight)
-        self.started = self.run_worker(self._start(), group="start")
+        self.run_worker(self._start(), group="start")
         # The first frame has rows, unless a lock is in the way.
         with suppress_and_log(TimeoutError):
             await asyncio.wait_for(self._answered.wait(), _FIRST_FRAME_WAITS_SECONDS)
@@ -122,6 +123,7 @@ class ListPane(Rows):
                 newest.request, self.results = self.request, newest
                 self._show_rows(None, keep_place=False)
         self._answered.set()
+        self.started.set()
 
     def show_profiles(self, archives: Sequence[Archive]) -> None:
         self.archives, self.closest = archives, None
