@@ -40,7 +40,7 @@ def first_keeping(archive: Archive) -> str | None:
         return None
     with suppress_and_log(StoreError), file.writing(timeout=1):
         file.update_profile(state.number, announced=True)
-    text = _("Keeping is on: {agent} has {size}, whose messages are copied to {path}. “{command}” stops that.")
+    text = _("Keeping is on: the history of {agent} ({size}) is copied to {path}. “{command}” stops that.")
     command, size = f"hermes-tui -p {profile.name} keep off", megabytes(size_of(profile))
     said = text.format(agent=agent_title(profile), size=size, path=shown_path(file.path), command=command)
     return None if profile.kind == "demo" else said

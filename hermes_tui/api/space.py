@@ -112,7 +112,9 @@ def account(space: Space) -> Iterator[Line]:
         yield from [Line(f"{label}: {', '.join(named + ['…'] * (len(parts) > _NAMED))}")] if parts else ()
 
     yield Line(
-        _("The database has {size}, and its WAL {wal}.").format(size=megabytes(sizes.file), wal=megabytes(sizes.wal))
+        _("The database takes {size}, and its write-ahead log {wal}.").format(
+            size=megabytes(sizes.file), wal=megabytes(sizes.wal)
+        )
     )
     for label, size, mark in (
         (_("Hermes' search indexes"), sizes.search, about),
@@ -126,7 +128,7 @@ def account(space: Space) -> Iterator[Line]:
     for key, size in space.largest.items():
         name = f"{one_line(key)}  {one_line(space.titles.get(key, ''), 50)}".rstrip()
         yield Line(_("Large conversation: {size}, {name}").format(size=megabytes(size), name=name))
-    text = _("Our own files, for all profiles: the archive {archive}, the index {index}")
+    text = _("hermes-tui's files, for all profiles: the archive {archive}, the index {index}")
     yield Line(text.format(archive=megabytes(space.archive_bytes), index=megabytes(space.index_bytes)))
 
 

@@ -33,6 +33,8 @@ class Attachment(NamedTuple):
     """Whether it is the chat that a new conversation goes on from."""
     folder: str = ""
     """Where that chat worked."""
+    to_summarise: str = ""
+    """The masked text of that chat up to the last message that did not fit. A summary of it is sent too."""
 
 
 class AttachedBlock(NamedTuple):

@@ -50,7 +50,7 @@ def test_another_agent_is_kept_only_once_it_is_asked_for_and_its_size_was_named(
     with closing(Archive(named_profile("claude-code"))) as archive:
         assert not archive.records.session_ids("1")
     first = cli("list", "--all-profiles", first_run=True).err
-    assert "Claude Code has 0" in first and "hermes-tui -p claude-code:default keep off" in first
+    assert "Claude Code (0" in first and "hermes-tui -p claude-code:default keep off" in first
     assert everything() == {"a", "h"} and everything("agent:claude-code") == {"a"}
     assert "Claude Code" not in cli("list", "--all-profiles", first_run=True).err
 
@@ -148,6 +148,6 @@ def test_the_demo_has_an_agent_of_its_own_and_never_opens_a_real_one():
 def test_with_no_hermes_the_app_opens_on_what_it_found(chat):
     with Terminal(PROGRAM) as terminal:
         terminal.wait_for("deployed to staging")
-        terminal.wait_for("Claude Code has")
+        terminal.wait_for("Claude Code (")
         terminal.send("c")
         terminal.wait_for("A new conversation")

@@ -29,7 +29,7 @@ from hermes_tui.readers.jsonl.tables import Table
 from hermes_tui.system.log import suppress_and_log
 
 _CLEANUP_DAYS = 30
-_LARGEST_WARM_UP = 32_000
+_LARGEST_WARM_UP, _WARM_UP_SECONDS = 32_000, 60
 _SPILLED = re.compile(r"<persisted-output>\n[^\n]*tool-results[/\\]([\w-][\w.-]*)")
 _DUMPS = tuple(
     b'{"type":"' + name
@@ -69,9 +69,14 @@ class History(AgentHistory):
         beside = [(file, key) for key in sorted(chats & side_calls.keys()) for file in side_calls[key]]
         for key in sorted(side_calls.keys() - chats):
             first = side_calls[key][0]
-            near = [each for each in beside if os.path.dirname(each[0].name) == os.path.dirname(first.name)]
-            if near:
-                side_calls[min(near, key=lambda each: abs(each[0].modified - first.modified))[1]] += side_calls.pop(key)
+            folder = os.path.dirname(first.name)
+            gaps = [
+                (abs(file.modified - first.modified), chat)
+                for file, chat in beside
+                if os.path.dirname(file.name) == folder
+            ]
+            if gaps and min(gaps)[0] < _WARM_UP_SECONDS:
+                side_calls[min(gaps)[1]] += side_calls.pop(key)
         for key, files in side_calls.items():
             own = found[key].sources if key in found else []
             if own or files[0].name.endswith(".jsonl"):

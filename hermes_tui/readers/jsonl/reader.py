@@ -27,7 +27,7 @@ from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
 _SLOTS_HELD = 300_000
-_SLOTS_FOR_A_FILE = 20_000
+_SLOTS_FOR_A_FILE = 30_000
 """What an outline counts for whose tables lie in a file."""
 _OUTLINES_HELD_WHEN_DONE = 8
 

@@ -20,8 +20,8 @@ T = TypeVar("T")
 _ROWS_AT_ONCE = 1000
 
 
-def _encoded(value: object) -> Any:
-    return msgpack.packb(value, default=list, unicode_errors="surrogatepass")
+def _encoder() -> Callable[[object], Any]:
+    return msgpack.Packer(default=list, unicode_errors="surrogatepass").pack  # type: ignore[no-any-return]
 
 
 def _decoded(data: bytes) -> Any:
@@ -49,7 +49,8 @@ class Table(Generic[T]):
     def get(self, key: str) -> T | None:
         if key in self._recent or not self.database:
             return self._recent.get(key)
-        row = self.database.execute(f"SELECT value FROM {self.name} WHERE key = ?", (_encoded(key),)).fetchone()
+        sql = f"SELECT value FROM {self.name} WHERE key = ?"
+        row = self.database.execute(sql, (key.encode(errors="surrogatepass"),)).fetchone()
         return self._make(_decoded(row[0])) if row else None
 
     def values(self, start: int = 0) -> Iterator[T]:
@@ -68,9 +69,10 @@ class Table(Generic[T]):
     def flush(self, database: sqlite3.Connection) -> None:
         """Move what is in memory to the database."""
         sql = f"INSERT INTO {self.name} VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2"
-        with database:
-            database.execute(f"CREATE TABLE IF NOT EXISTS {self.name} (key UNIQUE, value)")
-            database.executemany(sql, ((_encoded(key), _encoded(value)) for key, value in self._recent.items()))
+        encoded = _encoder()
+        rows = ((key.encode(errors="surrogatepass"), encoded(value)) for key, value in self._recent.items())
+        database.execute(f"CREATE TABLE IF NOT EXISTS {self.name} (key UNIQUE, value)")
+        database.executemany(sql, rows)  # The transaction stays open, which makes each later look-up cheaper.
         self.database, self._recent = database, {}
 
 
@@ -79,7 +81,7 @@ class TableFile(sqlite3.Connection):
 
     def __init__(self) -> None:
         super().__init__("", check_same_thread=False)
-        self.executescript("PRAGMA journal_mode = OFF; CREATE TABLE state (value)")
+        self.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000; CREATE TABLE state (value)")
 
     def __del__(self) -> None:
         self.close()
@@ -87,7 +89,7 @@ class TableFile(sqlite3.Connection):
     def save(self, stem: Path, state: object) -> None:
         """Store a copy with this state, under a name that ends in its checksum. Earlier copies go."""
         with self:
-            self.execute("REPLACE INTO state (rowid, value) VALUES (1, ?)", (_encoded(state),))
+            self.execute("REPLACE INTO state (rowid, value) VALUES (1, ?)", (_encoder()(state),))
         with suppress_and_log(OSError, sqlite3.Error):
             remove_saved(stem)
             with closing(sqlite3.connect(path := make_private_file(stem.with_suffix(f".{os.getpid()}")))) as copy:
