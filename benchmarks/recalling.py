@@ -2,6 +2,7 @@
 
 import random
 import re
+import sqlite3
 from contextlib import closing
 
 import numpy as np
@@ -13,9 +14,8 @@ from hermes_tui.api.recall import RecallRequest, meaning_of, recall, related
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.embeddings import DEFAULT_MODEL
 from hermes_tui.config.settings import EmbeddingSettings
-from hermes_tui.index.recall.embedder import quantised
-from hermes_tui.index.recall.passages import passages
-from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile
+from hermes_tui.index.recall.by_meaning import quantised
+from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, VectorFile, passages
 from hermes_tui.index.text.documents import documents
 from hermes_tui.query.description import parse_description
 
@@ -39,14 +39,13 @@ _HEADER = ("", "Runs", "Median", "p95", "CPU median", "CPU p95")
 def remembered(archive: Archive) -> list[tuple[str, str]]:
     """Some of the words of prompts from all over the archive, each with its session."""
     chance, found = random.Random(1), []
-    ((highest,),) = archive.store.database.query("SELECT max(id) FROM messages")
-    while len(found) < _SAMPLED:
-        ((session, text),) = archive.store.database.query(
-            "SELECT session_id, content FROM messages WHERE id >= ? AND role = 'user' LIMIT 1",
-            (chance.randrange(highest - 100),),
-        )
-        if len(words := re.findall("[a-z]+|[一-鿿]{2}", (text or "").lower())[:60]) >= 50:
-            found.append((" ".join(words[at] for at in sorted(chance.sample(range(len(words)), 8))), session))
+    with closing(sqlite3.connect(f"{archive.profile.database.as_uri()}?mode=ro", uri=True)) as database:
+        ((highest,),) = database.execute("SELECT max(id) FROM messages")
+        while len(found) < _SAMPLED:
+            sql = "SELECT session_id, content FROM messages WHERE id >= ? AND role = 'user' LIMIT 1"
+            ((session, text),) = database.execute(sql, (chance.randrange(highest - 100),))
+            if len(words := re.findall("[a-z]+|[一-鿿]{2}", (text or "").lower())[:60]) >= 16:
+                found.append((" ".join(words[at] for at in sorted(chance.sample(range(len(words)), 8))), session))
     return found
 
 
@@ -87,7 +86,7 @@ def measure_meaning(archive: Archive) -> None:
             for number, start in enumerate(starts := range(0, len(own), BLOCK_SIZE)):
                 part = own[start : start + BLOCK_SIZE]
                 vectors = quantised(chance.standard_normal((len(part), _DIMENSIONS), dtype=np.float32))
-                block = [Embedded(tuple(each.places), 0, vector) for each, vector in zip(part, vectors, strict=True)]
+                block = [Embedded(each.places, 0, vector) for each, vector in zip(part, vectors, strict=True)]
                 file.write_block(chain.root, chain.conversation, number, block)
             file.finish(chain, len(starts))
 

@@ -61,15 +61,15 @@ def _spelling_advice(
 
 def _near_spellings(archive: Archive, term: Term, check_cancelled: CancelCheck) -> list[str]:
     """Words one slip away. In a short word, a slip that changes the first letter more likely makes another word."""
-    from hermes_tui.index.recall.by_words import open_word_recall
+    from hermes_tui.index.recall.vocabulary import open_vocabulary
     from hermes_tui.index.text.fts import best_engine
     from hermes_tui.query.wordforms import REPAIRED_FROM
 
     def run() -> list[str]:
         if best_engine() is None or term.tokens != [term.text]:
             return []
-        with open_word_recall(archive.catalogue, check_cancelled) as words:
-            return words.vocabulary.repairs(term.text)[:_SPELLINGS_TRIED]
+        with open_vocabulary(archive.catalogue, check_cancelled) as words:
+            return words.corrections(term.text)[:_SPELLINGS_TRIED]
 
     word = term.text
     return [

@@ -12,7 +12,7 @@ from hermes_tui.api.recall import RecallRequest, recall_completely
 from hermes_tui.api.results import ResultRow
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import ReportProgress, unreported
-from hermes_tui.index.recall.scoring import Candidate
+from hermes_tui.index.recall.ranking import Candidate
 from hermes_tui.index.text.documents import PIECES
 from hermes_tui.model.decode import FIELD_SEPARATOR, searched_text
 from hermes_tui.model.records import Message

@@ -1,5 +1,6 @@
-"""Recall: the conversations closest to a description, or to another conversation."""
+"""Finds the conversations closest to a description, or to another conversation."""
 
+import re
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
@@ -13,9 +14,9 @@ from hermes_tui.config.embeddings import DEFAULT_MODEL, model_folder, source_fol
 from hermes_tui.config.settings import BY_WORDS_ALONE, EmbeddingSettings
 from hermes_tui.errors import CancelCheck, ReportProgress, UserError, never_cancelled, unreported
 from hermes_tui.index.conditions import NOTHING, Condition, among
-from hermes_tui.index.recall.by_words import WordRecall, open_word_recall
-from hermes_tui.index.recall.ranking import candidates_in, ranked
-from hermes_tui.index.recall.scoring import Candidate
+from hermes_tui.index.recall.by_words import WordScorer
+from hermes_tui.index.recall.ranking import Candidate, Ranking
+from hermes_tui.index.recall.vocabulary import ExpandedTerm, Vocabulary, open_vocabulary
 from hermes_tui.index.text.matching import messages_of
 from hermes_tui.model.records import Conversation
 from hermes_tui.query.description import Description
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 CLOSEST = 10
 _NAMED_BY_ID = 5.0
-_CLUES_OF_A_DESCRIPTION = 3
+_KEYWORDS_OF_A_DESCRIPTION = 3
 _SECONDS_FOR_ENDPOINT, _SECONDS_FOR_OWN_MODEL = 3, 0.2
 _MESSAGES_FOR_SUBJECT = 120
 _CHARACTERS_FOR_SUBJECT = 600
@@ -50,7 +51,7 @@ class Recalled(WithSnippets):
 
     def __init__(self, description: Description) -> None:
         super().__init__(ListRequest(description.filters))
-        self._has_subject = bool(description.clues) and not description.only_a_time
+        self._has_subject = description.has_subject
         self.candidates: dict[ConversationKey, Candidate] = {}
         self.notices: list[str] = []
         """Why recall by meaning played no part, or only some."""
@@ -66,17 +67,17 @@ class Recalled(WithSnippets):
         return row._replace(heading=f"[{_('weak')}] {row.heading}") if self.is_weak(row.key) else row
 
     def query_for(self, key: ConversationKey) -> Query:
-        """An exact query for the words that it was found by, to mark them in the transcript."""
+        """Make an exact query for the words that it was found by, to mark them in the transcript."""
         terms = self.candidates[key].terms
         longer = tuple(term for term in terms if len(term.text) > 1) or terms
         return self.request.query._replace(required=(longer,) if longer else ())
 
     def hits(self) -> dict[ConversationKey, list[Hit]]:
-        """Each conversation's passage, and its other messages that hold one of those words."""
+        """Give each conversation's passage, and its other messages that hold one of those words."""
         return {key: [*self.matches[key].hits, *hits_in([key], self.query_for(key))[key]] for key in self.keys}
 
     def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:
-        """Made from the archive, never from the index. None if the text has gone since it was indexed."""
+        """Make the passage from the archive, never from the index. None if the text has gone since it was indexed."""
         key = ConversationKey(archive, conversation.id)
         candidate = self.candidates[key]
         hits, terms = candidate.hits, candidate.terms
@@ -95,9 +96,10 @@ class Recalled(WithSnippets):
 def _closest(
     archives: Sequence[Archive],
     request: RecallRequest,
-    find: Callable[[Archive, WordRecall, Condition], list[Candidate]],
+    find: Callable[[Archive, Vocabulary, Ranking, Condition], list[Candidate]],
     check_cancelled: CancelCheck,
 ) -> Recalled:
+    """Narrow each profile by the filters, have `find` score its conversations, and load the best of them all."""
     started, results = time.perf_counter(), Recalled(request.description)
 
     def add(archive: Archive, repeated: Condition) -> None:
@@ -107,10 +109,11 @@ def _closest(
         where = where if repeated == NOTHING else where & ~repeated
         if request.source:
             where &= Condition("surface = ?", (request.source,))
-        with open_word_recall(archive.catalogue, check_cancelled) as words:
-            candidates = find(archive, words, where)
-        by_id = {each.conversation: each for each in candidates}
-        for match in ranked(archive.records, archive.catalogue, candidates, request.description, archive.profile.agent):
+        ranking = Ranking(archive.records, archive.catalogue, request.description, archive.profile.agent)
+        with open_vocabulary(archive.catalogue, check_cancelled) as index:
+            by_id = {each.conversation: each for each in find(archive, index, ranking, where)}
+        scores, hits = {key: each.score for key, each in by_id.items()}, {key: each.hits for key, each in by_id.items()}
+        for match in ranking.ranked(scores, hits):
             if (key := ConversationKey(archive, match.id)) not in request.without:
                 results.matches[key], results.candidates[key] = match, by_id[match.id]
 
@@ -124,7 +127,7 @@ def _closest(
 
 
 def meaning_of(archive: Archive, settings: EmbeddingSettings) -> "Meaning":
-    # Whoever has an endpoint needs no more than NumPy.
+    """Open recall by meaning, or name the extra that it lacks. With an endpoint, that is only NumPy."""
     require_extra("embeddings", only="numpy" if settings.base_url else "")
     from hermes_tui.api.meaning import Meaning
 
@@ -143,28 +146,39 @@ def _by_words_alone(error: UserError) -> str:
     return sentences(_("Recall is by words alone."), error)
 
 
+def _without_typos(description: Description, terms: Sequence[ExpandedTerm]) -> Description:
+    """Correct the text, since a model makes little of a misspelt word."""
+    corrected = {term.asked.text: term.corrected for term in terms if term.corrected and term.sureness > 0.5}
+    return description._replace(
+        text=re.sub(r"\w+", lambda word: corrected.get(word[0].lower(), word[0]), description.text)
+    )
+
+
 def recall(
     archives: Sequence[Archive], request: RecallRequest, check_cancelled: CancelCheck = never_cancelled
 ) -> Recalled:
-    """From the index and the vectors as they are, with the rows loaded."""
+    """Find the closest conversations in the index and the vectors as they are, and load their rows."""
     description, notices = request.description, []
     most = request.limit and request.limit + len(request.without)
 
-    def find(archive: Archive, words: WordRecall, where: Condition) -> list[Candidate]:
-        found = words.candidates(archive.catalogue, description, where, most)
-        if request.embeddings.is_on and description.clues and not description.only_a_time:
+    def find(archive: Archive, index: Vocabulary, ranking: Ranking, where: Condition) -> list[Candidate]:
+        terms = index.expand(description.terms)
+        found = WordScorer(index, terms, ranking, where).candidates(most)
+        if request.embeddings.is_on and description.has_subject:
             check_cancelled()
             try:
-                found = meaning_of(archive, request.embeddings).fused(found, description, where, most)
+                found = meaning_of(archive, request.embeddings).fuse(
+                    found, _without_typos(description, terms), where, most
+                )
             except UserError as error:
                 notices.append(_by_words_alone(error))
         named = archive.catalogue.with_session(description.text, where)
         found += [Candidate(key, _NAMED_BY_ID) for key, _last_active, _surface in named]
-        return found + candidates_in(archive.catalogue, description, where, found, archive.profile.agent)
+        return found + ranking.by_time_and_place(where, found)
 
     results = _closest(archives, request, find, check_cancelled)
     results.notices = list(dict.fromkeys(notices))
-    is_described = sum(clue.is_telling for clue in description.clues) >= _CLUES_OF_A_DESCRIPTION
+    is_described = sum(term.is_keyword for term in description.terms) >= _KEYWORDS_OF_A_DESCRIPTION
     finds_little = is_described and not request.without and all(map(results.is_weak, results.keys))
     results.wants_meaning = finds_little and can_offer_meaning(request.embeddings)
     return results
@@ -173,7 +187,7 @@ def recall(
 def recall_completely(
     archives: Sequence[Archive], request: RecallRequest, progress: ReportProgress = unreported
 ) -> Recalled:
-    """With the index brought up to date first, and again if it turns out to be stale. The vectors get a moment."""
+    """Update the index, give the vectors a moment, and recall. Tries again if the index turns out to be stale."""
     notices = []
     for archive in archives:
         archive.update_index(progress)
@@ -196,7 +210,7 @@ def recall_completely(
 
 
 def _subject_of(archive: Archive, conversation: Conversation) -> Iterable[str]:
-    """Its title, and the start of what was said in messages from all over it."""
+    """Give its title, and the start of what was said in messages from all over it."""
     transcript = archive.transcript(conversation.chain)
     spoken = [entry for entry in transcript.entries if entry.role in ("user", "assistant")]
     sample = spoken[:: 1 + len(spoken) // _MESSAGES_FOR_SUBJECT]
@@ -214,15 +228,17 @@ def related(
     check_cancelled: CancelCheck = never_cancelled,
     archives: Sequence[Archive] = (),
 ) -> Recalled:
-    """The other conversations on the same subject, from the index as it is. `archives` widens the search."""
+    """Find the other conversations on the same subject, from the index as it is. `archives` widens the search."""
     family = key.archive.family(key.id)
     subject = _subject_of(key.archive, family.conversation)
 
-    def find(archive: Archive, words: WordRecall, where: Condition) -> list[Candidate]:
-        description = Description("", words.telling_clues(subject))
-        others = where & ~among([family.root_id] if archive is key.archive else [])
-        found = words.candidates(archive.catalogue, description, others, limit)
+    def find(archive: Archive, index: Vocabulary, ranking: Ranking, where: Condition) -> list[Candidate]:
+        terms, others = (
+            index.distinctive_terms(subject),
+            where & ~among([family.root_id] if archive is key.archive else []),
+        )
+        found = WordScorer(index, index.expand(terms), ranking, others).candidates(limit)
         # One word in common is chance, unless there is little else to go by.
-        return [each for each in found if each.clues >= min(2, len(description.clues) // 3)]
+        return [each for each in found if each.terms_held >= min(2, len(terms) // 3)]
 
     return _closest(archives or [key.archive], RecallRequest(Description(""), limit), find, check_cancelled)

@@ -1,4 +1,4 @@
-"""A vague memory in plain language, taken apart into clues, a time, a place and filters."""
+"""Takes a vague memory in plain language apart into terms, a time, a place and filters."""
 
 import re
 import time
@@ -18,7 +18,7 @@ from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 
 MAX_DESCRIPTION_LENGTH = 4000
-_MOST_CLUES = 96
+_MOST_TERMS = 96
 _CHARACTER_PAIR = 0.75
 _WORD_PAIR = 0.5
 _BESIDE_STOP_CHARACTER = 0.8
@@ -31,11 +31,9 @@ class QueryTerm(NamedTuple):
     weight: float = 1.0
     language: str = ""
     """Of a word, if it has a stemmer."""
-    sureness: float = 1.0
-    """Lower for a word that is our guess at a misspelt one."""
 
     @property
-    def is_telling(self) -> bool:
+    def is_keyword(self) -> bool:
         """Whether it alone could name a subject."""
         return (self.kind, self.weight) in (("word", 1.0), ("character pair", _CHARACTER_PAIR))
 
@@ -43,13 +41,17 @@ class QueryTerm(NamedTuple):
 class Description(NamedTuple):
     text: str
     """As typed, without the filters."""
-    clues: tuple[QueryTerm, ...] = ()
+    terms: tuple[QueryTerm, ...] = ()
     periods: tuple[Period, ...] = ()
     filters: Query = Query()
     only_a_time: bool = False
     """Whether it names a time or a place, and no subject."""
     places: frozenset[str] = frozenset()
     """Sources and agents."""
+
+    @property
+    def has_subject(self) -> bool:
+        return bool(self.terms) and not self.only_a_time
 
 
 @cache
@@ -58,8 +60,8 @@ def _stop_phrases() -> re.Pattern[str]:
     return re.compile("|".join(phrases))
 
 
-def _character_clues(run: str) -> Iterator[QueryTerm]:
-    """Characters and their pairs stand in for the words, whose edges nothing marks."""
+def _character_terms(run: str) -> Iterator[QueryTerm]:
+    """Give characters and their pairs. They stand in for the words, whose edges nothing marks."""
     stop = languages()["unspaced"].stop
     for char in run:
         # A letter of kana or Thai means nothing alone.
@@ -72,13 +74,13 @@ def _character_clues(run: str) -> Iterator[QueryTerm]:
             )
 
 
-def clues_in(folded: str, *, with_framing: bool = False) -> Iterator[QueryTerm]:
-    """In the order of the text, with repeats."""
+def terms_in(folded: str, *, with_framing: bool = False) -> Iterator[QueryTerm]:
+    """Give the terms of a text in order, with repeats and without stop words."""
     tokens = Term(_stop_phrases().sub(",", folded)).tokens
     by_script = languages_by_script(tokens)
     for unspaced, run in groupby(tokens, key=lambda token: is_unspaced(token[0])):
         if unspaced:
-            yield from _character_clues("".join(run))
+            yield from _character_terms("".join(run))
             continue
         before = ""
         for word in run:
@@ -94,26 +96,26 @@ def clues_in(folded: str, *, with_framing: bool = False) -> Iterator[QueryTerm]:
 
 
 def parse_description(typed: str, now: float | None = None) -> Description:
-    """Only filters are syntax here: in `rm -rf`, `"this"` and `this OR that` there are only words."""
+    """Take a description apart. Only filters are syntax here: `rm -rf`, `"this"` and `this OR that` are words."""
     if len(typed) > MAX_DESCRIPTION_LENGTH:
         raise UserError(_("A query can have at most {limit} characters.").format(limit=MAX_DESCRIPTION_LENGTH))
     now = time.time() if now is None else now
     filters, text = take_filters(typed, now)
     periods, rest, times = take_times(fold(text), date.fromtimestamp(now))
-    has_only_places = bool(periods) and not any(clues_in(take_places(rest, anywhere=True)[1]))
+    has_only_places = bool(periods) and not any(terms_in(take_places(rest, anywhere=True)[1]))
     places, rest, place_names = take_places(rest, anywhere=has_only_places)
-    clues = list(clues_in(rest)) or ([] if periods or places else list(clues_in(rest, with_framing=True)))
+    terms = list(terms_in(rest)) or ([] if periods or places else list(terms_in(rest, with_framing=True)))
     # "The March invoice" may have been discussed in April, and "on Telegram" may be about it.
-    named = [clue._replace(weight=clue.weight * _NAMING_A_TIME) for clue in clues_in(f"{times}, {place_names}")]
-    named += [] if clues else clues_in(place_names)
-    distinct = list({clue.text: clue for clue in [*named, *clues]}.values())
-    if len(distinct) > _MOST_CLUES:
-        distinct = sorted(distinct, key=lambda clue: (clue.kind in ("word pair", "character"), -clue.weight))
-    has_no_subject = bool(periods or places) and not clues
-    return Description(text, tuple(distinct[:_MOST_CLUES]), tuple(periods), filters, has_no_subject, places)
+    named = [term._replace(weight=term.weight * _NAMING_A_TIME) for term in terms_in(f"{times}, {place_names}")]
+    named += [] if terms else terms_in(place_names)
+    distinct = list({term.text: term for term in [*named, *terms]}.values())
+    if len(distinct) > _MOST_TERMS:
+        distinct = sorted(distinct, key=lambda term: (term.kind in ("word pair", "character"), -term.weight))
+    has_no_subject = bool(periods or places) and not terms
+    return Description(text, tuple(distinct[:_MOST_TERMS]), tuple(periods), filters, has_no_subject, places)
 
 
 def description_of(query: Query) -> Description:
-    """The words of an exact query, taken loosely."""
+    """Take the words of an exact query as a description."""
     words = " ".join(term.text for term in query.terms)[:MAX_DESCRIPTION_LENGTH]
     return parse_description(words)._replace(filters=Query(filters=query.filters))

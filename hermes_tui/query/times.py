@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
-from hermes_tui.query.wordforms import slips
+from hermes_tui.query.wordforms import typos
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.clock import unix_time
 
-_DAY = 86400
+DAY = 86400
 _YEARS_BACK = 12
 _OTHER_YEAR = 0.5
 _TOLD_AFTERWARDS = 0.6
@@ -72,14 +72,14 @@ class Period(NamedTuple):
     def closeness(self, first: float, last: float) -> float:
         """From 0 to 1, for something that lasted from `first` to `last`. What happened is often told days later."""
         if last < self.start:
-            return self.likelihood * _TOLD_AFTERWARDS * max(0, 1 - (self.start - last) / (2 * _DAY))
+            return self.likelihood * _TOLD_AFTERWARDS * max(0, 1 - (self.start - last) / (2 * DAY))
         if first >= self.end:
-            return self.likelihood * _TOLD_AFTERWARDS * max(0, 1 - (first - self.end) / (_FADES_OVER_DAYS * _DAY))
+            return self.likelihood * _TOLD_AFTERWARDS * max(0, 1 - (first - self.end) / (_FADES_OVER_DAYS * DAY))
         return self.likelihood
 
     @property
     def days(self) -> float:
-        return (self.end - self.start) / _DAY
+        return (self.end - self.start) / DAY
 
 
 def closeness(periods: Sequence[Period], first: float, last: float) -> float:
@@ -199,8 +199,8 @@ _WORD_BESIDE_NUMBER = re.compile(r"\b[a-z]{5,10}(?=,? \d)|(?:(?<=\d )|(?<=\d[snr
 
 
 def _as_month(found: re.Match[str]) -> str:
-    """Mends "3 Febuary". The short names are one slip from other words: "match 3"."""
-    near = slips(found[0])
+    """Mends "3 Febuary". The short names are one typo from other words: "match 3"."""
+    near = typos(found[0])
     return next((month for month in _MONTHS if len(month) > 5 and month in near), found[0])
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hermes_tui.text.fold import fold
 
 REPAIRED_FROM = 4
-"""A shorter word is one slip away from too many others."""
+"""A shorter word is one typo away from too many others."""
 _LONGEST_WORD = 32
 _SHORTEST_ROOT = 3
 
@@ -85,8 +85,8 @@ def _alphabet(block: int) -> str:
     return "".join(letter for letter in letters if letter.isalpha() and fold(letter) == letter)
 
 
-def slips(word: str) -> set[str]:
-    """What the word would be with one letter dropped, added, changed, or swapped with the next."""
+def typos(word: str) -> set[str]:
+    """Give what the word would be with one letter dropped, added, changed, or swapped with the next."""
     if not REPAIRED_FROM <= len(word) <= _LONGEST_WORD or not word.isalpha():
         return set()
     letters, found = _alphabet(ord(word[0]) >> 7), set()

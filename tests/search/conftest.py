@@ -10,7 +10,7 @@ def _use(name, monkeypatch):
     chosen = ENGINES[name]
     if chosen and not works(chosen):
         pytest.skip(f"this SQLite has no {name}")
-    for module in ("text.fts", "text.lookup", "text.indexer", "recall.by_words"):
+    for module in ("text.fts", "text.lookup", "text.indexer", "recall.vocabulary"):
         monkeypatch.setattr(f"hermes_tui.index.{module}.best_engine", lambda: chosen)
     return chosen
 

@@ -1,4 +1,4 @@
-"""An OpenAI-compatible `/embeddings` endpoint."""
+"""Gets vectors from an OpenAI-compatible `/embeddings` endpoint."""
 
 import ssl
 import time
@@ -9,7 +9,7 @@ import numpy as np
 
 from hermes_tui.config.embeddings import EmbeddingModel
 from hermes_tui.errors import UserError
-from hermes_tui.index.recall.local_model import Vectors
+from hermes_tui.index.recall.by_meaning import Vectors
 from hermes_tui.secrets.masker import Masker
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -19,10 +19,6 @@ _CONNECT_SECONDS = 3
 _MAYBE_TOO_LONG = (400, 413, 422, 500)
 _SURELY_SHORT = 200
 _RETRY_SECONDS = 0.2
-
-
-class EndpointFailure(UserError):
-    """It gave no vectors."""
 
 
 class EmbeddingClient:
@@ -42,9 +38,9 @@ class EmbeddingClient:
             verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else httpx2.create_ssl_context(),
         )
 
-    def _failure(self, reason: object) -> EndpointFailure:
+    def _failure(self, reason: object) -> UserError:
         reason = one_line(Masker([self._model.key]).text(str(reason)), 200)
-        return EndpointFailure(_("{host} gave no embeddings ({reason}).").format(host=self._model.host, reason=reason))
+        return UserError(_("{host} gave no embeddings ({reason}).").format(host=self._model.host, reason=reason))
 
     def _post(self, texts: Sequence[str]) -> httpx2.Response:
         try:
@@ -53,7 +49,7 @@ class EmbeddingClient:
             raise self._failure(str(error) or type(error).__name__) from error
 
     def embed(self, texts: Sequence[str], pause: float = _RETRY_SECONDS) -> Vectors:
-        """A row of length one for each text. Only a text that is refused by itself is shortened."""
+        """Give a row of length one for each text. Only a text that is refused by itself is shortened."""
         response = self._post(texts)
         if response.status_code == 429 or response.is_server_error:
             time.sleep(pause)
@@ -70,12 +66,8 @@ class EmbeddingClient:
             vectors = np.array([item["embedding"] for item in items], dtype=np.float32)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise self._failure(_("its answer cannot be read")) from error
-        if (
-            vectors.ndim != 2
-            or len(vectors) != len(texts)
-            or not np.isfinite(vectors).all()
-            or not vectors.any(axis=1).all()
-        ):
+        is_one_each = vectors.ndim == 2 and len(vectors) == len(texts)
+        if not (is_one_each and np.isfinite(vectors).all() and vectors.any(axis=1).all()):
             raise self._failure(_("its answer cannot be read"))
         return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), dtype=np.float32)
 

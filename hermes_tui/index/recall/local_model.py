@@ -1,4 +1,4 @@
-"""An embedding model that runs in this process, on one core."""
+"""Runs an embedding model in this process, on one core."""
 
 import json
 import os
@@ -8,12 +8,11 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hermes_tui.config.embeddings import model_folder
+from hermes_tui.index.recall.by_meaning import Vectors
 from hermes_tui.index.recall.model_files import FACTS, GRAPH, PIECES, TOKENIZER, reporting_failure
 
-Vectors = NDArray[np.float32]
 _MOST_TOKENS = 512
 _LOADING = threading.Lock()
 
@@ -52,17 +51,15 @@ class LocalModel:
         return np.asarray(vector / np.linalg.norm(vector), np.float32)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        """A row of length one for each text. In a batch, each would be rounded by the largest of them all."""
+        """Give a row of length one for each text. In a batch, each would be rounded by the largest of them all."""
         with reporting_failure(self._name):
             return np.stack([self._vector(text) for text in texts])
-
-    def close(self) -> None:
-        """It stays loaded for the next question."""
 
 
 _loaded = lru_cache(maxsize=1)(LocalModel)
 
 
 def local_model(name: str) -> LocalModel:
+    """Load an installed model. It stays loaded for the next question."""
     with _LOADING, reporting_failure(name):
         return _loaded(name, model_folder(name))

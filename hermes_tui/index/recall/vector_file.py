@@ -1,28 +1,55 @@
-"""The file of vectors. It holds no text, but a vector gives its text away, so it goes when the text does."""
+"""Cuts conversations into passages, and stores their vectors.
+
+The file holds no text, but a vector gives its text away, so it goes when the text does.
+"""
 
 import json
+import re
 import sqlite3
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_tui.index.catalogue import Catalogue, Chain
 from hermes_tui.index.file import cache_file
-from hermes_tui.index.recall.passages import MessageSpan
+from hermes_tui.index.text.documents import SearchedMessage
+from hermes_tui.model.decode import FIELD_SEPARATOR
+from hermes_tui.query.language import ROLES
+from hermes_tui.query.matches import SPOKEN_WEIGHT
 
+PASSAGE_BYTES = 900
+"""Under 512 tokens in any script, but for text that is no language."""
+_PIECES_PER_MESSAGE = 6
+_USER = ROLES.index("user")
+_LAST_BREAK = re.compile(r".*[\n.。!！?？]", re.DOTALL)
 BLOCK_SIZE = 40
 """A row for each vector would make reading them slower than comparing them."""
 _VERSION = 1
 _TABLES = (
-    "CREATE TABLE meta (state BLOB, checksum INT)",
+    "CREATE TABLE meta (state BLOB)",
     "CREATE TABLE finished (root TEXT PRIMARY KEY, state TEXT)",
     """CREATE TABLE blocks (
         root TEXT, number INT, conversation TEXT, scripts BLOB, vectors BLOB, places TEXT,
         PRIMARY KEY (root, number))""",
 )
 _INDEXED = "SELECT message_id, piece, checksum FROM docs JOIN chains ON chain = number WHERE (profile, root) = (?, ?)"
+
+
+class MessageSpan(NamedTuple):
+    """A part of one message."""
+
+    message_id: int
+    piece: int
+    checksum: int
+    start: int
+    length: int
+
+
+class EmbeddingInput(NamedTuple):
+    places: tuple[MessageSpan, ...]
+    text: str
 
 
 class Embedded(NamedTuple):
@@ -32,53 +59,75 @@ class Embedded(NamedTuple):
     """As `quantised` gives it."""
 
 
+def opening_of(text: str) -> str:
+    """Cut a text to what fits in a passage, up to the end of a sentence if there is one in its second half."""
+    fitting = text[:PASSAGE_BYTES].encode()[:PASSAGE_BYTES].decode(errors="ignore")
+    sentences = _LAST_BREAK.match(fitting) if len(fitting) < len(text) else None
+    return sentences[0] if sentences and 2 * sentences.end() > len(fitting) else fitting
+
+
+def _pieces(text: str) -> Iterator[tuple[int, str]]:
+    start = 0
+    while piece := opening_of(text[start : start + PASSAGE_BYTES + 1]):
+        yield start, piece
+        start += len(piece)
+
+
+def passages(documents: Iterable[SearchedMessage], mask: Callable[[str], str]) -> list[EmbeddingInput]:
+    """Join each prompt with its reply, in pieces that a small model can take. Tool output is left out.
+
+    A message is masked whole, since a cut could leave half a secret that no longer looks like one.
+    """
+    found: list[EmbeddingInput] = []
+    for document in documents:
+        said = mask(document.text.partition(FIELD_SEPARATOR)[0]) if document.weight >= SPOKEN_WEIGHT else ""
+        for start, text in islice(_pieces(said.rstrip()), _PIECES_PER_MESSAGE):
+            place = MessageSpan(document.message_id, document.piece, document.checksum, start, len(text))
+            joined = f"{found[-1].text}\n{text}" if found and document.role != _USER else ""
+            if 0 < len(joined.encode()) <= PASSAGE_BYTES:
+                found[-1] = EmbeddingInput((*found[-1].places, place), joined)
+            elif text.strip():
+                found.append(EmbeddingInput((place,), text))
+    return found
+
+
 def _state_of(chain: Chain) -> str:
     return json.dumps([chain.conversation, chain.signature, chain.revision])
 
 
-def read_meta(connection: sqlite3.Connection) -> dict[str, Any]:
-    """Read a file's own state. All else is trusted on its word, so it carries a checksum."""
-    for encoded, checksum in connection.execute("SELECT CAST(state AS BLOB), checksum FROM meta").fetchall():
-        if zlib.crc32(encoded or b"") != checksum:
-            raise sqlite3.DatabaseError("unreadable meta table")
-        return dict(json.loads(encoded))
-    return {}
-
-
-def write_meta(connection: sqlite3.Connection, **values: object) -> None:
-    encoded = json.dumps(read_meta(connection) | values).encode()
-    connection.execute("REPLACE INTO meta (rowid, state, checksum) VALUES (1, ?, ?)", (encoded, zlib.crc32(encoded)))
-
-
 class VectorFile:
+    """One profile's vectors, in blocks, and the chains that have all of theirs."""
+
     def __init__(self, path: Path) -> None:
         self.file = cache_file(path, _VERSION, _TABLES)
 
     def close(self) -> None:
         self.file.close()
 
-    def _meta(self, name: str) -> object:
-        with self.file.transaction() as connection:
-            return read_meta(connection).get(name)
+    def _settings(self) -> dict[str, Any]:
+        with self.file.decoding():
+            return next((json.loads(state) for (state,) in self.file.query("SELECT CAST(state AS BLOB) FROM meta")), {})
 
-    def allows(self, host: str) -> bool:
-        return self._meta("allowed") == host
+    def setting(self, name: str) -> object:
+        return self._settings().get(name)
 
-    def allow(self, host: str) -> None:
+    def change_setting(self, name: str, value: object) -> None:
         with self.file.transaction(write=True) as connection:
-            write_meta(connection, allowed=host)
+            connection.execute(
+                "REPLACE INTO meta (rowid, state) VALUES (1, ?)", [json.dumps(self._settings() | {name: value})]
+            )
 
     def start_afresh_unless(self, name: str, value: object) -> bool:
-        """Vectors of different models or sizes cannot be compared. Returns whether the old ones had to go."""
-        if (before := self._meta(name)) != value:
+        """Drop all vectors if they are of another model or size. Returns whether it did."""
+        if (before := self.setting(name)) != value:
             with self.file.transaction(write=True) as connection:
                 for table in ("blocks", "finished") if before else ():
                     connection.execute(f"DELETE FROM {table}")
-                write_meta(connection, **{name: value})
+                self.change_setting(name, value)
         return before not in (None, value)
 
     def unfinished(self, catalogue: Catalogue) -> list[Chain]:
-        """Newest first."""
+        """List the chains that lack vectors, newest first."""
         finished = dict(self.file.query("SELECT root, state FROM finished"))
         return [chain for chain in catalogue.chains() if finished.get(chain.root) != _state_of(chain)]
 
