@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -22,6 +23,7 @@ from hermes_tui.text.safe import one_line, valid_unicode
 
 if TYPE_CHECKING:
     from hermes_tui.archive.reading import Records
+    from hermes_tui.index.text.indexer import Arriving
     from hermes_tui.index.text.text_index import TextIndex
     from hermes_tui.model.lineage import Lineage
     from hermes_tui.model.transcript import Entry, Transcript
@@ -155,25 +157,38 @@ class Archive:
 
     def update_index(self, progress: ReportProgress = unreported) -> None:
         """Sync everything, and wait until all of it can be searched."""
-        self.syncer.refresh(progress, backlog=inf)
+        self.syncer.refresh(progress)
+        if rows := self.syncer.uncopied():
+            from hermes_tui.index.text.indexer import Arriving
+
+            with self.syncer.copying_in_background() as rounds:
+                self.run(lambda: self.index_text(progress, Arriving(rows, rounds)))
+            self.copy_everything(progress)  # Whatever stopped the other process is met and reported here.
         remove_orphans()
         self.syncer.after_new_index = self.index_text
         self.run(lambda: self.index_text(progress))
 
     def index_text(
-        self, progress: ReportProgress = unreported, *, wait: bool = True, purge: bool = True, refill: bool = True
+        self,
+        progress: ReportProgress = unreported,
+        arriving: "Arriving | None" = None,
+        *,
+        wait: bool = True,
+        purge: bool = True,
+        refill: bool = True,
     ) -> bool:
         """Bring the text index up to date with the archive. False if another process is at it and we do not wait."""
         from hermes_tui.index.text.text_index import TextIndex
 
         text = TextIndex(self.catalogue)
-        if not (text.backlog() or (purge and text.holds_deleted_text())):
+        if not (arriving or text.backlog() or (purge and text.holds_deleted_text())):
             return True
         from hermes_tui.index.recall.vector_file import purge_vectors
-        from hermes_tui.index.text.indexer import Indexer
+        from hermes_tui.index.text.indexer import Arriving, Indexer
 
         indexer = Indexer(self.records, self.catalogue, lambda: purge_vectors(self.vectors_path, self.catalogue))
-        return self.syncer.unless_full(lambda: indexer.run(progress, wait=wait, purge=purge, refill=refill))
+        run = partial(indexer.run, progress, arriving or Arriving(), wait=wait, purge=purge, refill=refill)
+        return self.syncer.unless_full(run)
 
     def purge_index(self, *, rewrite: bool = False) -> None:
         """Have text that has gone leave the index's file and the vectors. An index that was never built stays so."""

@@ -1,10 +1,9 @@
-"""The process that works off a large backlog for the app, so that the app keeps its frame rate."""
+"""The process that works off a large backlog: for the app, which keeps its frame rate, or beside an indexer."""
 
 import gc
 import json
 import os
 import sys
-from math import inf
 from pathlib import Path
 
 from hermes_tui.api.archive import Archive
@@ -21,20 +20,21 @@ def _report(done: int, total: int) -> None:
 
 
 def main() -> None:
-    """Prints `done total` lines, and stops when nobody reads them. The first says that everything can be listed."""
+    """Print `done total` lines, and stop when nobody reads them. The first says that everything can be listed."""
     prepare_output()
-    if hasattr(os, "nice"):
-        os.nice(10)
     gc.set_threshold(50_000, 20, 100)  # The build makes millions of tuples and no cycles.
-    name, database, kind, agent, archive_folder, index_folder = json.loads(sys.argv[1])
+    name, database, kind, agent, archive_folder, index_folder, only_copying = json.loads(sys.argv[1])
+    if hasattr(os, "nice") and not only_copying:
+        os.nice(10)
     try:
         folders = Folders(Path(archive_folder), Path(index_folder))
         archive = Archive(Profile(name, Path(database), kind, agent), read_only=True, folders=folders)
+        if only_copying:
+            archive.syncer.sync(lambda sync: sync.copy(None, _report))
+            return
         archive.syncer.refresh(backlog=0)
         _report(0, 0)
-        # Copying takes about a third of the time, and indexing the rest.
-        archive.syncer.refresh(lambda done, total: _report(done // 3, total), backlog=inf)
-        archive.update_index(lambda done, total: _report(total // 3 + done * 2 // 3, total))
+        archive.update_index(_report)
         update_usage(archive)
     except (UserError, BrokenPipeError, KeyboardInterrupt) as error:
         handled(error)

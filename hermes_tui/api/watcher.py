@@ -1,6 +1,5 @@
 """The thread that keeps an open archive current while Hermes writes."""
 
-import json
 import subprocess
 import threading
 import time
@@ -14,7 +13,6 @@ from hermes_tui.index.conditions import Condition
 from hermes_tui.readers.agents import stamp_of
 from hermes_tui.system.crash import report_crash
 from hermes_tui.system.log import handled
-from hermes_tui.system.processes import helper_command
 
 _POLL_SECONDS = 0.25
 _INDEX_HERE_BELOW = 1000
@@ -37,9 +35,7 @@ class WatchStatus(NamedTuple):
 
 def builder_command(archive: Archive) -> list[str]:
     """Give the command that syncs and indexes a profile in another process."""
-    (name, database, kind, agent), folders = archive.profile, archive.syncer.folders
-    job = [name, str(database), kind, agent, str(folders.archive), str(folders.cache)]
-    return [*helper_command("hermes_tui.api.builder"), json.dumps(job)]
+    return archive.syncer.builder_command()
 
 
 class Watcher:

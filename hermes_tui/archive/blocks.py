@@ -16,11 +16,12 @@ else:
 BLOCK_BYTES = 64_000
 """Larger blocks pack hardly better, and each snippet has to unpack one."""
 _BROKEN_TEXT = 1
-_OPTIONS: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
+# Making a compressor takes longer than packing a session's row. One call holds its lock, so threads can share it.
+_COMPRESSOR = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
 
 
 class BadBlock(ValueError):
-    """It fails its checksum."""
+    """A block fails its checksum."""
 
 
 def _odd_value(value: object) -> object:
@@ -38,12 +39,13 @@ def encode(value: object) -> bytes:
 
 
 def pack(value: object) -> bytes:
-    return zstd.compress(encode(value), options=_OPTIONS)
+    return _COMPRESSOR.compress(encode(value), _COMPRESSOR.FLUSH_FRAME)
 
 
 def pack_encoded(items: Sequence[bytes]) -> bytes:
     """Pack a list whose items have been through `encode`."""
-    return zstd.compress(b"".join([msgpack.Packer().pack_array_header(len(items)), *items]), options=_OPTIONS)
+    encoded = b"".join([msgpack.Packer().pack_array_header(len(items)), *items])
+    return _COMPRESSOR.compress(encoded, _COMPRESSOR.FLUSH_FRAME)
 
 
 def decompress(block: bytes) -> bytes:

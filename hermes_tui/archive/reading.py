@@ -4,6 +4,7 @@ import json
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -285,8 +286,28 @@ class Records:
         return [row_of(header.id, self.columns_of(record)) for header, record in live]
 
     def transcript(self, chain: Sequence[str]) -> "Transcript":
+        """Put a chain's messages in order. Their text is read when it is asked for, as it is then."""
         with self.file.transaction():
             return transcript_of({session_id: self.headers(session_id) for session_id in chain}, self.rows)
+
+    @contextmanager
+    def whole_transcript(self, chain: Sequence[str]) -> Iterator["Transcript"]:
+        """Lend a transcript that will be read from end to end. It stays in one state, so no id is looked up."""
+        with self.file.transaction():
+            blocks = {session_id: self.blocks(session_id) for session_id in chain}
+            every_block = [block for own in blocks.values() for block in own]
+            places = {each.id: (block.number, at) for block in every_block for at, each in enumerate(block.headers)}
+
+            def load(ids: Sequence[int]) -> dict[int, Row]:
+                rows = {}
+                for key in ids:
+                    number, position = places[key]
+                    if records := self.block_records(number):
+                        rows[key] = row_of(key, self.columns_of(records[position]))
+                return rows
+
+            headers = {key: [each for block in own for each in block.headers] for key, own in blocks.items()}
+            yield transcript_of(headers, load)
 
     def any_between(self, session_ids: Sequence[str], start: float, end: float) -> bool:
         times = (header.time for session_id in session_ids for header in self.headers(session_id))

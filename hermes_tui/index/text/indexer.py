@@ -1,9 +1,10 @@
 """Bringing the full-text index up to date. Work is committed in batches, so a build that is killed resumes."""
 
+import itertools
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from hermes_tui.archive.reading import Records
@@ -37,6 +38,14 @@ class _Indexed(NamedTuple):
     recorded: Recorded
 
 
+class Arriving(NamedTuple):
+    """Messages that another process is copying into the archive while the index is built."""
+
+    rows: int = 0
+    rounds: Iterable[set[str]] = ()
+    """Waits until more have come, and gives the sessions that still lack theirs."""
+
+
 class Indexer:
     def __init__(self, records: Records, catalogue: Catalogue, purge_others: Callable[[], None]) -> None:
         """`purge_others` removes what else was made from text that the index has just let go."""
@@ -46,7 +55,7 @@ class Indexer:
         self._index = TextIndex(catalogue)
         self._engine = best_engine()
 
-    def run(self, progress: ReportProgress, *, wait: bool, purge: bool = True, refill: bool = True) -> bool:
+    def run(self, progress: ReportProgress, arriving: Arriving, *, wait: bool, purge: bool, refill: bool) -> bool:
         """Index what is new. False if another process is at it and we were not to wait.
 
         Without `refill`, the other messages of a purged shard are left to the next run.
@@ -62,31 +71,41 @@ class Indexer:
             raise FileFailure(index.file, error) from error
         try:
             is_new = not index.file.query("SELECT 1 FROM shards WHERE profile = ? LIMIT 1", (index.profile,))
-            self._catch_up(progress)
+            self._catch_up(progress, arriving)
             has_deleted_text = purge and index.holds_deleted_text()
             if has_deleted_text or is_new:  # A new index does not know what the one before it had.
                 self._purge_others()
             if has_deleted_text:
                 self._drop_shards_with_deleted_text()
                 if refill:
-                    self._catch_up(progress)
+                    self._catch_up(progress, Arriving())
                 index.file.scrub()
         finally:
             lock.release()
         return True
 
-    def _catch_up(self, progress: ReportProgress) -> None:
-        backlog, profile, done = self._index.backlog(), self._index.profile, 0
+    def _outdated(self, arriving: Arriving) -> Iterator[Chain]:
+        """Yield each chain that the index lacks, once. What a batch has yet to commit still looks outdated."""
+        seen: set[int] = set()
+        for uncopied in itertools.chain(arriving.rounds, [set[str]()]):
+            for chain in self._catalogue.chains(f"{OUTDATED} AND signature > ''"):
+                if chain.number not in seen and uncopied.isdisjoint(chain.parts):
+                    seen.add(chain.number)
+                    yield chain
+
+    def _catch_up(self, progress: ReportProgress, arriving: Arriving) -> None:
+        backlog, profile, done = self._index.backlog() + arriving.rows, self._index.profile, 0
         note("index: about %d messages to read", backlog)
         with self._index.file.connection(write=True) as connection:
             writer = ShardWriter(connection, self._engine, profile, appending=backlog < _APPEND_BELOW)
             try:
-                for chain in self._catalogue.chains(f"{OUTDATED} AND signature > ''"):
-                    for _message in self._update_chain(writer, chain, self._indexed(chain)):
-                        done += 1
-                        if writer.is_full:
-                            writer.commit(in_background=True)
-                            progress(min(done, backlog), backlog)
+                for chain in self._outdated(arriving):
+                    with self._records.whole_transcript(chain.parts) as transcript:
+                        for _message in self._update_chain(writer, chain, self._indexed(chain), transcript):
+                            done += 1
+                            if writer.is_full:
+                                writer.commit(in_background=True)
+                                progress(min(done, backlog), backlog)
                 writer.commit()
             finally:
                 writer.wait()
@@ -102,9 +121,10 @@ class Indexer:
             return _Indexed(not is_known, is_trusted, Recorded(*recorded) if is_trusted and is_known else Recorded())
         return _Indexed(True, False, Recorded())
 
-    def _update_chain(self, writer: ShardWriter, chain: Chain, slot: _Indexed) -> Iterator[None]:
-        """Yields after each message that it reads, where the caller may commit."""
-        transcript = self._records.transcript(chain.parts)
+    def _update_chain(
+        self, writer: ShardWriter, chain: Chain, slot: _Indexed, transcript: Transcript
+    ) -> Iterator[None]:
+        """Index a chain's messages and activity. It yields after each message, where the caller may commit."""
         known, calls = ({}, Counter[str]()) if slot.is_new else self._reconcile(writer, chain, slot, transcript)
         entries = transcript.entries
         recorder = Recorder(self._records, writer.execute, chain, entries, slot.recorded)
