@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from hermes_tui.api.storage import Folders, folders_for, has_history, remove_orphans
-from hermes_tui.api.syncing import Syncer
+from hermes_tui.api.syncing import SMALL_BACKLOG, Syncer
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import CancelCheck, ReportProgress, StoreError, UserError, never_cancelled, unreported
+from hermes_tui.index.catalogue import Preview
 from hermes_tui.index.conditions import Condition, Marks
 from hermes_tui.model.records import Conversation, Message, Session
 from hermes_tui.notes.file import NotesFile
@@ -157,12 +158,12 @@ class Archive:
 
     def update_index(self, progress: ReportProgress = unreported) -> None:
         """Sync everything, and wait until all of it can be searched."""
-        self.syncer.refresh(progress)
-        if rows := self.syncer.uncopied():
-            from hermes_tui.index.text.indexer import Arriving
+        self.syncer.refresh(progress, backlog=SMALL_BACKLOG)
+        if self.syncer.uncopied() and not self.syncer.behind:
+            from hermes_tui.api.background import copying_in_background
 
-            with self.syncer.copying_in_background() as rounds:
-                self.run(lambda: self.index_text(progress, Arriving(rows, rounds)))
+            with copying_in_background(self.syncer) as arriving:
+                self.run(lambda: self.index_text(progress, arriving))
             self.copy_everything(progress)  # Whatever stopped the other process is met and reported here.
         remove_orphans()
         self.syncer.after_new_index = self.index_text
@@ -301,7 +302,7 @@ class Archive:
         self.syncer.derive()
         if with_trash and (owner := self.run(lambda: self.catalogue.owners([name])).get(name)):
             return self.family(owner), name
-        named = self.run(lambda: self.catalogue.named(name) or self.catalogue.named(name.strip()))
+        named = self.run(lambda: self.catalogue.named(name) or self.catalogue.named(name.strip().removesuffix("…")))
         by_root = {named[session_id]: session_id for session_id in sorted(named, reverse=True)}
         if len(by_root) > 1:
             candidates = sorted(self.conversations([*by_root]), key=lambda each: -(each.last_active or 0))
@@ -320,24 +321,28 @@ class Archive:
             yield from transcript.messages(batch)
 
     def previews(self, conversations: Sequence[Conversation]) -> dict[str, str]:
-        """Give the start of each one's first prompt. The index has them until the agent's files next change."""
+        """Give the start of each one's first prompt, as the agent has it now."""
+
+        def read(generation: int) -> tuple[object, dict[str, Preview]]:
+            """Give the catalogue's version, and the previews. One that is made here has yet to be compared."""
+            known = self.catalogue.previews([each.id for each in conversations])
+            lacking = [each for each in conversations if each.id not in known]
+            self.syncer.copy([part for each in lacking for part in each.chain])
+            version = self.catalogue.version()
+            for each in lacking:
+                text = self._first_prompt(each, ids := list[int]())
+                known[each.id] = Preview(one_line(text, PREVIEW_LENGTH), ids, generation - 1)
+            return version, known
 
         def load() -> dict[str, str]:
             generation = self.syncer.state().generation
-            known = self.catalogue.previews([each.id for each in conversations], generation)
-            if lacking := [each for each in conversations if each.id not in known]:
-                self.syncer.copy([part for each in lacking for part in each.chain])
-                version, read = self.catalogue.version(), list[int]()
-                prompts = {each.id: self._first_prompt(each, read) for each in lacking}
-                if self.syncer.compare_messages(read):
-                    version, prompts = (
-                        self.catalogue.version(),
-                        {each.id: self._first_prompt(each, []) for each in lacking},
-                    )
-                known |= (new := {key: one_line(text, PREVIEW_LENGTH) for key, text in prompts.items()})
+            version, known = read(generation)
+            if unsure := {key: each for key, each in known.items() if each.generation != generation}:
+                if self.syncer.compare_messages([key for each in unsure.values() for key in each.message_ids]):
+                    version, known = read(generation)
                 with suppress_and_log(StoreError):
-                    self.catalogue.put_previews(new, generation, version)
-            return known
+                    self.catalogue.put_previews({k: known[k]._replace(generation=generation) for k in unsure}, version)
+            return {key: each.text for key, each in known.items()}
 
         return self.run(load)
 

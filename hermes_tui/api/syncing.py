@@ -3,10 +3,8 @@
 import json
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from hermes_tui.api.storage import Folders
@@ -192,45 +190,11 @@ class Syncer:
             self._try(lambda sync: sync.copy(None, progress), WRITE_TIMEOUT if backlog > SMALL_BACKLOG else None)
         self.derive()
 
-    def builder_command(self, *, only_copying: bool = False) -> list[str]:
-        """Give the command that syncs and indexes this profile in another process."""
-        from hermes_tui.system.processes import helper_command
-
-        name, database, kind, agent = self.profile
-        job = [name, str(database), kind, agent, str(self.folders.archive), str(self.folders.cache), only_copying]
-        return [*helper_command("hermes_tui.api.builder"), json.dumps(job)]
-
-    @contextmanager
-    def copying_in_background(self) -> Iterator[Iterator[set[str]]]:
-        """Have another process copy the messages that the archive lacks, so that both cores can work.
-
-        Each item waits until more have come, and names the sessions that still lack theirs.
-        """
-        import subprocess
-
-        def rounds(reports: Iterable[object]) -> Iterator[set[str]]:
-            change = None
-            for _report in chain([None], reports, [None]):
-                if change != (change := self.state().change):
-                    uncopied = set(self.records.session_ids("pending"))
-                    self.derive()
-                    yield uncopied
-
-        if self.file.no_room or self.index_file.no_room:  # No other process can reach a file in memory.
-            yield iter(())
-            return
-        command, nothing = self.builder_command(only_copying=True), subprocess.DEVNULL
-        with subprocess.Popen(command, stdin=nothing, stdout=subprocess.PIPE, stderr=nothing) as copier:
-            try:
-                yield rounds(copier.stdout or ())
-            finally:
-                copier.kill()
-
     def start(self, count: int) -> None:
         """Make sure of a first screen: fill an empty archive with the newest conversations, or else change nothing."""
         if not self._sessions("1", "1 LIMIT 1"):
             self._try(lambda sync: sync.add_newest(count, self.left_out()))
-        self.derive()
+        self.derive(newest=count)
 
     def copy_listed(self) -> None:
         """Bring the messages of the first screen's conversations, which are all that the archive has so far."""
@@ -331,8 +295,8 @@ class Syncer:
         self._try(lambda sync: sync.compare({owners[key] for key in differing}, surely=True))
         return self.state().change != before
 
-    def derive(self) -> None:
-        """Bring the index's conversations up to date with the archive."""
+    def derive(self, newest: int | None = None) -> None:
+        """Bring the index's conversations up to date with the archive. A new index can begin with the `newest`."""
 
         def update() -> None:
             state, version = self.state(), self.catalogue.version()
@@ -341,7 +305,7 @@ class Syncer:
 
                 if self.index_file.query("SELECT 1 FROM profiles WHERE archive <> ?", (self.file.uid(),)):
                     self._discard_index()  # It holds the words of an archive that has gone.
-                derive(self.catalogue, self.records)
+                derive(self.catalogue, self.records, newest)
             self._index_inode = self.index_file.inode()
 
         with self._deriving:

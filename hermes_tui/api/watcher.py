@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.background import command_for, start_builder
 from hermes_tui.api.storage import remove_orphans
 from hermes_tui.errors import UserError
 from hermes_tui.index.conditions import Condition
 from hermes_tui.readers.agents import stamp_of
 from hermes_tui.system.crash import report_crash
-from hermes_tui.system.log import handled
 
 _POLL_SECONDS = 0.25
 _INDEX_HERE_BELOW = 1000
@@ -35,7 +35,7 @@ class WatchStatus(NamedTuple):
 
 def builder_command(archive: Archive) -> list[str]:
     """Give the command that syncs and indexes a profile in another process."""
-    return archive.syncer.builder_command()
+    return command_for(archive.syncer)
 
 
 class Watcher:
@@ -166,17 +166,12 @@ class Watcher:
     def _start_builder(self) -> None:
         if self._builder is not None or self._stopping:
             return
-        command = builder_command(self._archive)
-        try:
-            self._builder = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-            )
-        except OSError as error:
-            handled(error)
+        if (builder := start_builder(self._archive.syncer)) is None:
             self._builder_failed_at = time.monotonic()
             self._listed.set()
             return
-        threading.Thread(target=self._follow, args=(self._builder,), name="builder", daemon=True).start()
+        self._builder = builder
+        threading.Thread(target=self._follow, args=(builder,), name="builder", daemon=True).start()
 
     def _follow(self, builder: "subprocess.Popen[str]") -> None:
         with builder:

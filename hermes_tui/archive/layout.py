@@ -1,6 +1,22 @@
 """The archive's tables, and their rows as Python sees them.
 
-It is users' data: docs/files.md describes it, and a released step of `MIGRATIONS` is never edited.
+It is users' data, so a released step of `MIGRATIONS` is never edited.
+
+    identity   A random id, by which the index knows its archive.
+    profiles   Each profile's agent, name, last known path and switches. `cursors` has how far its reader has come.
+    sessions   Each session's status. `record` packs its row and usage, the agent's version if that is poorer, and what
+               it had spent at earlier syncs. A forgotten one has only `forgotten`: times, links and checksums.
+    blocks     A session's messages in reading order (`place`), about 64 kB to a block. `records` packs them as the
+               agent stored them, without NULLs, and `headers` their `MessageHeader`s. A number is never used again.
+    messages   The block and position of each message id.
+    prompts    Each system prompt once, by its SHA-256.
+    calls      The logged model calls of each session.
+    pictures   Each picture's session, its path in the profile, and its file in `pictures/`, named by its SHA-256.
+
+A packed value is MessagePack in one zstd frame with a checksum; text that is not valid UTF-8 is extension type 1.
+Another agent's message is `{uid, kind, at, lines}`, and a title that the user gives its session is `own_title`.
+When the agent's ids start again, the earlier messages move up by an odd multiple of `SERIES_SIZE`. An imported message
+whose id is taken gets one above an even multiple.
 """
 
 from typing import NamedTuple

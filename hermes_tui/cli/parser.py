@@ -39,11 +39,12 @@ def _examples(lines: Sequence[str]) -> str | None:
 
 def _shared_options() -> argparse.ArgumentParser:
     shared = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
-    shared.add_argument("-p", "--profile", metavar="NAME", help=_("the profile to open"))
-    shared.add_argument("--db", metavar="FILE", help=_("open this state.db"))
-    shared.add_argument("--demo", action="store_true", help=_("open a generated sample profile"))
-    shared.add_argument("--read-only", action="store_true", help=_("write to no state.db"))
-    shared.add_argument("--debug", action="store_true", help=_("write a log, without transcripts or keys"))
+    group = shared.add_argument_group(_("options of every command"))
+    group.add_argument("-p", "--profile", metavar="NAME", help=_("open this profile; “hermes-tui profiles” lists them"))
+    group.add_argument("--db", metavar="FILE", help=_("open this Hermes database"))
+    group.add_argument("--demo", action="store_true", help=_("open a sample profile"))
+    group.add_argument("--read-only", action="store_true", help=_("never write to Hermes' database"))
+    group.add_argument("--debug", action="store_true", help=_("write a log, without transcripts or keys"))
     return shared
 
 
@@ -54,7 +55,9 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
     parser = argparse.ArgumentParser(
         prog="hermes-tui",
         usage="hermes-tui [options] [SESSION]\n       hermes-tui [options] COMMAND ...",
-        description=_("Browse, search, export and continue Hermes Agent's conversations."),
+        description=_(
+            "Keep, search and continue your conversations with AI agents.\nWith no command, the full-screen app opens."
+        ),
         epilog=_examples([*_BROWSE_EXAMPLES, *(COMMANDS[name].examples[0] for name in _OVERVIEW)]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         parents=[shared],

@@ -41,18 +41,18 @@ COMMANDS = {
     ),
     "show": CommandHelp(N_("print one conversation"), ("show 20260814_0417", 'show "Ledger migration" --json')),
     "activity": CommandHelp(
-        N_("list the files, commands and pages of the agent's calls"),
+        N_("list what the agent did: files, commands and pages"),
         ("activity ran:ffmpeg", "activity --failed on:yesterday"),
     ),
     "review": CommandHelp(
-        N_("print a period in review, as Markdown"), ("review on:last-week", "review on:2026-08 source:cli")
+        N_("sum up a week or another period, as Markdown"), ("review on:last-week", "review on:2026-08 source:cli")
     ),
     "edit": CommandHelp(
         N_("rename, pin, archive or tag conversations"),
         ('edit "Ledger migration" --pin --tag finance', "edit 20260814_0417 20260815_0902 --archive"),
     ),
     "export": CommandHelp(
-        N_("write Markdown, HTML or JSONL"),
+        N_("save conversations as Markdown, HTML or JSONL"),
         ("export --query source:telegram -o ~/notes/hermes", "export 20260814_0417 --format html"),
     ),
     "stats": CommandHelp(
@@ -62,22 +62,24 @@ COMMANDS = {
         N_("continue a conversation and print the reply"),
         ('send 20260814_0417 "And the next step?"', "send --new - < question.txt"),
     ),
-    "mcp": CommandHelp(N_("serve the archive to an agent, read-only, over MCP")),
+    "mcp": CommandHelp(N_("let an agent search the archive, over MCP")),
     "keep": CommandHelp(
-        N_("keep history when Hermes deletes it"),
+        N_("copy history into the archive; back up, restore or forget it"),
         (
             *("keep", "keep status", "keep backup history.backup", "keep import history.backup", "keep pull me@server"),
             *("keep undelete 20260814_0417", 'keep restore "Ledger migration"', "keep forget --trash"),
         ),
     ),
-    "setup": CommandHelp(N_("have history copied while the app is closed"), ("setup", "setup --mcp", "setup --remove")),
+    "setup": CommandHelp(
+        N_("keep copying history while the app is closed"), ("setup", "setup --mcp", "setup --remove")
+    ),
     "secrets": CommandHelp(
-        N_("find the keys and passwords in the history, and remove one"),
+        N_("find and remove keys and passwords"),
         ("secrets", "secrets scrub 3f9a1c07be", "secrets scrub - < old-key.txt"),
     ),
     "index": CommandHelp(N_("bring the search index up to date")),
     "profiles": CommandHelp(N_("list the profiles")),
-    "doctor": CommandHelp(N_("check the set-up")),
+    "doctor": CommandHelp(N_("look for problems, and say how to fix them")),
     "completion": CommandHelp(
         N_("print a shell completion script"),
         ("completion bash > ~/.local/share/bash-completion/completions/hermes-tui",),

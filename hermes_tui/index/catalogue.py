@@ -34,6 +34,14 @@ class Chain(NamedTuple):
     rows: int
 
 
+class Preview(NamedTuple):
+    text: str
+    message_ids: list[int]
+    """The prompts that were read to make it."""
+    generation: int
+    """That of the agent's files when those were last compared with them."""
+
+
 def _conversation(record: str) -> Conversation:
     key, chain, subagents, *plain, usage, usage_total, size = json.loads(record)
     return Conversation._make((key, tuple(chain), tuple(subagents), *plain, Usage(*usage), Usage(*usage_total), size))
@@ -84,17 +92,21 @@ class Catalogue:
         with self.file.decoding():
             return {key: _conversation(record) for key, record in rows}
 
-    def previews(self, ids: Sequence[str], generation: int) -> dict[str, str]:
-        """Give those that were compared with the agent's files as they are now."""
-        condition = f"conversation {AMONG} AND preview_generation = {generation}"
-        return dict(self._from("records", "conversation, preview", condition, json.dumps(ids)))
+    def previews(self, ids: Sequence[str]) -> dict[str, Preview]:
+        """Give the stored previews. One goes whenever its conversation changes in the archive."""
+        columns, condition = "conversation, preview, preview_ids, preview_generation", f"conversation {AMONG}"
+        rows = self._from("records", columns, f"{condition} AND preview NOT NULL", json.dumps(ids))
+        with self.file.decoding():
+            return {key: Preview(text, json.loads(read), generation) for key, text, read, generation in rows}
 
-    def put_previews(self, previews: Mapping[str, str], generation: int, version: object) -> None:
+    def put_previews(self, previews: Mapping[str, Preview], version: object) -> None:
         """Store previews, unless the catalogue has moved on from `version` meanwhile."""
-        sql = "UPDATE records SET preview = ?, preview_generation = ? WHERE profile = ? AND conversation = ?"
+        columns = "preview, preview_ids, preview_generation"
+        sql = f"UPDATE records SET ({columns}) = (?, ?, ?) WHERE profile = ? AND conversation = ?"
+        rows = [(text, json.dumps(read), at, self.profile, key) for key, (text, read, at) in previews.items()]
         with self.file.transaction(write=True, wait=0) as connection:
             if self.version() == version:
-                connection.executemany(sql, [(text, generation, self.profile, key) for key, text in previews.items()])
+                connection.executemany(sql, rows)
 
     def named(self, name: str) -> dict[str, str]:
         """Find the sessions that a name may stand for, each with its conversation.

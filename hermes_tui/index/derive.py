@@ -83,7 +83,7 @@ class _Update:
             key, family = conversation.id, lineage.ancestor_of(conversation.id)
             members = [lineage.sessions[each] for each in conversation.chain + conversation.subagents]
             rows["conversations"].append(_conversation_row(conversation, members, lineage.links.get(key)))
-            rows["records"].append((key, json.dumps(conversation), None, None))
+            rows["records"].append((key, json.dumps(conversation), None, None, None))
             rows["sessions"] += [(session.id, key, family, session.title) for session in members]
             rows["twins"] += [(key, *twin) for session in members for twin in session.twins]
             for chain in (conversation.chain, *(lineage.subagent_chains(key) if conversation.subagents else ())):
@@ -113,12 +113,17 @@ class _Update:
         )
 
 
-def derive(catalogue: Catalogue, records: Records) -> None:
-    """Take in the archive's changes. What has gone, or is in the trash, leaves the text index at once."""
+def derive(catalogue: Catalogue, records: Records, newest: int | None = None) -> None:
+    """Take in the archive's changes. What has gone, or is in the trash, leaves the text index at once.
+
+    With `newest`, an index that has nothing of the profile gets only so many sessions, and stays behind.
+    """
     profile = catalogue.profile
     with catalogue.file.transaction(write=True) as connection, records.file.transaction():
         state, uid, known = records.state(), records.file.uid(), catalogue.version()
-        if known and known[:2] == (uid, state.epoch) and known[2] <= state.change:
+        if is_partial := bool(newest and not known):
+            waiting = records.session_ids(f"1 ORDER BY last_time DESC LIMIT {newest}")
+        elif known and known[:2] == (uid, state.epoch) and known[2] <= state.change:
             waiting = records.session_ids("change > ?", known[2])
         else:
             indexed = connection.execute("SELECT id FROM sessions WHERE profile = ?", (profile,))
@@ -132,7 +137,7 @@ def derive(catalogue: Catalogue, records: Records) -> None:
         connection.execute(
             "INSERT INTO profiles (number, archive, epoch, change) VALUES (?1, ?2, ?3, ?4)"
             " ON CONFLICT DO UPDATE SET (archive, epoch, change) = (?2, ?3, ?4)",
-            (profile, uid, state.epoch, state.change),
+            (profile, uid, 0 if is_partial else state.epoch, state.change),
         )
     if update.dropped_text:
         catalogue.file.scrub()

@@ -7,7 +7,7 @@ from pathlib import Path
 from hermes_tui.model.usage import Caveats, Usage
 from hermes_tui.system.sqlite import SharedFile, use_wal
 
-VERSION = 2
+VERSION = 3
 """Raise it with any change to what the index holds."""
 FIGURES = (*Usage._fields, *(f"caveat_{name}" for name in Caveats._fields))
 TABLES = (
@@ -24,7 +24,7 @@ TABLES = (
     "CREATE INDEX without_usage ON conversations (profile) WHERE NOT has_usage",
     "CREATE INDEX in_trash ON conversations (profile) WHERE deleted",
     """CREATE TABLE records (
-        profile INT, conversation TEXT, record TEXT, preview TEXT, preview_generation INT,
+        profile INT, conversation TEXT, record TEXT, preview TEXT, preview_ids TEXT, preview_generation INT,
         PRIMARY KEY (profile, conversation))""",
     """CREATE TABLE sessions (
         profile INT, id TEXT, conversation TEXT, family TEXT, title TEXT, PRIMARY KEY (profile, id)) WITHOUT ROWID""",

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from hermes_tui.archive.reading import Records
+from hermes_tui.model.columns import row_of
 from hermes_tui.system.folders import cache_folder
 from tests.search.asking import cache_files, compact, delete_session, found, matched, results, undo
 from tests.support.commands import cli
@@ -53,8 +53,10 @@ def test_an_append_reads_only_the_new_rows(history, indexed, monkeypatch):
         history.session(f"s{number}", *(f"line {number} {line}" for line in range(20)))
     with history.archive() as archive:
         archive.update_index()
-        appended, read, rows = history.message("s2", "user", "fresh"), [], Records.rows
-        monkeypatch.setattr(Records, "rows", lambda self, ids: read.extend(ids) or rows(self, ids))
+        appended, read = history.message("s2", "user", "fresh"), []
+        monkeypatch.setattr(
+            "hermes_tui.archive.reading.row_of", lambda key, cells: read.append(key) or row_of(key, cells)
+        )
         archive.refresh()
         archive.update_index()
         assert (matched(archive, "fresh"), read) == ({"s2"}, [appended])

@@ -85,16 +85,16 @@ class IndexReader:
         return sum(self._connection.execute(sql, (expression,)).fetchone()[0] for sql in counts)
 
     def stretches_holding(self, conversations: Collection[str], *, one_per_shard: bool) -> list[RowidRange]:
-        """Where these conversations' messages lie. A prefix is expanded anew for each stretch, so it wants few."""
-        ends = ", ".join(f"(SELECT {end}(id) FROM docs WHERE chain = number)" for end in ("min", "max"))
-        sql = f"SELECT number, {ends} FROM chains WHERE profile = {self._records.profile} AND conversation {AMONG}"
-        spans: list[tuple[int, int]] = []
-        for chain, first, last in self._connection.execute(sql, (json.dumps([*conversations]),)).fetchall():
-            if first is not None and first >> SHARD_BITS == last >> SHARD_BITS:
-                spans.append((first, last))
-            else:
-                sql = f"SELECT min(id), max(id) FROM docs WHERE chain = ? GROUP BY id >> {SHARD_BITS}"
-                spans += self._connection.execute(sql, (chain,))
+        """Find where these conversations' messages lie. A prefix is expanded anew for each range, so it wants few."""
+        docs = "FROM docs WHERE chain = c.number"
+        in_shard = f"{docs} AND id >= s.number << {SHARD_BITS} AND id < (s.number + 1) << {SHARD_BITS}"
+        spans = self._connection.execute(
+            f"SELECT (SELECT min(id) {in_shard}) AS first, (SELECT max(id) {in_shard})"
+            " FROM chains c CROSS JOIN shards s"
+            f" ON s.number BETWEEN (SELECT min(id) {docs}) >> {SHARD_BITS} AND (SELECT max(id) {docs}) >> {SHARD_BITS}"
+            f" WHERE c.profile = ? AND conversation {AMONG} AND first NOT NULL",
+            (self._records.profile, json.dumps([*conversations])),
+        )
         stretches: list[RowidRange] = []
         for first, last in sorted(spans):
             shard, before = first >> SHARD_BITS, stretches[-1] if stretches else None
@@ -192,8 +192,17 @@ class IndexReader:
             tries *= 2
 
     def every_hit(self, term: Term, scope: Scope, conversations: Collection[str]) -> Iterator[Hit]:
-        """One hit for each matching message of these conversations."""
+        """Yield a hit for each matching message of these conversations."""
+        sql = f"SELECT number, conversation, root FROM chains WHERE profile = ? AND conversation {AMONG}"
+        rows = self._connection.execute(sql, (self._records.profile, json.dumps([*conversations])))
+        names = {number: (conversation, root) for number, conversation, root in rows}
         for stretch in self.stretches_holding(conversations, one_per_shard=term.prefix):
             self._check_cancelled()
-            candidates = [hit for hit in self._each(stretch, [term], scope, "1.0") if hit.conversation in conversations]
+            tables, condition, values = self._matching(stretch, [term], scope)
+            rows = self._connection.execute(
+                f"SELECT d.chain, d.message_id, d.piece, d.weight FROM {tables} WHERE {condition}", values
+            )
+            candidates = [
+                Hit(*names[chain], key, piece, weight) for chain, key, piece, weight in rows if chain in names
+            ]
             yield from candidates if term.exact else self._confirmed(candidates, [term])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import starmap
-from math import log1p
+from math import inf, log1p
 from sys import intern
 
 from hermes_tui.query.matches import SPOKEN_WEIGHT, Hit, Match
@@ -54,30 +54,34 @@ class Ranking:
                     scores[key] += hit.weight / 10 * (hit.relevance + log1p(hit.messages) / 2)
             self._spoken.update(titled, (key for key, hit in tally.best.items() if hit.weight >= SPOKEN_WEIGHT))
 
-    def _match(self, key: str, last_active: float | None, automated: bool, surface: str) -> Match:
+    def _rank(self, key: str, last_active: float | None, automated: bool) -> tuple[bool, bool, bool, float]:
         recency = _RECENCY_BONUS / (1 + max(0, self._now - (last_active or 0)) / _RECENCY_HALVES_AFTER)
+        return not automated, key in self._united, key in self._spoken, self._scores[key] + recency
+
+    def _match(self, key: str, last_active: float | None, automated: bool, surface: str) -> Match:
         hits = [tally.best[key] for tally in self._tallies if key in tally.best]
         if len(hits) > 1:
             hits.sort(key=lambda hit: hit.merit, reverse=True)
         if self._together and key in self._together.best:
             hits.insert(0, self._together.best[key])
-        rank = not automated, key in self._united, key in self._spoken, self._scores[key] + recency
-        return Match(rank, last_active or 0, key, intern(surface), tuple(hits))
+        return Match(self._rank(key, last_active, automated), last_active or 0, key, intern(surface), tuple(hits))
 
     def of_all(self, facts_of: LookUpFacts) -> list[Match]:
         return sorted(starmap(self._match, facts_of(sorted(self._scores))), reverse=True)
 
     def best(self, facts_of: LookUpFacts, limit: int) -> list[Match]:
-        """The start of what `of_all` gives. It stops looking up facts once recency could lift no other that far."""
+        """Give the start of `of_all`. It stops looking up facts once recency could lift no other that far."""
         waiting, matches = sorted(self._scores, key=self._scores.__getitem__, reverse=True), list[Match]()
         for tier in (self._spoken, self._united):
             waiting.sort(key=tier.__contains__, reverse=True)
-        step = max(limit, _LOOKED_UP_AT_ONCE)
+        step, lowest = max(limit, _LOOKED_UP_AT_ONCE), (False, False, False, -inf)
         for start in range(0, len(waiting), step):
-            key = waiting[start]
-            at_most = True, key in self._united, key in self._spoken, self._scores[key] + _RECENCY_BONUS
-            if len(matches) == limit and matches[-1].rank > at_most:
+            if self._rank(waiting[start], self._now, False) < lowest:
                 break
-            matches = sorted([*matches, *starmap(self._match, facts_of(waiting[start : start + step]))], reverse=True)
-            del matches[limit:]
+            contenders = [
+                facts for facts in facts_of(waiting[start : start + step]) if self._rank(*facts[:3]) >= lowest
+            ]
+            matches = sorted([*matches, *starmap(self._match, contenders)], reverse=True)[:limit]
+            if len(matches) == limit:
+                lowest = matches[-1].rank
         return matches
