@@ -1,4 +1,4 @@
-"""Conversations as a table, for `list`, `search` and `recall`."""
+"""Printing conversations as a table, for `list`, `search` and `recall`."""
 
 import sys
 
@@ -28,7 +28,7 @@ def _cells(row: ResultRow, *, labelled: bool) -> list[str]:
 
 
 def print_conversations(rows: list[ResultRow], *, labelled: bool) -> None:
-    """`labelled` adds each row's profile."""
+    """Print a row for each conversation; with `labelled`, also its profile."""
     print_table(_header(labelled=labelled), [_cells(row, labelled=labelled) for row in rows], _LAYOUT)
 
 
@@ -42,6 +42,7 @@ def _highlighted(snippet: Snippet) -> str:
 
 
 def print_with_snippets(rows: list[ResultRow], *, labelled: bool = False) -> None:
+    """Print each row with the text that matched: under it on a terminal, and as a last column in a pipe."""
     titles, table = _header(labelled=labelled), [_cells(row, labelled=labelled) for row in rows]
     snippets = [row.snippet for row in rows if row.snippet]
     if not sys.stdout.isatty():
@@ -54,6 +55,7 @@ def print_with_snippets(rows: list[ResultRow], *, labelled: bool = False) -> Non
 
 
 def advise(archive: Archive, query: Query) -> None:
+    """Say that nothing matches, and what to try instead."""
     from hermes_tui.api.advice import advice_for  # It brings in search, an eighth of a plain list's time.
 
     tell(_("Nothing matches."))

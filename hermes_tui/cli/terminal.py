@@ -1,4 +1,4 @@
-"""The terminal as the host of a run."""
+"""Showing a run of `send` or `ask` on the terminal, and reading the answers to its questions."""
 
 import asyncio
 import getpass
@@ -17,6 +17,7 @@ from hermes_tui.agent.events import (
     ToolStarted,
     Waiting,
 )
+from hermes_tui.cli.console import can_ask
 from hermes_tui.cli.output import tell
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
@@ -64,7 +65,7 @@ class Terminal:
         tell("\n".join(filter(None, (question.text, question.detail))))
         if self._yes and question.with_yes:
             return question.with_yes
-        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        if not can_ask():
             if question.unattended is None:
                 nobody = _("There is no terminal to ask on, so the answer is no.")
                 tell(_("Give --yes to go on.") if question.with_yes else nobody)
@@ -77,7 +78,7 @@ class Terminal:
 
 
 def _drop_typed_ahead() -> None:
-    """What was typed before the question came is no answer to it."""
+    """Discard what was typed before the question came, since that is no answer to it."""
     if sys.platform == "win32":
         import msvcrt
 
@@ -91,7 +92,7 @@ def _drop_typed_ahead() -> None:
 
 
 async def _read_line(*, secret: bool) -> str:
-    """In a daemon thread, so that Ctrl+C need not wait for Enter."""
+    """Read a line in a daemon thread, so that Ctrl+C need not wait for Enter."""
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
 
     def read() -> None:

@@ -1,1 +1,1 @@
-"""Internal. Sanitising, folding, widths and translation."""
+"""Handling text: making it safe to show, folding it for search, measuring, formatting and translating it."""

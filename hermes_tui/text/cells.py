@@ -29,6 +29,7 @@ def fitting(text: str, cells: int) -> int:
 
 
 def clip(text: str, cells: int) -> str:
+    """Shorten a text to `cells`, ending it in an ellipsis."""
     if width(text) <= cells:
         return text
     if cells <= 0:
@@ -41,7 +42,7 @@ def clip(text: str, cells: int) -> str:
 
 
 def clip_start(text: str, cells: int) -> str:
-    """For a path, whose end says most."""
+    """Shorten a text to `cells` by cutting its start, as suits a path."""
     if width(text) <= cells:
         return text
     start = max(0, len(text) - cells)
@@ -51,7 +52,7 @@ def clip_start(text: str, cells: int) -> str:
 
 
 def pad(text: str, cells: int, *, right: bool = False) -> str:
-    """Exactly `cells` wide, aligned left or right."""
+    """Clip or pad a text to exactly `cells`, aligned left or right."""
     text = clip(text.strip(_JOINER), cells)
     space = " " * (cells - width(text))
     return space + text if right else text + space

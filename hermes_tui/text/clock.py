@@ -1,4 +1,4 @@
-"""Between Unix time and the local clock. Windows converts only from 1970 to 3000; beyond, standard time is taken."""
+"""Converting between Unix time and the local clock."""
 
 import time
 from datetime import datetime, timedelta
@@ -7,6 +7,7 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 def unix_time(clock: datetime) -> float:
+    """Convert a local time. Windows does that only from 1970 to 3000; beyond, standard time is assumed."""
     try:
         return clock.timestamp()
     except OSError:
@@ -14,6 +15,7 @@ def unix_time(clock: datetime) -> float:
 
 
 def local_clock(moment: float) -> datetime:
+    """Do the reverse of `unix_time`."""
     try:
         return datetime.fromtimestamp(moment)
     except OSError:

@@ -22,11 +22,11 @@ def day_and_month(day: date) -> str:
 
 
 def column_date(day: date) -> str:
-    """Six cells at most, which Chinese can only do in figures."""
+    """Write a date in at most six cells, which in Chinese takes figures."""
     return _("{day} {short_month}").format(day=day.day, short_month=_short_month(day))
 
 
 def month_name(day: date, today: date) -> str:
-    """With the year, unless that is this one."""
+    """Name the month, with its year unless that is this one."""
     month = _(_MONTHS).split()[day.month - 1]
     return month if day.year == today.year else _("{month} {year}").format(month=month, year=day.year)

@@ -9,6 +9,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 
 
 def compact(count: float) -> str:
+    """Round a count to a few characters, such as `950`, `1.2k` or `34M`."""
     for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if count >= size * 0.9995:
             scaled = count / size

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from markdown_it.rules_block import StateBlock
     from markdown_it.rules_inline import StateInline
 
+# LaTeX is kept whole, because Markdown would eat its backslashes and read its `_`, `*` and `-` as markup.
 LONGEST_FORMULA = 4000
 # No formula reaches into code, or past the next opening of its kind.
 _NOT_CODE = r"(?!~~~)[^`]"
@@ -14,7 +15,10 @@ _IN_PARAGRAPH = rf"(?!\n[ \t>]*\n){_NOT_CODE}"
 
 
 def _between(opening: str, closing: str) -> str:
-    """Blank lines belong to a formula only if its opening ends a line. `\\\\[2pt]` is a line break, not an opening."""
+    """Build the pattern of a formula between two delimiters.
+
+    Blank lines belong to it only if its opening ends a line. `\\\\[2pt]` is a line break, not an opening.
+    """
     own_lines, running = (
         rf"(?:\\\\|(?!{opening}|{closing}){character}){{1,{LONGEST_FORMULA}}}+"
         for character in (_NOT_CODE, _IN_PARAGRAPH)
@@ -34,10 +38,10 @@ _DOLLARS = r"\$(?=\S)(?:\\[^`\n]|[^\\$`\n])++(?<=\S)\$(?!\d)|\$ (?=[^$\n]*?[\\_^
 FORMULA = "|".join((_DISPLAYED, _between(r"\\\(", r"\\\)"), _DOLLARS))
 CODE_SPAN = r"(?<!`)(?P<ticks>`++)(?:[^`\n]|(?!(?P=ticks)(?!`))`++){1,2000}?(?P=ticks)(?!`)"
 _FORMULA = re.compile(FORMULA)
-_OPENING = re.compile(rf"{CODE_SPAN}|(?P<opening>\$\$|\\\[|\\begin)|\\.")
+_FORMULA_OPENING = re.compile(rf"{CODE_SPAN}|(?P<opening>\$\$|\\\[|\\begin)|\\.")
 
 
-def inline_rule(state: "StateInline", silent: bool) -> bool:
+def inline_formula(state: "StateInline", silent: bool) -> bool:
     if not (formula := _FORMULA.match(state.src, state.pos, state.posMax)):
         return False
     if not silent:
@@ -47,9 +51,9 @@ def inline_rule(state: "StateInline", silent: bool) -> bool:
 
 
 def _last_line(state: "StateBlock", line: int, end_line: int) -> int:
-    """Where the formulas that open on `line` end, if they stay inside the list item or quote."""
+    """Find where the formulas that open on `line` end, if they stay inside the list item or quote."""
     position, last = state.bMarks[line], line
-    while found := _OPENING.search(state.src, position, state.eMarks[last]):
+    while found := _FORMULA_OPENING.search(state.src, position, state.eMarks[last]):
         formula = _FORMULA.match(state.src, found.start()) if found["opening"] else None
         position = (formula or found).end()
         end = last + (formula[0].count("\n") if formula else 0)
@@ -60,8 +64,8 @@ def _last_line(state: "StateBlock", line: int, end_line: int) -> int:
     return last
 
 
-def block_rule(state: "StateBlock", line: int, end_line: int, silent: bool) -> bool:
-    """Makes one paragraph of a formula's lines, though some look like a list, a heading's underline or a gap."""
+def block_formula(state: "StateBlock", line: int, end_line: int, silent: bool) -> bool:
+    """Make one paragraph of a formula's lines, though some look like a list, a heading's underline or a gap."""
     if state.is_code_block(line) or (last := _last_line(state, line, end_line)) == line:
         return False
     if not silent:

@@ -26,12 +26,12 @@ def N_(message: str) -> str:
 
 
 def sentences(*parts: object) -> str:
-    """Joined as the language does it: a Chinese full stop brings its own space."""
+    """Join sentences with spaces, except after a Chinese full stop, which brings its own."""
     return " ".join(map(str, parts)).replace("。 ", "。").replace("？ ", "？")
 
 
 def language_of(locale_name: str) -> str:
-    """The catalogue for a locale such as `zh_HK.UTF-8` or `zh-Hans`."""
+    """Choose the catalogue for a locale such as `zh_HK.UTF-8` or `zh-Hans`."""
     parts = locale_name.lower().replace("-", "_").split(".")[0].split("@")[0].split("_")
     if parts[0] != "zh":
         return "en"

@@ -6,7 +6,7 @@ from functools import cache
 from html import escape
 from typing import TYPE_CHECKING
 
-from hermes_tui.text import formulas
+from hermes_tui.text.formulas import block_formula, inline_formula
 from hermes_tui.text.tables import with_whole_tables
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def is_web_address(url: str) -> bool:
 
 
 def _lenient_emphasis(state: "StateInline", silent: bool) -> bool:
-    """CommonMark leaves `**重点。**后面` unbolded, because it expects a space after the punctuation."""
+    """Parse emphasis, also in `**重点。**后面`, where CommonMark expects a space after the punctuation."""
     from markdown_it.rules_inline import emphasis
 
     start, known = state.pos, len(state.delimiters)
@@ -62,6 +62,7 @@ def _formula_as_html(_renderer: object, tokens: Sequence["Token"], at: int, *_re
 
 @cache
 def parser(*, with_formulas: bool = True) -> "MarkdownIt":
+    """Build the parser. Raw HTML stays text, so that `List<String>` survives."""
     from markdown_it import MarkdownIt  # 30 ms
 
     markdown = MarkdownIt("commonmark", {"html": False, "breaks": True, "maxNesting": MAX_NESTING})
@@ -70,8 +71,8 @@ def parser(*, with_formulas: bool = True) -> "MarkdownIt":
     markdown.inline.ruler.at("emphasis", _lenient_emphasis)
     markdown.validateLink = is_web_address  # type: ignore[method-assign]
     if with_formulas:
-        markdown.inline.ruler.before("escape", "formula", formulas.inline_rule)
-        markdown.block.ruler.before("lheading", "formula", formulas.block_rule, {"alt": ["paragraph"]})
+        markdown.inline.ruler.before("escape", "formula", inline_formula)
+        markdown.block.ruler.before("lheading", "formula", block_formula, {"alt": ["paragraph"]})
         markdown.add_render_rule("formula", _formula_as_html)
     return markdown
 

@@ -30,13 +30,13 @@ def day_name(day: date) -> str:
 
 
 def short_time(moment: float) -> str:
-    """With the date, unless that is today's."""
+    """Write the time of day, with its date unless that is today."""
     day, clock = date.fromtimestamp(moment), local_time(moment, "%H:%M")
     return clock if day == _today() else f"{short_date(day)} {clock}"
 
 
 def period(start: float | None, end: float | None) -> str:
-    """Such as `14 Aug – 16 Aug`, or within one day `14 Aug 09:12–09:40`."""
+    """Write a span of time, such as `14 Aug – 16 Aug`, or within one day `14 Aug 09:12–09:40`."""
     if not (moments := sorted(moment for moment in (start, end) if moment is not None)):
         return ""
     first, last = date.fromtimestamp(moments[0]), date.fromtimestamp(moments[-1])

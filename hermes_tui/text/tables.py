@@ -20,7 +20,7 @@ def _cells(row: str) -> int:
 
 
 def _escaped(row: str, columns: int, keep_norms: bool) -> str:
-    """In a row that fits, as `| Cost ($) | Tax ($) |` does, a pipe that looks like a border is one."""
+    """Escape the pipes in a row's code and formulas, unless the row fits as it is, like `| Cost ($) | Tax ($) |`."""
     surplus = _cells(row) - columns
 
     def escape(found: re.Match[str]) -> str:
@@ -44,8 +44,9 @@ def _spans(lines: list[str], parser: "MarkdownIt", *kinds: str) -> list[range]:
 
 
 def with_whole_tables(text: str, parser: "MarkdownIt", *, keep_norms: bool = True) -> str:
-    """The same Markdown, written so that any GFM parser keeps every cell.
+    """Rewrite Markdown so that any GFM parser keeps every cell of its tables.
 
+    GFM splits a cell at a pipe in code or in a formula, and drops the cells beyond the header's.
     A formula's `\\|` keeps its backslash only if it gets another, which parsers other than ours may take for a border.
     """
     if "|" not in text or not _DIVIDER.search(text):

@@ -30,7 +30,7 @@ def _prose(lines: list[str]) -> list[Passage]:
 
 
 def passages(text: str) -> Iterator[Passage]:
-    """`text` must be sanitised."""
+    """Split sanitised text that a person typed into prose and code. Only a fence that they closed makes code."""
     lines, start = text.split("\n"), 0
     never_closed = ""  # So that the rest of the text is searched in vain at most once for each kind of fence.
     numbered = enumerate(lines)

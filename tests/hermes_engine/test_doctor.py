@@ -11,7 +11,7 @@ KEY = "a-key-of-no-known-shape"
 def test_a_healthy_set_up_is_described(hermes, history, server):
     server.configure(history.home)
     cli("index")
-    done = cli("doctor")
+    done = cli("doctor", "--debug")
     assert done.status == 0
     expected = ("1 conversation", "messages.compacted", "SQLite 3", "up to date", "test-model", "tui_gateway.entry")
     assert [phrase for phrase in (*expected, "Clipboard") if phrase not in done.out] == []

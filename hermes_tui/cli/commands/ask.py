@@ -1,16 +1,15 @@
-"""`ask`."""
+"""`ask` has a model answer a question from the archive, and prints the answer with its sources."""
 
 import asyncio
 from argparse import ArgumentParser, Namespace
 
 from hermes_tui.agent.asking.asker import Answer, Asker
 from hermes_tui.agent.events import Event, TextDelta
-from hermes_tui.cli.arguments import add_all_profiles
+from hermes_tui.cli.arguments import add_all_profiles, add_flag, add_json
 from hermes_tui.cli.opening import opened_all, profile_to_fill
 from hermes_tui.cli.output import DIM, print_json, progress_bar, styled, tell
 from hermes_tui.cli.terminal import Terminal
 from hermes_tui.config.settings import Settings
-from hermes_tui.errors import UserError
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise, valid_unicode
@@ -18,36 +17,32 @@ from hermes_tui.text.safe import one_line, sanitise, valid_unicode
 
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("words", nargs="+", metavar="QUESTION", help=_("the question, and any filters"))
-    command.add_argument("--model", metavar="NAME", help=_("that model, at the profile's provider"))
-    command.add_argument("--dry-run", action="store_true", help=_("print the request; send and store nothing"))
-    command.add_argument("--json", action="store_true", help=_("print JSON"))
-    command.add_argument("--yes", action="store_true", help=_("answer the questions that come before sending"))
+    command.add_argument("--model", metavar="NAME", help=_("use this model of the profile's provider"))
+    add_flag(command, "--dry-run", _("print the request; send and store nothing"))
+    add_json(command)
+    add_flag(command, "--yes", _("agree to sending without being asked"))
     add_all_profiles(command)
 
 
 class _WithoutText(Terminal):
-    """The answer is printed only once its citations have been checked."""
+    """Holds back the streamed text, because the answer is printed only once its citations have been checked."""
 
     def emit(self, event: Event) -> None:
         if not isinstance(event, TextDelta):
             super().emit(event)
 
 
-def _print(answer: Answer, *, labelled: bool) -> None:
-    print(sanitise(answer.text))
+def _print(answer: Answer, *, with_profile: bool) -> None:
+    print(sanitise(answer.text) + "\n" * bool(answer.citations))
     for number, each in answer.citations:
-        where = [local_time(each.timestamp), each.title, each.conversation, *[each.archive.profile.name] * labelled]
+        where = [local_time(each.timestamp), each.title, each.conversation, *[each.archive.profile.name] * with_profile]
         place = _("message {id}").format(id=each.hit.message_id)
-        print(
-            "\n" * (number == answer.citations[0].number) + f"[{number}] " + "  ".join(map(one_line, [*where, place]))
-        )
+        print(f"[{number}] " + "  ".join(map(one_line, [*where, place])))
         print("    " + styled(one_line(each.text, 200), DIM))
 
 
 def run(options: Namespace, settings: Settings) -> int:
     with opened_all(options) as archives:
-        if not archives:
-            raise UserError(_("No profile has any history yet."))
         profile = profile_to_fill(options)
         own = next((each for each in archives if each.profile == profile), archives[0])
         asker, terminal = Asker(own, archives, settings, options.model or ""), _WithoutText(yes=options.yes)
@@ -60,6 +55,6 @@ def run(options: Namespace, settings: Settings) -> int:
             print_json(asker.first_request(evidence).body)
             return 0
         answer = asyncio.run(asker.answer(evidence, terminal))
-        print_json(answer.as_json()) if options.json else _print(answer, labelled=len(archives) > 1)
+        print_json(answer.as_json()) if options.json else _print(answer, with_profile=len(archives) > 1)
         tell(answer.cost)
         return 0 if answer.is_whole else 1

@@ -1,4 +1,4 @@
-"""The full-screen app."""
+"""With no command, the full-screen app opens."""
 
 import gc
 import os
@@ -8,6 +8,7 @@ import sys
 import threading
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
+from functools import partial
 
 from hermes_tui.api.across import holder_of, open_all
 from hermes_tui.api.archive import Archive
@@ -31,7 +32,7 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def configure_textual(settings: Settings) -> None:
-    """Textual reads these when it is imported."""
+    """Set the variables that Textual reads when it is imported."""
     if not settings.kitty_keyboard:
         # With that protocol on, some terminals lose what an input method commits.
         os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
@@ -55,10 +56,7 @@ def _last_place(options: Namespace) -> tuple[Profile | None, bool]:
 def _open(options: Namespace) -> tuple[Archive, list[Archive]]:
     """Open the profile that new chats go to, and all profiles if all are to be shown."""
     last, was_together = _last_place(options)
-
-    def open_one(profile: Profile) -> Archive:
-        return Archive(profile, read_only=options.read_only)
-
+    open_one = partial(Archive, read_only=options.read_only)
     is_together, demo = options.all_profiles or was_together, chosen_profile(options) if options.demo else None
     if not (is_together or last):
         try:
@@ -86,7 +84,7 @@ def run(options: Namespace, settings: Settings) -> int:
             archive, family, _named = holder_of(together or [archive], options.session)
         session = family.conversation.id
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
-        raise UserError(_("The browser needs a terminal. For scripts there are commands: see --help."))
+        raise UserError(_("The app needs a terminal. “hermes-tui --help” lists the commands for scripts."))
     configure_textual(settings)
     # Worker threads must hand the interpreter back to the screen well within a frame.
     sys.setswitchinterval(0.001)
@@ -105,10 +103,8 @@ def run(options: Namespace, settings: Settings) -> int:
             app.close()
         finally:
             slow.cancel()
-    for words in app.exit_messages:
-        tell(words)
-    if app.crash_report:
-        tell(app.crash_report)
+    for message in filter(None, [*app.exit_messages, app.crash_report]):
+        tell(message)
     if isinstance(handover, BrowserScreen.HandedOver):
         os.chdir(handover.folder)
         if os.name == "nt":  # There, exec returns to the shell at once.

@@ -1,4 +1,4 @@
-"""`completion`."""
+"""`completion` prints a completion script for a shell."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -6,10 +6,11 @@ import shtab
 
 from hermes_tui.cli.parser import build_parser
 from hermes_tui.config.settings import Settings
+from hermes_tui.text.i18n import _
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("shell", choices=("bash", "zsh", "fish", "tcsh"))
+    command.add_argument("shell", choices=("bash", "zsh", "fish", "tcsh"), help=_("your shell"))
 
 
 def run(options: Namespace, settings: Settings) -> None:

@@ -1,9 +1,9 @@
-"""`edit`."""
+"""`edit` renames, pins, archives and tags conversations."""
 
 from argparse import ArgumentParser, Namespace
 
 from hermes_tui.api import edit
-from hermes_tui.cli.arguments import session_help
+from hermes_tui.cli.arguments import SESSION_HELP
 from hermes_tui.cli.opening import opened
 from hermes_tui.cli.output import tell
 from hermes_tui.config.settings import Settings
@@ -12,11 +12,11 @@ from hermes_tui.text.i18n import _
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("sessions", nargs="+", metavar="SESSION", help=session_help())
+    command.add_argument("sessions", nargs="+", metavar="SESSION", help=_(SESSION_HELP))
     command.add_argument("--title", metavar="TEXT", help=_("the new title; an empty one removes it"))
     for name, on, off in (
-        ("pin", _("pin it, which also keeps Hermes from pruning it"), _("remove the pin")),
-        ("archive", _("take it out of the list"), _("put it back in the list")),
+        ("pin", _("pin it, which also stops Hermes from deleting it when it is old"), _("remove the pin")),
+        ("archive", _("hide it from the list"), _("show it in the list again")),
     ):
         either = command.add_mutually_exclusive_group()
         either.add_argument(f"--{name}", action="store_const", const=True, help=on)

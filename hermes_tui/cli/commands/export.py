@@ -1,4 +1,4 @@
-"""`export`."""
+"""`export` writes conversations as Markdown, HTML or JSONL, and keeps mirrors up to date."""
 
 import os
 import re
@@ -11,7 +11,8 @@ from hermes_tui.api.across import holder_of
 from hermes_tui.api.archive import Archive, NoSession
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.results import ListRequest
-from hermes_tui.cli.arguments import add_all_profiles, session_help
+from hermes_tui.cli.arguments import SESSION_HELP, add_all_profiles, add_flag, add_query
+from hermes_tui.cli.console import tell_problems
 from hermes_tui.cli.opening import opened_all, prepare
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.config.settings import Settings
@@ -26,7 +27,7 @@ from hermes_tui.text.safe import sanitise
 
 def _message_range(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"(\d{1,18})?[-:](\d{1,18})?", text)):
-        raise ArgumentTypeError("FIRST-LAST")
+        raise ArgumentTypeError(_("write it as {form}").format(form="FIRST-LAST"))
     first, last = int(found[1] or 0), int(found[2] or 10**18)
     if first > last:
         raise ArgumentTypeError(_("the first id is above the last"))
@@ -34,22 +35,23 @@ def _message_range(text: str) -> tuple[int, int]:
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("sessions", nargs="*", metavar="SESSION", help=session_help())
-    command.add_argument("--query", help=_("every conversation that this query matches"))
-    command.add_argument("--format", choices=list(FORMAT_NAMES), default="md", help=_("%(default)s by default"))
-    command.add_argument("-o", "--output", metavar="DIR|-", help=_("the folder, or - for standard output"))
-    command.add_argument("--range", type=_message_range, metavar="FIRST-LAST", help=_("only these message ids"))
-    masking = _("mask keys, tokens and passwords: the default but for JSONL. A mirror remembers the choice")
+    command.add_argument("sessions", nargs="*", metavar="SESSION", help=_(SESSION_HELP))
+    add_query(command)
+    command.add_argument(
+        "--format", choices=list(FORMAT_NAMES), default="md", help=_("the file format (default: %(default)s)")
+    )
+    command.add_argument("-o", "--output", metavar="DIR|-", help=_("the folder to write to, or - for standard output"))
+    command.add_argument(
+        "--range", type=_message_range, metavar="FIRST-LAST", help=_("export only the messages with these ids")
+    )
+    masking = _("mask keys and passwords (the default, except for JSONL); a mirror remembers your choice")
     command.add_argument("--redact", action=BooleanOptionalAction, help=masking)
-    for flag, about in (
-        ("--part", _("only the named session, not its whole conversation")),
-        ("--force", _("replace existing files")),
-        ("--no-tools", _("leave out tool calls")),
-        ("--no-reasoning", _("leave out reasoning")),
-        ("--no-subagents", _("leave out sub-agents")),
-        ("--system-prompt", _("include the system prompt")),
-    ):
-        command.add_argument(flag, action="store_true", help=about)
+    add_flag(command, "--part", _("export only the named session, not its whole conversation"))
+    add_flag(command, "--force", _("replace existing files"))
+    add_flag(command, "--no-tools", _("leave out tool calls"))
+    add_flag(command, "--no-reasoning", _("leave out reasoning"))
+    add_flag(command, "--no-subagents", _("leave out sub-agents"))
+    add_flag(command, "--system-prompt", _("include the system prompt"))
     add_all_profiles(command)
 
 
@@ -84,8 +86,7 @@ def _report(batch: Batch, folder: Path, *, just_one: bool) -> None:
     for file in batch.files if just_one or not sys.stdout.isatty() else ():
         if file.written:
             print(sanitise(str(file.path)))
-    for error in batch.in_the_way:
-        tell(f"hermes-tui: {error}")
+    tell_problems(batch.in_the_way)
     if not just_one or batch.left_out or batch.notices or not all(file.written for file in batch.files):
         tell(batch.summary(folder))
 

@@ -1,4 +1,4 @@
-"""`index`."""
+"""`index` updates, rebuilds or deletes the search index, and sets up recall by meaning."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -7,33 +7,23 @@ from contextlib import closing
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.health import delete_index, index_health
 from hermes_tui.api.recall import can_offer_meaning, meaning_of
-from hermes_tui.cli.arguments import add_all_profiles
+from hermes_tui.cli.arguments import add_all_profiles, add_flag
+from hermes_tui.cli.console import can_ask
 from hermes_tui.cli.opening import chosen_profile, opened_all
-from hermes_tui.cli.output import progress_bar, tell
+from hermes_tui.cli.output import agrees, progress_bar, tell
 from hermes_tui.config.settings import EmbeddingSettings, Settings
 from hermes_tui.errors import UserError
 from hermes_tui.system.extras import has_extra
-from hermes_tui.text.i18n import _, sentences
+from hermes_tui.text.i18n import _
 
 
 def add_arguments(command: ArgumentParser) -> None:
     action = command.add_mutually_exclusive_group()
-    action.add_argument("--rebuild", action="store_true", help=_("build it anew"))
-    action.add_argument("--clear", action="store_true", help=_("delete it"))
-    about = _("agree to downloading the embedding model, or to sending text to its endpoint")
-    command.add_argument("--yes", action="store_true", help=about)
+    add_flag(action, "--rebuild", _("delete the index and build it again"))
+    add_flag(action, "--clear", _("delete the index"))
+    about = _("agree to recall by meaning, which downloads a model or sends text to your endpoint")
+    add_flag(command, "--yes", about)
     add_all_profiles(command)
-
-
-def _can_ask() -> bool:
-    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
-
-
-def _agrees(question: str, *, yes: bool) -> bool:
-    if yes or not _can_ask():
-        return yes
-    tell(question)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _update_vectors(archive: Archive, settings: EmbeddingSettings, *, yes: bool) -> None:
@@ -42,15 +32,14 @@ def _update_vectors(archive: Archive, settings: EmbeddingSettings, *, yes: bool)
         with progress_bar(_("Counting")) as progress:
             disclosure = meaning.disclosure(progress)
         tell(disclosure)
-        if not _agrees(_("Download it? [y/N]") if meaning.runs_here else _("Send it? [y/N]"), yes=yes):
+        if not (yes or agrees(_("Download it?") if meaning.runs_here else _("Send it?"))):
             if not settings.is_on:
                 return
-            refusal = _("Nothing was downloaded.") if meaning.runs_here else _("Nothing was sent.")
-            raise UserError(sentences(refusal, _("Give --yes to go on.")))
+            raise UserError(_("Nothing was downloaded.") if meaning.runs_here else _("Nothing was sent."))
         meaning.allow(quietly=not sys.stderr.isatty())
-    with progress_bar(_("Embedding")) as progress:
+    with progress_bar(_("Preparing recall by meaning")) as progress:
         meaning.update(progress)
-    tell(_("The vectors are up to date."))
+    tell(_("Recall by meaning is up to date."))
 
 
 def run(options: Namespace, settings: Settings) -> None:
@@ -61,7 +50,7 @@ def run(options: Namespace, settings: Settings) -> None:
         tell(_("The index was deleted."))
         return
     embeddings = settings.recall.embeddings
-    is_offered = (options.yes or _can_ask()) and can_offer_meaning(embeddings) and has_extra("embeddings")
+    is_offered = (options.yes or can_ask()) and can_offer_meaning(embeddings) and has_extra("embeddings")
     with opened_all(options) as archives:
         for archive in archives:
             with progress_bar(_("Indexing")) as progress:

@@ -1,124 +1,123 @@
-"""`keep`: syncing the archive, its switch, importing, the trash, restoring and forgetting."""
+"""`keep` syncs the archive. Its actions report on it, move history in and out, and handle the trash.
 
+`keep --auto` runs after each of Hermes' turns, so what only an action needs is imported inside that action.
+"""
+
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.api import keeping, trash
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.expiry import WARNING_DAYS
 from hermes_tui.api.health import damaged_copies
 from hermes_tui.api.other_agents import first_keeping
 from hermes_tui.api.storage import has_history
-from hermes_tui.cli import machines
+from hermes_tui.cli.arguments import add_flag, add_json, describe_actions
+from hermes_tui.cli.console import tell_problems
 from hermes_tui.cli.opening import chosen_profile, opened, profile_to_fill
-from hermes_tui.cli.output import agrees, print_json, progress_bar, tell
+from hermes_tui.cli.output import BOLD, agrees, print_json, progress_bar, styled, tell
 from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.model.records import Conversation
-from hermes_tui.text.figures import local_time, megabytes
-from hermes_tui.text.i18n import _, ngettext, sentences
+from hermes_tui.text.figures import megabytes
+from hermes_tui.text.i18n import N_, _, ngettext, sentences
 from hermes_tui.text.safe import one_line
+
+if TYPE_CHECKING:
+    from hermes_tui.api.importing import ImportReport
+
+_NOW_ON = N_("Keeping is on for “{name}”.")
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    about = _(
-        "without one, turn keeping on and sync. status: what is kept. backup: write it all to a file. import: merge "
-        "files in. pull: fetch another machine's history. undelete: take out of the trash. restore: put back into "
-        "Hermes. forget: erase from the archive. off: stop keeping"
-    )
-    command.add_argument("action", nargs="?", choices=list(_ACTIONS), metavar="ACTION", help=about)
-    command.add_argument("names", nargs="*", metavar="SESSION|PATH|HOST")
-    command.add_argument("--auto", action="store_true", help=_("sync in silence, and turn nothing on"))
-    command.add_argument("--thorough", action="store_true", help=_("compare every message for edits"))
-    command.add_argument("--trash", action="store_true", help=_("forget all that is in the trash"))
-    command.add_argument("--everything", action="store_true", help=_("forget the whole profile"))
-    command.add_argument("--branches", action="store_true", help=_("forget the conversation's branches too"))
-    command.add_argument("--mirrors", action="store_true", help=_("delete its notes in mirrors too"))
-    command.add_argument("--yes", action="store_true", help=_("forget without asking"))
-    command.add_argument("--json", action="store_true", help=_("print JSON"))
-    machines.add_arguments(command)
+    actions = {f"{name} {each.takes}": _(each.about) for name, each in _ACTIONS.items() if each.about}
+    describe_actions(command, _("With no action, it turns keeping on and copies what is new."), actions)
+    command.usage = "hermes-tui keep [ACTION] [NAME ...] [options]"
+    command.add_argument("action", nargs="?", choices=list(_ACTIONS), metavar="ACTION", help=_("see above"))
+    command.add_argument("names", nargs="*", metavar="NAME", help=_("the sessions, files or host for that action"))
+    add_flag(command, "--auto", _("sync without a word unless something is wrong, and turn nothing on"))
+    add_flag(command, "--thorough", _("also verify the archive, and check every message for edits"))
+    add_json(command.add_argument_group("keep status"))
+    group = command.add_argument_group("keep import, keep pull")
+    group.add_argument("--as", metavar="MACHINE", help=_("name the profiles PROFILE@MACHINE"))
+    group.add_argument("--command", dest="program", metavar="PATH", help=_("where hermes-tui is on that host"))
+    add_flag(group, "--salvage", _("import what can be read of a damaged backup"))
+    group = command.add_argument_group("keep forget")
+    add_flag(group, "--trash", _("forget all that is in the trash"))
+    add_flag(group, "--everything", _("forget the whole profile"))
+    add_flag(group, "--branches", _("forget the conversation's branches too"))
+    add_flag(group, "--mirrors", _("delete its notes in mirrors too"))
+    add_flag(group, "--yes", _("do not ask"))
 
 
-def _tell_it_is_on(name: str) -> None:
-    tell(_("Keeping is on for “{name}”.").format(name=name))
+def _names_a_profile(options: Namespace) -> bool:
+    return options.profile is not None or options.db is not None or options.demo
+
+
+def _refuse_a_profile(options: Namespace) -> None:
+    if _names_a_profile(options):
+        raise UsageError(_("A backup or a pull covers all profiles, so it takes no --profile, --db or --demo."))
 
 
 def _sync(options: Namespace) -> int:
-    """Silent when all is well and nobody watches, so that cron sends no mail."""
-    if options.auto and not options.demo:
-        from hermes_tui.api.setup.launch import recording_run
+    """Sync, and with `--auto` record how it ended, for `doctor` and the app to report."""
+    if not options.auto or options.demo:
+        return tell_problems(_sync_profiles(options))
+    from hermes_tui.api.setup.launch import recording_run
 
-        is_for_all = options.profile is None and options.db is None
-        with recording_run(None if is_for_all else chosen_profile(options)) as problems:
-            problems += _sync_profiles(options)
-    else:
-        problems = _sync_profiles(options)
-    for problem in problems:
-        tell(f"hermes-tui: {problem}")
-    return 1 if problems else 0
+    with recording_run(chosen_profile(options) if _names_a_profile(options) else None) as problems:
+        problems += _sync_profiles(options)
+    return tell_problems(problems)
 
 
 def _sync_profiles(options: Namespace) -> list[str]:
-    set_aside = damaged_copies()
-    is_named = options.profile is not None or options.db is not None or options.demo
+    """Sync and return the problems. Success is reported only on a terminal, so that cron sends no mail."""
+    damaged_before = damaged_copies()
     try:
-        chosen = [chosen_profile(options)]
+        profiles = [chosen_profile(options)]
     except NoProfile:
         if not options.auto:
             raise
-        chosen = []
-    for profile in [] if options.auto else chosen:
-        if not has_history(profile):
-            Archive(profile)  # It says what is missing.
+        profiles = []
+    if not options.auto:
+        if not has_history(profile := profiles[0]):
+            Archive(profile)  # It raises an error that says what is missing.
         with closing(keeping.open_to_keep(profile)) as archive:
             if keeping.switch(archive, on=True):
-                _tell_it_is_on(profile.name)
+                tell(_(_NOW_ON).format(name=profile.name))
             if line := first_keeping(archive) or archive.announcement():
                 tell(line)
-    profiles = chosen if is_named else list(dict.fromkeys([*chosen, *keeping.profiles_to_sync()]))
+    if not _names_a_profile(options):
+        profiles += keeping.profiles_to_sync()
     with progress_bar(_("Copying")) as progress:
-        reports = [*keeping.sync_kept(profiles, progress, thorough=options.thorough)]
+        reports = [*keeping.sync_kept(dict.fromkeys(profiles), progress, thorough=options.thorough)]
     if sys.stderr.isatty() and not options.auto:
         count = sum(report.sessions for report in reports)
         tell(ngettext("{n} session was copied.", "{n} sessions were copied.", count) if count else _("Up to date."))
-    if damaged_copies() != set_aside:
+    if damaged_copies() != damaged_before:
         tell(_("The archive was damaged and has been repaired. “hermes-tui doctor” says whether anything is lost."))
     return [report.problem for report in reports if report.problem]
 
 
 def _status(options: Namespace) -> None:
     from hermes_tui.api.setup.plan import automation_of
-    from hermes_tui.cli.importable import importable_lines
+    from hermes_tui.cli.findings import importable_findings, keeping_findings
 
-    with closing(Archive(chosen_profile(options), read_only=True)) as archive:
-        status, problem = keeping.keep_status(archive), archive.damage_report()
-    if problem:
-        tell(problem)
-    automation = automation_of(archive.profile)
-    if options.json:
-        print_json(status._asdict() | {"path": str(status.path)} | automation.json())
-        return
-    print(_("Keeping is on.") if status.on else _("Keeping is off. “hermes-tui keep” turns it on."))
-    for label, value in (
-        (_("File"), status.path),
-        (_("Size"), megabytes(status.size)),
-        (_("Last sync"), local_time(status.last_run) if status.last_run else _("never")),
-        (_("Runs without the app"), automation.summary),
-        (_("Conversations in the archive"), f"{status.conversations:,}"),
-        (_("Gone from the agent, safe here"), f"{status.only_kept:,}"),
-        (_("In the trash"), f"{status.deleted:,}"),
-        (_("Not copied yet"), f"{status.uncopied:,}"),
-        (_("Not kept, and may be deleted within {days} days").format(days=WARNING_DAYS), f"{status.expiring:,}"),
-    ):
-        print(f"{label}: {one_line(str(value), 1000)}")
-    for text, remedy in automation.advice if status.on else ():
-        print(f"{one_line(text, 1000)}\n→ {remedy}")
-    lines, command = importable_lines(archive.profile)
-    for line in [*lines, f"→ {command}"] if lines else ():
-        print(one_line(line, 100_000))
+    with closing(Archive(profile := chosen_profile(options), read_only=True)) as archive:
+        status = keeping.keep_status(archive)
+        if problem := archive.damage_report():
+            tell(problem)
+        if options.json:
+            print_json(status._asdict() | {"path": str(status.path)} | automation_of(profile).json())
+        else:
+            print(styled(f"{_('Profile')}: {one_line(profile.name)}", BOLD))
+            for finding in (*keeping_findings(archive, status), *importable_findings(profile)):
+                finding.print()
 
 
 def _off(options: Namespace) -> None:
@@ -128,7 +127,64 @@ def _off(options: Namespace) -> None:
     tell(_("Keeping is off. What was kept stays."))
 
 
-def _named(archive: Archive, names: list[str]) -> list[Conversation]:
+def _tell_outcome(report: "ImportReport") -> int:
+    tell_problems(report.problems)
+    tell("\n".join([*report.notices(), report.summary()]))
+    return 0 if report.is_complete else 1
+
+
+def _import(options: Namespace) -> int:
+    from hermes_tui.api.backups import is_backup
+    from hermes_tui.api.importing import ImportReport, import_history
+    from hermes_tui.api.machines import machine_name, named_on
+    from hermes_tui.api.receiving import Source, merge_backup
+
+    paths, report = [Path(os.path.expanduser(name)) for name in options.names], ImportReport()
+    machine = None if (name := getattr(options, "as")) is None else machine_name(name)
+    if backups := [*filter(is_backup, paths)]:
+        _refuse_a_profile(options)
+    with progress_bar(_("Importing")) as progress:
+        for path in backups:
+            merge_backup(Source(path, str(path), machine=machine), report, progress, salvage=options.salvage)
+        if others := [path for path in paths if path not in backups]:
+            profile = named_on(machine, options.profile or "default") if machine else profile_to_fill(options)
+            import_history(profile, others, progress, report)
+            if report.turned_on:
+                tell(_(_NOW_ON).format(name=profile.name))
+    return _tell_outcome(report)
+
+
+def _backup(options: Namespace) -> int:
+    from hermes_tui.api.backups import write_backup
+
+    _refuse_a_profile(options)
+    if options.names == ["-"]:
+        raise UsageError(_("A backup cannot be written to standard output. Give a file."))
+    with progress_bar(_("Copying")) as progress:
+        problems = write_backup(path := Path(os.path.expanduser(options.names[0])), progress)
+    if sys.stderr.isatty() or problems:
+        tell(_("Written and verified: {path} ({size}).").format(path=path, size=megabytes(path.stat().st_size)))
+    return tell_problems(problems)
+
+
+def _pull(options: Namespace) -> int:
+    from hermes_tui.api import pulling
+
+    _refuse_a_profile(options)
+    with progress_bar(_("Importing")) as progress:
+        return _tell_outcome(pulling.pull(options.names[0], options.program, getattr(options, "as"), progress, tell))
+
+
+def _serve(options: Namespace) -> int:
+    from hermes_tui.api import pulling
+
+    _refuse_a_profile(options)
+    if not sys.stdin or sys.stdin.isatty() or sys.stdout.isatty():
+        raise UsageError(_("“keep serve” is only run by “keep pull” on another machine."))
+    return tell_problems(pulling.serve(sys.stdin.buffer, sys.stdout.buffer))
+
+
+def _conversations_named(archive: Archive, names: list[str]) -> list[Conversation]:
     archive.refresh()
     return list({(found := archive.find(name, with_trash=True)[0].conversation).id: found for name in names}.values())
 
@@ -136,35 +192,33 @@ def _named(archive: Archive, names: list[str]) -> list[Conversation]:
 def _restore(options: Namespace) -> int:
     status = 0
     with opened(options) as archive:
-        for conversation in _named(archive, options.names):
-            restored, title = trash.restore(archive, conversation.id), archive.heading(conversation)
+        for conversation in _conversations_named(archive, options.names):
+            restored = trash.restore(archive, conversation.id)
+            message = _("“{title}” is back in Hermes' database.") if restored else _("Hermes has “{title}” already.")
             if archive.family(conversation.id).conversation.kept:
                 message = _("“{title}” has messages that cannot be put back in their place in Hermes. They stay here.")
                 status = 1
-            else:
-                message = (
-                    _("“{title}” is back in Hermes' database.") if restored else _("Hermes has “{title}” already.")
-                )
-            tell(message.format(title=title))
+            tell(message.format(title=archive.heading(conversation)))
     return status
 
 
 def _undelete(options: Namespace) -> None:
     with opened(options) as archive:
-        conversations = _named(archive, options.names)
+        conversations = _conversations_named(archive, options.names)
         trash.undelete(archive, [each.id for each in conversations])
         for each in conversations:
             message = _("“{title}” is out of the trash.") if each.deleted else _("“{title}” is not in the trash.")
             tell(message.format(title=archive.heading(each)))
 
 
-def _confirm(options: Namespace, question: str) -> None:
+def _confirm_erasing(options: Namespace, what: str) -> None:
+    question = _("Erase {what} from all of hermes-tui's files?").format(what=what)
     if not (options.yes or agrees(sentences(question, _("This cannot be undone.")))):
         raise UserError(_("Nothing was forgotten."))
 
 
-def _goes_too(options: Namespace, flag: str, fact: str, names: Sequence[object]) -> bool:
-    """Offer to remove something else with a conversation. `--yes` alone does not agree to that."""
+def _also_erase(options: Namespace, flag: str, fact: str, names: Sequence[object]) -> bool:
+    """Whether `names` go with the conversation: by their flag, or by a question that `--yes` does not answer."""
     if getattr(options, flag) or not names:
         return bool(names)
     tell("\n  ".join([fact, *(one_line(str(name), 1000) for name in names)]))
@@ -173,12 +227,7 @@ def _goes_too(options: Namespace, flag: str, fact: str, names: Sequence[object])
 
 def _forget_profile(options: Namespace) -> None:
     with closing(Archive(profile := chosen_profile(options))) as archive:
-        _confirm(
-            options,
-            _("Remove all of the profile “{name}” from the archive, the notes and the index?").format(
-                name=profile.name
-            ),
-        )
+        _confirm_erasing(options, _("the whole profile “{name}”").format(name=profile.name))
         trash.forget_profile(archive)
     tell(_("The profile “{name}” is forgotten.").format(name=profile.name))
     if profile.exists:
@@ -188,64 +237,70 @@ def _forget_profile(options: Namespace) -> None:
 def _forget(options: Namespace) -> None:
     from hermes_tui.export.mirrors import notes_in_mirrors, remove_from_mirrors
 
+    if bool(options.names) + options.trash + options.everything != 1:
+        raise UsageError(_("Give sessions, or --trash, or --everything."))
     if options.everything:
         return _forget_profile(options)
     with opened(options) as archive:
-        chosen = _named(archive, options.names)
+        chosen = _conversations_named(archive, options.names)
         ids = trash.trash_ids(archive) if options.trash else [each.id for each in chosen]
         if not ids:
             return tell(_("The trash is empty."))
-        what = (
-            f"“{archive.heading(chosen[0])}”"
-            if len(chosen) == 1
-            else ngettext("{n} conversation", "{n} conversations", len(ids))
-        )
-        _confirm(options, _("Remove {what} from the archive, the notes and the index?").format(what=what))
+        counted = ngettext("{n} conversation", "{n} conversations", len(ids))
+        _confirm_erasing(options, what := f"“{archive.heading(chosen[0])}”" if len(chosen) == 1 else counted)
         branches = trash.branches_of(archive, ids)
-        if _goes_too(options, "branches", _("Its branches have copies of its messages (--branches):"), branches):
+        if _also_erase(options, "branches", _("Its branches have copies of its messages (--branches):"), branches):
             ids += branches
             what = ngettext("{n} conversation", "{n} conversations", len(ids))
-        if _goes_too(options, "mirrors", _("Mirrors have it too (--mirrors):"), notes_in_mirrors(archive, ids)):
+        if _also_erase(options, "mirrors", _("Mirrors have it too (--mirrors):"), notes_in_mirrors(archive, ids)):
             remove_from_mirrors(archive, ids)
         in_agent = any(trash.is_in_agent(archive, key) for key in ids)
         trash.forget(archive, ids)
     tell(_("Forgotten: {what}. It will not be copied or imported again.").format(what=what))
     if in_agent:
-        tell(_("The agent still has it. Delete it there too; whatever is said in it from now on is shown."))
+        tell(_("The agent still has it, so delete it there too. Anything new that is said in it will show here."))
     return None
 
 
-_ACTIONS: dict[str, Callable[[Namespace], int | None]] = {
-    "status": _status,
-    **machines.ACTIONS,
-    "restore": _restore,
-    "undelete": _undelete,
-    "forget": _forget,
-    "off": _off,
+class _Action(NamedTuple):
+    run: Callable[[Namespace], int | None]
+    takes: str = ""
+    """Its names as the help writes them: `...` stands for one or more, and brackets for optional."""
+    about: str = ""
+    """Its line in the help, if it is for people to run."""
+
+    def accepts(self, names: Sequence[str]) -> bool:
+        fewest = 1 if self.takes and not self.takes.startswith("[") else 0
+        return all(names) and (len(names) >= fewest if "..." in self.takes else len(names) == fewest)
+
+
+_ACTIONS = {
+    "status": _Action(_status, "", N_("say what the archive holds and what it lacks")),
+    "backup": _Action(_backup, "FILE", N_("write all profiles to one file")),
+    "import": _Action(_import, "PATH...", N_("merge backups, exports or old databases")),
+    "pull": _Action(_pull, "HOST", N_("fetch another machine's history over ssh")),
+    "serve": _Action(_serve),
+    "undelete": _Action(_undelete, "SESSION...", N_("take conversations out of the trash")),
+    "restore": _Action(_restore, "SESSION...", N_("put conversations back into Hermes")),
+    "forget": _Action(_forget, "[SESSION...]", N_("erase conversations from the archive for good")),
+    "off": _Action(_off, "", N_("stop keeping; nothing is deleted")),
 }
+_ACTIONS_OF_FLAG = {
+    "auto": [""],
+    "json": ["status"],
+    "as": ["import", "pull"],
+    "program": ["pull"],
+    "salvage": ["import"],
+} | {flag: ["forget"] for flag in ("trash", "everything", "branches", "mirrors")}
 
 
 def run(options: Namespace, settings: Settings) -> int | None:
-    action, names = options.action, options.names
-    if action == "forget" and bool(names) + options.trash + options.everything != 1:
-        raise UsageError(_("Give sessions, or --trash, or --everything."))
-    if action in ("restore", "undelete") and not names:
-        raise UsageError(_("Give a session."))
-    if action == "import" and not (names and all(names)):
-        raise UsageError(_("Give a file or a folder."))
-    if action in ("status", "off") and names:
-        raise UsageError(_("“keep {action}” takes no session.").format(action=action))
-    for flag, wanted in (
-        ("json", "status"),
-        ("trash", "forget"),
-        ("everything", "forget"),
-        ("branches", "forget"),
-        ("mirrors", "forget"),
-        ("auto", None),
-    ):
-        if getattr(options, flag) and action != wanted:
-            raise UsageError(
-                _("--{flag} goes with “{command}”.").format(flag=flag, command=f"keep {wanted or ''}".strip())
-            )
-    machines.check_usage(options)
-    return _ACTIONS.get(action, _sync)(options)
+    name = options.action or ""
+    action = _ACTIONS.get(name, _Action(_sync))
+    if not action.accepts(options.names):
+        raise UsageError(_("Write it as “{command}”.").format(command=f"hermes-tui keep {name} {action.takes}".strip()))
+    for option, names in _ACTIONS_OF_FLAG.items():
+        if getattr(options, option) not in (None, False) and name not in names:
+            flag, command = "command" if option == "program" else option, f"keep {names[0]}".strip()
+            raise UsageError(_("--{flag} goes with “{command}”.").format(flag=flag, command=command))
+    return action.run(options)

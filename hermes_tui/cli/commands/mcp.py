@@ -1,4 +1,4 @@
-"""`mcp`."""
+"""`mcp` serves the archive to an agent over the Model Context Protocol."""
 
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
@@ -6,7 +6,7 @@ from functools import partial
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.storage import folders_for
-from hermes_tui.cli.arguments import add_all_profiles
+from hermes_tui.cli.arguments import add_all_profiles, add_flag
 from hermes_tui.cli.opening import opened_all
 from hermes_tui.config.settings import Settings
 from hermes_tui.system.extras import require_extra
@@ -14,8 +14,8 @@ from hermes_tui.text.i18n import _
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("--no-redact", action="store_true", help=_("do not mask keys and passwords"))
-    command.add_argument("--entry", metavar="MARK", help=_("serve the profile for which setup wrote this mark"))
+    add_flag(command, "--no-redact", _("do not mask keys and passwords"))
+    command.add_argument("--entry", metavar="MARK", help=_("find the profile by this mark, which “setup --mcp” writes"))
     add_all_profiles(command)
 
 

@@ -1,12 +1,11 @@
-"""`profiles`."""
+"""`profiles` lists the profiles of every agent and machine."""
 
 from argparse import ArgumentParser, Namespace
 
 from hermes_tui.api.other_agents import size_of
-from hermes_tui.api.public_json import (
-    profile_json,
-)
+from hermes_tui.api.public_json import profile_json
 from hermes_tui.api.storage import all_profiles
+from hermes_tui.cli.arguments import add_json
 from hermes_tui.cli.opening import chosen_profile
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.config.settings import Settings
@@ -18,7 +17,7 @@ from hermes_tui.text.safe import one_line
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("--json", action="store_true", help=_("print JSON"))
+    add_json(command)
 
 
 def run(options: Namespace, settings: Settings) -> None:
@@ -33,6 +32,6 @@ def run(options: Namespace, settings: Settings) -> None:
         [profile.name, _("active") if profile == active else "", megabytes(size), one_line(str(profile.database))]
         for profile, size in sizes.items()
     ]
-    print_table([_("Profile"), "", _("Size"), _("Database")], rows, Layout(numeric=[2], flexible=3))
+    print_table([_("Profile"), "", _("Size"), _("Path")], rows, Layout(numeric=[2], flexible=3))
     if not rows:
         tell(_("No profile was found. Try --demo."))

@@ -1,4 +1,4 @@
-"""`recall`."""
+"""`recall` finds the conversations that are closest to a description, or to another conversation."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -7,7 +7,10 @@ from hermes_tui.api.across import admitted, holder_of
 from hermes_tui.api.public_json import search_json
 from hermes_tui.api.recall import CLOSEST, RecallRequest, recall_completely, related
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.cli.arguments import add_all_profiles, add_listing_options
+from hermes_tui.cli.arguments import (
+    add_all_profiles,
+    add_listing_options,
+)
 from hermes_tui.cli.conversations import print_with_snippets
 from hermes_tui.cli.opening import opened_all
 from hermes_tui.cli.output import print_json, progress_bar, tell
@@ -20,7 +23,9 @@ from hermes_tui.text.i18n import _
 
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("words", nargs="*", metavar="TEXT", help=_("what you remember, and any filters"))
-    command.add_argument("--related", metavar="SESSION", help=_("instead, those on this conversation's subject"))
+    command.add_argument(
+        "--related", metavar="SESSION", help=_("find the conversations on the same subject as this one")
+    )
     add_all_profiles(command)
     add_listing_options(command, CLOSEST)
 
@@ -57,4 +62,4 @@ def run(options: Namespace, settings: Settings) -> None:
         else:
             tell(_("Nothing comes close."))
         if results.wants_meaning and sys.stderr.isatty():
-            tell(_("With the “embeddings” extra, “hermes-tui index” turns on recall by meaning."))
+            tell(_("To find by meaning too, install the “embeddings” extra and run “hermes-tui index”."))

@@ -1,4 +1,4 @@
-"""`secrets`: listing the secrets in a history, dismissing a false alarm, and scrubbing one."""
+"""`secrets` lists the keys and passwords in the history, dismisses a false alarm, or scrubs a secret."""
 
 import getpass
 import sys
@@ -8,7 +8,13 @@ from collections.abc import Sequence
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.scrubbing import SHORTEST_VALUE, Scrub, everything_held, finish_if_killed
 from hermes_tui.api.secrets_found import Secret, dismiss, secret_with_id, secrets_in
-from hermes_tui.cli.arguments import add_all_profiles
+from hermes_tui.cli.arguments import (
+    add_all_profiles,
+    add_flag,
+    add_json,
+    describe_actions,
+)
+from hermes_tui.cli.console import tell_problems
 from hermes_tui.cli.opening import opened, opened_all
 from hermes_tui.cli.output import Layout, agrees, print_json, print_table, progress_bar, tell
 from hermes_tui.config.settings import Settings
@@ -24,12 +30,17 @@ _CONVERSATIONS_SHOWN = 3
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    about = _("a query; or “scrub ID”, “scrub -” for any text from stdin, or “dismiss ID” for a false alarm")
-    command.add_argument("words", nargs="*", metavar="QUERY", help=about)
-    command.add_argument("--all", action="store_true", help=_("also those that were dismissed"))
-    command.add_argument("--undo", action="store_true", help=_("with “dismiss”, list them again"))
-    command.add_argument("--yes", action="store_true", help=_("scrub without asking"))
-    command.add_argument("--json", action="store_true", help=_("print JSON"))
+    actions = {
+        "scrub ID": _("remove that secret from all of hermes-tui's files"),
+        "scrub -": _("do the same for any text, read from standard input"),
+        "dismiss ID...": _("hide false alarms from the list"),
+    }
+    describe_actions(command, _("With no action, it lists them."), actions)
+    command.add_argument("words", nargs="*", metavar="QUERY", help=_("look only in the conversations that match"))
+    add_flag(command, "--all", _("also list the dismissed ones"))
+    add_flag(command, "--undo", _("with “dismiss”, list them again"))
+    add_flag(command, "--yes", _("scrub without asking"))
+    add_json(command)
     add_all_profiles(command)
 
 
@@ -54,8 +65,7 @@ def _row(secret: Secret) -> list[str]:
 def _list(options: Namespace) -> None:
     query = parse_query(" ".join(options.words))
     with opened_all(options) as archives:
-        for problem in finish_if_killed(archives[0]):
-            tell(f"hermes-tui: {problem}")
+        tell_problems(finish_if_killed(archives[0]))
         secrets = [each for each in _scanned(archives, query) if options.all or not each.dismissed]
     if options.json:
         return print_json([each.as_json() for each in secrets])
@@ -69,23 +79,20 @@ def _list(options: Namespace) -> None:
 
 
 def _find(archives: Sequence[Archive], name: str) -> Secret:
-    """Look in the chosen profile first, which is the one that was most likely listed."""
+    """Find the secret with that id, looking first in the chosen profile, which is the one most likely listed."""
     with suppress_and_log(UserError):
         return secret_with_id(_scanned(archives[:1]), name)
-    return secret_with_id(
-        _scanned([each for each in archives if each is archives[0] or each.syncer.folders.lasts]), name
-    )
+    lasting = [each for each in archives if each is archives[0] or each.syncer.folders.lasts]
+    return secret_with_id(_scanned(lasting), name)
 
 
 def _dismiss(options: Namespace, names: Sequence[str]) -> None:
     with opened(options) as archive, everything_held(archive) as archives:
         dismiss(secrets := [_find(archives, name) for name in names], undo=options.undo)
-    count = len(secrets)
-    tell(
-        ngettext("{n} secret is listed again.", "{n} secrets are listed again.", count)
-        if options.undo
-        else ngettext("{n} false alarm is dismissed.", "{n} false alarms are dismissed.", count)
-    )
+    if options.undo:
+        tell(ngettext("{n} secret is listed again.", "{n} secrets are listed again.", len(secrets)))
+    else:
+        tell(ngettext("{n} false alarm is dismissed.", "{n} false alarms are dismissed.", len(secrets)))
 
 
 def _value_from_stdin() -> str:
@@ -118,13 +125,11 @@ def _scrub(options: Namespace, name: str) -> int:
         scrub.run()
         lines = scrub.advice()
     done = ngettext("It was removed from {n} place.", "It was removed from {n} places.", sum(tally))
-    for line in (lines[0], done if any(tally) else _("None of our records holds it."), *lines[1:]):
+    for line in (lines[0], done if any(tally) else _("It is in none of hermes-tui's files."), *lines[1:]):
         tell(line)
-    for problem in scrub.problems:
-        tell(f"hermes-tui: {problem}")
     if options.json:
         print_json({"places": sum(tally), **tally._asdict(), "problems": scrub.problems})
-    return 1 if scrub.problems else 0
+    return tell_problems(scrub.problems)
 
 
 def run(options: Namespace, settings: Settings) -> int | None:
@@ -133,9 +138,9 @@ def run(options: Namespace, settings: Settings) -> int | None:
         raise UsageError(_("--{flag} goes with “{command}”.").format(flag="undo", command="secrets dismiss"))
     if action == "scrub":
         if len(names) != 1:
-            raise UsageError(_("Give one id, or - to read the text from stdin."))
+            raise UsageError(_("Give the id of one secret, or - to read a text from standard input."))
         return _scrub(options, names[0])
     if action == "dismiss" and not names:
-        raise UsageError(_("Give an id."))
+        raise UsageError(_("Give the id of a secret. “hermes-tui secrets” lists them."))
     _dismiss(options, names) if action == "dismiss" else _list(options)
     return 0

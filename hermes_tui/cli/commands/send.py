@@ -1,4 +1,4 @@
-"""`send`."""
+"""`send` sends a message to a conversation, and prints the reply as it arrives."""
 
 import asyncio
 import json
@@ -23,6 +23,7 @@ from hermes_tui.agent.target import working_folder
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.health import large_wal
 from hermes_tui.api.other_agents import profile_for_new_chats
+from hermes_tui.cli.arguments import add_flag
 from hermes_tui.cli.opening import chosen_profile, opened
 from hermes_tui.cli.output import print_json, tell
 from hermes_tui.cli.terminal import Terminal
@@ -30,7 +31,6 @@ from hermes_tui.config.profiles import NoProfile, Profile, active_hermes_profile
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
-from hermes_tui.model.attached import Attachment
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, valid_unicode
@@ -38,35 +38,41 @@ from hermes_tui.text.safe import one_line, valid_unicode
 
 def _chat(text: str) -> str:
     if not re.fullmatch(r"[\w.-]+:.+", text):
-        raise ArgumentTypeError("SOURCE:ID")
+        raise ArgumentTypeError(_("write it as {form}").format(form="SOURCE:ID"))
     return text
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("words", nargs="*", metavar="[SESSION] TEXT|-", help=_("- reads the text from standard input"))
-    where = command.add_mutually_exclusive_group()
-    where.add_argument("--new", action="store_true", help=_("start a conversation"))
-    where.add_argument("--chat", type=_chat, metavar="SOURCE:ID", help=_("one continuing conversation for this chat"))
-    command.add_argument("--engine", choices=("auto", "builtin", "hermes"), help=_("auto prefers an installed Hermes"))
-    command.add_argument("--model", metavar="NAME", help=_("that model, at the profile's provider"))
     command.add_argument(
-        "--context", choices=("compress", "window", "full"), help=_("what to do near the model's limit")
+        "words",
+        nargs="*",
+        metavar="[SESSION] TEXT|-",
+        help=_("the conversation, and the message or - to read it from standard input"),
     )
-    command.add_argument("--input-id", metavar="ID", help=_("repeating an id stores nothing new"))
-    for flag, name, about in (
-        ("--attach", "FILE", _("send this text file or picture along; may be repeated")),
-        ("--with", "SESSION", _("quote this conversation as reference material; may be repeated")),
-    ):
-        command.add_argument(flag, action="append", default=[], metavar=name, help=about)
-    for flag, about in (
-        ("--regenerate", _("send the last prompt again, in a fork; takes no text")),
-        ("--fork", _("continue in a copy")),
-        ("--reset", _("end the chat's conversation and start the next")),
-        ("--compress", _("compress the conversation; takes no text")),
-        ("--dry-run", _("print the request; send and store nothing")),
-        ("--yes", _("answer the questions that come before sending")),
-    ):
-        command.add_argument(flag, action="store_true", help=about)
+    where = command.add_mutually_exclusive_group()
+    add_flag(where, "--new", _("start a conversation"))
+    where.add_argument(
+        "--chat", type=_chat, metavar="SOURCE:ID", help=_("for bots: keep one conversation going for this chat")
+    )
+    command.add_argument(
+        "--engine",
+        choices=("auto", "builtin", "hermes"),
+        help=_("what runs the turn; auto takes Hermes if it is installed"),
+    )
+    command.add_argument("--model", metavar="NAME", help=_("use this model of the profile's provider"))
+    about = _("when the history is too long: summarise it, drop its start, or send it all")
+    command.add_argument("--context", choices=("compress", "window", "full"), help=about)
+    command.add_argument("--input-id", metavar="ID", help=_("makes a retry safe: the same id is never stored twice"))
+    about = _("attach this text file or picture; may be repeated")
+    command.add_argument("--attach", action="append", default=[], metavar="FILE", help=about)
+    about = _("attach this other conversation; may be repeated")
+    command.add_argument("--with", action="append", default=[], dest="references", metavar="SESSION", help=about)
+    add_flag(command, "--regenerate", _("send the last prompt again, in a fork; takes no text"))
+    add_flag(command, "--fork", _("continue in a copy of the conversation"))
+    add_flag(command, "--reset", _("with --chat, end its conversation and start the next"))
+    add_flag(command, "--compress", _("summarise the older turns now; takes no text"))
+    add_flag(command, "--dry-run", _("print the request; send and store nothing"))
+    add_flag(command, "--yes", _("agree to the questions before sending; it never approves a tool"))
 
 
 def _session_and_text(options: Namespace) -> tuple[str | None, str]:
@@ -77,9 +83,9 @@ def _session_and_text(options: Namespace) -> tuple[str | None, str]:
     if options.chat and options.engine == "hermes":
         raise UsageError(_("--chat uses the built-in engine, so that a chat sees nothing of Hermes' memory."))
     if options.regenerate and (session is None or options.compress):
-        raise UsageError(_("--regenerate goes with a session, and nothing else to do."))
+        raise UsageError(_("--regenerate needs a session, and cannot go with --compress."))
     textless = options.compress or options.regenerate or (options.reset and not words)
-    if textless and (options.attach or getattr(options, "with")):
+    if textless and (options.attach or options.references):
         raise UsageError(_("--attach and --with go with a text to send."))
     has_target = session is not None or options.chat or (options.new and not options.compress)
     if bool(words) == bool(textless) or not has_target:
@@ -95,7 +101,7 @@ def _piped_text() -> str:
 
 
 def _profile(options: Namespace, settings: Settings, text: str) -> Profile:
-    """Only Hermes creates a database in its folder. With none there, other new chats start in our own profile."""
+    """Choose the profile to send in. Only Hermes creates its database, so without one a new chat starts in our own."""
     by_hermes = (options.engine or settings.agent.engine) == "hermes"
     if by_hermes and options.new and not (options.chat or options.demo or options.db or options.dry_run):
         profile = active_hermes_profile() if options.profile is None else named_profile(options.profile)
@@ -113,7 +119,8 @@ def _profile(options: Namespace, settings: Settings, text: str) -> Profile:
 
 
 def _if_it_can_send(profile: Profile, options: Namespace, settings: Settings) -> Profile:
-    if not profile.exists:  # It is not made for a message that cannot be sent.
+    """Check the provider of a profile that is yet to be created, so that none is made for an unsendable message."""
+    if not profile.exists:
         override = settings.provider._replace(model=options.model or settings.provider.model)
         ProfileConfig(config_folder(profile)).provider(override)
     return profile
@@ -139,18 +146,13 @@ async def _send(archive: Archive, settings: Settings, request: Request, options:
     return {"delivered": 0, "cancelled": 130}.get(ended.outcome, 1)
 
 
-def _attachments(archive: Archive, settings: Settings, request: Request, options: Namespace) -> list[Attachment]:
-    attachments = read_attachments(archive, options.attach, working_folder(None))
-    if names := getattr(options, "with"):
-        found = (family.at(named) for family, named in map(archive.find, names))
-        references = [Reference(archive, family.conversation.id) for family in found]
-        attachments += quoted(references, window_for(archive, settings, request))
-    return attachments
-
-
 def _with_attachments(archive: Archive, settings: Settings, request: Request, options: Namespace) -> Request:
     try:
-        return replace(request, attachments=tuple(_attachments(archive, settings, request, options)))
+        attachments = read_attachments(archive, options.attach, working_folder(None))
+        found = (family.at(named) for family, named in map(archive.find, options.references))
+        if references := [Reference(archive, family.conversation.id) for family in found]:
+            attachments += quoted(references, window_for(archive, settings, request))
+        return replace(request, attachments=tuple(attachments))
     except UserError as error:  # A repeat needs them no more, and a script may have removed its files.
         if options.dry_run or not (request.repeatable and was_stored(archive, request)):
             raise

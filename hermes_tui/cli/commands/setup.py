@@ -1,6 +1,5 @@
-"""`setup`: keeping without the app."""
+"""`setup` installs or removes the plugin and the daily job, which copy history while the app is closed."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
 
@@ -8,8 +7,10 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.keeping import keep_status
 from hermes_tui.api.setup.plan import removing, setting_up
 from hermes_tui.api.setup.profiles import hermes_profiles
+from hermes_tui.cli.arguments import add_flag
+from hermes_tui.cli.console import tell_problems
 from hermes_tui.cli.opening import chosen_profile
-from hermes_tui.cli.output import tell
+from hermes_tui.cli.output import agrees, tell
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
@@ -20,12 +21,10 @@ from hermes_tui.text.safe import one_line
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("--yes", action="store_true", help=_("do not ask"))
-    command.add_argument(
-        "--mcp", action="store_true", help=_("also give each profile's agent its own history as tools")
-    )
-    command.add_argument("--no-schedule", action="store_true", help=_("leave the daily job as it is"))
-    command.add_argument("--remove", action="store_true", help=_("undo all that setup did; the archive stays"))
+    add_flag(command, "--yes", _("do not ask"))
+    add_flag(command, "--mcp", _("also let each profile's agent search its own history"))
+    add_flag(command, "--no-schedule", _("do not add or remove the daily job"))
+    add_flag(command, "--remove", _("undo all that setup did; the archive stays"))
 
 
 def _named_profile(options: Namespace) -> Profile | None:
@@ -36,16 +35,8 @@ def _named_profile(options: Namespace) -> Profile | None:
     return profile
 
 
-def _is_agreed() -> bool:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        tell(_("Give --yes to go on."))
-        return False
-    print(f"{_('Make these changes?')} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes", "是")
-
-
 def _tell_what_is_left(profile: Profile) -> None:
-    """Hermes waits only seconds for the plugin before it prunes, which a large first copy may exceed."""
+    """Say what is not copied yet. Hermes waits only seconds for the plugin, which a large first copy may exceed."""
     with suppress_and_log(UserError), closing(Archive(profile, read_only=True)) as archive:
         if not (status := keep_status(archive)).on:
             text = _("Keeping is off for “{name}”, so nothing is copied. “hermes-tui -p {name} keep” turns it on.")
@@ -70,18 +61,17 @@ def run(options: Namespace, settings: Settings) -> int:
     plan = removing(chosen, daily=daily) if options.remove else setting_up(chosen, mcp=options.mcp, daily=daily)
     for line in [*(f"• {change.text}" for change in plan.changes), *plan.remarks]:
         print(one_line(line, 100_000), flush=True)
-    for problem in plan.problems:
-        tell(f"hermes-tui: {problem}")
+    status = tell_problems(plan.problems)
     if not plan.changes:
         tell(_("There is nothing to change."))
-        return 1 if plan.problems else 0
+        return status
     if options.read_only:
         raise UserError(_("Nothing is changed while --read-only is on."))
-    if not (options.yes or _is_agreed()):
+    if not (options.yes or agrees(_("Make these changes?"))):
         raise UserError(_("Nothing was changed."))
     if failures := plan.apply():
         raise UserError("\n".join([*failures, _("The other changes were made.")]))
-    tell(_("Done. A Hermes that is running takes this up at its next start."))
+    tell(_("Done. If Hermes is running, restart it."))
     for profile in [] if options.remove else [chosen] if chosen else hermes_profiles():
         _tell_what_is_left(profile)
-    return 1 if plan.problems else 0
+    return status

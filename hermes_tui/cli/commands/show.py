@@ -1,4 +1,4 @@
-"""`show`."""
+"""`show` prints one transcript, or a part of it."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -9,11 +9,14 @@ from textwrap import indent
 from hermes_tui.api.across import holder_of
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.excerpt import DEFAULT_CHARACTERS, Bounds, Excerpted, excerpt
-from hermes_tui.api.public_json import (
-    show_json,
-)
+from hermes_tui.api.public_json import show_json
 from hermes_tui.api.whole import whole_text
-from hermes_tui.cli.arguments import add_all_profiles, session_help, whole_number
+from hermes_tui.cli.arguments import (
+    SESSION_HELP,
+    add_all_profiles,
+    add_json,
+    whole_number,
+)
 from hermes_tui.cli.opening import opened_all
 from hermes_tui.cli.output import BOLD, DIM, styled
 from hermes_tui.config.settings import Settings
@@ -25,12 +28,17 @@ from hermes_tui.text.safe import one_line, sanitise
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("session", metavar="SESSION", help=session_help())
-    command.add_argument("--around", type=whole_number, metavar="MESSAGE_ID", help=_("the messages nearest this one"))
+    command.add_argument("session", metavar="SESSION", help=_(SESSION_HELP))
     command.add_argument(
-        "--max-chars", type=whole_number, metavar="N", help=_("about this much text; from the end by default")
+        "--around", type=whole_number, metavar="MESSAGE_ID", help=_("print the messages nearest this one")
     )
-    command.add_argument("--json", action="store_true", help=_("print JSON"))
+    command.add_argument(
+        "--max-chars",
+        type=whole_number,
+        metavar="N",
+        help=_("print about N characters: the last, or those nearest --around"),
+    )
+    add_json(command)
     add_all_profiles(command)
 
 

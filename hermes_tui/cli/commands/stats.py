@@ -1,4 +1,4 @@
-"""`stats`."""
+"""`stats` prints tokens and cost as a table, as JSON or as CSV."""
 
 import csv
 import sys
@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 
 from hermes_tui.api.archive import PREVIEW_LENGTH, Archive
-from hermes_tui.api.public_json import (
-    details_json,
-    stats_json,
-    turn_json,
-    usage_json,
-)
+from hermes_tui.api.public_json import details_json, stats_json, turn_json, usage_json
 from hermes_tui.api.stats import JointStats, Stats
-from hermes_tui.cli.arguments import add_all_profiles
+from hermes_tui.cli.arguments import (
+    Subject,
+    add_all_profiles,
+    add_flag,
+    add_json,
+    add_subject,
+    subject_of,
+)
 from hermes_tui.cli.opening import opened_all, prepare
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
-from hermes_tui.cli.subject import Subject, add_subject, subject_of
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
 from hermes_tui.model.labels import USAGE_DROPPED_FIRST, cost_breakdown, shared_out_note, turn_remarks, usage_header
@@ -34,24 +35,21 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    add_subject(
-        command, _("only the usage of the query's dates, and of the turns with its touched: and ran: (the default)")
-    )
-    command.add_argument("--by", choices=_GROUPINGS, help=_("one row for each; by model, or for a session by part"))
+    add_subject(command, _("count only what fits the query's dates, touched: and ran: (the default)"))
+    about = _("print a row for each of: %(choices)s (default: model, or the parts of a SESSION)")
+    command.add_argument("--by", choices=_GROUPINGS, metavar="GROUP", help=about)
     timing = command.add_mutually_exclusive_group()
-    timing.add_argument(
-        "--by-call", action="store_true", help=_("put usage on the time of each model call (the default); by day")
-    )
-    timing.add_argument("--by-start", action="store_true", help=_("put usage on the start of its session"))
+    add_flag(timing, "--by-call", _("date usage by each model call (the default), and group by day"))
+    add_flag(timing, "--by-start", _("date usage by the start of its session"))
     add_all_profiles(command)
-    command.add_argument("--estimate", action="store_true", help=_("estimate unpriced sessions from the price list"))
+    add_flag(command, "--estimate", _("estimate unpriced sessions from the price list"))
     form = command.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help=_("print JSON"))
-    form.add_argument("--csv", action="store_true", help=_("print CSV"))
+    add_json(form)
+    add_flag(form, "--csv", _("print CSV"))
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet would run it as a formula, also after splitting the cell at a semicolon."""
+def _as_plain_text(text: str) -> str:
+    """Quote text that a spreadsheet would run as a formula, also after splitting the cell at a semicolon."""
     pieces = one_line(text).split(";")
     return ";".join(f"'{piece}" if piece.lstrip(' "').startswith(_FORMULA_STARTS) else piece for piece in pieces)
 
@@ -62,11 +60,11 @@ def _print_csv(report: Report, turns: "Sequence[TurnCost]") -> None:
         row |= {name: value for name, value in turn_json(turn).items() if not isinstance(value, list)}
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(rows[0] if rows else ["key", *usage_json(report.total.usage), *details_json(report.total)])
-    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows)
+    writer.writerows([_as_plain_text(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows)
 
 
 def _figures(group: Group) -> list[str]:
-    """A pipe has no use for `1.2M`."""
+    """Give the token counts and the cost: rounded for a terminal, and exact for a pipe."""
     return [*map(compact if sys.stdout.isatty() else str, group.usage.counts), group.cost_label]
 
 
