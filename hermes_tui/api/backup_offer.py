@@ -8,14 +8,13 @@ from hermes_tui.errors import CancelCheck
 
 
 def _declined(archive: Archive) -> set[str]:
-    """By session, since Hermes makes new backups of the same ones."""
+    """Give the sessions that the user has declined. Hermes makes new backups of the same ones."""
     return set(archive.notes.get("offer", "backups") or ())
 
 
 def sessions_to_offer(archive: Archive, check_cancelled: CancelCheck) -> set[str]:
-    return {key for file in importable_files(archive.profile, check_cancelled) for key in file.sessions} - _declined(
-        archive
-    )
+    files = importable_files(archive.profile, check_cancelled)
+    return {key for file in files for key in file.sessions} - _declined(archive)
 
 
 def decline_offer(archive: Archive, files: Iterable[ImportableFile]) -> None:

@@ -18,12 +18,14 @@ from hermes_tui.errors import ReportProgress, StoreError, UserError, unreported
 from hermes_tui.notes import carrying
 from hermes_tui.notes.notes import Notes
 from hermes_tui.readers.agents import AGENTS
-from hermes_tui.readers.hermes.importers.sources import BadInput
+from hermes_tui.readers.hermes.importers.databases import abandoned
+from hermes_tui.readers.hermes.importers.inputs import BadInput
 from hermes_tui.sync.receiving import parts_of
 from hermes_tui.system.folders import cannot_write, data_folder
 from hermes_tui.system.log import suppress_and_log
-from hermes_tui.system.processes import is_running
 from hermes_tui.text.i18n import _
+
+_UNFINISHED = ".hermes-tui-backup-"
 
 
 def write_archive(
@@ -85,14 +87,14 @@ def is_backup(path: Path) -> bool:
 
 
 def write_backup(path: Path, progress: ReportProgress = unreported) -> list[str]:
-    """Put the file in place only once it has been read back. Nothing but an earlier backup is replaced."""
+    """Write a backup, and put it in place once it has been read back. Only an earlier backup is replaced."""
     path = Path(os.path.realpath(path))
     if path.exists() and not (is_backup(path) or (path.is_file() and not path.stat().st_size)):
         raise UserError(_("{path} exists and is no backup, so it is not replaced.").format(path=path))
     try:
-        for scrap in path.parent.glob(".hermes-tui-backup-*.part"):
-            _remove_if_abandoned(scrap)
-        handle, name = mkstemp(".part", f".hermes-tui-backup-{os.getpid()}-", path.parent)
+        for scrap in abandoned(path.parent, _UNFINISHED):
+            scrap.unlink(missing_ok=True)
+        handle, name = mkstemp(".part", f"{_UNFINISHED}{os.getpid()}-", path.parent)
         try:
             with open(handle, "wb") as stream:
                 problems = write_archive(stream, progress)
@@ -107,8 +109,3 @@ def write_backup(path: Path, progress: ReportProgress = unreported) -> list[str]
     with closing(notes_file_for(None)) as file:
         Notes(file, "").remember_path("backups", path)
     return problems
-
-
-def _remove_if_abandoned(scrap: Path) -> None:
-    if (owner := scrap.name.split("-")[3]).isdecimal() and not is_running(int(owner)):
-        scrap.unlink(missing_ok=True)

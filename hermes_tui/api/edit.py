@@ -28,7 +28,7 @@ _WAIT_FOR_ARCHIVE_SECONDS = 15
 
 @contextmanager
 def all_or_nothing() -> Iterator[list[Undo]]:
-    """No transaction spans the database and the notes, so if a step fails, those before it are undone."""
+    """Collect the ways to undo steps, and run them if one fails. No transaction spans the database and the notes."""
     undos: list[Undo] = []
     try:
         yield undos
@@ -40,7 +40,7 @@ def all_or_nothing() -> Iterator[list[Undo]]:
 
 
 def rename(archive: Archive, family: Family, title: str) -> Undo:
-    """The title goes on the tip, where Hermes reads it, and may be taken over from an earlier part."""
+    """Give the tip a title, since Hermes reads it there. It may be taken over from an earlier part."""
     from hermes_tui.readers.hermes import session_edits
 
     archive.require_writable()
@@ -107,7 +107,7 @@ def _has_cell(archive: Archive, conversation: Conversation, column: str) -> bool
 
 
 def _flag(archive: Archive, flags: "Flags", kind: MarkKind, noted: Mapping[str, bool]) -> Undo:
-    """Hermes' column where it has one, else a note. A note from before it gained the column goes."""
+    """Set a flag in Hermes' column where it has one, or else in a note. A note from before it had the column goes."""
     from hermes_tui.readers.hermes import session_edits
 
     with all_or_nothing() as undos:
@@ -129,7 +129,7 @@ def set_archived(archive: Archive, conversations: Sequence[Conversation], archiv
 
 
 def set_pinned(archive: Archive, conversations: Sequence[Conversation], pinned: bool) -> Undo:
-    """Sub-agents are pinned too, since Hermes prunes them alone."""
+    """Pin or unpin conversations with their sub-agents, which Hermes would prune by themselves."""
     stored = {each.id: each for each in conversations if _has_cell(archive, each, "pinned")}
     flags: dict[str, dict[str, int]] = {}
     for each in stored.values():
@@ -147,7 +147,7 @@ def pin_warning(archive: Archive) -> str | None:
 
 
 def unprotected_pins(archive: Archive, unsynced: Sequence[Conversation] = ()) -> list[Conversation]:
-    """Pinned conversations that Hermes may still prune, wholly or a sub-agent of theirs.
+    """List the pinned conversations that Hermes may still prune, wholly or a sub-agent of theirs.
 
     `unsynced` are those that have changed since the last sync, as Hermes has them now.
     """
@@ -164,7 +164,7 @@ def unprotected_pins(archive: Archive, unsynced: Sequence[Conversation] = ()) ->
 
 
 def pins_to_offer(archive: Archive) -> list[Conversation]:
-    """Pins from before Hermes had any, until the user has answered whether to carry them over."""
+    """List the pins from before Hermes had any, until the user has answered whether to carry them over."""
     noted = archive.marks().pinned
     if not noted or archive.read_only or archive.notes.get("offer", "pins"):
         return []
@@ -194,6 +194,6 @@ def set_tags(archive: Archive, conversations: Sequence[Conversation], tags: Mapp
 
 
 def edit_tags(archive: Archive, conversations: Sequence[Conversation], words: str) -> Undo:
-    """`words` adds tags, and removes those written as `-tag`."""
+    """Add the tags in `words`, and remove those written as `-tag`."""
     split = words.replace(",", " ").replace("，", " ").split()
     return set_tags(archive, conversations, {tag: word[0] != "-" for word in split for tag in tags_in([word])})

@@ -1,5 +1,6 @@
 """Bringing history back from backups, exports and old transcript files, and noticing those that would add some."""
 
+import json
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -15,15 +16,12 @@ from hermes_tui.config.profiles import OWN_PREFIX, Profile, hermes_root
 from hermes_tui.errors import CancelCheck, ReportProgress, StoreError, UserError, never_cancelled, unreported
 from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutcome
 from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
-from hermes_tui.readers.hermes.importers.finding import Finder
-from hermes_tui.readers.hermes.importers.names import DEFAULT_PROFILE
-from hermes_tui.readers.hermes.importers.reading import sessions_of
-from hermes_tui.readers.hermes.importers.sources import InputFile
-from hermes_tui.readers.hermes.importers.survey import survey
-from hermes_tui.readers.hermes.importers.transcripts import before_review
+from hermes_tui.readers.hermes.importers.finding import DEFAULT_PROFILE, Finder
+from hermes_tui.readers.hermes.importers.inputs import InputFile
+from hermes_tui.readers.hermes.importers.sessions import before_review, sessions_of
 from hermes_tui.sync.importing import Importer, forgotten_among
 from hermes_tui.sync.scrubbed import Scrubbed
-from hermes_tui.system.folders import cache_folder, name_for
+from hermes_tui.system.folders import cache_folder, make_private_file, name_for
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
@@ -33,7 +31,7 @@ _MOST_TELLING_FIRST: tuple[MergeOutcome, ...] = ("new", "branched", "extended", 
 
 
 class ImportReport:
-    """A session that several files hold counts once."""
+    """What came of an import, a backup's merge or a pull. A session that several files hold counts once."""
 
     def __init__(self) -> None:
         self.outcomes: dict[str, MergeOutcome] = {}
@@ -59,7 +57,7 @@ class ImportReport:
 
     @property
     def is_complete(self) -> bool:
-        """False also if there was history, but only other profiles'."""
+        """Whether all could be read. False also if there was history, but only other profiles'."""
         return not self.unreadable and bool(self.outcomes or not self.other_profiles)
 
     def notices(self) -> list[str]:
@@ -105,21 +103,19 @@ def _name_in_backups(profile: Profile) -> str:
 
 
 def _fullest_first(file: InputFile) -> tuple[bool, bool, int]:
-    """A database has ids, times and usage. A `.json` has none of them, and only the model's last context."""
-    return file.kind != "database", file.name.lower().endswith(".json"), -file.size
+    """Rank an input. A database has ids, times and usage; a `.json` has only the model's last context."""
+    return not file.is_database, file.name.lower().endswith(".json"), -file.size
 
 
 def _sessions(
     files: Sequence[InputFile], report: ImportReport, progress: ReportProgress
 ) -> Generator[IncomingSession, None, None]:
     done, total = 0, max(1, sum(file.size for file in files))
-
-    def reached(share: float) -> None:
-        progress(int(100 * (done + min(1, share) * file.size) / total), 100)
-
     for file in files:
-        reached(0)
-        yield from sessions_of(file, report.show_error, reached)
+        progress(100 * done // total, 100)
+        for session, share in sessions_of(file, report.show_error):
+            progress(int(100 * (done + share * file.size) / total), 100)
+            yield session
         done += file.size
 
 
@@ -176,15 +172,36 @@ class ImportableFile(NamedTuple):
     """The ids of those that we lack."""
 
 
-def importable_files(profile: Profile, check_cancelled: CancelCheck = never_cancelled) -> list[ImportableFile]:
-    """Hermes' backups and old transcripts that hold sessions we lack, the richest first. The profile need not open.
-
-    The first look at a zip unpacks it, so the app calls this in a thread.
-    """
-    if profile.kind != "hermes":
-        return []
+def _ids_in_backups(profile: Profile, check_cancelled: CancelCheck) -> dict[Path, list[str]]:
+    """Find the sessions in each backup and old transcript. They are cached, since a zip must be unpacked to tell."""
     memory = cache_folder() / "importable" / name_for(profile.database)
-    found = survey(profile.name, profile.database, hermes_root(), memory, check_cancelled)
+    known, current, found = dict[str, list[str]](), dict[str, list[str]](), dict[Path, list[str]]()
+    with suppress_and_log(OSError, ValueError, TypeError, AttributeError):
+        known = {key: list(map(str, ids)) for key, ids in json.loads(memory.read_bytes()).items()}
+    of_all_profiles = [*sorted(hermes_root().glob("backups/*.zip")), *sorted(Path.home().glob("hermes-backup-*.zip"))]
+    problems: list[str] = []
+    with closing(Finder(profile.name, profile.database, problems.append)) as finder:
+        for path in dict.fromkeys([*finder.in_home(profile.folder), *of_all_profiles]):
+            check_cancelled()
+            with suppress_and_log(OSError):
+                problems.clear()
+                key = f"{path.stat().st_size} {path.stat().st_mtime_ns} {path}"
+                files = [] if key in known else finder.in_file(path, is_expected=False)
+                sessions = (
+                    each for file in files for each, _share in sessions_of(file, problems.append, ids_only=True)
+                )
+                found[path] = known.get(key) or sorted({each.id for each in sessions if not before_review(each)})
+                if found[path] or not problems:  # A full disk or a missing permission may pass.
+                    current[key] = found[path]
+    if current != known:
+        with suppress_and_log(OSError):
+            make_private_file(memory).write_text(json.dumps(current))
+    return found
+
+
+def importable_files(profile: Profile, check_cancelled: CancelCheck = never_cancelled) -> list[ImportableFile]:
+    """List Hermes' backups and old transcripts that hold sessions we lack, the richest first. It can take seconds."""
+    found = _ids_in_backups(profile, check_cancelled) if profile.kind == "hermes" else {}
     lacked = {key for keys in found.values() for key in keys}
     if lacked:
         with suppress_and_log(UserError), closing(Archive(profile, read_only=True)) as archive:

@@ -15,8 +15,8 @@ from hermes_tui.api.machines import Seen, machine_name, machines
 from hermes_tui.api.receiving import Source, merge_backup
 from hermes_tui.archive.backup import MAGIC
 from hermes_tui.errors import ReportProgress, UsageError, UserError, unreported
-from hermes_tui.readers.hermes.importers import sources
-from hermes_tui.readers.hermes.importers.databases import SPARE_BYTES, room_to_unpack
+from hermes_tui.readers.hermes.importers import inputs
+from hermes_tui.readers.hermes.importers.databases import SPARE_BYTES, require_room, room_to_unpack
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, sentences
@@ -66,10 +66,9 @@ def _run(arguments: list[str], folder: Path, tell: Callable[[str], object] | Non
                 with suppress_and_log(subprocess.TimeoutExpired):
                     process.wait(0.05)
                 progress(0, 0)
-                if answer.stat().st_size > sources.MOST_UNPACKED_BYTES or remarks.stat().st_size > _MOST_CHATTER:
+                if answer.stat().st_size > inputs.MOST_UNPACKED_BYTES or remarks.stat().st_size > _MOST_CHATTER:
                     raise UserError(_("It sends more than can be a history."))
-                if shutil.disk_usage(folder).free < SPARE_BYTES // 2:
-                    raise UserError(_("There is no room to unpack it in {folder}.").format(folder=folder.parent))
+                require_room(folder.parent, SPARE_BYTES // 2)
                 # A login that waits may be saying what it waits for.
                 if tell and (waits := waits + 1) > 40 and process.returncode is None and (text := said.read()):
                     tell(text.strip())
@@ -121,7 +120,7 @@ def pull(
             if start < 0:
                 raise UserError(_failure(host, status, said))
             merge_backup(Source(folder / "answer", host, start + len(MAGIC), machine, host, program), report, progress)
-    except sources.BadInput as error:
+    except inputs.BadInput as error:
         raise UserError(f"{host}: {error}") from error
     if status:
         report.show_error(f"{host}: {said[-1000:]}")

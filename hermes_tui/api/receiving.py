@@ -20,8 +20,7 @@ from hermes_tui.archive.writing import IdInUse, writing
 from hermes_tui.config.profiles import DATABASE_NAME, OWN_PREFIX, Profile, hermes_root, own_profile
 from hermes_tui.errors import ReportProgress, unreported
 from hermes_tui.notes import carrying
-from hermes_tui.readers.hermes.importers.reading import complaint
-from hermes_tui.readers.hermes.importers.sources import BadInput
+from hermes_tui.readers.hermes.importers.inputs import BadInput, cut_short, fault_in
 from hermes_tui.sync.importing import forgotten_among
 from hermes_tui.sync.receiving import Marks, NotesFrame, Part, Received, Receiver, parts_of
 from hermes_tui.sync.scrubbed import Scrubbed
@@ -52,18 +51,13 @@ def _profile_here(start: Start, frame: ProfileFrame) -> Profile:
     if found := next((each for each in all_profiles() if (each.name, each.agent) == (name, frame.agent)), None):
         return found
     if frame.agent != "hermes":
-        return Profile(
-            name if name.startswith(f"{frame.agent}:") else f"{frame.agent}:{name}",
-            _nowhere(name),
-            "other",
-            frame.agent,
-        )
+        qualified = f"{frame.agent}:{name.removeprefix(f'{frame.agent}:')}"
+        return Profile(qualified, _nowhere(name), "other", frame.agent)
     if name.startswith(OWN_PREFIX) and _HERMES_NAME.fullmatch(name.removeprefix(OWN_PREFIX)):
         return own_profile(name.removeprefix(OWN_PREFIX))
     if frame.kind == "hermes" and _HERMES_NAME.fullmatch(name):
-        return Profile(
-            name, hermes_root() / ("" if name == "default" else f"profiles/{name}") / DATABASE_NAME, "hermes"
-        )
+        folder = hermes_root() if name == "default" else hermes_root() / "profiles" / name
+        return Profile(name, folder / DATABASE_NAME, "hermes")
     return Profile(name.replace(":", "-"), _nowhere(name), "hermes")
 
 
@@ -91,6 +85,8 @@ def _without_scrubbed(archive: Archive, parts: Iterator[Part]) -> Iterator[Part]
 
 
 class _Merge:
+    """Files each profile of a checked backup or pull, and hands its parts to a `Receiver`."""
+
     def __init__(self, source: Source, report: ImportReport, progress: ReportProgress, total: int) -> None:
         self._source = source
         self._report = report
@@ -115,12 +111,8 @@ class _Merge:
 
     def run(self, start: Start) -> None:
         for profile, seen in self._mirrors.items():
-            if (
-                seen.archive == start.archive
-                and seen.number > 0
-                and seen.number not in start.profiles
-                and self._source.host
-            ):
+            is_gone_there = seen.archive == start.archive and seen.number not in (0, *start.profiles)
+            if is_gone_there and self._source.host:
                 self._trash_all(profile, seen)
         for frame, parts in self._by_profile():
             if frame is None:
@@ -142,7 +134,7 @@ class _Merge:
             self._report.profiles.append(profile.name)
 
     def _trash_all(self, profile: Profile, seen: Seen) -> None:
-        """The whole profile was forgotten there."""
+        """Move to the trash all of a profile that was forgotten there."""
         with closing(Archive(profile)) as archive, writing(archive.records) as writer:
             receiver = Receiver(archive.records, 0, set(), is_mirror=True)
             for row in archive.records.session_rows("record IS NOT NULL"):
@@ -221,7 +213,7 @@ class _Merge:
             self._report.count(merged._replace(id=f"{archive.profile.name}/{merged.id}"))
 
     def _take_notes(self, archive: Archive, notes: Any, earlier: Sequence[Sequence[str]]) -> list[carrying.Mark]:
-        """Of another machine's marks only the changes are applied, so that the user's own changes here stay."""
+        """Merge the notes. Of another machine's marks only the changes are applied, so that those made here stay."""
         records, key = archive.records, archive.syncer.state().notes_key
         held = set(records.session_ids("record IS NOT NULL"))
 
@@ -257,14 +249,12 @@ def merge_backup(
             "Nothing was taken from it. With --salvage, the {n} sessions before the fault are.",
             sessions,
         )
-        is_offered = sessions and not (salvage or source.host)
-        report.show_error(
-            sentences(complaint(source.label, error), advice) if is_offered else complaint(source.label, error)
-        )
+        fault, is_offered = fault_in(source.label, error), sessions and not (salvage or source.host)
+        report.show_error(sentences(fault, advice) if is_offered else fault)
         if not salvage or profiles > _MOST_PROFILES:
             return
     try:
         if start:
             _Merge(source, report, progress, sessions).run(start)
     except (BadInput, IdInUse):
-        report.show_error(complaint(source.label, BadInput(_("It is damaged or cut short."))))
+        report.show_error(fault_in(source.label, cut_short()))

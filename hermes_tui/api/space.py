@@ -91,11 +91,12 @@ def space_of(archive: Archive) -> Space:
     titles = {key: sizes.sessions[key].title for key in largest if is_new and key in sizes.sessions}
     titles |= {each.id: each.title for each in archive.conversations([*largest])}
     file = archive.syncer.file
-    jobs = {each.id: each.job for each in Lineage(sizes.sessions.values(), Evidence(lambda *_: ())).conversations()}
+    runs = [session for session in sizes.sessions.values() if session.source == "cron"]
+    jobs = {each.id: each.job for each in Lineage(runs, Evidence(lambda *_: ())).conversations()}
     return Space(
         sizes,
         dict(summed(lambda session: session.source).most_common()),
-        dict(summed(lambda session: jobs[session.id]).most_common()),
+        dict(summed(lambda session: jobs.get(session.id)).most_common()),
         largest,
         {key: with_masks(title, find(title)) for key, title in titles.items() if title},
         file.size() + _size_of(*file.pictures.glob("*")),

@@ -23,13 +23,13 @@ from hermes_tui.text.i18n import _, sentences
 _KEPT = "kept.db"
 # The database goes before its WAL, so that a kill leaves no older version of it behind.
 _OLD_FILES = (_KEPT, f"{_KEPT}-*", "kept.new*", "pictures", "lock")
-_PATIENCE_SECONDS = 3600
+_TIMEOUT_SECONDS = 3600
 
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
     lock = ProcessLock(path)
-    if not any(lock.acquire(0.25) for _step in range(4 * _PATIENCE_SECONDS)):  # In steps, so that Ctrl+C is heard.
+    if not any(lock.acquire(0.25) for _step in range(4 * _TIMEOUT_SECONDS)):  # In steps, so that Ctrl+C is heard.
         raise Busy(_("{path} is locked by another program.").format(path=path))
     try:
         yield
@@ -112,7 +112,7 @@ def _take_vectors(folder: Path) -> None:
 
 
 def _folders_in(parent: Path) -> list[Path]:
-    """Those of the profiles that are found here come first: the others may be earlier places of them."""
+    """List the folders, first those of the profiles that are found here: the others may be their earlier places."""
     names = {name_for(each.database) for each in found_profiles()}
     return sorted((path for path in parent.glob("*") if path.is_dir()), key=lambda path: (path.name not in names, path))
 
@@ -142,7 +142,7 @@ def _upgrade(file: ArchiveFile, progress: ReportProgress) -> Iterator[str]:
 
 
 def take_over_old_files(progress: ReportProgress) -> list[str]:
-    """Return a sentence for each kept copy that could not be taken over wholly. Other processes wait meanwhile."""
+    """Upgrade, while other processes wait. Returns a sentence for each copy that was not wholly taken over."""
     try:
         with _locked(data_folder() / "locks" / "upgrade"), closing(ArchiveFile(data_folder())) as file:
             return [*_upgrade(file, progress)]

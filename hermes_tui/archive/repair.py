@@ -1,4 +1,8 @@
-"""Verifying the archive, and making a sound file of a damaged one."""
+"""Verifying the archive, and making a sound file of a damaged one, in which a bad page costs only what lay on it.
+
+SQLite reaches a row only through the list of tables and the pages above its own. So a scratch copy gets a new first
+page with a single table, which is pointed at each leaf in turn. Freed pages are zeroed, and bring nothing back.
+"""
 
 import json
 import os
@@ -6,12 +10,13 @@ import shutil
 import sqlite3
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.archive.blocks import BadBlock, pack, unpack
+from hermes_tui.archive.blocks import BadBlock, decompress, pack, unpack
 from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.layout import (
     EDITED,
@@ -24,14 +29,89 @@ from hermes_tui.archive.layout import (
     SessionRow,
 )
 from hermes_tui.archive.reading import SessionVersions
-from hermes_tui.archive.salvage import Cells, despite_damage, open_leniently, rows_by_page
-from hermes_tui.errors import ReportProgress, unreported
 from hermes_tui.model.columns import SessionRecord
 from hermes_tui.model.records import RECOVERED_SOURCE
 from hermes_tui.system.folders import make_private_file
-from hermes_tui.system.log import suppress_and_log
-from hermes_tui.system.sqlite import FileFailure, migrate
+from hermes_tui.system.log import handled, suppress_and_log
+from hermes_tui.system.sqlite import FileFailure, migrate, primary_code
 
+Cells = tuple[Any, ...]
+
+_TABLE_LEAF = b"\x0d"
+_PAGE_COUNT = slice(28, 32)
+_WIDEST_ROW = 40
+_BEYOND_THE_ROW = "no such cell"
+_NOT_DAMAGE = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY)
+
+
+@contextmanager
+def despite_damage() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if primary_code(error) in _NOT_DAMAGE:
+            raise
+        handled(error)
+
+
+def open_leniently(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, isolation_level=None)
+    connection.text_factory = lambda raw: raw.decode(errors="replace")
+    return connection
+
+
+def _put_first_page(path: Path) -> int:
+    """Give the file a list of tables that has only `page`, and return the size of its pages."""
+    with closing(sqlite3.connect(":memory:")) as template:
+        columns = ", ".join(f"c{at} DEFAULT '{_BEYOND_THE_ROW}'" for at in range(_WIDEST_ROW))
+        template.execute(f"CREATE TABLE page ({columns})")
+        ((size,),) = template.execute("PRAGMA page_size")
+        page = bytearray(template.serialize()[:size])
+    page[_PAGE_COUNT] = bytes(4)  # SQLite then goes by the size of the file.
+    with path.open("r+b") as file:
+        file.write(page)
+    return int(size)
+
+
+def _leaves(path: Path, size: int) -> list[int]:
+    with path.open("rb") as file:
+        pages = enumerate(iter(lambda: file.read(size), b""), 1)
+        return [number for number, page in pages if page.startswith(_TABLE_LEAF) and len(page) == size]
+
+
+def _rows_on(connection: sqlite3.Connection, page: int) -> Iterator[Cells]:
+    connection.execute("PRAGMA writable_schema = ON")
+    connection.execute("UPDATE sqlite_master SET rootpage = ?", (page,))
+    connection.execute("PRAGMA writable_schema = RESET")
+    rowids = []
+    with despite_damage():
+        rowids = connection.execute("SELECT rowid FROM page").fetchall()
+    for (rowid,) in rowids:
+        with despite_damage():
+            for first, *rest in connection.execute("SELECT * FROM page WHERE rowid = ?", (rowid,)).fetchall():
+                while rest and rest[-1] == _BEYOND_THE_ROW:
+                    rest.pop()
+                yield rowid if first is None else first, *rest  # An INTEGER PRIMARY KEY is stored as NULL.
+
+
+def rows_by_page(damaged: Path, scratch: Path) -> Iterator[Cells]:
+    """Give every row that can be read, of whichever table. The scratch copy is the caller's to delete."""
+    shutil.copyfile(damaged, make_private_file(scratch))
+    _put_first_page(scratch)
+    with suppress_and_log(FileNotFoundError):
+        shutil.copyfile(f"{damaged}-wal", f"{scratch}-wal")
+        with closing(open_leniently(scratch)) as connection, despite_damage():
+            connection.execute("PRAGMA writable_schema = ON")
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    leaves = _leaves(scratch, _put_first_page(scratch))
+    with closing(open_leniently(scratch)) as connection:
+        connection.execute("PRAGMA journal_mode = OFF")
+        connection.execute("PRAGMA synchronous = OFF")
+        for page in leaves:
+            yield from _rows_on(connection, page)
+
+
+_THREADS = min(4, os.cpu_count() or 1)
 _PACKED = {
     "cursors": "data",
     "sessions": "record, forgotten",
@@ -53,23 +133,29 @@ _TABLES = {
 
 
 def _is_sound(*blocks: bytes | None) -> bool:
+    """Tell whether blocks have their checksums, which cover all that is in them."""
     with suppress_and_log(BadBlock):
         for block in blocks:
-            _value = block is None or unpack(block)
+            _value = block is None or decompress(block)
         return True
     return False
 
 
-def verify(file: ArchiveFile, progress: ReportProgress = unreported) -> bool:
+def verify(file: ArchiveFile) -> bool:
     """Check every page and every block's checksum. Damage is marked, for the next sync to repair."""
-    try:
+
+    def has_sound_share(share: int) -> bool:
         with file.transaction() as connection:
-            is_sound = connection.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
-            for done, (table, columns) in enumerate(_PACKED.items()):
-                progress(done, len(_PACKED))
-                is_sound = is_sound and all(
-                    _is_sound(*row) for row in connection.execute(f"SELECT {columns} FROM {table}")
-                )
+            if share == _THREADS:
+                return connection.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
+            mine = f"WHERE rowid % {_THREADS} = {share}"
+            tables = (connection.execute(f"SELECT {cells} FROM {table} {mine}") for table, cells in _PACKED.items())
+            return all(_is_sound(*row) for rows in tables for row in rows)
+
+    try:
+        file.query("SELECT 1")  # Opening it decides where it lives.
+        with ThreadPoolExecutor(_THREADS + 1) as pool:  # SQLite and zstd both let other threads run.
+            is_sound = all(pool.map(has_sound_share, range(_THREADS + 1)))
     except FileFailure as failure:
         if not failure.damaged:
             raise
@@ -187,7 +273,7 @@ def _copy_aside(path: Path, aside: Path) -> bool:
 
 
 def _rebuild(file: ArchiveFile, work: Path) -> None:
-    """Nothing outside the `work` folder changes until the new file is whole."""
+    """Make a new file in the `work` folder. Nothing outside it changes until that is whole."""
     damaged, fresh = work / "damaged.db", work / "fresh.db"
     can_be_opened = _copy_aside(file.path, damaged)
     with closing(sqlite3.connect(make_private_file(fresh), isolation_level=None)) as new:

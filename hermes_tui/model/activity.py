@@ -77,7 +77,7 @@ def objects_in(fields: Fields, key: str) -> list[Fields]:
 
 
 def _share_of(item: Fields) -> tuple[Fields, CallOutcome]:
-    """One call's part of a result that answers several."""
+    """Take one call's part of a result that answers several."""
     inner = item.get("response")
     fields = inner if isinstance(inner, dict) else fields_of(inner) if isinstance(inner, str) else {}
     merged = {**fields, **{key: value for key, value in item.items() if value}}
@@ -85,7 +85,7 @@ def _share_of(item: Fields) -> tuple[Fields, CallOutcome]:
 
 
 def steps_of(use: ToolUse) -> list[Step]:
-    """None for a result whose call is lost."""
+    """Take a tool use apart into steps. A result whose call is lost has none."""
     if use.call is None:
         return []
     text = next(iter(use.result.payloads), "") if use.result else ""
@@ -99,7 +99,7 @@ def steps_of(use: ToolUse) -> list[Step]:
 
 
 def section_paths(operation: str, written: str) -> list[str]:
-    """A move changes two files."""
+    """List the files that a section of a patch changes, which are two for a move."""
     return [path.strip() for path in (written.split("->", 1) if operation == "Move" else [written])]
 
 
@@ -145,7 +145,7 @@ def paths_of(step: Step) -> list[str]:
 
 
 def _pages(step: Step) -> Iterator[ActivityEntry]:
-    """Each page of one call succeeds or fails by itself."""
+    """Give an entry for each page of a call, since each succeeds or fails by itself."""
     broken = {text_in(page, "url") for page in objects_in(step.result, "results") if outcome_in(page).failed}
     listed = [text_in(each, "url") for each in objects_in(step.arguments, "urls")]
     for url in [*_texts_in(step.arguments, "urls"), *listed] or [text_in(step.arguments, "url")]:
@@ -171,7 +171,7 @@ def activity_of(use: ToolUse) -> list[ActivityEntry]:
 
 
 def todos_of(step: Step) -> list[Todo] | None:
-    """The whole list after this call; None if the call says nothing of it."""
+    """Give the whole to-do list after this call, or None if the call says nothing of it."""
     if step.call.acts_as not in TODO_TOOLS or step.outcome.failed:
         return None
     # A call that merges holds only the items that change.
@@ -183,7 +183,7 @@ def todos_of(step: Step) -> list[Todo] | None:
 
 
 def without_cd(command: str) -> str:
-    """The command itself, for a line that has no room for the `cd … &&` before it."""
+    """Take `cd … &&` off the front of a command, for a line that has no room for it."""
     start = 0
     while found := _CHANGES_FOLDER.match(command, start):
         start = found.end()

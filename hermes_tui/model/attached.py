@@ -49,14 +49,14 @@ class AttachedBlock(NamedTuple):
 
 
 def block_of(sign: str, name: str, size: str, text: str, *, remark: str = "", language: str = "") -> str:
-    """The fence is longer than any in the text, so nothing inside can close it."""
+    """Write a text as an attached block. Its fence is longer than any in the text, so nothing inside can close it."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     text = text.replace("<memory-context>", f"<{JOINER}memory-context>")  # Hermes drops such a block on loading.
     return "\n".join([f"{sign} {name} ({size})", *filter(None, [remark]), fence + language, text, fence])
 
 
 def blocks_in(context: str) -> tuple[str, list[AttachedBlock]]:
-    """What precedes the marker, and the blocks after it. One without a heading has no name."""
+    """Split a prompt into what precedes the marker and the blocks after it. One without a heading has no name."""
     before, marker, rest = f"\n{context}".partition(f"\n{MARKER}\n")
     found: list[tuple[str, str, list[str]]] = [("", "", [])]
     fence = ""
@@ -78,7 +78,7 @@ def attached_text(attachments: Sequence[Attachment]) -> str:
 
 
 def prompt_content(words: str, attachments: Sequence[Attachment]) -> str:
-    """The row's content. Pictures come before the marker, so that their placeholders stay with the words."""
+    """Join words and attachments as a row's content. Pictures come before the marker, to stay with the words."""
     attached = attached_text(attachments)
     images = [{"type": "image_url", "image_url": {"url": each.image}} for each in attachments if each.image]
     if not images:
@@ -88,7 +88,7 @@ def prompt_content(words: str, attachments: Sequence[Attachment]) -> str:
 
 
 def taken_apart(content: str | None) -> tuple[str, tuple[Attachment, ...]]:
-    """The words and attachments that `prompt_content` would join to this again."""
+    """Split a row's content into the words and attachments that `prompt_content` would join again."""
     parts = content_parts(stored_content(content))
     words, blocks = blocks_in("\n".join(text_of_part(part) for part in parts if image_url(part) is None))
     images = [Attachment(IMAGE_PLACEHOLDER, image=url) for url in map(image_url, parts) if url and url[:5] == "data:"]

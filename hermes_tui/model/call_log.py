@@ -46,7 +46,7 @@ class LoggedCall(NamedTuple):
 
     @property
     def counts(self) -> tuple[int, int, int, int, int, int]:
-        """In the order of `Usage`."""
+        """Give its figures in the order of `Usage`."""
         written = self.cache_write or 0
         return self.prompt - self.cache_read - written, self.output, self.cache_read, written, self.reasoning, 1
 
@@ -62,7 +62,7 @@ def is_clock(text: object) -> bool:
 
 
 def logged_call(line: str) -> LoggedCall | None:
-    """None for any other line, and for one that was torn or that runs into the next."""
+    """Parse a call's line. None for any other line, and for one that was torn or runs into the next."""
     found = _LINE.fullmatch(line)
     if not found or not is_clock(found["clock"]) or re.search(_CLOCK, rest := found["rest"] or ""):
         return None
@@ -74,7 +74,7 @@ def logged_call(line: str) -> LoggedCall | None:
 
 
 def moments_of(calls: Sequence[LoggedCall], replies: Sequence[float]) -> list[float]:
-    """Unix times for calls in order, given when the replies were stored, ascending.
+    """Work out the Unix times of calls in order, given when the replies were stored, ascending.
 
     Hermes may run in another time zone than we do, as in a container. That shows in the replies: each is stored just
     after its call.

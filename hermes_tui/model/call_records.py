@@ -38,12 +38,12 @@ class CallRecord(NamedTuple):
 
 
 def billed(usage: Usage) -> tuple[int, int, int]:
-    """The counters that every record has."""
+    """Give the counters that every record has: uncached input, cache reads and output."""
     return usage.input + usage.cache_write, usage.cache_read, usage.output
 
 
 def unrecorded(usage: Usage, records: Sequence[CallRecord]) -> tuple[int, int, int]:
-    """What the records leave of `billed`."""
+    """Give what is left of `billed` once these records are taken off."""
     uncached, cache_read, output = billed(usage)
     for record in records:
         uncached, cache_read, output = (
@@ -55,7 +55,7 @@ def unrecorded(usage: Usage, records: Sequence[CallRecord]) -> tuple[int, int, i
 
 
 def _from_runs(runs: Sequence[RunRecord], replies: Sequence[StoredReply]) -> Iterator[CallRecord]:
-    """A run's calls have no times of their own, but each stored one reply."""
+    """Pair our runs' calls with replies. They have no times of their own, but each stored one reply."""
     times = [reply.at for reply in replies]
     for run, end in zip(runs, [*(run.timestamp for run in runs[1:]), inf], strict=False):
         answers = iter(replies[bisect_left(times, run.timestamp) : bisect_left(times, end)])
@@ -67,7 +67,7 @@ def _from_runs(runs: Sequence[RunRecord], replies: Sequence[StoredReply]) -> Ite
 
 
 def _answers(moments: Sequence[float], replies: Sequence[StoredReply]) -> dict[int, StoredReply]:
-    """By the call's position. Of several calls before one reply, the last gave it."""
+    """Find each call's reply, by the call's position. Of several calls before one reply, the last gave it."""
     times = [reply.at for reply in replies]
     waiting: dict[int, list[int]] = defaultdict(list)
     for position, moment in enumerate(moments):
@@ -88,7 +88,7 @@ def _answers(moments: Sequence[float], replies: Sequence[StoredReply]) -> dict[i
 def _from_messages(
     parts: Sequence[Session], stored: Sequence[LoggedCall], replies: Sequence[StoredReply]
 ) -> Iterator[CallRecord]:
-    """A call that was read while it was being written is there twice, and the one with more output is right."""
+    """Take the calls that an agent stored. Of one that was read twice while it streamed, the longer is right."""
     calls = {(call.session, call.key): call for call in sorted(stored, key=lambda call: call.output)}
     by_time, starts = {reply.at: reply for reply in replies}, {part.id: part.started_at for part in parts}
     for call in calls.values():
@@ -116,7 +116,7 @@ def _from_log(
 
 
 def _without_reviews(records: Sequence[CallRecord]) -> Iterator[CallRecord]:
-    """Hermes may review a turn in the background. It logs that from #1, and outside the session's counters."""
+    """Leave out Hermes' background reviews, which it logs from #1 and outside the session's counters."""
     has_answered, expected = False, 0
     for record in records:
         if record.reply is None and has_answered and record.number and record.number in (1, expected):
@@ -127,7 +127,7 @@ def _without_reviews(records: Sequence[CallRecord]) -> Iterator[CallRecord]:
 
 
 def _counted(session: Session, records: list[CallRecord]) -> list[CallRecord]:
-    """The database is the authority: records that add up to more than it has are not believed."""
+    """Choose the records that fit the session's counters. Any that add up to more are not believed."""
     if not any(unrecorded(session.usage, records)):
         return records
     answered = [record for record in records if record.reply]
@@ -144,7 +144,7 @@ def _with_tasks(session: Session, records: list[CallRecord]) -> list[CallRecord]
 def records_of(
     parts: Sequence[Session], replies: Sequence[StoredReply], logged: Sequence[LoggedCall], runs: Sequence[RunRecord]
 ) -> dict[str, list[CallRecord]]:
-    """For each part of a chain, in order of time."""
+    """Gather the recorded calls of each part of a chain, in order of time."""
     in_time = sorted(replies, key=lambda reply: reply.at)
     ours = [*_from_runs(runs, in_time)]
     taken = {record.reply for record in ours}

@@ -49,14 +49,14 @@ class CallEvidence(NamedTuple):
 
 
 def shared(amount: int, weights: Sequence[int]) -> list[int]:
-    """Whole numbers that add up to `amount`. None exceeds its weight unless `amount` exceeds them all."""
+    """Split `amount` into whole numbers by weight. None exceeds its weight unless `amount` exceeds them all."""
     weights = weights if any(weights) else [1] * len(weights)
     whole = sum(weights)
     return [high - low for low, high in pairwise(amount * upto // whole for upto in accumulate(weights, initial=0))]
 
 
 def _completed(amount: int, known: Sequence[int | None], weights: Sequence[int], *, capped: bool = False) -> list[int]:
-    """What is known stays, and the rest is shared among the others, if that can make `amount`."""
+    """Keep the known figures and share the rest of `amount` among the others, if that can make the sum."""
     left = amount - sum(filter(None, known))
     open_weights = [weight if value is None else 0 for value, weight in zip(known, weights, strict=True)]
     if left == 0 or (left > 0 and sum(open_weights) >= (left if capped else 1)):
@@ -65,7 +65,7 @@ def _completed(amount: int, known: Sequence[int | None], weights: Sequence[int],
 
 
 def _estimated(rest: tuple[int, int, int], replies: Sequence[StoredReply], preamble: int) -> Iterator[CallRecord]:
-    """A record for each reply: prompts by the size of the context, and output by the reply's length."""
+    """Make up a record for each reply: its prompt by the size of the context, and its output by its length."""
     uncached, cache_read, output = rest
     beyond_messages = (uncached + cache_read - sum(reply.context for reply in replies)) // len(replies)
     preamble = max(preamble, min(beyond_messages, preamble + _MOST_TOOL_TOKENS))
@@ -130,7 +130,7 @@ def _placed(
 
 
 def _occasions(task: str, replies: Sequence[StoredReply]) -> Sequence[StoredReply]:
-    """Most side tasks are not logged, but some run at known points."""
+    """Choose the replies at which an unlogged side task probably ran."""
     if task == _TITLE_TASK:
         return replies[:1]
     if task == _COMPRESSION_TASK:  # It summarises the context of the reply before.
@@ -140,7 +140,7 @@ def _occasions(task: str, replies: Sequence[StoredReply]) -> Sequence[StoredRepl
 
 
 def placed_calls(session: Session, evidence: CallEvidence, rates_of: Callable[[str], Rates]) -> Iterator[PlacedCall]:
-    """All that the session's row and its side tasks count."""
+    """Put a time on every call that the session's row and its side tasks count."""
     main, shares = session.model or "", defaultdict(list)
     for model, usage in split_by_model(main, session.usage, session.model_usage):
         shares[model].append(usage)
@@ -162,7 +162,7 @@ def placed_calls(session: Session, evidence: CallEvidence, rates_of: Callable[[s
 
 
 def gathered(calls: Iterable[PlacedCall], key: Callable[[PlacedCall], Key]) -> dict[Key, list[PlacedCall]]:
-    """A side task that falls into one group is no estimate there."""
+    """Group calls by a key. A side task that falls into one group is no estimate there."""
     keyed = [(key(call), call) for call in calls]
     reached: dict[tuple[str, str, str], set[Key]] = defaultdict(set)
     for group, call in keyed:

@@ -28,11 +28,11 @@ class FileChange(NamedTuple):
 
     @property
     def text(self) -> str:
-        """What to copy."""
+        """Give the text to copy."""
         return self.diff if self.written is None else self.written
 
     def line_counts(self) -> tuple[int, int]:
-        """Added and removed."""
+        """Count the added and the removed lines."""
         if self.written is not None:
             return self.written.count("\n") + (self.written[-1:] not in ("", "\n")), 0
         header = _FILE_HEADER.match(self.diff)
@@ -50,7 +50,7 @@ def _asked_diff(old: str, new: str) -> str:
 
 
 def _asked_by_path(step: Step) -> dict[str, tuple[str, str]]:
-    """Each file of a multi-file patch: its name in the call, and its sections."""
+    """Split a multi-file patch into each file's name in the call, and its sections."""
     pieces = PATCH_SECTION.split(re.split(r"\n\*\*\* ?End Patch", text_in(step.arguments, "patch"))[0])[1:]
     resolved, found = ResolvedPaths(step.result), dict[str, tuple[str, list[str]]]()
     for operation, written, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
@@ -61,7 +61,7 @@ def _asked_by_path(step: Step) -> dict[str, tuple[str, str]]:
 
 
 def _reported_by_path(diff: str, paths: set[str]) -> dict[str, str]:
-    """Only a header that names one of the files starts a part: a removed SQL comment begins with `--- ` too."""
+    """Split a diff by file. Only a header that names one starts a part: a removed SQL comment has `--- ` too."""
     starts = [
         (header.start(), path)
         for header in _FILE_HEADER.finditer(diff)
@@ -74,7 +74,7 @@ def _reported_by_path(diff: str, paths: set[str]) -> dict[str, str]:
 
 
 def changes_of(step: Step) -> list[FileChange]:
-    """One for each file, in the order of the step's activity. For a step that failed they are what it tried."""
+    """List what a step did to each file, in the order of its activity. If it failed, that is what it tried."""
     if step.call.acts_as not in ("write_file", "patch"):
         return []
     paths, reported = paths_of(step), text_in(step.result, "diff")

@@ -30,7 +30,7 @@ def outcome_in(fields: Mapping[str, object]) -> CallOutcome:
 
 
 def outcome_of_text(result: str) -> CallOutcome:
-    """For a result that is no JSON object."""
+    """Read the outcome of a result that is no JSON object."""
     if pruned := _PRUNED_COMMAND.match(result):
         return CallOutcome(int(pruned[1]) != 0, int(pruned[1]))
     return CallOutcome(bool(_NEVER_RAN.match(result)))

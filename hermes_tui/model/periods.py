@@ -40,12 +40,12 @@ class Span(NamedTuple):
 
     @property
     def days(self) -> Days:
-        """Those that it touches."""
+        """Give the days that it touches."""
         return Days(_nearest_day(self.low), _nearest_day(self.high - _MOMENT))
 
     @property
     def split_days(self) -> list[str]:
-        """Those of which it holds only a part."""
+        """List the days of which it holds only a part."""
         return [day for end in self if abs(end) < inf and (day := _nearest_day(end)) == _nearest_day(end - _MOMENT)]
 
 
@@ -68,7 +68,7 @@ def days_of(period: str, grouping: str) -> Days:
 
 
 def days_before(period: str, grouping: str, today: date) -> tuple[Days, bool]:
-    """What to compare a period with, and whether that is cut short: a week that has just begun is no whole week."""
+    """Give the days to compare a period with, and whether they are cut short to match one that has just begun."""
     first, last = _bounds(period, grouping)
     start, end = _bounds((first - _DAY).strftime(PERIODS[grouping]), grouping)
     as_far = min(end, start + (today - first)) if first <= today < last else end
@@ -76,7 +76,7 @@ def days_before(period: str, grouping: str, today: date) -> tuple[Days, bool]:
 
 
 def periods_between(first: str, last: str, grouping: str) -> list[str]:
-    """Every period from one to the other, idle ones included."""
+    """List every period from one to the other, idle ones included."""
     start, end = _bounds(first, grouping)[0], _bounds(last, grouping)[0]
     days = (start + number * _DAY for number in range((end - start).days + 1))
     return list(dict.fromkeys(day.strftime(PERIODS[grouping]) for day in days))

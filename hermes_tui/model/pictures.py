@@ -39,7 +39,7 @@ def pictures_in(message: Message) -> list[str]:
 
 
 def pictures_of_call(steps: Sequence[Step], result: Message | None) -> list[str]:
-    """Those that it looked at or made."""
+    """List the pictures that a call looked at or made."""
     values = (fields.get(key) for step in steps for fields in (step.arguments, step.result) for key in _PICTURE_KEYS)
     named = [
         each for each in values if isinstance(each, str) and (has_picture_suffix(each) or each[:11] == "data:image/")

@@ -16,7 +16,7 @@ class CallMark(NamedTuple):
 
 
 def repeated_calls(related: Iterable[tuple[float, Sequence[CallMark]]]) -> Iterator[int]:
-    """The messages that repeat a call of an earlier conversation.
+    """Find the messages that repeat a call of an earlier conversation.
 
     `related` is a conversation and its forks, oldest first, each as its start and its calls in order.
     """

@@ -68,7 +68,7 @@ def _walk(
 
 
 def _without_inherited(part: Session, replies: list[StoredReply]) -> list[StoredReply]:
-    """A branch opens with its parent's replies, which cost it nothing."""
+    """Leave out the parent's replies with which a branch opens, since they cost it nothing."""
     if part.parent_id is None and part.branched_from is None:
         return replies
     later = [reply for reply in replies if reply.at >= (part.started_at or 0) - 1] or replies
@@ -78,7 +78,7 @@ def _without_inherited(part: Session, replies: list[StoredReply]) -> list[Stored
 def replies_in(
     parts: Sequence[Session], transcript: Transcript, ids: Mapping[str, Sequence[int]], measures: Mapping[int, Measure]
 ) -> list[StoredReply]:
-    """In order. Undone replies were paid for, and so count; the copies that compression made do not."""
+    """List a chain's replies in order. Undone ones were paid for and count; compression's copies do not."""
     own: dict[int, Entry] = {}
     for entry in transcript.with_undone() if transcript.undone else transcript.entries:
         if entry.id not in own or entry.role == "assistant":  # A summary's row may carry a reply.

@@ -45,19 +45,19 @@ kumusta, kamusta, jambo, habari, aloha
 
 
 def _words(text: str) -> tuple[str, ...]:
-    """Each Chinese or Japanese character is one."""
+    """Split a text into folded words. Each Chinese or Japanese character is one."""
     plain = re.sub(r"([^\W\d])\1+", r"\1", re.sub("['’ー]", "", fold(text)))
     return tuple(re.findall(r"(?=\w)(?:[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+)", plain))
 
 
 @cache
 def _phrases(in_latin_letters: bool) -> frozenset[tuple[str, ...]]:
-    """By halves, since folding the other scripts would add 6 ms to every `list`."""
+    """Give the phrases in Latin letters, or the others. Folding the others would add 6 ms to every `list`."""
     return frozenset(_words(each) for each in _PHRASES.split(",") if (each.strip() < "ɐ") == in_latin_letters)
 
 
 def says_something(prompt: str) -> bool:
-    """False for one that is made up wholly of small talk, signs and emoji."""
+    """Tell whether a prompt is more than small talk, signs and emoji."""
     if len(prompt) > _LONGEST:
         return True
     words = _words(prompt.removeprefix("/start"))  # Telegram opens every chat with that.
@@ -69,7 +69,7 @@ def says_something(prompt: str) -> bool:
 
 
 def first_telling(prompts: Iterable[str]) -> str:
-    """The first of a conversation's opening prompts that says something; failing that, its very first."""
+    """Pick the first of a conversation's opening prompts that says something, or else its very first."""
     first = ""
     for prompt in islice(prompts, _MOST_SKIPPED + 1):
         if says_something(prompt):

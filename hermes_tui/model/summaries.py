@@ -22,7 +22,7 @@ _INSTRUCTIONS = (
 
 
 def _split_lcm(text: str) -> tuple[str, str] | None:
-    """The hermes-lcm plugin's form: perhaps the user's objective, then blocks, with a rule between each two."""
+    """Split a summary of the hermes-lcm plugin: perhaps the user's objective, then blocks with rules between."""
     summaries, end = [], 0
     if text.startswith(_LCM_OBJECTIVE):
         first = re.search(_LCM_RULE + _LCM_HEADING, text)
@@ -41,7 +41,7 @@ def is_bare_label(text: str) -> bool:
 
 
 def split_summary(text: str) -> tuple[str, str] | None:
-    """The summary and the real message merged with it (or nothing); None if `text` is not a summary."""
+    """Split a text into the summary and any real message merged with it. None if it is not a summary."""
     text, carried = text.lstrip(), ""
     if text.startswith(_PRIOR_START) and _PRIOR_END in text:
         carried, _label, text = text.removeprefix(_PRIOR_START).partition(_PRIOR_END)
@@ -59,5 +59,5 @@ def split_summary(text: str) -> tuple[str, str] | None:
 
 
 def summary_content(summary: str) -> str:
-    """A summary in the form that Hermes recognises."""
+    """Wrap a summary in the labels that Hermes recognises."""
     return f"{START} {_INSTRUCTIONS}\n{summary.strip()}\n\n{END}"

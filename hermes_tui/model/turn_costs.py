@@ -48,7 +48,7 @@ class TurnCost(NamedTuple):
 
 
 def _cache_misses(calls: Sequence[PlacedCall]) -> set[PlacedCall]:
-    """Recorded calls that read less than half of what the call before had sent, where the provider does cache."""
+    """Find the recorded calls that read less than half of what the one before sent, where the provider caches."""
     recorded = sorted((call for call in calls if call.is_recorded), key=lambda call: call.at or 0)
     if not any(call.usage.cache_read for call in recorded):
         return set()
@@ -83,7 +83,7 @@ def _large_results(transcript: Transcript, entries: Sequence[Entry], sizes: Mapp
 
 
 def _starts(turns: Sequence[Sequence[Entry]], measures: Mapping[int, Measure]) -> list[float]:
-    """When each turn but the first began. Older Hermes stores a turn at its end, after its calls."""
+    """Work out when each turn but the first began. Older Hermes stores a turn at its end, after its calls."""
     starts, ended = [], 0.0
     for entries in turns:
         # A summary stands at the end of the turn before, but was written in the next.
@@ -96,7 +96,7 @@ def _starts(turns: Sequence[Sequence[Entry]], measures: Mapping[int, Measure]) -
 
 
 def _compressions(transcript: Transcript, turns: Sequence[Sequence[Entry]]) -> list[int]:
-    """Each counts for the turn whose call came next, which is where the context falls."""
+    """Count each compression for the turn whose call came next, which is where the context falls."""
     counts, waiting = [0] * len(turns), 0
     for number, entries in enumerate(turns):
         for entry in entries:
@@ -126,7 +126,7 @@ class Turns:
         self._starts = _starts(self.entries, measures)
 
     def of_row(self, row_id: int | None, at: float | None) -> int:
-        """The number of its turn. A row that is not in the transcript, such as a sub-agent's, goes by its time."""
+        """Number a row's turn. One that is not in the transcript, such as a sub-agent's, goes by its time."""
         return self._numbers[row_id] if row_id in self._numbers else bisect_right(self._starts, at or 0)
 
     def of_call(self, call: PlacedCall) -> int:
@@ -140,7 +140,7 @@ def turn_costs(
     delegated: Sequence[PlacedCall],
     is_chosen: Callable[[PlacedCall], bool] | None = None,
 ) -> list[TurnCost]:
-    """The cost of every turn, or of the chosen calls in the turns that have one."""
+    """Work out the cost of every turn, or of the chosen calls in the turns that have one."""
     turns = Turns(transcript, measures)
     by_turn = defaultdict(list, gathered([*own, *delegated], turns.of_call))
     misses, chain = _cache_misses(own), set(transcript.chain)

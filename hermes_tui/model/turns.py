@@ -9,7 +9,7 @@ from hermes_tui.model.transcript import Entry
 
 
 class ToolUse(NamedTuple):
-    """Either side may be missing: a run can die before its result, and damage can take the call."""
+    """A call and its result. Either may be missing: a run can die before its result, and damage can take the call."""
 
     call: ToolCall | None
     result: Message | None
@@ -20,7 +20,7 @@ class ToolUse(NamedTuple):
 
 
 def group_entries(entries: Sequence[Entry]) -> list[list[Entry]]:
-    """Each message with the tool results that answer it, even if the user spoke in between."""
+    """Group each message with the tool results that answer it, even if the user spoke in between."""
     groups: list[list[Entry]] = []
     caller: list[Entry] | None = None
     for entry in entries:
@@ -36,7 +36,7 @@ def group_entries(entries: Sequence[Entry]) -> list[list[Entry]]:
 
 
 def pair_calls(calls: Sequence[ToolCall], results: Sequence[Message]) -> list[ToolUse]:
-    """Match by id, then by order where an id is missing."""
+    """Pair calls with results by id, then by order where an id is missing."""
     by_id: dict[str | None, deque[int]] = defaultdict(deque)
     for number, result in enumerate(results):
         by_id[result.call_id or None].append(number)
@@ -54,6 +54,6 @@ def pair_calls(calls: Sequence[ToolCall], results: Sequence[Message]) -> list[To
 
 
 def split_group(messages: Sequence[Message]) -> tuple[Message | None, list[ToolUse]]:
-    """A group's own message (None if it holds only results) and its tool uses."""
+    """Split a group into its own message (None if it holds only results) and its tool uses."""
     lead = messages[0] if messages and messages[0].role != "tool" else None
     return lead, pair_calls(lead.calls if lead else (), [message for message in messages if message.role == "tool"])

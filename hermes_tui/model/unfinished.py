@@ -14,7 +14,7 @@ def is_final_reply(message: Message) -> bool:
 
 
 class LooseEnds(NamedTuple):
-    """Carried along a transcript, from its start to its end."""
+    """What is still open at a point in a transcript. It is carried along from the start to the end."""
 
     unanswered: bool = False
     """The last prompt has no final reply."""

@@ -26,7 +26,7 @@ COUNTER_COLUMNS = (
 
 
 class Usage(NamedTuple):
-    """`input` leaves out cached tokens, and `reasoning` is a part of `output`."""
+    """Tokens and cost. `input` leaves out cached tokens, and `reasoning` is a part of `output`."""
 
     input: int = 0
     output: int = 0
@@ -47,7 +47,7 @@ class Usage(NamedTuple):
 
     @property
     def counters(self) -> dict[str, float]:
-        """By the names of Hermes' columns."""
+        """Give the counts by the names of Hermes' columns."""
         return dict(zip(COUNTER_COLUMNS, self.counts, strict=True))
 
     @property
@@ -68,7 +68,7 @@ class Usage(NamedTuple):
 
     @property
     def cost_label(self) -> str:
-        """A trailing `+` means that some sessions are unpriced."""
+        """Show the cost. A trailing `+` means that some sessions are unpriced."""
         if self.cost:
             return dollars(self.cost) + ("+" if self.unpriced else "")
         if self.unpriced:

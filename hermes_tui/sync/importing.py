@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from hermes_tui.archive.layout import IN_DOUBT, LEFT, STAYS, SessionRow
+from hermes_tui.archive.layout import IN_DOUBT, LEFT, STAYS, MessageHeader, SessionRow
 from hermes_tui.archive.reading import Records, SessionVersions
 from hermes_tui.archive.writing import Writer, writing
 from hermes_tui.model.columns import Columns, SessionRecord, row_of, session_of
@@ -47,7 +47,25 @@ def _given(row: Columns) -> dict[str, Any]:
     return {name: cell for name, cell in row.items() if cell is not None and not name.startswith("kept_")}
 
 
+def store_whole(
+    writer: Writer, session: IncomingSession, messages: Sequence[tuple[MessageHeader, Record]], **row: Any
+) -> MergedSession:
+    """Store a session as another archive had it, in place of ours. `row` sets fields of its `SessionRow`."""
+    before = writer.records.session_row(session.id)
+    merge, (record, prompt) = MessageMerge(writer, before), split_prompt(session)
+    stored = writer.records.records(writer.records.ids([session.id]))
+    merge.edited = any(stored.get(header.id, each) != each for header, each in messages)
+    written = merge.write((header, None if stored.get(header.id) == each else each) for header, each in messages)
+    written = written._replace(lasting=None, prompt=writer.put_prompt(prompt))._replace(**row)
+    writer.put_session(before, written, SessionVersions(record))
+    writer.add_calls(session.calls)
+    added = len(messages) - before.rows
+    return MergedSession(session.id, "new" if not before.record else "extended" if added else "known", added)
+
+
 class Importer:
+    """Merges sessions from any file with those that the archive holds: it fills gaps, extends and branches."""
+
     def __init__(self, records: Records, forgotten: set[str], free_below: int) -> None:
         """A message keeps its id if that is below `free_below` and unused: the agent will not give it out again."""
         self._records = records
@@ -81,7 +99,7 @@ class Importer:
 
     @cached_property
     def _openings(self) -> dict[str, MatchKey]:
-        """Each session's first prompt."""
+        """Give each session's first prompt."""
         records = self._records
         firsts = {key: next(records.rows_by(key, "user"), None) for key in records.session_ids("record IS NOT NULL")}
         return {key: MatchKey.of(row, LIVE) for key, row in firsts.items() if row}
@@ -95,12 +113,12 @@ class Importer:
         merge, old = MessageMerge(writer, before), records.versions(before)
         new = [*merge.arrivals(session.messages)]
         alignment, gives_times = _aligned(merge, new)
-        replies = [sum(each.role == "assistant" for each in merge.old), 0, 0]
-        for ours, theirs in alignment.pairs:
-            if theirs is not None and new[theirs].header.role == "assistant":
-                replies[1 + (ours is None)] += 1
+        replies = [ours for ours, at in alignment.pairs if at is not None and new[at].header.role == "assistant"]
         overlap = sessions.Overlap(
-            replies[0], replies[1], replies[2], last_time=latest(*(each.header.time for each in new))
+            ours=sum(each.role == "assistant" for each in merge.old),
+            shared=len(replies) - replies.count(None),
+            new=replies.count(None),
+            last_time=latest(*(each.header.time for each in new)),
         )
         theirs_record, prompt = split_prompt(session)
         if alignment.diverges_at is not None:
@@ -117,17 +135,14 @@ class Importer:
         if merge.old and not is_newer and not any(each.header.time for each in new):
             # The time of such a file only stands in for those of its messages.
             theirs_record = theirs_record._replace(columns={**theirs_record.columns, "last_activity_at": None})
-        record = (
-            sessions.richer(old, theirs_record, overlap, is_newer=is_newer, adds_up=False)
-            if old.ours.columns
-            else theirs_record
-        )
+        record = theirs_record
+        if old.ours.columns:
+            record = sessions.richer(old, theirs_record, overlap, is_newer=is_newer, adds_up=False)
         agents = (old.agents or old.ours) if before.status <= IN_DOUBT else None
-        writer.put_session(
-            before,
-            row,
-            sessions.new_versions(old, record, agents, overlap.ours) if before.record else SessionVersions(record),
+        versions = (
+            sessions.new_versions(old, record, agents, overlap.ours) if before.record else SessionVersions(record)
         )
+        writer.put_session(before, row, versions)
         writer.add_calls(session.calls)
         if not before.record:  # The log may have calls of this session that were passed over.
             writer.set_cursor(records.cursor() | {"logs": []})
@@ -169,6 +184,7 @@ class Importer:
         *,
         is_newer: bool,
     ) -> Iterator[Stored]:
+        """Give the merged messages. One of ours changes only by gaining its time, or its later state."""
         wanted = {new[theirs].header.id for ours, theirs in alignment.pairs if ours is None and theirs is not None}
         free = {key for key in wanted if 0 < key < self._free_below} - {each.id for each in merge.old}
         free -= self._records.owners(free).keys()

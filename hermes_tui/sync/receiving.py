@@ -9,25 +9,21 @@ from hermes_tui.archive.backup import VERSION, ProfileFrame, SessionFrame, Start
 from hermes_tui.archive.blocks import BadBlock
 from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, LEFT_COPY, SERIES_SIZE, MessageHeader, SessionRow
 from hermes_tui.archive.pictures import keep_picture
-from hermes_tui.archive.reading import Records, SessionVersions
+from hermes_tui.archive.reading import Records
 from hermes_tui.archive.writing import Writer, writing
 from hermes_tui.model import cells
 from hermes_tui.model.call_log import LoggedCall, is_clock
 from hermes_tui.model.columns import row_of
-from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutcome, Record
+from hermes_tui.model.incoming import IncomingSession, MergedSession, Record
 from hermes_tui.model.records import COMPACTED, LIVE, UNDONE
 from hermes_tui.readers.agents import AGENTS
-from hermes_tui.readers.hermes.importers import sources
+from hermes_tui.readers.hermes.importers import inputs
 from hermes_tui.readers.hermes.importers.databases import room_to_unpack
-from hermes_tui.readers.hermes.importers.json_text import too_large
-from hermes_tui.readers.hermes.importers.sources import BadInput
-from hermes_tui.readers.hermes.importers.transcripts import require_shallow
-from hermes_tui.readers.hermes.importers.zips import require_believable
+from hermes_tui.readers.hermes.importers.inputs import BadInput, require_believable, require_shallow
 from hermes_tui.sync.alignment import is_within, key_of
 from hermes_tui.sync.forgetting import Forgotten, forgotten_in
-from hermes_tui.sync.importing import Importer
-from hermes_tui.sync.messages import MessageMerge, header_of
-from hermes_tui.sync.sessions import split_prompt
+from hermes_tui.sync.importing import Importer, store_whole
+from hermes_tui.sync.messages import header_of
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
@@ -116,7 +112,7 @@ def _profile(values: Sequence[Any]) -> ProfileFrame:
     _require(_are_counts(frame.number, frame.epoch, frame.change, frame.series, frame.last_id))
     _require(frame.series < _MOST_SERIES and frame.last_id < SERIES_SIZE // 2 and frame.series % 2 == 0)
     _require(all(map(_is_id, (frame.agent, frame.name, frame.kind, *frame.message_columns))))
-    return frame._replace(message_columns=frame.message_columns[: sources.MOST_FIELD_NAMES])
+    return frame._replace(message_columns=frame.message_columns[: inputs.MOST_FIELD_NAMES])
 
 
 def _session(values: Sequence[Any]) -> Received:
@@ -136,9 +132,9 @@ def _message(agent: str, key: int, state: int, fate: int, record: Record) -> tup
 
 
 def _parts(stream: IO[bytes], packed_size: int) -> Iterator[Part]:
-    most, total, held = sources.MOST_RECORD_CHARACTERS, 0, 0
+    most, total, held = inputs.MOST_RECORD_CHARACTERS, 0, 0
     agent, current = "", None
-    for number, (kind, values, size) in enumerate(frames(stream, most, sources.MOST_RECORD_VALUES)):
+    for number, (kind, values, size) in enumerate(frames(stream, most, inputs.MOST_RECORD_VALUES)):
         require_believable(total := total + size, packed_size)
         _require((kind == "start") == (number == 0))
         if current and kind in ("messages", "picture"):
@@ -152,15 +148,14 @@ def _parts(stream: IO[bytes], packed_size: int) -> Iterator[Part]:
         if current:
             yield current
             current, held = None, 0
+        if values[0] > VERSION if kind == "start" else kind == "profile" and _profile(values).agent not in AGENTS:
+            raise BadInput(_("It was written by a newer hermes-tui. Please upgrade."))
         if kind == "start":
-            if values[0] > VERSION:
-                raise BadInput(_("It was written by a newer hermes-tui. Please upgrade."))
             _require(_is_id((start := Start(*values)).archive) and _are_counts(*start.profiles))
             yield start
         elif kind == "profile":
-            if (agent := (profile := _profile(values)).agent) not in AGENTS:
-                raise BadInput(_("It was written by a newer hermes-tui. Please upgrade."))
-            yield profile
+            yield (profile := _profile(values))
+            agent = profile.agent
         elif kind == "session" and agent:
             current = _session(values)
         elif kind == "marks" and agent:
@@ -180,9 +175,9 @@ def parts_of(path: Path, offset: int) -> Iterator[Part]:
             stream.seek(offset)
             yield from _parts(stream, path.stat().st_size)
     except TooLarge as error:
-        raise too_large() from error
+        raise inputs.too_large() from error
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-        raise BadInput(_("It is damaged or cut short.")) from error
+        raise inputs.cut_short() from error
 
 
 class Receiver:
@@ -194,7 +189,6 @@ class Receiver:
         self._free_below = free_below
         self._forgotten = forgotten
         self._is_mirror = is_mirror
-        self._importer = Importer(records, set(), min(free_below, SERIES_SIZE))
         self.trashed: set[str] = set()
         self.still_in_agent: set[str] = set()
         """Those that would have gone to the trash, but for the agent here having them."""
@@ -207,7 +201,7 @@ class Receiver:
             self.trashed.add(row.id)
 
     def take_marks(self, marks: Marks) -> None:
-        """Nothing is erased on another's word: what we hold goes to the trash, and the rest is kept out."""
+        """Take in what is gone there. What we hold goes to the trash and is not erased, and the rest is kept out."""
         with writing(self._records) as writer:
             for key, mark in marks.by_id.items():
                 row = self._records.session_row(key)
@@ -239,7 +233,9 @@ class Receiver:
                 {**records.exported(frame.id, header, record)} if writer.state.agent == "hermes" else record
                 for header, record in shown
             ]
-            merged = self._importer.merge(new.session._replace(messages=rows))
+            merged = Importer(records, set(), min(self._free_below, SERIES_SIZE)).merge(
+                new.session._replace(messages=rows)
+            )
             holds_forgotten = (mark := forgotten_in(before._replace(forgotten=frame.forgotten))) and mark.is_own
             if frame.deleted or holds_forgotten:
                 self.trash(writer, records.session_row(frame.id))
@@ -264,6 +260,7 @@ class Receiver:
         return is_within(ours, theirs)
 
     def _numbered(self, writer: Writer, new: Received) -> Iterator[tuple[MessageHeader, Record]]:
+        """Give the messages under their own ids where those are free, and under new ones otherwise."""
         owners = self._records.owners(header.id for header, _record in new.messages if abs(header.id) < 2**62)
         used = {key for key, owner in owners.items() if owner != new.frame.id}
         wanted = {header.id for header, _record in new.messages}
@@ -276,23 +273,15 @@ class Receiver:
             yield header._replace(id=key), record
 
     def _put(self, writer: Writer, before: SessionRow, new: Received) -> MergedSession:
-        frame, session, merge = new.frame, new.session, MessageMerge(writer, before)
-        stored = dict(self._records.records(header.id for header in merge.old))
-        messages = [*self._numbered(writer, new)]
-        merge.edited = any(stored.get(header.id, record) != record for header, record in messages)
-        row = merge.write((header, None if stored.get(header.id) == record else record) for header, record in messages)
-        record, prompt = split_prompt(session)
-        row = row._replace(
+        frame, messages = new.frame, [*self._numbered(writer, new)]
+        merged = store_whole(
+            writer,
+            new.session,
+            messages,
             status=DELETED if frame.deleted else GONE,
-            lasting=None,
-            prompt=writer.put_prompt(prompt),
             rows_before_loss=max(frame.rows, len(messages) + 1) if frame.incomplete else 0,
             forgotten=before.forgotten or frame.forgotten,
         )
-        writer.put_session(before, row, SessionVersions(record))
-        writer.add_calls(session.calls)
         if frame.deleted and before.status != DELETED:
             self.trashed.add(frame.id)
-        added = len(messages) - len(merge.old)
-        outcome: MergeOutcome = "new" if not before.record else "extended" if added else "known"
-        return MergedSession(frame.id, outcome, added)
+        return merged

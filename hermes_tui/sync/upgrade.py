@@ -13,7 +13,7 @@ from hermes_tui.archive.blocks import pack
 from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.layout import GONE, IN_DOUBT, LEFT, PRESENT, SERIES_SIZE, STAYS, MessageHeader, ProfileRow
 from hermes_tui.archive.pictures import keep_picture, pictures_of
-from hermes_tui.archive.reading import Records, SessionVersions
+from hermes_tui.archive.reading import Records
 from hermes_tui.archive.repair import verify
 from hermes_tui.archive.writing import Writer, writing
 from hermes_tui.config.profiles import Profile
@@ -27,8 +27,8 @@ from hermes_tui.readers.hermes.importers.kept import KeptCopy, shown_id
 from hermes_tui.readers.hermes.store import Store
 from hermes_tui.sync.alignment import is_within, key_of
 from hermes_tui.sync.forgetting import Forgotten
-from hermes_tui.sync.importing import Importer
-from hermes_tui.sync.messages import MessageMerge, header_of
+from hermes_tui.sync.importing import Importer, store_whole
+from hermes_tui.sync.messages import header_of
 from hermes_tui.sync.sessions import split_prompt
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
@@ -55,7 +55,7 @@ def _without_doubles(records: Sequence[Record]) -> list[Record]:
 
 
 def _is_false_branch(copy: KeptCopy, session: IncomingSession) -> bool:
-    """Where such a rewording was in a prompt or at the end, the whole file was taken for a branch."""
+    """Tell a file that was wrongly imported as a branch, because Hermes had reworded a prompt or its end."""
     parent, new = model_config(session.columns).get("_branched_from"), [*session.messages]
     if not (isinstance(parent, str) and session.id[:-8] == f"{parent}_") or any("timestamp" in each for each in new):
         return False
@@ -63,7 +63,7 @@ def _is_false_branch(copy: KeptCopy, session: IncomingSession) -> bool:
 
 
 def _profile_row(file: ArchiveFile, copy: KeptCopy, profile: Profile) -> ProfileRow:
-    """Its `file_id` is left open, so that the first opening looks whether the profile has moved."""
+    """Find or add the profile. Its `file_id` is left open, so that the first opening looks whether it has moved."""
     key = profile.name if profile.kind == "own" else os.fsdecode(profile.location).encode(errors="replace").decode()
     with file.writing():
         return (
@@ -92,7 +92,7 @@ class Upgrade:
         self._is_same_file = False
 
     def run(self, progress: ReportProgress) -> bool:
-        """Return whether the copy was sound. Once this returns, all that could be read is safely on disk."""
+        """Move all that can be read safely to the archive's disk, and say whether the copy was sound."""
         copy, done, is_whole = self._copy, 0, True
         self._begin()
         total = sum(copy.sizes.values())
@@ -146,7 +146,7 @@ class Upgrade:
             yield header_of(record)._replace(id=shown_id(row["id"], self._series), fate=fate), record
 
     def _status(self, session: IncomingSession, messages: Messages) -> int:
-        """What Hermes lacks by now is only here, however it went. A poorer version of the rest is not believed."""
+        """Choose a status. What Hermes lacks by now is only here, and a poorer version of the rest is not believed."""
         if (theirs := self._in_hermes.get(session.id)) is None:
             return GONE
         is_plain = all(header.fate == STAYS and header.id < SERIES_SIZE for header, _record in messages)
@@ -154,19 +154,16 @@ class Upgrade:
         return PRESENT if self._is_same_file and is_plain and has_all else IN_DOUBT
 
     def _put(self, writer: Writer, session: IncomingSession, messages: Messages) -> None:
-        before = self.records.session_row(session.id)
-        row, (record, prompt) = MessageMerge(writer, before).write(messages), split_prompt(session)
-        row = row._replace(status=self._status(session, messages), prompt=writer.put_prompt(prompt), lasting=None)
-        source = session_of(session.id, record, session.tally).source
-        if (
-            row.status != GONE
-            and row.rows
-            and (not writer.state.keeping or source in json.loads(writer.state.left_out))
-        ):
-            row = row._replace(lasting=row.rows)
-        if self._copy.is_damaged and len([*session.messages]) < session.tally.rows:
-            row = row._replace(rows_before_loss=session.tally.rows)
-        writer.put_session(before, row, SessionVersions(record))
+        status, source = (
+            self._status(session, messages),
+            session_of(session.id, split_prompt(session)[0], session.tally).source,
+        )
+        is_kept = status == GONE or (writer.state.keeping and source not in json.loads(writer.state.left_out))
+        has_lost = self._copy.is_damaged and len([*session.messages]) < session.tally.rows
+        lasting = None if is_kept or not messages else len(messages)
+        store_whole(
+            writer, session, messages, status=status, lasting=lasting, rows_before_loss=session.tally.rows * has_lost
+        )
 
     def _holds(self, session: IncomingSession, messages: Messages) -> bool:
         stored = self.records.session_record(session.id)

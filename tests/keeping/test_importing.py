@@ -4,11 +4,12 @@ import json
 import os
 import shutil
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from hermes_tui.readers.hermes.importers import sources
+from hermes_tui.readers.hermes.importers import inputs
 from hermes_tui.system.folders import cache_folder, data_folder
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, texts, zero_page
@@ -225,6 +226,14 @@ def test_from_an_old_home_only_this_profiles_history_is_read(elsewhere):
     assert (done.status, "left: work" in done.err, set(listed())) == (0, True, {"here", "there", "ours"})
 
 
+def test_a_profile_with_no_old_files_takes_none_of_the_default_profiles(history):
+    history.session("private", "words")
+    with closing(History(history.home / "profiles/work")) as work:
+        work.session("own", "other words")
+        assert "left: default" in cli("-p", "work", "keep", "import", history.home).err
+        assert [each["id"] for each in cli("-p", "work", "list", "--json").json] == ["own"]
+
+
 @pytest.mark.parametrize(
     ("limit", "value", "refusal"),
     [
@@ -235,7 +244,7 @@ def test_from_an_old_home_only_this_profiles_history_is_read(elsewhere):
     ],
 )
 def test_a_line_past_a_limit_is_refused(history, monkeypatch, limit, value, refusal):
-    monkeypatch.setattr(sources, limit, value)
+    monkeypatch.setattr(inputs, limit, value)
     large = exported("large", model_config=[[[[1]]]], **{f"field{number}": number for number in range(99)})
     done = bring(lines("export.jsonl", large, exported("small")))
     assert (done.status, refusal in done.err, "Unreadable: 1." in done.err) == (1, True, True)
@@ -244,8 +253,8 @@ def test_a_line_past_a_limit_is_refused(history, monkeypatch, limit, value, refu
 
 @pytest.mark.parametrize(("limit", "refusal"), [("MOST_UNPACKED_BYTES", "GB"), ("MOST_RECORD_CHARACTERS", "times")])
 def test_a_zip_that_unpacks_to_too_much_is_not_unpacked(history, monkeypatch, limit, refusal):
-    monkeypatch.setattr(sources, limit, 1000)
-    done = bring(zipped({"state.db": sources.SQLITE_MAGIC + bytes(2_000_000)}))
+    monkeypatch.setattr(inputs, limit, 1000)
+    done = bring(zipped({"state.db": inputs.SQLITE_MAGIC + bytes(2_000_000)}))
     assert (done.status, refusal in done.err, (cache_folder() / "unpacked").exists()) == (1, True, False)
 
 
@@ -354,7 +363,7 @@ def test_a_profile_export_goes_into_the_chosen_profile_and_a_cut_one_nowhere(els
     done = bring("cut.tar.gz")
     assert (done.status, "cut.tar.gz: It is damaged" in done.err, set(listed())) == (1, True, {"here"})
     with monkeypatch.context() as limited:
-        limited.setattr(sources, "MOST_UNPACKED_BYTES", 1000)
+        limited.setattr(inputs, "MOST_UNPACKED_BYTES", 1000)
         assert "unpacks to more" in bring(packed).err
     assert (bring(packed).status, set(listed())) == (0, {"here", "there", "old"})
     assert not files_in(cache_folder() / "unpacked")

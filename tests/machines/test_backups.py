@@ -13,7 +13,7 @@ from hermes_tui.archive import backup
 from hermes_tui.archive.backup import FrameWriter, ProfileFrame, SessionFrame
 from hermes_tui.archive.pictures import pictures_of
 from hermes_tui.config.settings import ProviderSettings
-from hermes_tui.readers.hermes.importers import sources
+from hermes_tui.readers.hermes.importers import inputs
 from hermes_tui.system.folders import data_folder
 from tests.keeping.hermes import everything, files_holding, ids, keep, prune, replace
 from tests.support.commands import cli
@@ -220,7 +220,7 @@ def test_names_pictures_and_notes_in_a_file_are_not_trusted(tmp_path):
     ],
 )
 def test_what_is_past_a_limit_or_of_the_wrong_shape_is_refused(history, monkeypatch, limit, message, refusal):
-    monkeypatch.setattr(sources, limit, 1000)
+    monkeypatch.setattr(inputs, limit, 1000)
     done = cli("keep", "import", crafted(message=message))
     assert (done.status, refusal in done.err, listed()) == (1, True, {})
 

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.readers.hermes.importers import sources
+from hermes_tui.readers.hermes.importers import inputs
 from hermes_tui.system.folders import cache_folder
 from tests.app.driver import running
 from tests.keeping.hermes import keep, prune, replace
@@ -98,7 +98,7 @@ def test_profiles_are_followed_when_renumbered_renamed_or_forgotten(far, ssh):
     ],
 )
 def test_a_pull_that_fails_says_why_and_files_nothing(ssh, tmp_path, monkeypatch, program, said):
-    monkeypatch.setattr(sources, "MOST_UNPACKED_BYTES", 10_000)
+    monkeypatch.setattr(inputs, "MOST_UNPACKED_BYTES", 10_000)
     done = cli("keep", "pull", "far", "--command", script(tmp_path / "odd name; $(x)", program))
     assert (done.status, said in done.err, "\x1b" in done.err, profiles()) == (1, True, False, set()), done.err
 

@@ -29,7 +29,8 @@ def test_a_reset_starts_another_conversation(history, reason):
     assert "medlar" not in cli("export", "a", "-o", "-").out
 
 
-@pytest.mark.parametrize("parts", [1100, pytest.param(2500, marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("parts", [1100, 2500])
 def test_a_chain_longer_than_the_limit_on_recursion(history, parts):
     history.sql("BEGIN")
     for number in range(parts):

@@ -42,7 +42,7 @@ def test_a_zeroed_leaf_of_messages(history, position):
     assert history.path.read_bytes() == before
 
 
-@pytest.mark.quick_cases("sessions")
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "name",
     [

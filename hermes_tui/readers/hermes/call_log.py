@@ -35,7 +35,7 @@ class LogReading(NamedTuple):
 
 
 def _log_files(database: Path) -> list[Path]:
-    """Newest first: a file that is rotated meanwhile is then read twice rather than missed."""
+    """List the logs, newest first: a file that is rotated meanwhile is then read twice rather than missed."""
     folder = database.parent / "logs"
     with suppress_and_log(OSError):
         found = filter(None, map(_LOG_NAME.fullmatch, os.listdir(folder)))
@@ -53,7 +53,7 @@ def _mark_at(file: BinaryIO, offset: int) -> LogMark:
 
 
 def _read_on(file: BinaryIO, before: LogMark | None) -> LogReading:
-    """A last line without its end is still being written, and is left for the next time."""
+    """Read a log from its mark. A last line without its end is still being written, and is left for next time."""
     offset = position = file.seek(before.offset if before else 0)
     calls = []
     while line := file.readline(_LONGEST_LINE):
@@ -66,7 +66,7 @@ def _read_on(file: BinaryIO, before: LogMark | None) -> LogReading:
 
 
 def read_logs(database: Path, marks: Iterable[LogMark]) -> Iterator[LogReading]:
-    """What each log file has gained. A mark that does not come back belongs to a file that has gone."""
+    """Read what each log file has gained. A mark that does not come back belongs to a file that has gone."""
     unmatched = sorted(marks, reverse=True)
     seen: set[LogMark] = set()
     for path in _log_files(database):
@@ -80,7 +80,7 @@ def read_logs(database: Path, marks: Iterable[LogMark]) -> Iterator[LogReading]:
 
 
 def kept_calls(kept: Store | None, session_ids: Sequence[str]) -> Iterator[LoggedCall]:
-    """The file may be an import's, so nothing in it is trusted."""
+    """Read the calls in a kept copy of 0.2.0. The file may be an import's, so nothing in it is trusted."""
     if kept is None or KEPT_CALLS not in kept.schema.objects:
         return
     for start in range(0, len(session_ids), 500):

@@ -21,7 +21,7 @@ _WINDOWS_SHARE = re.compile(r"\\\\(?![?.]\\(?!UNC\\))", re.IGNORECASE)
 
 
 def shared_file_system(path: str, mounts_file: str = "/proc/self/mounts") -> str | None:
-    """The type of the file system, if it is one across which SQLite's locks fail. Known on Linux and Windows."""
+    """Name a path's file system if SQLite's locks fail across it. That is known on Linux and Windows."""
     if _WINDOWS_SHARE.match(path):  # The real path of a mapped drive is one too, and so is WSL's.
         return "smb"
     try:
@@ -47,7 +47,7 @@ def _pid_namespace() -> str:
 
 
 def lease_holder() -> str:
-    """A name for one turn's lease, in Hermes' form."""
+    """Make up a name for one turn's lease, in Hermes' form."""
     namespace = _pid_namespace()
     return f"pid={os.getpid()}{namespace and f':pidns={namespace}'}:turn={secrets.token_hex(8)}:platform=hermes-tui"
 
@@ -62,7 +62,7 @@ def _is_abandoned(holder: object) -> bool:
 
 
 def schema_hazard(schema: Schema) -> WriteBlocker | None:
-    """What rules out adding rows anywhere in this file."""
+    """Find what rules out adding rows anywhere in this file."""
     if "messages_fts_cjk_insert" in schema.objects:
         return WriteBlocker(_("This database uses Hermes' cjk_unicode61 tokenizer, which only Hermes can load."), False)
     for table, filled in _FILLED_BY_US.items():
@@ -73,7 +73,7 @@ def schema_hazard(schema: Schema) -> WriteBlocker | None:
 
 
 def session_hazard(query: RunSql, schema: Schema, chain: Sequence[str], holder: str = "") -> WriteBlocker | None:
-    """What rules out appending to the last session of `chain` right now. `holder` is our own lease."""
+    """Find what rules out appending to the last session of `chain` right now. `holder` is our own lease."""
     tip, now, marks = chain[-1], time.time(), ",".join("?" * len(chain))
     rows = query(
         f"SELECT {schema.select('sessions', 'end_reason handoff_state chat_id')} FROM sessions WHERE id = ?", [tip]

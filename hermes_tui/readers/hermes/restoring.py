@@ -95,7 +95,7 @@ class _Restorer:
                 self._insert("session_model_usage", {**usage, "session_id": session.id})
 
     def _keeps_its_ids(self, session_id: str, ids: Sequence[int]) -> bool:
-        """Hermes orders by id. One that it has used up and no longer uses is free for its own message."""
+        """Tell whether messages can have their old ids: Hermes orders by id, and does not give one out twice."""
         query = self._transaction.query
         ((last,),) = query("SELECT ifnull(max(id), 0) FROM messages WHERE session_id = ?", [session_id])
         in_order = [*ids] == sorted(ids) and all(last < key < _OWN_IDS_BELOW for key in ids)

@@ -10,7 +10,7 @@ from hermes_tui.text.i18n import _
 
 Flags = Mapping[str, Mapping[str, object]]
 MAX_TITLE = 100
-_PATIENCE_SECONDS = 15
+_TIMEOUT_SECONDS = 15
 _PROTECTED_TITLE = "Bot Chat"
 _INVISIBLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ufff9-\ufffc]"
@@ -25,7 +25,7 @@ def clean_title(title: str) -> str | None:
 
 
 def free_title(transaction: Transaction, title: str) -> str:
-    """`title` if no session has it, else the next free `title #N`."""
+    """Give `title` if no session has it, or else the next free `title #N`."""
     base, number = re.sub(r" #\d+$", "", title)[: MAX_TITLE - 8], 1
     title = title[:MAX_TITLE]
     while transaction.query("SELECT 1 FROM sessions WHERE title = ?", (title,)):
@@ -36,7 +36,7 @@ def free_title(transaction: Transaction, title: str) -> str:
 
 def set_titles(store: Store, titles: dict[str, str | None]) -> None:
     """Give sessions these titles, all or none."""
-    with writing(store, _PATIENCE_SECONDS) as transaction:
+    with writing(store, _TIMEOUT_SECONDS) as transaction:
         hidden = transaction.schema.column("sessions", "hidden", "0")
         for session_id in titles:
             if not transaction.query("SELECT 1 FROM sessions WHERE id = ?", (session_id,)):
@@ -54,7 +54,7 @@ def set_titles(store: Store, titles: dict[str, str | None]) -> None:
 def set_flags(store: Store, wanted: Flags) -> Flags:
     """Set columns such as `pinned`, by session, all or none. Returns what they were."""
     before = {}
-    with writing(store, _PATIENCE_SECONDS) as transaction:
+    with writing(store, _TIMEOUT_SECONDS) as transaction:
         for session_id, flags in wanted.items():
             columns = transaction.schema.select("sessions", " ".join(("title", *flags)))
             for title, *old in transaction.query(f"SELECT {columns} FROM sessions WHERE id = ?", (session_id,)):

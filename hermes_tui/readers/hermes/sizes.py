@@ -16,12 +16,12 @@ from hermes_tui.system.log import suppress_and_log
 _SEARCH_TABLES = "messages_fts"
 _SESSION_COLUMNS = ("id", "source", "title", "started_at", "ended_at", "last_activity_at", "pinned")
 _ROWS_AT_ONCE = 200
-_SECONDS_FOR_ROWS = 0.5
+_SECONDS_FOR_ROWS = 0.3
 _LARGEST_MEASURED = 30
 
 
 class Sizes(NamedTuple):
-    """In bytes."""
+    """The parts of a database, in bytes."""
 
     file: int
     wal: int
@@ -77,7 +77,7 @@ def _tables(store: Store, by_session: Counter[str]) -> tuple[Counter[str], bool]
 
 
 def _sessions(store: Store) -> dict[str, Session]:
-    """Without their long cells."""
+    """Read the sessions without their long cells."""
     names = [name for name in _SESSION_COLUMNS if store.schema.has("sessions", name)]
     ends: dict[object, object] = dict(
         store.database.query("SELECT session_id, max(timestamp) FROM messages GROUP BY 1")
@@ -91,7 +91,7 @@ def _sessions(store: Store) -> dict[str, Session]:
 
 
 def measure(store: Store) -> Sizes:
-    """Every query is short, so that Hermes' checkpoints are not held up."""
+    """Measure a database. Every query is short, so that Hermes' checkpoints are not held up."""
     query, path = store.database.query, os.path.realpath(store.database.path)
     ((page, pages, free),) = query("SELECT * FROM pragma_page_size, pragma_page_count, pragma_freelist_count")
     by_session, is_sample = _sampled(store, "messages", "session_id", _SECONDS_FOR_ROWS)

@@ -17,18 +17,18 @@ from hermes_tui.system.waiting import retrying
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
-PATIENCE_SECONDS = 120.0
+_TIMEOUT_SECONDS = 120.0
 _CHECKPOINT_ABOVE_BYTES = 1_000_000
 
 
 def damage_hazard(store: Store) -> WriteBlocker | None:
-    """Writing to a damaged file spreads the damage, whoever does it."""
+    """Refuse a damaged file, since any write spreads the damage."""
     message = _("{path} is damaged. Run “hermes doctor”.")
     return WriteBlocker(message.format(path=store.database.path), False) if store.database.is_damaged() else None
 
 
 def file_hazard(store: Store) -> WriteBlocker | None:
-    """What rules out any write to this file."""
+    """Find what rules out any write to this file."""
     path = store.database.path
     if hazard := damage_hazard(store):
         return hazard
@@ -80,48 +80,48 @@ class Transaction:
             self.query(f"UPDATE sessions SET {', '.join(clauses)} WHERE id = ?", values)
 
 
-def _begin(connection: sqlite3.Connection, statement: str, patience: float, on_wait: Callable[[], None]) -> None:
-    retrying(lambda: connection.execute(statement), is_busy, patience, on_wait)
+def _begin(connection: sqlite3.Connection, statement: str, timeout: float, on_wait: Callable[[], None]) -> None:
+    retrying(lambda: connection.execute(statement), is_busy, timeout, on_wait)
 
 
-def _refresh(store: Store, patience: float, on_wait: Callable[[], None]) -> None:
-    """Without WAL, another writer keeps out readers too."""
+def _refresh(store: Store, timeout: float, on_wait: Callable[[], None]) -> None:
+    """Read the schema again, waiting if need be: without WAL, another writer keeps out readers too."""
 
     def read() -> None:
         with store.database.without_waiting():
             store.refresh()
             store.database.query("SELECT 1 FROM sqlite_master LIMIT 1")
 
-    retrying(read, lambda error: isinstance(error, Busy), patience, on_wait)
+    retrying(read, lambda error: isinstance(error, Busy), timeout, on_wait)
 
 
 @contextmanager
 def writing(
-    store: Store, patience: float = PATIENCE_SECONDS, on_wait: Callable[[], None] = lambda: None
+    store: Store, timeout: float = _TIMEOUT_SECONDS, on_wait: Callable[[], None] = lambda: None
 ) -> Iterator[Transaction]:
-    """One transaction. `on_wait` is called repeatedly once another process has held the lock for a second."""
+    """Run one write transaction. `on_wait` is called repeatedly once another has held the lock for a second."""
     database = store.database
     try:
-        _refresh(store, patience, on_wait)
+        _refresh(store, timeout, on_wait)
         if hazard := file_hazard(store):
             raise Unsafe(hazard)
         with database.pool.writer() as connection:
             connection.text_factory = lenient_text
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute("PRAGMA wal_autocheckpoint = 0")
-            _begin(connection, "BEGIN IMMEDIATE", patience, on_wait)
+            _begin(connection, "BEGIN IMMEDIATE", timeout, on_wait)
             if store.schema.is_own and database.stamp().wal_size > _CHECKPOINT_ABOVE_BYTES:
-                _check_cancelled(store, connection)
-                _begin(connection, "BEGIN IMMEDIATE", patience, on_wait)
+                _checkpoint(store, connection)
+                _begin(connection, "BEGIN IMMEDIATE", timeout, on_wait)
             yield Transaction(connection, store)
-            _begin(connection, "COMMIT", patience, on_wait)
+            _begin(connection, "COMMIT", timeout, on_wait)
     except Damaged as error:
         raise Unsafe(WriteBlocker(str(error), False)) from error
     except sqlite3.Error as error:
         raise database.explain(error) from error
 
 
-def _check_cancelled(store: Store, holder: sqlite3.Connection) -> None:
+def _checkpoint(store: Store, holder: sqlite3.Connection) -> None:
     """Empty our own profile's WAL while `holder` keeps every writer out.
 
     Many SQLite versions can corrupt a file when one connection checkpoints as another starts the WAL anew.

@@ -31,7 +31,7 @@ _COPIED_COLUMNS = ("codex_reasoning_items", "platform_message_id", "effect_dispo
 
 
 def hazard_for(store: Store, chain: Sequence[str] = (), holder: str = "") -> WriteBlocker | None:
-    """Why a turn must not be appended to `chain`, or with no chain, why no session may be added."""
+    """Find why a turn must not be appended to `chain`, or with no chain, why no session may be added."""
     hazard = file_hazard(store) or schema_hazard(store.schema)
     return hazard or (session_hazard(store.database.query, store.schema, chain, holder) if chain else None)
 
@@ -77,7 +77,7 @@ class Writer:
                 transaction.query("DELETE FROM session_turn_leases WHERE holder = ?", (self._holder,))
 
     def next_timestamp(self, session_id: str) -> float:
-        """Now, or later if the session is ahead of the clock: one release of Hermes replays by timestamp."""
+        """Give the time now, or later if the session is ahead of the clock: one release replays by timestamp."""
         return _next_timestamp(self._store.database.query, session_id)
 
     def append(self, at: Position, rows: Sequence[Row], charge: Charge | None = None) -> tuple[Position, list[Row]]:
@@ -97,7 +97,7 @@ class Writer:
         return _after(at.chain, stored, at), stored
 
     def charge(self, session_id: str, charge: Charge) -> None:
-        """A side task. Where the database has no place for one, it counts towards the session."""
+        """Add the usage of a side task. Where the database has no place for one, it counts towards the session."""
         with self._transaction() as transaction:
             has_tasks = transaction.schema.has("session_model_usage", "task")
             _add_charge(transaction, session_id, charge if has_tasks else charge._replace(task=""))
@@ -105,7 +105,7 @@ class Writer:
     def start(
         self, session: NewSession, copies: Sequence[Row] = (), rows: Sequence[Row] = (), charge: Charge | None = None
     ) -> tuple[Position, list[Row]]:
-        """A new conversation: empty, or a branch that opens with `copies`. `rows` are its first own turns."""
+        """Begin a conversation: empty, or as a branch that opens with `copies`. `rows` are its first own turns."""
         with self._transaction() as transaction:
             parent = session.parent_id
             marker = {"_branched_from": parent} if parent else {}
@@ -131,7 +131,7 @@ class Writer:
         return self._compact_in_place(at, generation) if in_place else None
 
     def _would_reindex_nul(self, session_id: str) -> bool:
-        """Older layouts index a row anew at any update. With a NUL, only the SQLite that stored it can do that."""
+        """Tell whether an update would index a NUL anew, which only the SQLite that stored it can do."""
         query, schema = self._store.database.query, self._store.schema
         trigger = "SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND sql LIKE '%UPDATE ON messages%trigram%'"
         with_nul = (
@@ -152,7 +152,7 @@ class Writer:
     def _compress_to_child(
         self, at: Position, child: NewSession, generation: Sequence[Row]
     ) -> tuple[Position, list[Row]]:
-        """For our own profiles only: Hermes' gateway checks the lineage of its sessions."""
+        """Go on in a child session. This is for our own profiles only: Hermes' gateway checks its lineage."""
         with self._transaction() as transaction:
             self._confirm(transaction, at)
             transaction.update_session(at.tip, {"ended_at": time.time(), "end_reason": "compression"})
@@ -182,7 +182,7 @@ class Writer:
         return has_leases and bool(transaction.query(select, (self._holder, time.time())))
 
     def _confirm(self, transaction: Transaction, at: Position, *, prompts_may_wait: bool = False) -> Position:
-        """Hermes stores a prompt before it asks for the lease. That changes nothing that our model has seen."""
+        """Check that the session still ends at `at`. A prompt of Hermes' that waits for our lease is no change."""
         if hazard := session_hazard(transaction.query, transaction.schema, at.chain, self._holder):
             raise Unsafe(hazard)
         live = transaction.schema.live
@@ -208,7 +208,7 @@ def _after(chain: tuple[str, ...], stored: Sequence[Row], before: Position) -> P
 
 
 def _undo_auto_archive(transaction: Transaction, chain: Sequence[str]) -> None:
-    """As Hermes does on resuming. A chat stays archived if a person archived any part of it."""
+    """Bring a chat out of the archive as Hermes does on resuming, unless a person archived a part of it."""
     if transaction.schema.has("sessions", "auto_archived"):
         archived = f"id IN ({','.join('?' * len(chain))}) AND archived"
         if not transaction.query(f"SELECT 1 FROM sessions WHERE {archived} AND NOT ifnull(auto_archived, 0)", chain):
@@ -279,7 +279,7 @@ def _insert_rows(
 
 
 def _actual_increase(usage: Usage, actual: object, estimated: object) -> dict[str, float]:
-    """An actual cost takes the estimate's place, so from the first one on it has to cover every call."""
+    """Work out the rise in the actual cost. It takes the estimate's place, so it has to cover every call."""
     if cells.money(actual):
         return {"actual_cost_usd": usage.cost or 0.0}
     return {"actual_cost_usd": (cells.money(estimated) or 0.0) + (usage.cost or 0.0)} if usage.actual else {}

@@ -1,1 +1,1 @@
-"""Reading history from files other than the live database. Nothing here writes to them, or merges."""
+"""Reading history from files other than the live database: backups, exports and old transcripts."""

@@ -36,7 +36,7 @@ def shown_id(stored: int, series: int) -> int:
 
 
 class KeptCopy:
-    """It is read as far as damage allows."""
+    """One profile's `kept.db`, read as far as damage allows."""
 
     def __init__(self, path: Path) -> None:
         self.store = Store(path, is_input=True)
@@ -75,7 +75,7 @@ class KeptCopy:
         return [cells.key(key) for (key,) in self._without_rowid("kept_forgotten", "id")]
 
     def pictures(self) -> list[tuple[str, str, Path]]:
-        """Give each one's session, its path in the profile's folder, and the copy."""
+        """Give each picture's session, its path in the profile's folder, and the copy."""
         folder, rows = self.store.database.path.with_name("pictures"), "session_id, path, file"
         found = (
             (cells.key(key), str(path), str(name)) for key, path, name in self._without_rowid("kept_pictures", rows)
@@ -84,11 +84,8 @@ class KeptCopy:
 
     def _without_rowid(self, table: str, columns: str) -> list[Any]:
         with suppress_and_log(Damaged):
-            return (
-                self.store.database.query(f"SELECT {columns} FROM {table}")
-                if table in self.store.schema.objects
-                else []
-            )
+            if table in self.store.schema.objects:
+                return self.store.database.query(f"SELECT {columns} FROM {table}")
         return []
 
     def highest_in(self, series: int) -> int:
@@ -117,7 +114,7 @@ class KeptCopy:
                 step, rows = [], 0
 
     def sessions(self, keys: Sequence[str]) -> list[IncomingSession]:
-        """Their messages have the ids and the `kept_` columns of this file."""
+        """Read these sessions. Their messages have the ids and the `kept_` columns of this file."""
         messages, calls = self.store.messages(keys), {key: list[Any]() for key in keys}
         for call in kept_calls(self.store, keys):
             calls.setdefault(call.session, []).append(call)

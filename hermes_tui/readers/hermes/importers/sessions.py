@@ -1,24 +1,39 @@
-"""Sessions from JSON: Hermes' exports and ours, `session_<id>.json`, and `<id>.jsonl` with a message to a line."""
+"""Reading the sessions in an input. What cannot be read is reported, and costs only itself.
 
+An input is a database of any schema, or JSON: an export, `session_<id>.json`, or `<id>.jsonl` with a message to a line.
+"""
+
+import io
 import json
 import math
 import re
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from datetime import datetime
+from itertools import count
+from pathlib import Path
 from typing import IO
 
+from hermes_tui.config.profiles import Profile
+from hermes_tui.errors import StoreError
 from hermes_tui.model import cells
 from hermes_tui.model.incoming import IncomingSession, Record
 from hermes_tui.model.payload import MULTIMODAL_PREFIX
 from hermes_tui.model.wrappers import BACKGROUND_REVIEW
-from hermes_tui.readers.hermes.importers import sources
-from hermes_tui.readers.hermes.importers.json_text import json_values, too_deep, too_large
-from hermes_tui.readers.hermes.importers.sources import BadInput, Complain, InputFile, NotHistory
+from hermes_tui.readers.hermes.call_log import kept_calls
+from hermes_tui.readers.hermes.importers import inputs
+from hermes_tui.readers.hermes.importers.databases import room_to_unpack, unpack
+from hermes_tui.readers.hermes.importers.inputs import BadInput, InputFile, NotHistory, ShowError, fault_in
+from hermes_tui.readers.hermes.reader import HermesReader
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.clock import unix_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
+_READ_TABLES = "'sessions', 'messages', 'session_model_usage', 'system_prompts', 'kept_calls'"
+_DECODER = json.JSONDecoder(strict=False)
+_CONTENT = re.compile(r"[^\s\0\ufeff]")
+_DOCUMENT_OPENINGS = ("{", "[", "[{", '{"sessions":', '{"sessions":[', '{"sessions":[{')
 _COLUMN_NAME = re.compile(r"(?!(?:rowid|oid|_rowid_)$)[a-z_][a-z0-9_]{0,62}")
 _NOT_STORED = {"messages", "segments", "lineage_session_ids", "timings", "last_active", "preview", "display_identity"}
 """What an export adds to the columns, and Hermes' own index of copies."""
@@ -34,19 +49,50 @@ _TIME_IN_ID = re.compile(r"\d{8}_\d{6}")
 _MOST_LEADING_FAULTS = 1000
 
 
-def require_shallow(value: object) -> None:
-    level = [value]
-    for _depth in range(sources.MOST_JSON_LEVELS + 1):
-        lists = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
-        if not (level := [item for items in lists for item in items]):
+def _values(text: str) -> Iterator[object | BadInput]:
+    """Parse the values in a text, taking lists apart, also one wrapped as `{"sessions": […]}`. A fault ends them."""
+    position = 0
+    try:
+        if len(text) > inputs.MOST_RECORD_CHARACTERS or sum(map(text.count, ",[{")) > inputs.MOST_RECORD_VALUES:
+            raise inputs.too_large()
+        if valid_unicode(text) != text:
+            raise BadInput(_("It is not UTF-8 text."))
+        while start := _CONTENT.search(text, position):
+            value, position = _DECODER.raw_decode(text, start.start())
+            if isinstance(value, dict) and isinstance(value.get("sessions"), list) and "messages" not in value:
+                value = value["sessions"]
+            yield from value if isinstance(value, list) else [value]
+    except BadInput as fault:
+        yield fault
+    except RecursionError:
+        yield inputs.too_deep(inputs.MOST_JSON_LEVELS)
+    except ValueError:
+        yield BadInput(_("It is not valid JSON, or is cut short."))
+
+
+def _json_values(file: InputFile, stream: IO[bytes]) -> Iterator[tuple[str, object | BadInput]]:
+    """Give each value with its place. A file has one to a line, or is a whole document."""
+    encoding = json.detect_encoding(stream.read(4))
+    stream.seek(0)
+    text, limit, is_first = io.TextIOWrapper(stream, encoding, "surrogateescape"), inputs.MOST_RECORD_CHARACTERS, True
+    for number in count(1):
+        if not (line := text.readline(limit + 1)):
             return
-    raise too_deep()
+        place = _("{path}, line {n}").format(path=file.label, n=number)
+        if is_first and "".join(line[:100].split()) in _DOCUMENT_OPENINGS:
+            values = [inputs.too_large()] if file.size > limit else _values(line + text.read())
+            yield from ((file.label, value) for value in values)
+            return
+        is_first = is_first and line.isspace()
+        yield from ((place, value) for value in _values(line))
+        while line and not line.endswith("\n"):
+            line = text.readline(2**20)
 
 
 def _cell(name: str, value: object) -> object:
-    """As Hermes stores it."""
+    """Turn a JSON value into the cell that Hermes would store."""
     if isinstance(value, dict | list):
-        require_shallow(value)
+        inputs.require_shallow(value)
         return (MULTIMODAL_PREFIX if name == "content" else "") + json.dumps(value)
     if name in _TIMES:
         if isinstance(value, int | float) and 1e12 < value < 1e13:
@@ -71,7 +117,7 @@ def _is_message(record: object) -> bool:
 
 
 def _chat_message(record: Record) -> Record:
-    """A message as the model was sent it, which may carry any provider's keys."""
+    """Take the known fields of a message as the model was sent it, which may carry any provider's keys."""
     row = {name: _cell(name, record[name]) for name in _CHAT_FIELDS.split() if record.get(name) is not None}
     if record["role"] == "tool" and "name" in record:
         row.setdefault("tool_name", _cell("tool_name", record["name"]))
@@ -102,19 +148,19 @@ def before_review(session: IncomingSession) -> list[Record] | None:
 
 
 class _RecordReader:
-    def __init__(self, file: InputFile, show_error: Complain) -> None:
+    def __init__(self, file: InputFile, show_error: ShowError) -> None:
         self._file = file
-        self._complain = show_error
+        self._show_error = show_error
         self._names: set[str] = set()
         self._loose: dict[str, list[Record]] = {}
         self._facts: Record = {}
 
     def _row(self, record: Record) -> dict[str, object]:
-        """Columns that we do not know are kept, and each stays in the archive for good."""
+        """Take all columns, also unknown ones. Each stays in the archive for good, so their number is limited."""
         names = [name for name in record if name not in _NOT_STORED and _COLUMN_NAME.fullmatch(name)]
         if not self._names.issuperset(names):
-            if len(self._names.union(names)) > sources.MOST_FIELD_NAMES:
-                raise BadInput(_("It has more than {n} different fields.").format(n=sources.MOST_FIELD_NAMES))
+            if len(self._names.union(names)) > inputs.MOST_FIELD_NAMES:
+                raise BadInput(_("It has more than {n} different fields.").format(n=inputs.MOST_FIELD_NAMES))
             self._names.update(names)
         return {name: _cell(name, record[name]) for name in names}
 
@@ -132,7 +178,7 @@ class _RecordReader:
                     raise BadInput(_("It is neither a session nor a message."))
                 messages.append(convert(record))
             except BadInput as error:
-                self._complain(_("{path}, message {n}: {reason}").format(path=place, n=number, reason=error))
+                self._show_error(_("{path}, message {n}: {reason}").format(path=place, n=number, reason=error))
         return messages
 
     def _session(self, record: object, place: str) -> IncomingSession:
@@ -150,8 +196,8 @@ class _RecordReader:
         if isinstance(record, BadInput):
             raise record
         if isinstance(record, dict) and _is_message(record):
-            if self._file.size > sources.MOST_RECORD_CHARACTERS:
-                raise too_large()
+            if self._file.size > inputs.MOST_RECORD_CHARACTERS:
+                raise inputs.too_large()
             if not (session_id := _session_id(record.get("session_id") or self._file.name.rsplit(".", 1)[0])):
                 raise BadInput(_("The session has no id."))
             if record["role"] == "session_meta":
@@ -168,23 +214,60 @@ class _RecordReader:
         return (_logged_session(session_id, self._facts, messages) for session_id, messages in self._loose.items())
 
 
-def sessions_in_text(file: InputFile, stream: IO[bytes], show_error: Complain) -> Iterator[IncomingSession]:
-    """Faults are held back until something has been read, so that a file of another kind is one fault."""
+def _sessions_in_text(file: InputFile, stream: IO[bytes], show_error: ShowError) -> Iterator[IncomingSession]:
+    """Read JSON. Faults are held back until something has been read, so that a file of another kind is one fault."""
     reader, has_history = _RecordReader(file, show_error), False
     held: list[tuple[str, BadInput]] = []
-    for line, record in json_values(stream, file.size):
-        place = file.label if line is None else _("{path}, line {n}").format(path=file.label, n=line)
+    for place, record in _json_values(file, stream):
         try:
             sessions, has_history = reader.take(record, place), True
         except BadInput as error:
             sessions = []
             held.append((place, error))
         while has_history and held:
-            place, fault = held.pop(0)
-            show_error(_("{path}: {reason}").format(path=place, reason=fault))
+            show_error(fault_in(*held.pop(0)))
         if len(held) == _MOST_LEADING_FAULTS:
             break
         yield from sessions
     if not has_history and (held or not file.name.lower().endswith(".jsonl")):  # An empty export is no fault.
-        raise NotHistory(str(held[0][1]) if held else _("It holds no Hermes history."))
+        raise NotHistory(str(held[0][1]) if held else "")
     yield from reader.of_loose_messages()
+
+
+def _opened_database(file: InputFile, stack: ExitStack) -> HermesReader:
+    path = file.path
+    if file.member:
+        path = unpack(file.open, stack.enter_context(room_to_unpack(file.size)) / "state.db", inputs.SQLITE_MAGIC)
+        if file.open_wal:
+            unpack(file.open_wal, Path(f"{path}-wal"))
+    reader = stack.enter_context(closing(HermesReader(Profile("", path, "file"), is_input=True)))
+    views = f"SELECT 1 FROM sqlite_master WHERE type = 'view' AND lower(name) IN ({_READ_TABLES})"
+    if reader.store.database.query(views):  # A view can yield rows without end.
+        raise BadInput(str(NotHistory()))
+    return reader
+
+
+def sessions_of(
+    file: InputFile, show_error: ShowError, *, ids_only: bool = False
+) -> Iterator[tuple[IncomingSession, float]]:
+    """Give each session, with the share of the file that has been read. `ids_only` spares a database's messages."""
+    try:
+        with ExitStack() as stack:
+            if not file.is_database:
+                stream = stack.enter_context(file.open())
+                for session in _sessions_in_text(file, stream, show_error):
+                    yield session, 1 if stream.closed else min(1, stream.tell() / max(1, file.size))
+                return
+            reader = _opened_database(file, stack)
+            starts = {each.id: cells.moment(each.columns.get("started_at")) or 0 for each in reader.sessions()}
+            oldest_first = sorted((key for key in starts if not cells.is_respelled(key)), key=starts.__getitem__)
+            if ids_only:
+                yield from ((IncomingSession(key, {}), 1) for key in oldest_first)
+                return
+            for done, session in enumerate(reader.read(dict.fromkeys(oldest_first))):
+                yield session._replace(calls=[*kept_calls(reader.store, [session.id])]), done / len(starts)
+            if reader.store.database.damaged or reader.store.database.schema_damaged:
+                raise BadInput(_("It is damaged. What could be read was taken."))
+    except (BadInput, StoreError, OSError, UnicodeError, *inputs.ZIP_ERRORS) as error:
+        if file.is_expected or not isinstance(error, NotHistory):
+            show_error(fault_in(file.label, error))
