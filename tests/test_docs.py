@@ -25,11 +25,13 @@ def page(name):
 
 
 def test_every_command_and_flag_is_documented():
-    text = page("docs/command-line.md")
+    reference = page("docs/command-line.md")
     for name, command in build_parser()[1].items():
-        assert re.search(rf"\| \[?`{name}\b", text), name
-        for flag in set(re.findall(r"--[a-z-]+", command.format_usage())):
-            assert flag in text, flag
+        row = re.search(rf"^\| \[?`{name}\b.*?`(?:\]\(([\w-]+\.md))?", reference, re.MULTILINE)
+        assert row, name
+        text = reference + (page(f"docs/{row[1]}") if row[1] else "")
+        for flag in re.findall(r"--[a-z-]+", command.format_help()):
+            assert re.search(rf"{flag}(?![\w-])", text), (name, flag)
 
 
 def test_the_table_of_keys_is_the_apps_own():
@@ -47,10 +49,15 @@ def test_every_setting_and_filter_is_documented():
     assert all(f"{name}:" in page("docs/search.md") for name in FILTERS)
 
 
+def anchors(path):
+    headings = re.findall(r"^#+ (.+)$", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for path in PAGES:
-        for target in re.findall(
-            r"\]\((?!https?:)([^)#]+)", re.sub(r"`[^`\n]*`", "", path.read_text(encoding="utf-8"))
-        ):
-            assert (path.parent / target).exists(), f"{path.name}: {target}"
+        text = re.sub(r"`[^`\n]*`", "", path.read_text(encoding="utf-8"))
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            target = path.parent / (name or path.name)
+            assert target.exists() and (not anchor or anchor in anchors(target)), f"{path.name}: {name}#{anchor}"
     assert all(f"docs/{path.name}" in page("README.md") for path in PAGES[2:])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from hermes_tui import __version__
 from hermes_tui.cli.registry import BROWSE, COMMANDS, command_named
+from hermes_tui.text import cells
 from hermes_tui.text.i18n import N_, _
 
 _BROWSE_EXAMPLES = ("--demo", '-p work "Ledger migration"')
@@ -28,8 +29,16 @@ _ARGPARSE_TEXTS = {
 }
 
 
+class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
+    """Wraps help by terminal cells. argparse counts characters, and a Chinese one takes two cells."""
+
+    def _split_lines(self, text: str, width: int) -> list[str]:
+        padded = "".join("\0" * (cells.width(character) - 1) + character for character in text)
+        return [line.replace("\0", "") for line in super()._split_lines(padded, width)]
+
+
 def _translate_argparse() -> None:
-    """It goes through gettext, but Python ships no catalogues for it."""
+    """Have argparse use our catalogue for its own texts, since Python ships none for it."""
     argparse._ = lambda text: _(text) if text in _ARGPARSE_TEXTS else text  # type: ignore[attr-defined]
 
 
@@ -49,7 +58,7 @@ def _shared_options() -> argparse.ArgumentParser:
 
 
 def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    """The main parser and the commands' parsers. With `only`, no other command is imported."""
+    """Build the main parser and the commands' parsers. With `only`, no other command is imported."""
     _translate_argparse()
     shared = _shared_options()
     parser = argparse.ArgumentParser(
@@ -59,7 +68,7 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
             "Keep, search and continue your conversations with AI agents.\nWith no command, the full-screen app opens."
         ),
         epilog=_examples([*_BROWSE_EXAMPLES, *(COMMANDS[name].examples[0] for name in _OVERVIEW)]),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=_HelpFormatter,
         parents=[shared],
         allow_abbrev=False,
     )
@@ -76,7 +85,7 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
                 help=_(about),
                 description=_(about),
                 epilog=_examples(examples),
-                formatter_class=argparse.RawDescriptionHelpFormatter,
+                formatter_class=_HelpFormatter,
                 parents=[shared],
                 allow_abbrev=False,
             )

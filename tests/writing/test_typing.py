@@ -62,6 +62,6 @@ def test_paths_complete_by_their_start_and_from_deeper_down():
 
 
 def test_the_manual_names_every_command_and_no_other():
-    manual = (Path(__file__).parents[2] / "docs/writer.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/continuing.md").read_text(encoding="utf-8")
     rows = [line for line in manual.split("\n") if line.startswith("| `/")]
     assert set(re.findall(r"`/(\w+)", "".join(rows))) == set(BY_NAME)
