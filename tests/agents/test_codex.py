@@ -96,6 +96,13 @@ def test_a_thread_stays_one_when_it_is_renamed_archived_compressed_or_migrated()
     assert said(AGENT, chat.key) == ["first", "done"] and spent(*CHOSEN) == calls(2)
 
 
+def test_a_bad_line_before_the_first_costs_only_itself():
+    chat = Codex()
+    chat.turn("hello")
+    chat.path.write_bytes(b"junk\n" + chat.path.read_bytes())
+    assert listed(AGENT)[chat.key]["cwd"] == "/work"
+
+
 def test_the_oldest_files_have_no_envelope():
     chat = Codex()
     chat.path.write_bytes(b"")

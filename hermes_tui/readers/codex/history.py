@@ -109,6 +109,7 @@ class _Outline(Outline):
     def __init__(self, session_id: str) -> None:
         super().__init__(session_id)
         self._is_own_file = True
+        self._source = -1
         self._first_own = 0
         self._ordinal = 0
         self._at: float | None = None
@@ -138,7 +139,8 @@ class _Outline(Outline):
     def take(self, line: Line, place: Place) -> None:
         kind, body = line.get("type"), body_of(line)
         self._at, self._ordinal = time_of(line) or self._at, count(line.get("ordinal"))
-        if place[1] == 0 and (kind == "session_meta" or "id" in line):
+        is_first, self._source = place[0] != self._source, place[0]
+        if is_first and (kind == "session_meta" or "id" in line):
             return self._meta(line, place)
         if self._ordinal < self._first_own:
             return None
