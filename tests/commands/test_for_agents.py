@@ -5,6 +5,8 @@ import os
 import sqlite3
 from contextlib import asynccontextmanager, closing, contextmanager
 
+import pytest
+
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.tools import MOST_CHARACTERS, ArchiveTools
 from hermes_tui.config.settings import Settings
@@ -157,7 +159,9 @@ async def test_candidates_are_masked_before_they_are_cut(history):
             assert ("s1" in error, "s2" in error, "4fT" in error, "Tr0" in error) == (True, True, False, False)
 
 
-async def test_no_query_tells_a_right_guess_at_a_secret_from_a_wrong_one(history):
+@pytest.mark.parametrize("tool", ["search", "list", "stats", "activity"])
+@pytest.mark.quick_cases("search")
+async def test_no_query_tells_a_right_guess_at_a_secret_from_a_wrong_one(history, tool):
     history.session("a", f"walrus {KEY}", "Use Tr0ub4dor", title=f"Keys {KEY}", input_tokens=1)
     for _ in range(3):
         history.message("a", "assistant", "password: Tr0ub4dor")
@@ -178,10 +182,9 @@ async def test_no_query_tells_a_right_guess_at_a_secret_from_a_wrong_one(history
     )
     guesses = (("sk-proj-4fT9", "sk-proj-4fT8"), ("Tr0ub4dor", "Tr0ub4dox"), ("4fT9xQ2m", "4fT9xQ2n"))
     async with connected(history) as ask:
-        for tool in ("search", "list", "stats", "activity"):
-            for queries in (map(pattern.format, pair) for pattern in patterns for pair in guesses):
-                right, wrong = [await ask(tool, query=query) for query in queries]
-                assert right == wrong and "more" in right, tool
+        for queries in (map(pattern.format, pair) for pattern in patterns for pair in guesses):
+            right, wrong = [await ask(tool, query=query) for query in queries]
+            assert right == wrong and "more" in right
         assert (await ask("recall", text="Tr0ub4dor"))["results"] == []
         for query, found in (("sk-proj-4fT*", "b"), ("walrus -sk-proj-4fT*", "ac"), ("title:keys ran:login", "a")):
             answer = await ask("search", query=query)

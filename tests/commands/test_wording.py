@@ -1,4 +1,4 @@
-"""What a new user reads: the help, `doctor` and the errors for wrong usage."""
+"""What a new user reads: the help, `doctor`, the questions and the errors for wrong usage."""
 
 import pytest
 
@@ -48,3 +48,22 @@ def test_help_fits_eighty_columns(monkeypatch, locale):
     monkeypatch.setenv("LANG", locale)
     lines = [line for command in ([], *zip(COMMANDS)) for line in cli(*command, "--help").out.splitlines()]
     assert [line for line in lines if width(line) > 80 and not line.startswith("  hermes-tui")] == []
+
+
+def test_doctor_asks_for_no_repair_of_a_database_that_was_never_here(history, tmp_path):
+    history.session("a", "quince")
+    cli("keep", "backup", tmp_path / "backup")
+    cli("keep", "import", tmp_path / "backup", "--as", "far")
+    history.close()
+    history.path.unlink()
+    here, far = cli("doctor").out, cli("doctor", "-p", "default@far").out
+    assert "does not exist" in here and "another machine" in far and "Repair" not in here + far
+
+
+@pytest.mark.parametrize("what", ["a", "--everything"])
+def test_nothing_is_forgotten_without_a_yes(history, what):
+    history.session("a", "quince")
+    cli("keep")
+    done = cli("keep", "forget", what)
+    assert (done.status, "cannot be undone" in done.err, "--yes" in done.err) == (1, True, True)
+    assert cli("keep", "status", "--json").json["conversations"] == 1

@@ -55,20 +55,18 @@ def _last_place(options: Namespace) -> tuple[Profile | None, bool]:
 
 def _open(options: Namespace) -> tuple[Archive, list[Archive]]:
     """Open the profile that new chats go to, and all profiles if all are to be shown."""
-    last, was_together = _last_place(options)
+    profile, show_all = _last_place(options)
+    show_all = show_all or options.all_profiles
+    try:
+        profile = profile or chosen_profile(options)
+    except UserError as error:  # With no Hermes, the app opens on the other agents.
+        if not (show_all := show_all or (isinstance(error, NoProfile) and bool(other_profiles()))):
+            raise
     open_one = partial(Archive, read_only=options.read_only)
-    is_together, demo = options.all_profiles or was_together, chosen_profile(options) if options.demo else None
-    if not (is_together or last):
-        try:
-            last = chosen_profile(options)
-        except NoProfile:  # With no Hermes, it opens on the other agents.
-            if not (is_together := bool(other_profiles())):
-                raise
-    if not (together := open_all(open_one, lambda error: tell(str(error)), demo) if is_together else []):
-        return open_one(last or chosen_profile(options)), []
-    with suppress_and_log(UserError):
-        last = last or chosen_profile(options)
-    return next((each for each in together if each.profile == last), together[0]), together
+    archives = open_all(open_one, lambda error: tell(str(error)), profile if options.demo else None) if show_all else []
+    if not archives:
+        return open_one(profile or chosen_profile(options)), []
+    return next((each for each in archives if each.profile == profile), archives[0]), archives
 
 
 def run(options: Namespace, settings: Settings) -> int:

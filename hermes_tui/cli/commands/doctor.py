@@ -122,6 +122,14 @@ def _database(archive: Archive, how_to_repair: str) -> Iterator[Finding]:
     if archive.profile.is_foreign:
         yield Finding(f"{archive.profile.database}: {megabytes(size_of(archive.profile))}")
         return
+    if archive.profile.kind == "machine":
+        yield Finding(_("This is a read-only copy of another machine's history."))
+        return
+    if archive.profile.kind == "hermes" and not archive.profile.exists:
+        text = _("{path} does not exist. Only what the archive holds is shown.")
+        remedy = _("Hermes creates it when it first runs. If its folder has moved, set HERMES_HOME.")
+        yield Finding(text.format(path=archive.profile.database), remedy)
+        return
     state, uncopied = health.database_health(archive), uncopied_conversations(archive)
     count = count_conversations(archive, uncopied)
     yield Finding(f"{archive.profile.database}: " + ngettext("{n} conversation", "{n} conversations", count))
@@ -163,7 +171,7 @@ def _check_profile(report: _Report, archive: Archive) -> None:
 
 
 def _check_engines(report: _Report, archive: Archive | None, options: Namespace, settings: Settings) -> None:
-    engine = archive and choose_engine(archive, settings)[0]
+    engine = choose_engine(archive, settings)[0] if archive and archive.profile.kind != "machine" else None
     found = report.sections[_("Provider")]
     try:
         if archive:

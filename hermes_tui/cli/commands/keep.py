@@ -172,7 +172,8 @@ def _pull(options: Namespace) -> int:
 
     _refuse_a_profile(options)
     with progress_bar(_("Importing")) as progress:
-        return _tell_outcome(pulling.pull(options.names[0], options.program, getattr(options, "as"), progress, tell))
+        report = pulling.pull(options.names[0], options.program, getattr(options, "as"), progress, tell)
+    return _tell_outcome(report)
 
 
 def _serve(options: Namespace) -> int:

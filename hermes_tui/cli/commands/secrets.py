@@ -52,7 +52,7 @@ def _scanned(archives: Sequence[Archive], query: Query | None = None) -> list[Se
 def _row(secret: Secret) -> list[str]:
     where = secret.conversations[::-1]
     states = [_("in use: {name}").format(name=secret.in_use)] if secret.in_use else []
-    states += [_("in the agent's files")] * secret.in_agent + [_("dismissed")] * secret.dismissed
+    states += [_("still in agent")] * secret.in_agent + [_("dismissed")] * secret.dismissed
     return [
         *(secret.id, secret.kind, secret.masked),
         *(local_time(each) if each else "" for each in (secret.first_seen, secret.last_seen)),
@@ -70,7 +70,7 @@ def _list(options: Namespace) -> None:
     if options.json:
         return print_json([each.as_json() for each in secrets])
     header = ["ID", _("Kind"), _("Value"), _("First seen"), _("Last seen"), _("Conversations"), _("State")]
-    print_table(header, [*map(_row, secrets)], Layout(flexible=5, dropped_first=(3, 4)))
+    print_table(header, [*map(_row, secrets)], Layout(flexible=6, dropped_first=(3, 4)))
     if not secrets:
         tell(_("No secrets were found."))
     elif sys.stdout.isatty():

@@ -68,32 +68,28 @@ def _figures(group: Group) -> list[str]:
     return [*map(compact if sys.stdout.isatty() else str, group.usage.counts), group.cost_label]
 
 
-def _titles(archives: Sequence[Archive], groups: Sequence[Group]) -> dict[tuple[str, str], str]:
+def _names(archives: Sequence[Archive], groups: Sequence[Group], grouping: Grouping) -> list[str]:
+    """Name each group whose key is only an id: a conversation by its title, and a cron job by its name."""
+    if grouping != "session":
+        return [one_line(group.name, PREVIEW_LENGTH) if group.name != group.key else "" for group in groups]
     titles = {}
     for archive in archives:
         profile = archive.profile.name if groups and groups[0].profile else ""
         for each in archive.conversations([group.key for group in groups if group.profile == profile]):
-            titles[profile, each.id] = "  ".join(["", *filter(None, [profile, archive.heading(each)])])
-    return titles
-
-
-def _name(group: Group) -> str:
-    return f"  {one_line(group.name, PREVIEW_LENGTH)}" if group.name not in ("", group.key) else ""
+            titles[profile, each.id] = f"{profile}  {archive.heading(each)}".strip()
+    return [titles.get((group.profile, group.key), "") for group in groups]
 
 
 def _print_table(archives: Sequence[Archive], report: Report, grouping: Grouping) -> None:
-    titles = _titles(archives, report.groups) if grouping == "session" else {}
-    calls = [_("Tool calls")] * (grouping == "tool")
-    rows = [
-        [
-            one_line(group.key) + titles.get((group.profile, group.key), _name(group)),
-            *[str(group.calls or "")] * len(calls),
-            *_figures(group),
-        ]
-        for group in (*report.groups, report.total)
-    ]
-    dropped_first = [1 + len(calls) + column for column in USAGE_DROPPED_FIRST]
-    print_table(["", *calls, *usage_header()], rows, Layout(range(1, len(rows[0])), 0, dropped_first))
+    names = [*_names(archives, report.groups, grouping), ""]
+    has_name_column = any(names) and sys.stdout.isatty()  # In a pipe, every grouping has the same columns.
+    header, rows = [""] * (1 + has_name_column) + [_("Tool calls")] * (grouping == "tool"), []
+    for group, name in zip((*report.groups, report.total), names, strict=True):
+        label = [one_line(group.key), name] if has_name_column else [f"{one_line(group.key)}  {name}".rstrip()]
+        rows.append([*label, *[str(group.calls or "")] * (grouping == "tool"), *_figures(group)])
+    dropped_first = [len(header) + column for column in USAGE_DROPPED_FIRST]
+    layout = Layout(range(1 + has_name_column, len(rows[0])), int(has_name_column), dropped_first)
+    print_table([*header, *usage_header()], rows, layout)
 
 
 def _print_turns(turns: "Sequence[TurnCost]", total: Group) -> None:
