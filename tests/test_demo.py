@@ -13,7 +13,7 @@ import pytest
 import time_machine
 
 from benchmarks.generator import generate
-from hermes_tui.agent.builtin import scripted
+from hermes_tui.agent.builtin import demo_model
 from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.request import Request
 from hermes_tui.api.archive import Archive
@@ -161,7 +161,7 @@ def test_the_demo_has_cron_jobs_with_many_runs():
 
 
 async def test_the_scripted_model_asks_before_it_acts_and_stays_in_the_demo(monkeypatch, tmp_path):
-    monkeypatch.setattr(scripted, "WORD_SECONDS", 0)
+    monkeypatch.setattr(demo_model, "WORD_SECONDS", 0)
     if WINDOWS:  # Under Wine, bash has no other programs.
         (tmp_path / "cat.sh").write_text('cat() { mapfile <"$1"; printf %s "${MAPFILE[@]}"; }')
         monkeypatch.setenv("BASH_ENV", (tmp_path / "cat.sh").as_posix())

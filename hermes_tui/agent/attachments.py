@@ -1,4 +1,4 @@
-"""Files that go along with a message: reading them, and finding those that a draft names with `@`."""
+"""Reads the files that go along with a message, and finds those that a draft names with `@`."""
 
 import base64
 import json
@@ -82,7 +82,7 @@ def _text(data: bytes, name: str) -> str:
 
 
 def read_attachment(archive: Archive, written: str, folder: Path) -> Attachment:
-    """`written` is the path as the user gave it, and is all that the model learns of its place."""
+    """Read a text file or a picture. The model learns no more of its place than `written`, the path as typed."""
     path, name = folder / os.path.expanduser(written), one_line(written)
     data = _contents(path, name, archive)
     if kind := _image_kind(data):
@@ -111,14 +111,14 @@ class Mentions(NamedTuple):
 
 
 def _readings(word: str) -> Iterator[str]:
-    """Where the path ends is a guess when no space follows it."""
+    """Give the paths that a word may mean, since punctuation or Chinese may follow with no space."""
     yield from (word, word.rstrip(_CLOSING_PUNCTUATION))
     if glued := re.match(r".*\.[A-Za-z0-9]+(?=[^\x00-\x7f]|'s\b)", word):
         yield glued[0]
 
 
 def mentions_in(text: str, folder: Path) -> Mentions:
-    """Not in code: `curl -d @secret.json` must not send that file."""
+    """Find the files that a draft names with `@`. Code is skipped: `curl -d @secret.json` must not send that file."""
     files: dict[str, str] = {}
     missing: dict[str, None] = {}
     for double, single, bare in dict.fromkeys(_MENTION.findall(text)):
@@ -136,6 +136,7 @@ def mentions_in(text: str, folder: Path) -> Mentions:
 
 
 def as_mention(written: str) -> str:
+    """Write a path as `@path`, in quotes if it needs them."""
     if not re.search(r"""[\s"'`，。；：！？、]|^@""", written):
         return f"@{written}"
     return f"@'{written}'" if '"' in written else f'@"{written}"'

@@ -1,10 +1,12 @@
-"""A run is a stream of these events. The pane, the command line and the tests all consume the same ones."""
+"""The events and questions by which a run talks to its host: the writer, the command line or a test."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from hermes_tui.config.profiles import Profile
 from hermes_tui.model.usage import Usage
+from hermes_tui.model.wrappers import THINKING_TAGS
 from hermes_tui.text.i18n import ngettext
 
 Outcome = Literal["delivered", "cancelled", "failed", "limit"]
@@ -113,7 +115,7 @@ Event = (
 
 @dataclass(frozen=True)
 class Question:
-    """With no choices, the answer is typed. The last choice is always the one that declines."""
+    """Something that a run asks the user. With no choices the answer is typed; the last choice always declines."""
 
     text: str
     choices: tuple[tuple[str, str], ...] = ()
@@ -129,7 +131,58 @@ class Question:
 
 
 class Host(Protocol):
+    """Whoever shows a run's events and answers its questions."""
+
     def emit(self, event: Event) -> None: ...
 
     async def ask(self, question: Question) -> str | None:
-        """None if the user gave no answer."""
+        """Give the user's answer, or None if there was none."""
+
+
+_OPENING_TAGS = [f"<{name}>" for name in THINKING_TAGS]
+
+
+class ThinkingAsReasoning:
+    """Wraps a host, and turns the `<think>` blocks that open a reply's text into reasoning events."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._held = ""
+        """Text that may turn out to be a tag, which can span chunks."""
+        self._closing_tag = ""
+        self._in_reply = False
+
+    async def ask(self, question: Question) -> str | None:
+        return await self._host.ask(question)
+
+    def emit(self, event: Event) -> None:
+        if isinstance(event, TextDelta) and not self._in_reply:
+            self._held += event.text
+            while self._take_thought() if self._closing_tag else self._take_opening():
+                pass
+            return
+        if isinstance(event, StepStored | ToolStarted | RunEnded):
+            self._release(len(self._held.rstrip()))
+            self._held, self._closing_tag, self._in_reply = "", "", False
+        self._host.emit(event)
+
+    def _release(self, length: int) -> None:
+        text, self._held = self._held[:length], self._held[length:]
+        if text:
+            self._host.emit(ReasoningDelta(text) if self._closing_tag else TextDelta(text))
+
+    def _take_opening(self) -> bool:
+        start = self._held = self._held.lstrip()
+        if tag := next((tag for tag in _OPENING_TAGS if start[: len(tag)].lower() == tag), None):
+            self._held, self._closing_tag = start[len(tag) :], f"</{tag[1:]}"
+        elif not any(tag.startswith(start.lower()) for tag in _OPENING_TAGS):
+            self._in_reply = True
+            self._release(len(start))
+        return tag is not None
+
+    def _take_thought(self) -> bool:
+        end = re.search(self._closing_tag, self._held, re.IGNORECASE)
+        self._release(end.start() if end else max(0, len(self._held) - len(self._closing_tag)))
+        if end:
+            self._held, self._closing_tag = self._held[len(end[0]) :], ""
+        return end is not None

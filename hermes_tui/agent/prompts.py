@@ -1,4 +1,4 @@
-"""What we ourselves say to a model."""
+"""The texts that we ourselves say to a model."""
 
 import platform
 import time
@@ -23,7 +23,7 @@ NOT_RUN = "The user cancelled the run before this call began. It did not run."
 
 
 def system_prompt(model: str, folder: Path | None, hand_off_note: Path | None = None) -> str:
-    """Built once for a session. Hermes rebuilds a prompt whose last two lines do not name its own runtime."""
+    """Write a new session's system prompt. Its last two lines make Hermes replace it with its own."""
     lines = [
         "You are a helpful assistant, reached through hermes-tui. Answer in the user's language, in Markdown.",
         f"This conversation started on {time.strftime('%Y-%m-%d')}.",

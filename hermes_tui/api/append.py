@@ -1,4 +1,4 @@
-"""The door for adding turns. All here is about the profile's own state.db: what Hermes would resume."""
+"""Adds turns to a profile's own state.db, and reads there what Hermes would resume."""
 
 import hashlib
 import os
@@ -17,26 +17,27 @@ from hermes_tui.system.sqlite import ProcessLock
 
 
 def conversation_lock(archive: Archive, name: str) -> ProcessLock:
+    """Give the OS lock that keeps two runs out of one conversation."""
     digest = hashlib.sha256(os.fsencode(f"{os.path.realpath(archive.profile.database)}\0{name}")).hexdigest()[:24]
     return ProcessLock(archive.notes.file.path.parent / "locks" / digest)
 
 
 class Appender(Writer):
-    """The writer, and what has to be read before writing. Each one has its own name for Hermes' turn lease."""
+    """Hermes' writer, with what has to be read before writing. Each one holds Hermes' turn lease under its own name."""
 
     def __init__(self, archive: Archive, on_wait: Callable[[], None] = lambda: None) -> None:
         super().__init__(archive.store, lease_holder(), on_wait)
         self._records = archive.records
 
     def hazard(self, chain: Sequence[str] = ()) -> WriteBlocker | None:
-        """Why we must not append to `chain`, or with no chain, why we must not add a session."""
+        """Say why we must not append to `chain`, or with no chain, why we must not add a session."""
         return hazard_for(self._store, chain)
 
     def damage(self) -> WriteBlocker | None:
         return damage_hazard(self._store)
 
     def session_hazard(self, chain: Sequence[str]) -> WriteBlocker | None:
-        """Why nobody, Hermes included, should append to `chain` right now."""
+        """Say why nobody, Hermes included, should append to `chain` right now."""
         return session_hazard(self._store.database.query, self._store.schema, chain)
 
     def highest_id(self) -> int:
@@ -54,12 +55,12 @@ class Appender(Writer):
         return self._store.sessions([session_id]).get(session_id)
 
     def live_rows(self, session_id: str, last: int | None = None) -> list[Row]:
-        """For a session that is only kept, those that it will have once it is restored."""
+        """Give the rows that the model is sent. For a session that is only here, those that restoring would give it."""
         rows = self._store.live_rows(session_id, last)
         return rows if rows or self._store.sessions([session_id]) else self._records.live_rows(session_id)
 
     def endpoint(self, session_id: str) -> str:
-        """The one that the session's row names, if any."""
+        """Give the endpoint that the session's row names, if any."""
         url = model_config(self._store.session_columns([session_id]).get(session_id, {})).get("base_url")
         return url.strip() if isinstance(url, str) else ""
 

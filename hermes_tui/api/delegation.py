@@ -1,4 +1,4 @@
-"""Which tool call spawned which sub-agent. Hermes stores no link, so the goal's text and the time decide."""
+"""Finds which tool call started which sub-agent. Hermes stores no link, so the goal's text and the time decide."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The embedding model that the settings name."""
+"""Resolves the embedding model that the settings name."""
 
 import hashlib
 import os
@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from hermes_tui.config.proxies import is_loopback, proxy_for
+from hermes_tui.config.endpoints import checked_url, is_loopback, proxy_for
+from hermes_tui.config.files import effective_dotenv
 from hermes_tui.config.settings import EmbeddingSettings, default_model_folder, wrong_setting
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import settings_file
@@ -35,13 +36,13 @@ class EmbeddingModel(NamedTuple):
 
 
 def source_folder(name: str) -> Path | None:
-    """The folder that a model's name stands for, beside the settings if it is relative. None for a name on the hub."""
+    """Give the folder that a model's name stands for, beside the settings if relative. None for a name on the hub."""
     folder = settings_file().parent / os.path.expanduser(name)
     return folder if os.path.isdir(folder) or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) else None
 
 
 def model_folder(name: str) -> Path:
-    """Where a model lies once it is ready to run. One from a folder is made ready again when its files change."""
+    """Give the folder of a model that is ready to run. It is another one once the model's own files change."""
     if name == DEFAULT_MODEL:
         return default_model_folder()
     source = source_folder(name)
@@ -51,15 +52,12 @@ def model_folder(name: str) -> Path:
 
 
 def embedding_model(settings: EmbeddingSettings, profile_folder: Path) -> EmbeddingModel:
-    """No key is sent but the one that `key_env` names."""
+    """Resolve the settings. No key is sent but the one that `key_env` names."""
     query, passage = (f"{prefix} " if prefix else "" for prefix in (settings.query_prefix, settings.passage_prefix))
     if not settings.base_url:
         return EmbeddingModel("", settings.model or DEFAULT_MODEL, "", query, passage)
     if not settings.model:
         raise wrong_setting("recall.embeddings.model", _("text in quotes"))
-    from hermes_tui.config.environment import effective_dotenv  # Recall by words does without these.
-    from hermes_tui.config.provider import checked_url
-
     key, dotenv, url = "", effective_dotenv(profile_folder), checked_url(settings.base_url)
     if variable := settings.key_env:
         key = dotenv.get(variable) or os.environ.get(variable, "").strip()

@@ -1,4 +1,4 @@
-"""The secrets that are set up: in .env, config.yaml and auth.json, managed or a profile's, and in the environment."""
+"""Collects the user's secrets from every profile's .env, config.yaml and auth.json, and from the environment."""
 
 import os
 import re
@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from hermes_tui.config.environment import REFERENCE, managed_folder, read_config, read_dotenv, secrets_of
-from hermes_tui.config.files import read_config_text
+from hermes_tui.config.files import REFERENCE, managed_folder, read_config, read_config_text, read_dotenv, secrets_of
 from hermes_tui.config.profiles import hermes_profiles, other_profiles
 from hermes_tui.errors import UserError
 from hermes_tui.model.payload import parse_json
@@ -21,7 +20,7 @@ _URL_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/]+)@")
 
 
 def _values(tree: object, name: str, seen: set[int]) -> Iterator[tuple[str, str]]:
-    """Each text, with the name that it stands under. YAML's aliases can repeat a table, or put it inside itself."""
+    """Give each text with the name that it stands under. YAML's aliases can put a table inside itself."""
     if isinstance(tree, str):
         yield name, tree.strip()
     elif isinstance(tree, dict | list) and id(tree) not in seen:
@@ -31,7 +30,7 @@ def _values(tree: object, name: str, seen: set[int]) -> Iterator[tuple[str, str]
 
 
 def _settings_in(folder: Path) -> Iterator[tuple[str, str, str]]:
-    """(name, value, file). A file that cannot be read gives Hermes no key either."""
+    """Give (name, value, file) for a folder's settings. A file that cannot be read gives Hermes no key either."""
     readers: dict[str, Callable[[Path], object]] = {
         ".env": read_dotenv,
         "config.yaml": read_config,
@@ -43,12 +42,12 @@ def _settings_in(folder: Path) -> Iterator[tuple[str, str, str]]:
 
 
 def _is_path(value: str) -> bool:
-    """A key in base64 can start with a slash too."""
+    """Tell a path from a key in base64, which can start with a slash too."""
     return value.startswith("~/") or (os.path.isabs(value) and os.path.exists(value))
 
 
 def known_secrets(folder: Path, key_variables: Iterable[str] = ()) -> dict[str, str]:
-    """Each secret, with a name to show for it. `folder` is the open profile's, which need not be a listed one."""
+    """Give each secret with a name to show for it. `folder` is the open profile's, which need not be a listed one."""
     own = [] if any(each.folder == folder for each in other_profiles()) else [folder]  # Their logins are never read.
     folders = dict.fromkeys([*own, *(profile.folder for profile in hermes_profiles()), managed_folder()])
     settings = [each for home in folders for each in _settings_in(home)]
@@ -69,5 +68,5 @@ def known_secrets(folder: Path, key_variables: Iterable[str] = ()) -> dict[str, 
 
 
 def secrets_to_mask(folder: Path) -> list[str]:
-    """For text that leaves the archive. A mask costs less than a question, so a doubtful value in `.env` counts too."""
+    """List what to mask in text that leaves the archive. A mask is cheap, so a doubtful value in .env counts too."""
     return list(dict.fromkeys([*secrets_of(folder), *known_secrets(folder)]))

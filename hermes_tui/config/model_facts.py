@@ -1,4 +1,4 @@
-"""A model's window, output limit and inputs: from the caches that Hermes keeps in a profile, else by its family."""
+"""Looks up a model's window, output limit and inputs: in the caches that Hermes keeps, else by its family."""
 
 import json
 import re
@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from hermes_tui.config.files import read_config_text
+from hermes_tui.config.files import read_config_text, table
 from hermes_tui.config.known_providers import KNOWN, is_hosted_at, provider_at
-from hermes_tui.config.model_config import table
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import suppress_and_log
 
@@ -66,7 +65,7 @@ _CATALOGUES = {
 
 
 class ModelFacts(NamedTuple):
-    """Zero and None mean unknown."""
+    """What is known of a model. Zero and None mean unknown."""
 
     window: int = 0
     output_limit: int = 0
@@ -128,7 +127,7 @@ def _parsed(path: Path, stamp: tuple[int, int], parse: Callable[[str], dict[str,
 
 
 def _cache(path: Path, parse: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
-    """A missing or damaged cache says nothing. The largest has megabytes, so each is read once until it changes."""
+    """Read one of Hermes' caches, once until it changes. A missing or damaged one says nothing."""
     with suppress_and_log(OSError):
         if path.is_file():
             status = path.stat()
@@ -137,7 +136,7 @@ def _cache(path: Path, parse: Callable[[str], dict[str, Any]]) -> dict[str, Any]
 
 
 class HermesCaches:
-    """What they hold for one endpoint."""
+    """What Hermes' caches hold for one endpoint."""
 
     def __init__(self, folder: Path, provider: str, base_url: str) -> None:
         self._folder = folder
@@ -146,14 +145,14 @@ class HermesCaches:
         self._urls = (base_url, base_url.removesuffix("/openai"), base_url.removesuffix("/v1"))
 
     def _catalogue(self) -> dict[str, ModelFacts]:
-        """Nothing for an unknown host: a local server may borrow a famous model's name."""
+        """Give models.dev's list for the host. An unknown one has none: it may borrow a famous model's name."""
         name = KNOWN[self._provider].catalogue or self._provider if self._provider else ""
         if not name and urlsplit(self._urls[0]).hostname:
             name = next((name for host, name in _CATALOGUES.items() if is_hosted_at(self._urls[0], host)), "")
         return table(name and _cache(self._folder / "models_dev_cache.json", _models_dev).get(name))
 
     def _learnt(self) -> dict[str, int]:
-        """LM Studio loads a model with another window each time, so a note of it is worthless."""
+        """Give the windows that Hermes has noted, except LM Studio's, which differ with each load."""
         if self._provider == "lmstudio":
             return {}
         return _cache(self._folder / "context_length_cache.yaml", _learnt_windows)

@@ -1,4 +1,4 @@
-"""What tokens cost: the user's own prices, else the genai-prices list. An unknown price stays unknown."""
+"""Prices tokens, by the user's own prices or else the genai-prices list. An unknown price stays unknown."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -43,7 +43,7 @@ def _listed(tokens: Sequence[float], model: str, provider: str, base_url: str) -
 def price_of(
     tokens: Sequence[float], model: str, provider: str, base_url: str, own_prices: Mapping[str, Price]
 ) -> float | None:
-    """Dollars for (uncached input, output, cache read, cache write)."""
+    """Give the dollars for (uncached input, output, cache read, cache write)."""
     if own := own_prices.get(model):
         rates = (own.input if rate < 0 else rate for rate in own)
         return sum(count * rate for count, rate in zip(tokens, rates, strict=False)) / 1e6
@@ -52,7 +52,7 @@ def price_of(
 
 
 def listed_context_window(model: str, provider: str, base_url: str) -> int | None:
-    """A guess, for a model of which neither the profile nor Hermes' caches say anything."""
+    """Guess the window of a model of which neither the profile nor Hermes' caches say anything."""
     if usual := family_window(model):
         return usual
     calculation = _listed((1, 1, 0, 0), model, provider, base_url)

@@ -1,4 +1,4 @@
-"""Finding each agent's profiles by its own rules, and ours."""
+"""Finds each agent's profiles by its own rules, and ours."""
 
 import os
 import re
@@ -19,6 +19,8 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
 class Profile(NamedTuple):
+    """One history of one agent on one machine."""
+
     name: str
     database: Path
     """For another agent, the folder of its history, inside its home."""
@@ -44,7 +46,7 @@ class Profile(NamedTuple):
 
     @property
     def file_id(self) -> int:
-        """Changes when its database is replaced. Zero if there is none."""
+        """The database's inode, which changes when it is replaced. Zero if there is none."""
         try:
             return os.stat(self.database).st_ino % 2**63
         except OSError:
@@ -75,7 +77,7 @@ def hermes_root() -> Path:
 
 
 def installation_roots() -> list[Path]:
-    """Where Hermes' installer may have put programs: HERMES_HOME can have been pointed elsewhere since."""
+    """List where Hermes' installer may have put programs: HERMES_HOME can have been pointed elsewhere since."""
     return list(dict.fromkeys((hermes_root(), _platform_default())))
 
 
@@ -113,7 +115,7 @@ def demo_profiles(folder: Path) -> list[Profile]:
 
 
 def _openclaw_homes() -> list[Path]:
-    """Also under its earlier names, and as `hermes claw cleanup` renames them."""
+    """List OpenClaw's folders, also under its earlier names and as `hermes claw cleanup` renames them."""
     parent = next(iter(_from_variable("OPENCLAW_HOME")), Path.home())
     homes = [each for name in (".openclaw", ".clawdbot", ".moltbot") for each in sorted(parent.glob(f"{name}*"))]
     return [*_from_variable("OPENCLAW_STATE_DIR"), *sorted(homes, key=lambda each: ".pre-migration" in each.name)]
@@ -170,7 +172,7 @@ def named_profile(name: str, known_profiles: Callable[[], list[Profile]] = found
 
 
 def active_hermes_profile(known_profiles: Callable[[], list[Profile]] = found_profiles) -> Profile:
-    """The profile that Hermes would open, whether or not it has a database."""
+    """Give the profile that Hermes would open, whether or not it has a database."""
     home, root = _hermes_home(), hermes_root()
     if home is not None and home.parent.name == "profiles":
         return Profile(home.name, home / DATABASE_NAME, "hermes")
@@ -183,7 +185,7 @@ def active_hermes_profile(known_profiles: Callable[[], list[Profile]] = found_pr
 def no_history_in(default: Profile) -> NoProfile:
     message = _("No Hermes history was found in {folder}. Try --demo, --db FILE or HERMES_HOME.")
     others = ", ".join(each.name for each in other_profiles())
-    hint = _("--all-profiles or --profile reads what was found: {profiles}.").format(profiles=others) if others else ""
+    hint = _("To read {profiles}, add --all-profiles or --profile.").format(profiles=others) if others else ""
     return NoProfile(f"{message.format(folder=shown_path(default.folder))} {hint}".strip())
 
 

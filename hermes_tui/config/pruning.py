@@ -1,11 +1,11 @@
-"""What a profile's config.yaml says about Hermes' pruning, and what Hermes has told our plugin of it."""
+"""Reads when Hermes deletes old conversations, and which ones it has told our plugin that it deleted."""
 
 import json
 import math
-import os
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_tui.config.files import effective_config, expand, profile_variables
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import suppress_and_log
 
@@ -21,12 +21,10 @@ class PruningSettings(NamedTuple):
 
 
 def pruning_settings(folder: Path) -> PruningSettings:
-    """Hermes, too, goes by its defaults where it cannot read the file."""
+    """Read `sessions` in config.yaml. Where the file cannot be read, Hermes too goes by its defaults."""
     with suppress_and_log(UserError):
-        from hermes_tui.config.environment import effective_config, effective_dotenv, expand
-
         if isinstance(section := effective_config(folder).get("sessions"), dict):
-            variables = {**os.environ, **effective_dotenv(folder)}
+            variables = profile_variables(folder)
             switch = bool(section["auto_prune"]) if "auto_prune" in section else None
             return PruningSettings(switch, _days(expand(str(section.get("retention_days")), variables)))
     return PruningSettings()

@@ -1,4 +1,4 @@
-"""The one declaration of settings.toml. A misspelt name or a wrong value is named, never skipped."""
+"""Declares and reads settings.toml. A misspelt name or a wrong value is reported, never skipped."""
 
 import os
 import re
@@ -45,7 +45,7 @@ class EmbeddingSettings(NamedTuple):
 
     @property
     def is_on(self) -> bool:
-        """With no model named, it is on once the user has had the default one downloaded."""
+        """Whether recall goes by meaning. With no model named, it does once the default one is downloaded."""
         return self.enabled and bool(self.base_url or self.model or os.path.exists(default_model_folder()))
 
 

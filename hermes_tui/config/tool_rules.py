@@ -1,4 +1,4 @@
-"""What a profile lets Hermes' tools do. The built-in engine keeps each rule, or warns that it cannot."""
+"""Reads what a profile lets Hermes' tools do. The built-in engine keeps each rule, or warns that it cannot."""
 
 import os
 import re
@@ -6,9 +6,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hermes_tui.config.environment import effective_config, effective_dotenv, expand
-from hermes_tui.config.files import read_config_text
-from hermes_tui.config.model_config import flag, table
+from hermes_tui.config.files import (
+    effective_config,
+    expand,
+    profile_variables,
+    read_config_text,
+    table,
+)
+from hermes_tui.config.model_config import flag
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
@@ -28,7 +33,7 @@ _INSTRUCTION_FILES = ("agents.md", "claude.md", "soul.md", ".cursorrules")
 _GUARDING_HOOK = re.compile(r"\b(pre_tool_call|transform_tool_result|transform_terminal_output)\b")
 
 
-class Unkept(NamedTuple):
+class MissingSafeguard(NamedTuple):
     """A safeguard that only Hermes can apply."""
 
     setting: str
@@ -44,7 +49,7 @@ class ToolRules(NamedTuple):
     """If there are any, nothing outside them is written."""
     instruction_files: tuple[str, ...] = ()
     """Globs for the names of files that steer an agent, in lower case."""
-    unkept: tuple[Unkept, ...] = ()
+    missing: tuple[MissingSafeguard, ...] = ()
 
     def steers_agents(self, path: Path) -> bool:
         is_named = any(fnmatchcase(path.name.lower(), glob) for glob in self.instruction_files)
@@ -52,8 +57,8 @@ class ToolRules(NamedTuple):
 
 
 def tool_rules(folder: Path, platform: str = "cli") -> ToolRules:
-    """`platform` chooses among `platform_toolsets`."""
-    config, variables = effective_config(folder), {**os.environ, **effective_dotenv(folder)}
+    """Read a profile's rules. `platform` chooses among `platform_toolsets`."""
+    config, variables = effective_config(folder), profile_variables(folder)
     security = table(config.get("security"))
     patterns = [*_INSTRUCTION_FILES, *_listed(security.get("protected_instruction_extra_patterns"), variables)]
     roots = filter(None, variables.get("HERMES_WRITE_SAFE_ROOT", "").split(os.pathsep))
@@ -67,7 +72,7 @@ def tool_rules(folder: Path, platform: str = "cli") -> ToolRules:
 
 
 def _listed(value: object, variables: dict[str, str]) -> list[str]:
-    """`hermes config set` stores a list as the text `['a', 'b']`."""
+    """Read a list of names. `hermes config set` stores one as the text `['a', 'b']`."""
     if isinstance(value, str) and value.strip().startswith("["):
         import yaml
 
@@ -78,7 +83,7 @@ def _listed(value: object, variables: dict[str, str]) -> list[str]:
 
 
 def _disabled_tools(config: dict[str, Any], variables: dict[str, str], platform: str) -> frozenset[str]:
-    """A bundle enables all of our tools, but disabling it takes none of them away."""
+    """Find the tools that are turned off. A bundle enables all of ours, but disabling it takes none away."""
     by_platform = table(config.get("platform_toolsets"))
     saved = by_platform.get(platform, by_platform.get("cli"))
     pinned = _listed(variables.get("HERMES_TUI_TOOLSETS", "").split(","), variables)
@@ -88,18 +93,18 @@ def _disabled_tools(config: dict[str, Any], variables: dict[str, str], platform:
     return (_ALL - enabled) | {tool for name in removed for tool in _TOOLSETS.get(name, ())}
 
 
-def _sandbox(config: dict[str, Any], variables: dict[str, str]) -> list[Unkept]:
-    """Hermes' file tools work in the sandbox too."""
+def _sandbox(config: dict[str, Any], variables: dict[str, str]) -> list[MissingSafeguard]:
+    """Report a sandbox, in which Hermes runs its commands and its file tools."""
     terminal = table(config.get("terminal"))
     written = terminal.get("backend") or terminal.get("env_type") or variables.get("TERMINAL_ENV") or "local"
     if (backend := expand(str(written), variables).strip().lower()) == "local":
         return []
     warning = _("This leaves the profile's sandbox ({backend}): it acts directly on this computer.")
-    return [Unkept(f"terminal.backend: {backend}", _ON_THE_HOST, warning.format(backend=backend))]
+    return [MissingSafeguard(f"terminal.backend: {backend}", _ON_THE_HOST, warning.format(backend=backend))]
 
 
-def _hooks(config: dict[str, Any], variables: dict[str, str], folder: Path) -> list[Unkept]:
-    """Shell hooks and plugins that may stop a call or change its result."""
+def _hooks(config: dict[str, Any], variables: dict[str, str], folder: Path) -> list[MissingSafeguard]:
+    """Report the shell hooks and plugins that may stop a call or change its result."""
     hooks = table(config.get("hooks")).get("pre_tool_call")
     matchers = [str(table(hook).get("matcher") or ".*") for hook in hooks] if isinstance(hooks, list) else []
     watched = {"hooks.pre_tool_call": frozenset(tool for each in matchers for tool in _matching(each))}
@@ -108,8 +113,10 @@ def _hooks(config: dict[str, Any], variables: dict[str, str], folder: Path) -> l
             watched[f"plugins.enabled: {name}"] = _ALL
     if (table(table(config.get("security")).get("approval")).get("transport") or "builtin") != "builtin":
         watched["security.approval.transport"] = _WRITING | {"terminal"}
-    warning = _("The profile's own check ({setting}) does not run here.")
-    return [Unkept(setting, tools, warning.format(setting=setting)) for setting, tools in watched.items() if tools]
+    warning = _("The safety check that the profile sets up ({setting}) does not run with the built-in engine.")
+    return [
+        MissingSafeguard(setting, tools, warning.format(setting=setting)) for setting, tools in watched.items() if tools
+    ]
 
 
 def _matching(matcher: str) -> frozenset[str]:
@@ -118,8 +125,8 @@ def _matching(matcher: str) -> frozenset[str]:
     return _ALL
 
 
-def _checkpoints(config: dict[str, Any]) -> list[Unkept]:
+def _checkpoints(config: dict[str, Any]) -> list[MissingSafeguard]:
     if not (flag(config, "checkpoints") or flag(table(config.get("checkpoints")), "enabled")):
         return []
     warning = _("No checkpoint is taken, so Hermes' /rollback cannot undo this.")
-    return [Unkept("checkpoints.enabled", _WRITING | {"terminal"}, warning)]
+    return [MissingSafeguard("checkpoints.enabled", _WRITING | {"terminal"}, warning)]

@@ -1,1 +1,1 @@
-"""Internal. The generated sample profile."""
+"""Generates the sample profile of `--demo` from the conversations in this package's TOML files."""

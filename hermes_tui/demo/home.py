@@ -1,4 +1,4 @@
-"""The demo profile. It is made anew each day, in the cache, so that it always has a today and a last week."""
+"""Makes the demo profile: anew each day, in the cache, so that it always has a today and a last week."""
 
 import os
 import time
@@ -25,8 +25,7 @@ def _create(profile: Profile, now: float) -> None:
     import sqlite3
     import tempfile
 
-    from hermes_tui.demo.claude_code import write_chats
-    from hermes_tui.demo.sample import add_notes, write_sample
+    from hermes_tui.demo.sample import add_notes, write_chats, write_sample
 
     try:
         with tempfile.TemporaryDirectory(prefix=".new-", dir=make_private_folder(demo_folder())) as scratch:
@@ -41,7 +40,7 @@ def _create(profile: Profile, now: float) -> None:
 
 
 def _move_in(fresh: Path, profile: Profile) -> bool:
-    """False if another process was first: a folder with files in it is never replaced."""
+    """Move a fresh home into place, and say whether we did so before any other process."""
     try:
         os.rename(fresh, profile.folder)
     except OSError as error:

@@ -1,11 +1,13 @@
-"""Sessions in the making: their rows as Hermes would store them, on a clock that starts at zero."""
+"""Plays a script into sessions, with rows as Hermes would store them, on a clock that starts at zero."""
 
+import base64
 import json
+import struct
+import zlib
 from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
-from hermes_tui.demo.picture import chart_url
 from hermes_tui.demo.scripts import DemoStep, DemoTurn, Script
 from hermes_tui.demo.tools import DemoTools
 from hermes_tui.model.payload import MULTIMODAL_PREFIX
@@ -53,7 +55,7 @@ class DemoRow(NamedTuple):
 
 
 class ModelCall(NamedTuple):
-    """After the time, named as Hermes' columns are."""
+    """One call's time and tokens. The counts are named as Hermes' columns are."""
 
     timestamp: float
     input_tokens: int
@@ -102,7 +104,7 @@ class DemoSession:
         self._context += sum(_tokens(row.content, row.tool_calls) for row in rows)
 
     def perform(self, turns: tuple[DemoTurn, ...]) -> None:
-        """Play them here, and in the sessions that they lead to."""
+        """Play turns here, and in the sessions that they lead to."""
         session, asked_at = self, self.clock
         for turn in turns:
             usual = session.clock + (self.random.uniform(40, 240) if session.rows else 0)
@@ -178,7 +180,7 @@ class DemoSession:
         return [row._replace(timestamp=self.clock + 1) for row in self.rows if row.active]
 
     def _shortened(self) -> list[DemoRow]:
-        """What a compression leaves: a summary, and copies of the last turn."""
+        """Give what a compression leaves: a summary, and copies of the last turn."""
         live = self._live_copies()
         prompts = [index for index, row in enumerate(live) if row.role == "user"]
         asked = [live[index].content for index in prompts if not live[index].content.startswith(("\0", "["))]
@@ -188,7 +190,7 @@ class DemoSession:
 
 
 def performed(script: Script, random: Random, tools: DemoTools) -> DemoSession:
-    """The first session of the script's family."""
+    """Play a script, and give the first session of its family."""
     model = MODELS[script.model or _USUAL_MODEL]
     root = DemoSession(random, tools, script.source, model, script.title or None, script.folder)
     if script.title and script.source != "cron":
@@ -208,3 +210,27 @@ def _json(value: object) -> str:
 def _with_image(text: str) -> str:
     parts = [{"type": "text", "text": text}, {"type": "image_url", "image_url": {"url": chart_url()}}]
     return MULTIMODAL_PREFIX + json.dumps(parts)
+
+
+_BARS = (38, 34, 30, 31, 28, 29, 212, 96, 33, 30, 32, 36, 41, 47, 52, 55)
+_BAR_WIDTH, _GAP, _HEIGHT = 30, 6, 240
+_PALETTE = bytes.fromhex("fafafc 5b8def e5534b dcdce2")
+_PAPER, _BAR, _SPIKE, _RULE = range(4)
+
+
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def _line(height: int) -> bytes:
+    paper = _PAPER if height % 50 else _RULE
+    inks = (paper if bar < height else _SPIKE if bar > 90 else _BAR for bar in _BARS)
+    return b"\0" + b"".join(bytes([paper] * _GAP + [ink] * (_BAR_WIDTH - _GAP)) for ink in inks)
+
+
+def chart_url() -> str:
+    """Draw the demo's one picture, a bar chart with a spike, as a PNG in a `data:` address."""
+    header = struct.pack(">IIBBBBB", len(_BARS) * _BAR_WIDTH, _HEIGHT, 8, 3, 0, 0, 0)
+    pixels = zlib.compress(b"".join(map(_line, range(_HEIGHT, 0, -1))))
+    chunks = map(_chunk, (b"IHDR", b"PLTE", b"IDAT", b"IEND"), (header, _PALETTE, pixels, b""))
+    return "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(chunks)).decode()

@@ -1,4 +1,4 @@
-"""A script's steps as calls and results in Hermes' shapes. Files are text in memory: nothing is run or written."""
+"""Turns a script's steps into calls and results in Hermes' shapes. Files are text in memory: nothing is run."""
 
 import difflib
 import json
@@ -28,7 +28,7 @@ class DemoCall(NamedTuple):
 
 
 class DemoTools:
-    """A patch changes what later conversations read, so a file's diffs follow on from each other."""
+    """Answers the steps. A patch changes what later conversations read, so a file's diffs follow on from each other."""
 
     def __init__(self, files: dict[str, str]) -> None:
         self._files = files
@@ -100,7 +100,7 @@ def _read(text: str) -> dict[str, Any]:
 
 
 def _todo(items: list[str]) -> DemoCall:
-    """Each item starts with the sign of its status."""
+    """Make a `todo` call from items that each start with the sign of their status."""
     todos = [{"id": str(at), "content": item[2:], "status": _STATUSES[item[0]]} for at, item in enumerate(items, 1)]
     counts = Counter(todo["status"] for todo in todos)
     summary = {"total": len(todos)} | {status: counts[status] for status in _STATUSES.values()}

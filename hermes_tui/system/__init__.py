@@ -1,1 +1,1 @@
-"""The machine: folders, processes, the clipboard and logs."""
+"""What differs between operating systems: folders, SQLite files, processes, shells, the clipboard and the log."""

@@ -1,14 +1,15 @@
-"""The system clipboard. Where it is out of reach, the app asks the terminal to copy instead (OSC 52)."""
+"""Copies to the system's clipboard. Where that is out of reach, the app asks the terminal to copy instead (OSC 52)."""
 
 import os
-import shutil
+import subprocess
 import sys
 
-from hermes_tui.system.log import handled
+from hermes_tui.system.log import suppress_and_log
+from hermes_tui.system.processes import helper_command
 
 OSC52_LIMIT = 70_000
 """Bytes of text that most terminals take."""
-_SECONDS = 5
+_SECONDS = 10
 
 
 def is_remote() -> bool:
@@ -16,41 +17,25 @@ def is_remote() -> bool:
 
 
 def has_system_clipboard() -> bool:
-    """Over SSH the system clipboard is the wrong machine's."""
-    if is_remote():
-        return False
-    if sys.platform in ("darwin", "win32") or shutil.which("clip.exe"):
-        return True
-    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    return bool(has_display) and any(map(shutil.which, ("wl-copy", "xclip", "xsel", "klipper")))
+    """Say whether pyperclip finds one. Over SSH it would be the wrong machine's."""
+    import pyperclip
+
+    return not is_remote() and bool(pyperclip.determine_clipboard()[0])
 
 
-def _copy_command() -> list[str] | None:
-    """pyperclip runs these too, but ignores their exit status and lets their complaints onto the screen."""
-    commands = [["pbcopy"]] * (sys.platform == "darwin")
-    commands += [["wl-copy"]] * bool(os.environ.get("WAYLAND_DISPLAY"))
-    commands += [["xclip", "-selection", "clipboard"], ["xsel", "--clipboard", "--input"]] * bool(
-        os.environ.get("DISPLAY")
-    )
-    return next((command for command in commands if shutil.which(command[0])), None)
+def copy_input() -> None:
+    """Copy standard input, and exit with whether it can be pasted: pyperclip ignores a tool that fails."""
+    import pyperclip
+
+    pyperclip.copy(text := sys.stdin.buffer.read().decode())
+    sys.exit(pyperclip.paste().splitlines() != text.splitlines())
 
 
 def copy_to_system(text: str) -> bool:
-    """Whether the text is now on the clipboard."""
-    if not has_system_clipboard():
-        return False
-    import subprocess
-
-    import pyperclip
-
-    try:
-        if command := _copy_command():
-            # The X11 and Wayland tools leave a process behind, which would hold a pipe open.
-            quiet = subprocess.DEVNULL
+    """Copy in a helper process, which keeps the tools' complaints off the screen, and say whether that worked."""
+    command, quiet = helper_command(__name__, "copy_input"), subprocess.DEVNULL
+    with suppress_and_log(subprocess.SubprocessError, OSError, UnicodeError):
+        if has_system_clipboard():
             subprocess.run(command, input=text.encode(), stdout=quiet, stderr=quiet, timeout=_SECONDS, check=True)
             return True
-        pyperclip.copy(text)
-        return pyperclip.paste().splitlines() == text.splitlines()
-    except (pyperclip.PyperclipException, subprocess.SubprocessError, OSError, UnicodeError) as error:
-        handled(error)
-        return False
+    return False

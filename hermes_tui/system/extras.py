@@ -1,4 +1,4 @@
-"""The optional parts of the installation."""
+"""Checks for the optional parts of the installation, and says how to add one."""
 
 import os
 import sys
@@ -24,7 +24,7 @@ EXTRAS = {
 
 
 def _installer() -> str:
-    """How to add a package to this very environment, from any folder."""
+    """Give the command that adds a package to this very environment, from any folder."""
     import shlex
 
     environment = Path(sys.prefix)
@@ -45,7 +45,7 @@ def has_extra(extra: str) -> bool:
 
 
 def require_extra(extra: str, only: str = "") -> None:
-    """The command names the packages themselves: `hermes-tui[extra]` would be looked for on PyPI, where we are not."""
+    """Raise unless an extra is installed. The advice names its packages, since hermes-tui is not on PyPI."""
     needed = {module: wanted for module, wanted in EXTRAS[extra].items() if only in ("", module)}
     if not all(map(find_spec, needed)):
         message = _("This needs the “{extra}” extra. To add it, run: {command}")

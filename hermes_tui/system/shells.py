@@ -1,4 +1,4 @@
-"""Command lines: finding their programs, taking them apart, and writing them for the user's own shell."""
+"""Finds programs, takes command lines apart, and writes them for the user's own shell."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _PLAIN_IN_POWERSHELL = re.compile(r"[A-Za-z][\w./:\\-]*|--?[A-Za-z][\w-]*", re.A
 
 
 def find_program(name: str, folders: Iterable[str | Path] | None = None) -> str | None:
-    """By default on the PATH. On Windows `shutil.which` would look in the working folder first, whoever filled it."""
+    """Find a program, by default on the PATH. On Windows `shutil.which` would look in the working folder first."""
     places = os.get_exec_path() if folders is None else list(map(str, folders))
     if sys.platform != "win32":
         return shutil.which(name, path=os.pathsep.join(places))
@@ -32,7 +32,7 @@ def find_program(name: str, folders: Iterable[str | Path] | None = None) -> str 
 
 
 def command_words(line: str) -> list[str]:
-    """A command as people put it in a variable such as EDITOR. Raises ValueError if a quote is left open."""
+    """Split a command as people put it in a variable such as EDITOR. Raises ValueError if a quote is left open."""
     if os.path.isabs(line) and os.path.isfile(line):  # A path with spaces, and no quotes.
         return [line]
     lexer = shlex.shlex(line, posix=True)
@@ -44,7 +44,7 @@ def command_words(line: str) -> list[str]:
 
 
 def users_shell() -> Shell:
-    """The one that started us. Failing that, on Windows, the one that Windows Terminal opens."""
+    """Name the shell that started us, or failing that the one that Windows Terminal opens."""
     if sys.platform != "win32":
         return "posix"
     import psutil
@@ -53,8 +53,7 @@ def users_shell() -> Shell:
         for process in psutil.Process().parents():
             program, *arguments = map(str.lower, process.cmdline() or [""])
             shell = _SHELLS.get(Path(program).stem)
-            # With /c, it only runs a launcher of ours.
-            if shell and not (shell == "cmd" and "/c" in arguments):
+            if shell and not (shell == "cmd" and "/c" in arguments):  # With /c, it only runs a launcher of ours.
                 return shell
     return "powershell"
 
@@ -71,6 +70,7 @@ def _cmd_word(word: str) -> str:
 
 
 def typed_command(words: Sequence[str], shell: Shell | None = None) -> str:
+    """Quote a command for the user's shell."""
     shell = shell or users_shell()
     if shell == "posix":
         return shlex.join(words)
@@ -81,7 +81,7 @@ def typed_command(words: Sequence[str], shell: Shell | None = None) -> str:
 
 
 def typed_in_folder(folder: str, variables: Mapping[str, str], words: Sequence[str], shell: Shell | None = None) -> str:
-    """A line that runs the command only if the folder can be entered. Windows' shells keep the variables set."""
+    """Write a line that runs a command only if the folder can be entered. Windows' shells keep the variables set."""
     shell = shell or users_shell()
     command = typed_command(words, shell)
     if shell == "posix":

@@ -1,4 +1,4 @@
-"""Standard output that behaves alike everywhere: UTF-8, bare line feeds, and BrokenPipeError once nobody reads."""
+"""Makes standard output alike everywhere: UTF-8, bare line feeds, and BrokenPipeError once nobody reads."""
 
 import errno
 import io
@@ -20,7 +20,7 @@ class _WindowsOutput(io.FileIO):
 
 
 def _obey_escape_codes() -> None:
-    """Windows' older console window prints them unless it is told."""
+    """Tell Windows' older console window to obey escape codes, which it would otherwise print."""
     if sys.platform == "win32":
         import ctypes
         from ctypes import wintypes

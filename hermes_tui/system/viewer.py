@@ -1,4 +1,4 @@
-"""Showing a picture in the system's viewer."""
+"""Shows a picture in the system's viewer."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ _FAILS_WITHIN_SECONDS = 3
 
 @cache
 def _scratch() -> tempfile.TemporaryDirectory[str]:
-    """Private, and gone when the program ends."""
+    """Make a private folder that is gone when the program ends."""
     return tempfile.TemporaryDirectory(prefix="hermes-tui-", ignore_cleanup_errors=True)
 
 
@@ -45,7 +45,7 @@ def _open(file: Path) -> bool:
 
 
 def show_picture(picture: bytes, suffix: str) -> None:
-    """The viewer gets a copy under a name of our own, so no stored text is ever part of a command."""
+    """Open a copy of a picture under a name of our own, so that no stored text is ever part of a command."""
     try:
         file = Path(_scratch().name, hashlib.sha256(picture).hexdigest()[:12] + suffix)
         file.write_bytes(picture)

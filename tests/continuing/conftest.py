@@ -1,7 +1,13 @@
 import pytest
 
+from hermes_tui.agent.builtin.wire import client
 from hermes_tui.config.profiles import Profile
 from tests.continuing.driver import Driver
+
+
+@pytest.fixture(autouse=True)
+def no_pause_before_a_retry(monkeypatch):
+    monkeypatch.setattr(client, "backoff", lambda attempt: 0)
 
 
 @pytest.fixture(params=["chat", "messages", "responses"])

@@ -3,8 +3,8 @@
 import importlib
 
 from hermes_tui.agent.builtin.wire.client import Client
+from hermes_tui.config.endpoints import Provider
 from hermes_tui.config.prices import listed_context_window
-from hermes_tui.config.provider import Provider
 
 for module in ("hermes_tui.cli.commands.send", "yaml"):
     importlib.import_module(module)

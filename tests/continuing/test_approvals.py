@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from hermes_tui.agent.allowed_commands import prefix_of
 from hermes_tui.agent.events import LONGEST_DETAIL
-from hermes_tui.agent.prefixes import prefix_of
 from hermes_tui.system.folders import data_folder
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses a POSIX shell, links or modes")

@@ -11,9 +11,15 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hermes_tui.agent import process
-from hermes_tui.system import processes
-from hermes_tui.system.processes import helper_command, is_running, kill_orphans, marking_variable
+from hermes_tui.system import running
+from hermes_tui.system.processes import (
+    helper_command,
+    is_running,
+    kill_families,
+    kill_orphans,
+    marked_processes,
+    marking_variable,
+)
 from tests.continuing.driver import until
 from tests.support.model_server import Step
 
@@ -30,33 +36,36 @@ def pids():
 
 @pytest.fixture
 def bystander():
-    with subprocess.Popen(["sleep", "25"], start_new_session=True) as running:
+    with subprocess.Popen(["sleep", "25"], start_new_session=True) as other:
         yield
-        survived = running.poll() is None
-        running.kill()
+        survived = other.poll() is None
+        other.kill()
     assert survived
 
 
-@pytest.fixture(params=["proc", "psutil"])
-def looks_by(request, monkeypatch):
-    """macOS and Windows take the second way."""
-    for module in (process, processes):
-        monkeypatch.setattr(module, "HAS_PROC", request.param == "proc")
+@pytest.fixture(params=[True, False])
+def adopts(request, monkeypatch):
+    """On macOS the supervisor cannot adopt orphans."""
+    *python, code = helper_command("hermes_tui.system.supervisor")
+    if not request.param:
+        code = code.replace("main()", "main.__globals__['_adopt_orphans'] = lambda: False; main()")
+    monkeypatch.setattr(running, "helper_command", lambda module: [*python, code])
     return request.param
 
 
-async def test_a_cancel_ends_those_that_left_the_group(agent, server, bystander, looks_by):
-    starts = [*RUNAWAYS, DEAF, *([UNMARKED] if looks_by == "proc" else [])]
+async def test_a_cancel_ends_those_that_left_the_group(agent, server, bystander, adopts):
+    starts = [*RUNAWAYS, DEAF, *([UNMARKED] if adopts else [])]
     server.script, agent.answers = [Step(calls=[("terminal", {"command": " ".join([*starts, "sleep 25"])})])], ["once"]
     run = agent.start()
     await until(lambda: len(pids()) == len(starts))
     run.cancel()
     assert (await run).outcome == "cancelled"
-    if looks_by == "psutil":  # There, nobody waits for the signal to land.
+    if not adopts:  # There, nobody waits for the signal to land.
         await asyncio.wait_for(until(lambda: not any(map(is_running, pids()))), 10)
     assert list(filter(is_running, pids())) == []
 
 
+@pytest.mark.quick_cases("kill -9 0-137", "exit 3-3")
 @pytest.mark.parametrize(("end", "status"), [("sleep 25", 124), ("kill -9 0", 137), ("exit 3", 3)])
 async def test_so_do_the_time_limit_and_the_commands_own_end(agent, bystander, end, status):
     wait = "until [ $(cat pids 2>&- | wc -l) = 4 ]; do sleep 0.01; done;"
@@ -67,8 +76,8 @@ async def test_so_do_the_time_limit_and_the_commands_own_end(agent, bystander, e
 
 async def test_a_command_may_tidy_up_and_is_stopped_even_if_we_are_killed():
     command = f"trap 'touch tidied' TERM; setsid {SLEEPER} & wait"
-    call = f"run_command({command!r}, folder='.', environment=os.environ, seconds=60, limit=9)"
-    *python, code = helper_command("hermes_tui.agent.process", "run_command")
+    call = f"run_command({['sh', '-c', command]!r}, folder='.', environment=os.environ, seconds=60, limit=9)"
+    *python, code = helper_command("hermes_tui.system.running", "run_command")
     with subprocess.Popen([*python, code.replace("run_command()", f"import asyncio, os; asyncio.run({call})")]) as we:
         await until(pids)
         we.kill()
@@ -92,11 +101,11 @@ async def test_only_the_young_orphans_of_a_marked_process_are_killed(bystander):
         kill_orphans(mark, time.monotonic() - began)
         await asyncio.wait_for(until(lambda: not is_running(pids()[1])), 10)
         survivors = list(filter(is_running, pids()))
-        processes.Offspring(parent.pid).kill(mark)
+        kill_families(marked_processes(mark))
     assert survivors == [pids()[0], pids()[2]]
 
 
-def test_a_process_is_told_from_a_zombie_and_from_an_earlier_one_with_its_pid(looks_by):
+def test_a_process_is_told_from_a_zombie_and_from_an_earlier_one_with_its_pid():
     started = psutil.Process().create_time()
     assert [is_running(os.getpid(), each) for each in (None, started, started - 60)] == [True, True, False]
     with subprocess.Popen(["true"]) as child:

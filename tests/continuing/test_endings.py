@@ -81,7 +81,7 @@ BAD_ENDS = {
         ([delta(refusal=" No."), delta("stop")], "refused"),
         ([COUNTED, delta(content=" more")], "ended early"),
         ([{"choices": [{"delta": {}, "finish_reason": "error", "error": {"message": "overheated"}}]}], "overheated"),
-        ([delta("model_context_window_exceeded")], "filled the model's window"),
+        ([delta("model_context_window_exceeded")], "filled the model's context window"),
     ],
     "messages": [
         ([event("message_delta", delta={"stop_reason": ["end_turn"]}), event("message_stop")], '["end_turn"]'),
@@ -146,7 +146,7 @@ async def test_a_summary_that_is_not_whole_replaces_nothing_and_is_paid_for(agen
     grow(history, 4)
     before, server.script = history.sql("SELECT * FROM messages"), [Step("## Latest request", **{how: True})]
     ended = await agent.send("", action="compress")
-    assert (ended.outcome, "replaces nothing" in ended.reason) == ("failed", True)
+    assert (ended.outcome, "did not finish its summary" in ended.reason) == ("failed", True)
     assert history.sql("SELECT * FROM messages") == before
     assert history.sql("SELECT task, output_tokens FROM session_model_usage") == [("compression", 50)]
 
@@ -159,6 +159,6 @@ async def test_without_a_summary_the_run_goes_on_only_if_all_still_fits(agent, h
     steps = iter([Step(calls=UNKNOWN_TOOL), Step("Done.")])
     server.answer = lambda body: Step("## Lat", cut_off=True) if is_summary_request(body) else next(steps)
     ended = await agent.send()
-    assert (ended.outcome, "replaces nothing" in ended.reason + agent.notices) == (outcome, True)
+    assert (ended.outcome, "did not finish" in ended.reason + agent.notices) == (outcome, True)
     assert sum(map(is_summary_request, server.requests)) == 1
     assert history.sql("SELECT min(active) FROM messages") == [(1,)]

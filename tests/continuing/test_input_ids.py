@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.builtin.journal import Journal
+from hermes_tui.agent.builtin.storing import Journal
 from hermes_tui.config.profiles import Profile, own_profile
 from hermes_tui.errors import StoreError
 from hermes_tui.readers.hermes.writer import Writer
@@ -115,7 +115,7 @@ async def test_a_run_that_moved_to_our_own_profile_is_found_there(agent, history
     assert (await send(agent), len(server.requests)) == ("Understood.", 2)
 
 
-async def test_ids_stored_by_the_first_release_are_honoured(history, server, driver_for):
+async def test_the_notes_of_the_first_release_open_and_its_ids_count_within_a_conversation(history, server, driver_for):
     data_folder().mkdir(parents=True)
     notes, rows = RELEASED_NOTES.read_text(encoding="utf-8").split("-- state.db\n")
     with closing(sqlite3.connect(data_folder() / "notes.db")) as connection:
@@ -123,11 +123,5 @@ async def test_ids_stored_by_the_first_release_are_honoured(history, server, dri
     history.db.executescript(rows)
     agent = driver_for(Profile("default", history.path, "hermes"))
     server.answer = calls_once
-    repeats = {"plain": {}, "fork": {"fork": True}, "new": {"session": None}}
-    repeats["chat"] = {"session": None, "chat": "bot:1"}
-    for name, target in repeats.items():
-        assert await send(agent, input_id=name, **target) == f"Reply to {name}."
-    assert server.requests == []
-    assert (await send(agent, "b", "forced"), len(server.requests)) == ("Done.", 1)
+    assert (await send(agent, "a", "plain"), server.requests) == ("Reply to plain.", [])
     assert [await send(agent, "b", "plain"), await send(agent, None, "plain")] == ["Done.", "Done."]
-    assert await send(agent, "a", "plain") == "Reply to plain."

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.builtin.tools.key_guard import without_keys
-from hermes_tui.agent.builtin.tools.paths import is_credential
+from hermes_tui.agent.builtin.tools.approvals import without_keys
+from hermes_tui.agent.builtin.tools.file_worker import is_credential
 from hermes_tui.api.masking import Masking
 from hermes_tui.config.known_secrets import known_secrets
 from tests.support.commands import cli

@@ -44,7 +44,7 @@ async def test_near_the_limit_hermes_database_is_compressed_in_place(agent, hist
     grow(history, 14)
     before = said(agent)
     server.configure(history.home, protocol, context_length=5000)
-    assert "will be compressed" in agent.inspect("go on").repairs[-1]
+    assert "will be summarised" in agent.inspect("go on").repairs[-1]
     assert (await agent.send()).outcome == "delivered"
     sent = texts(server.requests[-1])
     assert (sent[0].startswith(START), "NOTES" in sent[0], sent[-1]) == (True, True, "go on")
@@ -176,7 +176,7 @@ async def test_the_window_slides_in_steps_and_stores_nothing(agent, history, ser
     assert 1 <= slides <= 3
     assert "question 0 " not in json.dumps(server.requests)
     assert history.sql("SELECT min(active) FROM messages") == [(1,)]
-    assert "outside the sliding window" in agent.inspect("x", policy="window").stays_local[-1]
+    assert "that do not fit" in agent.inspect("x", policy="window").stays_local[-1]
 
 
 async def test_the_window_shrinks_until_an_unstated_limit_is_met(agent, history, server):

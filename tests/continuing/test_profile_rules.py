@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.builtin.tools.deny_rules import denying_rule
+from hermes_tui.agent.builtin.tools.terminal import denying_rule
 from tests.support.model_server import Step
 
 TOUCH = {"command": "touch made"}

@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from hermes_tui.agent.builtin.wire import retries
+from hermes_tui.agent.builtin.wire import client
 from hermes_tui.agent.builtin.wire.errors import StreamError, cause_of, curable
 from hermes_tui.agent.events import Progress
 from tests.continuing.driver import texts, until
@@ -147,10 +147,10 @@ async def test_a_summarys_wait_is_shown_and_too_long_a_wait_is_refused(agent, hi
 
 
 def test_the_forms_of_retry_after():
-    assert retries.asked_wait({"retry-after-ms": "1500", "retry-after": "9"}) == 1.5
-    assert 3000 < retries.asked_wait({"retry-after": formatdate(time.time() + 3600, usegmt=True)}) <= 3600
-    assert [retries.asked_wait({"retry-after": text}) for text in ("soon", "nan", "inf", "-1", "")] == [0] * 5
-    assert not retries.is_worth_retrying(503, {"x-should-retry": "false"})
+    assert client.asked_wait({"retry-after-ms": "1500", "retry-after": "9"}) == 1.5
+    assert 3000 < client.asked_wait({"retry-after": formatdate(time.time() + 3600, usegmt=True)}) <= 3600
+    assert [client.asked_wait({"retry-after": text}) for text in ("soon", "nan", "inf", "-1", "")] == [0] * 5
+    assert not client.is_worth_retrying(503, {"x-should-retry": "false"})
 
 
 @pytest.fixture
@@ -174,6 +174,6 @@ async def test_images_go_until_the_model_refuses_them(agent, server, protocol, p
 
 async def test_a_model_known_to_read_only_text_gets_no_image(agent, history, server, picture):
     server.configure(history.home, supports_vision="false")
-    assert "2 × an image was left out" in agent.inspect("x").repairs[0]
+    assert "2 × a picture was left out" in agent.inspect("x").repairs[0]
     await agent.send()
     assert "AAAA" not in json.dumps(server.requests)

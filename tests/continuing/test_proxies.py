@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from hermes_tui.config.proxies import proxy_for
+from hermes_tui.config.endpoints import proxy_for
 from tests.support.socks_server import SocksServer
 
 
@@ -37,7 +37,6 @@ async def test_socks_from_the_shell_or_dotenv(agent, history, server, socks, pro
 
 
 async def test_a_proxy_that_fails_is_named_without_its_password(agent, history, server, socks, monkeypatch):
-    monkeypatch.setattr("hermes_tui.agent.builtin.wire.retries.backoff", lambda attempt: 0)
     server.configure(history.home, base_url=afar(server))
     for scheme, said in (("socks5", "through the proxy"), ("socks4", "cannot be used")):
         (history.home / ".env").write_text(f"ALL_PROXY={scheme}://me:wrong@{socks.address}")

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from hermes_tui.agent import prompts
+from hermes_tui.agent.earlier_turns import check_recovery
 from hermes_tui.agent.events import TextDelta
-from hermes_tui.agent.recovery import check_recovery
 from tests.continuing.driver import texts, until
 from tests.support.history import call
 from tests.support.model_server import Step

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hermes_tui.agent.builtin.context import Context
-from hermes_tui.config.provider import Provider
+from hermes_tui.config.endpoints import Provider
 from hermes_tui.model.records import Row
 from tests.continuing.driver import extends
 from tests.continuing.test_providers import UNKNOWN_TOOL, USAGE

@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tui.agent.events import ReasoningDelta, RunEnded, TextDelta
-from hermes_tui.agent.thinking import ThinkingAsReasoning
+from hermes_tui.agent.events import ReasoningDelta, RunEnded, TextDelta, ThinkingAsReasoning
 from tests.support.commands import cli
 from tests.support.model_server import Step
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.builtin.tools.patches import apply_section, replace_text
-from hermes_tui.agent.builtin.tools.paths import is_credential
+from hermes_tui.agent.builtin.tools.file_worker import apply_section, is_credential, replace_text
 from hermes_tui.agent.builtin.tools.registry import MAX_RESULT, Registry, Tool
 from hermes_tui.model.records import ToolCall
 from tests.continuing.driver import until
@@ -118,6 +117,7 @@ async def test_tools_run_in_the_conversations_folder(agent, history, tmp_path):
 
 
 @posix
+@pytest.mark.quick_cases("link", "alias")
 @pytest.mark.parametrize("path", ["../outside.txt", "link", ".env", "alias"])
 async def test_reads_outside_the_folder_or_of_credentials_need_approval(agent, tmp_path, path):
     for file in (tmp_path / "outside.txt", Path(".env")):

@@ -97,7 +97,7 @@ async def test_an_unsafe_append_says_why_and_offers_a_fork(agent, history, serve
     history.sql(HAZARDS[reason])
     assert (await agent.send()).outcome == "failed"
     assert (reason in agent.questions[0].text, server.requests) == (True, [])
-    agent.answers = ["fork"]
+    agent.answers = ["go"]
     await agent.send()
     assert (history.rows("a"), history.rows(agent.place.session)) == (OPENING, OPENING + TURN)
 
@@ -110,7 +110,7 @@ async def test_a_sub_agent_is_only_forked(agent, history):
 
 async def test_a_file_that_we_cannot_write_forks_into_our_own_profile(agent, history):
     history.sql("CREATE TRIGGER messages_fts_cjk_insert AFTER INSERT ON messages BEGIN SELECT 1; END")
-    agent.answers = ["fork"]
+    agent.answers = ["go"]
     await agent.send()
     assert (agent.place.profile, history.sql("SELECT count(*) FROM messages")) == (own_profile(), [(2,)])
     assert (await asyncio.to_thread(cli, "-p", "own:default", "send", agent.place.session, "go on")).status == 0
@@ -213,13 +213,14 @@ async def test_one_run_does_not_release_anothers_lease(agent, history, server, l
     await first
 
 
+@pytest.mark.quick_cases("WAL")
 @pytest.mark.parametrize("journal", ["WAL", "DELETE"])
 async def test_a_held_write_lock_is_waited_out_and_the_reply_saved(agent, history, server, journal):
     agent.archive.store.close()
     history.sql(f"PRAGMA journal_mode = {journal}")
     server.script = [Step("Understood.", before=lambda: history.sql("BEGIN EXCLUSIVE"))]
     run = agent.start()
-    await until(lambda: "write lock" in agent.notices)
+    await until(lambda: "is writing" in agent.notices)
     run.cancel()
     await asyncio.sleep(0)
     history.sql("COMMIT")
@@ -230,7 +231,7 @@ async def test_a_held_write_lock_is_waited_out_and_the_reply_saved(agent, histor
 async def test_an_input_that_waits_for_the_write_lock_can_be_cancelled(agent, history):
     history.sql("BEGIN IMMEDIATE")
     run = agent.start()
-    await until(lambda: "write lock" in agent.notices)
+    await until(lambda: "is writing" in agent.notices)
     run.cancel()
     assert (await run).outcome == "cancelled"
     assert (agent.seen(InputStored), history.rows("a")) == ([], OPENING)
@@ -252,7 +253,7 @@ async def test_every_sample_conversation_is_continued_or_refused(sample_home, dr
         agent.answers = ["go"]
         ended = await agent.send(session=conversation["root"], model="test-model")
         if conversation["tip"] in known.get("must_not_append", ()):
-            assert (ended.outcome, agent.questions[-1].choices[0][0]) == ("failed", "fork")
+            assert (ended.outcome, agent.questions[-1].choices[0][0]) == ("failed", "go")
         else:
             assert ended.outcome == "delivered", ended.reason
             assert agent.place.session == conversation["tip"]

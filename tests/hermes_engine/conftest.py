@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from hermes_tui.agent.hermes import gateway, run, session
 from tests.hermes_engine.driver import Driver
 
 
@@ -46,6 +47,14 @@ class ScriptedHermes:
         ]
 
 
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    """Shortens how often the engine looks for news, which decides nothing but how long a test takes."""
+    monkeypatch.setattr(gateway, "_POLL_SECONDS", 0.04)
+    monkeypatch.setattr(run, "_ASK_AGAIN_SECONDS", 0.04)
+    monkeypatch.setattr(session, "_REMIND_SECONDS", 0.04)
+
+
 @pytest.fixture
 def gateway_package(tmp_path, monkeypatch):
     package = tmp_path / "site" / "tui_gateway"
@@ -59,7 +68,9 @@ def gateway_package(tmp_path, monkeypatch):
 @pytest.fixture
 def hermes(history, gateway_package, tmp_path):
     """A scripted Hermes on the PATH, and a profile with the conversation `chat`."""
-    name, start = ("hermes.cmd", "@exit /b 2\n") if os.name == "nt" else ("hermes", "#!/bin/sh\nexit 2\nexec ")
+    entry = gateway_package / "entry.py"
+    names_it = f"#!/bin/sh\ntest -f '{entry}' && echo '{json.dumps([sys.executable, '-S', str(entry)])}'\nexit\nexec "
+    name, start = ("hermes.cmd", "@exit /b 2\n") if os.name == "nt" else ("hermes", names_it)
     write_program(tmp_path / "bin" / name, f'{start}"{sys.executable}" -m hermes_cli\n')
     history.session("chat", "Hello", "Hi", ended_at=history.clock + 900, end_reason="cli_close")
     return ScriptedHermes(history.home)

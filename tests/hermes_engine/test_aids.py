@@ -4,10 +4,13 @@ from pathlib import Path
 
 from hermes_tui.agent.attachments import read_attachments
 from hermes_tui.agent.events import Steered
-from hermes_tui.agent.follow_ups import FollowUp, FollowUps
+from hermes_tui.agent.request import FollowUp, FollowUps
 from hermes_tui.model.attached import JOINER, Attachment, prompt_content
 from hermes_tui.model.content import without_nul
+from tests.agents.homes import Claude
 from tests.hermes_engine.driver import TOOL_END, TOOL_START
+from tests.support.commands import cli
+from tests.support.model_server import Step
 from tests.support.pictures import PNG, PNG_ADDRESS
 
 STEERED = ["await_file", "steered"]
@@ -56,3 +59,18 @@ async def test_a_message_stays_pending_until_it_has_reached_the_model(hermes, dr
     assert await outcome([TOOL_START, STEERED]) == (1, 0, False)
     assert await outcome([TOOL_START, STEERED, ["store", "user", "left"]]) == (0, 1, False)
     assert await outcome([TOOL_START, STEERED, TOOL_END], steers={"status": "rejected"}) == (1, 0, False)
+
+
+def test_a_long_chat_of_another_agent_reaches_hermes_summarised_and_keeps_its_folder(hermes, history, server, tmp_path):
+    server.configure(history.home, context_length=8000)
+    server.answer = lambda body: Step("The notes.")
+    chat = Claude("long")
+    chat.cwd = str(tmp_path)
+    for number in range(30):
+        chat.turn(f"turn {number}. " + "words " * 100)
+    assert cli("-p", "claude-code", "send", "long", "go on", "--yes")[:2] == (0, "Done.\n")
+    ((prompt,), (created,)) = hermes.calls("prompt.submit"), hermes.calls("session.create")
+    assert ("The notes." in prompt["text"], "turn 29." in prompt["text"], created) == (True, True, {"cwd": chat.cwd})
+    assert history.sql("SELECT task, api_call_count FROM session_model_usage") == [
+        ("compression", len(server.requests))
+    ]

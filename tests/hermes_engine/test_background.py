@@ -3,7 +3,8 @@
 import pytest
 
 from hermes_tui.agent.events import InputStored, Progress, Waiting
-from hermes_tui.agent.hermes import idling, run
+from hermes_tui.agent.hermes import run
+from hermes_tui.agent.hermes import session as hermes_session
 from tests.app.driver import running
 from tests.hermes_engine.driver import APPROVAL, NEVER, TOOL_END, TOOL_START, say, until
 from tests.support.commands import cli
@@ -28,7 +29,7 @@ def short_grace(monkeypatch):
 def test_send_waits_for_each_sub_agent_and_its_turn(hermes):
     working = [["sleep", 0.3], ["event", "subagent.tool", {"tool_name": "terminal", "text": "wc"}]]
     # Hermes takes a while between a sub-agent's end and the turn for its result.
-    ends = [["subagent_ends"], ["sleep", 0.8]]
+    ends = [["subagent_ends"], ["sleep", 0.2]]
     hermes.script(
         turn=[["delegate", "Count leeks"], *DELEGATING],
         afterwards=[*working, *ends, own_turn("Five."), *ends, own_turn("Twelve.")],
@@ -40,7 +41,7 @@ def test_send_waits_for_each_sub_agent_and_its_turn(hermes):
 
 @pytest.mark.parametrize(
     ("afterwards", "reason"),
-    [([["subagent_ends"]], "did not take up"), ([["subagent_ends"], own_turn("HTTP 500", status="error")], "HTTP 500")],
+    [([["subagent_ends"]], "did not reply"), ([["subagent_ends"], own_turn("HTTP 500", status="error")], "HTTP 500")],
 )
 async def test_a_result_that_gets_no_answer_fails_the_run(hermes, driver, monkeypatch, afterwards, reason):
     monkeypatch.setattr(run, "OWED_TURN_SECONDS", 0.1 if len(afterwards) == 1 else 60)
@@ -60,7 +61,7 @@ async def test_a_cancel_ends_the_sub_agents_with_their_hermes(hermes, driver):
 
 
 async def test_a_turn_that_follows_while_hermes_is_still_busy_is_waited_for(hermes, driver):
-    judging = [["sleep", 0.4], own_turn("Round two."), ["working", False]]
+    judging = [["sleep", 0.2], own_turn("Round two."), ["working", False]]
     hermes.script(dialect="requests", turn=[["working", True], say("Round one.")], afterwards=judging)
     assert (await driver.run("chat", "Go")).reply == "Round two."
 
@@ -68,8 +69,8 @@ async def test_a_turn_that_follows_while_hermes_is_still_busy_is_waited_for(herm
 @pytest.mark.parametrize(
     "script",
     [
-        {"submitted": "queued", "beforehand": [own_turn("Cut", status="interrupted"), ["sleep", 0.6]]},
-        {"submitted": "queued", "beforehand": [own_turn("Whole."), ["sleep", 0.6]]},
+        {"submitted": "queued", "beforehand": [own_turn("Cut", status="interrupted"), ["sleep", 0.2]]},
+        {"submitted": "queued", "beforehand": [own_turn("Whole."), ["sleep", 0.2]]},
         {"submitted": "redirected"},
         {"submitted": "steered"},
     ],
@@ -122,7 +123,7 @@ async def test_nothing_else_closes_a_session_in_which_hermes_is_at_work(hermes, 
 
 
 async def test_an_idle_hermes_is_ended_once_its_background_commands_are(hermes, driver, monkeypatch):
-    monkeypatch.setattr(idling, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(hermes_session, "IDLE_SECONDS", 0)
     hermes.script(commands=["make"])
     await driver.run("chat", "Go")
     await until(lambda: len(hermes.calls("process.list")) > 2)

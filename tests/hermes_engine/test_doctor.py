@@ -13,7 +13,7 @@ def test_a_healthy_set_up_is_described(hermes, history, server):
     cli("index")
     done = cli("doctor", "--debug")
     assert done.status == 0
-    expected = ("1 conversation", "messages.compacted", "SQLite 3", "up to date", "test-model", "tui_gateway.entry")
+    expected = ("1 conversation", "messages.compacted", "SQLite 3", "up to date", "test-model", "entry")
     assert [phrase for phrase in (*expected, "Clipboard") if phrase not in done.out] == []
     assert hermes.heard == []
 

@@ -35,14 +35,18 @@ async def test_dying_at_start_shows_the_end_of_stderr_without_the_key(hermes, dr
 
 
 async def test_dying_in_a_command_leaves_no_process_and_the_next_send_starts_anew(hermes, driver):
-    running = [["spawn"], ["event", "tool.start", {"name": "terminal"}], ["sleep", 1.5]]
+    running = [["spawn"], ["event", "tool.start", {"name": "terminal"}], ["await_file", "gate"]]
     hermes.script(stores_late=True, turn=[*running, ["die", "MemoryError"]])
-    assert_failed(driver, await driver.run("chat", "Go"), "status 3", "MemoryError")
+    sending = driver.start("chat", "Go")
+    await until(lambda: any(each._gateway and each._gateway._descendants for each in driver.engines._hermes.instances))
+    hermes.open_gate("gate")
+    assert_failed(driver, await sending, "status 3", "MemoryError")
     await until(lambda: not hermes.survivors())
     hermes.script(turn=[])
     assert (await driver.run("chat", "Go")).outcome == "delivered"
 
 
+@pytest.mark.quick_cases("in a turn")
 @pytest.mark.parametrize(
     "script",
     [
@@ -60,6 +64,7 @@ async def test_hanging(hermes, script):
         await until(lambda: not hermes.survivors())
 
 
+@pytest.mark.quick_cases("session.resume", "session.compress")
 @pytest.mark.parametrize("method", ["session.resume", "prompt.submit", "session.compress"])
 async def test_cancel_ends_a_hermes_that_does_not_answer(hermes, driver, method):
     hermes.script(freezes_at=method)

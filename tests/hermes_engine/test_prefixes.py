@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.hermes_engine.driver import TOOL_END, TOOL_START
 
 
+@pytest.mark.quick_cases("events")
 async def test_a_prefix_answers_only_for_a_whole_plain_command(hermes, dialect, driver):
     async def run(command, answer="deny", **payload):
         asking = ["ask", "approval", {"command": command, "description": "rewrites history", **payload}]

@@ -57,7 +57,7 @@ async def test_the_session_is_closed_before_the_built_in_engine_writes(hermes, d
 async def test_a_messaging_session_gets_one_warning(hermes, driver, history):
     history.session("phone", "Hello", "Hi", source="telegram", end_reason="session_reset", ended_at=history.clock + 900)
     await driver.run("phone", "Go", answers=["stop"])
-    assert "nothing is delivered" in driver.questions[0].text
+    assert "will not appear in telegram" in driver.questions[0].text
     assert hermes.calls("session.resume") == []
     assert (await driver.run("phone", "Go", answers=["go"])).outcome == "delivered"
     assert ((await driver.run("phone", "More")).outcome, driver.questions) == ("delivered", [])

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from hermes_tui.agent.events import Waiting
-from hermes_tui.agent.hermes import idling
+from hermes_tui.agent.hermes import session as hermes_session
 from tests.hermes_engine.driver import Driver, until
 from tests.interop.model import call
 from tests.interop.releases import VERSIONS
@@ -52,13 +52,13 @@ async def test_a_message_is_answered_while_a_sub_agent_works_and_the_later_turn_
 
 
 async def test_a_background_command_keeps_hermes_alive_until_its_turn_is_over(hermes, monkeypatch, tmp_path):
-    monkeypatch.setattr(idling, "IDLE_SECONDS", 3)
+    monkeypatch.setattr(hermes_session, "IDLE_SECONDS", 3)
     waits = f"until [ -e {tmp_path / 'flag'} ]; do sleep 0.1; done"
     async with Driver() as driver:
         await driver.run(None, call("terminal", command=waits, background=True, notify_on_complete=True))
         session, (gateway,) = driver.located.conversation, psutil.Process().children()
         assert driver.engines.background_commands == [waits]
-        await asyncio.sleep(2 * idling.IDLE_SECONDS)
+        await asyncio.sleep(2 * hermes_session.IDLE_SECONDS)
         (tmp_path / "flag").touch()
         await until(lambda: session in driver.at_work)
         ended = await driver.run(session, action="follow")

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from hermes_tui.agent.events import Progress, TextDelta
-from hermes_tui.agent.hermes import idling
+from hermes_tui.agent.hermes import session as hermes_session
 from tests.hermes_engine.driver import Driver, until
 from tests.interop.model import call
 from tests.interop.releases import CURRENT, VERSIONS
@@ -67,7 +67,7 @@ async def test_a_chat_that_is_open_in_another_hermes_is_left_alone_until_that_is
         assert f"open in Hermes (tui, process {gateway.pid})" in (await second.run(session, "too early")).reason
         with pytest.raises(AssertionError, match=f"PID {gateway.pid}"):
             await asyncio.to_thread(hermes.command, "sessions", "optimize")
-        monkeypatch.setattr(idling, "IDLE_SECONDS", 0)
+        monkeypatch.setattr(hermes_session, "IDLE_SECONDS", 0)
         await first.engines.warm("hermes", session)
         await until(lambda: not gateway.is_running())
         for driver in (first, second):

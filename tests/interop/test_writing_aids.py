@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from hermes_tui.agent.attachments import read_attachments
+from hermes_tui.agent.earlier_turns import prompts_from_last
 from hermes_tui.agent.events import Steered, ToolStarted
-from hermes_tui.agent.follow_ups import FollowUp, FollowUps
-from hermes_tui.agent.resending import prompts_from_last
+from hermes_tui.agent.request import FollowUp, FollowUps
 from hermes_tui.model.attached import JOINER, blocks_in
 from tests.hermes_engine.driver import Driver, until
 from tests.interop.model import call

@@ -148,7 +148,7 @@ def test_a_failed_run_and_a_later_profile_are_told(history):
     assert cli("keep", "--auto").status == 1
     (history.home / "profiles" / "later").mkdir(parents=True)
     for command in (["keep", "status"], ["doctor"]):
-        assert "failed" in (out := cli(*command).out) and "before Hermes prunes: later." in out
+        assert "failed" in (out := cli(*command).out) and "deletes old conversations: later." in out
 
 
 def test_each_profile_is_served_its_own_history_also_after_a_clone(history, monkeypatch):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tui.agent.builtin.tools.bash import windows_candidates
+from hermes_tui.agent.builtin.tools.terminal import windows_candidates
 from hermes_tui.system.shells import find_program, typed_command, typed_in_folder
 from hermes_tui.ui.panes.writer.drafts import edit_externally
 from tests.support.platforms import WINDOWS, python_program, windows_only

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.builtin.tools.bash import windows_candidates
-from hermes_tui.agent.builtin.tools.file_worker import search
-from hermes_tui.agent.builtin.tools.paths import is_credential
-from hermes_tui.agent.process import run_command
+from hermes_tui.agent.builtin.tools.file_worker import is_credential, search
+from hermes_tui.agent.builtin.tools.terminal import windows_candidates
 from hermes_tui.system.processes import helper_command, is_running
+from hermes_tui.system.running import run_command
 from tests.continuing.driver import until
 from tests.support.platforms import needs_bash, needs_links, windows_only
 
@@ -81,7 +80,7 @@ async def test_an_orphan_ends_with_the_command(end):
     Path("orphan.py").write_text(ORPHAN)
     command = [sys.executable, "orphan.py", "0" if end == "its own" else "90"]
     if end == "our death":
-        *python, code = helper_command("hermes_tui.agent.process", "run_command")
+        *python, code = helper_command("hermes_tui.system.running", "run_command")
         call = f"run_command({command!r}, folder='.', environment=os.environ, seconds=90, limit=9)"
         with subprocess.Popen(
             [*python, code.replace("run_command()", f"import asyncio, os; asyncio.run({call})")]

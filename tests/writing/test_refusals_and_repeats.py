@@ -46,7 +46,7 @@ def test_a_repeated_reset_does_not_end_the_next_conversation(history):
     assert cli("send", *reset).status == 0
     assert cli("send", "--chat", "bot:1", "hi").status == 0
     done = changes_nothing(history, *reset)
-    assert (done.status, done.out, done.err) == (0, "", "This input was sent before; nothing new was stored.\n")
+    assert (done.status, done.out, done.err) == (0, "", "This message was sent before, so it was not sent again.\n")
     assert cli("send", "--chat", "bot:1", "--reset", "--input-id", "8").status == 0
     assert history.sql("SELECT end_reason FROM sessions") == [("session_reset",)]
 

@@ -1,9 +1,9 @@
-"""Replacing the older part of a context with a summary."""
+"""Replaces the older part of a context with a summary."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from hermes_tui.agent.builtin.context import estimate_tokens
+from hermes_tui.agent.builtin.context import estimate_tokens, start_of
 from hermes_tui.agent.builtin.wire.errors import Overflow
 from hermes_tui.model.decode import decode, summary_parts
 from hermes_tui.model.payload import readable
@@ -24,7 +24,7 @@ def _size(row: Row) -> int:
 
 
 def split_for_compression(rows: Sequence[Row], window: int) -> tuple[Sequence[Row], Sequence[Row]]:
-    """The rows to summarise and the rows to keep. A call is never parted from its result."""
+    """Give the rows to summarise and the rows to keep. A call is never parted from its result."""
     sizes = list(map(_size, rows))
     budget = min(window * _TAIL_SHARE, sum(sizes) / 3)
     starts: list[int] = []
@@ -41,7 +41,7 @@ def split_for_compression(rows: Sequence[Row], window: int) -> tuple[Sequence[Ro
     return rows[:start], rows[start:]
 
 
-def _shortened(text: str, limit: int) -> str:
+def shortened(text: str, limit: int = _TOOL_TEXT) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}\n[…]\n{text[-limit // 2 :]}"
 
 
@@ -50,25 +50,22 @@ def _as_text(row: Row) -> str:
         return "EARLIER NOTES:\n" + "\n\n".join(parts)
     message = decode(row)
     if row.role == "tool":
-        return f"TOOL RESULT: {_shortened(readable(message.verbatim), _TOOL_TEXT)}"
-    calls = [f"\nCALLS {call.name}: {_shortened(call.arguments, _TOOL_TEXT)}" for call in message.calls]
+        return f"TOOL RESULT: {shortened(readable(message.verbatim))}"
+    calls = [f"\nCALLS {call.name}: {shortened(call.arguments)}" for call in message.calls]
     return f"{row.role.upper()}: {message.verbatim}{''.join(calls)}"
 
 
-def _head(text: str, tokens: int) -> str:
-    head = text[: tokens * 4]
-    while estimate_tokens(head) > tokens:
-        head = head[: len(head) * 3 // 4]
-    return head
+def text_of(rows: Sequence[Row]) -> str:
+    return "\n\n".join(map(_as_text, rows))
 
 
-async def summarise(rows: Sequence[Row], window: int, ask: Callable[[str], Awaitable[str]]) -> str:
-    """A history larger than the window is read in pieces, each with the notes so far."""
-    remaining, notes = "\n\n".join(map(_as_text, rows)), ""
+async def summarise(text: str, window: int, ask: Callable[[str], Awaitable[str]]) -> str:
+    """Have `ask` write notes on a text. One larger than the window is read in pieces, each with the notes so far."""
+    remaining, notes = text, ""
     budget = int(window * _CHUNK_SHARE)
     while remaining:
-        piece = _head(remaining, max(budget, _SMALLEST_CHUNK))
-        earlier = f"NOTES SO FAR:\n{_head(notes, budget // 2)}\n\n" if notes else ""
+        piece = start_of(remaining, max(budget, _SMALLEST_CHUNK))
+        earlier = f"NOTES SO FAR:\n{start_of(notes, budget // 2)}\n\n" if notes else ""
         try:
             notes = await ask(f"{earlier}CONVERSATION:\n{piece}\n\nWrite the notes now.")
         except Overflow as error:
@@ -93,8 +90,9 @@ def _latest_request(rows: Sequence[Row]) -> str:
 
 
 def new_generation(notes: str, older: Sequence[Row], kept: Sequence[Row]) -> list[Row]:
+    """Give the rows that follow a compression: the summary, then those that are kept."""
     if not any(row.role == "user" for row in kept) and (latest := _latest_request(older)):
-        notes += _REQUEST_HEADING + _shortened(latest, _QUOTED_REQUEST)
+        notes += _REQUEST_HEADING + shortened(latest, _QUOTED_REQUEST)
     # Copies keep their times, and one release of Hermes replays by time, so the summary is dated before them.
     moment = ((kept[0].timestamp if kept else None) or time.time()) - 0.001
     return [Row(0, "user", summary_content(notes), moment, is_summary=True), *kept]

@@ -1,4 +1,4 @@
-"""Building the next request. The inspector, `--dry-run` and the real call all come through here."""
+"""Builds the next request from the stored rows. The inspector, `--dry-run` and the real call all come through here."""
 
 import json
 from bisect import bisect_left
@@ -11,11 +11,11 @@ from hermes_tui.agent.builtin.tools.registry import ToolDefinition
 from hermes_tui.agent.builtin.wire.client import WIRES
 from hermes_tui.agent.builtin.wire.protocol import Body, ModelInput
 from hermes_tui.agent.request import Policy
-from hermes_tui.config.provider import Provider
+from hermes_tui.config.endpoints import Provider
 from hermes_tui.model.records import Row
 
 ASSUMED_WINDOW = 128_000
-NEAR_LIMIT = 0.8
+_NEAR_LIMIT = 0.8
 _IMAGE_TOKENS = 1000
 _MESSAGE_TOKENS = 4
 # The window's start moves in big steps, so that most requests still extend the one before.
@@ -24,9 +24,17 @@ _WORTH_COMPRESSING = 0.1
 
 
 def estimate_tokens(text: str) -> int:
-    """About four ASCII characters to a token, and one token for any other character."""
+    """Count a token for four ASCII characters, and one for any other character."""
     plain = len(text) if text.isascii() else len(text.encode("ascii", errors="ignore"))
     return (plain + 3) // 4 + len(text) - plain
+
+
+def start_of(text: str, tokens: int) -> str:
+    """Give as much of a text's start as fits in so many tokens."""
+    kept = text[: tokens * 4]
+    while (size := estimate_tokens(kept)) > tokens:
+        kept = kept[: len(kept) * tokens // size]
+    return kept
 
 
 def turn_tokens(turn: ModelTurn) -> int:
@@ -39,6 +47,8 @@ def turn_tokens(turn: ModelTurn) -> int:
 
 @dataclass(frozen=True)
 class Prepared:
+    """A request's body, with its estimated size."""
+
     body: Body
     system_tokens: int
     tool_tokens: int
@@ -53,6 +63,8 @@ class Prepared:
 
 @dataclass
 class Context:
+    """All that goes into a request besides the rows."""
+
     provider: Provider
     system: str
     tools: Sequence[ToolDefinition]
@@ -64,7 +76,7 @@ class Context:
 
     @property
     def limit(self) -> int:
-        return int(self.window * NEAR_LIMIT)
+        return int(self.window * _NEAR_LIMIT)
 
     def wants_compression(self, prepared: Prepared, underestimate: float = 1.0) -> bool:
         near_limit = prepared.tokens * underestimate > self.limit
@@ -87,7 +99,7 @@ class Context:
         return Prepared(body, system, tools, list(map(turn_tokens, kept)) if start else sizes, repairs, start)
 
     def _last_slide(self, turns: Sequence[ModelTurn], sizes: Sequence[int], budget: int, start: int) -> int:
-        """The last row that was written before the window began at `start`, and so saw another prefix."""
+        """Find the last row that was written before the window began at `start`, and so saw another prefix."""
         if not start:
             return 0
         # The start only ever moves forward as turns are added.

@@ -1,41 +1,41 @@
-"""The built-in engine: one run, from the checks before sending to the record of how it ended."""
+"""Takes one run of the built-in engine from the last questions before sending to the record of how it ended."""
 
 import asyncio
 from dataclasses import replace
 
 from hermes_tui.agent import prompts
+from hermes_tui.agent.builtin.compression import text_of
 from hermes_tui.agent.builtin.context import ASSUMED_WINDOW
-from hermes_tui.agent.builtin.journal import GaveUp, Journal
-from hermes_tui.agent.builtin.loop import Loop
-from hermes_tui.agent.builtin.model import ManagedModel
-from hermes_tui.agent.builtin.planning import make_plan
-from hermes_tui.agent.builtin.scripted import ScriptedClient
-from hermes_tui.agent.builtin.tools.workspace import read_subject
+from hermes_tui.agent.builtin.demo_model import ScriptedClient
+from hermes_tui.agent.builtin.loop import Loop, ManagedModel
+from hermes_tui.agent.builtin.planning import make_plan, plan_for
+from hermes_tui.agent.builtin.storing import GaveUp, Journal, MemoryJournal
+from hermes_tui.agent.builtin.tools.files import read_subject
 from hermes_tui.agent.builtin.wire.client import Client
-from hermes_tui.agent.checks import confirm_training, warn_once
-from hermes_tui.agent.endpoints import SCRIPTED, config_folder, foreign_endpoint, provider_for
+from hermes_tui.agent.confirmations import confirm, confirm_shared, confirm_training
+from hermes_tui.agent.earlier_turns import is_unfinished, open_calls
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded
-from hermes_tui.agent.recovery import is_unfinished, open_calls
-from hermes_tui.agent.request import Refused, Request
-from hermes_tui.agent.target import Target, load_target
-from hermes_tui.agent.threads import to_completion
+from hermes_tui.agent.providers import SCRIPTED, config_folder, foreign_endpoint, provider_for
+from hermes_tui.agent.request import Refused, Request, Target, load_target
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
+from hermes_tui.config.endpoints import Provider, without_password
 from hermes_tui.config.prices import listed_context_window
-from hermes_tui.config.provider import ProfileConfig, Provider, without_password
+from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
 from hermes_tui.model.appending import LEASE_SECONDS, Moved, Unsafe, WriteBlocker, new_session_id
 from hermes_tui.model.runs import ConversationFacts, RunRecord
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import handled, suppress_and_log
+from hermes_tui.system.running import to_completion
 from hermes_tui.text.i18n import _
 
 _ATTEMPTS = 3
 
 
 async def _prefers_session_endpoint(url: str, provider: Provider, host: Host) -> bool:
-    text = _("This session names the endpoint {url}, which the profile does not.").format(url=url)
+    text = _("This conversation last used {url}, which is not in the profile's settings.").format(url=url)
     choices = (
         ("profile", _("Use {model} at {url}").format(model=provider.model, url=provider.shown_url)),
         ("session", _("Send it to {url}, with no key").format(url=url)),
@@ -43,7 +43,9 @@ async def _prefers_session_endpoint(url: str, provider: Provider, host: Host) ->
     )
     answer = await host.ask(Question(text, choices))
     if answer not in ("profile", "session"):
-        raise Refused(_("Nothing was sent to {url}. Name a model to use the profile's provider.").format(url=url))
+        raise Refused(
+            _("Nothing was sent to {url}. Choose a model (--model) to use the profile's provider.").format(url=url)
+        )
     return answer == "session"
 
 
@@ -55,24 +57,15 @@ class BuiltinEngine:
         self._confirmed_models: set[str] = set()
 
     async def client(self, provider: Provider) -> Client:
+        """Give the client for a provider. It is kept, so that later calls reuse its connection."""
         if provider.base_url == SCRIPTED.base_url:
             return ScriptedClient()
-        identity = repr(
-            (
-                provider.base_url,
-                provider.protocol,
-                provider.name,
-                provider.key.value,
-                provider.extra_headers,
-                provider.proxy,
-                provider.ca_file,
-            )
-        )
+        identity = repr(provider.connection)
         if identity not in self._clients:
             self._clients[identity] = await asyncio.to_thread(Client, provider)
         return self._clients[identity]
 
-    async def warm(self, conversation: str | None) -> None:
+    async def warm(self) -> None:
         provider = await asyncio.to_thread(provider_for, self._archive, self._settings)
         await self.client(provider)
         await asyncio.to_thread(listed_context_window, provider.model, provider.name, provider.base_url)
@@ -82,30 +75,38 @@ class BuiltinEngine:
             await self._clients.popitem()[1].close()
 
     async def run(self, request: Request, host: Host, earlier: RunRecord | None) -> RunEnded:
+        """Run a request whose conversation is locked. With `earlier`, its input is stored already."""
         provider = await asyncio.to_thread(provider_for, self._archive, self._settings, request.model)
         target = await asyncio.to_thread(load_target, self._archive, request)
         if request.action == "resume" and not (target.rows and is_unfinished(target.rows[-1])):
-            raise Refused(_("The last run finished, so there is nothing to resume."))
+            raise Refused(_("The last reply is complete, so there is nothing to resume."))
         if request.action in ("compress", "hand_off") and not target.rows:
             raise Refused(_("There is too little to compress."))
         provider = await self._confirm_endpoint(request, target, provider, host)
-        if provider.model not in self._confirmed_models:
-            await confirm_training(config_folder(self._archive.profile), provider, host)
-            self._confirmed_models.add(provider.model)
-        client = await self.client(provider)
-        for attempts_left in reversed(range(_ATTEMPTS)):
+        client = await self._confirmed_client(provider, host)
+        attempts_left = _ATTEMPTS
+        while True:
             request = await self._confirm_place(request, target, host)
-            run = await asyncio.to_thread(
-                _Attempt, self._archive, self._settings, request, target, provider, client, host
-            )
+            run = await asyncio.to_thread(_Run, self._archive, self._settings, request, target, provider, client, host)
             try:
                 return await run.perform(earlier)
             except (Moved, Unsafe) as error:  # Raised only before the input is stored.
                 handled(error)
-                if not attempts_left:
+                if not (attempts_left := attempts_left - 1):
                     raise
                 target = await asyncio.to_thread(load_target, self._archive, request)
-        raise AssertionError
+
+    async def summarise(self, request: Request, text: str, host: Host, journal: MemoryJournal) -> str:
+        """Have the request's model summarise a text. `journal` collects what that costs."""
+        context = (await asyncio.to_thread(plan_for, self._archive, self._settings, request)).context
+        client = await self._confirmed_client(context.provider, host)
+        return await ManagedModel(client, context, journal, self._settings, host.emit).notes_on(text)
+
+    async def _confirmed_client(self, provider: Provider, host: Host) -> Client:
+        if provider.model not in self._confirmed_models:
+            await confirm_training(config_folder(self._archive.profile), provider, host)
+            self._confirmed_models.add(provider.model)
+        return await self.client(provider)
 
     async def _confirm_endpoint(self, request: Request, target: Target, provider: Provider, host: Host) -> Provider:
         tip = target.tip
@@ -122,6 +123,7 @@ class BuiltinEngine:
         return provider
 
     async def _confirm_place(self, request: Request, target: Target, host: Host) -> Request:
+        """Check that the conversation may be appended to, and offer a fork if not."""
         family = target.family
         if family is None or request.forks:
             return request
@@ -130,15 +132,18 @@ class BuiltinEngine:
             hazard = WriteBlocker(_("A sub-agent's session cannot be continued."), True)
         if hazard is None:
             if request.chat is None:
-                await warn_once(self._archive, family, host)
+                await confirm_shared(self._archive, family, host)
             return request
-        offer = _("Continue in a fork") if hazard.file_is_writable else _("Continue in a fork, in a profile of our own")
-        if await host.ask(Question(hazard.reason, (("fork", offer), ("stop", _("Cancel"))))) != "fork":
-            raise Refused(_("Nothing was sent. A fork (--fork) can continue it safely."))
+        elsewhere = _("Continue in a fork, in hermes-tui's own profile")
+        offer = _("Continue in a fork") if hazard.file_is_writable else elsewhere
+        refusal = _("Nothing was sent. A fork (--fork) can continue it safely.")
+        await confirm(host, hazard.reason, offer, yes_answers=False, refusal=refusal)
         return replace(request, fork=True)
 
 
-class _Attempt:
+class _Run:
+    """Stores the input, runs the loop while holding Hermes' turn lease, and records the ending."""
+
     def __init__(
         self,
         archive: Archive,
@@ -151,20 +156,15 @@ class _Attempt:
     ) -> None:
         self._settings = settings
         self._request = request
-        self._plan = make_plan(
-            archive,
-            settings,
-            request,
-            target,
-            provider,
-            host,
-            lambda: (self._journal.archive, self._journal.conversation),
-        )
+        self._plan = make_plan(archive, settings, request, target, provider, host, self._place)
         folder = None if request.chat else str(target.folder)
         self._blank = target.new_session(request.source, provider.model, self._plan.context.system, folder)
-        self._journal: Journal = Journal(archive, target, request, self._blank, host.emit)
+        self._journal = Journal(archive, target, request, self._blank, host.emit)
         self._model = ManagedModel(client, self._plan.context, self._journal, settings, host.emit)
         self._loop = Loop(self._model, self._plan.tools, host.emit)
+
+    def _place(self) -> tuple[Archive, str]:
+        return self._journal.archive, self._journal.conversation
 
     async def perform(self, earlier: RunRecord | None) -> RunEnded:
         renewing, context, window = None, self._plan.context, self._plan.context.window
@@ -210,7 +210,7 @@ class _Attempt:
 
     async def _hand_off(self) -> RunEnded:
         journal, session_id = self._journal, new_session_id()
-        notes = await self._model.notes_on(journal.rows)
+        notes = await self._model.notes_on(text_of(journal.rows))
         path = journal.archive.notes.file.path.parent / "handoffs" / f"{session_id}.md"
         try:
             make_private_file(path).write_text(notes + "\n", encoding="utf-8", errors="replace")
@@ -222,5 +222,5 @@ class _Attempt:
         await to_completion(lambda: journal.start_afresh(fresh))
         journal.archive.notes.approve(session_id, [read_subject(path)])
         return RunEnded(
-            "delivered", _("A fresh conversation has begun. The hand-off note is in {path}.").format(path=path)
+            "delivered", _("A new conversation has begun. The summary of the old one is in {path}.").format(path=path)
         )

@@ -1,4 +1,4 @@
-"""From stored rows to turns that a strict provider accepts. The stored rows stay as they are."""
+"""Turns stored rows into turns that a strict provider accepts. The stored rows stay as they are."""
 
 import json
 import re
@@ -97,7 +97,7 @@ class _Repairer:
         calls = [self._call(call) for call in tool_calls(row.tool_calls)] if role == "assistant" else []
         images = images if role == "user" else []
         if images and not self._sends_images:
-            self.repairs[N_("an image was left out, because the model reads only text")] += len(images)
+            self.repairs[N_("a picture was left out, because the model reads only text")] += len(images)
             text, images = "\n".join(filter(None, (text, *[_IMAGE_LEFT_OUT] * len(images)))), []
         if not (text or images or calls):
             self.repairs[N_("a blank message was left out")] += 1
@@ -136,7 +136,7 @@ def opening_with_user(turns: Sequence[ModelTurn]) -> list[ModelTurn]:
 
 
 def repaired(live_rows: Sequence[Row], *, sends_images: bool = True) -> tuple[list[ModelTurn], Counter[str]]:
-    """The turns to send, and how often each kind of repair was needed."""
+    """Give the turns to send, and how often each kind of repair was needed."""
     repairer = _Repairer(sends_images=sends_images)
     for row in replay(live_rows):
         if row.role == "tool":

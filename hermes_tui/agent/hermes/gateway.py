@@ -1,4 +1,4 @@
-"""Hermes' `tui_gateway` as a child process: JSON-RPC 2.0, one object per line."""
+"""Runs Hermes' `tui_gateway` as a child process, and talks to it: JSON-RPC 2.0, one object per line."""
 
 import asyncio
 import itertools
@@ -8,19 +8,23 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from hermes_tui.agent.hermes.locate import HermesUnavailable, gateway_command
-from hermes_tui.agent.target import working_folder
-from hermes_tui.config.environment import SECRET_NAME, secrets_of
+from hermes_tui.agent.request import working_folder
+from hermes_tui.config.files import SECRET_NAME, secrets_of, table
+from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import AgentSettings
 from hermes_tui.errors import UserError
 from hermes_tui.secrets.masker import Masker
 from hermes_tui.system.log import note, suppress_and_log
-from hermes_tui.system.process_group import APART, ProcessGroup
-from hermes_tui.system.processes import Offspring, kill_orphans, marking_variable
+from hermes_tui.system.processes import descendants, kill_families, kill_orphans, marking_variable
+from hermes_tui.system.running import APART, ProcessGroup
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
+
+if TYPE_CHECKING:
+    from psutil import Process
 
 Payload = dict[str, Any]
 T = TypeVar("T")
@@ -57,39 +61,35 @@ class Incoming(NamedTuple):
     request_id: object = None
 
 
-def as_object(value: object) -> Payload:
-    return value if isinstance(value, dict) else {}
-
-
 def _incoming(message: Payload) -> Incoming:
-    params = as_object(message.get("params"))
+    params = table(message.get("params"))
     if "id" in message:
         return Incoming(str(message["method"]), params, params.get("session_id"), message["id"])
-    return Incoming(str(params.get("type")), as_object(params.get("payload")), params.get("session_id"))
+    return Incoming(str(params.get("type")), table(params.get("payload")), params.get("session_id"))
 
 
 class Gateway:
     def __init__(
-        self, process: asyncio.subprocess.Process, group: ProcessGroup, home: Path, patience: float, mark: str
+        self, process: asyncio.subprocess.Process, group: ProcessGroup, home: Path, timeout: float, mark: str
     ) -> None:
         self._mark = mark
         self._process = process
         self._group = group
         self._home = home
-        self.patience = patience
+        self.timeout = timeout
         self._ids = itertools.count(1)
         self._replies: dict[object, asyncio.Future[Payload | None]] = {}
         self._posted: dict[object, str] = {}
         self._stderr: deque[str] = deque(maxlen=_STDERR_LINES)
         self._inbox: asyncio.Queue[Incoming | None] = asyncio.Queue()
         self._put_back: Incoming | None = None
-        self._offspring = Offspring(process.pid)
+        self._descendants: set[Process] = set()
         self._closed = False
         self.alive = True
         self._readers = [asyncio.ensure_future(self._read_messages()), asyncio.ensure_future(self._drain_stderr())]
 
     @classmethod
-    async def start(cls, command: list[str], home: Path, folder: Path, patience: float) -> "Gateway":
+    async def start(cls, command: list[str], home: Path, folder: Path, timeout: float) -> "Gateway":
         mark = marking_variable()
         try:
             process = await asyncio.create_subprocess_exec(
@@ -106,7 +106,7 @@ class Gateway:
         except OSError as error:
             raise HermesUnavailable(_("Hermes could not be started: {reason}.").format(reason=error)) from error
         note("gateway %d started", process.pid)
-        gateway = cls(process, group, home, patience, mark)
+        gateway = cls(process, group, home, timeout, mark)
         try:
             await gateway._wait_until_ready()
         except BaseException:
@@ -116,7 +116,7 @@ class Gateway:
 
     async def _wait_until_ready(self) -> None:
         try:
-            async with asyncio.timeout(min(_START_SECONDS, self.patience)):
+            async with asyncio.timeout(min(_START_SECONDS, self.timeout)):
                 while (message := await self.receive()) is None or message.kind != "gateway.ready":
                     pass
         except TimeoutError:
@@ -128,7 +128,7 @@ class Gateway:
         try:
             while self._process.stdout and (line := await self._process.stdout.readline()):
                 with suppress_and_log(ValueError):  # Plugins may print to the same stream.
-                    self._route(as_object(json.loads(line)))
+                    self._route(table(json.loads(line)))
         finally:
             self.alive = False
             self._inbox.put_nowait(None)
@@ -140,12 +140,12 @@ class Gateway:
         if "method" in message:
             self._inbox.put_nowait(_incoming(message))
         elif method := self._posted.pop(message.get("id"), None):
-            self._inbox.put_nowait(Incoming(method, as_object(message.get("result"))))
+            self._inbox.put_nowait(Incoming(method, table(message.get("result"))))
         elif (waiting := self._replies.get(message.get("id"))) and not waiting.done():
             waiting.set_result(message)
 
     async def receive(self) -> Incoming | None:
-        """The next message, or None after a short silence. Raises once Hermes is gone."""
+        """Give the next message, or None after a short silence. Raises once Hermes is gone."""
         message, self._put_back = self._put_back, None
         if message:
             return message
@@ -175,18 +175,22 @@ class Gateway:
         return self._put_back is not None or not self._inbox.empty()
 
     def note_descendants(self) -> None:
-        """Hermes runs each command in a process group of its own, and after its death nothing leads to them."""
+        """Remember what Hermes has started, to end it later. After Hermes' death nothing leads to those processes."""
         if self._process.returncode is None:
-            self._offspring.note()
+            self._descendants.update(descendants(self._process.pid))
 
     def end_strays(self, since: float) -> None:
-        """Hermes ends only a command's process group, which `timeout` and `setsid` leave."""
+        """Kill what a cancelled command left. Hermes ends only its process group, which `setsid` leaves."""
         kill_orphans(self._mark, time.monotonic() - since + _EVENT_DELAY_SECONDS)
 
     def printable(self, text: object, limit: int = 400) -> str:
-        """Hermes' own words as one line, without the keys that it may quote."""
+        """Give Hermes' own words as one line, without the keys that it may quote."""
         inherited = [value for name, value in os.environ.items() if SECRET_NAME.search(name)]
         return one_line(Masker([*secrets_of(self._home), *inherited]).text(str(text)), limit)
+
+    def start_failure(self, reason: object) -> HermesUnavailable:
+        message = _("Hermes could not start this conversation with the model and provider that it last used: {reason}")
+        return HermesUnavailable(message.format(reason=self.printable(reason)))
 
     async def _drain_stderr(self) -> None:
         while self._process.stderr and (line := await self._process.stderr.readline()):
@@ -198,7 +202,7 @@ class Gateway:
             self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
 
     def post(self, method: str, **params: object) -> None:
-        """The result comes as an event of that name, in its place among the others. A refusal's is empty."""
+        """Call without waiting. The result comes as an event of that name, among the others; a refusal's is empty."""
         self._posted[request_id := next(self._ids)] = method
         self.send({"id": request_id, "method": method, "params": params})
 
@@ -207,17 +211,17 @@ class Gateway:
         waiting = self._replies[request_id] = asyncio.get_running_loop().create_future()
         try:
             self.send({"id": request_id, "method": method, "params": params})
-            reply = await asyncio.wait_for(waiting, seconds or self.patience) if self.alive else None
+            reply = await asyncio.wait_for(waiting, seconds or self.timeout) if self.alive else None
         except TimeoutError:
             raise await self.failure(hung=True) from None
         finally:
             del self._replies[request_id]
         if reply is None:
             raise await self.failure()
-        if error := as_object(reply.get("error")):
+        if error := table(reply.get("error")):
             note("gateway refused %s with code %s", method, error.get("code"))
             raise RpcError(error.get("code"), self.printable(error.get("message")))
-        return as_object(reply.get("result"))
+        return table(reply.get("result"))
 
     async def call_when_free(self, method: str, **params: object) -> Payload:
         return await retry_while_busy(lambda: self.call(method, None, **params))
@@ -243,7 +247,7 @@ class Gateway:
                 await asyncio.wait(self._readers[:1], timeout=_EXIT_SECONDS)
         finally:
             self._group.kill()
-            self._offspring.kill()
+            kill_families(self._descendants)
             self.alive = False
         with suppress_and_log(TimeoutError):
             await asyncio.wait_for(self._process.wait(), 2)
@@ -258,7 +262,7 @@ async def launch(home: Path, settings: AgentSettings) -> Gateway:
 
 
 async def retry_while_busy(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Hermes announces the end of a turn a moment before it takes the next request."""
+    """Repeat a call while Hermes is busy. It announces a turn's end a moment before it takes the next request."""
     for _attempt in range(_BUSY_TRIES):
         try:
             return await attempt()
@@ -267,3 +271,18 @@ async def retry_while_busy(attempt: Callable[[], Awaitable[T]]) -> T:
                 raise
         await asyncio.sleep(0.1)
     return await attempt()
+
+
+def with_database(profile: Profile, settings: AgentSettings) -> Profile:
+    """Have Hermes create its own state.db, which it does when asked for its sessions. Blocks."""
+
+    async def create() -> None:
+        gateway = await launch(profile.folder, settings)
+        try:
+            await gateway.call("session.list")
+        finally:
+            await gateway.close()
+
+    if not profile.exists:
+        asyncio.run(create())
+    return profile

@@ -1,4 +1,4 @@
-"""Finding the installed Hermes, and the command that starts its gateway."""
+"""Finds the installed Hermes, and the commands that start its gateway or resume a session in it."""
 
 import os
 import re
@@ -31,13 +31,13 @@ class HermesUnavailable(UserError):
 
 
 def hermes_launcher() -> str | None:
-    """Windows' installer adds its folder to the PATH only for terminals that are opened later."""
+    """Find `hermes`. On Windows also in its own folder, which is on the PATH only of terminals opened later."""
     roots = installation_roots() if sys.platform == "win32" else []
     return find_program("hermes") or find_program("hermes", (root / each for root in roots for each in _INSTALLED_IN))
 
 
 def _output(command: list[str], home: Path) -> str | None:
-    """What a command prints if it succeeds."""
+    """Give what a command prints, if it succeeds."""
     with suppress_and_log(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(
             command,
@@ -59,7 +59,7 @@ def _words(line: str) -> list[str]:
 
 
 def _interpreters(launcher: str, depth: int = 0) -> Iterator[str]:
-    """A Python's own symlink is never resolved: that would leave its virtual environment."""
+    """Find the Pythons that a launcher script may run. Their links stay unresolved, to keep their environment."""
     script = Path(os.path.realpath(launcher))
     try:
         with script.open("rb") as file:
@@ -78,7 +78,7 @@ def _interpreters(launcher: str, depth: int = 0) -> Iterator[str]:
 
 
 def _windows_interpreters(launcher: str, depth: int = 0) -> Iterator[str]:
-    """An .exe launcher has a shebang line inside it, and a .cmd one names what it runs in quotes."""
+    """Find the Pythons behind a launcher: an .exe has a shebang line inside, and a .cmd names them in quotes."""
     script, text = Path(launcher), ""
     with suppress_and_log(OSError), script.open("rb") as file:
         text = file.read(_LARGEST_LAUNCHER).decode(errors="replace")
@@ -115,7 +115,7 @@ def gateway_command(home: Path, python_setting: str = "") -> list[str]:
 
 
 def resume_command(profile: Profile, session_id: str) -> tuple[list[str], dict[str, str]]:
-    """`hermes --resume` for a profile, and the variables that it needs. `-p` overrides the active_profile file."""
+    """Give `hermes --resume` for a profile, and the variables that it needs. `-p` overrides the active profile."""
     folder, root = profile.folder, hermes_root()
     name = folder.name if folder.parent.name == "profiles" else "default"
     home = folder.parent.parent if folder.parent.name == "profiles" else folder
@@ -126,5 +126,6 @@ def resume_command(profile: Profile, session_id: str) -> tuple[list[str], dict[s
 
 
 def resume_line(profile: Profile, session_id: str, folder: Path) -> str:
+    """Give `resume_command` as a line to paste into the user's shell."""
     command, variables = resume_command(profile, session_id)
     return typed_in_folder(str(folder), variables, ["hermes" if find_program("hermes") else command[0], *command[1:]])

@@ -1,11 +1,11 @@
-"""Hermes' questions, in both dialects: events answered by a call (0.13 to 0.19), and requests from the server."""
+"""Asks the user Hermes' questions. Up to 0.19 they come as events, and later as requests from the server."""
 
 import asyncio
 import re
 
+from hermes_tui.agent.allowed_commands import CommandQuestion
 from hermes_tui.agent.events import Host, Notice, Question
 from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Incoming, Payload
-from hermes_tui.agent.prefixes import CommandQuestion
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import N_, _
@@ -44,12 +44,12 @@ class Questions:
             self._approval = self._open[key] if topic == "approval" else self._approval
 
     def _deny_all(self, open_approval: asyncio.Task[None]) -> None:
-        """An answer goes to the oldest command that still waits, so with two of them a "yes" could reach either."""
+        """Deny two approvals that are open at once. An answer goes to the oldest, so a yes could reach either."""
         open_approval.cancel()
         self._approval = None
         params = {"session_id": self._session, "choice": "deny", "all": True}
         self._gateway.send({"id": "deny-all", "method": "approval.respond", "params": params})
-        self._host.emit(Notice(_("Two commands asked for approval at once, so both were denied.")))
+        self._host.emit(Notice(_("Two commands asked for approval at the same time, so both were denied to be safe.")))
 
     def on_request(self, request: Incoming) -> None:
         if request.kind in _TOPICS:
@@ -98,7 +98,7 @@ class Questions:
 
 
 def _is_whole_command(payload: Payload) -> bool:
-    """And one that Hermes would let the user allow for longer than once."""
+    """Say whether an approval shows a whole command, and Hermes would let the user allow it for longer than once."""
     is_command = not str(payload.get("pattern_key")).startswith(_NOT_COMMANDS)
     may_stand = "session" in (payload.get("choices") or _APPROVAL_LABELS) and not payload.get("smart_denied")
     return is_command and may_stand and not _MASKED.search(str(payload.get("command")))

@@ -1,6 +1,9 @@
-"""A session that Hermes holds in memory, and the work that goes on there between our prompts."""
+"""A session that Hermes has open: the work that goes on in it, listening between runs, and switching its model."""
 
+import asyncio
 import os
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 
@@ -49,7 +52,7 @@ class OpenSession:
         return message.session in (self.live_id, "", None)
 
     def take_info(self, host: Host, info: Payload) -> None:
-        """Hermes prefers the row's model to the profile's, and works in $HOME if the row's folder is gone."""
+        """Tell the user the model and folder: Hermes prefers the row's model, and uses $HOME if its folder is gone."""
         self.info = info
         model, folder = facts = str(info.get("model") or ""), str(info.get("cwd") or "")
         if model and folder and facts != self.told and not info.get("lazy"):
@@ -63,7 +66,7 @@ class OpenSession:
         return []
 
     async def is_working(self) -> bool:
-        """True a little longer than the events say: from before a turn's start until after its end."""
+        """Ask whether a turn is on. That holds from before its first event until after its last."""
         sessions = await self._listed("session.active_list", "sessions")
         return any(each.get("id") == self.live_id and each.get("status") == "working" for each in sessions)
 
@@ -75,7 +78,72 @@ class OpenSession:
         self.commands = tuple(str(each.get("command")) for each in processes if each.get("status") == "running")
 
     async def learn_stored_id(self) -> None:
-        """Compression may have moved the session to a new id, and old releases do not say a new session's."""
+        """Ask for the session's id in the database. Compression changes it, and old releases do not say a new one's."""
         with suppress_and_log(RpcError):
             answer = await self.gateway.call("session.title", session_id=self.live_id)
             self.stored_id = str(answer.get("session_key") or self.stored_id)
+
+
+# Even an idle gateway has state.db open, which makes `hermes sessions optimize` refuse.
+IDLE_SECONDS = 60.0
+_REMIND_SECONDS = 1
+
+
+def needs_a_host(message: Incoming) -> bool:
+    return message.request_id is not None or message.kind == "message.start" or message.kind.endswith(".request")
+
+
+async def until_idle(gateway: Gateway, session: OpenSession | None, on_work: Callable[[str], object]) -> None:
+    """Listen until Hermes is no longer needed. `on_work` gets the conversation until a run follows the work."""
+    deadline = time.monotonic() + IDLE_SECONDS
+    while True:
+        if session and session.work.is_pending:
+            on_work(session.conversation)
+            await asyncio.sleep(_REMIND_SECONDS)
+        elif (message := await gateway.receive()) and session and needs_a_host(message):
+            gateway.put_back(message)
+            session.work.may_go_on = True
+        elif time.monotonic() >= deadline and not gateway.has_unread:
+            if not (session and session.commands):
+                return
+            # One more round after the last command has ended: that may start a turn.
+            await session.learn_commands()
+            deadline = time.monotonic() + IDLE_SECONDS
+
+
+_AGENT_START_SECONDS = 60
+
+
+async def wait_for_agent(gateway: Gateway, session: str, info: Payload) -> Payload:
+    """Wait until the session's agent has started, and give its info. A switch on a broken one garbles the provider."""
+    with suppress_and_log(TimeoutError):
+        async with asyncio.timeout(min(_AGENT_START_SECONDS, gateway.timeout)):
+            while info.get("lazy"):
+                if (message := await gateway.receive()) is None or message.session != session:
+                    continue
+                if message.kind == "error":
+                    raise gateway.start_failure(message.payload.get("message"))
+                if needs_a_host(message):  # An automatic continuation, so the agent is up.
+                    gateway.put_back(message)
+                    break
+                if message.kind == "session.info":
+                    info = message.payload
+    return info
+
+
+async def switch_model(gateway: Gateway, session: str, model: str, provider: str) -> None:
+    """Switch the session's model, never the profile's. A flag is left out only if Hermes rejects it, as 0.13 does."""
+    gateway.discard("session.info")  # It tells of the old model.
+    flags = {"cannot contain spaces": "--session"}
+    if provider:
+        flags = {"Unknown provider 'custom'": f"--provider {provider}", **flags}
+    while True:
+        try:
+            value = " ".join([model, *flags.values()])
+            await gateway.call_when_free("config.set", session_id=session, key="model", value=value)
+        except RpcError as error:
+            if (complaint := next((each for each in flags if each in str(error)), None)) is None or " " in model:
+                raise
+            del flags[complaint]
+        else:
+            return

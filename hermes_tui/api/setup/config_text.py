@@ -1,4 +1,4 @@
-"""Changing one value in a YAML text, while every other byte stays."""
+"""Changes one value in a YAML text, while every other byte stays."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -40,7 +40,7 @@ def _is_block(node: Node | None) -> bool:
 
 
 def _end(node: Node) -> int:
-    """A block's own end lies after the comments that follow it."""
+    """Give the index at which a node's last value ends. A block's own end lies after the comments that follow it."""
     while _is_block(node):
         node = node.value[-1][1] if isinstance(node, MappingNode) else node.value[-1]
     return int(node.end_mark.index)
@@ -60,13 +60,13 @@ class _Editor:
         return self._text[:start] + new + self._text[stop:]
 
     def _without(self, first: Node, last: Node) -> str:
-        """Comments on lines of their own stay."""
+        """Remove the lines of some nodes. Comments on lines of their own stay."""
         start, stop = self._line_start(first), self._after(last)
         lines = self._text[start:stop].splitlines(keepends=True)
         return self._spliced(start, stop, "".join(line for line in lines if line.lstrip().startswith("#")))
 
     def _in_list(self, node: SequenceNode, old: list[Any], new: list[Any]) -> str:
-        """One item is appended, or one removed."""
+        """Append one item to a list, or remove one."""
         if len(new) > len(old) and node.flow_style:
             end = _end(node.value[-1]) if old else node.start_mark.index + 1
             return self._spliced(end, end, ", " * bool(old) + _dump(new[-1:], flow=True).strip()[1:-1])
@@ -79,7 +79,7 @@ class _Editor:
         return self._spliced(start, node.value[1].start_mark.index if new and not at else _end(node.value[at]), "")
 
     def _was_there(self, key: Node, node: Node, rest: Sequence[str]) -> bool:
-        """Whether a key that is left empty has a comment or brackets, which we never write."""
+        """Say whether a key that is left empty was the user's: it has a comment or brackets, which we never write."""
         if not (rest or isinstance(node, SequenceNode)):
             return False
         if not _is_block(node) or "#" in self._text[key.end_mark.index : self._after(key)]:
@@ -108,7 +108,7 @@ class _Editor:
 
 
 def _without_empty(value: Any, path: Sequence[str]) -> Any:
-    """An empty list or table along the path means the same as none."""
+    """Drop the empty lists and tables along a path, which mean the same as none."""
     if not (path and isinstance(value, dict)):
         return value or None
     return _with(value, path[:1], _without_empty(value.get(path[0]), path[1:]))

@@ -1,4 +1,4 @@
-"""How something else starts this program, and how its runs without the app have ended."""
+"""Describes how the plugin and the daily job start this program, and records how those runs end."""
 
 import json
 import os
@@ -26,7 +26,7 @@ class Launch(NamedTuple):
 
     @classmethod
     def of_this_program(cls) -> "Launch":
-        """A link such as pipx's is not followed, since its target may move in an upgrade."""
+        """Describe the running program. A link such as pipx's is not followed: its target may move in an upgrade."""
         script = Path(os.path.abspath(sys.argv[0]))
         is_script = script.stem == "hermes-tui" and script.is_file()
         program = [str(script)] if is_script else helper_command("hermes_tui.cli.main", "run")
@@ -41,7 +41,7 @@ class Launch(NamedTuple):
         if not os.access(self.program[0], os.X_OK):
             return _("It starts {path}, which is gone.").format(path=self.program[0])
         if (folder := self.variables.get("XDG_DATA_HOME")) and Path(folder).resolve() != data_folder().parent.resolve():
-            return _("It fills another archive, under {path}.").format(path=folder)
+            return _("It copies to another archive, under {path}.").format(path=folder)
         return None
 
 

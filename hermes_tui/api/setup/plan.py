@@ -1,4 +1,4 @@
-"""What setup would change, and whether what it has set up is at work."""
+"""Plans what setup would change, and checks whether what it has set up is at work."""
 
 import shutil
 import time
@@ -81,7 +81,7 @@ def setting_up(chosen: Profile | None = None, *, mcp: bool = False, daily: bool 
 
 
 def removing(chosen: Profile | None = None, *, daily: bool = True) -> Plan:
-    """The job serves all profiles, so it stays when one is chosen."""
+    """Plan the removal for one profile, or all. The daily job serves all, so it stays when one is chosen."""
     plan = Plan()
     for profile in [chosen] if chosen else profiles.hermes_profiles():
         plan.add(partial(profiles.removing_config, profile))
@@ -119,7 +119,7 @@ class Automation(NamedTuple):
         """What setup would add."""
         if self.lacking and not self.is_on:
             return _("Nothing is copied while hermes-tui is closed.")
-        text = _("These profiles are not copied before Hermes prunes: {names}.")
+        text = _("These profiles are not copied before Hermes deletes old conversations: {names}.")
         return text.format(names=", ".join(self.lacking)) if self.lacking else None
 
     @property

@@ -1,4 +1,4 @@
-"""What setup puts into a Hermes profile: the plugin, its line in config.yaml, and the entry of the MCP server."""
+"""Plans setup's changes to a Hermes profile: the plugin, its line in config.yaml, and the MCP server's entry."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from typing import Any
 
 from hermes_tui.api.setup.launch import Launch
 from hermes_tui.api.setup.schedule import Change
-from hermes_tui.config.environment import effective_config, read_config
+from hermes_tui.config.files import effective_config, read_config, table
 from hermes_tui.config.profiles import Profile, found_profiles, hermes_root
 from hermes_tui.config.pruning import PLUGIN, plugin_folder
 from hermes_tui.errors import UserError
@@ -34,16 +34,12 @@ def hermes_profiles() -> list[Profile]:
     return [each for each in found_profiles() if each.kind == "hermes" and each.agent == "hermes"]
 
 
-def _table(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
 def installed_plugin(profile: Profile) -> Launch | None:
     """Give what the plugin starts, if Hermes loads it."""
     with suppress_and_log(UserError, OSError, ValueError, TypeError):
         folder = plugin_folder(profile.folder)
         launch = Launch(**json.loads((folder / "launch.json").read_bytes()))
-        lists = _table(effective_config(profile.folder).get("plugins"))
+        lists = table(effective_config(profile.folder).get("plugins"))
         is_on, is_off = (
             isinstance(names := lists.get(key), list) and PLUGIN in names for key in ("enabled", "disabled")
         )
@@ -53,7 +49,7 @@ def installed_plugin(profile: Profile) -> Launch | None:
 
 
 def _servers(profile: Profile) -> dict[str, dict[str, Any]]:
-    return {name: _table(each) for name, each in _table(read_config(profile.folder).get("mcp_servers")).items()}
+    return {name: table(each) for name, each in table(read_config(profile.folder).get("mcp_servers")).items()}
 
 
 def _mark(server: dict[str, Any]) -> str | None:
@@ -79,11 +75,11 @@ def profile_with_entry(mark: str) -> Profile:
     if len(entries) == 1:
         return next(iter(entries))
     home = os.path.realpath(os.environ.get("HERMES_HOME") or hermes_root())
-    asking = {_table(_servers(each)[name].get("env")).get("HERMES_HOME") for each, name in entries.items()}
+    asking = {table(_servers(each)[name].get("env")).get("HERMES_HOME") for each, name in entries.items()}
     if asking == {_ASKING_HOME} and _SERVING_SEVERAL.isdisjoint(ancestors_words(2)):
         for profile in (each for each in entries if os.path.realpath(each.folder) == home):
             return profile
-    raise UserError(_("It is not certain which profile is asking. Run “hermes-tui setup”."))
+    raise UserError(_("It is not certain which Hermes profile started this server. Run “hermes-tui setup”."))
 
 
 def _listing(key: str, *, listed: bool) -> Edit:
@@ -118,7 +114,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """Hermes may read it at any moment. A link stays a link, and the file keeps its mode and owner."""
+    """Replace a file atomically, since Hermes may read it at any moment. Links, mode and owner stay."""
     with _writing(path):
         target = make_private_file(Path(os.path.realpath(path)))
         handle, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
@@ -191,7 +187,7 @@ def adding_plugin(profile: Profile, launch: Launch) -> list[Change]:
 
 
 def adding_server(profile: Profile, launch: Launch, marks_in_use: Sequence[str]) -> list[Change]:
-    """What the user has added to our entry stays."""
+    """Plan the MCP server's entry. What the user has added to ours stays."""
     servers = _servers(profile)
     name, mark = server_entry(profile) or (next((each for each in _SERVER_NAMES if each not in servers), PLUGIN), "")
     mark = mark if mark and mark not in marks_in_use else f"p{os.urandom(6).hex()}"
@@ -199,7 +195,7 @@ def adding_server(profile: Profile, launch: Launch, marks_in_use: Sequence[str])
     server = old | {
         "command": launch.program[0],
         "args": [*launch.program[1:], "mcp", _ENTRY_FLAG, mark],
-        "env": _table(old.get("env")) | launch.variables | {"HERMES_HOME": _ASKING_HOME},
+        "env": table(old.get("env")) | launch.variables | {"HERMES_HOME": _ASKING_HOME},
     }
     text = _("give this profile its own history, as mcp_servers.{name}").format(name=name)
     return _config_change(profile, text, _serving(name, server))

@@ -1,4 +1,4 @@
-"""The daily job: a systemd user timer, else a line in the user's crontab. On Windows, a command to run by hand."""
+"""Plans the daily job: a systemd user timer, else a line in the crontab. On Windows, a command to run by hand."""
 
 import os
 import re
@@ -30,7 +30,7 @@ class Change(NamedTuple):
 
 
 def _name() -> str:
-    """Each Hermes folder has a job of its own."""
+    """Name the job. Each Hermes folder has its own."""
     return "hermes-tui-keep" + (f"-{name_for(hermes_root())[:8]}" if len(installation_roots()) > 1 else "")
 
 
@@ -112,7 +112,7 @@ def _remove_timer() -> None:
 
 
 def _crontab() -> list[str]:
-    """Only a table that is known to be missing counts as empty, or writing ours would replace the user's."""
+    """Read the crontab. Only one that is known to be missing counts as empty, or ours would replace the user's."""
     if not shutil.which("crontab"):
         return []
     try:

@@ -1,1 +1,1 @@
-"""Internal. What the model may do on this machine."""
+"""The tools that the model may call on this machine, and the approvals that they need."""

@@ -1,4 +1,4 @@
-"""The file tools' work, in a process of its own: opening state.db in ours would drop its SQLite locks."""
+"""Reads, searches and changes files, in a process of its own: opening state.db in ours would drop its SQLite locks."""
 
 import difflib
 import fnmatch
@@ -8,13 +8,93 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.agent.builtin.tools.patches import apply_section, replace_text
-from hermes_tui.agent.builtin.tools.paths import is_credential
 from hermes_tui.system import log
+
+_CREDENTIAL_FOLDERS = frozenset(
+    {".ssh", ".aws", ".gnupg", ".kube", ".docker", ".azure", "gcloud", "mcp-tokens", ".password-store"}
+)
+_CREDENTIAL_FILE = re.compile(
+    r"\.env(rc|\..*)?|.*\.env|auth\.json|.*oauth.*\.json|\.?credentials(\..*)?|secrets?\.(json|ya?ml|toml)|token\.json|"
+    r"id_(rsa|dsa|ecdsa|ed25519)(_\w+)?|.*\.(pem|key|p12|pfx|keystore|kdbx)|[._]netrc|\.npmrc|\.pypirc|\.pgpass|"
+    r"\.git-credentials|hosts\.yml|environ",
+    re.IGNORECASE,
+)
+_BACKUP_ENDING = re.compile(r"~$|[._-](bak|backup|old|orig|save|corrupt|sw[op])([._\d-].*)?$", re.IGNORECASE)
+_DRIVE_IN_BASH = re.compile(r"/(?:cygdrive/|mnt/)?([A-Za-z])(?:/|\Z)")
+_TEMPLATE_ENDINGS = (".example", ".sample", ".template")
+
+
+def resolved(path: str, folder: Path) -> Path:
+    """Give a path's real place. Raises ValueError for a Windows device, or a share other than the working folder's."""
+    if os.name == "nt" and (drive := _DRIVE_IN_BASH.match(path)):
+        path = f"{drive[1].upper()}:/{path[drive.end() :]}"
+    whole = folder / os.path.expanduser(path)
+    if os.name == "nt":
+        # Merely looking at a share makes Windows sign in to its host, and nobody has been asked yet.
+        place = Path(os.path.abspath(whole)).drive
+        if (place.startswith("\\") and place.lower() != folder.drive.lower()) or "?" in str(whole)[len(place) :]:
+            raise ValueError(f"{path} is a device, or on a network share other than the working folder's.")
+    return Path(os.path.realpath(whole))
+
+
+def is_credential(path: Path, private: Sequence[Path]) -> bool:
+    """Say by its path alone whether a file or its original may hold keys, or lies in one of the `private` places."""
+    name = _BACKUP_ENDING.sub("", path.name)
+    return _is_listed(path, private) or (name not in ("", path.name) and _is_listed(path.parent / name, private))
+
+
+def _is_listed(path: Path, private: Sequence[Path]) -> bool:
+    named = _CREDENTIAL_FILE.fullmatch(path.name) and not path.name.rstrip("~").endswith(_TEMPLATE_ENDINGS)
+    return (
+        bool(named)
+        or not _CREDENTIAL_FOLDERS.isdisjoint(map(str.lower, path.parts))
+        or any(path.is_relative_to(each) for each in private)
+    )
+
+
+_HEADER = re.compile(r"^\*\*\* (Update|Add|Delete) File: *(.+?) *$", re.MULTILINE)
+
+
+def replace_text(content: str, old: str, new: str, *, everywhere: bool = False) -> str:
+    if "\r\n" in content and "\r" not in old:
+        old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+    count = content.count(old) if old else 0
+    if count == 0:
+        raise ValueError("The text to replace was not found.")
+    if count > 1 and not everywhere:
+        raise ValueError(f"The text to replace occurs {count} times. Give more context, or set replace_all.")
+    return content.replace(old, new)
+
+
+def file_sections(patch: str) -> Iterator[tuple[str, str, str]]:
+    """Give (operation, path, body) for each file of a `*** Begin Patch` patch."""
+    pieces = _HEADER.split(patch.partition("\n*** End Patch")[0])[1:]
+    if not pieces or "\n*** Move " in patch:
+        raise ValueError(
+            "A patch needs `*** Update File:`, `*** Add File:` or `*** Delete File:` sections; moves are unsupported."
+        )
+    return zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True)
+
+
+def apply_section(operation: str, body: str, content: str | None) -> str | None:
+    """Give a file's content after one section of a patch. None stands for no file."""
+    if (operation == "Add") != (content is None):
+        raise ValueError("The file exists already." if operation == "Add" else "The file does not exist.")
+    if content is None:
+        return "".join(f"{line[1:]}\n" for line in body.split("\n") if line.startswith("+"))
+    if operation == "Delete":
+        return None
+    for hunk in re.split(r"^@@.*$", body, flags=re.MULTILINE):
+        lines = [line for line in hunk.strip("\n").split("\n") if not line.startswith("*** ")]
+        old, new = ("\n".join(line[1:] for line in lines if line[:1] != other) for other in "+-")
+        if old != new:
+            content = replace_text(content, old, new)
+    return content
+
 
 FileJob = dict[str, Any]
 _LARGEST_FILE = 20_000_000
@@ -37,12 +117,12 @@ def _text(path: Path) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    """As an editor numbers them: `splitlines` would also break at a form feed."""
+    """Split text into lines as an editor numbers them: `splitlines` would also break at a form feed."""
     return re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", text)) if text else []
 
 
 def _clipped(line: str, secrets: list[str]) -> str:
-    """Never in the middle of a secret, whose start would then pass for harmless."""
+    """Shorten a long line, but never in the middle of a secret, whose start would then pass for harmless."""
     end = _LONGEST_LINE
     for secret in secrets if len(line) > end else ():
         if (start := line.find(secret, max(0, end - len(secret) + 1), end + len(secret) - 1)) >= 0:
@@ -51,7 +131,7 @@ def _clipped(line: str, secrets: list[str]) -> str:
 
 
 def _without_secrets(text: str, secrets: list[str]) -> str:
-    """For searching: whether a pattern matches would spell a secret out, letter by letter."""
+    """Mask secrets before a search: whether a pattern matches would spell one out, letter by letter."""
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, _MASK + "\n" * secret.count("\n"))
     return text
@@ -87,7 +167,7 @@ def _is_database(path: Path) -> bool:
 
 
 def _changes(job: FileJob) -> dict[Path, tuple[str | None, str | None]]:
-    """Each file's content before and after."""
+    """Give each file's content before and after."""
     changes: dict[Path, tuple[str | None, str | None]] = {}
     for edit in job["edits"]:
         path = Path(edit["path"])
@@ -119,7 +199,7 @@ def _hunks(old: str | None, new: str | None) -> list[str]:
 
 
 def plan(job: FileJob) -> FileJob:
-    """A file that holds one of `secrets` is only named: whether a patch applies to it could spell the secret out."""
+    """Give the edits' diffs. A file with a secret is only named: whether a patch applies could spell it out."""
     paths = {edit["path"] for edit in job["edits"] if job["secrets"] and os.path.isfile(edit["path"])}
     if holding := [path for path in sorted(paths) if any(map(_text(Path(path)).__contains__, job["secrets"]))]:
         return {"holding_secrets": holding}
@@ -132,6 +212,7 @@ def plan(job: FileJob) -> FileJob:
 
 
 def write(job: FileJob) -> FileJob:
+    """Make the planned edits, unless a file has changed since."""
     if _digest(changes := _changes(job)) != job["digest"]:
         raise ValueError("The file changed after the user saw the diff. Nothing was written.")
     written, made_folders = 0, False

@@ -1,7 +1,7 @@
-"""Dispatching calls by name. Whatever a tool does, the model gets a result."""
+"""Defines tools, and dispatches the model's calls to them by name. Whatever a tool does, the model gets a result."""
 
 import json
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -10,11 +10,12 @@ from hermes_tui.system.log import handled
 
 Arguments = dict[str, Any]
 MAX_RESULT = 100_000
+PATH_PARAMETER = ("string", "A path, absolute or relative to the working folder.")
 _TYPES: dict[str, type] = {"string": str, "integer": int, "boolean": bool}
 
 
 class ToolError(Exception):
-    """Told to the model as the call's result."""
+    """A failure that the model is given as the call's result."""
 
 
 class ToolDefinition(TypedDict):
@@ -39,6 +40,7 @@ class Tool:
         return {"name": self.name, "description": self.description, "parameters": schema}
 
     def checked(self, written: str) -> Arguments:
+        """Parse a call's arguments, and check their types."""
         try:
             arguments = json.loads(written.strip() or "{}", strict=False)
         except (ValueError, RecursionError) as error:
@@ -62,9 +64,6 @@ class Registry:
         """`screen` gets each tool's name and result, errors included, and gives what the model may see of it."""
         self._screen = screen
         self._tools = {tool.name: tool for tool in tools}
-
-    def without(self, names: Collection[str]) -> "Registry":
-        return Registry((tool for name, tool in self._tools.items() if name not in names), self._screen)
 
     @property
     def definitions(self) -> list[ToolDefinition]:

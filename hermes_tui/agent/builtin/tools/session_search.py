@@ -2,10 +2,10 @@
 
 import asyncio
 import json
+from dataclasses import dataclass
 
 from hermes_tui.agent.builtin.tools.approvals import Approvals
 from hermes_tui.agent.builtin.tools.registry import Arguments, Tool, ToolError
-from hermes_tui.agent.process import run_process
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.recall import RecallRequest, recall
 from hermes_tui.api.results import ConversationKey, ListRequest
@@ -13,6 +13,7 @@ from hermes_tui.api.search import search
 from hermes_tui.api.watcher import builder_command
 from hermes_tui.query.description import description_of
 from hermes_tui.query.language import parse_query
+from hermes_tui.system.running import run_process
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 
@@ -20,11 +21,12 @@ _MESSAGE_CHARACTERS = 1500
 _INDEXING_SECONDS = 600
 
 
+@dataclass
 class SessionSearch:
-    def __init__(self, archive: Archive, current: str, approvals: Approvals) -> None:
-        self._archive = archive
-        self._current = current
-        self._approvals = approvals
+    archive: Archive
+    current: str
+    """The conversation that asks, which is never among the results."""
+    approvals: Approvals
 
     def tool(self) -> Tool:
         parameters = {
@@ -43,23 +45,23 @@ class SessionSearch:
         if arguments.get("profile"):
             raise ToolError("Other profiles are unavailable here.")
         wanted = json.dumps(arguments, ensure_ascii=False, sort_keys=True)
-        await self._approvals.require(
+        await self.approvals.require(
             "session_search", [f"search {wanted}"], _("Let the model search your other conversations?"), wanted
         )
         if arguments.get("session_id"):
-            family, _named = await asyncio.to_thread(self._archive.find, arguments["session_id"])
+            family, _named = await asyncio.to_thread(self.archive.find, arguments["session_id"])
             messages = await asyncio.to_thread(
                 self._around, family.conversation.id, arguments.get("around_message_id"), arguments
             )
             return {"success": True, "mode": "read", "session_id": family.conversation.id, "messages": messages}
-        command = builder_command(self._archive)
+        command = builder_command(self.archive)
         await run_process(
-            command, folder=self._archive.profile.folder, environment=None, seconds=_INDEXING_SECONDS, limit=100
+            command, folder=self.archive.profile.folder, environment=None, seconds=_INDEXING_SECONDS, limit=100
         )
         return await asyncio.to_thread(self._search, arguments)
 
     def _around(self, session_id: str, message_id: int | None, arguments: Arguments) -> list[Arguments]:
-        transcript = self._archive.transcript(self._archive.family(session_id).conversation.chain)
+        transcript = self.archive.transcript(self.archive.family(session_id).conversation.chain)
         window = max(1, min(arguments.get("window", 5), 20))
         centre = next((at for at, entry in enumerate(transcript.entries) if entry.id == message_id), window)
         chosen = transcript.messages(transcript.entries[max(0, centre - window) : centre + window + 1])
@@ -69,16 +71,16 @@ class SessionSearch:
     def _search(self, arguments: Arguments) -> Arguments:
         roles, order = arguments.get("role_filter", "").replace(" ", ""), arguments.get("sort")
         query = parse_query(arguments.get("query", "") + (f" role:{roles}" if roles else ""))
-        self._archive.refresh()
+        self.archive.refresh()
         found = search(
-            [self._archive], ListRequest(query, newest_first=order in ("newest", "oldest") or not query.required)
+            [self.archive], ListRequest(query, newest_first=order in ("newest", "oldest") or not query.required)
         )
-        found.keys = [key for key in found.keys[:: -1 if order == "oldest" else 1] if key.id != self._current]
+        found.keys = [key for key in found.keys[:: -1 if order == "oldest" else 1] if key.id != self.current]
         limit, mode = max(1, min(arguments.get("limit", 3), 10)), "search" if query.required else "recent"
         if not found.keys and query.required and not query.excluded:
-            current = [ConversationKey(self._archive, self._current)]
+            current = [ConversationKey(self.archive, self.current)]
             request = RecallRequest(description_of(query), limit, without=current)
-            found, mode = recall([self._archive], request), "closest"
+            found, mode = recall([self.archive], request), "closest"
         results = [
             {
                 "session_id": row.conversation.id,
@@ -94,9 +96,4 @@ class SessionSearch:
             }
             for row in found.load(stop=limit)
         ]
-        return {
-            "success": True,
-            "mode": mode,
-            "query": arguments.get("query", ""),
-            "results": results,
-        }
+        return {"success": True, "mode": mode, "query": arguments.get("query", ""), "results": results}

@@ -1,1 +1,1 @@
-"""Internal. One file for each provider protocol; `client.py` lists them."""
+"""Talks to providers. Each protocol has a file (chat, messages, responses), and client.py chooses among them."""

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 from hermes_tui.agent.builtin.repair import ModelTurn
 from hermes_tui.agent.builtin.wire import protocol
 from hermes_tui.agent.builtin.wire.errors import StreamError
-from hermes_tui.agent.builtin.wire.openai_sdk import OpenAIWire
+from hermes_tui.agent.builtin.wire.protocol import OpenAIWire
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, extend, number, word
+from hermes_tui.config.endpoints import Provider
 from hermes_tui.config.known_providers import is_hosted_at
-from hermes_tui.config.provider import Provider
 from hermes_tui.model.payload import parse_json
 from hermes_tui.model.usage import Usage, with_cost
 
@@ -45,7 +45,7 @@ def _is_openrouter(provider: Provider) -> bool:
 
 
 def _needs_reasoning_content(provider: Provider) -> bool:
-    """DeepSeek and Kimi demand the field; Mistral, Groq and Cerebras reject it, whatever model they host."""
+    """Say whether to send `reasoning_content`. DeepSeek and Kimi demand it; Mistral, Groq and Cerebras reject it."""
     if _ECHOING.search(f"{provider.name} {provider.host}"):
         return True
     rejecting = _is_openrouter(provider) or re.search(r"mistral|groq|cerebras", provider.host)
@@ -60,7 +60,7 @@ class _Dialect(NamedTuple):
     """Its rules are in its models' templates, so they hold wherever those are hosted."""
 
     def call_id(self, stored: str) -> str:
-        """Mistral takes exactly nine letters and digits. A digest is the same each time, so caches keep hitting."""
+        """Adapt a call's id. Mistral takes nine letters and digits; a digest is stable, so caches keep hitting."""
         if not self.mistral or (len(stored) == 9 and stored.isalnum()):
             return stored
         digest = hashlib.sha256(stored.encode()).digest()
@@ -148,7 +148,7 @@ class ChatWire(OpenAIWire):
         return {**provider.extra_body, **request, **({"cache_control": {"type": "ephemeral"}} if caches else {})}
 
     async def stream(self, body: bytes, reply: ModelReply) -> None:
-        """Not with `create`, which copies the history first: 0.4 s for 2,000 messages."""
+        """Post the body directly. The SDK's `create` copies the history first: 0.4 s for 2,000 messages."""
         from openai import AsyncStream
         from openai.types.chat import ChatCompletionChunk as Chunk
 
@@ -166,7 +166,7 @@ class ChatWire(OpenAIWire):
 
 
 class _ChatReader:
-    """The SDK checks nothing: a missing field is None, and one that OpenAI lacks is there as plain JSON."""
+    """Gathers the chunks of a reply. The SDK checks nothing: a missing field is None, and an extra one plain JSON."""
 
     def __init__(self, reply: ModelReply, *, states_cost: bool) -> None:
         self._reply = reply
@@ -239,7 +239,7 @@ def _usage(reported: CompletionUsage) -> Usage:
 
 
 def _charged(usage: dict[str, Any]) -> float | None:
-    """With the user's own key at the provider behind it, OpenRouter's `cost` is only its fee."""
+    """Give what OpenRouter charged. With the user's own key at the provider behind it, `cost` is only its fee."""
     details = usage.get("cost_details") if usage.get("is_byok") else None
     amounts = [usage.get("cost"), (details.get("upstream_inference_cost") or 0) if isinstance(details, dict) else 0]
     dollars = [float(amount) for amount in amounts if isinstance(amount, int | float) and 0 <= amount < 1e6]

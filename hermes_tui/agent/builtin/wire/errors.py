@@ -62,7 +62,9 @@ class Overflow(Curable):
     """The request does not fit the model's window."""
 
     def __init__(self, reason: str, window: int | None = None) -> None:
-        super().__init__(_("The conversation no longer fits the model's window: {reason}").format(reason=reason))
+        super().__init__(
+            _("The conversation no longer fits the model's context window: {reason}").format(reason=reason)
+        )
         self.window = window
         """The window's size, if the provider stated it."""
 
@@ -92,7 +94,7 @@ class StreamError(Exception):
 
 
 def cause_of(error: BaseException) -> str:
-    """The innermost message. A router wraps that of the provider behind it, often as JSON in a string."""
+    """Find an error's innermost message. A router wraps that of the provider behind it, often as JSON in a string."""
     found: object = getattr(error, "body", None) or str(error)
     for _depth in range(10):
         if isinstance(found, dict):
@@ -118,7 +120,7 @@ def is_out_of_credit(error: BaseException) -> bool:
 
 
 def _allowed_output(cause: str, window: int, asked: int) -> int:
-    """A smaller output limit that would do, or zero if the limit is not what is wrong."""
+    """Give a smaller output limit that would do, or zero if the limit is not what is wrong."""
     if (ceiling := _OUTPUT_CEILING.search(cause)) and not window:
         return int(ceiling[1])
     if not (window and (parts := _PROMPT_BESIDE_OUTPUT.search(cause))):
@@ -131,7 +133,10 @@ def _allowed_output(cause: str, window: int, asked: int) -> int:
 
 
 def curable(error: BaseException, status: int | None, asked: int, reason: str, message: str) -> Curable | None:
-    """`asked` is the request's output limit. `reason` is the cause as it may be shown, and `message` the whole."""
+    """Recognise an error that a changed request may avoid.
+
+    `asked` is the request's output limit. `reason` is the cause as it may be shown, and `message` the whole.
+    """
     if status in (401, 402, 403, 429):
         return None
     cause = cause_of(error)

@@ -7,11 +7,11 @@ import re
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from hermes_tui.agent.builtin.repair import ModelTurn
-from hermes_tui.agent.builtin.wire import connection, protocol
+from hermes_tui.agent.builtin.wire import protocol
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, extend, number, word
+from hermes_tui.config.endpoints import Provider
 from hermes_tui.config.known_providers import is_hosted_at
 from hermes_tui.config.model_facts import family_output_limit, family_window
-from hermes_tui.config.provider import Provider
 from hermes_tui.model.payload import parse_json
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def _blocks(turn: ModelTurn, given: protocol.ModelInput) -> list[types.ContentBl
 
 
 def _messages(given: protocol.ModelInput) -> list[types.MessageParam]:
-    """The user's messages and the assistant's alternate, and the user's come first."""
+    """Join the turns into messages that alternate, the user's first."""
     contents: list[list[Any]] = []
     for turn in given.turns:
         if (turn.role == "user") == (len(contents) % 2 == 0):
@@ -70,7 +70,7 @@ def _messages(given: protocol.ModelInput) -> list[types.MessageParam]:
 
 
 def _ceiling(provider: Provider) -> int:
-    """The protocol demands a limit, so it gets the most that the model can write, as from Hermes."""
+    """Give the most that the model can write. The protocol demands a limit, and Hermes sends this one."""
     limit = provider.output_limit or family_output_limit(provider.model)
     window = provider.context_length or family_window(provider.model)
     return window // 2 if 0 < window <= limit else limit
@@ -83,14 +83,14 @@ class MessagesWire(protocol.Wire):
         import anthropic
 
         self.status_error, self.connection_error = anthropic.APIStatusError, anthropic.APIConnectionError
-        options = connection.sdk_options(anthropic.DefaultAsyncHttpxClient, provider)
+        options = protocol.sdk_options(anthropic.DefaultAsyncHttpxClient, provider)
         options["base_url"], key = options["base_url"].removesuffix("/v1"), options["api_key"]
         if is_hosted_at(provider.base_url, "azure.com"):
             options["default_query"].setdefault("api-version", _AZURE_VERSION)
         headers: dict[str, Any] = {}
         if provider.host != "api.anthropic.com":
             # The SDK sends the key as a bearer token, and some other makers' servers look only in X-Api-Key.
-            headers = connection.without_inherited("ANTHROPIC_CUSTOM_HEADERS", key, anthropic.omit) | {"X-Api-Key": key}
+            headers = protocol.without_inherited("ANTHROPIC_CUSTOM_HEADERS", key, anthropic.omit) | {"X-Api-Key": key}
         self._client = anthropic.AsyncAnthropic(**options, default_headers={**headers, **provider.extra_headers})
 
     @staticmethod
@@ -110,7 +110,7 @@ class MessagesWire(protocol.Wire):
         return {**provider.extra_body, **request}
 
     async def stream(self, body: bytes, reply: ModelReply) -> None:
-        """Not with the SDK's accumulator, which would complete half a call's arguments into valid ones."""
+        """Read the stream by hand. The SDK's accumulator would complete half a call's arguments into valid ones."""
         from anthropic import AsyncStream, types
 
         blocks: dict[str, StreamedCall | dict[str, Any]] = {}
@@ -156,12 +156,12 @@ def _read_whole(message: types.Message, reply: ModelReply) -> None:
 
 
 def _end(reason: str, reply: ModelReply) -> None:
-    """Anthropic adds reasons over time, and a new one may void the calls."""
+    """End the reply. Anthropic adds reasons over time, so an unknown one voids the calls."""
     reply.end(reason, otherwise="broken" if reply.calls else "done")
 
 
 def _count(reported: types.Usage | types.MessageDeltaUsage | None, reply: ModelReply) -> None:
-    """The counts are cumulative: later ones replace earlier ones."""
+    """Note the tokens. The counts are cumulative: later ones replace earlier ones."""
     if reported:
         reply.usage = reply.usage._replace(
             input=number(reported.input_tokens) or reply.usage.input,

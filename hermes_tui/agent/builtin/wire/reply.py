@@ -28,7 +28,7 @@ def number(value: object) -> int:
 
 
 def word(value: object) -> str:
-    """An id or a name. Some servers count their calls in numbers."""
+    """Read an id or a name as text. Some servers count their calls in numbers."""
     return str(value) if isinstance(value, str | int) and not isinstance(value, bool) else ""
 
 
@@ -56,7 +56,7 @@ class StreamedCall:
             self._arguments.write(piece if isinstance(piece, str) else json.dumps(piece))
 
     def stored(self) -> dict[str, object]:
-        """In Chat Completions' form, which is how Hermes stores it."""
+        """Give the call in Chat Completions' form, which is how Hermes stores it."""
         function = {"name": self.name, "arguments": self._arguments.getvalue() or "{}"}
         call = {"id": self.id, "type": "function", "function": function}
         return {**call, **({"extra_content": self.extra_content} if self.extra_content else {})}
@@ -97,7 +97,7 @@ class ModelReply:
 
     @property
     def spent(self) -> Usage:
-        """With the attempts that were counted and then came to nothing."""
+        """The usage of all attempts, also of those that came to nothing."""
         latest = [self.usage] if self.usage.tokens or not self._earlier_usage else []
         return total([*self._earlier_usage, *latest])
 
@@ -112,7 +112,7 @@ class ModelReply:
             self.emit(ReasoningDelta(text))
 
     def end(self, reason: object, otherwise: Ending = "done") -> None:
-        """Servers have many words for a plain stop. A failure stands, whatever a later chunk says."""
+        """Note why the reply ended. Servers have many words for a plain stop, and a failure stands whatever follows."""
         if self.ending not in (None, "done"):
             return
         if isinstance(reason, str):
@@ -148,7 +148,7 @@ class ModelReply:
         )
 
     def partial_row(self, finish_reason: str) -> Row | None:
-        """What is worth keeping of a reply that did not finish. Its calls are not, since any may be half written."""
+        """Give the row for a reply that did not finish. Its calls are left out, since any may be half written."""
         if not (self.text.strip() or self.reasoning.strip()):
             return None
         return Row(0, "assistant", self.text, reasoning=self.reasoning or None, finish_reason=finish_reason)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, cast
 from hermes_tui.agent.builtin.repair import ModelTurn
 from hermes_tui.agent.builtin.wire import protocol
 from hermes_tui.agent.builtin.wire.errors import StreamError
-from hermes_tui.agent.builtin.wire.openai_sdk import OpenAIWire
+from hermes_tui.agent.builtin.wire.protocol import OpenAIWire
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, number
-from hermes_tui.config.provider import Provider
+from hermes_tui.config.endpoints import Provider
 from hermes_tui.model.payload import parse_json
 from hermes_tui.model.usage import Usage
 
@@ -28,7 +28,7 @@ _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasonin
 
 
 def _issuer(provider: Provider) -> str:
-    """Who can decrypt a reasoning item, in Hermes' words."""
+    """Name who can decrypt a reasoning item, in Hermes' words."""
     is_xai = provider.name == "xai" or provider.host == "api.x.ai"
     return "xai_responses" if is_xai else f"other:{provider.shown_url}"
 
@@ -45,7 +45,7 @@ def _said(item: dict[str, Any]) -> str:
 
 
 def _assistant_messages(turn: ModelTurn) -> Iterator[responses.EasyInputMessageParam]:
-    """The model tells its commentary from its answer by `phase`. Items that no longer match the text are stale."""
+    """Give a reply's messages, each with its `phase`. Stored items that no longer match the text are dropped."""
     items = [item for item in _items(turn.row.codex_message_items if turn.row else None) if _said(item).strip()]
     if "".join("".join(map(_said, items)).split()) != "".join(turn.text.split()):
         items = [{"content": [{"text": turn.text}]}]
@@ -126,7 +126,7 @@ class ResponsesWire(OpenAIWire):
 
 
 class _ResponsesReader:
-    """Text is taken from the deltas, and all else from whole items."""
+    """Gathers a reply: text from the deltas, and all else from whole items."""
 
     def __init__(self, reply: ModelReply, issuer: str) -> None:
         self._reply = reply
@@ -138,7 +138,7 @@ class _ResponsesReader:
         self._separator = ""
 
     def read(self, event: responses.ResponseStreamEvent) -> bool:
-        """Whether that was the last event."""
+        """Take in one event, and say whether it was the last."""
         if event.type == "response.output_text.delta":
             self._say(event.delta)
         elif event.type == "response.refusal.delta":

@@ -1,4 +1,4 @@
-"""Allowing every command that starts in one way, such as `git status`, for the rest of a conversation."""
+"""Lets the user allow every command that starts in one way, such as `git status`, for a conversation."""
 
 import json
 import os
@@ -36,7 +36,7 @@ _GROUPED_THROUGHOUT = ("gh", "glab", "aws", "gcloud", "az")
 
 
 def _words(command: str) -> list[str]:
-    """None at all, unless it is one program with literal arguments."""
+    """Split a command that is one program with literal arguments. Any other gives no words."""
     if command.isprintable() and _SHELL_SYNTAX.isdisjoint(command):
         with suppress_and_log(ValueError):
             return shlex.split(command)
@@ -48,7 +48,7 @@ def _name(word: str) -> str:
 
 
 def prefix_of(command: str) -> list[str]:
-    """The words that say what a command does, or none if they would let it do anything."""
+    """Give the words that say what a command does, or none if allowing them would allow anything."""
     words = _words(command)
     if not words:
         return []
@@ -70,14 +70,14 @@ def prefix_of(command: str) -> list[str]:
 
 @dataclass(frozen=True)
 class CommandQuestion(Question):
-    """Its detail is the whole command, and the answer `once` runs it."""
+    """Asks to run a command. Its detail is the whole command, and the answer `once` runs it."""
 
     place: str = ""
     """Where the command runs. A prefix holds only there."""
 
 
 class AllowingPrefixes:
-    """A host that adds the choice to both engines' questions, and answers those that an earlier choice covers."""
+    """Wraps a host: offers the prefix with each command, and says yes where an allowed prefix covers it."""
 
     def __init__(self, host: Host, archive: Archive) -> None:
         self._host = host
