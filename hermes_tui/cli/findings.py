@@ -41,7 +41,7 @@ def keeping_findings(archive: Archive, status: KeepStatus) -> Iterator[Finding]:
     yield Finding(f"{_('Last sync')}: {local_time(status.last_run) if status.last_run else _('never')}")
     yield Finding(f"{_('Runs without the app')}: {automation.summary}")
     for label, value in (
-        (_("Archive"), f"{status.path} ({megabytes(status.size)})"),
+        (_("Archive file"), f"{status.path} ({megabytes(status.size)})"),
         (_("Conversations in the archive"), f"{status.conversations:,}"),
         (_("Deleted by {agent}, safe here").format(agent=agent), f"{status.only_kept:,}"),
         (_("In the trash"), f"{status.deleted:,}"),

@@ -78,10 +78,12 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
         return parser, {BROWSE: parser}
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", prog="hermes-tui")
     commands = {}
-    for name, (about, examples) in COMMANDS.items():
+    for name, (takes, about, examples) in COMMANDS.items():
         if only in (None, _OVERVIEW_ONLY, name):
             commands[name] = subparsers.add_parser(
                 name,
+                # It is written out because argparse would cut the start off a translated one.
+                usage=f"hermes-tui {name} [options] {takes}".strip(),
                 help=_(about),
                 description=_(about),
                 epilog=_examples(examples),

@@ -43,11 +43,12 @@ def test_a_mistyped_date_is_refused(history, command):
 
 
 @pytest.mark.parametrize("locale", ["C", "zh_CN.UTF-8"])
-def test_help_fits_eighty_columns(monkeypatch, locale):
+def test_help_names_its_command_and_fits_eighty_columns(monkeypatch, locale):
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("LANG", locale)
     lines = [line for command in ([], *zip(COMMANDS)) for line in cli(*command, "--help").out.splitlines()]
     assert [line for line in lines if width(line) > 80 and not line.startswith("  hermes-tui")] == []
+    assert all(f"hermes-tui {command} [options]" in "\n".join(lines) for command in COMMANDS)
 
 
 def test_doctor_asks_for_no_repair_of_a_database_that_was_never_here(history, tmp_path):

@@ -6,11 +6,10 @@ import shtab
 
 from hermes_tui.cli.parser import build_parser
 from hermes_tui.config.settings import Settings
-from hermes_tui.text.i18n import _
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("shell", choices=("bash", "zsh", "fish", "tcsh"), help=_("your shell"))
+    command.add_argument("shell", choices=("bash", "zsh", "fish", "tcsh"), metavar="SHELL", help="%(choices)s")
 
 
 def run(options: Namespace, settings: Settings) -> None:

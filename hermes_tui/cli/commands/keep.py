@@ -37,7 +37,6 @@ _NOW_ON = N_("Keeping is on for “{name}”.")
 def add_arguments(command: ArgumentParser) -> None:
     actions = {f"{name} {each.takes}": _(each.about) for name, each in _ACTIONS.items() if each.about}
     describe_actions(command, _("With no action, it turns keeping on and copies what is new."), actions)
-    command.usage = "hermes-tui keep [ACTION] [NAME ...] [options]"
     command.add_argument("action", nargs="?", choices=list(_ACTIONS), metavar="ACTION", help=_("see above"))
     command.add_argument("names", nargs="*", metavar="NAME", help=_("the sessions, files or host for that action"))
     add_flag(command, "--auto", _("sync without a word unless something is wrong, and turn nothing on"))
