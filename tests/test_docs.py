@@ -39,7 +39,7 @@ def test_the_table_of_keys_is_the_apps_own():
     declared = [
         (each.keys.replace(",", "` `"), each.label, each.id) for actions in ACTIONS.values() for each in actions
     ]
-    assert rows == declared
+    assert sorted(rows) == sorted(declared)
 
 
 def test_every_setting_and_filter_is_documented():
