@@ -23,7 +23,7 @@ _PULL_TO_ALL = 2
 """A script's mean is taken as if it had this many more passages of the overall mean."""
 _SHARPNESS = 1.5
 """Of the soft maximum over a conversation's passages."""
-_COVERED, _MEANING = (0.3, 0.6), (0.15, 0.03)
+_COVERED, _MEANING = (0.3, 0.6), (0.13, 0.04)
 """The more of the description that some conversation's words cover, the less meaning counts."""
 _WELL_COVERED = 0.5
 _CLOSE_FROM, _CLOSE_BY_LEAD, _CLOSE_BY_WORDS = 0.58, 0.1, 0.15
