@@ -1,4 +1,4 @@
-"""What the agent did: in one conversation, in those that a query matches, or in all."""
+"""Finds what the agent did: in one conversation, in those that a query matches, or in all."""
 
 import math
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ from hermes_tui.index.activity.table import ActivityTotals as ActivityTotals
 from hermes_tui.index.activity.table import FileActivity as FileActivity
 from hermes_tui.index.conditions import Condition, among
 from hermes_tui.index.text.documents import PIECES
-from hermes_tui.model.activity import ActivityEntry, ActivityKind, Step, entries_of, steps_of
+from hermes_tui.model.activity import ActivityEntry, ActivityKind, entries_of, steps_of
 from hermes_tui.model.changes import FileChange, changes_of
 from hermes_tui.model.periods import Span
 from hermes_tui.model.records import Row
@@ -82,16 +82,13 @@ class LoadedCall(NamedTuple):
     found: FoundCall
     entry: ActivityEntry
     use: ToolUse
-    step: Step
-    position: int
-    """Among the step's entries."""
     changes: Callable[[], Sequence[FileChange]]
-    """All of the step's, worked out once for its entries."""
+    """All that its step made, worked out once for the step's entries."""
+    position: int
 
     @property
     def change(self) -> FileChange | None:
-        changes = self.changes()
-        return changes[self.position] if self.position < len(changes) else None
+        return next(iter(self.changes()[self.position :]), None)
 
     @property
     def exact_text(self) -> str:
@@ -117,31 +114,27 @@ def _calls_wanted(request: ActivityRequest) -> Condition:
     return where if request.path is None else where & table.at_path(request.path)
 
 
-def _related(archive: Archive, chosen: Collection[str] | None) -> list[list[tuple[float, str]]]:
-    """The chosen conversations that share an origin through forks, oldest first, each with its start."""
-    origins, families = archive.catalogue.forks(), defaultdict(list)
+def _repeated(archive: Archive, chosen: Collection[str] | None) -> set[int]:
+    """Find the messages whose calls a fork repeats from another of the chosen conversations."""
+    origins, by_origin = archive.catalogue.forks(), defaultdict(list)
     members = {*origins, *origins.values()}
     members = members if chosen is None else members.intersection(chosen)
     for key, started in archive.catalogue.select("id, started_at", among(members)):
         line = [key]
         while line[-1] in origins and origins[line[-1]] not in line:
             line.append(origins[line[-1]])
-        families[line[-1]].append((len(line), started or 0, key))
-    return [[each[1:] for each in sorted(family)] for family in families.values() if len(family) > 1]
-
-
-def _repeated(related: Sequence[Sequence[tuple[float, str]]], activity: ActivityTable) -> Condition:
-    """The calls that a fork repeats from a conversation beside it."""
+        by_origin[line[-1]].append((len(line), started or 0, key))
+    families = [sorted(family) for family in by_origin.values() if len(family) > 1]
     marks: dict[str, list[CallMark]] = defaultdict(list)
-    where = table.in_chains([key for family in related for _started, key in family])
-    for place in reversed(activity.newest(where, None)):
+    keys = [key for family in families for *_order, key in family]
+    for place in reversed(ActivityTable(archive.catalogue, keys, Condition("root = conversation")).newest()):
         marks[place.root].append(CallMark(place.message_id, place.time, (place.call_id, place.call), place.subject))
-    families = ([(started, marks[key]) for started, key in family] for family in related)
-    return table.in_messages({row_id for family in families for row_id in repeated_calls(family)})
+    in_order = ([(started, marks[key]) for _depth, started, key in family] for family in families)
+    return {message for family in in_order for message in repeated_calls(family)}
 
 
 def _chosen(archive: Archive, request: ActivityRequest, check_cancelled: CancelCheck) -> list[str] | None:
-    """None for all conversations."""
+    """List the conversations that a request is about, or give None for all."""
     query, named = request.narrowing.conversations, None if request.conversation is None else [request.conversation]
     if query.is_empty:
         return named
@@ -152,25 +145,21 @@ def _chosen(archive: Archive, request: ActivityRequest, check_cancelled: CancelC
 def _ask(
     archive: Archive,
     request: ActivityRequest,
-    question: Callable[[ActivityTable, Callable[[], Condition]], T],
+    question: Callable[[ActivityTable], T],
     check_cancelled: CancelCheck,
     *,
-    patient: bool,
+    wait: bool = True,
 ) -> T:
-    """The question gets the tables, and a way to the condition for the request's calls, each of them once."""
+    """Put a question to the request's calls, each of them once. With `wait`, the index first catches up."""
 
     def run() -> T:
         # The reader asks about its conversation at every step, and must not wait for a first build of all the others.
         is_one = request.conversation is not None
-        archive.text_index(check_cancelled, wait=patient and not (is_one and archive.syncer.uncopied()))
-        chosen = _chosen(archive, request, check_cancelled)
-        activity = ActivityTable(archive.catalogue, chosen)
-
-        def wanted() -> Condition:
-            related = [] if is_one else _related(archive, chosen)
-            return _calls_wanted(request) & (~_repeated(related, activity) if related else Condition())
-
-        return question(activity, wanted)
+        archive.text_index(check_cancelled, wait=wait and not (is_one and archive.syncer.uncopied()))
+        chosen, where = _chosen(archive, request, check_cancelled), _calls_wanted(request)
+        if not is_one and (repeated := _repeated(archive, chosen)):
+            where &= ~table.in_messages(repeated)
+        return question(ActivityTable(archive.catalogue, chosen, where))
 
     return archive.run(run)
 
@@ -182,43 +171,33 @@ def find_activity(
     *,
     patient: bool = True,
 ) -> FoundActivity:
-    """A call that lies in several of the profiles is given once."""
-
-    def newest(activity: ActivityTable, wanted: Callable[[], Condition]) -> list[IndexedCall]:
-        return activity.newest(wanted(), request.limit)
-
-    calls, is_partial = [], False
-    first_in: dict[IndexedCall, Archive] = {}
+    """Find the calls in the index. One that lies in several of the profiles is given once."""
+    calls, first_in = [], dict[IndexedCall, Archive]()
     for archive in archives:
-        places = _ask(archive, request, newest, check_cancelled, patient=patient)
-        # Hermes numbers the rows anew when it moves a chat.
-        own = (
-            each for each in places if first_in.setdefault(each._replace(message_id=0, result_id=0), archive) is archive
-        )
-        calls += [FoundCall(archive, place) for place in own]
-        is_partial |= not patient and archive.is_indexing()
+        for place in _ask(archive, request, lambda rows: rows.newest(request.limit), check_cancelled, wait=patient):
+            # Hermes numbers the rows anew when it moves a chat.
+            if first_in.setdefault(place._replace(message_id=0, result_id=0), archive) is archive:
+                calls.append(FoundCall(archive, place))
     calls.sort(key=lambda call: math.inf if call.place.time is None else -call.place.time)
-    return FoundActivity(calls[: request.limit], is_partial)
+    return FoundActivity(calls[: request.limit], not patient and any(each.is_indexing() for each in archives))
 
 
-def _items(of_message: Sequence[FoundCall], rows: Mapping[int, Row]) -> Iterator[LoadedCall | None]:
-    """One for each. The row and each call are taken apart once, since a patch may have thousands of entries."""
+def _load(of_message: Sequence[FoundCall], rows: Mapping[int, Row]) -> Iterator[LoadedCall]:
+    """Load the entries of one message. Each call is taken apart once, since a patch may have thousands."""
     first = of_message[0].place
     calls = decode_piece(row, _piece(first)).calls if (row := rows.get(first.message_id)) else ()
     for (at, result_id), of_call in groupby(of_message, attrgetter("place.call", "place.result_id")):
         result = None if result_id is None else rows.get(result_id)
         use = ToolUse(calls[at] if at < len(calls) else None, result and decode_piece(result, "whole"))
         steps = [(step, cache(partial(changes_of, step))) for step in steps_of(use)]
-        entries = [
-            (entry, use, step, position, changes)
-            for step, changes in steps
-            for position, entry in enumerate(entries_of(step))
-        ]
-        for found in of_call:
-            yield LoadedCall(found, *entries[found.place.number]) if found.place.number < len(entries) else None
+        entries = [(entry, use, changes, at) for step, changes in steps for at, entry in enumerate(entries_of(step))]
+        yield from (
+            LoadedCall(each, *entries[each.place.number]) for each in of_call if each.place.number < len(entries)
+        )
 
 
 def _is_current(item: LoadedCall) -> bool:
+    """Whether the stored call is still the one that was indexed."""
     subject, target = item.found.place.subject or "", item.entry.target
     if item.entry.kind == "command":
         return fold(target) == subject
@@ -231,19 +210,19 @@ def _row_ids(calls: Iterable[FoundCall]) -> list[int]:
 
 
 def load_activity(calls: Iterable[FoundCall]) -> Iterator[LoadedCall]:
-    """From the archive, never from the index, and in bounded memory. One that has changed since is left out."""
+    """Load calls from the archive, in bounded memory. One that has changed since it was indexed is left out."""
     for archive, run in groupby(calls, attrgetter("archive")):
         messages = [list(each) for _row, each in groupby(run, attrgetter("place.message_id", "place.is_carried"))]
         for batch in archive.records.batches(messages, _row_ids):
             archive.syncer.compare_messages(ids := _row_ids(call for message in batch for call in message))
             rows = archive.records.rows(ids)
-            yield from (item for each in batch for item in _items(each, rows) if item and _is_current(item))
+            yield from (item for each in batch for item in _load(each, rows) if _is_current(item))
 
 
 def activity_completely(
     archives: Sequence[Archive], request: ActivityRequest, progress: ReportProgress = unreported
 ) -> list[ActivityItem]:
-    """With the index brought up to date first, and again if it turns out to be stale."""
+    """Update the index, then find and load the calls. Tries again if the index turns out to be stale."""
     for _attempt in range(2):
         for archive in archives:
             archive.update_index(progress)
@@ -263,14 +242,12 @@ def _by_name(calls: Iterable[FoundCall]) -> dict[str, Counter[str]]:
 
 
 def tool_counts(archive: Archive, request: ActivityRequest) -> dict[str, Counter[str]]:
-    """How often each conversation called each tool, among the calls that `find_activity` gives."""
+    """Count how often each conversation called each tool, among the calls that `find_activity` gives."""
     if request.narrowing.narrows:
         return _by_name(find_activity([archive], request).calls)
-    counts, repeated = archive.text_index().tool_calls(), []
-    if related := _related(archive, _chosen(archive, request, never_cancelled)):
-        keys = [key for family in related for _started, key in family]
-        activity = ActivityTable(archive.catalogue, keys)
-        repeated = [FoundCall(archive, place) for place in activity.newest(_repeated(related, activity), None)]
+    counts, copies = archive.text_index().tool_calls(), _repeated(archive, _chosen(archive, request, never_cancelled))
+    places = ActivityTable(archive.catalogue, None, table.in_messages(copies)).newest() if copies else []
+    repeated = (FoundCall(archive, place) for place in places)
     return counts | {key: counts.get(key, Counter()) - names for key, names in _by_name(repeated).items()}
 
 
@@ -281,33 +258,19 @@ def files_touched(
     *,
     patient: bool = True,
 ) -> tuple[list[FileActivity], bool]:
-    """The changed files, then those only read, each with the latest first; and whether the answer is partial."""
+    """List the changed files, then those only read, each latest first. Also says whether the answer is partial."""
     files: dict[str, FileActivity] = {}
     for archive, query in without_repeats(archives, request.query).items():
-        own = request._replace(query=query)
-        for file in _ask(
-            archive, own, lambda activity, wanted: activity.files(wanted()), check_cancelled, patient=patient
-        ):
-            other = files.get(file.path)
-            files[file.path] = other.plus(file) if other else file
+        for file in _ask(archive, request._replace(query=query), ActivityTable.files, check_cancelled, wait=patient):
+            files[file.path] = files[file.path].plus(file) if file.path in files else file
     is_partial = not patient and any(archive.is_indexing() for archive in archives)
     return sorted(files.values(), key=lambda file: (not file.changes, -(file.time or 0))), is_partial
 
 
 def loose_ends(archive: Archive, query: Query, check_cancelled: CancelCheck = never_cancelled) -> dict[str, LooseEnds]:
-    """Of the unfinished conversations among those that match."""
-
-    return _ask(
-        archive,
-        ActivityRequest(query, only_matching=False),
-        lambda activity, _wanted: activity.loose_ends(),
-        check_cancelled,
-        patient=True,
-    )
+    """Find the unfinished conversations among those that match."""
+    return _ask(archive, ActivityRequest(query, only_matching=False), ActivityTable.loose_ends, check_cancelled)
 
 
 def totals(archive: Archive, conversation_id: str, check_cancelled: CancelCheck = never_cancelled) -> ActivityTotals:
-    def add_up(activity: ActivityTable, _wanted: object) -> ActivityTotals:
-        return ActivityTotals(len(activity.changed_files()), *activity.counts(Condition()))
-
-    return _ask(archive, ActivityRequest(conversation=conversation_id), add_up, check_cancelled, patient=True)
+    return _ask(archive, ActivityRequest(conversation=conversation_id), ActivityTable.totals, check_cancelled)

@@ -1,4 +1,4 @@
-"""Ways out of an empty result."""
+"""Suggests ways out of an empty result."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -13,7 +13,7 @@ from hermes_tui.text.i18n import _, ngettext
 
 _EXAMPLE_VALUES = {"cost": ">1", "tokens": ">500k", "is": "pinned", "role": "user"}
 _SPELLINGS_TRIED = 4
-_LONG_WORD = 7
+_SHORT_WORD, _LONG_WORD = 4, 7
 
 
 class Advice(NamedTuple):
@@ -32,7 +32,7 @@ def advice_in(
 
 
 def advice_for(archive: Archive, query: Query, check_cancelled: CancelCheck = never_cancelled) -> list[Advice]:
-    """For a query that found nothing: the filter that hid results, and a spelling with which it finds something."""
+    """Name the filter that hid a query's results, or a spelling with which it finds something."""
     advice, searcher = [], Searcher(archive, check_cancelled)
     for term in query.terms:
         if key := unreadable_filter(term.text):
@@ -51,41 +51,28 @@ def advice_for(archive: Archive, query: Query, check_cancelled: CancelCheck = ne
 def _spelling_advice(
     archive: Archive, searcher: Searcher, query: Query, check_cancelled: CancelCheck
 ) -> Iterator[Advice]:
-    """Several unknown words are more likely a description than a slip."""
-    unknown = list(islice((term for term in query.terms if term.exact and not searcher.occurs(term)), 2))
-    for word in _near_spellings(archive, unknown[0], check_cancelled) if len(unknown) == 1 else ():
-        if _finds_something(searcher, _respelt(query, unknown[0], Term(word))):
-            yield Advice(_("Did you mean “{name}”?").format(name=word), unknown[0].text, word)
-            return
-
-
-def _near_spellings(archive: Archive, term: Term, check_cancelled: CancelCheck) -> list[str]:
-    """Words one slip away. In a short word, a slip that changes the first letter more likely makes another word."""
+    """Correct the one unknown word. Several are more likely a description than a typo."""
     from hermes_tui.index.recall.vocabulary import open_vocabulary
     from hermes_tui.index.text.fts import best_engine
-    from hermes_tui.query.wordforms import REPAIRED_FROM
 
-    def run() -> list[str]:
-        if best_engine() is None or term.tokens != [term.text]:
-            return []
+    unknown = list(islice((term for term in query.terms if term.exact and not searcher.occurs(term)), 2))
+    if len(unknown) != 1 or best_engine() is None or unknown[0].tokens != [typed := unknown[0].text]:
+        return
+
+    def corrections() -> list[str]:
         with open_vocabulary(archive.catalogue, check_cancelled) as words:
-            return words.corrections(term.text)[:_SPELLINGS_TRIED]
+            return words.corrections(typed)[:_SPELLINGS_TRIED]
 
-    word = term.text
-    return [
-        other
-        for other in archive.run(run)
-        if len(word) >= _LONG_WORD
-        or sorted(other) == sorted(word)
-        or (other[0] == word[0] and len(other) > REPAIRED_FROM)
-    ]
-
-
-def _respelt(query: Query, old: Term, new: Term) -> Query:
-    return query._replace(
-        required=tuple(tuple(new if term == old else term for term in group) for group in query.required)
-    )
-
-
-def _finds_something(searcher: Searcher, query: Query) -> bool:
-    return bool(searcher.find(query, early_page=lambda page: None).matches)
+    for word in archive.run(corrections):
+        # In a short word, a typo that changes the first letter more likely makes another word.
+        if (
+            len(typed) >= _LONG_WORD
+            or sorted(word) == sorted(typed)
+            or (word[0] == typed[0] and len(word) > _SHORT_WORD)
+        ):
+            required = tuple(
+                tuple(Term(word) if term in unknown else term for term in group) for group in query.required
+            )
+            if searcher.find(query._replace(required=required), early_page=lambda page: None).matches:
+                yield Advice(_("Did you mean “{name}”?").format(name=word), typed, word)
+                return

@@ -1,20 +1,26 @@
-"""Usage call by call, for the questions that the index's sums by day cannot answer."""
+"""Chooses single model calls, for the questions that the index's sums by day cannot answer."""
 
-from collections import defaultdict
+import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from math import inf
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.copied_sessions import CopiedSession
-from hermes_tui.index.spending import Sum, Unpriced, time_zone
+from hermes_tui.index.conditions import Condition
+from hermes_tui.index.file import FIGURES
+from hermes_tui.index.spending import Spending, time_zone
 from hermes_tui.index.usage import PlacedChain, UsageTable
 from hermes_tui.model.calls import PlacedCall, gathered
-from hermes_tui.model.periods import Span, period_of
-from hermes_tui.model.records import Conversation, Session
+from hermes_tui.model.periods import Days, Span
+from hermes_tui.model.records import Session
 from hermes_tui.model.turn_costs import TurnCost, Turns, turn_costs
-from hermes_tui.model.usage import PERIODS, UNKNOWN_KEY, Caveats, all_caveats, day_of, total
+from hermes_tui.model.usage import UNKNOWN_KEY, Caveats, day_of
 from hermes_tui.text.fold import fold
+
+UsageRow = tuple[object, ...]
+_COLUMNS = ("conversation", "session", "task", "model", "source", "job", "provider", "estimable", "day", *FIGURES)
 
 
 class CallChoice(NamedTuple):
@@ -22,30 +28,9 @@ class CallChoice(NamedTuple):
 
     span: Span = Span()
     by_start: bool = False
-    deeds: Collection[tuple[int, float | None]] | None = None
-    """Only the turns with these tool calls, each as its message's id and time."""
+    tool_calls: Collection[tuple[int, float | None]] | None = None
+    """Only the turns with these, each as its message's id and time."""
     copies: Mapping[str, CopiedSession] = {}
-
-
-class CountedCall(NamedTuple):
-    conversation: Conversation
-    session: Session
-    call: PlacedCall
-    day: str
-
-    def key(self, grouping: str) -> str | None:
-        """Its group, if it has one."""
-        if grouping in PERIODS:
-            return period_of(self.day, grouping)
-        conversation, call = self.conversation, self.call
-        return {
-            "model": call.model or UNKNOWN_KEY,
-            "source": fold(conversation.surface),
-            "job": conversation.job,
-            "session": conversation.id,
-            "chat": None if conversation.job else conversation.id,
-            "part": f"{call.session}:{call.task}" if call.task else call.session,
-        }[grouping]
 
 
 def update_usage(archive: Archive) -> None:
@@ -54,7 +39,7 @@ def update_usage(archive: Archive) -> None:
 
 
 def _placed(archive: Archive, family: Family) -> tuple[PlacedChain, list[PlacedCall]]:
-    """The conversation's own chain, and its sub-agents' calls."""
+    """Put a time on the calls of the conversation's own chain, and on those of its sub-agents."""
     table, (conversation, lineage) = UsageTable(archive.catalogue, archive.records, archive.notes), family
     chains = [conversation.chain, *lineage.subagent_chains(conversation.id)]
     own, *helpers = archive.run(lambda: [table.place([lineage.sessions[key] for key in chain]) for chain in chains])
@@ -67,8 +52,8 @@ def _time_of(call: PlacedCall, family: Family, choice: CallChoice) -> float | No
 
 
 def _chooser(family: Family, own: PlacedChain, choice: CallChoice) -> Callable[[PlacedCall], bool]:
-    turns = None if choice.deeds is None else Turns(own.transcript, own.measures)
-    wanted = {turns.of_row(*deed) for deed in choice.deeds or ()} if turns else set()
+    turns = None if choice.tool_calls is None else Turns(own.transcript, own.measures)
+    wanted = {turns.of_row(*call) for call in choice.tool_calls or ()} if turns else set()
 
     def is_chosen(call: PlacedCall) -> bool:
         copy = choice.copies.get(call.session)
@@ -80,7 +65,7 @@ def _chooser(family: Family, own: PlacedChain, choice: CallChoice) -> Callable[[
 
 
 def turns_of(archive: Archive, family: Family, choice: CallChoice | None = None) -> list[TurnCost]:
-    """What each turn cost. With a `choice`, only the turns that have one of its calls."""
+    """Give what each turn cost. With a `choice`, only the turns that have one of its calls."""
     own, delegated = _placed(archive, family)
     return turn_costs(own.transcript, own.measures, own.calls, delegated, choice and _chooser(family, own, choice))
 
@@ -90,8 +75,8 @@ def _is_counted_elsewhere(session: Session, copies: Mapping[str, CopiedSession])
     return copy is not None and copy.until == inf and all(each.task in copy.tasks for each in session.side_tasks)
 
 
-def counted_calls(archive: Archive, family: Family, choice: CallChoice) -> Iterator[CountedCall]:
-    """The chosen calls. The first of an unpriced or included session says so, wherever that session began."""
+def usage_rows(archive: Archive, family: Family, choice: CallChoice) -> Iterator[UsageRow]:
+    """Give the chosen calls. The first of an unpriced or included session says so, wherever that session began."""
     conversation, sessions = family.conversation, family.lineage.sessions
     if all(_is_counted_elsewhere(sessions[key], choice.copies) for key in conversation.chain + conversation.subagents):
         return
@@ -105,38 +90,17 @@ def counted_calls(archive: Archive, family: Family, choice: CallChoice) -> Itera
             _shared, unpriced, included = call.caveats if is_first else Caveats()
             usage = call.usage._replace(unpriced=unpriced, included=included)
             caveats = Caveats() if choice.by_start else call.caveats
-            yield CountedCall(conversation, sessions[call.session], call._replace(usage=usage, caveats=caveats), day)
+            session, model = sessions[call.session], call.model or UNKNOWN_KEY
+            is_estimable = bool(session.usage.unpriced and not session.usage.priced and not call.task)
+            labels = (conversation.id, session.id, call.task, model, fold(conversation.surface), conversation.job)
+            figures = (figure if figure < 2**63 else float(figure) for figure in (*usage, *caveats))
+            yield (*labels, session.provider, is_estimable, day, *figures)
 
 
-class CallSums:
-    """Adds up single calls, as the index adds up its rows."""
-
-    def __init__(self, calls: Iterable[CountedCall], copies: Collection[str]) -> None:
-        """`copies` do not add to the number of conversations."""
-        self._calls, self._copies = [*calls], copies
-
-    def _sum(self, key: str, calls: Collection[CountedCall]) -> Sum:
-        ids = {each.conversation.id for each in calls}
-        usage, caveats = total(each.call.usage for each in calls), all_caveats(each.call.caveats for each in calls)
-        return Sum(key, sum(each not in self._copies for each in ids), max(ids, default=""), usage, caveats)
-
-    def total(self) -> Sum:
-        return self._sum("", self._calls)
-
-    def sums(self, grouping: str, limit: int | None = None) -> Iterator[Sum]:
-        groups = defaultdict(list)
-        for each in self._calls:
-            groups[each.key(grouping)].append(each)
-        return (self._sum(key, calls) for key, calls in groups.items() if key is not None)
-
-    def unpriced(self, grouping: str) -> Iterator[Unpriced]:
-        for each in self._calls:
-            if each.session.usage.unpriced and not each.session.usage.priced and not each.call.task:
-                yield Unpriced(each.key(grouping) or "", each.call.model, each.session.provider, each.call.usage)
-
-    def layers(self, period: str, layer: str) -> Iterator[tuple[str, str, float, float]]:
-        for each in self._calls:
-            yield each.key(period) or "", each.key(layer) or "", each.call.usage.cost or 0, each.call.usage.tokens
-
-    def conversations_with(self, grouping: str, key: str) -> Iterator[Sum]:
-        return CallSums((each for each in self._calls if each.key(grouping) == key), self._copies).sums("session")
+@contextmanager
+def spending_of(rows: Iterable[UsageRow], days: Days | None) -> Iterator[Spending]:
+    """Put calls in a table like the index's, so that the same queries add them up."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.execute(f"CREATE TABLE usage (profile, {', '.join(_COLUMNS)})")
+        connection.executemany(f"INSERT INTO usage VALUES (0{', ?' * len(_COLUMNS)})", rows)
+        yield Spending(connection, 0, Condition(), days, None)

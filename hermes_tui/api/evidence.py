@@ -1,4 +1,4 @@
-"""The stored messages that may answer a question, masked for a model to read."""
+"""Gathers the stored messages that may answer a question, masked for a model to read."""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hermes_tui.api.across import admitted
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.excerpt import Bounds, excerpt
+from hermes_tui.api.excerpt import message_in, speaker
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.recall import RecallRequest, recall_completely
 from hermes_tui.api.results import ResultRow
@@ -56,17 +56,13 @@ def _place(conversation: str, transcript: Transcript, entry: Entry) -> Hit:
     return Hit(conversation, transcript.chain[0], entry.id, PIECES.index(entry.piece), SPOKEN_WEIGHT)
 
 
-def _role(message: Message) -> str:
-    return message.role if message.kind == "message" else message.kind
-
-
 def _part(text: str, start: int, characters: int) -> str:
     start = start if len(text) > max(start, characters) else 0
     return "…" * bool(start) + text[start : start + characters] + "…" * (len(text) > start + characters)
 
 
 def _telling_part(message: Message, candidate: Candidate) -> str:
-    """What was said, if that is what was found; otherwise the place in a tool's call or result."""
+    """Quote what was said, if that is what was found; otherwise the place in a tool's call or result."""
     terms = [term for term in candidate.terms if len(term.text) > 1] or candidate.terms
     if candidate.start is None:
         for text in (message.text, searched_text(message)):
@@ -76,7 +72,7 @@ def _telling_part(message: Message, candidate: Candidate) -> str:
 
 
 def _passages_in(row: ResultRow, candidate: Candidate, masking: Masking) -> Iterator[tuple[int, Passage]]:
-    """Its hits, the talk around them, and its end, where things get decided; each with how far behind it ranks."""
+    """Give a chat's hits, the talk around them, and its end, where things get decided; each with its rank there."""
     conversation = row.conversation
     title = one_line(masking.heading(conversation), 100)
     family = row.archive.family(candidate.hits[0].chain if candidate.hits else conversation.id)
@@ -91,7 +87,7 @@ def _passages_in(row: ResultRow, candidate: Candidate, masking: Masking) -> Iter
     def passage(entry: Entry, message: Message, text: str = "") -> Passage:
         text = text or _part(message.text, 0, _NEIGHBOUR_CHARACTERS)
         place = _place(conversation.id, transcript, entry)
-        return Passage(row.archive, conversation.id, title, place, message.timestamp, _role(message), text)
+        return Passage(row.archive, conversation.id, title, place, message.timestamp, speaker(message), text)
 
     positions = {(entry.id, PIECES.index(entry.piece)): at for at, entry in enumerate(entries)}
     centres = [positions[key] for hit in candidate.hits if (key := (hit.message_id, hit.piece)) in positions]
@@ -113,6 +109,7 @@ def evidence_for(
     embeddings: EmbeddingSettings,
     progress: ReportProgress = unreported,
 ) -> Evidence:
+    """Recall the conversations closest to a question, and order their passages by promise."""
     description, archives = parse_description(question), [*maskings]
     request = RecallRequest(description, _CONVERSATIONS, embeddings=embeddings)
     found = recall_completely(admitted(archives, description.filters), request, progress)
@@ -133,7 +130,6 @@ def passage_of(masking: Masking, session: str, message_id: int, text: str) -> Pa
     archive = masking.archive
     family = archive.family(session)
     family = family.at(family.root_id)
-    part = excerpt(archive, family, Bounds(0, message_id), masking.rows)
-    (found,), title = part.messages, one_line(masking.heading(family.conversation), 100)
-    place = _place(family.root_id, part.transcript, found.entry)
-    return Passage(archive, family.root_id, title, place, found.message.timestamp, _role(found.message), text)
+    transcript, entry, message = message_in(archive, family, message_id, masking.rows)
+    title, place = one_line(masking.heading(family.conversation), 100), _place(family.root_id, transcript, entry)
+    return Passage(archive, family.root_id, title, place, message.timestamp, speaker(message), text)

@@ -1,4 +1,4 @@
-"""A part of a conversation that stays within a number of characters."""
+"""Cuts out a part of a conversation that stays within a number of characters."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -41,7 +41,7 @@ def _size(message: Message) -> int:
 
 
 def _clipped(message: Message, room: int) -> Message:
-    """What was said comes first, then the calls, then the rest."""
+    """Cut a message to so many characters. What was said comes first, then the calls, then the rest."""
 
     def take(text: str) -> str:
         nonlocal room
@@ -57,8 +57,12 @@ def _clipped(message: Message, room: int) -> Message:
     )
 
 
+def _no_message(message_id: int | None) -> UserError:
+    return UserError(_("This conversation shows no message {id}.").format(id=message_id))
+
+
 def _located(archive: Archive, family: Family, message_id: int | None) -> tuple[Transcript, int]:
-    """A search may have found the message in a sub-agent, whose transcript it then is."""
+    """Find a message's transcript and its position there. A search may have found it in a sub-agent's."""
 
     def chains() -> Iterator[tuple[str, ...]]:
         yield family.conversation.chain
@@ -71,11 +75,25 @@ def _located(archive: Archive, family: Family, message_id: int | None) -> tuple[
         for position, entry in enumerate(transcript.entries):
             if entry.id == message_id:
                 return transcript, position
-    raise UserError(_("This conversation shows no message {id}.").format(id=message_id))
+    raise _no_message(message_id)
+
+
+def speaker(message: Message) -> str:
+    return message.role if message.kind == "message" else message.kind
+
+
+def message_in(
+    archive: Archive, family: Family, message_id: int | None, load: LoadRows
+) -> tuple[Transcript, Entry, Message]:
+    """Load one message of a conversation or of its sub-agents."""
+    transcript, position = _located(archive, family, message_id)
+    for entry, message in transcript.messages([transcript.entries[position]], load):
+        return transcript, entry, message
+    raise _no_message(message_id)
 
 
 def excerpt(archive: Archive, family: Family, bounds: Bounds, load: LoadRows | None = None) -> Excerpt:
-    """The messages nearest the chosen one, with no gap between them."""
+    """Give the messages nearest the chosen one, with no gap between them."""
     transcript, centre = _located(archive, family, bounds.around)
     entries, room = transcript.entries, bounds.characters
     chosen: dict[int, tuple[Message, int]] = {}

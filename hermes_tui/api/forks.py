@@ -1,4 +1,4 @@
-"""Where a fork left its conversation, and the messages with which each part opens.
+"""Finds where a fork left its conversation, and the messages with which each part opens.
 
 A fork's stored parent is the part that was the newest when it was made, wherever it was made from. It begins with
 copies of what came before, and they tell the place.
@@ -31,12 +31,12 @@ class Departure(NamedTuple):
     """The first messages that are the fork's own."""
 
 
-def _likeness(message: Message) -> int:
+def _match_key(message: Message) -> int:
     return hash((message.kind, message.text, *((call.name, call.arguments) for call in message.calls)))
 
 
 def _spoken(transcript: Transcript, check_cancelled: CancelCheck) -> Iterator[tuple[Entry, Message]]:
-    """Tool results are left out: they are large, and their copies may be shortened."""
+    """Load a transcript without tool results, which are large, and their copies may be shortened."""
     for each in transcript.messages([entry for entry in transcript.entries if entry.role != "tool"]):
         check_cancelled()
         yield each
@@ -48,27 +48,27 @@ class _Trunk:
     def __init__(self, transcript: Transcript, check_cancelled: CancelCheck) -> None:
         self._chain = transcript.chain
         self._said = [
-            (_likeness(message), entry.session_id, message.kind == "summary", message.timestamp or 0)
+            (_match_key(message), entry.session_id, message.kind == "summary", message.timestamp or 0)
             for entry, message in _spoken(transcript, check_cancelled)
         ]
 
     def departure(self, fork: Iterator[Message], forked_at: float) -> Departure:
         said = [each for each in self._said if each[3] <= forked_at]
-        first_places = {likeness: at for at, (likeness, *_rest) in reversed(list(enumerate(said)))}
+        first_places = {key: at for at, (key, *_rest) in reversed(list(enumerate(said)))}
         part, following, has_jumped = self._chain[-1], 0, False
         for number, message in enumerate(fork):
-            likeness = _likeness(message)
-            if message.kind == "summary" and likeness not in first_places:
+            key = _match_key(message)
+            if message.kind == "summary" and key not in first_places:
                 part, following, has_jumped = self._chain[-1], len(said), True  # It compressed all that there was.
                 continue
             if message.kind == "summary":
-                following, has_jumped = first_places[likeness], True
-            while following < len(said) and said[following][2] and said[following][0] != likeness:
+                following, has_jumped = first_places[key], True
+            while following < len(said) and said[following][2] and said[following][0] != key:
                 following += 1  # A fork from a compressed message has the turns without the summaries.
-            if following < len(said) and said[following][0] == likeness:
+            if following < len(said) and said[following][0] == key:
                 part, following = said[following][1], following + 1
                 has_jumped = message.kind == "summary"
-            elif not (has_jumped and first_places.get(likeness, inf) < following):  # Else a copy after the summary.
+            elif not (has_jumped and first_places.get(key, inf) < following):  # Else a copy after the summary.
                 own = [message, *islice(fork, _OPENING_MESSAGES)]
                 return Departure(part if number else self._chain[0], _opening(own))
         return Departure(part, [])
@@ -82,6 +82,7 @@ def _opening(messages: Iterable[Message]) -> list[Said]:
 def departures(
     archive: Archive, lineage: Lineage, forks: list[str], check_cancelled: CancelCheck
 ) -> dict[str, Departure]:
+    """Find where each of these forks left its parent."""
     trunks: dict[str, _Trunk] = {}
     found = {}
     for fork in forks:
@@ -95,7 +96,7 @@ def departures(
 
 
 def openings(archive: Archive, chain: Sequence[str]) -> dict[str, list[Said]]:
-    """By part, without what compression copied. A fork's first part also holds copies: see its `Departure`."""
+    """Give each part's first messages, without what compression copied. For a fork, see its `Departure`."""
     transcript = archive.transcript(chain)
     own: dict[str, list[Entry]] = {part: [] for part in chain}
     for entry in transcript.entries:

@@ -1,7 +1,7 @@
-"""A period in review: its conversations by day, what was changed, what failed, what is unfinished, what it cost."""
+"""Reviews a period: its conversations by day, what was changed, what failed, what is unfinished, what it cost."""
 
 from collections.abc import Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import NamedTuple
 
 from hermes_tui.api.across import without_repeats
@@ -23,8 +23,8 @@ from hermes_tui.errors import CancelCheck, UserError, never_cancelled
 from hermes_tui.model.records import Conversation
 from hermes_tui.model.unfinished import LooseEnds
 from hermes_tui.model.usage import Group
-from hermes_tui.query.language import Filter, Query
-from hermes_tui.text.clock import local_clock, unix_time
+from hermes_tui.query.language import Filter, Query, days_from
+from hermes_tui.text.clock import local_clock
 from hermes_tui.text.i18n import _
 
 MOST_DAYS = 366
@@ -63,14 +63,14 @@ class ReviewPeriod(NamedTuple):
         return f"{self.first} – {self.last}" if self.days > 1 else str(self.first)
 
     def shifted(self, step: int) -> "ReviewPeriod":
-        """The one after it, or with -1 the one before."""
+        """Give the one after it, or with -1 the one before."""
         if self.is_month:
             return self.month_of(self.last + timedelta(days=1) if step > 0 else self.first - timedelta(days=1))
         return self._replace(first=self.first + timedelta(days=step * self.days))
 
     def as_filter(self) -> Filter:
-        start = datetime.combine(self.first, datetime.min.time())
-        return Filter("on", "", low=unix_time(start), high=unix_time(start + timedelta(days=self.days)))
+        low, high = days_from(self.first, self.days)
+        return Filter("on", "", low=low, high=high)
 
 
 class ReviewDay(NamedTuple):
@@ -102,7 +102,7 @@ class Review(NamedTuple):
 
 
 def period_in(query: Query) -> tuple[ReviewPeriod | None, Query]:
-    """The period that the query's `on:` names, and the rest of the query."""
+    """Give the period that the query's `on:` names, and the rest of the query."""
     named = next((each for each in query.filtered_by("on") if not each.negated), None)
     rest = query._replace(filters=tuple(each for each in query.filters if each is not named))
     return named and ReviewPeriod.of(named), rest
@@ -146,8 +146,8 @@ def review_of(
         chats = [key for key in active if not conversations[key].automated]
         if active or str(day) in by_day:
             days.append(ReviewDay(day, chats, len(active) - len(chats), by_day.get(str(day))))
-    undated, span, _subjects = narrowing_of(during)
-    request = ActivityRequest(undated, only_matching=False, during=span)
+    narrowing = narrowing_of(during)
+    request = ActivityRequest(narrowing.conversations, only_matching=False, during=narrowing.span)
     files, _partial = files_touched(archives, request, check_cancelled)
     failed = find_activity(archives, request._replace(failed=True, limit=MOST_FAILURES + 1), check_cancelled).calls
     failures = [ActivityItem(call.found, call.entry) for call in load_activity(failed[:MOST_FAILURES])]

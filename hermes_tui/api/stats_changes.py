@@ -1,4 +1,4 @@
-"""How a period differs from the one before."""
+"""Compares a period's usage with that of the one before."""
 
 from datetime import date
 from typing import NamedTuple
@@ -43,6 +43,7 @@ def _changes(now: Report, before: Report, *, by_tokens: bool) -> list[tuple[Grou
 def compared(
     stats: JointStats, period: str, grouping: Grouping, today: date, *, by_tokens: bool = False
 ) -> PeriodChange:
+    """Find the models, cron jobs and conversations whose cost changed most since the period before."""
     days, (earlier, is_partial) = days_of(period, grouping), days_before(period, grouping, today)
     leading, others, undated = [], [], stats.undated
     for kind in _KINDS:

@@ -1,6 +1,6 @@
 """The tools that a model reads the history with. Their docstrings and answers are for it, and so are not translated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 from operator import attrgetter
 from typing import Annotated, Any, Literal
@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from hermes_tui.api.across import admitted, holder_of, leaving_out
+from hermes_tui.api.across import admitted, holder_of, leaving_out, without_repeats
 from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely
 from hermes_tui.api.archive import Ambiguous, Archive, Family
-from hermes_tui.api.excerpt import Bounds, Excerpt, Excerpted, excerpt
-from hermes_tui.api.filters import repeated_in
+from hermes_tui.api.excerpt import Bounds, Excerpt, excerpt, message_in, speaker
+from hermes_tui.api.filters import prepare_for, repeated_in
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.masked_search import blind_to_secrets, masked_passage, shows_subject
 from hermes_tui.api.masking import Masking
@@ -20,14 +20,17 @@ from hermes_tui.api.narrowing import narrowing_of
 from hermes_tui.api.public_json import Json, turn_figures_json, usage_json
 from hermes_tui.api.recall import Recalled, RecallRequest, recall_completely
 from hermes_tui.api.results import ListRequest, ResultRow, Results
-from hermes_tui.api.search import search_completely
+from hermes_tui.api.search import search, search_completely
 from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.api.whole import read_whole
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
+from hermes_tui.index.conditions import EXACT_IDS
 from hermes_tui.model.records import Conversation, Message
 from hermes_tui.query.description import Description, description_of, parse_description
-from hermes_tui.query.language import Query, filter_text, parse_query
+from hermes_tui.query.language import SUBJECT_FILTERS, Filter, Query, filter_text, parse_query
+from hermes_tui.secrets.finder import find
+from hermes_tui.secrets.masker import with_masks
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.safe import one_line
 
@@ -41,11 +44,14 @@ _SPARE_ROWS = 10
 """Recall finds this many more than it gives, since those that only a secret matched are dropped."""
 _COST_OF_A_MESSAGE = 200
 _FEW = 5
+_MOST_COUNTED = 100
+"""Each match is checked against its masked text, which takes seconds for all those of a common word."""
 _WEAK = "A weak result is only among the closest, and may be about something else."
 _READ_ON = "Call read with a session and its message_id as around for the whole exchange."
 
 Limit = Annotated[int, Field(ge=1, description=f"How many to give; at most {MOST_ROWS}.")]
 Offset = Annotated[int, Field(ge=0, le=10**9, description="How many to skip.")]
+SessionName = Annotated[str, Field(description="An id, the start of one, or a title.")]
 QueryText = Annotated[
     str,
     Field(
@@ -65,6 +71,11 @@ Around = Annotated[
 ]
 
 
+def error_text(error: UserError) -> str:
+    """Mask an error by shape alone. To mask a known key in what the caller sent would confirm a guess at it."""
+    return with_masks(str(error), find(str(error)))[:2000]
+
+
 def _page(offset: int, limit: int) -> slice:
     return slice(offset, offset + min(limit, MOST_ROWS))
 
@@ -78,6 +89,37 @@ def _whole_text(message: Message) -> str:
     return "\n".join(filter(None, (message.shown, *calls)))
 
 
+def _message_json(message: Message, text: str, *, clipped: bool) -> Json:
+    found: Json = {
+        "id": message.id,
+        "role": speaker(message),
+        "time": local_time(message.timestamp),
+        "quoted_text": text,
+    }
+    return found | ({"clipped": True} if clipped else {})
+
+
+def _rest_of(message: Message, start: int, stop: int) -> Json:
+    text = _whole_text(message)
+    more = [f"Call again with start={stop}."] * (len(text) > stop)
+    return {"messages": [_message_json(message, text[start:stop], clipped=bool(more))], "more": more}
+
+
+def _excerpt_json(part: Excerpt) -> Json:
+    transcript, excerpted, before, after = part
+    messages, more = [], []
+    for _entry, message, clipped in excerpted:
+        text = _whole_text(message._replace(calls=message.calls[:_MOST_CALLS]))[:MOST_CHARACTERS]
+        messages.append(_message_json(message, text, clipped=clipped))
+    if before:
+        more.append(f"For earlier messages, call again with around={transcript.entries[before - 1].id}.")
+    if after:
+        more.append(f"For later messages, call again with around={transcript.entries[-after].id}.")
+    if any(each.clipped for each in excerpted):
+        more.append("For the rest of a clipped message, give its id as around and the length you have as start.")
+    return {"messages": messages, "omitted_before": before, "omitted_after": after, "more": more}
+
+
 def _best_rows(answers: Sequence[Results], page: slice, *order: str) -> list[ResultRow]:
     """Merge the profiles' search results by these fields of their matches, and load one page."""
     found = [(attrgetter(*order)(each.matches[key]), at, each) for each in answers for at, key in enumerate(each.keys)]
@@ -86,7 +128,37 @@ def _best_rows(answers: Sequence[Results], page: slice, *order: str) -> list[Res
     return [row for _rank, at, results in found[page] for row in results.load(at, at + 1)]
 
 
+def _only(query: Query, ids: Collection[str]) -> Query:
+    return query._replace(filters=(*query.filters, Filter(EXACT_IDS, "", False, tuple(ids))))
+
+
+def _first_matches(masking: Masking, request: ListRequest, most: int) -> Query:
+    """Narrow a search to its matches in the masked text, or to the first of them if there are more than `most`."""
+    archive, query = masking.archive, request.query
+    if not (masking.on and query.required):
+        return blind_to_secrets(masking, query)
+
+    def matching_masked(wanted: Query, ids: Collection[str]) -> set[str]:
+        return {key.id for key in search([archive], ListRequest(blind_to_secrets(masking, _only(wanted, ids)))).keys}
+
+    prepare_for(archive, query)
+    # A secret must not keep a conversation out either, so the exclusions that look into text wait for the check.
+    filters = (each for each in query.filters if not (each.negated and each.key in ("title", *SUBJECT_FILTERS)))
+    wide, shown = Query(query.required, (), tuple(filters)), list[str]()
+    unchecked, size = [key.id for key in search([archive], request._replace(query=wide, limit=None)).keys], most + _FEW
+    while unchecked and len(shown) <= most:
+        batch, unchecked, size = unchecked[:size], unchecked[size:], 2 * size
+        passed = set(batch)
+        for term in query.excluded:
+            passed -= matching_masked(Query(((term,),)), passed)
+        passed = matching_masked(query._replace(excluded=()), passed)
+        shown += [key for key in batch if key in passed]
+    return _only(wide, shown[: most + 1])
+
+
 class ArchiveTools:
+    """The six tools, over the profiles that the model may read."""
+
     def __init__(self, archives: Sequence[Archive], settings: Settings, *, redact: bool) -> None:
         self._settings = settings
         self._first = Masking(archives[0], on=redact, secrets=())
@@ -154,10 +226,11 @@ class ArchiveTools:
         parsed, page = parse_query(query), _page(offset, limit)
         # Of several alternatives, one that lies in a secret would still lift its conversation's rank.
         newest_first = self._first.on and any(len(group) > 1 for group in parsed.required)
-        answers = {
-            archive: search_completely([archive], ListRequest(own, newest_first=newest_first, limit=page.stop))
-            for archive, own in self._queries(parsed).items()
-        }
+        answers, most = {}, max(_MOST_COUNTED, page.stop)
+        for archive, own in without_repeats(self._archives, parsed).items():
+            request = ListRequest(own, newest_first=newest_first, limit=page.stop)
+            own = _first_matches(self.masking_of(archive), request, most)
+            answers[archive] = search_completely([archive], request._replace(query=own))
 
         def passage_of(row: ResultRow) -> tuple[int | None, str] | None:
             results = answers[row.archive]
@@ -170,6 +243,8 @@ class ArchiveTools:
         advice = _READ_ON if total else "Nothing matches exactly. Try recall."
         found = [self._found(row, passage_of(row)) for row in rows]
         answer = {"total": total, "results": found, "more": [*_rest(page, total), advice]}
+        if self._first.on and parsed.required and total > most:
+            answer["total_is_lower_bound"] = True
         if total < _FEW and not offset and parsed.required and not parsed.excluded:
             # The one exact hit is often the very conversation in which the agent is asking.
             exact = {key.id for each in answers.values() for key in each.keys}
@@ -239,14 +314,14 @@ class ArchiveTools:
 
     def read(
         self,
-        session: Annotated[str, Field(description="An id, the start of one, or a title.")],
+        session: SessionName,
         around: Around = None,
         max_chars: Annotated[int, Field(ge=1, description=f"At most {MOST_CHARACTERS}.")] = 8000,
         start: Annotated[int, Field(ge=0, description="Read only the message around, from this character on.")] = 0,
         profile: Annotated[str, Field(description="The session's profile, if the results name one.")] = "",
     ) -> Json:
         """Read a part of one conversation."""
-        bounds = Bounds(min(max_chars, MOST_CHARACTERS), around, _COST_OF_A_MESSAGE)
+        characters = min(max_chars, MOST_CHARACTERS)
         if start and around is None:
             raise UserError("start needs around.")
 
@@ -255,51 +330,17 @@ class ArchiveTools:
 
         def read(family: Family) -> Json:
             head = self._conversation(archive, family.outside_trash().conversation)
-            part = excerpt(archive, family, bounds._replace(characters=0) if start else bounds, masking.rows)
-            return head | (self._continued(masking, part, start, bounds.characters) if start else self._excerpt(part))
+            if start:
+                return head | _rest_of(message_in(archive, family, around, masking.rows)[-1], start, start + characters)
+            return head | _excerpt_json(
+                excerpt(archive, family, Bounds(characters, around, _COST_OF_A_MESSAGE), masking.rows)
+            )
 
         return read_whole(archive, found.conversation.id, read)
 
-    def _message(self, each: Excerpted, text: str) -> Json:
-        message = each.message
-        role = message.role if message.kind == "message" else message.kind
-        found: Json = {"id": message.id, "role": role, "time": local_time(message.timestamp), "quoted_text": text}
-        return found | ({"clipped": True} if each.clipped else {})
-
-    def _excerpt(self, part: Excerpt) -> Json:
-        messages, more = [], []
-        for each in part.messages:
-            calls = each.message.calls[:_MOST_CALLS]
-            text = _whole_text(each.message._replace(calls=calls))[:MOST_CHARACTERS]
-            messages.append(self._message(each, text))
-        entries = part.transcript.entries
-        if part.omitted_before:
-            more.append(f"For earlier messages, call again with around={entries[part.omitted_before - 1].id}.")
-        if part.omitted_after:
-            more.append(f"For later messages, call again with around={entries[-part.omitted_after].id}.")
-        if any(each.clipped for each in part.messages):
-            more.append("For the rest of a clipped message, give its id as around and the length you have as start.")
-        return {
-            "messages": messages,
-            "omitted_before": part.omitted_before,
-            "omitted_after": part.omitted_after,
-            "more": more,
-        }
-
-    def _continued(self, masking: Masking, part: Excerpt, start: int, characters: int) -> Json:
-        entries, stop = [each.entry for each in part.messages], start + characters
-        messages = []
-        for entry, message in part.transcript.messages(entries, masking.rows):
-            text = _whole_text(message)
-            messages.append(self._message(Excerpted(entry, message, len(text) > stop), text[start:stop]))
-        return {
-            "messages": messages,
-            "more": [f"Call again with start={stop}." for each in messages if "clipped" in each],
-        }
-
     def activity(
         self,
-        session: Annotated[str, Field(description="An id, the start of one, or a title.")] = "",
+        session: SessionName = "",
         query: QueryText = "",
         only: Annotated[
             bool, Field(description="Only the calls that the query's touched:, ran: and dates name.")

@@ -1,4 +1,4 @@
-"""The MCP server."""
+"""Serves the tools of `api/tools.py` over MCP."""
 
 import inspect
 import threading
@@ -14,14 +14,11 @@ from mcp.types import ToolAnnotations
 from hermes_tui import __version__
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.public_json import Json
-from hermes_tui.api.tools import QUOTED, ArchiveTools
+from hermes_tui.api.tools import QUOTED, ArchiveTools, error_text
 from hermes_tui.errors import UserError
-from hermes_tui.secrets.finder import find
-from hermes_tui.secrets.masker import with_masks
 from hermes_tui.text.safe import one_line, to_json
 
 _INSTRUCTIONS = f"The user's past conversations with Hermes Agent, read-only. Start with recall, then read. {QUOTED}"
-_LONGEST_ERROR = 2000
 
 
 class _StrictServer(MCPServer):
@@ -38,7 +35,7 @@ class _StrictServer(MCPServer):
 
 
 def build_server(tools: ArchiveTools, opened: Callable[[], AbstractContextManager[list[Archive]]]) -> MCPServer:
-    """The history is open only during a call: Hermes' prune and optimize refuse to run while anyone holds it."""
+    """Make the server. It opens the history only during a call, since Hermes does not prune while it is held."""
     server = _StrictServer("hermes-tui", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
     # The SDK runs calls in threads of their own, and the tools share what they have learnt of secrets.
     one_at_a_time = threading.Lock()
@@ -52,8 +49,7 @@ def build_server(tools: ArchiveTools, opened: Callable[[], AbstractContextManage
                         tools.go_on_with(archives)
                         return to_json({"note": QUOTED, **tool(**arguments)})
                 except UserError as error:
-                    # By shape alone. To mask a known key in what the caller sent would confirm a guess at a part of it.
-                    raise ToolError(with_masks(str(error), find(str(error)))[:_LONGEST_ERROR]) from error
+                    raise ToolError(error_text(error)) from error
 
         return answer
 

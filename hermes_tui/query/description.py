@@ -8,16 +8,13 @@ from functools import cache
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
-from hermes_tui.errors import UserError
-from hermes_tui.query.language import Query, take_filters
+from hermes_tui.query.language import MAX_DESCRIPTION_LENGTH, Query, take_filters
 from hermes_tui.query.places import take_places
 from hermes_tui.query.terms import Term, is_unspaced
 from hermes_tui.query.times import Period, take_times
 from hermes_tui.query.wordforms import languages, languages_by_script, script_of
 from hermes_tui.text.fold import fold
-from hermes_tui.text.i18n import _
 
-MAX_DESCRIPTION_LENGTH = 4000
 _MOST_TERMS = 96
 _CHARACTER_PAIR = 0.75
 _WORD_PAIR = 0.5
@@ -97,8 +94,6 @@ def terms_in(folded: str, *, with_framing: bool = False) -> Iterator[QueryTerm]:
 
 def parse_description(typed: str, now: float | None = None) -> Description:
     """Take a description apart. Only filters are syntax here: `rm -rf`, `"this"` and `this OR that` are words."""
-    if len(typed) > MAX_DESCRIPTION_LENGTH:
-        raise UserError(_("A query can have at most {limit} characters.").format(limit=MAX_DESCRIPTION_LENGTH))
     now = time.time() if now is None else now
     filters, text = take_filters(typed, now)
     periods, rest, times = take_times(fold(text), date.fromtimestamp(now))

@@ -1,4 +1,4 @@
-"""The query language. Any input parses: what is not an operator or a valid filter is text to find."""
+"""Parses the query language. Any input parses: what is not an operator or a valid filter is text to find."""
 
 import re
 import time
@@ -13,7 +13,7 @@ from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
 Order = Literal["activity", "start", "cost", "tokens", "size"]
-MAX_QUERY_LENGTH = 1000
+MAX_QUERY_LENGTH, MAX_DESCRIPTION_LENGTH = 1000, 4000
 MAX_TERMS = 64
 SUBJECT_FILTERS = ("touched", "changed", "ran")
 PROFILE_FILTERS = ("profile", "agent")
@@ -86,39 +86,49 @@ class Query(NamedTuple):
         return all((names[each.key] in each.values) != each.negated for each in self.filtered_by(*names))
 
 
-def _day(day: date, days: int = 1) -> tuple[float, float]:
-    midnight = datetime(day.year, day.month, day.day)
-    return unix_time(midnight), unix_time(midnight + timedelta(days=days))
+def days_from(first: date, count: int = 1) -> tuple[float, float]:
+    """Give the start and end of some local days."""
+    midnight = datetime(first.year, first.month, first.day)
+    return unix_time(midnight), unix_time(midnight + timedelta(days=count))
 
 
-def _this_or_last(unit: str, today: date, back: int) -> tuple[float, float]:
-    """A week starts on Monday."""
-    if unit == "week":
-        return _day(today - timedelta(days=today.weekday(), weeks=back), 7)
-    months = 12 if unit == "year" else 1
-    first = (today.year * 12 + today.month - 1) // months * months - back * months
-    start, end = (datetime(at // 12, at % 12 + 1, 1).timestamp() for at in (first, first + months))
+def months_from(year: int, month: int, count: int = 1) -> tuple[float, float]:
+    """Give the start and end of some months. `month` may lie outside the year."""
+    start, end = (unix_time(datetime(year + at // 12, at % 12 + 1, 1)) for at in (month - 1, month - 1 + count))
     return start, end
 
 
+def units_back(unit: str, back: int, today: date) -> tuple[float, float]:
+    """Give this day, week, weekend, month or year, or one before it. A week starts on Monday."""
+    monday = today - timedelta(days=today.weekday(), weeks=back)
+    return {
+        "day": days_from(today - timedelta(days=back)),
+        "week": days_from(monday, 7),
+        "weekend": days_from(monday + timedelta(days=5), 2),
+        "month": months_from(today.year, today.month - back),
+        "year": months_from(today.year - back, 1, 12),
+    }[unit]
+
+
 def _span(value: str, now: float, *, whole_day: bool) -> tuple[float, float]:
+    """Read a date filter's value. With `whole_day`, a moment stands for its day."""
     today = date.fromtimestamp(now)
     if value in ("today", "yesterday"):
-        return _day(today - timedelta(days=value == "yesterday"))
+        return units_back("day", value == "yesterday", today)
     if period := re.fullmatch(r"(this|last)[-_ ]?(week|month|year)", value):
-        return _this_or_last(period[2], today, period[1] == "last")
+        return units_back(period[2], period[1] == "last", today)
     if re.fullmatch(r"(19|20|21)\d\d", value):
-        return unix_time(datetime(int(value), 1, 1)), unix_time(datetime(int(value) + 1, 1, 1))
+        return months_from(int(value), 1, 12)
     if ago := re.fullmatch(r"(\d{1,5}(?:\.\d+)?)(mo|[mhdwy]?)", value):
         moment = now - float(ago[1]) * _SECONDS[ago[2]]
-        return _day(local_clock(moment)) if whole_day else (moment, moment)
+        return days_from(local_clock(moment)) if whole_day else (moment, moment)
     if calendar := re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", value):
         first = date(int(calendar[1]), int(calendar[2]), int(calendar[3] or 1))
-        return _day(first, 1 if calendar[3] else ((first + timedelta(days=31)).replace(day=1) - first).days)
+        return days_from(first) if calendar[3] else months_from(first.year, first.month)
     exact = datetime.fromisoformat(value.upper())
     if "w" in value:
-        return _day(exact.date(), 7)
-    return _day(exact.date()) if whole_day else (unix_time(exact), unix_time(exact))
+        return days_from(exact.date(), 7)
+    return days_from(exact.date()) if whole_day else (unix_time(exact), unix_time(exact))
 
 
 def _filter(key: str, value: str, written: str, negated: bool, now: float, *, quoted: bool) -> Filter | None:
@@ -143,7 +153,7 @@ def _filter(key: str, value: str, written: str, negated: bool, now: float, *, qu
 
 
 def unreadable_filter(word: str) -> str | None:
-    """The filter's name, if the word looks like one but is taken as text because its value means nothing to it."""
+    """Name the filter that a word looks like, if it is taken as text because its value means nothing to that."""
     key, _colon, value = word.removeprefix("-").partition(":")
     looks_like_one = value and key.lower() in FILTERS and " " not in value and len(word) <= MAX_QUERY_LENGTH
     return key.lower() if looks_like_one and not parse_query(word).filters else None
@@ -184,11 +194,10 @@ def _with_phrase_closed(text: str) -> str:
     return text + ('"*' if len(last_word) >= _PREFIX_FROM else '"')
 
 
-def _words(text: str, now: float, *, typing: bool) -> list[_Word]:
-    text = _with_phrase_closed(text) if typing else text
-    found = (match for match in _WORD.finditer(text) if match[0])
-    words = (_read_word(match, now, being_typed=typing and match.end() == len(text)) for match in found)
-    return [word for word in words if word]
+def _checked(text: str, longest: int) -> str:
+    if len(text) > longest:
+        raise UserError(_("A query can have at most {limit} characters.").format(limit=longest))
+    return valid_unicode(text).replace("\x00", " ")
 
 
 def _alternatives(before: _Word, after: _Word) -> bool:
@@ -200,10 +209,11 @@ def _alternatives(before: _Word, after: _Word) -> bool:
 
 
 def parse_query(text: str, *, typing: bool = False, now: float | None = None) -> Query:
-    """`typing` is for the search box: the last word is a prefix, and half a filter or phrase is let be."""
-    if len(text) > MAX_QUERY_LENGTH:
-        raise UserError(_("A query can have at most {limit} characters.").format(limit=MAX_QUERY_LENGTH))
-    words = _words(valid_unicode(text).replace("\x00", " "), time.time() if now is None else now, typing=typing)
+    """Parse a query. With `typing`, the last word is a prefix, and half a filter or phrase is let be."""
+    text, now = _checked(text, MAX_QUERY_LENGTH), time.time() if now is None else now
+    text = _with_phrase_closed(text) if typing else text
+    found = (each for each in _WORD.finditer(text) if each[0])
+    words = [*filter(None, (_read_word(each, now, being_typed=typing and each.end() == len(text)) for each in found))]
     if len(words) > MAX_TERMS:
         raise UserError(_("A query can have at most {limit} words.").format(limit=MAX_TERMS))
     required: list[tuple[Term, ...]] = []
@@ -233,7 +243,7 @@ def parse_query(text: str, *, typing: bool = False, now: float | None = None) ->
 
 
 def take_filters(text: str, now: float) -> tuple[Query, str]:
-    """The filters in plain language, and the text without them."""
+    """Split plain language into its filters and the text without them."""
     filters: list[Filter] = []
 
     def take(found: re.Match[str]) -> str:
@@ -243,17 +253,17 @@ def take_filters(text: str, now: float) -> tuple[Query, str]:
             return ""
         return found[0]
 
-    rest = _WORD.sub(take, valid_unicode(text).replace("\x00", " "))
+    rest = _WORD.sub(take, _checked(text, MAX_DESCRIPTION_LENGTH))
     return Query(filters=tuple(filters)), " ".join(rest.split())
 
 
 def filter_text(key: str, value: str) -> str:
-    """A filter as a user would type it."""
+    """Write a filter as a user would type it."""
     return f'{key}:"{value}"' if re.search(r"[\s,]", value) else f"{key}:{value}"
 
 
 def as_finished(typed: str) -> str:
-    """Text that means what `typed` means in the search box, also when more words follow it."""
+    """Give text that means what `typed` means in the search box, also when more words follow it."""
     now, text = time.time(), typed.strip()
     try:
         meant = parse_query(typed, typing=True, now=now)

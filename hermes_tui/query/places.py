@@ -22,7 +22,7 @@ _AS_A_PLACE = re.compile(
 
 
 def take_places(folded: str, *, anywhere: bool = False) -> tuple[frozenset[str], str, str]:
-    """The sources and agents that the text names as places, the text without them, and their names as written."""
+    """Give the sources and agents that a text names as places, the text without them, and the names as written."""
     pattern = re.compile(_NAME) if anywhere else _AS_A_PLACE
     written = [name for found in pattern.findall(folded) for name in re.findall(_NAME, found)]
     places = frozenset(place for place, names in _NAMES.items() for name in written if re.fullmatch(names, name))

@@ -1,4 +1,4 @@
-"""A snippet for the screen: the same place in the text, without Markdown's marks or JSON's punctuation."""
+"""Takes Markdown's marks and JSON's punctuation out of a snippet, for the screen."""
 
 import json
 import re
@@ -77,7 +77,7 @@ def _plain_snippet(origin: SnippetOrigin, terms: tuple[Term, ...], *, has_other_
 
 
 def plain_snippet(snippet: Snippet, terms: Sequence[Term]) -> Snippet:
-    """As it is if there is nothing to take out, or if what matched would go too: a link's address, say."""
+    """Give a snippet without its marks, unless what matched would go with them: a link's address, say."""
     marked = tuple(terms) if snippet.highlights else ()
     plain = snippet.origin and _plain_snippet(snippet.origin, marked, has_other_fields=" · " in snippet.text)
     return plain._replace(message_id=snippet.message_id) if plain else snippet

@@ -1,4 +1,4 @@
-"""Short excerpts with the matches marked."""
+"""Makes short excerpts with the matches marked."""
 
 import re
 from collections.abc import Sequence
@@ -46,14 +46,14 @@ class Snippet(NamedTuple):
 
 
 def highlights(text: str, terms: Sequence[Term], most_per_term: int | None = None) -> list[Span]:
-    """Code-point offsets into `text`, one pair for each occurrence of a term."""
+    """Give code-point offsets into `text`, one pair for each occurrence of a term."""
     folded = Folded(text)
     spans = {span for term in terms for span in islice(term.spans(folded.text), most_per_term)}
     return sorted(folded.original_span(*span) for span in spans)
 
 
 def _outside_word(text: str, position: int, step: int) -> int:
-    """Half a word at the edge could look like a match."""
+    """Move a position out of a word, since half a word at the edge could look like a match."""
     for _letter in range(_LONGEST_WORD):
         if not (
             0 < position < len(text) and is_word_character(text[position - 1]) and is_word_character(text[position])
@@ -64,7 +64,7 @@ def _outside_word(text: str, position: int, step: int) -> int:
 
 
 def _first_spans(text: str, terms: Sequence[Term]) -> list[Span]:
-    """Some occurrences near the first one. Folding all of a long text would take longer than the search did."""
+    """Find some occurrences near the first. Folding all of a long text would take longer than the search did."""
     for start in range(0, len(text) if len(text) > _WINDOW + _OVERLAP else 0, _WINDOW):
         offset = max(0, start - _OVERLAP)
         window = text[offset : start + _WINDOW + _OVERLAP]
@@ -76,7 +76,7 @@ def _first_spans(text: str, terms: Sequence[Term]) -> list[Span]:
 
 
 def _author(message: Message, text: str, at: int) -> tuple[OriginKind, str]:
-    """Of this place in the message's searched text."""
+    """Say who wrote this place in the message's searched text."""
     if message.role == "tool":
         return "tool", message.tool_name or ""
     speech: OriginKind = "prompt" if message.role == "user" else "reply"
@@ -95,7 +95,7 @@ def _author(message: Message, text: str, at: int) -> tuple[OriginKind, str]:
 
 
 def _origin(message: Message, text: str, first: int, last: int, context: int = _ORIGIN_CONTEXT) -> SnippetOrigin:
-    """The fields that hold the matches from `first` to `last`, cut at the ends of lines where those are near."""
+    """Cut out the fields that hold the matches from `first` to `last`, at the ends of lines if those are near."""
     opening = text.rfind(FIELD_SEPARATOR, 0, first) + 1
     closing = found if (found := text.find(FIELD_SEPARATOR, last)) >= 0 else len(text)
     start, end = max(opening, first - context), min(closing, min(last, first + 1000) + _ORIGIN_CONTEXT)
@@ -113,7 +113,7 @@ def _origin(message: Message, text: str, first: int, last: int, context: int = _
 def make_snippet(
     message_id: int | None, text: str, terms: Sequence[Term], context: int = _CONTEXT, message: Message | None = None
 ) -> Snippet | None:
-    """With the `message` whose searched text this is, the snippet knows its origin."""
+    """Cut out the best match. With the `message` whose searched text this is, the snippet knows its origin."""
     spans = _first_spans(text, terms)
     if not spans:
         return None
@@ -135,7 +135,7 @@ def _cut(text: str, start: int, end: int) -> str:
 
 
 def passage_at(message_id: int | None, text: str, start: int, message: Message | None = None) -> Snippet:
-    """For a passage with no word to mark."""
+    """Make a snippet of a passage with no word to mark."""
     start = start if start < len(text) else 0
     excerpt = _cut(text, start, _outside_word(text, start + 2 * _PASSAGE_CONTEXT, 1))
     return Snippet(message_id, excerpt, [], message and _origin(message, text, start, start, 0))
@@ -144,7 +144,7 @@ def passage_at(message_id: int | None, text: str, start: int, message: Message |
 def make_passage(
     message_id: int | None, text: str, terms: Sequence[Term], message: Message | None = None
 ) -> Snippet | None:
-    """A longer snippet, for recall. Its terms overlap, and single characters are marked only for want of more."""
+    """Make a longer snippet, for recall. Single characters are marked only for want of longer terms."""
     longer = [term for term in terms if len(term.text) > 1]
     for marked in (longer, terms):
         if found := make_snippet(message_id, text, marked, _PASSAGE_CONTEXT, message):

@@ -36,7 +36,7 @@ def is_unspaced(char: str) -> bool:
 
 
 def is_word_character(char: str) -> bool:
-    """A vowel sign of Devanagari is no letter to Python, but it does not end a word."""
+    """Whether it is a letter, digit or mark of a spaced script. Python takes a Devanagari vowel sign for none."""
     is_mark = char >= "\u0300" and unicodedata.category(char) in ("Mn", "Mc")
     return (is_mark or char.isalnum()) and not is_unspaced(char)
 
@@ -53,11 +53,12 @@ _SPELLINGS = _Spellings()
 
 @cache
 def _plain_characters() -> list[str]:
-    """By code point, as they are met: an unspaced character's folded form, a space for punctuation, or `_OTHER`."""
+    """Give the table of `_plain_form` by code point, which is filled as characters are met."""
     return [_UNKNOWN] * 0x10000
 
 
 def _plain_form(char: str) -> str:
+    """Give an unspaced character's folded form, a space for punctuation, or `_OTHER`."""
     folded = fold(char)
     # Jamo and voicing marks fold together with the character before them.
     if len(folded) != 1 or "\u1100" <= folded <= "\u11ff" or folded in "\u3099\u309a" or is_word_character(folded):
@@ -66,7 +67,7 @@ def _plain_form(char: str) -> str:
 
 
 def _spell(found: re.Match[str]) -> str:
-    """Most runs hold only CJK and punctuation, and for those there is a way that takes a third of the time."""
+    """Fold a run of non-ASCII text and space its tokens. One of only CJK and punctuation goes thrice as fast."""
     run, table = found[0], _plain_characters()
     if len(run.encode("utf-16-le")) == 2 * len(run):
         if _UNKNOWN in (plain := run.translate(table)):
@@ -79,7 +80,7 @@ def _spell(found: re.Match[str]) -> str:
 
 
 def indexed_form(text: str) -> str:
-    """Text that SQLite's plain ASCII tokenizer splits into exactly our tokens, once it has lowered their case."""
+    """Give text that SQLite's plain ASCII tokenizer splits into exactly our tokens, once it has lowered their case."""
     if not text.isascii():
         text = _NON_ASCII.sub(_spell, text)
     return text.replace("\x00", " ")
@@ -87,7 +88,7 @@ def indexed_form(text: str) -> str:
 
 @lru_cache(maxsize=256)
 def _pattern(text: str, prefix: bool) -> re.Pattern[str]:
-    """Knows ASCII word boundaries only. It starts with plain text, which the engine finds fastest."""
+    """Compile a term, with ASCII word boundaries only. It starts with plain text, which `re` finds fastest."""
     first, *rest = map(re.escape, text.split(" "))
     start = f"(?<![a-z0-9]{first})" if is_word_character(text[0]) else ""
     end = "(?![a-z0-9])" if is_word_character(text[-1]) and not prefix else ""
@@ -96,7 +97,7 @@ def _pattern(text: str, prefix: bool) -> re.Pattern[str]:
 
 @lru_cache(maxsize=256)
 def _tokens(text: str) -> list[str]:
-    """A search asks once for each shard."""
+    """Split folded text into tokens. A search asks once for each shard."""
     tokens = _TOKEN.findall(indexed_form(text))
     return tokens[:-1] if tokens[-1:] == [_BOUNDARY] else tokens
 

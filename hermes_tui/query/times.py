@@ -1,13 +1,13 @@
-"""A time named in passing, such as "last March" or 上个月."""
+"""Reads a time that is named in passing, such as "last March" or 上个月."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import NamedTuple
 
+from hermes_tui.query.language import days_from, months_from, units_back
 from hermes_tui.query.wordforms import typos
 from hermes_tui.system.log import suppress_and_log
-from hermes_tui.text.clock import unix_time
 
 DAY = 86400
 _YEARS_BACK = 12
@@ -33,35 +33,15 @@ _SEASONS = {"spring": 3, "summer": 6, "autumn": 9, "fall": 9, "winter": 12, "春
 _UNITS = {"天": "day", "周": "week", "星期": "week", "礼拜": "week", "月": "month", "年": "year"}
 _DAYS_IN = {"day": 1, "week": 7, "month": 30, "year": 365}
 _HAN_DIGITS = "一二三四五六七八九"
-_COUNTS = {
-    **dict(
-        zip(("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"), range(1, 11), strict=True)
-    ),
-    "a": 1,
-    "a couple of": 2,
-    "a few": 3,
-    "several": 4,
-    "两": 2,
-    "几": 3,
-}
-_BACK = {
-    "this": 0,
-    "last": 1,
-    "today": 0,
-    "tonight": 0,
-    "this morning": 0,
-    "yesterday": 1,
-    "last night": 1,
-    "the day before yesterday": 2,
-    "这": 0,
-    "本": 0,
-    "今": 0,
-    "上": 1,
-    "去": 1,
-    "昨": 1,
-    "上上": 2,
-    "前": 2,
-}
+_NUMERALS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_COUNTS = {"a": 1, "a couple of": 2, "a few": 3, "several": 4, "两": 2, "几": 3}
+_COUNTS |= {word: count for count, word in enumerate(_NUMERALS, 1)}
+_WORDS_BY_STEPS_BACK = (
+    ("this", "today", "tonight", "this morning", "这", "本", "今"),
+    ("last", "yesterday", "last night", "上", "去", "昨"),
+    ("the day before yesterday", "上上", "前"),
+)
+_BACK = {word: steps for steps, words in enumerate(_WORDS_BY_STEPS_BACK) for word in words}
 
 
 class Period(NamedTuple):
@@ -70,7 +50,7 @@ class Period(NamedTuple):
     likelihood: float = 1.0
 
     def closeness(self, first: float, last: float) -> float:
-        """From 0 to 1, for something that lasted from `first` to `last`. What happened is often told days later."""
+        """Rate from 0 to 1 how well a chat from `first` to `last` fits. What happened is often told days later."""
         if last < self.start:
             return self.likelihood * _TOLD_AFTERWARDS * max(0, 1 - (self.start - last) / (2 * DAY))
         if first >= self.end:
@@ -86,17 +66,6 @@ def closeness(periods: Sequence[Period], first: float, last: float) -> float:
     return max((period.closeness(first, last) for period in periods), default=0)
 
 
-def _days(first: date, count: int = 1) -> Period:
-    start = datetime(first.year, first.month, first.day)
-    return Period(unix_time(start), unix_time(start + timedelta(days=count)))
-
-
-def _months(year: int, month: int, count: int = 1) -> Period:
-    """`month` may lie outside the year."""
-    start, end = (unix_time(datetime(year + at // 12, at % 12 + 1, 1)) for at in (month - 1, month - 1 + count))
-    return Period(start, end)
-
-
 def _number(text: str) -> int:
     if text.isdecimal() or text in _COUNTS:
         return _COUNTS.get(text) or int(text)
@@ -105,7 +74,7 @@ def _number(text: str) -> int:
 
 
 def _calendar(found: re.Match[str], today: date) -> Iterator[Period]:
-    """A day, month or season. With no year it may be of any, and "last" favours the latest that is over."""
+    """Read a day, month or season. With no year it may be of any, and "last" favours the latest that is over."""
     parts = found.groupdict()
     name, day, back = parts.get("month"), parts.get("day"), parts.get("back")
     if name:
@@ -115,10 +84,11 @@ def _calendar(found: re.Match[str], today: date) -> Iterator[Period]:
     if not 1 <= month <= 12:
         return
     year = int(parts["year"]) if parts.get("year") else today.year - _BACK[back] if back else None
-    likelihood, over_by = 1.0, _days(today).start
+    likelihood, over_by = 1.0, days_from(today)[0]
     for each in [year] if year else range(today.year, today.year - _YEARS_BACK, -1):
         with suppress_and_log(ValueError):  # Not every year has a 29 February.
-            period = _days(date(each, month, _number(day))) if day else _months(each, month, 1 if name else 3)
+            span = days_from(date(each, month, _number(day))) if day else months_from(each, month, 1 if name else 3)
+            period = Period(*span)
             if parts.get("last") and period.end > over_by:
                 yield period._replace(likelihood=_OTHER_YEAR)
             else:
@@ -127,38 +97,31 @@ def _calendar(found: re.Match[str], today: date) -> Iterator[Period]:
 
 
 def _year(found: re.Match[str], today: date) -> Iterator[Period]:
-    yield _months(int(found["year"]), 1, 12)
+    yield Period(*months_from(int(found["year"]), 1, 12))
 
 
 def _relative(found: re.Match[str], today: date) -> Iterator[Period]:
-    unit, back = found.groupdict().get("unit") or "day", _BACK[found["back"]]
-    monday = today - timedelta(days=today.weekday(), weeks=back)
-    yield {
-        "day": _days(today - timedelta(days=back)),
-        "week": _days(monday, 7),
-        "weekend": _days(monday + timedelta(days=5), 2),
-        "month": _months(today.year, today.month - back),
-        "year": _months(today.year - back, 1, 12),
-    }[_UNITS.get(unit, unit)]
+    unit = found.groupdict().get("unit") or "day"
+    yield Period(*units_back(_UNITS.get(unit, unit), _BACK[found["back"]], today))
 
 
 def _weekday(found: re.Match[str], today: date) -> Iterator[Period]:
     name, back = found["weekday"], found.groupdict().get("back")
     weekday = _WEEKDAYS.index(name) if name in _WEEKDAYS else min(6, "一二三四五六日天".index(name))
     since = today.weekday() - weekday
-    yield _days(today - timedelta(days=since + 7 * _BACK[back] if back else since % 7 or 7))
+    yield Period(*units_back("day", since + 7 * _BACK[back] if back else since % 7 or 7, today))
 
 
 def _ago(found: re.Match[str], today: date) -> Iterator[Period]:
-    """Nobody counts exactly, and the longer ago the less."""
+    """Read "two weeks ago" loosely. Nobody counts exactly, and the longer ago the less."""
     unit = _DAYS_IN[_UNITS.get(found["unit"], found["unit"])]
     days = unit * _number(found["count"])
     leeway = max(unit // 2, days // 4, 2 * unit * (found["count"] in ("a few", "several", "几")))
-    yield _days(today - timedelta(days=days + leeway), 2 * leeway + 1)
+    yield Period(*days_from(today - timedelta(days=days + leeway), 2 * leeway + 1))
 
 
 def _lately(found: re.Match[str], today: date) -> Iterator[Period]:
-    yield _days(today - timedelta(days=10), 11)._replace(likelihood=_OTHER_YEAR)
+    yield Period(*days_from(today - timedelta(days=10), 11), _OTHER_YEAR)
 
 
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)}|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)\b\.?"
@@ -199,13 +162,13 @@ _WORD_BESIDE_NUMBER = re.compile(r"\b[a-z]{5,10}(?=,? \d)|(?:(?<=\d )|(?<=\d[snr
 
 
 def _as_month(found: re.Match[str]) -> str:
-    """Mends "3 Febuary". The short names are one typo from other words: "match 3"."""
+    """Correct "3 Febuary". The short names are one typo from other words: "match 3"."""
     near = typos(found[0])
     return next((month for month in _MONTHS if len(month) > 5 and month in near), found[0])
 
 
 def take_times(folded: str, today: date) -> tuple[list[Period], str, str]:
-    """The periods that the text may mean, the text without the words that name them, and those words."""
+    """Give the periods that the text may mean, the text without the words that name them, and those words."""
     periods: list[Period] = []
     taken, folded = [], _WORD_BESIDE_NUMBER.sub(_as_month, folded)
     for pattern, read in _PATTERNS:

@@ -1,4 +1,4 @@
-"""Which words are one word to a person who half remembers it: its other forms, and its misspellings."""
+"""Tells which words are one word to a person who half remembers it: its other forms, and its misspellings."""
 
 import tomllib
 import unicodedata
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hermes_tui.text.fold import fold
 
-REPAIRED_FROM = 4
+_CORRECTED_FROM = 4
 """A shorter word is one typo away from too many others."""
 _LONGEST_WORD = 32
 _SHORTEST_ROOT = 3
@@ -44,7 +44,7 @@ def script_of(word: str) -> str:
 
 
 def languages_by_script(words: Sequence[str]) -> dict[str, Language]:
-    """Among languages that share a script, the stop words decide. One alone may be a name, as in Los Angeles."""
+    """Guess each script's language by its stop words. One alone may be a name, as in Los Angeles."""
 
     def evidence(language: Language) -> float:
         return len(language.stop.intersection(words)) + 1.5 * (language.name == "english")
@@ -67,7 +67,7 @@ def shared_start(word: str, other: str) -> str:
 
 
 def root(word: str, language: str) -> str:
-    """What all the word's regular forms start with. A stem need not: happi, happy; hope, hoping."""
+    """Give what all the word's regular forms start with. A stem need not: happi, happy; hope, hoping."""
     shared = shared_start(word, stem(word, language))
     if language == "english" and len(shared) > _SHORTEST_ROOT and shared[-1] in "eiy":
         return shared[:-1]
@@ -87,7 +87,7 @@ def _alphabet(block: int) -> str:
 
 def typos(word: str) -> set[str]:
     """Give what the word would be with one letter dropped, added, changed, or swapped with the next."""
-    if not REPAIRED_FROM <= len(word) <= _LONGEST_WORD or not word.isalpha():
+    if not _CORRECTED_FROM <= len(word) <= _LONGEST_WORD or not word.isalpha():
         return set()
     letters, found = _alphabet(ord(word[0]) >> 7), set()
     for at in range(len(word) + 1):

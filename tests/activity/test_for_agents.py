@@ -19,3 +19,20 @@ async def test_it_is_bounded_and_masked_before_it_is_cut(history):
     assert page["results"][1]["clipped"]
     assert not [part for part in (KEY[:12], "Tr0ub") if part in json.dumps(page)]
     assert [(each["quoted_target"], each["failed"]) for each in failed["results"]] == [("step 3", True)]
+
+
+async def test_a_common_word_is_counted_only_so_far_and_that_gives_no_secret_away(history, monkeypatch):
+    monkeypatch.setattr("hermes_tui.api.tools._MOST_COUNTED", 2)
+    monkeypatch.setattr("hermes_tui.api.tools._FEW", 0)
+    for number in range(8):
+        history.session(f"plain{number}", "walrus" + " seal" * (number > 1), "sk-proj-4fT is a start" * (number < 2))
+        history.session(f"keyed{number}", f"otter {KEY}", f"again {KEY}")
+    async with connected(history) as ask:
+
+        async def counted(query, **more):
+            answer = await ask("search", query=query, limit=1, **more)
+            return answer["total"], answer.get("total_is_lower_bound", False), len(answer["results"])
+
+        assert await counted("walrus") == await counted("otter -sk-proj-4fT9*") == (3, True, 1)
+        assert await counted("walrus", offset=7) == (8, False, 1)
+        assert await counted("walrus -seal") == await counted("sk-proj-4fT*") == (2, False, 1)

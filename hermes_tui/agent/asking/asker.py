@@ -1,21 +1,24 @@
-"""One question: the user's consent, recall's passages, the agent loop, and the answer. Nothing is stored."""
+"""Answers one question: the user's consent, recall's passages, the agent loop, and the answer. Nothing is stored."""
 
 import asyncio
+import json
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from hermes_tui.agent.asking.demo import QuotingClient
-from hermes_tui.agent.asking.sources import Citation, Sources
-from hermes_tui.agent.asking.tools import CitableTools
+from hermes_tui.agent.asking.sources import CitableTools, Citation, Sources
 from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Context, Prepared, estimate_tokens
 from hermes_tui.agent.builtin.journal import Journal
 from hermes_tui.agent.builtin.loop import Loop
 from hermes_tui.agent.builtin.model import ManagedModel
+from hermes_tui.agent.builtin.scripted import ScriptedClient
 from hermes_tui.agent.builtin.tools.registry import Registry
 from hermes_tui.agent.builtin.wire.client import Client
 from hermes_tui.agent.builtin.wire.errors import Overflow, ProviderError
+from hermes_tui.agent.builtin.wire.protocol import Body
+from hermes_tui.agent.builtin.wire.reply import ModelReply
 from hermes_tui.agent.checks import confirm_training
 from hermes_tui.agent.endpoints import SCRIPTED, config_folder, provider_for
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded
@@ -86,7 +89,7 @@ class Answer:
         return {"answer": self.text, "citations": citations, "usage": usage_json(self.usage)}
 
     def as_attachment(self) -> Attachment:
-        """For a conversation that goes on from it."""
+        """Quote the answer, for a conversation that goes on from it."""
         sources = (
             f"[{n}] {local_time(p.timestamp)}, {p.title} ({p.conversation}): {p.text}" for n, p in self.citations
         )
@@ -113,6 +116,8 @@ class _Unstored:
 
 
 class Asker:
+    """Takes a question through `confirm`, `gather` and `answer`."""
+
     def __init__(self, own: Archive, archives: Sequence[Archive], settings: Settings, model: str = "") -> None:
         """The model is that of the profile `own`, and it reads `archives`."""
         self._folder = config_folder(own.profile)
@@ -167,7 +172,7 @@ class Asker:
         return self._begin(evidence)[0].prepare(self._journal.rows)
 
     async def confirm(self, host: Host, *, always: bool = False) -> None:
-        """Text leaves the machine only once the user has seen where it goes, and agreed."""
+        """Show the user where the text would go, and ask unless it stays on this machine."""
         question = Question(self.disclosure, (("go", _("Ask")), ("stop", _("Cancel"))), with_yes="go")
         if self._stays_here and not always:
             host.emit(Notice(self.disclosure))
@@ -176,7 +181,7 @@ class Asker:
         await confirm_training(self._folder, self._provider, host)
 
     async def answer(self, evidence: Evidence, host: Host) -> Answer:
-        """Call `confirm` first. A failure after something was paid for gives an answer that is not whole."""
+        """Run the model, after `confirm`. A failure after something was paid for gives an answer that is not whole."""
         provider = self._provider
         client = QuotingClient() if provider == SCRIPTED else await asyncio.to_thread(Client, provider)
         try:
@@ -204,7 +209,7 @@ class Asker:
         return self._sources.checked(unwrap_reply(streamed).words.strip())[0]
 
     async def _run(self, evidence: Evidence, client: Client, host: Host) -> RunEnded:
-        """A first request that is refused is sent again with fewer passages, or without tools, if that may help."""
+        """Run the loop. A refused first request is sent again with fewer passages or no tools, if that may help."""
         for tries_left in reversed(range(_SMALLER_TRIES + 1)):
             context, tools = self._begin(evidence)
             size = context.prepare(self._journal.rows).tokens
@@ -222,3 +227,22 @@ class Asker:
                 else:
                     self._offers_tools = False
         raise AssertionError
+
+
+_QUOTED = 3
+
+
+class QuotingClient(ScriptedClient):
+    """The demo's model. It needs no key, and quotes what recall found."""
+
+    async def stream(self, body: Body, reply: ModelReply) -> None:
+        conversations = str(body["messages"][-1]["content"]).split("\nConversation ")[1:]
+        fitting = (each for each in conversations if not each.partition("\n")[0].endswith("a weak match)"))
+        lines = []
+        for each in fitting:
+            for number, day, text in re.findall(r'(?m)^(\[\d+\]) (\S+) \S+ assistant: (".*")$', each)[-1:]:
+                lines.append(f"- {day}: {one_line(json.loads(text), 240)} {number}")
+        opening = _("I am a scripted model, so I can only quote what the closest conversations say:")
+        reply.has_begun = True
+        reply.add_text("\n".join([opening, "", *lines[:_QUOTED]]) if lines else _("Nothing in the archive fits."))
+        reply.end("stop")

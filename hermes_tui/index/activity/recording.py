@@ -1,10 +1,11 @@
-"""From a chain's messages to its rows of activity."""
+"""Turns a chain's messages into rows of the activity table."""
 
 import ntpath
 import posixpath
 import zlib
 from array import array
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from hermes_tui.archive.reading import Records
@@ -33,14 +34,14 @@ def _outline(entries: Sequence[Entry]) -> int:
 
 
 def _resuming_at(entries: Sequence[Entry], known: int) -> int:
-    """At the first new entry, or where a new result answers an old call, at that call."""
+    """Find where to go on: at the first new entry, or at the old call that a new result answers."""
     following = next((entry.role for entry in entries[known:] if entry.role in ("assistant", "tool")), None)
     callers = (at for at in reversed(range(known)) if entries[at].role == "assistant")
     return next(callers, known) if following == "tool" else known
 
 
 def whole_path(path: str, folder: str | None) -> str:
-    """By the rules of the system that the agent ran on, which need not be this one."""
+    """Resolve a path in a folder, by the rules of the system that the agent ran on, which need not be this one."""
     rules = ntpath if folder and ntpath.splitdrive(folder)[0] else posixpath
     is_relative = path and folder and not path.startswith(("~", "/")) and not ntpath.splitdrive(path)[0]
     return str(rules.normpath(rules.join(folder, path))) if is_relative and folder else path
@@ -59,7 +60,7 @@ class Recorder:
     ) -> None:
         self._records, self._execute, self._entries = records, execute, entries
         self._chain, self._root = chain.number, chain.root
-        self._folders: dict[str, str | None] = {}
+        self._sessions = cache(lambda: records.sessions(chain.parts))
         self._caller: tuple[int, Entry, Message] | None = None
         self._results: list[Message] = []
         self.start, self._loose_ends = 0, LooseEnds()
@@ -92,18 +93,14 @@ class Recorder:
         )
 
     def _subject(self, done: ActivityEntry, session_id: str) -> tuple[str | None, str | None]:
-        """What `touched:` and `ran:` look in, and its folded form if that differs."""
+        """Give what `touched:` and `ran:` look in, and its folded form if that differs."""
         if done.kind == "command":
             return fold(done.target), None
         if done.kind not in ("read", "write"):
             return None, None
         path = done.target
-        if not path.startswith("/"):
-            if session_id not in self._folders:
-                self._folders[session_id] = next(
-                    (each.cwd for each in self._records.sessions([session_id]).values()), None
-                )
-            path = whole_path(path, self._folders[session_id])
+        if not path.startswith("/") and (session := self._sessions().get(session_id)):
+            path = whole_path(path, session.cwd)
         return path, None if (folded := fold(path)) == path else folded
 
     def _record_calls(self) -> None:
@@ -116,20 +113,8 @@ class Recorder:
             steps = steps_of(use)
             for step in steps:
                 self._loose_ends = self._loose_ends.after_step(step)
+            position = self._records.profile, self._chain, place, call
+            stored = message.timestamp, entry.id, entry.piece == "carried", use.result and use.result.id, session
             for number, done in enumerate(each for step in steps for each in entries_of(step)):
-                self._execute(
-                    STORE_ROW,
-                    *(
-                        self._records.profile,
-                        self._chain,
-                        place,
-                        call,
-                        number,
-                        message.timestamp,
-                        entry.id,
-                        entry.piece == "carried",
-                    ),
-                    *(use.result and use.result.id, session, KINDS.index(done.kind), done.failed),
-                    *self._subject(done, entry.session_id),
-                    use.call and use.call.id,
-                )
+                outcome = KINDS.index(done.kind), done.failed, *self._subject(done, entry.session_id)
+                self._execute(STORE_ROW, *position, number, *stored, *outcome, use.call and use.call.id)

@@ -1,4 +1,4 @@
-"""The activity table, and the questions that it answers. It says where calls are; their text is in the archive."""
+"""Queries the activity table. It says where calls are; their text is in the archive."""
 
 import json
 import ntpath
@@ -16,7 +16,8 @@ from hermes_tui.query.language import Filter
 from hermes_tui.system.sqlite import AMONG
 
 STORE_ROW = f"INSERT INTO activity VALUES ({', '.join('?' * 15)})"
-FAILED = Condition("failed")
+FAILED, _ANY = Condition("failed"), Condition()
+_NAMED = Condition("subject > ''")
 _FEW_CONVERSATIONS = 300
 _CALLS_FOR_COMPLETION = 2000
 _NEWEST_FIRST = "ORDER BY time DESC, chain DESC, place DESC, call DESC, a.number DESC"
@@ -68,7 +69,7 @@ CHANGES = of_kinds("write") & Condition("failed IS 0")
 
 
 def subject_filter(wanted: Filter) -> Condition:
-    """`touched:`, `changed:` or `ran:`, before any negation."""
+    """Make the condition for `touched:`, `changed:` or `ran:`, before any negation."""
     holds_any = Condition(" OR ".join(["instr(coalesce(folded, subject), ?)"] * len(wanted.values)), wanted.values)
     return {"ran": COMMANDS, "touched": FILES, "changed": CHANGES}[wanted.key] & holds_any
 
@@ -81,19 +82,15 @@ def between(start: float, end: float) -> Condition:
     return Condition("time >= ? AND time < ?", (start, end))
 
 
-def in_chains(roots: Collection[str]) -> Condition:
-    return Condition(f"chain IN (SELECT number FROM chains WHERE root {AMONG})", (json.dumps([*roots]),))
-
-
 def in_messages(ids: Collection[int]) -> Condition:
     return Condition(f"message_id {AMONG}", (json.dumps([*ids]),))
 
 
 class ActivityTable:
-    """The rows of some of a profile's conversations, or with None of all."""
+    """The calls that meet `where` in some of a profile's conversations, or with None in all."""
 
-    def __init__(self, catalogue: Catalogue, conversations: Collection[str] | None) -> None:
-        self._file = catalogue.file
+    def __init__(self, catalogue: Catalogue, conversations: Collection[str] | None, where: Condition = _ANY) -> None:
+        self._file, self._where = catalogue.file, where
         self._chains = Condition(f"profile = {catalogue.profile}")
         self._rows = Condition(f"a.profile = {catalogue.profile}")
         if conversations is not None:
@@ -103,56 +100,46 @@ class ActivityTable:
             is_few = len(conversations) < _FEW_CONVERSATIONS
             self._rows = chosen if is_few else self._rows & chosen._replace(sql=f"+{chosen.sql}")
 
-    def _select(self, columns: str, where: Condition, rest: str = "", *, joined: bool = True) -> Iterator[Any]:
-        where &= self._rows
-        chains = "CROSS JOIN chains c ON c.number = chain" if joined else ""
-        return iter(
-            self._file.query(f"SELECT {columns} FROM activity a {chains} WHERE {where.sql} {rest}", where.values)
-        )
+    def _select(self, columns: str, where: Condition = _ANY, rest: str = "") -> list[Any]:
+        where &= self._where & self._rows
+        source = "activity a CROSS JOIN chains c ON c.number = chain"
+        return self._file.query(f"SELECT {columns} FROM {source} WHERE {where.sql} {rest}", where.values)
 
-    def newest(self, where: Condition, limit: int | None) -> list[IndexedCall]:
-        columns = (
-            "time, conversation, root, coalesce(session, root), message_id, carried, call, a.number, result_id,"
-            " subject, call_id"
-        )
-        return list(map(IndexedCall._make, self._select(columns, where, f"{_NEWEST_FIRST} LIMIT {limit or -1}")))
+    def newest(self, limit: int | None = None) -> list[IndexedCall]:
+        columns = """time, conversation, root, coalesce(session, root), message_id, carried, call, a.number, result_id,
+            subject, call_id"""
+        return [*map(IndexedCall._make, self._select(columns, rest=f"{_NEWEST_FIRST} LIMIT {limit or -1}"))]
 
     def passing(self, wanted: Filter) -> set[str]:
-        """The conversations that pass `touched:`, `ran:` or one state of activity, before any negation."""
+        """Find the conversations that pass `touched:`, `ran:` or one state of activity, before any negation."""
         if wanted.key == "is" and wanted.values == ("unfinished",):
             return set(self.loose_ends())
         where = FAILED if wanted.key == "is" else subject_filter(wanted)
         both = self._chains & Condition(f"number IN (SELECT chain FROM activity WHERE {where.sql})", where.values)
         return {key for (key,) in self._file.query(f"SELECT conversation FROM chains WHERE {both.sql}", both.values)}
 
-    def files(self, where: Condition) -> list[FileActivity]:
+    def files(self) -> list[FileActivity]:
         counts = f"sum({CHANGES.sql}), sum({of_kinds('read').sql} AND failed IS 0), sum(failed IS 1)"
         columns = f"subject, {counts}, count(DISTINCT conversation), max(time)"
-        return list(
-            map(FileActivity._make, self._select(columns, where & FILES & Condition("subject > ''"), "GROUP BY 1"))
-        )
+        return [*map(FileActivity._make, self._select(columns, FILES & _NAMED, "GROUP BY 1"))]
 
-    def changed_files(self) -> set[str]:
-        return {path for (path,) in self._select("DISTINCT subject", CHANGES, joined=False)}
-
-    def counts(self, where: Condition) -> tuple[int, int, int]:
-        """Commands, failed commands, and failures of any kind."""
-        columns = f"total({COMMANDS.sql}), total({COMMANDS.sql} AND failed), total(failed)"
-        commands, failed_commands, failures = map(int, next(self._select(columns, where, joined=False)))
-        return commands, failed_commands, failures
+    def totals(self) -> ActivityTotals:
+        changed = f"count(DISTINCT CASE WHEN {CHANGES.sql} THEN subject END)"
+        (row,) = self._select(f"{changed}, total({COMMANDS.sql}), total({COMMANDS.sql} AND failed), total(failed)")
+        return ActivityTotals._make(map(int, row))
 
     def loose_ends(self) -> dict[str, LooseEnds]:
-        """A sub-agent that gave up leaves nothing for the user to finish, so only a conversation's own chain counts."""
+        """Find the unfinished conversations. A sub-agent that gave up leaves nothing for the user to finish."""
         where = self._chains & Condition("root = conversation AND (unanswered OR open_todos)")
         rows = self._file.query(f"SELECT root, unanswered, open_todos FROM chains WHERE {where.sql}", where.values)
         return {key: LooseEnds(bool(unanswered), open_todos) for key, unanswered, open_todos in rows}
 
     def completions(self) -> dict[str, list[str]]:
-        """The names of the files and programs of late, the commonest first."""
+        """List the names of the files and programs of late, the commonest first."""
 
         def of_late(where: Condition) -> Iterator[str]:
             rest = f"ORDER BY time DESC LIMIT {_CALLS_FOR_COMPLETION}"
-            return (text for (text,) in self._select("subject", where & Condition("subject > ''"), rest, joined=False))
+            return (text for (text,) in self._select("subject", where & _NAMED, rest))
 
         files = Counter(ntpath.basename(path) for path in of_late(FILES))
         programs = Counter(word for command in of_late(COMMANDS) for word in without_cd(command).split(maxsplit=1)[:1])

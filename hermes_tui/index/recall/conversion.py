@@ -1,4 +1,4 @@
-"""A BERT or XLM-RoBERTa encoder's published weights as an 8-bit ONNX model, for one text at a time.
+"""Converts a BERT or XLM-RoBERTa encoder's published weights to an 8-bit ONNX model, for one text at a time.
 
 Few makers publish such a file, and their exporters need PyTorch. It is half the download of a full ONNX model.
 """
@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 8192
 
 
 def _rounded(rows: NDArray[Any], largest: int) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """Each row as whole numbers, and the factor that restores it."""
+    """Give each row as whole numbers, and the factor that restores it."""
     numbers, scales = np.empty(rows.shape, np.int8), np.empty(len(rows), np.float32)
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
@@ -80,7 +80,7 @@ class _Graph:
 
 
 def convert(weights: Path, config: Mapping[str, Any], target: Path) -> None:
-    """The large tables go into a file beside `target`, which the runtime maps instead of reading it."""
+    """Write the model. Its large tables go into a file beside `target`, which the runtime maps."""
     graph = _Graph(load_file(weights), config)
     states = graph.embedded("input_ids")
     for number in range(config["num_hidden_layers"]):

@@ -1,4 +1,4 @@
-"""Fetching an embedding model from the Hugging Face hub or a folder, and storing it ready to run."""
+"""Fetches an embedding model from the Hugging Face hub or a folder, and stores it ready to run."""
 
 import json
 import os
@@ -32,7 +32,7 @@ class ModelFailure(UserError):
 
 @contextmanager
 def reporting_failure(name: str) -> Iterator[None]:
-    """These libraries raise plain `Exception`s for a damaged file."""
+    """Turn any error into one for the user. These libraries raise plain `Exception`s for a damaged file."""
     try:
         yield
     except UserError:
@@ -42,7 +42,7 @@ def reporting_failure(name: str) -> Iterator[None]:
 
 
 def _needed(name: str, present: Collection[str], read_config: Callable[[], Mapping[str, Any]]) -> list[str]:
-    """The files to take: the model, its tokenizer, and those that describe them."""
+    """List the files to take: the model, its tokenizer, and those that describe them."""
     config = read_config() if _CONFIG in present else {}
     kind = (config.get("model_type"), config.get("hidden_act"), config.get("position_embedding_type", "absolute"))
     can_convert = kind in (("bert", "gelu", "absolute"), ("xlm-roberta", "gelu", "absolute"))
@@ -97,7 +97,7 @@ def download_size(name: str) -> int:
 
 
 def install(name: str, *, quietly: bool = True) -> None:
-    """Its folder appears whole or not at all."""
+    """Fetch and convert a model. Its folder appears whole or not at all."""
     with _scratch_for(name) as scratch:
         if source := source_folder(name):
             present = [each for each in (*_MODELS, TOKENIZER, PIECES, _CONFIG, _POOLING) if (source / each).is_file()]

@@ -1,4 +1,4 @@
-"""XLM-RoBERTa's tokenizer. Loading its 250,000 pieces takes half a second, so a question loads only its own."""
+"""Tokenises for XLM-RoBERTa. Loading its 250,000 pieces takes half a second, so a question loads only its own."""
 
 import json
 import sqlite3
