@@ -29,12 +29,13 @@ def main() -> None:
         notes["lags"].append((now, now - due))
         asyncio.get_running_loop().call_later(TICK, tick, now + TICK)
 
-    def noted_show(listing, results):
-        show(listing, results)
+    def noted_show(pane, listing, **options):
+        show(pane, listing, **options)
+        results = listing.results
         if not notes["lags"]:
             tick(time.monotonic())
         if results.final or results.keys:  # Not the "Searching…" that stands in for a slow one.
-            listing.call_after_refresh(lambda: notes["lists"].append(time.monotonic()))
+            pane.call_after_refresh(lambda: notes["lists"].append(time.monotonic()))
 
     ListPane._show = noted_show
     try:

@@ -2,10 +2,13 @@
 
 import asyncio
 import inspect
+import os
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import ClassVar, TypeVar
 
 from textual import events, work
@@ -13,6 +16,7 @@ from textual.actions import ActionParseResult
 from textual.app import App
 from textual.binding import BindingType
 from textual.dom import DOMNode
+from textual.message import Message
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 from textual.theme import BUILTIN_THEMES
@@ -26,20 +30,38 @@ from hermes_tui.system.clipboard import OSC52_LIMIT, copy_to_system
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise, valid_unicode
-from hermes_tui.ui.actions import INNERMOST_FIRST, SCOPE_OF, Keymap, bindings
-from hermes_tui.ui.colours import Colours
+from hermes_tui.ui.actions import ACTIONS, Action, Keymap, bindings
+from hermes_tui.ui.colours import Colours, default_theme
 from hermes_tui.ui.spans import span, text_of, wrapped
-from hermes_tui.ui.themes import default_theme
 
 _WIDEST_TOAST = 72
 _LONGEST_CATCH_UP_SECONDS = 5
 T = TypeVar("T")
 
 
+@dataclass
+class Handover(Message):
+    """The user leaves for another program."""
+
+    command: list[str]
+    environment: dict[str, str]
+    folder: Path
+
+
+def absolute_path(typed: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(typed)))
+
+
 def require_theme(settings: Settings) -> None:
     if settings.theme and settings.theme not in BUILTIN_THEMES:
         message = _("There is no theme “{name}”. Themes: {known}.")
         raise UserError(message.format(name=settings.theme, known=", ".join(BUILTIN_THEMES)))
+
+
+def _yes_or_no(title: str, text: str, yes: str, no: str) -> Screen[str | None]:
+    from hermes_tui.ui.dialogs.ask import yes_or_no  # It builds on this module.
+
+    return yes_or_no(title, text, yes, no or _("Cancel"))
 
 
 class BaseApp(App[object], inherit_bindings=False):
@@ -73,7 +95,17 @@ class BaseApp(App[object], inherit_bindings=False):
             self._colours = self.theme, Colours(self.get_css_variables())
         return self._colours[1]
 
+    @property
+    def export_folder(self) -> str:
+        return str(self.settings.export_folder or self.preferences.get("export_folder") or ".")
+
+    @property
+    def export_path(self) -> Path:
+        return absolute_path(self.export_folder)
+
     def save(self, write: Callable[[], object]) -> None:
+        """Write to the notes in the background. Only the first failure is shown."""
+
         def attempt() -> None:
             try:
                 write()
@@ -97,7 +129,7 @@ class BaseApp(App[object], inherit_bindings=False):
         self.save(partial(self.preferences.put, name, value))
 
     def remember_place(self, profile: Profile, *, together: bool) -> None:
-        """The next launch opens here. The demo and a `--db` file are only visited."""
+        """Have the next launch open here. The demo and a `--db` file are only visited."""
 
         def put() -> None:
             with suppress_and_log(UserError):
@@ -107,7 +139,7 @@ class BaseApp(App[object], inherit_bindings=False):
             self.saving.submit(put)
 
     def say(self, text: str, severity: SeverityLevel = "information") -> None:
-        """News replaces earlier news, but never a warning that may still be unread."""
+        """Show a toast. It replaces the one before, unless that is a warning that may still be unread."""
         seconds, now = 3 + min(10, len(text) / 20), time.monotonic()
         if now > self._warning_until:
             self.clear_notifications()
@@ -123,7 +155,7 @@ class BaseApp(App[object], inherit_bindings=False):
 
     @work(group="clipboard", description="")
     async def copy(self, text: str, *, exact: bool = False) -> None:
-        """`exact` keeps carriage returns and control characters, as a command, a diff or a file needs."""
+        """Copy to the clipboard. `exact` keeps control characters, as a command, a diff or a file needs."""
         self.last_copied = text = valid_unicode(text) if exact else sanitise(text)
         if sanitise(text) != text.replace("\r\n", "\n"):
             self.say(_("It holds control characters. Take care when you paste it into a terminal."), "warning")
@@ -148,8 +180,16 @@ class BaseApp(App[object], inherit_bindings=False):
 
         self.push_screen(dialog, answered)
 
+    def if_confirmed(self, title: str, text: str, yes: str, then: Callable[[], object], no: str = "") -> None:
+        self.ask(_yes_or_no(title, text, yes, no), lambda answer: then() if answer == "yes" else None)
+
+    async def confirm(self, title: str, text: str, yes: str, no: str = "") -> bool | None:
+        """Ask from a worker. None means that the dialog was closed with no answer."""
+        answer = await self.push_screen_wait(_yes_or_no(title, text, yes, no))
+        return None if answer is None else answer == "yes"
+
     async def perform(self, action_id: str) -> None:
-        """As if its key had been pressed."""
+        """Run an action as if its key had been pressed."""
         for active in self.screen.active_bindings.values():
             if active.binding.id == action_id:
                 await self.run_action(active.binding.action, active.node)
@@ -204,16 +244,23 @@ class BaseScreen(Screen[T], inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [*bindings("page"), *bindings("global", "back")]
     app: BaseApp
 
-    def active_scopes(self) -> list[str]:
-        scopes = {SCOPE_OF.get(active.binding.id or "") for active in self.active_bindings.values()}
-        return [scope for scope in INNERMOST_FIRST if scope in scopes]
+    def active_actions(self) -> list[Action]:
+        """Give the actions that have a key where the focus is, the innermost first."""
+        active = {each.binding.id for each in self.active_bindings.values()}
+        return [action for actions in ACTIONS.values() for action in actions if action.id in active]
+
+    def footer(self) -> dict[str, str]:
+        """Give the actions for the footer and for help, the most useful first, each with its word."""
+        words = {action.id: _(action.hint) for action in self.active_actions() if action.hint}
+        words |= {} if "help" in words else {"help_anywhere": _("help")}
+        return {name: word for name, word in (words | self.hints()).items() if word}
 
     def hints(self) -> dict[str, str]:
-        """Words for the footer, where the screen has better ones than the table. An empty one hides the action."""
+        """Give words for the footer, where the screen has better ones than the table. An empty one hides the action."""
         return {}
 
     async def ready_for_key(self) -> None:
-        """A chance to finish loading what the next key will act on."""
+        """Finish loading what the next key will act on."""
 
     async def action_help(self) -> None:
         await self.app.run_action("help_anywhere")

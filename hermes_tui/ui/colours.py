@@ -1,6 +1,7 @@
 """The styles that our own widgets draw with, all taken from the theme."""
 
 import math
+import os
 import zlib
 from collections.abc import Mapping
 
@@ -11,6 +12,13 @@ _HUES = {"cli": 140, "telegram": 250, "discord": 305, "slack": 10, "cron": 80, "
 _SERIES_HUES = (255, 70, 155, 350, 300, 110)
 SERIES = len(_SERIES_HUES)
 _OTHER_HUES = (45, 110, 165, 220, 280, 335)
+_LIGHT_BACKGROUNDS = {str(colour) for colour in (7, *range(9, 16))}
+
+
+def default_theme() -> str:
+    """Choose a light or a dark theme. Many terminals end `COLORFGBG` with the ANSI colour of their background."""
+    is_light = os.environ.get("COLORFGBG", "").rpartition(";")[2].strip() in _LIGHT_BACKGROUNDS
+    return "catppuccin-latte" if is_light else "tokyo-night"
 
 
 class Colours:
@@ -38,6 +46,7 @@ class Colours:
         self.faint = Style(color=page.blend(text, 0.3).rich_color) if blends else Style(dim=True)
         self.strong = Style(bold=True)
         self.primary, self.secondary, self.accent = ink("primary"), ink("secondary"), ink("accent")
+        self.heading = self.primary + self.strong
         self.good, self.warning, self.error = ink("success"), ink("warning"), ink("error")
         self.cursor = wash(colour("primary"), 0.28)
         self.idle_cursor = wash(text, 0.1)
@@ -53,7 +62,7 @@ class Colours:
         self._sources: dict[str, Style] = {}
 
     def source(self, name: str) -> Style:
-        """A theme's own colours can be near each other, so each source takes a hue, in the theme's tone."""
+        """Give a source a hue of its own in the theme's tone, since a theme's colours can be near each other."""
         if name not in self._sources:
             hue = _HUES.get(name) or _OTHER_HUES[zlib.crc32(name.encode()) % len(_OTHER_HUES)]
             named = self._named_sources[(*_HUES.values(), *_OTHER_HUES).index(hue) % len(self._named_sources)]
@@ -61,7 +70,7 @@ class Colours:
         return self._sources[name]
 
     def series(self, number: int) -> Style:
-        """For the layers of a chart. Neighbours are far apart in hue."""
+        """Give the colour of a chart's layer. Neighbours are far apart in hue."""
         named = (self.primary, self.warning, self.good, self.secondary, self.error, self.accent)
         if self._tone is None:
             return named[number]

@@ -1,13 +1,16 @@
-"""What the app can open, from the first screen or the list of profiles."""
+"""Choosing what the app opens: the first screen, and the menu of profiles."""
 
 import asyncio
 import os
 import shlex
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from textual.widget import Widget
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.importing import import_history, importable_files
@@ -19,39 +22,104 @@ from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
-from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.dialogs.ask import text_prompt, yes_or_no
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.base import absolute_path
+from hermes_tui.ui.dialogs.ask import text_prompt
 from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.workers import in_thread
+from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.widgets.text_box import TextBox
+from hermes_tui.ui.widgets.text_view import TextView
+from hermes_tui.ui.workers import in_thread, start_worker
 
-ArchiveOpener = Callable[[], Awaitable[Archive | None]]
-"""None if the user thought better of it. Await it in a worker, since it may ask."""
+if TYPE_CHECKING:
+    from hermes_tui.ui.app import HermesApp
+
+Opener = Callable[[], Awaitable[Archive | None]]
+"""Opens an archive, or gives None if the user thought better of it. Await it in a worker, since it may ask."""
 _IMPORTED_ENDINGS = (".zip", ".json", ".jsonl")
 _PROBLEMS_NAMED = 3
 
 
 def existing_path(typed: str) -> Path:
-    """A terminal quotes or escapes the path of a file that is dropped on it."""
+    """Find the path that was typed. A terminal quotes or escapes that of a file which is dropped on it."""
     spellings = [typed, typed.strip(), typed.strip().strip("'\"")]
     with suppress_and_log(ValueError):
         spellings += words if len(words := shlex.split(typed)) == 1 else []
-    for path in (os.path.abspath(os.path.expanduser(each)) for each in spellings if each):
+    for path in map(absolute_path, filter(None, spellings)):
         if os.path.exists(path):
-            return Path(path)
+            return path
     raise UserError(_("{path} does not exist.").format(path=typed.strip()))
 
 
+class Welcome(Picker[Opener]):
+    """The first screen on a machine with no history."""
+
+    def __init__(self, reason: str, choices: Sequence[Choice[Opener]]) -> None:
+        super().__init__(_("Welcome to hermes-tui"), choices)
+        self._reason = reason
+
+    def _introduction(self, cells: int) -> list[Spans]:
+        colours, purpose = (
+            self.app.colours,
+            _("Keep, search and continue your conversations with Hermes and other AI agents."),
+        )
+        return [[], [span(purpose, colours.strong)], [span(one_line(self._reason), colours.quiet)], []]
+
+    def body(self) -> Iterable[Widget]:
+        yield TextView(self._introduction, focusable=False)
+        yield from super().body()
+
+    def hints(self) -> dict[str, str]:
+        return {"back": "", "quit": _("quit")} if not isinstance(self.focused, TextBox) else {"back": _("quit")}
+
+    def answer(self, result: Opener | None) -> None:
+        if result is None:
+            self.app.exit()
+        else:
+            super().answer(result)
+
+
 class Opening:
-    def __init__(self, app: BaseApp, *, read_only: bool) -> None:
+    def __init__(self, app: "HermesApp") -> None:
         self._app = app
-        self._read_only = read_only
-        self.found: list[Profile] = []
-        """Those with history, once the choices have been made."""
+        self._found: list[Profile] = []
+        """The profiles that have history, once the choices have been made."""
+
+    def welcome(self) -> None:
+        async def ask() -> None:
+            self._app.ask(Welcome(self._app.no_profile, [*await self._backups(), *await self._choices()]), self._open)
+
+        start_worker(self._app, ask, "opening", exclusive=False)
+
+    async def offer_profiles(self) -> None:
+        app, browser = self._app, self._app.browser
+        choices: list[Choice[Callable[[], object]]] = [
+            Choice(label, partial(app.unless_busy, partial(self._open, opener)), remark)
+            for label, opener, remark, _aliases in await self._choices()
+        ]
+        if browser and self._found and browser.archive.profile.kind != "demo":
+            show_all = partial(browser.show_all_profiles, True)
+            forget = partial(self._open, partial(self._forget, browser.archive.profile))
+            choices.insert(len(self._found), Choice(_("All profiles"), show_all, app.keymap.shown("all_profiles")))
+            choices.append(Choice(_("Forget a profile…"), partial(app.unless_busy, forget)))
+        app.ask(Picker(_("Switch profile"), choices), lambda go: go())
+
+    def _open(self, opener: Opener) -> None:
+        async def browse() -> None:
+            try:
+                if archive := await opener():
+                    await self._app.browse(archive)
+            except UserError as error:
+                self._app.show_error(error)
+            if self._app.browser is None:
+                self.welcome()
+
+        start_worker(self._app, browse, "opening", exclusive=False)
 
     async def _archive(self, profile: Callable[[], Profile]) -> Archive:
-        return await asyncio.to_thread(lambda: Archive(profile(), read_only=self._read_only))
+        return await asyncio.to_thread(lambda: Archive(profile(), read_only=self._app.read_only))
 
-    def _choice(self, label: str, profile: Callable[[], Profile], remark: str = "") -> Choice[ArchiveOpener]:
+    def _choice(self, label: str, profile: Callable[[], Profile], remark: str = "") -> Choice[Opener]:
         return Choice(label, partial(self._archive, profile), remark)
 
     def _first_use(self) -> Profile:
@@ -59,28 +127,27 @@ class Opening:
 
         return with_database(active_hermes_profile(), self._app.settings.agent)
 
-    async def choices(self) -> list[Choice[ArchiveOpener]]:
-        found = self.found = await asyncio.to_thread(lambda: [*filter(has_history, all_profiles())])
+    async def _choices(self) -> list[Choice[Opener]]:
+        found = self._found = await asyncio.to_thread(lambda: [*filter(has_history, all_profiles())])
         choices = [self._choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found]
         choices.append(self._choice(_("Look around in the demo"), demo_profile, _("sample history, no key needed")))
         has_hermes = self._app.settings.agent.hermes_python or shutil.which("hermes")
-        if has_hermes and not self._read_only and not any(each.kind == "hermes" and each.exists for each in found):
+        if has_hermes and not self._app.read_only and not any(each.kind == "hermes" and each.exists for each in found):
             choices.append(self._choice(_("Start Hermes' history, for a first chat"), self._first_use))
-        if own_profile() not in found and not self._read_only:
+        if own_profile() not in found and not self._app.read_only:
             choices.append(self._choice(_("Start a profile of your own, for new chats"), own_profile))
         return [*choices, Choice(_("Open a database or a backup…"), self._by_path, "state.db, .zip, .jsonl")]
 
-    async def profile_to_forget(self) -> Profile | None:
-        choices = [Choice(each.name, each, shown_path(each.folder)) for each in self.found]
+    async def _forget(self, last: Profile) -> Archive | None:
+        """Ask which profile to forget, forget it, and open the `last` one or else another."""
+        choices = [Choice(each.name, each, shown_path(each.folder)) for each in self._found]
         if not (profile := await self._app.push_screen_wait(Picker[Profile](_("Forget a profile…"), choices))):
             return None
         text = _("Remove all of the profile “{name}” from the archive, the notes and the index?")
         text = sentences(text.format(name=profile.name), _("This cannot be undone."))
-        question = yes_or_no(_("Forget"), text, _("Forget for good"), _("Cancel"))
-        return profile if await self._app.push_screen_wait(question) == "yes" else None
-
-    async def forget(self, profile: Profile, last: Profile) -> Archive | None:
-        """Forget a profile, and open the `last` one or else another. To open that one would read it again."""
+        if not await self._app.confirm(_("Forget"), text, _("Forget for good")):
+            return None
+        await self._app.browse(None)  # Its next sync would bring the profile back.
 
         def erase() -> None:
             with closing(Archive(profile)) as archive:
@@ -91,16 +158,16 @@ class Opening:
         done = _("The profile “{name}” is forgotten.").format(name=profile.name)
         remark = _("Its agent still has its own files. They are shown when you open it, and keeping is off.")
         self._app.say(sentences(done, remark) if profile.exists else done)
-        others = [each for each in (last, *self.found) if each != profile]
+        others = [each for each in (last, *self._found) if each != profile]
         return await self._archive(lambda: others[0]) if others else None
 
-    async def backups(self) -> list[Choice[ArchiveOpener]]:
-        """A database that is gone may have left some behind."""
+    async def _backups(self) -> list[Choice[Opener]]:
+        """Offer the backups that a database which is gone has left behind."""
         with suppress_and_log(UserError):
             profile = active_hermes_profile()
             files = await in_thread(partial(importable_files, profile))
             if count := len({key for file in files for key in file.sessions}):
-                label = ngettext("Bring back {n} session from backups", "Bring back {n} sessions from backups", count)
+                label = ngettext("Import {n} session from backups", "Import {n} sessions from backups", count)
                 bring_back = partial(self._imported, profile, [file.path for file in files])
                 return [Choice(label, bring_back, shown_path(profile.folder))]
         return []
@@ -119,7 +186,7 @@ class Opening:
         return await self._archive(lambda: profile)
 
     async def _by_path(self) -> Archive | None:
-        """A path that leads nowhere is offered again, to be put right."""
+        """Ask for a path and open it. One that leads nowhere is offered again, to be put right."""
         typed: str | None = ""
         text = _("The path of a state.db, a Hermes folder, a backup zip or an export")
         problem = ""
@@ -132,12 +199,12 @@ class Opening:
         return None
 
     async def _at(self, path: Path) -> Archive | None:
-        """A database is read where it lies. Anything else has to be imported."""
+        """Open a database where it lies. Import anything else, if the user agrees."""
         profile = profile_of_file(str(path))
         if has_history(profile) and path.suffix.lower() not in _IMPORTED_ENDINGS:
             return await self._archive(lambda: profile)
         target = active_hermes_profile()
         text = _("What {path} holds will be added to the archive of the profile “{name}”.")
         text = sentences(text.format(path=shown_path(path), name=target.name), _("This turns keeping on."))
-        question = yes_or_no(_("Bring this history back?"), text, _("Import it"), _("Cancel"))
-        return await self._imported(target, [path]) if await self._app.push_screen_wait(question) == "yes" else None
+        is_wanted = await self._app.confirm(_("Import this history?"), text, _("Import it"))
+        return await self._imported(target, [path]) if is_wanted else None

@@ -1,8 +1,9 @@
-"""Columns of figures, and the facts of one session."""
+"""Lines that several screens draw: rules, gauges, columns of figures and the facts of one session."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
 
+from rich.segment import Segment
 from rich.style import Style
 
 from hermes_tui.model.labels import USAGE_DROPPED_FIRST, usage_cells, usage_header
@@ -13,10 +14,15 @@ from hermes_tui.text.figures import UNKNOWN, duration, local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import Spans, span, spread
+from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of
 
 _BARS_FROM = 12
 _LONG_LABEL = 20
+
+
+def rule(left: Spans, cells: int, colours: Colours, right: Sequence[Segment] = ()) -> Spans:
+    """Draw a horizontal line between two labels."""
+    return clipped([*left, span("─" * (cells - width_of([*left, *right])), colours.faint), *right], cells)
 
 
 def usage_row(
@@ -30,7 +36,7 @@ def usage_row(
     cost: str | None = None,
     without: Collection[int] = (),
 ) -> Spans:
-    """With no usage, the heading row. `bar` is drawn where a wide screen leaves room for it."""
+    """Draw a row of tokens and cost, or with no usage their headings. `bar` is drawn where there is room for it."""
     widths = {at: max(6 if at < 6 else 10, width(title)) + 2 for at, title in enumerate(usage_header())}
     for column in sorted(USAGE_DROPPED_FIRST, key=lambda column: column not in without):
         if column in without or sum(widths.values()) > cells - label_room:
@@ -49,7 +55,7 @@ def gauge(share: float, cells: int, style: Style, colours: Colours) -> Spans:
 
 
 def stacked_gauge(shares: Sequence[tuple[float, Style]], cells: int, colours: Colours) -> Spans:
-    """Anything above nothing shows."""
+    """Draw shares of a whole side by side. Anything above nothing shows."""
     spans, filled, upto = [], 0, 0.0
     for share, style in shares:
         upto += share
@@ -60,7 +66,7 @@ def stacked_gauge(shares: Sequence[tuple[float, Style]], cells: int, colours: Co
 
 
 def session_facts(sessions: Sequence[Session], colours: Colours, cells: int) -> list[Spans]:
-    """Of one session, or of a chain taken together."""
+    """Draw the model, times, tokens and folder of one session, or of a chain taken together."""
     first, last, usage = sessions[0], sessions[-1], total(session.usage for session in sessions)
     facts = [
         (_("Model"), last.model),

@@ -1,27 +1,39 @@
-"""What Textual's workers need in order to call the archive, which blocks."""
+"""Work in the background: Textual's workers, and threads for calling the archive, which blocks."""
 
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
-from textual import work
 from textual.dom import DOMNode
+from textual.worker import Worker
 
 from hermes_tui.errors import CancelCheck, Cancelled, UserError
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.ui.base import BaseApp
 
 FRAME_SECONDS = 0.03
 """How long work that can wait should: Python runs one thread at a time, and the screen is about to be drawn."""
+_BRIEF_SECONDS = 0.5
 P = ParamSpec("P")
 T = TypeVar("T")
 Node = TypeVar("Node", bound=DOMNode)
 
 
+class OnScreen(Protocol):
+    """A widget, or an object that works for a screen."""
+
+    @property
+    def screen(self) -> DOMNode: ...
+
+
+Owner = TypeVar("Owner", bound=OnScreen)
+
+
 async def in_thread(job: Callable[[CancelCheck], T]) -> T:
-    """Like `asyncio.to_thread`, but cancelling stops the job at its next checkpoint, and leaving never waits for it."""
+    """Run a job in a thread. Cancelling stops it at its next check, and leaving the app never waits for it."""
     outcome: Future[T] = Future()
     unwanted = threading.Event()
 
@@ -46,21 +58,55 @@ async def in_thread(job: Callable[[CancelCheck], T]) -> T:
         unwanted.set()
 
 
-def start_worker(node: DOMNode, job: Callable[[], Awaitable[None]], group: str, *, exclusive: bool = True) -> None:
-    """Run `job` as a worker of `node`, and show a `UserError`. It is `@work` for an object that is no widget."""
+async def run_blocking(function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+    """Call a function in a thread that leaving the app never waits for."""
+    return await in_thread(lambda _check_cancelled: function(*arguments, **keywords))
 
-    @work(group=group, exclusive=exclusive, description="")
-    @shows_errors
-    async def run(_node: DOMNode) -> None:
-        await job()
 
-    run(node)
+async def wait_briefly(event: asyncio.Event) -> None:
+    """Wait for what the next key or frame needs, but not so long that the app seems stuck."""
+    with suppress_and_log(TimeoutError):
+        async with asyncio.timeout(_BRIEF_SECONDS):
+            await event.wait()
+
+
+def start_worker(
+    node: DOMNode, job: Callable[[], Awaitable[None]], group: str, *, exclusive: bool = True, quiet: bool = False
+) -> Worker[None]:
+    """Run `job` as a worker of `node`. A `UserError` is shown, or with `quiet` only logged."""
+
+    async def run() -> None:
+        try:
+            await job()
+        except UserError as error:
+            handled(error) if quiet else cast(BaseApp, node.app).show_error(error)
+
+    return node.run_worker(run, group=group, exclusive=exclusive)
+
+
+def background(
+    *, exclusive: bool = True, quiet: bool = False
+) -> Callable[[Callable[Concatenate[Owner, P], Awaitable[None]]], Callable[Concatenate[Owner, P], Worker[None]]]:
+    """Make calling an async method start a worker. If it is `exclusive`, that cancels the call before."""
+
+    def decorate(
+        method: Callable[Concatenate[Owner, P], Awaitable[None]],
+    ) -> Callable[Concatenate[Owner, P], Worker[None]]:
+        @wraps(method)
+        def start(owner: Owner, /, *arguments: P.args, **keywords: P.kwargs) -> Worker[None]:
+            node = owner if isinstance(owner, DOMNode) else owner.screen
+            job = partial(method, owner, *arguments, **keywords)
+            return start_worker(node, job, method.__qualname__, exclusive=exclusive, quiet=quiet)
+
+        return start
+
+    return decorate
 
 
 def shows_errors(
     method: Callable[Concatenate[Node, P], Awaitable[None]],
 ) -> Callable[Concatenate[Node, P], Coroutine[Any, Any, None]]:
-    """For a worker or a message handler, where a `UserError` would otherwise end the app."""
+    """Show a `UserError` that a message handler raises, which would otherwise end the app."""
 
     @wraps(method)
     async def guarded(node: Node, /, *arguments: P.args, **keywords: P.kwargs) -> None:

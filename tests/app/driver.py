@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import asynccontextmanager, suppress
 from functools import reduce
+from unittest.mock import patch
 
 from rich.cells import cell_len
 from textual import events
@@ -15,6 +16,7 @@ from hermes_tui.api.search import Searcher
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
+from hermes_tui.ui import base, workers
 from hermes_tui.ui.actions import ACTIONS, Keymap
 from hermes_tui.ui.app import HermesApp
 from tests.support.waiting import pauses
@@ -117,7 +119,7 @@ class Driver:
         return self.browser.archive.conversations([conversation])[0].size
 
     def list_awaits_reload(self):
-        return self.browser.list.has_pending_reload
+        return self.browser.list.is_out_of_date
 
     def choose_twice(self):
         """As a double click does, whose second half reaches a dialog that is already closing."""
@@ -199,13 +201,19 @@ async def running(
     home, session=None, *, size=(120, 30), settings=None, read_only=False, first_launch=False, listed=True
 ):
     app = _app_on(home, session, settings, read_only, first_launch)
+    # What a user is not kept waiting for must still come in order, however slow the test's machine is.
+    patience = (
+        patch.object(workers, "_BRIEF_SECONDS", 60 if listed else 0.5),
+        patch.object(base, "_LONGEST_CATCH_UP_SECONDS", 60),
+    )
     try:
-        async with app.run_test(size=size) as pilot:
-            driver = Driver(app, pilot)
-            if home and listed:
-                await driver.listing_done()
-            yield driver
-            app.workers.cancel_all()  # A real exit does this before it takes the widgets away; `run_test` does not.
+        with patience[0], patience[1]:
+            async with app.run_test(size=size) as pilot:
+                driver = Driver(app, pilot)
+                if home and listed:
+                    await driver.listing_done()
+                yield driver
+                app.workers.cancel_all()  # A real exit does this before it takes the widgets away; `run_test` does not.
     finally:
         await asyncio.to_thread(app.close)
 

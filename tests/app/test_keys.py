@@ -8,6 +8,8 @@ import pytest
 
 from hermes_tui.config.settings import Settings
 from hermes_tui.system.folders import settings_file
+from hermes_tui.ui.actions import ACTIONS
+from hermes_tui.ui.browser.screen import CONTROLLERS
 from tests.app.driver import default_keys, keys_shown, running
 from tests.support.commands import cli
 
@@ -65,7 +67,7 @@ def test_doctor_names_what_would_stop_the_app(chat, text, named):
 
 @pytest.mark.quick_cases("exprt-Mask secrets")
 @pytest.mark.parametrize(
-    ("typed", "title"), [("stats", "Stats ·"), ("lineage", "Lineage ·"), ("exprt", "Mask secrets")]
+    ("typed", "title"), [("stats", "Stats ·"), ("lineage", "Family tree ·"), ("exprt", "Mask secrets")]
 )
 async def test_the_palette_knows_the_footers_words(chat, typed, title):
     async with running(chat.home) as ui:
@@ -90,3 +92,20 @@ async def test_a_previewed_theme_is_dropped_on_escape(chat):
         await ui.until(lambda: ui.app.theme != before)
         await ui.press("escape")
         await ui.until(lambda: ui.app.theme == before)
+
+
+async def test_every_action_of_the_browser_has_exactly_one_method(chat):
+    async with running(chat.home) as ui:
+        for action in ACTIONS["browse"]:
+            listed = [ui.browser.controller(name) for name, own in CONTROLLERS.items() if action.id in own]
+            (owner,) = listed or [ui.browser]
+            assert hasattr(owner, f"action_{action.id}"), action.id
+
+
+async def test_help_opens_on_the_keys_of_the_place_and_leaves_the_rest_to_the_palette(chat):
+    async with running(chat.home, size=(80, 24)) as ui:
+        await ui.press("enter", "?")
+        await ui.see("Copy a code block")
+        assert "Find any action" in ui.text() and "Rename" not in ui.text()
+        await ui.press("escape", "ctrl+p", *"rena")
+        await ui.see("Rename")

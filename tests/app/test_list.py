@@ -1,3 +1,4 @@
+import gc
 import time
 import weakref
 from contextlib import suppress
@@ -6,7 +7,6 @@ import pytest
 from rich.cells import cell_len
 
 from hermes_tui.config.settings import Settings
-from hermes_tui.ui import garbage
 from tests.app.driver import running
 from tests.support.history import History
 
@@ -175,14 +175,13 @@ async def test_shares_give_the_order_until_the_query_changes(chats):
         assert "34%" not in ui.text()
 
 
-async def test_a_closed_dialog_is_freed(chats, monkeypatch, small_heap):
-    monkeypatch.setattr(garbage, "_CLOSED_SCREENS_PER_FULL", 2)
+async def test_a_closed_dialog_is_freed(chats, small_heap):
     async with running(chats.home) as ui:
         await ui.press("?")
-        await ui.see("Next hit")
+        await ui.see("Search all conversations")
         lines = weakref.ref(ui.app.screen.query_one("#box")._styles_cache)
         await ui.press("escape", "?", "escape")
-        await ui.until(lambda: lines() is None)
+        await ui.until(lambda: gc.collect() >= 0 and lines() is None)
 
 
 async def test_other_profiles_are_searched_on_request_and_can_be_opened(chats):
@@ -208,7 +207,7 @@ async def test_a_removed_database_is_named_and_the_app_lives(chats):
         await ui.until(removed)
         await ui.see("state.db does not exist")
         await ui.press("j", "enter", "J", "escape", "s", "escape", "?")
-        await ui.see("Next hit")
+        await ui.see("Search all conversations")
 
 
 async def test_keys_can_be_remapped_and_the_palette_runs_actions(chats):

@@ -6,8 +6,7 @@ import pytest
 import time_machine
 
 from hermes_tui.model.usage import Usage
-from hermes_tui.ui.panes.list.columns import columns_for, short_cost
-from hermes_tui.ui.panes.list.date_groups import date_groups, when
+from hermes_tui.ui.panes.list.columns import columns_for, date_groups, short_cost, when
 
 
 def at(*parts):

@@ -1,6 +1,5 @@
 """With no command, the full-screen app opens."""
 
-import gc
 import os
 import signal
 import subprocess
@@ -86,9 +85,8 @@ def run(options: Namespace, settings: Settings) -> int:
     configure_textual(settings)
     # Worker threads must hand the interpreter back to the screen well within a frame.
     sys.setswitchinterval(0.001)
-    gc.disable()  # Until the app is up: see ui/garbage.py.
     from hermes_tui.ui.app import HermesApp
-    from hermes_tui.ui.screens.browser import BrowserScreen
+    from hermes_tui.ui.base import Handover
 
     app = HermesApp(settings, archive, session, read_only=options.read_only, no_profile=no_profile, together=together)
     try:
@@ -103,7 +101,7 @@ def run(options: Namespace, settings: Settings) -> int:
             slow.cancel()
     for message in filter(None, [*app.exit_messages, app.crash_report]):
         tell(message)
-    if isinstance(handover, BrowserScreen.HandedOver):
+    if isinstance(handover, Handover):
         os.chdir(handover.folder)
         if os.name == "nt":  # There, exec returns to the shell at once.
             signal.signal(signal.SIGINT, lambda *_caught: None)  # Ctrl+C is the agent's now, and reaches both of us.

@@ -1,1 +1,1 @@
-"""Internal. Screens that open over the browser."""
+"""Boxes that open over a screen and close with an answer."""

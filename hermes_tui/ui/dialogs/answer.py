@@ -54,7 +54,7 @@ class AnswerDialog(Dialog[Chosen]):
         choice, colours = self._choices[row], self.app.colours
         if isinstance(choice, str):
             label, about = {
-                "go on": (_("Go on from this answer"), _("In a new conversation, which is stored.")),
+                "go on": (_("Continue from this answer"), _("This starts a new conversation, which is stored.")),
                 "again": (_("Ask again"), _("This answer is not stored.")),
             }[choice]
             return clipped([span(about, colours.quiet) if line else span(label, colours.primary)], cells)

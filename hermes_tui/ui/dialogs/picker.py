@@ -1,14 +1,15 @@
 """Choosing one of many, by typing part of it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from textual.binding import BindingType
+from textual.theme import Theme
 from textual.widget import Widget
 
 from hermes_tui.text.cells import clip
 from hermes_tui.text.fold import fold
-from hermes_tui.text.i18n import _
+from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.dialogs.base import Dialog
@@ -31,7 +32,7 @@ class Choice(NamedTuple, Generic[T]):
 
 
 def _matching(choices: Sequence[Choice[T]], typed: str) -> list[Choice[T]]:
-    """By every word in the label, then in the aliases; failing both, by the letters in their order."""
+    """Find the choices with every word in their label, then in their aliases; failing both, its letters in order."""
     words = fold(typed).split()
 
     def holds_words(text: str) -> bool:
@@ -114,3 +115,21 @@ class Picker(Dialog[T]):
         self._filter()
         if self.current is not None:
             self.answer(self.current)
+
+
+class ThemePicker(Picker[str]):
+    """Shows each theme as the cursor comes to it."""
+
+    def __init__(self, themes: Mapping[str, Theme], current: str) -> None:
+        kinds = {name: N_("dark") if themes[name].dark else N_("light") for name in sorted(themes)}
+        choices = [Choice(name, name, _(kind), f"{kind} {_(kind)}") for name, kind in kinds.items()]
+        super().__init__(_("Choose a theme"), choices, sorted(themes).index(current))
+        self._before = current
+
+    def on_rows_moved(self) -> None:
+        if self.app.screen is self:
+            self.app.theme = self.current or self.app.theme
+
+    def answer(self, result: str | None) -> None:
+        self.app.theme = result or self._before
+        super().answer(result)

@@ -1,1 +1,1 @@
-"""The full screens. The browser connects the panes."""
+"""The report screens, which open over the browser: stats, activity, review, lineage and secrets."""

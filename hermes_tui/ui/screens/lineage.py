@@ -1,21 +1,17 @@
 """The family tree: compression parts, forks, resets and sub-agents."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from typing import ClassVar, NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
-from textual import work
-from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Vertical
-from textual.content import Content
+from textual.widget import Widget
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.forks import Said, departures, openings
-from hermes_tui.errors import CancelCheck
 from hermes_tui.model.labels import whereabouts
 from hermes_tui.model.lineage import fork_title, unnumbered
 from hermes_tui.model.records import Link, Session
@@ -27,15 +23,14 @@ from hermes_tui.text.periods import period, short_time
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.dialogs.base import Closable
+from hermes_tui.ui.screens.report import Report
 from hermes_tui.ui.spans import Spans, clipped, span, spread, text_of
-from hermes_tui.ui.tables import gauge, session_facts
+from hermes_tui.ui.tables import gauge, rule, session_facts
 from hermes_tui.ui.transcript.chunks import Chunk
 from hermes_tui.ui.transcript.markdown import chunk_lines
-from hermes_tui.ui.widgets.bars import KeyBar
 from hermes_tui.ui.widgets.rows import Rows
 from hermes_tui.ui.widgets.text_view import TextView
-from hermes_tui.ui.workers import in_thread, shows_errors
+from hermes_tui.ui.workers import background, in_thread, run_blocking
 
 _DEEPEST_DRAWN = 8
 _WIDEST_ROW = 140
@@ -52,7 +47,7 @@ class Guides(NamedTuple):
 
 
 def guides_of(tree: list[tuple[int, str]], continuations: set[str]) -> list[Guides]:
-    """A chain runs straight down, and all else branches off it. Worked out from the bottom up."""
+    """Work out the tree's lines, from the bottom up. A chain runs straight down, and all else branches off it."""
     guides, goes_on = [], [False] * (_DEEPEST_DRAWN + 1)
     for true_depth, session_id in reversed(tree):
         depth = min(true_depth, _DEEPEST_DRAWN)
@@ -69,7 +64,7 @@ def guides_of(tree: list[tuple[int, str]], continuations: set[str]) -> list[Guid
 
 @lru_cache(maxsize=256)
 def _words(said: Said, colours: Colours) -> str:
-    """On one line, and a reply without its Markdown."""
+    """Give a message on one line, and a reply without its Markdown."""
     if said.is_prompt:
         return one_line(said.words)
     return one_line(" ".join(text_of(line.spans) for line in chunk_lines(Chunk(said.words), 1000, colours)))
@@ -77,16 +72,16 @@ def _words(said: Said, colours: Colours) -> str:
 
 class _Nodes(Rows):
     def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
-        """A third line is only space between two nodes, so the cursor leaves it out."""
+        """Leave the cursor off a third line, which is only space between two nodes."""
         spans, base = super().line(y, cells)
         is_space = (y + self.top_line) % self.row_height == 2
         return ([span(" "), *spans[1:]], self.app.colours.plain) if is_space else (spans, base)
 
 
-class LineageScreen(Closable[str]):
+class LineageScreen(Report[str]):
     """Closes with the session to open."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("lineage")]
+    BINDINGS: ClassVar[list[BindingType]] = bindings("lineage")
 
     def __init__(self, archive: Archive, family: Family, current: str) -> None:
         super().__init__()
@@ -103,7 +98,7 @@ class LineageScreen(Closable[str]):
         self._total = total(usages)
         self._costliest = max(usage.cost or 0 for usage in usages)
         self._cost_cells = max(width(usage.cost_label) for usage in usages)
-        self._rows = _Nodes(self._draw)
+        self.rows = _Nodes(self.draw_row)
         self._facts = TextView(self._describe, id="part", focusable=False)
         self._facts.styles.margin = (0, 1, 0, 2)
         self._facts.styles.overflow_y = "hidden"
@@ -117,14 +112,12 @@ class LineageScreen(Closable[str]):
     def _linked_by(self, link: Link) -> list[str]:
         return [key for key in self._order if self._lineage.links.get(key) is link]
 
-    def compose(self) -> ComposeResult:
-        box = Vertical(self._rows, self._facts, classes="pane full")
-        count = ngettext("{n} session", "{n} sessions", len(self._tree))
-        box.border_title = Content(f"{_('Lineage')} · {count} · {self._total.cost_label}")
-        yield box
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        return self.rows, self._facts
 
     def on_mount(self) -> None:
+        count = ngettext("{n} session", "{n} sessions", len(self._tree))
+        self.show_title(_("Family tree"), count, self._total.cost_label)
         self._show(self._current)
         self._read()
 
@@ -135,11 +128,10 @@ class LineageScreen(Closable[str]):
     def _show(self, selected: str) -> None:
         room = max(2, self.app.size.height - _FRAME_LINES - _FACT_LINES)
         row_height = 3 if 3 * len(self._tree) <= room else 2
-        self._rows.styles.height = min(room, row_height * len(self._tree))
-        self._rows.show(len(self._tree), self._order[selected], row_height=row_height)
+        self.rows.styles.height = min(room, row_height * len(self._tree))
+        self.rows.show(len(self._tree), self._order[selected], row_height=row_height)
 
-    @work(description="")
-    @shows_errors
+    @background()
     async def _read(self) -> None:
         archive, lineage = self._archive, self._lineage
         try:
@@ -151,17 +143,13 @@ class LineageScreen(Closable[str]):
         finally:
             self._arranged.set()
 
-        def read_openings(check_cancelled: CancelCheck, chains: list[list[str]]) -> dict[str, list[Said]]:
-            found: dict[str, list[Said]] = {}
-            for chain in chains:
-                check_cancelled()
-                found |= openings(archive, chain)
-            return found
+        def read_openings(chains: list[list[str]]) -> dict[str, list[Said]]:
+            return {key: said for chain in chains for key, said in openings(archive, chain).items()}
 
         for start in range(0, len(self._chains), _CHAINS_AT_ONCE):
-            found = await in_thread(partial(read_openings, chains=self._chains[start : start + _CHAINS_AT_ONCE]))
+            found = await run_blocking(read_openings, self._chains[start : start + _CHAINS_AT_ONCE])
             self._openings = found | self._openings
-            self._rows.refresh()
+            self.rows.refresh()
             self._facts.reload()
 
     async def ready_for_key(self) -> None:
@@ -169,13 +157,10 @@ class LineageScreen(Closable[str]):
 
     @property
     def _selected(self) -> str:
-        return self._tree[self._rows.cursor][1]
-
-    def hints(self) -> dict[str, str]:
-        return {"choose": _("read")}
+        return self._tree[self.rows.cursor][1]
 
     def _own_title(self, session: Session) -> str:
-        """Not one that it only took over from its parent."""
+        """Give a session's title, unless it only took that over from its parent."""
         parent = self._lineage.sessions.get(self._lineage.parents.get(session.id) or "")
         inherited = parent.title if parent else None
         if not session.title or not inherited:
@@ -199,7 +184,7 @@ class LineageScreen(Closable[str]):
             span(f"  {whereabouts(session)}" if session.kept else "", colours.quiet),
         ]
 
-    def _draw(self, row: int, line: int, cells: int) -> Spans:
+    def draw_row(self, row: int, line: int, cells: int) -> Spans:
         colours, guides, session = self.app.colours, self._guides[row], self._lineage.sessions[self._tree[row][1]]
         usage, cells = session.usage_with_side_tasks, min(cells, _WIDEST_ROW)
         rails = span(f" {guides.below[:-1] if line else guides.first}", colours.quiet)
@@ -222,7 +207,7 @@ class LineageScreen(Closable[str]):
         opening = self._openings.get(session.id, [])[: self._facts.size.height or None]
         tasks = ", ".join(f"{one_line(row.task)} {row.usage.cost_label}" for row in session.side_tasks)
         return [
-            [span("─" * cells, colours.faint)],
+            rule([], cells, colours),
             [
                 span(one_line(session.id), colours.strong),
                 span(f"  {one_line(session.source)}", colours.source(session.surface)),
@@ -241,17 +226,14 @@ class LineageScreen(Closable[str]):
         return clipped([span(when, colours.quiet), who, span(_words(said, colours))], cells)
 
     def action_to_parent(self) -> None:
-        self._rows.move_to(self._order[self._parents.get(self._selected) or self._selected])
+        self.rows.move_to(self._order[self._parents.get(self._selected) or self._selected])
 
     def action_to_child(self) -> None:
         if children := [child for child, parent in self._parents.items() if parent == self._selected]:
-            self._rows.move_to(min(self._order[child] for child in children))
+            self.rows.move_to(min(self._order[child] for child in children))
 
     def action_choose(self) -> None:
         self.answer(self._selected)
-
-    def on_rows_clicked(self) -> None:
-        self.action_choose()
 
     def on_rows_moved(self) -> None:
         self._facts.reload()

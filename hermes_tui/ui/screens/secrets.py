@@ -1,16 +1,12 @@
 """The secrets in the shown profiles: going to one, dismissing a false alarm, and scrubbing."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import ClassVar
 
-from textual import work
-from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Vertical
-from textual.content import Content
+from textual.widget import Widget
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.scrubbing import Scrub, everything_held, finish_if_killed
@@ -22,14 +18,13 @@ from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.dialogs.ask import yes_or_no
-from hermes_tui.ui.dialogs.base import Closable, TextDialog
+from hermes_tui.ui.dialogs.base import TextDialog
 from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.screens.report import Report
 from hermes_tui.ui.spans import Spans, span, spread
-from hermes_tui.ui.widgets.bars import KeyBar
-from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.tables import rule
 from hermes_tui.ui.widgets.text_view import TextView
-from hermes_tui.ui.workers import in_thread, shows_errors
+from hermes_tui.ui.workers import background, in_thread
 
 _KIND_CELLS, _VALUE_CELLS = 24, 14
 _PLACES_SHOWN = 50
@@ -40,16 +35,16 @@ def _when(time: float | None) -> str:
 
 
 def _where(place: Occurrence) -> str:
-    """It has no title, since that may hold the secret."""
+    """Name a place by its ids, since its title may hold the secret."""
     parts = [place.archive.profile.name, place.conversation]
     parts += [_("title or system prompt")] * (place.message_id is None) + [_("in the trash")] * place.in_trash
     return one_line(" · ".join(parts))
 
 
-class SecretsScreen(Closable[Occurrence]):
+class SecretsScreen(Report[Occurrence]):
     """Closes with the place to open."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("secrets")]
+    BINDINGS: ClassVar[list[BindingType]] = bindings("secrets")
 
     def __init__(self, archives: Sequence[Archive], after_scrub: Callable[[], object]) -> None:
         super().__init__()
@@ -59,39 +54,29 @@ class SecretsScreen(Closable[Occurrence]):
         self._shown: list[Secret] = []
         self._with_dismissed = False
         self._is_busy = False
-        self._rows = Rows(self._draw)
         self._details = TextView(self._describe, id="preview", focusable=False)
-        self._box = Vertical(self._rows, self._details, classes="pane full")
 
-    def compose(self) -> ComposeResult:
-        yield self._box
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        return self.rows, self._details
 
     def on_mount(self) -> None:
-        self._box.border_title = Content(_("Secrets"))
-        self._rows.empty_text = _("Looking…")
+        self.show_title(_("Secrets"))
+        self.rows.empty_text = _("Looking…")
         self._load()
-
-    def hints(self) -> dict[str, str]:
-        return {"choose": _("read")}
 
     @property
     def _selected(self) -> Secret | None:
-        return self._shown[self._rows.cursor] if self._shown else None
-
-    def _note(self, text: str) -> None:
-        self._box.border_subtitle = Content(text)
+        return self._shown[self.rows.cursor] if self._shown else None
 
     def _scan(self, check_cancelled: CancelCheck) -> list[Secret]:
         def progress(done: int, total: int) -> None:
             check_cancelled()
-            self.call_later(self._note, f"{100 * done // max(1, total)}%")
+            self.call_later(self.show_note, f"{100 * done // max(1, total)}%")
 
         finish_if_killed(self._archives[0])
         return secrets_in(self._archives, None, progress)
 
-    @work(exclusive=True, group="scan", description="")
-    @shows_errors
+    @background()
     async def _load(self) -> None:
         self._found = await in_thread(self._scan)
         self.call_later(self._show)
@@ -99,13 +84,13 @@ class SecretsScreen(Closable[Occurrence]):
     def _show(self) -> None:
         self._shown = [each for each in self._found if self._with_dismissed or not each.dismissed]
         hidden = len(self._found) - len(self._shown)
-        self._note(ngettext("{n} dismissed", "{n} dismissed", hidden) if hidden else "")
-        self._rows.empty_text = _("No secrets were found.")
-        self._rows.styles.max_height = max(1, len(self._shown))
-        self._rows.show(len(self._shown), min(self._rows.cursor, max(0, len(self._shown) - 1)), keep_place=True)
+        self.show_note(ngettext("{n} dismissed", "{n} dismissed", hidden) if hidden else "")
+        self.rows.empty_text = _("No secrets were found.")
+        self.rows.styles.max_height = max(1, len(self._shown))
+        self.rows.show(len(self._shown), min(self.rows.cursor, max(0, len(self._shown) - 1)), keep_place=True)
         self._details.reload()
 
-    def _draw(self, row: int, line: int, cells: int) -> Spans:
+    def draw_row(self, row: int, line: int, cells: int) -> Spans:
         secret, colours = self._shown[row], self.app.colours
         left = [span(f" {pad(secret.kind, _KIND_CELLS)} ", colours.strong), span(pad(secret.masked, _VALUE_CELLS))]
         left += [span(f" {_('in use')}", colours.warning)] * bool(secret.in_use)
@@ -121,16 +106,13 @@ class SecretsScreen(Closable[Occurrence]):
         facts += [_("in the agent's files")] * secret.in_agent
         places = secret.occurrences[::-1][:_PLACES_SHOWN]
         return [
-            [span("─" * cells, colours.faint)],
+            rule([], cells, colours),
             [span(secret.id, colours.strong), span(f"  {', '.join(facts)}", colours.warning)],
             *([span(f"{_when(each.time)}  ", colours.quiet), span(_where(each))] for each in places),
         ]
 
     def on_rows_moved(self) -> None:
         self._details.reload()
-
-    def on_rows_clicked(self) -> None:
-        self.action_choose()
 
     def action_choose(self) -> None:
         if secret := self._selected:
@@ -158,19 +140,17 @@ class SecretsScreen(Closable[Occurrence]):
         if not self._is_busy:  # The user has yet to be told what is left to do.
             super().answer(result)
 
-    @work(group="scrub", description="")
-    @shows_errors
+    @background()
     async def _scrub(self, secret: Secret) -> None:
         try:
             with ExitStack() as stack:
-                self._note(_("Looking…"))
+                self.show_note(_("Looking…"))
                 archives = await asyncio.to_thread(stack.enter_context, everything_held(self._archives[0]))
                 scrub = Scrub(archives, secret.value, scrub_mirrors, secret)
                 question = scrub.question(await asyncio.to_thread(scrub.count))
-                title = f"{secret.kind} {secret.masked}"
-                if await self.app.push_screen_wait(yes_or_no(title, question, _("Scrub it"), _("Cancel"))) != "yes":
+                if not await self.app.confirm(f"{secret.kind} {secret.masked}", question, _("Scrub it")):
                     return
-                self._note(_("Scrubbing…"))
+                self.show_note(_("Scrubbing…"))
                 await self.app.saved()
                 await asyncio.to_thread(scrub.run)
                 lines = [*await asyncio.to_thread(scrub.advice), *scrub.problems]
@@ -179,8 +159,6 @@ class SecretsScreen(Closable[Occurrence]):
         finally:
             self._is_busy = False
             self._show()
-        self.app.push_screen(TextDialog(_("What is left to do"), partial(_paragraphs, lines)))
-
-
-def _paragraphs(lines: Sequence[str], cells: int) -> list[Spans]:
-    return [[span(sanitise(line))] for line in lines]
+        self.app.push_screen(
+            TextDialog(_("What is left to do"), lambda _cells: [[span(sanitise(each))] for each in lines])
+        )

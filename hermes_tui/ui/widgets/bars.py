@@ -1,4 +1,4 @@
-"""One-line widgets."""
+"""One-line widgets: a bar of items that can be clicked, tabs, and the footer."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,8 +8,6 @@ from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 
-from hermes_tui.text.i18n import _
-from hermes_tui.ui.actions import ACTIONS
 from hermes_tui.ui.base import BaseApp, BaseScreen
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import Spans, clipped, span, strip_of, width_of
@@ -30,11 +28,23 @@ class Bar(Widget):
     def __init__(self, content: Callable[[int], Sequence[BarItem]], id: str | None = None) -> None:
         super().__init__(id=id)
         self._content = content
+        self._drawn: object = None
+
+    def _spans(self) -> Spans:
+        return [each for item in self._content(self.size.width) for each in item.spans]
+
+    def state(self) -> object:
+        """Give a value that changes whenever the bar's look does."""
+        return self._spans()
+
+    def update(self) -> None:
+        """Redraw the bar if it has changed."""
+        if (state := self.state()) != self._drawn:
+            self._drawn = state
+            self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        cells = self.size.width
-        spans = [each for item in self._content(cells) for each in item.spans]
-        return strip_of(clipped(spans, cells), cells, self.app.colours.plain)
+        return strip_of(clipped(self._spans(), self.size.width), self.size.width, self.app.colours.plain)
 
     def on_click(self, event: events.Click) -> None:
         position = 0
@@ -53,7 +63,7 @@ def text_bar(content: Callable[[int], Spans]) -> Bar:
 def tab_items(
     colours: Colours, labels: Sequence[Spans], current: int, choose: Callable[[int], object], cells: int
 ) -> list[BarItem]:
-    """Tabs, scrolled so that the current one shows."""
+    """Draw tabs, scrolled so that the current one shows."""
     items: list[BarItem] = []
     for position, label in enumerate(labels):
         chosen = colours.cursor + colours.strong if position == current else None
@@ -70,31 +80,17 @@ def tab_items(
 class KeyBar(Bar):
     """The footer: as many of the screen's hinted actions as fit. The ways back and to the rest stay, on the right."""
 
-    def __init__(self, leading: Callable[[], dict[str, str]] = dict) -> None:
-        """`leading` gives the actions that come first, each with a word or with none to keep the table's."""
+    def __init__(self) -> None:
         super().__init__(self._items, id="keys")
-        self._leading = leading
 
-    @property
-    def _screen(self) -> BaseScreen[object]:
-        return cast(BaseScreen[object], self.screen)
-
-    def state(self) -> object:
-        """Equal for as long as the focus stays and there is nothing new to draw."""
-        return [*self._leading().items()], self._screen.hints()
-
-    def _hints(self) -> dict[str, str]:
-        scopes, leading = self._screen.active_scopes(), self._leading()
-        table = {action.id: _(action.hint) if action.hint else "" for scope in scopes for action in ACTIONS[scope]}
-        hints = {name: word or table[name] for name, word in leading.items() if name in table}
-        hints |= {name: word for name, word in table.items() if name not in hints}
-        return hints | {"help_anywhere": "" if "page" in scopes else _("help")} | self._screen.hints()
+    def state(self) -> dict[str, str]:
+        return cast(BaseScreen[object], self.screen).footer()
 
     def _items(self, cells: int) -> list[BarItem]:
-        app, hints = self.app, self._hints()
-        last = [name for name in _ALWAYS_SHOWN if hints.get(name)]
-        first = [name for name in hints if hints[name] and name not in last and app.keymap.all_shown(name)]
-        key_style, word_style = app.colours.primary + app.colours.strong, app.colours.quiet
+        app, hints = self.app, self.state()
+        last = [name for name in _ALWAYS_SHOWN if name in hints]
+        first = [name for name in hints if name not in last and app.keymap.all_shown(name)]
+        key_style, word_style = app.colours.heading, app.colours.quiet
         spans = {
             name: [span(f" {app.keymap.shown(name)}", key_style), span(f" {hints[name]} ", word_style)]
             for name in first + last

@@ -1,14 +1,20 @@
-"""The figures beside a title: which there is room for, and what they are called."""
+"""The figures beside a title, which give way on a narrow screen, and the date headings between the rows."""
 
-from datetime import date
+import time
+from bisect import bisect_right
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta
+from math import inf
 from typing import Literal, NamedTuple
 
+from hermes_tui.api.results import Results
 from hermes_tui.config.profiles import Profile
 from hermes_tui.model.usage import Usage
 from hermes_tui.query.language import Order
 from hermes_tui.text.cells import width
-from hermes_tui.text.dates import column_date
-from hermes_tui.text.figures import UNKNOWN, compact, dollars
+from hermes_tui.text.clock import unix_time
+from hermes_tui.text.dates import column_date, month_name, weekday_name
+from hermes_tui.text.figures import UNKNOWN, compact, dollars, local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
@@ -29,7 +35,7 @@ class Column(NamedTuple):
 
 
 def columns_for(cells: int, order: Order, share_cells: int = 0, profile_cells: int = 0) -> list[Column]:
-    """From left to right, which is also the order in which they give way. Shares take the place of the cost."""
+    """Choose the columns that fit. They give way from left to right, and shares take the place of the cost."""
     sorted_by = "cost" if share_cells else _SORTED_BY.get(order, "when")
     wanted: list[tuple[ColumnName, str, int]] = [
         ("model", _("Model"), 19),
@@ -55,7 +61,7 @@ def short_name(profile: Profile) -> str:
 
 
 def short_cost(usage: Usage) -> str:
-    """At most six cells. A trailing `+` means that some calls are unpriced."""
+    """Write a cost in at most six cells. A trailing `+` means that some calls are unpriced."""
     if not usage.cost:
         label = usage.cost_label
         return label if _fits(label) else _("incl.") if usage.included and not usage.unpriced else UNKNOWN
@@ -68,3 +74,55 @@ def short_cost(usage: Usage) -> str:
 
 def _fits(label: str) -> bool:
     return width(label) <= _COST_CELLS
+
+
+def _midnight(day: date) -> float:
+    return unix_time(datetime(day.year, day.month, day.day))
+
+
+def _group_of(moment: float, today: date) -> tuple[str, float]:
+    """Give the name of a moment's group, and when that begins."""
+    day, monday = date.fromtimestamp(moment), today - timedelta(today.weekday())
+    for first, name in (
+        (today + timedelta(1), _("In the future")),
+        (today, _("Today")),
+        (today - timedelta(1), _("Yesterday")),
+        (monday, _("This week")),
+        (monday - timedelta(7), _("Last week")),
+    ):
+        if day >= first:
+            return name, _midnight(first)
+    return month_name(day, today), _midnight(day.replace(day=1))
+
+
+def date_groups(moments: Sequence[float | None], today: date) -> dict[int, str]:
+    """Give each group's first row and name. `moments` are newest first, and end with those that are unknown."""
+    groups: dict[int, str] = {}
+    row = 0
+    while row < len(moments):
+        if not (moment := moments[row]):
+            return groups | {row: _("No date")}
+        groups[row], start = _group_of(moment, today)
+        row = bisect_right(moments, -start, row + 1, key=lambda each: -each if each else inf)
+    return groups
+
+
+def groups_of(results: Results) -> dict[int, str]:
+    """Give the date groups of a list. There are none unless its rows are in the order of time."""
+    moments = results.moments
+    if results.matches and results.request.newest_first:
+        moments = [results.matches[key].last_active for key in results.keys]
+    return date_groups(moments, date.today())
+
+
+def when(moment: float | None, *, grouped: bool) -> str:
+    """Write what a row's heading leaves unsaid of its time; with no heading, enough to stand alone."""
+    if moment is None:
+        return UNKNOWN
+    day, today = date.fromtimestamp(moment), date.fromtimestamp(time.time())
+    days_ago = (today - day).days
+    if 0 <= days_ago <= grouped:
+        return local_time(moment, "%H:%M")
+    if 0 < days_ago <= (today.weekday() + 7 if grouped else 6):
+        return weekday_name(day)
+    return column_date(day) if days_ago > 0 and (grouped or days_ago < 330) else str(day.year)

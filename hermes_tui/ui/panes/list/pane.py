@@ -6,14 +6,14 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from rich.style import Style
-from textual import work
 from textual.binding import BindingType
 from textual.message import Message
+from textual.worker import Worker
 
-from hermes_tui.api.advice import Advice, advice_in
+from hermes_tui.api.advice import Advice
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import asks_for_trash
 from hermes_tui.api.listing import latest_conversations, list_conversations
@@ -24,23 +24,19 @@ from hermes_tui.model.records import AUTOMATED_SOURCES
 from hermes_tui.query.language import Order, Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.system.log import suppress_and_log
-from hermes_tui.text.cells import width
-from hermes_tui.text.figures import MINUTE, UNKNOWN
+from hermes_tui.text.figures import MINUTE
 from hermes_tui.text.i18n import N_, _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.panes.list.closest import PAUSE_SECONDS, find_closest, wants_closest
-from hermes_tui.ui.panes.list.columns import columns_for, short_name
-from hermes_tui.ui.panes.list.date_groups import groups_of
-from hermes_tui.ui.panes.list.row_lines import SOURCE_MARK, RowLook, border_line, heading_line, snippet_line, title_line
+from hermes_tui.ui.panes.list.columns import groups_of
+from hermes_tui.ui.panes.list.drawing import SOURCE_MARK, ListDrawing
+from hermes_tui.ui.panes.list.listing import Listing
 from hermes_tui.ui.spans import Spans, clipped, span
+from hermes_tui.ui.tables import rule
 from hermes_tui.ui.widgets.bars import BarItem, tab_items
 from hermes_tui.ui.widgets.rows import HEADING, Rows
-from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
-
-if TYPE_CHECKING:
-    from hermes_tui.api.recall import Recalled
+from hermes_tui.ui.workers import background, in_thread, run_blocking, wait_briefly
 
 _ORDER_NAMES: dict[Order, str] = {
     "activity": N_("Last active"),
@@ -49,22 +45,21 @@ _ORDER_NAMES: dict[Order, str] = {
     "tokens": N_("Tokens"),
     "size": N_("Messages"),
 }
-_ROWS_AHEAD = 24
-_ROWS_KEPT = 3000
+_ROWS_AHEAD, _ROWS_KEPT = 24, 3000
 _PARTIAL_RETRY_SECONDS = 1.0
-_ENTER_WAITS_SECONDS = 0.5
-_FIRST_FRAME_WAITS_SECONDS = 0.5
-_TYPING_SECONDS = 0.3
-_SEARCH_SECONDS_PER_CONVERSATION = 1e-5
+_RECALL_AFTER_SECONDS = 0.15
+_WHOLE_SEARCH_AFTER_SECONDS = 0.12
 _SLOW_SECONDS, _LONGEST_REST_SECONDS = 0.3, 20
 
 
 class ListPane(Rows):
+    """Shows a `Listing`, and has one worker that replaces it whenever the request or the archive has changed."""
+
     BINDINGS: ClassVar[list[BindingType]] = bindings("list")
     MARGIN = 0
 
     class Changed(Message):
-        """The results, the marks or the cursor's row."""
+        """The results, the problem, the marks or the cursor's row are different."""
 
     class Chosen(Message):
         pass
@@ -81,296 +76,275 @@ class ListPane(Rows):
     def __init__(self, archives: Sequence[Archive], is_filling: Callable[[], bool]) -> None:
         """`is_filling` tells whether the index may still lack conversations."""
         super().__init__(self._draw_row, id="list")
+        self.add_class("pane", update=False)
         self.archives = archives
         self._is_filling = is_filling
-        order = self.app.preferences.get("order")
-        self.request = ListRequest(
-            order=next((each for each in _ORDER_NAMES if each == order), "activity"), with_trash=True
-        )
-        self.results = Results(self.request, final=False)
+        preferred = self.app.preferences.get("order")
+        order: Order = next((each for each in _ORDER_NAMES if each == preferred), "activity")
+        self.request = ListRequest(order=order, with_trash=True)
+        self.listing = Listing(Results(self.request, final=False))
         self.marked: dict[ConversationKey, None] = {}
-        self.advice: list[Advice] = []
-        self.closest: Recalled | None = None
-        """Shown under a heading, after the results or the advice."""
         self.problem = ""
-        self.has_pending_reload = False
+        self.started = asyncio.Event()
+        self.is_out_of_date = False
+        self._loading: Worker[None] | None = None
+        self._answered = asyncio.Event()
+        self._wanted: ConversationKey | None = None
+        """Where the cursor goes when that is listed."""
+        self._reads_next = False
+        """Whether Enter came before there was a row to read."""
+        self._is_paging = False
         self._groups: dict[int, str] = {}
         self._today = date.today()
         self._shares: Mapping[str, str] = {}
-        self._look: tuple[object, RowLook] | None = None
         self._badges: Mapping[ConversationKey, str] = {}
         self._sources: list[str] = []
-        self._answered = asyncio.Event()
-        self.started = asyncio.Event()
-        self._is_loading = self._is_paging = self._moved_by_user = False
-        self._awaits_closest = self._reads_closest = False
-        self._select_next: ConversationKey | None = None
+        self._drawing: ListDrawing | None = None
 
     async def on_mount(self) -> None:
         self.empty_text = _("Reading the history…")
         self.set_interval(MINUTE, self._notice_midnight)
-        self.run_worker(self._start(), group="start")
-        # The first frame has rows, unless a lock is in the way.
-        with suppress_and_log(TimeoutError):
-            await asyncio.wait_for(self._answered.wait(), _FIRST_FRAME_WAITS_SECONDS)
+        self._start()
+        await wait_briefly(self.started)  # The first frame has rows, unless a lock is in the way.
 
+    @background()
     async def _start(self) -> None:
         """Show the newest conversations. An empty archive gets those first, before its watcher reads the rest."""
-        archives, rows, unanswered = self.archives, self.app.size.height, self.results
         with suppress_and_log(UserError):
-            newest = await in_thread(lambda check_cancelled: latest_conversations(archives, rows))
-            if self.results is unanswered and self.request is unanswered.request and self.request.order == "activity":
-                newest.request, self.results = self.request, newest
-                self._show_rows(None, keep_place=False)
-        self._answered.set()
+            newest = await run_blocking(latest_conversations, self.archives, self.app.size.height)
+            if newest.keys and not self._loading and self.request.order == "activity":
+                newest.request = self.request
+                self._show(Listing(newest))
         self.started.set()
 
-    def show_profiles(self, archives: Sequence[Archive]) -> None:
-        self.archives, self.closest = archives, None
-        self.set_marks([key for key in self.marked if key.archive in archives])
-        self.reload()
+    def _notice_midnight(self) -> None:
+        if self._today != date.today():
+            self._today = date.today()
+            self._show(self.listing)
+
+    @property
+    def results(self) -> Results:
+        return self.listing.results
+
+    @property
+    def key(self) -> ConversationKey | None:
+        """The conversation under the cursor."""
+        return self.listing.at(self.cursor)[1]
+
+    @property
+    def offer(self) -> Advice | None:
+        """The advice under the cursor."""
+        return self.listing.advice[self.cursor] if self.cursor < len(self.listing.advice) else None
+
+    @property
+    def landing(self) -> tuple[Query, Hit | None]:
+        """What to mark in the cursor's conversation, and where to open it."""
+        results, key = self.listing.at(self.cursor)
+        match = results.matches.get(key) if key else None
+        return self.listing.query_for(key), next(iter(match.hits), None) if match else None
 
     @property
     def shows_trash(self) -> bool:
         return asks_for_trash(self.results.request.query)
 
-    def _notice_midnight(self) -> None:
-        if self._today != date.today():
-            self._today = date.today()
-            self._show_rows(self.key, keep_place=True)
-
-    @property
-    def _first_closest(self) -> int:
-        return len(self.advice or self.results.keys)
-
-    def _at(self, row: int) -> tuple[Results, ConversationKey | None]:
-        results, at = self.results, row
-        if self.closest and row >= self._first_closest:
-            results, at = self.closest, row - self._first_closest
-        return results, results.keys[at] if at < len(results.keys) else None
-
-    @property
-    def key(self) -> ConversationKey | None:
-        return self._at(self.cursor)[1]
-
-    @property
-    def offer(self) -> Advice | None:
-        """The advice under the cursor."""
-        return self.advice[self.cursor] if self.cursor < len(self.advice) else None
-
-    @property
-    def landing(self) -> tuple[Query, Hit | None]:
-        """What to mark in the cursor's conversation, and where to open it."""
-        results, key = self._at(self.cursor)
-        if key is None or key not in results.matches:
-            return results.request.query, None
-        return self._query_for(results, key), next(iter(results.matches[key].hits), None)
-
-    def _query_for(self, results: Results, key: ConversationKey) -> Query:
-        return self.closest.query_for(key) if self.closest and results is self.closest else results.request.query
+    # Asking
 
     def search_for(self, query: Query) -> None:
-        self.problem = ""
+        self.show_problem("")
         self._ask(self.request._replace(query=query))
-
-    def show_shares(self, shares: Mapping[str, str]) -> None:
-        """Until the query or the order changes, these labels stand for the costs and give the order. By id."""
-        self._shares = shares
-        self.reload()
 
     def show_source(self, source: str) -> None:
         self._ask(self.request._replace(source=source))
 
+    def show_profiles(self, archives: Sequence[Archive]) -> None:
+        self.archives = archives
+        self.set_marks([key for key in self.marked if key.archive in archives])
+        self._reload()
+
+    def show_shares(self, shares: Mapping[str, str]) -> None:
+        """Show these labels, by id, in place of the costs and in their order, until the query or the order changes."""
+        self._shares = shares
+        self._reload()
+
     def _ask(self, request: ListRequest) -> None:
+        if request._replace(source=self.request.source) != self.request:
+            self._shares = {}
         fold_jobs = request.source == "cron" and not request.query.filtered_by("job", "id")
         request = request._replace(everything=not request.query.is_empty, fold_jobs=fold_jobs)
-        if request._replace(source="", fold_jobs=False) != self.request._replace(source="", fold_jobs=False):
-            self._shares = {}
         if request != self.request:
-            self.request, self._moved_by_user, self._select_next = request, False, None
+            self.request, self._wanted, self._reads_next = request, None, False
             self._answered.clear()
-            self._reads_closest = False
-            self.workers.cancel_group(self, "closest")
-            self.reload()
+            self._reload()
             self.set_timer(_SLOW_SECONDS, partial(self._clear_if_unanswered, request))
 
     def _clear_if_unanswered(self, request: ListRequest) -> None:
-        """The rows of the query before must not pass for the answer to a slow one."""
+        """Take away the rows of the query before, which must not pass for the answer to a slow one."""
         if request is self.request and self.results.request != request and not self.problem:
-            waiting = Results(request, final=False)
-            waiting.total = self.results.total
-            self._show(waiting)
-
-    async def answered(self) -> bool:
-        """Enter may follow the last letter of a query sooner than its results do."""
-        with suppress_and_log(TimeoutError):
-            await asyncio.wait_for(self._answered.wait(), _ENTER_WAITS_SECONDS)
-        return self.results.request == self.request
-
-    def read_closest_when_found(self) -> None:
-        """For an Enter that came before there was anything to read."""
-        self._reads_closest = self._awaits_closest
+            self._show(Listing(Results(request, final=False)))
 
     def catch_up(self) -> None:
-        """The database has changed. A query that is under way finishes first, or a slow one never would."""
-        if self._is_loading:
-            self.has_pending_reload = True
-        else:
-            self.reload()
+        """Ask again after a change in the archive. A query under way finishes first, or a slow one never would."""
+        self.is_out_of_date = True
+        if not self._loading or self._loading.is_finished:
+            self._reload()
 
-    def reload(self) -> None:
-        self._is_loading, self.has_pending_reload = True, False
-        self._load(self.request, self._kept_key())
+    def _reload(self) -> None:
+        self.is_out_of_date = True
+        self._loading = self._load()
 
-    @work(exclusive=True, group="query", description="")
-    async def _load(self, request: ListRequest, around: ConversationKey | None) -> None:
-        archives, lines = list(self.archives), self.size.height or self.app.size.height
-        # The complete answer would compete with the next key, and the more so the larger the archive.
-        pause = min(_TYPING_SECONDS, max(FRAME_SECONDS, self.results.total * _SEARCH_SECONDS_PER_CONVERSATION))
-        is_filling = self._is_filling()
-        places = {key: place for place, key in enumerate(self._shares)}
+    @background()
+    async def _load(self) -> None:
+        while self.is_out_of_date:
+            self.is_out_of_date = False
+            try:
+                results = await in_thread(partial(self._look_up, self.request, self._key_to_keep()))
+            except UserError as error:
+                self.show_problem(str(error))
+                continue
+            await self._show_in_steps(Listing(results))
+            if results.partial:
+                self.set_timer(_PARTIAL_RETRY_SECONDS, partial(self._retry, results))
+            if self.is_out_of_date and results.seconds > _SLOW_SECONDS:  # A busy agent must not keep a core at it.
+                await asyncio.sleep(min(_LONGEST_REST_SECONDS, 2 * results.seconds))
 
-        def with_rows(results: Results, check_cancelled: CancelCheck) -> Results:
+    def _retry(self, results: Results) -> None:
+        if results is self.results:
+            self.catch_up()
+
+    def _look_up(self, request: ListRequest, around: ConversationKey | None, check_cancelled: CancelCheck) -> Results:
+        """Run the query and load the rows in view, in a thread. A new search shows its first page early."""
+        is_filling, places = self._is_filling(), {key: place for place, key in enumerate(self._shares)}
+
+        def with_rows(results: Results) -> Results:
             results.partial |= is_filling
-            results.total = results.total if results.final else self.results.total
             if places:
                 results.keys.sort(key=lambda key: places.get(key.id, len(places)))
             centre = results.keys.index(around) if around and around in results.keys else 0
-            rows = lines // (2 if results.matches else 1) + 1
+            rows = (self.size.height or self.app.size.height) // (2 if results.matches else 1) + 1
             results.load(centre - rows, centre + rows, check_cancelled)
             return results
 
-        def look_up(check_cancelled: CancelCheck) -> Results:
-            def early(results: Results) -> None:
-                if around is None:
-                    self.call_later(self._show_early, with_rows(results, check_cancelled))
-                    time.sleep(pause)
+        def show_early(results: Results) -> None:
+            if around is None:
+                self.call_later(self._show_early, with_rows(results))
+                time.sleep(_WHOLE_SEARCH_AFTER_SECONDS)  # It would compete with this frame, and with the next key.
 
-            if request.query.has_text:
-                return with_rows(search(archives, request, check_cancelled, early), check_cancelled)
-            return with_rows(list_conversations(archives, request, check_cancelled), check_cancelled)
-
-        try:
-            results = await in_thread(look_up)
-        except UserError as error:
-            self.problem, self._is_loading = str(error), False
-            self.post_message(self.Changed())
-            return
-        self._show(results)
-        self._is_loading = results.seconds > _SLOW_SECONDS
-        if self._is_loading:  # A slow search rests, so that a busy Hermes does not keep a core at it.
-            self.set_timer(min(_LONGEST_REST_SECONDS, 2 * results.seconds), partial(self._after_rest, results))
-        elif self.has_pending_reload:
-            self.reload()
-        if not (results.found or results.partial or request.query.is_empty or self.shows_trash):
-            with suppress_and_log(UserError):
-                advice = await in_thread(lambda check_cancelled: advice_in(archives, request.query, check_cancelled))
-                self._show_advice(advice)
-        if wants_closest(results):
-            self._load_closest(archives, results)
-
-    @work(exclusive=True, group="closest", description="")
-    async def _load_closest(self, archives: Sequence[Archive], exact: Results) -> None:
-        await asyncio.sleep(PAUSE_SECONDS)
-        found = None
-        with suppress_and_log(UserError):
-            found = await in_thread(partial(find_closest, archives, exact, self.app.settings.recall.embeddings))
-        if exact.request != self.request or exact.keys != self.results.keys:
-            return
-        kept, self._awaits_closest = self.key, False
-        self.closest = found if found and found.keys else None
-        self.empty_text = self._why_empty(self.results)
-        if found and found.wants_meaning:
-            found.notices = [_("{key} looks by meaning too.").format(key=self.app.keymap.shown("meaning"))]
-            self.empty_text = sentences(self.empty_text, *found.notices)
-        self._show_rows(kept, keep_place=bool(kept))
-        if self._reads_closest and self.closest and not self.advice and self.has_focus:
-            self.action_read()
-        self._reads_closest = False
-        if found and len(found.rows) > len(found.keys):
-            self.post_message(self.StaleHitMet())
-
-    def _show_rows(self, kept: ConversationKey | None, *, keep_place: bool, otherwise: int | None = None) -> None:
-        """With the cursor on `kept` if that is listed."""
-        keys, first_closest = self.results.keys, self._first_closest
-        closest = self.closest.keys if self.closest else []
-        row = self.cursor if otherwise is None else otherwise
-        if kept:
-            row = keys.index(kept) if kept in keys else first_closest + closest.index(kept) if kept in closest else row
-        self._groups = {} if self._shares else groups_of(self.results)
-        # The first group's name is in the border.
-        headings = [*self._groups][1:] + [first_closest] * bool(closest)
-        height = 2 if self.results.matches or closest else 1
-        self.show(first_closest + len(closest), row, row_height=height, keep_place=keep_place, headings=headings)
-        self.post_message(self.Changed())
-
-    def _after_rest(self, results: Results) -> None:
-        if results is self.results and results.request is self.request:
-            self._is_loading = False
-            if self.has_pending_reload:
-                self.reload()
+        if request.query.has_text:
+            return with_rows(search(self.archives, request, check_cancelled, show_early))
+        return with_rows(list_conversations(self.archives, request, check_cancelled))
 
     def _show_early(self, results: Results) -> None:
-        if results.request is self.request and not (self.results.request is self.request and self.results.final):
-            self._show(results)
+        if results.request is self.request and not self._is_answered:
+            self._show(Listing(results))
 
-    def _show_advice(self, advice: list[Advice]) -> None:
-        before, self.advice = self.advice, [Advice(_("Nothing matches."), "", ""), *advice] if advice else []
-        if self.advice != before:
-            self._show_rows(None, keep_place=False, otherwise=1)
+    @property
+    def _is_answered(self) -> bool:
+        return self.results.request == self.request and self.results.final
 
-    def select(self, key: ConversationKey) -> None:
-        """Put the cursor on this conversation, now or once the list has it."""
-        self._select_next, self._moved_by_user = key, True
-        if key in self.results.keys:
-            self._select_next = None
-            self.move_to(self.results.keys.index(key))
+    async def _show_in_steps(self, listing: Listing) -> None:
+        """Show the results, then the advice, then the closest. Rows that are already there are replaced at once."""
+        is_renewal = self._is_answered and (self.listing.advice or self.listing.closest)
 
-    def _kept_key(self) -> ConversationKey | None:
-        """A change in the database leaves the cursor where it is; a new query starts at the top."""
-        same_query = self.results.request == self.request and self.results.final
-        return self.key if same_query or self._moved_by_user else None
+        def show_step(step: Listing) -> None:
+            if not is_renewal:
+                self._show(step)
 
-    def _show(self, results: Results) -> None:
-        selecting = self._select_next is not None and self._select_next in results.keys
-        kept = self._select_next if selecting else self._kept_key()
-        same_query = results.request == self.results.request and not selecting
-        self.results, self.problem = results, ""
-        self._awaits_closest = wants_closest(results)
-        # While the database changes under one query, what followed its results stays until it is found anew.
-        if not (same_query and self._awaits_closest) or (self.closest and set(self.closest.keys) & set(results.keys)):
-            self.closest = None
-        if not same_query or results.found:
-            self.advice = []
-        self._select_next = None if selecting else self._select_next
-        known = [source for source, _count in results.counts.most_common() if source not in self._sources]
-        self._sources = sorted(self._sources + known, key=lambda source: source in AUTOMATED_SOURCES)
-        self.empty_text = self._why_empty(results)
-        stays = bool(kept or self.advice) and same_query
-        self._show_rows(kept, keep_place=stays, otherwise=None if stays else 0)
+        with suppress_and_log(UserError):
+            if listing.wants_advice:
+                show_step(listing)
+                listing = await in_thread(partial(listing.with_advice, self.archives))
+            if listing.wants_closest:
+                show_step(listing)
+                await asyncio.sleep(_RECALL_AFTER_SECONDS)
+                embeddings = self.app.settings.recall.embeddings
+                listing = await in_thread(partial(listing.with_closest, self.archives, embeddings))
+        self._show(listing, is_complete=True)
+
+    async def accept(self) -> bool:
+        """Say whether Enter in the search box opens the cursor's row now. If there is none yet, it is opened later."""
+        if self._is_answered and self.listing.advice:  # An offer is taken only if it was there to be seen.
+            return True
+        await wait_briefly(self._answered)
+        is_ready = self.results.request == self.request and bool(self.key)
+        self._reads_next = bool(self.request.query.required) and not is_ready
+        return bool(self.request.query.required) and is_ready
+
+    # Showing
+
+    def _key_to_keep(self) -> ConversationKey | None:
+        """A change in the archive leaves the cursor where it is; a new query starts at the top."""
+        return self._wanted or (self.key if self._is_answered else None)
+
+    def _show(self, listing: Listing, *, is_complete: bool = False) -> None:
+        results, stays = listing.results, self._is_answered or (self._wanted and self._wanted == self.key)
+        row = listing.row_of(self._wanted)
+        keep_place = bool(stays) and (row is None or self._wanted == self.key)
+        if row is None and stays:
+            row = listing.row_of(self.key)
+        if row is None:
+            row = 1 if listing.advice and not self.listing.advice else self.cursor if self._is_answered else 0
+        self.listing, self.problem, self._drawing = listing, "", None
+        new = [source for source, _count in results.counts.most_common() if source not in self._sources]
+        self._sources = sorted(self._sources + new, key=lambda source: source in AUTOMATED_SOURCES)
+        self._groups = {} if self._shares else groups_of(results)
+        self.empty_text = self._why_empty() if is_complete else _("Searching…")
+        closest = listing.closest_keys
+        headings = [*self._groups][1:] + [listing.first_closest] * bool(closest)  # The first one is in the border.
+        height = 2 if results.matches or closest else 1
+        self.show(
+            listing.first_closest + len(closest), row, row_height=height, keep_place=keep_place, headings=headings
+        )
+        self.post_message(self.Changed())
         if results.final or results.keys:
             self._answered.set()
-        if results.partial:
-            self.set_timer(_PARTIAL_RETRY_SECONDS, lambda: self.reload() if results is self.results else None)
-        if results.matches and any(row and row.snippet is None for row in list(results.rows.values())):
+        if self._reads_next and (self.count or (is_complete and not results.partial)):
+            self._reads_next = False
+            if self.takes_keys and not listing.advice:
+                self.action_read()
+        if listing.has_stale_hit:
             self.post_message(self.StaleHitMet())
 
-    def _why_empty(self, results: Results) -> str:
-        key = self.app.keymap.shown
-        if not results.final or self._awaits_closest:
-            return _("Searching…")
+    def _why_empty(self) -> str:
+        results, query, key = self.results, self.request.query, self.app.keymap.shown
         if results.partial:
             return _("Nothing so far: the index is still being built.")
-        if self.shows_trash and len(results.request.query.filters) == 1 and not results.request.query.has_text:
+        if self.shows_trash and len(query.filters) == 1 and not query.has_text:
             return _("The trash is empty.")
         if not results.total:
             return _("There are no conversations yet. {key} starts one.").format(key=key("new_chat"))
-        if results.request.query.is_empty or results.found:
+        if query.is_empty or results.found:
             return _("Nothing here. {key} shows the next source.").format(key=key("next_tab"))
-        return _("Nothing matches. {key} clears the search.").format(key=key("back"))
+        return sentences(_("Nothing matches. {key} clears the search.").format(key=key("back")), self._recall_remark())
+
+    def _recall_remark(self) -> str:
+        if (closest := self.listing.closest) and closest.wants_meaning:
+            return _("{key} looks by meaning too.").format(key=self.app.keymap.shown("meaning"))
+        return one_line(next(iter(closest.notices), "")) if closest else ""
+
+    def show_problem(self, problem: str) -> None:
+        """Show why the query cannot be answered, in place of the tabs."""
+        if problem != self.problem:
+            self.problem = problem
+            self.post_message(self.Changed())
+
+    def show_badges(self, badges: Mapping[ConversationKey, str]) -> None:
+        if badges != self._badges:
+            self._badges = badges
+            self.refresh()
+
+    def set_marks(self, keys: Sequence[ConversationKey]) -> None:
+        self.marked = dict.fromkeys(keys)
+        self.refresh()
+        self.post_message(self.Changed())
+
+    def select(self, key: ConversationKey) -> None:
+        """Put the cursor on this conversation, now or once the list has it."""
+        if key in self.results.keys:
+            self.move_to(self.results.keys.index(key))
+        self._wanted = key
 
     def cursor_moved(self) -> None:
-        self._moved_by_user, self._select_next = True, None
+        self._wanted = self.key
         self._fetch_around(self.cursor)
         self.post_message(self.Changed())
 
@@ -383,95 +357,76 @@ class ListPane(Rows):
             self._is_paging = True
             self._fetch(results, row - self.page - _ROWS_AHEAD, row + self.page + _ROWS_AHEAD)
 
-    @work(group="rows", description="")
+    @background()
     async def _fetch(self, results: Results, start: int, stop: int) -> None:
         with suppress_and_log(UserError):
             await in_thread(partial(results.load, start, stop))
             self.refresh()
         self._is_paging = False
 
-    def show_badges(self, badges: Mapping[ConversationKey, str]) -> None:
-        self._badges = badges
-        self.refresh()
-
-    def _row_look(self, cells: int) -> RowLook:
-        order, grouped, colours = self.results.request.order, bool(self._groups), self.app.colours
-        order = "activity" if self.results.request.query.has_text else order
-        state = cells, order, grouped, colours, id(self._shares), id(self.archives)
-        if self._look is None or self._look[0] != state:
-            names = [short_name(each.profile) for each in self.archives] if len(self.archives) > 1 else []
-            share_cells, profile_cells = (max(map(width, each), default=0) for each in (self._shares.values(), names))
-            columns = columns_for(cells, order, share_cells, profile_cells)
-            self._look = state, RowLook(cells, columns, order, grouped, colours)
-        return self._look[1]
+    def _drawing_for(self, cells: int) -> ListDrawing:
+        drawing, colours = self._drawing, self.app.colours
+        if drawing is None or (drawing.cells, drawing.colours) != (cells, colours):
+            drawing = self._drawing = ListDrawing(self.results.request, self.archives, self._shares, cells, colours)
+        return drawing
 
     def _draw_heading(self, row: int, cells: int) -> Spans:
-        if not (self.closest and row == self._first_closest):
-            return heading_line(self._groups[row], "", cells, self.app.colours)
-        remark = next(iter(self.closest.notices), "")
-        if not row:  # The border has the heading.
-            return clipped(
-                [span(sentences(_("Nothing matches exactly."), one_line(remark)), self.app.colours.quiet)], cells
-            )
-        return heading_line(_("Closest"), remark, cells, self.app.colours)
+        colours, remark = self.app.colours, self._recall_remark()
+        if row in self._groups:
+            return rule([span(f"{self._groups[row]} ", colours.heading)], cells, colours)
+        if row:
+            title = [span(f"{_('Closest')} ", colours.heading), span(remark and f"{remark} ", colours.warning)]
+            return rule(title, cells, colours)
+        return clipped([span(sentences(_("Nothing matches exactly."), remark), colours.quiet)], cells)
 
     def _draw_row(self, row: int, line: int, cells: int) -> Spans:
         if line == HEADING:
             return self._draw_heading(row, cells)
-        look, (results, key) = self._row_look(cells), self._at(row)
-        colours = look.colours
-        if key is None or row < len(self.advice):
-            advice = span(one_line(self.advice[row].text), colours.primary if row else colours.quiet)
+        (results, key), drawing, colours = self.listing.at(row), self._drawing_for(cells), self.app.colours
+        if key is None:
+            advice = span(one_line(self.listing.advice[row].text), colours.primary if row else colours.quiet)
             return [] if line else clipped([advice], cells)
         if (data := results.rows.get(key)) is None:
-            if key not in results.rows:
-                self._fetch_around(row)
+            self._fetch_around(row)
             return []
-        match = results.matches.get(key)
-        terms = self._query_for(results, key).terms if match else ()
+        terms = self.listing.query_for(key).terms if key in results.matches else ()
         if line:
-            quoted = (
-                (hit for hit in match.hits if hit.message_id == data.snippet.message_id)
-                if match and data.snippet
-                else ()
-            )
-            return snippet_line(data.snippet, terms, look, by_subagent=any(hit.chain != key.id for hit in quoted))
+            return drawing.snippet(data, results.matches.get(key), terms)
         badge = [span("✓ ", colours.good + colours.strong)] if key in self.marked else []
         badge += [span(f"{mark} ", colours.warning)] if (mark := self._badges.get(key)) else []
-        share = self._shares.get(key.id, UNKNOWN) if self._shares else ""
-        look = look._replace(grouped=False) if results is self.closest else look
-        return title_line(data, look, job=results.jobs.get(key), badge=badge, share=share, terms=terms)
+        is_grouped = bool(self._groups) and results is self.results
+        return drawing.title(data, results.jobs.get(key), badge, terms, grouped=is_grouped)
 
     def _title(self) -> str:
-        """In a list by date, the group of the row at the top, so that it never scrolls away."""
+        """Name the order. In a list by date, name the group of the row at the top, so that it never scrolls away."""
         if self.marked:
             return ngettext("{n} marked", "{n} marked", len(self.marked))
-        if self.closest and not self._first_closest:
+        if self.listing.closest_keys and not self.listing.first_closest:
             return _("Closest")
         ranking = _("Newest first") if self.request.newest_first else _("Best first")
         titles = [_("Trash")] * self.shows_trash + [ranking] * self.request.query.has_text
         if firsts := [*self._groups]:
             row, line = self.row_at(self.top_line)
             titles.append(self._groups[firsts[max(0, bisect_right(firsts, row - (line == HEADING)) - 1)]])
-        if titles:
-            return " · ".join(titles)
-        return f"↓ {_(_ORDER_NAMES['cost' if self._shares else self.request.order])}"
+        return " · ".join(titles) or f"↓ {_(_ORDER_NAMES['cost' if self._shares else self.request.order])}"
 
     def top_border(self, cells: int, style: Style) -> Spans:
-        labelled = bool(self.results.keys or self.closest)
-        return border_line(self._title(), self._row_look(cells - 4), style, labelled=labelled)
+        labelled = bool(self.results.keys or self.listing.closest_keys)
+        return self._drawing_for(cells - 4).border(self._title(), style, labelled=labelled)
 
     @property
     def _tabs(self) -> list[str]:
         return list(dict.fromkeys(["", *self._sources, self.request.source]))
 
     def tab_bar(self, cells: int) -> list[BarItem]:
+        """Give the line above the list: a tab for each source, or what is wrong with the query."""
         colours, results, tabs = self.app.colours, self.results, self._tabs
-        first = _("Chats") if self.request.query.is_empty else _("All")
+        if self.problem:
+            return [BarItem([span(f" ! {one_line(self.problem)}", colours.error)])]
+        first, is_counted = _("Chats") if self.request.query.is_empty else _("All"), results.final or results.matches
 
         def label(tab: str) -> Spans:
             count = results.counts[tab] if tab else results.found
-            is_counted = results.final or bool(results.matches)
             ink = colours.quiet if is_counted and not count else colours.source(tab)
             name = span(f"{SOURCE_MARK} {one_line(tab, 20)}", ink) if tab else span(first)
             return [name, span(f" {count:,}" if is_counted else "", colours.quiet)]
@@ -479,10 +434,7 @@ class ListPane(Rows):
         labels = list(map(label, tabs))
         return tab_items(colours, labels, tabs.index(self.request.source), lambda at: self.show_source(tabs[at]), cells)
 
-    def set_marks(self, keys: Sequence[ConversationKey]) -> None:
-        self.marked = dict.fromkeys(keys)
-        self.refresh()
-        self.post_message(self.Changed())
+    # Keys
 
     def on_rows_clicked(self) -> None:
         self.action_read()
@@ -529,4 +481,4 @@ class ListPane(Rows):
             self.action_move("down")
 
     def action_mark_all(self) -> None:
-        self.set_marks([] if self.marked else self._at(self.cursor)[0].keys)
+        self.set_marks([] if self.marked else self.listing.at(self.cursor)[0].keys)

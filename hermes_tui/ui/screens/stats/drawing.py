@@ -14,7 +14,7 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import SERIES, Colours
 from hermes_tui.ui.screens.stats.tables import StatsTable
 from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of
-from hermes_tui.ui.tables import stacked_gauge, usage_row
+from hermes_tui.ui.tables import rule, stacked_gauge, usage_row
 from hermes_tui.ui.widgets.chart import ChartColumn, Stack
 
 SIDE_BY_SIDE = 100
@@ -29,7 +29,7 @@ def share_label(part: Group, whole: Group, *, by_tokens: bool) -> str:
 
 
 class StatsDrawing:
-    """Any view: a row for each group."""
+    """Draws any view as a row for each group. The views that have a chart add to it."""
 
     def __init__(
         self, table: StatsTable, grouping: Grouping, stacked_by: Grouping, colours: Colours, *, by_tokens: bool
@@ -60,7 +60,7 @@ class StatsDrawing:
         return {name: tints[name] for name in named if name in tints}
 
     def scale_to(self, keys: Collection[str]) -> bool:
-        """Give the gauges the chart's scale, so that a dear day long ago flattens nothing. True if it changed."""
+        """Give the gauges the chart's scale, so that an expensive day long ago flattens nothing. True if it changed."""
         before, shown = self._largest, (group for group in self.table.groups if group.key in keys)
         self._largest = max((group.measured(self._by_tokens) for group in shown), default=0) or before
         return self._largest != before
@@ -107,7 +107,7 @@ class StatsDrawing:
         )
 
     def _keyed(self, entries: Iterable[tuple[Segment, str]], cells: int) -> Spans:
-        """A legend, with its names cut so that all have a place."""
+        """Draw a legend, with its names cut so that all have a place."""
         listed = list(entries)
         for longest in range(40, 3, -1):
             names = [clipped([span(name, self.colours.quiet)], longest) for _sign, name in listed]
@@ -128,9 +128,8 @@ class StatsDrawing:
         cells: int,
         lines: int,
     ) -> list[Spans]:
-        """Always `lines` high, so that nothing jumps as the cursor moves. Each column begins with its heading."""
-        rule = clipped([span("── ", self.colours.faint), *title, span(" ")], cells) if title else []
-        rule.append(span("─" * (cells - width_of(rule)), self.colours.faint))
+        """Draw two columns under a title, always `lines` high, so that nothing jumps as the cursor moves."""
+        heading = rule([span("── ", self.colours.faint), *title, span(" ")], cells, self.colours)
         if cells < SIDE_BY_SIDE:
             first, second = left(cells)[1:], right(cells)
             body = first + second if len(first) + 2 <= lines - 1 else first
@@ -138,4 +137,4 @@ class StatsDrawing:
             half = (cells - _GUTTER) // 2
             pairs = zip_longest(left(half), right(half), fillvalue=[span("")])
             body = [[*spread(one, [], half), span(" " * _GUTTER), *clipped(other, half)] for one, other in pairs]
-        return [clipped(line, cells) for line in [rule, *body, *[[]] * lines][:lines]]
+        return [clipped(line, cells) for line in [heading, *body, *[[]] * lines][:lines]]

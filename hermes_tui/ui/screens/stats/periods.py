@@ -85,7 +85,7 @@ class PeriodDrawing(StatsDrawing):
             return [[span(_("What changed most"), colours.quiet)], *listed] if listed else []
 
         def costliest(room: int) -> list[Spans]:
-            found = [[span(_("Where it went"), colours.quiet)]] if change.costliest else []
+            found = [[span(_("What cost most"), colours.quiet)]] if change.costliest else []
             for name, part in change.costliest:
                 bar = gauge(part.measured(self._by_tokens) / (change.now or 1), room // 6, colours.primary, colours)
                 figures = span(share_label(part, group, by_tokens=self._by_tokens).rjust(15))

@@ -1,41 +1,34 @@
 """Tokens and cost, for the profile, the current query or one conversation."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import ClassVar, NamedTuple, get_args
 
-from textual import work
-from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Vertical
-from textual.content import Content
+from textual.widget import Widget
 
-from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.api.stats_changes import PeriodChange, compared
 from hermes_tui.errors import UserError
 from hermes_tui.model.labels import cost_breakdown, shared_out_note
 from hermes_tui.model.transcript import RowPart
 from hermes_tui.model.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
-from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import N_, _
-from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.dialogs.base import Closable
+from hermes_tui.ui.screens.report import Report, Scope
 from hermes_tui.ui.screens.stats.drawing import StatsDrawing, share_label
 from hermes_tui.ui.screens.stats.periods import PeriodDrawing
 from hermes_tui.ui.screens.stats.tables import StatsTable, StatsView, table_of
 from hermes_tui.ui.screens.stats.turns import TurnDrawing
 from hermes_tui.ui.spans import Spans, span
-from hermes_tui.ui.tables import session_facts
-from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, tab_items, text_bar
+from hermes_tui.ui.tables import rule, session_facts
+from hermes_tui.ui.widgets.bars import Bar, BarItem, tab_items, text_bar
 from hermes_tui.ui.widgets.chart import Chart
-from hermes_tui.ui.widgets.rows import Rows
 from hermes_tui.ui.widgets.text_view import TextView
-from hermes_tui.ui.workers import FRAME_SECONDS, in_thread, shows_errors
+from hermes_tui.ui.workers import FRAME_SECONDS, background, run_blocking
 
 _VIEWS: dict[Grouping, str] = {
     "day": N_("Days"),
@@ -60,15 +53,6 @@ _NOTES = {
 _FIXED_LINES = 8  # The border, the tabs, the legend, the heading, the total, the note and the footer.
 
 
-class StatsScope(NamedTuple):
-    title: str
-    archives: Sequence[Archive]
-    typed: str = ""
-    """What selects the same conversations in the list."""
-    query: Query = Query()
-    family: Family | None = None
-
-
 class StatsLink(NamedTuple):
     """Where a row leads: to the list of a query, or into a session."""
 
@@ -79,10 +63,10 @@ class StatsLink(NamedTuple):
     turn: Hit | None = None
 
 
-class StatsScreen(Closable[StatsLink]):
-    BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("stats")]
+class StatsScreen(Report[StatsLink]):
+    BINDINGS: ClassVar[list[BindingType]] = bindings("stats")
 
-    def __init__(self, scopes: Sequence[StatsScope]) -> None:
+    def __init__(self, scopes: Sequence[Scope]) -> None:
         super().__init__()
         self._scopes = list(scopes)
         self._view = 0
@@ -92,12 +76,9 @@ class StatsScreen(Closable[StatsLink]):
         self._drawing: StatsDrawing | None = None
         self._change: PeriodChange | None = None
         self._stats: dict[str, JointStats] = {}
-        self._rows = Rows(self._draw)
         self._chart = Chart()
         self._legend = text_bar(self._legend_line)
         self._facts = TextView(self._describe, id="facts", focusable=False)
-        table = text_bar(self._heading), self._rows, text_bar(self._total)
-        self._box = Vertical(Bar(self._tabs), self._chart, self._legend, *table, self._facts, classes="pane full")
 
     @property
     def _views(self) -> dict[Grouping, str]:
@@ -121,9 +102,9 @@ class StatsScreen(Closable[StatsLink]):
         hints = {"choose": _("read") if self._grouping in ("part", "turn") else _("list")}
         return hints if self._grouping in PERIODS else hints | {"stack": ""}
 
-    def compose(self) -> ComposeResult:
-        yield self._box
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        table = text_bar(self._heading), self.rows, text_bar(self._total)
+        return Bar(self._tabs), self._chart, self._legend, *table, self._facts
 
     def on_mount(self) -> None:
         self._load()
@@ -142,16 +123,16 @@ class StatsScreen(Closable[StatsLink]):
 
     def _load(self, *, keep_place: bool = False) -> None:
         scope = self._scopes[0]
-        self._box.border_title = Content(one_line(f"{_('Stats')} · {scope.title}"))
+        self.show_title(_("Stats"), scope.title)
         if not keep_place:
-            self._rows.empty_text = _("Adding up…")
+            self.rows.empty_text = _("Adding up…")
             self._chart.display = self._legend.display = self._grouping in (*PERIODS, "turn")
             self.on_resize()
             self._show(None)
         prices = self.app.settings.prices if self._estimating else None
         self._add_up(scope, StatsView(self._grouping, self._stacked_by, prices))
 
-    def _stats_of(self, scope: StatsScope) -> JointStats:
+    def _stats_of(self, scope: Scope) -> JointStats:
         if scope.typed not in self._stats:
             for archive in scope.archives:
                 archive.refresh()
@@ -159,15 +140,15 @@ class StatsScreen(Closable[StatsLink]):
             self._stats[scope.typed] = JointStats([Stats(each, scope.query, conversation) for each in scope.archives])
         return self._stats[scope.typed]
 
-    @work(exclusive=True, description="")
-    @shows_errors
-    async def _add_up(self, scope: StatsScope, view: StatsView) -> None:
-        table = await in_thread(lambda _check_cancelled: table_of(self._stats_of(scope), scope.family, view))
-        self._rows.empty_text = _("There is nothing to count here.")
+    @background()
+    async def _add_up(self, scope: Scope, view: StatsView) -> None:
+        table = await run_blocking(lambda: table_of(self._stats_of(scope), scope.family, view))
+        self.rows.empty_text = _("There is nothing to count here.")
         self._show(table)
 
     def _show(self, table: StatsTable | None) -> None:
-        cursor, self._change, grouping = self._rows.cursor if self._drawing else None, None, self._grouping
+        cursor, self._change, grouping = self.rows.cursor if self._drawing else None, None, self._grouping
+        self.workers.cancel_group(self, self._compare.__qualname__)
         if table is None:
             self._drawing = None
             self._chart.show((), str)
@@ -180,46 +161,36 @@ class StatsScreen(Closable[StatsLink]):
             self._chart.show(self._drawing.columns(), self._drawing.figure, with_curve=grouping == "turn")
         if cursor is None and grouping == "turn":
             cursor = max(range(len(self._groups)), key=lambda at: self._groups[at].measured(self._by_tokens), default=0)
-        self._rows.show(len(self._groups), cursor or 0)
-        self._box.border_subtitle = Content(shared_out_note() * any(group.apportioned for group in self._groups))
+        self.rows.show(len(self._groups), cursor or 0)
+        self.show_note(shared_out_note() * any(group.apportioned for group in self._groups))
         self.on_rows_moved()
-        for widget in self.query(Bar):
-            widget.refresh()
+        self.redraw_bars()
 
     def on_rows_moved(self) -> None:
-        self.workers.cancel_group(self, "compare")
         if self._groups:
-            self._chart.point_at(key := self._groups[self._rows.cursor].key)
+            self._chart.point_at(key := self._groups[self.rows.cursor].key)
             self._rescale()
             if self._grouping in PERIODS and key != UNKNOWN_KEY:
                 self._compare(self._scopes[0], key, self._grouping, self._by_tokens)
         self._facts.reload()
 
     def _rescale(self) -> None:
-        """The legend and the gauges follow the part of the chart that is in view."""
+        """Let the legend and the gauges follow the part of the chart that is in view."""
         if self._drawing and self._drawing.scale_to(set(self._chart.keys_in_view)):
-            self._rows.refresh()
+            self.rows.refresh()
         self._legend.refresh()
 
-    @work(group="compare", description="")
-    @shows_errors
-    async def _compare(self, scope: StatsScope, period: str, grouping: Grouping, by_tokens: bool) -> None:
+    @background()
+    async def _compare(self, scope: Scope, period: str, grouping: Grouping, by_tokens: bool) -> None:
         await asyncio.sleep(FRAME_SECONDS)
-        stats, today = self._stats[scope.typed], date.today()
-        self._change = await in_thread(
-            lambda _check_cancelled: compared(stats, period, grouping, today, by_tokens=by_tokens)
-        )
+        stats = self._stats[scope.typed]
+        self._change = await run_blocking(compared, stats, period, grouping, date.today(), by_tokens=by_tokens)
         self._facts.reload()
-
-    def on_rows_clicked(self) -> None:
-        self.app.call_later(self.app.perform, "choose")
 
     def on_chart_clicked(self, event: Chart.Clicked) -> None:
         """Go to that turn or period, or to the period before if it was idle."""
         keys = [group.key for group in self._groups if group.key != UNKNOWN_KEY]
-        self._rows.move_to(
-            keys.index(event.column) if event.column in keys else sum(key > event.column for key in keys)
-        )
+        self.rows.move_to(keys.index(event.column) if event.column in keys else sum(key > event.column for key in keys))
 
     def _tabs(self, cells: int) -> list[BarItem]:
         labels = [[span(_(label))] for label in self._views.values()]
@@ -234,7 +205,7 @@ class StatsScreen(Closable[StatsLink]):
     def _total(self, cells: int) -> Spans:
         return [span(" "), *self._drawing.total(cells - 3)] if self._drawing else []
 
-    def _draw(self, row: int, line: int, cells: int) -> Spans:
+    def draw_row(self, row: int, line: int, cells: int) -> Spans:
         return self._drawing.row(row, cells) if self._drawing else []
 
     def _describe(self, cells: int) -> list[Spans]:
@@ -243,16 +214,16 @@ class StatsScreen(Closable[StatsLink]):
             return []
         lines: list[Spans] = []
         if self._groups and isinstance(drawing, PeriodDrawing):
-            lines = drawing.why(self._rows.cursor, self._change, cells, self._why_lines)
+            lines = drawing.why(self.rows.cursor, self._change, cells, self._why_lines)
         elif self._groups and isinstance(drawing, TurnDrawing):
-            lines = drawing.why(self._rows.cursor, cells, self._why_lines)
+            lines = drawing.why(self.rows.cursor, cells, self._why_lines)
         breakdown = cost_breakdown(drawing.table.total.usage, drawing.table.total.our_estimate)
         while self._chart.display and width(breakdown) > cells:  # The views without a chart have room for all of it.
             breakdown = breakdown.rpartition(" · ")[0]
         lines.append([span(breakdown, colours.quiet)])
         lines += [[span(_(_NOTES[self._grouping]), colours.quiet)]] if self._grouping in _NOTES else []
         if family and not self._chart.display:
-            lines += [[span("─" * cells, colours.faint)], [span(_("The conversation's own parts"), colours.strong)]]
+            lines += [rule([], cells, colours), [span(_("The conversation's own parts"), colours.strong)]]
             lines += session_facts(family.parts, colours, cells)
         return lines
 
@@ -286,12 +257,12 @@ class StatsScreen(Closable[StatsLink]):
     async def action_choose(self) -> None:
         if not (self._drawing and self._groups):
             return
-        group, scope, grouping = self._groups[self._rows.cursor], self._scopes[0], self._grouping
+        group, scope, grouping = self._groups[self.rows.cursor], self._scopes[0], self._grouping
         if scope.family and grouping == "part":
             session_id = group.key if group.key in scope.family.lineage.sessions else group.key.rpartition(":")[0]
             self.answer(StatsLink(session=session_id))
         elif scope.family and grouping == "turn":
-            root, prompt = scope.family.conversation.id, self._drawing.table.turns[self._rows.cursor].prompt
+            root, prompt = scope.family.conversation.id, self._drawing.table.turns[self.rows.cursor].prompt
             hit = Hit(root, root, prompt.id, get_args(RowPart).index(prompt.piece), 0) if prompt else None
             self.answer(StatsLink(session=root, turn=hit))
         elif not group.query:
@@ -302,6 +273,6 @@ class StatsScreen(Closable[StatsLink]):
 
     async def _shares(self, stats: JointStats, whole: Group) -> dict[str, str]:
         grouping, by_tokens = self._grouping, self._by_tokens
-        parts = await in_thread(lambda _check_cancelled: stats.shares(grouping, whole.key))
+        parts = await run_blocking(stats.shares, grouping, whole.key)
         parts.sort(key=lambda part: -part.measured(by_tokens))
         return {part.key: share_label(part, whole, by_tokens=by_tokens) for part in parts}

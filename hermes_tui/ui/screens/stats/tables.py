@@ -35,7 +35,7 @@ class StatsView(NamedTuple):
 
 
 def _series(days: Mapping[str, Mapping[str, Layer]]) -> list[str]:
-    """Those in use of late come first, since the chart opens there."""
+    """Order the models or sources. Those in use of late come first, since the chart opens there."""
     recent = sorted(days.keys() - {UNKNOWN_KEY})[-_RECENT_DAYS:]
     lately: Counter[str] = Counter()
     ever: Counter[str] = Counter()

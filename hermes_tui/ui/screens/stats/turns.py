@@ -1,4 +1,4 @@
-"""A conversation's turns: the context as a curve above the cost, and what made each dear."""
+"""A conversation's turns: the context as a curve above the cost, and what made each expensive."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -95,7 +95,7 @@ class TurnDrawing(StatsDrawing):
         return nlargest(10, results, key=lambda each: each[1].size)
 
     def _result(self, result: LargeResult, cells: int, beside: str = "") -> Spans:
-        """A path loses its first folders rather than its name."""
+        """Draw a large tool result. A path loses its first folders rather than its name."""
         spans = [span(f"{compact(result.size)}B".rjust(5)), span(f" {one_line(result.tool, 40)} ", self.colours.quiet)]
         target, room = result.target, cells - width_of(spans) - width(beside) - 1
         while " " not in target and width(target) > room and "/" in target[2:]:

@@ -1,7 +1,8 @@
-"""The rows of the activity screen: loaded off the UI thread, and drawn."""
+"""Loads and draws the rows of the activity screen, and the details of the chosen call."""
 
 import time
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from hermes_tui.api.activity import (
@@ -22,11 +23,14 @@ from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import Spans, span, spread, width_of
-from hermes_tui.ui.transcript.diffs import line_counts
+from hermes_tui.ui.tables import rule
+from hermes_tui.ui.transcript.diffs import change_lines, line_counts
+from hermes_tui.ui.transcript.results import use_lines
 
 _LONGEST_TARGET = 300
 _TIME_CELLS = 11
 _HEADINGS_FROM = 90
+_MOST_LINES = 300
 
 
 class CallRow(NamedTuple):
@@ -56,7 +60,7 @@ def _call_row(call: LoadedCall, heading: str) -> CallRow:
 def list_calls(
     archives: Sequence[Archive], request: ActivityRequest, earlier: list[CallRow], check_cancelled: CancelCheck
 ) -> ActivityListing:
-    """The `earlier` rows are not read again."""
+    """Load the calls that a request finds. The `earlier` rows are not read again."""
     calls, partial = find_activity(archives, request, check_cancelled, patient=False)
     rows = {row.found: row for row in earlier}
     new = [call for call in calls if call not in rows]
@@ -112,3 +116,15 @@ def file_line(file: FileActivity, colours: Colours, cells: int) -> Spans:
     path = clip_start(one_line(file.path, _LONGEST_TARGET), max(0, cells - width_of(left) - width_of(right) - 1))
     name = max(path.rfind("/"), path.rfind("\\")) + 1
     return spread([*left, span(path[:name], colours.quiet), span(path[name:], colours.strong)], right, cells)
+
+
+def preview_of(call: LoadedCall, colours: Colours, cells: int) -> list[Spans]:
+    """Draw a call's details. Of a patch of several files, that is only the chosen one."""
+    entry, change = call.entry, None if call.entry.failed else call.change
+    name = clip_start(one_line(entry.target if entry.kind in ("read", "write") else entry.tool), max(0, cells - 24))
+    outcome = span(f"{outcome_label(entry)} ", colours.error if entry.failed else colours.quiet)
+    title = rule([span("─ ", colours.faint), span(f"{name} ", colours.strong), outcome], cells, colours)
+    body = change_lines(change, cells, colours) if change else use_lines(call.use, cells, colours)
+    lines = list(islice(body, _MOST_LINES))
+    rest = [[span(_("The rest is in the conversation."), colours.quiet)]] if next(body, None) is not None else []
+    return [title, *lines, *rest]

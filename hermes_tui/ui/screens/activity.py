@@ -1,15 +1,12 @@
 """Files, commands and failures: of one conversation, of the current query or of everything."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import ClassVar, NamedTuple
 
-from textual import work
-from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Vertical
-from textual.content import Content
+from textual.widget import Widget
 
 from hermes_tui.api.activity import (
     ActivityRequest,
@@ -22,33 +19,25 @@ from hermes_tui.api.activity import (
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.text.i18n import N_, _
-from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.dialogs.base import Closable
-from hermes_tui.ui.screens.activity.listing import (
+from hermes_tui.ui.screens.activity_rows import (
     ActivityListing,
     CallRow,
     call_line,
     file_line,
     list_calls,
     list_files,
+    preview_of,
 )
-from hermes_tui.ui.screens.activity.preview import preview_of
+from hermes_tui.ui.screens.report import Report, Scope
 from hermes_tui.ui.spans import Spans, span
-from hermes_tui.ui.widgets.bars import Bar, BarItem, KeyBar, tab_items
-from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.widgets.bars import Bar, BarItem, tab_items
 from hermes_tui.ui.widgets.text_view import TextView
-from hermes_tui.ui.workers import FRAME_SECONDS, in_thread, shows_errors
+from hermes_tui.ui.workers import FRAME_SECONDS, background, in_thread
 
 _FIRST_PAGE = 100
 _FEWEST_LINES = 4
 _RETRY_SECONDS = 2
-
-
-class ActivityScope(NamedTuple):
-    title: str
-    archives: Sequence[Archive]
-    request: ActivityRequest = ActivityRequest()
 
 
 class _View(NamedTuple):
@@ -66,36 +55,33 @@ _ALL = _View(N_("All calls"), N_("No tool was called."), {})
 _CHANGES = _View(N_("Changes"), N_("This file was never changed."), {"kinds": ("write",)})
 
 
-def _first_view(request: ActivityRequest) -> _View:
-    """The one that the query asks about."""
-    asked = [each for each in request.query.filters if not each.negated]
+def _first_view(scope: Scope) -> _View:
+    """Choose the view that the query asks about."""
+    asked = [each for each in scope.query.filters if not each.negated]
     if any(each.key == "ran" for each in asked):
         return _COMMANDS
     return _FAILURES if any(each.key == "is" and "failed" in each.values for each in asked) else _FILES
 
 
-class ActivityScreen(Closable[FoundCall]):
-    """Closes with the call to open. With a `path` in its scope, it is that file's history."""
+class ActivityScreen(Report[FoundCall]):
+    """Closes with the call to open. With a `file`, it is that file's history."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("activity")]
+    BINDINGS: ClassVar[list[BindingType]] = bindings("activity")
 
-    def __init__(self, scopes: Sequence[ActivityScope], *, only_read: bool = False) -> None:
+    def __init__(self, scopes: Sequence[Scope], file: FileActivity | None = None) -> None:
         super().__init__()
         self._scopes = list(scopes)
-        is_file = scopes[0].request.path is not None
-        self._views = [_CHANGES, _ALL] if is_file else [_FILES, _COMMANDS, _FAILURES, _PAGES, _ALL]
-        self._view = self._views[only_read] if is_file else _first_view(scopes[0].request)
-        self._may_skip_empty = not is_file
+        self._path = file.path if file else None
+        self._views = [_CHANGES, _ALL] if file else [_FILES, _COMMANDS, _FAILURES, _PAGES, _ALL]
+        self._view = self._views[not file.changes] if file else _first_view(scopes[0])
+        self._may_skip_empty = not file
         self._listing = ActivityListing([])
         self._listed = asyncio.Event()
         self._shown: LoadedCall | None = None
-        self._rows = Rows(self._draw)
         self._preview = TextView(self._describe, id="preview", focusable=False)
-        self._box = Vertical(Bar(self._tabs), self._rows, self._preview, classes="pane full")
 
-    def compose(self) -> ComposeResult:
-        yield self._box
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        return Bar(self._tabs), self.rows, self._preview
 
     def on_mount(self) -> None:
         self._start_over()
@@ -109,23 +95,25 @@ class ActivityScreen(Closable[FoundCall]):
 
     @property
     def _request(self) -> ActivityRequest:
-        return self._scopes[0].request._replace(**self._view.narrowed)  # type: ignore[arg-type]
+        query, family = self._scopes[0].query, self._scopes[0].family
+        conversation = family.conversation.id if family else None
+        request = ActivityRequest(query, only_matching=not query.is_empty, conversation=conversation, path=self._path)
+        return request._replace(**self._view.narrowed)  # type: ignore[arg-type]
 
     @property
     def _selected(self) -> CallRow | FileActivity | None:
-        return self._listing.rows[self._rows.cursor] if self._listing.rows else None
+        return self._listing.rows[self.rows.cursor] if self._listing.rows else None
 
     def hints(self) -> dict[str, str]:
         chosen = _("history") if self._view is _FILES else _("read")
         return {"choose": chosen} | ({} if len(self._scopes) > 1 else {"activity_scope": ""})
 
     def _start_over(self) -> None:
-        self._box.border_title = Content(one_line(f"{_('Activity')} · {self._scopes[0].title}"))
-        self._rows.empty_text, self._listing = _("Looking…"), ActivityListing([])
-        self._rows.show(0)
+        self.show_title(_("Activity"), self._scopes[0].title)
+        self.rows.empty_text, self._listing = _("Looking…"), ActivityListing([])
+        self.rows.show(0)
         self._show_call(None)
-        for bar in self.query(Bar):
-            bar.refresh()
+        self.redraw_bars()
         # A key meant for a row waits for the rows, but a slow query must not hold back Escape.
         self._listed = listed = asyncio.Event()
         self.set_timer(_RETRY_SECONDS, listed.set)
@@ -139,8 +127,7 @@ class ActivityScreen(Closable[FoundCall]):
         earlier = [row for row in self._listing.rows if isinstance(row, CallRow)]
         return list_calls(self._archives, request, earlier, check_cancelled)
 
-    @work(exclusive=True, group="rows", description="")
-    @shows_errors
+    @background()
     async def _load(self, limit: int) -> None:
         listing = await in_thread(partial(self._list, self._view, self._request._replace(limit=limit)))
         may_skip, self._may_skip_empty = self._may_skip_empty, False
@@ -148,10 +135,10 @@ class ActivityScreen(Closable[FoundCall]):
             self._view = _ALL
             self._start_over()
             return
-        self._listing, self._rows.empty_text = listing, _(self._view.empty)
-        self._box.border_subtitle = Content(_("The index is still being built.") if listing.partial else "")
-        self._rows.styles.max_height = max(_FEWEST_LINES, len(listing.rows))  # The details get the rest.
-        self._rows.show(len(listing.rows), self._rows.cursor, keep_place=True)
+        self._listing, self.rows.empty_text = listing, _(self._view.empty)
+        self.show_note(_("The index is still being built.") if listing.partial else "")
+        self.rows.styles.max_height = max(_FEWEST_LINES, len(listing.rows))  # The details get the rest.
+        self.rows.show(len(listing.rows), self.rows.cursor, keep_place=True)
         self._listed.set()
         self._load_preview()
         if listing.partial:
@@ -160,20 +147,19 @@ class ActivityScreen(Closable[FoundCall]):
 
     def on_rows_moved(self) -> None:
         count = len(self._listing.rows)
-        if self._listing.has_more and self._rows.cursor >= count - self._rows.page:
+        if self._listing.has_more and self.rows.cursor >= count - self.rows.page:
             self._listing = self._listing._replace(has_more=False)
             self._load(2 * max(count, _FIRST_PAGE))
         self._load_preview()
 
     def _call_behind(self, row: CallRow | FileActivity, check_cancelled: CancelCheck) -> LoadedCall | None:
-        """For a file, its latest change."""
+        """Load a row's call, which for a file is its latest change."""
         if isinstance(row, CallRow):
             return next(load_activity([row.found]), None)
         request = self._request._replace(path=row.path, kinds=("write",) if row.changes else (), limit=1)
         return next(load_activity(find_activity(self._archives, request, check_cancelled, patient=False).calls), None)
 
-    @work(exclusive=True, group="preview", description="")
-    @shows_errors
+    @background()
     async def _load_preview(self) -> None:
         await asyncio.sleep(FRAME_SECONDS)
         row = self._selected
@@ -187,10 +173,10 @@ class ActivityScreen(Closable[FoundCall]):
     def _describe(self, cells: int) -> list[Spans]:
         return preview_of(self._shown, self.app.colours, cells) if self._shown else []
 
-    def _draw(self, row: int, line: int, cells: int) -> Spans:
+    def draw_row(self, row: int, line: int, cells: int) -> Spans:
         each, colours = self._listing.rows[row], self.app.colours
         if isinstance(each, CallRow):
-            return call_line(each, colours, cells, with_heading=self._request.conversation is None)
+            return call_line(each, colours, cells, with_heading=self._scopes[0].family is None)
         return file_line(each, colours, cells)
 
     def _tabs(self, cells: int) -> list[BarItem]:
@@ -230,12 +216,7 @@ class ActivityScreen(Closable[FoundCall]):
         elif row:
             self.app.ask(file_history(self._archives, row), self.answer)
 
-    def on_rows_clicked(self) -> None:
-        self.action_choose()
-
 
 def file_history(archives: Sequence[Archive], file: FileActivity) -> ActivityScreen:
-    """Across all conversations."""
-    return ActivityScreen(
-        [ActivityScope(file.path, archives, ActivityRequest(path=file.path))], only_read=not file.changes
-    )
+    """Make the screen of all that was done to a file, in any conversation."""
+    return ActivityScreen([Scope(file.path, archives)], file)

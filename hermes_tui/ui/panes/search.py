@@ -6,23 +6,58 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from textual import work
 from textual.binding import BindingType
 from textual.message import Message
+from textual.suggester import Suggester
 
 from hermes_tui.api.advice import Advice
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import filter_values
 from hermes_tui.errors import UserError
-from hermes_tui.query.language import Query, as_finished, parse_query, unreadable_filter
-from hermes_tui.system.log import suppress_and_log
+from hermes_tui.query.language import (
+    FILTERS,
+    PERIODS,
+    ROLES,
+    STATES,
+    Query,
+    as_finished,
+    filter_text,
+    parse_query,
+    unreadable_filter,
+)
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.panes.search.completion import Completer
 from hermes_tui.ui.widgets.text_box import TextBox
-from hermes_tui.ui.workers import in_thread
+from hermes_tui.ui.workers import background, run_blocking
+
+_DATES = (*PERIODS, "1w", "1mo")
+_FIXED = {"is": STATES, "role": ROLES, "after": _DATES, "before": _DATES, "on": _DATES}
+
+
+class Completer(Suggester):
+    """Completes a filter's name or value."""
+
+    def __init__(self) -> None:
+        super().__init__(use_cache=False, case_sensitive=True)
+        self.values: dict[str, list[str]] = {}
+
+    def complete(self, text: str) -> str | None:
+        word = text.rpartition(" ")[2].removeprefix("-")
+        key, colon, listed = word.partition(":")
+        if colon:
+            earlier = listed[: listed.rfind(",") + 1]
+            values = self.values.get(key) or _FIXED.get(key, ())
+            candidates = [filter_text(key, one_line(value)).replace(":", f":{earlier}", 1) for value in values]
+        else:
+            candidates = [f"{name}:" for name in FILTERS] if len(word) > 1 else []
+        longer = (each for each in candidates if len(each) > len(word) and each.lower().startswith(word.lower()))
+        return next((text + each[len(word) :] for each in longer), None)
+
+    async def get_suggestion(self, value: str) -> str | None:
+        return self.complete(value)
 
 
 class SearchPane(TextBox):
@@ -87,15 +122,16 @@ class SearchPane(TextBox):
                 self.post_message(self.QueryRefused(str(error)))
 
     def set_query(self, text: str) -> Query:
-        """A whole query, in which the last word is not half typed."""
+        """Put a whole query into the box, in which the last word is not half typed."""
         query = parse_query(text)
         self.end_finding()
         self.replace_all(f"{text} " if text else "")
         self._applied, self._filter = self.value, "" if query.required else self.value
         return query
 
-    def begin_searching(self) -> None:
-        """Typing replaces the last search, but goes on after a filter that the app set. An arrow key keeps either."""
+    def begin_searching(self, archives: Sequence[Archive]) -> None:
+        """Let typing replace the last search, but go on after a filter that the app set. An arrow key keeps either."""
+        self._load_completions(archives)
         if self.value != self._filter:
             self.select_all()
 
@@ -110,11 +146,10 @@ class SearchPane(TextBox):
         words = self.query_text.split()
         return " ".join([word for word in words if word != wanted] if wanted in words else [*words, wanted])
 
-    @work(exclusive=True, description="")
-    async def load_completions(self, archives: Sequence[Archive]) -> None:
-        with suppress_and_log(UserError):
-            found = await in_thread(lambda check_cancelled: [*map(filter_values, archives)])
-            self._completer.values = {key: [value for each in found for value in each[key]] for key in found[0]}
+    @background(quiet=True)
+    async def _load_completions(self, archives: Sequence[Archive]) -> None:
+        found = [await run_blocking(filter_values, archive) for archive in archives]
+        self._completer.values = {key: [value for each in found for value in each[key]] for key in found[0]}
 
     def begin_finding(self) -> None:
         self._set_aside, self._applied = self.value, ""

@@ -1,11 +1,10 @@
 """What the browser offers to export, and carrying it out."""
 
-import os
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.api.listing import with_job_runs
 from hermes_tui.api.results import ConversationKey
@@ -14,10 +13,14 @@ from hermes_tui.export.batch import Batch
 from hermes_tui.export.options import ExportItem, ExportOptions
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.text.i18n import _, ngettext
-from hermes_tui.ui.dialogs.export import ExportForm
+from hermes_tui.ui.base import absolute_path
+from hermes_tui.ui.browser.controller import Controller, JobThread, chosen_range
+from hermes_tui.ui.dialogs.export import ExportChoice, ExportForm
 from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.pane import ReaderPane
-from hermes_tui.ui.screens.panes import PanesScreen
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.browser.screen import BrowserScreen
 
 _LONGEST_COPY = 20_000_000
 
@@ -25,7 +28,7 @@ _LONGEST_COPY = 20_000_000
 class Subject(NamedTuple):
     label: str
     items: Callable[[], list[ExportItem]]
-    """Not for the UI thread."""
+    """It blocks."""
 
 
 def _subjects(listed: ListPane, reader: ReaderPane) -> Iterator[Subject]:
@@ -41,21 +44,16 @@ def _subjects(listed: ListPane, reader: ReaderPane) -> Iterator[Subject]:
         yield rows(ngettext("{n} marked", "{n} marked", len(listed.marked)), [*listed.marked])
     if layout and layout.family:
         whole, chain = ExportItem(layout.archive, layout.key.id), layout.family.conversation.chain
-        if reader.range_start is not None and layout.groups:
-            low, high = sorted(min(at, len(layout.groups) - 1) for at in (reader.range_start, reader.cursor))
-            high = layout.span(high)[-1]
-            label = ngettext("The range of {n} message", "The range of {n} messages", high - low + 1)
-            yield one(label, whole._replace(message_range=(layout.groups[low][0].id, layout.groups[high][-1].id)))
+        if messages := chosen_range(reader):
+            first, last = (layout.index_of(each) or 0 for each in messages)
+            label = ngettext("The range of {n} message", "The range of {n} messages", last - first + 1)
+            yield one(label, whole._replace(message_range=messages))
         yield one(_("This conversation"), whole)
         if len(chain) > 1 and (entry := layout.entry(reader.cursor)):
             label = _("Part {n}").format(n=chain.index(entry.session_id) + 1)
             yield one(label, whole._replace(session=entry.session_id, only_part=True))
     if results.keys and results.final:
         yield rows(ngettext("All in the list ({n})", "All in the list ({n})", len(results.keys)), results.keys)
-
-
-def _absolute(folder: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(folder)))
 
 
 def _files_in_the_way(count: int) -> str:
@@ -67,7 +65,7 @@ def _files_in_the_way(count: int) -> str:
 
 
 def _to_folder(subject: Subject, options: ExportOptions, path: Path, progress: ReportProgress) -> str:
-    """Returns what to tell the user."""
+    """Write the files, and give what to tell the user."""
     batch = Batch(items := subject.items(), options, progress)
     batch.write(path, mirror=len(items) > 1, by_profile=len({item.archive for item in items}) > 1)
     lines = [_("Exported to {path}").format(path=file.path) for file in batch.files]
@@ -87,58 +85,43 @@ def _as_text(subject: Subject, options: ExportOptions) -> str:
     return "".join(parts)
 
 
-class Exports:
-    """One at a time, in a thread that outlasts the app's workers, so that a stopped export can tidy up."""
-
-    def __init__(self, screen: PanesScreen) -> None:
-        self._screen = screen
-        self._app = screen.app
-        self._thread = ThreadPoolExecutor(1, "exporting")
-        self._latest: Future[str] | None = None
+class Exporting(Controller):
+    def __init__(self, screen: "BrowserScreen") -> None:
+        super().__init__(screen)
+        self.jobs = JobThread(screen)
         self._is_stopping = False
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._latest and not self._latest.done())
-
-    @property
-    def _folder(self) -> str:
-        return str(self._app.settings.export_folder or self._app.preferences.get("export_folder") or ".")
-
-    @property
-    def usual_folder(self) -> Path:
-        return _absolute(self._folder)
-
-    def offer(self) -> None:
-        if not (subjects := list(_subjects(self._screen.list, self._screen.reader))):
+    async def action_export(self) -> None:
+        await self.screen.refuse_trash()
+        if not (subjects := list(_subjects(self.list, self.reader))):
             raise UserError(_("No conversation is open."))
-        form = ExportForm([subject.label for subject in subjects], self._folder)
-        self._app.ask(form, lambda chosen: self._start(subjects[chosen.subject], chosen.options, chosen.folder))
+        form = ExportForm([subject.label for subject in subjects], self.app.export_folder)
+        self.app.ask(form, lambda chosen: self._start(subjects[chosen.subject], chosen))
 
-    def _start(self, subject: Subject, options: ExportOptions, folder: str | None) -> None:
-        if folder is None:
-            self._latest = self._thread.submit(_as_text, subject, options)
+    def _start(self, subject: Subject, chosen: ExportChoice) -> None:
+        if chosen.folder is None:
+            self.jobs.run(partial(_as_text, subject, chosen.options), self.app.copy)
         else:
-            self._app.prefer("export_folder", folder)
-            self._latest = self._thread.submit(_to_folder, subject, options, _absolute(folder), self._report)
-        self._screen.when_done(self._latest, self._app.copy if folder is None else self._app.say)
+            self.app.prefer("export_folder", chosen.folder)
+            job = partial(_to_folder, subject, chosen.options, absolute_path(chosen.folder), self._report)
+            self.jobs.run(job, self.app.say)
 
     def _report(self, done: int, total: int) -> None:
         if self._is_stopping:
             raise Cancelled
         if done % 10 == 0:
-            self._screen.call_later(self._screen.show_activity, f"{_('Exporting')} {done:,}/{total:,}")
+            self.screen.call_later(self.screen.status.show_activity, f"{_('Exporting')} {done:,}/{total:,}")
 
-    def save_copied_text(self) -> None:
-        if not self._app.last_copied:
+    def action_save_copy(self) -> None:
+        if not self.app.last_copied:
             raise UserError(_("Nothing has been copied yet."))
-        path = self.usual_folder / f"{time.strftime('copied-%Y%m%d-%H%M%S')}-{time.time_ns() % 10**6:06}.txt"
+        path = self.app.export_path / f"copied-{datetime.now():%Y%m%d-%H%M%S-%f}.txt"
         try:
-            make_private_file(path).write_bytes(self._app.last_copied.encode())
+            make_private_file(path).write_bytes(self.app.last_copied.encode())
         except OSError as error:
             raise cannot_write(path, error) from error
-        self._app.say(_("Exported to {path}").format(path=path))
+        self.app.say(_("Exported to {path}").format(path=path))
 
     def close(self) -> None:
         self._is_stopping = True
-        self._thread.shutdown(cancel_futures=True)
+        self.jobs.close()

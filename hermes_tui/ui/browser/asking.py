@@ -15,20 +15,23 @@ from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import handled
 from hermes_tui.text.i18n import _
+from hermes_tui.ui.base import BaseApp
+from hermes_tui.ui.browser.controller import Controller
 from hermes_tui.ui.dialogs.answer import AnswerDialog, Chosen
 from hermes_tui.ui.dialogs.ask import QuestionDialog
-from hermes_tui.ui.panes.reader.loading import Visit
-from hermes_tui.ui.workers import in_thread
+from hermes_tui.ui.workers import background, in_thread
 
 if TYPE_CHECKING:
-    from hermes_tui.ui.screens.panes import PanesScreen
+    from hermes_tui.ui.browser.screen import BrowserScreen
 
 _REDRAW_SECONDS = 0.1
 
 
 class _DialogHost:
-    def __init__(self, screen: "PanesScreen", asker: Asker, question: str) -> None:
-        self._app, self._asker, self._question = screen.app, asker, question
+    """Shows the asker's events in the answer's dialog, and puts its questions to the user."""
+
+    def __init__(self, app: BaseApp, asker: Asker, question: str) -> None:
+        self._app, self._asker, self._question = app, asker, question
         self.dialog = AnswerDialog(question)
         self._streamed: list[str] = []
         self._drawn_at = 0.0
@@ -49,28 +52,29 @@ class _DialogHost:
         return await self._app.push_screen_wait(QuestionDialog(self._question, question))
 
 
-class Asking:
-    """It holds the last answer, so that its other sources can be opened without paying again."""
+class Asking(Controller):
+    """Holds the last answer, so that its other sources can be opened without paying again."""
 
-    def __init__(self, screen: "PanesScreen") -> None:
-        self._screen = screen
+    def __init__(self, screen: "BrowserScreen") -> None:
+        super().__init__(screen)
         self._asked: tuple[str, tuple[Archive, ...]] = ("", ())
         self._answer: Answer | None = None
         self._worker: Worker[None] | None = None
 
     def ask(self, question: str) -> None:
-        asked = question, tuple(self._screen.list.archives)
+        asked = question, tuple(self.list.archives)
         if asked == self._asked and self._answer:
-            self._screen.app.push_screen(AnswerDialog(question, self._answer), self._closed)
+            self.app.push_screen(AnswerDialog(question, self._answer), self._closed)
         else:
             self._asked, self._answer = asked, None
-            self._worker = self._screen.run_worker(self._run(*asked), group="asking", exclusive=True, description="")
+            self._worker = self._run(*asked)
 
+    @background()
     async def _run(self, question: str, archives: tuple[Archive, ...]) -> None:
-        app, host = self._screen.app, None
+        app, host = self.app, None
         try:
-            asker = await asyncio.to_thread(Asker, self._screen.archive, archives, app.settings)
-            host = _DialogHost(self._screen, asker, question)
+            asker = await asyncio.to_thread(Asker, self.screen.archive, archives, app.settings)
+            host = _DialogHost(app, asker, question)
             await asker.confirm(host, always=True)
             await app.push_screen(host.dialog, self._closed)
             evidence = await in_thread(
@@ -88,19 +92,15 @@ class Asking:
                 host.dialog.answer(None)
 
     async def _closed(self, chosen: Chosen | None) -> None:
-        screen = self._screen
         if self._worker:
             self._worker.cancel()
         if chosen == "again":
             self._answer = None
             self.ask(self._asked[0])
         elif chosen == "go on" and self._answer:
-            screen.focus_pane(reader=True)
-            await screen.run_action("new_chat")
-            (await screen.need_writer()).attachments.hold([self._answer.as_attachment()])
+            await self.screen.action_dispatch("new_chat")
+            (await self.screen.conversation.need_writer()).attachments.hold([self._answer.as_attachment()])
         elif chosen and not isinstance(chosen, str):
-            screen.focus_pane(reader=True)
-            screen.list.select(ConversationKey(chosen.archive, chosen.conversation))
-            screen.reader.open(Visit(chosen.archive, chosen.conversation, hit=chosen.hit))
+            self.screen.read(ConversationKey(chosen.archive, chosen.conversation), chosen.hit)
             how = _("{search} and then {ask} show the answer again.")
-            screen.app.say(how.format(search=screen.app.keymap.shown("search"), ask=screen.app.keymap.shown("ask")))
+            self.app.say(how.format(search=self.app.keymap.shown("search"), ask=self.app.keymap.shown("ask")))

@@ -8,23 +8,26 @@ from dataclasses import dataclass
 
 from textual.message import Message
 
+from hermes_tui.api.across import open_all
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.watcher import Watcher, WatchStatus
 from hermes_tui.config.profiles import Profile
-
-
-@dataclass
-class ArchiveReported(Message):
-    archive: Archive
-    status: WatchStatus
+from hermes_tui.errors import UserError
 
 
 class OpenProfiles:
+    @dataclass
+    class Reported(Message):
+        """A watcher has something new to say of its archive."""
+
+        archive: Archive
+        status: WatchStatus
+
     def __init__(self, home: Archive, together: Sequence[Archive], post: Callable[[Message], object]) -> None:
         """`together` are all the profiles, if all are to be shown. New chats go to `home` either way."""
         self.home = home
-        self.together = together
-        self.statuses: dict[Archive, WatchStatus] = {}
+        self.together = [*together]
+        self._reported: dict[Archive, WatchStatus] = {}
         self._post = post
         self._open = {archive.profile: archive for archive in (home, *together)}
         self._opening = threading.Lock()
@@ -34,8 +37,13 @@ class OpenProfiles:
     def shown(self) -> Sequence[Archive]:
         return self.together or [self.home]
 
+    def record(self, archive: Archive, status: WatchStatus) -> WatchStatus:
+        """Note an archive's status, and give the one before."""
+        before, self._reported[archive] = self._reported.get(archive, WatchStatus()), status
+        return before
+
     def _statuses(self) -> list[WatchStatus]:
-        return [self.statuses.get(archive, WatchStatus()) for archive in self.shown]
+        return [self._reported.get(archive, WatchStatus()) for archive in self.shown]
 
     @property
     def are_listed(self) -> bool:
@@ -65,12 +73,15 @@ class OpenProfiles:
                 self._open[profile] = Archive(profile, read_only=self.home.read_only)
             return self._open[profile]
 
+    def open_all(self, report: Callable[[UserError], object]) -> list[Archive]:
+        return open_all(self.archive_of, report, self.home.profile)
+
     def watch(self, archive: Archive) -> None:
         if archive not in self._watchers:
             # Once the screen has been taken away, Textual finds the app only through the context.
             context = copy_context()
             self._watchers[archive] = Watcher(
-                archive, lambda status: context.run(self._post, ArchiveReported(archive, status))
+                archive, lambda status: context.run(self._post, self.Reported(archive, status))
             )
             self._watchers[archive].start()
 

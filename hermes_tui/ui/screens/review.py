@@ -1,17 +1,13 @@
 """A week, or any other period, in review."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
 from functools import partial
-from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from textual import work
-from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Vertical
-from textual.content import Content
+from textual.widget import Widget
 
 from hermes_tui.api.activity import FileActivity, FoundCall
 from hermes_tui.api.archive import Archive
@@ -25,26 +21,24 @@ from hermes_tui.text.periods import day_name, range_of_days
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.dialogs.base import Closable
-from hermes_tui.ui.screens.activity.listing import CallRow, call_line, file_line, shortened
-from hermes_tui.ui.screens.activity.screen import file_history
-from hermes_tui.ui.spans import Spans, span, spread, width_of
-from hermes_tui.ui.widgets.bars import Bar, KeyBar, text_bar
-from hermes_tui.ui.widgets.rows import Rows
-from hermes_tui.ui.workers import in_thread, shows_errors
+from hermes_tui.ui.screens.activity import file_history
+from hermes_tui.ui.screens.activity_rows import CallRow, call_line, file_line, shortened
+from hermes_tui.ui.screens.report import Report
+from hermes_tui.ui.spans import Spans, span, spread
+from hermes_tui.ui.tables import rule
+from hermes_tui.ui.widgets.bars import text_bar
+from hermes_tui.ui.workers import background, in_thread, run_blocking
 
 
 class _ReviewLine(NamedTuple):
     draw: Callable[[Colours, int], Spans]
     leads_to: ConversationKey | FoundCall | FileActivity | None = None
-    """A conversation, a call or a file."""
     opens_section: bool = False
 
 
 def _rule(title: str, remark: str = "", *, opens_section: bool = True) -> _ReviewLine:
     def draw(colours: Colours, cells: int) -> Spans:
-        left, right = [span(f"{title} ", colours.primary + colours.strong)], [span(remark and f" {remark}")]
-        return [*left, span("─" * max(0, cells - width_of(left) - width_of(right)), colours.faint), *right]
+        return rule([span(f"{title} ", colours.heading)], cells, colours, [span(remark and f" {remark}")])
 
     return _ReviewLine(draw, opens_section=opens_section)
 
@@ -86,57 +80,52 @@ def _lines(review: Review) -> Iterator[_ReviewLine]:
         yield _conversation(review, key, group.cost_label, group.name and group.label)
 
 
-class ReviewScreen(Closable[ConversationKey | FoundCall]):
+class ReviewScreen(Report[ConversationKey | FoundCall]):
     """Closes with the conversation or the call to open."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("review")]
+    BINDINGS: ClassVar[list[BindingType]] = bindings("review")
 
-    def __init__(self, archives: Sequence[Archive], query: Query, export_folder: Path) -> None:
+    def __init__(self, archives: Sequence[Archive], query: Query) -> None:
         super().__init__()
-        self._archives, self._export_folder = archives, export_folder
+        self._archives = archives
         period, self._query = period_in(query)
         self._period = period or ReviewPeriod.week_of(date.today())
         self._review: Review | None = None
         self._lines: list[_ReviewLine] = []
-        self._rows = Rows(lambda row, line, cells: self._lines[row].draw(self.app.colours, cells))
-        self._box = Vertical(text_bar(self._summary), self._rows, classes="pane full")
 
-    def compose(self) -> ComposeResult:
-        yield self._box
-        yield KeyBar()
+    def body(self) -> Iterable[Widget]:
+        return text_bar(self._summary), self.rows
+
+    def draw_row(self, row: int, line: int, cells: int) -> Spans:
+        return self._lines[row].draw(self.app.colours, cells)
 
     def on_mount(self) -> None:
         self._show(self._period)
-
-    def hints(self) -> dict[str, str]:
-        return {"choose": _("read")}
 
     def _summary(self, cells: int) -> Spans:
         return [span(f" {' · '.join(words.summary(self._review))}", self.app.colours.strong)] if self._review else []
 
     def _show(self, period: ReviewPeriod) -> None:
         self._period, self._review = period, None
-        narrowed = [] if self._query.is_empty else [_("the current query")]
-        self._box.border_title = Content(" · ".join([_("Review"), range_of_days(period.first, period.last), *narrowed]))
+        narrowed = "" if self._query.is_empty else _("the current search")
+        self.show_title(_("Review"), range_of_days(period.first, period.last), narrowed)
         self._fill([], _("Looking…"))
         self._load()
 
     def _fill(self, lines: list[_ReviewLine], empty_text: str) -> None:
-        self._lines, self._rows.empty_text = lines, empty_text
-        self._rows.show(len(lines), next((at for at, line in enumerate(lines) if line.leads_to), 0))
-        for bar in self.query(Bar):
-            bar.refresh()
+        self._lines, self.rows.empty_text = lines, empty_text
+        self.rows.show(len(lines), next((at for at, line in enumerate(lines) if line.leads_to), 0))
+        self.redraw_bars()
 
     def _read(self, period: ReviewPeriod, check_cancelled: CancelCheck) -> Review:
         for archive in self._archives:
             archive.refresh()
         return review_of(self._archives, self._query, period, check_cancelled)
 
-    @work(exclusive=True, description="")
-    @shows_errors
+    @background()
     async def _load(self) -> None:
         self._review = review = await in_thread(partial(self._read, self._period))
-        self._box.border_subtitle = Content(words.estimate_note() if review.spent.apportioned else "")
+        self.show_note(words.estimate_note() if review.spent.apportioned else "")
         self._fill(list(_lines(review)), _("Nothing happened in this period."))
 
     async def _current(self) -> Review:
@@ -150,28 +139,24 @@ class ReviewScreen(Closable[ConversationKey | FoundCall]):
 
     def action_next_section(self) -> None:
         starts = [at for at, line in enumerate(self._lines) if line.opens_section]
-        start = next((at for at in starts if at > self._rows.cursor), 0)
-        self._rows.move_to(start + 1)
-        self._rows.scroll_lines(start - self._rows.top_line)
+        start = next((at for at in starts if at > self.rows.cursor), 0)
+        self.rows.move_to(start + 1)
+        self.rows.scroll_lines(start - self.rows.top_line)
 
     def action_period_length(self) -> None:
         day = min(self._period.last, max(self._period.first, date.today()))
         self._show(ReviewPeriod.week_of(day) if self._period.is_month else ReviewPeriod.month_of(day))
 
     async def action_export_review(self) -> None:
-        writing = self.app.saving.submit(words.write_review, await self._current(), self._export_folder)
+        writing = self.app.saving.submit(words.write_review, await self._current(), self.app.export_path)
         self.app.say(_("Exported to {path}").format(path=await asyncio.wrap_future(writing)))
 
     async def action_copy_review(self) -> None:
-        review = await self._current()
-        self.app.copy(await in_thread(lambda _check_cancelled: words.review_markdown(review)))
+        self.app.copy(await run_blocking(words.review_markdown, await self._current()))
 
     def action_choose(self) -> None:
-        target = self._lines[self._rows.cursor].leads_to if self._lines else None
+        target = self._lines[self.rows.cursor].leads_to if self._lines else None
         if isinstance(target, FileActivity):
             self.app.ask(file_history(self._archives, target), self.answer)
         elif target:
             self.answer(target)
-
-    def on_rows_clicked(self) -> None:
-        self.action_choose()

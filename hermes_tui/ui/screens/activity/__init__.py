@@ -1,1 +1,0 @@
-"""What the agent did, and a period in review."""

@@ -1,0 +1,71 @@
+"""What the report screens share: a frame around rows that lead back into the browser."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, NamedTuple, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Vertical
+from textual.content import Content
+from textual.widget import Widget
+
+from hermes_tui.api.archive import Archive, Family
+from hermes_tui.query.language import Query
+from hermes_tui.text.i18n import _
+from hermes_tui.text.safe import one_line
+from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.dialogs.base import Closable
+from hermes_tui.ui.spans import Spans
+from hermes_tui.ui.widgets.bars import Bar, KeyBar
+from hermes_tui.ui.widgets.rows import Rows
+
+T = TypeVar("T")
+
+
+class Scope(NamedTuple):
+    """What a report covers: whole profiles, what a query finds in them, or one conversation."""
+
+    title: str
+    archives: Sequence[Archive]
+    typed: str = ""
+    """What selects the same conversations in the list."""
+    query: Query = Query()
+    family: Family | None = None
+
+
+class Report(Closable[T]):
+    """A subclass gives the widgets of the `body`, draws its `rows`, and answers in `action_choose`."""
+
+    BINDINGS: ClassVar[list[BindingType]] = bindings("choose")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows = Rows(self.draw_row)
+        self._frame = Vertical(classes="pane full")
+
+    def body(self) -> Iterable[Widget]:
+        raise NotImplementedError
+
+    def draw_row(self, row: int, line: int, cells: int) -> Spans:
+        raise NotImplementedError
+
+    def compose(self) -> ComposeResult:
+        with self._frame:
+            yield from self.body()
+        yield KeyBar()
+
+    def show_title(self, *parts: str) -> None:
+        self._frame.border_title = Content(one_line(" · ".join(filter(None, parts))))
+
+    def show_note(self, text: str) -> None:
+        self._frame.border_subtitle = Content(text)
+
+    def redraw_bars(self) -> None:
+        for bar in self.query(Bar):
+            bar.refresh()
+
+    def hints(self) -> dict[str, str]:
+        return {"choose": _("read")}
+
+    def on_rows_clicked(self) -> None:
+        self.app.call_later(self.app.perform, "choose")
