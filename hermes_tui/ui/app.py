@@ -59,7 +59,7 @@ class HermesApp(BaseApp):
 
     def pop_screen(self) -> AwaitComplete:
         # Textual keys this cache by the object that holds a widget's lines, and so keeps a thousand of them alive.
-        self.call_after_refresh(StylesCache.get_inner_outer.cache_clear)
+        StylesCache.get_inner_outer.cache_clear()
         return super().pop_screen()
 
     def _catch_signals(self) -> None:

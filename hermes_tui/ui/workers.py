@@ -63,11 +63,11 @@ async def run_blocking(function: Callable[P, T], *arguments: P.args, **keywords:
     return await in_thread(lambda _check_cancelled: function(*arguments, **keywords))
 
 
-async def wait_briefly(event: asyncio.Event) -> None:
+async def wait_briefly(awaited: Awaitable[object]) -> None:
     """Wait for what the next key or frame needs, but not so long that the app seems stuck."""
     with suppress_and_log(TimeoutError):
         async with asyncio.timeout(_BRIEF_SECONDS):
-            await event.wait()
+            await awaited
 
 
 def start_worker(

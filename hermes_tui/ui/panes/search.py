@@ -31,7 +31,7 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.widgets.text_box import TextBox
-from hermes_tui.ui.workers import background, run_blocking
+from hermes_tui.ui.workers import background, run_blocking, wait_briefly
 
 _DATES = (*PERIODS, "1w", "1mo")
 _FIXED = {"is": STATES, "role": ROLES, "after": _DATES, "before": _DATES, "on": _DATES}
@@ -206,9 +206,12 @@ class SearchPane(TextBox):
     def action_result_up(self) -> None:
         self.post_message(self.Stepped(-1))
 
-    def action_history(self) -> None:
-        choices = [Choice(text, text) for text in self.app.preferences.queries()]
-        choices += [Choice(_("Clear the earlier searches"), "")] * bool(choices)
+    async def action_history(self) -> None:
+        await wait_briefly(self.app.saved())  # The last search may not be written yet.
+        if not (choices := [Choice(text, text) for text in self.app.preferences.queries()]):
+            self.app.say(_("There are no earlier searches."))
+            return
+        choices.append(Choice(_("Clear the earlier searches"), ""))
         self.app.ask(Picker(_("Earlier searches"), choices), self._take_from_history)
 
     def _take_from_history(self, text: str) -> None:

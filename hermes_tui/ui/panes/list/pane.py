@@ -105,7 +105,7 @@ class ListPane(Rows):
         self.empty_text = _("Reading the history…")
         self.set_interval(MINUTE, self._notice_midnight)
         self._start()
-        await wait_briefly(self.started)  # The first frame has rows, unless a lock is in the way.
+        await wait_briefly(self.started.wait())  # The first frame has rows, unless a lock is in the way.
 
     @background()
     async def _start(self) -> None:
@@ -264,7 +264,7 @@ class ListPane(Rows):
         """Say whether Enter in the search box opens the cursor's row now. If there is none yet, it is opened later."""
         if self._is_answered and self.listing.advice:  # An offer is taken only if it was there to be seen.
             return True
-        await wait_briefly(self._answered)
+        await wait_briefly(self._answered.wait())
         is_ready = self.results.request == self.request and bool(self.key)
         self._reads_next = bool(self.request.query.required) and not is_ready
         return bool(self.request.query.required) and is_ready
