@@ -102,7 +102,7 @@ async def test_c_carries_it_on_and_the_new_chat_links_back(chat, history, server
     server.configure(history.home)
     server.script = [Step("on it")]
     async with running(history.home) as ui:
-        await ui.see("Also here: Claude Code")
+        await ui.see("Also on this machine: Claude Code")
         await ui.press("*")
         await ui.see("keep off")
         await ui.until(lambda: ui.selected() == "a" or (ui.listed()[:1] == ["a"] and ui.browser.list.move_to(0)))

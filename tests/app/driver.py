@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import reduce
 from unittest.mock import patch
 
@@ -19,6 +19,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.ui import base, workers
 from hermes_tui.ui.actions import ACTIONS, Keymap
 from hermes_tui.ui.app import HermesApp
+from hermes_tui.ui.browser import keeping
 from tests.support.waiting import pauses
 
 # Python to run before the program: “g” in the reader then raises an error that quotes the first message.
@@ -196,18 +197,24 @@ def _app_on(home, session=None, settings=None, read_only=False, first_launch=Fal
     return HermesApp(settings or Settings(), archive, session, read_only=read_only, no_profile="No history here.")
 
 
+@contextmanager
+def _unhurried(*, waits_for_rows):
+    """Keys wait for what they act on, however slow the machine is, and nothing waits only for the user's sake."""
+    with (
+        patch.object(workers, "_BRIEF_SECONDS", 60 if waits_for_rows else 0.1),
+        patch.object(base, "_LONGEST_CATCH_UP_SECONDS", 60),
+        patch.object(keeping, "_LOOK_AROUND_AFTER_SECONDS", 0),
+    ):
+        yield
+
+
 @asynccontextmanager
 async def running(
     home, session=None, *, size=(120, 30), settings=None, read_only=False, first_launch=False, listed=True
 ):
     app = _app_on(home, session, settings, read_only, first_launch)
-    # What a user is not kept waiting for must still come in order, however slow the test's machine is.
-    patience = (
-        patch.object(workers, "_BRIEF_SECONDS", 60 if listed else 0.5),
-        patch.object(base, "_LONGEST_CATCH_UP_SECONDS", 60),
-    )
     try:
-        with patience[0], patience[1]:
+        with _unhurried(waits_for_rows=listed):
             async with app.run_test(size=size) as pilot:
                 driver = Driver(app, pilot)
                 if home and listed:

@@ -106,7 +106,7 @@ async def test_walking_the_family(family):
         await ui.press("<")
         await ui.see("This session has no parent.")
         await ui.press("l")
-        await ui.see("Lineage ·")
+        await ui.see("Family tree ·")
         for keys in zip(("right", "l", ">"), ("left", "h", "<"), strict=True):
             for key, row in zip(keys, ("sub  ", "a  cli"), strict=True):
                 await ui.press(key)

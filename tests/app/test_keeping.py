@@ -40,13 +40,13 @@ async def test_one_key_keeps_what_hermes_will_prune_and_it_can_be_continued(curr
 async def test_backups_are_offered_until_they_are_declined(history):
     backed_up(history)
     async with running(history.home) as driver:
-        await driver.see("1 old session lies in backups")
+        await driver.see("Backups hold 1 session")
         await driver.press("B")
-        await driver.see("Bring this history back?")
+        await driver.see("Import this history?")
         await driver.press("enter")
-        await driver.lose("lies in backups")
+        await driver.lose("Backups hold")
         await driver.press("B")
-        await driver.see("Bring this history back?")
+        await driver.see("Import this history?")
         assert not listed()
         await driver.press("up", "enter")
         await driver.until(lambda: "a walnut" in driver.list_text())

@@ -45,7 +45,7 @@ async def test_a_database_opens_where_it_lies_and_a_backup_is_imported_when_agre
             assert not list((tmp_path / "user").rglob("kept.db"))
             await ui.press("P")
             await open_path("b.ZIP")
-            await ui.see("Bring this history back?")
+            await ui.see("Import this history?")
             await ui.press(*answer)
             await ui.idle()
         await ui.until(lambda: ui.listed() == ["old"])

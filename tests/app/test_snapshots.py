@@ -26,13 +26,13 @@ SCREENS = {
     "search": (WIDE, (["/", *"发票 "], "2 of 4"), ([], "1 of 1")),
     "reader": (WIDE, (["z", "enter", "t", "G"], "2 unmatched")),
     "writer": (WIDE, (["c"], "test-model ·"), ([*"and July?"], "and July?")),
-    "lineage": (WIDE, (["l"], "Lineage ·")),
+    "lineage": (WIDE, (["l"], "Family tree ·")),
     "stats": (WIDE, (["s"], "Total ·")),
     "activity": (WIDE, (["j", "d"], "Train at 7:05")),
     "review": (WIDE, (["w", "left"], "3 conversations")),
     "export": (WIDE, (["e"], "Mask secrets")),
     "palette": (WIDE, (["ctrl+p", *"fold"], "Fold or unfold all reasoning")),
-    "help": (WIDE, (["?"], "Next hit")),
+    "help": (WIDE, (["?"], "Everywhere")),
 }
 
 

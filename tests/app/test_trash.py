@@ -83,7 +83,7 @@ async def test_nothing_of_the_trash_shows_on_other_screens(fruit):
     cli("edit", "plum", "--tag", "damson")
     prune(fruit, "plum")
     async with running(fruit.home, "fork") as ui:
-        for keys, sign in (("l", "Lineage"), ("ds", "Activity"), ("ss[", "(in the trash)")):
+        for keys, sign in (("l", "Family tree"), ("ds", "Activity"), ("ss[", "(in the trash)")):
             await ui.press(*keys)
             await ui.see(sign)
             await ui.idle()

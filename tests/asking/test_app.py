@@ -31,7 +31,7 @@ async def test_a_source_opens_at_its_message_and_the_answer_goes_on_in_the_write
         await ui.press("enter")
         await ui.until(lambda: ui.app.screen is ui.browser and "Redis" in ui.reader_text())
         await ui.press("/", "ctrl+g")
-        await ui.see("Go on from this answer")
+        await ui.see("Continue from this answer")
         assert (len(server.requests), history.sql("SELECT count(*) FROM sessions")) == (1, [(2,)])
         await ui.press("down", "enter")
         await ui.see("“queue”")

@@ -141,6 +141,6 @@ async def test_a_cron_job_is_one_row_under_its_name(jobs):
 
     async with running(jobs.home) as ui:
         await ui.press("/", *"on:2026-03-02 ", "escape", "s")
-        await ui.until(lambda: leads("Where it went"))
+        await ui.until(lambda: leads("What cost most"))
         await ui.press("escape", "w", "G")
         await ui.until(lambda: leads("Costliest"))

@@ -65,7 +65,7 @@ async def test_the_app_opens_on_its_notes_and_a_remapped_key_beats_a_newer_defau
     assert (keys_shown("earlier_input", settings.keys), keys_shown("up", settings.keys)) == ("↑", "k ↑ ,")
     async with running(tmp_path / "hermes", settings=settings) as ui:
         assert ui.listed() == ["trip"] and "travel" in ui.text()
-        for key, title in (("d", "Stats ·"), ("w", "Lineage ·"), ("x", "Sort by…")):
+        for key, title in (("d", "Stats ·"), ("w", "Family tree ·"), ("x", "Sort by…")):
             await ui.press(key)
             await ui.see(title)
             await ui.press("escape")

@@ -113,6 +113,8 @@ class Keeping(Controller):
 
         if not (pins := await run_blocking(edit.pins_to_offer, self._archive)):
             return
+        from hermes_tui.ui.dialogs.ask import yes_or_no
+
         text = ngettext(
             "Hermes now deletes old conversations unless they are pinned in Hermes itself. "
             "Your {n} pin from before is known only to hermes-tui.",
@@ -120,9 +122,12 @@ class Keeping(Controller):
             "Your {n} pins from before are known only to hermes-tui.",
             len(pins),
         )
-        choices = _("Pin them in Hermes too"), _("Leave them, and do not ask again")
-        if (answer := await self.app.confirm(_("Protect your pins?"), text, *choices)) is not None:
-            self.screen.controller("Editing").save(partial(edit.answer_pin_offer, self._archive, accepted=answer))
+        yes, no = _("Pin them in Hermes too"), _("Leave them, and do not ask again")
+        answer = partial(edit.answer_pin_offer, self._archive)
+        self.app.ask(
+            yes_or_no(_("Protect your pins?"), text, yes, no),
+            lambda chosen: self.screen.controller("Editing").save(partial(answer, accepted=chosen == "yes")),
+        )
 
     @background(quiet=True)
     async def _look_for_backups(self) -> None:

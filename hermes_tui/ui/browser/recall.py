@@ -58,10 +58,9 @@ class Recall(Controller):
     async def action_meaning(self) -> None:
         from hermes_tui.api.recall import can_offer_meaning
 
-        if not self._settings.is_on:
-            self.app.say(_("The settings turn recall by meaning off."))
-        elif not can_offer_meaning(self._settings):
-            self.app.say(_("Recall by meaning is on."))
+        if not can_offer_meaning(self._settings):
+            is_on = self._settings.is_on
+            self.app.say(_("Recall by meaning is on.") if is_on else _("The settings turn recall by meaning off."))
         elif not self._is_offering:
             self._is_offering = True
             try:

@@ -33,7 +33,7 @@ from hermes_tui.ui.screens.report import Report, Scope
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.widgets.bars import Bar, BarItem, tab_items
 from hermes_tui.ui.widgets.text_view import TextView
-from hermes_tui.ui.workers import FRAME_SECONDS, background, in_thread
+from hermes_tui.ui.workers import FRAME_SECONDS, background, in_thread, wait_briefly
 
 _FIRST_PAGE = 100
 _FEWEST_LINES = 4
@@ -87,7 +87,7 @@ class ActivityScreen(Report[FoundCall]):
         self._start_over()
 
     async def ready_for_key(self) -> None:
-        await self._listed.wait()
+        await wait_briefly(self._listed.wait())
 
     @property
     def _archives(self) -> Sequence[Archive]:
@@ -114,9 +114,7 @@ class ActivityScreen(Report[FoundCall]):
         self.rows.show(0)
         self._show_call(None)
         self.redraw_bars()
-        # A key meant for a row waits for the rows, but a slow query must not hold back Escape.
-        self._listed = listed = asyncio.Event()
-        self.set_timer(_RETRY_SECONDS, listed.set)
+        self._listed.clear()
         self._load(_FIRST_PAGE)
 
     def _list(self, view: _View, request: ActivityRequest, check_cancelled: CancelCheck) -> ActivityListing:
