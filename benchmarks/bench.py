@@ -65,9 +65,10 @@ def _repeat(source: Path, target: Path, copies: int) -> None:
         connection.execute("PRAGMA main.journal_mode = WAL")
 
 
-def generated_home(sessions: int, *, hermes_search: bool) -> Path:
-    """Made once and kept, because that takes minutes."""
-    home = platformdirs.user_cache_path("hermes-tui-benchmarks") / f"{sessions}{'-fts' * hermes_search}"
+def generated_home(sessions: int, *, hermes_search: bool, text: Path | None = None) -> Path:
+    """Make a home once and keep it, because that takes minutes. With `text`, it is cut from that folder's files."""
+    name = f"{sessions}{'-fts' * hermes_search}" + (f"-{text.resolve().name}" if text else "")
+    home = platformdirs.user_cache_path("hermes-tui-benchmarks") / name
     if not home.exists():
         print(f"Generating {home}", file=sys.stderr)
         unfinished = home.with_suffix(".new")
@@ -79,7 +80,7 @@ def generated_home(sessions: int, *, hermes_search: bool) -> Path:
             return unfinished.rename(home)
         # In a process of its own: Linux counts a parent's memory towards the peak of the programs that it starts.
         with ProcessPoolExecutor(1) as worker:
-            worker.submit(generate, unfinished / "state.db", sessions, LONGEST, hermes_search).result()
+            worker.submit(generate, unfinished / "state.db", sessions, LONGEST, hermes_search, text=text).result()
         unfinished.rename(home)
     return home
 

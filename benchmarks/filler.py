@@ -1,6 +1,9 @@
-"""Bulk text for large archives, with word frequencies that follow Zipf's law as real text does."""
+"""Bulk text for large archives: invented words whose frequencies follow Zipf's law, or pieces of real files."""
 
+import re
 from collections.abc import Iterable
+from io import StringIO
+from pathlib import Path
 from random import Random
 
 from hermes_tui.demo.scripts import DemoTurn
@@ -57,3 +60,22 @@ class Filler:
         if with_tool:
             return turn._replace(steps=({"run": f"grep -r '{about(20)}' .", "out": about(2700)},))
         return turn
+
+
+class NaturalFiller(Filler):
+    """Cuts its text from the UTF-8 files in a folder, and uses each piece once."""
+
+    def __init__(self, random: Random, folder: Path) -> None:
+        self._random = random
+        texts = sorted({path.read_text("utf-8", "replace") for path in folder.rglob("*") if path.is_file()})
+        random.shuffle(texts)
+        by_script: dict[bool, list[str]] = {True: [], False: []}
+        for text in texts:
+            by_script[len(re.findall("[\u4e00-\u9fff]", text)) > len(text) / 10].append(text)
+        self._streams = {chinese: StringIO("\n".join(own)) for chinese, own in by_script.items()}
+
+    def text(self, size: int, *, chinese: bool = False) -> str:
+        piece = (chinese and self._streams[True].read(size // 2 + 1)) or self._streams[False].read(size + 1)
+        if not piece:
+            raise SystemExit("The folder has too little text for so many sessions.")
+        return piece

@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from benchmarks.filler import Filler
+from benchmarks.filler import Filler, NaturalFiller
 from hermes_tui.demo.routines import job_runs
 from hermes_tui.demo.saving import new_database
 from hermes_tui.demo.scripts import DemoTurn, Script, template_scripts
@@ -43,14 +43,16 @@ def generate(
     hermes_search: bool = False,
     seed: int = 1,
     now: float | None = None,
+    text: Path | None = None,
 ) -> None:
     """Write a new database with `sessions` session rows. The same arguments give the same rows.
 
     `longest` adds a conversation of that many messages and pads the others to about 40 each.
-    `hermes_search` adds Hermes' own full-text tables.
+    `hermes_search` adds Hermes' own full-text tables. `text` is a folder of files to take the padding from.
     """
     random, tools, now = Random(seed), DemoTools({}), time.time() if now is None else now
     filler = Filler(random) if longest or sessions > _WRITTEN_SESSIONS else None
+    filler = NaturalFiller(random, text) if text else filler
     plans = sorted(_plans(random, sessions - bool(longest)), key=lambda plan: -plan.age)
     with new_database(path, hermes_search=hermes_search) as saver:
         if filler and longest:

@@ -8,6 +8,7 @@ import pytest
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import latest_conversations
 from hermes_tui.config.profiles import Profile
+from hermes_tui.index.text.indexer import Arriving
 from hermes_tui.model.summaries import summary_content
 from tests.search.asking import found, matched
 from tests.support.commands import cli
@@ -53,3 +54,18 @@ def test_a_first_screen_from_no_index_leaves_no_command_with_a_part_of_the_list(
         assert [key.id for key in latest_conversations([archive], 4).keys] == ["s11", "s10", "s9", "s8"]
         assert archive.size() < 12
         assert len(found("quince")) == 12
+
+
+def test_a_chain_is_not_indexed_while_one_of_its_parts_is_still_to_come(history):
+    fill(history)
+    with opened(history) as archive:
+
+        def rounds():
+            archive.syncer.copy(["tip"])
+            yield {"old"}
+            archive.copy_everything()
+
+        archive.syncer.refresh(backlog=0)
+        archive.index_text(arriving=Arriving(_CHATS, rounds()))
+        assert not archive.is_indexing()
+        assert archive.catalogue.file.query("SELECT sum(size) FROM shards") == [(_CHATS + 4,)]
