@@ -57,7 +57,7 @@ def maskings_for(archives: Sequence[Archive], *, on: bool = True) -> "dict[Archi
 
 
 def holder_of(archives: Sequence[Archive], name: str, *, with_trash: bool = False) -> tuple[Archive, Family, str]:
-    """Like `Archive.find`, for the one profile of these that has the session."""
+    """Find a session by its id or title in the one profile of these that has it."""
     found, missing = [], NoSession(_("There is no session “{name}” in any profile.").format(name=one_line(name)))
     for archive in archives if len(archives) > 1 else ():
         archive.refresh()

@@ -75,20 +75,23 @@ class Family(NamedTuple):
         return self
 
     def at(self, session_id: str) -> "Family":
-        """The same family, seen from the chain that holds `session_id`."""
+        """Give the same family, seen from the chain that holds `session_id`."""
         return Family(self.lineage.conversation(self.lineage.chain_start(session_id)), self.lineage)
 
 
 def notes_file_for(profile: Profile | None) -> NotesFile:
-    """The demo keeps its notes to itself."""
+    """Give the notes file. The demo has one of its own."""
     return NotesFile((profile.folder if profile and profile.kind == "demo" else data_folder()) / "notes.db")
 
 
 class Archive:
-    """`syncer`, `catalogue` and `store` are for this package alone."""
+    """One profile's part of the archive and of the index, opened for a front end.
+
+    `syncer`, `catalogue`, `records` and `store` are for this package alone.
+    """
 
     def __init__(self, profile: Profile, *, read_only: bool = False, folders: Folders | None = None) -> None:
-        """With `folders`, it also opens a profile that has no history yet."""
+        """Open a profile. With `folders`, it may be one that has no history yet."""
         self.profile = profile
         self.read_only = read_only
         if profile.kind == "own" and not read_only:
@@ -145,6 +148,7 @@ class Archive:
         return self.syncer.folders.cache / "vectors" / f"{name_for(Path(os.sep, self.syncer.state().notes_key))}.db"
 
     def run(self, work: Callable[[], T]) -> T:
+        """Do work that reads the index or the archive, mending either if it proves damaged."""
         return self.syncer.run(work)
 
     def refresh(self, progress: ReportProgress = unreported) -> None:
@@ -257,7 +261,7 @@ class Archive:
         return self.run(lambda: self.catalogue.count(Condition("NOT deleted")))
 
     def conversations(self, ids: Sequence[str], *, with_trash: bool = False) -> list[Conversation]:
-        """One that is in the trash comes without its words, unless that is asked for."""
+        """Load conversations with the user's marks. One in the trash comes without its words, unless `with_trash`."""
         found, marks = self.run(lambda: self.catalogue.conversations(ids)), self.marks()
         marked = (_with_marks(found[key], marks) for key in ids if key in found)
         return [
@@ -369,6 +373,7 @@ class Archive:
         return first_telling(typed())
 
     def heading(self, conversation: Conversation) -> str:
+        """Give a conversation's title, or else the start of its first prompt."""
         return one_line(conversation.title or "") or self.preview(conversation) or _("(empty)")
 
     def require_writable(self) -> None:

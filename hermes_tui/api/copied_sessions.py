@@ -26,7 +26,7 @@ class CopiedSession(NamedTuple):
 
 
 def _copy_of(archive: Archive, session: Session, holder: Archive, held: Session) -> CopiedSession | None:
-    """None for another chat under the same id."""
+    """Tell how much of a session the holder has too. None if it is another chat under the same id."""
     if session.started_at != held.started_at:
         return None
     own, others = archive.records.ids([session.id]), holder.records.ids([session.id])
@@ -52,7 +52,7 @@ def _copy_of(archive: Archive, session: Session, holder: Archive, held: Session)
 
 
 def copied_conversations(archives: Sequence[Archive]) -> dict[Archive, list[str]]:
-    """For each profile, those of its conversations of which another has every message."""
+    """Find, for each profile, those of its conversations of which another has every message."""
     by_number, first = {archive.catalogue.profile: archive for archive in archives}, archives[0]
     numbers = ", ".join(map(str, by_number))
     # The fuller one is shown, and of two alike the one in the profile that came first.
@@ -128,7 +128,7 @@ def _fullest_first(found: tuple[Archive, Session]) -> tuple[float, ...]:
 
 
 def copied_sessions(session_ids: Mapping[Archive, Iterable[str]]) -> dict[Archive, dict[str, CopiedSession]]:
-    """For each profile, those of its sessions that count in another."""
+    """Find, for each profile, those of its sessions whose usage counts in another."""
     places: dict[str, list[Archive]] = defaultdict(list)
     for archive, keys in session_ids.items():
         for key in keys:

@@ -44,7 +44,7 @@ def asks_for_trash(query: Query) -> bool:
 
 
 def _active_on(archive: Archive, wanted: Filter, overlapping: Condition) -> Condition:
-    """A conversation that only spans the day counts if it has a message on it."""
+    """Select the conversations of a day. One that only spans the day counts if it has a message on it."""
     edge = Condition("last_active < ? OR started_at >= ?", (wanted.high, wanted.low))
     spanning = archive.conversations(archive.catalogue.ids(overlapping & ~edge))
     archive.syncer.copy([key for each in spanning for key in each.chain + each.subagents])
@@ -72,7 +72,10 @@ def _in_state(archive: Archive, state: str, marks: Marks, check_cancelled: Cance
 def filter_condition(
     archive: Archive, query: Query, check_cancelled: CancelCheck = never_cancelled, trash: TrashRule = "hidden"
 ) -> Condition:
-    """With terms, `role:` and `tool:` choose the messages to search; without, they choose conversations."""
+    """Turn a query's filters into a condition on conversations.
+
+    In a query with terms, `role:` and `tool:` choose the messages to search, and are left to the search.
+    """
     if not query.admits(archive.profile.name, archive.profile.agent):
         return NOTHING
     is_counted = trash == "counted" and not query.has_text and not query.filtered_by(*_TELLING_FILTERS)

@@ -133,7 +133,7 @@ def _message_json(entry: "Entry", message: Message) -> Json:
 
 
 def show_json(archive: Archive, family: Family, bounds: "Bounds | None" = None) -> Iterator[str]:
-    """In pieces, so that a long conversation is never in memory whole."""
+    """Yield a conversation's JSON in pieces, so that a long one is never in memory whole."""
     from hermes_tui.api.excerpt import Excerpted, excerpt  # A list does without it.
 
     conversation, lineage = family.conversation, family.lineage

@@ -54,6 +54,8 @@ class ResultRow(NamedTuple):
 
 
 class Results:
+    """The conversations of a list or a search, in order."""
+
     def __init__(self, request: ListRequest, *, final: bool = True) -> None:
         self.request = request
         self.keys: list[ConversationKey] = []
@@ -79,6 +81,7 @@ class Results:
     def load(
         self, start: int = 0, stop: int | None = None, check_cancelled: CancelCheck = never_cancelled
     ) -> list[ResultRow]:
+        """Load the rows from `start` to `stop`. Those that have gone meanwhile are left out."""
         keys = self.keys[max(0, start) : stop]
         known = self.rows
         loaded: dict[ConversationKey, ResultRow | None] = {key: None for key in keys if key not in known}

@@ -1,4 +1,4 @@
-"""Search."""
+"""Searching one profile or several, and making the snippets of what was found."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ from hermes_tui.query.terms import Term
 
 
 class Searcher:
-    """The steps of a search in one archive."""
+    """Runs queries in one profile."""
 
     def __init__(
         self, archive: Archive, check_cancelled: CancelCheck = never_cancelled, trash: TrashRule = "hidden"
@@ -42,7 +42,10 @@ class Searcher:
         limit: int | None = None,
         without: Condition = NOTHING,
     ) -> Found:
-        """With `early_page` the search is for a person: it reports early and does not wait for the index."""
+        """Find and rank the conversations that match.
+
+        With `early_page`, for someone who is typing, it reports the newest first and does not wait for the index.
+        """
 
         def run() -> Found:
             self._archive.text_index(self._check_cancelled, wait=not early_page)
@@ -68,6 +71,8 @@ class Searcher:
         return found._replace(matches=[*named.values(), *(each for each in found.matches if each.id not in named)])
 
     def hits(self, query: Query, conversation_ids: Sequence[str]) -> list[Hit]:
+        """List each message of these conversations that holds a term."""
+
         def run() -> list[Hit]:
             with self._open(query) as search:
                 return search.every_hit(query, conversation_ids)
@@ -75,6 +80,8 @@ class Searcher:
         return self._archive.run(run) if query.required else []
 
     def occurs(self, term: Term) -> bool:
+        """Whether any conversation outside the trash holds a term."""
+
         def run() -> bool:
             with self._open(Query()) as search:
                 pages = search.run(Query(required=((term,),)), Condition("NOT deleted"), early_pages=True)
@@ -98,7 +105,7 @@ class WithSnippets(Results):
 
 class _SearchResults(WithSnippets):
     def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:
-        """Made from the archive, never from the index. None if the text has gone since it was indexed."""
+        """Make a row's snippet from the archive. None if the text has gone since it was indexed."""
         query = self.request.query
         match = self.matches[ConversationKey(archive, conversation.id)]
         for hit in match.hits:
@@ -120,7 +127,7 @@ def search(
     check_cancelled: CancelCheck = never_cancelled,
     early_page: Callable[[Results], None] | None = None,
 ) -> Results:
-    """From the index as it is. With `early_page`, it reports early and skips a large backlog, for someone typing."""
+    """Search these profiles' index as it is. With `early_page`, report the first results while the rest is found."""
     started = time.perf_counter()
 
     def merged(earlier: Results, archive: Archive, found: Found) -> Results:
@@ -155,7 +162,7 @@ def search(
 def search_completely(
     archives: Sequence[Archive], request: ListRequest, progress: ReportProgress = unreported
 ) -> Results:
-    """With the index brought up to date first, the rows loaded, and none whose text has changed under the index."""
+    """Sync, search and load the rows. Those whose text has changed since it was indexed are left out."""
     for _attempt in range(2):
         for archive in archives:
             prepare_for(archive, request.query, progress)
@@ -170,7 +177,7 @@ def search_completely(
 def hits_in(
     keys: Sequence[ConversationKey], query: Query, check_cancelled: CancelCheck = never_cancelled
 ) -> dict[ConversationKey, list[Hit]]:
-    """Each message of these conversations that holds a term, by id."""
+    """List each message of these conversations that holds a term, in the order of their ids."""
     found: dict[ConversationKey, list[Hit]] = {key: [] for key in keys}
     for archive in {key.archive for key in keys}:
         own = {key.id: found[key] for key in keys if key.archive is archive}

@@ -62,11 +62,12 @@ def _standing_in(folder: Path, reason: str) -> Folders:
 
 
 def folder_of_file(profile: Profile) -> Path:
-    """Where the records of a `--db` file live until it is kept."""
+    """Give the folder in which the records of a `--db` file live until it is kept."""
     return cache_folder() / "files" / name_for(profile.database)
 
 
 def folders_for(profile: Profile, *, to_keep: bool = False) -> Folders:
+    """Choose the folders of a profile's archive and index. A temporary one stands in for any that is unwritable."""
     if profile.kind == "demo":
         return Folders(profile.folder / "archive", profile.folder / "archive")
     if profile.kind == "file" and not to_keep and not is_in_archive(profile):

@@ -37,6 +37,8 @@ _LONG_ONES_COMPARED_EVERY_SECONDS = 60
 
 
 class Syncer:
+    """Opens a profile's archive and index, and syncs as far as each caller needs."""
+
     def __init__(self, profile: Profile, folders: Folders, notes_for: Callable[[str], Notes]) -> None:
         self.profile = profile
         self.folders = folders
@@ -85,8 +87,8 @@ class Syncer:
             return row
 
     def _repairing(self, work: Callable[[], T]) -> T:
-        """Do work on the archive. If that is or proves damaged, repair it first."""
-        for is_last in (False, True):
+        """Do work on the archive and the index. If one is or proves damaged, repair or delete it and try again."""
+        for attempts_left in (2, 1, 0):
             if self.file.is_damaged:
                 from hermes_tui.archive.repair import repair
 
@@ -94,10 +96,20 @@ class Syncer:
             try:
                 return work()
             except FileFailure as failure:
-                if is_last or not failure.damaged or failure.file is not self.file:
-                    raise
-                self.file.mark_damaged()
+                self._note_damage(failure, attempts_left)
         raise AssertionError
+
+    def _note_damage(self, failure: FileFailure, attempts_left: int) -> None:
+        """Mark a damaged archive for repair, or delete a damaged cache file. Raises what that cannot mend."""
+        handled(failure.__cause__ or failure)
+        if not (failure.damaged and attempts_left):
+            raise failure
+        if failure.file is self.file:
+            self.file.mark_damaged()
+            return
+        with suppress_and_log(OSError):
+            failure.file.delete()
+        self._index_inode = -1
 
     @cached_property
     def records(self) -> "Records":
@@ -123,15 +135,16 @@ class Syncer:
             self.reader.close()
 
     def state(self) -> ProfileRow:
-        if (
-            row := self._repairing(lambda: self.file.profile(self._row.number))
-        ) is None or row.agent != self._row.agent:
+        """Give the profile's row in the archive."""
+        row = self._repairing(lambda: self.file.profile(self._row.number))
+        if row is None or row.agent != self._row.agent:
             # The archive was deleted, or was too damaged to repair.
             row = self._row = self._find_row()
             self.catalogue.profile = self.records.profile = row.number
         return row
 
     def left_out(self) -> list[str]:
+        """List the sources that are not to be kept."""
         with suppress_and_log(UserError):
             return sorted(load_settings().keep.leave_out)
         return list(json.loads(self.state().left_out))
@@ -171,6 +184,7 @@ class Syncer:
         return self._repairing(lambda: self.file.query(sql, (self._row.number, *values)))
 
     def has_changed(self) -> bool:
+        """Whether the agent's files or the settings for keeping have changed since the last sync."""
         if self.profile.kind == "machine":  # Only a pull or an import changes it.
             return False
         state = self.state()
@@ -211,6 +225,7 @@ class Syncer:
         return self.state().change != before
 
     def compare_share(self) -> None:
+        """Look for edits in the sessions that have gone longest without a comparison."""
         self._try(lambda sync: sync.compare_share())
 
     def is_present(self) -> bool:
@@ -279,7 +294,7 @@ class Syncer:
         return self.state().change != state.change
 
     def compare_messages(self, message_ids: Sequence[int]) -> bool:
-        """Do the same for the sessions in which one of these messages differs, before a snippet of it is shown."""
+        """Compare single messages with the agent's, before a snippet is shown. True if any had changed."""
         owners = self.records.owners([key for key in message_ids if key < SERIES_SIZE])
         unsure = {key for (key,) in self._uncompared("id", [*owners.values()])}
         if not (unsure and self.profile.exists):
@@ -304,31 +319,18 @@ class Syncer:
                 from hermes_tui.index.derive import derive
 
                 if self.index_file.query("SELECT 1 FROM profiles WHERE archive <> ?", (self.file.uid(),)):
-                    self._discard_index()  # It holds the words of an archive that has gone.
+                    with suppress_and_log(OSError):
+                        self.index_file.delete()  # It holds the words of an archive that has gone.
                 derive(self.catalogue, self.records, newest)
-            self._index_inode = self.index_file.inode()
 
         with self._deriving:
             try:
-                try:
-                    self._repairing(update)
-                except FileFailure as failure:
-                    if not (failure.damaged and failure.file is self.index_file):
-                        raise
-                    handled(failure.__cause__ or failure)
-                    self._discard_index()
-                    self._repairing(update)
+                self._repairing(update)
             except FileFailure as failure:
                 if failure.damaged or self.catalogue.version() is None:
                     raise
-                self.behind, self._index_inode = (
-                    sentences(_("The archive is behind."), failure),
-                    self.index_file.inode(),
-                )
-
-    def _discard_index(self) -> None:
-        with suppress_and_log(OSError):
-            self.index_file.delete()
+                self.behind = sentences(_("The archive is behind."), failure)
+            self._index_inode = self.index_file.inode()
 
     def run(self, work: Callable[[], T]) -> T:
         """Do work that reads the index or the archive. If it meets damage, mend that and do it again."""
@@ -344,15 +346,7 @@ class Syncer:
                     self.after_new_index()
                 done = work()
             except FileFailure as failure:
-                handled(failure.__cause__ or failure)
-                if not (failure.damaged and attempts_left):
-                    raise
-                if failure.file is self.file:
-                    self.file.mark_damaged()
-                else:
-                    with suppress_and_log(OSError):
-                        failure.file.delete()
-                    self._index_inode = -1
+                self._note_damage(failure, attempts_left)
             else:
                 if not (self.file.is_damaged and attempts_left == 2):
                     return done

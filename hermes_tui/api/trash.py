@@ -41,7 +41,7 @@ def branches_of(archive: Archive, conversation_ids: Sequence[str]) -> list[str]:
 
 
 def _require_own_archive(archive: Archive) -> None:
-    """A change to a stand-in would be reported as done, and be gone at the next start."""
+    """Refuse to change a temporary archive. That would be reported as done, and be gone at the next start."""
     if not archive.syncer.folders.lasts and archive.syncer.folders.problem:
         raise UserError(archive.syncer.folders.problem)
 
@@ -74,7 +74,7 @@ def needs_restoring(archive: Archive, family: Family) -> bool:
 
 
 def _put_pictures_back(archive: Archive, members: Iterable[str]) -> None:
-    """Where Hermes had them, unless something is there."""
+    """Copy the sessions' pictures to where Hermes had them, unless something is there."""
     from hermes_tui.archive.pictures import copy_whole, pictures_of
     from hermes_tui.readers.hermes.reader import PICTURE_FOLDERS
 

@@ -39,7 +39,10 @@ def builder_command(archive: Archive) -> list[str]:
 
 
 class Watcher:
-    """While nothing changes it only calls `stat`, and holds neither transaction nor connection on the database."""
+    """Syncs in a thread whenever the agent's files change, and reports how far it has come.
+
+    While nothing changes it only calls `stat`, and holds neither transaction nor connection on the database.
+    """
 
     def __init__(self, archive: Archive, report: Callable[[WatchStatus], object]) -> None:
         self._archive = archive
@@ -116,7 +119,7 @@ class Watcher:
             syncer.compare_share()
 
     def _appends_first(self) -> bool:
-        """New messages need not wait for the comparison of every session, which follows within a poll or two."""
+        """Take in new messages ahead of the comparison of every session, which follows within a poll or two."""
         self._appending_since = self._appending_since or time.monotonic()
         in_time = time.monotonic() - self._appending_since < _SCAN_WITHIN_SECONDS
         return self._seen is not None and in_time and self._archive.syncer.refresh_newest()
@@ -141,7 +144,7 @@ class Watcher:
         self._update(lambda status: status._replace(version=version, problem=problem, deleted=deleted))
 
     def _index(self) -> bool:
-        """Whether the index needs no more attention until the next change."""
+        """Index what is new, here or in the builder. True if nothing is left to do until the next change."""
         archive, text = self._archive, self._archive.text_index(wait=False)
         if self._builder is not None:
             return False

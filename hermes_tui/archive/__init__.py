@@ -1,1 +1,1 @@
-"""The archive: our lasting, compressed copy of every profile's records, as their agents stored them."""
+"""The archive: our own lasting database of every profile's sessions and messages."""

@@ -21,6 +21,8 @@ _PROFILES = f"SELECT {', '.join(ProfileRow._fields)} FROM profiles"
 
 
 class ArchiveFile(SharedFile):
+    """The archive's SQLite file, which all profiles share."""
+
     def __init__(self, folder: Path) -> None:
         path = folder / ARCHIVE_NAME
         super().__init__(path, lambda connection: migrate(connection, VERSION_TABLE, MIGRATIONS, path))
@@ -80,7 +82,7 @@ class ArchiveFile(SharedFile):
         return next(map(ProfileRow._make, self.query(f"{_PROFILES} WHERE number = ?", (number,))), None)
 
     def find_profile(self, agent: str, kind: str, name: str, path: bytes) -> ProfileRow | None:
-        """Our own profiles move with the archive, so they are known by name and not by path."""
+        """Find a profile by its path. Our own profiles move with the archive, so they are found by name."""
         if kind in ("own", "demo"):
             return next((row for row in self.profiles() if (row.kind, row.name) == (kind, name)), None)
         return next((row for row in self.profiles() if (row.agent, row.path) == (agent, path)), None)

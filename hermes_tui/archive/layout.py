@@ -78,6 +78,8 @@ STAYS, LEFT, TAKEN_BACK, LEFT_COPY = range(4)
 
 
 class ProfileRow(NamedTuple):
+    """A row of `profiles`."""
+
     number: int
     agent: str
     name: str
@@ -115,7 +117,7 @@ class ProfileRow(NamedTuple):
 
 
 class SessionRow(NamedTuple):
-    """With no `record` it is a marker: for the index, that the session went; or that it is forgotten."""
+    """A row of `sessions`. One with no `record` only marks that the session went, or that it is forgotten."""
 
     number: int | None
     profile: int

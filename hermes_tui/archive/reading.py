@@ -61,13 +61,14 @@ class SessionVersions(NamedTuple):
 
 
 def shown_state(header: MessageHeader) -> int:
+    """Give the state in which a message is shown, which also depends on whether it has left the agent's files."""
     if header.fate in (TAKEN_BACK, LEFT_COPY):
         return UNDONE
     return VANISHED if header.fate == LEFT and header.state == LIVE else header.state
 
 
 class Records:
-    """A block that fails its checksum reads as empty, and has the archive repaired at the next sync."""
+    """Reads one profile's records. A damaged block reads as empty, and has the archive repaired at the next sync."""
 
     def __init__(self, file: ArchiveFile, profile: int, columns_of: ColumnsOf) -> None:
         self.file = file
@@ -122,6 +123,7 @@ class Records:
         return SessionVersions(SessionRecord(*ours), agents and SessionRecord(*agents), spent)
 
     def session(self, row: SessionRow) -> Session:
+        """Turn a stored row into a `Session`."""
         return session_of(row.id, self.versions(row).ours, MessageTally(row.rows, row.last_time))._replace(
             kept=bool(row.status >= GONE or row.only_here),
             copied=(row.lasting is None or 0 < row.rows <= row.lasting) and row.pending != UNCOPIED,
@@ -178,7 +180,7 @@ class Records:
         ]
 
     def headers(self, session_id: str) -> list[MessageHeader]:
-        """In reading order, in which the ids need not ascend."""
+        """Give a session's message headers in reading order, in which the ids need not ascend."""
         return [header for block in self.blocks(session_id) for header in block.headers]
 
     def ids(self, session_ids: Sequence[str]) -> list[int]:
@@ -198,7 +200,7 @@ class Records:
         return records
 
     def _places(self, ids: Iterable[int]) -> dict[int, list[tuple[int, int]]]:
-        """By block, each id with its position there."""
+        """Look messages up. Gives, for each block, the ids with their positions there."""
         places = defaultdict(list)
         sql = f"SELECT block, id, position FROM messages WHERE profile = ? AND id {AMONG}"
         for block, key, position in self.file.query(sql, (self.profile, json.dumps([*ids]))):
@@ -262,6 +264,7 @@ class Records:
             yield {**blank, **self.exported(session_id, header, record)}
 
     def exported(self, session_id: str, header: MessageHeader, record: Record) -> Columns:
+        """Give a message's columns under the id and in the state that it has here."""
         columns = {"session_id": session_id, **self.columns_of(record), "id": header.id}
         state = UNDONE if header.fate in (TAKEN_BACK, LEFT_COPY) else header.state
         if state != state_of(columns):
@@ -315,6 +318,7 @@ class Records:
 
 
 def transcript_of(parts: Mapping[str, Sequence[MessageHeader]], load: "LoadRows") -> "Transcript":
+    """Build a transcript from the message headers of a chain's sessions."""
     from hermes_tui.model.transcript import Transcript  # A list does without it.
 
     outlines = {

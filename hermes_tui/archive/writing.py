@@ -31,7 +31,7 @@ class IdInUse(Exception):
 
 
 class Writer:
-    """One write transaction. `records` reads what it has written so far."""
+    """Changes one profile within one transaction. `records` reads what it has written so far."""
 
     def __init__(self, records: Records, connection: sqlite3.Connection) -> None:
         self.records = records
@@ -63,6 +63,7 @@ class Writer:
         self.connection.execute(sql, (*values, self.profile, json.dumps([*ids])))
 
     def put_session(self, before: SessionRow, row: SessionRow, versions: SessionVersions | None = None) -> None:
+        """Store a session's row if it differs from `before`, and with `versions` its record too."""
         if versions is not None and (not before.record or versions != self.records.versions(before)):
             row = row._replace(record=pack(versions), parent=parent_of(versions.ours.columns))
             self.records.file.holds_replaced_text |= bool(before.record) and _texts_differ(

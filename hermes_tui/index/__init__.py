@@ -1,1 +1,1 @@
-"""Internal. The disposable cache: catalogue, full-text index, query language."""
+"""The index: a disposable database derived from the archive, for lists, search, recall, activity and usage."""

@@ -58,6 +58,8 @@ def sorted_conversations(
 
 
 class Catalogue:
+    """Queries over one profile's rows in the index."""
+
     def __init__(self, file: SharedFile, profile: int) -> None:
         self.file = file
         self.profile = profile
@@ -136,7 +138,10 @@ class Catalogue:
         return self.select("id, last_active, surface", among(owners) & where) if owners else []
 
     def titled(self, term: "Term", *, newest: int | None = None) -> frozenset[str]:
-        """With `newest`, only among so many. Answers are kept, since each key asks again for the words before."""
+        """Find the conversations whose titles hold a term; with `newest`, only among so many.
+
+        Answers are cached, since each key that is typed asks again for the words before.
+        """
         return self._titled_at(term, newest, self.version())
 
     def _scan_titles(self, term: "Term", newest: int | None, _version: object) -> frozenset[str]:
@@ -150,12 +155,13 @@ class Catalogue:
         return frozenset(key for key, titles in rows if term.occurs_in(titles))
 
     def distinct(self, column: Literal["surface", "job", "models", "folders"]) -> list[str]:
+        """List a column's most common values."""
         where = Condition(f"{column} > '' AND NOT deleted")
         rows = self.select(column, where, f"GROUP BY {column} ORDER BY count(*) DESC LIMIT 200")
         return list(dict.fromkeys(value for (joined,) in rows for value in joined.split(TITLE_SEPARATOR)))
 
     def chains(self, condition: str = "signature > ''", *values: object) -> Iterator[Chain]:
-        """Newest first, and read a page at a time. One that leaves the index meanwhile is skipped."""
+        """Yield the chains that meet a condition, newest first. One that leaves the index meanwhile is skipped."""
         numbers = [
             number for (number,) in self._from("chains", "number", f"{condition} ORDER BY last_active DESC", *values)
         ]

@@ -19,6 +19,8 @@ class Marks(NamedTuple):
 
 
 class Condition(NamedTuple):
+    """An SQL condition on `conversations`, with its parameters."""
+
     sql: str = "1"
     values: tuple[object, ...] = ()
 
@@ -72,7 +74,7 @@ def _named(key: str, value: str, marks: Marks) -> Condition:
 
 
 def condition_for(wanted: Filter, marks: Marks) -> Condition:
-    """A filter that the catalogue can answer, before any negation."""
+    """Turn a filter that the catalogue can answer into a condition, leaving its negation aside."""
     if wanted.key == EXACT_IDS:
         return among(wanted.values)
     if wanted.key == "after":

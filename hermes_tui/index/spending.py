@@ -62,7 +62,7 @@ def is_usage_current(catalogue: Catalogue, runs: Mapping[str, int]) -> bool:
 
 
 class Spending:
-    """The usage of some conversations in one snapshot, so that every grouping adds up to the same total."""
+    """Adds up some conversations' usage in one snapshot, so that every grouping has the same total."""
 
     def __init__(
         self, connection: Connection, profile: int, chosen: Condition, days: Days | None, started: Span | None
@@ -102,7 +102,7 @@ class Spending:
         return next(self._sums("''"))
 
     def sums(self, grouping: str, limit: int | None = None) -> Iterator[Sum]:
-        """Costliest first."""
+        """Add up each group, and give the costliest first."""
         return self._sums(
             self._key(grouping), f"GROUP BY 1 HAVING key NOT NULL ORDER BY {_DEAREST_FIRST} LIMIT {limit or -1}"
         )

@@ -39,7 +39,7 @@ class PlacedChain(NamedTuple):
 
 
 def _listed_rates(provider: str, model: str) -> Rates:
-    """They only divide a cost that is stored, so typical ones will do for a model that is not listed."""
+    """Look up a model's relative prices. They only divide a stored cost, so typical ones do for an unlisted model."""
     from hermes_tui.config.prices import price_of
 
     kinds = ([1000 * (kind == other) for other in Rates._fields] for kind in Rates._fields)
@@ -71,6 +71,8 @@ def _whole_sessions(sessions: Sequence[Session], calls: Mapping[str, Sequence[Lo
 
 
 class UsageTable:
+    """Fills one profile's rows of the usage table."""
+
     def __init__(self, catalogue: Catalogue, records: Records, runs: OwnRuns) -> None:
         self._catalogue = catalogue
         self._records = records

@@ -1,4 +1,4 @@
-"""Any cell can hold any SQLite value. These functions read what can be read and never raise."""
+"""Reading SQLite cells as text, numbers and times. Any cell can hold any value, so none of these functions raises."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -68,7 +68,7 @@ def moment(cell: object) -> float | None:
 
 
 def key(cell: object, rowid: int | None = None) -> str:
-    """A session id as text. One that would not survive as text gets a spelling that `among` can turn back."""
+    """Spell a session id as text. One that would not survive as text gets a spelling that `among` can turn back."""
     if type(cell) is str:
         # SQLite's JSON functions end a string at a NUL, and an empty id would pass for none.
         is_plain = cell and cell[0] != _ODD_KEY and "\0" not in cell
@@ -87,7 +87,7 @@ def is_respelled(session_key: str) -> bool:
 
 
 def among(column: str, keys: Sequence[str]) -> tuple[str, list[object]]:
-    """A condition, with its parameters, that holds where `column` is one of the ids."""
+    """Give a condition, with its parameters, that holds where `column` is one of these ids."""
     marks: list[str] = []
     values: list[object] = []
     others: list[str] = []

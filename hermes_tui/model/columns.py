@@ -81,7 +81,7 @@ def parent_of(columns: Columns) -> str | None:
 
 
 def _twins(columns: Columns) -> tuple[tuple[str, str], ...]:
-    """Hermes notes these inside its JSON cells, and the other readers give them as columns."""
+    """List the ids under which other agents know a session. Hermes has them in JSON cells, other readers in columns."""
     found = [(name, each) for name in _TWINS if name in columns for each in (cells.text(columns[name]) or "").split()]
     for name, column, pattern in _TWINS_IN_JSON:
         if type(cell := columns.get(column)) is str and (named := re.search(pattern, cell)):

@@ -21,7 +21,7 @@ _PICTURES = "codex_message_items"
 
 
 def stored_content(content: str | None) -> object:
-    """The cell as Hermes loads it: text, or the value behind the multimodal prefix."""
+    """Load a cell as Hermes does: as text, or as the value behind the multimodal prefix."""
     if content is None or not content.startswith(MULTIMODAL_PREFIX):
         return content
     payload = content.removeprefix(MULTIMODAL_PREFIX)
@@ -33,7 +33,7 @@ def stored_content(content: str | None) -> object:
 
 
 def image_url(part: object) -> str | None:
-    """The address or data of an image part; None for other parts."""
+    """Give the address or data of an image part; None for other parts."""
     if not isinstance(part, dict) or part.get("type") not in _IMAGE_TYPES:
         return None
     target = part.get("image_url") or part.get("source") or part.get("url")
@@ -57,7 +57,7 @@ def text_of_part(part: object) -> str:
 
 
 def without_nul(columns: Mapping[str, object]) -> dict[str, object]:
-    """A row of `messages` that every version of SQLite indexes alike."""
+    """Rewrite a row of `messages` so that every version of SQLite indexes it alike."""
     row = dict(columns)
     for name in _INDEXED:
         cell = row.get(name)
@@ -85,7 +85,7 @@ def _flattened(content: str) -> tuple[str, list[dict[str, object]]]:
 
 
 def content_with_pictures(row: Row) -> str | None:
-    """A row's content as it was before `without_nul`. A picture whose placeholder was edited away stays out."""
+    """Undo `without_nul` on a row's content. A picture whose placeholder was edited away stays out."""
     if row.role == "assistant" or not (row.codex_message_items and row.content):
         return row.content
     items = [item for item in content_parts(parse_json(row.codex_message_items)) if isinstance(item, dict)]

@@ -51,14 +51,14 @@ class CopyFinder(Generic[T]):
         return written == self._row(original).timestamp or abs(written - moment) <= seconds
 
     def common_start(self, previous: Sequence[T], opening: Sequence[T]) -> int:
-        """How many items at the start of `opening` repeat the start of `previous`."""
+        """Count the items at the start of `opening` that repeat the start of `previous`."""
         count, limit = 0, min(len(previous), len(opening))
         while count < limit and self._same(previous[count], opening[count]):
             count += 1
         return count
 
     def head_length(self, rows: Sequence[T], summary: T, following: T | None) -> int:
-        """How many items at the end of `rows`, just before a summary, repeat its start."""
+        """Count the items at the end of `rows`, just before a summary, that repeat its start."""
         moment = self._row(summary).timestamp
         counts = range(min(MAX_HEAD, len(rows) // 2), 0, -1)
         matching = [count for count in counts if self.common_start(rows[:count], rows[-count:]) == count]
@@ -77,7 +77,7 @@ class CopyFinder(Generic[T]):
         )
 
     def tail(self, previous: Sequence[T], opening: Sequence[T], moment: float | None) -> list[tuple[T, T]]:
-        """(copy, original) for the items after a summary that was written at `moment`."""
+        """Pair the items after a summary, which was written at `moment`, with their originals."""
         previous = previous[-MAX_TAIL:]
         longest: list[tuple[T, T]] = []
         for count in range(min(len(previous), len(opening)), 0, -1):
@@ -89,7 +89,7 @@ class CopyFinder(Generic[T]):
         return longest or self._scattered(previous, opening, moment)
 
     def _scattered(self, previous: Sequence[T], opening: Sequence[T], moment: float | None) -> list[tuple[T, T]]:
-        """Copies that are in order but not the very end of the generation before."""
+        """Pair copies that are in order, but not the very end of the generation before."""
         pairs: list[tuple[T, T]] = []
         remaining = iter(previous)
         for item in opening:

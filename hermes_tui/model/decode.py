@@ -38,7 +38,7 @@ def text_and_images(content: str | None) -> tuple[str, tuple[str, ...]]:
 
 
 def tool_calls(cell: str | None) -> tuple[ToolCall, ...]:
-    """As the model made them."""
+    """Parse a row's calls as the model made them."""
     if not cell:
         return ()
     value = parse_json(cell)
@@ -75,6 +75,7 @@ def _by_own_name(call: ToolCall) -> ToolCall:
 
 
 def shown_calls(cell: str | None) -> tuple[ToolCall, ...]:
+    """Parse a row's calls, and name those that were made through `tool_call` by their own tools."""
     return tuple(map(_by_own_name, tool_calls(cell))) if cell else ()
 
 
@@ -94,7 +95,7 @@ def is_hidden(row: Row) -> bool:
 
 
 def summary_parts(row: Row) -> tuple[str, str] | None:
-    """The summary in a row and the real message merged with it; None for other rows."""
+    """Split a row into its summary and the real message merged with it. None for a row with no summary."""
     if row.role == "tool" or (row.author and not row.is_summary):
         return None
     text = text_and_images(row.content)[0]
@@ -106,7 +107,7 @@ def was_queued(row: Row) -> bool:
 
 
 def steer_in(row: Row) -> str:
-    """What the person typed while a tool ran: Hermes used to append it to the result."""
+    """Give what the person typed while a tool ran, which Hermes used to append to the result."""
     texts = () if row.author else _texts_and_images(row.content)[0]
     return "\n\n".join(steer for text in texts for steer in unwrap_result(text)[1])
 
@@ -131,7 +132,7 @@ def _result(row: Row) -> Message:
 
 
 def _as_notice(row: Row, message: Message) -> Message:
-    """Headed by what Hermes would show for it, or by why the turn failed: the row's own text says neither."""
+    """Make a notice, headed by what Hermes would show for it or by why the turn failed. Its own text says neither."""
     metadata = _metadata(row)
     headlines = [str(metadata[key]) for key in ("display_text", "error") if metadata.get(key)]
     text = "\n\n".join(dict.fromkeys(filter(None, (*map(valid_unicode, headlines), message.text))))
@@ -183,6 +184,7 @@ def _as_it_is(row: Row) -> Message:
 
 
 def decode(row: Row) -> Message:
+    """Turn a stored row into the message that a person reads."""
     if row.role == "tool":
         return _result(row)
     if row.author:
@@ -201,7 +203,7 @@ def decode(row: Row) -> Message:
 
 
 def searched_text(message: Message) -> str:
-    """Everything in a message that the transcript can show, without JSON keys or image data."""
+    """Give everything in a message that the transcript can show, without JSON keys or image data."""
     if message.role == "tool":
         fields = [value for payload in message.payloads for value in searchable_values(payload)]
         fields.append(message.tool_name or "")

@@ -19,14 +19,14 @@ _LONGEST_FORKED_TITLE = 80
 
 
 class Evidence:
-    """What only the messages can tell. It is asked only about children that the session rows leave in doubt."""
+    """Answers what only the messages can tell, about children that the session rows leave in doubt."""
 
     def __init__(self, rows_of: Callable[[str, str], Iterable[Row]]) -> None:
         """`rows_of` gives a session's rows of one role, without those that were undone."""
         self._rows_of = rows_of
 
     def has_several_prompts(self, session_id: str) -> bool:
-        """Different ones, since compaction copies the first."""
+        """Whether a session has two different prompts. Compaction copies the first, so equal ones prove nothing."""
         from hermes_tui.model.decode import decode, summary_parts  # Few families are in doubt.
 
         messages = (decode(row) for row in self._rows_of(session_id, "user") if not summary_parts(row))
@@ -42,17 +42,18 @@ class Evidence:
 
 
 def unnumbered(title: str) -> str:
-    """Titles are unique, so a session that takes over its parent's gets ` #2`."""
+    """Take the ` #2` off a title. Titles are unique, so a session that takes over its parent's gets one."""
     return re.sub(r" #\d+$", "", title)
 
 
 def fork_title(title: str) -> str:
-    """A bare number would make the fork look like the next part, and Hermes would resume it by the original's title."""
+    """Title a fork. With a bare number it would look like the next part, and Hermes would resume it as that."""
     mark = f" ({_('fork')})"
     return unnumbered(title).removesuffix(mark)[:_LONGEST_FORKED_TITLE].rstrip() + mark
 
 
 def _link(child: Session, parent: Session) -> Link | None:
+    """Tell from the two rows why a session has its parent. None if they do not say."""
     # A continuation can inherit its parent's markers, so a marker counts only if it names the parent.
     if child.delegate_from == parent.id:
         return Link.SUBAGENT
@@ -70,7 +71,7 @@ def _link(child: Session, parent: Session) -> Link | None:
 
 
 def _stands_alone(child: Session, parent: Session, evidence: Evidence) -> bool:
-    """For an unmarked child: an old Hermes' sub-agent, or a chat that would be lost if it were taken for one."""
+    """Whether an unmarked child is a chat of its own, and not a sub-agent of an old Hermes."""
     if child.started_at and parent.ended_at and child.started_at >= parent.ended_at:
         # An old Hermes can resume a session without clearing its end.
         went_on = (parent.activity.last_time or 0) > child.started_at
@@ -94,7 +95,7 @@ def _best_continuation(parent: Session, candidates: list[Session]) -> Session:
 
 
 def _idle_since(parts: list[Session]) -> float | None:
-    """The earlier parts stay while the tip does."""
+    """Give the time from which Hermes counts a chain's age. The earlier parts stay while the tip does."""
     tip = parts[-1]
     if tip.ended_at is None or any(part.pinned for part in parts):
         return None
@@ -106,7 +107,7 @@ def _by_start(session: Session) -> tuple[float, str]:
 
 
 class Lineage:
-    """Whole families of sessions, resolved. Each session lands in exactly one conversation, whatever the graph."""
+    """Resolves whole families of sessions. Each session lands in exactly one conversation, whatever the graph."""
 
     def __init__(self, sessions: Iterable[Session], evidence: Evidence) -> None:
         self.sessions = {session.id: session for session in sessions}
@@ -133,7 +134,7 @@ class Lineage:
                 self.children[self.parents.pop(root) or ""].remove(root)
 
     def _root_of_loop(self, loop: list[str]) -> str:
-        """Cut below the member that leads on to a true tip, or that is one."""
+        """Choose where to cut a loop of parents: below the member that leads on to a true tip, or that is one."""
         members = set(loop)
 
         def rank(session_id: str) -> tuple[bool, bool, tuple[float, str]]:
@@ -177,7 +178,7 @@ class Lineage:
         return self._climb(session_id, (Link.COMPRESSION,))
 
     def root_of(self, session_id: str) -> str:
-        """The id of the conversation that the session counts towards."""
+        """Give the id of the conversation that a session counts towards."""
         return self._climb(session_id, (Link.COMPRESSION, Link.SUBAGENT))
 
     def ancestor_of(self, session_id: str) -> str:
@@ -190,7 +191,7 @@ class Lineage:
         return chain
 
     def offshoots(self, start: str) -> list[str]:
-        """The sub-agents, branches and resets that leave a chain."""
+        """List the sub-agents, branches and resets that leave a chain."""
         return [
             child
             for part in self.chain(start)
@@ -199,7 +200,7 @@ class Lineage:
         ]
 
     def subagent_chains(self, start: str) -> list[list[str]]:
-        """The chains of all sub-agents below a chain, at any depth."""
+        """List the chains of all sub-agents below a chain, at any depth."""
         chains, waiting = [], [start]
         for current in waiting:
             for child in self.offshoots(current):
@@ -209,7 +210,7 @@ class Lineage:
         return chains
 
     def conversation(self, start: str) -> Conversation:
-        """The chain that begins at `start`. For a sub-agent this is a view; it is never listed."""
+        """Sum up the chain that begins at `start`. A sub-agent's can be read so too, but is never listed."""
         parts = [self.sessions[part] for part in self.chain(start)]
         helpers = [self.sessions[part] for chain in self.subagent_chains(start) for part in chain]
         everyone, root, newest_first = parts + helpers, parts[0], parts[::-1]
@@ -246,7 +247,7 @@ class Lineage:
                 yield self.conversation(session_id)
 
     def tree(self, session_id: str, origins: Mapping[str, str] | None = None) -> list[tuple[int, str]]:
-        """The whole family in reading order, as (depth, id). Compression parts stay at one depth.
+        """List the whole family in reading order, as (depth, id). Compression parts stay at one depth.
 
         `origins` moves forks from their stored parents to earlier parts of the same chains.
         """

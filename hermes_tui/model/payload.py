@@ -19,7 +19,7 @@ _LENIENT = json.JSONDecoder(parse_constant=str, strict=False)
 
 
 def parse_json(text: str | None) -> object:
-    """The value in a JSON cell, even if it was encoded twice; None if there is none."""
+    """Parse a JSON cell, even if it was encoded twice. None if it holds no JSON."""
     value: object = text
     for _layer in range(2):
         if not isinstance(value, str):
@@ -32,7 +32,7 @@ def parse_json(text: str | None) -> object:
 
 
 def leading_json(text: str, decoder: json.JSONDecoder = _AS_WRITTEN) -> tuple[object, str] | None:
-    """The JSON at the start of `text`, and what follows it: Hermes appends advice to results."""
+    """Parse the JSON at the start of `text`, and give what follows it too: Hermes appends advice to results."""
     stripped = text.removeprefix(MULTIMODAL_PREFIX).lstrip()
     if stripped[:1] in ("{", "[", '"'):
         try:
@@ -51,7 +51,7 @@ def _parse(text: str) -> tuple[object, str]:
 
 
 def fields_of(text: str) -> dict[str, object]:
-    """The object in a payload, even if it was encoded twice; empty if there is none. Numbers are text."""
+    """Parse the object in a payload, even if it was encoded twice. Numbers stay text. Empty if there is none."""
     value, _rest = _parse(text)
     if isinstance(value, str) and value is not text:
         value, _rest = _parse(value)
@@ -80,7 +80,7 @@ def _leaves(value: object) -> list[str]:
 
 
 def searchable_values(text: str) -> list[str]:
-    """The strings and numbers in a payload, without its keys."""
+    """List the strings and numbers in a payload, without its keys."""
     value, rest = _parse(text)
     return [_tidy(leaf) for leaf in (*_leaves(value), rest) if leaf]
 
@@ -106,7 +106,7 @@ def _lines(value: object, depth: int) -> list[str]:
 
 
 def readable(text: str) -> str:
-    """A payload as plain lines: the main output bare, then the other fields as `key: value`."""
+    """Write a payload as plain lines: the main output bare, then the other fields as `key: value`."""
     value, rest = _parse(text)
     body = []
     if isinstance(value, dict):
@@ -117,7 +117,7 @@ def readable(text: str) -> str:
 
 
 def gist(arguments: str) -> str:
-    """The one argument that says most about a call."""
+    """Pick the one argument that says most about a call."""
     value, _rest = _parse(arguments)
     telling = [value[key] for key in _GIST_KEYS if key in value] if isinstance(value, dict) else []
     return _tidy(next(iter(_leaves([*telling, value])), ""))

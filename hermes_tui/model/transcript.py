@@ -83,7 +83,7 @@ class Transcript:
                     yield entry, decode_piece(row, entry.piece)
 
     def with_undone(self) -> list[Entry]:
-        """The entries with undone turns in their places."""
+        """List the entries with the undone turns in their places."""
         undone_rows = self._load([entry.id for entry in self.undone])
         # Without uids, the originals of copied rows look undone too; those are no turns of their own.
         moments = {row.timestamp for row in undone_rows.values()}
@@ -104,7 +104,7 @@ class Transcript:
 
 
 def _copied_forward(parts: Sequence[tuple[str, Outline]], uids: Mapping[int, str], load: LoadRows) -> set[int]:
-    """Rows that are flagged as undone only because compaction copied them. The copy may have lost their text."""
+    """Find the rows that are flagged as undone only because compaction copied them. The copy may lack their text."""
     rows = [row for _session_id, outline in parts for row in outline] if uids else []
     standing = {uids[row_id] for row_id, _role, state, _special in rows if state != UNDONE and row_id in uids}
     found = {row_id: role for row_id, role, state, _special in rows if state == UNDONE and uids.get(row_id) in standing}
@@ -134,7 +134,7 @@ class _Builder:
 
     @property
     def _finder(self) -> CopyFinder[Entry]:
-        """Never kept: it refers back to the builder, and that cycle would keep every entry in memory."""
+        """Make a `CopyFinder`. A stored one would form a cycle with the builder, and keep every entry in memory."""
         return CopyFinder(self._row, lambda entry: entry.role)
 
     def _row(self, entry: Entry) -> Row:
@@ -186,7 +186,7 @@ class _Builder:
             self._restating.add(entry)
 
     def _request_behind(self, restating: Entry) -> Entry | None:
-        """The prompt that Hermes repeated after a summary, to keep the model at it."""
+        """Find the prompt that Hermes repeated after a summary, to keep the model at it."""
         row = self._row(restating)
         words = decode(row).words
         prompts = (entry for entry in reversed(self.entries) if entry.role == "user" and entry.piece != "summary")
@@ -213,7 +213,7 @@ class _Builder:
         return (entries[start:end] for start, end in pairwise(edges))
 
     def _new_summaries(self, entries: list[Entry]) -> Iterator[int]:
-        """The positions of summaries, but for old ones that were copied into the opening of a later generation."""
+        """Yield the positions of summaries, but for old ones that were copied into a later generation's opening."""
         positions = [position for position, entry in enumerate(entries) if entry.piece == "summary"]
         seen = {self._row(entry).content for entry in self._previous if entry.piece == "summary"}
         for position, following in zip_longest(positions, positions[1:]):
@@ -252,7 +252,7 @@ class _Builder:
         self._previous = compared or generation
 
     def _own_summary(self, generation: list[Entry]) -> int | None:
-        """Where the summary that made this generation is; an older one may have been copied along."""
+        """Find the summary that made this generation. An older one may have been copied along."""
         positions = [position for position, entry in enumerate(generation) if entry.piece == "summary"]
         older = [self._row(entry) for entry in self._previous if entry.piece == "summary"]
         for position in positions:

@@ -167,7 +167,7 @@ class UnwrappedPrompt(NamedTuple):
 
 
 def _trailing_images(text: str) -> tuple[str, list[str]]:
-    """Hermes names each image on a line, and may add a placeholder for it too."""
+    """Take the image paths off a prompt's end. Hermes names each on a line, and may add a placeholder too."""
     lines, paths = text.split("\n"), []
     while lines and (lines[-1] in _FLATTENED_IMAGES or re.fullmatch(_IMAGE_LINE, lines[-1])):
         if named := re.fullmatch(_IMAGE_LINE, lines.pop()):
@@ -184,6 +184,7 @@ def _opening(text: str) -> tuple[Split, str | None] | None:
 
 
 def unwrap_prompt(text: str) -> UnwrappedPrompt:
+    """Take a user row apart into what was typed and what Hermes put around it."""
     words, paths = _trailing_images(text) if "@image:" in text or "[Image attached" in text else (text, [])
     context: list[str] = []
     after: list[str] = []
@@ -219,7 +220,7 @@ def unwrap_prompt(text: str) -> UnwrappedPrompt:
 
 
 def without_memory(text: str) -> str:
-    """Hermes takes these blocks out when it loads a row, so the model does not get them either."""
+    """Remove the memory blocks. Hermes does that when it loads a row, so the model does not get them either."""
     kept, position, end_tag = [], 0, "</memory-context>"
     while (start := text.find("<memory-context>", position)) >= 0 and (end := text.find(end_tag, start)) >= 0:
         kept.append(text[position:start])
@@ -252,6 +253,7 @@ class UnwrappedReply(NamedTuple):
 
 
 def unwrap_reply(text: str) -> UnwrappedReply:
+    """Take an assistant row apart into its words, its thinking and the files that it sends."""
     thoughts, files, start = [], [], 0
     # Only at the start: further on, the tag is something that the reply talks about.
     while "<" in text and (block := re.compile(_THINKING).match(text, start)):
@@ -279,7 +281,7 @@ class Framed(NamedTuple):
 
 
 def split_frame(text: str) -> Framed | None:
-    """The frame that marks outside text as untrusted. It ends at the last tag, so a page cannot close it early."""
+    """Split off the frame that marks outside text as untrusted. It ends at the last tag, so a page cannot close it."""
     if not text.startswith(_FRAME_START):
         return None
     warning, blank, rest = text.partition("\n\n")
@@ -300,7 +302,7 @@ def _split_steers(text: str) -> tuple[str, list[str]]:
 
 
 def unwrap_result(text: str) -> tuple[list[str], list[str]]:
-    """What a tool gave, as payloads to decode one by one; and what the person typed while it ran."""
+    """Split a tool's result into payloads to decode one by one, and what the person typed while it ran."""
     if framed := split_frame(text):
         appended, steers = _split_steers(framed.appended)
         payloads = [*re.split(_BETWEEN_FRAMES, framed.payload), appended.strip()]

@@ -1,1 +1,1 @@
-"""Internal. What the user adds: pins, tags, drafts, run records."""
+"""The notes: what the user adds, such as pins, tags and drafts, and the records of our own runs."""

@@ -16,7 +16,7 @@ from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
 T = TypeVar("T")
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 VERSION_TABLE = "notes_version"
 MIGRATIONS = [
     [
@@ -38,6 +38,8 @@ MIGRATIONS = [
 
 
 class NotesFile:
+    """One connection to the notes, shared by all threads."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._connection: sqlite3.Connection | None = None
@@ -56,7 +58,7 @@ class NotesFile:
         return connection
 
     def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """A thread that waits for another program lets go of the connection meanwhile, so that the screen can read."""
+        """Run work on the connection, trying again while it is locked. Other threads can read in the pauses."""
 
         def attempt() -> T:
             with self._lock:
@@ -64,7 +66,7 @@ class NotesFile:
                 return work(self._connection)
 
         try:
-            return retrying(attempt, is_busy, _PATIENCE_SECONDS)
+            return retrying(attempt, is_busy, _TIMEOUT_SECONDS)
         except sqlite3.Error as error:
             if type(error) is sqlite3.DatabaseError:
                 message = _("The notes file {path} is damaged. Move it away to start with empty notes.")
@@ -74,7 +76,7 @@ class NotesFile:
             raise cannot_write(self.path, error) from error
 
     def read(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
-        """Browsing goes on without the notes if they cannot be read; the next write says why."""
+        """Run a query. If the notes cannot be read it gives no rows, so browsing goes on; the next write says why."""
         if self._connection is None and not os.path.exists(self.path):
             return []
         try:
@@ -84,6 +86,8 @@ class NotesFile:
             return []
 
     def write(self, *statements: tuple[str, Sequence[object]]) -> None:
+        """Run statements in one transaction."""
+
         def in_one_transaction(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN IMMEDIATE")
             with connection:
@@ -98,7 +102,7 @@ class NotesFile:
         def vacuum(connection: sqlite3.Connection) -> None:
             connection.execute("VACUUM")
             # A checkpoint that readers hold up raises nothing, so SQLite itself has to wait for them.
-            connection.execute(f"PRAGMA busy_timeout = {_PATIENCE_SECONDS * 1000}")
+            connection.execute(f"PRAGMA busy_timeout = {_TIMEOUT_SECONDS * 1000}")
             try:
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             finally:
@@ -107,6 +111,7 @@ class NotesFile:
         self._use(vacuum)
 
     def problem(self) -> str | None:
+        """Say why the notes cannot be written, if they cannot."""
         try:
             self.write()
         except UserError as error:

@@ -1,4 +1,4 @@
-"""What the user adds to one database's conversations."""
+"""Reading and writing one profile's notes."""
 
 import json
 import os
@@ -24,6 +24,7 @@ class Notes:
         self._database = database
 
     def marks(self, kind: MarkKind) -> dict[str, list[str]]:
+        """Give the values of one kind of mark, by conversation."""
         found: dict[str, list[str]] = {}
         sql = "SELECT conversation, value FROM marks WHERE database = ? AND kind = ? ORDER BY value"
         for conversation, value in self.file.read(sql, (self._database, kind)):
@@ -31,7 +32,7 @@ class Notes:
         return found
 
     def set_marks(self, kind: MarkKind, marks: Iterable[tuple[str, str, bool]]) -> None:
-        """Each mark is (conversation, value, whether it is to be present)."""
+        """Add and remove marks. Each is (conversation, value, whether it is to be present)."""
         add = "REPLACE INTO marks (database, conversation, kind, value) VALUES (?, ?, ?, ?)"
         remove = "DELETE FROM marks WHERE database = ? AND conversation = ? AND kind = ? AND value = ?"
         self.file.write(
@@ -47,7 +48,7 @@ class Notes:
         return json.loads(rows[0][0]) if rows else None
 
     def put(self, kind: MemoryKind, key: str, value: object) -> None:
-        """None forgets. Preferences, and what is known of secrets, are shared by all profiles."""
+        """Store a value, or delete it with None. Preferences, and what is known of secrets, belong to all profiles."""
         where = (self._scope(kind), kind, key)
         if value is None:
             self.file.write(("DELETE FROM memory WHERE database = ? AND kind = ? AND key = ?", where))
@@ -98,12 +99,12 @@ class Notes:
         return ProviderSettings(**self.get("provider") or {})
 
     def set_provider(self, entered: ProviderSettings) -> None:
-        """Only its endpoint, model and key variable are kept."""
+        """Remember the endpoint, model and key variable that the user typed in, and nothing else of these settings."""
         values = {"base_url": entered.base_url, "model": entered.model, "key_env": entered.key_env}
         self.put("provider", "", values if any(values.values()) else None)
 
     def _positions(self) -> dict[str, list[int]]:
-        """Each begins with a message's id."""
+        """Give the place where each conversation was left. Each begins with a message's id."""
         rows = self.file.read(
             "SELECT key, value FROM memory WHERE database = ? AND kind = 'position'", [self._database]
         )
@@ -127,7 +128,7 @@ class Notes:
         )
 
     def forget(self, session_ids: Sequence[str]) -> None:
-        """Everything about these sessions, and every trace of it in the file."""
+        """Delete everything about these sessions, and every trace of it in the file."""
         if not self.file.path.exists():
             return
         among, values = "IN (SELECT value FROM json_each(?2))", (self._database, json.dumps(session_ids))
@@ -180,7 +181,7 @@ class Notes:
         return list(self._runs("conversation = ? ORDER BY timestamp", conversation))
 
     def recorded_calls(self) -> dict[str, int]:
-        """For each conversation whose runs have recorded calls, a number that changes with them."""
+        """Give, for each conversation whose runs have recorded calls, a number that changes with them."""
         sql = "SELECT conversation, sum(length(calls)) FROM runs WHERE database = ? AND calls <> '[]' GROUP BY 1"
         return dict(self.file.read(sql, [self._database]))
 

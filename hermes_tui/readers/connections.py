@@ -1,4 +1,4 @@
-"""Connections to a state.db that leave no trace on it.
+"""Connections to a state.db that leave no trace on it, and the record that it was found damaged.
 
 Even with `mode=ro`, SQLite writes to the `-shm` file, and empties it if it sees no other process's lock there. Where
 locks are not shared (a container's bind mount, a network or VM share) that kills a live writer, and a reader cannot
@@ -7,6 +7,7 @@ tell whether they are. So `-shm` is always opened read-only, and is never create
 The files are touched only through SQLite and `stat`: closing any other handle on them would drop this process's locks.
 """
 
+import json
 import os
 import sqlite3
 import stat
@@ -19,6 +20,8 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from hermes_tui.readers.files import SETTLING_SECONDS
+from hermes_tui.system.folders import data_folder, make_private_file, name_for
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.sqlite import primary_code, sqlite_uri
 
 _NO_SHARED_MEMORY = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
@@ -111,7 +114,7 @@ class Pool:
         return connection
 
     def _uses_wal(self) -> bool:
-        """Without locks SQLite refuses to open a WAL database, and so creates no files for it."""
+        """Whether the database uses a WAL. Without locks SQLite refuses to open one, and so creates no files for it."""
         try:
             with closing(sqlite3.connect(self.uri("mode=ro&nolock=1"), uri=True)) as probe:
                 probe.execute("PRAGMA schema_version")
@@ -120,6 +123,7 @@ class Pool:
         return False
 
     def _connect(self, wait_ms: int) -> Connection:
+        """Open a connection for reading, in the way that leaves the files as they are."""
         stamp = self.stamp()
         state, has_shm = (stamp, stamp.settled), os.path.exists(self._path + "-shm")
         try:
@@ -145,11 +149,12 @@ class Pool:
         return connection
 
     def is_outdated(self, connection: Connection) -> bool:
-        """Ask after reading: if so, what was read may be old or torn."""
+        """Whether the files have changed under a connection that takes no locks, so that its read may be torn."""
         return connection.frozen_at is not None and connection.frozen_at != ((now := self.stamp()), now.settled)
 
     @contextmanager
     def reader(self, wait_ms: int) -> Iterator[Connection]:
+        """Lend a connection for reading."""
         with self._changed:
             if not self._changed.wait_for(lambda: not self._draining, wait_ms / 1000):
                 raise TimeoutError
@@ -172,7 +177,10 @@ class Pool:
 
     @contextmanager
     def writer(self) -> Iterator[sqlite3.Connection]:
-        """The first connection of a process decides how `-shm` is mapped, so the readers go before and after it."""
+        """Lend a connection for writing.
+
+        The first connection of a process decides how `-shm` is mapped, so the readers are closed before and after.
+        """
         with self._changed:
             self._changed.wait_for(lambda: not self._draining)
             if not self._writers:
@@ -202,7 +210,7 @@ class Pool:
                 holder.close()
 
     def close(self) -> None:
-        """Connections that are in use are closed when they come back."""
+        """Close the idle connections. Those that are in use are closed when they come back."""
         with self._changed:
             self._generation += 1
             while self._idle:
@@ -217,3 +225,37 @@ def pool_for(path: Path) -> Pool:
     real_path = os.path.realpath(path)
     with _making_pool:
         return _pools.setdefault(real_path, Pool(real_path))
+
+
+class DamageRecord:
+    """The mark that a database is damaged. It lies in the data folder, since clearing the cache mends no file."""
+
+    def __init__(self, database: Path, *, lasting: bool = True) -> None:
+        self._path = data_folder() / "damaged" / name_for(database)
+        self._lasting = lasting
+        self._unsaved: FileStat | None = None
+
+    def found_at(self) -> FileStat | None:
+        """Give the files' state when the damage was last seen."""
+        try:
+            return FileStat(*json.loads(self._path.read_bytes()))
+        except OSError:
+            return self._unsaved
+        except (ValueError, TypeError) as error:
+            handled(error)
+            return FileStat(0, 0, 0, 0, 0)
+
+    def note(self, stamp: FileStat) -> None:
+        try:
+            if not self._lasting:
+                self._unsaved = stamp
+            elif self.found_at() != stamp:
+                make_private_file(self._path).write_text(json.dumps(stamp))
+        except OSError as error:
+            handled(error)
+            self._unsaved = stamp
+
+    def clear(self) -> None:
+        self._unsaved = None
+        with suppress_and_log(OSError):
+            self._path.unlink()

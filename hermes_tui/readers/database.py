@@ -11,8 +11,7 @@ from typing import Any
 
 from hermes_tui.errors import Busy, Damaged, StoreError
 from hermes_tui.model.cells import lenient_text
-from hermes_tui.readers.connections import FileStat, pool_for
-from hermes_tui.readers.damage import DamageRecord
+from hermes_tui.readers.connections import DamageRecord, FileStat, pool_for
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.sqlite import explain, primary_code, quoted
 from hermes_tui.system.waiting import time_left
@@ -20,7 +19,7 @@ from hermes_tui.text.i18n import _
 
 Cells = tuple[Any, ...]
 _PATIENCE_MS = 5000
-_IMPATIENT_MS = 15
+_FRAME_TIMEOUT_MS = 15
 _WALK_STEP = 4096
 _MOST_LOST_ROWS = 2000
 # With `-shm` read-only, we have to leave it to a writer to put that file in order.
@@ -47,10 +46,10 @@ def _fetch(connection: sqlite3.Connection, sql: str, parameters: Sequence[object
 
 
 class Database:
-    """Usable from any thread. No transaction outlives one statement."""
+    """Reads an agent's SQLite file from any thread. No transaction outlives one statement."""
 
     def __init__(self, path: Path, *, is_input: bool = False) -> None:
-        """An input is read once and never written: nothing is left beside it, and its damage is not remembered."""
+        """With `is_input`, the file is read once: nothing is left beside it, and its damage is not remembered."""
         self.path = path
         self.pool = pool_for(path)
         self.pool.may_create_shm &= not is_input
@@ -97,11 +96,11 @@ class Database:
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
         """Raise `Busy` at once in this thread instead of waiting for a lock: for reads that draw a frame."""
-        self._thread.patience = _IMPATIENT_MS
+        self._thread.timeout = _FRAME_TIMEOUT_MS
         try:
             yield
         finally:
-            self._thread.patience = _PATIENCE_MS
+            self._thread.timeout = _PATIENCE_MS
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Cells]:
         try:
@@ -114,8 +113,8 @@ class Database:
             raise self.explain(error) from error
 
     def _query(self, sql: str, parameters: Sequence[object]) -> list[Cells]:
-        patience = max(_IMPATIENT_MS, int(time_left(getattr(self._thread, "patience", _PATIENCE_MS) / 1000) * 1000))
-        deadline = time.monotonic() + patience / 1000
+        timeout = max(_FRAME_TIMEOUT_MS, int(time_left(getattr(self._thread, "timeout", _PATIENCE_MS) / 1000) * 1000))
+        deadline = time.monotonic() + timeout / 1000
         failures: list[FileStat] = []
 
         def may_be_torn() -> bool:
@@ -128,7 +127,7 @@ class Database:
 
         while True:
             try:
-                with self.pool.reader(patience) as connection:
+                with self.pool.reader(timeout) as connection:
                     rows = _fetch(connection, sql, parameters)
                     if not self.pool.is_outdated(connection):
                         if self.schema_damaged or not connection.schema_damaged:
@@ -162,7 +161,7 @@ class Database:
         self._found_damage()
 
     def check_indexes(self, *, again: bool = False) -> bool:
-        """Whether rows are hidden. It walks the tables, so it is done once, and only when there is a reason."""
+        """Check whether SQLite's indexes hide rows. That walks the tables, so it is done once unless asked `again`."""
         if again or not self._indexes_counted:
             self._indexes_counted = True
             for table in ("sessions", "messages"):
@@ -177,14 +176,14 @@ class Database:
             self.check_indexes()
 
     def _counts_of(self, table: str) -> Cells:
-        """By the table and by each index, in one statement so that they see the same commit."""
+        """Count a table's rows by the table and by each index, in one statement so that all see the same commit."""
         indexes = self.query("SELECT name FROM pragma_index_list(?) WHERE NOT partial", [table])
         # `count(*)` would take the smallest index, whichever is named.
         counts = [f"(SELECT count(1) FROM {table} INDEXED BY {quoted(name)})" for (name,) in indexes]
         return self.query(f"SELECT {', '.join([f'(SELECT count(*) FROM {table} NOT INDEXED)', *counts])}")[0]
 
     def is_damaged(self) -> bool:
-        """Damage that any process has met counts until the file passes SQLite's own check, which reads all of it."""
+        """Whether any process has met damage. That counts until the file passes SQLite's own check of all its pages."""
         found_at, stamp = self.damage.found_at(), self.stamp()
         if found_at is None or (found_at == stamp and stamp.settled):
             return self.damaged or self.schema_damaged or found_at is not None
@@ -204,7 +203,7 @@ class Database:
     def query_by_rowid(
         self, select: str, rowids: Sequence[int], condition: str = "1", values: Sequence[object] = ()
     ) -> list[Cells]:
-        """Rows by number. A damaged page costs only the rows on it."""
+        """Read rows by number. A damaged page costs only the rows on it."""
         try:
             numbers = ",".join(map(str, rowids))
             return self.query(f"{select} NOT INDEXED WHERE rowid IN ({numbers}) AND ({condition})", values)
@@ -215,7 +214,7 @@ class Database:
         return [row for half in halves for row in self.query_by_rowid(select, half, condition, values)]
 
     def salvage(self, columns: str, table: str, condition: str, values: Sequence[object] = ()) -> list[Cells]:
-        """The rows that meet a condition, as far as they can be reached around damaged pages."""
+        """Read the rows that meet a condition, as far as they can be reached around damaged pages."""
         select = f"SELECT {columns} FROM {table}"
         if not self.hides_rows:
             with suppress_and_log(Damaged):

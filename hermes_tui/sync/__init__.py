@@ -1,1 +1,1 @@
-"""The one way in: what readers and imports give is merged into the archive."""
+"""The sync: merging what the agents, backups and other machines have into the archive."""

@@ -98,7 +98,7 @@ def _in_common(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tup
 
 
 class Aligner:
-    """`same` gives the rows that are known to be one message, old to new. Only the others are read."""
+    """Pairs the rows of two versions. `same` gives those that are known to be one message; only others are read."""
 
     def __init__(self, old: Sequence[int], new: Sequence[int], same: Mapping[int, int], origin: Origin) -> None:
         self._old, self._new, self._origin = old, new, origin
@@ -135,7 +135,7 @@ class Aligner:
                 self._partners[twins.popleft()] = key
 
     def _gaps(self) -> dict[int | None, tuple[list[int], list[int]]]:
-        """The unpaired rows of each version, by the new number of the pair that they follow."""
+        """Give the unpaired rows of each version, by the new number of the pair that they follow."""
         gaps: dict[int | None, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
         anchor = None
         for key in self._old:
@@ -161,7 +161,7 @@ class Aligner:
             yield anchor, old_rows, [(key, self._new_rows[key]) for key in new if key in self._new_rows]
 
     def _pair_edited(self) -> None:
-        """The same roles at the same times, before rows that agree: one version had its text scrubbed."""
+        """Pair rows of the same roles and times that lie before rows which agree. Their text was edited."""
         last = self._last_anchor()
         for anchor, old, new in self._readable_gaps():
             slots = [[(row.role, row.timestamp) for _key, row in rows] for rows in (old, new)]
@@ -169,7 +169,7 @@ class Aligner:
                 self._partners.update((one, other) for (one, _old), (other, _new) in zip(old, new, strict=True))
 
     def _pair_by_words(self) -> None:
-        """For rows with new times, or none. People repeat themselves, so the order has to agree."""
+        """Pair rows with new times, or none, by their text. People repeat themselves, so the order has to agree."""
         by_state, last = self._origin != "import", self._last_anchor()
         for anchor, old, new in self._readable_gaps():
             if self._origin == "replaced file" and last is not None and anchor == last:
@@ -179,7 +179,7 @@ class Aligner:
             self._partners.update((old[left][0], new[right][0]) for left, right in _in_common(*words))
 
     def _pair_masked(self) -> None:
-        """Only the files that have no times are masked."""
+        """Pair rows that differ only in masked secrets. Only the files that have no times are masked."""
         for _anchor, old, new in self._readable_gaps():
             start = 0
             for key, row in new:
@@ -198,7 +198,7 @@ class Aligner:
         return pairs
 
     def _undone(self) -> frozenset[int]:
-        """Old Hermes undoes by writing the session again without its end. No damage gives rows new ids."""
+        """Find the rows that were undone. Old Hermes undoes by writing the session again without its end."""
         last = next((key for key in reversed(self._old) if key in self._partners), None)
         if self._origin != "same file" or last is None or last not in self._old_rows:
             return frozenset()
@@ -210,6 +210,7 @@ class Aligner:
         return frozenset(rows if at_a_prompt and not compressed else ())
 
     def _divergence(self, certain: set[int]) -> int | None:
+        """Find the new row from which on the two versions are different conversations."""
         places = {key: place for place, key in enumerate(self._new)}
         agreed, last = max((places[key] for key in certain), default=-1), self._last_anchor()
         found = []

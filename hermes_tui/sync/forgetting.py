@@ -35,7 +35,7 @@ class Forgotten(NamedTuple):
     end_reason: str | None = None
 
     def as_session(self, session_id: str) -> Session:
-        """Enough to tell a backup's continuation of it from a branch or a reset."""
+        """Give enough of the session to tell a backup's continuation of it from a branch or a reset."""
         return Session(session_id, "", "", self.parent_id, None, None, self.started_at, self.ended_at, self.end_reason)
 
 
@@ -44,6 +44,7 @@ def forgotten_in(row: SessionRow) -> Forgotten | None:
 
 
 def inherited_from(parents_mark: bytes) -> bytes:
+    """Make the mark for a session whose parent is forgotten."""
     mark = Forgotten(*unpack(parents_mark))
     return pack(Forgotten(mark.until, mark.checksums, is_own=False))
 

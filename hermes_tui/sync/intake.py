@@ -1,4 +1,4 @@
-"""Noting in the archive what a reader found changed: which sessions went, which are new, and which must be read."""
+"""Noting in the archive which sessions went, which are new, which must be read, and which are kept for good."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -24,13 +24,14 @@ from hermes_tui.model.records import Row
 from hermes_tui.sync.forgetting import inherited_from, is_never_kept
 from hermes_tui.sync.losses import drop_passing
 from hermes_tui.sync.sessions import split_prompt
-from hermes_tui.sync.switches import unwanted_among
 from hermes_tui.system.sqlite import AMONG
 
 _HAS_NO_BLOCKS = "NOT EXISTS (SELECT 1 FROM blocks WHERE (profile, session) = (sessions.profile, sessions.id))"
 
 
 class Intake:
+    """Notes a reader's changes in one transaction."""
+
     def __init__(self, writer: Writer, reader: Reader, copy: Callable[[Sequence[str]], None]) -> None:
         """`copy` brings the messages of sessions that cannot wait."""
         self._writer = writer
@@ -120,3 +121,27 @@ class Intake:
     def _rows_once_copied(self, session_id: str, role: str) -> Iterator[Row]:
         self._copy([session_id])
         return self._records.rows_by(session_id, role)
+
+
+def unwanted_among(writer: Writer, ids: Collection[str]) -> list[str]:
+    """Find the sessions that are not to be kept. A sub-agent or a continuation goes the way of its conversation."""
+    sources = json.loads(writer.state.left_out)
+    if not (writer.state.keeping and sources):
+        return [] if writer.state.keeping else [*ids]
+    lineage = writer.records.lineage(ids)
+    found = (key for key in ids if key in lineage.sessions)
+    return [key for key in found if lineage.sessions[lineage.root_of(key)].source in sources]
+
+
+def apply_switches(writer: Writer, left_out: Sequence[str], keeping: bool | None = None) -> None:
+    """Store the switches. What is wanted now stays for good, and what no longer is stays as far as it has come."""
+    records, before = writer.records, writer.state
+    writer.set_state(left_out=json.dumps(sorted(left_out)), keeping=before.keeping if keeping is None else keeping)
+    if writer.state == before:
+        return
+    every = records.session_ids("record IS NOT NULL")
+    unwanted = set(unwanted_among(writer, every))
+    unwanted.update(row.id for row in records.session_rows("forgotten IS NOT NULL") if is_never_kept(row))
+    writer.update_sessions(set(every) - unwanted, "lasting = NULL", shows=True)
+    present = unwanted.intersection(records.session_ids(f"status <= {IN_DOUBT} AND lasting IS NULL"))
+    writer.update_sessions(present, f"lasting = rows * (pending <> {UNCOPIED})", shows=True)

@@ -20,11 +20,10 @@ from hermes_tui.errors import Busy, ReportProgress, StoreError, unreported
 from hermes_tui.model.incoming import Changes, Reader
 from hermes_tui.notes.notes import Notes
 from hermes_tui.readers.agents import stamp_of
-from hermes_tui.sync.intake import Intake
+from hermes_tui.sync.intake import Intake, apply_switches
 from hermes_tui.sync.losses import judge_missing
 from hermes_tui.sync.merging import Merger
 from hermes_tui.sync.renumbering import Renumbering
-from hermes_tui.sync.switches import apply_switches
 from hermes_tui.system.log import handled, note, suppress_and_log
 from hermes_tui.system.sqlite import AMONG, FileFailure
 from hermes_tui.text.i18n import _
@@ -58,6 +57,8 @@ def _in_steps(sizes: dict[str, int]) -> Iterator[list[str]]:
 
 
 class Sync:
+    """The steps of one profile's sync."""
+
     def __init__(self, profile: Profile, records: Records, reader: Reader, notes: Notes) -> None:
         self._profile = profile
         self._records = records
@@ -85,6 +86,7 @@ class Sync:
         self._run(finish)
 
     def _look(self, step: _Step, left_out: Sequence[str]) -> None:
+        """Ask the reader what has changed, and note which sessions have to be read."""
         writer = step.writer
         apply_switches(writer, left_out)
         versions = self._records.agent_versions()
@@ -125,6 +127,7 @@ class Sync:
             self.scan(left_out)
 
     def switch(self, left_out: Sequence[str], *, keeping: bool) -> None:
+        """Turn keeping on or off."""
         self._run(lambda step: apply_switches(step.writer, left_out, keeping))
 
     def add_newest(self, count: int, left_out: Sequence[str]) -> None:

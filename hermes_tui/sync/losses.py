@@ -19,13 +19,13 @@ PRUNED_BY_HAND_AFTER_DAYS = 14
 
 
 def _age_counts_from(session: Session, chain: Conversation, retention: Retention) -> float:
-    """Older Hermes prunes row by row and by the start; the current one by the chain's last activity."""
+    """Give the time from which a prune counts a session's age: its start, or its chain's last activity."""
     by_start = retention.counts_from == "ended_part_since"
     return (session.started_at if by_start else chain.last_active) or session.last_active or 0
 
 
 def _oldest_left(writer: Writer, retention: Retention) -> dict[str, float]:
-    """By source, the age of the oldest session that a prune could have taken and did not."""
+    """Give, for each source, the time of the oldest session that a prune could have taken and did not."""
     present = set(writer.records.session_ids(f"status <= {IN_DOUBT} AND record IS NOT NULL"))
     lineage, oldest = writer.records.lineage(present), dict[str, float]()
     for start in {lineage.chain_start(key) for key in present}:
@@ -40,6 +40,7 @@ def _oldest_left(writer: Writer, retention: Retention) -> dict[str, float]:
 
 
 def _age_took(lineage: Lineage, key: str, retention: Retention, oldest_left: Callable[[], dict[str, float]]) -> bool:
+    """Whether the agent's retention was due for a missing session, or it looks like a prune by hand."""
     session, chain = lineage.sessions[key], lineage.conversation(lineage.chain_start(key))
     if session.pinned:
         return False

@@ -17,6 +17,8 @@ from hermes_tui.sync.trust import Trust, is_zeroed
 
 
 class Merger:
+    """Merges the sessions that a reader gives, in one transaction."""
+
     def __init__(self, writer: Writer, reader: Reader, folder: Path) -> None:
         """`folder` is the profile's, where its pictures lie."""
         self._writer = writer
@@ -118,7 +120,7 @@ class Merger:
 
 
 def _trust_in_row(old: SessionVersions, theirs: SessionRecord, trust: Trust) -> Trust:
-    """A session's own row can have suffered in a file that passes for sound."""
+    """Lower the trust in a session's own row if that has suffered, as it can in a file that passes for sound."""
     if is_zeroed(theirs.columns, (old.agents or old.ours).columns):
         return "damaged"
     is_new_stand_in = sessions.is_placeholder(theirs.columns) and not old.agents

@@ -26,6 +26,8 @@ NO_ID = -(2**63)
 
 
 class Arrival(NamedTuple):
+    """A message as it comes in."""
+
     header: MessageHeader
     record: Record
 
@@ -44,7 +46,7 @@ def header_of(columns: Columns) -> MessageHeader:
 
 
 class MessageMerge:
-    """One session's merge. After `write`, its fields say what came of it."""
+    """Merges one session's messages. After `write`, its fields say what came of it."""
 
     def __init__(self, writer: Writer, row: SessionRow) -> None:
         self._writer = writer

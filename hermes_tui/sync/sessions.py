@@ -80,7 +80,7 @@ def _cost(figures: Sequence[float]) -> float:
 
 
 def _is_less(one: Sequence[float], other: Sequence[float]) -> bool:
-    """Counters only grow, so the row that has counted less is the earlier one."""
+    """Whether the first figures are the earlier ones. Counters only grow, so those have counted less."""
     return (sum(one[: len(COUNTER_COLUMNS)]), _cost(one)) < (sum(other[: len(COUNTER_COLUMNS)]), _cost(other))
 
 

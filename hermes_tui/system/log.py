@@ -38,13 +38,13 @@ def start(*, debug: bool = False) -> Path | None:
 
 
 def note(message: str, *values: object) -> None:
-    """`values` are names, ids and figures, never stored or typed text."""
+    """Log an event. `values` are names, ids and figures, never stored or typed text."""
     if _logger:
         _logger.debug(message, *values, stacklevel=2)
 
 
 def handled(error: BaseException, *, callers_up: int = 0) -> None:
-    """For an error that nobody is told of. Its message is left out, since that can quote anything."""
+    """Log an error that nobody is told of. Its message is left out, since that can quote anything."""
     if _logger:
         code = getattr(error, "sqlite_errorname", None) or getattr(error, "errno", None) or ""
         _logger.debug("handled %s %s", type(error).__name__, code, stacklevel=2 + callers_up)
@@ -52,7 +52,7 @@ def handled(error: BaseException, *, callers_up: int = 0) -> None:
 
 @contextmanager
 def suppress_and_log(*kinds: type[BaseException]) -> Iterator[None]:
-    """`contextlib.suppress`, with a line in the log."""
+    """Suppress these errors as `contextlib.suppress` does, and log them."""
     try:
         yield
     except kinds as error:

@@ -1,4 +1,4 @@
-"""Waiting for other programs' locks: patiently, until this program is about to end."""
+"""Waiting for other programs' locks, until this program is about to end."""
 
 import random
 import time
@@ -14,7 +14,7 @@ _leaving_at = inf
 
 @contextmanager
 def leaving() -> Iterator[None]:
-    """Meanwhile the waits of all threads, also those under way, have two seconds between them."""
+    """Give the waits of all threads, also those under way, two seconds between them."""
     global _leaving_at
     _leaving_at = time.monotonic() + _LEAVING_SECONDS
     try:
@@ -23,15 +23,15 @@ def leaving() -> Iterator[None]:
         _leaving_at = inf
 
 
-def time_left(patience: float) -> float:
-    """For a wait that cannot be cut short once it has begun."""
-    return max(0.0, min(patience, _leaving_at - time.monotonic()))
+def time_left(timeout: float) -> float:
+    """Shorten a timeout to what is left if the program is leaving. A wait cannot be cut short once it has begun."""
+    return max(0.0, min(timeout, _leaving_at - time.monotonic()))
 
 
 def retrying(
     attempt: Callable[[], T],
     is_locked: Callable[[Exception], bool],
-    patience: float,
+    timeout: float,
     on_wait: Callable[[], None] = lambda: None,
 ) -> T:
     """Repeat `attempt` while it fails on a lock. After the first second, `on_wait` is called before each pause."""
@@ -41,7 +41,7 @@ def retrying(
             return attempt()
         except Exception as error:
             waited = time.monotonic() - start
-            if not is_locked(error) or not time_left(patience - waited):
+            if not is_locked(error) or not time_left(timeout - waited):
                 raise
         if waited > 1:
             on_wait()

@@ -40,7 +40,7 @@ def _simplified() -> tuple[str, str]:
 
 
 def _without_marks(char: str) -> str:
-    """Left decomposed, so that it makes no difference how the text was stored."""
+    """Fold one character. It is left decomposed, so that it makes no difference how the text was stored."""
     if "\u0400" <= char <= "\u04ff" and char.isalpha() and char.lower() not in _OPTIONAL_IN_CYRILLIC:
         return char.lower()
     # Marks go before case does, which would turn Greek's iota subscript into a letter.
@@ -74,6 +74,7 @@ def _fold_run(run: str) -> str:
 
 
 def fold(text: str) -> str:
+    """Fold text for comparing."""
     if text.isascii():
         return text.lower()
     return _NON_ASCII.sub(lambda match: _fold_run(match[0]), text).lower()

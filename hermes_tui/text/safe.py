@@ -22,7 +22,7 @@ def sanitise(text: str) -> str:
 
 
 def one_line(text: str, limit: int = 500) -> str:
-    """The start of `text`, safe and on one line."""
+    """Give the start of `text`, sanitised and on one line."""
     return " ".join(sanitise(text.lstrip()[: limit * 2]).split())[:limit]
 
 
@@ -32,6 +32,6 @@ def valid_unicode(text: str) -> str:
 
 
 def to_json(value: object, indent: int | None = None) -> str:
-    """Strict JSON that is valid UTF-8 and safe to print."""
+    """Write strict JSON that is valid UTF-8 and safe to print."""
     encoded = json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
     return _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", valid_unicode(encoded))

@@ -2,9 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.api.public_json import (
-    search_json,
-)
+from hermes_tui.api.public_json import search_json
 from hermes_tui.api.results import ListRequest
 from hermes_tui.api.search import hits_in, search_completely
 from hermes_tui.cli.arguments import add_all_profiles, add_listing_options

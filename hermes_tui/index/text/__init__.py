@@ -1,1 +1,1 @@
-"""The full-text index."""
+"""The full-text index: building it, and finding and ranking conversations in it."""

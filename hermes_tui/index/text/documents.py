@@ -1,4 +1,4 @@
-"""A transcript's entries as the things that are searched."""
+"""Turning a transcript's messages into the documents that are searched."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,8 @@ _WEIGHTS = {"user": 10, "assistant": SPOKEN_WEIGHT, "summary": 5, "notice": 4, "
 
 
 class SearchedMessage(NamedTuple):
+    """A message as the index holds it."""
+
     message_id: int
     piece: int
     role: int
@@ -46,7 +48,10 @@ def documents(transcript: Transcript) -> Iterator[SearchedMessage]:
 def with_documents(
     transcript: Transcript, entries: Sequence[Entry]
 ) -> Iterator[tuple[Entry, Message, SearchedMessage]]:
-    """Old releases leave the name off a result, so `entries` must not start after a result's call."""
+    """Yield these entries with their messages and documents.
+
+    Old Hermes leaves the tool's name off a result, so `entries` must not start after a result's call.
+    """
     calls: Sequence[ToolCall] = ()
     for entry, message in transcript.messages(entries):
         calls = message.calls or calls
@@ -82,6 +87,7 @@ class Scope(NamedTuple):
         return document.role in self.roles and self.takes_tools(document.tools)
 
     def sql(self) -> tuple[str, tuple[str, ...]]:
+        """Give the condition on `docs d`, and its parameters."""
         conditions = ["d.shown"]
         if len(self.roles) < len(ROLES):
             conditions.append(f"d.role IN ({','.join(map(str, self.roles))})")

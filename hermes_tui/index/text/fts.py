@@ -10,6 +10,8 @@ from hermes_tui.system.log import handled
 
 
 class Fts5:
+    """The SQL for FTS5."""
+
     number = 5
 
     def create(self, connection: sqlite3.Connection, table: str) -> None:
@@ -27,12 +29,12 @@ class Fts5:
         return f"-bm25({table})"
 
     def vocabulary(self, connection: sqlite3.Connection, table: str) -> str:
-        """A table of each `term` and the number of rows, `doc`, that hold it."""
+        """Name a table of each `term` and the number of rows, `doc`, that hold it."""
         connection.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS temp.words_{table} USING fts5vocab(main, {table}, row)")
         return f"temp.words_{table}"
 
     def stored_length(self, table: str) -> str:
-        """An expression for the number of tokens in the row `d.id`, which `length` decodes."""
+        """Give an expression for the number of tokens in the row `d.id`, which `length` decodes."""
         return f"(SELECT sz FROM {table}_docsize WHERE id = d.id)"
 
     def length(self, varint: bytes) -> int:
@@ -40,6 +42,8 @@ class Fts5:
 
 
 class Fts4(Fts5):
+    """The SQL for FTS4, for an SQLite that lacks FTS5."""
+
     number = 4
 
     def create(self, connection: sqlite3.Connection, table: str) -> None:
@@ -49,7 +53,7 @@ class Fts4(Fts5):
         return '"' + " ".join(term.tokens) + ('*"' if term.prefix else '"')
 
     def all_of(self, alternatives: Sequence[str]) -> str:
-        """Built without its enhanced syntax, FTS4 has no brackets, and OR binds tighter than a space."""
+        """Join queries with AND. Without its enhanced syntax FTS4 has no brackets, and OR binds tighter than AND."""
         with closing(sqlite3.connect(":memory:")) as probe:
             ((enhanced,),) = probe.execute("SELECT sqlite_compileoption_used('ENABLE_FTS3_PARENTHESIS')")
         return super().all_of(alternatives) if enhanced else " ".join(alternatives)

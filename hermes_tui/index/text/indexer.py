@@ -47,6 +47,8 @@ class Arriving(NamedTuple):
 
 
 class Indexer:
+    """Reads the chains that have changed, and writes their text and activity to the index."""
+
     def __init__(self, records: Records, catalogue: Catalogue, purge_others: Callable[[], None]) -> None:
         """`purge_others` removes what else was made from text that the index has just let go."""
         self._purge_others = purge_others

@@ -40,8 +40,8 @@ class Found(NamedTuple):
     """How many more there are, past the limit."""
 
 
-class _Tallies(dict[_Wanted, TermHits]):
-    """A tally for each term of a query, and one for its single terms together."""
+class _QueryHits(dict[_Wanted, TermHits]):
+    """The hits of each term of a query, and of its single terms together."""
 
     def __init__(self, query: Query, titled: Callable[[Term], frozenset[str]]) -> None:
         scope = Scope.of(query)
@@ -51,9 +51,9 @@ class _Tallies(dict[_Wanted, TermHits]):
         self.together: list[_Wanted] = [(single, scope)] if len(single) > 1 else []
         self.excluded: list[_Wanted] = [((term,), Scope()) for term in query.excluded]
         for terms, own_scope in self.terms + self.together + self.excluded:
-            tally = self[terms, own_scope] = TermHits()
+            term_hits = self[terms, own_scope] = TermHits()
             if own_scope.covers_titles:
-                tally.titled = frozenset.intersection(*map(titled, terms))
+                term_hits.titled = frozenset.intersection(*map(titled, terms))
 
     def ranking(self, conversations: set[str]) -> Ranking:
         together = self[self.together[0]] if self.together else None
@@ -63,7 +63,7 @@ class _Tallies(dict[_Wanted, TermHits]):
         return set().union(*(self[key].conversations for key in keys))
 
     def satisfying(self, groups: Iterable[list[_Wanted]], within: set[str] | None = None) -> set[str] | None:
-        """The conversations with a term from each group; None stands for all."""
+        """Give the conversations with a term from each group. None stands for all."""
         for group in groups:
             within = self.holding(group) if within is None else within & self.holding(group)
         return within
@@ -83,7 +83,7 @@ class Lookup:
 
     def run(self, query: Query, where: Condition, *, early_pages: bool, limit: int | None = None) -> Iterator[Found]:
         """Yield the complete answer, and with `early_pages` some true results before it."""
-        blank = _Tallies(query, lambda term: frozenset())
+        blank = _QueryHits(query, lambda term: frozenset())
         unserved = [key for key in blank if not self._reader or not all(term.tokens for term in key[0])]
         if query.excluded and self._reader:  # An excluded word may be in the messages that the index still lacks.
             where &= ~among(TextIndex(self._catalogue).unindexed())
@@ -92,31 +92,31 @@ class Lookup:
         if is_wide and (page := self._first_page(query, where)):
             yield Found(page, final=False)
         self._check_cancelled()
-        tallies = _Tallies(query, self._catalogue.titled)
-        possible = self._consult_index(tallies, unserved, self._shards, few)
+        query_hits = _QueryHits(query, self._catalogue.titled)
+        possible = self._consult_index(query_hits, unserved, self._shards, few)
         if unserved:
             allowed = self._catalogue.ids(where if possible is None else where & among(possible))
-            for scanned in self._scan(self._catalogue.chains_of(allowed), tallies, unserved):
-                if early_pages and (page := self._rank(tallies, where, scanned)):
+            for scanned in self._scan(self._catalogue.chains_of(allowed), query_hits, unserved):
+                if early_pages and (page := self._rank(query_hits, where, scanned)):
                     yield Found(page, final=False)
-        if limit and (found := tallies.satisfying(tallies.groups)) and len(found) > limit:
-            found -= tallies.holding(tallies.excluded)
+        if limit and (found := query_hits.satisfying(query_hits.groups)) and len(found) > limit:
+            found -= query_hits.holding(query_hits.excluded)
             if where != Condition():
                 found.intersection_update(key for (key,) in self._catalogue.select("id", where))
-            best = tallies.ranking(found).best(lambda ids: self._facts(ids, Condition()), limit)
+            best = query_hits.ranking(found).best(lambda ids: self._facts(ids, Condition()), limit)
             yield Found(best, final=True, left_off=max(0, len(found) - limit))
         else:
-            yield Found(self._rank(tallies, where), final=True)
+            yield Found(self._rank(query_hits, where), final=True)
 
     def _few_allowed(self, where: Condition) -> set[str] | None:
-        """The conversations that the filters leave, if they are so few that it pays to look only there."""
+        """Give the conversations that the filters leave, if they are so few that it pays to look only there."""
         if where == Condition():
             return None
         rows = self._catalogue.select("id", where, f"LIMIT {_FEW}")
         return {key for (key,) in rows} if len(rows) < _FEW else None
 
     def _first_page(self, query: Query, where: Condition) -> list[Match]:
-        """From the newest titles and shards; nothing if the complete answer is as quick."""
+        """Search only the newest titles and shards. Gives nothing if the complete answer is as quick."""
 
         def titled(term: Term) -> frozenset[str]:
             return self._catalogue.titled(term, newest=None if term in query.excluded else _FIRST_PAGE_TITLES)
@@ -126,9 +126,9 @@ class Lookup:
             shards = self._newest_shards(_FIRST_PAGE_MESSAGES * _WIDER_BY**step)
             if len(page) >= enough or shards == self._shards:
                 break
-            tallies = _Tallies(query, titled)
-            self._consult_index(tallies, [], shards)
-            page = self._rank(tallies, where)
+            query_hits = _QueryHits(query, titled)
+            self._consult_index(query_hits, [], shards)
+            page = self._rank(query_hits, where)
         return page
 
     def _newest_shards(self, messages: int) -> list[RowidRange]:
@@ -140,43 +140,43 @@ class Lookup:
         return newest
 
     def _consult_index(
-        self, tallies: _Tallies, unserved: list[_Wanted], shards: list[RowidRange], allowed: set[str] | None = None
+        self, query_hits: _QueryHits, unserved: list[_Wanted], shards: list[RowidRange], allowed: set[str] | None = None
     ) -> set[str] | None:
-        """Rare terms go first, so that the others need only be looked for where they can still matter.
+        """Look the terms up, and give the conversations that can still match. None stands for all.
 
-        Returns the conversations that can still match; None stands for all.
+        Rare terms go first, so that the others need only be looked for where they can still matter.
         """
         if self._reader is None:
             return None
-        served = [key for key in tallies if key not in unserved]
+        served = [key for key in query_hits if key not in unserved]
         # The very newest shard may hold only a few appended messages, which tell nothing.
         sample = self._newest_shards(_FIRST_PAGE_MESSAGES) if len(served) > 1 or allowed else []
         frequency = {key: self._reader.frequency(key[0], sample) for key in served}
         possible = allowed
         done: set[_Wanted] = set()
-        for key in sorted(served, key=lambda key: (key not in tallies.terms, frequency[key])):
+        for key in sorted(served, key=lambda key: (key not in query_hits.terms, frequency[key])):
             # An exclusion has to be complete even on an early page, or the page could hold a wrong result.
-            stretches = self._shards if key in tallies.excluded else shards
-            limit = None if stretches == self._shards else _FIRST_PAGE_CONFIRMATIONS
-            unscored = not possible or key in tallies.excluded or frequency[key] >= COMMON_FROM
+            ranges = self._shards if key in query_hits.excluded else shards
+            limit = None if ranges == self._shards else _FIRST_PAGE_CONFIRMATIONS
+            unscored = not possible or key in query_hits.excluded or frequency[key] >= COMMON_FROM
             if possible is not None and len(possible) < _NARROWED_BELOW and unscored:
-                stretches = self._narrowed(stretches, key, possible)
-            tallies[key].add(self._indexed(key, stretches, possible, limit))
+                ranges = self._narrowed(ranges, key, possible)
+            query_hits[key].add(self._indexed(key, ranges, possible, limit))
             done.add(key)
-            possible = tallies.satisfying((group for group in tallies.groups if done.issuperset(group)), allowed)
+            possible = query_hits.satisfying((group for group in query_hits.groups if done.issuperset(group)), allowed)
         return possible
 
     def _narrowed(self, shards: list[RowidRange], key: _Wanted, conversations: set[str]) -> list[RowidRange]:
         has_prefix = any(term.prefix for term in key[0])
-        holding = self._reader.stretches_holding(conversations, one_per_shard=has_prefix) if self._reader else []
-        return [stretch for stretch in holding if RowidRange(stretch.shard) in shards]
+        holding = self._reader.ranges_holding(conversations, one_per_shard=has_prefix) if self._reader else []
+        return [id_range for id_range in holding if RowidRange(id_range.shard) in shards]
 
     def _indexed(
-        self, key: _Wanted, stretches: Sequence[RowidRange], within: set[str] | None = None, limit: int | None = None
+        self, key: _Wanted, ranges: Sequence[RowidRange], within: set[str] | None = None, limit: int | None = None
     ) -> Iterable[Hit]:
-        return self._reader.hits(*key, stretches, within=within, confirm_at_most=limit) if self._reader else ()
+        return self._reader.hits(*key, ranges, within=within, confirm_at_most=limit) if self._reader else ()
 
-    def _scan(self, chains: Iterable[Chain], tallies: _Tallies, unserved: list[_Wanted]) -> Iterator[set[str]]:
+    def _scan(self, chains: Iterable[Chain], query_hits: _QueryHits, unserved: list[_Wanted]) -> Iterator[set[str]]:
         """Read chains, newest first. Now and then, yields the conversations that have been read whole."""
         by_conversation: dict[str, list[Chain]] = {}
         for chain in chains:
@@ -187,26 +187,26 @@ class Lookup:
         for conversation, own_chains in by_conversation.items():
             for chain in own_chains:
                 for position, hit in scan_chain(self._records, chain, unserved, self._check_cancelled):
-                    tallies[unserved[position]].add([hit])
+                    query_hits[unserved[position]].add([hit])
             scanned.add(conversation)
             if time.monotonic() > report_at:
                 yield scanned
                 report_at = time.monotonic() + _SCAN_REPORT_SECONDS[1]
 
-    def _rank(self, tallies: _Tallies, where: Condition, within: set[str] | None = None) -> list[Match]:
-        found, banned = tallies.satisfying(tallies.groups, within), tallies.holding(tallies.excluded)
+    def _rank(self, query_hits: _QueryHits, where: Condition, within: set[str] | None = None) -> list[Match]:
+        found, banned = query_hits.satisfying(query_hits.groups, within), query_hits.holding(query_hits.excluded)
         ids = set(self._catalogue.ids(where) if found is None else found) - banned
-        return tallies.ranking(ids).of_all(lambda keys: self._facts(keys, where))
+        return query_hits.ranking(ids).of_all(lambda keys: self._facts(keys, where))
 
     def _facts(self, ids: list[str], where: Condition) -> Iterator[Facts]:
-        """A page at a time, so that a newer key need not wait for tens of thousands to be ranked."""
+        """Look up what ranking needs, a page at a time, so that a newer key need not wait for tens of thousands."""
         for start in range(0, len(ids), _RANKED_AT_ONCE):
             self._check_cancelled()
             page = among(ids[start : start + _RANKED_AT_ONCE])
             yield from self._catalogue.select("id, last_active, automated, surface", page & where)
 
     def every_hit(self, query: Query, conversations: Collection[str]) -> list[Hit]:
-        """Each message of these conversations that holds a term of the query."""
+        """List each message of these conversations that holds a term of the query."""
         scope, conversations = Scope.of(query), set(conversations)
         served = [term for term in query.terms if self._reader and term.tokens]
         hits = [hit for term in served if self._reader for hit in self._reader.every_hit(term, scope, conversations)]
@@ -221,7 +221,7 @@ class Lookup:
 def open_lookup(
     records: Records, catalogue: Catalogue, check_cancelled: CancelCheck, *, scanning: bool = False
 ) -> Iterator[Lookup]:
-    """With `scanning`, read the archive for every term. The trash is searched so, since it is not indexed."""
+    """Begin a search. With `scanning` it reads the archive for every term, as the unindexed trash needs."""
     engine = None if scanning else best_engine()
     with catalogue.file.transaction() as connection:
         yield Lookup(

@@ -27,7 +27,7 @@ _CONFIRM_BATCH = 100
 
 
 class RowidRange(NamedTuple):
-    """Documents of one shard, by id; without ids, all of them."""
+    """A range of one shard's documents; without ids, all of them."""
 
     shard: int
     first: int = 0
@@ -35,7 +35,7 @@ class RowidRange(NamedTuple):
 
 
 def messages_of(records: Records, hits: Sequence[Hit]) -> Iterator[tuple[Hit, Message | None, str]]:
-    """Each hit's message and searched text as the archive has them; nothing for a row that is gone."""
+    """Read each hit's message and searched text from the archive. A row that is gone gives neither."""
     rows = records.rows([hit.message_id for hit in hits])
     for hit in hits:
         message = decode_piece(row, PIECES[hit.piece]) if (row := rows.get(hit.message_id)) else None
@@ -64,7 +64,7 @@ def scan_chain(
 
 
 class IndexReader:
-    """Queries over one snapshot of the index."""
+    """Finds hits in one snapshot of the index."""
 
     def __init__(
         self, records: Records, connection: sqlite3.Connection, engine: Fts5, check_cancelled: CancelCheck
@@ -79,12 +79,12 @@ class IndexReader:
         self._tools: dict[int, str] = {number: tools for number, _size, tools in rows}
 
     def frequency(self, terms: Sequence[Term], sample: Sequence[RowidRange]) -> int:
-        """How many messages of these shards hold the terms."""
+        """Count the messages of these shards that hold the terms."""
         expression, tables = " ".join(map(self._engine.phrase, terms)), (shard_table(each.shard) for each in sample)
         counts = (f"SELECT count(*) FROM {table} WHERE {table} MATCH ?" for table in tables)
         return sum(self._connection.execute(sql, (expression,)).fetchone()[0] for sql in counts)
 
-    def stretches_holding(self, conversations: Collection[str], *, one_per_shard: bool) -> list[RowidRange]:
+    def ranges_holding(self, conversations: Collection[str], *, one_per_shard: bool) -> list[RowidRange]:
         """Find where these conversations' messages lie. A prefix is expanded anew for each range, so it wants few."""
         docs = "FROM docs WHERE chain = c.number"
         in_shard = f"{docs} AND id >= s.number << {SHARD_BITS} AND id < (s.number + 1) << {SHARD_BITS}"
@@ -95,52 +95,52 @@ class IndexReader:
             f" WHERE c.profile = ? AND conversation {AMONG} AND first NOT NULL",
             (self._records.profile, json.dumps([*conversations])),
         )
-        stretches: list[RowidRange] = []
+        ranges: list[RowidRange] = []
         for first, last in sorted(spans):
-            shard, before = first >> SHARD_BITS, stretches[-1] if stretches else None
+            shard, before = first >> SHARD_BITS, ranges[-1] if ranges else None
             if before and before.shard == shard and (one_per_shard or first - before.last < _SKIPPED_FROM):
-                stretches[-1] = before._replace(last=max(last, before.last))
+                ranges[-1] = before._replace(last=max(last, before.last))
             else:
-                stretches.append(RowidRange(shard, first, last))
-        return stretches
+                ranges.append(RowidRange(shard, first, last))
+        return ranges
 
     def hits(
         self,
         terms: Sequence[Term],
         scope: Scope,
-        stretches: Sequence[RowidRange],
+        ranges: Sequence[RowidRange],
         *,
         within: Collection[str] | None = None,
         confirm_at_most: int | None = None,
     ) -> Iterator[Hit]:
-        """Hits for messages that hold all of `terms`. `within` lets us skip confirming other conversations."""
+        """Yield hits for messages that hold all of `terms`. Outside `within`, none needs to be confirmed."""
         exact = all(term.exact for term in terms)
-        for stretch in stretches:
+        for id_range in ranges:
             self._check_cancelled()
-            if not scope.takes_tools(self._tools[stretch.shard]):
+            if not scope.takes_tools(self._tools[id_range.shard]):
                 continue
             if exact:
-                yield from self._best_hits(stretch, terms, scope)
+                yield from self._best_hits(id_range, terms, scope)
                 continue
             limit = "" if confirm_at_most is None else f"LIMIT {confirm_at_most}"
-            candidates = self._each(stretch, terms, scope, "1.0", limit)
+            candidates = self._each(id_range, terms, scope, "1.0", limit)
             candidates = [hit for hit in candidates if within is None or hit.conversation in within]
             confirm = self._confirmed if len(candidates) < _ALL_CONFIRMED_BELOW else self._best_confirmed
             yield from confirm(candidates, terms)
 
-    def _matching(self, stretch: RowidRange, terms: Sequence[Term], scope: Scope) -> tuple[str, str, list[object]]:
-        """The tables, the condition and its values."""
-        table, (condition, tools) = shard_table(stretch.shard), scope.sql()
+    def _matching(self, id_range: RowidRange, terms: Sequence[Term], scope: Scope) -> tuple[str, str, list[object]]:
+        """Give the tables, the condition and the parameters of a query."""
+        table, (condition, tools) = shard_table(id_range.shard), scope.sql()
         values: list[object] = [" ".join(map(self._engine.phrase, terms)), *tools]
-        if stretch.last:
+        if id_range.last:
             condition += f" AND {table}.rowid BETWEEN ? AND ?"
-            values += (stretch.first, stretch.last)
+            values += (id_range.first, id_range.last)
         return f"{table} CROSS JOIN docs d ON d.id = {table}.rowid", f"{table} MATCH ? AND {condition}", values
 
     def _each(
-        self, stretch: RowidRange, terms: Sequence[Term], scope: Scope, relevance: str, rest: str = ""
+        self, id_range: RowidRange, terms: Sequence[Term], scope: Scope, relevance: str, rest: str = ""
     ) -> list[Hit]:
-        tables, condition, values = self._matching(stretch, terms, scope)
+        tables, condition, values = self._matching(id_range, terms, scope)
         rows = self._connection.execute(
             f"SELECT c.conversation, c.root, d.message_id, d.piece, d.weight, {relevance}, 1"
             f" FROM {tables} CROSS JOIN chains c ON c.number = d.chain WHERE {condition} {rest}",
@@ -148,14 +148,15 @@ class IndexReader:
         )
         return list(map(Hit._make, rows))
 
-    def _best_hits(self, stretch: RowidRange, terms: Sequence[Term], scope: Scope) -> list[Hit]:
-        grouped = self._grouped(stretch, terms, scope)
-        if stretch.last or len(grouped) >= COMMON_FROM or not 1 < sum(hit.messages for hit in grouped) < COMMON_FROM:
+    def _best_hits(self, id_range: RowidRange, terms: Sequence[Term], scope: Scope) -> list[Hit]:
+        """Give each chain's best hit; for a rare term, every hit with its BM25 score."""
+        grouped = self._grouped(id_range, terms, scope)
+        if id_range.last or len(grouped) >= COMMON_FROM or not 1 < sum(hit.messages for hit in grouped) < COMMON_FROM:
             return grouped
-        return self._scored(stretch, terms, scope)
+        return self._scored(id_range, terms, scope)
 
-    def _grouped(self, stretch: RowidRange, terms: Sequence[Term], scope: Scope) -> list[Hit]:
-        tables, condition, values = self._matching(stretch, terms, scope)
+    def _grouped(self, id_range: RowidRange, terms: Sequence[Term], scope: Scope) -> list[Hit]:
+        tables, condition, values = self._matching(id_range, terms, scope)
         rows = self._connection.execute(
             "SELECT c.conversation, c.root, message_id, piece, best, 1.0, hits FROM"
             " (SELECT d.chain, d.message_id, d.piece, max(d.weight) AS best, count(*) AS hits"
@@ -164,13 +165,16 @@ class IndexReader:
         )
         return list(map(Hit._make, rows))
 
-    def _scored(self, stretch: RowidRange, terms: Sequence[Term], scope: Scope) -> list[Hit]:
-        scored = self._each(stretch, terms, scope, self._engine.relevance(self._connection, shard_table(stretch.shard)))
+    def _scored(self, id_range: RowidRange, terms: Sequence[Term], scope: Scope) -> list[Hit]:
+        scored = self._each(
+            id_range, terms, scope, self._engine.relevance(self._connection, shard_table(id_range.shard))
+        )
         # Each shard has statistics of its own, so scores are comparable only after scaling.
         mean = sum(hit.relevance or 0 for hit in scored) / max(1, len(scored))
         return [hit._replace(relevance=(hit.relevance or 0) / mean if mean > 0 else 1.0) for hit in scored]
 
     def _confirmed(self, candidates: Sequence[Hit], terms: Sequence[Term]) -> Iterator[Hit]:
+        """Keep the candidates whose text really holds the terms. Tokens drop punctuation, so they cannot tell."""
         for start in range(0, len(candidates), _CONFIRM_BATCH):
             self._check_cancelled()
             for hit, text in texts_of(self._records, candidates[start : start + _CONFIRM_BATCH]):
@@ -179,7 +183,7 @@ class IndexReader:
                     yield hit
 
     def _best_confirmed(self, candidates: Sequence[Hit], terms: Sequence[Term]) -> Iterator[Hit]:
-        """One true hit decides a chain. The candidates that it spares us count as hits, for the ranking only."""
+        """Confirm one hit in each chain. The candidates that this spares us count as hits, for the ranking only."""
         waiting: dict[str, list[Hit]] = {}
         for hit in sorted(candidates, key=lambda hit: -hit.weight):
             waiting.setdefault(hit.chain, []).append(hit)
@@ -196,9 +200,9 @@ class IndexReader:
         sql = f"SELECT number, conversation, root FROM chains WHERE profile = ? AND conversation {AMONG}"
         rows = self._connection.execute(sql, (self._records.profile, json.dumps([*conversations])))
         names = {number: (conversation, root) for number, conversation, root in rows}
-        for stretch in self.stretches_holding(conversations, one_per_shard=term.prefix):
+        for id_range in self.ranges_holding(conversations, one_per_shard=term.prefix):
             self._check_cancelled()
-            tables, condition, values = self._matching(stretch, [term], scope)
+            tables, condition, values = self._matching(id_range, [term], scope)
             rows = self._connection.execute(
                 f"SELECT d.chain, d.message_id, d.piece, d.weight FROM {tables} WHERE {condition}", values
             )

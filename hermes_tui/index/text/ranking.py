@@ -1,4 +1,4 @@
-"""The order of search results."""
+"""Putting search results in order."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import starmap
@@ -17,7 +17,7 @@ _RECENCY_HALVES_AFTER = 30 * 86400
 
 
 class TermHits:
-    """Where one term, or several together, occurs: by conversation."""
+    """The best hit of one term, or of several together, in each conversation."""
 
     def __init__(self) -> None:
         self.best: dict[str, Hit] = {}
@@ -37,29 +37,29 @@ class TermHits:
 
 
 class Ranking:
-    """The order of some conversations."""
+    """Scores conversations by their hits, titles and age."""
 
-    def __init__(self, keys: set[str], tallies: Sequence[TermHits], together: TermHits | None, now: float) -> None:
-        self._tallies, self._together, self._now = tallies, together, now
+    def __init__(self, keys: set[str], by_term: Sequence[TermHits], together: TermHits | None, now: float) -> None:
+        self._by_term, self._together, self._now = by_term, together, now
         self._united = together.conversations if together else set()
         self._spoken: set[str] = set()
         self._scores = scores = dict.fromkeys(keys, 0.0)
         """Without recency, which needs the catalogue."""
-        for tally in tallies:
-            titled = tally.titled & keys
+        for term_hits in by_term:
+            titled = term_hits.titled & keys
             for key in titled:
                 scores[key] += _TITLE_BONUS
-            for key, hit in tally.best.items():
+            for key, hit in term_hits.best.items():
                 if key in scores:
                     scores[key] += hit.weight / 10 * (hit.relevance + log1p(hit.messages) / 2)
-            self._spoken.update(titled, (key for key, hit in tally.best.items() if hit.weight >= SPOKEN_WEIGHT))
+            self._spoken.update(titled, (key for key, hit in term_hits.best.items() if hit.weight >= SPOKEN_WEIGHT))
 
     def _rank(self, key: str, last_active: float | None, automated: bool) -> tuple[bool, bool, bool, float]:
         recency = _RECENCY_BONUS / (1 + max(0, self._now - (last_active or 0)) / _RECENCY_HALVES_AFTER)
         return not automated, key in self._united, key in self._spoken, self._scores[key] + recency
 
     def _match(self, key: str, last_active: float | None, automated: bool, surface: str) -> Match:
-        hits = [tally.best[key] for tally in self._tallies if key in tally.best]
+        hits = [term_hits.best[key] for term_hits in self._by_term if key in term_hits.best]
         if len(hits) > 1:
             hits.sort(key=lambda hit: hit.merit, reverse=True)
         if self._together and key in self._together.best:

@@ -51,6 +51,7 @@ class ShardWriter:
         self._statements.append((sql, values))
 
     def forget(self, doc_id: int) -> None:
+        """Take a document out. Its words stay in its shard until a purge."""
         self.execute("DELETE FROM docs WHERE id = ?", doc_id)
         self.execute("UPDATE shards SET holds_deleted = 1 WHERE number = ?", doc_id >> SHARD_BITS)
 
@@ -85,7 +86,7 @@ class ShardWriter:
             self.wait()
 
     def wait(self) -> None:
-        """Until the batch before is committed."""
+        """Wait until the last batch is committed."""
         if self._thread:
             self._thread.join()
         failure, self._thread, self._failure = self._failure, None, None
@@ -105,7 +106,7 @@ class ShardWriter:
         return self._number
 
     def _write_docs(self) -> int:
-        """Returns the first one's id."""
+        """Store the batch's rows of `docs`, and give the first one's id."""
         first = (self._number << SHARD_BITS) + self._size
         self._connection.executemany(f"INSERT INTO docs VALUES ({first} + ?, ?, 1, ?, ?, ?, ?, ?, ?)", self._docs)
         self._size += len(self._docs)
@@ -116,7 +117,7 @@ class ShardWriter:
         return first
 
     def _write_text(self, table: str, first: int, text: bytearray, spans: list[int]) -> None:
-        """One statement that cuts the texts out of one blob, so that it never has to take the GIL."""
+        """Index the batch's texts. One statement cuts them out of one blob, so this thread never waits for the GIL."""
         sql = (
             f"INSERT INTO {table} (rowid, text)"
             " SELECT ? + key, CAST(substr(?, (value >> 32) + 1, value & 0xFFFFFFFF) AS TEXT) FROM json_each(?)"

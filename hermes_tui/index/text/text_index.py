@@ -39,6 +39,8 @@ def drop_documents(connection: sqlite3.Connection, profile: int) -> None:
 
 
 class TextIndex:
+    """Tells how far one profile's text is indexed, and which tools its conversations called."""
+
     def __init__(self, catalogue: Catalogue) -> None:
         self.file = catalogue.file
         self.profile = catalogue.profile

@@ -35,7 +35,7 @@ def counts_in(version: str) -> tuple[MessageCounts, int]:
 
 
 def _weighed(present: frozenset[str], counters: Sequence[str]) -> list[str]:
-    """Counters and costs as terms of a sum, each with its own weight so that changes do not cancel out."""
+    """Write counters and costs as terms of a sum, each with its own weight so that changes do not cancel out."""
     weights = {name: 7919 + 104729 * at * at for at, name in enumerate(counters)}
     weights |= {"actual_cost_usd": 1000003, "estimated_cost_usd": 1700021}
     return [f"ifnull({name}, 0) * {weight}" for name, weight in weights.items() if name in present]
@@ -83,7 +83,7 @@ def signs(store: Store, ids: Sequence[int]) -> dict[int, list[int]]:
 
 
 def _is_renumbered(store: Store, cursor: Mapping[str, Any], given: int | None) -> bool:
-    """Deleting rows leaves their ids used up; only an older or a new file gives them out again."""
+    """Whether message ids are being given out again, which only an older or a new file does."""
     if given is not None and given < cursor.get("given", 0):
         return True
     before = cursor.get("samples", {})
@@ -137,6 +137,7 @@ def _time_of(store: Store, end: Literal["min", "max"]) -> float:
 
 
 def find_changes(store: Store, cursor: Mapping[str, Any], versions: Mapping[str, str | None]) -> Changes:
+    """Compare a database with the cursor of the last look, and with the versions of the sessions then present."""
     database, stamp = store.database, store.database.stamp()
     given, is_other_file = store.last_id_given(), cursor.get("inode") != stamp.inode
     if database.damage.found_at() and (is_other_file or stamp.size < _CHECKED_BELOW_BYTES):

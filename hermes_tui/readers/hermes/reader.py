@@ -27,6 +27,8 @@ _INDEXES_CHECKED_ABOVE_ROWS = 20_000
 
 
 class HermesReader(Reader):
+    """Reads a profile's `state.db`, its log of model calls and its pictures."""
+
     def __init__(self, profile: Profile, *, is_input: bool = False) -> None:
         self._profile = profile
         self._is_input = is_input
@@ -158,7 +160,7 @@ class HermesReader(Reader):
 
     @cached_property
     def _picture_files(self) -> dict[str, list[Path]]:
-        """By name, also as JSON spells it. Only files that were found by listing are opened, never a message's path."""
+        """List the profile's pictures by name, also as JSON spells it. A path in a message is never opened."""
         found: dict[str, list[Path]] = {}
         for folder, _folders, names in (
             step for name in PICTURE_FOLDERS for step in os.walk(self._profile.folder / name)

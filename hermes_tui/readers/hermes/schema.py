@@ -23,13 +23,14 @@ class Schema(NamedTuple):
         return column in self.columns[table]
 
     def column(self, table: str, name: str, otherwise: str = "NULL") -> str:
+        """Give a column's name, or `otherwise` if the table lacks it."""
         return name if self.has(table, name) else otherwise
 
     def select(self, table: str, names: str) -> str:
         return ", ".join(self.column(table, name) for name in names.split())
 
     def every_column(self, table: str, first: str = "id") -> tuple[list[str], str]:
-        """The names of all columns, and their spelling for a SELECT."""
+        """Give the names of all columns, and their spelling for a SELECT."""
         names = [first, *sorted(self.columns[table] - {first})]
         return names, ", ".join('"' + name.replace('"', '""') + '"' for name in names)
 

@@ -34,6 +34,8 @@ def batches(keys: Iterable[str]) -> Iterator[list[str]]:
 
 
 class Store:
+    """Reads the sessions and messages of a `state.db`, whatever its schema version."""
+
     def __init__(self, path: Path, *, is_input: bool = False) -> None:
         self.database = Database(path, is_input=is_input)
         self._detected_at = self.database.stamp()
@@ -146,7 +148,7 @@ class Store:
         return found
 
     def _check_neighbours(self, ids: set[int], owner: str, values: Sequence[object]) -> None:
-        """A damaged index gives fewer rows and no error. The rows next to those that it gave give it away."""
+        """Notice a damaged index, which gives fewer rows and no error, by the rows next to those that it gave."""
         beside = {row_id + step for row_id in ids for step in (-1, 1) if abs(row_id) < 2**62} - ids
         # A row above the highest may be new, so the index is asked again in the same statement.
         hidden = f"{owner} AND id NOT IN (SELECT id FROM messages WHERE {owner})"
@@ -154,7 +156,7 @@ class Store:
             self.database.found_hidden_rows()
 
     def _ids_by_table(self) -> dict[str, list[int]]:
-        """One walk through the table stands in for its index, for all sessions."""
+        """List all sessions' message ids by one walk through the table, in place of its damaged index."""
         if self._owners[0] != (stamp := self.database.stamp()):
             owners = defaultdict(list)
             for row_id, owner in self.database.salvage("id, session_id", "messages", "1"):
@@ -175,7 +177,7 @@ class Store:
         return int(self.database.query("SELECT coalesce(max(id), 0) FROM messages")[0][0])
 
     def last_id_given(self) -> int | None:
-        """Hermes gives out no id up to this one again, unless the file is replaced. None if the file does not say."""
+        """Give the highest message id that Hermes has ever used in this file. None if the file does not say."""
         with suppress_and_log(Damaged):
             if "sqlite_sequence" in self.schema.objects:
                 rows = self.database.query("SELECT seq FROM sqlite_sequence WHERE name = 'messages'")
