@@ -111,8 +111,10 @@ class HermesApp(BaseApp):
     def unless_busy(self, go: Callable[[], object]) -> None:
         """Leave the browser with `go`, after asking if that stops a run or an export."""
         if self.browser and self.browser.is_busy:
+            from hermes_tui.ui.dialogs.ask import if_confirmed, yes_or_no  # Off the start-up path.
+
             text = _("A run or an export is still going on. What has arrived so far will be kept.")
-            self.if_confirmed(_("Stop it?"), text, _("Stop it and leave"), go, no=_("Stay"))
+            if_confirmed(self, yes_or_no(_("Stop it?"), text, _("Stop it and leave"), _("Stay")), go)
         else:
             go()
 

@@ -58,12 +58,6 @@ def require_theme(settings: Settings) -> None:
         raise UserError(message.format(name=settings.theme, known=", ".join(BUILTIN_THEMES)))
 
 
-def _yes_or_no(title: str, text: str, yes: str, no: str) -> Screen[str | None]:
-    from hermes_tui.ui.dialogs.ask import yes_or_no  # It builds on this module.
-
-    return yes_or_no(title, text, yes, no or _("Cancel"))
-
-
 class BaseApp(App[object], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
@@ -179,14 +173,6 @@ class BaseApp(App[object], inherit_bindings=False):
                 self.show_error(error)
 
         self.push_screen(dialog, answered)
-
-    def if_confirmed(self, title: str, text: str, yes: str, then: Callable[[], object], no: str = "") -> None:
-        self.ask(_yes_or_no(title, text, yes, no), lambda answer: then() if answer == "yes" else None)
-
-    async def confirm(self, title: str, text: str, yes: str, no: str = "") -> bool | None:
-        """Ask from a worker. None means that the dialog was closed with no answer."""
-        answer = await self.push_screen_wait(_yes_or_no(title, text, yes, no))
-        return None if answer is None else answer == "yes"
 
     async def perform(self, action_id: str) -> None:
         """Run an action as if its key had been pressed."""

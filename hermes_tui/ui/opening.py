@@ -24,7 +24,7 @@ from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.base import absolute_path
-from hermes_tui.ui.dialogs.ask import text_prompt
+from hermes_tui.ui.dialogs.ask import confirm, text_prompt
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.widgets.text_box import TextBox
@@ -145,7 +145,7 @@ class Opening:
             return None
         text = _("Remove all of the profile “{name}” from the archive, the notes and the index?")
         text = sentences(text.format(name=profile.name), _("This cannot be undone."))
-        if not await self._app.confirm(_("Forget"), text, _("Forget for good")):
+        if not await confirm(self._app, _("Forget"), text, _("Forget for good")):
             return None
         await self._app.browse(None)  # Its next sync would bring the profile back.
 
@@ -206,5 +206,5 @@ class Opening:
         target = active_hermes_profile()
         text = _("What {path} holds will be added to the archive of the profile “{name}”.")
         text = sentences(text.format(path=shown_path(path), name=target.name), _("This turns keeping on."))
-        is_wanted = await self._app.confirm(_("Import this history?"), text, _("Import it"))
+        is_wanted = await confirm(self._app, _("Import this history?"), text, _("Import it"))
         return await self._imported(target, [path]) if is_wanted else None

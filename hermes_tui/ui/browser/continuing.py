@@ -15,6 +15,7 @@ from hermes_tui.system.shells import find_program, typed_in_folder
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.base import Handover
 from hermes_tui.ui.browser.controller import Controller, chosen_range
+from hermes_tui.ui.dialogs.ask import if_confirmed, yes_or_no
 from hermes_tui.ui.workers import run_blocking
 
 
@@ -129,4 +130,6 @@ class Continuing(Controller):
             return
         job, jobs = partial(trash.restore, archive, family.conversation.id), self.screen.controller("Editing").jobs
         text = _("Hermes can resume this conversation only once it is restored to its database.")
-        self.app.if_confirmed(_("Restore it?"), text, _("Restore it"), partial(jobs.run, job, lambda _done: then()))
+        if_confirmed(
+            self.app, yes_or_no(_("Restore it?"), text, _("Restore it")), partial(jobs.run, job, lambda _done: then())
+        )

@@ -15,7 +15,7 @@ from hermes_tui.model.records import Conversation
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.browser.controller import Controller, JobThread
-from hermes_tui.ui.dialogs.ask import QuestionDialog, text_prompt
+from hermes_tui.ui.dialogs.ask import QuestionDialog, if_confirmed, text_prompt, yes_or_no
 from hermes_tui.ui.workers import run_blocking
 
 if TYPE_CHECKING:
@@ -139,7 +139,9 @@ class Editing(Controller):
         keys = await self._chosen()
         text = _("Put {what} back into Hermes' database?").format(what=_counted(len(keys)))
         text += await run_blocking(_titles, keys)
-        self.app.if_confirmed(_("Restore"), text, _("Restore it"), partial(self._save_chosen, _restore, keys))
+        if_confirmed(
+            self.app, yes_or_no(_("Restore"), text, _("Restore it")), partial(self._save_chosen, _restore, keys)
+        )
 
     async def action_forget(self) -> None:
         def answered(answer: str) -> None:

@@ -14,6 +14,7 @@ from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.ui.browser.bars import Notice
 from hermes_tui.ui.browser.controller import Controller
+from hermes_tui.ui.dialogs.ask import confirm, yes_or_no
 from hermes_tui.ui.workers import background, in_thread, run_blocking
 
 if TYPE_CHECKING:
@@ -113,8 +114,6 @@ class Keeping(Controller):
 
         if not (pins := await run_blocking(edit.pins_to_offer, self._archive)):
             return
-        from hermes_tui.ui.dialogs.ask import yes_or_no
-
         text = ngettext(
             "Hermes now deletes old conversations unless they are pinned in Hermes itself. "
             "Your {n} pin from before is known only to hermes-tui.",
@@ -178,7 +177,7 @@ class Keeping(Controller):
             return
         lines = [*(f"• {each.text}" for each in plan.changes), *remarks, _("“hermes-tui setup --remove” undoes it.")]
         title, no = _("Copy history while hermes-tui is closed?"), _("Leave it, and do not offer it again")
-        if (answer := await self.app.confirm(title, "\n".join(lines), _("Set it up"), no)) is None:
+        if (answer := await confirm(self.app, title, "\n".join(lines), _("Set it up"), no)) is None:
             return
         self._show("setup")
         if not answer:
@@ -229,7 +228,7 @@ class Keeping(Controller):
         lines += ["…"] * (len(files) > _FILES_NAMED)
         lines += [] if archive.is_keeping else ["", _("This turns keeping on.")]
         title, no = _("Import this history?"), _("Leave it, and do not offer it again")
-        if (answer := await self.app.confirm(title, "\n".join(lines), _("Import it"), no)) is None:
+        if (answer := await confirm(self.app, title, "\n".join(lines), _("Import it"), no)) is None:
             return
         self._show("backups")
         if not answer:

@@ -9,6 +9,7 @@ from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.browser.controller import Controller
+from hermes_tui.ui.dialogs.ask import confirm
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.workers import background, in_thread, run_blocking
 
@@ -73,7 +74,9 @@ class Recall(Controller):
         from hermes_tui.api.recall import meaning_of
 
         meaning = await run_blocking(meaning_of, self.screen.archive, self._settings)
-        if not await self.app.confirm(_("Recall by meaning"), await run_blocking(meaning.disclosure), _("Download it")):
+        if not await confirm(
+            self.app, _("Recall by meaning"), await run_blocking(meaning.disclosure), _("Download it")
+        ):
             return
         self.app.say(_("Downloading the model…"))
         await run_blocking(meaning.allow)

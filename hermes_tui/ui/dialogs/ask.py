@@ -1,11 +1,12 @@
 """A question in a dialog."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from textual.widget import Widget
 
 from hermes_tui.agent.events import Question
 from hermes_tui.text.i18n import _
+from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.dialogs.base import Dialog
 from hermes_tui.ui.widgets.question_view import QuestionView
 
@@ -38,5 +39,15 @@ def text_prompt(title: str, text: str, initial: str = "", *, typing_replaces: bo
     return QuestionDialog(title, Question(text, free_text=True), initial, typing_replaces=typing_replaces)
 
 
-def yes_or_no(title: str, text: str, yes: str, no: str) -> QuestionDialog:
-    return QuestionDialog(title, Question(text, (("yes", yes), ("no", no))))
+def yes_or_no(title: str, text: str, yes: str, no: str = "") -> QuestionDialog:
+    return QuestionDialog(title, Question(text, (("yes", yes), ("no", no or _("Cancel")))))
+
+
+def if_confirmed(app: BaseApp, question: QuestionDialog, then: Callable[[], object]) -> None:
+    app.ask(question, lambda answer: then() if answer == "yes" else None)
+
+
+async def confirm(app: BaseApp, title: str, text: str, yes: str, no: str = "") -> bool | None:
+    """Ask from a worker. None means that the dialog was closed with no answer."""
+    answer = await app.push_screen_wait(yes_or_no(title, text, yes, no))
+    return None if answer is None else answer == "yes"

@@ -18,6 +18,7 @@ from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.dialogs.ask import confirm
 from hermes_tui.ui.dialogs.base import TextDialog
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.screens.report import Report
@@ -148,7 +149,7 @@ class SecretsScreen(Report[Occurrence]):
                 archives = await asyncio.to_thread(stack.enter_context, everything_held(self._archives[0]))
                 scrub = Scrub(archives, secret.value, scrub_mirrors, secret)
                 question = scrub.question(await asyncio.to_thread(scrub.count))
-                if not await self.app.confirm(f"{secret.kind} {secret.masked}", question, _("Scrub it")):
+                if not await confirm(self.app, f"{secret.kind} {secret.masked}", question, _("Scrub it")):
                     return
                 self.show_note(_("Scrubbing…"))
                 await self.app.saved()
