@@ -15,6 +15,8 @@ from hermes_tui.config.settings import (
 )
 from hermes_tui.query.language import FILTERS
 from hermes_tui.ui.actions import ACTIONS
+from tests.support.commands import cli
+from tests.support.history import call
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -32,6 +34,27 @@ def test_every_command_and_flag_is_documented():
         text = reference + (page(f"docs/{row[1]}") if row[1] else "")
         for flag in re.findall(r"--[a-z-]+", command.format_help()):
             assert re.search(rf"{flag}(?![\w-])", text), (name, flag)
+
+
+def keys_in(value):
+    if isinstance(value, list):
+        return {key for each in value for key in keys_in(each)}
+    if not isinstance(value, dict):
+        return set()
+    named_by_data = ("by_source", "by_job", "largest", "arguments")
+    return {*value, *keys_in([each for key, each in value.items() if key not in named_by_data])}
+
+
+def test_every_json_key_is_documented(history):
+    history.session("a", "quince", "password: Tr0ub4dor", title="Jam", input_tokens=5, model="m")
+    history.message("a", "assistant", "", calls=[call("ls")])
+    documented = set(re.findall(r"\w+", page("docs/command-line.md").partition("## JSON")[2]))
+    for line in (
+        *("list", "search quince", "recall quince", "show a --max-chars 9", "activity", "secrets", "profiles"),
+        *("stats --by session --all-profiles --estimate", "stats a --by turn", "keep status", "doctor"),
+    ):
+        keys = keys_in(cli(*line.split(), "--json").json)
+        assert keys and keys - documented == set(), line
 
 
 def test_the_table_of_keys_is_the_apps_own():

@@ -121,10 +121,9 @@ def run(options: Namespace, settings: Settings) -> None:
         turns: Sequence[TurnCost] = ()
         if family and grouping == "turn":
             report, turns = stats[0].by_turn(family, estimate_with=prices)
-        elif options.all_profiles and not family:
-            report = JointStats(stats).report(grouping, estimate_with=prices)
         else:
-            report = stats[0].report(grouping, estimate_with=prices)
+            joint = JointStats(stats, labelled=options.all_profiles and not family)
+            report = joint.report(grouping, estimate_with=prices)
         if options.json:
             print_json(stats_json(report, turns))
         elif options.csv:
