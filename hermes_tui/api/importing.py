@@ -61,7 +61,7 @@ class ImportReport:
         return not self.unreadable and bool(self.outcomes or not self.other_profiles)
 
     def notices(self) -> list[str]:
-        message = _("{path} also holds these profiles, which were left: {names}. Import each with --profile.")
+        message = _("{path} also holds these profiles, which were not imported: {names}. Import each with --profile.")
         others = self.other_profiles.items()
         return [one_line(message.format(path=path, names=", ".join(sorted(names))), 2000) for path, names in others]
 

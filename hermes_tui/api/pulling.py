@@ -67,7 +67,7 @@ def _run(arguments: list[str], folder: Path, tell: Callable[[str], object] | Non
                     process.wait(0.05)
                 progress(0, 0)
                 if answer.stat().st_size > inputs.MOST_UNPACKED_BYTES or remarks.stat().st_size > _MOST_CHATTER:
-                    raise UserError(_("It sends more than can be a history."))
+                    raise UserError(_("It sent too much data to be a history."))
                 require_room(folder.parent, SPARE_BYTES // 2)
                 # A login that waits may be saying what it waits for.
                 if tell and (waits := waits + 1) > 40 and process.returncode is None and (text := said.read()):

@@ -245,8 +245,8 @@ def merge_backup(
                 raise BadInput(_("It has more than {n} profiles.").format(n=_MOST_PROFILES))
     except (BadInput, OSError) as error:
         advice = ngettext(
-            "Nothing was taken from it. With --salvage, the {n} session before the fault is.",
-            "Nothing was taken from it. With --salvage, the {n} sessions before the fault are.",
+            "Nothing was imported. --salvage imports the {n} session before the damage.",
+            "Nothing was imported. --salvage imports the {n} sessions before the damage.",
             sessions,
         )
         fault, is_offered = fault_in(source.label, error), sessions and not (salvage or source.host)

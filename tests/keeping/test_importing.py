@@ -208,7 +208,7 @@ def test_from_a_zip_only_this_profiles_history_is_opened(elsewhere, history, mon
     monkeypatch.setattr(zipfile.ZipFile, "open", lambda self, at: opened.append(at.filename) or open_member(self, at))
     done = bring(path)
     assert (done.status, set(opened), set(listed())) == (0, set(history_members), {"here", "there", "escaped"})
-    assert "which were left: work" in done.err
+    assert "which were not imported: work" in done.err
     assert not list(history.home.parent.rglob("escaped*"))
     for name in ("work", "study"):
         (history.home / "profiles" / name).mkdir(parents=True)
@@ -223,14 +223,14 @@ def test_from_an_old_home_only_this_profiles_history_is_read(elsewhere):
     for name in ("config.yaml", "auth.json", "kanban.db", "trajectories.jsonl"):
         (elsewhere.home / name).write_text("{}")
     done = bring(elsewhere.home)
-    assert (done.status, "left: work" in done.err, set(listed())) == (0, True, {"here", "there", "ours"})
+    assert (done.status, "not imported: work" in done.err, set(listed())) == (0, True, {"here", "there", "ours"})
 
 
 def test_a_profile_with_no_old_files_takes_none_of_the_default_profiles(history):
     history.session("private", "words")
     with closing(History(history.home / "profiles/work")) as work:
         work.session("own", "other words")
-        assert "left: default" in cli("-p", "work", "keep", "import", history.home).err
+        assert "not imported: default" in cli("-p", "work", "keep", "import", history.home).err
         assert [each["id"] for each in cli("-p", "work", "list", "--json").json] == ["own"]
 
 

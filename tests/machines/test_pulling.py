@@ -94,7 +94,7 @@ def test_profiles_are_followed_when_renumbered_renamed_or_forgotten(far, ssh):
         ("echo \"invalid choice: 'serve'\" >&2; exit 2", "too old"),
         ("printf 'Permission denied\\033[2J' >&2; exit 255", "Permission denied"),
         ("printf '\\211hermes-tui backup\\r\\n\\032\\n\\0\\0\\0\\7cut'", "far: It is damaged"),
-        ("printf %020000d 0", "more than can be"),
+        ("printf %020000d 0", "too much data"),
     ],
 )
 def test_a_pull_that_fails_says_why_and_files_nothing(ssh, tmp_path, monkeypatch, program, said):

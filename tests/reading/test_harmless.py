@@ -124,7 +124,7 @@ def test_nothing_is_written_to_a_damaged_file_until_it_is_repaired(history, serv
     for command in (("send", "sound", "go on", "--engine", engine, "--yes"), ("edit", "sound", "--title", "New")):
         done = cli(*command)
         assert (done.status, "damaged" in done.err) == (1, True)
-    assert "profile of our own" in cli("send", "sound", "go on", "--engine", engine).err
+    assert "hermes-tui's own profile" in cli("send", "sound", "go on", "--engine", engine).err
     assert (server.requests, history.path.read_bytes(), texts("sound")) == ([], damaged, ["hello", "hi"])
     history.path.write_bytes(sound)
     assert cli("edit", "sound", "--title", "New") == (0, "", "")

@@ -86,11 +86,7 @@ def session_hazard(query: RunSql, schema: Schema, chain: Sequence[str], holder: 
     if handoff in ("pending", "running"):
         return WriteBlocker(_("Hermes is handing this conversation over to another platform."), True)
     for table, key, reason in (
-        (
-            "session_turn_leases",
-            "conversation_id",
-            _("Hermes holds the turn lease: a turn is running in this conversation."),
-        ),
+        ("session_turn_leases", "conversation_id", _("Hermes is working here, and holds the turn lease.")),
         ("compression_locks", "session_id", _("Hermes is compressing this conversation.")),
     ):
         select = f"SELECT holder FROM {table} WHERE {key} IN ({marks}) AND expires_at > ?"

@@ -29,21 +29,18 @@ def damage_hazard(store: Store) -> WriteBlocker | None:
 
 def file_hazard(store: Store) -> WriteBlocker | None:
     """Find what rules out any write to this file."""
-    path = store.database.path
+    path, real_path = store.database.path, os.path.realpath(store.database.path)
     if hazard := damage_hazard(store):
         return hazard
     if store.schema.is_kept:
-        return WriteBlocker(
-            _("{path} is a kept copy, which only “hermes-tui keep” writes to.").format(path=path), False
-        )
-    if not os.access(path, os.W_OK) or not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
-        return WriteBlocker(_("{path} or its folder is read-only.").format(path=path), False)
-    if kind := shared_file_system(os.path.realpath(path)):
-        return WriteBlocker(
-            _("{path} is on a shared file system ({kind}), where writing is unsafe.").format(path=path, kind=kind),
-            False,
-        )
-    return None
+        reason = _("{path} is an old copy made by hermes-tui, and cannot be written to.").format(path=path)
+    elif not os.access(path, os.W_OK) or not os.access(os.path.dirname(real_path), os.W_OK):
+        reason = _("{path} or its folder is read-only.").format(path=path)
+    elif kind := shared_file_system(real_path):
+        reason = _("{path} is on a shared file system ({kind}), where writing is unsafe.").format(path=path, kind=kind)
+    else:
+        return None
+    return WriteBlocker(reason, False)
 
 
 class Transaction:
