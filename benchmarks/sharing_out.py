@@ -15,7 +15,7 @@ from contextlib import closing
 from pathlib import Path
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.stats import Stats
+from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.config.profiles import Profile
 from hermes_tui.model.usage import Report
 from hermes_tui.query.language import Query
@@ -36,7 +36,7 @@ def reports(home: Path, copy: Path, *, with_log: bool) -> tuple[Report, Report]:
         shutil.copytree(home / "logs", copy / "logs")
     with closing(Archive(Profile("", copy / "state.db", "file"), read_only=True)) as archive:
         archive.refresh()
-        return Stats(archive, Query()).report("day"), Stats(archive, Query(), by_start=True).report("day")
+        return [JointStats([Stats(archive, Query(), by_start=each)]).report("day") for each in (False, True)]
 
 
 def by_day(report: Report) -> Figures:

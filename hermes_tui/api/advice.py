@@ -1,17 +1,19 @@
 """Suggests ways out of an empty result."""
 
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.search import Searcher
 from hermes_tui.errors import CancelCheck, never_cancelled
-from hermes_tui.query.language import Query, unreadable_filter
+from hermes_tui.query.language import ROLES, STATES, Query, unreadable_filter
 from hermes_tui.query.terms import Term
 from hermes_tui.text.i18n import _, ngettext
 
-_EXAMPLE_VALUES = {"cost": ">1", "tokens": ">500k", "is": "pinned", "role": "user"}
+_EXAMPLE_VALUES = {"cost": ">1", "tokens": ">500k"}
+_CHOICES = {"is": STATES, "role": ROLES}
 _SPELLINGS_TRIED = 4
 _SHORT_WORD, _LONG_WORD = 4, 7
 
@@ -33,12 +35,8 @@ def advice_in(
 
 def advice_for(archive: Archive, query: Query, check_cancelled: CancelCheck = never_cancelled) -> list[Advice]:
     """Name the filter that hid a query's results, or a spelling with which it finds something."""
-    advice, searcher = [], Searcher(archive, check_cancelled)
-    for term in query.terms:
-        if key := unreadable_filter(term.text):
-            example = f"{key}:{_EXAMPLE_VALUES.get(key, '2w')}"
-            text = _("“{filter}” is not understood. Try {example}.").format(filter=term.text, example=example)
-            advice.append(Advice(text, term.text, example))
+    searcher = Searcher(archive, check_cancelled)
+    advice = [_filter_advice(key, term.text) for term in query.terms if (key := unreadable_filter(term.text))]
     for dropped in query.filters:
         rest = query._replace(filters=tuple(each for each in query.filters if each is not dropped))
         if not rest.is_empty and (count := len(searcher.find(rest, early_page=lambda page: None).matches)):
@@ -46,6 +44,18 @@ def advice_for(archive: Archive, query: Query, check_cancelled: CancelCheck = ne
             text = _("Without {filter}: {found}").format(filter=dropped.written, found=found)
             advice.append(Advice(text, dropped.written, ""))
     return advice or list(_spelling_advice(archive, searcher, query, check_cancelled))
+
+
+def _filter_advice(key: str, written: str) -> Advice:
+    """Suggest the value that is close to the one written, or else list those that the filter takes."""
+    value = _EXAMPLE_VALUES.get(key, "2w")
+    if choices := _CHOICES.get(key):
+        if not (close := get_close_matches(written.partition(":")[2], choices, 1, cutoff=0.7)):
+            text = _("“{filter}” is not understood. The choices are: {choices}.")
+            return Advice(text.format(filter=written, choices=", ".join(choices)), written, "")
+        (value,) = close
+    text = _("“{filter}” is not understood. Try {example}.").format(filter=written, example=f"{key}:{value}")
+    return Advice(text, written, f"{key}:{value}")
 
 
 def _spelling_advice(

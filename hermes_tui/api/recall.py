@@ -195,8 +195,12 @@ def recall_completely(
         meanings = [meaning_of(archive, request.embeddings) for archive in archives if request.embeddings.is_on]
         seconds = _SECONDS_FOR_ENDPOINT if request.embeddings.base_url else _SECONDS_FOR_OWN_MODEL
         if left := sum(meaning.update(seconds=seconds / len(meanings)) for meaning in meanings):
-            lacking = ngettext("{n} conversation has no vectors yet.", "{n} conversations have no vectors yet.", left)
-            notices.append(sentences(lacking, _("“hermes-tui index” makes them.")))
+            lacking = ngettext(
+                "{n} conversation cannot be found by meaning yet.",
+                "{n} conversations cannot be found by meaning yet.",
+                left,
+            )
+            notices.append(sentences(lacking, _("Run “hermes-tui index” to finish.")))
     except UserError as error:
         notices.append(_by_words_alone(error))
         request = request._replace(embeddings=BY_WORDS_ALONE)

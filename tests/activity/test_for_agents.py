@@ -26,7 +26,7 @@ async def test_a_common_word_is_counted_only_so_far_and_that_gives_no_secret_awa
     monkeypatch.setattr("hermes_tui.api.tools._FEW", 0)
     for number in range(8):
         history.session(f"plain{number}", "walrus" + " seal" * (number > 1), "sk-proj-4fT is a start" * (number < 2))
-        history.session(f"keyed{number}", f"otter {KEY}", f"again {KEY}")
+        history.session(f"keyed{number}", f"otter {KEY}", f"again {KEY}", title=f"{number} {KEY}")
     async with connected(history) as ask:
 
         async def counted(query, **more):
@@ -34,5 +34,6 @@ async def test_a_common_word_is_counted_only_so_far_and_that_gives_no_secret_awa
             return answer["total"], answer.get("total_is_lower_bound", False), len(answer["results"])
 
         assert await counted("walrus") == await counted("otter -sk-proj-4fT9*") == (3, True, 1)
+        assert await counted("otter -title:sk-proj-4fT9") == (3, True, 1)
         assert await counted("walrus", offset=7) == (8, False, 1)
         assert await counted("walrus -seal") == await counted("sk-proj-4fT*") == (2, False, 1)

@@ -164,7 +164,7 @@ def test_any_history_adds_up_and_an_update_gives_what_a_fresh_index_does(history
         updated = stats("--by-call")
         assert all(figure >= 0 for group in updated for figure in group["usage"].values() if figure)
     with history.archive() as archive:
-        quick = Stats(archive, Query()).report("day").groups
+        quick = JointStats([Stats(archive, Query())]).report("day").groups
     assert [group.usage.input for group in quick] == [group["usage"]["input_tokens"] for group in updated]
     (cache_folder() / "index.db").write_bytes(b"damaged" * 1000)
     assert [each["usage"] for each in stats("--by-call")] == [pytest.approx(each["usage"]) for each in updated]

@@ -203,3 +203,8 @@ def test_an_old_conversation_is_found_by_common_words_alone(history, indexed, mo
         turns = ("server log", "slow cache", "server cache", "slow log", "cache log", "server slow")
         history.session(f"new{number}", *(each for turn in turns for each in (turn, "ok", "ok", "ok")))
     assert recalled("log slow cache server")[0] == "old"
+
+
+def test_search_suggests_only_a_filter_value_that_is_close(chats):
+    assert "Try is:archived." in cli("search", "is:archvied").err
+    assert "The choices are: archived, pinned" in cli("search", "is:secret").err

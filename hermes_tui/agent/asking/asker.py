@@ -6,33 +6,30 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from hermes_tui.agent.asking.sources import CitableTools, Citation, Sources
 from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Context, Prepared, estimate_tokens
-from hermes_tui.agent.builtin.journal import Journal
-from hermes_tui.agent.builtin.loop import Loop
-from hermes_tui.agent.builtin.model import ManagedModel
+from hermes_tui.agent.builtin.loop import Loop, ManagedModel
 from hermes_tui.agent.builtin.scripted import ScriptedClient
+from hermes_tui.agent.builtin.storing import MemoryJournal
 from hermes_tui.agent.builtin.tools.registry import Registry
 from hermes_tui.agent.builtin.wire.client import Client
 from hermes_tui.agent.builtin.wire.errors import Overflow, ProviderError
 from hermes_tui.agent.builtin.wire.protocol import Body
 from hermes_tui.agent.builtin.wire.reply import ModelReply
-from hermes_tui.agent.checks import confirm_training
+from hermes_tui.agent.confirmations import confirm, confirm_training
 from hermes_tui.agent.endpoints import SCRIPTED, config_folder, provider_for
-from hermes_tui.agent.events import Host, Notice, Question, RunEnded
+from hermes_tui.agent.events import Host, Notice, RunEnded
 from hermes_tui.agent.request import Refused
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.evidence import Evidence, evidence_for
 from hermes_tui.api.public_json import Json, usage_json
 from hermes_tui.api.tools import QUOTED
+from hermes_tui.config.endpoints import OnlyHermes
 from hermes_tui.config.prices import listed_context_window
-from hermes_tui.config.provider import OnlyHermes
 from hermes_tui.config.proxies import is_loopback
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import ReportProgress, UserError, unreported
-from hermes_tui.model.appending import Charge, Position
 from hermes_tui.model.attached import CONVERSATION, Attachment, block_of
 from hermes_tui.model.records import Row
 from hermes_tui.model.usage import Usage, total
@@ -99,22 +96,6 @@ class Answer:
         return Attachment(name, block_of(CONVERSATION, name, "1 answer", text, remark=remark))
 
 
-class _Unstored:
-    """As much of a journal as a model needs that never compresses, in memory."""
-
-    def __init__(self) -> None:
-        self.rows: list[Row] = []
-        self.usages: list[Usage] = []
-
-    @property
-    def position(self) -> Position:
-        return Position((), len(self.rows), len(self.rows))
-
-    def add(self, rows: Sequence[Row], charge: Charge | None = None) -> None:
-        self.rows += [row._replace(id=number) for number, row in enumerate(rows, len(self.rows) + 1)]
-        self.usages += [charge.usage] if charge else []
-
-
 class Asker:
     """Takes a question through `confirm`, `gather` and `answer`."""
 
@@ -137,7 +118,7 @@ class Asker:
         self._sources = Sources()
         self._tools = CitableTools(archives, settings, self._sources)
         self._offers_tools = True
-        self._journal = _Unstored()
+        self._journal = MemoryJournal()
         self._stays_here = provider == SCRIPTED or is_loopback(provider.base_url)
 
     @property
@@ -173,11 +154,10 @@ class Asker:
 
     async def confirm(self, host: Host, *, always: bool = False) -> None:
         """Show the user where the text would go, and ask unless it stays on this machine."""
-        question = Question(self.disclosure, (("go", _("Ask")), ("stop", _("Cancel"))), with_yes="go")
         if self._stays_here and not always:
             host.emit(Notice(self.disclosure))
-        elif await host.ask(question) != "go":
-            raise Refused(_("Nothing was sent."))
+        else:
+            await confirm(host, self.disclosure, _("Ask"))
         await confirm_training(self._folder, self._provider, host)
 
     async def answer(self, evidence: Evidence, host: Host) -> Answer:
@@ -189,7 +169,7 @@ class Asker:
                 self._window = await client.stated_window(provider.model) or self._window
             ended = await self._run(evidence, client, host)
         except ProviderError as error:
-            if not total(self._journal.usages).tokens:
+            if not self._spent.tokens:
                 raise
             last = self._journal.rows[-1]
             ended = RunEnded("failed", str(error), (last.content or "") if last.role == "assistant" else "")
@@ -202,7 +182,11 @@ class Asker:
         uncited = _("This answer cites nothing in the archive.")
         remarks = [ended.reason, dropped * bool(made_up), uncited * bool(text and not citations)]
         text = "\n\n".join(filter(None, (text, sentences(*filter(None, remarks)))))
-        return Answer(evidence.question, text, citations, total(self._journal.usages), ended.outcome == "delivered")
+        return Answer(evidence.question, text, citations, self._spent, ended.outcome == "delivered")
+
+    @property
+    def _spent(self) -> Usage:
+        return total(each.usage for each in self._journal.charges)
 
     def unfinished(self, streamed: str) -> str:
         """Give an answer that is still arriving as it may be shown."""
@@ -213,7 +197,7 @@ class Asker:
         for tries_left in reversed(range(_SMALLER_TRIES + 1)):
             context, tools = self._begin(evidence)
             size = context.prepare(self._journal.rows).tokens
-            model = ManagedModel(client, context, cast(Journal, self._journal), self._settings, host.emit)
+            model = ManagedModel(client, context, self._journal, self._settings, host.emit)
             try:
                 return await Loop(model, tools, host.emit).run(_MOST_STEPS)
             except ProviderError as error:

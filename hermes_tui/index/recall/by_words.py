@@ -1,4 +1,8 @@
-"""Scores conversations by a description's words: BM25 over each, plus its best passage, plus its title."""
+"""Scores conversations by a description's words: BM25 over each, plus its best passage, plus its title.
+
+Tool output counts less than speech, and so do long messages and sub-agents. A score is about the share of the
+description that a conversation covers, so it also says whether a match is weak.
+"""
 
 import heapq
 from collections import defaultdict
