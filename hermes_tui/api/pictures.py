@@ -8,30 +8,28 @@ from pathlib import Path
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.archive.pictures import pictures_of
 from hermes_tui.errors import UserError
-from hermes_tui.model.pictures import has_picture_suffix, picture_name
+from hermes_tui.model.pictures import has_picture_suffix, inline_picture, picture_name, picture_type
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
 LARGEST_PICTURE = 100_000_000
-# SVG is left out: it can hold scripts.
-_SIGNATURES = {
-    ".png": rb"\x89PNG\r\n\x1a\n",
-    ".jpg": rb"\xff\xd8\xff",
-    ".gif": rb"GIF8[79]a",
-    ".webp": rb"RIFF....WEBP",
-    ".bmp": rb"BM....\0\0\0\0",
-    ".avif": rb"....ftypavi[fs]",
-    ".heic": rb"....ftyp(?:hei[cx]|m[is]f1)",
-}
 
 
-def suffix_for(picture: bytes) -> str:
-    """By its first bytes, since the system chooses the program by the suffix."""
-    for suffix, signature in _SIGNATURES.items():
-        if re.match(signature, picture, re.DOTALL):
-            return suffix
-    raise UserError(_("That is not a picture, so it is not opened."))
+def viewable_picture(archive: Archive, family: Family, address: str) -> tuple[bytes, str]:
+    """Return a stored picture, with the suffix that its bytes call for: the system chooses the viewer by that.
+
+    Nothing is fetched, because an address in a message can be anyone's.
+    """
+    if re.match(r"https?://", address, re.IGNORECASE):
+        raise UserError(_("Only this picture's address is stored: {address}").format(address=one_line(address)))
+    if address.startswith("data:"):
+        picture = inline[1] if (inline := inline_picture(address)) else b""
+    else:
+        picture = read_picture(archive, family, address.removeprefix("file://"))
+    if (kind := picture_type(picture)) is None:
+        raise UserError(_("That is not a picture, so it is not opened."))
+    return picture, f".{kind.replace('jpeg', 'jpg')}"
 
 
 def _kept_copies(archive: Archive, family: Family, path: str) -> Iterator[Path]:
@@ -48,7 +46,7 @@ def _on_this_machine(path: str, folder: str | None) -> Iterator[Path]:
 
 
 def read_picture(archive: Archive, family: Family, path: str) -> bytes:
-    """The file if it is still there, or else the copy that was kept."""
+    """Read the file if it is still there, or else the copy that was kept."""
     name = one_line(picture_name(path))
     for candidate in (*_on_this_machine(path, family.conversation.cwd), *_kept_copies(archive, family, path)):
         try:

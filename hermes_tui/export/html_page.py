@@ -8,9 +8,9 @@ from pathlib import Path
 from markdown_it.token import Token
 
 from hermes_tui.export.document import Compression, Document, SubagentStart, Turn
-from hermes_tui.export.images import inline_image
 from hermes_tui.export.markdown import tool_summary
 from hermes_tui.model.payload import readable
+from hermes_tui.model.pictures import inline_picture
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.markdown import is_too_complex, is_web_address, parse, parser
@@ -72,7 +72,7 @@ def _folded(summary: str, body: str) -> str:
 
 
 def _images(urls: Sequence[str]) -> str:
-    inline = [f'<p><img alt="image" src="{_text(url)}"></p>' for url in urls if inline_image(url)]
+    inline = [f'<p><img alt="image" src="{_text(url)}"></p>' for url in urls if inline_picture(url)]
     return "".join(inline + [f"<p>{_link(url, url)}</p>" for url in urls if is_web_address(url)])
 
 

@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 from hermes_tui.export.containment import contained, fenced, plain
 from hermes_tui.export.document import Compression, Document, SubagentStart, Turn
-from hermes_tui.export.images import inline_image
 from hermes_tui.export.typed import as_typed
 from hermes_tui.model.payload import gist, readable
+from hermes_tui.model.pictures import inline_picture
 from hermes_tui.model.turns import ToolUse
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
@@ -39,7 +39,7 @@ def tool_summary(use: ToolUse) -> str:
 
 def _images(message_id: int, urls: Sequence[str], save_image: SaveImage | None) -> Iterator[str]:
     for number, url in enumerate(urls, 1):
-        if save_image and (image := inline_image(url)):
+        if save_image and (image := inline_picture(url)):
             yield f"![image]({quote(save_image(f'{message_id}-{number}.{image[0]}', image[1]))})"
         elif is_web_address(url):
             yield f"[image]({quote(url, safe=':/?&=%#@+,;')})"

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from hermes_tui.api.pictures import viewable_picture
 from hermes_tui.errors import UserError
-from hermes_tui.ui.panes.reader.pictures import open_picture
+from hermes_tui.system.viewer import show_picture
 from tests.app.driver import running
 from tests.keeping.hermes import keep
 
@@ -29,7 +30,7 @@ def opened(tmp_path, monkeypatch):
 
 def view(history, address):
     with history.archive() as archive:
-        open_picture(archive, archive.family("a"), str(address))
+        show_picture(*viewable_picture(archive, archive.family("a"), str(address)))
 
 
 def test_the_viewer_gets_a_copy_named_for_what_it_holds(history, tmp_path, opened):

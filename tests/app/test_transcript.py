@@ -73,7 +73,7 @@ def squeezed(spans):
 
 
 def shown(layout):
-    return [squeezed(line.drawn(layout.view.cells)) for _place, line in layout.walk(Place())]
+    return [squeezed(line.drawn(layout.options.cells)) for _place, line in layout.walk(Place())]
 
 
 def marked_at(layout, place):
@@ -85,7 +85,7 @@ def test_a_run_is_one_line_that_opens_to_each_call_and_how_it_ended(work):
     with laid_out(work) as layout:
         assert shown(layout)[4:-1] == ["▸ 8 tool calls 1 command, 2 edits, 2 reads, … +4 −1 2 failed", "", "All done."]
         assert [place for place, _line in layout.walk(layout.end(), -1)][::-1] == [p for p, _l in layout.walk(Place())]
-        layout.open_run_at(3)
+        layout.open_series_at(3)
         assert shown(layout)[5:13] == [
             "▸ ✗ $ make jam exit 3",
             "▸ ✓ patch app.py +2 −1",

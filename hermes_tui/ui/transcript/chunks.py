@@ -76,7 +76,7 @@ def typed_chunks(text: str) -> list[Chunk]:
 
 
 def markdown_chunks(text: str) -> list[Chunk]:
-    """Cuts fall between top-level blocks. A fence that is still open is left plain: it may be streaming in."""
+    """Cut Markdown between top-level blocks. A fence that is still open is left plain: it may be streaming in."""
     if len(text) > MARKDOWN_LIMIT:
         return _block(Chunk(text, ""))
     chunks: list[Chunk] = []

@@ -1,46 +1,55 @@
-"""A message and its tool calls as pieces."""
+"""Drawing a message as pieces: its heading, its text, what is folded around it, and its tool calls."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from rich.style import Style
 
 from hermes_tui.model.attached import blocks_in
 from hermes_tui.model.labels import speaker
+from hermes_tui.model.payload import gist
 from hermes_tui.model.pictures import picture_name, pictures_in
-from hermes_tui.model.records import Message
+from hermes_tui.model.records import Message, ToolCall
+from hermes_tui.model.transcript import Entry
 from hermes_tui.model.wrappers import IMAGE_PLACEHOLDER
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.periods import short_time
 from hermes_tui.text.safe import one_line
+from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import clipped, restyled, span, width_of
-from hermes_tui.ui.transcript.calls import call_line, count_lines
 from hermes_tui.ui.transcript.chunks import Chunk, markdown_chunks, typed_chunks
 from hermes_tui.ui.transcript.items import Call
 from hermes_tui.ui.transcript.markdown import Line, chunk_lines, plain_lines
-from hermes_tui.ui.transcript.pieces import Piece, inset, one_row, plain_pieces
+from hermes_tui.ui.transcript.pieces import GAP, Piece, inset, one_row, paragraph, plain_pieces, rule
 from hermes_tui.ui.transcript.places import DrawOptions, Fold, PictureLink, SubagentLink
-from hermes_tui.ui.transcript.results import drawn_sections, raw_sections
+from hermes_tui.ui.transcript.results import call_line, count_lines, sections_of
+
+if TYPE_CHECKING:
+    from hermes_tui.agent.recovery import Recovery
+    from hermes_tui.ui.run_state import RunState
+
 
 _NOTICE_LINES = 4
 
 
 def split_notice(message: Message) -> tuple[str, str]:
-    """A long notice shows its first line, and folds the rest."""
+    """Split a long notice into its first line and the rest, which is folded."""
     headline, _newline, details = message.text.partition("\n")
     is_long = message.kind == "notice" and details.count("\n") >= _NOTICE_LINES
     return (headline, details.strip()) if is_long else (message.text, "")
 
 
 class Aside(NamedTuple):
+    """Text that is folded beside a message: context, reasoning or an attachment."""
+
     title: str
     text: str
     size: str = ""
 
 
 def asides(message: Message) -> dict[Fold, Aside]:
-    """A message's own folds, and what each hides."""
+    """Return a message's own folds, and what each hides."""
     context, blocks = blocks_in(message.context) if message.context else ("", [])
     if context and context.split() == " ".join(pictures_in(message)).split():  # The pictures' own lines say that.
         context = ""
@@ -65,17 +74,17 @@ def _without_placeholders(text: str, pictures: int) -> str:
 
 class Composer:
     def __init__(
-        self, view: DrawOptions, is_open: Callable[[Fold], bool], folder: str = "", *, running: bool = False
+        self, options: DrawOptions, is_open: Callable[[Fold], bool], folder: str = "", *, running: bool = False
     ) -> None:
-        self._view = view
-        self._colours = view.colours
+        self._options = options
+        self._colours = options.colours
         self._is_open = is_open
         self._folder = folder
         self._running = running
-        self._rail = [span("│ ", view.colours.faint)]
+        self._rail = [span("│ ", options.colours.faint)]
 
     def message(self, message: Message | None, remark: str = "") -> Iterator[Piece]:
-        """With its heading. What a person typed lies on a band of colour, or failing that beside a bar."""
+        """Draw a message with its heading. Typed text lies on a band of colour, or failing that beside a bar."""
         pieces = (self.heading(message, remark), *(self.body(message) if message else ()))
         if not (message and message.is_typed):
             return iter(pieces)
@@ -135,9 +144,9 @@ class Composer:
 
     def _picture(self, address: str, row_id: int) -> Piece:
         colours, name = self._colours, one_line(picture_name(address), 200)
-        name = one_line(address) if name and self._view.terms_in(address) > self._view.terms_in(name) else name
+        name = one_line(address) if name and self._options.terms_in(address) > self._options.terms_in(name) else name
         label = [span(f"{IMAGE_PLACEHOLDER} {name}".rstrip(), colours.primary + Style(underline=True))]
-        hint = [span(f"  {_('{key} opens it').format(key=self._view.picture_key)}", colours.quiet)]
+        hint = [span(f"  {_('{key} opens it').format(key=self._options.picture_key)}", colours.quiet)]
         source = f"{IMAGE_PLACEHOLDER} {address if name else ''}"
         return one_row(label + hint, target=PictureLink(address))._replace(source=source, row_id=row_id)
 
@@ -165,14 +174,64 @@ class Composer:
             yield one_row(link, target=SubagentLink(child))
         yield from (inset(self._picture(address, call.result_id), [span("    ")]) for address in call.pictures)
         if is_open:
-            sections = raw_sections if self._is_open(fold._replace(kind="raw")) else drawn_sections
-            for section in sections(call, fold.row_id):
+            for section in sections_of(call, fold.row_id, raw=self._is_open(fold._replace(kind="raw"))):
                 yield from self._railed(section.pieces(colours), colours.code)
             if self._is_open(fold._replace(kind="matches")):
                 yield from self._railed(self._matches(call, fold.row_id), colours.code)
 
     def _matches(self, call: Call, row_id: int) -> Iterator[Piece]:
-        """A search covers every field, and the drawn form leaves some out."""
+        """Draw the stored text that holds a search term, since the drawn form leaves some fields out."""
         for text, owner in ((f"{call.use.name}\n{call.arguments}", row_id), (call.result, call.result_id)):
             for piece in plain_pieces(text, owner, self._colours.quiet):
-                yield from [piece] if self._view.terms_in(piece.source) else []
+                yield from [piece] if self._options.terms_in(piece.source) else []
+
+
+_THOUGHT_SHOWN = 400
+_CALLS_SHOWN = 8
+
+
+def streaming(
+    run: "RunState", groups: Sequence[Sequence[Entry]], composer: Composer, colours: Colours, *, ends_in_call: bool
+) -> Iterator[Piece]:
+    """Draw what a run has not stored yet. With `ends_in_call`, its current call has a line above already."""
+    has_prompt = any(group[0].role == "user" and group[0].id > (run.highest_id or 0) for group in groups[-200:])
+    if run.request.text and not has_prompt:
+        prompt = Message(0, "user", "message", run.request.text, None)
+        yield from (GAP, *composer.message(prompt))
+    reply = Message(0, "assistant", "message", "\n\n".join(filter(None, (run.stored_text, run.text))), None)
+    continues = has_prompt and groups[-1][0].role == "assistant"
+    yield from [GAP] if continues else [GAP, composer.heading(reply)]
+    if run.reasoning and not run.text:
+        yield paragraph(one_line(run.reasoning[-_THOUGHT_SHOWN:]), colours.quiet)
+    yield from composer.body(reply)
+    if run.waiting:
+        yield one_row([span(f"… {run.waiting.text}", colours.accent)])
+        yield from (one_row([span(f"  {one_line(goal)}", colours.quiet)]) for goal in run.waiting.goals)
+    is_shown_above = run.status_is_call and ends_in_call and groups[-1][0].id > (run.highest_id or 0)
+    if (run.status or not run.waiting) and not is_shown_above:
+        yield one_row([span(one_line(f"… {run.status}"), colours.accent)])
+
+
+def call_name(call: ToolCall) -> str:
+    return one_line(f"{call.name} {gist(call.arguments)}", 100)
+
+
+def recovery_check(recovery: "Recovery", key: str, colours: Colours) -> Iterator[Piece]:
+    """Say how far an unfinished run came, and that `key` resumes it."""
+    last = recovery.last_confirmed
+    yield from (GAP, rule(_("This run did not finish"), colours.warning))
+    yield from [paragraph(recovery.reason, colours.warning)] if recovery.reason else []
+    yield paragraph(_("It would go on in the session {id}.").format(id=recovery.session), colours.quiet)
+    confirmed = _("Last saved message: {who}, {when}").format(who=speaker(last), when=local_time(last.timestamp))
+    yield paragraph(confirmed, colours.quiet)
+    for title, calls, style in (
+        (_("Done"), [use.call for use in recovery.done if use.call], colours.good),
+        (_("Started, but has no result"), recovery.open_calls, colours.warning),
+        (_("Cancelled or skipped"), recovery.given_up, colours.quiet),
+        (_("Will be fetched again"), recovery.to_fetch_again, colours.quiet),
+    ):
+        names = ["…"] * (len(calls) > _CALLS_SHOWN) + [call_name(call) for call in calls[-_CALLS_SHOWN:]]
+        yield from (one_row([span(f"{title}: ", style), span(name)]) for name in names)
+    yield paragraph(
+        _("{key} resumes from here, and asks before it runs anything again.").format(key=key), colours.primary
+    )

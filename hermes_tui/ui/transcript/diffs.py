@@ -24,7 +24,7 @@ _HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 
 
 def _rows(part: Slice) -> list[str]:
-    """A carriage return is no line of its own here: the numbers would go wrong."""
+    """Split a slice into lines. A carriage return starts none, or the numbers would go wrong."""
     return sanitise(part.text.replace("\r\n", "\n").removesuffix("\r").replace("\r", "␍")).split("\n")
 
 
@@ -40,7 +40,7 @@ def _numbered(
 def file_pieces(
     text: str, path: str, colours: Colours, row_id: int = 0, *, has_numbers: bool = False
 ) -> Iterator[Piece]:
-    """With `has_numbers`, the text is as `read_file` gives it."""
+    """Draw a file. With `has_numbers`, the text is as `read_file` gives it."""
     text = text.removesuffix("\n")
     last = LINE_NUMBER.match(text, text.rfind("\n") + 1) if has_numbers else None
     digits = len(last[1] if last else str(text.count("\n") + 1))
@@ -85,7 +85,7 @@ def _shared_start(one: str, other: str) -> int:
 
 
 def _changed_words(signs: list[str], texts: list[str]) -> dict[int, tuple[int, int]]:
-    """By line: what differs, where as many lines were added as removed, and each pair is mostly alike."""
+    """Find what differs within each line, where as many lines were added as removed, and each pair is mostly alike."""
     found: dict[int, tuple[int, int]] = {}
     blocks = [(sign, list(rows)) for sign, rows in groupby(range(len(signs)), signs.__getitem__)]
     for (first, removed), (second, added) in pairwise(blocks):
@@ -132,7 +132,7 @@ def _draw_diff(path: str, digits: int, colours: Colours, position: _DiffPlace, p
 
 
 def diff_pieces(diff: str, path: str, colours: Colours, row_id: int = 0) -> Iterator[Piece]:
-    """One file's unified diff, or the looser form that a patch was asked in."""
+    """Draw one file's unified diff, or the looser form that a patch was asked in."""
     header = _FILE_HEADER.match(diff)
     body = diff[header.end() if header else 0 :].removesuffix("\n")
     last = _HUNK.match(body, body.rfind("\n@@") + 1)
@@ -150,7 +150,7 @@ def change_pieces(change: FileChange, colours: Colours, row_id: int = 0) -> Iter
 
 
 def change_lines(change: FileChange, cells: int, colours: Colours) -> Iterator[Spans]:
-    """For a view that is not made of pieces. The lines are drawn as they are taken."""
+    """Draw a change line by line, for a view that is not made of pieces."""
     return (line.drawn(cells) for piece in change_pieces(change, colours) for line in piece.draw(cells))
 
 

@@ -1,4 +1,4 @@
-"""A transcript's items, each a message with its tool results. They are read and decoded as they are needed."""
+"""A transcript's items, each a message with its tool results, and the series of calls that fold into one line."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -22,6 +22,7 @@ V = TypeVar("V")
 
 
 def trim(cache: dict[K, V], size: int) -> None:
+    """Drop the older half of a cache that has outgrown `size`."""
     for key in list(cache)[: size // 2] if len(cache) > size else ():
         cache.pop(key, None)
 
@@ -74,7 +75,7 @@ class Call:
         return pictures_of_call(self.steps, self.use.result)
 
     def line_counts(self) -> tuple[int, int]:
-        """Added and removed. A call that failed, or has no result, changed nothing."""
+        """Count the lines added and removed. A call that failed, or has no result, changed nothing."""
         counts = [change.line_counts() for change in self.changes] if self.use.result and not self.failed else []
         return sum(added for added, _removed in counts), sum(removed for _added, removed in counts)
 
@@ -98,6 +99,8 @@ class Item(NamedTuple):
 
 
 class Items:
+    """Reads and decodes items as they are needed."""
+
     def __init__(self, transcript: Transcript, groups: list[list[Entry]], delegations: Delegations | None) -> None:
         self.transcript = transcript
         self.groups = groups
@@ -139,12 +142,12 @@ class Items:
         return is_alike and entry.key not in self.transcript.boundaries
 
     def new_day(self, index: int) -> date | None:
-        """The day that begins with this item."""
+        """Return the day that begins with this item."""
         if not index or (day := self.at(index).day) is None:
             return None
         return day if self.at(index - 1).day not in (day, None) else None
 
     def continues_reply(self, index: int) -> bool:
-        """The steps of one reply read as one message."""
+        """Whether it is a further step of one reply, which gets no heading of its own."""
         message = self.at(index).message if self.follows_calls(index) else None
         return bool(message and not message.label and not self.new_day(index))

@@ -5,29 +5,29 @@ from typing import get_args
 from hermes_tui.model.transcript import RowPart
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.terms import Term
-from hermes_tui.ui.transcript.calls import shown_name
 from hermes_tui.ui.transcript.composer import asides
 from hermes_tui.ui.transcript.layout import TranscriptLayout
 from hermes_tui.ui.transcript.places import Fold, Place
+from hermes_tui.ui.transcript.results import shown_name
 
 
 def reveal_message(layout: TranscriptLayout, row_id: int) -> Place | None:
-    """For a message that made calls, or for a result, the place is that of the call, which is unfolded."""
+    """Find a message's place. For one that made calls, or for a result, unfold the call and give its place."""
     if (index := layout.index_of(row_id)) is None:
         return None
     calls = layout.call_folds(index)
     wanted = [fold for fold, call in calls.items() if row_id in (fold.row_id, call.result_id)]
-    layout.open_run_at(index)
+    layout.open_series_at(index)
     layout.set_open(index, wanted, True)
     numbers = (number for number, piece in enumerate(layout.pieces(index)) if piece.fold in wanted)
     return Place(index, next(numbers, 0))
 
 
 def _first_mark(layout: TranscriptLayout, index: int, numbers: range, row_id: int, terms: set[Term]) -> Place | None:
-    """Among these pieces, and in the hit's own row if it can be."""
+    """Find the first marked line among these pieces, in the hit's own row if it can be."""
     pieces = layout.pieces(index)
     for number in sorted(numbers, key=lambda number: pieces[number].row_id != row_id):
-        if pieces[number].source and terms & layout.view.terms_in(pieces[number].source):
+        if pieces[number].source and terms & layout.options.terms_in(pieces[number].source):
             marked = (at for at, line in enumerate(layout.lines(index, number)) if line.has_hit)
             if (line := next(marked, None)) is not None:
                 return Place(index, number, line)
@@ -52,12 +52,13 @@ def _reveal_in_call(layout: TranscriptLayout, index: int, fold: Fold, row_id: in
 
 
 def _unmarked(layout: TranscriptLayout, index: int, row_id: int) -> Place | None:
-    """A row can give two items, and `reveal_message` knows only the first."""
+    """Find the place of a hit that marks no line. A row can give two items, and only the first has calls."""
     return reveal_message(layout, row_id) if layout.index_of(row_id) == index else Place(index)
 
 
 def reveal_hit(layout: TranscriptLayout, hit: Hit) -> Place | None:
-    row_id, view = hit.message_id, layout.view
+    """Unfold whatever hides a search hit, and return its line."""
+    row_id, options = hit.message_id, layout.options
     if (index := layout.index_of(row_id, get_args(RowPart)[hit.piece])) is None:
         return None
     message = layout.item(index).message
@@ -66,15 +67,17 @@ def reveal_hit(layout: TranscriptLayout, hit: Hit) -> Place | None:
     for fold, call in layout.call_folds(index).items():
         name = "" if shown_name(call) == call.use.name else call.use.name
         texts = [name, *([call.arguments] if own else []), *([call.result] if call.result_id == row_id else [])]
-        in_calls[fold] = {term for text in texts for term in view.terms_in(text)}
-    hidden = [fold for fold, aside in (asides(own) if own else {}).items() if view.terms_in(aside.text)]
-    is_above_run = own and own.text and (hidden or view.terms_in(own.text))
-    if any(in_calls.values()) or not is_above_run:
-        layout.open_run_at(index)
+        in_calls[fold] = {term for text in texts for term in options.terms_in(text)}
+    hidden = [fold for fold, aside in (asides(own) if own else {}).items() if options.terms_in(aside.text)]
+    is_above_series = own and own.text and (hidden or options.terms_in(own.text))
+    if any(in_calls.values()) or not is_above_series:
+        layout.open_series_at(index)
     layout.set_open(index, hidden, True)
     places = [_reveal_in_call(layout, index, fold, row_id, terms) for fold, terms in in_calls.items() if terms]
     everywhere = range(len(layout.pieces(index)))
     in_call = None if own else next(filter(None, places), None)
     return (
-        in_call or _first_mark(layout, index, everywhere, row_id, set(view.terms)) or _unmarked(layout, index, row_id)
+        in_call
+        or _first_mark(layout, index, everywhere, row_id, set(options.terms))
+        or _unmarked(layout, index, row_id)
     )

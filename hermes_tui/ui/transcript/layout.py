@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import count, islice
+from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.delegation import Delegations
@@ -14,28 +15,35 @@ from hermes_tui.query.snippets import highlights
 from hermes_tui.text.i18n import _
 from hermes_tui.text.periods import day_name, day_of, short_time
 from hermes_tui.ui.spans import painted, span, text_of
-from hermes_tui.ui.transcript.composer import Composer, asides
-from hermes_tui.ui.transcript.endings import Ending, RecoveryOffer, recovery_check, streaming
+from hermes_tui.ui.transcript.composer import Composer, asides, recovery_check, streaming
 from hermes_tui.ui.transcript.items import ITEMS_KEPT, Call, Item, Items, trim
 from hermes_tui.ui.transcript.markdown import BLANK, Line
 from hermes_tui.ui.transcript.pieces import GAP, Piece, centred_rule, inset, paragraph, rule
 from hermes_tui.ui.transcript.places import DrawOptions, Fold, Place
-from hermes_tui.ui.transcript.runs import Runs
+from hermes_tui.ui.transcript.results import CallSection, sections_of
+from hermes_tui.ui.transcript.series import SeriesFinder
+
+if TYPE_CHECKING:
+    from hermes_tui.agent.recovery import Recovery
+    from hermes_tui.ui.run_state import RunState
 
 _PIECES_KEPT = 400
 _serial_numbers = count(1)
 
 
-def _is_open(view: DrawOptions, toggled: set[Fold], fold: Fold) -> bool:
-    """Not a method: pieces keep it, and a cycle through them would keep every closed layout in memory."""
-    return view.opens(fold) != (fold in toggled)
+def _is_open(options: DrawOptions, toggled: set[Fold], fold: Fold) -> bool:
+    """Tell whether a fold is open. As a method it would make a cycle through the pieces, and keep layouts in memory."""
+    return options.opens(fold) != (fold in toggled)
 
 
 class TranscriptLayout:
-    """A folded run of calls is drawn by its first item. Its other items have no place until it is unfolded."""
+    """Turns a conversation into lines, as they come into view, and knows what is folded.
+
+    A folded series of calls is drawn by its first item. Its other items have no place until it is unfolded.
+    """
 
     def __init__(
-        self, archive: Archive, family: Family | None, view: DrawOptions, *, with_undone: bool = False
+        self, archive: Archive, family: Family | None, options: DrawOptions, *, with_undone: bool = False
     ) -> None:
         """With no family it is a conversation that has not begun."""
         self.archive = archive
@@ -44,24 +52,25 @@ class TranscriptLayout:
         self.transcript: Transcript = archive.transcript(family.conversation.chain if family else ())
         self.groups = group_entries(self.transcript.with_undone() if with_undone else self.transcript.entries)
         self.toggled: set[Fold] = set()
-        """The folds that differ from the view's setting."""
+        """The folds that differ from the options."""
         self.folder = (family and family.conversation.cwd) or ""
-        self._view = view
-        self._ending: Ending = None
+        self._options = options
+        self._reply: RunState | None = None
+        self._recovery: tuple[Recovery, str] | None = None
         self._items = Items(self.transcript, self.groups, Delegations(archive, family) if family else None)
-        self._runs = Runs(self._items)
+        self._series = SeriesFinder(self._items)
         self._pieces: dict[int, list[Piece]] = {}
         self._lines: dict[object, list[Line]] = {}
         self._last_boundary = next(reversed(self.transcript.boundaries), None)
 
     @property
-    def view(self) -> DrawOptions:
-        return self._view
+    def options(self) -> DrawOptions:
+        return self._options
 
-    @view.setter
-    def view(self, view: DrawOptions) -> None:
-        if view != self._view:
-            self._view, self._pieces, self._lines = view, {}, {}
+    @options.setter
+    def options(self, options: DrawOptions) -> None:
+        if options != self._options:
+            self._options, self._pieces, self._lines = options, {}, {}
 
     @property
     def key(self) -> ConversationKey:
@@ -81,24 +90,23 @@ class TranscriptLayout:
             return False
         return self.family.conversation == family.conversation and self.family.parts == family.parts
 
-    def set_ending(self, ending: Ending) -> None:
-        """While a run goes on, its last calls have not lost their results: they are waiting for them."""
-        if ending is not self._ending:
+    def set_ending(self, reply: "RunState | None", recovery: "Recovery | None", resume_key: str) -> None:
+        """Show the reply that is streaming in after the messages, or else how far an unfinished run came."""
+        if reply is not self._reply:  # The last calls are waiting for their results only while it goes on.
             self.forget(self.tail_index - 1)
-        self._ending = ending
+        self._reply, self._recovery = reply, (recovery, resume_key) if recovery else None
         self.forget(self.tail_index)
 
     def forget(self, index: int) -> None:
         self._pieces.pop(index, None)
 
     def index_of(self, row_id: int, piece: str | None = None) -> int | None:
-        found = (
-            at
-            for at, group in enumerate(self.groups)
-            for entry in group
-            if entry.id == row_id and piece in (None, entry.piece)
-        )
-        return next(found, None)
+        """Find the item that shows a stored row."""
+        for at, group in enumerate(self.groups):
+            for entry in group:
+                if entry.id == row_id and piece in (None, entry.piece):
+                    return at
+        return None
 
     def start_of(self, session_id: str) -> Place:
         own = (at for at, group in enumerate(self.groups) if group[0].session_id == session_id)
@@ -108,15 +116,15 @@ class TranscriptLayout:
         return self.groups[min(index, len(self.groups) - 1)][0] if self.groups else None
 
     def item(self, index: int) -> Item:
-        return self._items.at(index)
+        return self._items.at(index) if 0 <= index < len(self.groups) else Item(None, [])
 
     def span(self, index: int) -> range:
-        """The items that are shown as one with this: those of a folded run, or itself."""
-        run = self._runs.at(index)
-        return run.items if run and not self.is_open(run.fold) else range(index, index + 1)
+        """Return the items that are shown as one with this: those of a folded series, or itself."""
+        series = self._series.at(index)
+        return series.items if series and not self.is_open(series.fold) else range(index, index + 1)
 
     def neighbour(self, index: int, step: int) -> int:
-        """The next item that has a place, or the one before."""
+        """Return the next item that has a place, or the one before."""
         return self.span(index).stop if step > 0 else self.span(self.span(index).start - 1).start
 
     def is_prompt(self, index: int) -> bool:
@@ -124,7 +132,7 @@ class TranscriptLayout:
         return bool(message and message.is_prompt)
 
     def is_open(self, fold: Fold) -> bool:
-        return _is_open(self._view, self.toggled, fold)
+        return _is_open(self._options, self.toggled, fold)
 
     def set_open(self, index: int, folds: Sequence[Fold], is_open: bool) -> None:
         if changed := {each for each in folds if self.is_open(each) != is_open}:
@@ -135,49 +143,51 @@ class TranscriptLayout:
         self.toggled.clear()
         self._pieces = {}
 
-    def open_run_at(self, index: int) -> None:
-        if run := self._runs.at(index):
-            self.set_open(run.items.start, [run.fold], True)
+    def open_series_at(self, index: int) -> None:
+        if series := self._series.at(index):
+            self.set_open(series.items.start, [series.fold], True)
 
     def uncovered(self, place: Place) -> Place:
-        """For a place that was in view before: if a run hides it now, that is unfolded."""
+        """Unfold the series that hides a place which was in view before, if there is one."""
         if self.span(place.item).start != place.item:
-            self.open_run_at(place.item)
+            self.open_series_at(place.item)
         return place
 
-    def run_end(self, index: int) -> int:
-        """The last item of the run that this one is in, folded or not."""
-        return run.items[-1] if (run := self._runs.at(index)) else index
+    def series_end(self, index: int) -> int:
+        """Return the last item of the series that this one is in, folded or not."""
+        return series.items[-1] if (series := self._series.at(index)) else index
 
-    def run_line(self, index: int) -> int | None:
-        """In the first item of an unfolded run, the piece that is the run's line. Its first calls come after it."""
-        run = self._runs.at(index)
-        if not (run and run.items.start == index and self.is_open(run.fold)):
+    def series_line(self, index: int) -> int | None:
+        """Find the piece that is an unfolded series' own line, if this is its first item."""
+        series = self._series.at(index)
+        if not (series and series.items.start == index and self.is_open(series.fold)):
             return None
-        return next((number for number, piece in enumerate(self.pieces(index)) if piece.fold == run.fold), None)
+        return next((number for number, piece in enumerate(self.pieces(index)) if piece.fold == series.fold), None)
 
     def call_folds(self, index: int) -> dict[Fold, Call]:
-        calls = self.item(index).calls if index < len(self.groups) else []
-        return {Fold(self.groups[index][0].id, "tool", at): call for at, call in enumerate(calls)}
+        return {Fold(self.groups[index][0].id, "tool", at): call for at, call in enumerate(self.item(index).calls)}
 
-    def folds(self, index: int, *, inside_run: bool) -> list[Fold]:
-        """Those of one item. The first item of a run has some down to the run's line, and some inside the run."""
-        message, run = self.item(index).message if index < len(self.groups) else None, self._runs.at(index)
+    def call_sections(self, indexes: range) -> list[list[CallSection]]:
+        """Return these items' calls, each in the form that it is shown in."""
+        calls = (each for index in indexes for each in self.call_folds(index).items())
+        return [sections_of(call, fold.row_id, raw=self.is_open(fold._replace(kind="raw"))) for fold, call in calls]
+
+    def folds(self, index: int, *, inside_series: bool) -> list[Fold]:
+        """List an item's folds. The first item of a series has some above the series' line, and some inside it."""
+        message, series = self.item(index).message, self._series.at(index)
         own, calls = [*asides(message)] if message else [], [*self.call_folds(index)]
-        if not (run and run.items.start == index):
+        if not (series and series.items.start == index):
             return own + calls
         above = own if message and message.text else []
-        return [fold for fold in own if fold not in above] + calls if inside_run else [*above, run.fold]
+        return [fold for fold in own if fold not in above] + calls if inside_series else [*above, series.fold]
 
     def pieces(self, index: int) -> list[Piece]:
         cache = self._pieces
         if (known := cache.get(index)) is None:
-            running = (
-                self._ending is not None
-                and not isinstance(self._ending, RecoveryOffer)
-                and index == self.tail_index - 1
+            running = self._reply is not None and index == self.tail_index - 1
+            composer = Composer(
+                self._options, partial(_is_open, self._options, self.toggled), self.folder, running=running
             )
-            composer = Composer(self._view, partial(_is_open, self._view, self.toggled), self.folder, running=running)
             known = list(self._compose(index, composer) if index < len(self.groups) else self._compose_ending(composer))
             known = [piece if piece.reuse else piece._replace(reuse=next(_serial_numbers)) for piece in known or [GAP]]
             trim(cache, ITEMS_KEPT)
@@ -185,15 +195,14 @@ class TranscriptLayout:
         return known
 
     def _compose_ending(self, composer: Composer) -> Iterator[Piece]:
-        if isinstance(self._ending, RecoveryOffer):
-            yield from recovery_check(self._ending, self._view.colours)
-        elif self._ending:
-            calls = self.item(len(self.groups) - 1).calls if self.groups else []
-            ends_in_call = any(call.use.result is None for call in calls)
-            yield from streaming(self._ending, self.groups, composer, self._view.colours, ends_in_call=ends_in_call)
+        if self._reply:
+            ends_in_call = any(call.use.result is None for call in self.item(len(self.groups) - 1).calls)
+            yield from streaming(self._reply, self.groups, composer, self._options.colours, ends_in_call=ends_in_call)
+        elif self._recovery:
+            yield from recovery_check(*self._recovery, self._options.colours)
 
     def _rules_before(self, index: int) -> Iterator[Piece]:
-        entry, colours, day = self.groups[index][0], self._view.colours, self._items.new_day(index)
+        entry, colours, day = self.groups[index][0], self._options.colours, self._items.new_day(index)
         if not index and self.family and self.item(0).day != day_of(self.family.conversation.last_active):
             day = self.item(0).day
         if day:
@@ -205,7 +214,7 @@ class TranscriptLayout:
             yield rule(text + latest, colours.warning)
 
     def _remark(self, index: int) -> str:
-        """The margin marks every line that the model no longer sees, so the words come once in a turn."""
+        """Say that a message is undone or out of the context. The margin marks every line, so once a turn will do."""
         entry = self.groups[index][0]
         if entry.state == UNDONE:
             return _("undone")
@@ -213,9 +222,9 @@ class TranscriptLayout:
         return "" if entry.in_context or is_said else _("no longer seen by the model")
 
     def _compose(self, index: int, composer: Composer) -> Iterator[Piece]:
-        (message, calls), run = self.item(index), self._runs.at(index)
-        # The reasoning of a step that says nothing belongs to its run.
-        silent_step = message if run and message and not message.text else None
+        (message, calls), series = self.item(index), self._series.at(index)
+        # The reasoning of a step that says nothing belongs to its series.
+        silent_step = message if series and message and not message.text else None
         if self._items.continues_reply(index) and message:
             yield from [GAP] if message.text else []
             yield from () if silent_step else composer.body(message)
@@ -225,21 +234,21 @@ class TranscriptLayout:
             remark = self._remark(index)
             yield from [composer.heading(message, remark)] if silent_step else composer.message(message, remark)
         if message is None and not calls:
-            yield paragraph(_("This message could not be read."), self._view.colours.error)
-        if run and run.items.start == index:
-            yield run.line(self.is_open(run.fold), self._view.colours)
-            if not self.is_open(run.fold):
+            yield paragraph(_("This message could not be read."), self._options.colours.error)
+        if series and series.items.start == index:
+            yield series.line(self.is_open(series.fold), self._options.colours)
+            if not self.is_open(series.fold):
                 return
         inner = [*composer.body(silent_step)] if silent_step else []
         inner += (piece for fold, call in self.call_folds(index).items() for piece in composer.call(fold, call))
-        yield from (inset(piece, [span("  ")]) for piece in inner) if run else inner
+        yield from (inset(piece, [span("  ")]) for piece in inner) if series else inner
 
     def lines(self, index: int, number: int) -> list[Line]:
-        cache, view, pieces = self._lines, self._view, self.pieces(index)
+        cache, options, pieces = self._lines, self._options, self.pieces(index)
         piece = pieces[min(number, len(pieces) - 1)]
         if (known := cache.get(piece.reuse)) is None:
-            known = piece.draw(view.cells) or [BLANK]
-            known = _with_matches(known, view) if view.terms and piece.source else known
+            known = piece.draw(options.cells) or [BLANK]
+            known = _with_matches(known, options) if options.terms and piece.source else known
             trim(cache, _PIECES_KEPT)
             cache[piece.reuse] = known
         return known
@@ -254,7 +263,7 @@ class TranscriptLayout:
         return self.clamped(Place(self.tail_index, 2**31, 2**31))
 
     def walk(self, start: Place, step: int = 1) -> Iterator[tuple[Place, Line]]:
-        """Lines from `start` on, forwards or backwards."""
+        """Yield the lines from `start` on, forwards or backwards."""
         item, piece, line = self.clamped(start)
         while True:
             lines = self.lines(item, piece)
@@ -271,10 +280,10 @@ class TranscriptLayout:
         return list(islice(self.walk(start, 1 if lines >= 0 else -1), abs(lines) + 1))[-1][0]
 
 
-def _with_matches(lines: list[Line], view: DrawOptions) -> list[Line]:
-    """Matches are found in the text as it was before wrapping, so that one may span lines."""
+def _with_matches(lines: list[Line], options: DrawOptions) -> list[Line]:
+    """Mark the search terms. They are found in the text before wrapping, so that one may span lines."""
     texts = [text_of(line.spans) for line in lines]
-    found = highlights("".join(text + line.joiner for text, line in zip(texts, lines, strict=True)), view.terms)
+    found = highlights("".join(text + line.joiner for text, line in zip(texts, lines, strict=True)), options.terms)
     result, offset = [], 0
     for text, line in zip(texts, lines, strict=True):
         here = [
@@ -283,7 +292,7 @@ def _with_matches(lines: list[Line], view: DrawOptions) -> list[Line]:
             if start < offset + len(text) and end > offset
         ]
         result.append(
-            line._replace(spans=painted(line.spans, here, view.colours.match), has_hit=True) if here else line
+            line._replace(spans=painted(line.spans, here, options.colours.match), has_hit=True) if here else line
         )
         offset += len(text) + len(line.joiner)
     return result

@@ -78,7 +78,7 @@ def plain_pieces(text: str, row_id: int, style: Style | None = None) -> Iterator
 
 
 def inset(piece: Piece, margin: Spans, fill: Style | None = None, right: int = 0) -> Piece:
-    """With `margin` before each line, and on `fill` where a line has none of its own."""
+    """Put `margin` before each line of a piece, and lay it on `fill` where a line has none of its own."""
 
     def draw(cells: int) -> list[Line]:
         lines = piece.draw(max(1, cells - width_of(margin) - right))

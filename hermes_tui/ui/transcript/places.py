@@ -15,14 +15,16 @@ class Place(NamedTuple):
 
 class Fold(NamedTuple):
     row_id: int
-    kind: Literal["context", "reasoning", "details", "attached", "tool", "raw", "matches", "run", "run with reasoning"]
+    kind: Literal[
+        "context", "reasoning", "details", "attached", "tool", "raw", "matches", "series", "series with reasoning"
+    ]
     """A call also has `raw` for its stored form, and `matches` for hits in fields that are not drawn."""
     number: int = 0
     """Of the call or attachment within its message."""
 
     @property
-    def is_run(self) -> bool:
-        return self.kind.startswith("run")
+    def is_series(self) -> bool:
+        return self.kind.startswith("series")
 
 
 class SubagentLink(NamedTuple):
@@ -34,7 +36,7 @@ class PictureLink(NamedTuple):
 
 
 class DrawOptions(NamedTuple):
-    """What the reader's switches are set to."""
+    """How a transcript is drawn: its colours and width, what is unfolded, and which terms are marked."""
 
     colours: Colours
     cells: int = 80
@@ -44,10 +46,10 @@ class DrawOptions(NamedTuple):
     picture_key: str = ""
 
     def opens(self, fold: Fold) -> bool:
-        """Unless the user has toggled that fold."""
-        if self.tools and (fold.kind == "tool" or fold.is_run):
+        """Tell whether a fold is open by default."""
+        if self.tools and (fold.kind == "tool" or fold.is_series):
             return True
-        return self.reasoning and fold.kind in ("reasoning", "run with reasoning")
+        return self.reasoning and fold.kind in ("reasoning", "series with reasoning")
 
     def terms_in(self, text: str) -> set[Term]:
         searched = folded(text) if self.terms else ""

@@ -1,23 +1,26 @@
-"""An unfolded tool call, as sections that are each drawn for their kind and can each be copied."""
+"""Drawing a tool call: folded as one line, and unfolded as sections that can each be copied."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from rich.style import Style
 
-from hermes_tui.model.activity import Fields, Step, objects_in, paths_of, text_in, todos_of
+from hermes_tui.model.activity import ActivityEntry, Fields, Step, objects_in, paths_of, text_in, todos_of, without_cd
 from hermes_tui.model.payload import COLOUR_CODE, readable
 from hermes_tui.model.turns import ToolUse
-from hermes_tui.text.i18n import _
+from hermes_tui.text.cells import clip, clip_start, width
+from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.highlighting import highlighted
 from hermes_tui.ui.spans import Spans, span, width_of, wrapped
 from hermes_tui.ui.transcript.chunks import Slice, slices
-from hermes_tui.ui.transcript.diffs import LINE_NUMBER, diff_pieces, file_pieces
+from hermes_tui.ui.transcript.diffs import LINE_NUMBER, diff_pieces, file_pieces, line_counts
 from hermes_tui.ui.transcript.items import Call
 from hermes_tui.ui.transcript.markdown import Line
-from hermes_tui.ui.transcript.pieces import GAP, Piece, inset, paragraph, plain_pieces, slice_piece
+from hermes_tui.ui.transcript.pieces import GAP, Piece, inset, paragraph, plain_pieces, slice_piece, two_columns
+from hermes_tui.ui.transcript.places import Fold
 
 Role = Literal["asked", "answer", "remark"]
 _REMARKS = ("exit_code_meaning", "warning", "_warning", "hint", "_hint")
@@ -46,7 +49,7 @@ def _plain(title: str, text: str, row_id: int, role: Role = "answer", ink: str =
 
 
 def _hanging(pieces: Iterator[Piece], marker: Spans) -> Iterator[Piece]:
-    """With `marker` before the first line, and the others in line with it."""
+    """Put `marker` before the first line, and the others in line with it."""
     blank = [span(" " * width_of(marker))]
 
     def marked(first: Piece) -> Piece:
@@ -131,7 +134,7 @@ def _todos(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
 
 
 def pages_of(step: Step) -> list[Fields]:
-    """What a web search found, or the pages that were fetched."""
+    """List what a web search found, or the pages that were fetched."""
     if step.call.name not in ("web_search", "web_extract"):
         return []
     data = step.result.get("data")
@@ -167,7 +170,7 @@ def _pages(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
 
 
 def _found_in_files(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
-    """In the form that Hermes itself gives to many matches: a path, and its lines below it."""
+    """Draw each path with its matching lines below it, as Hermes does for many matches."""
     rows, last_path = [text_in(step.result, "matches_text")], None
     for match in objects_in(step.result, "matches"):
         rows += [path] if (path := text_in(match, "path")) != last_path else []
@@ -222,7 +225,7 @@ def _remarks(call: Call, step: Step) -> Iterator[CallSection]:
 
 
 def drawn_sections(call: Call, row_id: int) -> list[CallSection]:
-    """`row_id` is that of the message which made the call."""
+    """Draw a call in the form that suits its tool. `row_id` is that of the message which made it."""
     step = call.step
     if step and (drawer := _BY_TOOL.get(step.call.acts_as)) and (sections := drawer(call, step, row_id)) is not None:
         return [*sections, *_remarks(call, step)]
@@ -231,7 +234,7 @@ def drawn_sections(call: Call, row_id: int) -> list[CallSection]:
 
 
 def use_lines(use: ToolUse, cells: int, colours: Colours) -> Iterator[Spans]:
-    """For a view that is not made of pieces. The lines are drawn as they are taken."""
+    """Draw a call line by line, for a view that is not made of pieces."""
     pieces = (piece for section in drawn_sections(Call(use), 0) for piece in section.pieces(colours))
     return (line.drawn(cells) for piece in pieces for line in piece.draw(cells))
 
@@ -249,9 +252,102 @@ def raw_sections(call: Call, row_id: int) -> list[CallSection]:
     return [*map(titled, (*asked, *_plain(_("result"), result.verbatim if result else "", call.result_id)))]
 
 
+def sections_of(call: Call, row_id: int, *, raw: bool) -> list[CallSection]:
+    return raw_sections(call, row_id) if raw else drawn_sections(call, row_id)
+
+
 def copied_text(sections: list[CallSection]) -> str:
-    """What the call gave or changed; failing that, why it did not, or what was asked."""
+    """Return what the call gave or changed; failing that, why it did not, or what was asked."""
     for role in ("answer", "remark", "asked"):
         if texts := [section.exact_text for section in sections if section.role == role]:
             return "\n".join(texts)
     return ""
+
+
+_LONGEST_SUBJECT = 300
+_MOST_TARGETS = 20
+_SHORTEST_REASON = 14
+_SCHEME = re.compile(r"https?://(?:www\.)?")
+
+
+def count_lines(text: str) -> str:
+    return ngettext("{n} line", "{n} lines", text.rstrip("\n").count("\n") + 1 if text else 0)
+
+
+def within(path: str, folder: str) -> str:
+    """Without the conversation's own folder, which the header names."""
+    folder = folder.rstrip("/\\")
+    return path[len(folder) + 1 :] if folder and path.startswith((f"{folder}/", f"{folder}\\")) else path
+
+
+def _short_target(entry: ActivityEntry, folder: str) -> str:
+    if entry.kind == "command":
+        return without_cd(entry.target)
+    if entry.kind == "web" and (scheme := _SCHEME.match(entry.target)):
+        return entry.target[scheme.end() :]
+    return within(entry.target, folder) if entry.kind in ("read", "write") else entry.target
+
+
+def _subject(call: Call, folder: str) -> str:
+    if call.step and (todos := todos_of(call.step)):
+        return next((todo.content for todo in todos if todo.status == "in_progress"), "")
+    return ", ".join(one_line(_short_target(each, folder), _LONGEST_SUBJECT) for each in call.entries[:_MOST_TARGETS])
+
+
+def _reason(call: Call) -> str:
+    step = next((step for step in call.steps if step.outcome.failed), None)
+    error = text_in(step.result, "error") if step else ""
+    if error.startswith(("BLOCKED", "The user denied")):  # Hermes' words, and the built-in engine's.
+        return _("denied")
+    if step and step.outcome.exit_code:
+        return _("exit {code}").format(code=step.outcome.exit_code)
+    return one_line(error.strip()[:200].partition("\n")[0].partition(": ")[0]) or _("failed")
+
+
+def _yield_of(step: Step) -> str | None:
+    """Say in a few words what a call gave."""
+    if step.outcome.exit_code:  # One that Hermes explains as no failure.
+        return _("exit {code}").format(code=step.outcome.exit_code)
+    if todos := todos_of(step):
+        return _("{done} of {all} done").format(done=sum(todo.status == "completed" for todo in todos), all=len(todos))
+    if pages := pages_of(step):
+        return ngettext("{n} result", "{n} results", len(pages))
+    if step.call.name == "search_files" and re.fullmatch(r"[0-9]{1,9}", found := text_in(step.result, "total_count")):
+        return ngettext("{n} match", "{n} matches", int(found))
+    for key in ("output", "content"):
+        if isinstance(text := step.result.get(key), str):
+            return count_lines(text) if text else _("no output")
+    return None
+
+
+def _ending(call: Call, colours: Colours, *, running: bool) -> tuple[Spans, Spans]:
+    """Draw the mark before the call, and the words after it."""
+    if call.use.result is None and running:
+        return [span("… ", colours.accent)], []
+    if call.use.result is None:
+        return [span("? ", colours.warning)], [span(_("no result"), colours.warning)]
+    if call.failed:
+        return [span("✗ ", colours.error)], [span(_reason(call), colours.error)]
+    if call.changes:
+        return [span("✓ ", colours.good)], line_counts(*call.line_counts(), colours)
+    words = (call.step and _yield_of(call.step)) or count_lines(call.result)
+    return [span("✓ ", colours.good)], [span(words, colours.quiet)]
+
+
+def shown_name(call: Call) -> str:
+    return "$" if call.use.name == "terminal" else one_line(call.use.name, 40)
+
+
+def call_line(call: Call, fold: Fold, colours: Colours, folder: str, *, is_open: bool, running: bool) -> Piece:
+    def draw(cells: int) -> list[Line]:
+        mark, ending = _ending(call, colours, running=running)
+        left = [span("▾ " if is_open else "▸ ", colours.quiet), *mark, span(f"{shown_name(call)} ", colours.secondary)]
+        subject = one_line(_subject(call, folder), _LONGEST_SUBJECT)
+        if call.failed and ending:
+            room = max(_SHORTEST_REASON, cells - width_of(left) - width(subject) - 2)
+            ending = [span(clip(ending[0].text, room), ending[0].style)]
+        if len(call.entries) == 1 and call.entries[0].kind in ("read", "write"):  # The file's name is at the end.
+            subject = clip_start(subject, max(_SHORTEST_REASON, cells - width_of([*left, *ending]) - 2))
+        return [Line(two_columns([*left, span(subject)], ending, cells), target=fold)]
+
+    return Piece(draw, shown_name(call), fold=fold)

@@ -1,18 +1,17 @@
 """A widget that draws lines of spans, with a scroll bar in its last column."""
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.binding import BindingType
-from textual.color import Color
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.spans import clipped, span, width_of
 
@@ -24,13 +23,16 @@ class _KeptStrip(Strip):
     __slots__ = ()
 
     def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
-        """Textual would cache an undivided strip in itself, and only a full garbage collection frees such a cycle."""
+        """Divide without caching an undivided strip in itself: only a full garbage collection frees such a cycle."""
         inside = [cut for cut in cuts if cut <= self.cell_length]
         return [self] if inside == [self.cell_length] else super().divide(inside)
 
 
 class Canvas(Widget, can_focus=True):
-    """Textual builds five strips for each bordered line of each frame. This builds one, and keeps it."""
+    """Draws what `line` returns, and draws again only after a `refresh`.
+
+    Textual asks every widget for all its lines in every frame, and builds five strips for each bordered line.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = bindings("move")
     app: BaseApp
@@ -38,35 +40,48 @@ class Canvas(Widget, can_focus=True):
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
         self._strips: dict[object, Strip] = {}
+        self._drawn: tuple[object, list[Strip]] = None, []
         self.dragging_bar = False
+
+    def refresh(self, *regions: Region, **options: Any) -> Self:
+        self._drawn = None, []
+        return super().refresh(*regions, **options)
 
     @property
     def takes_keys(self) -> bool:
-        """Textual's `has_focus` follows a message later, when the next key may have been handled already."""
+        """Whether it has the focus. Textual's `has_focus` follows later, maybe after the next key."""
         return self.screen.focused is self
 
     def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
-        """What line `y` shows, and the style beneath it."""
+        """Return what line `y` shows, and the style beneath it."""
         raise NotImplementedError
 
     def thumb(self) -> range:
-        """The lines that the scroll bar's thumb covers."""
-        raise NotImplementedError
+        """Return the lines that the scroll bar's thumb covers."""
+        return range(0)
+
+    def action_move(self, movement: Movement) -> None:
+        """Move the cursor or the view, for the arrow and page keys."""
 
     def scroll_lines(self, lines: int) -> None:
-        raise NotImplementedError
+        """Scroll down by so many lines, for the mouse wheel."""
 
     def scroll_to_share(self, share: float) -> None:
-        raise NotImplementedError
+        """Scroll to a place between 0 and 1, for the scroll bar."""
 
     def top_border(self, cells: int, style: Style) -> Sequence[Segment]:
-        """For a widget that has more to say there than a title."""
+        """Draw the top border, in a widget that has more to say there than a title."""
         return ()
 
     def render_lines(self, crop: Region) -> list[Strip]:
+        if self._drawn[0] != (state := (crop, self.outer_size, self.app.colours, self.styles.border_left)):
+            self._drawn = state, self._draw_lines(crop)
+        return self._drawn[1]
+
+    def _draw_lines(self, crop: Region) -> list[Strip]:
         width, height = self.outer_size
         framed, colours, thumb = self.styles.gutter.top, self.app.colours, self.thumb()
-        border = colours.plain + Style(color=self._border_colour().rich_color) if framed else colours.plain
+        border = colours.plain + Style(color=(self.background_colors[1] + self.styles.border_left[1]).rich_color)
         edge = (span("│", border),) if framed else ()
         cells, strips = max(0, width - 2 * framed - 1), []
         if len(self._strips) > _STRIPS_KEPT:
@@ -84,9 +99,6 @@ class Canvas(Widget, can_focus=True):
             strip = self._strips.get(key) or self._strips.setdefault(key, self._strip(edge, spans, ends, cells, base))
             strips.append(strip.crop(crop.x, crop.right))
         return strips
-
-    def _border_colour(self) -> Color:
-        return self.background_colors[1] + self.styles.border_left[1]
 
     def _strip(
         self, start: Sequence[Segment], spans: Sequence[Segment], end: Sequence[Segment], cells: int, base: Style

@@ -1,1 +1,1 @@
-"""The reader: `view.py` draws and scrolls a transcript, and `pane.py` decides which conversation it shows."""
+"""The reader: the pane that shows one conversation. `pane.py` puts a header above a transcript view."""

@@ -1,85 +1,105 @@
-"""The lines above the transcript that say what the conversation is."""
+"""The two lines above the transcript: the conversation's source, model, dates and cost, and what the agent did."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from hermes_tui.api.results import ConversationKey
-from hermes_tui.errors import CancelCheck, UserError
+from rich.segment import Segment
+from rich.style import Style
+
 from hermes_tui.model.records import Conversation
 from hermes_tui.system.folders import shown_path
-from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.cells import clip_start, width
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.periods import period
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.colours import Colours
+from hermes_tui.ui.panes.reader.view import GUTTER, text_width
 from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of
-from hermes_tui.ui.workers import in_thread
+from hermes_tui.ui.widgets.canvas import Canvas
+from hermes_tui.ui.workers import background, in_thread
 
 if TYPE_CHECKING:
     from hermes_tui.api.activity import ActivityTotals
+    from hermes_tui.ui.transcript.layout import TranscriptLayout
 
 _SHORTEST_FOLDER = 8
 # The counts wait until the transcript is painted, and in a growing conversation until it has paused.
 _COUNT_SECONDS, _RECOUNT_SECONDS = 0.08, 0.5
+# In a low pane the header loses its rule, and then gives all its lines to the transcript.
+_RULE_FROM, _SHOWN_FROM = 16, 12
 
 
-class Header:
-    def __init__(self, conversation: Conversation, calls: int, totals: "ActivityTotals | None" = None) -> None:
-        """`totals` take time to count, and come later. The number of lines does not depend on them."""
-        self.conversation = conversation
-        self.calls = calls
-        self.totals = totals
-        self.height = 2 if calls or conversation.cwd else 1
-        self._drawn: tuple[object, list[Spans]] = None, []
+class ConversationHeader(Canvas, can_focus=False, inherit_bindings=False):
+    """Its height does not depend on the conversation, so opening another one never lays out the screen again."""
 
-    async def count(self, key: ConversationKey, then: Callable[[], object]) -> None:
+    def __init__(self) -> None:
+        super().__init__()
+        self.fit(_RULE_FROM)
+        self._layout_shown: TranscriptLayout | None = None
+        self._totals: ActivityTotals | None = None
+
+    def fit(self, pane_height: int) -> None:
+        self.display, self.styles.height = pane_height >= _SHOWN_FROM, 2 + (pane_height >= _RULE_FROM)
+
+    def show(self, layout: "TranscriptLayout | None") -> None:
+        before, self._layout_shown = self._layout_shown, layout
+        if not (before and layout and before.key == layout.key):
+            self._totals = None
+        # Nothing is counted until the index knows the conversation, so zeros are asked for again.
+        if layout is not before or not any(self._totals or ()):
+            self._count(layout)
+        self.refresh()
+
+    @background(quiet=True)
+    async def _count(self, layout: "TranscriptLayout | None") -> None:
         """Count the conversation's changed files and commands."""
-        await asyncio.sleep(_RECOUNT_SECONDS if self.totals else _COUNT_SECONDS)
-
-        def count(check_cancelled: CancelCheck) -> "ActivityTotals":
+        if layout and layout.result_count:
+            await asyncio.sleep(_RECOUNT_SECONDS if self._totals else _COUNT_SECONDS)
             from hermes_tui.api.activity import totals  # Off the start-up path.
 
-            return totals(key.archive, key.id, check_cancelled=check_cancelled)
+            self._totals = await in_thread(lambda check: totals(*layout.key, check_cancelled=check))
+            self.refresh()
 
-        with suppress_and_log(UserError):
-            self.totals = await in_thread(count)
-            then()
+    def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
+        colours, layout = self.app.colours, self._layout_shown
+        if not (layout and layout.family):
+            return [], colours.plain
+        if y == 2:
+            return [span("─" * cells, colours.faint)], colours.plain
+        conversation, room = layout.family.conversation, text_width(self.size.width)
+        spans = self._work(conversation, layout.result_count, room) if y else self._identity(conversation, room)
+        return [span(" " * GUTTER), *spans], colours.plain + (None if self.size.height > 2 else colours.idle_cursor)
 
-    def lines(self, cells: int, colours: Colours) -> list[Spans]:
-        if self._drawn[0] != (key := (cells, colours, self.totals)):
-            self._drawn = key, [self._identity(cells, colours), self._work(cells, colours)]
-        return self._drawn[1]
+    def _joined(self, *parts: Spans) -> Spans:
+        dot = span(" · ", self.app.colours.quiet)
+        return [each for part in parts if width_of(part) for each in (dot, *part)][1:]
 
-    def _joined(self, parts: list[Spans], colours: Colours) -> Spans:
-        return [each for part in parts if width_of(part) for each in (span(" · ", colours.quiet), *part)][1:]
-
-    def _identity(self, cells: int, colours: Colours) -> Spans:
-        conversation, usage = self.conversation, self.conversation.usage_total
+    def _identity(self, conversation: Conversation, cells: int) -> Spans:
+        colours, usage = self.app.colours, conversation.usage_total
         when = [span(period(conversation.started_at, conversation.last_active), colours.quiet)]
         cost = [span(usage.cost_label, colours.strong if usage.cost else colours.quiet)]
-        right = self._joined([when, cost if usage.tokens or usage.cost else []], colours)
+        right = self._joined(when, cost if usage.tokens or usage.cost else [])
         source = [span(one_line(conversation.surface, 40), colours.source(conversation.surface) + colours.strong)]
         model = one_line(conversation.model or "", 100)
         if width_of([*source, *right]) + width(model) + 5 > cells:
             model = model.rpartition("/")[2]
-        left = self._joined([source, [span(model)]], colours)
+        left = self._joined(source, [span(model)])
         return spread(left, right, cells) if width_of(right) + width_of(source) < cells else clipped(left, cells)
 
-    def _counts(self, colours: Colours) -> Spans:
-        totals = self.totals
+    def _counts(self, calls: int) -> Spans:
+        colours, totals = self.app.colours, self._totals
         if not (totals and (totals.files_changed or totals.commands)):
-            return [span(ngettext("{n} tool call", "{n} tool calls", self.calls), colours.quiet)] if self.calls else []
+            words = ngettext("{n} tool call", "{n} tool calls", calls) if calls else _("no tool calls")
+            return [span(words, colours.quiet)]
         files = [span(ngettext("{n} file changed", "{n} files changed", totals.files_changed))]
         commands = [span(ngettext("{n} command", "{n} commands", totals.commands))]
         if totals.failed_commands:
             commands += [span(", "), span(_("{n} failed").format(n=f"{totals.failed_commands:,}"), colours.error)]
-        return self._joined([files if totals.files_changed else [], commands if totals.commands else []], colours)
+        return self._joined(files if totals.files_changed else [], commands if totals.commands else [])
 
-    def _work(self, cells: int, colours: Colours) -> Spans:
-        counts, folder = self._counts(colours), self.conversation.cwd
+    def _work(self, conversation: Conversation, calls: int, cells: int) -> Spans:
+        counts, folder = self._counts(calls), conversation.cwd
         room = cells - width_of(counts) - 2
         if not folder or room < _SHORTEST_FOLDER:
             return clipped(counts, cells)
-        return spread([span(clip_start(one_line(shown_path(folder)), room), colours.quiet)], counts, cells)
+        return spread([span(clip_start(one_line(shown_path(folder)), room), self.app.colours.quiet)], counts, cells)

@@ -15,6 +15,8 @@ from hermes_tui.ui.workers import FRAME_SECONDS, in_thread, start_worker
 
 
 class Hits:
+    """Finds the hits in the background, and steps through them."""
+
     def __init__(self, reader: Widget, on_found: Callable[[int | None], None], current: Hit | None = None) -> None:
         """`on_found` is called after each look-up, with the steps that waited for it."""
         self._reader, self._on_found = reader, on_found

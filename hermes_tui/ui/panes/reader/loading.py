@@ -43,10 +43,10 @@ class Visit(NamedTuple):
 
 
 class Bookmarks:
-    """Where the user left off in each conversation: at a message's id, which holds as it grows, or None for the end."""
+    """Remembers where the user left off in each conversation: by a message's id, or None for the end."""
 
-    def __init__(self, reader: TranscriptView) -> None:
-        self._reader = reader
+    def __init__(self, view: TranscriptView) -> None:
+        self._view = view
         self._unmoved: tuple[Place, bool] | None = None
         # The notes are written in the background, and may be unwritable.
         self._recent: dict[ConversationKey, tuple[int, int, int] | None] = {}
@@ -58,19 +58,17 @@ class Bookmarks:
         return None if (index := layout.index_of(message_id)) is None else layout.uncovered(Place(index, piece, line))
 
     def note_opening(self) -> None:
-        """A place that the user never moved from, such as a hit, is not where they left off."""
-        self._unmoved = self._reader.top, self._reader.follows_end
+        """Note where a conversation opened. A place that the user never moved from, such as a hit, is not saved."""
+        self._unmoved = self._view.top, self._view.follows_end
 
     def save(self, *, even_unmoved: bool = False) -> None:
-        reader, layout = self._reader, self._reader.shown
-        if not (layout and layout.family and (entry := layout.entry(reader.top.item))):
+        view, layout = self._view, self._view.shown
+        if not (layout and layout.family and (entry := layout.entry(view.top.item))):
             return
-        if even_unmoved or self._unmoved != (reader.top, reader.follows_end):
+        if even_unmoved or self._unmoved != (view.top, view.follows_end):
             self.note_opening()
-            place = self._recent[layout.key] = (
-                None if reader.follows_end else (entry.id, reader.top.piece, reader.top.line)
-            )
-            reader.app.save(partial(layout.archive.notes.put, "position", layout.key.id, place))
+            place = self._recent[layout.key] = None if view.follows_end else (entry.id, view.top.piece, view.top.line)
+            view.app.save(partial(layout.archive.notes.put, "position", layout.key.id, place))
 
 
 class Loaded(NamedTuple):
@@ -82,6 +80,8 @@ class Loaded(NamedTuple):
 
 
 class Loader(NamedTuple):
+    """What a thread needs in order to read a conversation and draw its first screen."""
+
     visit: Visit
     options: DrawOptions
     height: int
@@ -108,7 +108,7 @@ class Loader(NamedTuple):
         return Loaded(layout, top, cursor, heading, _recovery(layout))
 
     def _opening_place(self, layout: "TranscriptLayout") -> tuple[Place | None, Place | None]:
-        """The top of the screen, and the current message."""
+        """Find the top of the screen and the current message."""
         from hermes_tui.ui.transcript.landing import reveal_hit, reveal_message
 
         visit = self.visit
@@ -124,6 +124,7 @@ class Loader(NamedTuple):
 
 
 def _recovery(layout: "TranscriptLayout") -> "Recovery | None":
+    """Check whether the conversation ends in a run that did not finish."""
     last = layout.item(len(layout.groups) - 1) if layout.groups else None
     if not (last and layout.family) or last.is_finished_reply:
         return None

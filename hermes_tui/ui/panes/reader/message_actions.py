@@ -1,8 +1,10 @@
-"""Copying the current message or its code, opening its pictures, and the outline of prompts."""
+"""Copying the current message or its code, choosing one of its pictures, and the outline of prompts.
+
+What reads or draws messages is imported late, because the first frame does without it.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.text.figures import local_time
@@ -13,107 +15,91 @@ from hermes_tui.ui.panes.reader.view import TranscriptView
 from hermes_tui.ui.transcript.places import Place
 from hermes_tui.ui.workers import in_thread, start_worker
 
-if TYPE_CHECKING:
-    from hermes_tui.ui.transcript.layout import TranscriptLayout
-    from hermes_tui.ui.transcript.results import CallSection
+
+def pick(view: TranscriptView, title: str, choices: list[Choice[str]], then: Callable[[str], object]) -> None:
+    """Ask which choice is meant, unless there is only one."""
+    if len(choices) == 1:
+        then(choices[0].value)
+    else:
+        view.app.ask(Picker(title, choices), then)
 
 
-class MessageActions:
-    def __init__(self, view: TranscriptView) -> None:
-        self._view = view
+def copy(view: TranscriptView) -> None:
+    """Copy the selection, or else the current message's text, or else what its calls gave."""
+    from hermes_tui.ui.transcript.results import copied_text
 
-    def pick(self, title: str, choices: list[Choice[str]], then: Callable[[str], object]) -> None:
-        """Ask which one is meant, unless there is only one."""
-        if len(choices) == 1:
-            then(choices[0].value)
-        else:
-            self._view.app.ask(Picker(title, choices), then)
+    message = view.current_item().message
+    said, thought = (message.text, message.reasoning) if message else ("", "")
+    if text := view.selected_text() or ("" if view.inside_series else said):
+        view.app.copy(text)
+    else:
+        calls = view.current()[0].call_sections(view.current_items())
+        view.app.copy("\n\n".join(filter(None, map(copied_text, calls))) or thought, exact=True)
 
-    def _current_calls(self) -> list[list["CallSection"]]:
-        """Return the current message's tool calls, each in the form that it is shown in."""
-        from hermes_tui.ui.transcript.results import drawn_sections, raw_sections
 
-        layout, _family = self._view.current()
-        return [
-            (raw_sections if layout.is_open(fold._replace(kind="raw")) else drawn_sections)(call, fold.row_id)
-            for index in self._view.current_items()
-            for fold, call in layout.call_folds(index).items()
-        ]
+def copy_code(view: TranscriptView) -> None:
+    from hermes_tui.model.pictures import picture_name
+    from hermes_tui.ui.transcript.chunks import code_blocks
+    from hermes_tui.ui.transcript.results import count_lines
 
-    def copy(self) -> None:
-        from hermes_tui.ui.transcript.results import copied_text
+    message, calls = view.current_item().message, view.current()[0].call_sections(view.current_items())
+    blocks = [("", block) for block in code_blocks(message.text)] if message else []
+    blocks += [(each.title, each.exact_text) for call in calls for each in call if each.title]
+    if not blocks:
+        raise UserError(_("This message has no code block."))
+    choices = [
+        Choice(one_line(text), text, " · ".join(filter(None, (picture_name(title), count_lines(text)))))
+        for title, text in blocks
+    ]
+    pick(view, _("Copy a code block"), choices, partial(view.app.copy, exact=True))
 
-        message = self._view.current_item().message
-        said, thought = (message.text, message.reasoning) if message else ("", "")
-        if text := self._view.selected_text() or ("" if self._view.inside_run else said):
-            self._view.app.copy(text)
-        else:
-            calls = "\n\n".join(filter(None, map(copied_text, self._current_calls())))
-            self._view.app.copy(calls or thought, exact=True)
 
-    def copy_code(self) -> None:
-        from hermes_tui.model.pictures import picture_name
-        from hermes_tui.ui.transcript.calls import count_lines
-        from hermes_tui.ui.transcript.chunks import code_blocks
+def choose_picture(view: TranscriptView) -> None:
+    """Open a picture of the current message, or else one of those in view."""
+    from hermes_tui.model.pictures import picture_name
 
-        message = self._view.current_item().message
-        blocks = [("", block) for block in code_blocks(message.text)] if message else []
-        blocks += [(each.title, each.exact_text) for call in self._current_calls() for each in call if each.title]
-        if not blocks:
-            raise UserError(_("This message has no code block."))
-        choices = [
-            Choice(one_line(text), text, " · ".join(filter(None, (picture_name(title), count_lines(text)))))
-            for title, text in blocks
-        ]
-        self.pick(_("Copy a code block"), choices, partial(self._view.app.copy, exact=True))
+    layout, _family = view.current()
+    for indexes in (view.current_items(), view.items_in_view()):
+        if found := dict.fromkeys(each for index in indexes for each in layout.item(index).pictures):
+            choices = [Choice(picture_name(each) or f"{_('Picture')} {at}", each) for at, each in enumerate(found, 1)]
+            return pick(view, _("Open a picture"), choices, partial(open_picture, view))
+    raise UserError(_("There is no picture in view."))
 
-    def choose_picture(self) -> None:
-        """Open a picture of the current message, or else one of those in view."""
-        from hermes_tui.model.pictures import picture_name
 
-        layout, _family = self._view.current()
-        for indexes in (self._view.current_items(), self._view.items_in_view()):
-            if found := list(dict.fromkeys(each for index in indexes for each in layout.item(index).pictures)):
-                choices = [
-                    Choice(picture_name(each) or f"{_('Picture')} {at}", each) for at, each in enumerate(found, 1)
-                ]
-                self.pick(_("Open a picture"), choices, self.open_picture)
-                return
-        raise UserError(_("There is no picture in view."))
+def open_picture(view: TranscriptView, address: str) -> None:
+    layout, family = view.current()
 
-    def open_picture(self, address: str) -> None:
-        start_worker(self._view, partial(self._open_picture, address), "pictures", exclusive=False)
+    def show(check_cancelled: CancelCheck) -> None:
+        from hermes_tui.api.pictures import viewable_picture
+        from hermes_tui.system.viewer import show_picture
 
-    async def _open_picture(self, address: str) -> None:
-        layout, family = self._view.current()
+        show_picture(*viewable_picture(layout.archive, family, address))
 
-        def show(check_cancelled: CancelCheck) -> None:
-            from hermes_tui.ui.panes.reader.pictures import open_picture  # Off the start-up path.
+    view.app.say(_("Opening the picture…"))
+    start_worker(view, partial(in_thread, show), "pictures", exclusive=False)
 
-            open_picture(layout.archive, family, address)
 
-        self._view.app.say(_("Opening the picture…"))
-        await in_thread(show)
+def show_outline(view: TranscriptView) -> None:
+    """List the conversation's prompts, and go to the one that is chosen."""
+    layout, cursor = view.current()[0], view.cursor
 
-    def show_outline(self) -> None:
-        start_worker(self._view, partial(self._show_outline, self._view.current()[0], self._view.cursor), "outline")
+    def prompts(check_cancelled: CancelCheck) -> dict[int, Choice[int]]:
+        indexes = {group[0]: at for at, group in enumerate(layout.groups) if group[0].role == "user"}
+        found = {}
+        for entry, message in layout.transcript.messages(list(indexes)):
+            check_cancelled()
+            if message.is_prompt:
+                found[indexes[entry]] = Choice(one_line(message.text, 300), entry.id, local_time(message.timestamp))
+        return found
 
-    async def _show_outline(self, layout: "TranscriptLayout", cursor: int) -> None:
-        def prompts(check_cancelled: CancelCheck) -> dict[int, Choice[int]]:
-            indexes = {group[0]: at for at, group in enumerate(layout.groups) if group[0].role == "user"}
-            found = {}
-            for entry, message in layout.transcript.messages(list(indexes)):
-                check_cancelled()
-                if message.is_prompt:
-                    found[indexes[entry]] = Choice(one_line(message.text, 300), entry.id, local_time(message.timestamp))
-            return found
+    def jump_to(message_id: int) -> None:
+        latest, _family = view.current()  # A reply may have come while the outline was open.
+        if (index := latest.index_of(message_id)) is not None:
+            view.show(latest, Place(index))
 
+    async def ask() -> None:
         found = await in_thread(prompts)
         current = max(0, sum(index <= cursor for index in found) - 1)
-        self._view.app.ask(Picker(_("Outline of prompts"), list(found.values()), current), self._jump_to)
+        view.app.ask(Picker(_("Outline of prompts"), list(found.values()), current), jump_to)
 
-    def _jump_to(self, message_id: int) -> None:
-        """Go to a prompt in the layout that is open now: a reply may have come while the outline was."""
-        layout, _family = self._view.current()
-        if (index := layout.index_of(message_id)) is not None:
-            self._view.show(layout, Place(index))
+    start_worker(view, ask, "outline")

@@ -1,4 +1,4 @@
-"""The reader: which conversation it shows, and stepping through its hits and relatives."""
+"""The reader's pane: it loads conversations, steps through hits and relatives, and passes keys to the view."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,11 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from textual import work
+from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.content import Content
 from textual.message import Message
+from textual.widget import Widget
 
-from hermes_tui.api.archive import Archive, NoSession
+from hermes_tui.api.archive import Archive, Family, NoSession
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.model.labels import link_name, whereabouts
@@ -22,15 +24,16 @@ from hermes_tui.system.log import handled
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.actions import Movement, bindings
+from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.dialogs.picker import Choice
-from hermes_tui.ui.panes.reader.header import Header
+from hermes_tui.ui.panes.reader import message_actions
+from hermes_tui.ui.panes.reader.header import ConversationHeader
 from hermes_tui.ui.panes.reader.hits import Hits
 from hermes_tui.ui.panes.reader.loading import LINES_ABOVE_HIT, Bookmarks, Loaded, Loader, Visit
-from hermes_tui.ui.panes.reader.message_actions import MessageActions
 from hermes_tui.ui.panes.reader.view import TranscriptView
-from hermes_tui.ui.transcript.places import DrawOptions, Place
-from hermes_tui.ui.workers import in_thread, start_worker
+from hermes_tui.ui.transcript.places import DrawOptions, Place, SubagentLink
+from hermes_tui.ui.workers import in_thread
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
@@ -38,8 +41,10 @@ if TYPE_CHECKING:
     from hermes_tui.ui.transcript.layout import TranscriptLayout
 
 
-class ReaderPane(TranscriptView):
-    BINDINGS: ClassVar[list[BindingType]] = bindings("reader")
+class ReaderPane(Widget, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [*bindings("reader"), *bindings("move")]
+    DEFAULT_CSS = "ReaderPane { height: 1fr; }"
+    app: BaseApp
 
     @dataclass
     class ForkWanted(Message):
@@ -54,7 +59,8 @@ class ReaderPane(TranscriptView):
         pass
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(id="reader")
+        self.header, self.view = ConversationHeader(), TranscriptView()
         self.visit: Visit | None = None
         self.heading = ""
         self.recovery: Recovery | None = None
@@ -62,14 +68,56 @@ class ReaderPane(TranscriptView):
         self.names_profile = False
         self.trail: list[Visit] = []
         """Where Esc leads back to, after walking to a relative."""
-        self.bookmarks = Bookmarks(self)
+        self.bookmarks = Bookmarks(self.view)
         self.arrived = asyncio.Event()
         """Clear while another conversation than the shown one is being loaded."""
         self.arrived.set()
         self._hits = Hits(self, self._hits_found)
-        self._message_actions = MessageActions(self)
         self._runs: Sequence[RunState] = ()
-        self._switches = DrawOptions(self.app.colours)
+        self._options = DrawOptions(self.app.colours)
+
+    def compose(self) -> ComposeResult:
+        yield from (self.header, self.view)
+
+    def on_resize(self) -> None:
+        self.header.fit(self.size.height)
+
+    def watch_has_focus(self, has_focus: bool) -> None:
+        super().watch_has_focus(has_focus)
+        self.view.shows_cursor = has_focus
+        self.view.refresh()
+
+    @property
+    def takes_keys(self) -> bool:
+        return self.screen.focused is self
+
+    @property
+    def shown(self) -> "TranscriptLayout | None":
+        return self.view.shown
+
+    @property
+    def family(self) -> Family | None:
+        return self.shown.family if self.shown else None
+
+    @property
+    def cursor(self) -> int:
+        return self.view.cursor
+
+    @property
+    def range_start(self) -> int | None:
+        return self.view.range_start
+
+    def current(self) -> tuple["TranscriptLayout", Family]:
+        return self.view.current()
+
+    def chosen_range(self) -> tuple[int, int] | None:
+        """Return the ids of the first and the last message of the range that the user has chosen."""
+        items = self.view.chosen_items()
+        groups = self.shown.groups[items.start : items.stop] if self.shown else []
+        return (groups[0][0].id, groups[-1][-1].id) if groups else None
+
+    def drop_selection(self) -> bool:
+        return self.view.drop_selection()
 
     def current_session(self) -> str:
         """Return the part that the user is in. From the list, that is the root."""
@@ -78,7 +126,7 @@ class ReaderPane(TranscriptView):
         return entry.session_id if entry else family.conversation.id
 
     def root_key(self) -> ConversationKey | None:
-        """The listed conversation that the open one is, or belongs to."""
+        """Return the listed conversation that the open one is, or belongs to."""
         layout = self.shown
         return ConversationKey(layout.archive, layout.family.root_id) if layout and layout.family else None
 
@@ -93,11 +141,10 @@ class ReaderPane(TranscriptView):
     @work(exclusive=True, group="load", description="")
     async def _load(self, visit: Visit, delay: float) -> None:
         await asyncio.sleep(delay)
-        options = self.options(self._switches)._replace(terms=tuple(visit.query.terms))
+        options = self.view.fitted(self._options)._replace(terms=tuple(visit.query.terms))
         try:
-            loaded = await in_thread(
-                Loader(visit, options, self.height, self.with_undone, self.shown, self.bookmarks).load
-            )
+            loader = Loader(visit, options, self.view.height, self.with_undone, self.shown, self.bookmarks)
+            loaded = await in_thread(loader.load)
         except UserError as error:
             handled(error)
             if isinstance(error, NoSession) or not visit.keep_place:  # Otherwise what is shown is still worth seeing.
@@ -105,30 +152,13 @@ class ReaderPane(TranscriptView):
         else:
             self._arrive(visit, loaded)
 
-    def _same_place(self, layout: "TranscriptLayout", before: "TranscriptLayout") -> tuple[Place | None, Place | None]:
-        """The reader's top and current message, found again in a newer layout."""
-
-        def moved(index: int) -> int | None:
-            entry = before.entry(index)
-            return layout.index_of(entry.id, entry.piece) if entry else None
-
-        top = self.top
-        if top.item != before.tail_index and (item := moved(top.item)) is not None:
-            top = top._replace(item=item)
-        cursor = moved(self.cursor)
-        current = None if cursor is None else Place(cursor, 2**31 if self.inside_run else 0)
-        return None if self.follows_end else top, current
-
     def _arrive(self, visit: Visit, loaded: Loaded) -> None:
         layout, top, cursor, self.heading, self.recovery = loaded
-        if visit.keep_place and self.shown and self.shown.groups:
-            top, cursor = self._same_place(layout, self.shown)
-            with self.retrying_if_locked():  # A reply folds the calls before it, but not under the reader's eyes.
-                top = top and layout.uncovered(top)
-        if not visit.keep_place:
+        if visit.keep_place:
+            self._open_layout(layout, *self.view.same_place_in(layout))
+        else:
             self._reset_hits(visit.hit)
-        self._open_layout(layout, top, cursor)
-        if not visit.keep_place:
+            self._open_layout(layout, top, cursor)
             self.bookmarks.note_opening()
         if visit.query.required:
             self._look_up_hits()
@@ -140,23 +170,11 @@ class ReaderPane(TranscriptView):
             if layout is not self.shown and (run := self._run_in(layout)):
                 run.stored_text = ""
             self._set_ending(layout)
-        # Nothing is counted until the catalogue knows the conversation, so zeros are asked for again.
-        if layout is not self.shown or not (self.header and any(self.header.totals or ())):
-            self._set_header(layout)
-        self.show(layout, top, cursor)
+        self.header.show(layout)
+        self.view.show(layout, top, cursor)
         self._label()
         self.arrived.set()
         self.post_message(self.Opened())
-
-    def _set_header(self, layout: "TranscriptLayout | None") -> None:
-        before, self.header = self.header, None
-        self.workers.cancel_group(self, "totals")
-        if layout and layout.family:
-            has_grown = before is not None and self.shown is not None and self.shown.key == layout.key
-            totals = before.totals if before and has_grown else None
-            self.header = Header(layout.family.conversation, layout.result_count, totals)
-            if self.header.calls:
-                start_worker(self, partial(self.header.count, layout.key, self.refresh), "totals")
 
     def clear(self, why: str = "", blank: Archive | None = None) -> None:
         """Show `why` in place of a conversation, or with `blank`, an empty conversation that is about to begin."""
@@ -166,10 +184,11 @@ class ReaderPane(TranscriptView):
         self.workers.cancel_group(self, "load")
         self.visit, self.heading, self.recovery = None, "", None
         self._reset_hits()
-        self.empty_text = one_line(why)
-        self._open_layout(TranscriptLayout(blank, None, self.options(self._switches)) if blank else None)
+        self.view.empty_text = one_line(why)
+        self._open_layout(TranscriptLayout(blank, None, self.view.fitted(self._options)) if blank else None)
 
     def reload(self) -> None:
+        """Read the open conversation again, and keep the user's place."""
         if (visit := self.visit) and self.arrived.is_set():
             self.open(visit._replace(session=visit.chain, hit=None, message_id=None, keep_place=True))
         elif visit:
@@ -179,10 +198,7 @@ class ReaderPane(TranscriptView):
         return next((run for run in self._runs if run.key == layout.key), None)
 
     def _set_ending(self, layout: "TranscriptLayout") -> None:
-        from hermes_tui.ui.transcript.endings import RecoveryOffer
-
-        offer = RecoveryOffer(self.recovery, self.app.keymap.shown("recover")) if self.recovery else None
-        layout.set_ending(self._run_in(layout) or offer)
+        layout.set_ending(self._run_in(layout), self.recovery, self.app.keymap.shown("recover"))
 
     def show_runs(self, runs: "Sequence[RunState]") -> None:
         """Show the open conversation's run under it. Call it again whenever one of them has gone further."""
@@ -190,11 +206,12 @@ class ReaderPane(TranscriptView):
         if layout := self.shown:
             if (run := self._run_in(layout)) and run.highest_id is None:
                 run.highest_id = max((entry.id for group in layout.groups[-50:] for entry in group), default=0)
-                self.follows_end = self.follows_end or run.request.action != "follow"
+                self.view.follows_end |= run.request.action != "follow"
             self._set_ending(layout)
-            self.redraw()
+            self.view.redraw()
 
     def _label(self) -> None:
+        """Write the title and the facts into the border."""
         family, title, facts = self.family, "", []
         if family:
             conversation, usage = family.conversation, family.conversation.usage_total
@@ -226,7 +243,7 @@ class ReaderPane(TranscriptView):
         if self.visit and (layout := self.shown):
             self.visit = self.visit._replace(query=query)
             self._reset_hits()
-            self.switch(layout.view._replace(terms=tuple(query.terms)))
+            self.view.set_options(layout.options._replace(terms=tuple(query.terms)))
             self._label()
             if query.required:
                 self.step_hit(0)
@@ -241,20 +258,23 @@ class ReaderPane(TranscriptView):
             if not hits.is_looking:
                 self._look_up_hits()
             return
-        in_view = layout.entry(self.top.item)
+        in_view = layout.entry(self.view.top.item)
         hit = hits.step(steps, in_view.id if in_view else 0)
         if hit and hit.chain != layout.key.id:
             self.open(visit._replace(hit=hit, keep_place=False, at_end=False))
         elif hit:
             from hermes_tui.ui.transcript.landing import reveal_hit
 
-            with self.retrying_if_locked():
+            with self.view.retrying_if_locked():
                 if place := reveal_hit(layout, hit):
-                    self.go_to(place, lead=LINES_ABOVE_HIT)
+                    self.view.go_to(place, lead=LINES_ABOVE_HIT)
         self._label()
 
-    def on_transcript_view_subagent_clicked(self, event: TranscriptView.SubagentClicked) -> None:
-        self.open_relative(event.session_id)
+    def on_transcript_view_link_clicked(self, event: TranscriptView.LinkClicked) -> None:
+        if isinstance(event.link, SubagentLink):
+            self.open_relative(event.link.session_id)
+        else:
+            message_actions.open_picture(self.view, event.link.address)
 
     def open_relative(
         self,
@@ -264,6 +284,7 @@ class ReaderPane(TranscriptView):
         message_id: int | None = None,
         archive: Archive | None = None,
     ) -> None:
+        """Open another session, from which Esc leads back."""
         if (visit := self.visit) and (family := self.family):
             self.post_message(self.WentToRelative())
             if session_id not in family.conversation.chain:
@@ -279,7 +300,7 @@ class ReaderPane(TranscriptView):
     async def go_to_parent(self) -> None:
         (layout, family), session = self.current(), self.current_session()
         if (parent := family.lineage.parents.get(session)) is None:
-            raise UserError(_("This session has no parent."))
+            raise UserError(_("This conversation did not come from another one."))
         if self.trail and self.trail[-1].session == family.lineage.chain_start(parent) != family.conversation.id:
             self.open(self.trail.pop())
         elif family.lineage.links[session] is Link.BRANCH:
@@ -292,53 +313,73 @@ class ReaderPane(TranscriptView):
 
     def go_to_child(self) -> None:
         _layout, (conversation, lineage) = self.current()
-        tools = self.current_item().calls if self.takes_keys else []
+        tools = self.view.current_item().calls if self.takes_keys else []
         children = [child for each in tools for child in each.subagents]
         children = children or lineage.children.get(self.current_session()) or lineage.offshoots(conversation.id)
         if not children:
-            raise UserError(_("This session has no child."))
+            raise UserError(_("There is no sub-agent, fork or later part to go to."))
         choices = [Choice(lineage.sessions[key].title or key, key, link_name(lineage.links[key])) for key in children]
-        self._message_actions.pick(_("Go to the sub-agent or child session"), choices, self.open_relative)
+        message_actions.pick(self.view, _("Go to a sub-agent or a fork"), choices, self.open_relative)
 
     def toggle_tools(self) -> None:
-        self._switches = self._switches._replace(tools=not self._switches.tools)
-        self._apply_switches()
+        self._set_options(self._options._replace(tools=not self._options.tools))
 
     def toggle_reasoning(self) -> None:
-        self._switches = self._switches._replace(reasoning=not self._switches.reasoning)
-        self._apply_switches()
+        self._set_options(self._options._replace(reasoning=not self._options.reasoning))
 
-    def _apply_switches(self) -> None:
+    def _set_options(self, options: DrawOptions) -> None:
+        self._options = options
         if layout := self.shown:
             layout.reset_folds()
-            self.switch(self._switches._replace(terms=layout.view.terms))
+            self.view.set_options(options._replace(terms=layout.options.terms))
 
     def toggle_undone(self) -> None:
         self.with_undone = not self.with_undone
         self.app.say(_("Undone turns are shown.") if self.with_undone else _("Undone turns are hidden."))
         self.reload()
 
+    def action_move(self, movement: Movement) -> None:
+        self.view.action_move(movement)
+
+    def action_next_message(self) -> None:
+        self.view.step_message(1)
+
+    def action_previous_message(self) -> None:
+        self.view.step_message(-1)
+
+    def action_next_prompt(self) -> None:
+        self.view.step_prompt(1)
+
+    def action_previous_prompt(self) -> None:
+        self.view.step_prompt(-1)
+
+    def action_unfold(self) -> None:
+        self.view.toggle_folds()
+
+    def action_raw(self) -> None:
+        self.view.toggle_raw()
+
+    def action_range(self) -> None:
+        self.view.toggle_range()
+
     def action_copy(self) -> None:
-        self._message_actions.copy()
+        message_actions.copy(self.view)
 
     def action_copy_code(self) -> None:
-        self._message_actions.copy_code()
+        message_actions.copy_code(self.view)
 
     def action_outline(self) -> None:
-        self._message_actions.show_outline()
+        message_actions.show_outline(self.view)
 
     def action_picture(self) -> None:
-        self._message_actions.choose_picture()
-
-    def on_transcript_view_picture_clicked(self, event: TranscriptView.PictureClicked) -> None:
-        self._message_actions.open_picture(event.address)
+        message_actions.choose_picture(self.view)
 
     def action_fork(self) -> None:
-        if entry := self.current()[0].entry(max(self.current_items(), default=0)):
+        if entry := self.current()[0].entry(max(self.view.current_items(), default=0)):
             self.post_message(self.ForkWanted(entry.id))
 
     def action_edit(self) -> None:
-        message = self.current_item().message
+        message = self.view.current_item().message
         if not (message and message.is_prompt):
             raise UserError(_("Only your own prompts can be edited."))
         self.post_message(self.ForkWanted(message.id, message.text))

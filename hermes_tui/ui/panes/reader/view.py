@@ -1,4 +1,4 @@
-"""A window onto a transcript, with a current message, a scroll bar and mouse selection."""
+"""The widget that draws a transcript: scrolling, the current message, folding and selecting with the mouse."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -9,115 +9,103 @@ from typing import TYPE_CHECKING
 
 from rich.segment import Segment
 from rich.style import Style
-from textual import events, work
+from textual import events
 from textual.message import Message
-from textual.timer import Timer
 
 from hermes_tui.api.archive import Family
 from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.model.records import UNDONE
-from hermes_tui.system.log import handled, suppress_and_log
+from hermes_tui.system.log import handled
 from hermes_tui.text.cells import fitting
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import Movement
-from hermes_tui.ui.panes.reader.header import Header
 from hermes_tui.ui.spans import painted, span, text_of, width_of
 from hermes_tui.ui.transcript.places import DrawOptions, Fold, PictureLink, Place, SubagentLink
 from hermes_tui.ui.widgets.canvas import Canvas
 from hermes_tui.ui.widgets.rows import centred_line
-from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
+from hermes_tui.ui.workers import FRAME_SECONDS, background, in_thread
 
 if TYPE_CHECKING:
     from hermes_tui.ui.transcript.items import Item
     from hermes_tui.ui.transcript.layout import TranscriptLayout
     from hermes_tui.ui.transcript.markdown import Line
 
-_GUTTER, _MARGIN = 2, 2
-_WIDEST_TEXT = 120
-# In a low pane the header loses its rule, and then gives all its lines to the transcript.
-_RULE_FROM, _HEADER_FROM = 16, 12
+GUTTER, _MARGIN, _WIDEST_TEXT = 2, 2, 120
+_RETRY_SECONDS = 0.3
 Point = tuple[Place, int]
 """A line and a character in it."""
 
 
-class TranscriptView(Canvas):
-    @dataclass
-    class SubagentClicked(Message):
-        session_id: str
+def text_width(cells: int) -> int:
+    """Return how much of a widget's width is for text."""
+    return max(4, min(_WIDEST_TEXT, cells - GUTTER - _MARGIN))
+
+
+class TranscriptView(Canvas, can_focus=False, inherit_bindings=False):
+    """The pane has the focus, and passes the keys on."""
 
     @dataclass
-    class PictureClicked(Message):
-        address: str
+    class LinkClicked(Message):
+        link: SubagentLink | PictureLink
 
     def __init__(self) -> None:
-        super().__init__(id="reader")
+        super().__init__()
         self.shown: TranscriptLayout | None = None
         self.top = Place()
-        self.cursor = 0
-        self.header: Header | None = None
-        self._entered_run: int | None = None
-        """The first item of an unfolded run is two stops: the run's line, and then, if it is this one, its calls."""
         self.follows_end = False
+        self.cursor = 0
+        """The index of the current message."""
         self.range_start: int | None = None
         self.empty_text = ""
-        self._frame: list[tuple[Place, Line]] = []
+        self.shows_cursor = False
+        self._entered_series: int | None = None
+        """The first item of an unfolded series of calls is two stops: its line, and then the item's own calls."""
         self._current_pieces = range(0)
-        self._header_lines = 0
+        self._frame: list[tuple[Place, Line]] = []
         self._anchor: Point | None = None
         self._selection: tuple[Point, Point] | None = None
-        self._retry: Timer | None = None
-
-    @property
-    def family(self) -> Family | None:
-        return self.shown.family if self.shown else None
+        self._will_retry = False
 
     def current(self) -> tuple["TranscriptLayout", Family]:
+        """Return the open conversation, or tell the user that there is none."""
         layout = self.shown
         if not (layout and layout.family):
             raise UserError(_("No conversation is open."))
         return layout, layout.family
 
     def current_item(self) -> "Item":
-        from hermes_tui.ui.transcript.items import Item
+        return self.current()[0].item(self.cursor)
 
-        layout, _family = self.current()
-        return layout.item(self.cursor) if layout.groups else Item(None, [])
-
-    def options(self, before: DrawOptions | None = None) -> DrawOptions:
-        """The current switches, at this widget's width and in the current theme."""
-        colours = self.app.colours
-        cells = max(4, min(_WIDEST_TEXT, (self.size.width or self.app.size.width - 2) - _GUTTER - _MARGIN))
-        return (before or (self.shown.view if self.shown else DrawOptions(colours)))._replace(
-            colours=colours, cells=cells, picture_key=self.app.keymap.shown("picture")
-        )
-
-    def _room_for_header(self) -> int:
-        if self.header is None or self._whole_height < _HEADER_FROM:
-            return 0
-        return self.header.height + (self._whole_height >= _RULE_FROM)
-
-    @property
-    def _whole_height(self) -> int:
-        return self.size.height or max(1, self.app.size.height - 5)
+    def fitted(self, options: DrawOptions) -> DrawOptions:
+        """Return the options for this widget's width and the current theme."""
+        cells = text_width(self.size.width or self.app.size.width - 2)
+        return options._replace(colours=self.app.colours, cells=cells, picture_key=self.app.keymap.shown("picture"))
 
     @property
     def height(self) -> int:
-        """The lines that the transcript has, below the header."""
-        return self._whole_height - self._header_lines
+        """The number of lines. While the widget is hidden, it is a guess."""
+        return self.size.height or max(1, self.app.size.height - 8)
 
     @property
-    def inside_run(self) -> bool:
+    def inside_series(self) -> bool:
         return self._current_pieces.start > 0
 
     def point_at(self, place: Place) -> None:
-        """Make it the current message, or the current part of one."""
-        self.cursor, self._entered_run = place.item, None
-        if place.piece and self.shown and (line := self.shown.run_line(place.item)) is not None and place.piece > line:
-            self._entered_run = place.item
+        """Make the message at this place the current one."""
+        self.cursor, self._entered_series = place.item, None
+        line = self.shown.series_line(place.item) if self.shown and place.piece else None
+        if line is not None and place.piece > line:
+            self._entered_series = place.item
 
     def current_items(self) -> range:
-        """Return the current message's indexes. A folded run is current as a whole."""
+        """Return the current message's indexes. A folded series is current as a whole."""
         return self.shown.span(self.cursor) if self.shown and self.shown.groups else range(0)
+
+    def chosen_items(self) -> range:
+        """Return the range of messages that the user is choosing, which may be empty."""
+        if self.range_start is None:
+            return range(0)
+        return range(min(self.range_start, self.cursor), max(self.range_start, self.cursor) + 1)
 
     def items_in_view(self) -> range:
         if not (self.shown and self._frame):
@@ -133,24 +121,42 @@ class TranscriptView(Canvas):
             self.point_at(cursor or Place(top.item if top else max(0, len(layout.groups) - 1) if layout else 0))
         self.redraw()
 
+    def same_place_in(self, newer: "TranscriptLayout") -> tuple[Place | None, Place | None]:
+        """Find the top of the screen and the current message again, in a newer layout of the same conversation."""
+        if not (before := self.shown) or not before.groups:
+            return None, None
+
+        def moved(index: int) -> int | None:
+            entry = before.entry(index)
+            return newer.index_of(entry.id, entry.piece) if entry else None
+
+        top, cursor = self.top, moved(self.cursor)
+        if not self.follows_end and top.item != before.tail_index and (item := moved(top.item)) is not None:
+            top = top._replace(item=item)
+            with self.retrying_if_locked():  # A reply folds the calls before it, but not under the reader's eyes.
+                newer.uncovered(top)
+        current = None if cursor is None else Place(cursor, 2**31 if self.inside_series else 0)
+        return None if self.follows_end else top, current
+
     @contextmanager
     def retrying_if_locked(self) -> Iterator[None]:
-        """Drawing reads a few rows by id. If the archive is being repaired, try again shortly."""
+        """Draw again shortly if the rows cannot be read now, as during a repair of the archive."""
         try:
             yield
         except UserError as error:
             handled(error)
-            if self._retry is None:
-                self._retry = self.set_timer(0.3, self._try_again)
+            if not self._will_retry:
+                self._will_retry = True
+                self.set_timer(_RETRY_SECONDS, self._try_again)
 
     def _try_again(self) -> None:
-        self._retry = None
+        self._will_retry = False
         self.redraw()
 
     def redraw(self) -> None:
-        self._frame, self._header_lines = [], self._room_for_header()
+        self._frame = []
         if layout := self.shown:
-            layout.view = self.options()
+            layout.options = self.fitted(layout.options)
             with self.retrying_if_locked():
                 self._frame = self._fill(layout)
                 first, last = self._frame[0][0].item, min(self._frame[-1][0].item, len(layout.groups) - 1)
@@ -160,11 +166,11 @@ class TranscriptView(Canvas):
         self.refresh()
 
     def _pieces_of_stop(self, layout: "TranscriptLayout") -> range:
-        if (line := layout.run_line(self.cursor)) is None:
+        if (line := layout.series_line(self.cursor)) is None:
             return range(2**31)
         if self.top > Place(self.cursor, line):
-            self._entered_run = self.cursor
-        return range(line + 1, 2**31) if self._entered_run == self.cursor else range(line + 1)
+            self._entered_series = self.cursor
+        return range(line + 1, 2**31) if self._entered_series == self.cursor else range(line + 1)
 
     def _fill(self, layout: "TranscriptLayout") -> list[tuple[Place, "Line"]]:
         frame = [] if self.follows_end else list(islice(layout.walk(self.top), self.height + 1))
@@ -173,7 +179,7 @@ class TranscriptView(Canvas):
         self.top = frame[0][0]
         return frame
 
-    @work(exclusive=True, group="ahead", description="")
+    @background(quiet=True)
     async def _draw_ahead(self) -> None:
         """Draw the next screens in a thread: a language's first block loads its lexer, which is too slow for a key."""
         await asyncio.sleep(FRAME_SECONDS)
@@ -184,8 +190,7 @@ class TranscriptView(Canvas):
                 for _line in islice(layout.walk(top, step) if layout else (), lines):
                     check_cancelled()
 
-        with suppress_and_log(UserError):
-            await in_thread(draw)
+        await in_thread(draw)
 
     def on_resize(self) -> None:
         self._selection = None
@@ -193,36 +198,28 @@ class TranscriptView(Canvas):
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        if self.shown and self.shown.view.colours is not self.app.colours:
+        if self.shown and self.shown.options.colours is not self.app.colours:
             self.redraw()
 
     def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
         colours = self.app.colours
         if self.shown is None or (not self.shown.groups and len(self._frame) <= 1):
             return centred_line(self.empty_text, y, cells, self.size.height), colours.plain + colours.quiet
-        if self.header and y == self.header.height < self._header_lines:
-            return [span("─" * cells, colours.faint)], colours.plain
-        if self.header and y < self._header_lines:
-            spans = self.header.lines(min(self.shown.view.cells, cells - _GUTTER), colours)[y]
-            has_rule = self._header_lines > self.header.height
-            return [span(" " * _GUTTER), *spans], colours.plain + (None if has_rule else colours.idle_cursor)
-        if (y := y - self._header_lines) >= len(self._frame):
+        if y >= len(self._frame):
             return [], colours.plain
         place, line = self._frame[y]
         if self._selection and (extent := self._selected_extent(place, line)):
             line = line._replace(spans=painted(line.spans, [extent], colours.selection))
-        return [self._gutter(place, line), *line.drawn(self.shown.view.cells)], colours.plain
+        return [self._gutter(place, line), *line.drawn(self.shown.options.cells)], colours.plain
 
     def _gutter(self, place: Place, line: "Line") -> Segment:
         colours = self.app.colours
         entry = self.shown.entry(place.item) if self.shown and place.item < self.shown.tail_index else None
         if entry is None or (place.piece == 0 and not line.spans):
             return span("  ")
-        if self.range_start is not None and min(self.cursor, self.range_start) <= place.item <= max(
-            self.cursor, self.range_start
-        ):
+        if place.item in self.chosen_items():
             return span("▌ ", colours.accent)
-        if place.item == self.cursor and place.piece in self._current_pieces and self.has_focus:
+        if place.item == self.cursor and place.piece in self._current_pieces and self.shows_cursor:
             return span("▌ ", colours.primary)
         if entry.state == UNDONE:
             return span("╳ ", colours.error)
@@ -235,7 +232,7 @@ class TranscriptView(Canvas):
         height, items = self.height, self.shown.tail_index + 1
         size = max(1, min(height - 1, height * (self._frame[-1][0].item - self.top.item + 1) // items))
         start = height - size if self.follows_end else min(height - size, height * self.top.item // items)
-        return range(self._header_lines + start, self._header_lines + start + size)
+        return range(start, start + size)
 
     def scroll_lines(self, lines: int) -> None:
         if self.shown and not (lines > 0 and self.follows_end):
@@ -254,12 +251,12 @@ class TranscriptView(Canvas):
         self.redraw()
 
     def _next_stop(self, layout: "TranscriptLayout", direction: int) -> Place:
-        line = layout.run_line(self.cursor)
-        if line is not None and self.inside_run != (direction > 0):
+        line = layout.series_line(self.cursor)
+        if line is not None and self.inside_series != (direction > 0):
             return Place(self.cursor, line + 1 if direction > 0 else 0)
         if (index := layout.neighbour(self.cursor, direction)) < 0:
             return Place()
-        line = layout.run_line(index) if direction < 0 else None
+        line = layout.series_line(index) if direction < 0 else None
         return Place(index, 0 if line is None else line + 1)
 
     def _step(self, direction: int) -> None:
@@ -279,76 +276,61 @@ class TranscriptView(Canvas):
         else:
             self.scroll_lines(max(1, self.height - 2) * (1 if movement == "page_down" else -1))
 
-    def _hop(self, direction: int) -> None:
+    def step_message(self, direction: int) -> None:
         if layout := self.shown:
             with self.retrying_if_locked():
                 self.go_to(self._next_stop(layout, direction))
 
-    def action_next_message(self) -> None:
-        self._hop(1)
-
-    def action_previous_message(self) -> None:
-        self._hop(-1)
-
-    def _hop_prompt(self, direction: int) -> None:
+    def step_prompt(self, direction: int) -> None:
         if layout := self.shown:
             with self.retrying_if_locked():
                 onward = range(self.cursor + direction, len(layout.groups) if direction > 0 else -1, direction)
                 if (index := next(filter(layout.is_prompt, onward), None)) is not None:
                     self.go_to(Place(index))
 
-    def action_next_prompt(self) -> None:
-        self._hop_prompt(1)
-
-    def action_previous_prompt(self) -> None:
-        self._hop_prompt(-1)
-
-    def action_unfold(self) -> None:
+    def toggle_folds(self) -> None:
+        """Unfold the current message, or fold it if all of it is unfolded."""
         if layout := self.shown:
             with self.retrying_if_locked():
-                folds = layout.folds(self.cursor, inside_run=self.inside_run)
+                folds = layout.folds(self.cursor, inside_series=self.inside_series)
                 layout.set_open(self.cursor, folds, not all(map(layout.is_open, folds)))
-                self._after_folding(folds)
+                self._after_folding(layout, folds)
 
-    def action_raw(self) -> None:
+    def toggle_raw(self) -> None:
+        """Show the current message's calls as they are stored, or drawn again."""
         layout, _family = self.current()
         if not (calls := [*layout.call_folds(self.cursor)]):
             raise UserError(_("This message has no tool call."))
         raw = [fold._replace(kind="raw") for fold in calls]
         layout.set_open(self.cursor, raw, not all(map(layout.is_open, [*calls, *raw])))
         layout.set_open(self.cursor, calls, True)
-        layout.open_run_at(self.cursor)
+        layout.open_series_at(self.cursor)
         self.point_at(Place(self.cursor, 2**31))
-        self._after_folding(calls)
+        self._after_folding(layout, calls)
 
-    def _after_folding(self, folds: Sequence[Fold]) -> None:
-        """Bring the first one's line into view, and then as much of the message as fits."""
-        if not (layout := self.shown):
-            return
+    def _after_folding(self, layout: "TranscriptLayout", folds: Sequence[Fold]) -> None:
+        """Bring the first fold's line into view, and then as much of the message as fits."""
         numbers = (at for at, piece in enumerate(layout.pieces(self.cursor)) if piece.fold in folds)
         first = Place(self.cursor, next(numbers, 0))
         self.top, self.follows_end, self._selection = min(self.top, first), False, None
         if any(map(layout.is_open, folds)):
-            last_item = layout.run_end(self.cursor) if any(fold.is_run for fold in folds) else self.cursor
+            last_item = layout.series_end(self.cursor) if any(fold.is_series for fold in folds) else self.cursor
             *_above, (last, _line) = takewhile(
                 lambda each: each[0].item <= last_item, islice(layout.walk(first), self.height)
             )
             self.top = max(self.top, layout.moved(last, 1 - self.height))
         self.redraw()
 
-    def switch(self, view: DrawOptions) -> None:
+    def set_options(self, options: DrawOptions) -> None:
         if self.shown:
-            self.shown.view = self.options(view)
+            self.shown.options = self.fitted(options)
             self.top, self._selection = Place(self.top.item), None
             self.redraw()
 
-    def _row_at(self, event: events.MouseEvent) -> int:
-        return event.screen_y - self.content_region.y - self._header_lines
-
     def _point_under(self, event: events.MouseEvent) -> Point:
-        x, y = event.screen_x - self.content_region.x, self._row_at(event)
+        x, y = event.screen_offset - self.region.offset
         place, line = self._frame[max(0, min(y, len(self._frame) - 1))]
-        return place, fitting(text_of(line.spans), max(0, x - _GUTTER - width_of(line.indent)))
+        return place, fitting(text_of(line.spans), max(0, x - GUTTER - width_of(line.indent)))
 
     def _selected_extent(self, place: Place, line: "Line") -> tuple[int, int] | None:
         if not self._selection or not self._selection[0][0] <= place <= self._selection[1][0]:
@@ -366,19 +348,19 @@ class TranscriptView(Canvas):
             parts += [text_of(line.spans)[slice(*extent)], line.joiner]
         return "".join(parts[:-1])
 
-    def action_range(self) -> None:
+    def toggle_range(self) -> None:
         self.range_start = self.cursor if self.range_start is None else None
         self.refresh()
 
     def drop_selection(self) -> bool:
+        """Drop the selected text and the range, and return whether there was any."""
         had = self._selection is not None or self.range_start is not None
         self._selection = self.range_start = None
         self.refresh()
         return had
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
-        is_on_text = event.screen_x < self.content_region.right - 1 and self._row_at(event) >= 0
-        if self._frame and event.button == 1 and is_on_text:
+        if self._frame and event.button == 1 and event.screen_x < self.region.right - 1:
             self._anchor, self._selection = self._point_under(event), None
             self.capture_mouse()
             self.refresh()
@@ -386,7 +368,7 @@ class TranscriptView(Canvas):
     def on_mouse_move(self, event: events.MouseMove) -> None:
         if self._anchor is None:
             return
-        y = self._row_at(event)
+        y = event.screen_y - self.region.y
         if not 0 <= y < self.height:
             self.scroll_lines(-1 if y < 0 else 1)
         if self._frame and (point := self._point_under(event)) != self._anchor:
@@ -405,10 +387,8 @@ class TranscriptView(Canvas):
         target = next((line.target for shown, line in self._frame if shown == place), None)
         with self.retrying_if_locked():
             self.point_at(place)
-            if isinstance(target, SubagentLink):
-                self.post_message(self.SubagentClicked(target.session_id))
-            elif isinstance(target, PictureLink):
-                self.post_message(self.PictureClicked(target.address))
+            if isinstance(target, SubagentLink | PictureLink):
+                self.post_message(self.LinkClicked(target))
             elif target:
                 self.shown.set_open(place.item, [target], not self.shown.is_open(target))
                 self.follows_end = False

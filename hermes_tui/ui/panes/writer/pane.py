@@ -33,7 +33,7 @@ from hermes_tui.ui.panes.writer.header import HintsChanged, WriterHeader
 from hermes_tui.ui.panes.writer.run_loop import EventsArrived, HermesWentOn, QuestionChanged
 from hermes_tui.ui.panes.writer.runs import Runs, RunsChanged, RunsProgressed
 from hermes_tui.ui.spans import Spans
-from hermes_tui.ui.transcript.endings import call_name
+from hermes_tui.ui.transcript.composer import call_name
 from hermes_tui.ui.widgets.question_view import QuestionView
 from hermes_tui.ui.workers import in_thread, shows_errors, start_worker
 

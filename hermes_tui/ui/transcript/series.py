@@ -1,4 +1,4 @@
-"""Long runs of tool calls with no words between them, which fold into one line."""
+"""Long series of tool calls with no words between them, which fold into one line."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -15,10 +15,12 @@ from hermes_tui.ui.transcript.places import Fold
 
 FEWEST_CALLS = 5
 MOST_STEPS = 100
-"""A run's line reads all of its results, so a longer one takes several lines."""
+"""A series' line reads all of its results, so a longer one takes several lines."""
 
 
-class Run(NamedTuple):
+class Series(NamedTuple):
+    """Five or more tool calls with no words between them."""
+
     items: range
     fold: Fold
     kinds: Counter[str]
@@ -51,12 +53,14 @@ class Run(NamedTuple):
         return Piece(draw, fold=self.fold)
 
 
-class Runs:
+class SeriesFinder:
+    """Finds a series outwards from an item in view."""
+
     def __init__(self, items: Items) -> None:
         self._items = items
-        self._known: dict[int, Run | None] = {}
+        self._known: dict[int, Series | None] = {}
 
-    def at(self, index: int) -> Run | None:
+    def at(self, index: int) -> Series | None:
         if not self._has_results(index):
             return None
         if index not in self._known:
@@ -95,11 +99,11 @@ class Runs:
         return range(start, stop)
 
     def _is_latest(self, members: range) -> bool:
-        """Calls that no words have followed yet show what is going on, or where the work stopped."""
+        """Whether no words have followed these calls yet. Those stay in sight, to show where the work stands."""
         after = len(self._items.groups) - members.stop
         return after == 0 or (after == 1 and bool(self._items.at(members.stop).calls))
 
-    def _count(self, members: range) -> Run | None:
+    def _count(self, members: range) -> Series | None:
         groups = self._items.groups
         if sum(len(groups[at]) - 1 for at in members) < FEWEST_CALLS or self._is_latest(members):
             return None
@@ -109,9 +113,9 @@ class Runs:
             return None
         has_reasoning = any(item.message and item.message.reasoning for item in items)
         counts = [call.line_counts() for call in calls]
-        return Run(
+        return Series(
             members,
-            Fold(groups[members.start][0].id, "run with reasoning" if has_reasoning else "run"),
+            Fold(groups[members.start][0].id, "series with reasoning" if has_reasoning else "series"),
             Counter(call.entries[0].kind if call.entries else "other" for call in calls),
             sum(call.failed for call in calls),
             sum(added for added, _removed in counts),
