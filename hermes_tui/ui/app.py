@@ -2,10 +2,10 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual._styles_cache import StylesCache
 from textual.await_complete import AwaitComplete
@@ -23,6 +23,9 @@ from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.base import BaseApp, BaseScreen, Handover
 from hermes_tui.ui.browser.screen import BrowserScreen
 from hermes_tui.ui.dialogs.picker import Choice, Picker, ThemePicker
+
+if TYPE_CHECKING:
+    from hermes_tui.ui.opening import Opening
 
 
 class HermesApp(BaseApp):
@@ -49,8 +52,8 @@ class HermesApp(BaseApp):
         """
         super().__init__(settings, Preferences(archive.profile if archive else None))
         self._first = archive, session, together
-        self.read_only = read_only
-        self.no_profile = no_profile
+        self._read_only = read_only
+        self._no_profile = no_profile
         self.browser: BrowserScreen | None = None
         self._replaced: list[BrowserScreen] = []
         """Browsers that have left the screen and are not closed yet."""
@@ -77,9 +80,12 @@ class HermesApp(BaseApp):
             await self.push_screen(self.browser)
             self.call_after_refresh(self.remember_place, archive.profile, together=bool(together))
         else:
-            from hermes_tui.ui.opening import Opening  # Off the start-up path.
+            self._opening().welcome()
 
-            Opening(self).welcome()
+    def _opening(self) -> "Opening":
+        from hermes_tui.ui.opening import Opening  # Off the start-up path.
+
+        return Opening(self, self._browse, self._no_profile, read_only=self._read_only)
 
     def _on_signal(self, number: int) -> None:
         self._save_state()
@@ -108,27 +114,18 @@ class HermesApp(BaseApp):
                 browser.close()
             self.preferences.close()
 
-    def unless_busy(self, go: Callable[[], object]) -> None:
-        """Leave the browser with `go`, after asking if that stops a run or an export."""
-        if self.browser and self.browser.is_busy:
-            from hermes_tui.ui.dialogs.ask import if_confirmed, yes_or_no  # Off the start-up path.
-
-            text = _("A run or an export is still going on. What has arrived so far will be kept.")
-            if_confirmed(self, yes_or_no(_("Stop it?"), text, _("Stop it and leave"), _("Stay")), go)
-        else:
-            go()
-
     def _leave(self, handover: Handover | None = None) -> None:
         self._save_state()
         self.exit(handover)
 
     def action_quit_now(self) -> None:
-        self.unless_busy(self._leave)
+        self.browser.unless_busy(self._leave) if self.browser else self._leave()
 
     def on_handover(self, handover: Handover) -> None:
-        self.unless_busy(partial(self._leave, handover))
+        if self.browser:
+            self.browser.unless_busy(partial(self._leave, handover))
 
-    async def browse(self, archive: Archive | None) -> None:
+    async def _browse(self, archive: Archive | None) -> None:
         """Replace the browser with one on this archive, or with nothing."""
         self._save_state()
         before, self.browser = self.browser, BrowserScreen(archive) if archive else None
@@ -152,9 +149,8 @@ class HermesApp(BaseApp):
         await asyncio.wrap_future(self.saving.submit(close))
 
     async def action_profile(self) -> None:
-        from hermes_tui.ui.opening import Opening
-
-        await Opening(self).offer_profiles()
+        if self.browser:
+            await self._opening().offer_profiles(self.browser)
 
     def action_help_anywhere(self) -> None:
         from hermes_tui.ui.dialogs.help import Help

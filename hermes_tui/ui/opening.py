@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from textual.widget import Widget
 
@@ -23,16 +22,14 @@ from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.base import absolute_path
+from hermes_tui.ui.base import BaseApp, absolute_path
+from hermes_tui.ui.browser.screen import BrowserScreen
 from hermes_tui.ui.dialogs.ask import confirm, text_prompt
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.widgets.text_box import TextBox
 from hermes_tui.ui.widgets.text_view import TextView
 from hermes_tui.ui.workers import in_thread, start_worker
-
-if TYPE_CHECKING:
-    from hermes_tui.ui.app import HermesApp
 
 Opener = Callable[[], Awaitable[Archive | None]]
 """Opens an archive, or gives None if the user thought better of it. Await it in a worker, since it may ask."""
@@ -80,44 +77,50 @@ class Welcome(Picker[Opener]):
 
 
 class Opening:
-    def __init__(self, app: "HermesApp") -> None:
+    def __init__(
+        self, app: BaseApp, browse: Callable[[Archive | None], Awaitable[None]], no_profile: str, *, read_only: bool
+    ) -> None:
+        """`browse` replaces the app's browser. `no_profile` says why there may be none."""
         self._app = app
+        self._browse = browse
+        self._no_profile = no_profile
+        self._read_only = read_only
         self._found: list[Profile] = []
         """The profiles that have history, once the choices have been made."""
 
     def welcome(self) -> None:
         async def ask() -> None:
-            self._app.ask(Welcome(self._app.no_profile, [*await self._backups(), *await self._choices()]), self._open)
+            self._app.ask(Welcome(self._no_profile, [*await self._backups(), *await self._choices()]), self._open)
 
         start_worker(self._app, ask, "opening", exclusive=False)
 
-    async def offer_profiles(self) -> None:
-        app, browser = self._app, self._app.browser
+    async def offer_profiles(self, browser: BrowserScreen) -> None:
+        app = self._app
         choices: list[Choice[Callable[[], object]]] = [
-            Choice(label, partial(app.unless_busy, partial(self._open, opener)), remark)
+            Choice(label, partial(browser.unless_busy, partial(self._open, opener)), remark)
             for label, opener, remark, _aliases in await self._choices()
         ]
-        if browser and self._found and browser.archive.profile.kind != "demo":
+        if self._found and browser.archive.profile.kind != "demo":
             show_all = partial(browser.show_all_profiles, True)
             forget = partial(self._open, partial(self._forget, browser.archive.profile))
             choices.insert(len(self._found), Choice(_("All profiles"), show_all, app.keymap.shown("all_profiles")))
-            choices.append(Choice(_("Forget a profile…"), partial(app.unless_busy, forget)))
+            choices.append(Choice(_("Forget a profile…"), partial(browser.unless_busy, forget)))
         app.ask(Picker(_("Switch profile"), choices), lambda go: go())
 
     def _open(self, opener: Opener) -> None:
         async def browse() -> None:
             try:
                 if archive := await opener():
-                    await self._app.browse(archive)
+                    await self._browse(archive)
             except UserError as error:
                 self._app.show_error(error)
-            if self._app.browser is None:
+            if not any(isinstance(each, BrowserScreen) for each in self._app.screen_stack):
                 self.welcome()
 
         start_worker(self._app, browse, "opening", exclusive=False)
 
     async def _archive(self, profile: Callable[[], Profile]) -> Archive:
-        return await asyncio.to_thread(lambda: Archive(profile(), read_only=self._app.read_only))
+        return await asyncio.to_thread(lambda: Archive(profile(), read_only=self._read_only))
 
     def _choice(self, label: str, profile: Callable[[], Profile], remark: str = "") -> Choice[Opener]:
         return Choice(label, partial(self._archive, profile), remark)
@@ -132,9 +135,9 @@ class Opening:
         choices = [self._choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found]
         choices.append(self._choice(_("Look around in the demo"), demo_profile, _("sample history, no key needed")))
         has_hermes = self._app.settings.agent.hermes_python or shutil.which("hermes")
-        if has_hermes and not self._app.read_only and not any(each.kind == "hermes" and each.exists for each in found):
+        if has_hermes and not self._read_only and not any(each.kind == "hermes" and each.exists for each in found):
             choices.append(self._choice(_("Start Hermes' history, for a first chat"), self._first_use))
-        if own_profile() not in found and not self._app.read_only:
+        if own_profile() not in found and not self._read_only:
             choices.append(self._choice(_("Start a profile of your own, for new chats"), own_profile))
         return [*choices, Choice(_("Open a database or a backup…"), self._by_path, "state.db, .zip, .jsonl")]
 
@@ -147,7 +150,7 @@ class Opening:
         text = sentences(text.format(name=profile.name), _("This cannot be undone."))
         if not await confirm(self._app, _("Forget"), text, _("Forget for good")):
             return None
-        await self._app.browse(None)  # Its next sync would bring the profile back.
+        await self._browse(None)  # Its next sync would bring the profile back.
 
         def erase() -> None:
             with closing(Archive(profile)) as archive:

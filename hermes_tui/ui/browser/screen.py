@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual.app import ComposeResult
@@ -132,6 +132,16 @@ class BrowserScreen(BaseScreen[None]):
         """Whether leaving would stop a run or an export."""
         exporting = self._controllers.get("Exporting")
         return bool(self.conversation.runs or (exporting and exporting.jobs.unreported))
+
+    def unless_busy(self, leave: Callable[[], object]) -> None:
+        """Call `leave`, after asking if that would stop a run or an export."""
+        if not self.is_busy:
+            leave()
+            return
+        from hermes_tui.ui.dialogs.ask import if_confirmed, yes_or_no  # Off the start-up path.
+
+        text = _("A run or an export is still going on. What has arrived so far will be kept.")
+        if_confirmed(self.app, yes_or_no(_("Stop it?"), text, _("Stop it and leave"), _("Stay")), leave)
 
     def save_state(self) -> None:
         self.conversation.save_state()
