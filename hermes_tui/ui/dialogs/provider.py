@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from textual.binding import Binding, BindingType
 from textual.widget import Widget
 
+from hermes_tui.config.endpoints import checked_url
 from hermes_tui.config.known_providers import KNOWN, provider_at, vendor_variable
-from hermes_tui.config.provider import checked_url
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import suppress_and_log
