@@ -248,6 +248,27 @@ def test_a_late_line_of_an_early_reply_is_followed():
     assert listed(AGENT, "quince") and spent(*CHOSEN) == calls(reader.RECENT + 1)
 
 
+def test_a_tail_leaves_the_earlier_blocks_of_a_long_chat_as_they_are():
+    chat = Claude("a")
+    for number in range(reader.RECENT):
+        chat.turn(f"word{number}", "x" * 4000)
+    listed(AGENT)
+    chat.turn("last")
+    assert listed(AGENT)["a"]["stored_messages"] == 2 * reader.RECENT + 2 and spent(*CHOSEN) == calls(reader.RECENT + 1)
+    assert said(AGENT, "a", "user") == [*(f"word{number}" for number in range(reader.RECENT)), "last"]
+
+
+def test_an_edit_in_place_that_an_append_hides_is_found_before_the_chat_is_shown(monkeypatch):
+    monkeypatch.setattr(outline, "LARGE_BYTES", 2000)
+    chat = Claude("a")
+    for number in range(reader.RECENT):
+        chat.turn(f"word{number:02}")
+    said(AGENT, "a")
+    chat.path.write_bytes(chat.path.read_bytes().replace(b"word03", b"hidden"))
+    chat.turn("last")
+    assert said(AGENT, "a", "user")[3] == "hidden" and "word03" not in stored()
+
+
 def test_memory_does_not_grow_with_the_file():
     chat = Claude("a")
     for _turn in range(60):
