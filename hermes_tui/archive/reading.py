@@ -173,11 +173,13 @@ class Records:
         return {key: [LoggedCall(key, *call) for call in self._unpacked(data, ())] for key, data in rows}
 
     def blocks(self, session_id: str) -> list[Block]:
+        return [*self.each_block(session_id)]
+
+    def each_block(self, session_id: str) -> Iterator[Block]:
+        """Go through a session's blocks, unpacking the headers of one at a time."""
         sql = "SELECT number, place, headers FROM blocks WHERE profile = ? AND session = ? ORDER BY place"
-        return [
-            Block(number, place, [*map(MessageHeader._make, self._unpacked(headers, ()))])
-            for number, place, headers in self.file.query(sql, (self.profile, session_id))
-        ]
+        for number, place, headers in self.file.query(sql, (self.profile, session_id)):
+            yield Block(number, place, [*map(MessageHeader._make, self._unpacked(headers, ()))])
 
     def headers(self, session_id: str) -> list[MessageHeader]:
         """Give a session's message headers in reading order, in which the ids need not ascend."""

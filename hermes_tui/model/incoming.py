@@ -50,6 +50,8 @@ class Changes(NamedTuple):
     """Those of the changed ones that the agent marks as deleted. They are named once, and not as present again."""
     problem: str | None = None
     """Why a part of the files could not be read."""
+    may_hide_edits: bool = True
+    """Whether a session that is not among the changed may have been edited all the same."""
 
 
 class Retention(NamedTuple):

@@ -95,7 +95,7 @@ class Sync:
             note("sync: files %s, %d sessions changed", changes.files, len(changes.changed))
             damage = _("{path} is damaged, so rows may be missing here. Run “hermes doctor”.")
             writer.set_state(
-                generation=writer.state.generation + (changes.files != "untouched"),
+                generation=writer.state.generation + (changes.files != "untouched" and changes.may_hide_edits),
                 problem=damage.format(path=self._profile.database) if changes.files == "damaged" else changes.problem,
             )
             if changes.files == "renumbered":

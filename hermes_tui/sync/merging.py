@@ -1,6 +1,7 @@
 """Merging one session, as its agent has it now, into the archive: its messages, its own row and its system prompt."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from hermes_tui.archive.layout import CURRENT, DELETED, IN_DOUBT, MISSING, PRESENT, SessionRow
@@ -46,11 +47,12 @@ class Merger:
         return self._merge(before, session)
 
     def _as_read(self, before: SessionRow, session: IncomingSession) -> SessionRow:
+        generation = self._writer.state.generation
         return before._replace(
             status=IN_DOUBT if session.is_partial else PRESENT,
             pending=CURRENT,
             version=session.version,
-            compared=before.compared if session.is_tail else self._writer.state.generation,
+            compared=min(before.compared, generation - 1) if session.is_tail else generation,
         )
 
     def _may_have_started_again(self, before: SessionRow, session: IncomingSession) -> bool:
@@ -94,9 +96,10 @@ class Merger:
         if not before.record:
             row = row._replace(lasting=None if writer.state.keeping and not is_never_kept(row) else 0)
         trust: Trust = "damaged" if session.is_partial else "sound" if before.status == PRESENT else "doubtful"
-        messages = MessageMerge(writer, row)
-        records = self._with_pictures(session) if row.lasting is None else session.messages
-        row = messages.write(messages.following(records, trust, is_tail=session.is_tail))
+        records = self._with_pictures(session) if row.lasting is None else iter(session.messages)
+        first = [*islice(records, 1)] if session.is_tail and trust == "sound" else []
+        messages = MessageMerge(writer, row, *first)
+        row = messages.write(messages.following(chain(first, records), trust, is_tail=session.is_tail))
         row = row._replace(unread=session.is_partial and row.rows < max(1, session.tally.rows))
 
         old, (theirs, prompt) = self._records.versions(before), sessions.split_prompt(session)

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.archive.layout import LEFT, LEFT_COPY, SERIES_SIZE, STAYS, TAKEN_BACK, MessageHeader, SessionRow
-from hermes_tui.archive.reading import shown_state, transcript_of
+from hermes_tui.archive.reading import Block, shown_state, transcript_of
 from hermes_tui.archive.writing import IdInUse, Writer
 from hermes_tui.model import cells
 from hermes_tui.model.columns import Columns, row_of, state_of
@@ -45,24 +45,57 @@ def header_of(columns: Columns) -> MessageHeader:
     )
 
 
+class _Tally:
+    """What a session's row says of its messages, added up one by one."""
+
+    def __init__(self) -> None:
+        self.rows, self.last_time, self.only_here = 0, 0.0, False
+
+    def add(self, header: MessageHeader) -> None:
+        self.rows += 1
+        if header.time and header.fate <= LEFT and header.time > self.last_time:
+            self.last_time = header.time
+        if header.fate == LEFT and header.state != UNDONE:
+            self.only_here = True
+
+
 class MessageMerge:
     """Merges one session's messages. After `write`, its fields say what came of it."""
 
-    def __init__(self, writer: Writer, row: SessionRow) -> None:
+    def __init__(self, writer: Writer, row: SessionRow, tail_from: Record | None = None) -> None:
+        """With `tail_from`, the blocks before the one that has this message are only counted, and are not held."""
         self._writer = writer
         self._columns_of = writer.records.columns_of
         self._row = row
-        self._blocks = writer.records.blocks(row.id)
+        self._tally = _Tally()
+        self._earlier_replies = self._shared_replies = self._new_replies = 0
+        blocks = writer.records.each_block(row.id)
+        self._blocks = [*(self._from(header_of(self._columns_of(tail_from)), blocks) if tail_from else blocks)]
+        self._earlier_rows = self._tally.rows
         self._places = {each.id: (block, at) for block in self._blocks for at, each in enumerate(block.headers)}
         self.old = [header for block in self._blocks for header in block.headers]
-        self.headers: list[MessageHeader] = []
         self.moved: dict[int, int] = {}
         """New ids, by the old."""
         self.edited = False
         """Whether any text changed or went."""
         self._parted = False
         """Whether a message left the agent's version, or came back to it."""
-        self._shared_replies = self._new_replies = 0
+
+    def _from(self, first: MessageHeader, blocks: Iterator[Block]) -> Iterator[Block]:
+        """Give the blocks from the one with this message, or else the last, and count the messages before them."""
+        block = next(blocks, None)
+        while (
+            block
+            and not any(_is_same(each, first, "sound") for each in block.headers)
+            and (later := next(blocks, None))
+        ):
+            for header in block.headers:
+                self._tally.add(header)
+                if header.role == "assistant":
+                    self._earlier_replies += 1
+                    self._shared_replies += header.fate == STAYS
+            block = later
+        return chain([block] if block else [], blocks)
 
     def stored(self, header: MessageHeader) -> Record:
         return self._writer.stored_record(*self._places[header.id])
@@ -75,7 +108,7 @@ class MessageMerge:
 
         def noted() -> Iterator[Stored]:
             for message in messages:
-                self.headers.append(message[0])
+                self._tally.add(message[0])
                 yield message
 
         row = self._row
@@ -84,14 +117,14 @@ class MessageMerge:
         return row._replace(
             revision=row.revision + changed,
             edits=row.edits + self.edited,
-            rows=len(self.headers),
-            last_time=max((each.time for each in self.headers if each.time and each.fate <= LEFT), default=None),
-            only_here=any(each.fate == LEFT and each.state != UNDONE for each in self.headers),
+            rows=self._tally.rows,
+            last_time=self._tally.last_time or None,
+            only_here=self._tally.only_here,
         )
 
     def overlap(self, last_time: float | None) -> Overlap:
         """Say how the two versions shared their messages. `last_time` is that of the other one."""
-        replies = sum(header.role == "assistant" for header in self.old)
+        replies = self._earlier_replies + sum(header.role == "assistant" for header in self.old)
         return Overlap(replies, self._shared_replies, self._new_replies, self._parted, last_time)
 
     def following(self, records: Iterable[Record], trust: Trust, *, is_tail: bool) -> Iterator[Stored]:
@@ -218,7 +251,7 @@ class MessageMerge:
 
     @cached_property
     def _passing(self) -> set[int]:
-        return {header.id for header in self.old[self._row.lasting :]}
+        return {header.id for header in self.old[max(0, (self._row.lasting or 0) - self._earlier_rows) :]}
 
 
 def _same_by_id(old: Sequence[MessageHeader], new: Sequence[Arrival], trust: Trust, skipped: int) -> dict[int, int]:

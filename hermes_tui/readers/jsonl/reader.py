@@ -186,6 +186,7 @@ class LinesReader(Reader):
             changed,
             files="replaced" if is_replaced else "same" if changed or present != versions.keys() else "untouched",
             deleted=deleted,
+            may_hide_edits=False,
             problem=problem.format(path=unreadable[0]) if unreadable else None,
         )
 
