@@ -1,6 +1,7 @@
 """The app: which profile is open, the actions that work everywhere, and leaving cleanly."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -15,7 +16,6 @@ from textual.worker import WorkerFailed
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.preferences import Preferences
 from hermes_tui.config.settings import Settings
-from hermes_tui.system.crash import report_crash
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.waiting import leaving
 from hermes_tui.text.i18n import _
@@ -26,6 +26,14 @@ from hermes_tui.ui.dialogs.picker import Choice, Picker, ThemePicker
 
 if TYPE_CHECKING:
     from hermes_tui.ui.opening import Opening
+
+_START_UP_SECONDS = 0.5
+
+
+def _shorten_collections() -> None:
+    """Collect garbage in passes that fit into a frame. Those that suit a command stop every thread for up to 200 ms."""
+    gc.freeze()  # What start-up has made lasts.
+    gc.set_threshold(5000, 3, 200)
 
 
 class HermesApp(BaseApp):
@@ -74,6 +82,7 @@ class HermesApp(BaseApp):
         self.set_keymap(self.keymap.changes())
         if not self.is_headless:
             self._catch_signals()
+            self.set_timer(_START_UP_SECONDS, _shorten_collections)
         archive, session, together = self._first
         if archive:
             self.browser = BrowserScreen(archive, session, together)
@@ -97,6 +106,8 @@ class HermesApp(BaseApp):
 
     def _fatal_error(self) -> None:
         """Replace Textual's crash report, which prints local variables: they hold transcripts and keys."""
+        from hermes_tui.system.crash import report_crash
+
         with suppress_and_log(Exception):  # Whatever failed, the draft is worth a try.
             self._save_state()
         error = self._exception or RuntimeError()

@@ -26,7 +26,6 @@ from hermes_tui.api.preferences import PreferenceName, Preferences
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.system.clipboard import OSC52_LIMIT, copy_to_system
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise, valid_unicode
@@ -150,6 +149,8 @@ class BaseApp(App[object], inherit_bindings=False):
     @work(group="clipboard", description="")
     async def copy(self, text: str, *, exact: bool = False) -> None:
         """Copy to the clipboard. `exact` keeps control characters, as a command, a diff or a file needs."""
+        from hermes_tui.system.clipboard import OSC52_LIMIT, copy_to_system  # Off the start-up path.
+
         self.last_copied = text = valid_unicode(text) if exact else sanitise(text)
         if sanitise(text) != text.replace("\r\n", "\n"):
             self.say(_("It holds control characters. Take care when you paste it into a terminal."), "warning")
@@ -229,6 +230,10 @@ class BaseApp(App[object], inherit_bindings=False):
 class BaseScreen(Screen[T], inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [*bindings("page"), *bindings("global", "back")]
     app: BaseApp
+
+    def _compositor_refresh(self) -> None:
+        if not self.app._batch_count:  # noqa: SLF001 While the app starts, Textual would draw a frame and drop it.
+            super()._compositor_refresh()
 
     def active_actions(self) -> list[Action]:
         """Give the actions that have a key where the focus is, the innermost first."""

@@ -64,6 +64,8 @@ class BrowserScreen(BaseScreen[None]):
         self._first_session = session
         self._one_pane = bool(self.app.preferences.get("one_pane"))
         self._reader_in_front = False
+        self._is_drawn = False
+        """Until then the reader loads nothing, since that would hold up the first frame."""
         self._followed: object = None
         self._followed_at = 0.0
         self._controllers: dict[str, Any] = {}
@@ -85,6 +87,7 @@ class BrowserScreen(BaseScreen[None]):
     def _after_first_frame(self) -> None:
         if self._first_session:
             self.read(ConversationKey(self.archive, self._first_session))
+        self._is_drawn = True
         self.on_list_pane_changed()
         self._follow_profiles()
         self.controller("Keeping").look_around()
@@ -92,8 +95,10 @@ class BrowserScreen(BaseScreen[None]):
 
     @background()
     async def _import_ahead(self) -> None:
-        """Import the stats screen before it is wanted, since that takes longer than adding up."""
-        await run_blocking(importlib.import_module, f"{__package__}.reports")
+        """Import what searching and the stats need before they are wanted, since that takes longer than they do."""
+        await self.reader.arrived.wait()
+        for module in ("api.advice", "query.plain_snippets", "ui.browser.reports"):
+            await run_blocking(importlib.import_module, f"hermes_tui.{module}")
 
     def controller(self, name: str) -> Any:
         if name not in self._controllers:
@@ -280,7 +285,7 @@ class BrowserScreen(BaseScreen[None]):
         if self.list.shows_trash:
             self.controller("Keeping").note_trash_seen()
         key, (query, hit) = self.list.key, self.list.landing
-        if (key, query) == self._followed or self._reader_in_front:
+        if (key, query) == self._followed or self._reader_in_front or not self._is_drawn:
             return
         self._followed = key, query
         self.reader.trail.clear()

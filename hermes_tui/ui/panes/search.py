@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual.binding import BindingType
+from textual.geometry import Size
 from textual.message import Message
+from textual.reactive import reactive
 from textual.suggester import Suggester
 
-from hermes_tui.api.advice import Advice
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import filter_values
 from hermes_tui.errors import UserError
@@ -32,6 +33,9 @@ from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.widgets.text_box import TextBox
 from hermes_tui.ui.workers import background, run_blocking, wait_briefly
+
+if TYPE_CHECKING:
+    from hermes_tui.api.advice import Advice
 
 _DATES = (*PERIODS, "1w", "1mo")
 _FIXED = {"is": STATES, "role": ROLES, "after": _DATES, "before": _DATES, "on": _DATES}
@@ -62,6 +66,8 @@ class Completer(Suggester):
 
 class SearchPane(TextBox):
     BINDINGS: ClassVar[list[BindingType]] = [*bindings("search"), *bindings("global", "back")]
+    virtual_size = reactive(Size(0, 0))
+    """Textual's own lays out the whole screen again at every letter."""
 
     @dataclass
     class QueryChanged(Message):
@@ -135,7 +141,7 @@ class SearchPane(TextBox):
         if self.value != self._filter:
             self.select_all()
 
-    def with_advice(self, advice: Advice) -> str:
+    def with_advice(self, advice: "Advice") -> str:
         words = [
             advice.new if word == advice.old or (advice.new and fold(word).strip('*"') == advice.old) else word
             for word in re.findall(r'\S*"[^"]*"\S*|\S+', self.value)

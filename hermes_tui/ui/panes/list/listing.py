@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from hermes_tui.api.advice import Advice, advice_in
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import asks_for_trash
 from hermes_tui.api.results import ConversationKey, Results
@@ -13,6 +12,7 @@ from hermes_tui.query.language import Query
 from hermes_tui.text.i18n import _
 
 if TYPE_CHECKING:
+    from hermes_tui.api.advice import Advice
     from hermes_tui.api.recall import Recalled
 
 _FEW = 5
@@ -22,7 +22,7 @@ class Listing(NamedTuple):
     """The list's rows: the exact results or else advice, and after them the closest conversations."""
 
     results: Results
-    advice: Sequence[Advice] = ()
+    advice: Sequence["Advice"] = ()
     """Other queries to try, when nothing matches."""
     closest: "Recalled | None" = None
     """None until they have been looked for."""
@@ -75,6 +75,8 @@ class Listing(NamedTuple):
         return self.closest is None and is_few and self._is_whole_search and bool(query.required) and not query.excluded
 
     def with_advice(self, archives: Sequence[Archive], check_cancelled: CancelCheck) -> "Listing":
+        from hermes_tui.api.advice import Advice, advice_in  # The first frame does without.
+
         advice = advice_in(archives, self.results.request.query, check_cancelled)
         return self._replace(advice=[Advice(_("Nothing matches."), "", ""), *advice]) if advice else self
 

@@ -6,19 +6,17 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from functools import partial
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.style import Style
 from textual.binding import BindingType
 from textual.message import Message
 from textual.worker import Worker
 
-from hermes_tui.api.advice import Advice
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import asks_for_trash
 from hermes_tui.api.listing import latest_conversations, list_conversations
 from hermes_tui.api.results import ConversationKey, ListRequest, Results
-from hermes_tui.api.search import search
 from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.model.records import AUTOMATED_SOURCES
 from hermes_tui.query.language import Order, Query
@@ -37,6 +35,9 @@ from hermes_tui.ui.tables import rule
 from hermes_tui.ui.widgets.bars import BarItem, tab_items
 from hermes_tui.ui.widgets.rows import HEADING, Rows
 from hermes_tui.ui.workers import background, in_thread, run_blocking, wait_briefly
+
+if TYPE_CHECKING:
+    from hermes_tui.api.advice import Advice
 
 _ORDER_NAMES: dict[Order, str] = {
     "activity": N_("Last active"),
@@ -132,7 +133,7 @@ class ListPane(Rows):
         return self.listing.at(self.cursor)[1]
 
     @property
-    def offer(self) -> Advice | None:
+    def offer(self) -> "Advice | None":
         """The advice under the cursor."""
         return self.listing.advice[self.cursor] if self.cursor < len(self.listing.advice) else None
 
@@ -230,6 +231,8 @@ class ListPane(Rows):
                 time.sleep(_WHOLE_SEARCH_AFTER_SECONDS)  # It would compete with this frame, and with the next key.
 
         if request.query.has_text:
+            from hermes_tui.api.search import search  # The first frame does without.
+
             return with_rows(search(self.archives, request, check_cancelled, show_early))
         return with_rows(list_conversations(self.archives, request, check_cancelled))
 
