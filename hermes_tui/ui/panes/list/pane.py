@@ -286,6 +286,7 @@ class ListPane(Rows):
             row = listing.row_of(self.key)
         if row is None:
             row = 1 if listing.advice and not self.listing.advice else self.cursor if self._is_answered else 0
+        self.call_after_refresh(lambda _before: None, self.listing)  # Freeing a large result can wait for the frame.
         self.listing, self.problem, self._drawing = listing, "", None
         new = [source for source, _count in results.counts.most_common() if source not in self._sources]
         self._sources = sorted(self._sources + new, key=lambda source: source in AUTOMATED_SOURCES)
