@@ -149,7 +149,7 @@ async def test_the_recovery_check_never_reruns_unasked(chat, tmp_path):
     chat.message("a", "assistant", "", calls=calls)
     chat.message("a", "tool", "ok", tool_call_id="c1")
     async with running(chat.home, "a") as ui:
-        await ui.see("Requested, with no result: terminal touch made")
+        await ui.see("Started, but has no result: terminal touch made")
         assert "Done: terminal ls" in ui.text()
         await ui.press("R", "enter")
         await ui.see("Understood.")

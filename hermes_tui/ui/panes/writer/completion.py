@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
-from textual import work
 from textual.message import Message
 
 from hermes_tui.agent.attachments import MENTION_START, as_mention
@@ -22,13 +21,13 @@ from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise
-from hermes_tui.ui.panes.writer.attachments import Attachments
+from hermes_tui.ui.panes.writer.attachments import AttachmentList
 from hermes_tui.ui.panes.writer.commands import BY_NAME, COMMANDS, Argument
-from hermes_tui.ui.panes.writer.destination import POLICIES, DestinationState
+from hermes_tui.ui.panes.writer.destination import POLICIES, DestinationView
 from hermes_tui.ui.panes.writer.header import HintsChanged
 from hermes_tui.ui.spans import Spans, clipped, span
 from hermes_tui.ui.widgets.rows import Rows
-from hermes_tui.ui.workers import in_thread, shows_errors
+from hermes_tui.ui.workers import background, in_thread
 
 _MOST_OFFERED, _MOST_IN_A_FOLDER, _MOST_WALKED, _LONGEST_WORD = 100, 5_000, 20_000, 1_000
 _NOT_WALKED = frozenset({"node_modules", "__pycache__", "site-packages", "venv"})
@@ -109,6 +108,7 @@ def complete_path(before: str, folder: Path, files: Callable[[], Sequence[Offer]
 
 
 def complete_command(text: str, values: Callable[[Argument], Sequence[Offer]]) -> Completion:
+    """Complete a command's name, or its argument from the `values` of its kind."""
     name, space, typed = text.removeprefix("/").partition(" ")
     if not text.startswith("/") or "\n" in text:
         return Completion()
@@ -143,20 +143,20 @@ def _recent(archive: Archive, check_cancelled: CancelCheck) -> list[Offer]:
     return offers
 
 
-class Menu(Rows, can_focus=False, inherit_bindings=False):
+class CompletionMenu(Rows, can_focus=False, inherit_bindings=False):
     """Finds and lists the offers. It never has the focus: the draft passes the keys on."""
 
     class Picked(Message):
         pass
 
-    def __init__(self, destination: DestinationState, attachments: Attachments, redraw: Callable[[], None]) -> None:
+    def __init__(self, destination: DestinationView, attachments: AttachmentList) -> None:
         super().__init__(self._offer_line, one_click=True)
         self.display, self.always_active = False, True
         self.completion = Completion()
         self.is_armed = False
         """Whether Enter takes the offer under the cursor. Only then is the cursor drawn."""
         self._label_cells = 0
-        self._destination, self._attachments, self._redraw_writer = destination, attachments, redraw
+        self._destination, self._attachments = destination, attachments
         self._loaded: dict[str, Sequence[Offer]] = {}
         """What has been looked up since the writer opened."""
         self._typed: Typed | None = None
@@ -178,13 +178,13 @@ class Menu(Rows, can_focus=False, inherit_bindings=False):
         self._propose(Completion())
 
     def forget_loaded(self) -> None:
-        self.workers.cancel_group(self, "offers")
+        self.workers.cancel_node(self)
         self._loaded = {}
 
     def _find_offers(self, text: str) -> None:
         found = complete_command(text, self._values) if self._may_be_command else Completion()
         files = partial(self._lazily, "files")
-        self._propose(found if found.offers or found.length else complete_path(text, self._attachments.folder, files))
+        self._propose(found if found.offers or found.length else complete_path(text, self._destination.folder, files))
 
     def _lazily(self, name: str) -> Sequence[Offer]:
         if name not in self._loaded:
@@ -192,8 +192,7 @@ class Menu(Rows, can_focus=False, inherit_bindings=False):
             self._load(name)
         return self._loaded[name]
 
-    @work(group="offers", description="")
-    @shows_errors
+    @background(exclusive=False)
     async def _load(self, name: str) -> None:
         async for offers in self._look_up(name):
             self._loaded[name] = [*self._loaded[name], *offers]
@@ -202,7 +201,7 @@ class Menu(Rows, can_focus=False, inherit_bindings=False):
 
     async def _look_up(self, name: str) -> AsyncIterator[Sequence[Offer]]:
         if name == "files":
-            yield await in_thread(partial(files_under, self._attachments.folder))
+            yield await in_thread(partial(files_under, self._destination.folder))
         elif name == "conversation":
             yield await in_thread(partial(_recent, self._destination.archive))
         else:
@@ -221,7 +220,7 @@ class Menu(Rows, can_focus=False, inherit_bindings=False):
                 offers, key = self._lazily(argument), self._destination.key
                 return [each for each in offers if not key or each.text != key.id]
             case "attachment":
-                return [Offer(each.name, each.name) for each in self._attachments.brought_along]
+                return [Offer(each.name, each.name) for each in self._attachments.conversations]
         return ()
 
     def _propose(self, completion: Completion) -> None:
@@ -234,8 +233,7 @@ class Menu(Rows, can_focus=False, inherit_bindings=False):
             self._label_cells = max((width(offer.label) for offer in completion.offers), default=0)
             self.show(len(completion.offers), cursor or 0)
         if before != (self.count, self.is_armed):
-            self._redraw_writer()
-            self.post_message(HintsChanged())
+            self.post_message(HintsChanged().set_sender(self))
 
     def on_rows_clicked(self, event: Rows.Clicked) -> None:
         event.stop()
@@ -245,7 +243,7 @@ class Menu(Rows, can_focus=False, inherit_bindings=False):
         self.move_to((self.cursor + (rows if self.is_armed else min(0, rows))) % self.count)
         self.is_armed = True
         self.refresh()
-        self.post_message(HintsChanged())
+        self.post_message(HintsChanged().set_sender(self))
 
     def line(self, y: int, cells: int) -> tuple[Sequence[Segment], Style]:
         spans, style = super().line(y, cells)

@@ -1,39 +1,40 @@
-"""Where the next message goes, how that is shown, and the ways to change it."""
+"""The widget that shows where the next message goes, and lets the user change that."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from textual.content import Content
-from textual.widget import Widget
+from textual.message import Message
 
 from hermes_tui.agent.endpoints import known_models
 from hermes_tui.agent.engines import Engines, choose_engine
 from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.inspection import Destination
-from hermes_tui.agent.request import EngineName, Policy, Request
+from hermes_tui.agent.request import EngineName, Policy, Request, folder_for
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
+from hermes_tui.model.attached import Attachment
 from hermes_tui.system.folders import shown_path
-from hermes_tui.system.log import handled, suppress_and_log
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.dialogs.inspector import inspector_dialog
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.dialogs.provider import ProviderForm
-from hermes_tui.ui.panes.writer.header import HintsChanged, WriterHeader
+from hermes_tui.ui.panes.writer.header import HeaderPart, HintsChanged, Notices
 from hermes_tui.ui.panes.writer.run_loop import RunLoop
 from hermes_tui.ui.spans import Spans, span, width_of
 from hermes_tui.ui.tables import gauge
-from hermes_tui.ui.workers import in_thread, start_worker
+from hermes_tui.ui.workers import background, run_blocking
 
 POLICIES: dict[Policy, str] = {
-    "compress": N_("Near the limit, compress the older turns"),
-    "window": N_("Near the limit, leave out the oldest turns"),
+    "compress": N_("When the context is nearly full, compress the older turns"),
+    "window": N_("When the context is nearly full, leave out the oldest turns"),
     "full": N_("Always send the full history"),
 }
 _GAUGE = 8
@@ -41,16 +42,18 @@ _GAUGE = 8
 
 def _require_one_of(name: str, known: Collection[str]) -> None:
     if name not in known:
-        raise UserError(_("“{name}” is none of these: {known}.").format(name=one_line(name), known=", ".join(known)))
+        raise UserError(_("“{name}” is not one of: {known}.").format(name=one_line(name), known=", ".join(known)))
 
 
-class DestinationState:
-    """The conversation, fork, engine and model of the next message."""
+class DestinationView(HeaderPart):
+    """Holds and shows the conversation, fork, engine and model of the next message, and how full its context is."""
 
-    def __init__(self, pane: Widget, header: WriterHeader, archive: Archive, on_resolved: Callable[[], None]) -> None:
-        self._pane, self._header, self._on_resolved = pane, header, on_resolved
-        self._app = header.app
-        self.run_loop = RunLoop(self._app.settings, pane.post_message)
+    class Resolved(Message):
+        """The model and the size of its context have been looked up."""
+
+    def __init__(self, archive: Archive, run_loop: RunLoop, notices: Notices) -> None:
+        super().__init__(notices.pane)
+        self.run_loop, self._notices = run_loop, notices
         self.archive = archive
         self.key: ConversationKey | None = None
         self.family: Family | None = None
@@ -63,6 +66,12 @@ class DestinationState:
         self.fork_before: int | None = None
         self.resolved = Destination("…")
         self._wanted_engine = ""
+        self._attached: Sequence[Attachment] = ()
+        self._attached_tokens = 0
+
+    @property
+    def folder(self) -> Path:
+        return folder_for(self.archive, self.family, self._attached)
 
     @property
     def model(self) -> str:
@@ -74,61 +83,67 @@ class DestinationState:
 
     @property
     def engine(self) -> EngineName:
-        return choose_engine(self.archive, self._app.settings, self._wanted_engine)[0]
+        return choose_engine(self.archive, self.app.settings, self._wanted_engine)[0]
 
     def request(self, text: str = "") -> Request:
         session = self.family.conversation.id if self.family else None
         request = Request(session, text, model=self.model, policy=self.policy, fork=self.fork_whole)
         return replace(request, fork_after=self.fork_after, fork_before=self.fork_before)
 
-    def retitle(self) -> None:
-        title = self.heading if self.family else _("A new conversation")
-        if self.request().forks:
-            title = _("A fork of “{title}”").format(title=title) if self.fork_whole else _("A fork from this message")
-        self._pane.border_title = Content(one_line(title))
+    def require_history(self) -> None:
+        if self.family is None:
+            raise UserError(_("This conversation has no messages yet."))
+
+    def show_attached(self, attachments: Sequence[Attachment], tokens: int) -> None:
+        self._attached, self._attached_tokens = attachments, tokens
+        self.reload()
 
     def reset_fork(self, *, whole: bool = False) -> None:
         self.fork_whole, self.fork_after, self.fork_before = whole, None, None
 
-    def resolve(self) -> None:
-        """Look up the model, the endpoint and the size of the context in the background, and show them."""
-        start_worker(self._pane, self._resolve, "destination")
+    def retitle(self) -> None:
+        title = self.heading if self.family else _("A new conversation")
+        if self.request().forks:
+            title = _("A fork of “{title}”").format(title=title) if self.fork_whole else _("A fork from this message")
+        self.pane.border_title = Content(one_line(title))
 
-    async def _resolve(self) -> None:
-        engines, request, engine = self.engines, self.request(), self.engine
-        earlier, self.resolved = self.resolved, await in_thread(lambda stop: engines.destination(request, engine))
-        way_out = _("{key} enters an endpoint here.").format(key=self._app.keymap.shown("provider"))
+    @background()
+    async def resolve(self) -> None:
+        """Look up the model, the endpoint and the size of the context, and show them."""
+        earlier, self.resolved = (
+            self.resolved,
+            await run_blocking(self.engines.destination, self.request(), self.engine),
+        )
         problem = self.resolved.problem
         if self.resolved.endpoint_may_help:
-            problem = f"{problem}\n{way_out}"
-        self._header.redraw(problem if problem or earlier.problem else None)
-        self._pane.post_message(HintsChanged())
-        self._on_resolved()
+            problem += "\n" + _("{key} enters an endpoint here.").format(key=self.app.keymap.shown("provider"))
+        if problem or earlier.problem:
+            self._notices.set_problem(problem)
+        self.reload()
+        self.announce(self.Resolved())
+        self.announce(HintsChanged())
 
-    def warm(self) -> None:
+    @background(exclusive=False, quiet=True)  # `resolve` says what is missing.
+    async def warm(self) -> None:
         """Get the engine ready while the user types. Hermes is stopped again when it stays idle."""
-        start_worker(self._pane, self._warm, "warm", exclusive=False)
-
-    async def _warm(self) -> None:
         try:
             if not self.archive.read_only:
                 await asyncio.wrap_future(self.run_loop.submit(self.engines.warm(self.engine, self.request().session)))
         except HermesUnavailable as error:
-            self._header.show_problem(str(error), offer_builtin=True)
-        except UserError as error:  # The header says what is missing.
-            handled(error)
+            self._notices.show_problem(str(error), offer_builtin=True)
 
-    def lines(self, cells: int, folder: Path, attached_share: float) -> list[Spans]:
-        """Draw the model, the engine, the folder and a gauge of the context, for the header."""
-        colours, where = self._app.colours, self.resolved
-        engine, why = choose_engine(self.archive, self._app.settings, self._wanted_engine)
+    def lines(self, cells: int) -> list[Spans]:
+        """Draw the model, the engine, the folder and a gauge of the context."""
+        colours, where = self.app.colours, self.resolved
+        engine, why = choose_engine(self.archive, self.app.settings, self._wanted_engine)
         dot = span(" · ", colours.faint)
         first = [span(one_line(where.model), colours.strong), dot, span(one_line(where.endpoint), colours.quiet)]
-        name = span("Hermes" if engine == "hermes" else _("built-in"), colours.secondary)
+        name = span(_("Hermes engine") if engine == "hermes" else _("built-in engine"), colours.secondary)
         reason = span(_(" ({reason})").format(reason=why), colours.quiet)
-        second = [name, reason, dot, span(one_line(shown_path(folder)), colours.quiet)]
+        second = [name, reason, dot, span(one_line(shown_path(self.folder)), colours.quiet)]
         lines = [first, second] if where.model else [second]
         if where.share is not None:
+            attached_share = self._attached_tokens / where.window
             share = where.share + attached_share
             bar = gauge(share, _GAUGE, colours.warning if share > 0.8 else colours.good, colours)
             filling = [span(f"{_('context')} ", colours.quiet), *bar, span(f" {where.share:.0%}", colours.quiet)]
@@ -144,15 +159,25 @@ class DestinationState:
     def choose_engine(self, name: str) -> None:
         _require_one_of(name or "builtin", ("builtin", "hermes"))
         self._wanted_engine = name or ("builtin" if self.engine == "hermes" else "hermes")
-        self._header.show_problem("")
+        self._notices.show_problem("")
         self.resolve()
         self.warm()
 
     def choose_policy(self, name: str) -> None:
         _require_one_of(name, POLICIES)
         self.policy = next(policy for policy in POLICIES if policy == name)
-        self._app.say(_(POLICIES[self.policy]))
+        self.app.say(_(POLICIES[self.policy]))
         self.resolve()
+
+    def pick_policy(self, others: Sequence[Choice[Callable[[], None]]]) -> None:
+        """Ask how a long history is sent, and offer `others` too if there is any history."""
+        current = self.policy or self.app.settings.agent.context
+        choices: list[Choice[Callable[[], None]]] = [
+            Choice(_(label), partial(self.choose_policy, policy), "✓" * (policy == current))
+            for policy, label in POLICIES.items()
+        ]
+        choices += others if self.family else ()
+        self.app.ask(Picker(_("Long conversations"), choices), lambda chosen: chosen())
 
     def choose_model(self, model: str) -> None:
         self.models[self.key] = model
@@ -161,7 +186,7 @@ class DestinationState:
     async def model_names(self) -> AsyncIterator[list[str]]:
         """Yield the models that the profile's files name, and then the others that its endpoint offers."""
         archive, engines = self.archive, self.engines
-        yield (known := await in_thread(lambda check_cancelled: known_models(archive, self._app.settings)))
+        yield (known := await run_blocking(known_models, archive, self.app.settings))
         offered: list[str] = []
         with suppress_and_log(UserError):
             offered = await asyncio.wrap_future(self.run_loop.submit(engines.models()))
@@ -169,16 +194,17 @@ class DestinationState:
 
     def pick_model(self, then: Callable[[str], object]) -> None:
         picker = Picker(_("Choose a model"), [Choice(_("The profile's model"), "")], as_typed=str)
-        self._app.ask(picker, then)
-        start_worker(self._pane, partial(self._offer_models, picker), "models")
+        self.app.ask(picker, then)
+        self._offer_models(picker)
 
+    @background()
     async def _offer_models(self, picker: Picker[str]) -> None:
         async for names in self.model_names():
             if names and picker.is_attached:
                 picker.extend([Choice(name, name) for name in names])
 
     def ask_for_provider(self) -> None:
-        self._app.ask(ProviderForm(self.engines.entered_provider()), self._enter_provider)
+        self.app.ask(ProviderForm(self.engines.entered_provider()), self._enter_provider)
 
     def _enter_provider(self, entered: ProviderSettings) -> None:
         self.engines.enter_provider(entered)
@@ -188,7 +214,7 @@ class DestinationState:
         self.warm()
         self.resolve()
 
+    @background()
     async def inspect(self, request: Request) -> None:
-        engines = self.engines
-        inspection = await in_thread(lambda check_cancelled: engines.inspect(request))
-        self._app.push_screen(inspector_dialog(self._app, inspection, hermes_engine=self.engine == "hermes"))
+        inspection = await run_blocking(self.engines.inspect, request)
+        self.app.push_screen(inspector_dialog(self.app, inspection, hermes_engine=self.engine == "hermes"))

@@ -27,10 +27,10 @@ from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.panes.writer.completion import Menu, Offer, Typed
+from hermes_tui.ui.panes.writer.completion import CompletionMenu, Offer, Typed
 from hermes_tui.ui.run_state import RunState
 from hermes_tui.ui.widgets.text_box import copy_selection, refuse_paste, with_priority
-from hermes_tui.ui.workers import in_thread
+from hermes_tui.ui.workers import run_blocking
 
 LONGEST_DRAFT = 200_000
 _MOST_ENTERED, _MOST_PROMPTS, _RECENT_CONVERSATIONS = 200, 200, 20
@@ -42,6 +42,8 @@ def joined(*texts: str) -> str:
 
 
 class DraftBox(TextArea):
+    """The box in which a message is typed, with its completion and its earlier inputs."""
+
     BINDINGS: ClassVar[list[BindingType]] = with_priority(TextArea.BINDINGS)
     app: BaseApp
 
@@ -51,13 +53,15 @@ class DraftBox(TextArea):
 
         movement: Movement
 
-    def __init__(self, menu: Menu) -> None:
+    def __init__(self, menu: CompletionMenu) -> None:
         placeholder = _("Write a message · @ attaches a file · / lists commands")
         super().__init__(compact=True, highlight_cursor_line=False, placeholder=placeholder)
         self.cursor_blink = False
         self._menu = menu
         self._entered: deque[tuple[ConversationKey, str]] = deque(maxlen=_MOST_ENTERED)
         self._recalled: _InputHistory | None = None
+        self._edited: tuple[str, str] | None = None
+        """The draft with an old prompt put in, and without."""
 
     def action_copy(self) -> None:
         if self.text and not self.selected_text:  # Otherwise the key quits, and the next letters go to the shell.
@@ -93,6 +97,19 @@ class DraftBox(TextArea):
         self._recalled = None
         self.put(text)
 
+    def put_old_prompt(self, prompt: str) -> None:
+        """Put a stored prompt in front of the draft, to be edited."""
+        before = self.written
+        self.start_afresh(joined(typed_words(prompt), before))
+        self._edited = self.text, before
+
+    def drop_old_prompt(self) -> bool:
+        """Take that prompt out again unless it was changed, and return whether there was one."""
+        edited, self._edited = self._edited, None
+        if edited and edited[0] == self.text:
+            self.put(edited[1])
+        return edited is not None
+
     @property
     def written(self) -> str:
         """The draft to keep."""
@@ -103,7 +120,7 @@ class DraftBox(TextArea):
         if key:
             self._entered.append((key, self.text))
         aside = joined(*self._recalled.written("")) if self._recalled else ""
-        self._recalled = None
+        self._recalled = self._edited = None
         self.put(aside)
 
     def _before_cursor(self) -> Typed:
@@ -133,8 +150,7 @@ class DraftBox(TextArea):
     async def recall(self, steps: int, key: ConversationKey | None) -> bool:
         """Show an earlier or later input, and return whether there was one."""
         if steps > 0 and self._recalled is None and key:
-            entered = [*self._entered]
-            self._recalled = _InputHistory(self.text, await in_thread(lambda stop: _earlier_inputs(key, entered)))
+            self._recalled = _InputHistory(self.text, await run_blocking(_earlier_inputs, key, [*self._entered]))
         if (text := self._recalled.step(self.text, steps) if self._recalled else None) is not None:
             self.put(text)
         return text is not None
@@ -183,6 +199,7 @@ class _InputHistory:
 
 
 def edit_externally(app: BaseApp, text: str) -> str:
+    """Suspend the app, have the user edit the text in their own editor, and return the result."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if os.name == "nt" else "vi")
     failure: object = None
     try:
@@ -206,17 +223,37 @@ def edit_externally(app: BaseApp, text: str) -> str:
     )
 
 
-class _DraftSaver:
-    """Writes on the app's saving thread. A write that fails is tried until it works, and once more on leaving."""
+class Drafts:
+    """Each conversation's draft, saved in the notes. A failed save is tried until it works, and on leaving."""
 
-    def __init__(self, app: BaseApp) -> None:
-        self._app = app
+    def __init__(self, app: BaseApp, runs: Collection[RunState]) -> None:
+        """`runs` is the live collection of the runs that are going on."""
+        self._app, self._runs = app, runs
+        self._texts: dict[ConversationKey, str] = {}
         self._unwritten: dict[ConversationKey, str] = {}
+        """Touched only on the app's saving thread."""
         self._has_warned = False
         app.last_writes.append(self._last_try)
 
-    def save(self, key: ConversationKey, text: str) -> None:
-        self._app.saving.submit(self._write, {key: text})
+    def text_of(self, key: ConversationKey) -> str:
+        return self._texts[key] if key in self._texts else str(key.archive.notes.get("draft", key.id) or "")
+
+    def store(self, key: ConversationKey, text: str) -> None:
+        """Save a draft, together with any text that was sent from there but is not stored yet."""
+        self._texts[key] = text
+        unsent = [each for run in self._runs if run.draft_key == key for each in run.unsent]
+        self._app.saving.submit(self._write, {key: joined(*unsent, text)})
+
+    def release(self, run: RunState) -> None:
+        """Take a run's input out of the saved draft, now that it is in the database."""
+        self.store(run.draft_key, self.text_of(run.draft_key))
+
+    def take_back(self, run: RunState) -> str:
+        """Put the input that an ended run did not store in front of whatever was typed since, and return both."""
+        text = joined(*run.unsent, self.text_of(run.key))
+        self.store(run.draft_key, "")
+        self.store(run.key, text)
+        return text
 
     def _write(self, texts: dict[ConversationKey, str]) -> None:
         was_failing = bool(self._unwritten)
@@ -254,31 +291,3 @@ class _DraftSaver:
         if problem := self._flush():
             note = sentences(problem, _("This draft could not be saved:"))
             self._app.exit_messages += [f"{note}\n{text}" for text in self._unwritten.values() if text]
-
-
-class Drafts:
-    def __init__(self, app: BaseApp, runs: Collection[RunState]) -> None:
-        """`runs` is the live collection of the runs that are going on."""
-        self._saver = _DraftSaver(app)
-        self._runs = runs
-        self._texts: dict[ConversationKey, str] = {}
-
-    def text_of(self, key: ConversationKey) -> str:
-        return self._texts[key] if key in self._texts else str(key.archive.notes.get("draft", key.id) or "")
-
-    def store(self, key: ConversationKey, text: str) -> None:
-        """Save a draft, together with any text that was sent from there but is not stored yet."""
-        self._texts[key] = text
-        unsent = [each for run in self._runs if run.draft_key == key for each in run.unsent]
-        self._saver.save(key, joined(*unsent, text))
-
-    def release(self, run: RunState) -> None:
-        """Take a run's input out of the saved draft, now that it is in the database."""
-        self.store(run.draft_key, self.text_of(run.draft_key))
-
-    def take_back(self, run: RunState) -> str:
-        """Put the input that an ended run did not store in front of whatever was typed since, and return both."""
-        text = joined(*run.unsent, self.text_of(run.key))
-        self.store(run.draft_key, "")
-        self.store(run.key, text)
-        return text

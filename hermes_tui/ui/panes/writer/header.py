@@ -1,4 +1,4 @@
-"""The lines above the draft: where the message goes, what goes along, what is queued, and any warning."""
+"""The lines above the draft: the base of the widgets that draw them, and the widget for problems and remarks."""
 
 from collections.abc import Callable
 
@@ -15,33 +15,84 @@ class HintsChanged(Message, namespace="writer_pane"):
     """The footer should name other keys."""
 
 
-class WriterHeader(TextView):
-    def __init__(self, pane: Widget, facts: Callable[[int], list[Spans]], fit: Callable[[], None]) -> None:
-        """Show `facts` for a width, then the problem and the remark. `fit` is called when the height may change."""
-        super().__init__(lambda cells: [*facts(cells), *self._notices()], "header", focusable=False)
-        self._pane, self._fit = pane, fit
-        self.problem = self.remark = ""
+class Throttled:
+    """Calling it has `action` done a little later, once for all the calls until then."""
 
-    def _notices(self) -> list[Spans]:
+    def __init__(self, widget: Widget, seconds: float, action: Callable[[], object]) -> None:
+        self._widget, self._seconds, self._action = widget, seconds, action
+        self._is_due = False
+
+    def __call__(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            self._widget.set_timer(self._seconds, self._fire)
+
+    def _fire(self) -> None:
+        self._is_due = False
+        self._action()
+
+
+class HeaderPart(TextView):
+    """Some lines of the writer's header. It is as high as they are."""
+
+    def __init__(self, pane: Widget) -> None:
+        super().__init__(self.lines, focusable=False)
+        self.pane = pane
+        self.styles.height, self.styles.overflow_y = "auto", "hidden"
+
+    def lines(self, cells: int) -> list[Spans]:
+        raise NotImplementedError
+
+    def announce(self, message: Message) -> None:
+        """Post a message that goes all the way up. Textual would stop it at the ancestor whose handler is running."""
+        self.post_message(message.set_sender(self))
+
+
+class Notices(HeaderPart):
+    """Shows a problem, which stays until it is solved, and a remark, which stays until the draft changes."""
+
+    def __init__(self, pane: Widget) -> None:
+        super().__init__(pane)
+        self.problem = self.remark = ""
+        self._warned: tuple[str, str] | None = None
+        """An action that goes through only when it is repeated, and the draft at its first try."""
+
+    def lines(self, cells: int) -> list[Spans]:
         told = ((self.problem, self.app.colours.warning), (self.remark, self.app.colours.accent))
         return [[span(line, style)] for text, style in told for line in sanitise(text).split("\n") if line]
+
+    def _redraw(self) -> None:
+        """Draw again, and scroll a header that is too low for all its lines to what matters most."""
+        self.reload()
+        if isinstance(header := self.parent, Widget):
+            (header.scroll_end if self.problem or self.remark else header.scroll_home)(animate=False)
+
+    def set_problem(self, problem: str) -> None:
+        self.problem = problem
+        self._redraw()
 
     def show_problem(self, problem: str, *, offer_builtin: bool = False) -> None:
         """Show a problem here, or in a toast while the writer is closed."""
         offer = _("{key} switches the engine.").format(key=self.app.keymap.shown("engine"))
-        if self._pane.display:
-            self.redraw(f"{problem}\n{offer}" if offer_builtin else problem)
+        if self.pane.display:
+            self.set_problem(f"{problem}\n{offer}" if offer_builtin else problem)
         elif problem:
             self.app.say(problem, "warning")
 
     def show_remark(self, text: str) -> None:
-        """Show a remark, which stays until the draft changes."""
         if text != self.remark:
             self.remark = text
-            self.redraw()
+            self._redraw()
 
-    def redraw(self, problem: str | None = None) -> None:
-        self.problem = self.problem if problem is None else problem
-        self.reload()
-        self._fit()
-        self.call_after_refresh(self.action_move, "bottom" if self.problem or self.remark else "top")
+    def is_confirmed(self, action: str, draft: str, warning: str) -> bool:
+        """Return whether the same action was just tried on the same draft. If not, show the warning."""
+        is_repeated = self._warned == (action, draft)
+        self._warned = None if is_repeated else (action, draft)
+        self.show_remark("" if is_repeated else warning)
+        return is_repeated
+
+    def drop_remark(self, unless_about: str | None = None) -> None:
+        """Take the remark away, unless it warns about this very draft."""
+        if not self._warned or self._warned[1] != unless_about:
+            self._warned = None
+            self.show_remark("")

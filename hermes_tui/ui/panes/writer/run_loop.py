@@ -30,7 +30,7 @@ class EventsArrived(Message, bubble=False):
 
 
 @dataclass
-class QuestionChanged(Message, bubble=False):
+class QuestionChanged(Message):
     run: RunState
     question: Question | None
 
@@ -95,6 +95,8 @@ class RunHost:
 
 
 class RunLoop:
+    """The thread on which all runs go on, and each profile's engines."""
+
     def __init__(self, settings: Settings, post: PostMessage) -> None:
         self._settings = settings
         self._post = post
@@ -115,6 +117,8 @@ class RunLoop:
         return self._engines[archive]
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Run a coroutine on the loop. Only `close` cancels it."""
+
         async def tracked() -> T:
             self._tasks.add(task := asyncio.ensure_future(work))
             task.add_done_callback(self._tasks.discard)

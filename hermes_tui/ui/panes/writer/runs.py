@@ -1,4 +1,4 @@
-"""The writer's runs: starting them, following what they do, and what is queued behind them."""
+"""The widget that starts the writer's runs, follows what they do, and lists the messages queued behind them."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from textual.content import Content
 from textual.message import Message
-from textual.widget import Widget
 
 from hermes_tui.agent import events
 from hermes_tui.agent.follow_ups import FollowUp
@@ -17,15 +16,17 @@ from hermes_tui.model.usage import Usage
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.panes.writer.attachments import Attachments
-from hermes_tui.ui.panes.writer.destination import DestinationState
+from hermes_tui.ui.panes.writer.attachments import AttachmentList
+from hermes_tui.ui.panes.writer.destination import DestinationView
 from hermes_tui.ui.panes.writer.drafts import DraftBox, Drafts, joined
-from hermes_tui.ui.panes.writer.header import WriterHeader
-from hermes_tui.ui.panes.writer.run_loop import RunHost
+from hermes_tui.ui.panes.writer.header import HeaderPart, Notices, Throttled
+from hermes_tui.ui.panes.writer.run_loop import EventsArrived, HermesWentOn, QuestionChanged
 from hermes_tui.ui.run_state import RunState
 from hermes_tui.ui.spans import Spans, clipped, span
+from hermes_tui.ui.workers import shows_errors
 
 _QUEUED_SHOWN = 3
+_FRAME_SECONDS = 0.05
 _STEERED = N_("Hermes has passed your message on to the model.")
 
 
@@ -34,11 +35,11 @@ class RunsChanged(Message, namespace="writer_pane"):
 
 
 class RunsProgressed(Message, namespace="writer_pane"):
-    pass
+    """More of a reply has arrived."""
 
 
 class RowsStored(Message, namespace="writer_pane"):
-    pass
+    """A run has added to the history."""
 
 
 @dataclass
@@ -49,17 +50,17 @@ class RunLocated(Message, namespace="writer_pane"):
     place: events.Located
 
 
-class Runs:
+class Runs(HeaderPart):
     """The runs of all conversations. Typed text stays a draft until a run has stored it, so they keep the drafts."""
 
     def __init__(
-        self, pane: Widget, header: WriterHeader, destination: DestinationState, attachments: Attachments, box: DraftBox
+        self, destination: DestinationView, attachments: AttachmentList, notices: Notices, box: DraftBox
     ) -> None:
-        self._pane, self._header, self._run_loop = pane, header, destination.run_loop
-        self._destination, self._attachments, self._draft = destination, attachments, box
-        self._app = header.app
-        self.hosts = self._run_loop.hosts
-        self.drafts = Drafts(self._app, self.hosts)
+        super().__init__(notices.pane)
+        self._destination, self._attachments, self._notices, self._draft = destination, attachments, notices, box
+        self.hosts = destination.run_loop.hosts
+        self.drafts = Drafts(self.app, self.hosts)
+        self._progressed = Throttled(self, _FRAME_SECONDS, lambda: self.announce(RunsProgressed()))
 
     def _latest_in(self, key: ConversationKey | None) -> RunState | None:
         return next((run for run in reversed(self.hosts) if run.key == key), None)
@@ -71,8 +72,8 @@ class Runs:
 
     def save_draft(self) -> None:
         key = self._destination.key
-        if key and self._pane.display and self._draft.written != self.drafts.text_of(key):
-            if not self.drafts.text_of(key) and not self.current and self._app.is_running:
+        if key and self.pane.display and self._draft.written != self.drafts.text_of(key):
+            if not self.drafts.text_of(key) and not self.current and self.app.is_running:
                 self._destination.warm()
             self.drafts.store(key, self._draft.written)
 
@@ -81,16 +82,17 @@ class Runs:
         return bool(run.waiting) and request.joins_hermes(self._destination.engine)
 
     def send(self, request: Request, *, is_typed: bool = True) -> None:
+        """Start a run in the open conversation, unless one is in its way."""
         request.check()
         if run := self._latest_in(self._destination.key):
             if not self._takes_at_once(run, request):
                 busy = _("Hermes' sub-agents are still at work. {key} cancels them.")
                 busy = busy if run.waiting else _("A reply is still coming. {key} cancels it.")
-                raise UserError(busy.format(key=self._app.keymap.shown("back")))
+                raise UserError(busy.format(key=self.app.keymap.shown("back")))
             run.waiting = None
         key = ConversationKey(self._destination.archive, request.session or "")
         self._start(key, request, self._destination.engine).is_typed = is_typed
-        self._header.show_problem("")
+        self._notices.show_problem("")
 
     def send_or_queue(self, request: Request, *, may_steer: bool) -> None:
         run = self._latest_in(self._destination.key)
@@ -101,7 +103,8 @@ class Runs:
         # A steer is plain text, and goes to the model that is running.
         may_steer = may_steer and self.can_steer and not request.attachments
         run.request.follow_ups.add(FollowUp(request.text, request.attachments, may_steer))
-        self._header.show_problem("")
+        self.reload()
+        self._notices.show_problem("")
 
     @property
     def can_steer(self) -> bool:
@@ -109,18 +112,19 @@ class Runs:
         return run is not None and self.hosts[run].engine == "hermes" and not run.request.needs_builtin
 
     def take_back_queued(self) -> bool:
+        """Move the last queued message back into the box, and return whether there was one."""
         run = self._latest_in(self._destination.key)
         if not (run and (follow_up := run.request.follow_ups.withdraw_last())):
             return False
         self._draft.put(follow_up.text)
         self._attachments.hold(follow_up.attachments)
         self.save_draft()
-        self._header.redraw()
+        self.reload()
         return True
 
     def lines(self, cells: int) -> list[Spans]:
-        """Draw the queued messages, for the header."""
-        colours = self._app.colours
+        """Draw the queued messages."""
+        colours = self.app.colours
         lines: list[Spans] = []
         key = self._destination.key
         pending = [each for run in self.hosts if run.key == key for each in run.request.follow_ups.pending]
@@ -134,9 +138,9 @@ class Runs:
 
     def _start(self, key: ConversationKey, request: Request, engine: EngineName) -> RunState:
         run = RunState(request, key, draft_key=key)
-        outcome = asyncio.wrap_future(self._run_loop.start(run, engine))
-        self._pane.run_worker(outcome, group="runs", description="run")  # It reports a crash.
-        self._pane.post_message(RunsChanged())
+        outcome = asyncio.wrap_future(self._destination.run_loop.start(run, engine))
+        self.run_worker(outcome, group="runs", description="run")  # It reports a crash.
+        self.announce(RunsChanged())
         return run
 
     def _go_on_with(self, run: RunState, engine: EngineName, queued: Sequence[FollowUp]) -> None:
@@ -149,16 +153,22 @@ class Runs:
         request.follow_ups.add(*rest)
         self._start(run.key, request, where.engine if run.key == where.key else engine).draft_key = run.draft_key
 
-    def follow_hermes(self, key: ConversationKey) -> None:
+    def on_hermes_went_on(self, event: HermesWentOn) -> None:
         """Start a run that shows what Hermes is doing by itself in a conversation."""
-        if all(run.key != key for run in self.hosts):
-            self._start(key, Request(key.id, action="follow"), "hermes")
+        if all(run.key != event.key for run in self.hosts):
+            self._start(event.key, Request(event.key.id, action="follow"), "hermes")
 
-    def take_events(self, host: RunHost) -> None:
-        run = host.run
-        for event in host.take_events():
+    @shows_errors
+    async def on_events_arrived(self, arrived: EventsArrived) -> None:
+        run = arrived.host.run
+        for event in arrived.host.take_events():
             run.take(event)
             self._follow(run, event, visible=run.key == self._destination.key)
+        self._progressed()
+
+    def on_question_changed(self, event: QuestionChanged) -> None:
+        event.run.question = event.question
+        self.announce(RunsChanged())
 
     def add_parting_words(self, words: list[str]) -> None:
         """Once the app has ended and its runs have stopped, tell of text that is not where it was meant to be."""
@@ -180,26 +190,27 @@ class Runs:
             case events.CallFinished() if visible:
                 self._show_usage(run.usage)
             case events.Notice(text):
-                (self._header.show_problem if visible else self._app.say)(text)
+                (self._notices.show_problem if visible else self.app.say)(text)
             case events.Located():
-                self._pane.post_message(RunLocated(run, event))
+                self.announce(RunLocated(run, event))
             case events.InputStored() | events.Steered():
                 self.save_draft()
                 self.drafts.release(run)
-                self._pane.post_message(RowsStored())
+                self.reload()
+                self.announce(RowsStored())
                 if visible and isinstance(event, events.Steered):
-                    self._header.show_remark(_(_STEERED))
-                elif visible and self._pane.display and run.request.attachments:
+                    self._notices.show_remark(_(_STEERED))
+                elif visible and self.pane.display and run.request.attachments:
                     self._destination.resolve()  # They are part of the context now.
             case events.StepStored():
-                self._pane.post_message(RowsStored())
+                self.announce(RowsStored())
             case events.Waiting(goals):
                 may_send = goals and self._destination.engine == "hermes"
                 if may_send and (queued := [*iter(run.request.follow_ups.withdraw_last, None)]):
                     run.waiting = None
                     self._go_on_with(run, "hermes", queued[::-1])
-                    self._header.redraw()
-                self._pane.post_message(RunsChanged())
+                    self.reload()
+                self.announce(RunsChanged())
             case events.RunEnded():
                 self._end(run, event, visible=visible)
 
@@ -207,7 +218,7 @@ class Runs:
         """Move a run and what was typed meanwhile to another conversation. Return whether the screen should follow."""
         left, visible = run.key, run.key == self._destination.key
         self.save_draft()
-        typed = self.drafts.text_of(left) if visible and self._pane.display else ""
+        typed = self.drafts.text_of(left) if visible and self.pane.display else ""
         run.key = run.draft_key = key
         run.highest_id = 0
         if run.request.model:
@@ -226,10 +237,11 @@ class Runs:
             own = run.request.attachments if run.is_typed and not run.input_stored else ()
             queued = (each for follow_up in run.request.follow_ups.pending for each in follow_up.attachments)
             self._attachments.hold([*own, *queued])
-            if self._pane.display:
+            if self.pane.display:
                 self._draft.start_afresh(text)
 
     def _end(self, run: RunState, ended: events.RunEnded, *, visible: bool) -> None:
+        """Send what was queued behind a run or give it back, and say how the run ended."""
         self.save_draft()
         engine, queued = self.hosts.pop(run).engine, run.request.follow_ups.pending
         stayed = run.place is None or run.place.profile == run.key.archive.profile
@@ -242,19 +254,19 @@ class Runs:
             self._give_back(run, visible=visible)
         if visible and ended.reason:
             hermes_failed = ended.outcome == "failed" and self._destination.engine == "hermes"
-            self._header.show_problem(ended.reason, offer_builtin=hermes_failed)
+            self._notices.show_problem(ended.reason, offer_builtin=hermes_failed)
         elif not visible and (ended.reason or ended.reply or run.request.text):
-            self._app.say(ended.reason or _("A reply has arrived in another conversation."))
-        if visible and self._pane.display:
-            self._header.show_remark("" if self._header.remark == _(_STEERED) else self._header.remark)
+            self.app.say(ended.reason or _("A reply has arrived in another conversation."))
+        self.reload()
+        if visible and self.pane.display:
+            self._notices.show_remark("" if self._notices.remark == _(_STEERED) else self._notices.remark)
             self._destination.retitle()
-            self._header.redraw()
             self._destination.resolve()
-        self._pane.post_message(RunsChanged())
-        self._pane.post_message(RowsStored())
+        self.announce(RunsChanged())
+        self.announce(RowsStored())
 
     def _show_usage(self, usage: Usage) -> None:
         """Show in the border what the current input has used so far."""
         facts = [ngettext("{n} call", "{n} calls", usage.api_calls), _("{n} tokens").format(n=compact(usage.tokens))]
         facts += [_("cache hits {rate}").format(rate=f"{usage.cache_hit_rate or 0:.0%}"), usage.cost_label]
-        self._pane.border_subtitle = Content(" · ".join(facts))
+        self.pane.border_subtitle = Content(" · ".join(facts))
