@@ -104,7 +104,7 @@ async def test_walking_the_family(family):
         await ui.press("<")
         await ui.see("first answer")
         await ui.press("<")
-        await ui.see("This session has no parent.")
+        await ui.see("This conversation did not come from another one.")
         await ui.press("l")
         await ui.see("Family tree ·")
         for keys in zip(("right", "l", ">"), ("left", "h", "<"), strict=True):
