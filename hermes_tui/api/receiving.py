@@ -84,6 +84,18 @@ def _without_scrubbed(archive: Archive, parts: Iterator[Part]) -> Iterator[Part]
             yield part._replace(notes=scrubbed.notes(part.notes)) if isinstance(part, NotesFrame) else part
 
 
+def _adopt_numbering(archive: Archive, frame: ProfileFrame, *, is_same: bool) -> int:
+    """Let messages keep the ids that they have in the other archive. Returns the first id beyond those."""
+    with writing(archive.records) as writer:
+        while is_same and writer.state.series < frame.series:
+            writer.begin_series()
+        writer.set_state(
+            series=max(writer.state.series, frame.series), last_id=max(writer.state.last_id, frame.last_id)
+        )
+        writer.set_cursor({"message_columns": frame.message_columns} | archive.records.cursor())
+    return (frame.series + 2) * SERIES_SIZE + frame.last_id + 1
+
+
 class _Merge:
     """Files each profile of a checked backup or pull, and hands its parts to a `Receiver`."""
 
@@ -167,20 +179,15 @@ class _Merge:
     def _merge(
         self, archive: Archive, start: Start, frame: ProfileFrame, parts: Iterator[Part], *, is_filed: bool
     ) -> None:
+        """Merge one profile's parts, in transactions of some thousand messages."""
         records, report, seen = archive.records, self._report, Seen.of(archive)
         free_below, is_empty = prepare_for_import(archive), not records.session_ids("1 LIMIT 1")
         is_same = (seen.archive, seen.number) == (start.archive, frame.number)
         # An older backup only fills gaps: it must not take back what has been followed since.
         is_current = frame.change >= seen.change if is_same else is_filed or is_empty
         is_mirror = archive.profile.kind == "machine" and is_current
-        if is_empty or is_mirror:  # The messages keep the ids that they have there.
-            free_below = (frame.series + 2) * SERIES_SIZE + frame.last_id + 1
-            with writing(records) as writer:
-                while is_same and writer.state.series < frame.series:
-                    writer.begin_series()
-                state = writer.state
-                writer.set_state(series=max(state.series, frame.series), last_id=max(state.last_id, frame.last_id))
-                writer.set_cursor({"message_columns": frame.message_columns} | records.cursor())
+        if is_empty or is_mirror:
+            free_below = _adopt_numbering(archive, frame, is_same=is_same)
         receiver = Receiver(records, free_below, self._forgotten(archive, frame), is_mirror=is_mirror)
         batch, size = list[Received](), 0
         for part in _without_scrubbed(archive, parts):

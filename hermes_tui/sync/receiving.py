@@ -15,6 +15,7 @@ from hermes_tui.model import cells
 from hermes_tui.model.call_log import LoggedCall, is_clock
 from hermes_tui.model.columns import row_of
 from hermes_tui.model.incoming import IncomingSession, MergedSession, Record
+from hermes_tui.model.pictures import has_picture_suffix
 from hermes_tui.model.records import COMPACTED, LIVE, UNDONE
 from hermes_tui.readers.agents import AGENTS
 from hermes_tui.readers.hermes.importers import inputs
@@ -28,7 +29,7 @@ from hermes_tui.system.folders import make_private_file
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
-_PICTURE = re.compile(r"(?:(?!\.\./)[^/\\:\0]+/)+[^/\\:\0]+(\.(?:png|jpe?g|gif|webp|avif|bmp|heic))", re.I)
+_RELATIVE_PATH = re.compile(r"(?:(?!\.\./)[^/\\:\0]+/)+[^/\\:\0]+")
 _CELLS = (str, bytes, int, float, type(None))
 _MOST_SERIES = 1000
 _MARK_BYTES = 2**22
@@ -107,6 +108,10 @@ def _is_call(call: LoggedCall) -> bool:
     return has_time and is_plain and _are_counts(*figures)
 
 
+def _is_picture(path: Any, data: object) -> bool:
+    return _is_text(path) and bool(_RELATIVE_PATH.fullmatch(path)) and has_picture_suffix(path) and type(data) is bytes
+
+
 def _profile(values: Sequence[Any]) -> ProfileFrame:
     frame = ProfileFrame(*values)
     _require(_are_counts(frame.number, frame.epoch, frame.change, frame.series, frame.last_id))
@@ -142,7 +147,7 @@ def _parts(stream: IO[bytes], packed_size: int) -> Iterator[Part]:
                 raise TooLarge
             if kind == "messages":
                 current.messages.extend(_message(agent, *each) for each in values)
-            elif _is_text(values[0]) and _PICTURE.fullmatch(values[0]) and isinstance(values[1], bytes):
+            elif _is_picture(*values):
                 current.pictures.append((values[0], values[1]))
             continue
         if current:

@@ -9,6 +9,7 @@ import pytest
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.storage import named_profile
+from hermes_tui.errors import Busy
 from hermes_tui.model.activity import steps_of
 from hermes_tui.model.changes import FileChange, changes_of
 from hermes_tui.model.turns import split_group
@@ -227,6 +228,7 @@ def test_a_later_command_parses_only_the_new_lines_of_a_large_file(monkeypatch, 
     chat.turn("new")
     assert listed(AGENT)["a"]["title"] == "Quince" and len(parsed) == 2
     chat.turn("instead", parent=tips[1])
+    assert listed(AGENT) and stored().count("'undone'") == 2 * (len(tips) - 1)
     assert len(said(AGENT, "a")) == 6 and len(parsed) == 4 and spent(*CHOSEN) == calls(len(tips) + 2)
     (saved,) = user_folders.glob("**/outlines/*/*")
     saved.write_bytes(saved.read_bytes().replace(b"reply", b"rePly"))
@@ -237,15 +239,28 @@ def test_a_later_command_parses_only_the_new_lines_of_a_large_file(monkeypatch, 
     assert not [*user_folders.glob("**/outlines/*/*")]
 
 
-def test_a_late_line_of_an_early_reply_is_followed():
+def test_late_lines_of_an_early_reply_are_followed():
     chat = Claude("a")
     chat.user("go")
     chat.block({"type": "text", "text": "begun"}, "early", output=1)
     for _call in range(reader.RECENT):
         chat.tool("Bash", {"command": "true"})
     listed(AGENT)
-    chat.block({"type": "text", "text": "quince"}, "early")
-    assert listed(AGENT, "quince") and spent(*CHOSEN) == calls(reader.RECENT + 1)
+    chat.block({"type": "text", "text": "quince"}, "early", output=1)
+    assert listed(AGENT) and "quince" in stored()
+    chat.lines[1]["message"]["usage"]["output_tokens"] = 10
+    chat.write(chat.lines[1])
+    assert spent(*CHOSEN) == calls(reader.RECENT + 1) and "≈" not in cli(*CHOSEN, "stats", "--by", "day").out
+
+
+def test_a_file_that_is_rewritten_while_it_is_read_gives_no_wrong_message():
+    chat = Claude("a")
+    chat.turn("one")
+    with closing(Archive(named_profile(AGENT))) as archive:
+        (session,) = archive.syncer.reader.read({"a": None})
+        chat.path.write_bytes(b" " + chat.path.read_bytes())
+        with pytest.raises(Busy):
+            next(session.messages)
 
 
 def test_a_tail_leaves_the_earlier_blocks_of_a_long_chat_as_they_are():

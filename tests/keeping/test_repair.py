@@ -3,9 +3,12 @@
 import random
 import shutil
 import time
+from contextlib import closing
 
 import pytest
 
+from hermes_tui.archive.file import ArchiveFile
+from hermes_tui.archive.repair import verify
 from tests.keeping.hermes import archive_path, keep, prune, snapshot, status, trashed
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, texts, zero_page
@@ -51,6 +54,16 @@ def test_doctor_finds_damage_and_keep_mends_it(history, turns, place):
     for _again in range(2):
         assert "archive.db is damaged" in cli("doctor").out
     assert len(check_repair(history, turns)) <= 3 * (place == "blocks")
+
+
+def test_verifying_finds_a_changed_byte_in_any_block(turns):
+    with closing(ArchiveFile(archive_path().parent)) as file:
+        assert verify(file)
+        for number, sound in file.query("SELECT number, records FROM blocks"):
+            for data in (sound[:-9] + bytes([sound[-9] ^ 1]) + sound[-8:], sound):
+                with file.writing() as connection:
+                    connection.execute("UPDATE blocks SET records = ? WHERE number = ?", (data, number))
+                assert verify(file) == (data == sound)
 
 
 @pytest.mark.thorough

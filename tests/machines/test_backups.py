@@ -142,6 +142,14 @@ def test_a_machine_follows_edits_but_not_an_older_backup(far):
             assert files_holding(data_folder(), "a-walrus") == []
 
 
+def test_a_message_that_was_edited_there_is_indexed_anew(far):
+    keep("import", backed_up(far), "--as", "far")
+    assert cli("-p", "default@far", "search", "a-walrus", "--json").json
+    far.history.sql("UPDATE messages SET content = 'scrubbed' WHERE id = 1")
+    keep("import", backed_up(far), "--as", "far")
+    assert [each["id"] for each in cli("-p", "default@far", "search", "scrubbed", "--json").json] == ["a"]
+
+
 def test_a_profile_of_our_own_keeps_its_name(far):
     with far.entered():
         keep("import", far.history.path, "-p", "own:mine")
