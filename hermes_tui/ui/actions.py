@@ -52,7 +52,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("result_up", "up", N_("Previous result")),
         Action("ask", "ctrl+g", N_("Ask your model this, and get an answer with sources"), N_("ask")),
         Action("search_meaning", "f9", N_("Turn on recall by meaning")),
-        Action("history", "ctrl+r", N_("Earlier searches"), N_("history")),
+        Action("history", "ctrl+r", N_("Earlier searches"), N_("earlier searches")),
     ),
     "list": (
         Action("read", "enter", N_("Read this conversation"), N_("read")),
@@ -125,7 +125,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
         Action("layout", "z", N_("Show one pane or two")),
         Action("switch_pane", "tab,shift+tab", N_("Switch between the panes")),
     ),
-    "choose": (Action("choose", "enter", N_("Choose"), N_("choose")),),
+    "choose": (Action("choose", "enter", N_("Choose, or open this row"), N_("choose")),),
     "stats": (
         Action("next_view", "right,],tab", N_("Next view"), N_("view")),
         Action("previous_view", "left,[,shift+tab", N_("Previous view")),
@@ -161,7 +161,7 @@ ACTIONS: dict[str, tuple[Action, ...]] = {
     "secrets": (
         Action("scrub", "D,delete", N_("Scrub: remove this secret from hermes-tui's files"), N_("scrub")),
         Action("false_alarm", "x", N_("Dismiss this as a false alarm, or list it again"), N_("dismiss")),
-        Action("dismissed", "a", N_("Show or hide the dismissed ones"), N_("all")),
+        Action("dismissed", "a", N_("Show or hide the dismissed ones"), N_("show dismissed")),
     ),
     "move": (
         Action("down", "j,down", N_("Down")),
@@ -198,7 +198,7 @@ _KEY = re.compile(
     r"((ctrl|shift|alt|super)\+)*(.|f[1-9]\d?|escape|enter|tab|space|backspace|insert|delete|home|end|pageup|pagedown"
     r"|left|right|up|down|slash|backslash|minus|plus|underscore|comma|[a-z]+(_[a-z]+)+)"
 )
-_SHOWN_AS = {"escape": "Esc", "enter": "⏎", "pagedown": "PgDn", "pageup": "PgUp", "space": "Space", "tab": "Tab"}
+_SHOWN_AS = {"escape": "Esc", "enter": "Enter", "pagedown": "PgDn", "pageup": "PgUp", "space": "Space", "tab": "Tab"}
 
 
 def bindings(scope: str, *only: str, priority: bool = True) -> list[BindingType]:
@@ -218,10 +218,14 @@ def lines_moved(movement: Movement, page: int, whole: int) -> int:
     return {"down": 1, "up": -1, "page_down": page, "page_up": -page, "top": -whole, "bottom": whole}[movement]
 
 
-def key_name(key: str) -> str:
+def key_name(key: str, *, short: bool) -> str:
+    """Write a key as `Ctrl+N` and `Enter`, or where room is short as `^n` and `⏎`."""
     *modifiers, last = key.split("+") if len(key) > 1 else [key]
     shown = _SHOWN_AS.get(last) or (last if len(last) == 1 else format_key(last).capitalize())
-    return "".join("^" if each == "ctrl" else f"{each.capitalize()}+" for each in modifiers) + shown
+    name = "".join(f"{each.capitalize()}+" for each in modifiers)
+    if short:
+        return name.replace("Ctrl+", "^") + shown.replace("Enter", "⏎")
+    return name + (shown.upper() if modifiers and len(shown) == 1 else shown)
 
 
 def _keys_in(action_id: str, written: str) -> list[str]:
@@ -266,9 +270,9 @@ class Keymap:
             if keys != _DEFAULTS[name]
         }
 
-    def shown(self, action_id: str) -> str:
+    def shown(self, action_id: str, *, short: bool = False) -> str:
         """Name an action's first key, or the palette's if it has none."""
-        return " ".join(map(key_name, (self._keys[action_id] or self._keys["palette"])[:1]))
+        return " ".join(key_name(key, short=short) for key in (self._keys[action_id] or self._keys["palette"])[:1])
 
     def all_shown(self, action_id: str) -> str:
-        return " ".join(map(key_name, self._keys[action_id]))
+        return "  ".join(key_name(key, short=False) for key in self._keys[action_id])

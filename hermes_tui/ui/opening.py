@@ -146,7 +146,7 @@ class Opening:
         choices = [Choice(each.name, each, shown_path(each.folder)) for each in self._found]
         if not (profile := await self._app.push_screen_wait(Picker[Profile](_("Forget a profile…"), choices))):
             return None
-        text = _("Remove all of the profile “{name}” from the archive, the notes and the index?")
+        text = _("Erase all of the profile “{name}” from hermes-tui? The agent's own files are not changed.")
         text = sentences(text.format(name=profile.name), _("This cannot be undone."))
         if not await confirm(self._app, _("Forget"), text, _("Forget for good")):
             return None

@@ -102,7 +102,7 @@ def footer_of(listing: ListPane, reader: ReaderPane, profiles: OpenProfiles) -> 
         reports = ["export", "activity", "lineage", "stats", "search", "review"]
         return hints_of("unfold", *hits, *writing, *reading, *reports, "back", "help") | {"palette": _("actions")}
     if listing.shows_trash:
-        hints = hints_of("read", "undelete", "restore", "forget", "mark", "mark_all", "search")
+        hints = hints_of("read", "undelete", "restore", "forget", "mark", "mark_all") if listing.count else {}
     elif listing.marked:
         return hints_of("mark", "export", "archive", "pin", "tag", "bring_along", "help") | {"back": _("unmark")}
     elif listing.offer:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 class ConversationPane(Vertical):
     """Keeps the writer at the conversation that the reader shows, and shows the writer's runs in the reader."""
 
+    BLANK = True
     app: BaseApp
 
     @dataclass

@@ -221,7 +221,7 @@ def _forget(keys: Keys, *, branches: bool, mirrors: bool) -> str:
 
 def _forget_question(keys: Keys) -> Question:
     """Ask whether to forget these. An answer names what goes too: `branches`, `mirrors` or both."""
-    text = _("Remove {what} from the archive, the notes and the index?").format(what=_counted(len(keys)))
+    text = _("Erase {what} from hermes-tui? The agent's own files are not changed.").format(what=_counted(len(keys)))
     text = sentences(text, _("This cannot be undone.")) + _titles(keys)
     every = _with_branches(keys)
     has_branches = len(every) > len(keys)

@@ -245,7 +245,9 @@ class Keeping(Controller):
         from hermes_tui.api.pulling import pull, pulled_hosts
 
         if not (hosts := await run_blocking(pulled_hosts)):
-            self.app.say(_("Run “hermes-tui keep pull HOST” once. From then on this key does it."))
+            self.app.say(
+                _("No other machine is known yet. Run “hermes-tui keep pull HOST” once, and this key repeats it.")
+            )
         outcomes = []
         for machine, host in hosts.items():
             label = _("Pulling from {host}").format(host=host)

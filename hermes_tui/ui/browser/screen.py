@@ -45,7 +45,12 @@ _FRAME_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
 _LOOK_FOR_PROFILES_SECONDS = 20
 
 
+class _Row(Horizontal):
+    BLANK = True  # Its children cover it, so Textual need not draw it in every frame.
+
+
 class BrowserScreen(BaseScreen[None]):
+    BLANK = True
     AUTO_FOCUS = "#list"
     BINDINGS: ClassVar[list[BindingType]] = bindings("browse")
 
@@ -73,9 +78,9 @@ class BrowserScreen(BaseScreen[None]):
     def compose(self) -> ComposeResult:
         profile, status, tabs, footer = self._bars
         self._lay_out()
-        yield Horizontal(profile, self.search, status, id="top")
+        yield _Row(profile, self.search, status, id="top")
         yield tabs
-        yield Horizontal(self.list, self.conversation, id="panes")
+        yield _Row(self.list, self.conversation, id="panes")
         yield self.notices
         yield footer
 

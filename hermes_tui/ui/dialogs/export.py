@@ -29,6 +29,10 @@ class _Field:
         return self.values[self.chosen][0]
 
 
+def _folder(path: str) -> tuple[str, str]:
+    return path, _("the current folder") if path == "." else path
+
+
 class ExportChoice(NamedTuple):
     subject: int
     options: ExportOptions
@@ -46,7 +50,7 @@ class ExportForm(Dialog[ExportChoice]):
             "what": _Field(_("What"), list(enumerate(subjects))),
             "format": _Field(_("Format"), list(FORMAT_NAMES.items())),
             "to_file": _Field(_("To"), ((True, _("a file")), (False, _("the clipboard")))),
-            "folder": _Field(_("Folder"), [(folder, folder)]),
+            "folder": _Field(_("Folder"), [_folder(folder)]),
             "tools": _Field(_("Tool calls"), switch),
             "reasoning": _Field(_("Reasoning"), switch),
             "subagents": _Field(_("Sub-agents"), switch),
@@ -100,7 +104,7 @@ class ExportForm(Dialog[ExportChoice]):
             self._rows.refresh()
 
     def _set_folder(self, folder: str) -> None:
-        self._fields["folder"].values = [(folder or ".", folder or ".")]
+        self._fields["folder"].values = [_folder(folder or ".")]
         self._rows.action_move("down")  # So that the next Enter exports.
 
     def action_next_value(self) -> None:

@@ -27,6 +27,7 @@ _MARKS = (
     ("┊  ╳", N_("No longer seen by the model; undone")),
 )
 _MOST_KEYS = 12
+_KNOWN_ANYWAY = ("move", "page", "global")
 _EVERYWHERE = ("back", "palette", "quit_now")
 _TWO_COLUMNS_FROM = 112
 Section = tuple[str, Sequence[tuple[str, str]]]
@@ -47,11 +48,11 @@ class Help(TextDialog):
         """Explain the actions of this screen's footer, and as many of its others as there is room for."""
         super().__init__(_("Help"), self._lines)
         active = [action.id for action in screen.active_actions()]
-        names = [
-            name for name in dict.fromkeys([*screen.footer(), *active]) if SCOPE_OF[name] not in ("page", "global")
-        ]
-        keys = [(self.app.keymap.all_shown(name), ACTION_BY_ID[name].label) for name in names[:_MOST_KEYS]]
-        others = [(self.app.keymap.all_shown(name), ACTION_BY_ID[name].label) for name in _EVERYWHERE]
+        own = [name for name in dict.fromkeys([*screen.footer(), *active]) if SCOPE_OF[name] not in _KNOWN_ANYWAY]
+        keys, others = (
+            [(self.app.keymap.all_shown(name), ACTION_BY_ID[name].label) for name in names]
+            for names in (own[:_MOST_KEYS], _EVERYWHERE)
+        )
         self._left: list[Section] = [(N_("Here"), keys), (N_("Everywhere"), others)]
         is_about_list = "search" in active or "accept" in active
         self._right: list[Section] = [(N_("Searching"), _QUERIES), (N_("Marks"), _MARKS)] if is_about_list else []

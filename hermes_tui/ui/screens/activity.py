@@ -105,7 +105,7 @@ class ActivityScreen(Report[FoundCall]):
         return self._listing.rows[self.rows.cursor] if self._listing.rows else None
 
     def hints(self) -> dict[str, str]:
-        chosen = _("history") if self._view is _FILES else _("read")
+        chosen = _("file's history") if self._view is _FILES else _("read")
         return {"choose": chosen} | ({} if len(self._scopes) > 1 else {"activity_scope": ""})
 
     def _start_over(self) -> None:

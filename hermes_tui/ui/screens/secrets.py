@@ -65,6 +65,9 @@ class SecretsScreen(Report[Occurrence]):
         self.rows.empty_text = _("Looking…")
         self._load()
 
+    def hints(self) -> dict[str, str]:
+        return super().hints() if self._shown else dict.fromkeys(("choose", "scrub", "false_alarm"), "")
+
     @property
     def _selected(self) -> Secret | None:
         return self._shown[self.rows.cursor] if self._shown else None
@@ -90,6 +93,7 @@ class SecretsScreen(Report[Occurrence]):
         self.rows.styles.max_height = max(1, len(self._shown))
         self.rows.show(len(self._shown), min(self.rows.cursor, max(0, len(self._shown) - 1)), keep_place=True)
         self._details.reload()
+        self.redraw_bars()
 
     def draw_row(self, row: int, line: int, cells: int) -> Spans:
         secret, colours = self._shown[row], self.app.colours

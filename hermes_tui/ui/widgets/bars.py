@@ -92,7 +92,7 @@ class KeyBar(Bar):
         first = [name for name in hints if name not in last and app.keymap.all_shown(name)]
         key_style, word_style = app.colours.heading, app.colours.quiet
         spans = {
-            name: [span(f" {app.keymap.shown(name)}", key_style), span(f" {hints[name]} ", word_style)]
+            name: [span(f" {app.keymap.shown(name, short=True)}", key_style), span(f" {hints[name]} ", word_style)]
             for name in first + last
         }
         while (spare := cells - sum(width_of(spans[name]) for name in first + last)) < 0 and first:
