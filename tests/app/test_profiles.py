@@ -82,7 +82,7 @@ async def test_a_whole_profile_is_forgotten(history, work):
         await ui.press("end", "enter")
         await ui.lose("Switch profile")
         await ui.press("down", "enter")
-        await ui.see("Remove all of the profile “work”")
+        await ui.see("Erase all of the profile “work”")
         await ui.press("up", "enter")
         await ui.see("is forgotten")
         await ui.until(lambda: ui.listed() == ["home"])
