@@ -43,7 +43,7 @@ def _holds_any(terms: Sequence[Term], text: str) -> bool:
 
 
 def _readable(masking: Masking, conversation: Conversation, query: Query, hits: Sequence[Hit]) -> Iterator[str]:
-    """The masked texts that may hold the query's terms, the cheapest first."""
+    """Yield the masked texts that may hold the query's terms, the cheapest first."""
     for _hit, text in _masked_texts(masking, hits[:1]):
         yield "\x01".join(_NEVER_A_REPEAT.findall(fold(text)))
     masking.learn(conversation)
@@ -54,7 +54,7 @@ def _readable(masking: Masking, conversation: Conversation, query: Query, hits: 
 
 
 def _by_terms(masking: Masking, query: Query) -> dict[str, bool]:
-    """Each conversation that has the query's terms, and whether it still has them when it is masked."""
+    """Give each conversation that has the query's terms, and whether it still has them when it is masked."""
     matches, shown = {match.id: match for match in Searcher(masking.archive).find(query).matches}, {}
     for conversation in masking.archive.conversations([*matches]):
         missing = list(query.required)
@@ -92,7 +92,7 @@ def _by_subject(masking: Masking, wanted: Filter) -> dict[str, bool]:
 
 
 def blind_to_secrets(masking: Masking, query: Query) -> Query:
-    """The query that matches what this one would match if the history were masked. The index is brought up to date."""
+    """Rewrite a query to match only what it would if the history were masked. The index is brought up to date."""
     prepare_for(masking.archive, query)
     if not masking.on:
         return query
@@ -118,7 +118,7 @@ def blind_to_secrets(masking: Masking, query: Query) -> Query:
 def masked_passage(
     masking: Masking, row: ResultRow, query: Query, hits: Sequence[Hit], start: int | None = None
 ) -> tuple[int | None, str] | None:
-    """The id of a message that shows one of the query's terms, and the passage; None if only secrets hold them.
+    """Find a message that shows one of the query's terms, and give its id and passage; None if only secrets do.
 
     A title has no id and needs no passage. `start` is the place in the first hit of a passage found by its meaning.
     """

@@ -44,7 +44,7 @@ _LARGEST_READ = 200_000_000
 _MOST_NAMED = 20
 
 
-class Tally(NamedTuple):
+class PlaceCounts(NamedTuple):
     """How many places hold the value."""
 
     archive: int
@@ -114,6 +114,8 @@ def _scrub_file(path: Path, remover: Remover, *, write: bool) -> None:
 
 
 class Scrub:
+    """One value's removal: `count` its places, ask the `question`, `run` it, and give the `advice`."""
+
     def __init__(self, archives: Sequence[Archive], value: str, mirrors: ScrubMirrors, secret: Secret | None) -> None:
         """`archives` are those of `everything_held`."""
         self._archives, self._chosen = archives, archives[0]
@@ -125,20 +127,20 @@ class Scrub:
         self._own = _own_profiles(self._chosen)
         self.problems: list[str] = []
 
-    def count(self, progress: ReportProgress = unreported) -> Tally:
+    def count(self, progress: ReportProgress = unreported) -> PlaceCounts:
         """Sync every profile, so that no place is left to come in later, and find the places. Nothing is removed."""
         if problem := not self._chosen.syncer.folders.lasts and self._chosen.syncer.folders.problem:
             raise UserError(problem)
-        in_archive, in_files, in_mirrors = (Remover(self._value) for _each in Tally._fields)
+        in_archive, in_files, in_mirrors = (Remover(self._value) for _each in PlaceCounts._fields)
         for archive in self._archives:
             if archive is self._chosen or archive.syncer.folders.lasts:
                 with suppress_and_log(StoreError):
                     archive.syncer.refresh(progress, backlog=inf)
             self._sessions[archive] = {each.session for each in self._listed if each.archive.profile == archive.profile}
-            archive.run(lambda: self._count_in(archive, in_archive))  # noqa: B023
+            archive.run(partial(self._count_in, archive, in_archive))
         self._own_files(in_files, write=False)
         self._mirrors(self._chosen, in_mirrors, False)
-        return Tally(in_archive.count, in_files.count, in_mirrors.count)
+        return PlaceCounts(in_archive.count, in_files.count, in_mirrors.count)
 
     def _count_in(self, archive: Archive, remover: Remover) -> None:
         with archive.snapshot():
@@ -153,6 +155,7 @@ class Scrub:
                 yield key, scrub
 
     def _own_files(self, remover: Remover, *, write: bool) -> None:
+        """Remove the value from the notes, the hand-off notes and our own profiles, or only count it there."""
         notes = self._chosen.notes
 
         def in_notes(text: str) -> str:
@@ -194,7 +197,7 @@ class Scrub:
         self.problems += finish(self._archives, was_killed=was_killed)
 
     def _write(self, archive: Archive, file: ArchiveFile, remover: Remover) -> None:
-        """`file` has begun the transaction that serves all of its profiles."""
+        """Rewrite one profile's sessions, within the transaction that `file` has begun for all of its profiles."""
         records = Records(file, archive.records.profile, archive.records.columns_of)
         with writing(records) as writer:
             writer.set_state(holds_erased=True)
@@ -202,11 +205,10 @@ class Scrub:
                 self._sessions[archive].add(key)
                 scrub.write(writer)
 
-    def question(self, tally: Tally) -> str:
-        lines = [ngettext("The value is in {n} place:", "The value is in {n} places:", sum(tally))]
-        for count, where in zip(
-            tally, (_("in the archive"), _("in notes and our own profiles"), _("in mirrors")), strict=True
-        ):
+    def question(self, counts: PlaceCounts) -> str:
+        lines = [ngettext("The value is in {n} place:", "The value is in {n} places:", sum(counts))]
+        places = _("in the archive"), _("in drafts, notes and hermes-tui's own profiles"), _("in mirrors")
+        for count, where in zip(counts, places, strict=True):
             lines += [f"  {count:,} {where}"] * bool(count)
         if any(archive.syncer.file.damaged_copies() for archive in self._archives):
             lines.append(_("The damaged copies of the archive, which repairs set aside, are deleted too."))
@@ -220,7 +222,7 @@ class Scrub:
         held, backups = self._other_copies()
         lines += [_("These files hold it too. Edit or delete them:"), *_named(held)] if held else []
         lines += [_("These backups may hold it. Make new ones, and delete these:"), *_named(backups)] if backups else []
-        unknown = _("So may copies that we do not know: other backups and exports, and those on your other machines.")
+        unknown = _("Other backups and exports, and your other machines, may still hold it too.")
         return [*map(Remover(self._value).text, [*lines, unknown])]  # A file may be named after it.
 
     def _other_copies(self) -> tuple[list[Path], list[Path]]:
@@ -254,7 +256,7 @@ class Scrub:
         if profile.kind == "file":
             return [_("{path} may still hold it.").format(**where)]
         if profile.agent != "hermes":
-            message = _("{path} still holds it. Delete these sessions there; “keep undelete” shows our copies again:")
+            message = _("{path} still holds it. Delete these sessions there, then run “hermes-tui keep undelete”:")
             return [message.format(**where), *_named(held)] if held else []
         hermes, ours = (f"{program} -p {shlex.quote(profile.name)}" for program in ("hermes", "hermes-tui"))
         optimize = f"  {hermes} sessions optimize"
@@ -265,7 +267,7 @@ class Scrub:
         members = [key for each in archive.conversations(roots, with_trash=True) for key in each.subagents + each.chain]
         present = [key for key in members if is_in_agents_files(archive, records.session_row(key))]
         return [
-            _("{path} still holds it, and we do not edit that file. Stop Hermes, then run:").format(**where),
+            _("{path} still holds it, and hermes-tui never edits that file. Stop Hermes, then run:").format(**where),
             f"  {ours} keep",
             *(f"  {hermes} sessions delete --yes {shlex.quote(key)}" for key in present),
             optimize,
@@ -279,12 +281,12 @@ def _named(things: Sequence[Path | str]) -> list[str]:
 
 
 def _still_read(path: Path) -> str:
-    message = _("Another program is reading {path}, so its WAL still has the old text. Close it, and run “{command}”.")
+    message = _("Another program is reading {path}, so the old text is still on disk. Close it, and run “{command}”.")
     return message.format(path=shown_path(path), command="hermes-tui secrets")
 
 
 def _purge_index(archive: Archive) -> None:
-    """The next search indexes again what shared a shard with the value. That would double a scrub's time."""
+    """Drop the shards that held the value. The next search fills them again, which would double a scrub's time."""
     if not archive.catalogue.file.query("SELECT 1 FROM shards WHERE profile = ? LIMIT 1", (archive.records.profile,)):
         archive.vectors_path.unlink(missing_ok=True)
     elif not archive.index_text(refill=False):  # The disk is full.
@@ -315,6 +317,7 @@ def finish(archives: Sequence[Archive], *, was_killed: bool) -> list[str]:
 
 
 def finish_if_killed(archive: Archive) -> list[str]:
+    """Finish a scrub that was killed after its transaction, if there was one."""
     if not _is_unfinished(archive):
         return []
     with everything_held(archive) as archives:

@@ -4,10 +4,10 @@ import hmac
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from hermes_tui.api.archive import Archive
@@ -18,7 +18,7 @@ from hermes_tui.archive.layout import DELETED, IN_DOUBT, STAYS, MessageHeader, S
 from hermes_tui.config.known_secrets import known_secrets
 from hermes_tui.config.profiles import hermes_root
 from hermes_tui.errors import ReportProgress, UserError, unreported
-from hermes_tui.index.secrets import SecretScan, texts_of
+from hermes_tui.index.secrets import SecretScan, listed_texts
 from hermes_tui.notes.notes import Notes
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
@@ -36,6 +36,8 @@ _VAGUE_KINDS = (_CONFIGURED, "named secret", "password")
 
 
 class Occurrence(NamedTuple):
+    """A message or a session that holds a secret."""
+
     archive: Archive
     conversation: str
     session: str
@@ -51,7 +53,7 @@ class Occurrence(NamedTuple):
 
     @property
     def hit(self) -> Hit | None:
-        """For the reader to open at."""
+        """The place at which the reader opens it."""
         if self.message_id is None:
             return None
         chain = self.archive.records.lineage([self.session]).chain_start(self.session)
@@ -106,16 +108,16 @@ def is_in_agents_files(archive: Archive, row: SessionRow) -> bool:
 
 
 def _salt(notes: Notes) -> bytes:
-    """An id is made with it, so that one that gets into a log is of no use for guessing a password."""
+    """Return the key of the ids' hashes. With it, an id that gets into a log is of no use for guessing a password."""
     if not notes.get("secrets", "salt"):
         notes.put("secrets", "salt", os.urandom(16).hex())
     return bytes.fromhex(notes.get("secrets", "salt"))
 
 
 def _values_in(record: Any, known: Iterable[str]) -> dict[str, str]:
-    """Give each value with its kind."""
+    """Find the secret values in a record, each with its kind."""
     found: dict[str, str] = {}
-    for text, name in texts_of(record):
+    for text, name in listed_texts(record):
         found |= {value: _CONFIGURED for value in known if value in text and value not in found}
         found |= {visible(text[each.start : each.end]): each.kind for each in merged(find_in_field(text, name))}
     return {
@@ -127,8 +129,9 @@ def _values_in(record: Any, known: Iterable[str]) -> dict[str, str]:
 
 def _occurrences(
     archive: Archive, known: Sequence[str], progress: ReportProgress
-) -> Iterator[tuple[dict[str, str], Occurrence]]:
-    records = archive.records
+) -> list[tuple[dict[str, str], Occurrence]]:
+    """Scan what is new, and then read the values from each place that the scans have noted."""
+    records, found = archive.records, []
     with closing(SecretScan(archive.syncer.folders.cache, records)) as scan:
         scan.update(known, progress)
         suspects, sessions = scan.messages(), scan.sessions()
@@ -146,12 +149,13 @@ def _occurrences(
             ):
                 if position in suspects[number] and (values := _values_in(record, known)):
                     header = MessageHeader._make(cells)
-                    yield values, at(row_of(session), header.id, header.time, stays=header.fate == STAYS)
+                    found.append((values, at(row_of(session), header.id, header.time, stays=header.fate == STAYS)))
         for row in (row for row in map(row_of, sessions) if row.record):
             if row.prompt not in prompts:
                 prompts[row.prompt] = _values_in(records.system_prompt(row.id), known)
             if values := prompts[row.prompt] | _values_in(records.versions(row).ours, known):
-                yield values, at(row, None, records.session(row).started_at)
+                found.append((values, at(row, None, records.session(row).started_at)))
+    return found
 
 
 def _whole_values(kinds: Mapping[str, str]) -> dict[str, str]:
@@ -172,14 +176,14 @@ def secrets_in(
     wanted: set[tuple[Archive, str]] = set()
     for archive in archives:
         archive.syncer.refresh(progress, backlog=float("inf"))
-        found = archive.run(lambda: [*_occurrences(archive, [*known], progress)])  # noqa: B023
-        owners = archive.run(lambda: archive.catalogue.owners([*{each.session for _values, each in found}]))  # noqa: B023
+        found = archive.run(partial(_occurrences, archive, [*known], progress))
+        owners = archive.run(partial(archive.catalogue.owners, [*{each.session for _values, each in found}]))
         for values, each in found:
             kinds |= {value: kind for value, kind in values.items() if kinds.get(value, _CONFIGURED) in _VAGUE_KINDS}
             places += [(value, each._replace(conversation=owners.get(each.session, each.session))) for value in values]
         if query and not query.is_empty:
             condition = matching(archive, query, trash="counted")
-            wanted |= {(archive, key) for key in archive.run(lambda: archive.catalogue.ids(condition))}  # noqa: B023
+            wanted |= {(archive, key) for key in archive.run(partial(archive.catalogue.ids, condition))}
     if not places:
         return []
     notes, whole, secrets = archives[0].notes, _whole_values(kinds), dict[str, Secret]()
@@ -198,7 +202,7 @@ def secrets_in(
 
 
 def may_hold_secret(typed: str) -> bool:
-    """For a search. One who looks for a password types it bare, so a word that looks like one counts too."""
+    """Tell whether a typed search may hold a secret. People type a password bare, so a random word counts too."""
     mixed = (word for word in typed.split() if all(re.search(each, word) for each in ("[a-z]", "[A-Z]", r"\d")))
     if any(len(word) >= _SHORTEST_BARE and ":" not in word and is_random(word) for word in mixed):
         return True
@@ -206,7 +210,7 @@ def may_hold_secret(typed: str) -> bool:
 
 
 def secret_with_id(secrets: Sequence[Secret], name: str) -> Secret:
-    """The error does not repeat the name, which may be the secret itself."""
+    """Find a secret by its id. The error does not repeat the name, which may be the secret itself."""
     for each in secrets:
         if each.id == name.strip().lower():
             return each

@@ -1,1 +1,1 @@
-"""Internal. Markdown, HTML and JSONL."""
+"""Exporting conversations and reviews as Markdown, HTML or JSONL, and keeping a folder of them as a mirror."""

@@ -1,4 +1,4 @@
-"""The one export loop."""
+"""Exporting a list of conversations to a folder or as text. The command and the app both use this loop."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -25,6 +25,8 @@ def _selection(item: ExportItem, family: Family) -> Selection:
 
 
 class Batch:
+    """One export of several conversations. One that fails costs only itself."""
+
     def __init__(
         self, items: Sequence[ExportItem], options: ExportOptions, progress: ReportProgress = unreported
     ) -> None:
@@ -44,7 +46,7 @@ class Batch:
             yield item
 
     @contextmanager
-    def _costing_only_itself(self, item: ExportItem) -> Iterator[None]:
+    def _noting_failure(self, item: ExportItem) -> Iterator[None]:
         try:
             yield
         except Exists as error:
@@ -69,7 +71,7 @@ class Batch:
     def text(self) -> Iterator[str]:
         gap = ""
         for item in self._each():
-            with self._costing_only_itself(item):
+            with self._noting_failure(item):
                 chunks = whole_text(item.archive, item.session, partial(self._rendered, item))
                 yield gap + next(chunks, "")
                 yield from chunks
@@ -79,7 +81,7 @@ class Batch:
         return folder.export(self._exporter(item.archive, folder), _selection(item, family))
 
     def write(self, path: Path, *, mirror: bool, by_profile: bool = False) -> None:
-        """`by_profile` gives each profile a folder, since a cloned profile has the same ids as its original."""
+        """Write the files. `by_profile` gives each profile a folder, since a clone has its original's ids."""
 
         def place_of(archive: Archive) -> Path:
             return folder_of_profile(path, archive) if by_profile else path
@@ -93,7 +95,7 @@ class Batch:
             for place in folders:
                 self._items[0].archive.notes.remember_path("mirrors" if mirror else "exports", place)
             for item in self._each():
-                with self._costing_only_itself(item):
+                with self._noting_failure(item):
                     export = partial(self._export, folders[place_of(item.archive)], item)
                     self.files.append(read_whole(item.archive, item.session, export))
             mended = [
@@ -108,7 +110,7 @@ class Batch:
         self.files = [ExportedFile(*file) for file in written.items()]
 
     def _wait(self) -> None:
-        """Lets the caller cancel."""
+        """Report no progress while another export is waited for, so that the caller can cancel."""
         self._progress(0, len(self._items))
 
     def summary(self, path: Path) -> str:

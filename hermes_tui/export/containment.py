@@ -26,7 +26,7 @@ _PLAIN_SPECIALS = re.compile(r"([\\`*_\[\]<>&|~#$%!])")
 
 def fenced(text: str, language: str = "") -> str:
     text = sanitise(text)
-    fence = "`" * max(3, 1 + max(map(len, _BACKTICKS.findall(text)), default=0))
+    fence = "`" * (1 + max(map(len, _BACKTICKS.findall(text)))) if "```" in text else "```"
     return f"{fence}{language}\n{text}\n{fence}"
 
 
@@ -37,12 +37,12 @@ def code_span(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    """One line that shows exactly as it is."""
+    """Escape one line, so that it shows exactly as it is."""
     return _PLAIN_SPECIALS.sub(r"\\\1", text)
 
 
 def _formula(match: re.Match[str]) -> str:
-    """Viewers typeset only what is between dollar signs. Of any other formula they would eat the backslashes."""
+    """Keep a formula between dollar signs, which viewers typeset. Make any other code, or they eat its backslashes."""
     formula, text, (start, end) = match[0], match.string, match.span()
     if formula[0] == "$" and not _ACTIVE_IN_FORMULA.search(formula):
         return formula
@@ -54,12 +54,12 @@ def _formula(match: re.Match[str]) -> str:
 
 
 def _escape(match: re.Match[str]) -> str:
-    """Escapes stay. Tags, images, link definitions and Obsidian comments become text."""
+    """Turn a tag, an image, a link definition or an Obsidian comment into text. Escapes stay."""
     return "\\" + match[0] if len(match[0]) == 1 else match[0]
 
 
 def _has_only_closed_plain_fences(lines: list[str]) -> bool:
-    """The common case, which needs no parser: every fence is at the margin and is closed."""
+    """Whether every fence is at the margin and is closed. That is the common case, and needs no parser."""
     closing = None
     for line in lines:
         if closing is None and _ANY_FENCE.search(line):
@@ -75,7 +75,7 @@ def _has_only_closed_plain_fences(lines: list[str]) -> bool:
 
 
 def _escape_prose(text: str) -> str:
-    """Code spans and autolinks stay as they are, wherever every parser takes them for such."""
+    """Escape what is not a code block. Code spans and autolinks stay, wherever every parser takes them for such."""
     paragraphs = list(_PARAGRAPH.finditer(text))
     starts = [each.start() for each in paragraphs]
     # Parsers disagree on where a code span ends among such backticks, and in a table a pipe ends it.
@@ -95,6 +95,10 @@ def _escape_prose(text: str) -> str:
 
 
 def contained(text: str) -> str:
+    """Make a reply safe: close its fence, escape its HTML, and widen a table's header to its longest row.
+
+    A reply that would be unsafe even so, or slow to parse, becomes one code block.
+    """
     text = sanitise(text)
     if not _RISKY.search(text) and _has_only_closed_plain_fences(text.split("\n")):
         return text

@@ -33,7 +33,7 @@ class Selection(NamedTuple):
         return self.part is None and self.message_range is None
 
     def in_range(self, ids: Sequence[int]) -> set[int]:
-        """Those of `ids`, given in reading order, that are selected. In kept history they need not ascend."""
+        """Pick the selected ones from `ids`, which are in reading order and need not ascend."""
         if self.message_range is None:
             return {*ids}
         first, last = self.message_range
@@ -64,6 +64,8 @@ def iso_time(moment: float | None) -> str | None:
 
 
 class Document:
+    """What one export holds: its title, facts and turns, masked if the options say so."""
+
     def __init__(
         self,
         archive: Archive,
@@ -80,7 +82,7 @@ class Document:
 
     @cached_property
     def masking(self) -> Masking:
-        """It has read the whole family, so that a secret is masked even before the place that gives it away."""
+        """A masking that has read the whole conversation, and so knows a secret before the place that names it."""
         masking = Masking(self._archive, secrets=self._secrets)
         masking.learn(self.selection.family.conversation)
         return masking
@@ -89,7 +91,7 @@ class Document:
         return self.masking.text(text) if self.options.masks else text
 
     def sessions(self) -> list[str]:
-        """The sessions that are written, sub-agents last."""
+        """List the sessions that are written, sub-agents last."""
         whole = self.selection.is_whole and self.options.subagents
         return [*self.selection.chain, *(self.selection.family.conversation.subagents if whole else ())]
 
@@ -113,11 +115,11 @@ class Document:
         return self._stored_title() or self._archive.first_prompt(conversation) or conversation.id
 
     def title(self) -> str:
-        """The title or else the first prompt. Masked before it is shortened: half a secret has no shape."""
+        """Return the title or else the first prompt. It is masked before it is cut: half a key has no shape."""
         return one_line(self.masked(self._whole_title()), 100)
 
     def file_title(self) -> str:
-        """Masked in any export, since a file's name is seen where its text is not."""
+        """Return the title for a file's name. It is always masked, since a name is seen where the text is not."""
         return one_line(self.masking.text(self._whole_title()), 100)
 
     def title_may_be_secret(self) -> bool:
@@ -125,7 +127,7 @@ class Document:
         return not self._stored_title() or MASK in self.file_title()
 
     def heading(self) -> str:
-        """Not the first prompt, which follows at once."""
+        """Return the title or else the id. The first prompt would be no use here, as it follows at once."""
         untitled = _("Conversation {id}").format(id=self.selection.chain[0])
         return one_line(self.masked(self._stored_title() or untitled))
 

@@ -1,9 +1,8 @@
-"""One conversation in the chosen format."""
+"""Rendering one conversation in the chosen format, and telling cheaply whether it would come out as before."""
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
 
 from hermes_tui import __version__
 from hermes_tui.api.archive import Archive
@@ -24,31 +23,24 @@ _LAYOUT = 3
 """Raise it when the same conversation comes out differently, so that mirrors are written again."""
 
 
-class Inputs(NamedTuple):
-    """All that an export shows. Reading it takes far less time than the export."""
-
-    digest: str
-    rows: int
-    is_whole: bool
-    """False if damage to the database has cost it rows or text."""
-
-
 def _short_digest(facts: str) -> str:
     return hashlib.sha256(facts.encode()).hexdigest()[:24]
 
 
-def _is_zeroed(row: dict[str, object]) -> bool:
-    """SQLite does not notice when the last page of a long row is zeroed. The row's time lies after its text."""
+def _is_zeroed(row: Mapping[str, object]) -> bool:
+    """Tell a long row whose last page was zeroed, which SQLite does not notice."""
     content = row.get("content")
-    return isinstance(content, str) and content.endswith("\0") and not row.get("timestamp")
+    return isinstance(content, str) and content.endswith("\0")
 
 
 def rendering() -> str:
-    """Changes when the same inputs may give another file."""
+    """Return a digest that changes when the same conversation may give another file."""
     return _short_digest(ascii((__version__, _LAYOUT, _("You"), time.tzname)))
 
 
 class Exporter:
+    """Renders one profile's conversations, and counts the secrets in them."""
+
     def __init__(self, archive: Archive, options: ExportOptions) -> None:
         self._archive = archive
         self.options = options
@@ -66,20 +58,27 @@ class Exporter:
         yield from FORMATS[self.options.format](document, save_image)
         self.secrets_found += masker.count - before if masker else 0
 
-    def inputs(self, selection: Selection, rows_before: int) -> Inputs:
-        """Digest every cell, since a row that is edited in place leaves no other trace."""
+    def soundness(self, selection: Selection, rows_before: int) -> tuple[int, bool]:
+        """Count a conversation's rows, and tell whether damage to the database has cost it any rows or text."""
         conversation, stored = selection.family.conversation, self._archive.records
         members = conversation.chain + conversation.subagents
-        sessions = [stored.session_columns(key) for key in members]
-        messages, rows, is_zeroed = hashlib.sha256(), len(sessions), False
+        rows = len(members) + len(stored.ids(members))
+        # A row's time lies after its text, so a row that ends in zeros has lost that too.
+        timeless = (record for key in members for _header, record in stored.messages(key, lambda each: not each.time))
+        if conversation.incomplete or any(_is_zeroed(stored.columns_of(record)) for record in timeless):
+            return rows, False
+        # In a sound database, rows that are gone were deleted or compacted.
+        lacks_rows = rows < rows_before or any("started_at" not in stored.session_columns(key) for key in members)
+        return rows, not (lacks_rows and self._archive.damage_report())
+
+    def inputs(self, selection: Selection) -> str:
+        """Digest all that an export shows, cell by cell: a row that is edited in place leaves no other trace."""
+        conversation, stored = selection.family.conversation, self._archive.records
+        members, messages = conversation.chain + conversation.subagents, hashlib.sha256()
         for row in (row for key in members for row in stored.message_columns(key)):
             cells = [f"{name}\0{cell}\0" for name, cell in sorted(row.items()) if cell is not None]
             messages.update("".join(cells).encode(errors="surrogatepass"))
-            rows, is_zeroed = rows + 1, is_zeroed or _is_zeroed(row)
-        # In a sound database, rows that are gone were deleted or compacted.
-        lacks_rows = rows < rows_before or any("started_at" not in columns for columns in sessions)
-        is_whole = not (is_zeroed or conversation.incomplete or (lacks_rows and self._archive.damage_report()))
-        unmasked = Document(self._archive, selection, self.options._replace(redact=False), (), self._tags)
-        options = self.options._replace(redact=self.options.masks, force=False)
-        facts = (tuple(options), unmasked.facts(), sessions, messages.hexdigest(), sorted(self.secrets))
-        return Inputs(_short_digest(ascii(facts)), rows, is_whole)
+        facts = Document(self._archive, selection, self.options._replace(redact=False), (), self._tags).facts()
+        options = tuple(self.options._replace(redact=self.options.masks, force=False))
+        sessions = [*map(stored.session_columns, members)]
+        return _short_digest(ascii((options, facts, sessions, messages.hexdigest(), sorted(self.secrets))))

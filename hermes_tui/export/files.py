@@ -20,7 +20,7 @@ def slug(text: str, most_bytes: int = _TITLE_BYTES) -> str:
 
 
 def file_stem(title: str, session_id: str) -> str:
-    """The id makes it unique, and keeps it from being a device name such as CON."""
+    """Make a file's name. The id makes it unique, and keeps it from being a device name such as CON."""
     safe_id = slug(session_id, 40)
     if safe_id != session_id or session_id != session_id.lower():
         safe_id += f"-{zlib.crc32(session_id.encode()):08x}"
@@ -41,7 +41,7 @@ def open_privately(name: str, flags: int) -> int:
 
 @contextmanager
 def staged(folder: Path, chunks: Iterable[bytes]) -> Iterator[Path]:
-    """A private temporary file in `folder`. It is removed unless the caller renames it."""
+    """Write a private temporary file in `folder`. It is removed unless the caller renames it."""
     path = folder / TEMPORARY.replace("*", os.urandom(6).hex())
     try:
         with open(path, "xb", opener=open_privately) as file:

@@ -1,4 +1,4 @@
-"""A folder of exports, which can be kept as a mirror."""
+"""Writing exports into a folder. As a mirror, it also updates, renames, masks and removes its earlier files."""
 
 import hashlib
 import os
@@ -16,8 +16,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.export.document import Document, Selection
 from hermes_tui.export.exporter import FORMATS, Exporter, rendering
 from hermes_tui.export.files import TEMPORARY, digest_of, file_stem, slug, staged
-from hermes_tui.export.links import read_note, relinked, with_links
-from hermes_tui.export.manifest import MANIFEST, Manifest, MirroredFile
+from hermes_tui.export.manifest import MANIFEST, Manifest, MirroredFile, read_note, relinked, with_links
 from hermes_tui.export.options import ExportOptions
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import MASK, Masker
@@ -47,23 +46,28 @@ class ExportedFile(NamedTuple):
 
 
 def name_of_session(session_id: str) -> str:
+    """Return the id for a file's name, or its hash if it looks like a secret."""
     return hashlib.sha256(session_id.encode()).hexdigest()[:16] if find(session_id) else session_id
 
 
 def _name_id(selection: Selection) -> str:
-    """What tells this export from the others in a folder."""
+    """Return what tells this export from the others in a folder."""
     name = name_of_session(selection.chain[0])
     name += "-part" if selection.part else ""
     return name + ("-{}-{}".format(*selection.message_range) if selection.message_range else "")
 
 
 def _parent_key(selection: Selection, options: ExportOptions) -> str:
-    """The note of the conversation that this one was branched or reset from."""
+    """Return the key of the note of the conversation that this one was branched or reset from."""
     lineage = selection.family.lineage
     parent = lineage.parents.get(selection.chain[0])
     if not parent or not selection.is_whole or options.format != "md":
         return ""
     return _name_id(Selection(selection.family.at(lineage.root_of(parent)))) + ".md"
+
+
+def _pictures_of(note: Path) -> Path:
+    return note.with_name(f"{note.stem}_files")
 
 
 def _drop_moved_images(old: Path, new: Path) -> None:
@@ -106,6 +110,7 @@ class Folder:
             raise OSError(0, str(error)) from error
 
     def _recover(self) -> None:
+        """Remove a killed run's temporary files, and record the files that it had put in place."""
         for scrap in self._path.glob(TEMPORARY):
             scrap.unlink(missing_ok=True)
         for key, file in list(self._manifest.announced.items()):
@@ -129,22 +134,23 @@ class Folder:
         return options
 
     def export(self, exporter: Exporter, selection: Selection) -> ExportedFile:
+        """Write a conversation's file, unless a mirror has it already or the user has edited it."""
         options, name_id = exporter.options, _name_id(selection)
         key = f"{name_id}.{options.format}"
         self._visited.add(key)
         earlier = self._manifest.files.get(key) or MirroredFile()
-        inputs = exporter.inputs(selection, earlier.rows)
+        rows, is_whole = exporter.soundness(selection, earlier.rows)
         wanted = earlier._replace(
-            inputs=inputs.digest,
+            inputs=exporter.inputs(selection) if self._mirror else "",
             rendering=rendering(),
             redacted=options.masks,
-            rows=inputs.rows,
+            rows=rows,
             # Hermes clears the parent's id when it prunes the parent, whose note stays.
             parent=_parent_key(selection, options) or earlier.parent,
         )
         with self._writing():
             make_private_folder(self._path)
-            if not inputs.is_whole:
+            if not is_whole:
                 raise self._salvage(key, wanted, exporter, selection)
             if earlier.name and (self._path / earlier.name).exists() and not options.force:
                 if wanted == earlier:
@@ -174,7 +180,7 @@ class Folder:
         return digest == file.digest and links in ("", file.links)
 
     def _must_keep_name(self, key: str, document: Document) -> bool:
-        """We do not touch an edited note, so its links survive only if their targets keep their names."""
+        """Whether an edited note links to this one. We do not touch that note, so a new name would break its link."""
         if document.options.force or document.title_may_be_secret():
             return False
         return any(
@@ -183,7 +189,7 @@ class Folder:
         )
 
     def _leave_edited(self, key: str, wanted: MirroredFile, exporter: Exporter, selection: Selection) -> ExportedFile:
-        """That is a failure only if the note lacks something: a new look is no reason to give up one's edits."""
+        """Leave an edited note as it is. That is a failure only if its conversation has changed, not just its look."""
         earlier, path = self._manifest.files[key], self._path / wanted.name
         accepted, redacted = earlier.accepted, earlier.redacted
         if earlier.inputs != wanted.inputs:
@@ -192,7 +198,7 @@ class Folder:
                 digest.update(chunk.encode())
             accepted = digest.hexdigest()
             if not earlier.inputs:
-                self._name_once(path)
+                self._warn_of_edit(path)
                 # Masked notes may link to it, if its name is clean.
                 redacted = wanted.redacted and path.stem == file_stem(document.file_title(), _name_id(selection))
             elif accepted not in (earlier.digest, earlier.accepted):
@@ -202,7 +208,7 @@ class Folder:
         self._manifest.record(key, wanted._replace(rendering=_AGAIN, accepted=accepted, redacted=redacted))
         return ExportedFile(path, written=False)
 
-    def _name_once(self, path: Path) -> None:
+    def _warn_of_edit(self, path: Path) -> None:
         message = _("{path} was edited, so it stays as it is: it may hold secrets, and lack later messages.")
         self.notices.append(message.format(path=path))
 
@@ -238,7 +244,7 @@ class Folder:
             if old.is_file() and not old.samefile(new) and (force or self._is_ours(key)):
                 old.unlink()
             if not old.exists():
-                _drop_moved_images(old.with_name(f"{old.stem}_files"), new.with_name(f"{new.stem}_files"))
+                _drop_moved_images(_pictures_of(old), _pictures_of(new))
         self._manifest.record(key, file)
 
     def mask_the_rest(self, exporter: Exporter) -> list[Path]:
@@ -252,31 +258,37 @@ class Folder:
                 if self._is_ours(key):
                     masked += self._mask_in_place(key, file, Masker(exporter.secrets))
                 elif not file.inputs:
-                    self._name_once(path)
+                    self._warn_of_edit(path)
                     self._manifest.record(key, file._replace(inputs=_AGAIN))
         return masked
 
     def _mask_in_place(self, key: str, file: MirroredFile, masker: Masker) -> list[Path]:
         old = new = self._path / file.name
-        text = b"".join(relinked(old, "")).decode(errors="replace")
-        masker.learn(text)
+        text = old.read_bytes().decode(errors="surrogateescape")
+        masker.learn([text])
         starts = (slug(value)[:_TELLING_START] for value in masker.values)
         if find(old.stem) or any(len(start) > 5 and start in old.stem for start in starts):
             new = old.with_stem(file_stem(MASK, Path(key).stem))
             if os.path.lexists(new):
                 return []
             text = self._with_images_moved(text, old, new)
-        note = masker.text(text).encode()
-        file = file._replace(name=new.name, digest=hashlib.sha256(note).hexdigest(), redacted=True, rendering=_AGAIN)
+        masked, file = masker.text(text), file._replace(name=new.name, redacted=True, rendering=_AGAIN)
         if new == old and not masker.count:
             self._manifest.record(key, file)
             return []
-        with staged(self._path, with_links(iter([note]), links := self._manifest.links(key, file))) as temporary:
-            self._put(key, file._replace(links=links), temporary)
+        self._rewrite(key, file, masked)
         return [new]
 
+    def _rewrite(self, key: str, file: MirroredFile, text: str) -> None:
+        """Replace a note's text, and maybe its name. One that the user had edited still counts as edited."""
+        with staged(self._path, [text.encode(errors="surrogateescape")]) as temporary:
+            if self._is_ours(key):
+                digest, links = read_note(temporary)
+                file = file._replace(digest=digest or "", links=links)
+            self._put(key, file._replace(rendering=_AGAIN), temporary, force=True)
+
     def _with_images_moved(self, text: str, old: Path, new: Path) -> str:
-        for image in old.with_name(f"{old.stem}_files").glob("*"):
+        for image in _pictures_of(old).glob("*"):
             self._save_image(f"{new.stem}_files", image.name, image.read_bytes(), force=False)
         return text.replace(quote(f"{old.stem}_files/"), quote(f"{new.stem}_files/"))
 
@@ -315,10 +327,7 @@ class Folder:
         if may_hold_it:
             text = "\n".join(map(remover.record, text.split("\n"))) if old.suffix == ".jsonl" else remover.text(text)
         if write and (text, new) != (before, old):
-            with staged(self._path, [text.encode(errors="surrogateescape")]) as temporary:
-                digest, links = read_note(temporary)
-                changed = changed._replace(digest=digest or "", links=links) if self._is_ours(key) else changed
-                self._put(key, changed._replace(rendering=_AGAIN), temporary, force=True)
+            self._rewrite(key, changed, text)
 
     def remove(self, keys: Iterable[str]) -> None:
         """Delete these files with their pictures, edited or not, and the links to them."""
@@ -329,7 +338,7 @@ class Folder:
                 self._manifest.drop(key)
                 # The formats share their pictures.
                 if all(Path(each.name).stem != path.stem for each in self._manifest.files.values()):
-                    shutil.rmtree(path.with_name(f"{path.stem}_files"), ignore_errors=True)
+                    shutil.rmtree(_pictures_of(path), ignore_errors=True)
             self.relink()
             self._manifest.compact()
 

@@ -1,14 +1,23 @@
-"""What a mirror remembers: a line of JSON for each file and for its choice of masking, of which the last counts."""
+"""What a mirror remembers: a line of JSON for each file and for its choice of masking, of which the last counts.
 
+A note's links to its parent and children are the first properties of its front matter, as Obsidian's wiki links. They
+do not count towards its digest, so that they can be mended without its conversation, which may be gone.
+"""
+
+import hashlib
 import json
+import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from io import BufferedReader
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_tui.export.files import open_privately, write_atomically
-from hermes_tui.export.links import link_properties, link_to
 from hermes_tui.system.log import suppress_and_log
+from hermes_tui.text.safe import to_json
 
 MANIFEST = ".hermes-tui-export"
 
@@ -38,7 +47,7 @@ def _file(fields: Mapping[str, Any]) -> MirroredFile:
 
 
 class Manifest:
-    """Without a folder it remembers nothing."""
+    """Reads and appends to a mirror's list of files. Without a folder it remembers nothing."""
 
     def __init__(self, folder: Path | None) -> None:
         self._path = folder / MANIFEST if folder else None
@@ -73,7 +82,7 @@ class Manifest:
             self.announced.pop(key, None)
 
     def _append(self, entry: dict[str, Any]) -> None:
-        """Written at once, so that a run that is killed loses nothing. `close` drops outdated lines."""
+        """Write a line at once, so that a run that is killed loses nothing. `close` drops outdated lines."""
         if self._path:
             self._take(entry)
             self._has_new_lines = True
@@ -85,7 +94,7 @@ class Manifest:
             self._append({"key": key, **file._asdict()})
 
     def announce(self, key: str, file: MirroredFile) -> None:
-        """Call before the file is put in place, so that the next run can tell it from an edit."""
+        """Note that a file is about to be put in place, so that the next run can tell it from an edit."""
         self._append({"announced": key, **file._asdict()})
 
     def choose_masking(self, form: str, redact: bool) -> None:
@@ -93,7 +102,7 @@ class Manifest:
             self._append({"masking": {form: redact}})
 
     def links(self, key: str, file: MirroredFile) -> str:
-        """Those that the file should have. A masked note does not name one that is not masked."""
+        """Return the links that a file should have. A masked note does not name one that is not masked."""
 
         def name_of(other: str) -> str | None:
             target = self.files.get(other)
@@ -125,3 +134,50 @@ class Manifest:
             ]
             write_atomically(self._path, "".join(f"{json.dumps(each)}\n" for each in entries).encode())
             self._has_new_lines = False
+
+
+_OPENING = b"---\n"
+_PROPERTIES = (re.compile(rb'parent: "\[\[.*\]\]"\n'), re.compile(rb'children: \["\[\[.*\]\]"\]\n'))
+_PIECE = 2**20
+
+
+def link_to(file_name: str) -> str:
+    return f"[[{file_name.removesuffix('.md')}]]"
+
+
+def link_properties(parent: str | None, children: Sequence[str]) -> str:
+    """Write the front matter's lines that link to these files."""
+    properties = {"parent": parent and link_to(parent), "children": list(map(link_to, children))}
+    return "".join(f"{name}: {to_json(value)}\n" for name, value in properties.items() if value)
+
+
+def with_links(note: Iterator[bytes], links: str) -> Iterator[bytes]:
+    yield from (first.replace(_OPENING, _OPENING + links.encode(), 1) for first in islice(note, 1))
+    yield from note
+
+
+def _split(file: BufferedReader) -> tuple[bytes, str]:
+    """Read a note's opening and its links, and leave the file at what follows them."""
+    opening, links = file.read(len(_OPENING)), b""
+    for pattern in _PROPERTIES if opening == _OPENING else ():
+        line = file.readline(_PIECE)
+        links += line if pattern.fullmatch(line) else b""
+        file.seek(len(opening) + len(links))
+    return opening, links.decode(errors="replace")
+
+
+def read_note(path: Path) -> tuple[str | None, str]:
+    """Return the digest of an exported file without its links, and the links."""
+    try:
+        with path.open("rb") as file:
+            opening, links = _split(file)
+            return hashlib.file_digest(file, partial(hashlib.sha256, opening)).hexdigest(), links
+    except OSError:
+        return None, ""
+
+
+def relinked(path: Path, links: str) -> Iterator[bytes]:
+    """Read a note with these links in place of its own."""
+    with path.open("rb") as file:
+        yield _split(file)[0] + links.encode()
+        yield from iter(partial(file.read, _PIECE), b"")

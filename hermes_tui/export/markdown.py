@@ -21,7 +21,7 @@ SaveImage = Callable[[str, bytes], str]
 
 
 def _yaml(value: object) -> str:
-    """JSON is YAML, but for a few characters and for numbers such as 1e-05."""
+    """Write a value as YAML, which JSON is but for a few characters and for numbers such as 1e-05."""
     if isinstance(value, float):
         return f"{value:.6f}".rstrip("0").removesuffix(".")
     return re.sub("[<\ufffe\uffff]", lambda match: f"\\u{ord(match[0]):04x}", to_json(value))

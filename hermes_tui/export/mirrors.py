@@ -15,7 +15,7 @@ from hermes_tui.text.i18n import _
 
 
 def _known(archive: Archive) -> Iterator[Path]:
-    """Also the app's last folder, which is all that earlier releases remembered."""
+    """List the mirrors that we know, and the app's last export folder if it is one."""
     last = archive.notes.get("preference", "export_folder")
     folders = [
         *map(str, archive.notes.paths("mirrors")),

@@ -103,7 +103,7 @@ def _markdown(review: Review, maskings: Mapping[Archive, Masking]) -> Iterator[s
 
 
 def write_review(review: Review, folder: Path) -> Path:
-    """Never over another file, which the user may have added to."""
+    """Write a review into the folder, but never over another file, which the user may have added to."""
     stem = f"review-{review.period.first}-{review.period.last}"
     try:
         with staged(make_private_folder(folder), [review_markdown(review).encode()]) as temporary:

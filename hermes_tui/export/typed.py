@@ -25,7 +25,7 @@ _LONGEST_PARAGRAPH = 10_000
 
 
 def _marked(line: str) -> list[tuple[int, int]]:
-    """Where the words with markup are. Neighbours count as one."""
+    """Find the words that hold markup. Neighbours count as one."""
     spans: list[tuple[int, int]] = []
     for word in (_WORD_BESIDE_LINK if "://" in line or "www." in line else _WORD).finditer(line):
         if _MARKUP.search(word[0]):
@@ -43,7 +43,7 @@ def _line(line: str) -> str:
 
 
 def _is_pasted(paragraph: str) -> bool:
-    """Prose cannot keep indentation and columns, and a log reads better as one block than as many spans."""
+    """Whether a paragraph needs a code block: it has indentation, columns, or too much markup for code spans."""
     if len(paragraph) > _LONGEST_PARAGRAPH or _ALIGNED.search(paragraph):
         return True
     return "\n" in paragraph and sum(len(_marked(line)) for line in paragraph.split("\n")) > _MOST_SPANS
@@ -59,6 +59,10 @@ def _prose(text: str) -> Iterator[str]:
 
 
 def as_typed(text: str) -> str:
+    """Write typed text so that a viewer shows every character, and grep still finds its words.
+
+    A word with markup goes into a code span. Only a `#`, `>`, `-` or `1.` that starts a line gets a backslash.
+    """
     blocks: list[str] = []
     for passage in passages(sanitise(text)):
         if passage.info is None:

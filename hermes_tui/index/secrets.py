@@ -2,9 +2,7 @@
 
 import json
 import zlib
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +10,7 @@ from hermes_tui.archive.blocks import encode
 from hermes_tui.archive.reading import Records
 from hermes_tui.errors import ReportProgress
 from hermes_tui.index.file import cache_file
-from hermes_tui.model.payload import DATA_IMAGE
-from hermes_tui.secrets.finder import find
-from hermes_tui.secrets.masker import find_in_field, rewrite_record
-from hermes_tui.secrets.named import strength_of
+from hermes_tui.secrets.masker import FieldText, suspects, texts_of
 
 _VERSION = 1
 """Raise it when the finder finds more."""
@@ -26,39 +21,20 @@ _TABLES = (
 )
 _BLOCKS_PER_STEP = 200
 _SHORTEST = 6
-_GAP = "\n\n"
 
 
-def texts_of(record: Any) -> dict[tuple[str, str], None]:
-    """Give each text in a record once, with the name that it stands under."""
-    texts: dict[tuple[str, str], None] = {}
-
-    def note(text: str, name: str) -> str:
-        if len(text) >= _SHORTEST and name != "encrypted_content" and not DATA_IMAGE.fullmatch(text):
-            texts[text, name] = None
-        return text
-
-    if isinstance(record, dict):  # Most of a message's columns are empty or numbers.
-        record = {name: cell for name, cell in record.items() if cell and type(cell) not in (int, float)}
-    rewrite_record(record, note)
-    return texts
+def listed_texts(record: Any) -> list[FieldText]:
+    """List a record's texts that are long enough to hold a secret which could be scrubbed."""
+    return [each for each in texts_of(record) if len(each[0]) >= _SHORTEST]
 
 
 def _suspects(records: Sequence[Any]) -> set[int]:
-    """Find the positions of the records that are worth a close look. One long text is searched thrice as fast."""
-    joined, found = [], set()
-    for position, record in enumerate(records):
-        texts = texts_of(record)
-        joined.append("".join({text + _GAP: None for text, _name in texts}))
-        if any(name and strength_of(name[-60:]) and find_in_field(text, name) for text, name in texts):
-            found.add(position)
-    ends = [*accumulate(map(len, joined))]
-    for each in find("".join(joined)):
-        found.update(range(bisect_right(ends, each.start), bisect_left(ends, each.end) + 1))
-    return found
+    return suspects([*map(listed_texts, records)])
 
 
 class SecretScan:
+    """Searches one profile's blocks and sessions, and remembers in `secrets.db` how far it came and what it found."""
+
     def __init__(self, cache_folder: Path, records: Records) -> None:
         self.file = cache_file(cache_folder / "secrets.db", _VERSION, _TABLES)
         self._records = records

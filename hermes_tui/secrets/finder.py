@@ -76,7 +76,7 @@ def _rules() -> _Rules:
 
 
 def _shape_at(text: str, start: int) -> tuple[Finding | None, int]:
-    """The key that starts here, unless it is a name or an example; and where to look for the next."""
+    """Match the key that starts here, unless it is a name or an example. Also give where to look for the next."""
     for shape in _rules().shapes:
         if found := re.compile(f"(?:{shape.start})({shape.rest})", re.ASCII).match(text, start):
             end = (_TAIL.match(text, found.end()) or found).end()
@@ -88,7 +88,7 @@ def _shape_at(text: str, start: int) -> tuple[Finding | None, int]:
 
 
 def _by_shape(text: str) -> Iterator[Finding]:
-    """Only long words are looked at. A map of the text, with a byte for each character, finds those quickly."""
+    """Find keys of known shapes. Only long words are looked at, which a map with a byte a character finds quickly."""
     for escape in _ESCAPES:
         text = escape.sub(lambda found: " " * len(found[0]), text)
     search = _rules().any_shape.search
@@ -133,6 +133,7 @@ def past_invisible(text: str, finder: Callable[[str], Iterable[Finding]]) -> lis
 
 
 def visible(text: str) -> str:
+    """Drop colour codes and characters of no width."""
     return _INVISIBLE.sub("", text)
 
 
@@ -148,7 +149,7 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def find(text: str) -> list[Finding]:
-    """What each rule finds by a shape, a place or a name. These may overlap; `merged` gives each secret once."""
+    """Find secrets by their shape, place or name. The findings may overlap; `merged` gives each secret once."""
     if len(text) < _SHORTEST:
         return []
     found = past_invisible(text, _in_plain_text)

@@ -1,8 +1,11 @@
-"""Replacing secrets in text, in stored cells and in rows."""
+"""Replacing secrets in text and in stored cells, and walking through the texts that a cell or a record holds."""
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 from hermes_tui.model.cells import BrokenText, lenient_text
@@ -18,28 +21,27 @@ from hermes_tui.system.log import suppress_and_log
 MASK = "[REDACTED]"
 Rewrite = Callable[[str, str], str]
 """Takes a text and the name of the field that holds it, which may be empty."""
-_SHOWN_CELLS = {
-    "content",
-    "tool_calls",
-    "tool_name",
-    "reasoning",
-    "context",
-    "reasoning_content",
-    "codex_message_items",
-    "display_kind",
-    "display_metadata",
-}
+FieldText = tuple[str, str]
+"""A text, and the name of the field that holds it."""
+_SHOWN_CELLS = (
+    *("content", "tool_calls", "tool_name", "reasoning", "context", "reasoning_content"),
+    *("codex_message_items", "display_kind", "display_metadata"),
+)
+_shown_cells = attrgetter(*_SHOWN_CELLS)
 _STRUCTURE = {"id", "session_id", "parent_session_id", "message_uid", "uid", "role", "type", "kind", "end_reason"}
 _MAY_BE_JSON = re.compile(r'\0|\s*[{\["]')
 _FIELD_NAME = re.compile("[a-z_]+")
 _SHORTEST_REPEAT = 8
 _LONGEST_REPEAT = 500
-_MOST_CLEAN_CELLS = 100_000
+_MOST_CLEAN_CELLS = 200_000
+_BATCH_LENGTH = 100_000
+_GAP = "\n \n"
+"""Between joined texts. No rule lets what stands before it hide a secret after it."""
 _LENIENT_JSON = json.JSONDecoder(strict=False)
 
 
 def is_random(value: str) -> bool:
-    """Whether a part of it gives it away. A part of a phrase, a path or an address is ordinary text."""
+    """Tell whether a value is so random that a part gives it away. A part of a phrase or a path does not."""
     return "://" not in value and not reads_as_words(value) and not re.match(r"[/~].*[/.]", value)
 
 
@@ -104,10 +106,41 @@ def rewrite_record(value: Any, rewrite: Rewrite, name: str = "") -> Any:
     return rewrite_cell(value, rewrite, name)
 
 
+def _is_opaque(text: str, name: str) -> bool:
+    """Tell a picture, or a provider's sealed reasoning, which has the shape of a token and is none."""
+    return name == "encrypted_content" or bool(DATA_IMAGE.fullmatch(text))
+
+
+def texts_of(record: Any) -> list[FieldText]:
+    """List each text in a stored record or cell once, with the name that it stands under."""
+    texts: dict[FieldText, None] = {}
+
+    def note(text: str, name: str) -> str:
+        if not _is_opaque(text, name):
+            texts[text, name] = None
+        return text
+
+    if isinstance(record, dict):  # Most of a message's columns are empty or numbers.
+        record = {name: cell for name, cell in record.items() if cell and type(cell) not in (int, float)}
+    rewrite_record(record, note)
+    return [*texts]
+
+
+def suspects(groups: Sequence[Collection[FieldText]]) -> set[int]:
+    """Find the positions of the groups that may hold a secret. One long text is searched thrice as fast as many."""
+    joined = ["".join({text + _GAP: None for text, _name in texts}) for texts in groups]
+    ends, found = [*accumulate(map(len, joined))], set[int]()
+    for each in find("".join(joined)):
+        found.update(range(bisect_right(ends, each.start), bisect_left(ends, each.end) + 1))
+    for position, texts in enumerate(groups):
+        if any(name and strength_of(name[-60:]) and find_in_field(text, name) for text, name in texts):
+            found.add(position)
+    return found
+
+
 def find_in_field(text: str, name: str) -> list[Finding]:
-    """Like `find`, for a string that stands under a name in JSON. The name alone may give it away."""
-    # A provider's sealed reasoning has the shape of a token, and is none.
-    if name == "encrypted_content" or DATA_IMAGE.fullmatch(text):
+    """Find the secrets in a string that stands under a name in JSON. The name alone may give it away."""
+    if _is_opaque(text, name):
         return []
     found = find(text)
     if name and len(text) <= 4 * _LONGEST_REPEAT and "\n" not in text and (strength := strength_of(name[-60:])):
@@ -142,6 +175,7 @@ class Masker:
             self._known.add(value, "repeat", in_part=is_random(value))
 
     def _find(self, text: str, name: str) -> list[Finding]:
+        """Find the secrets in a text, and remember those that would be secrets anywhere else too."""
         found = find_in_field(text, name)
         for each in found:
             value = text[each.start : each.end]
@@ -155,16 +189,22 @@ class Masker:
                         self._remember(form)
         return found
 
-    def learn(self, cell: str) -> None:
-        """Take note of the secrets in a stored cell, before text that may repeat them is masked."""
-        found: list[Finding] = []
+    def learn(self, cells: Iterable[str]) -> None:
+        """Take note of the secrets in these stored cells, before text that may repeat them is masked."""
+        batch, length = dict[str, None](), 0
+        for cell in cells:
+            if hash(cell) not in self._clean:
+                batch[cell], length = None, length + len(cell)
+            if length > _BATCH_LENGTH:
+                self._learn_batch([*batch])
+                batch, length = {}, 0
+        self._learn_batch([*batch])
 
-        def look(text: str, name: str) -> str:
-            found.extend(self._find(text, name))
-            return text
-
-        if hash(cell) not in self._clean:
-            rewrite_cell(cell, look)
+    def _learn_batch(self, cells: Sequence[str]) -> None:
+        texts = [*map(texts_of, cells)]
+        doubtful = suspects(texts)
+        for position, cell in enumerate(cells):
+            found = position in doubtful and [each for text in texts[position] for each in self._find(*text)]
             if not found and len(self._clean) < _MOST_CLEAN_CELLS:
                 self._clean.add(hash(cell))
 
@@ -177,18 +217,19 @@ class Masker:
         return self._masked(text, self._find(text, name))
 
     def cell(self, text: str) -> str:
+        """Mask a stored cell, which may be JSON."""
         if hash(text) not in self._clean:
             return rewrite_cell(text, self.text)
         return rewrite_cell(text, lambda inner, _name: self._masked(inner)) if self.values else text
 
     def learn_row(self, row: Row) -> None:
-        for name in _SHOWN_CELLS:
-            if isinstance(cell := getattr(row, name), str):
-                self.learn(cell)
+        self.learn(cell for cell in _shown_cells(row) if isinstance(cell, str))
 
     def row(self, row: Row) -> Row:
         """Mask the cells that a transcript shows."""
-        return Row._make(
-            self.cell(cell) if name in _SHOWN_CELLS and isinstance(cell, str) else cell
-            for name, cell in zip(Row._fields, row, strict=True)
-        )
+        changed: dict[str, Any] = {
+            name: masked
+            for name, cell in zip(_SHOWN_CELLS, _shown_cells(row), strict=True)
+            if isinstance(cell, str) and (masked := self.cell(cell)) != cell
+        }
+        return row._replace(**changed) if changed else row

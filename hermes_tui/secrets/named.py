@@ -235,7 +235,7 @@ def _bare_form(link: re.Match[str], name: str, before: str, after: str) -> Form:
 
 
 def _bare_span(text: str, start: int, limit: int, *, in_parameters: bool) -> tuple[int, int]:
-    """A value without quotes runs to the next space, or among parameters to the next of those."""
+    """Find a value without quotes, which runs to the next space, or among parameters to the next of those."""
     start, end = found.span(1) if (found := _BARE.match(text, start, limit)) else (start, start)
     if in_parameters and (following := _PARAMETER_END.search(text, start, end + 20)):
         end = min(end, following.start())
@@ -243,7 +243,7 @@ def _bare_span(text: str, start: int, limit: int, *, in_parameters: bool) -> tup
 
 
 def _chinese_value(text: str, link: re.Match[str]) -> NamedValue | None:
-    """A password in Chinese reads like a remark on one, unless it follows an equals sign or holds a number."""
+    """Match a password in Chinese. Only an equals sign or a number tells it from a remark on one."""
     found = _CHINESE_BARE.match(text, link.end())
     if found and _CLAUSE_END.match(text, found.end()) and (link[0] in ("=", "＝") or re.search(r"\d{3}", found[0])):
         return NamedValue(*found.span(), True, True)
@@ -251,6 +251,7 @@ def _chinese_value(text: str, link: re.Match[str]) -> NamedValue | None:
 
 
 def _value_after(text: str, lower: str, name: str, name_end: int, strength: Strength) -> NamedValue | None:
+    """Match the secret that follows a name: in quotes, as a phrase, or bare."""
     if not (link := _LINK.match(lower, name_end)):
         return None
     start, is_password = link.end(), strength == "password"
@@ -293,7 +294,7 @@ def _value_after(text: str, lower: str, name: str, name_end: int, strength: Stre
 
 
 def _value_later(text: str, lower: str, name_end: int) -> NamedValue | None:
-    """As in "the password that I set today is Zx9!kLm2". So far from its name, only a strong one counts."""
+    """Find a strong password far from its name, as in "the password that I set today is Zx9!kLm2"."""
     if sentence := _LATER_IN_SENTENCE.match(lower, name_end):
         for word in _STRONG_WORD.finditer(text, name_end, sentence.end() + 100):
             value = _without_punctuation(word[0].lstrip("`\"'"))
@@ -305,7 +306,7 @@ def _value_later(text: str, lower: str, name_end: int) -> NamedValue | None:
 
 
 def _values_before(text: str, lower: str) -> Iterator[NamedValue]:
-    """As in "use hunter2 as the password"."""
+    """Find passwords that come before their name, as in "use hunter2 as the password"."""
     for found in _NAMED_AFTERWARDS.finditer(lower) if "password" in lower or "密" in lower else ():
         word = re.search(r"""(?<![!-~])["'`“]?([!-~]+?)["'`”]?$""", text[max(0, found.start() - 100) : found.start()])
         if word and is_secret("password", "password", word[1], "beside"):
@@ -314,7 +315,7 @@ def _values_before(text: str, lower: str) -> Iterator[NamedValue]:
 
 
 def _name_before(text: str) -> str:
-    """The name that ends this text, which may be two words, as in "API key"."""
+    """Return the name that ends this text, which may be two words, as in "API key"."""
     before = text.rstrip(_NAME_CHARACTERS)
     if before[-8:].lower().endswith(_FIRST_WORDS):
         before = before[:-1].rstrip(string.ascii_letters)
@@ -322,7 +323,7 @@ def _name_before(text: str) -> str:
 
 
 def named_values(text: str, lower: str) -> Iterator[NamedValue]:
-    """`lower` is the text in lower case, of the same length."""
+    """Find the values that a name or a sentence calls secret. `lower` is the text in lower case, of equal length."""
     ends = {found.end(): word for word, mention in _MENTIONS if word in lower for found in mention.finditer(lower)}
     yield from _values_before(text, lower)
     covered = 0

@@ -83,6 +83,8 @@ def _whole_or_cut(form: str, text: str, *, may_be_cut: bool) -> Iterator[tuple[i
 
 
 class Spellings:
+    """Finds a value as it is, escaped for JSON, a URL, HTML or Markdown, or cut short."""
+
     def __init__(self, value: str) -> None:
         is_key = value.isascii() and len(value) >= SHORTEST_PART and not re.search(r"\s", value) and is_random(value)
         self._is_block = value.startswith("-----")

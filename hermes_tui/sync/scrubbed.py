@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hermes_tui.model import cells
 from hermes_tui.model.columns import Columns
@@ -12,10 +11,10 @@ from hermes_tui.notes.notes import Notes
 
 # The masker takes 20 ms to import, and most people have scrubbed nothing.
 if TYPE_CHECKING:
-    from hermes_tui.secrets.masker import Rewrite
     from hermes_tui.secrets.places import Place
 
 Moment = tuple[str, float | None]
+T = TypeVar("T")
 
 
 def moment_of(columns: Columns) -> Moment:
@@ -24,24 +23,35 @@ def moment_of(columns: Columns) -> Moment:
     return cells.text(columns.get("role")) or "?", time and round(time, 3)
 
 
-def remember_places(notes: Notes, places: "Sequence[Place]") -> None:
+def _places_in(notes: Notes) -> "list[Place]":
+    if not (stored := notes.get("secrets", "scrubbed")):
+        return []
     from hermes_tui.secrets.places import places_from
 
-    every = [*places_from(notes.get("secrets", "scrubbed") or ()), *places]
-    distinct = {(each.holder, each.length, each.checksum): each for each in every}
+    return places_from(stored)
+
+
+def remember_places(notes: Notes, places: "Sequence[Place]") -> None:
+    distinct = {(each.holder, each.length, each.checksum): each for each in (*_places_in(notes), *places)}
     notes.put("secrets", "scrubbed", [*distinct.values()])
 
 
+def _masked(record: T, places: "Sequence[Place]") -> T:
+    if not places:
+        return record
+    from hermes_tui.secrets.masker import rewrite_record
+    from hermes_tui.secrets.places import removing_at
+
+    clean: T = rewrite_record(record, removing_at(places))
+    return clean
+
+
 class Scrubbed:
-    """The places that have been scrubbed so far."""
+    """Masks the places that have been scrubbed so far, which it finds by their messages' roles and times."""
 
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
-        self.places: list[Place] = []
-        if stored := notes.get("secrets", "scrubbed"):
-            from hermes_tui.secrets.places import places_from
-
-            self.places = places_from(stored)
+        self.places = _places_in(notes)
         self._by_moment: dict[Moment, list[Place]] = defaultdict(list)
         self.by_session: dict[str, list[Place]] = defaultdict(list)
         for place in self.places:
@@ -49,33 +59,15 @@ class Scrubbed:
             if place.holder.time:
                 self._by_moment[place.holder.role, place.holder.time].append(place)
 
-    @staticmethod
-    def _masked(record: Any, places: "Sequence[Place]") -> Any:
-        if not places:
-            return record
-        from hermes_tui.secrets.masker import rewrite_record
-        from hermes_tui.secrets.places import removing_at
-
-        return rewrite_record(record, removing_at(places))
-
-    @cached_property
-    def _anywhere(self) -> "Rewrite":
-        from hermes_tui.secrets.places import removing_at
-
-        return removing_at(each for each in self.places if each.holder.role and each.is_telling)
-
     def message(self, record: Record, columns_of: ColumnsOf, adrift: "Sequence[Place]" = ()) -> Record:
-        """`adrift` are the places whose messages may have another time now."""
+        """Mask the places in a message. `adrift` are those whose messages may have another time now."""
         if not self.places:
             return record
         role, time = moment_of(columns_of(record))
         places = [*self._by_moment.get((role, time), ()), *(each for each in adrift if each.holder.role == role)]
-        clean: Record = self._masked(record, places)
         if time is None:  # Hermes' oldest files have no times, and repeat a chat under other ids.
-            from hermes_tui.secrets.masker import rewrite_record
-
-            clean = rewrite_record(clean, self._anywhere)
-        return clean
+            places += (each for each in self.places if each.holder.role and each.is_telling)
+        return _masked(record, places)
 
     def session(self, session: IncomingSession, columns_of: ColumnsOf) -> IncomingSession:
         if not self.places:
@@ -85,7 +77,7 @@ class Scrubbed:
             messages = [*messages]
             moments = {moment_of(columns_of(record)) for record in messages}
             adrift = [each for each in own if not each.holder.time or each.holder[1:] not in moments]
-        columns, usage = self._masked([session.columns, session.usage], [each for each in own if not each.holder.role])
+        columns, usage = _masked((session.columns, session.usage), [each for each in own if not each.holder.role])
         masked = (self.message(record, columns_of, adrift) for record in messages)
         return session._replace(
             columns=columns, usage=usage, messages=[*masked] if isinstance(messages, list) else masked

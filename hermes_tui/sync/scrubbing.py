@@ -15,7 +15,7 @@ from hermes_tui.sync.scrubbed import moment_of
 
 
 def sessions_that_may_hold(records: Records, spellings: Spellings, after_change: int = -1) -> set[str]:
-    """Look at the bytes of the sessions that changed later than that, without decoding them."""
+    """Find the sessions whose bytes may hold the value, among those that changed later than `after_change`."""
     changed, values = "s.profile = ? AND change > ?", (records.profile, after_change)
     is_its_own = "(b.profile, session) = (s.profile, id)"
     packed = {
@@ -35,7 +35,7 @@ def sessions_that_may_hold(records: Records, spellings: Spellings, after_change:
 
 
 class SessionScrub:
-    """What one session would be without the value."""
+    """Works out one session's records without the value, counts the places, and can `write` the result."""
 
     def __init__(self, records: Records, row: SessionRow, remover: Remover, known: Collection[int]) -> None:
         """The `known` messages are read whatever their bytes say: colour codes may lie inside a key."""

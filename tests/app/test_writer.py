@@ -217,7 +217,7 @@ async def test_typing_ahead_never_answers_an_approval(chat, server, tmp_path):
         hold.set()
         await ui.see("Allow once")
         await ui.press(*"k", "enter", *"gk", "enter", "enter")
-        await ui.see("2 calls")
+        await ui.see("2 model calls")
         assert draft(ui) == "okgk"
     assert not (tmp_path / "work" / "made").exists()
 

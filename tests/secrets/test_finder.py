@@ -1,6 +1,7 @@
 """What counts as a secret, and where it ends. The keys are drawn at random, so that no scanner takes one for real."""
 
 import random
+import re
 import string
 import sysconfig
 from pathlib import Path
@@ -251,10 +252,22 @@ def test_a_named_value_is_masked_to_its_very_end():
     assert [each for each, right in zip(got, wanted, strict=True) if each != right] == []
 
 
+def test_cells_that_are_learnt_together_are_masked_as_each_is_alone():
+    named = [re.sub("[‹›]", "", line).replace("⏎", "\n") for line in NAMED.strip("\n").split("\n")]
+    secret = [*named, *(template.format(value) for template, value in planted(0)), '{"password": "ab12"}']
+    secret.append(f"/AKIA{drawn(0)(16).upper()}")  # After base64, this would be taken for more of it.
+    for before in ("changed my password", "a" * 60, "curl \\", "token:"):
+        masker = Masker()
+        masker.learn(cell for at, each in enumerate(secret) for cell in (f"{at} {before}", each))
+        masker.values.clear()  # So that only a rule masks, and no repeat.
+        assert [each for each in secret if MASK not in masker.cell(each)] == []
+
+
 def test_code_and_talk_of_passwords_stay_as_they_are():
     assert [line for line in ORDINARY.split("\n") if Masker().text(line) != line] == []
 
 
+@pytest.mark.thorough
 def test_the_standard_library_raises_few_alarms():
     root = Path(sysconfig.get_path("stdlib"))
     paths = [path for path in root.rglob("*.py") if not {"site-packages", "test"} & {*path.relative_to(root).parts}]

@@ -14,7 +14,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.system.shells import find_program, typed_in_folder
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.base import Handover
-from hermes_tui.ui.browser.controller import Controller, chosen_range
+from hermes_tui.ui.browser.controller import Controller
 from hermes_tui.ui.dialogs.ask import if_confirmed, yes_or_no
 from hermes_tui.ui.workers import run_blocking
 
@@ -22,7 +22,7 @@ from hermes_tui.ui.workers import run_blocking
 class Continuing(Controller):
     def _take_range(self) -> list[Reference]:
         """Give the range that is chosen in the reader, if any, and end it there."""
-        if not ((layout := self.reader.shown) and (messages := chosen_range(self.reader))):
+        if not ((layout := self.reader.shown) and (messages := self.reader.chosen_range())):
             return []
         self.reader.action_range()
         return [Reference(layout.archive, layout.key.id, messages)]

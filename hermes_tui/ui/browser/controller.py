@@ -8,21 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hermes_tui.errors import UserError
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, sentences
-from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.workers import background
 
 if TYPE_CHECKING:
     from hermes_tui.ui.browser.screen import BrowserScreen
 
 T = TypeVar("T")
-
-
-def chosen_range(reader: ReaderPane) -> tuple[int, int] | None:
-    layout = reader.shown
-    if reader.range_start is None or not (layout and layout.groups):
-        return None
-    low, high = sorted(min(at, len(layout.groups) - 1) for at in (reader.range_start, reader.cursor))
-    return layout.groups[low][0].id, layout.groups[layout.span(high)[-1]][-1].id
 
 
 class Controller:

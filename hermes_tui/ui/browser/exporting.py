@@ -14,7 +14,7 @@ from hermes_tui.export.options import ExportItem, ExportOptions
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.base import absolute_path
-from hermes_tui.ui.browser.controller import Controller, JobThread, chosen_range
+from hermes_tui.ui.browser.controller import Controller, JobThread
 from hermes_tui.ui.dialogs.export import ExportChoice, ExportForm
 from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.pane import ReaderPane
@@ -44,7 +44,7 @@ def _subjects(listed: ListPane, reader: ReaderPane) -> Iterator[Subject]:
         yield rows(ngettext("{n} marked", "{n} marked", len(listed.marked)), [*listed.marked])
     if layout and layout.family:
         whole, chain = ExportItem(layout.archive, layout.key.id), layout.family.conversation.chain
-        if messages := chosen_range(reader):
+        if messages := reader.chosen_range():
             first, last = (layout.index_of(each) or 0 for each in messages)
             label = ngettext("The range of {n} message", "The range of {n} messages", last - first + 1)
             yield one(label, whole._replace(message_range=messages))

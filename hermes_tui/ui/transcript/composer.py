@@ -209,7 +209,8 @@ def streaming(
         yield from (one_row([span(f"  {one_line(goal)}", colours.quiet)]) for goal in run.waiting.goals)
     is_shown_above = run.status_is_call and ends_in_call and groups[-1][0].id > (run.highest_id or 0)
     if (run.status or not run.waiting) and not is_shown_above:
-        yield one_row([span(one_line(f"… {run.status}"), colours.accent)])
+        idle = _("waiting for your answer") if run.question else "" if reply.text or run.reasoning else _("waiting")
+        yield one_row([span(one_line(f"… {run.status or idle}"), colours.accent)])
 
 
 def call_name(call: ToolCall) -> str:

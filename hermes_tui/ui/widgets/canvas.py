@@ -81,7 +81,8 @@ class Canvas(Widget, can_focus=True):
     def _draw_lines(self, crop: Region) -> list[Strip]:
         width, height = self.outer_size
         framed, colours, thumb = self.styles.gutter.top, self.app.colours, self.thumb()
-        border = colours.plain + Style(color=(self.background_colors[1] + self.styles.border_left[1]).rich_color)
+        self._background = self.background_colors[1]
+        border = colours.plain + Style(color=(self._background + self.styles.border_left[1]).rich_color)
         edge = (span("│", border),) if framed else ()
         cells, strips = max(0, width - 2 * framed - 1), []
         if len(self._strips) > _STRIPS_KEPT:
@@ -106,7 +107,7 @@ class Canvas(Widget, can_focus=True):
         shown = [Segment(each.text, base + each.style) for each in clipped(spans, cells) if each.text]
         segments = [*start, *shown, Segment(" " * (cells - width_of(shown)), base), *end]
         for line_filter in self.get_line_filters():
-            segments = line_filter.apply(segments, self.background_colors[1])
+            segments = line_filter.apply(segments, self._background)
         return _KeptStrip(segments, cells + len(start) + len(end))
 
     def _drag_to(self, event: events.MouseEvent) -> None:

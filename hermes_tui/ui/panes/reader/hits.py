@@ -7,7 +7,6 @@ from functools import partial
 from textual.widget import Widget
 
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.api.search import hits_in
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.text.i18n import _, ngettext
@@ -35,6 +34,8 @@ class Hits:
             start_worker(self._reader, partial(self._look_up, key, query), "hits")
 
     async def _look_up(self, key: ConversationKey, query: Query) -> None:
+        from hermes_tui.api.search import hits_in  # Off the start-up path.
+
         try:
             while self._is_outdated:
                 await asyncio.sleep(FRAME_SECONDS)

@@ -103,18 +103,16 @@ class ReaderPane(Widget, can_focus=True):
     def cursor(self) -> int:
         return self.view.cursor
 
-    @property
-    def range_start(self) -> int | None:
-        return self.view.range_start
-
     def current(self) -> tuple["TranscriptLayout", Family]:
         return self.view.current()
 
     def chosen_range(self) -> tuple[int, int] | None:
         """Return the ids of the first and the last message of the range that the user has chosen."""
-        items = self.view.chosen_items()
-        groups = self.shown.groups[items.start : items.stop] if self.shown else []
-        return (groups[0][0].id, groups[-1][-1].id) if groups else None
+        layout, items = self.shown, self.view.chosen_items()
+        if not (items and layout and layout.groups):
+            return None
+        first, last = (min(at, len(layout.groups) - 1) for at in (items[0], items[-1]))
+        return layout.groups[first][0].id, layout.groups[layout.span(last)[-1]][-1].id
 
     def drop_selection(self) -> bool:
         return self.view.drop_selection()

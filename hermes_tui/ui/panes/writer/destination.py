@@ -21,6 +21,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.model.attached import Attachment
 from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import suppress_and_log
+from hermes_tui.text.cells import clip_start
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.dialogs.inspector import inspector_dialog
@@ -37,7 +38,7 @@ POLICIES: dict[Policy, str] = {
     "window": N_("When the context is nearly full, leave out the oldest turns"),
     "full": N_("Always send the full history"),
 }
-_GAUGE = 8
+_GAUGE, _SHORTEST_FOLDER = 8, 30
 
 
 def _require_one_of(name: str, known: Collection[str]) -> None:
@@ -140,7 +141,9 @@ class DestinationView(HeaderPart):
         first = [span(one_line(where.model), colours.strong), dot, span(one_line(where.endpoint), colours.quiet)]
         name = span(_("Hermes engine") if engine == "hermes" else _("built-in engine"), colours.secondary)
         reason = span(_(" ({reason})").format(reason=why), colours.quiet)
-        second = [name, reason, dot, span(one_line(shown_path(self.folder)), colours.quiet)]
+        room = cells - width_of([name, reason, dot])
+        folder = clip_start(one_line(shown_path(self.folder)), room if room >= _SHORTEST_FOLDER else cells)
+        second = [name, reason, dot, span(folder, colours.quiet)]
         lines = [first, second] if where.model else [second]
         if where.share is not None:
             attached_share = self._attached_tokens / where.window

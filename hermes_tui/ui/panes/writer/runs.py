@@ -267,6 +267,8 @@ class Runs(HeaderPart):
 
     def _show_usage(self, usage: Usage) -> None:
         """Show in the border what the current input has used so far."""
-        facts = [ngettext("{n} call", "{n} calls", usage.api_calls), _("{n} tokens").format(n=compact(usage.tokens))]
-        facts += [_("cache hits {rate}").format(rate=f"{usage.cache_hit_rate or 0:.0%}"), usage.cost_label]
+        facts = [ngettext("{n} model call", "{n} model calls", usage.api_calls)]
+        if usage.tokens:
+            facts.append(_("{n} tokens").format(n=compact(usage.tokens)))
+            facts += [_("cache hits {rate}").format(rate=f"{usage.cache_hit_rate or 0:.0%}"), usage.cost_label]
         self.pane.border_subtitle = Content(" · ".join(facts))
