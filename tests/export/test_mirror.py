@@ -290,6 +290,13 @@ def test_a_note_outlasts_damage_to_its_conversation(history, part):
     assert "more" in note("B-b.md")
 
 
+def test_a_text_whose_end_was_zeroed_before_the_first_sync_is_reported(history):
+    history.session("a", "y" * 9000 + "the end", title="A")
+    history.close()
+    zero_page(history.path, history.path.read_bytes().index(b"the end") // 4096 + 1)
+    assert (mirror().status, names()) == (1, ["A-a.md"])
+
+
 def test_a_second_run_waits_for_the_first(history):
     history.session("a", "hello", title="A")
     first, is_waiting = Folder(Path("out"), mirror=True, on_wait=pytest.fail), threading.Event()
