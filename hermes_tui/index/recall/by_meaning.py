@@ -128,10 +128,10 @@ class Fusion(NamedTuple):
 
     def _passage(self, candidate: Candidate, nearest: Nearest) -> Candidate | None:
         """Point a candidate at its closest passage, if the transcript still shows that as it was."""
-        block, (in_scope, values) = self.vectors.blocks_of(nearest.root).get(nearest.block, []), self.scope.sql()
+        in_scope, values = self.scope.sql()
         sql = f"""SELECT d.weight FROM docs d JOIN chains ON chain = number
             WHERE (profile, root, d.message_id, d.piece, d.checksum) = (?, ?, ?, ?, ?) AND {in_scope}"""
-        for place in block[nearest.position].places if nearest.position < len(block) else ():
+        for place in self.vectors.places_of(nearest.root, nearest.block, nearest.position):
             for (weight,) in self.catalogue.file.query(
                 sql, (self.catalogue.profile, nearest.root, *place[:3], *values)
             ):

@@ -17,7 +17,7 @@ from hermes_tui.index.recall.vocabulary import ExpandedTerm, Vocabulary
 from hermes_tui.index.text.documents import Scope
 
 _K1, _B = 1.2, 0.75
-_WHOLE, _PASSAGE, _TITLE = 0.4, 0.6, 0.4
+_WHOLE, _PASSAGE, _TITLE = 1 / 3, 2 / 3, 0.4
 _NEIGHBOURS = ((-2, 0.5), (-1, 0.7), (1, 0.7), (2, 0.5))
 """How much a term counts for a message when it stands so many messages away."""
 _SUBAGENT = 0.7

@@ -136,6 +136,13 @@ class VectorFile:
         with self.file.decoding():
             return {number: list(_unpacked(*rest)) for number, *rest in rows}
 
+    def places_of(self, root: str, block: int, position: int) -> tuple[MessageSpan, ...]:
+        """Give the messages of one passage, or none if its block has changed."""
+        sql = "SELECT json_extract(places, ?) FROM blocks WHERE root = ? AND number = ?"
+        with self.file.decoding():
+            rows = self.file.query(sql, (f"$[{position}]", root, block))
+            return tuple(MessageSpan(*each) for (places,) in rows for each in json.loads(places or "[]"))
+
     def write_block(self, root: str, conversation: str, number: int, block: Sequence[Embedded]) -> None:
         scripts, vectors = bytes(each.script for each in block), b"".join(each.vector for each in block)
         with self.file.transaction(write=True) as connection:
