@@ -3,10 +3,12 @@
 import random
 import re
 import sqlite3
+import time
 from contextlib import closing
 
 import numpy as np
 
+from benchmarks.app import _latency, _probed, _stall
 from benchmarks.bench import Bench
 from benchmarks.measure import Cost, duration, percentile, print_table, timed
 from hermes_tui.api.archive import Archive
@@ -74,11 +76,20 @@ def measure(archive: Archive) -> None:
     print(f"\nThe prompt's own conversation came first {first} times of {len(sampled)}.")
 
 
+def measure_stalls(environment: dict[str, str]) -> None:
+    """Move through the app's list while it loads the model and embeds an archive that has no vectors yet."""
+    notes: dict[str, list] = {}
+    with _probed(environment, notes) as terminal:
+        start = time.monotonic()
+        while time.monotonic() - start < 15:
+            _latency(terminal, "j")
+        end = time.monotonic()
+    print_table("The app (target: 50 ms)", ["", "Measured", "Beside"], [_stall("embedding", notes, start, end)])
+
+
 def measure_meaning(archive: Archive) -> None:
     """With the default model for the question, and made-up vectors: a scan's time does not depend on their values."""
     settings, chance, count = EmbeddingSettings(model=DEFAULT_MODEL), np.random.default_rng(1), 0
-    if not (meaning := meaning_of(archive, settings)).is_allowed:
-        meaning.allow()
     with closing(VectorFile(archive.vectors_path)) as file:
         for chain in file.unfinished(archive.catalogue):
             own = passages(documents(archive.transcript(chain.parts)), str)
@@ -105,4 +116,7 @@ def main(bench: Bench) -> None:
     with bench.archive() as archive:
         archive.update_index()
         measure(archive)
+        if not (meaning := meaning_of(archive, EmbeddingSettings(model=DEFAULT_MODEL))).is_allowed:
+            meaning.allow()
+        measure_stalls(bench.environment)
         measure_meaning(archive)

@@ -46,6 +46,8 @@ class ActivityRequest(NamedTuple):
     """Only this file, by its `FileActivity.path`."""
     during: Span = Span()
     limit: int | None = None
+    with_copies: bool = False
+    """Whether a fork also has the calls that it copied from its origin."""
 
     @property
     def narrowing(self) -> Narrowing:
@@ -115,16 +117,15 @@ def _calls_wanted(request: ActivityRequest) -> Condition:
 
 
 def _repeated(archive: Archive, chosen: Collection[str] | None) -> set[int]:
-    """Find the messages whose calls a fork repeats from another of the chosen conversations."""
+    """Find the messages whose calls the chosen forks only repeat. A call counts where it first occurred."""
     origins, by_origin = archive.catalogue.forks(), defaultdict(list)
-    members = {*origins, *origins.values()}
-    members = members if chosen is None else members.intersection(chosen)
-    for key, started in archive.catalogue.select("id, started_at", among(members)):
+    for key, started in archive.catalogue.select("id, started_at", among({*origins, *origins.values()})):
         line = [key]
         while line[-1] in origins and origins[line[-1]] not in line:
             line.append(origins[line[-1]])
         by_origin[line[-1]].append((len(line), started or 0, key))
-    families = [sorted(family) for family in by_origin.values() if len(family) > 1]
+    forks = origins.keys() if chosen is None else origins.keys() & chosen
+    families = [sorted(family) for family in by_origin.values() if any(key in forks for *_order, key in family)]
     marks: dict[str, list[CallMark]] = defaultdict(list)
     keys = [key for family in families for *_order, key in family]
     for place in reversed(ActivityTable(archive.catalogue, keys, Condition("root = conversation")).newest()):
@@ -157,7 +158,7 @@ def _ask(
         is_one = request.conversation is not None
         archive.text_index(check_cancelled, wait=wait and not (is_one and archive.syncer.uncopied()))
         chosen, where = _chosen(archive, request, check_cancelled), _calls_wanted(request)
-        if not is_one and (repeated := _repeated(archive, chosen)):
+        if not request.with_copies and (repeated := _repeated(archive, chosen)):
             where &= ~table.in_messages(repeated)
         return question(ActivityTable(archive.catalogue, chosen, where))
 

@@ -174,9 +174,6 @@ class Stats:
         """Give the same without the query's dates, to compare a period with one that they leave out."""
         return Stats(self.archive, self.narrowing.conversations, self._conversation, by_start=self._by_start)
 
-    def report(self, grouping: Grouping, *, estimate_with: Prices | None = None) -> Report:
-        return JointStats([self], labelled=False).report(grouping, estimate_with=estimate_with)
-
     def by_turn(self, family: Family, *, estimate_with: Prices | None = None) -> "tuple[Report, list[TurnCost]]":
         """Report on each turn of the one conversation that these stats are of."""
         from hermes_tui.api.calls import turns_of

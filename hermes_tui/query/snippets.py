@@ -164,9 +164,7 @@ def fit_snippet(snippet: Snippet, cells: int, *, whole_words: bool = False) -> S
     first, last = snippet.highlights[0] if snippet.highlights else (0, 0)
     spare = max(0, cells - 2 - width(text[first:last]))
     room_before = max(spare // 2, spare - width(text[last:]))
-    start = first
-    while start and width(text[start - 1 : first]) <= room_before:
-        start -= 1
+    start = first - fitting(text[:first][::-1], room_before)
     if whole_words and start and (space := text.find(" ", start - 1, min(first, start + _HALF_A_WORD))) >= 0:
         start = space + 1
     lead = "…" if start else ""

@@ -76,6 +76,7 @@ def test_a_query_chooses_calls_unless_whole_conversations_are_asked_for(worked):
     assert targets("on:2026-08-04") == ["after its parent"]
 
 
+@pytest.mark.quick_cases("True")
 @pytest.mark.parametrize("can_cache", [True, False])
 def test_the_filters(worked, can_cache):
     if not can_cache:

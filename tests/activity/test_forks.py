@@ -50,9 +50,7 @@ def test_each_call_is_given_once(trunk, how):
     tools = cli("stats", "--by", "tool", "--json").json["groups"]
     assert [(each["key"], each["calls"]) for each in tools] == [("terminal", 3), ("patch", 1)]
 
-    # Without its origin, a fork is where those calls are.
-    own = [("fork", "make"), ("fork", "/Makefile"), ("fork", "make")]
-    assert (listed("fork"), listed("quinces")) == (own, [*own, ("twig", "make clean")])
+    assert (listed("fork"), listed("quinces")) == ([("fork", "make")], [("fork", "make"), ("twig", "make clean")])
 
 
 def test_forks_of_a_deleted_conversation_have_its_calls_once(trunk):

@@ -41,6 +41,7 @@ def cost(*arguments):
     return round(cli("stats", "--json", *arguments).json["totals"]["cost_usd"] or 0, 9)
 
 
+@pytest.mark.quick_cases("on:2026-03-30-0.36", "after:2026-03-30T12:00-0.43", "ran:gnuplot-0.24")
 @pytest.mark.parametrize(
     ("query", "wanted"),
     [
@@ -96,6 +97,7 @@ def test_a_figure_that_was_shared_out_is_marked_in_every_grouping(history):
     assert cli("stats", "on:2026-03-03").out.split("\t")[-1].startswith("≈$")
 
 
+@pytest.mark.quick_cases("after:2026-03-30T12:00-0.24")
 @pytest.mark.parametrize(("narrower", "wanted"), [("", 0.36), ("after:2026-03-30T12:00", 0.24)])
 async def test_the_commands_the_app_the_review_and_mcp_agree(month, narrower, wanted):
     query, label = f"on:2026-03-30 {narrower}".strip(), f"${wanted}"

@@ -95,6 +95,7 @@ def test_a_text_that_is_too_long_and_a_changed_model_do_not_stop_it(history, end
     assert first("my cat") == ["mao"]
 
 
+@pytest.mark.quick_cases("2")
 @pytest.mark.parametrize("failures", [1, 2])
 def test_a_passing_failure_shortens_no_text(history, endpoint, failures):
     history.session("long", "an invoice " + "and more " * 40 + "the end", "Noted.", "a cat", "Yes.")
