@@ -291,9 +291,8 @@ def test_a_note_outlasts_damage_to_its_conversation(history, part):
 
 
 def test_a_text_whose_end_was_zeroed_before_the_first_sync_is_reported(history):
-    history.session("a", "y" * 9000 + "the end", title="A")
-    history.close()
-    zero_page(history.path, history.path.read_bytes().index(b"the end") // 4096 + 1)
+    history.session("a", title="A")
+    history.message("a", "user", "cut here\0\0\0", timestamp=0.0)  # In Hermes' rows the time lies after the text.
     assert (mirror().status, names()) == (1, ["A-a.md"])
 
 
