@@ -14,8 +14,8 @@ import time_machine
 
 from benchmarks.generator import generate
 from hermes_tui.agent.builtin import demo_model
-from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.request import Request
+from hermes_tui.agent.sending import Engines
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.delegation import Delegations
 from hermes_tui.config.settings import Settings

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui.agent.builtin.context import turn_tokens
-from hermes_tui.agent.builtin.repair import ModelTurn
+from hermes_tui.agent.builtin.turns import ModelTurn
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Refused, too_many_attachments
 from hermes_tui.api.archive import Archive
 from hermes_tui.model.attached import FILE, Attachment, block_of

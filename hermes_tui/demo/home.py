@@ -1,6 +1,9 @@
 """Makes the demo profile: anew each day, in the cache, so that it always has a today and a last week."""
 
 import os
+import shutil
+import sqlite3
+import tempfile
 import time
 from pathlib import Path
 
@@ -22,14 +25,14 @@ def demo_profile() -> Profile:
 
 
 def _create(profile: Profile, now: float) -> None:
-    import sqlite3
-    import tempfile
-
     from hermes_tui.demo.sample import add_notes, write_chats, write_sample
 
     try:
         with tempfile.TemporaryDirectory(prefix=".new-", dir=make_private_folder(demo_folder())) as scratch:
-            _remove_unused(now)
+            for path in demo_folder().iterdir():
+                with suppress_and_log(OSError):
+                    if path.lstat().st_mtime < now - _UNUSED_SECONDS:
+                        shutil.rmtree(path) if path.is_dir() else path.unlink()
             fresh = Path(scratch, "home")
             scripts = write_sample(fresh / DATABASE_NAME, now)
             write_chats(demo_profiles(fresh)[1].database, now)
@@ -47,19 +50,6 @@ def _move_in(fresh: Path, profile: Profile) -> bool:
         handled(error)
         if profile.exists:
             return False
-        _remove(profile.folder)  # It has lost its database.
+        shutil.rmtree(profile.folder)  # It has lost its database.
         os.rename(fresh, profile.folder)
     return True
-
-
-def _remove(path: Path) -> None:
-    import shutil
-
-    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-
-
-def _remove_unused(now: float) -> None:
-    for path in demo_folder().iterdir():
-        with suppress_and_log(OSError):
-            if path.lstat().st_mtime < now - _UNUSED_SECONDS:
-                _remove(path)

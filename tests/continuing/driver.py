@@ -5,9 +5,9 @@ import json
 import sqlite3
 from contextlib import closing
 
-from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.events import Located, Notice
 from hermes_tui.agent.request import Request
+from hermes_tui.agent.sending import Engines
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.settings import AgentSettings, Settings
 from tests.support.model_server import Step

@@ -286,7 +286,7 @@ async def test_a_reply_without_text_is_not_delivered(agent, server, protocol, st
 
 
 async def test_the_models_of_the_endpoint_are_listed(agent, protocol):
-    assert await agent.engines.models() == ["other-model", "test-model"]
+    assert await agent.sending.models() == ["other-model", "test-model"]
 
 
 async def test_openrouters_charge_is_stored_as_the_actual_cost(agent, history, server):

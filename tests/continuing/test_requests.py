@@ -6,7 +6,7 @@ import random
 import pytest
 
 from hermes_tui.agent.builtin.context import Context
-from hermes_tui.agent.builtin.repair import UNKNOWN_RESULT
+from hermes_tui.agent.builtin.turns import UNKNOWN_RESULT
 from hermes_tui.config.endpoints import Provider
 from hermes_tui.config.settings import Price
 from hermes_tui.model.records import Row

@@ -146,5 +146,5 @@ def test_a_dry_run_loads_no_sdk(home):
     command = [PROGRAM[0], "-X", "importtime", *PROGRAM[1:], "send", "a", "x", "--dry-run"]
     lines = subprocess.run(command, capture_output=True, check=True, text=True).stderr.splitlines()
     loaded = {line.rpartition("|")[2].strip() for line in lines}
-    assert "hermes_tui.agent.engines" in loaded
+    assert "hermes_tui.agent.sending" in loaded
     assert not loaded & {"openai", "anthropic"}

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.events import Located, Notice, TextDelta
 from hermes_tui.agent.request import Request
+from hermes_tui.agent.sending import Engines
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.storage import active_profile
 from hermes_tui.config.settings import AgentSettings, Settings

@@ -163,7 +163,9 @@ def result_of(method, params):
         shutil.copy(HOME / "blank.db", HOME / "state.db")
         return {"sessions": []}
     if method == "delegation.status":
-        return {"active": subagents}
+        active = list(subagents)
+        (HOME / "asked").touch()
+        return {"active": active}
     if method == "process.list":
         return {"processes": [{"command": command, "status": "running"} for command in script("commands", [])]}
     if method == "session.active_list" and script("dialect") == "requests":

@@ -27,7 +27,7 @@ def short_grace(monkeypatch):
 
 
 def test_send_waits_for_each_sub_agent_and_its_turn(hermes):
-    working = [["sleep", 0.3], ["event", "subagent.tool", {"tool_name": "terminal", "text": "wc"}]]
+    working = [["await_file", "asked"], ["event", "subagent.tool", {"tool_name": "terminal", "text": "wc"}]]
     # Hermes takes a while between a sub-agent's end and the turn for its result.
     ends = [["subagent_ends"], ["sleep", 0.2]]
     hermes.script(

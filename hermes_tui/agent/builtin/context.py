@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hermes_tui.agent.builtin.repair import ModelTurn, opening_with_user, repaired
 from hermes_tui.agent.builtin.tools.registry import ToolDefinition
+from hermes_tui.agent.builtin.turns import ModelTurn, opening_with_user, repaired
 from hermes_tui.agent.builtin.wire.client import WIRES
 from hermes_tui.agent.builtin.wire.protocol import Body, ModelInput
 from hermes_tui.agent.request import Policy

@@ -13,7 +13,7 @@ from hermes_tui.agent.events import Host, InputStored, Located, Notice, RunEnded
 from hermes_tui.agent.hermes.gateway import Gateway, Payload, launch
 from hermes_tui.agent.hermes.prompt import RecordedPrompt, Steering
 from hermes_tui.agent.hermes.run import HermesRun
-from hermes_tui.agent.hermes.session import OpenSession, switch_model, until_idle, wait_for_agent
+from hermes_tui.agent.hermes.session import OpenSession, until_idle
 from hermes_tui.agent.providers import foreign_endpoint
 from hermes_tui.agent.request import Refused, Request, Target, load_target, working_folder
 from hermes_tui.api.append import Appender, conversation_lock
@@ -190,7 +190,9 @@ class HermesInstance:
     async def _run_in(self, opened: OpenSession, request: Request, host: Host, earlier: RunRecord | None) -> RunEnded:
         try:
             if request.model and request.model != opened.model:
-                await self._switch_model(opened, request.model)
+                await opened.wait_for_agent()
+                self._switched = True
+                await opened.switch_model(request.model, ProfileConfig(self._archive.profile.folder).provider_name())
             if request.action == "compress":
                 return await self._compress(opened)
             ended = await self._converse(opened, request, host, earlier)
@@ -222,13 +224,6 @@ class HermesInstance:
         finally:
             await to_completion(partial(_store_if_lost, self._archive, opened.stored_id, result.get("messages") or []))
         return RunEnded("delivered", _("The conversation was compressed."))
-
-    async def _switch_model(self, opened: OpenSession, model: str) -> None:
-        gateway = opened.gateway
-        info = await wait_for_agent(gateway, opened.live_id, opened.info)
-        self._switched = True
-        await switch_model(gateway, opened.live_id, model, ProfileConfig(self._archive.profile.folder).provider_name())
-        opened.model, opened.info = model, info | {"model": model}
 
     async def _check(self, family: Family, host: Host) -> None:
         archive, conversation = self._archive, family.conversation

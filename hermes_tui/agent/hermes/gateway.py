@@ -69,12 +69,12 @@ def _incoming(message: Payload) -> Incoming:
 
 
 class Gateway:
-    def __init__(
-        self, process: asyncio.subprocess.Process, group: ProcessGroup, home: Path, timeout: float, mark: str
-    ) -> None:
+    """The connection to one Hermes process. `mark` is the variable by which its descendants are known."""
+
+    def __init__(self, process: asyncio.subprocess.Process, home: Path, timeout: float, mark: str) -> None:
         self._mark = mark
         self._process = process
-        self._group = group
+        self._group = ProcessGroup(process.pid, ends_with_us=False)  # It saves and leaves when its input ends.
         self._home = home
         self.timeout = timeout
         self._ids = itertools.count(1)
@@ -88,33 +88,7 @@ class Gateway:
         self.alive = True
         self._readers = [asyncio.ensure_future(self._read_messages()), asyncio.ensure_future(self._drain_stderr())]
 
-    @classmethod
-    async def start(cls, command: list[str], home: Path, folder: Path, timeout: float) -> "Gateway":
-        mark = marking_variable()
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *command,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                cwd=folder,
-                env={**os.environ, **_VARIABLES, "HERMES_HOME": str(home), mark: "1"},
-                limit=_LONGEST_LINE,
-                **APART,
-            )
-            group = ProcessGroup(process.pid, ends_with_us=False)  # It saves and leaves when its input ends.
-        except OSError as error:
-            raise HermesUnavailable(_("Hermes could not be started: {reason}.").format(reason=error)) from error
-        note("gateway %d started", process.pid)
-        gateway = cls(process, group, home, timeout, mark)
-        try:
-            await gateway._wait_until_ready()
-        except BaseException:
-            await gateway.close(gently=False)
-            raise
-        return gateway
-
-    async def _wait_until_ready(self) -> None:
+    async def wait_until_ready(self) -> None:
         try:
             async with asyncio.timeout(min(_START_SECONDS, self.timeout)):
                 while (message := await self.receive()) is None or message.kind != "gateway.ready":
@@ -257,8 +231,24 @@ class Gateway:
 
 
 async def launch(home: Path, settings: AgentSettings) -> Gateway:
+    """Start Hermes on a profile, and wait until it is ready."""
     command = await asyncio.to_thread(gateway_command, home, settings.hermes_python)
-    return await Gateway.start(command, home, working_folder(None), settings.hermes_timeout or 1)
+    mark, pipe = marking_variable(), asyncio.subprocess.PIPE
+    folder, variables = working_folder(None), {**os.environ, **_VARIABLES, "HERMES_HOME": str(home), mark: "1"}
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=pipe, stdout=pipe, stderr=pipe, limit=_LONGEST_LINE, cwd=folder, env=variables, **APART
+        )
+        gateway = Gateway(process, home, settings.hermes_timeout or 1, mark)
+    except OSError as error:
+        raise HermesUnavailable(_("Hermes could not be started: {reason}.").format(reason=error)) from error
+    note("gateway %d started", process.pid)
+    try:
+        await gateway.wait_until_ready()
+    except BaseException:
+        await gateway.close(gently=False)
+        raise
+    return gateway
 
 
 async def retry_while_busy(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
 from hermes_tui.agent.events import (
     Host,
@@ -28,43 +29,41 @@ from hermes_tui.text.i18n import _
 _PING_SECONDS = 20
 
 
+@dataclass
 class Relay:
     """Shows the host every turn, whoever started it. `is_stored` tells whether the turn has reached the disk."""
 
-    def __init__(
-        self, session: OpenSession, host: Host, is_stored: Callable[[], Awaitable[bool]], steering: Steering
-    ) -> None:
-        self._steering = steering
-        self._session = session
-        self._gateway = session.gateway
-        self._work = session.work
-        self._host = host
-        self._is_stored = is_stored
-        self.questions = Questions(session.gateway, session.live_id, host)
-        self.ending: RunEnded | None = None
-        """Of the latest turn that has ended."""
-        self.expects_our_turn = False
-        self.command_since: float | None = None
-        """When the command began that Hermes is running now."""
-        self._running_tools = 0
-        self._streamed = ""
-        self.heard_at = self._pinged_at = time.monotonic()
+    session: OpenSession
+    host: Host
+    is_stored: Callable[[], Awaitable[bool]]
+    steering: Steering
+    questions: Questions
+    ending: RunEnded | None = None
+    """Of the latest turn that has ended."""
+    expects_our_turn: bool = False
+    command_since: float | None = None
+    """When the command began that Hermes is running now."""
+    _running_tools: int = 0
+    _streamed: str = ""
+    _heard_at: float = field(default_factory=time.monotonic)
+    _pinged_at: float = field(default_factory=time.monotonic)
 
     async def step(self) -> None:
         """Pass on one message, or sit out a short silence. Raises if Hermes has died or hangs."""
-        gateway, ping_seconds = self._gateway, min(_PING_SECONDS, self._gateway.timeout)
+        gateway = self.session.gateway
+        ping_seconds = min(_PING_SECONDS, gateway.timeout)
         if self._running_tools and not gateway.has_unread:
-            self._steering.offer()
+            self.steering.offer()
         message, now = await gateway.receive(), time.monotonic()
         if message:
-            self.heard_at = self._pinged_at = now
+            self._heard_at = self._pinged_at = now
             await self._handle(message)
             return
-        if self._running_tools or self.questions.waiting or self._work.delegated:
+        if self._running_tools or self.questions.waiting or self.session.work.delegated:
             # A long command or an open question is silent too. The ping tells whether Hermes itself is there.
             gateway.note_descendants()
-            self.heard_at = now
-        if now - self.heard_at >= gateway.timeout:
+            self._heard_at = now
+        if now - self._heard_at >= gateway.timeout:
             raise await gateway.failure(hung=True)
         if now - self._pinged_at >= ping_seconds:
             self._pinged_at = now
@@ -75,38 +74,38 @@ class Relay:
         if message.request_id is not None:
             self.questions.on_request(message)
         elif message.kind == STEER:
-            self._steering.on_answer(message.payload)
-        elif self._session.owns(message):
+            self.steering.on_answer(message.payload)
+        elif self.session.owns(message):
             self.questions.on_event(message.kind, message.payload)
             await self._on_event(message.kind, message.payload)
 
     async def _on_event(self, kind: str, payload: Payload) -> None:
-        text, work = str(payload.get("text") or ""), self._work
+        text, work = str(payload.get("text") or ""), self.session.work
         match kind:
             case "session.info":
-                self._session.take_info(self._host, payload)
+                self.session.take_info(self.host, payload)
             case "message.start" if not work.in_turn:  # Hermes announces its own turns twice.
                 self._on_start()
             case "message.delta":
                 self._streamed += text
-                self._host.emit(TextDelta(text))
+                self.host.emit(TextDelta(text))
             case "reasoning.delta":
-                self._host.emit(ReasoningDelta(text))
-            case "tool.generating" if work.in_turn and not self._gateway.has_unread:
-                self._steering.offer()  # A quick tool may be done before we hear of its start.
+                self.host.emit(ReasoningDelta(text))
+            case "tool.generating" if work.in_turn and not self.session.gateway.has_unread:
+                self.steering.offer()  # A quick tool may be done before we hear of its start.
             case "tool.start":
                 await self._on_tool_start(payload)
             case "tool.complete":
                 self._on_tool_complete(payload)
             case "subagent.tool" if not work.in_turn:
                 doing = _("Sub-agent: {tool} {about}").format(tool=payload.get("tool_name") or "", about=text)
-                self._host.emit(Progress(doing))
+                self.host.emit(Progress(doing))
             case "status.update" if payload.get("kind") in ("process", "goal", "loop"):
                 work.may_go_on = True
             case "status.update" if payload.get("kind") in ("lifecycle", "compacting"):
-                self._host.emit(Progress(self._gateway.printable(text)))
+                self.host.emit(Progress(self.session.gateway.printable(text)))
             case "error" if not (work.in_turn or self.ending):
-                raise self._gateway.start_failure(payload.get("message"))
+                raise self.session.gateway.start_failure(payload.get("message"))
             case "error":
                 await self._end_turn(self._failed(payload.get("message")))
             case "message.complete" if work.in_turn:
@@ -115,49 +114,49 @@ class Relay:
                 await self._end_turn(self._ending_of(payload, text))
 
     def _on_start(self) -> None:
-        self._work.in_turn = True
+        self.session.work.in_turn = True
         if self.ending and self.ending.outcome == "failed":
-            self._host.emit(Notice(self.ending.reason))  # The run's own ending will be this turn's.
+            self.host.emit(Notice(self.ending.reason))  # The run's own ending will be this turn's.
         if self.expects_our_turn:
             self.expects_our_turn = False
         else:
-            self._work.result_due = False
-            self._host.emit(Progress(_("Hermes has gone on by itself.")))
+            self.session.work.result_due = False
+            self.host.emit(Progress(_("Hermes has gone on by itself.")))
 
     async def _on_tool_start(self, payload: Payload) -> None:
         streamed, self._streamed = self._streamed, ""
         self._running_tools += 1
         if payload.get("name") == "terminal":
             self.command_since = time.monotonic()
-        if await self._is_stored():
-            self._host.emit(StepStored())
+        if await self.is_stored():
+            self.host.emit(StepStored())
         elif streamed:  # Old releases store a turn only at its end, so what was streamed has to stay on show.
-            self._host.emit(TextDelta("\n\n"))
-        self._host.emit(ToolStarted(str(payload.get("name")), str(payload.get("context") or "")))
+            self.host.emit(TextDelta("\n\n"))
+        self.host.emit(ToolStarted(str(payload.get("name")), str(payload.get("context") or "")))
 
     def _on_tool_complete(self, payload: Payload) -> None:
         name, result = str(payload.get("name")), table(payload.get("result"))
         self._running_tools = max(0, self._running_tools - 1)
         if result.get("status") == "dispatched" and "delegation_id" in result:
-            self._work.delegated = self._work.result_due = True
+            self.session.work.delegated = self.session.work.result_due = True
         if name == "terminal" or not self._running_tools:
             self.command_since = None
             self._withdraw_stale_questions()
-        self._steering.on_tool_result()
-        self._host.emit(ToolFinished(name))
+        self.steering.on_tool_result()
+        self.host.emit(ToolFinished(name))
 
     def _withdraw_stale_questions(self) -> None:
         """Close the open questions. Older releases drop one unannounced, and a late yes would go to the next."""
-        if not self._work.delegated:  # Otherwise it may be a sub-agent's.
+        if not self.session.work.delegated:  # Otherwise it may be a sub-agent's.
             self.questions.withdraw_all()
 
     async def _end_turn(self, ending: RunEnded) -> None:
-        self._work.in_turn, self.ending = False, ending
+        self.session.work.in_turn, self.ending = False, ending
         self._running_tools, self._streamed = 0, ""
-        self._steering.on_turn_end()
+        self.steering.on_turn_end()
         self._withdraw_stale_questions()
-        await self._is_stored()
-        self._host.emit(StepStored())
+        await self.is_stored()
+        self.host.emit(StepStored())
 
     def _ending_of(self, payload: Payload, text: str) -> RunEnded:
         status = payload.get("status", "complete")
@@ -166,11 +165,11 @@ class Relay:
         if status != "complete" or not (text or self._streamed):
             return self._failed(payload.get("error") or text or _("The model gave an empty reply."))
         if not self._streamed:
-            self._host.emit(TextDelta(text))
+            self.host.emit(TextDelta(text))
         return RunEnded("delivered", reply=text or self._streamed)
 
     def _failed(self, reason: object) -> RunEnded:
-        return RunEnded("failed", _("Hermes failed: {reason}").format(reason=self._gateway.printable(reason)))
+        return RunEnded("failed", _("Hermes failed: {reason}").format(reason=self.session.gateway.printable(reason)))
 
 
 _INTERRUPT_SECONDS = 10
@@ -181,64 +180,58 @@ OWED_TURN_SECONDS = 30.0
 POSSIBLE_TURN_SECONDS = 2.0
 
 
+@dataclass
 class HermesRun:
     """Runs a prompt until Hermes has nothing left to do. With no prompt, it follows what Hermes does by itself."""
 
-    def __init__(
-        self,
-        session: OpenSession,
-        host: Host,
-        steering: Steering,
-        make_way: asyncio.Event,
-        prompt: RecordedPrompt | None = None,
-    ) -> None:
-        """`make_way` ends the run between two turns, and leaves the work under way to the next run."""
-        self._session = session
-        self._gateway = session.gateway
-        self._work = session.work
-        self._host = host
-        self._steering = steering
-        self._prompt = prompt
-        self._make_way = make_way
-        self._relay = Relay(session, host, self._is_stored, steering)
-        self._submitted = False
-        self._is_queued = False
+    session: OpenSession
+    host: Host
+    steering: Steering
+    make_way: asyncio.Event
+    """Ends the run between two turns, and leaves the work under way to the next run."""
+    prompt: RecordedPrompt | None = None
+    _submitted: bool = False
+    _is_queued: bool = False
+
+    def __post_init__(self) -> None:
+        questions = Questions(self.session.gateway, self.session.live_id, self.host)
+        self._relay = Relay(self.session, self.host, self._is_stored, self.steering, questions)
 
     async def _is_stored(self) -> bool:
-        return await self._prompt.is_stored() if self._prompt and self._submitted else True
+        return await self.prompt.is_stored() if self.prompt and self._submitted else True
 
     async def perform(self) -> RunEnded:
         try:
-            if self._prompt:
-                await self._answer(self._prompt)
+            if self.prompt:
+                await self._answer(self.prompt)
             ended = await self._see_through()
         except asyncio.CancelledError:
             self._relay.questions.withdraw_all()
             command_since = self._relay.command_since
             ended = await self._interrupt()
             if command_since is not None:
-                self._gateway.end_strays(command_since)
+                self.session.gateway.end_strays(command_since)
         finally:
             self._relay.questions.withdraw_all()
-        await asyncio.to_thread(self._steering.settle)
+        await asyncio.to_thread(self.steering.settle)
         return ended
 
     async def _until_free(self) -> None:
         while True:
-            working = self._work.in_turn or await self._session.is_working()
-            while self._gateway.has_unread:
+            working = self.session.work.in_turn or await self.session.is_working()
+            while self.session.gateway.has_unread:
                 await self._relay.step()
-            if not (working or self._work.in_turn):
+            if not (working or self.session.work.in_turn):
                 return
             await self._relay.step()
 
     async def _submit(self, prompt: RecordedPrompt) -> object:
         await self._until_free()  # A prompt to a busy Hermes would cut short the reply under way.
         if not self._submitted:
-            await prompt.attach_pictures(self._host)
+            await prompt.attach_pictures(self.host)
         await prompt.record()
         self._submitted, self._relay.ending = True, None
-        answer = await self._gateway.call("prompt.submit", session_id=self._session.live_id, text=prompt.text)
+        answer = await self.session.gateway.call("prompt.submit", session_id=self.session.live_id, text=prompt.text)
         return answer.get("status")
 
     async def _answer(self, prompt: RecordedPrompt) -> None:
@@ -252,16 +245,16 @@ class HermesRun:
 
     async def _see_through(self) -> RunEnded:
         """Stay until Hermes has nothing left to do. The last turn decides how the run ended."""
-        relay, work = self._relay, self._work
+        relay, work = self._relay, self.session.work
         goals: tuple[str, ...] = ()
         busy_at, seen = time.monotonic(), relay.ending
         while True:
             await self._until_free()
-            if self._make_way.is_set() and not (relay.questions.waiting or relay.expects_our_turn):
+            if self.make_way.is_set() and not (relay.questions.waiting or relay.expects_our_turn):
                 return self._ending()
-            before, goals = goals, await self._session.subagent_goals() if work.delegated else ()
+            before, goals = goals, await self.session.subagent_goals() if work.delegated else ()
             if goals != before or (goals and relay.ending is not seen):
-                self._host.emit(Waiting(goals))
+                self.host.emit(Waiting(goals))
             if before and not goals:  # Whoever asked has ended.
                 relay.questions.withdraw_all()
             if goals or before or relay.questions.waiting or relay.ending is not seen:
@@ -278,27 +271,27 @@ class HermesRun:
         return self._ending()
 
     def _grace(self) -> float:
-        if self._work.result_due or self._relay.expects_our_turn:
+        if self.session.work.result_due or self._relay.expects_our_turn:
             return OWED_TURN_SECONDS
-        return POSSIBLE_TURN_SECONDS if self._work.is_pending else 0
+        return POSSIBLE_TURN_SECONDS if self.session.work.is_pending else 0
 
     def _ending(self) -> RunEnded:
         ending = self._relay.ending or RunEnded("delivered")
         return RunEnded("failed", ending.reason) if ending.outcome == "cancelled" else ending  # We did not ask for it.
 
     async def _interrupt(self) -> RunEnded:
-        relay, work, cancelled = self._relay, self._work, RunEnded("cancelled", _("Cancelled."))
+        relay, work, cancelled = self._relay, self.session.work, RunEnded("cancelled", _("Cancelled."))
         if not (self._submitted or work.is_pending):
             return cancelled
         try:
             # A turn that has not begun is dropped without a word.
             async with asyncio.timeout(_INTERRUPT_SECONDS if work.is_pending else _UNSTARTED_INTERRUPT_SECONDS):
-                await self._gateway.call("session.interrupt", session_id=self._session.live_id)
+                await self.session.gateway.call("session.interrupt", session_id=self.session.live_id)
                 while work.in_turn or (self._submitted and relay.ending is None):
                     await relay.step()
         except (TimeoutError, UserError, asyncio.CancelledError) as error:
             handled(error)
-            await self._gateway.close(gently=False)
+            await self.session.gateway.close(gently=False)
             return cancelled
         work.may_go_on = False
         came_too_late = self._submitted and not (work.delegated or self._is_queued)

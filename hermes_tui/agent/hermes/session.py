@@ -13,6 +13,10 @@ from hermes_tui.model.records import MessageTally
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
+# Even an idle gateway has state.db open, which makes `hermes sessions optimize` refuse.
+IDLE_SECONDS = 60.0
+_REMIND_SECONDS, _AGENT_START_SECONDS = 1, 60
+
 
 @dataclass
 class Work:
@@ -83,10 +87,36 @@ class OpenSession:
             answer = await self.gateway.call("session.title", session_id=self.live_id)
             self.stored_id = str(answer.get("session_key") or self.stored_id)
 
+    async def wait_for_agent(self) -> None:
+        """Wait until the session's agent has started. A switch of model on a broken one garbles its provider."""
+        with suppress_and_log(TimeoutError):
+            async with asyncio.timeout(min(_AGENT_START_SECONDS, self.gateway.timeout)):
+                while self.info.get("lazy"):
+                    if (message := await self.gateway.receive()) is None or message.session != self.live_id:
+                        continue
+                    if message.kind == "error":
+                        raise self.gateway.start_failure(message.payload.get("message"))
+                    if needs_a_host(message):  # An automatic continuation, so the agent is up.
+                        self.gateway.put_back(message)
+                        break
+                    if message.kind == "session.info":
+                        self.info = message.payload
 
-# Even an idle gateway has state.db open, which makes `hermes sessions optimize` refuse.
-IDLE_SECONDS = 60.0
-_REMIND_SECONDS = 1
+    async def switch_model(self, model: str, provider: str) -> None:
+        """Switch the session's model, never the profile's. A flag is left out only if Hermes rejects it, like 0.13."""
+        self.gateway.discard("session.info")  # It tells of the old model.
+        flags = {"Unknown provider 'custom'": f"--provider {provider}"} if provider else {}
+        flags["cannot contain spaces"] = "--session"
+        while True:
+            try:
+                value = " ".join([model, *flags.values()])
+                await self.gateway.call_when_free("config.set", session_id=self.live_id, key="model", value=value)
+                break
+            except RpcError as error:
+                if (complaint := next((each for each in flags if each in str(error)), None)) is None or " " in model:
+                    raise
+                del flags[complaint]
+        self.model, self.info = model, self.info | {"model": model}
 
 
 def needs_a_host(message: Incoming) -> bool:
@@ -109,41 +139,3 @@ async def until_idle(gateway: Gateway, session: OpenSession | None, on_work: Cal
             # One more round after the last command has ended: that may start a turn.
             await session.learn_commands()
             deadline = time.monotonic() + IDLE_SECONDS
-
-
-_AGENT_START_SECONDS = 60
-
-
-async def wait_for_agent(gateway: Gateway, session: str, info: Payload) -> Payload:
-    """Wait until the session's agent has started, and give its info. A switch on a broken one garbles the provider."""
-    with suppress_and_log(TimeoutError):
-        async with asyncio.timeout(min(_AGENT_START_SECONDS, gateway.timeout)):
-            while info.get("lazy"):
-                if (message := await gateway.receive()) is None or message.session != session:
-                    continue
-                if message.kind == "error":
-                    raise gateway.start_failure(message.payload.get("message"))
-                if needs_a_host(message):  # An automatic continuation, so the agent is up.
-                    gateway.put_back(message)
-                    break
-                if message.kind == "session.info":
-                    info = message.payload
-    return info
-
-
-async def switch_model(gateway: Gateway, session: str, model: str, provider: str) -> None:
-    """Switch the session's model, never the profile's. A flag is left out only if Hermes rejects it, as 0.13 does."""
-    gateway.discard("session.info")  # It tells of the old model.
-    flags = {"cannot contain spaces": "--session"}
-    if provider:
-        flags = {"Unknown provider 'custom'": f"--provider {provider}", **flags}
-    while True:
-        try:
-            value = " ".join([model, *flags.values()])
-            await gateway.call_when_free("config.set", session_id=session, key="model", value=value)
-        except RpcError as error:
-            if (complaint := next((each for each in flags if each in str(error)), None)) is None or " " in model:
-                raise
-            del flags[complaint]
-        else:
-            return

@@ -1,24 +1,17 @@
 """Plans what setup would change, and checks whether what it has set up is at work."""
 
-import shutil
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 from hermes_tui.api.setup import profiles, schedule
-from hermes_tui.api.setup.launch import AutomaticRun, Launch, last_run, records_folder
+from hermes_tui.api.setup.launch import Launch, last_run
 from hermes_tui.api.setup.schedule import Change
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
-from hermes_tui.system.folders import make_private_file
-from hermes_tui.system.log import suppress_and_log
-from hermes_tui.text.figures import DAY, local_time
+from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, sentences
-
-_OVERDUE_SECONDS = 3 * DAY
-_JOB_ADDED = "job-added"
 
 
 @dataclass
@@ -28,23 +21,12 @@ class Plan:
     problems: list[str] = field(default_factory=list)
     """Each costs only its own profile, or the job."""
 
-    def add(self, find: Callable[[], Sequence[Change]]) -> None:
+    @contextmanager
+    def noting_problems(self) -> Iterator[None]:
         try:
-            self.changes += find()
+            yield
         except UserError as error:
             self.problems += [str(error)] * (str(error) not in self.problems)
-
-    def add_job(self, find: Callable[[], tuple[list[Change], list[str]]], then: Callable[[], object]) -> None:
-        def with_record(change: Change) -> None:
-            change.apply()
-            then()
-
-        def changes() -> list[Change]:
-            found, remarks = find()
-            self.remarks += remarks
-            return [Change(each.text, partial(with_record, each)) for each in found]
-
-        self.add(changes)
 
     def apply(self) -> list[str]:
         """Make the changes, and give what went wrong."""
@@ -57,26 +39,24 @@ class Plan:
         return problems
 
 
-def _note_job_added() -> None:
-    with suppress_and_log(OSError):
-        make_private_file(records_folder() / _JOB_ADDED).touch()
-
-
 def setting_up(chosen: Profile | None = None, *, mcp: bool = False, daily: bool = True) -> Plan:
     """Plan for one Hermes profile, or all. One that has our MCP entry keeps it."""
     plan, launch, found = Plan(), Launch.of_this_program(), profiles.hermes_profiles()
     entries = {each: entry for each in found if (entry := profiles.server_entry(each))}
     for at, profile in enumerate(found):
         if chosen in (None, profile):
-            plan.add(partial(profiles.adding_plugin, profile, launch))
+            with plan.noting_problems():
+                plan.changes += profiles.adding_plugin(profile, launch)
             if mcp or profile in entries:
                 others = [each for each in found if each != profile] if chosen else found[:at]
                 marks = [entries[each][1] for each in others if each in entries]
-                plan.add(partial(profiles.adding_server, profile, launch, marks))
+                with plan.noting_problems():
+                    plan.changes += profiles.adding_server(profile, launch, marks)
     if mcp:
         plan.remarks.append(_("Whoever can talk to one of these agents can then read that profile's history."))
     if daily:
-        plan.add_job(partial(schedule.adding_job, launch), _note_job_added)
+        with plan.noting_problems():
+            plan.changes += schedule.adding_job(launch, plan.remarks.append)
     return plan
 
 
@@ -84,10 +64,12 @@ def removing(chosen: Profile | None = None, *, daily: bool = True) -> Plan:
     """Plan the removal for one profile, or all. The daily job serves all, so it stays when one is chosen."""
     plan = Plan()
     for profile in [chosen] if chosen else profiles.hermes_profiles():
-        plan.add(partial(profiles.removing_config, profile))
-        plan.add(partial(profiles.removing_plugin, profile))
+        with plan.noting_problems():
+            plan.changes += profiles.removing_config(profile)
+        plan.changes += profiles.removing_plugin(profile)
     if daily and not chosen:
-        plan.add_job(schedule.removing_job, partial(shutil.rmtree, records_folder(), ignore_errors=True))
+        with plan.noting_problems():
+            plan.changes += schedule.removing_job(plan.remarks.append)
     return plan
 
 
@@ -137,15 +119,6 @@ class Automation(NamedTuple):
         }
 
 
-def _job_is_overdue(run: AutomaticRun | None) -> bool:
-    with suppress_and_log(OSError):
-        return (
-            time.time() - max((records_folder() / _JOB_ADDED).stat().st_mtime, run.time if run else 0)
-            > _OVERDUE_SECONDS
-        )
-    return False
-
-
 def automation_of(profile: Profile) -> Automation:
     """Look at the plugins, the timer and the crontab as they are now. Nothing is changed."""
     if profile.kind in ("demo", "file") or "@" in profile.name:
@@ -160,7 +133,7 @@ def automation_of(profile: Profile) -> Automation:
     ]
     is_broken, text = bool(failures), _("The automatic copy of {when} failed.")
     failures += [sentences(text.format(when=local_time(run.time)), run.problem) for run in runs if run and run.problem]
-    failures += [_("The daily job has not run for days.")] if job and _job_is_overdue(runs[1]) else []
+    failures += [_("The daily job has not run for days.")] if job and schedule.is_overdue() else []
     return Automation(
         bool(plugin and not plugin.problem()),
         bool(job and not job.problem()),

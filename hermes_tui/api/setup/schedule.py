@@ -12,16 +12,18 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tui.api.setup.launch import Launch
+from hermes_tui.api.setup.launch import Launch, last_run, records_folder
 from hermes_tui.config.profiles import hermes_root, installation_roots
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import make_private_file, name_for, settings_file, shown_path
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.shells import typed_command
+from hermes_tui.text.figures import DAY
 from hermes_tui.text.i18n import _
 
 _ARGUMENTS = ["keep", "--auto"]
 _SECONDS = 30
+_OVERDUE_SECONDS = 3 * DAY
 
 
 class Change(NamedTuple):
@@ -96,11 +98,22 @@ def _has_systemd() -> bool:
     return _succeeds("systemctl", "--user", "show-environment")
 
 
+def _added_mark() -> Path:
+    return records_folder() / "job-added"
+
+
+def _note_change(*, added: bool) -> None:
+    """Start the clock by which a new job becomes overdue, or forget the runs of one that is removed."""
+    with suppress_and_log(OSError):
+        make_private_file(_added_mark()).touch() if added else shutil.rmtree(records_folder())
+
+
 def _add_timer(units: dict[Path, str]) -> None:
     for path, text in units.items():
         make_private_file(path).write_bytes(os.fsencode(text))
     _run("systemctl", "--user", "daemon-reload")
     _run("systemctl", "--user", "enable", "--now", _unit("timer").name)
+    _note_change(added=True)
 
 
 def _remove_timer() -> None:
@@ -109,6 +122,7 @@ def _remove_timer() -> None:
     for path in (timer.parent / "timers.target.wants" / timer.name, timer, _unit("service")):
         path.unlink(missing_ok=True)
     _succeeds("systemctl", "--user", "daemon-reload")
+    _note_change(added=False)
 
 
 def _crontab() -> list[str]:
@@ -136,6 +150,7 @@ def _put_cron_line(new: str | None) -> None:
         _run("crontab", "-", stdin=os.fsencode("".join(f"{line}\n" for line in lines)))
     else:
         _run("crontab", "-r")
+    _note_change(added=new is not None)
 
 
 def _timing_and_command(line: str) -> list[str]:
@@ -155,39 +170,52 @@ def installed_job() -> Launch | None:
     return None
 
 
-def adding_job(launch: Launch) -> tuple[list[Change], list[str]]:
-    """Give what has to change, and what the user has to know or do."""
+def is_overdue() -> bool:
+    """Say whether the job has not run for days since it was added."""
+    run = last_run(None)
+    with suppress_and_log(OSError):
+        return time.time() - max(_added_mark().stat().st_mtime, run.time if run else 0) > _OVERDUE_SECONDS
+    return False
+
+
+def adding_job(launch: Launch, remark: Callable[[str], object]) -> list[Change]:
+    """Give what has to change. `remark` gets what the user has to know or do."""
     if sys.platform == "win32":
         command = subprocess.list2cmdline([*launch.program, *_ARGUMENTS])
         task = typed_command(["schtasks", "/Create", "/F", "/SC", "DAILY", "/TN", _name(), "/TR", command])
-        return [], [] if installed_job() else [_("For a daily job, run: {command}").format(command=task)]
+        if not installed_job():
+            remark(_("For a daily job, run: {command}").format(command=task))
+        return []
     existing = None
     with suppress_and_log(UserError):
         existing = _cron_line()
     if not existing and (_has_systemd() or _timer_is_on()):
         units = _units(launch)
         if all(_unit_text(path) == text for path, text in units.items()) and _timer_is_on():
-            return [], []
+            return []
+        remark(_("The timer runs while you are logged in. After “loginctl enable-linger” it always does."))
         text = _("Add a daily systemd timer: {path}").format(path=shown_path(_unit("timer")))
-        remark = _("The timer runs while you are logged in. After “loginctl enable-linger” it always does.")
-        return [Change(text, partial(_add_timer, units))], [remark]
+        return [Change(text, partial(_add_timer, units))]
     command = shlex.join(_words(launch))
     if not shutil.which("crontab"):
-        return [], [_("There is neither systemd nor cron here. Have this run daily: {command}").format(command=command)]
+        remark(_("There is neither systemd nor cron here. Have this run daily: {command}").format(command=command))
+        return []
     # At this time of day the machine is on.
     timing = _timing_and_command(existing)[0] if existing else time.strftime("%M %H * * *")
     line = "{} {} # {}".format(timing, command.replace("%", "\\%"), _name())
     text = _("Add a daily line to your crontab: {line}").format(line=line)
-    return [Change(text, partial(_put_cron_line, line))] * (line != existing), []
+    return [] if line == existing else [Change(text, partial(_put_cron_line, line))]
 
 
-def removing_job() -> tuple[list[Change], list[str]]:
-    if sys.platform == "win32":
-        task = typed_command(["schtasks", "/Delete", "/F", "/TN", _name()])
-        return [], [_("To remove the daily job, run: {command}").format(command=task)] if installed_job() else []
+def removing_job(remark: Callable[[str], object]) -> list[Change]:
     changes = []
+    if sys.platform == "win32":
+        if installed_job():
+            task = typed_command(["schtasks", "/Delete", "/F", "/TN", _name()])
+            remark(_("To remove the daily job, run: {command}").format(command=task))
+        return []
     if _unit("timer").exists() or _unit("service").exists():
         changes.append(Change(_("Remove {path}").format(path=shown_path(_unit("timer"))), _remove_timer))
     if any(map(_is_ours, _crontab())):
         changes.append(Change(_("Remove the daily line from your crontab"), partial(_put_cron_line, None)))
-    return changes, []
+    return changes

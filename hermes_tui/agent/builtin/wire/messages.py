@@ -6,7 +6,7 @@ import json
 import re
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from hermes_tui.agent.builtin.repair import ModelTurn
+from hermes_tui.agent.builtin.turns import ModelTurn
 from hermes_tui.agent.builtin.wire import protocol
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, extend, number, word
 from hermes_tui.config.endpoints import Provider

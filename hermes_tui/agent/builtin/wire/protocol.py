@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 from urllib.parse import parse_qsl
 
-from hermes_tui.agent.builtin.repair import ModelTurn
 from hermes_tui.agent.builtin.tools.registry import ToolDefinition
+from hermes_tui.agent.builtin.turns import ModelTurn
 from hermes_tui.agent.builtin.wire.errors import ProviderError, StreamError
 from hermes_tui.agent.builtin.wire.reply import ModelReply, number
 from hermes_tui.config.endpoints import Provider, without_password

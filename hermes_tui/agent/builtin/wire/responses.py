@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
-from hermes_tui.agent.builtin.repair import ModelTurn
+from hermes_tui.agent.builtin.turns import ModelTurn
 from hermes_tui.agent.builtin.wire import protocol
 from hermes_tui.agent.builtin.wire.errors import StreamError
 from hermes_tui.agent.builtin.wire.protocol import OpenAIWire
