@@ -14,18 +14,13 @@ from hermes_tui.agent.builtin.turns import ModelTurn
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Refused, too_many_attachments
 from hermes_tui.api.archive import Archive
 from hermes_tui.model.attached import FILE, Attachment, block_of
+from hermes_tui.model.pictures import TYPES_FOR_MODELS, picture_type
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
 MAX_TEXT_BYTES = 500_000
 MAX_IMAGE_BYTES = 10_000_000
-_IMAGE_SIGNATURES = {
-    "png": rb"\x89PNG\r\n\x1a\n",
-    "jpeg": rb"\xff\xd8\xff",
-    "gif": rb"GIF8[79]a.{0,10}[^ -~\s]",
-    "webp": rb"RIFF.{4}WEBP",
-}
 _DATABASE_NAME = re.compile(r"\.(db|sqlite3?)(-wal|-shm|-journal)?$", re.IGNORECASE)
 _CODE = r"```(?s:.*?)(?:```|\Z)|`[^`\n]*`"
 # After a letter or the like, `@` is part of an address. Chinese has no spaces, so only ASCII counts.
@@ -65,7 +60,7 @@ def _contents(path: Path, name: str, archive: Archive) -> bytes:
 
 
 def _image_kind(data: bytes) -> str | None:
-    return next((kind for kind, opening in _IMAGE_SIGNATURES.items() if re.match(opening, data, re.DOTALL)), None)
+    return kind if (kind := picture_type(data)) in TYPES_FOR_MODELS else None
 
 
 def _text(data: bytes, name: str) -> str:
