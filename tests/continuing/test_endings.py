@@ -18,6 +18,9 @@ REPLIES = "SELECT content, tool_calls, finish_reason FROM messages WHERE id > 3"
 SPENT = "SELECT input_tokens, output_tokens, api_call_count FROM sessions"
 
 
+@pytest.mark.quick_cases(
+    "chat-cut_off-cut off-length", "messages-refused-refused-content_filter", "responses-cut_off-cut off-length"
+)
 @pytest.mark.parametrize(
     ("how", "said", "stored"), [("cut_off", "cut off", "length"), ("refused", "refused", "content_filter")]
 )
@@ -104,6 +107,7 @@ async def test_a_stream_that_ends_badly_fails_and_keeps_its_text(agent, history,
         assert history.rows("a")[-1][1].startswith("Half")
 
 
+@pytest.mark.quick_cases("chat")
 async def test_a_call_id_of_the_wrong_type_is_replaced(agent, history, server, protocol):
     for call_id, name in ((7, "x"), ({"id": 1}, "x"), (["a"], ["x"])):
         used = {"type": "tool_use", "id": call_id, "name": name, "input": {}}
@@ -141,6 +145,7 @@ async def test_thinking_alone_is_no_reply(agent, server):
     assert (await agent.send()).outcome == "failed"
 
 
+@pytest.mark.quick_cases("chat-cut_off", "messages-refused")
 @pytest.mark.parametrize("how", ["cut_off", "refused"])
 async def test_a_summary_that_is_not_whole_replaces_nothing_and_is_paid_for(agent, history, server, protocol, how):
     grow(history, 4)

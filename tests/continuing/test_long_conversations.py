@@ -40,6 +40,7 @@ def summaries_shown(agent, session="a"):
     return [each.text for each in agent.transcript(session) if each.kind == "summary"]
 
 
+@pytest.mark.quick_cases("messages")
 async def test_near_the_limit_hermes_database_is_compressed_in_place(agent, history, server, protocol):
     grow(history, 14)
     before = said(agent)
@@ -109,6 +110,7 @@ async def test_sample_conversations_read_the_same_after_compression(sample_home,
     assert compressed
 
 
+@pytest.mark.quick_cases("chat")
 async def test_an_overflow_compresses_in_pieces_and_the_window_is_remembered(agent, history, server, protocol):
     grow(history, 60)
     server.window = 4000

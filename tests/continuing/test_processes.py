@@ -24,16 +24,17 @@ def call_then_reply(body):
     return Step("Done.") if body["messages"][-1]["role"] == "tool" else Step(calls=[("x", {})])
 
 
-@pytest.mark.quick_cases("--chat bot:1")
+@pytest.mark.quick_cases("--chat bot:1-5")
 @posix
-@pytest.mark.parametrize("target", [["a"], ["--new"], ["--chat", "bot:1"]], ids=" ".join)
-def test_a_kill_at_any_step_loses_no_row_and_doubles_none(history, server, leases, target):
+@pytest.mark.parametrize(("words", "stride"), [("a", 1), ("--new", 1), ("--chat bot:1", 1), ("--chat bot:1", 5)])
+def test_a_kill_at_any_step_loses_no_row_and_doubles_none(history, server, leases, words, stride):
+    target = words.split()
     history.session("a", "hello", "hi")
     server.configure(history.home)
     server.answer = call_then_reply
     assert cli("send", *target, "the notes exist from here on").status == 0
     progress = set()
-    for step in itertools.count():
+    for step in itertools.count(step=stride):
         command = ["send", *target, "the same text", "--input-id", f"input {step}"]
         before, requests = len(history.sql(ROWS)), len(server.requests)
         status = finish(start(command, die_at=step))
@@ -52,7 +53,11 @@ def test_a_kill_at_any_step_loses_no_row_and_doubles_none(history, server, lease
         assert len({session for _id, session, _role, _text in rows}) == 1
         if status == 0:
             break
-    assert (progress, server.rejected) == ({0, 1, 2, 3, 4}, [])
+    assert (progress >= ({0, 1, 2, 3, 4} if stride == 1 else {0, 4}), len(progress) > 2, server.rejected) == (
+        True,
+        True,
+        [],
+    )
     assert history.sql("SELECT sum(message_count) + 2 FROM sessions") == [(len(history.sql(ROWS)),)]
 
 

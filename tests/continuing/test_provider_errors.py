@@ -106,6 +106,7 @@ async def test_the_cause_behind_a_router_is_shown_without_the_key(agent, history
     assert (await agent.send()).reason == f"{server.url} answered with status 403: *** is blocked in this region"
 
 
+@pytest.mark.quick_cases("messages")
 async def test_too_large_a_limit_is_lowered_and_nothing_is_compressed(agent, history, server, protocol):
     def answer(body):
         asked.append(body.get("max_tokens") or body["max_output_tokens"])
@@ -130,6 +131,7 @@ async def test_a_limit_that_stays_too_large_is_named(agent, history, server):
     assert len(server.requests) == 2
 
 
+@pytest.mark.quick_cases("chat")
 async def test_a_wait_is_shown_and_can_be_cancelled(agent, server, protocol):
     server.script = [Step(status=429, headers={"Retry-After": "90"})]
     run = agent.start()
@@ -161,6 +163,7 @@ def picture(history):
     history.message("a", "user", "\0json:" + json.dumps(parts), api_content="Look closely.")
 
 
+@pytest.mark.quick_cases("messages")
 async def test_images_go_until_the_model_refuses_them(agent, server, protocol, picture):
     server.script = [Step(status=404, error="No endpoints found that support image input")]
     assert (await agent.send()).outcome == "delivered"

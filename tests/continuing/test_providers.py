@@ -168,12 +168,14 @@ async def test_an_unknown_price_stays_unknown_and_the_users_own_is_used(agent, h
     assert agent.seen(CallFinished)[-1].usage.cost == pytest.approx(0.0016)
 
 
+@pytest.mark.quick_cases("responses")
 async def test_a_rate_limit_is_retried(agent, history, server, protocol):
     server.script = [Step(status=429), Step(status=529), Step("At last.")]
     assert (await agent.send()).reply == "At last."
     assert history.rows("a")[2:] == [("user", "go on"), ("assistant", "At last.")]
 
 
+@pytest.mark.quick_cases("chat-slow down-3", "messages-insufficient_quota-1")
 @pytest.mark.parametrize(("error", "attempts"), [("slow down", 3), ("insufficient_quota", 1)])
 async def test_a_lasting_429_fails_and_an_empty_account_is_not_retried(agent, server, protocol, error, attempts):
     server.answer = lambda body: Step(status=429, error=error)
@@ -182,6 +184,7 @@ async def test_a_lasting_429_fails_and_an_empty_account_is_not_retried(agent, se
     assert f"status 429: {error}" in ended.reason
 
 
+@pytest.mark.quick_cases("chat-drop", "messages-error", "responses-drop")
 @pytest.mark.parametrize("how", ["drop", "error"])
 async def test_a_broken_stream_keeps_its_text_but_not_half_a_call(agent, history, server, protocol, how):
     server.script = [Step("The first half", UNKNOWN_TOOL, breaks=how)]
@@ -204,6 +207,7 @@ async def test_a_reply_that_ends_in_an_error_is_not_delivered(agent, server):
     assert (await agent.send()).outcome == "failed"
 
 
+@pytest.mark.quick_cases("chat-[1]", "chat-{}", 'messages-{"command": "touch made', 'responses-{"command": 5}')
 @pytest.mark.parametrize("arguments", ['{"command": "touch made', "[1]", '{"command": 5}', "{}"])
 async def test_malformed_arguments_are_told_to_the_model(agent, protocol, arguments):
     assert "did not run" in (await agent.call("terminal", arguments))["error"]
@@ -258,6 +262,7 @@ async def test_with_no_provider_nothing_is_stored(agent, history):
     assert (len(history.rows("a")), agent.seen(InputStored)) == (2, [])
 
 
+@pytest.mark.quick_cases("chat")
 async def test_a_cancel_keeps_the_partial_text(agent, history, server, protocol):
     hold = threading.Event()
     server.script = [Step("Half", hold=hold)]
@@ -269,6 +274,7 @@ async def test_a_cancel_keeps_the_partial_text(agent, history, server, protocol)
     assert history.rows("a")[2:] == [("user", "go on"), ("assistant", "Half")]
 
 
+@pytest.mark.quick_cases("chat")
 async def test_a_run_stops_at_the_step_limit(agent, history, server, protocol):
     agent.set(max_steps=3)
     server.answer = lambda body: Step(calls=UNKNOWN_TOOL)
@@ -277,6 +283,7 @@ async def test_a_run_stops_at_the_step_limit(agent, history, server, protocol):
     assert history.sql("SELECT tool_call_count, api_call_count FROM sessions") == [(3, 3)]
 
 
+@pytest.mark.quick_cases("chat-step0", "messages-step1")
 @pytest.mark.parametrize("step", [Step(" \n"), Step(reasoning="Hmm.")])
 async def test_a_reply_without_text_is_not_delivered(agent, server, protocol, step):
     server.script = [step]
@@ -286,7 +293,7 @@ async def test_a_reply_without_text_is_not_delivered(agent, server, protocol, st
 
 
 async def test_the_models_of_the_endpoint_are_listed(agent, protocol):
-    assert await agent.sending.models() == ["other-model", "test-model"]
+    assert await agent.engines.models() == ["other-model", "test-model"]
 
 
 async def test_openrouters_charge_is_stored_as_the_actual_cost(agent, history, server):
@@ -328,6 +335,7 @@ async def test_a_query_in_the_address_stays_a_query(agent, history, server, prot
     assert re.fullmatch(r"/v1/(chat/completions|messages|responses)\?api-version=7", server.paths[0])
 
 
+@pytest.mark.quick_cases("chat", "messages")
 async def test_an_own_server_is_asked_for_its_window_unless_one_is_set(agent, history, server, protocol):
     server.offered = [{"id": "other-model", "max_model_len": 1}, {"id": "test-model", "max_model_len": 32768}]
     await agent.send()

@@ -26,6 +26,7 @@ def afar(server):
     return server.url.replace("127.0.0.1", "127.1")
 
 
+@pytest.mark.quick_cases("chat", "messages")
 async def test_socks_from_the_shell_or_dotenv(agent, history, server, socks, protocol, monkeypatch):
     server.configure(history.home, protocol, base_url=afar(server), context_length=99_000)
     monkeypatch.setenv("all_proxy", f"socks://{socks.address}")

@@ -35,6 +35,7 @@ def test_the_check_tells_done_from_open(interrupted):
     assert [each.id for each in found.to_fetch_again] == ["read"]
 
 
+@pytest.mark.quick_cases("responses")
 async def test_skipping_runs_nothing(interrupted, history, protocol):
     assert (await interrupted.send("", action="resume")).outcome == "delivered"
     skipped = ("tool", json.dumps({"error": prompts.SKIPPED}))
@@ -42,6 +43,7 @@ async def test_skipping_runs_nothing(interrupted, history, protocol):
     assert (list(Path().iterdir()), recovery(interrupted)) == ([], None)
 
 
+@pytest.mark.quick_cases("chat")
 async def test_a_rerun_is_a_new_labelled_call_that_needs_approval(interrupted, history, protocol):
     interrupted.answers = ["once"]
     await interrupted.send("", action="resume", rerun=frozenset({0}))
@@ -70,6 +72,7 @@ async def test_a_cancelled_call_is_not_presented_as_done(agent, server):
     assert [each.name for each in found.to_fetch_again] == ["read_file"]
 
 
+@pytest.mark.quick_cases("messages")
 async def test_a_broken_reply_is_continued(agent, server, protocol):
     server.script = [Step("Half", breaks="drop")]
     await agent.send()

@@ -20,6 +20,7 @@ from tests.support.samples import HOMES, expected
 CHECKS = {"chat": check_chat, "messages": check_messages, "responses": check_responses}
 
 
+@pytest.mark.quick_cases("messages")
 async def test_a_missing_result_is_stubbed_and_a_stray_one_dropped(agent, history, server, protocol):
     history.message("a", "user", "look")
     history.message("a", "assistant", None, calls=[call("x", "c1"), call("x", "c2")])
@@ -33,6 +34,7 @@ async def test_a_missing_result_is_stubbed_and_a_stray_one_dropped(agent, histor
     assert history.sql("SELECT * FROM messages")[: len(before)] == before
 
 
+@pytest.mark.quick_cases("messages")
 async def test_repeated_and_missing_ids_lose_no_result(agent, history, server, protocol):
     history.message("a", "user", "look")
     for step, ids in enumerate((["c1", "c1"], ["c1"], [None, None], ["functions.x:0"])):
@@ -58,6 +60,7 @@ def random_row(dice, row_id):
     return Row(row_id, role, content, tool_calls=dice.choice([json.dumps(calls), "{"]), tool_call_id=dice.choice(ids))
 
 
+@pytest.mark.quick_cases("chat-window", "messages-full", "responses-window")
 @pytest.mark.parametrize("policy", ["full", "window"])
 @pytest.mark.parametrize("kind", CHECKS)
 def test_any_rows_make_a_valid_request(kind, policy):
@@ -104,6 +107,7 @@ def test_every_sample_conversation_yields_a_valid_request(sample_home, server, n
     assert ((home / "state.db").read_bytes(), server.requests) == (before, [])
 
 
+@pytest.mark.quick_cases("chat-request_fields0", "messages-request_fields1", "responses-request_fields2")
 @pytest.mark.parametrize("request_fields", [{}, {"session": None}, {"fork_before": 3}])
 async def test_the_inspector_shows_the_real_request(agent, server, protocol, request_fields):
     server.script = [Step(calls=[("x", {})], reasoning="Think.")]

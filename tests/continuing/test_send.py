@@ -28,6 +28,7 @@ def test_a_reply_is_printed_and_the_turn_appended(home, server):
     assert home.rows("a")[2:] == [("user", "how are you?"), ("assistant", "Fine, \x1b[2Jthanks.")]
 
 
+@pytest.mark.quick_cases("utf-8-sig", "utf-16")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_text_can_be_piped(home, monkeypatch, encoding):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("发票\r\ntwo\r\n".encode(encoding))))

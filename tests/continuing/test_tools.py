@@ -30,6 +30,7 @@ async def test_the_registry_gives_a_result_whatever_a_tool_does():
     assert "`gone` is unavailable" in results["gone"]["error"]
 
 
+@pytest.mark.quick_cases("chat")
 async def test_a_command_is_stored_and_shown_before_it_runs(agent, history, protocol):
     def approve():
         assert "echo hi" in history.sql("SELECT tool_calls FROM messages ORDER BY id DESC")[0][0]

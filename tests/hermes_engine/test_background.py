@@ -66,6 +66,7 @@ async def test_a_turn_that_follows_while_hermes_is_still_busy_is_waited_for(herm
     assert (await driver.run("chat", "Go")).reply == "Round two."
 
 
+@pytest.mark.quick_cases("script0", "script2")
 @pytest.mark.parametrize(
     "script",
     [
@@ -157,6 +158,7 @@ async def test_the_app_takes_a_message_while_a_sub_agent_works_and_shows_its_tur
         assert (len(hermes.calls("session.resume")), hermes.calls("session.close")) == (1, [])
 
 
+@pytest.mark.thorough
 async def test_the_app_streams_a_turn_that_nobody_asked_for(hermes, history):
     later = own_turn("Built.", say("Half way. "), ["await_file", "end"], *ASKING)
     hermes.script(dialect="requests", afterwards=[["await_file", "gate"], later])

@@ -28,6 +28,7 @@ def python(tmp_path, gateway_package):
 posix = pytest.mark.skipif(WINDOWS, reason="is about the launchers and the shell of POSIX")
 
 
+@pytest.mark.quick_cases("shebang", "wrapper")
 @posix
 @pytest.mark.parametrize("launcher", LAUNCHERS.values(), ids=LAUNCHERS)
 def test_the_interpreter_is_found_behind_a_symlink_and_is_not_resolved_itself(tmp_path, python, launcher):

@@ -53,6 +53,14 @@ async def test_warming_resumes_nothing_and_later_turns_reuse_the_session(hermes,
     assert hermes.survivors() == []
 
 
+@pytest.mark.quick_cases(
+    "events-approval-payload0-once-once-result0",
+    "events-approval-payload1-None-deny-result1",
+    "requests-approval-payload0-once-once-result0",
+    "requests-approval-payload1-None-deny-result1",
+    "events-sudo-payload3-hunter2-hunter2-result3",
+    "requests-clarify-payload2-\\u8336-\\u8336-result2",
+)
 @pytest.mark.parametrize(
     ("topic", "payload", "answer", "sent", "result"),
     [
@@ -82,8 +90,10 @@ async def test_an_unknown_request_is_declined(hermes, driver):
 
 async def test_an_expired_approval_is_withdrawn_and_cancel_interrupts(hermes, dialect, driver):
     expiry = TOOL_END if dialect == "events" else ["event", "request.cancel", {"id": "q1"}]
-    hermes.script(turn=[TOOL_START, APPROVAL, ["sleep", 0.2], expiry, ["await_interrupt"]])
+    hermes.script(turn=[TOOL_START, APPROVAL, ["await_file", "gate"], expiry, ["await_interrupt"]])
     run = asyncio.ensure_future(driver.run("chat", "Go", answers=[NEVER]))
+    await until(lambda: driver.questions)  # One that expires before it is shown is never asked at all.
+    hermes.open_gate("gate")
     await until(lambda: driver.withdrawn)
     run.cancel()
     assert (await run).outcome == "cancelled"
@@ -129,6 +139,7 @@ async def test_a_summary_that_hermes_keeps_only_in_memory_is_stored_once(hermes,
     assert history.rows("child") == [("user", "The summary"), ("assistant", "Hi")]
 
 
+@pytest.mark.quick_cases("requests")
 async def test_a_model_switch_is_for_this_session_only(hermes, dialect, driver, server, history):
     server.configure(history.home)
     await driver.run("chat", "One", model="other-model")
@@ -137,6 +148,7 @@ async def test_a_model_switch_is_for_this_session_only(hermes, dialect, driver, 
     assert [call["value"] for call in hermes.calls("config.set")] == ["other-model --provider custom --session"]
 
 
+@pytest.mark.quick_cases("events")
 async def test_a_new_chat_and_a_fork(hermes, dialect, driver, history):
     await driver.run(None, "Fresh")
     assert driver.located.conversation == "made_by_hermes"

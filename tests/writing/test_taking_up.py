@@ -26,6 +26,7 @@ def test_a_chat_comes_back_unless_a_person_archived_part_of_it(chat, root_by_swe
     assert chat.sql("SELECT DISTINCT archived FROM sessions") == [(not comes_back,)]
 
 
+@pytest.mark.quick_cases("False-[CONTEXT SUMMARY]: what is this?", "True-[CONTEXT SUMMARY]: what is this?")
 @pytest.mark.parametrize("typed", ["[CONTEXT SUMMARY]: what is this?", "[CONTEXT COMPACTION — REFERENCE ONLY] eh?"])
 @pytest.mark.parametrize("compacted_before", [False, True])
 def test_a_prompt_that_begins_like_a_summary_is_the_one_sent_again(chat, server, typed, compacted_before):

@@ -36,6 +36,7 @@ def send(*arguments):
     return done
 
 
+@pytest.mark.quick_cases("chat")
 @pytest.mark.parametrize("protocol", ["chat", "messages", "responses"])
 def test_a_picture_is_stored_without_a_nul_and_reaches_the_model_on_every_turn(indexed, server, protocol):
     server.configure(indexed.home, protocol)

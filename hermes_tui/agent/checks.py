@@ -1,3 +1,0 @@
-"""Moved to `agent/confirmations.py`."""
-
-from hermes_tui.agent.confirmations import *  # noqa: F403
