@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from hermes_tui.config.api_keys import ApiKeys, require_right_company
-from hermes_tui.config.endpoints import OnlyHermes as OnlyHermes
-from hermes_tui.config.endpoints import Provider as Provider
 from hermes_tui.config.endpoints import (
+    OnlyHermes,
+    Provider,
     ProviderNotSet,
     WireName,
+    checked_url,
     needs_hermes,
     proxy_for,
 )
-from hermes_tui.config.endpoints import checked_url as checked_url
 from hermes_tui.config.files import effective_dotenv, profile_variables, table
 from hermes_tui.config.known_providers import (
     ALIASES,
