@@ -1,7 +1,7 @@
 """Recall by meaning: the user's consent, building the vectors, and asking them. Importing this needs the extra."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import TypeVar
 
@@ -28,7 +28,19 @@ _QUESTION_SECONDS, _BUILDING_SECONDS = 10, 120
 _TEXTS_PER_REQUEST = 10
 """The most that some hosted services take."""
 _FEW_CHAINS = 10
+_BUSY_SECONDS, _REST_SECONDS = 0.0005, 0.02
 _ALIKE_BY_DEFAULT_MODEL = 0.72
+
+
+def _giving_way(items: Iterable[T], check_cancelled: CancelCheck) -> Iterator[T]:
+    """Pass items on, but rest whenever another thread is at work. Python runs one at a time, and that may be the app's."""
+    others = time.process_time() - time.thread_time()
+    for item in items:
+        check_cancelled()
+        before, others = others, time.process_time() - time.thread_time()
+        if others - before > _BUSY_SECONDS:
+            time.sleep(_REST_SECONDS)
+        yield item
 
 
 class Meaning:
@@ -136,20 +148,20 @@ class Meaning:
         with self._embedding(_BUILDING_SECONDS if seconds is None else _QUESTION_SECONDS) as embed:
             return self._with_file(run)
 
-    def _masked_passages(self, chain: Chain) -> list[EmbeddingInput]:
+    def _masked_passages(self, chain: Chain, check_cancelled: CancelCheck) -> list[EmbeddingInput]:
         records, masker = self._archive.records, Masker(self._secrets)
         transcript = records.transcript(chain.parts)
         # A key that a tool printed by name may stand bare in a reply, so all is read once beforehand.
         for batch in records.batches(transcript.entries, lambda entry: [entry.id]):
-            for row in records.rows([entry.id for entry in batch]).values():
+            for row in _giving_way(records.rows([entry.id for entry in batch]).values(), check_cancelled):
                 masker.learn_row(row)
-        return passages(documents(transcript), masker.text)
+        return passages(_giving_way(documents(transcript), check_cancelled), masker.text)
 
     def _embed_chain(
         self, file: VectorFile, chain: Chain, embed: _Embed, check_cancelled: CancelCheck
     ) -> Iterator[None]:
         """Write a chain's vectors, and yield after each block. A passage that has its vector is not sent again."""
-        stored, wanted = file.blocks_of(chain.root), self._masked_passages(chain)
+        stored, wanted = file.blocks_of(chain.root), self._masked_passages(chain, check_cancelled)
         known = {each.places: each for block in stored.values() for each in block}
         starts = range(0, len(wanted), BLOCK_SIZE)
         for number, start in enumerate(starts):
