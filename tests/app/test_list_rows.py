@@ -6,7 +6,7 @@ import pytest
 import time_machine
 
 from hermes_tui.model.usage import Usage
-from hermes_tui.ui.panes.list.columns import columns_for, date_groups, short_cost, when
+from hermes_tui.ui.panes.list.drawing import columns_for, date_groups, short_cost, when
 
 
 def at(*parts):

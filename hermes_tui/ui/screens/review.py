@@ -21,8 +21,7 @@ from hermes_tui.text.periods import day_name, range_of_days
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.screens.activity import file_history
-from hermes_tui.ui.screens.activity_rows import CallRow, call_line, file_line, shortened
+from hermes_tui.ui.screens.activity import CallRow, call_line, file_history, file_line, shortened
 from hermes_tui.ui.screens.report import Report
 from hermes_tui.ui.spans import Spans, span, spread
 from hermes_tui.ui.tables import rule

@@ -27,8 +27,7 @@ from hermes_tui.text.i18n import N_, _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.panes.list.columns import groups_of
-from hermes_tui.ui.panes.list.drawing import SOURCE_MARK, ListDrawing
+from hermes_tui.ui.panes.list.drawing import SOURCE_MARK, ListDrawing, groups_of
 from hermes_tui.ui.panes.list.listing import Listing
 from hermes_tui.ui.spans import Spans, clipped, span
 from hermes_tui.ui.tables import rule
@@ -201,6 +200,7 @@ class ListPane(Rows):
                 results = await in_thread(partial(self._look_up, self.request, self._key_to_keep()))
             except UserError as error:
                 self.show_problem(str(error))
+                self._answered.set()
                 continue
             await self._show_in_steps(Listing(results))
             if results.partial:
