@@ -18,7 +18,6 @@ from hermes_tui.index.recall.model_files import download_size, install
 from hermes_tui.index.recall.ranking import Candidate
 from hermes_tui.index.recall.vector_file import BLOCK_SIZE, Embedded, EmbeddingInput, VectorFile, opening_of, passages
 from hermes_tui.index.text.documents import Scope, documents
-from hermes_tui.query.description import Description
 from hermes_tui.secrets.masker import Masker
 from hermes_tui.text.i18n import _
 
@@ -33,7 +32,7 @@ _ALIKE_BY_DEFAULT_MODEL = 0.72
 
 
 def _giving_way(items: Iterable[T], check_cancelled: CancelCheck) -> Iterator[T]:
-    """Pass items on, but rest whenever another thread is at work. Python runs one at a time, and that may be the app's."""
+    """Pass items on, but rest whenever another thread is at work. Python runs only one at a time."""
     others = time.process_time() - time.thread_time()
     for item in items:
         check_cancelled()
@@ -186,10 +185,10 @@ class Meaning:
         file.finish(chain, len(starts))
 
     def fuse(
-        self, by_words: Sequence[Candidate], description: Description, where: Condition, most: int | None
+        self, by_words: Sequence[Candidate], text: str, scope: Scope, where: Condition, most: int | None
     ) -> list[Candidate]:
         """Add closeness in meaning to what the words found."""
-        text, catalogue = Masker(self._secrets).text(description.text), self._archive.catalogue
+        text, catalogue = Masker(self._secrets).text(text), self._archive.catalogue
         with self._embedding(_QUESTION_SECONDS) as embed:
             question = embed([self._model.query_prefix + opening_of(text)])
 
@@ -197,7 +196,7 @@ class Meaning:
             file.start_afresh_unless("size", len(quantised(question)[0]))
             allowed = {key for (key,) in catalogue.select("id", where)}
             alike_from = _ALIKE_BY_DEFAULT_MODEL if self._model.name == DEFAULT_MODEL else None
-            fusion = Fusion(file, catalogue, Scope.of(description.filters), alike_from)
+            fusion = Fusion(file, catalogue, scope, alike_from)
             return fusion.fuse(by_words, question[0], script_number(text), allowed, most)
 
         return self._with_file(run)

@@ -2,10 +2,11 @@
 
 import re
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from hermes_tui.api.across import leaving_out
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import filter_condition, repeated_in
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow
@@ -13,13 +14,14 @@ from hermes_tui.api.search import WithSnippets, hits_in
 from hermes_tui.config.embeddings import DEFAULT_MODEL, model_folder, source_folder
 from hermes_tui.config.settings import BY_WORDS_ALONE, EmbeddingSettings
 from hermes_tui.errors import CancelCheck, ReportProgress, UserError, never_cancelled, unreported
-from hermes_tui.index.conditions import NOTHING, Condition, among
+from hermes_tui.index.conditions import Condition, among
 from hermes_tui.index.recall.by_words import WordScorer
 from hermes_tui.index.recall.ranking import Candidate, Ranking
-from hermes_tui.index.recall.vocabulary import ExpandedTerm, Vocabulary, open_vocabulary
+from hermes_tui.index.recall.vocabulary import ExpandedTerm, open_vocabulary
+from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.matching import messages_of
 from hermes_tui.model.records import Conversation
-from hermes_tui.query.description import Description
+from hermes_tui.query.description import Description, QueryTerm
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
 from hermes_tui.query.snippets import Snippet, make_passage, passage_at
@@ -86,44 +88,8 @@ class Recalled(WithSnippets):
                 return found
             if text and candidate.start is not None:
                 return passage_at(hit.message_id, text, candidate.start, message)
-        if not hits:
-            return make_passage(None, conversation.title or "", terms) or Snippet(
-                None, archive.preview(conversation), []
-            )
-        return None
-
-
-def _closest(
-    archives: Sequence[Archive],
-    request: RecallRequest,
-    find: Callable[[Archive, Vocabulary, Ranking, Condition], list[Candidate]],
-    check_cancelled: CancelCheck,
-) -> Recalled:
-    """Narrow each profile by the filters, have `find` score its conversations, and load the best of them all."""
-    started, results = time.perf_counter(), Recalled(request.description)
-
-    def add(archive: Archive, repeated: Condition) -> None:
-        # `role:` and `tool:` choose messages where there are words to find.
-        query = request.description.filters._replace(required=((),) if not request.description.only_a_time else ())
-        where = filter_condition(archive, query, check_cancelled)
-        where = where if repeated == NOTHING else where & ~repeated
-        if request.source:
-            where &= Condition("surface = ?", (request.source,))
-        ranking = Ranking(archive.records, archive.catalogue, request.description, archive.profile.agent)
-        with open_vocabulary(archive.catalogue, check_cancelled) as index:
-            by_id = {each.conversation: each for each in find(archive, index, ranking, where)}
-        scores, hits = {key: each.score for key, each in by_id.items()}, {key: each.hits for key, each in by_id.items()}
-        for match in ranking.ranked(scores, hits):
-            if (key := ConversationKey(archive, match.id)) not in request.without:
-                results.matches[key], results.candidates[key] = match, by_id[match.id]
-
-    for archive, repeated in repeated_in(archives, request.description.filters).items():
-        archive.run(partial(add, archive, among(repeated)))
-    best_first = sorted(results.matches, key=lambda key: results.matches[key].rank, reverse=True)
-    results.keys = best_first[: request.limit]
-    results.keys = [row.key for row in results.load(check_cancelled=check_cancelled) if row.snippet]
-    results.found, results.seconds = len(results.keys), time.perf_counter() - started
-    return results
+        in_title = make_passage(None, conversation.title or "", terms)
+        return None if hits else in_title or Snippet(None, archive.preview(conversation), [])
 
 
 def meaning_of(archive: Archive, settings: EmbeddingSettings) -> "Meaning":
@@ -146,41 +112,55 @@ def _by_words_alone(error: UserError) -> str:
     return sentences(_("Recall is by words alone."), error)
 
 
-def _without_typos(description: Description, terms: Sequence[ExpandedTerm]) -> Description:
-    """Correct the text, since a model makes little of a misspelt word."""
+def _without_typos(text: str, terms: Sequence[ExpandedTerm]) -> str:
+    """Correct a description, since a model makes little of a misspelt word."""
     corrected = {term.asked.text: term.corrected for term in terms if term.corrected and term.sureness > 0.5}
-    return description._replace(
-        text=re.sub(r"\w+", lambda word: corrected.get(word[0].lower(), word[0]), description.text)
-    )
+    return re.sub(r"\w+", lambda word: corrected.get(word[0].lower(), word[0]), text)
+
+
+def _recall_in(
+    archive: Archive, request: RecallRequest, where: Condition, results: Recalled, check_cancelled: CancelCheck
+) -> None:
+    """Add one profile's closest conversations to the results. `index/recall/` describes the steps."""
+    description, most = request.description, request.limit and request.limit + len(request.without)
+    # `role:` and `tool:` choose messages where there are words to find.
+    filters = description.filters._replace(required=() if description.only_a_time else ((),))
+    by_filters = filter_condition(archive, filters, check_cancelled)
+    where = by_filters if where == Condition() else where & by_filters
+    ranking = Ranking(archive.records, archive.catalogue, description, archive.profile.agent)
+    with open_vocabulary(archive.catalogue, check_cancelled) as index:
+        terms = index.expand(description.terms)
+        found = WordScorer(index, terms, ranking, where).candidates(most)
+    if request.embeddings.is_on and description.has_subject:
+        check_cancelled()
+        text = _without_typos(description.text, terms)
+        try:
+            found = meaning_of(archive, request.embeddings).fuse(found, text, Scope.of(filters), where, most)
+        except UserError as error:
+            results.notices = [_by_words_alone(error)]
+    found += [Candidate(named[0], _NAMED_BY_ID) for named in archive.catalogue.with_session(description.text, where)]
+    by_id = {each.conversation: each for each in (*found, *ranking.by_time_and_place(where, found))}
+    scores, hits = {key: each.score for key, each in by_id.items()}, {key: each.hits for key, each in by_id.items()}
+    for match in ranking.ranked(scores, hits):
+        if (key := ConversationKey(archive, match.id)) not in request.without:
+            results.matches[key], results.candidates[key] = match, by_id[match.id]
 
 
 def recall(
     archives: Sequence[Archive], request: RecallRequest, check_cancelled: CancelCheck = never_cancelled
 ) -> Recalled:
     """Find the closest conversations in the index and the vectors as they are, and load their rows."""
-    description, notices = request.description, []
-    most = request.limit and request.limit + len(request.without)
-
-    def find(archive: Archive, index: Vocabulary, ranking: Ranking, where: Condition) -> list[Candidate]:
-        terms = index.expand(description.terms)
-        found = WordScorer(index, terms, ranking, where).candidates(most)
-        if request.embeddings.is_on and description.has_subject:
-            check_cancelled()
-            try:
-                found = meaning_of(archive, request.embeddings).fuse(
-                    found, _without_typos(description, terms), where, most
-                )
-            except UserError as error:
-                notices.append(_by_words_alone(error))
-        named = archive.catalogue.with_session(description.text, where)
-        found += [Candidate(key, _NAMED_BY_ID) for key, _last_active, _surface in named]
-        return found + ranking.by_time_and_place(where, found)
-
-    results = _closest(archives, request, find, check_cancelled)
-    results.notices = list(dict.fromkeys(notices))
-    is_described = sum(term.is_keyword for term in description.terms) >= _KEYWORDS_OF_A_DESCRIPTION
-    finds_little = is_described and not request.without and all(map(results.is_weak, results.keys))
-    results.wants_meaning = finds_little and can_offer_meaning(request.embeddings)
+    started, description, results = time.perf_counter(), request.description, Recalled(request.description)
+    for archive, repeated in repeated_in(archives, description.filters).items():
+        where = Condition("surface = ?", (request.source,)) if request.source else Condition()
+        where = where & ~among(repeated) if repeated else where
+        archive.run(partial(_recall_in, archive, request, where, results, check_cancelled))
+    results.keys = sorted(results.matches, key=lambda key: results.matches[key].rank, reverse=True)[: request.limit]
+    results.keys = [row.key for row in results.load(check_cancelled=check_cancelled) if row.snippet]
+    results.found, results.seconds = len(results.keys), time.perf_counter() - started
+    keywords = sum(term.is_keyword for term in description.terms) * description.has_subject
+    if keywords >= _KEYWORDS_OF_A_DESCRIPTION and not request.without and all(map(results.is_weak, results.keys)):
+        results.wants_meaning = can_offer_meaning(request.embeddings)
     return results
 
 
@@ -236,13 +216,14 @@ def related(
     family = key.archive.family(key.id)
     subject = _subject_of(key.archive, family.conversation)
 
-    def find(archive: Archive, index: Vocabulary, ranking: Ranking, where: Condition) -> list[Candidate]:
-        terms, others = (
-            index.distinctive_terms(subject),
-            where & ~among([family.root_id] if archive is key.archive else []),
-        )
-        found = WordScorer(index, index.expand(terms), ranking, others).candidates(limit)
-        # One word in common is chance, unless there is little else to go by.
-        return [each for each in found if each.terms_held >= min(2, len(terms) // 3)]
+    def distinctive_terms() -> tuple[QueryTerm, ...]:
+        with open_vocabulary(key.archive.catalogue, check_cancelled) as index:
+            return index.distinctive_terms(subject)
 
-    return _closest(archives or [key.archive], RecallRequest(Description(""), limit), find, check_cancelled)
+    description = Description("", key.archive.run(distinctive_terms), filters=leaving_out(Query(), [family.root_id]))
+    results = recall(archives or [key.archive], RecallRequest(description, limit), check_cancelled)
+    # One word in common is chance, unless there is little else to go by.
+    least = min(2, len(description.terms) // 3)
+    results.keys = [each for each in results.keys if results.candidates[each].terms_held >= least]
+    results.found = len(results.keys)
+    return results

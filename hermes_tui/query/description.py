@@ -48,7 +48,7 @@ class Description(NamedTuple):
 
     @property
     def has_subject(self) -> bool:
-        return bool(self.terms) and not self.only_a_time
+        return bool(self.text and self.terms) and not self.only_a_time
 
 
 @cache

@@ -10,8 +10,7 @@ from safetensors.numpy import save_file
 
 from hermes_tui.config.settings import default_model_folder
 from hermes_tui.index.recall import model_files
-from hermes_tui.index.recall.local_model import local_model
-from hermes_tui.index.recall.pieces import Pieces
+from hermes_tui.index.recall.local_model import Pieces, local_model
 from hermes_tui.system.folders import settings_file
 from tests.support.commands import cli
 
@@ -166,6 +165,6 @@ def test_the_default_model_asks_across_languages(history):
     ]
     assert [each["id"] for each in found[:2]] == ["mao", "train"]
     assert (found[0]["weak"], found[2]["weak"]) == (False, True)
-    pieces = Pieces(default_model_folder() / model_files.PIECES, 512)
+    pieces = Pieces(default_model_folder() / model_files.PIECES)
     for text in ("", "Ｔhe café's  lost 发票, 𠀀 и копия", "internationalisation " * 40):
         assert pieces._by_own_pieces(text) == pieces._whole.encode(text)

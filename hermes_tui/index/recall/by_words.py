@@ -5,13 +5,13 @@ description that a conversation covers, so it also says whether a match is weak.
 """
 
 import heapq
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import exp, inf, log
+from typing import NamedTuple
 
 from hermes_tui.index.catalogue import Catalogue
 from hermes_tui.index.conditions import Condition
-from hermes_tui.index.recall.postings import Postings
+from hermes_tui.index.recall.postings import Hits, Postings
 from hermes_tui.index.recall.ranking import Candidate, Ranking
 from hermes_tui.index.recall.vocabulary import ExpandedTerm, Vocabulary
 from hermes_tui.index.text.documents import Scope
@@ -25,8 +25,13 @@ _SCRAPS_FROM = 0.3
 _SHORTLIST = 30
 _MOST_TITLES = 2000
 
-_Strengths = Mapping[int, Mapping[int, float]]
-"""By a term's position, and then by message."""
+
+class _Scored(NamedTuple):
+    score: float
+    chain: int = 0
+    """The conversation's best, or zero if only its title has a term."""
+    middle: int = 0
+    """The message in the middle of that chain's best passage."""
 
 
 def _idf(holding: float, total: float) -> float:
@@ -39,9 +44,8 @@ def _weight(term: ExpandedTerm, holding: int | None, chains: int, messages: int)
     """Weigh a term that is in so many chains, or with None one that is too common to have been counted."""
     if holding is None:
         # A word comes in bursts of about two messages. One that is in every chain still tells passages apart.
-        rarity = max(
-            _idf(chains * (1 - exp(-term.messages / (2 * chains or 1))), chains), _idf(term.messages, messages) / 2
-        )
+        estimate = chains * (1 - exp(-term.messages / (2 * chains or 1)))
+        rarity = max(_idf(estimate, chains), _idf(term.messages, messages) / 2)
     else:
         rarity = _idf(holding, chains)
     return rarity * term.asked.weight * term.sureness
@@ -76,57 +80,54 @@ class WordScorer:
         ]
         self._weights = [weight / (sum(weights) or 1) for weight in weights]
 
-    def _score(self, strengths: _Strengths) -> tuple[dict[str, float], dict[str, int]]:
-        """Score conversations by these hits and their titles. Also gives the middle of each one's best passage."""
-        chain_of, chains = self._postings.chain_of, self._chains
-        whole, passages = defaultdict[int, float](float), defaultdict[int, float](float)
-        for at, own in strengths.items():
-            weight, near, by_chain = self._weights[at], dict(own), defaultdict(list)
-            for message, strength in own.items():
-                by_chain[chain := chain_of[message]].append(strength)
-                for step, share in _NEIGHBOURS:
-                    if chain_of.get(message + step) == chain and near.get(message + step, 0) < strength * share:
+    def _bm25(self, hits: Hits, rows: int) -> float:
+        damping, score = _K1 * (1 - _B + _B * rows / self._mean_rows), 0.0
+        for at, own in hits.items():
+            count = sum(own.values())
+            score += self._weights[at] * max(own.values()) * count * (_K1 + 1) / (count + damping)
+        return score
+
+    def _passages(self, hits: Hits, neighbours: Sequence[tuple[int, float]] = _NEIGHBOURS) -> dict[int, float]:
+        """Score each message that has a hit, with its neighbours: a question and its answer share the terms."""
+        scores = dict.fromkeys(sorted({message for own in hits.values() for message in own}), 0.0)
+        for at, own in hits.items():
+            near = dict(own)
+            for step, share in neighbours if len(hits) > 1 else ():
+                for message, strength in own.items():
+                    if message + step in scores and near.get(message + step, 0) < strength * share:
                         near[message + step] = strength * share
             for message, strength in near.items():
-                passages[message] += weight * strength
-            for chain, found in by_chain.items():
-                count, damping = sum(found), _K1 * (1 - _B + _B * chains[chain].rows / self._mean_rows)
-                whole[chain] += weight * max(found) * count * (_K1 + 1) / (count + damping)
-        scores, middles = defaultdict[str, float](float), {}
-        best_last = sorted(sorted(passages, reverse=True), key=passages.__getitem__)
-        for chain, message in {chain_of[message]: message for message in best_last}.items():
-            root, key, _rows = chains[chain]
-            score = (_WHOLE * whole[chain] + _PASSAGE * passages[message]) * (1 if root == key else _SUBAGENT)
-            if score > scores[key]:
-                scores[key], middles[key] = score, message
+                scores[message] += self._weights[at] * strength
+        return scores
+
+    def _score(self, chains: Iterable[int]) -> dict[str, _Scored]:
+        """Score conversations by the best of these chains, and by their titles."""
+        scored: dict[str, _Scored] = {}
+        for chain in chains:
+            (root, key, rows), hits = self._chains[chain], self._postings.by_chain[chain]
+            passages = self._passages(hits)
+            middle = max(passages, key=passages.__getitem__)
+            score = (_WHOLE * self._bm25(hits, rows) + _PASSAGE * passages[middle]) * (1 if root == key else _SUBAGENT)
+            if key not in scored or score > scored[key].score:
+                scored[key] = _Scored(score, chain, middle)
         for key, positions in self._titles.items():
-            scores[key] += _TITLE * sum(self._weights[at] for at in positions)
-        return scores, middles
+            score, chain, middle = scored.get(key, _Scored(0))
+            scored[key] = _Scored(score + _TITLE * sum(self._weights[at] for at in positions), chain, middle)
+        return scored
 
     def candidates(self, most: int | None) -> list[Candidate]:
         """Score all that have a hit, look for the common terms in the best of them, and score those again."""
-        postings = self._postings
-        scores, middles = self._score(dict(enumerate(postings.strengths)))
-        shortlist = [match.id for match in self._ranking.ranked(scores, {})][: most and max(_SHORTLIST, 2 * most)]
-        postings.read_around(middles[key] for key in shortlist[:_SHORTLIST] if key in middles)
-        found: dict[str, dict[int, dict[int, float]]] = {key: defaultdict(dict) for key in shortlist}
-        by_chain = {
-            number: found[each.conversation] for number, each in self._chains.items() if each.conversation in found
-        }
-        listed: dict[int, dict[int, float]] = {}
-        for at, strengths in enumerate(postings.strengths):
-            listed[at] = {
-                message: each for message, each in strengths.items() if postings.chain_of[message] in by_chain
-            }
-            for message, strength in listed[at].items():
-                by_chain[postings.chain_of[message]][at][message] = strength
-        scores, middles = self._score(listed)
-        held = {key: {*found[key], *self._titles.get(key, ())} for key in shortlist}
-        best = max((scores[key] for key in shortlist if self._is_on_subject(held[key])), default=inf)
+        scored = self._score(self._chains)
+        ranked = self._ranking.ranked({key: each.score for key, each in scored.items()}, {})
+        shortlist = [match.id for match in ranked[: most and max(_SHORTLIST, 2 * most)]]
+        self._postings.read_around(filter(None, (scored[key].middle for key in shortlist[:_SHORTLIST])))
+        scored = self._score(filter(None, (scored[key].chain for key in shortlist)))
+        held = {key: {*self._postings.by_chain[scored[key].chain], *self._titles.get(key, ())} for key in shortlist}
+        best = max((scored[key].score for key in shortlist if self._is_on_subject(held[key])), default=inf)
         return [
-            self._candidate(key, scores[key], middles.get(key), found[key], held[key])
+            self._candidate(key, scored[key], held[key])
             for key in shortlist
-            if any(self._terms[at].asked.is_keyword for at in held[key]) or scores[key] >= best * _SCRAPS_FROM
+            if any(self._terms[at].asked.is_keyword for at in held[key]) or scored[key].score >= best * _SCRAPS_FROM
         ]
 
     def _is_on_subject(self, held: Collection[int]) -> bool:
@@ -135,13 +136,10 @@ class WordScorer:
         enough = 1 if len(characters) <= 3 else 2
         return len(characters.intersection(held)) >= enough or any(self._terms[at].asked.is_keyword for at in held)
 
-    def _candidate(self, key: str, score: float, middle: int | None, found: _Strengths, held: set[int]) -> Candidate:
-        own = defaultdict[int, float](float)
-        for at, strengths in found.items():
-            for message, strength in strengths.items():
-                own[message] += self._weights[at] * strength
-        messages = dict.fromkeys([middle, *heapq.nlargest(2, own, key=own.__getitem__)] if middle else ())
-        hits = tuple(self._postings.hit(self._chains[self._postings.chain_of[each]], each) for each in messages)
+    def _candidate(self, key: str, scored: _Scored, held: Collection[int]) -> Candidate:
+        alone = self._passages(self._postings.by_chain[scored.chain], neighbours=())
+        messages = dict.fromkeys([scored.middle, *heapq.nlargest(2, alone, key=alone.__getitem__)])
+        hits = tuple(self._postings.hit(self._chains[scored.chain], each) for each in messages if each)
         terms = (self._terms[at] for at in sorted(held, key=self._weights.__getitem__, reverse=True))
         marked = tuple(each for term in terms if term.asked.kind != "word pair" for each in term.forms + term.relatives)
-        return Candidate(key, score, hits, marked, len(held))
+        return Candidate(key, scored.score, hits, marked, len(held))

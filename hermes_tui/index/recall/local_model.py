@@ -2,26 +2,78 @@
 
 import json
 import os
+import sqlite3
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from contextlib import closing
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hermes_tui.config.embeddings import model_folder
 from hermes_tui.index.recall.by_meaning import Vectors
-from hermes_tui.index.recall.model_files import FACTS, GRAPH, PIECES, TOKENIZER, reporting_failure
+from hermes_tui.index.recall.model_files import (
+    FACTS,
+    FRAME,
+    GRAPH,
+    PIECE_TABLE,
+    PIECES,
+    PIECES_IN_FRAME,
+    TOKENIZER,
+    reporting_failure,
+)
+from hermes_tui.system.sqlite import AMONG
+
+if TYPE_CHECKING:
+    from sentencepiece import SentencePieceProcessor
 
 _MOST_TOKENS = 512
+_LONGEST_PIECE = 16
+_TEXTS_BEFORE_LOADING = 30
 _LOADING = threading.Lock()
+
+
+def _processor(model: bytes) -> "SentencePieceProcessor":
+    from sentencepiece import SentencePieceProcessor
+
+    return SentencePieceProcessor(model_proto=model)
+
+
+class Pieces:
+    """XLM-RoBERTa's tokenizer. Its 250,000 pieces take half a second to load, so a question loads only its own."""
+
+    def __init__(self, model: Path) -> None:
+        self._model = model
+        self._frame = model.with_name(FRAME).read_bytes()
+        self._texts = 0
+
+    @cached_property
+    def _whole(self) -> "SentencePieceProcessor":
+        return _processor(self._model.read_bytes())
+
+    def _by_own_pieces(self, text: str) -> list[int]:
+        plain = _processor(self._frame).normalize(text)
+        parts = {plain[at : at + size] for at in range(len(plain)) for size in range(1, _LONGEST_PIECE + 1)}
+        with closing(sqlite3.connect(self._model.with_name(PIECE_TABLE))) as table:
+            rows = table.execute(
+                f"SELECT id, encoded FROM pieces WHERE piece {AMONG}", (json.dumps([*parts]),)
+            ).fetchall()
+        own = _processor(b"".join([self._frame, *(encoded for _id, encoded in rows)]))
+        ids = [*range(PIECES_IN_FRAME), *(number for number, _encoded in rows)]
+        return [ids[each] for each in own.encode(text)]
+
+    def __call__(self, text: str) -> list[int]:
+        self._texts += 1
+        ids = self._whole.encode(text) if self._texts > _TEXTS_BEFORE_LOADING else self._by_own_pieces(text)
+        # The model numbers the pieces one higher. It starts with 0, ends with 2, and has 3 for an unknown piece.
+        return [0, *(each + 1 if each else 3 for each in ids[: _MOST_TOKENS - 2]), 2]
 
 
 def _tokenizer(folder: Path) -> Callable[[str], list[int]]:
     if (folder / PIECES).exists():
-        from hermes_tui.index.recall.pieces import Pieces
-
-        return Pieces(folder / PIECES, _MOST_TOKENS)
+        return Pieces(folder / PIECES)
     from tokenizers import Tokenizer, Truncation
 
     compiled = Tokenizer.from_file(str(folder / TOKENIZER)).compile()

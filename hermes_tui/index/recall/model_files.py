@@ -3,9 +3,10 @@
 import json
 import os
 import shutil
+import sqlite3
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
 GRAPH, TOKENIZER, PIECES, FACTS = "model.onnx", "tokenizer.json", "sentencepiece.bpe.model", "facts.json"
+PIECE_TABLE, FRAME = "pieces.db", "frame.model"
+PIECES_IN_FRAME = 8
+"""The special pieces, and a few that make it a valid model."""
 _CONFIG, _POOLING, _WEIGHTS = "config.json", "1_Pooling/config.json", "model.safetensors"
 # The smallest first.
 _MODELS = ("onnx/model_quantized.onnx", _WEIGHTS, "onnx/model.onnx", "model_quantized.onnx", GRAPH)
@@ -96,6 +100,21 @@ def download_size(name: str) -> int:
         return sum(map(hub.size, hub.needed))
 
 
+def _split_up(model: Path) -> None:
+    """Write a tokenizer's pieces into a table, and the rest into a model to which any of them can be appended."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+    whole = ModelProto.FromString(model.read_bytes())
+    rows = ((each.piece, at, ModelProto(pieces=[each]).SerializeToString()) for at, each in enumerate(whole.pieces))
+    with closing(sqlite3.connect(model.with_name(PIECE_TABLE))) as table, table:
+        table.execute("CREATE TABLE pieces (piece TEXT PRIMARY KEY, id INT, encoded BLOB) WITHOUT ROWID")
+        table.executemany(
+            "INSERT INTO pieces VALUES (?, ?, ?)", sorted(row for row in rows if row[1] >= PIECES_IN_FRAME)
+        )
+    del whole.pieces[PIECES_IN_FRAME:]
+    model.with_name(FRAME).write_bytes(whole.SerializeToString())
+
+
 def install(name: str, *, quietly: bool = True) -> None:
     """Fetch and convert a model. Its folder appears whole or not at all."""
     with _scratch_for(name) as scratch:
@@ -118,9 +137,7 @@ def install(name: str, *, quietly: bool = True) -> None:
             shutil.copyfile(source / model, ready / GRAPH)
         shutil.copyfile(source / tokenizer, ready / tokenizer)
         if tokenizer == PIECES:
-            from hermes_tui.index.recall.pieces import split_up
-
-            split_up(ready / PIECES)
+            _split_up(ready / PIECES)
         pooling = _read(source / _POOLING)
         facts = {"first_token": bool(pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls")}
         (ready / FACTS).write_text(json.dumps(facts), encoding="utf-8")

@@ -20,7 +20,8 @@ from hermes_tui.system.sqlite import AMONG
 
 _RARE_HITS = 6000
 _COMMON_TERMS, _COMMON_HITS = 8, 300_000
-_HITS_TOGETHER, _FEW_HITS = 500, 20
+_HITS_TOGETHER = 500
+_FEW_CHAINS = 10
 _FULLEST_PAIRS = 1000
 _AROUND = 12
 _RELATIVE = 0.6
@@ -31,6 +32,8 @@ _ANY = Condition()
 
 _Row = tuple[int, int, int, bytes]
 """A message's id in the index, its chain, its weight and its stored length."""
+Hits = dict[int, dict[int, float]]
+"""By a term's position and then by message, how much the hit says: little, in a long message or a tool's."""
 
 
 class IndexedChain(NamedTuple):
@@ -40,15 +43,13 @@ class IndexedChain(NamedTuple):
 
 
 class Postings:
-    """The hits of each term, by its position in `terms`. A message is known by its id in the text index."""
+    """The hits of `terms` in each chain. A message is known by its id in the text index."""
 
     def __init__(
         self, index: Vocabulary, terms: Sequence[ExpandedTerm], scope: Scope, conversations: Collection[str] | None
     ) -> None:
         self._index, self._terms, self._strength = index, terms, cache(self._strength_of)
-        self.strengths: list[dict[int, float]] = [{} for _term in terms]
-        """How much it says that a message holds the term: little, for a long one or a tool's."""
-        self.chain_of: dict[int, int] = {}
+        self.by_chain: dict[int, Hits] = defaultdict(lambda: defaultdict(dict))
         self.chains_holding: dict[int, int] = {}
         """For each rare term, counted before `conversations` narrows them."""
         self._scope, self._allowed = Condition(*scope.sql()), None
@@ -80,10 +81,9 @@ class Postings:
         return self._index.query(f"SELECT {columns} FROM {source} WHERE {where.sql} LIMIT ?", *where.values, limit)
 
     def _note(self, at: int, rows: Iterable[_Row], share: float = 1.0) -> None:
-        strengths, chain_of, allowed = self.strengths[at], self.chain_of, self._allowed
         for message, chain, weight, length in rows:
-            if allowed is None or chain in allowed:
-                strengths[message], chain_of[message] = share * self._strength(weight, length), chain
+            if self._allowed is None or chain in self._allowed:
+                self.by_chain[chain][at][message] = share * self._strength(weight, length)
 
     def _read(self, at: int, shard: int, where: Condition = _ANY, limit: int = -1) -> list[_Row]:
         """Note a term's hits in a shard. Its own forms come last, and so replace its relatives."""
@@ -112,9 +112,9 @@ class Postings:
         is_ambiguous = self._read_together(common, speech) == _HITS_TOGETHER
         keywords = [at for at, term in enumerate(self._terms) if term.asked.is_keyword]
         are_most_common = len(set(keywords).intersection(common)) > max(1, len(keywords) / 2)
-        if (are_most_common and not is_ambiguous) or len(self.chain_of) < _FEW_HITS:
+        if (are_most_common and not is_ambiguous) or len(self.by_chain) < _FEW_CHAINS:
             self._read_fullest_pairs(common, speech)
-        if len(self.chain_of) < _FEW_HITS:
+        if len(self.by_chain) < _FEW_CHAINS:
             self._read_together(common, _ANY)
 
     def _read_together(self, common: Sequence[int], where: Condition) -> int:
@@ -159,7 +159,7 @@ class Postings:
     def chains(self) -> dict[int, IndexedChain]:
         """Describe the chains that have a hit."""
         sql = f"SELECT number, root, conversation, rows FROM chains WHERE number {AMONG}"
-        rows = self._index.query(sql, json.dumps([*set(self.chain_of.values())]))
+        rows = self._index.query(sql, json.dumps([*self.by_chain]))
         return {number: IndexedChain(*rest) for number, *rest in rows}
 
     def census(self) -> tuple[int, float]:
