@@ -83,7 +83,9 @@ def shows_subject(masking: Masking, target: str, values: Sequence[str]) -> bool:
 
 def _by_subject(masking: Masking, wanted: Filter) -> dict[str, bool]:
     archive, shown = masking.archive, dict[str, bool]()
-    items = activity_completely([archive], ActivityRequest(Query(filters=(wanted,)), only_matching=True))
+    items = activity_completely(
+        [archive], ActivityRequest(Query(filters=(wanted,)), only_matching=True, with_copies=True)
+    )
     for conversation in archive.conversations([*{item.found.key.id for item in items}]):
         masking.learn(conversation)
     for found, entry in items:

@@ -203,7 +203,7 @@ async def test_the_header_counts_the_work_and_a_run_is_walked_by_keys(history):
     history.message("a", "tool", "{}")
     history.message("a", "assistant", "Built.")
     async with running(history.home, "a", size=(80, 24)) as ui:
-        await ui.see("1 file changed · 5 commands, 1 failed")
+        await ui.see("1 file changed · 5 commands · 1 failed")
         assert all(fact in ui.reader_text() for fact in ("telegram · vendor/small", "May", "$1.50", "/srv/shop"))
         await ui.press("K", "enter")
         await ui.see("$ make 4")

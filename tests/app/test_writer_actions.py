@@ -43,6 +43,12 @@ async def test_a_fork_keeps_the_turns_up_to_the_current_message_and_its_prompt_i
     assert (said(chat, "a"), said(chat, fork)) == (TURNS, [*TURNS[:2], "instead", "Understood."])
 
 
+async def test_the_footer_names_the_key_that_regenerates(chat):
+    async with running(chat.home, "a", size=(160, 30)) as ui:
+        await ui.press("c")
+        await ui.see("F7 regenerate")
+
+
 async def test_the_context_menu_keeps_its_choice_and_compresses(chat, server):
     server.script = [Step("They counted.")]
     async with running(chat.home, "a") as ui:

@@ -20,8 +20,10 @@ _LONGEST_PASTE = 10 * MAX_QUERY_LENGTH
 
 
 def with_priority(stock: Iterable[BindingType]) -> list[BindingType]:
-    """So that Backspace is not overtaken by the letters after it. Enter and F6 are left to our actions."""
-    return [replace(binding, priority=binding.key not in ("enter", "f6")) for binding in Binding.make_bindings(stock)]
+    """Give stock keys priority, or letters overtake Backspace. Enter, F6 and F7 are left to our actions."""
+    return [
+        replace(binding, priority=binding.key not in ("enter", "f6", "f7")) for binding in Binding.make_bindings(stock)
+    ]
 
 
 def refuse_paste(app: BaseApp, paste: events.Paste, limit: int) -> None:

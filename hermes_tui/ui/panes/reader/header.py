@@ -94,7 +94,10 @@ class ConversationHeader(Canvas, can_focus=False, inherit_bindings=False):
         files = [span(ngettext("{n} file changed", "{n} files changed", totals.files_changed))]
         commands = [span(ngettext("{n} command", "{n} commands", totals.commands))]
         if totals.failed_commands:
-            commands += [span(", "), span(_("{n} failed").format(n=f"{totals.failed_commands:,}"), colours.error)]
+            commands += [
+                span(" · ", colours.quiet),
+                span(_("{n} failed").format(n=f"{totals.failed_commands:,}"), colours.error),
+            ]
         return self._joined(files if totals.files_changed else [], commands if totals.commands else [])
 
     def _work(self, conversation: Conversation, calls: int, cells: int) -> Spans:
