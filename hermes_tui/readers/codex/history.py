@@ -61,17 +61,14 @@ class History(AgentHistory):
         threads: dict[str, list[LinesFile]] = defaultdict(list)
         for _key, (thread, file) in sorted(rollouts.items(), key=lambda each: (each[0] != each[1][0], each[0])):
             threads[thread].append(file)
+
+        def columns(key: str, file: LinesFile) -> dict[str, object]:
+            is_archived = file.name.startswith(archived)
+            return {"title": titles.get(key), "copies": imported.get(key), "archived": int(is_archived)}
+
         archived = str(self.home / "archived_sessions")
         return {
-            key: Stored(
-                files,
-                {
-                    "title": titles.get(key),
-                    "copies": imported.get(key),
-                    "archived": int(files[-1].name.startswith(archived)),
-                },
-                bases=cache(partial(_past, key, files[0], rollouts)),
-            )
+            key: Stored(files, columns(key, files[-1]), bases=cache(partial(_past, key, files[0], rollouts)))
             for key, files in threads.items()
         }
 

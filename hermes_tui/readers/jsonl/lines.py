@@ -18,6 +18,8 @@ else:
 
 Line = dict[str, Any]
 LONGEST_LINE = 64_000_000
+ODD_SHAPES = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+"""What a line raises whose fields are not of the usual types. It costs only that line."""
 _BUFFER = 1 << 16
 _DEEPEST = 200
 """MessagePack refuses values that are nested much deeper."""

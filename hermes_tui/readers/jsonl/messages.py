@@ -10,8 +10,7 @@ from typing import Any
 
 from hermes_tui.model.incoming import ColumnsOf, Record
 from hermes_tui.model.payload import MULTIMODAL_PREFIX
-from hermes_tui.readers.jsonl.lines import Line, string, table, tables
-from hermes_tui.readers.jsonl.outline import ODD_SHAPES
+from hermes_tui.readers.jsonl.lines import ODD_SHAPES, Line, string, table, tables
 from hermes_tui.system.log import handled
 from hermes_tui.text.safe import valid_unicode
 

@@ -14,13 +14,11 @@ from typing import Any, NamedTuple
 from hermes_tui import __version__
 from hermes_tui.model import cells
 from hermes_tui.model.incoming import Record
-from hermes_tui.readers.jsonl.lines import Line, Source, parsed, storable
+from hermes_tui.readers.jsonl.lines import ODD_SHAPES, Line, Source, parsed, storable
 from hermes_tui.readers.jsonl.spending import Call, Totals, add_call
 from hermes_tui.readers.jsonl.tables import Table, TableFile
 from hermes_tui.system.log import handled, suppress_and_log
 
-ODD_SHAPES = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
-"""What a line raises whose fields are not of the usual types. It costs only that line."""
 LARGE_BYTES = 4_000_000
 """The tables move to their file each time that so much has been read."""
 RECENT = 50
