@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.commands.test_for_agents import KEY, connected
 from tests.support.commands import cli
 from tests.support.deeds import patch, run
 from tests.support.history import START
@@ -67,3 +68,10 @@ def test_a_command_that_a_fork_runs_again_at_once_is_its_own(history):
     fork(history, "fork", "trunk", FORKED)
     run(history, "fork", "make", timestamp=FORKED + 1)
     assert listed() == [("trunk", "make"), ("fork", "make")]
+
+
+async def test_a_copied_call_does_not_let_an_agent_confirm_a_guess_at_a_secret(trunk):
+    run(trunk, "trunk", f"login {KEY}")
+    fork(trunk, "fork", "trunk", FORKED)
+    async with connected(trunk) as ask:
+        assert [(await ask("list", query=query))["total"] for query in (f"ran:{KEY[:12]}", "ran:login")] == [0, 2]
