@@ -7,6 +7,7 @@ the secret is still listed and can be scrubbed again, or only the rewriting of f
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from math import inf
@@ -306,10 +307,13 @@ def finish(archives: Sequence[Archive], *, was_killed: bool) -> list[str]:
             archive.syncer.derive()
             archive.run(partial(_purge_index, archive))
         file, index = group[0].syncer.file, group[0].syncer.index_file
-        is_index_clean = index.scrub(rewrite=True)
-        finish_erasing(file)
+        with ThreadPoolExecutor(1) as pool:  # SQLite rewrites the two files at once.
+            rewritten = pool.submit(index.scrub, rewrite=True)
+            finish_erasing(file, rewritten.result)
         with file.locked():
-            stuck = [each.path for each, is_clean in ((index, is_index_clean), (file, file.scrub())) if not is_clean]
+            stuck = [
+                each.path for each, is_clean in ((index, rewritten.result()), (file, file.scrub())) if not is_clean
+            ]
         problems += map(_still_read, stuck)
     if problems:
         archives[0].syncer.file.update_profile(archives[0].records.profile, holds_erased=True)

@@ -1,5 +1,6 @@
 """Reading one profile's sessions and messages from the archive."""
 
+import itertools
 import json
 import threading
 from collections import defaultdict
@@ -185,8 +186,14 @@ class Records:
         """Give a session's message headers in reading order, in which the ids need not ascend."""
         return [header for block in self.blocks(session_id) for header in block.headers]
 
+    def _header_cells(self, session_id: str) -> Iterator[Sequence[Any]]:
+        """Go through a session's headers as plain cells. A `MessageHeader` of each would double the time."""
+        sql = "SELECT headers FROM blocks WHERE profile = ? AND session = ? ORDER BY place"
+        rows = self.file.query(sql, (self.profile, session_id))
+        return itertools.chain.from_iterable(self._unpacked(headers, ()) for (headers,) in rows)
+
     def ids(self, session_ids: Sequence[str]) -> list[int]:
-        return [header.id for session_id in session_ids for header in self.headers(session_id)]
+        return [header[0] for session_id in session_ids for header in self._header_cells(session_id)]
 
     def block_records(self, number: int) -> list[Record]:
         """Unpack a block. Blocks never change: one that is written anew gets another number."""
@@ -293,7 +300,7 @@ class Records:
     def transcript(self, chain: Sequence[str]) -> "Transcript":
         """Put a chain's messages in order. Their text is read when it is asked for, as it is then."""
         with self.file.transaction():
-            return transcript_of({session_id: self.headers(session_id) for session_id in chain}, self.rows)
+            return transcript_of({session_id: self._header_cells(session_id) for session_id in chain}, self.rows)
 
     @contextmanager
     def whole_transcript(self, chain: Sequence[str]) -> Iterator["Transcript"]:
@@ -319,18 +326,21 @@ class Records:
         return any(time is not None and start <= time < end for time in times)
 
 
-def transcript_of(parts: Mapping[str, Sequence[MessageHeader]], load: "LoadRows") -> "Transcript":
+def transcript_of(parts: Mapping[str, Iterable[Sequence[Any]]], load: "LoadRows") -> "Transcript":
     """Build a transcript from the message headers of a chain's sessions."""
     from hermes_tui.model.transcript import Transcript  # A list does without it.
 
-    outlines = {
-        session_id: [
-            (each.id, each.role, shown_state(each) if each.fate else each.state, each.special)
-            for each in headers
-            if each.role != "session_meta" and each.fate != LEFT_COPY
-        ]
-        for session_id, headers in parts.items()
-    }
-    may_hold_copies = len(parts) > 1 or any(row[2] != LIVE for outline in outlines.values() for row in outline)
-    uids = {each.id: each.uid for own in parts.values() for each in own if each.uid} if may_hold_copies else {}
-    return Transcript([*outlines.items()], load, uids)
+    outlines: dict[str, list[tuple[int, str, int, int]]] = {}
+    uids: dict[int, str] = {}
+    may_hold_copies = len(parts) > 1
+    for session_id, headers in parts.items():
+        outline = outlines[session_id] = []
+        for header in headers:
+            key, role, state, special, _time, uid, fate, _poorer = header
+            if uid:
+                uids[key] = uid
+            if role != "session_meta" and fate != LEFT_COPY:
+                state = shown_state(MessageHeader._make(header)) if fate else state
+                may_hold_copies = may_hold_copies or state != LIVE
+                outline.append((key, role, state, special))
+    return Transcript([*outlines.items()], load, uids if may_hold_copies else {})

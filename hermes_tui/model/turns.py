@@ -37,6 +37,8 @@ def group_entries(entries: Sequence[Entry]) -> list[list[Entry]]:
 
 def pair_calls(calls: Sequence[ToolCall], results: Sequence[Message]) -> list[ToolUse]:
     """Pair calls with results by id, then by order where an id is missing."""
+    if len(calls) == len(results) and all(c.id == r.call_id for c, r in zip(calls, results, strict=True)):
+        return [*map(ToolUse, calls, results)]
     by_id: dict[str | None, deque[int]] = defaultdict(deque)
     for number, result in enumerate(results):
         by_id[result.call_id or None].append(number)

@@ -1,7 +1,7 @@
 """Erasing conversations for good, and keeping them out when the agent or a backup still has them."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -121,12 +121,13 @@ def forget_profile(records: Records) -> None:
         connection.execute("DELETE FROM profiles WHERE number = ?", (records.profile,))
 
 
-def finish_erasing(file: ArchiveFile) -> None:
+def finish_erasing(file: ArchiveFile, wait_for_others: Callable[[], object] = lambda: None) -> None:
     """Rewrite the file. SQLite overwrites a deleted row, but not the scraps that it left in other pages."""
     drop_unused_pictures(file)
     for copy in file.damaged_copies():
         copy.unlink()
     with file.locked():
         file.scrub(rewrite=True)
+    wait_for_others()  # Until the mark is cleared, a run that is killed is finished by the next.
     with file.writing() as connection:
         connection.execute("UPDATE profiles SET holds_erased = 0")
