@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import quote
 
-from hermes_tui.export.containment import contained, fenced, plain
+from hermes_tui.export.containment import as_typed, contained, fenced, plain
 from hermes_tui.export.document import Compression, Document, SubagentStart, Turn
-from hermes_tui.export.typed import as_typed
 from hermes_tui.model.payload import gist, readable
 from hermes_tui.model.pictures import inline_picture
 from hermes_tui.model.turns import ToolUse

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui.model.payload import COLOUR_CODE
-from hermes_tui.secrets.named import named_values
-from hermes_tui.secrets.words import is_placeholder, is_plain_name, is_usual
+from hermes_tui.secrets.named import is_placeholder, is_plain_name, is_usual, named_values
 
 
 class Finding(NamedTuple):

@@ -14,8 +14,7 @@ from hermes_tui.model.records import Row
 from hermes_tui.model.wrappers import split_frame
 from hermes_tui.secrets.finder import Finding, find, merged
 from hermes_tui.secrets.known import KnownValues
-from hermes_tui.secrets.named import is_secret, strength_of
-from hermes_tui.secrets.words import reads_as_words
+from hermes_tui.secrets.named import is_secret, reads_as_words, strength_of
 from hermes_tui.system.log import suppress_and_log
 
 MASK = "[REDACTED]"

@@ -1,18 +1,132 @@
-"""The places from which a value was removed, so that it can be removed again from the same records without knowing it.
+"""Removing one known value in every spelling, and remembering its places, so that it can be removed again.
 
-A place has the length of its text and the spans in it. Two short checksums keep another text of that length from being
-cut: one of the characters beside the spans, and one byte of what was in them, which is too little to tell what it was.
+A place does not hold the value. It has its message's role and time, the length of its text and the spans in it. Two
+short checksums keep another text of that length from being cut: one of the characters beside the spans, and one byte of
+what was in them, which is too little to tell what it was.
 """
 
+import html
+import json
+import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from os.path import commonprefix
 from typing import Any, NamedTuple
+from urllib.parse import quote, quote_plus
 
-from hermes_tui.secrets.finder import Finding
-from hermes_tui.secrets.masker import MASK, Rewrite, rewrite_record, with_masks
-from hermes_tui.secrets.spellings import Spellings
+from hermes_tui.secrets.finder import Finding, merged, past_invisible
+from hermes_tui.secrets.masker import MASK, Rewrite, is_random, rewrite_record, with_masks
+
+# `commonprefix` is used on text here, not on paths.
+# ruff: noqa: RUF071
+
+
+SHORTEST_PART = 12
+_PIECE = SHORTEST_PART // 2
+"""Any part covers one whole piece of this size."""
+_MOST_NEEDLES = 8
+MAKERS_PREFIX = re.compile(r"(?:[a-z]{1,7}[-_]){0,2}(?:[a-z]{1,5}\d\d?-)?")
+"""Such as `sk-ant-api03-`, which every key of its kind has."""
+_KEY_BODY = re.compile(r"[A-Za-z0-9+/]{40,}")
+_ESCAPE_BEFORE = re.compile(r"(?:\\[nrt]|\\u[0-9a-f]{4}|%[0-9a-f]{2})$")
+_CUT_HERE = re.compile(r"""\s*(?:$|…|\.\.\.)| #\d+$|["\n]|</""")
+
+
+def _forms(value: str) -> set[str]:
+    forms = {value}
+    for _depth in range(2):  # Tool arguments are JSON inside JSON.
+        forms |= {json.dumps(form, ensure_ascii=only_ascii)[1:-1] for form in forms for only_ascii in (True, False)}
+    forms |= {each(value, safe=safe, errors="replace") for each in (quote, quote_plus) for safe in ("", "/")}
+    forms |= {value.replace("/", escaped) for escaped in ("\\/", "\\\\/")}
+    forms |= {html.escape(value), html.escape(value, quote=False), html.escape(value).replace("&#x27;", "'")}
+    return forms | {re.sub(r"([\\`*_\[\]<>#|~])", r"\\\1", value), value.replace("\n", "\r\n")}
+
+
+def _pieces(form: str, size: int) -> set[str]:
+    return {form[at : at + size] for at in range(0, max(1, len(form) - size + 1), size)} | {form[-SHORTEST_PART:]}
+
+
+def _needles(texts: set[str]) -> set[bytes]:
+    return {text.encode(errors="surrogatepass").lower() for text in texts}
+
+
+def _is_key_character(text: str) -> bool:
+    return text.isascii() and text.isalnum()
+
+
+def _parts(form: str, text: str) -> Iterator[tuple[int, int]]:
+    """Find the runs of a random value, but not where another key only begins or ends like it."""
+    own_from = len(MAKERS_PREFIX.findall(form)[0])
+    seen = set()
+    for offset in range(0, len(form) - _PIECE + 1, _PIECE):
+        at = -1
+        while (at := text.find(form[offset : offset + _PIECE], at + 1)) >= 0:
+            if (shift := at - offset) in seen:
+                continue
+            first = offset - len(commonprefix([form[:offset][::-1], text[max(0, shift) : at][::-1]]))
+            last = offset + len(commonprefix([form[offset:], text[at : shift + len(form)]]))
+            start, end = shift + first, shift + last
+            if last - first == len(form):
+                seen.add(shift)
+            else:
+                goes_on = last < len(form) and _is_key_character(text[end : end + 1])
+                before = text[max(0, start - 6) : start]
+                began_earlier = first > 0 and _is_key_character(before[-1:]) and not _ESCAPE_BEFORE.search(before)
+                if goes_on or began_earlier or last - first < SHORTEST_PART or last <= own_from:
+                    continue
+                # A quote or a backslash at its edge may belong to the JSON around it.
+                start, end = end - len(text[start:end].lstrip('"\\')), start + len(text[start:end].rstrip('"\\'))
+            yield start, end
+
+
+def _whole_or_cut(form: str, text: str, *, may_be_cut: bool) -> Iterator[tuple[int, int]]:
+    """Find a phrase. Its beginning alone is ordinary text, unless the text is cut there."""
+    at = -1
+    while (at := text.find(form[:SHORTEST_PART], at + 1)) >= 0:
+        common = commonprefix([form, text[at : at + len(form)]])
+        if common == form:
+            yield at, at + len(form)
+        elif may_be_cut and _CUT_HERE.match(text, end := at + len(common.rstrip('"\\ .'))):
+            yield at, end
+
+
+class Spellings:
+    """Finds a value as it is, escaped for JSON, a URL, HTML or Markdown, or cut short."""
+
+    def __init__(self, value: str) -> None:
+        is_key = value.isascii() and len(value) >= SHORTEST_PART and not re.search(r"\s", value) and is_random(value)
+        self._is_block = value.startswith("-----")
+        keys = [value] if is_key else _KEY_BODY.findall(value) if self._is_block else []
+        self._keys = {form.lower() for key in keys for form in _forms(key)}
+        self._phrases = set() if is_key else _forms(value)
+        self._shortest = min(len(value), SHORTEST_PART)
+        openings = {form[:SHORTEST_PART] for form in self._phrases | self._keys}
+        self._fine = _needles(openings.union(*(_pieces(form, _PIECE) for form in self._keys)))
+        # The other forms of a key share most of its long pieces, and those of a block are many.
+        sampled = [each.lower() for each in keys[:: max(1, len(keys) // _MOST_NEEDLES)]]
+        pieces = (_pieces(each, max(_PIECE, len(each) * len(sampled) // _MOST_NEEDLES)) for each in sampled)
+        self._rough = _needles(
+            {form[:SHORTEST_PART] for form in (self._keys if is_key else self._phrases)}.union(*pieces)
+        )
+
+    def find(self, text: str) -> list[Finding]:
+        if len(text) < self._shortest:
+            return []
+        found = past_invisible(text, self._find) + ([*self._find(text)] if "\0" in text else [])
+        return [each for each in merged(found) if text[each.start : each.end] not in MASK]
+
+    def _find(self, text: str) -> Iterator[Finding]:
+        lower = text.replace("İ", "I").lower() if self._keys else ""
+        spans = [span for form in self._keys for span in _parts(form, lower)]
+        spans += [span for form in self._phrases for span in _whole_or_cut(form, text, may_be_cut=not self._is_block)]
+        return (Finding(start, end, "") for start, end in spans)
+
+    def may_be_in(self, data: bytes, *, roughly: bool = False) -> bool:
+        """Look at bytes quickly. `roughly` is quicker still, and passes over a short part from the middle of a key."""
+        return any(map(data.lower().__contains__, self._rough if roughly else self._fine))
+
 
 _CONTEXT = 12
 _spellings = lru_cache(maxsize=1)(Spellings)

@@ -1,4 +1,4 @@
-"""Code in the theme's colours."""
+"""Highlighting code in the theme's colours."""
 
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
@@ -45,7 +45,7 @@ def _lexer(language: str) -> "Lexer | None":
 
 @cache
 def _languages_by_pattern() -> dict[str, str]:
-    """Pygments' own look-up by file name imports every candidate, and scans all installed packages for plug-ins."""
+    """Map file names to languages. Pygments' own look-up imports every candidate, and scans for plug-ins."""
     from pygments.lexers import get_all_lexers
 
     found: dict[str, str] = {}
@@ -68,7 +68,7 @@ def _style(token: object, colours: Colours) -> Style | None:
 
 
 def highlighted(code: str, language: str, colours: Colours) -> list[Spans]:
-    """One entry for each line of `code`, which must be sanitised."""
+    """Colour each line of `code`, which must be sanitised."""
     plain = code.expandtabs(4).split("\n")
     modest = len(code) <= _LONGEST_HIGHLIGHTED and max(map(len, plain)) <= _LONGEST_HIGHLIGHTED_LINE
     lexer = _lexer(language.lower()) if language and modest else None

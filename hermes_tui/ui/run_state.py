@@ -49,26 +49,28 @@ class RunState:
         return own + [each.text for each in self.request.follow_ups.pending]
 
     def take(self, event: Event) -> None:
+        """Bring the state up to date with one of the run's events."""
         if isinstance(event, events.TextDelta | events.ReasoningDelta | events.ToolStarted):
             self.waiting = None
-        if isinstance(event, events.TextDelta):
-            self._text.write(event.text)
-            self.status = ""
-        elif isinstance(event, events.ReasoningDelta):
-            self._reasoning.write(event.text)
-        elif isinstance(event, events.ToolStarted):
-            self.status, self.status_is_call = f"{event.name} {event.about}", True
-        elif isinstance(event, events.ToolFinished):
-            self.status = ""
-        elif isinstance(event, events.Progress):
-            self.status, self.status_is_call = event.text, False
-        elif isinstance(event, events.Waiting):
-            self.waiting, self.status = event if event.goals else None, ""
-        elif isinstance(event, events.CallFinished):
-            self.usage = total([self.usage, event.usage])
-        elif isinstance(event, events.Located):
-            self.place = event
-        elif isinstance(event, events.InputStored):
-            self.input_stored = True
-        elif isinstance(event, events.StepStored):
-            self.stored_text, self._text, self._reasoning = self.text or self.stored_text, StringIO(), StringIO()
+        match event:
+            case events.TextDelta():
+                self._text.write(event.text)
+                self.status = ""
+            case events.ReasoningDelta():
+                self._reasoning.write(event.text)
+            case events.ToolStarted():
+                self.status, self.status_is_call = f"{event.name} {event.about}", True
+            case events.ToolFinished():
+                self.status = ""
+            case events.Progress():
+                self.status, self.status_is_call = event.text, False
+            case events.Waiting():
+                self.waiting, self.status = event if event.goals else None, ""
+            case events.CallFinished():
+                self.usage = total([self.usage, event.usage])
+            case events.Located():
+                self.place = event
+            case events.InputStored():
+                self.input_stored = True
+            case events.StepStored():
+                self.stored_text, self._text, self._reasoning = self.text or self.stored_text, StringIO(), StringIO()

@@ -27,7 +27,7 @@ def width_of(spans: Iterable[Segment]) -> int:
 
 
 def cut(spans: Sequence[Segment], start: int, end: int) -> Spans:
-    """By character offsets."""
+    """Return the part between two character offsets."""
     kept, position = [], 0
     for each in spans:
         if position >= end:
@@ -43,6 +43,7 @@ def restyled(spans: Sequence[Segment], style: Style) -> Spans:
 
 
 def painted(spans: Sequence[Segment], ranges: Iterable[tuple[int, int]], style: Style) -> Spans:
+    """Add a style to these ranges of characters."""
     result: Spans = []
     position = 0
     for start, end in ranges:
@@ -62,7 +63,7 @@ def clipped(spans: Sequence[Segment], cells: int) -> Spans:
 
 
 def spread(left: Sequence[Segment], right: Sequence[Segment], cells: int) -> Spans:
-    """`left` gives way to `right`."""
+    """Put `left` and `right` at the two ends of a line. If there is no room for both, `left` is clipped."""
     room = cells - width_of(right)
     shown = clipped(left, room - bool(right))
     return [*shown, span(" " * max(0, room - width_of(shown))), *right]
@@ -75,7 +76,7 @@ def _is_wide(char: str) -> bool:
 
 
 def _break_before(text: str, start: int, limit: int) -> int:
-    """Lines break at spaces and between wide characters, but not so that a comma starts one."""
+    """Find a line's end: at a space or between wide characters, but not so that a comma starts the next."""
     for at in range(limit, start + (limit - start) // 3, -1):
         before, after = text[at - 1], text[at]
         between_wide = (_is_wide(before) or _is_wide(after)) and after not in _NEVER_FIRST and before not in _NEVER_LAST
@@ -85,7 +86,7 @@ def _break_before(text: str, start: int, limit: int) -> int:
 
 
 def wrapped(spans: Sequence[Segment], cells: int, *, words: bool = True) -> Iterator[tuple[Spans, str]]:
-    """The lines of text that holds no newline, each with what joins it to the next: a space, nothing or a newline."""
+    """Wrap one line of text. Each part comes with what joined it to the next: a space, nothing or a newline."""
     text, start = text_of(spans), 0
     if width(text) <= cells:
         yield list(spans), "\n"

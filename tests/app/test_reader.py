@@ -180,12 +180,14 @@ async def test_the_mouse_picks_rows_and_tabs_unfolds_and_scrolls(family):
         await ui.until(lambda: ui.listed() == ["a"])
 
 
+@pytest.mark.thorough
 async def test_walking_from_a_narrow_list_shows_the_reader(family):
     async with running(family.home, size=(80, 24)) as ui:
         await ui.press("l", "G", "enter")
         await ui.see("one walnut")
 
 
+@pytest.mark.thorough
 async def test_an_unknown_users_folder_is_a_plain_name(family, tmp_path):
     async with running(family.home, "a", settings=Settings(export_folder="~nobody-here")) as ui:
         await ui.press("e", "enter")
@@ -221,6 +223,7 @@ async def test_the_header_counts_the_work_and_a_run_is_walked_by_keys(history):
 
 
 @pytest.mark.parametrize("columns", [32, 50, 120])
+@pytest.mark.thorough
 async def test_a_label_is_never_lost_to_a_date(history, columns):
     history.clock = 1_000_000_000
     history.session("a")

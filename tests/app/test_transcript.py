@@ -20,10 +20,9 @@ from hermes_tui.text.cells import width
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.spans import text_of
 from hermes_tui.ui.transcript.diffs import change_lines, change_pieces
-from hermes_tui.ui.transcript.landing import reveal_hit, reveal_message
-from hermes_tui.ui.transcript.layout import TranscriptLayout
+from hermes_tui.ui.transcript.layout import TranscriptLayout, reveal_hit, reveal_message
 from hermes_tui.ui.transcript.places import DrawOptions, Place
-from hermes_tui.ui.transcript.results import copied_text, drawn_sections, raw_sections
+from hermes_tui.ui.transcript.results import copied_text, sections_of
 from tests.support.history import call
 
 COLOURS = Colours(BUILTIN_THEMES["tokyo-night"].to_color_system().generate())
@@ -116,9 +115,9 @@ def test_results_are_drawn_for_their_kind(work):
 def test_copies_are_exact_in_both_forms(work):
     with laid_out(work) as layout:
         calls = [layout.item(index).calls[0] for index in (1, 2, 3, 4, 8)]
-    copied = [copied_text(drawn_sections(each, 0)) for each in calls]
+    copied = [copied_text(sections_of(each, 0)) for each in calls]
     assert copied == ["no\tsugar\n", DIFF, "import os\n\t7|x\r", "one\ntwo\n", "File not found: /work/gone"]
-    assert [each.exact_text for each in raw_sections(calls[1], 0)] == [*map(json.dumps, WORK[1][1:])]
+    assert [each.exact_text for each in sections_of(calls[1], 0, raw=True)] == [*map(json.dumps, WORK[1][1:])]
 
 
 @pytest.mark.parametrize(

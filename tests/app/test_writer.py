@@ -109,6 +109,7 @@ async def test_a_key_does_not_follow_the_endpoint_to_another_host(chat, server):
     assert (lab.requests, "the-labs-key" in str(server.headers)) == ([], False)
 
 
+@pytest.mark.thorough
 async def test_a_refused_key_is_named_and_enter_tries_again(chat, server):
     server.configure(chat.home, api_key="test-key")
     server.script = [Step(status=401)]
@@ -187,6 +188,7 @@ async def test_a_dead_hermes_keeps_the_draft_and_one_key_switches(chat, tmp_path
         await ui.see("Understood.")
 
 
+@pytest.mark.thorough
 async def test_with_nowhere_to_write_browsing_works_and_the_text_stays(chat, tmp_path, monkeypatch):
     (tmp_path / "blocked").write_text("a file where folders should be")
     for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
@@ -222,6 +224,7 @@ async def test_typing_ahead_never_answers_an_approval(chat, server, tmp_path):
     assert not (tmp_path / "work" / "made").exists()
 
 
+@pytest.mark.thorough
 async def test_a_fork_stays_a_fork_after_a_look_at_the_reader(chat):
     async with running(chat.home, "a") as ui:
         await ui.press("[", "E", "ctrl+o", "c", "enter")
@@ -242,6 +245,7 @@ async def test_every_answer_to_a_long_question_is_in_view(chat, server, size):
         assert "no result" not in ui.text()
 
 
+@pytest.mark.thorough
 async def test_an_abandoned_edit_gives_the_draft_back(chat):
     async with running(chat.home) as ui:
         await ui.press("c", *"mine", "ctrl+o", "[", "E")
@@ -250,12 +254,14 @@ async def test_an_abandoned_edit_gives_the_draft_back(chat):
         assert draft(ui) == "mine"
 
 
+@pytest.mark.thorough
 async def test_going_to_the_list_leaves_a_chat_that_never_began(chat):
     async with running(chat.home) as ui:
         await ui.press("ctrl+n", "tab", "tab", "c")
         await ui.until(lambda: ui.text().count("─ hello ─") == 2)
 
 
+@pytest.mark.thorough
 async def test_a_running_reply_can_be_left_and_found_again(chat, server):
     server.script = [Step("slow reply", hold=threading.Event())]
     async with running(chat.home) as ui:
@@ -267,6 +273,7 @@ async def test_a_running_reply_can_be_left_and_found_again(chat, server):
         await ui.until(lambda: "slow reply" in ui.text() and "Esc cancel" in ui.lines()[-1])
 
 
+@pytest.mark.thorough
 async def test_the_endpoint_form_keeps_a_wrong_address_out(chat):
     async with running(chat.home) as ui:
         await ui.press("c", "f6", *"localhost:1/v1", "enter", "enter", "enter")
@@ -275,6 +282,7 @@ async def test_the_endpoint_form_keeps_a_wrong_address_out(chat):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+@pytest.mark.thorough
 async def test_a_running_command_shows_once(chat, server, tmp_path):
     command = "touch began; sleep 600"
     server.script = [Step(calls=[("terminal", {"command": command})])]

@@ -43,6 +43,7 @@ async def test_a_fork_keeps_the_turns_up_to_the_current_message_and_its_prompt_i
     assert (said(chat, "a"), said(chat, fork)) == (TURNS, [*TURNS[:2], "instead", "Understood."])
 
 
+@pytest.mark.thorough
 async def test_the_footer_names_the_key_that_regenerates(chat):
     async with running(chat.home, "a", size=(160, 30)) as ui:
         await ui.press("c")

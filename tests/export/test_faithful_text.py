@@ -6,8 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from hermes_tui.export.containment import contained
-from hermes_tui.export.typed import as_typed
+from hermes_tui.export.containment import as_typed, contained
 from hermes_tui.text.markdown import parse
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.colours import Colours

@@ -150,6 +150,7 @@ def test_a_password_goes_once_it_is_known_or_scrubbed(history):
     assert "tr0ub4dor" not in note("A-a.md")
 
 
+@pytest.mark.thorough
 def test_a_chat_that_is_reset_daily_is_resolved_once(history, monkeypatch):
     history.session("day0", "hello")
     for day in range(1, 20):

@@ -1,13 +1,14 @@
 """The transcript is made of pieces, each of which is drawn only when it comes into view."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
 
 from hermes_tui.text.cells import width
-from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of
+from hermes_tui.text.safe import sanitise
+from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of, wrapped
 from hermes_tui.ui.transcript.chunks import Slice, slices
 from hermes_tui.ui.transcript.markdown import Line, plain_lines
 from hermes_tui.ui.transcript.places import Fold
@@ -70,11 +71,18 @@ def slice_piece(part: Slice, draw: Callable[[Slice, int], list[Line]], row_id: i
     return Piece(whole, part.text, row_id)
 
 
-def plain_pieces(text: str, row_id: int, style: Style | None = None) -> Iterator[Piece]:
+def styled_pieces(text: str, row_id: int, style_lines: Callable[[str], Iterable[Spans]]) -> Iterator[Piece]:
+    """Draw text of any length, wrapped. `style_lines` gets a sanitised slice of it, and colours each line."""
+
     def draw(part: Slice, cells: int) -> list[Line]:
-        return plain_lines(part.text, cells, style)
+        lines = style_lines(sanitise(part.text).expandtabs(4))
+        return [Line(*each) for line in lines for each in wrapped(line, cells)]
 
     return (slice_piece(part, draw, row_id) for part in (slices(text) if text else ()))
+
+
+def plain_pieces(text: str, row_id: int, style: Style | None = None) -> Iterator[Piece]:
+    return styled_pieces(text, row_id, lambda part: ([span(line, style)] for line in part.split("\n")))
 
 
 def inset(piece: Piece, margin: Spans, fill: Style | None = None, right: int = 0) -> Piece:

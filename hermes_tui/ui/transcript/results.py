@@ -11,15 +11,14 @@ from hermes_tui.model.payload import COLOUR_CODE, readable
 from hermes_tui.model.turns import ToolUse
 from hermes_tui.text.cells import clip, clip_start, width
 from hermes_tui.text.i18n import _, ngettext
-from hermes_tui.text.safe import one_line, sanitise
+from hermes_tui.text.safe import one_line
 from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.highlighting import highlighted
-from hermes_tui.ui.spans import Spans, span, width_of, wrapped
-from hermes_tui.ui.transcript.chunks import Slice, slices
+from hermes_tui.ui.spans import Spans, span, width_of
 from hermes_tui.ui.transcript.diffs import LINE_NUMBER, diff_pieces, file_pieces, line_counts
 from hermes_tui.ui.transcript.items import Call
 from hermes_tui.ui.transcript.markdown import Line
-from hermes_tui.ui.transcript.pieces import GAP, Piece, inset, paragraph, plain_pieces, slice_piece, two_columns
+from hermes_tui.ui.transcript.pieces import GAP, Piece, inset, paragraph, plain_pieces, styled_pieces, two_columns
 from hermes_tui.ui.transcript.places import Fold
 
 Role = Literal["asked", "answer", "remark"]
@@ -62,14 +61,6 @@ def _hanging(pieces: Iterator[Piece], marker: Spans) -> Iterator[Piece]:
     return (inset(piece, blank) if at else marked(inset(piece, blank)) for at, piece in enumerate(pieces))
 
 
-def _code_pieces(code: str, language: str, row_id: int, colours: Colours) -> Iterator[Piece]:
-    def draw(part: Slice, cells: int) -> list[Line]:
-        lines = highlighted(sanitise(part.text), language, colours)
-        return [Line(*each) for line in lines for each in wrapped(line, cells)]
-
-    return (slice_piece(part, draw, row_id) for part in slices(code.rstrip("\n")))
-
-
 def _command(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
     is_shell = step.call.acts_as == "terminal"
     if not (command := text_in(step.arguments, "command" if is_shell else "code")):
@@ -77,7 +68,8 @@ def _command(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
 
     def pieces(colours: Colours) -> Iterator[Piece]:
         if is_shell:
-            return _hanging(_code_pieces(command, "bash", row_id, colours), [span("$ ", colours.secondary)])
+            code = styled_pieces(command.rstrip("\n"), row_id, lambda part: highlighted(part, "bash", colours))
+            return _hanging(code, [span("$ ", colours.secondary)])
         return file_pieces(command, "script.py", colours, row_id)
 
     asked = CallSection(_("command"), command, pieces, "asked")
@@ -182,16 +174,12 @@ def _found_in_files(call: Call, step: Step, row_id: int) -> list[CallSection] | 
         return None
 
     def pieces(colours: Colours) -> Iterator[Piece]:
-        def draw(part: Slice, cells: int) -> list[Line]:
-            lines = sanitise(part.text).expandtabs(4).split("\n")
-            return [Line(*each) for line in lines for each in wrapped(coloured(line), cells)]
-
         def coloured(line: str) -> Spans:
             number, colon, rest = line.partition(":")
             is_match = line.startswith(" ")
             return [span(number + colon, colours.quiet), span(rest)] if is_match else [span(line, colours.primary)]
 
-        return (slice_piece(part, draw, call.result_id) for part in slices(text))
+        return styled_pieces(text, call.result_id, lambda part: map(coloured, part.split("\n")))
 
     asked = call.arguments if len(step.arguments) > 1 else ""  # The pattern alone is in the call's line.
     return [*_plain(_("arguments"), asked, row_id, "asked", "quiet"), CallSection(_("results"), text, pieces)]
@@ -224,8 +212,10 @@ def _remarks(call: Call, step: Step) -> Iterator[CallSection]:
         yield from _plain(_("remark"), remark, call.result_id, "remark", "quiet")
 
 
-def drawn_sections(call: Call, row_id: int) -> list[CallSection]:
-    """Draw a call in the form that suits its tool. `row_id` is that of the message which made it."""
+def sections_of(call: Call, row_id: int, *, raw: bool = False) -> list[CallSection]:
+    """Draw a call in the form that suits its tool, or as it is stored. `row_id` is that of its message."""
+    if raw:
+        return _raw_sections(call, row_id)
     step = call.step
     if step and (drawer := _BY_TOOL.get(step.call.acts_as)) and (sections := drawer(call, step, row_id)) is not None:
         return [*sections, *_remarks(call, step)]
@@ -235,11 +225,11 @@ def drawn_sections(call: Call, row_id: int) -> list[CallSection]:
 
 def use_lines(use: ToolUse, cells: int, colours: Colours) -> Iterator[Spans]:
     """Draw a call line by line, for a view that is not made of pieces."""
-    pieces = (piece for section in drawn_sections(Call(use), 0) for piece in section.pieces(colours))
+    pieces = (piece for section in sections_of(Call(use), 0) for piece in section.pieces(colours))
     return (line.drawn(cells) for piece in pieces for line in piece.draw(cells))
 
 
-def raw_sections(call: Call, row_id: int) -> list[CallSection]:
+def _raw_sections(call: Call, row_id: int) -> list[CallSection]:
     def titled(section: CallSection) -> CallSection:
         def pieces(colours: Colours) -> Iterator[Piece]:
             yield paragraph(one_line(_("{what}, as stored").format(what=section.title)), colours.accent)
@@ -250,10 +240,6 @@ def raw_sections(call: Call, row_id: int) -> list[CallSection]:
     made, result = call.use
     asked = _plain(_("arguments"), made.arguments if made else "", row_id, "asked")
     return [*map(titled, (*asked, *_plain(_("result"), result.verbatim if result else "", call.result_id)))]
-
-
-def sections_of(call: Call, row_id: int, *, raw: bool) -> list[CallSection]:
-    return raw_sections(call, row_id) if raw else drawn_sections(call, row_id)
 
 
 def copied_text(sections: list[CallSection]) -> str:

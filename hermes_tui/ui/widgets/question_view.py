@@ -42,7 +42,7 @@ class _Answers(Rows, inherit_bindings=False):
 
 
 class _Detail(TextView, inherit_bindings=False):
-    """While there is more below, its last line says so."""
+    """The question's text, which scrolls. While there is more below, its last line says so."""
 
     def __init__(self, content: Callable[[int], Sequence[Spans]], on_change: Callable[[], object]) -> None:
         super().__init__(content, focusable=False)
@@ -88,9 +88,10 @@ class _HeldDigit(NamedTuple):
 
 
 class QuestionView(Vertical, inherit_bindings=False):
-    """The cursor starts on the choice that declines, so that a key meant for something else approves nothing.
+    """Asks a question, such that a key which was meant for something else approves nothing.
 
-    Until the end of the detail has been in view, any other choice only turns the page.
+    The cursor starts on the choice that declines. Until the end of the detail has been in view, any other choice only
+    turns the page. A digit answers only if it stands alone; among other keys it is text for the next message.
     """
 
     BINDINGS: ClassVar[list[BindingType]] = [*bindings("choose"), *bindings("move"), *bindings("global", "back")]
@@ -138,14 +139,14 @@ class QuestionView(Vertical, inherit_bindings=False):
         return len(self.question.choices) + self.question.free_text
 
     def lines_wanted(self, cells: int) -> int:
-        """To show all of it at that width; or more than the screen has."""
+        """Count the lines that all of it takes at that width, up to more than the screen has."""
         question, cells, most = self.question, max(1, cells - _BESIDE_TEXT), self.app.size.height
         detail = [_INDENT + line for line in question.detail.split("\n", most)] if question.detail else []
         lines = (sanitise(line[: most * cells]).expandtabs(4) for line in (*question.text.split("\n", most), *detail))
         return self.answer_lines + sum(1 for line in lines for _part in wrapped([span(line)], cells))
 
     def fit(self, lines: int) -> None:
-        """The answers keep their lines, and the question scrolls in what is left."""
+        """Fit into so many lines. The answers keep theirs, and the question scrolls in what is left."""
         self._choices.styles.max_height = max(1, lines - 1 - self.question.free_text)
         self._detail.styles.max_height = max(1, lines - self.answer_lines)
 
@@ -186,7 +187,7 @@ class QuestionView(Vertical, inherit_bindings=False):
             self._detail.action_move("page_down")
 
     def _drop_held(self) -> str:
-        """The digit that waited to see whether it stands alone."""
+        """Give up the digit that waited to see whether it stands alone, and return it."""
         held, self._held = self._held, None
         if held:
             held.timer.stop()
@@ -228,7 +229,7 @@ class QuestionView(Vertical, inherit_bindings=False):
         self._answer(None)
 
     def action_move(self, movement: Movement) -> None:
-        """The other keys scroll the question. No key jumps to the first answer, which approves."""
+        """Move among the answers with Up and Down; other keys scroll the question. None jumps to “allow”."""
         self._drop_held()
         if movement in ("down", "up"):
             self._choices.action_move(movement)
@@ -236,5 +237,5 @@ class QuestionView(Vertical, inherit_bindings=False):
             self._detail.action_move(movement)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """Home and End belong to the text box, if there is one."""
+        """Leave Home and End to the text box, if there is one."""
         return not (self.question.free_text and parameters in (("top",), ("bottom",)))

@@ -1,5 +1,6 @@
-"""Reading a conversation off the UI thread, and finding where it opens: at a hit, or where the user left off."""
+"""Reading a conversation off the UI thread: where it opens, where the user left off, and its search hits."""
 
+import asyncio
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,12 +10,15 @@ from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import CancelCheck
 from hermes_tui.query.language import Query
 from hermes_tui.query.matches import Hit
+from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.panes.reader.view import TranscriptView
 from hermes_tui.ui.transcript.places import DrawOptions, Place
+from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
     from hermes_tui.ui.transcript.layout import TranscriptLayout
+
 
 LINES_ABOVE_HIT = 4
 
@@ -109,7 +113,7 @@ class Loader(NamedTuple):
 
     def _opening_place(self, layout: "TranscriptLayout") -> tuple[Place | None, Place | None]:
         """Find the top of the screen and the current message."""
-        from hermes_tui.ui.transcript.landing import reveal_hit, reveal_message
+        from hermes_tui.ui.transcript.layout import reveal_hit, reveal_message
 
         visit = self.visit
         if visit.keep_place or visit.at_end:
@@ -131,3 +135,48 @@ def _recovery(layout: "TranscriptLayout") -> "Recovery | None":
     from hermes_tui.agent.recovery import check_recovery  # The agent is a third of the start-up time.
 
     return check_recovery(layout.archive, layout.family)
+
+
+class Hits:
+    """Finds the hits in the background, and steps through them."""
+
+    def __init__(self, current: Hit | None = None) -> None:
+        self.current = current
+        self.found: list[Hit] | None = None
+        """None until they have been looked up."""
+        self.steps_waiting: int | None = None
+        """Steps that were asked for before that."""
+        self._looking = asyncio.Lock()
+        self._is_outdated = False
+
+    async def look_up(self, key: ConversationKey, query: Query) -> None:
+        """Find the hits. A look that is under way finishes first, or in a growing conversation none ever would."""
+        from hermes_tui.api.search import hits_in  # Off the start-up path.
+
+        self._is_outdated = True
+        async with self._looking:
+            if self._is_outdated:
+                await asyncio.sleep(FRAME_SECONDS)
+                self._is_outdated = False
+                found = await in_thread(partial(hits_in, [key], query))
+                self.found = list({hit.message_id: hit for hit in found[key]}.values())
+
+    def _position(self) -> int | None:
+        wanted = self.current and self.current.message_id
+        return next((at for at, hit in enumerate(self.found or ()) if hit.message_id == wanted), None)
+
+    def label(self) -> str:
+        if self.found is None:
+            return ""
+        if (position := self._position()) is None:
+            return ngettext("{n} hit", "{n} hits", len(self.found))
+        return _("{position} of {total}").format(position=f"{position + 1:,}", total=f"{len(self.found):,}")
+
+    def step(self, steps: int, shown_id: int) -> Hit | None:
+        """Step from the current hit, or else from the message in view. It wraps around at either end."""
+        if not self.found:
+            return None
+        if (position := self._position()) is None:
+            position = sum(hit.message_id < shown_id for hit in self.found) - (steps > 0)
+        self.current = self.found[(position + steps) % len(self.found)]
+        return self.current

@@ -29,11 +29,10 @@ from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.dialogs.picker import Choice
 from hermes_tui.ui.panes.reader import message_actions
 from hermes_tui.ui.panes.reader.header import ConversationHeader
-from hermes_tui.ui.panes.reader.hits import Hits
-from hermes_tui.ui.panes.reader.loading import LINES_ABOVE_HIT, Bookmarks, Loaded, Loader, Visit
+from hermes_tui.ui.panes.reader.loading import LINES_ABOVE_HIT, Bookmarks, Hits, Loaded, Loader, Visit
 from hermes_tui.ui.panes.reader.view import TranscriptView
 from hermes_tui.ui.transcript.places import DrawOptions, Place, SubagentLink
-from hermes_tui.ui.workers import in_thread
+from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
     from hermes_tui.agent.recovery import Recovery
@@ -72,7 +71,7 @@ class ReaderPane(Widget, can_focus=True):
         self.arrived = asyncio.Event()
         """Clear while another conversation than the shown one is being loaded."""
         self.arrived.set()
-        self._hits = Hits(self, self._hits_found)
+        self._hits = Hits()
         self._runs: Sequence[RunState] = ()
         self._options = DrawOptions(self.app.colours)
 
@@ -225,16 +224,17 @@ class ReaderPane(Widget, can_focus=True):
 
     def _reset_hits(self, current: Hit | None = None) -> None:
         self.workers.cancel_group(self, "hits")
-        self._hits = Hits(self, self._hits_found, current)
+        self._hits = Hits(current)
 
-    def _look_up_hits(self) -> None:
+    @work(group="hits", description="")
+    @shows_errors
+    async def _look_up_hits(self) -> None:
         if self.visit and (key := self.root_key()):
-            self._hits.look_up(key, self.visit.query)
-
-    def _hits_found(self, steps: int | None) -> None:
-        self._label()
-        if steps is not None:
-            self.step_hit(steps)
+            await self._hits.look_up(key, self.visit.query)
+            steps, self._hits.steps_waiting = self._hits.steps_waiting, None
+            self._label()
+            if steps is not None:
+                self.step_hit(steps)
 
     def find(self, query: Query) -> None:
         """Mark these terms in the open conversation, and go to the nearest."""
@@ -253,15 +253,14 @@ class ReaderPane(Widget, can_focus=True):
             raise UserError(message.format(key=self.app.keymap.shown("find")))
         if hits.found is None:
             hits.steps_waiting = (hits.steps_waiting or 0) + steps
-            if not hits.is_looking:
-                self._look_up_hits()
+            self._look_up_hits()
             return
         in_view = layout.entry(self.view.top.item)
         hit = hits.step(steps, in_view.id if in_view else 0)
         if hit and hit.chain != layout.key.id:
             self.open(visit._replace(hit=hit, keep_place=False, at_end=False))
         elif hit:
-            from hermes_tui.ui.transcript.landing import reveal_hit
+            from hermes_tui.ui.transcript.layout import reveal_hit
 
             with self.view.retrying_if_locked():
                 if place := reveal_hit(layout, hit):

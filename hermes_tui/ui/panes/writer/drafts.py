@@ -28,6 +28,7 @@ from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.panes.writer.completion import CompletionMenu, Offer, Typed
+from hermes_tui.ui.panes.writer.header import Throttled
 from hermes_tui.ui.run_state import RunState
 from hermes_tui.ui.widgets.text_box import copy_selection, refuse_paste, with_priority
 from hermes_tui.ui.workers import run_blocking
@@ -233,6 +234,7 @@ class Drafts:
         self._unwritten: dict[ConversationKey, str] = {}
         """Touched only on the app's saving thread."""
         self._has_warned = False
+        self._retry_soon = Throttled(app, RETRY_SECONDS, lambda: app.saving.submit(self._write, {}))
         app.last_writes.append(self._last_try)
 
     def text_of(self, key: ConversationKey) -> str:
@@ -256,18 +258,20 @@ class Drafts:
         return text
 
     def _write(self, texts: dict[ConversationKey, str]) -> None:
-        was_failing = bool(self._unwritten)
         self._unwritten |= texts
-        if problem := self._flush():
-            if not was_failing:
-                self._app.call_later(self._retry_soon)
-            if not self._has_warned and any(self._unwritten.values()):
-                self._has_warned = True
-                warning = _("Your draft is not saved. It stays here, and is saved as soon as that is possible.")
-                self._app.call_later(self._app.say, sentences(problem, warning), "error")
-        elif self._has_warned:
-            self._has_warned = False
-            self._app.call_later(self._app.say, _("Your draft is saved now."))
+        problem = self._flush()
+        self._app.call_later(self._note_outcome, problem, any(self._unwritten.values()))
+
+    def _note_outcome(self, problem: UserError | None, holds_text: bool) -> None:
+        """Tell the user once that saving fails, and once that it works again. Until then, keep trying."""
+        if problem:
+            self._retry_soon()
+        if problem and holds_text and not self._has_warned:
+            warning = _("Your draft is not saved. It stays here, and is saved as soon as that is possible.")
+            self._app.say(sentences(problem, warning), "error")
+        elif self._has_warned and not problem:
+            self._app.say(_("Your draft is saved now."))
+        self._has_warned = bool(problem) and (self._has_warned or holds_text)
 
     def _flush(self) -> UserError | None:
         for key, text in list(self._unwritten.items()):
@@ -278,14 +282,6 @@ class Drafts:
                 return error
             del self._unwritten[key]
         return None
-
-    def _retry_soon(self) -> None:
-        def retry() -> None:
-            self._write({})
-            if self._unwritten:
-                self._app.call_later(self._retry_soon)
-
-        self._app.set_timer(RETRY_SECONDS, lambda: self._app.saving.submit(retry))
 
     def _last_try(self) -> None:
         if problem := self._flush():

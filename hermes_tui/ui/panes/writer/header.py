@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from textual.message import Message
+from textual.message_pump import MessagePump
 from textual.widget import Widget
 
 from hermes_tui.text.i18n import _
@@ -18,14 +19,14 @@ class HintsChanged(Message, namespace="writer_pane"):
 class Throttled:
     """Calling it has `action` done a little later, once for all the calls until then."""
 
-    def __init__(self, widget: Widget, seconds: float, action: Callable[[], object]) -> None:
-        self._widget, self._seconds, self._action = widget, seconds, action
+    def __init__(self, node: MessagePump, seconds: float, action: Callable[[], object]) -> None:
+        self._node, self._seconds, self._action = node, seconds, action
         self._is_due = False
 
     def __call__(self) -> None:
         if not self._is_due:
             self._is_due = True
-            self._widget.set_timer(self._seconds, self._fire)
+            self._node.set_timer(self._seconds, self._fire)
 
     def _fire(self) -> None:
         self._is_due = False
