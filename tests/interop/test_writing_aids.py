@@ -11,9 +11,11 @@ from hermes_tui.agent.earlier_turns import prompts_from_last
 from hermes_tui.agent.events import Steered, ToolStarted
 from hermes_tui.agent.request import FollowUp, FollowUps
 from hermes_tui.model.attached import JOINER, blocks_in
+from tests.agents.homes import Claude
 from tests.hermes_engine.driver import Driver, until
-from tests.interop.model import call
+from tests.interop.model import SUMMARY, call
 from tests.interop.releases import CURRENT
+from tests.support.commands import cli
 from tests.support.pictures import PNG, PNG_ADDRESS
 
 pytestmark = pytest.mark.interop
@@ -84,3 +86,16 @@ async def test_a_steer_reaches_the_model_once_and_a_late_message_stays_queued(he
         follow_ups.add(late := FollowUp("too late", may_steer=True))
         assert (await driver.run(session, "no tool", follow_ups=follow_ups)).outcome == "delivered"
         assert follow_ups.pending == (late,) and "too late" not in str(model.requests)
+
+
+def test_a_long_chat_of_another_agent_is_carried_on_with_a_summary(hermes, model, tmp_path):
+    chat = Claude("long")
+    chat.cwd = str(tmp_path)
+    for number in range(60):
+        chat.turn(f"turn {number}. " + "words " * 1000)
+    done = cli("-p", "claude-code", "send", "long", "go on", "--yes", "--engine", "hermes")
+    assert done.status == 0, done.err
+    ((stored,),) = hermes.sql("SELECT content FROM messages WHERE role = 'user'")
+    assert SUMMARY in stored and "turn 59." in stored and "turn 2." not in stored
+    assert "turn 2." in str(model.requests[0]) and "turn 59." in str(model.context_of("go on"))
+    assert hermes.version == "0.13.0" or f"works in {tmp_path}." in done.err
