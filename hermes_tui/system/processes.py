@@ -37,8 +37,17 @@ def is_running(pid: int, started_at: float | None = None) -> bool:
         return started_at is None or abs(process.create_time() - started_at) < _CLOCK_SLACK_SECONDS
     except (psutil.Error, ValueError, OverflowError) as error:
         handled(error)
-        # /proc may hide the processes of other users.
-        return not isinstance(error, psutil.ZombieProcess) and 0 < pid < 2**31 and psutil.pid_exists(pid)
+        return isinstance(error, psutil.AccessDenied) or _is_hidden(pid)
+
+
+def _is_hidden(pid: int) -> bool:
+    """Say whether another user's process has this pid. /proc may hide it, but signalling it is then not permitted."""
+    try:
+        if sys.platform != "win32" and 0 < pid < 2**31:
+            os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def ancestors_words(generations: int) -> Iterator[str]:

@@ -3,7 +3,6 @@
 The first line of its input describes the command. The end of its input stops it, so it also stops if we are killed.
 """
 
-import ctypes
 import json
 import os
 import select
@@ -27,7 +26,9 @@ _CANNOT_RUN, _SIGNALLED = 126, 128
 
 def _adopt_orphans() -> bool:
     """Become the parent of the descendants that lose theirs. Only Linux can."""
-    with log.suppress_and_log(OSError, AttributeError):
+    with log.suppress_and_log(ImportError, OSError, AttributeError):
+        import ctypes  # Python can be built without it.
+
         return not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     return False
 

@@ -113,3 +113,11 @@ def test_a_process_is_told_from_a_zombie_and_from_an_earlier_one_with_its_pid():
             time.sleep(0.005)
         assert not is_running(child.pid)
     assert [is_running(pid) for pid in (child.pid, -1, 10**30)] == [False] * 3
+
+
+def test_another_users_process_that_proc_hides_is_running(monkeypatch):
+    def not_permitted(pid, number):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "kill", not_permitted)
+    assert is_running(2**31 - 1)
