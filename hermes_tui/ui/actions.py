@@ -275,4 +275,4 @@ class Keymap:
         return " ".join(key_name(key, short=short) for key in (self._keys[action_id] or self._keys["palette"])[:1])
 
     def all_shown(self, action_id: str) -> str:
-        return "  ".join(key_name(key, short=False) for key in self._keys[action_id])
+        return " ".join(key_name(key, short=False) for key in self._keys[action_id])

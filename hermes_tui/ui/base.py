@@ -202,6 +202,8 @@ class BaseApp(App[object], inherit_bindings=False):
             await super().on_event(event)
             return
         await self._catch_up()
+        if isinstance(self.screen, BaseScreen):
+            await self.screen.ready_for_key()
         focused = self.focused
         self._consuming = focused if focused and focused.check_consume_key(event.key, event.character) else None
         try:
@@ -223,8 +225,6 @@ class BaseApp(App[object], inherit_bindings=False):
                     with suppress_and_log(TimeoutError):
                         async with asyncio.timeout(_LONGEST_CATCH_UP_SECONDS):
                             await done.wait()
-        if isinstance(self.screen, BaseScreen):
-            await self.screen.ready_for_key()
 
 
 class BaseScreen(Screen[T], inherit_bindings=False):

@@ -145,10 +145,13 @@ class Driver:
             self.app.post_message(event)
 
     async def press(self, *keys):
-        """Sends the keys, and waits until the app has taken them."""
+        """Sends the keys, and waits until the widgets have handled them. What they start in a worker may follow."""
         self.send(*keys)
+        await self._catch_up()
+
+    async def _catch_up(self):
         done = asyncio.Event()
-        if self.app.call_later(done.set):
+        if self.app.call_later(self.app._catch_up) and self.app.call_later(done.set):
             await self.until(lambda: done.is_set() or not self.app.is_running)
         await asyncio.sleep(0.02)
 
@@ -170,7 +173,7 @@ class Driver:
         for _round in range(2):
             await self.until(lambda: all(each.is_finished or each.group == "runs" for each in self.app.workers))
             await self.app.saved()
-            await asyncio.sleep(0.03)
+            await self._catch_up()
 
     def _is_complete(self):
         listed = self.browser.list

@@ -7,7 +7,7 @@ from hermes_tui.query.language import filter_text
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.browser.controller import Controller
 from hermes_tui.ui.screens.report import Scope
-from hermes_tui.ui.screens.stats.screen import StatsLink, StatsScreen
+from hermes_tui.ui.screens.stats import StatsLink, StatsScreen
 
 if TYPE_CHECKING:
     from hermes_tui.api.activity import FoundCall

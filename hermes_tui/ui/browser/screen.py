@@ -23,6 +23,7 @@ from hermes_tui.ui.browser.conversation import ConversationPane
 from hermes_tui.ui.browser.profiles import OpenProfiles
 from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.loading import Visit
+from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.panes.search import SearchPane
 from hermes_tui.ui.widgets.bars import Bar, KeyBar
 from hermes_tui.ui.workers import background, run_blocking, shows_errors
@@ -394,31 +395,27 @@ class BrowserScreen(BaseScreen[None]):
         if self.reader.family and self.reader.family.in_trash:
             raise UserError(_("It is in the trash. {key} takes it out.").format(key=self.app.keymap.shown("undelete")))
 
-    async def _show_reader(self) -> None:
-        """Bring the reader forward for an action whose effect would otherwise be out of sight."""
+    async def _shown_reader(self) -> ReaderPane:
+        """Give the reader, brought forward, for an action whose effect would otherwise be out of sight."""
         await self.reader.arrived.wait()
         if self.reader.family and not self.conversation.display:
             self.focus_pane(reader=True)
+        return self.reader
 
     async def action_next_hit(self) -> None:
-        await self._show_reader()
-        self.reader.step_hit(1)
+        (await self._shown_reader()).step_hit(1)
 
     async def action_previous_hit(self) -> None:
-        await self._show_reader()
-        self.reader.step_hit(-1)
+        (await self._shown_reader()).step_hit(-1)
 
     async def action_tools(self) -> None:
-        await self._show_reader()
-        self.reader.toggle_tools()
+        (await self._shown_reader()).toggle_tools()
 
     async def action_reasoning(self) -> None:
-        await self._show_reader()
-        self.reader.toggle_reasoning()
+        (await self._shown_reader()).toggle_reasoning()
 
     async def action_undone(self) -> None:
-        await self._show_reader()
-        self.reader.toggle_undone()
+        (await self._shown_reader()).toggle_undone()
 
     async def action_child(self) -> None:
         await self.open_family()

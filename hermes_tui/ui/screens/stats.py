@@ -19,8 +19,15 @@ from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.screens.report import Report, Scope
-from hermes_tui.ui.screens.stats.drawing import PeriodDrawing, StatsDrawing, TurnDrawing, share_label
-from hermes_tui.ui.screens.stats.tables import StatsTable, StatsView, table_of
+from hermes_tui.ui.screens.stats_views import (
+    PeriodDrawing,
+    StatsDrawing,
+    StatsTable,
+    StatsView,
+    TurnDrawing,
+    share_label,
+    table_of,
+)
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.tables import rule, session_facts
 from hermes_tui.ui.widgets.bars import Bar, BarItem, tab_items, text_bar

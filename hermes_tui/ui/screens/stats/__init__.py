@@ -1,1 +1,0 @@
-"""Tokens and cost, on screen."""
