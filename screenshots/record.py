@@ -68,7 +68,7 @@ class Recording:
 
 
 def main_loop(film):
-    film.caption = "Every conversation with Hermes, in one place"
+    film.caption = "Every conversation with your agents, in one place"
     film.hold(2)
     film.press(DOWN, 0.5)
     film.press(DOWN, 1.2)
@@ -77,7 +77,7 @@ def main_loop(film):
     film.type("发票", 2.2)
     film.caption = "Or describe it. It is still here after Hermes has deleted it"
     film.press("\x15", 0.2)
-    film.type("wifi dropping overnight", 3)
+    film.type("router dropping at night", 3)
     film.caption = "Land on the line, also inside a diff or a command"
     film.press("\x15", 0.2)
     film.type("buffering", 0.6)

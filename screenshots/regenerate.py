@@ -22,7 +22,7 @@ def _found(query):
 SCENES = {
     "browse": (),
     "search": ("/", "发票 "),
-    "recall": ("/", "when the wifi kept dropping overnight "),
+    "recall": ("/", "when the router kept dropping at night "),
     "reader": (*_found("title:Postgres"), ENTER, "z", "t", "g"),
     "lineage": (DOWN, DOWN, "l"),
     "activity": ("d", DOWN),
