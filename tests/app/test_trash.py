@@ -96,3 +96,22 @@ async def test_nothing_of_the_trash_shows_on_other_screens(fruit):
             quoted([Reference(archive, "plum")], 100_000)
         with pytest.raises(NoSession):
             Batch([ExportItem(archive, "plum")], ExportOptions()).write(Path("out"), mirror=False)
+
+
+async def test_cancel_restores_and_forgets_nothing(history):
+    history.session("a", "a quince", "yes", title="Quince")
+    async with running(history.home) as ui:
+        for key, question in (("ctrl+r", "Put 1 conversation back"), ("D", "Erase 1 conversation")):
+            await ui.press(key)
+            await ui.see(question)
+            await ui.press("enter")
+            await ui.idle()
+            assert not ui.app._notifications
+        await ui.press("P", "G", "enter")
+        await ui.see("Forget a profile…")
+        await ui.press("enter")
+        await ui.see("Erase all of the profile")
+        await ui.press("enter")
+        await ui.idle()
+        assert ui.listed() == ["a"]
+    assert [row["id"] for row in cli("list", "--json").json] == ["a"]
