@@ -60,6 +60,7 @@ async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_i
     assert Path("notes.txt").read_text() == "new\n"
 
 
+@pytest.mark.quick_cases("meanwhile", "never")
 @pytest.mark.parametrize("room", ["meanwhile", "on leaving", "never"])
 async def test_a_draft_outlasts_a_full_disk(chat, monkeypatch, room):
     write, disk = NotesFile.write, {"full": True}

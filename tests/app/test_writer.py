@@ -232,7 +232,7 @@ async def test_a_fork_stays_a_fork_after_a_look_at_the_reader(chat):
     assert len(chat.rows("a")) == 2
 
 
-@pytest.mark.quick_cases("size0", "size2")
+@pytest.mark.quick_cases("size0")
 @pytest.mark.parametrize("size", [(80, 24), (60, 16), (40, 11), (160, 50)])
 async def test_every_answer_to_a_long_question_is_in_view(chat, server, size):
     chat.sql("UPDATE sessions SET model = 'another-model'")

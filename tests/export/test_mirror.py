@@ -327,7 +327,7 @@ main(["export", "--query", "source:cli", "-o", "out"])
 """
 
 
-@pytest.mark.quick_cases("0", "1", "5")
+@pytest.mark.quick_cases("1", "5")
 @pytest.mark.parametrize("steps", range(8))
 def test_the_run_after_a_kill_brings_every_note_up_to_date(history, monkeypatch, steps):
     history.session("a", IMAGE, title="Old")

@@ -45,9 +45,10 @@ class TextView(ScrollView, can_focus=True, inherit_bindings=False):
         self.virtual_size = Size(0, len(self._lines))
 
     def reload(self) -> None:
-        self._laid_out_for = 0
+        """Ask for the content again. The screen is laid out anew only if the number of lines has changed."""
+        before, self._laid_out_for = len(self._lines), 0
         self.on_resize()
-        self.refresh(layout=True)
+        self.refresh(layout=len(self._lines) != before)
 
     def render_line(self, y: int) -> Strip:
         line = y + self.scroll_offset.y
