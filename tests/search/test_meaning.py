@@ -205,3 +205,8 @@ async def test_the_app_builds_vectors_unasked_and_says_when_the_endpoint_is_down
         endpoint.fault = lambda texts: (503, {})
         await ui.press("/", "ctrl+u", *"fast trains")
         await ui.see("Nothing matches exactly. Recall is by words alone.")
+
+
+def test_a_description_is_embedded_without_its_typos(endpoint):
+    assert first("the Fastets train") == ["train"]
+    assert endpoint.texts[-1] == "the fastest train"
