@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import CancelCheck, never_cancelled
 from hermes_tui.model.records import Conversation, CronJob
 from hermes_tui.query.language import Order, Query
 from hermes_tui.query.matches import Match
-from hermes_tui.query.snippets import Snippet
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
+
+if TYPE_CHECKING:
+    from hermes_tui.query.snippets import Snippet
 
 
 class ConversationKey(NamedTuple):
@@ -45,7 +47,7 @@ class ResultRow(NamedTuple):
     conversation: Conversation
     heading: str
     tags: Sequence[str] = ()
-    snippet: Snippet | None = None
+    snippet: "Snippet | None" = None
     """None in a list, and in a search if the text that matched has been changed since it was indexed."""
 
     @property
@@ -98,5 +100,5 @@ class Results:
         known.update(loaded)
         return list(filter(None, (known[key] for key in keys)))
 
-    def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:
+    def _snippet(self, archive: Archive, conversation: Conversation) -> "Snippet | None":
         return None
