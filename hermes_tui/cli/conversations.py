@@ -1,16 +1,19 @@
 """Printing conversations as a table, for `list`, `search` and `recall`."""
 
 import sys
+from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ResultRow
 from hermes_tui.cli.output import MARK, Layout, print_table, styled, table_lines, tell, terminal_width
 from hermes_tui.model.labels import whereabouts
 from hermes_tui.query.language import Query
-from hermes_tui.query.snippets import Snippet, fit_snippet
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
+
+if TYPE_CHECKING:
+    from hermes_tui.query.snippets import Snippet
 
 _LAYOUT = Layout(numeric=(3, 4), flexible=5, dropped_first=(3, 2, 4))
 
@@ -32,7 +35,7 @@ def print_conversations(rows: list[ResultRow], *, labelled: bool) -> None:
     print_table(_header(labelled=labelled), [_cells(row, labelled=labelled) for row in rows], _LAYOUT)
 
 
-def _highlighted(snippet: Snippet) -> str:
+def _highlighted(snippet: "Snippet") -> str:
     pieces, position = [], 0
     for start, end in snippet.highlights:
         start = max(start, position)
@@ -48,6 +51,8 @@ def print_with_snippets(rows: list[ResultRow], *, labelled: bool = False) -> Non
     if not sys.stdout.isatty():
         print_table(titles, [[*cells, snippet.text] for cells, snippet in zip(table, snippets, strict=True)], _LAYOUT)
     elif rows:
+        from hermes_tui.query.snippets import fit_snippet  # A plain list saves 5 ms without it.
+
         heading, *lines = table_lines(titles, table, _LAYOUT)
         print(heading)
         for line, snippet in zip(lines, snippets, strict=True):
