@@ -31,7 +31,7 @@ _START_UP_SECONDS = 0.5
 
 
 def _shorten_collections() -> None:
-    """Collect garbage in passes that fit into a frame. Those that suit a command stop every thread for up to 200 ms."""
+    """Collect garbage in passes that fit into a frame. Those that suit a command stop every thread for up to 60 ms."""
     gc.freeze()  # What start-up has made lasts.
     gc.set_threshold(5000, 3, 200)
 

@@ -33,7 +33,7 @@ from hermes_tui.ui.spans import Spans, clipped, span
 from hermes_tui.ui.tables import rule
 from hermes_tui.ui.widgets.bars import BarItem, tab_items
 from hermes_tui.ui.widgets.rows import HEADING, Rows
-from hermes_tui.ui.workers import background, in_thread, run_blocking, wait_briefly
+from hermes_tui.ui.workers import FRAME_SECONDS, background, in_thread, run_blocking, wait_briefly
 
 if TYPE_CHECKING:
     from hermes_tui.api.advice import Advice
@@ -286,7 +286,8 @@ class ListPane(Rows):
             row = listing.row_of(self.key)
         if row is None:
             row = 1 if listing.advice and not self.listing.advice else self.cursor if self._is_answered else 0
-        self.call_after_refresh(lambda _before: None, self.listing)  # Freeing a large result can wait for the frame.
+        # Freeing a large result takes 8 ms, so it is held until the new rows are drawn.
+        asyncio.get_running_loop().call_later(2 * FRAME_SECONDS, lambda _before: None, self.listing)
         self.listing, self.problem, self._drawing = listing, "", None
         new = [source for source, _count in results.counts.most_common() if source not in self._sources]
         self._sources = sorted(self._sources + new, key=lambda source: source in AUTOMATED_SOURCES)
