@@ -74,10 +74,15 @@ def start_worker(
     node: DOMNode, job: Callable[[], Awaitable[None]], group: str, *, exclusive: bool = True, quiet: bool = False
 ) -> Worker[None]:
     """Run `job` as a worker of `node`. A `UserError` is shown, or with `quiet` only logged."""
+    # An ended worker is in a reference cycle with its task. Through the job, or the frames of its cancellation, it
+    # would keep whole conversations in memory until the next full collection.
+    waiting = [job]
 
     async def run() -> None:
         try:
-            await job()
+            await waiting.pop()()
+        except asyncio.CancelledError as error:
+            raise error.with_traceback(None) from None
         except UserError as error:
             handled(error) if quiet else cast(BaseApp, node.app).show_error(error)
 

@@ -5,14 +5,19 @@ import gc
 import threading
 import time
 import weakref
+from functools import partial
 
-from hermes_tui.ui.workers import in_thread
+import pytest
+from textual.app import App
+
+from hermes_tui.ui.workers import in_thread, start_worker
+
+
+class Findings:
+    pass
 
 
 async def test_a_cancelled_job_lets_go_of_what_it_had_found():
-    class Findings:
-        pass
-
     started, references, threads = threading.Event(), [], []
 
     def job(check_cancelled):
@@ -33,3 +38,23 @@ async def test_a_cancelled_job_lets_go_of_what_it_had_found():
         assert references[0]() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_an_ended_worker_lets_go_of_what_it_was_given(is_cancelled):
+    started, may_end = asyncio.Event(), asyncio.Event()
+
+    async def job(findings):
+        started.set()
+        await may_end.wait()
+
+    app, findings = App(), Findings()
+    reference = weakref.ref(findings)
+    async with app.run_test():
+        worker = start_worker(app, partial(job, findings), "test")
+        del findings
+        await started.wait()
+        worker.cancel() if is_cancelled else may_end.set()
+        while not worker.is_finished:
+            await asyncio.sleep(0)
+        assert reference() is None
