@@ -18,8 +18,8 @@ from hermes_tui.agent.request import Request
 from hermes_tui.agent.target import load_target
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
-from hermes_tui.config.profiles import Profile
 from hermes_tui.config.endpoints import Provider
+from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.model.appending import Charge, NewSession
 from hermes_tui.model.records import Row

@@ -54,7 +54,7 @@ class PlaceCounts(NamedTuple):
 
 
 def _held_in(folders: Folders) -> Iterator[Profile]:
-    """Give every profile of an archive, also a kept `--db` file, which no list has."""
+    """Give every profile of an archive, straight from its rows, so that none can be missed."""
     listed = {(each.agent, each.location): each for each in all_profiles()}
     with closing(ArchiveFile(folders.archive)) as file:
         for row in file.profiles():

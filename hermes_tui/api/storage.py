@@ -3,11 +3,14 @@
 import errno
 import os
 import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui.archive.file import ARCHIVE_NAME, ArchiveFile
+from hermes_tui.archive.layout import ProfileRow
 from hermes_tui.config import profiles
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
@@ -119,25 +122,27 @@ def has_history(profile: Profile) -> bool:
     return profile.exists or is_in_archive(profile)
 
 
-def all_profiles() -> list[Profile]:
-    """List the profiles that are found on this machine, and then those of which only the archive is left."""
-    found, file = profiles.found_profiles(), ArchiveFile(data_folder())
-    locations = {each.location for each in found}
-    with suppress_and_log(UserError):
-        gone = [row for row in file.profiles() if row.path not in locations and not os.path.exists(row.path)]
-        if gone and {each.location for each in found if each.exists and each.kind != "own"} - {
-            row.path for row in file.profiles()
-        }:
-            from hermes_tui.sync.identity import follow_moves
+def _only_in_archive(file: ArchiveFile, found: Sequence[Profile]) -> list[ProfileRow]:
+    """List the archive's profiles that are not among those found, once any that has only moved has been followed."""
+    locations, paths = {each.location for each in found}, {row.path for row in file.profiles()}
+    if paths - locations and any(each.exists and each.kind != "own" and each.location not in paths for each in found):
+        from hermes_tui.sync.identity import follow_moves
 
-            follow_moves(file, found)
-            gone = [row for row in file.profiles() if row.path not in locations and not os.path.exists(row.path)]
-        for row in gone:
-            names = {each.name for each in found}
-            if not (row.kind == "own" and row.name in names):
-                name = f"{row.name}~{row.number}" if row.name in names else row.name
+        follow_moves(file, found)
+    return [row for row in file.profiles() if row.path not in locations]
+
+
+def all_profiles() -> list[Profile]:
+    """List the profiles that are found on this machine, and then the archive's others, whose files may be gone."""
+    found = profiles.found_profiles()
+    with suppress_and_log(UserError), closing(ArchiveFile(data_folder())) as file:
+        for row in _only_in_archive(file, found):
+            is_taken = row.name in {each.name for each in found}
+            # `-p work` must not open the profile of that name under another HERMES_HOME.
+            is_of_another_home = row.kind == "hermes" and os.path.exists(row.path)
+            if not (row.kind == "own" and is_taken):
+                name = f"{row.name.partition('~')[0]}~{row.number}" if is_taken or is_of_another_home else row.name
                 found.append(Profile(name, Path(os.fsdecode(row.path)), row.kind, row.agent))  # type: ignore[arg-type]
-    file.close()
     return found
 
 
@@ -152,6 +157,7 @@ def active_profile() -> Profile:
         if has_history(profile):
             return profile
     for profile in all_profiles():  # The home has moved, and Hermes has not run there yet.
-        if profile.name.partition("~")[0] == default.name and profile.kind == "hermes" and has_history(profile):
+        is_namesake = profile.name.partition("~")[0] == default.name and profile.kind == "hermes"
+        if is_namesake and not profile.exists and has_history(profile):
             return profile
     raise profiles.no_history_in(default)

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.storage import folder_of_file
+from hermes_tui.api.storage import all_profiles, folder_of_file
 from hermes_tui.archive.file import ARCHIVE_NAME, ArchiveFile
 from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, LEFT, LEFT_COPY, MessageHeader
 from hermes_tui.archive.reading import shown_state
@@ -136,6 +136,16 @@ def restore(archive: Archive, session_id: str) -> bool:
 
 def is_in_agent(archive: Archive, conversation_id: str) -> bool:
     return any(archive.records.session_row(key).status <= IN_DOUBT for key in _members(archive, [conversation_id]))
+
+
+def held_elsewhere(archive: Archive, conversation_ids: Sequence[str]) -> str | None:
+    """Say which other profiles hold one of these conversations too, since forgetting it here leaves those alone."""
+    holders = f"SELECT profile FROM sessions WHERE profile = p.number AND id {AMONG} AND record NOT NULL"
+    values = archive.records.profile, json.dumps(_members(archive, conversation_ids))
+    paths = archive.syncer.file.query(f"SELECT path FROM profiles p WHERE number <> ? AND EXISTS ({holders})", values)
+    names = [each.name for each in all_profiles() if (each.location,) in paths] if paths else []
+    message = _("Another profile has a copy, which stays until you forget it there: {profiles}.")
+    return message.format(profiles=", ".join(names)) if names else None
 
 
 def _drop_cached_files(archive: Archive, session_ids: Sequence[str]) -> None:

@@ -115,3 +115,25 @@ def test_a_profile_does_not_take_over_a_kept_copy_of_itself(history, tmp_path):
     replace(history, copy)
     copy.unlink()
     assert shown() == {"a": []} and shown("--db", copy) == {"a": ["copy"]}
+
+
+def test_a_profile_that_is_no_longer_looked_for_is_listed_and_backed_up(history, work, tmp_path, monkeypatch):
+    with closing(History(tmp_path / "elsewhere")) as elsewhere:
+        elsewhere.session("far", "a fig")
+    monkeypatch.setenv("HERMES_HOME", str(elsewhere.home))
+    assert shown() == {"far": []}
+    assert cli("list", "-p", "work").status == 1
+    assert shown("--all-profiles").keys() == {"far", "home", "old", "new"}
+    keep("backup", tmp_path / "all.backup")
+    monkeypatch.setenv("HERMES_HOME", str(tmp_path / "empty"))
+    assert cli("list").status == 1
+    shutil.rmtree(data_folder())
+    keep("import", tmp_path / "all.backup")
+    assert shown("--all-profiles").keys() == {"far", "home", "old", "new"}
+
+
+def test_forgetting_names_another_profile_that_has_a_copy(work, tmp_path):
+    keep("backup", tmp_path / "all.backup")
+    keep("import", tmp_path / "all.backup", "--as", "box")
+    assert "forget it there: default@box." in keep("forget", "home", "--yes").err
+    assert "forget it there" not in keep("forget", "home", "--yes", "-p", "default@box").err
