@@ -227,7 +227,8 @@ class Archive:
 
     def damage_report(self) -> str | None:
         """Say what is wrong with the agent's files, or keeps the archive from following them."""
-        syncer, problem = self.syncer, self.syncer.state().problem
+        syncer, state = self.syncer, self.syncer.state()
+        problem = None if syncer.file.is_only_imported(state) else state.problem
         if problem and not syncer.is_present():
             problem = sentences(problem, _("Only what the archive holds is shown."))
         return syncer.behind or problem or syncer.folders.problem

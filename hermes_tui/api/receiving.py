@@ -14,7 +14,7 @@ from hermes_tui.api.keeping import open_to_keep, switch
 from hermes_tui.api.machines import Seen, machine_profile, machines, plain_name
 from hermes_tui.api.storage import all_profiles, is_in_archive
 from hermes_tui.archive.backup import MAGIC, ProfileFrame, Start
-from hermes_tui.archive.file import ArchiveFile
+from hermes_tui.archive.file import IMPORTED_FOLDER, ArchiveFile
 from hermes_tui.archive.layout import DELETED, SERIES_SIZE
 from hermes_tui.archive.writing import IdInUse, writing
 from hermes_tui.config.profiles import DATABASE_NAME, OWN_PREFIX, Profile, hermes_root, own_profile
@@ -35,7 +35,7 @@ _ROWS_PER_STEP = 4000
 
 def _nowhere(name: str) -> Path:
     """Make up the path of a profile that has no files here."""
-    return data_folder() / "gone" / name.encode().hex()[:200] / DATABASE_NAME
+    return data_folder() / IMPORTED_FOLDER / name.encode().hex()[:200] / DATABASE_NAME
 
 
 def _profile_here(start: Start, frame: ProfileFrame) -> Profile:

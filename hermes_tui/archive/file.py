@@ -16,6 +16,8 @@ from hermes_tui.system.waiting import time_left
 from hermes_tui.text.i18n import _
 
 ARCHIVE_NAME = "archive.db"
+IMPORTED_FOLDER = "imported"
+"""Below it lie the made-up paths of the profiles that came from a backup, and have never had files here."""
 WRITE_TIMEOUT = 600.0
 _PROFILES = f"SELECT {', '.join(ProfileRow._fields)} FROM profiles"
 
@@ -90,6 +92,9 @@ class ArchiveFile(SharedFile):
     def path_for_homeless(self, number: int) -> bytes:
         """Make up a path where nothing is, for a profile whose folder is unknown or has become another's."""
         return os.fsencode(self.path.with_name("gone") / str(number) / "state.db")
+
+    def is_only_imported(self, row: ProfileRow) -> bool:
+        return Path(os.fsdecode(row.path)).is_relative_to(self.path.with_name(IMPORTED_FOLDER))
 
     def add_profile(self, row: ProfileRow) -> ProfileRow:
         """Store a profile under the next free number."""

@@ -82,8 +82,8 @@ class Query(NamedTuple):
 
     def admits(self, profile: str, agent: str) -> bool:
         """Whether a profile with this name and agent passes `profile:` and `agent:`."""
-        names = {"profile": fold(profile), "agent": agent}
-        return all((names[each.key] in each.values) != each.negated for each in self.filtered_by(*names))
+        names = {"profile": {fold(profile), fold(profile).removesuffix(":default")}, "agent": {agent}}
+        return all(names[each.key].isdisjoint(each.values) == each.negated for each in self.filtered_by(*names))
 
 
 def days_from(first: date, count: int = 1) -> tuple[float, float]:

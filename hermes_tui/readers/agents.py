@@ -2,6 +2,7 @@
 
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import NamedTuple
@@ -83,7 +84,11 @@ _listings: dict[Profile, _Listing] = {}
 
 def _summed_up(found: Iterable[files.Found]) -> tuple[str, bool]:
     # An empty WAL comes and goes with its readers.
-    marks = sorted((each.st_mtime_ns, each.st_ino, each.st_size) for _path, each in found if each.st_size)
+    marks = sorted(
+        (each.st_mtime_ns, each.st_ino, each.st_size, zlib.crc32(os.fsencode(path)))
+        for path, each in found
+        if each.st_size
+    )
     return f"{hash(tuple(marks)):x}", abs(time.time() - (marks[-1][0] / 1e9 if marks else 0)) > files.SETTLING_SECONDS
 
 

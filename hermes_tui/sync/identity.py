@@ -87,10 +87,10 @@ def follow_moves(file: ArchiveFile, found: Sequence[Profile]) -> None:
                 continue
             best = max(free, key=partial(shared, row))
             if not shared(row, best):
-                # On a new machine the archive comes along, and the agent's files may have started again.
+                # On a new machine the archive or a backup comes along, and the agent's files may have started again.
                 unclaimed = [path for path in free if all(each.path != path for each in rows)]
                 namesakes = [path for path in unclaimed if folders[path].name == row.name]
-                if not namesakes or row.archive_path == os.fsencode(file.path):
+                if not namesakes or (row.archive_path == os.fsencode(file.path) and not file.is_only_imported(row)):
                     continue
                 best = namesakes[0]
             _move(file, row, folders[best])

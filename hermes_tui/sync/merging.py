@@ -104,6 +104,8 @@ class Merger:
 
         old, (theirs, prompt) = self._records.versions(before), sessions.split_prompt(session)
         overlap, trust = messages.overlap(session.tally.last_time), _trust_in_row(old, theirs, trust)
+        if trust != "damaged" and sessions.is_put_back(old, theirs, overlap):
+            overlap, trust = overlap._replace(parted=True), "doubtful"
         if trust == "sound" or not old.ours.columns:
             record = sessions.followed(old, theirs)
         else:

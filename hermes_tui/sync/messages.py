@@ -78,8 +78,7 @@ class MessageMerge:
         """New ids, by the old."""
         self.edited = False
         """Whether any text changed or went."""
-        self._parted = False
-        """Whether a message left the agent's version, or came back to it."""
+        self._has_left = self._has_returned = False
 
     def _from(self, first: MessageHeader, blocks: Iterator[Block]) -> Iterator[Block]:
         """Give the blocks from the one with this message, or else the last, and count the messages before them."""
@@ -125,7 +124,8 @@ class MessageMerge:
     def overlap(self, last_time: float | None) -> Overlap:
         """Say how the two versions shared their messages. `last_time` is that of the other one."""
         replies = self._earlier_replies + sum(header.role == "assistant" for header in self.old)
-        return Overlap(replies, self._shared_replies, self._new_replies, self._parted, last_time)
+        parted = self._has_left or self._has_returned
+        return Overlap(replies, self._shared_replies, self._new_replies, parted, last_time, self._has_returned)
 
     def following(self, records: Iterable[Record], trust: Trust, *, is_tail: bool) -> Iterator[Stored]:
         """Pair the agent's messages with ours. As long as they come in the same order, none is held in memory."""
@@ -201,7 +201,7 @@ class MessageMerge:
     def _combined(self, old: MessageHeader, new: Arrival, trust: Trust) -> Stored:
         """Choose between the two versions of one message. It takes the agent's id either way."""
         self._shared_replies += old.role == "assistant"
-        self._parted |= old.fate != STAYS
+        self._has_returned |= old.fate != STAYS
         header = new.header._replace(id=old.id) if new.header.id == NO_ID else new.header
         if header.id != old.id:
             self.moved[old.id] = header.id
@@ -246,7 +246,7 @@ class MessageMerge:
         elif old.fate != STAYS:
             yield old, None
         else:
-            self._parted = True
+            self._has_left = True
             yield old._replace(fate=fate), None
 
     @cached_property

@@ -38,6 +38,8 @@ class Overlap(NamedTuple):
     """Whether a message has just left the agent's version, or come back to it."""
     last_time: float | None = None
     """Of the other version's messages."""
+    returned: bool = False
+    """Whether a message has just come back to the agent's version."""
 
 
 def split_prompt(session: IncomingSession) -> tuple[SessionRecord, object]:
@@ -123,6 +125,14 @@ def is_made_anew(ours: Columns, theirs: Columns) -> bool:
     return (
         not theirs or (is_placeholder(theirs) and ours.get("source") != RECOVERED_SOURCE) or starts_later(theirs, ours)
     )
+
+
+def is_put_back(old: SessionVersions, theirs: SessionRecord, overlap: Overlap) -> bool:
+    """Whether the agent, after a poorer version, has one from before its loss again. We have counted that already."""
+    if not old.agents or is_placeholder(theirs.columns):
+        return False
+    spent_the_same = not overlap.new and _figures(theirs.columns) == _figures(old.ours.columns)
+    return overlap.returned or spent_the_same or is_placeholder(old.agents.columns)
 
 
 def _filled(preferred: Columns, other: Columns) -> dict[str, Any]:

@@ -1,5 +1,8 @@
+import os
 import time
 from pathlib import Path
+
+import pytest
 
 from tests.agents.homes import OpenClaw, calls, deeds, listed, said, spent
 from tests.support.commands import cli
@@ -66,3 +69,23 @@ def test_its_own_mark_of_deletion_means_the_trash_unless_age_was_due():
     cli(*CHOSEN, "keep", "undelete", "deleted")
     OpenClaw("new").turn("three")
     assert listed(AGENT).keys() == {"pruned", "deleted", "new"}
+
+
+@pytest.mark.parametrize("lost", ["agents/main/agent/openclaw-agent.sqlite", "agents/main"])
+def test_a_database_or_folder_that_goes_missing_puts_nothing_in_the_trash(user_folders, lost):
+    (chat := OpenClaw("stored")).turn("one")
+    chat.into_database("agent:main:main")
+    (other := OpenClaw("other")).turn("two")
+    (elsewhere := user_folders / ".openclaw/agents/home/sessions").mkdir(parents=True)
+    other.path.rename(elsewhere / other.path.name)
+    assert listed(AGENT).keys() == {"stored", "other"}
+    (user_folders / ".openclaw" / lost).rename(user_folders / "away")
+    assert {key: each["kept"] for key, each in listed(AGENT).items()} == {"stored": True, "other": False}
+
+
+def test_a_file_that_is_only_renamed_is_noticed():
+    (chat := OpenClaw("a")).turn("one")
+    os.utime(chat.path, (time.time() - 60,) * 2)
+    assert [*listed(AGENT)] == ["a"]
+    chat.path.rename(f"{chat.path}{time.strftime('.deleted.%Y-%m-%dT%H-%M-%S.000Z', time.gmtime())}")
+    assert [*listed(AGENT, "is:deleted")] == ["a"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +13,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.storage import named_profile
 from hermes_tui.config.profiles import other_profiles
 from hermes_tui.config.settings import Settings
+from hermes_tui.system.folders import data_folder
 from hermes_tui.ui.app import HermesApp
 from tests.agents.homes import Claude, Codex, OpenClaw, calls, listed, spent
 from tests.app.driver import Driver, running
@@ -151,3 +153,15 @@ def test_with_no_hermes_the_app_opens_on_what_it_found(chat):
         terminal.wait_for("Claude Code (")
         terminal.send("c")
         terminal.wait_for("A new conversation")
+
+
+def test_a_backups_chats_join_the_agent_that_is_first_used_after_the_import(user_folders, tmp_path):
+    Claude("before").user("on the old machine")
+    assert everything("profile:claude-code") == {"before"} and not everything("-profile:claude-code")
+    cli("keep", "backup", tmp_path / "all.backup")
+    for folder in (data_folder(), user_folders / ".claude"):
+        shutil.rmtree(folder)
+    cli("keep", "import", tmp_path / "all.backup")
+    assert "does not exist" not in cli("-p", "claude-code", "list").err
+    Claude("after").user("on the new one")
+    assert listed("claude-code").keys() == {"before", "after"}

@@ -313,3 +313,35 @@ def test_finding_relatives_does_not_go_through_every_session(history):
             assert archive.records.relatives(["s7"]) == {"s7"}
             connection.set_progress_handler(None, 1)
     assert 0 < len(steps) < 300
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+@pytest.mark.parametrize("goes_on", [False, True])
+@pytest.mark.parametrize("loss", ["rollback", "recovery"])
+def test_spending_counts_once_when_the_good_file_is_put_back(history, tmp_path, loss, goes_on, in_place):
+    def put_back(source):
+        if in_place:
+            with closing(sqlite3.connect(source)) as saved:
+                saved.backup(history.db)
+        else:
+            replace(history, source)
+
+    history.session("a", "u1", "a1", estimated_cost_usd=1, input_tokens=10)
+    older = snapshot(history, tmp_path / "older.db")
+    history.message("a", "user", "u2"), history.message("a", "assistant", "a2")
+    history.sql("UPDATE sessions SET estimated_cost_usd = 5, input_tokens = 50")
+    good = snapshot(history, tmp_path / "good.db")
+    assert spent() == 5
+    if loss == "recovery":
+        history.sql("UPDATE sessions SET source = 'recovered', estimated_cost_usd = NULL, input_tokens = 0")
+    else:
+        put_back(older)
+    assert spent() == 5
+    put_back(good)
+    if goes_on:
+        history.message("a", "user", "u3"), history.message("a", "assistant", "a3")
+        history.sql("UPDATE sessions SET estimated_cost_usd = 7, input_tokens = 70")
+    assert (spent(), len(texts("a"))) == ((7, 6) if goes_on else (5, 4))
+    history.message("a", "assistant", "more")
+    history.sql("UPDATE sessions SET estimated_cost_usd = estimated_cost_usd + 1, input_tokens = input_tokens + 10")
+    assert spent() == (8 if goes_on else 6)

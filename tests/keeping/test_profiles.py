@@ -10,6 +10,7 @@ from tests.keeping.hermes import files_holding, keep, prune, replace, snapshot, 
 from tests.support.commands import cli
 from tests.support.damage import listed, texts
 from tests.support.history import History
+from tests.support.platforms import WINDOWS
 
 
 def shown(*options):
@@ -100,7 +101,9 @@ def test_a_file_inherits_nothing_and_lasts_only_if_it_is_kept(work, tmp_path):
     with closing(History(tmp_path / "loose")) as loose:
         loose.session("loose", "a medlar")
     assert shown("--db", snapshot(work, tmp_path / "copy.db")) == {"new": []} and shown("--db", loose.path)
-    assert not files_holding(data_folder(), "medlar") and not status("--db", loose.path)["on"]
+    assert status("--db", loose.path)["path"] != status()["path"]
+    assert WINDOWS or not files_holding(data_folder(), "medlar")  # There the cache lies inside the data folder.
+    assert not status("--db", loose.path)["on"]
     keep("--db", loose.path), keep("--db", tmp_path / "copy.db")
     loose.path.unlink(), shutil.rmtree(work.home)
     assert shown("--db", loose.path) == {"loose": []} and shown() == {"home": []}

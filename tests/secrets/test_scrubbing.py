@@ -245,7 +245,7 @@ def test_it_stays_out_of_imports(leaky, traces, scrub):
         archive.notes.put("draft", "a", f"and {KEY}")
     old = snapshot(leaky, leaky.home / "old.db")
     keep("backup", backup := leaky.home / "ours.backup")
-    Path("all.jsonl").write_text(cli("export", "a", "--format", "jsonl", "-o", "-").out)
+    Path("all.jsonl").write_text(cli("export", "a", "--format", "jsonl", "-o", "-").out, encoding="utf-8")
     scrub(KEY)
     with leaky.archive() as archive:
         archive.notes.put("draft", "a", None)

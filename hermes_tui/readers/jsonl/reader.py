@@ -54,6 +54,8 @@ class AgentHistory:
     def __init__(self, home: Path, outline: type[Outline]) -> None:
         self.home = home
         self.outline = outline
+        self.stores: set[int] = set()
+        """The inodes of the databases and folders that the last listing read. If one goes, nobody deleted its chats."""
 
     def listing(self, unreadable: list[str]) -> dict[str, Stored]:
         """Find the sessions. What could not be looked into is added to `unreadable`."""
@@ -175,13 +177,14 @@ class LinesReader(Reader):
         # A file that lost calls was rewritten by a migration, or put back from a backup.
         has_shrunk = any(seen[key].calls < before[key].calls for key in read if key in before)
         is_replaced = has_shrunk or cursor.get("folder", self._profile.file_id) != self._profile.file_id
+        is_replaced |= not self._history.stores.issuperset(cursor.get("stores", ()))
         present |= versions.keys() if unreadable else set()
         unreadable += [path for key in differing if key not in read for path in _unless_gone(stored[key])]
         for key in (key for key, each in before.items() if each.is_large and key not in stored):
             remove_saved(self._saved_as(key))
         problem = _("{path} cannot be read, so history may be missing here.")
         return Changes(
-            {"sessions": seen, "folder": self._profile.file_id},
+            {"sessions": seen, "folder": self._profile.file_id, "stores": [*self._history.stores]},
             present,
             changed,
             files="replaced" if is_replaced else "same" if changed or present != versions.keys() else "untouched",

@@ -13,7 +13,7 @@ from hermes_tui.errors import Busy, StoreError
 from hermes_tui.model import cells
 from hermes_tui.model.incoming import Record, Retention
 from hermes_tui.readers.database import Database
-from hermes_tui.readers.files import Found, openclaw_files
+from hermes_tui.readers.files import Found, named_files, openclaw_files
 from hermes_tui.readers.jsonl.lines import Line, LinesFile, Source, json_file, parsed, string, table, unpacked
 from hermes_tui.readers.jsonl.outline import Outline, Place, time_of
 from hermes_tui.readers.jsonl.reader import AgentHistory, Stored
@@ -108,6 +108,8 @@ class History(AgentHistory):
         found: dict[str, Stored] = {}
         entries: dict[str, Line] = {}
         files = sorted(openclaw_files(self.home, unreadable), key=lambda each: ".deleted." not in each[0])
+        stores = named_files(*self.home.glob("agents/*/sessions"), *self.home.glob("agents/*/agent/*.sqlite"))
+        self.stores = {status.st_ino for _path, status in stores}
         for path, status in files:
             if (name := os.path.basename(path)) == "sessions.json":
                 entries |= {key: table(each) for key, each in json_file(path).items()}
