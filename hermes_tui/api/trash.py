@@ -134,14 +134,10 @@ def restore(archive: Archive, session_id: str) -> bool:
     return restored > 0
 
 
-def is_in_agent(archive: Archive, conversation_id: str) -> bool:
-    return any(archive.records.session_row(key).status <= IN_DOUBT for key in _members(archive, [conversation_id]))
-
-
-def held_elsewhere(archive: Archive, conversation_ids: Sequence[str]) -> str | None:
-    """Say which other profiles hold one of these conversations too, since forgetting it here leaves those alone."""
+def _held_elsewhere(archive: Archive, session_ids: Sequence[str]) -> str | None:
+    """Say which other profiles hold one of these sessions too, since forgetting it here leaves those alone."""
     holders = f"SELECT profile FROM sessions WHERE profile = p.number AND id {AMONG} AND record NOT NULL"
-    values = archive.records.profile, json.dumps(_members(archive, conversation_ids))
+    values = archive.records.profile, json.dumps(session_ids)
     paths = archive.syncer.file.query(f"SELECT path FROM profiles p WHERE number <> ? AND EXISTS ({holders})", values)
     names = [each.name for each in all_profiles() if (each.location,) in paths] if paths else []
     message = _("Another profile has a copy, which stays until you forget it there: {profiles}.")
@@ -161,20 +157,23 @@ def _drop_cached_files(archive: Archive, session_ids: Sequence[str]) -> None:
             shutil.rmtree(path.parent, ignore_errors=True)
 
 
-def forget(archive: Archive, conversation_ids: Sequence[str]) -> None:
-    """Remove conversations and their sub-agents from all of our files. The agent's are not touched."""
+def forget(archive: Archive, conversation_ids: Sequence[str]) -> list[str]:
+    """Erase a profile's conversations and their sub-agents from all of our files, and say where copies remain."""
     from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
     from hermes_tui.sync.forgetting import forget_sessions
 
     _require_own_archive(archive)
     if not (members := _members(archive, conversation_ids)):
-        return
+        return []
+    in_agent = any(archive.records.session_row(key).status <= IN_DOUBT for key in members)
     archive.syncer.compare(members, surely=True)  # So that the marks cover all that has been said.
     archive.notes.forget(members)
     _drop_cached_files(archive, members)
     remove_abandoned_copies()
     forget_sessions(archive.records, members)
     finish_forgetting(archive)
+    remark = _("The agent still has it, so delete it there too. Anything new that is said in it will show here.")
+    return [*filter(None, (remark if in_agent else None, _held_elsewhere(archive, members)))]
 
 
 def finish_forgetting(archive: Archive) -> None:

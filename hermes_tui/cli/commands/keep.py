@@ -254,11 +254,10 @@ def _forget(options: Namespace) -> None:
             what = ngettext("{n} conversation", "{n} conversations", len(ids))
         if _also_erase(options, "mirrors", _("Mirrors have it too (--mirrors):"), notes_in_mirrors(archive, ids)):
             remove_from_mirrors(archive, ids)
-        in_agent = any(trash.is_in_agent(archive, key) for key in ids)
-        trash.forget(archive, ids)
+        remarks = trash.forget(archive, ids)
     tell(_("Forgotten: {what}. It will not be copied or imported again.").format(what=what))
-    if in_agent:
-        tell(_("The agent still has it, so delete it there too. Anything new that is said in it will show here."))
+    for remark in remarks:
+        tell(remark)
     return None
 
 

@@ -209,14 +209,13 @@ def _with_branches(keys: Keys) -> list[ConversationKey]:
 
 def _forget(keys: Keys, *, branches: bool, mirrors: bool) -> str:
     keys = _with_branches(keys) if branches else keys
-    in_agent = any(trash.is_in_agent(archive, key) for archive, key in keys)
+    remarks: list[str] = []
     for archive, ids in _by_profile(keys).items():
         if mirrors:
             remove_from_mirrors(archive, ids)
-        trash.forget(archive, ids)
+        remarks += trash.forget(archive, ids)
     done = _("Forgotten: {what}. It will not be copied or imported again.").format(what=_counted(len(keys)))
-    remark = _("Hermes still has it. Delete it there too; whatever is said in it from now on is shown.")
-    return sentences(done, remark) if in_agent else done
+    return sentences(done, *dict.fromkeys(remarks))
 
 
 def _forget_question(keys: Keys) -> Question:
