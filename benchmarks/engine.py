@@ -13,16 +13,15 @@ from urllib.parse import urlsplit
 from benchmarks.measure import duration
 from hermes_tui.agent.builtin.wire.client import WIRES, Client
 from hermes_tui.agent.builtin.wire.reply import ModelReply
-from hermes_tui.agent.engines import Engines
-from hermes_tui.agent.request import Request
-from hermes_tui.agent.target import load_target
+from hermes_tui.agent.request import Request, load_target
+from hermes_tui.agent.sending import Engines
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.endpoints import Provider
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import ProviderSettings, Settings
-from hermes_tui.model.appending import Charge, NewSession
 from hermes_tui.model.records import Row
+from hermes_tui.model.runs import Charge, NewSession
 from hermes_tui.model.usage import Usage
 from hermes_tui.readers.hermes.layout import prepare_own_database
 from tests.support.model_server import ModelServer, Step

@@ -8,11 +8,9 @@ from random import Random
 from typing import NamedTuple
 
 from benchmarks.filler import Filler, NaturalFiller
-from hermes_tui.demo.routines import job_runs
-from hermes_tui.demo.saving import new_database
-from hermes_tui.demo.scripts import DemoTurn, Script, template_scripts
-from hermes_tui.demo.sessions import MODELS, performed
-from hermes_tui.demo.tools import DemoTools
+from hermes_tui.demo.sample import new_database
+from hermes_tui.demo.scripts import DemoTurn, Script, job_runs, template_scripts
+from hermes_tui.demo.sessions import MODELS, DemoTools, performed
 from hermes_tui.text.figures import DAY
 
 LONG_TITLE = "the long one"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.system import clipboard
+from hermes_tui.system import desktop
 from hermes_tui.text.i18n import use_language
 from tests.support.history import History
 from tests.support.model_server import ModelServer
@@ -66,7 +66,7 @@ def user_folders(tmp_path, monkeypatch):
     if hasattr(time, "tzset"):
         time.tzset()
     if sys.platform in ("win32", "darwin"):  # Elsewhere, having no display keeps tests from the user's clipboard.
-        monkeypatch.setattr(clipboard, "has_system_clipboard", lambda: False)
+        monkeypatch.setattr(desktop, "has_system_clipboard", lambda: False)
     monkeypatch.chdir(work)
     use_language("en")
     return home

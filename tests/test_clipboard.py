@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from hermes_tui.system.clipboard import copy_to_system
+from hermes_tui.system.desktop import copy_to_system
 
 WORKING = 'case "$*" in *-o) cat copied;; *) cat > copied;; esac'
 

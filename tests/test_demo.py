@@ -17,7 +17,7 @@ from hermes_tui.agent.builtin import demo_model
 from hermes_tui.agent.request import Request
 from hermes_tui.agent.sending import Engines
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.delegation import Delegations
+from hermes_tui.api.origins import Delegations
 from hermes_tui.config.settings import Settings
 from hermes_tui.demo.home import demo_profile
 from hermes_tui.model.records import Link

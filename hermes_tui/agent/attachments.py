@@ -13,7 +13,7 @@ from hermes_tui.agent.builtin.context import turn_tokens
 from hermes_tui.agent.builtin.turns import ModelTurn
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Refused, too_many_attachments
 from hermes_tui.api.archive import Archive
-from hermes_tui.model.attached import FILE, Attachment, block_of
+from hermes_tui.model.content import FILE, Attachment, block_of
 from hermes_tui.model.pictures import TYPES_FOR_MODELS, picture_type
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _

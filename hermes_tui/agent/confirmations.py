@@ -10,7 +10,7 @@ from hermes_tui.agent.events import Host, Question
 from hermes_tui.agent.request import Refused
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.scrubbed_chats import holds_scrubbed_value
+from hermes_tui.api.secrets import holds_scrubbed_value
 from hermes_tui.config.endpoints import Provider
 from hermes_tui.config.files import effective_config, table
 from hermes_tui.config.provider import ProfileConfig

@@ -8,13 +8,11 @@ from hermes_tui.agent import prompts
 from hermes_tui.agent.request import Refused, Request
 from hermes_tui.api.append import Appender, conversation_lock
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.model.attached import Attachment, taken_apart
-from hermes_tui.model.content import content_with_pictures
+from hermes_tui.model.content import Attachment, content_with_pictures, taken_apart
 from hermes_tui.model.decode import decode, summary_parts, text_and_images
 from hermes_tui.model.records import Message, Row, ToolCall
 from hermes_tui.model.summaries import is_bare_label
-from hermes_tui.model.transcript import Entry, Transcript, decode_piece, piece_of
-from hermes_tui.model.turns import ToolUse, pair_calls
+from hermes_tui.model.transcript import Entry, ToolUse, Transcript, decode_piece, pair_calls, piece_of
 from hermes_tui.model.wrappers import IMAGE_PLACEHOLDER, without_memory
 from hermes_tui.text.i18n import _
 

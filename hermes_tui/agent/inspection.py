@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hermes_tui.agent.attachments import cannot_attach, tokens_of
-from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Prepared, estimate_tokens
-from hermes_tui.agent.builtin.planning import RunPlan, plan_for
+from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Prepared, RunPlan, estimate_tokens, plan_for
 from hermes_tui.agent.builtin.tools.file_worker import is_credential
 from hermes_tui.agent.confirmations import confirm
 from hermes_tui.agent.events import Host
@@ -17,13 +16,13 @@ from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.endpoints import without_password
 from hermes_tui.config.known_secrets import known_secrets
-from hermes_tui.config.prices import price_of
+from hermes_tui.config.models import price_of
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import StoreError, UserError
-from hermes_tui.model.attached import Attachment
+from hermes_tui.model.content import Attachment
 from hermes_tui.model.usage import ModelUsage
-from hermes_tui.secrets.known import KnownValues
+from hermes_tui.secrets.finder import KnownValues
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.figures import compact, megabytes
 from hermes_tui.text.i18n import _, ngettext, sentences

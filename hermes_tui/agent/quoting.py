@@ -16,7 +16,7 @@ from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.other_agents import agent_title
 from hermes_tui.errors import CancelCheck, never_cancelled
-from hermes_tui.model.attached import CONVERSATION, Attachment, block_of, blocks_in
+from hermes_tui.model.content import CONVERSATION, Attachment, block_of, blocks_in
 from hermes_tui.model.decode import decode
 from hermes_tui.model.payload import gist
 from hermes_tui.model.records import Message

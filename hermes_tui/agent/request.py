@@ -11,10 +11,10 @@ from typing import Literal
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.errors import UserError
-from hermes_tui.model.appending import Charge, NewSession, Position, new_session_id
-from hermes_tui.model.attached import Attachment, prompt_content
+from hermes_tui.model.content import Attachment, prompt_content
 from hermes_tui.model.lineage import fork_title
 from hermes_tui.model.records import Row, Session
+from hermes_tui.model.runs import Charge, NewSession, Position, new_session_id
 from hermes_tui.model.transcript import piece_of
 from hermes_tui.system.folders import make_private_folder
 from hermes_tui.system.log import suppress_and_log

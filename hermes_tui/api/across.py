@@ -9,7 +9,7 @@ from hermes_tui.api.other_agents import profiles_beside
 from hermes_tui.api.storage import has_history
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
-from hermes_tui.index.conditions import EXACT_IDS
+from hermes_tui.index.catalogue import EXACT_IDS
 from hermes_tui.query.language import Filter, Query
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, valid_unicode

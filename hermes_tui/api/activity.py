@@ -10,26 +10,31 @@ from typing import NamedTuple, TypeVar
 
 from hermes_tui.api.across import without_repeats
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.filters import Narrowing, narrowing_of
 from hermes_tui.api.listing import matching
-from hermes_tui.api.narrowing import Narrowing, narrowing_of
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import CancelCheck, ReportProgress, never_cancelled, unreported
-from hermes_tui.index.activity import table
-from hermes_tui.index.activity.table import ActivityTable, IndexedCall
-from hermes_tui.index.activity.table import ActivityTotals as ActivityTotals
-from hermes_tui.index.activity.table import FileActivity as FileActivity
-from hermes_tui.index.conditions import Condition, among
+from hermes_tui.index import activity as table
+from hermes_tui.index.activity import ActivityTable, IndexedCall
+from hermes_tui.index.activity import ActivityTotals as ActivityTotals
+from hermes_tui.index.activity import FileActivity as FileActivity
+from hermes_tui.index.catalogue import Condition, among
 from hermes_tui.index.text.documents import PIECES
-from hermes_tui.model.activity import ActivityEntry, ActivityKind, entries_of, steps_of
+from hermes_tui.model.activity import (
+    ActivityEntry,
+    ActivityKind,
+    CallMark,
+    LooseEnds,
+    entries_of,
+    repeated_calls,
+    steps_of,
+)
 from hermes_tui.model.changes import FileChange, changes_of
 from hermes_tui.model.periods import Span
 from hermes_tui.model.records import Row
-from hermes_tui.model.repeated_calls import CallMark, repeated_calls
-from hermes_tui.model.transcript import RowPart, decode_piece
-from hermes_tui.model.turns import ToolUse
-from hermes_tui.model.unfinished import LooseEnds
+from hermes_tui.model.transcript import RowPart, ToolUse, decode_piece
 from hermes_tui.query.language import Query
-from hermes_tui.query.matches import Hit
+from hermes_tui.query.terms import Hit
 from hermes_tui.text.fold import fold
 
 T = TypeVar("T")

@@ -5,13 +5,11 @@ import os
 from collections.abc import Callable, Sequence
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.model.appending import WriteBlocker
 from hermes_tui.model.cells import among
 from hermes_tui.model.columns import model_config, row_of
 from hermes_tui.model.records import Row, Session
-from hermes_tui.model.runs import RunRecord
-from hermes_tui.readers.hermes.hazards import lease_holder, session_hazard
-from hermes_tui.readers.hermes.transaction import damage_hazard
+from hermes_tui.model.runs import RunRecord, WriteBlocker
+from hermes_tui.readers.hermes.transaction import damage_hazard, lease_holder, session_hazard
 from hermes_tui.readers.hermes.writer import Writer, hazard_for
 from hermes_tui.system.sqlite import ProcessLock
 

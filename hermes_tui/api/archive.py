@@ -12,8 +12,7 @@ from hermes_tui.api.storage import Folders, folders_for, has_history, remove_orp
 from hermes_tui.api.syncing import SMALL_BACKLOG, Syncer
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import CancelCheck, ReportProgress, StoreError, UserError, never_cancelled, unreported
-from hermes_tui.index.catalogue import Preview
-from hermes_tui.index.conditions import Condition, Marks
+from hermes_tui.index.catalogue import Condition, Marks, Preview
 from hermes_tui.model.records import Conversation, Message, Session
 from hermes_tui.notes.file import NotesFile
 from hermes_tui.notes.notes import Notes

@@ -18,8 +18,7 @@ from hermes_tui.errors import ReportProgress, StoreError, UserError, unreported
 from hermes_tui.notes import carrying
 from hermes_tui.notes.notes import Notes
 from hermes_tui.readers.agents import AGENTS
-from hermes_tui.readers.hermes.importers.databases import abandoned
-from hermes_tui.readers.hermes.importers.inputs import BadInput
+from hermes_tui.readers.hermes.importers.inputs import BadInput, abandoned
 from hermes_tui.sync.receiving import parts_of
 from hermes_tui.system.folders import cannot_write, data_folder
 from hermes_tui.system.log import suppress_and_log

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.copied_sessions import CopiedSession
-from hermes_tui.index.conditions import Condition
+from hermes_tui.index.catalogue import Condition
 from hermes_tui.index.file import FIGURES
 from hermes_tui.index.spending import Spending, time_zone
 from hermes_tui.index.usage import PlacedChain, UsageTable
-from hermes_tui.model.calls import PlacedCall, gathered
+from hermes_tui.model.calls import PlacedCall, TurnCost, Turns, gathered, turn_costs
 from hermes_tui.model.periods import Days, Span
 from hermes_tui.model.records import Session
-from hermes_tui.model.turn_costs import TurnCost, Turns, turn_costs
 from hermes_tui.model.usage import UNKNOWN_KEY, Caveats, day_of
 from hermes_tui.text.fold import fold
 

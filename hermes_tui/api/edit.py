@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.archive.layout import IN_DOUBT
 from hermes_tui.errors import UserError
-from hermes_tui.index.conditions import in_state
+from hermes_tui.index.catalogue import in_state
 from hermes_tui.model import cells
 from hermes_tui.model.records import RECOVERED_SOURCE, Conversation
 from hermes_tui.notes.notes import MarkKind

@@ -18,8 +18,8 @@ from hermes_tui.model.decode import FIELD_SEPARATOR, searched_text
 from hermes_tui.model.records import Message
 from hermes_tui.model.transcript import Entry, Transcript
 from hermes_tui.query.description import parse_description
-from hermes_tui.query.matches import SPOKEN_WEIGHT, Hit
 from hermes_tui.query.snippets import make_snippet
+from hermes_tui.query.terms import SPOKEN_WEIGHT, Hit
 from hermes_tui.text.safe import one_line
 
 _CONVERSATIONS = 20

@@ -4,7 +4,7 @@ import time
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import StoreError
-from hermes_tui.index.conditions import NOTHING, Condition
+from hermes_tui.index.catalogue import NOTHING, Condition
 from hermes_tui.model.incoming import Retention
 from hermes_tui.model.records import Conversation
 from hermes_tui.system.log import suppress_and_log

@@ -1,14 +1,16 @@
-"""What a query covers: the conversations that its filters leave, and how far it needs the sync."""
+"""What a query covers: the conversations and calls that its filters leave, and how far it needs the sync."""
 
 from collections.abc import Sequence
 from functools import reduce
-from operator import or_
-from typing import Literal
+from math import inf
+from operator import and_, or_
+from typing import Literal, NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import CancelCheck, ReportProgress, never_cancelled, unreported
-from hermes_tui.index.conditions import NOTHING, Condition, Marks, among, condition_for, in_state
-from hermes_tui.query.language import ACTIVITY_STATES, PROFILE_FILTERS, Filter, Query
+from hermes_tui.index.catalogue import NOTHING, Condition, Marks, among, condition_for, in_state
+from hermes_tui.model.periods import Span
+from hermes_tui.query.language import ACTIVITY_STATES, DATE_FILTERS, PROFILE_FILTERS, SUBJECT_FILTERS, Filter, Query
 
 _TELLING_FILTERS = ("title", "cwd", "tag")
 _NOT_DELETED = Condition("NOT deleted")
@@ -53,7 +55,7 @@ def _active_on(archive: Archive, wanted: Filter, overlapping: Condition) -> Cond
 
 
 def _by_activity(archive: Archive, wanted: Filter, check_cancelled: CancelCheck) -> Condition:
-    from hermes_tui.index.activity.table import ActivityTable  # A plain list does without it.
+    from hermes_tui.index.activity import ActivityTable  # A plain list does without it.
 
     archive.text_index(check_cancelled)
     return among(ActivityTable(archive.catalogue, None).passing(wanted))
@@ -103,3 +105,30 @@ def filter_condition(
             condition = _active_on(archive, wanted, condition) if wanted.key == "on" else condition
         where &= ~condition if wanted.negated else condition
     return where
+
+
+class Narrowing(NamedTuple):
+    conversations: Query
+    """Has no dates: a sub-agent or a logged call can fall on a day on which its conversation has no message."""
+    span: Span = Span()
+    subjects: tuple[Filter, ...] = ()
+    """`touched:`, `changed:` and `ran:`. A call needs one of them."""
+
+    @property
+    def narrows(self) -> bool:
+        return self.span != Span() or bool(self.subjects)
+
+
+def _span_of(date: Filter) -> Span:
+    return {"on": Span(date.low, date.high), "after": Span(date.low, inf), "before": Span(-inf, date.low)}[date.key]
+
+
+def narrowing_of(query: Query, *, whole: bool = False) -> Narrowing:
+    """Split a query. With `whole` it only chooses conversations, as a negated filter always does."""
+    wanted = [] if whole else [each for each in query.filters if not each.negated]
+    dates = [each for each in wanted if each.key in DATE_FILTERS]
+    return Narrowing(
+        query._replace(filters=tuple(each for each in query.filters if each not in dates)),
+        reduce(and_, map(_span_of, dates), Span()),
+        tuple(each for each in wanted if each.key in SUBJECT_FILTERS),
+    )

@@ -1,4 +1,4 @@
-"""Bringing history back from backups, exports and old transcript files, and noticing those that would add some."""
+"""Bringing history back from backups, exports and old transcript files, and offering those that would add some."""
 
 import json
 from collections import Counter
@@ -15,9 +15,8 @@ from hermes_tui.archive.layout import SERIES_SIZE
 from hermes_tui.config.profiles import OWN_PREFIX, Profile, hermes_root
 from hermes_tui.errors import CancelCheck, ReportProgress, StoreError, UserError, never_cancelled, unreported
 from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutcome
-from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
 from hermes_tui.readers.hermes.importers.finding import DEFAULT_PROFILE, Finder
-from hermes_tui.readers.hermes.importers.inputs import InputFile
+from hermes_tui.readers.hermes.importers.inputs import InputFile, remove_abandoned_copies
 from hermes_tui.readers.hermes.importers.sessions import before_review, sessions_of
 from hermes_tui.sync.importing import Importer, forgotten_among
 from hermes_tui.sync.scrubbed import Scrubbed
@@ -209,3 +208,17 @@ def importable_files(profile: Profile, check_cancelled: CancelCheck = never_canc
             lacked -= {each.id for each in archive.syncer.reader.sessions([*lacked])}
     files = (ImportableFile(path, frozenset(lacked.intersection(keys))) for path, keys in found.items())
     return sorted((file for file in files if file.sessions), key=lambda file: -len(file.sessions))
+
+
+def _declined(archive: Archive) -> set[str]:
+    """Give the sessions that the user has declined. Hermes makes new backups of the same ones."""
+    return set(archive.notes.get("offer", "backups") or ())
+
+
+def sessions_to_offer(archive: Archive, check_cancelled: CancelCheck) -> set[str]:
+    files = importable_files(archive.profile, check_cancelled)
+    return {key for file in files for key in file.sessions} - _declined(archive)
+
+
+def decline_offer(archive: Archive, files: Iterable[ImportableFile]) -> None:
+    archive.notes.put("offer", "backups", sorted(_declined(archive).union(*(file.sessions for file in files))))

@@ -13,7 +13,7 @@ from hermes_tui.api.storage import all_profiles, folder_of_file, folders_for, is
 from hermes_tui.api.trash import finish_forgetting
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import ReportProgress, StoreError, UserError, unreported
-from hermes_tui.index.conditions import Condition
+from hermes_tui.index.catalogue import Condition
 from hermes_tui.model.columns import SessionRecord, row_of, session_of, state_of
 from hermes_tui.model.incoming import Retention
 from hermes_tui.model.lineage import Evidence, Lineage

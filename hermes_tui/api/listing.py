@@ -7,8 +7,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import TrashRule, filter_condition, prepare_for, repeated_in
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow, Results
 from hermes_tui.errors import CancelCheck, ReportProgress, never_cancelled, unreported
-from hermes_tui.index.catalogue import sorted_conversations
-from hermes_tui.index.conditions import NOTHING, Condition, among, in_state, of_jobs
+from hermes_tui.index.catalogue import NOTHING, Condition, among, in_state, of_jobs, sorted_conversations
 from hermes_tui.model.records import AUTOMATED_SOURCES, CronJob
 from hermes_tui.query.language import Query
 
@@ -116,7 +115,7 @@ def with_job_runs(keys: Iterable[ConversationKey], jobs: Mapping[ConversationKey
 def filter_values(archive: Archive) -> dict[str, list[str]]:
     """What each filter could be completed to."""
 
-    from hermes_tui.index.activity.table import ActivityTable  # A plain list does without it.
+    from hermes_tui.index.activity import ActivityTable  # A plain list does without it.
 
     def run() -> dict[str, list[str]]:
         catalogue, index = archive.catalogue, archive.text_index(wait=False)

@@ -16,9 +16,8 @@ from hermes_tui.model.decode import searched_text
 from hermes_tui.model.records import Conversation
 from hermes_tui.model.transcript import decode_piece
 from hermes_tui.query.language import SUBJECT_FILTERS, Filter, Query
-from hermes_tui.query.matches import Hit
 from hermes_tui.query.snippets import make_passage, passage_at
-from hermes_tui.query.terms import Term
+from hermes_tui.query.terms import Hit, Term
 from hermes_tui.text.fold import fold
 
 _EDGE = r"[\s\x01，。、：！？]"

@@ -10,8 +10,7 @@ from hermes_tui.config.embeddings import DEFAULT_MODEL, embedding_model, model_f
 from hermes_tui.config.known_secrets import secrets_to_mask
 from hermes_tui.config.settings import EmbeddingSettings
 from hermes_tui.errors import CancelCheck, ReportProgress, UserError, never_cancelled, unreported
-from hermes_tui.index.catalogue import Chain
-from hermes_tui.index.conditions import Condition
+from hermes_tui.index.catalogue import Chain, Condition
 from hermes_tui.index.recall.by_meaning import Fusion, Vectors, quantised, script_number
 from hermes_tui.index.recall.local_model import local_model
 from hermes_tui.index.recall.model_files import download_size, install

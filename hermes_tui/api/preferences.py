@@ -35,7 +35,7 @@ class Preferences:
 
     def add_query(self, query: str) -> None:
         """Remember a search, unless it may hold a secret."""
-        from hermes_tui.api.secrets_found import may_hold_secret  # Off the first frame's path.
+        from hermes_tui.api.secrets import may_hold_secret  # Off the first frame's path.
 
         if not may_hold_secret(query):
             self._notes.put("preference", "queries", list(dict.fromkeys([query, *self.queries()]))[:_QUERIES_KEPT])

@@ -12,14 +12,14 @@ from hermes_tui.config.profiles import Profile
 from hermes_tui.model.incoming import Retention
 from hermes_tui.model.records import Conversation, Message
 from hermes_tui.model.usage import Group, Report, Usage
-from hermes_tui.query.matches import Hit
+from hermes_tui.query.terms import Hit
 from hermes_tui.text.safe import to_json
 
 if TYPE_CHECKING:
     from hermes_tui.api.activity import ActivityItem
     from hermes_tui.api.excerpt import Bounds
+    from hermes_tui.model.calls import TurnCost
     from hermes_tui.model.transcript import Entry
-    from hermes_tui.model.turn_costs import TurnCost
 
 Json = dict[str, object]
 

@@ -11,12 +11,11 @@ from typing import IO
 
 from hermes_tui.api.backups import write_archive
 from hermes_tui.api.importing import ImportReport
-from hermes_tui.api.machines import Seen, machine_name, machines
-from hermes_tui.api.receiving import Source, merge_backup
+from hermes_tui.api.machines import Seen, Source, machine_name, machines, merge_backup
 from hermes_tui.archive.backup import MAGIC
 from hermes_tui.errors import ReportProgress, UsageError, UserError, unreported
 from hermes_tui.readers.hermes.importers import inputs
-from hermes_tui.readers.hermes.importers.databases import SPARE_BYTES, require_room, room_to_unpack
+from hermes_tui.readers.hermes.importers.inputs import SPARE_BYTES, require_room, room_to_unpack
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, sentences

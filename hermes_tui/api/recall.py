@@ -14,7 +14,7 @@ from hermes_tui.api.search import WithSnippets, hits_in
 from hermes_tui.config.embeddings import DEFAULT_MODEL, model_folder, source_folder
 from hermes_tui.config.settings import BY_WORDS_ALONE, EmbeddingSettings
 from hermes_tui.errors import CancelCheck, ReportProgress, UserError, never_cancelled, unreported
-from hermes_tui.index.conditions import Condition, among
+from hermes_tui.index.catalogue import Condition, among
 from hermes_tui.index.recall.by_words import WordScorer
 from hermes_tui.index.recall.ranking import Candidate, Ranking
 from hermes_tui.index.recall.vocabulary import ExpandedTerm, open_vocabulary
@@ -23,8 +23,8 @@ from hermes_tui.index.text.matching import messages_of
 from hermes_tui.model.records import Conversation
 from hermes_tui.query.description import Description, QueryTerm
 from hermes_tui.query.language import Query
-from hermes_tui.query.matches import Hit
 from hermes_tui.query.snippets import Snippet, make_passage, passage_at
+from hermes_tui.query.terms import Hit
 from hermes_tui.system.extras import require_extra
 from hermes_tui.text.i18n import _, ngettext, sentences
 

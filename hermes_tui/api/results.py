@@ -8,7 +8,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.errors import CancelCheck, never_cancelled
 from hermes_tui.model.records import Conversation, CronJob
 from hermes_tui.query.language import Order, Query
-from hermes_tui.query.matches import Match
+from hermes_tui.query.terms import Match
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 

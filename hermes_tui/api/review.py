@@ -15,16 +15,16 @@ from hermes_tui.api.activity import (
     loose_ends,
 )
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.filters import narrowing_of
 from hermes_tui.api.listing import matching
-from hermes_tui.api.narrowing import narrowing_of
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.errors import CancelCheck, UserError, never_cancelled
+from hermes_tui.model.activity import LooseEnds
 from hermes_tui.model.records import Conversation
-from hermes_tui.model.unfinished import LooseEnds
 from hermes_tui.model.usage import Group
 from hermes_tui.query.language import Filter, Query, days_from
-from hermes_tui.text.clock import local_clock
+from hermes_tui.text.dates import local_clock
 from hermes_tui.text.i18n import _
 
 MOST_DAYS = 366

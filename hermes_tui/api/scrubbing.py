@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.secrets_found import Secret, is_in_agents_files
+from hermes_tui.api.secrets import Secret, is_in_agents_files
 from hermes_tui.api.storage import Folders, all_profiles, cached_files, folders_for
 from hermes_tui.archive.file import ARCHIVE_NAME, ArchiveFile
 from hermes_tui.archive.reading import Records
@@ -23,8 +23,8 @@ from hermes_tui.archive.writing import writing
 from hermes_tui.config.profiles import Profile, hermes_profiles, own_profile
 from hermes_tui.errors import ReportProgress, StoreError, UserError, unreported
 from hermes_tui.readers.hermes import scrubbing as own_database
-from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
-from hermes_tui.secrets.places import Holder, Remover
+from hermes_tui.readers.hermes.importers.inputs import remove_abandoned_copies
+from hermes_tui.secrets.removing import Holder, Remover
 from hermes_tui.sync.forgetting import finish_erasing
 from hermes_tui.sync.scrubbed import remember_places
 from hermes_tui.sync.scrubbing import SessionScrub, sessions_that_may_hold

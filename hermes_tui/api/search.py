@@ -11,14 +11,13 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import TrashRule, asks_for_trash, filter_condition, prepare_for, repeated_in
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow, Results
 from hermes_tui.errors import CancelCheck, ReportProgress, never_cancelled, unreported
-from hermes_tui.index.conditions import NOTHING, Condition, among
+from hermes_tui.index.catalogue import NOTHING, Condition, among
 from hermes_tui.index.text.lookup import Found, Lookup, open_lookup
 from hermes_tui.index.text.matching import messages_of
 from hermes_tui.model.records import Conversation
 from hermes_tui.query.language import Query
-from hermes_tui.query.matches import Hit, Match
 from hermes_tui.query.snippets import Snippet, make_snippet
-from hermes_tui.query.terms import Term
+from hermes_tui.query.terms import Hit, Match, Term
 
 
 class Searcher:

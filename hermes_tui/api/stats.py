@@ -5,17 +5,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from hermes_tui.api.archive import Archive, Family
+from hermes_tui.api.filters import narrowing_of
 from hermes_tui.api.listing import matching
-from hermes_tui.api.narrowing import narrowing_of
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import Price
-from hermes_tui.index.conditions import Condition, among, of_jobs
+from hermes_tui.index.catalogue import Condition, among, of_jobs
 from hermes_tui.index.spending import Spending, Sum, Unpriced, is_usage_current
-from hermes_tui.model.periods import Days, Span, days_of
+from hermes_tui.model.periods import Days, Span, days_before, days_of
 from hermes_tui.model.usage import (
     PERIODS,
     UNKNOWN_KEY,
@@ -30,12 +31,14 @@ from hermes_tui.model.usage import (
 from hermes_tui.query.language import Query, filter_text
 from hermes_tui.text.i18n import _
 
-# What deals in single calls or in tools is imported where it is needed: plain stats do without it.
 if TYPE_CHECKING:
     from hermes_tui.api.activity import ActivityRequest
     from hermes_tui.api.calls import CallChoice, UsageRow
     from hermes_tui.api.copied_sessions import CopiedSession
-    from hermes_tui.model.turn_costs import TurnCost
+    from hermes_tui.model.calls import TurnCost
+
+
+# What deals in single calls or in tools is imported where it is needed: plain stats do without it.
 
 T = TypeVar("T")
 Prices = Mapping[str, Price]
@@ -338,7 +341,7 @@ def _merged(groups: Iterable[Group]) -> list[Group]:
 
 def _estimates(rows: Iterable[Unpriced], own_prices: Prices) -> dict[str, float]:
     """Price from the list what the agent could not, by group."""
-    from hermes_tui.config.prices import price_of
+    from hermes_tui.config.models import price_of
 
     estimates: dict[str, float] = defaultdict(float)
     unlisted: set[tuple[str, str | None]] = set()
@@ -358,3 +361,55 @@ def _by_tool(conversations: Iterable[Group], calls: Mapping[str, Counter[str]]) 
         for conversation in conversations
         for name, count in calls.get(conversation.key, {}).items()
     ]
+
+
+_KINDS: tuple[Grouping, ...] = ("model", "job", "chat")
+_NAMED = 8
+
+
+class Mover(NamedTuple):
+    """A model, a cron job or a conversation."""
+
+    kind: Grouping
+    name: str
+    change: float
+
+
+class PeriodChange(NamedTuple):
+    period: str
+    now: float
+    before: float
+    is_partial: bool
+    """The period is still going on, so only as many days of the one before are counted."""
+    movers: list[Mover]
+    """The largest of each kind come first."""
+    costliest: list[tuple[str, Group]]
+    """Conversations and cron jobs by name, with their shares of the period."""
+
+
+def _changes(now: Report, before: Report, *, by_tokens: bool) -> list[tuple[Group, float]]:
+    groups = {(group.profile, group.key): group for group in (*before.groups, *now.groups)}
+    new, old = (
+        {(group.profile, group.key): group.measured(by_tokens) for group in each.groups} for each in (now, before)
+    )
+    changes = ((group, round(new.get(key, 0) - old.get(key, 0), 9)) for key, group in groups.items())
+    return sorted((each for each in changes if each[1]), key=lambda each: (-abs(each[1]), each[0].key))
+
+
+def compared(
+    stats: JointStats, period: str, grouping: Grouping, today: date, *, by_tokens: bool = False
+) -> PeriodChange:
+    """Find the models, cron jobs and conversations whose cost changed most since the period before."""
+    days, (earlier, is_partial) = days_of(period, grouping), days_before(period, grouping, today)
+    leading, others, undated = [], [], stats.undated
+    for kind in _KINDS:
+        now, before = stats.report(kind, days=days), undated.report(kind, days=earlier)
+        changes = _changes(now, before, by_tokens=by_tokens)[:_NAMED]
+        movers = [Mover(kind, stats.heading(group), change) for group, change in changes]
+        leading += movers[:1]
+        others += movers[1:]
+    others.sort(key=lambda mover: -abs(mover.change))
+    top = stats.costliest(_NAMED, days, by_tokens=by_tokens)
+    costliest = [(stats.heading(group), group) for group in top]
+    figures = (each.total.measured(by_tokens) for each in (now, before))
+    return PeriodChange(period, next(figures), next(figures), is_partial, leading + others, costliest)

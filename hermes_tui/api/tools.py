@@ -11,21 +11,19 @@ from pydantic.json_schema import SkipJsonSchema
 from hermes_tui.api.across import admitted, holder_of, leaving_out, without_repeats
 from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely
 from hermes_tui.api.archive import Ambiguous, Archive, Family
-from hermes_tui.api.excerpt import Bounds, Excerpt, excerpt, message_in, speaker
-from hermes_tui.api.filters import prepare_for, repeated_in
+from hermes_tui.api.excerpt import Bounds, Excerpt, excerpt, message_in, read_whole, speaker
+from hermes_tui.api.filters import narrowing_of, prepare_for, repeated_in
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.masked_search import blind_to_secrets, masked_passage, shows_subject
 from hermes_tui.api.masking import Masking
-from hermes_tui.api.narrowing import narrowing_of
 from hermes_tui.api.public_json import Json, turn_figures_json, usage_json
 from hermes_tui.api.recall import Recalled, RecallRequest, recall_completely
 from hermes_tui.api.results import ListRequest, ResultRow, Results
 from hermes_tui.api.search import search, search_completely
 from hermes_tui.api.stats import JointStats, Stats
-from hermes_tui.api.whole import read_whole
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.index.conditions import EXACT_IDS
+from hermes_tui.index.catalogue import EXACT_IDS
 from hermes_tui.model.records import Conversation, Message
 from hermes_tui.query.description import Description, description_of, parse_description
 from hermes_tui.query.language import SUBJECT_FILTERS, Filter, Query, filter_text, parse_query

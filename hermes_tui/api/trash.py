@@ -12,7 +12,7 @@ from hermes_tui.archive.file import ARCHIVE_NAME, ArchiveFile
 from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, LEFT, LEFT_COPY, MessageHeader
 from hermes_tui.archive.reading import shown_state
 from hermes_tui.errors import UserError
-from hermes_tui.index.conditions import Condition
+from hermes_tui.index.catalogue import Condition
 from hermes_tui.model.records import COMPACTED, UNDONE, VANISHED, Link
 from hermes_tui.system.folders import make_private_folder
 from hermes_tui.system.log import suppress_and_log
@@ -87,8 +87,8 @@ def _put_pictures_back(archive: Archive, members: Iterable[str]) -> None:
 
 def restore(archive: Archive, session_id: str) -> bool:
     """Put a conversation back into Hermes' database, with its sub-agents. False if nothing could be added there."""
-    from hermes_tui.api.whole import read_whole
-    from hermes_tui.readers.hermes.restoring import Restorable, restore_sessions
+    from hermes_tui.api.excerpt import read_whole
+    from hermes_tui.readers.hermes.session_edits import Restorable, restore_sessions
 
     archive.require_writable()
     try:
@@ -159,7 +159,7 @@ def _drop_cached_files(archive: Archive, session_ids: Sequence[str]) -> None:
 
 def forget(archive: Archive, conversation_ids: Sequence[str]) -> list[str]:
     """Erase a profile's conversations and their sub-agents from all of our files, and say where copies remain."""
-    from hermes_tui.readers.hermes.importers.databases import remove_abandoned_copies
+    from hermes_tui.readers.hermes.importers.inputs import remove_abandoned_copies
     from hermes_tui.sync.forgetting import forget_sessions
 
     _require_own_archive(archive)

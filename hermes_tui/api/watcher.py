@@ -10,7 +10,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.background import command_for, start_builder
 from hermes_tui.api.storage import remove_orphans
 from hermes_tui.errors import UserError
-from hermes_tui.index.conditions import Condition
+from hermes_tui.index.catalogue import Condition
 from hermes_tui.readers.agents import stamp_of
 from hermes_tui.system.crash import report_crash
 

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 from hermes_tui import __version__
 from hermes_tui.cli.output import progress_bar, tell
-from hermes_tui.cli.parser import parse_arguments
-from hermes_tui.cli.registry import command_named
+from hermes_tui.cli.parser import command_named, parse_arguments
 from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.system import log

@@ -10,7 +10,7 @@ from hermes_tui.api.filters import prepare_for
 from hermes_tui.api.other_agents import first_keeping
 from hermes_tui.api.storage import active_profile, named_profile, remove_orphans
 from hermes_tui.cli.output import progress_bar, tell
-from hermes_tui.cli.registry import COMMANDS
+from hermes_tui.cli.parser import COMMANDS
 from hermes_tui.config.profiles import (
     NoProfile,
     Profile,

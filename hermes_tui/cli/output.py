@@ -1,4 +1,4 @@
-"""Data goes to stdout, everything else to stderr. A terminal gets aligned tables; a pipe gets plain lines."""
+"""Printing and asking. Data goes to stdout and all else to stderr; a terminal gets tables, a pipe plain lines."""
 
 import os
 import sys
@@ -114,3 +114,15 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     finally:
         if drawn:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def can_ask() -> bool:
+    """Whether a person is at the terminal to see a question and answer it."""
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def tell_problems(problems: Sequence[object]) -> int:
+    """Print each problem as an error, and return the exit status that goes with them."""
+    for problem in problems:
+        tell(f"hermes-tui: {problem}")
+    return 1 if problems else 0

@@ -17,8 +17,7 @@ from hermes_tui.agent.events import (
     ToolStarted,
     Waiting,
 )
-from hermes_tui.cli.console import can_ask
-from hermes_tui.cli.output import tell
+from hermes_tui.cli.output import can_ask, tell
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise

@@ -28,7 +28,7 @@ from hermes_tui.config.known_providers import (
     provider_spelling,
 )
 from hermes_tui.config.model_config import ModelConfig, flag, models_of, slug
-from hermes_tui.config.model_facts import HermesCaches
+from hermes_tui.config.models import HermesCaches
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.system.folders import settings_file
 from hermes_tui.text.i18n import _, sentences

@@ -17,8 +17,7 @@ from hermes_tui.api.edit import set_pinned, set_tags
 from hermes_tui.api.trash import trash_ids, undelete
 from hermes_tui.config.profiles import Profile
 from hermes_tui.demo.scripts import Script, diary, job_runs, read_table, template_scripts, written_scripts
-from hermes_tui.demo.sessions import DemoModel, DemoRow, DemoSession, ModelCall, performed
-from hermes_tui.demo.tools import DemoTools
+from hermes_tui.demo.sessions import DemoModel, DemoRow, DemoSession, DemoTools, ModelCall, performed
 from hermes_tui.readers.hermes.layout import prepare_own_database
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.system.sqlite import AMONG

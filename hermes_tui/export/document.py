@@ -10,8 +10,7 @@ from hermes_tui.api.masking import Masking
 from hermes_tui.export.options import ExportOptions
 from hermes_tui.model.labels import speaker
 from hermes_tui.model.records import Message
-from hermes_tui.model.transcript import Entry, Transcript
-from hermes_tui.model.turns import ToolUse, group_entries, split_group
+from hermes_tui.model.transcript import Entry, ToolUse, Transcript, group_entries, split_group
 from hermes_tui.secrets.masker import MASK
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line

@@ -20,7 +20,7 @@ from hermes_tui.export.manifest import MANIFEST, Manifest, MirroredFile, read_no
 from hermes_tui.export.options import ExportOptions
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import MASK, Masker
-from hermes_tui.secrets.places import Remover
+from hermes_tui.secrets.removing import Remover
 from hermes_tui.system.folders import cannot_write, make_private_folder
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.sqlite import ProcessLock

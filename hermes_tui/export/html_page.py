@@ -13,9 +13,8 @@ from hermes_tui.model.payload import readable
 from hermes_tui.model.pictures import inline_picture
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import N_, _
-from hermes_tui.text.markdown import is_too_complex, is_web_address, parse, parser
+from hermes_tui.text.markdown import is_too_complex, is_web_address, parse, parser, passages
 from hermes_tui.text.safe import sanitise
-from hermes_tui.text.typed import passages
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
 _ADDRESS = re.compile(r"(https?://[\w#$%&*+,./:;=?@~!-]*[\w/=#])", re.ASCII)

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import quote
 
-from hermes_tui.export.containment import as_typed, contained, fenced, plain
 from hermes_tui.export.document import Compression, Document, SubagentStart, Turn
+from hermes_tui.export.escaping import as_typed, contained, fenced, plain
 from hermes_tui.model.payload import gist, readable
 from hermes_tui.model.pictures import inline_picture
-from hermes_tui.model.turns import ToolUse
+from hermes_tui.model.transcript import ToolUse
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.markdown import is_web_address

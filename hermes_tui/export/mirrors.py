@@ -9,7 +9,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.errors import UserError
 from hermes_tui.export.folder import Folder, name_of_session
 from hermes_tui.export.manifest import MANIFEST, Manifest
-from hermes_tui.secrets.places import Remover
+from hermes_tui.secrets.removing import Remover
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 

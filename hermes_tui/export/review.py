@@ -10,10 +10,9 @@ from hermes_tui.api.archive import PREVIEW_LENGTH, Archive
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.api.review import MOST_FAILURES, Review, ReviewDay
-from hermes_tui.export.containment import code_span, plain
+from hermes_tui.export.escaping import code_span, plain
 from hermes_tui.export.files import digest_of, staged
-from hermes_tui.model.activity import outcome_label
-from hermes_tui.model.unfinished import LooseEnds
+from hermes_tui.model.activity import LooseEnds, outcome_label
 from hermes_tui.system.folders import cannot_write, make_private_folder
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import N_, _, ngettext

@@ -7,8 +7,7 @@ from functools import cache, partial
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from hermes_tui.index.catalogue import Catalogue
-from hermes_tui.index.conditions import Condition
+from hermes_tui.index.catalogue import Catalogue, Condition
 from hermes_tui.index.file import FIGURES
 from hermes_tui.model.periods import Days, Span, period_of
 from hermes_tui.model.usage import Caveats, Usage

@@ -8,14 +8,20 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from hermes_tui.archive.reading import Records
-from hermes_tui.index.catalogue import Catalogue
-from hermes_tui.index.conditions import Condition
+from hermes_tui.index.catalogue import Catalogue, Condition
 from hermes_tui.index.file import FIGURES
 from hermes_tui.model.call_log import LoggedCall
-from hermes_tui.model.call_records import REVIEW_TASK, billed, records_of
+from hermes_tui.model.call_records import (
+    BYTES_PER_TOKEN,
+    REVIEW_TASK,
+    Measure,
+    StoredReply,
+    billed,
+    records_of,
+    replies_in,
+)
 from hermes_tui.model.calls import CallEvidence, PlacedCall, Rates, added_up, caveats_of, gathered, placed_calls
 from hermes_tui.model.records import Conversation, Session
-from hermes_tui.model.replies import BYTES_PER_TOKEN, Measure, StoredReply, replies_in
 from hermes_tui.model.runs import RunRecord
 from hermes_tui.model.transcript import Transcript
 from hermes_tui.model.usage import UNKNOWN_KEY, day_of, split_by_model, total
@@ -40,7 +46,7 @@ class PlacedChain(NamedTuple):
 
 def _listed_rates(provider: str, model: str) -> Rates:
     """Look up a model's relative prices. They only divide a stored cost, so typical ones do for an unlisted model."""
-    from hermes_tui.config.prices import price_of
+    from hermes_tui.config.models import price_of
 
     kinds = ([1000 * (kind == other) for other in Rates._fields] for kind in Rates._fields)
     prices = [price_of(tokens, model, provider, "", {}) or 0 for tokens in kinds]

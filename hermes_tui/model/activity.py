@@ -1,13 +1,12 @@
-"""What the agent did: from a tool call and its result to files, commands, pages and to-do lists."""
+"""What the agent did: the files, commands, pages and to-do lists in its tool calls, and what it left open."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from hermes_tui.model.outcomes import CallOutcome, outcome_in, outcome_of_text
-from hermes_tui.model.payload import fields_of, gist
-from hermes_tui.model.records import ToolCall
-from hermes_tui.model.turns import ToolUse
+from hermes_tui.model.payload import CallOutcome, fields_of, gist, outcome_in, outcome_of_text
+from hermes_tui.model.records import Message, ToolCall
+from hermes_tui.model.transcript import ToolUse
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
@@ -197,3 +196,59 @@ def outcome_label(entry: ActivityEntry) -> str:
         # Hermes gives -1 to a command that never ran.
         return _("failed") if entry.exit_code in (None, 0, -1) else _("exit {code}").format(code=entry.exit_code)
     return _("ok")
+
+
+_BROKEN_OFF = ("interrupted", "failed", "cut_off")
+
+
+def is_final_reply(message: Message) -> bool:
+    is_reply = message.role == "assistant" and message.kind == "message" and not message.calls
+    return is_reply and bool(message.text or message.reasoning) and message.label not in _BROKEN_OFF
+
+
+class LooseEnds(NamedTuple):
+    """What is still open at a point in a transcript. It is carried along from the start to the end."""
+
+    unanswered: bool = False
+    """The last prompt has no final reply."""
+    open_todos: int = 0
+
+    def after_message(self, message: Message) -> "LooseEnds":
+        if message.is_prompt:
+            return LooseEnds(True, self.open_todos)
+        return LooseEnds(False, self.open_todos) if self.unanswered and is_final_reply(message) else self
+
+    def after_step(self, step: Step) -> "LooseEnds":
+        todos = None if step.outcome.failed is None else todos_of(step)  # Without its result, it may yet fail.
+        return self if todos is None else LooseEnds(self.unanswered, sum(todo.is_open for todo in todos))
+
+
+# Older Hermes gives the copies new timestamps, and writes them in one burst as the fork starts.
+_BURST_SECONDS = 5
+
+
+class CallMark(NamedTuple):
+    message_id: int
+    at: float | None
+    call_id: object
+    subject: str | None
+    """Its path or command. Some providers use the same ids again and again."""
+
+
+def repeated_calls(related: Iterable[tuple[float, Sequence[CallMark]]]) -> Iterator[int]:
+    """Find the messages that repeat a call of an earlier conversation.
+
+    `related` is a conversation and its forks, oldest first, each as its start and its calls in order.
+    """
+    timed: set[tuple[object, float | None]] = set()
+    named: set[tuple[object, str | None]] = set()
+    for started, calls in related:
+        burst: float | None = started
+        for call in calls:
+            at, is_known = call.at or 0, (call.call_id, call.subject) in named
+            is_inherited = at < started
+            burst = at if burst and is_known and not is_inherited and at - burst <= _BURST_SECONDS else None
+            if (call.call_id, call.at) in timed or (is_known and is_inherited) or burst:
+                yield call.message_id
+        timed.update((call.call_id, call.at) for call in calls)
+        named.update((call.call_id, call.subject) for call in calls)

@@ -9,7 +9,7 @@ from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
 
 if TYPE_CHECKING:
-    from hermes_tui.model.turn_costs import LargeResult, TurnCost
+    from hermes_tui.model.calls import LargeResult, TurnCost
 
 _REMARKS = {
     "steer": N_("typed in mid-turn"),

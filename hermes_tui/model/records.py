@@ -3,8 +3,7 @@
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from hermes_tui.model.outcomes import outcome_of
-from hermes_tui.model.payload import readable
+from hermes_tui.model.payload import outcome_of, readable
 from hermes_tui.model.usage import ModelUsage, Usage, total
 
 AUTOMATED_SOURCES = frozenset({"cron", "tool", "kanban", "oneshot"})

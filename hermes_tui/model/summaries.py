@@ -1,8 +1,10 @@
-"""Compaction summaries, which Hermes stores as ordinary messages between fixed labels."""
+"""Compaction summaries, which Hermes stores between fixed labels, and the other marks that make a row special."""
 
 import re
 
-from hermes_tui.model.wrappers import RESTATED_REQUEST
+from hermes_tui.model import cells
+from hermes_tui.model.columns import Columns
+from hermes_tui.model.wrappers import RESTATED_REQUEST, STEER_END
 
 START = "[CONTEXT COMPACTION — REFERENCE ONLY]"
 END = "--- END OF CONTEXT SUMMARY — respond to the message below, not the summary above ---"
@@ -61,3 +63,21 @@ def split_summary(text: str) -> tuple[str, str] | None:
 def summary_content(summary: str) -> str:
     """Wrap a summary in the labels that Hermes recognises."""
     return f"{START} {_INSTRUCTIONS}\n{summary.strip()}\n\n{END}"
+
+
+def may_be_special(role: str, columns: Columns) -> bool:
+    """Tell cheaply whether a row may be a summary, hidden, or more than one message.
+
+    The archive stores the answer with each message, so a new kind of such row needs a migration that asks again.
+    """
+    get = columns.get
+    content = cells.text(get("content")) or ""
+    if get("display_kind") == "hidden" or get("_compressed_summary") == 1:
+        return True
+    if get("author"):
+        return False
+    if "model_only" in (cells.text(get("display_metadata")) or ""):
+        return True
+    if role == "tool":
+        return STEER_END in content[-80:]
+    return content.startswith(RESTATED_REQUEST) or any(map(content[:160].__contains__, SUMMARY_MARKS))

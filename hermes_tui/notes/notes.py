@@ -61,7 +61,7 @@ class Notes:
         if not (stored := self.get("secrets", "scrubbed")):
             return value
         from hermes_tui.secrets.masker import rewrite_record
-        from hermes_tui.secrets.places import places_from, removing_at
+        from hermes_tui.secrets.removing import places_from, removing_at
 
         remove = removing_at(each for each in places_from(stored) if not each.holder.session)
         return rewrite_record(value, lambda text, _name: remove(text, ""))

@@ -18,7 +18,7 @@ from hermes_tui.system.waiting import time_left
 from hermes_tui.text.i18n import _
 
 Cells = tuple[Any, ...]
-_PATIENCE_MS = 5000
+_TIMEOUT_MS = 5000
 _FRAME_TIMEOUT_MS = 15
 _WALK_STEP = 4096
 _MOST_LOST_ROWS = 2000
@@ -100,7 +100,7 @@ class Database:
         try:
             yield
         finally:
-            self._thread.timeout = _PATIENCE_MS
+            self._thread.timeout = _TIMEOUT_MS
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Cells]:
         try:
@@ -113,7 +113,7 @@ class Database:
             raise self.explain(error) from error
 
     def _query(self, sql: str, parameters: Sequence[object]) -> list[Cells]:
-        timeout = max(_FRAME_TIMEOUT_MS, int(time_left(getattr(self._thread, "timeout", _PATIENCE_MS) / 1000) * 1000))
+        timeout = max(_FRAME_TIMEOUT_MS, int(time_left(getattr(self._thread, "timeout", _TIMEOUT_MS) / 1000) * 1000))
         deadline = time.monotonic() + timeout / 1000
         failures: list[FileStat] = []
 

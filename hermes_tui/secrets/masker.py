@@ -12,8 +12,7 @@ from hermes_tui.model.cells import BrokenText, lenient_text
 from hermes_tui.model.payload import DATA_IMAGE, MULTIMODAL_PREFIX, leading_json
 from hermes_tui.model.records import Row
 from hermes_tui.model.wrappers import split_frame
-from hermes_tui.secrets.finder import Finding, find, merged
-from hermes_tui.secrets.known import KnownValues
+from hermes_tui.secrets.finder import Finding, KnownValues, find, merged
 from hermes_tui.secrets.named import is_secret, reads_as_words, strength_of
 from hermes_tui.system.log import suppress_and_log
 

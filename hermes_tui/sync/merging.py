@@ -13,8 +13,7 @@ from hermes_tui.model.incoming import IncomingSession, Reader, Record
 from hermes_tui.sync import sessions
 from hermes_tui.sync.forgetting import forgotten_in, is_never_kept, without_forgotten
 from hermes_tui.sync.losses import judge_missing, set_aside, was_seen_in_agent
-from hermes_tui.sync.messages import MessageMerge, header_of
-from hermes_tui.sync.trust import Trust, is_zeroed
+from hermes_tui.sync.messages import MessageMerge, Trust, header_of, is_zeroed
 
 
 class Merger:

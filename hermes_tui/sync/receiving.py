@@ -19,8 +19,7 @@ from hermes_tui.model.pictures import has_picture_suffix
 from hermes_tui.model.records import COMPACTED, LIVE, UNDONE
 from hermes_tui.readers.agents import AGENTS
 from hermes_tui.readers.hermes.importers import inputs
-from hermes_tui.readers.hermes.importers.databases import room_to_unpack
-from hermes_tui.readers.hermes.importers.inputs import BadInput, require_believable, require_shallow
+from hermes_tui.readers.hermes.importers.inputs import BadInput, require_believable, require_shallow, room_to_unpack
 from hermes_tui.sync.alignment import is_within, key_of
 from hermes_tui.sync.forgetting import Forgotten, forgotten_in
 from hermes_tui.sync.importing import Importer, store_whole

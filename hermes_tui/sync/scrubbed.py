@@ -11,7 +11,7 @@ from hermes_tui.notes.notes import Notes
 
 # The masker takes 20 ms to import, and most people have scrubbed nothing.
 if TYPE_CHECKING:
-    from hermes_tui.secrets.places import Place
+    from hermes_tui.secrets.removing import Place
 
 Moment = tuple[str, float | None]
 T = TypeVar("T")
@@ -26,7 +26,7 @@ def moment_of(columns: Columns) -> Moment:
 def _places_in(notes: Notes) -> "list[Place]":
     if not (stored := notes.get("secrets", "scrubbed")):
         return []
-    from hermes_tui.secrets.places import places_from
+    from hermes_tui.secrets.removing import places_from
 
     return places_from(stored)
 
@@ -40,7 +40,7 @@ def _masked(record: T, places: "Sequence[Place]") -> T:
     if not places:
         return record
     from hermes_tui.secrets.masker import rewrite_record
-    from hermes_tui.secrets.places import removing_at
+    from hermes_tui.secrets.removing import removing_at
 
     clean: T = rewrite_record(record, removing_at(places))
     return clean

@@ -9,7 +9,7 @@ from hermes_tui.archive.reading import Block, Records, SessionVersions
 from hermes_tui.archive.writing import Writer
 from hermes_tui.model.columns import SessionRecord
 from hermes_tui.model.incoming import Record
-from hermes_tui.secrets.places import Holder, Remover, Spellings
+from hermes_tui.secrets.removing import Holder, Remover, Spellings
 from hermes_tui.sync.scrubbed import moment_of
 
 

@@ -30,8 +30,7 @@ from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise, valid_unicode
 from hermes_tui.ui.actions import ACTIONS, Action, Keymap, bindings
-from hermes_tui.ui.colours import Colours, default_theme
-from hermes_tui.ui.spans import span, text_of, wrapped
+from hermes_tui.ui.spans import Colours, default_theme, span, text_of, wrapped
 
 _WIDEST_TOAST = 72
 _LONGEST_CATCH_UP_SECONDS = 5
@@ -149,7 +148,7 @@ class BaseApp(App[object], inherit_bindings=False):
     @work(group="clipboard", description="")
     async def copy(self, text: str, *, exact: bool = False) -> None:
         """Copy to the clipboard. `exact` keeps control characters, as a command, a diff or a file needs."""
-        from hermes_tui.system.clipboard import OSC52_LIMIT, copy_to_system  # Off the start-up path.
+        from hermes_tui.system.desktop import OSC52_LIMIT, copy_to_system  # Off the start-up path.
 
         self.last_copied = text = valid_unicode(text) if exact else sanitise(text)
         if sanitise(text) != text.replace("\r\n", "\n"):

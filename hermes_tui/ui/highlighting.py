@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 from rich.style import Style
 
-from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import Spans, span
+from hermes_tui.ui.spans import Colours, Spans, span
 
 if TYPE_CHECKING:
     from pygments.lexer import Lexer

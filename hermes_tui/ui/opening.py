@@ -24,11 +24,10 @@ from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.base import BaseApp, absolute_path
 from hermes_tui.ui.browser.screen import BrowserScreen
-from hermes_tui.ui.dialogs.ask import confirm, text_prompt
+from hermes_tui.ui.dialogs.base import confirm, text_prompt
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.spans import Spans, span
-from hermes_tui.ui.widgets.text_box import TextBox
-from hermes_tui.ui.widgets.text_view import TextView
+from hermes_tui.ui.widgets.text import TextBox, TextView
 from hermes_tui.ui.workers import in_thread, start_worker
 
 Opener = Callable[[], Awaitable[Archive | None]]
@@ -126,7 +125,7 @@ class Opening:
         return Choice(label, partial(self._archive, profile), remark)
 
     def _first_use(self) -> Profile:
-        from hermes_tui.agent.hermes.first_use import with_database
+        from hermes_tui.agent.hermes.gateway import with_database
 
         return with_database(active_hermes_profile(), self._app.settings.agent)
 

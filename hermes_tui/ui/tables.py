@@ -13,8 +13,7 @@ from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import UNKNOWN, duration, local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of
+from hermes_tui.ui.spans import Colours, Spans, clipped, span, spread, width_of
 
 _BARS_FROM = 12
 _LONG_LABEL = 20

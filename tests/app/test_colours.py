@@ -4,7 +4,7 @@ import pytest
 from textual.theme import BUILTIN_THEMES
 
 from hermes_tui.config.settings import Settings
-from hermes_tui.ui.colours import default_theme
+from hermes_tui.ui.spans import default_theme
 from tests.app.driver import running
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hermes_tui.api.forks import departures
+from hermes_tui.api.origins import departures
 from hermes_tui.errors import never_cancelled
 from hermes_tui.model.lineage import fork_title
 from hermes_tui.model.summaries import summary_content

@@ -7,7 +7,7 @@ import pytest
 
 from hermes_tui.api.pictures import viewable_picture
 from hermes_tui.errors import UserError
-from hermes_tui.system.viewer import show_picture
+from hermes_tui.system.desktop import show_picture
 from tests.app.driver import running
 from tests.keeping.hermes import keep
 

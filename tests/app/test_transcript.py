@@ -12,17 +12,15 @@ from textual.theme import BUILTIN_THEMES
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
-from hermes_tui.model.attached import FILE, Attachment, block_of, prompt_content
 from hermes_tui.model.changes import FileChange
-from hermes_tui.query.matches import Hit
-from hermes_tui.query.terms import Term
+from hermes_tui.model.content import FILE, Attachment, block_of, prompt_content
+from hermes_tui.query.terms import Hit, Term
 from hermes_tui.text.cells import width
-from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import text_of
+from hermes_tui.ui.spans import Colours, text_of
+from hermes_tui.ui.transcript.calls import copied_text, sections_of
 from hermes_tui.ui.transcript.diffs import change_lines, change_pieces
 from hermes_tui.ui.transcript.layout import TranscriptLayout, reveal_hit, reveal_message
 from hermes_tui.ui.transcript.places import DrawOptions, Place
-from hermes_tui.ui.transcript.results import copied_text, sections_of
 from tests.support.history import call
 
 COLOURS = Colours(BUILTIN_THEMES["tokyo-night"].to_color_system().generate())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.references import Reference, quoted
+from hermes_tui.agent.quoting import Reference, quoted
 from hermes_tui.api.archive import NoSession
 from hermes_tui.api.listing import filter_values
 from hermes_tui.export.batch import Batch

@@ -57,7 +57,7 @@ def test_show_follows_a_hit_into_a_subagent(history):
 async def connected(history):
     from mcp import Client  # It takes a second, which every worker would pay when it collects.
 
-    from hermes_tui.mcp.server import build_server
+    from hermes_tui.mcp import build_server
 
     with history.archive(read_only=True) as archive:
         tools = ArchiveTools([archive], Settings(), redact=True)

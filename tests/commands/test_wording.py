@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_tui.cli.registry import COMMANDS
+from hermes_tui.cli.parser import COMMANDS
 from hermes_tui.text.cells import width
 from tests.support.commands import cli
 

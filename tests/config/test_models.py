@@ -8,7 +8,7 @@ import pytest
 
 from hermes_tui.agent.builtin.context import Context
 from hermes_tui.config.known_providers import KNOWN
-from hermes_tui.config.prices import listed_context_window
+from hermes_tui.config.models import listed_context_window
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.model.records import Row

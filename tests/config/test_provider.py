@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_tui.config.prices import listed_context_window, price_of
+from hermes_tui.config.models import listed_context_window, price_of
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Price, ProviderSettings
 from hermes_tui.errors import UserError

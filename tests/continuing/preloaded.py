@@ -4,7 +4,7 @@ import importlib
 
 from hermes_tui.agent.builtin.wire.client import Client
 from hermes_tui.config.endpoints import Provider
-from hermes_tui.config.prices import listed_context_window
+from hermes_tui.config.models import listed_context_window
 
 for module in ("hermes_tui.cli.commands.send", "yaml"):
     importlib.import_module(module)

@@ -1,4 +1,4 @@
-"""Conversations through a real llama-server with a window of 1,024 tokens. See docs/providers.md."""
+"""Conversations through a real llama-server with a window of 1,024 tokens. See docs/development.md."""
 
 import json
 import os

@@ -13,9 +13,9 @@ import pytest
 
 from hermes_tui.agent.events import InputStored, TextDelta
 from hermes_tui.config.profiles import Profile, own_profile
-from hermes_tui.model.appending import NewSession
 from hermes_tui.model.records import Row
-from hermes_tui.readers.hermes.hazards import lease_holder, shared_file_system
+from hermes_tui.model.runs import NewSession
+from hermes_tui.readers.hermes.transaction import lease_holder, shared_file_system
 from hermes_tui.readers.hermes.writer import Writer
 from tests.continuing.driver import query, texts, until
 from tests.support.commands import cli

@@ -10,8 +10,7 @@ from datetime import date
 
 import pytest
 
-from hermes_tui.api.stats import JointStats, Stats
-from hermes_tui.api.stats_changes import compared
+from hermes_tui.api.stats import JointStats, Stats, compared
 from hermes_tui.index.usage import UsageTable
 from hermes_tui.model.calls import shared
 from hermes_tui.model.summaries import summary_content

@@ -6,13 +6,11 @@ from html.parser import HTMLParser
 
 import pytest
 
-from hermes_tui.export.containment import as_typed, contained
+from hermes_tui.export.escaping import as_typed, contained
 from hermes_tui.text.markdown import parse
 from hermes_tui.text.safe import sanitise
-from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import text_of, width_of
-from hermes_tui.ui.transcript.chunks import markdown_chunks, typed_chunks
-from hermes_tui.ui.transcript.markdown import chunk_lines
+from hermes_tui.ui.spans import Colours, text_of, width_of
+from hermes_tui.ui.transcript.markdown import chunk_lines, markdown_chunks, typed_chunks
 from tests.app.driver import running
 from tests.export.test_markdown import PARSER, PIECES
 from tests.support.commands import cli

@@ -6,10 +6,9 @@ import re
 from markdown_it import MarkdownIt
 
 from hermes_tui.errors import UserError
-from hermes_tui.export.containment import contained
+from hermes_tui.export.escaping import contained
 from hermes_tui.model.decode import decode, decode_summary, is_hidden, searched_text
-from hermes_tui.model.outcomes import outcome_of
-from hermes_tui.model.payload import MULTIMODAL_PREFIX, gist, readable
+from hermes_tui.model.payload import MULTIMODAL_PREFIX, gist, outcome_of, readable
 from hermes_tui.model.records import Row
 from hermes_tui.query.language import MAX_TERMS, parse_query
 from hermes_tui.secrets.masker import Masker

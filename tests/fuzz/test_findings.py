@@ -4,12 +4,12 @@ import tracemalloc
 
 import pytest
 
-from hermes_tui.export.containment import contained
 from hermes_tui.export.document import Selection
+from hermes_tui.export.escaping import contained
 from hermes_tui.export.exporter import Exporter
 from hermes_tui.export.options import ExportOptions
 from hermes_tui.model.records import Message, ToolCall
-from hermes_tui.model.turns import pair_calls
+from hermes_tui.model.transcript import pair_calls
 from hermes_tui.text.cells import pad, width
 from tests.fuzz import properties
 

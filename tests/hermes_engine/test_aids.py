@@ -5,8 +5,7 @@ from pathlib import Path
 from hermes_tui.agent.attachments import read_attachments
 from hermes_tui.agent.events import Steered
 from hermes_tui.agent.request import FollowUp, FollowUps
-from hermes_tui.model.attached import JOINER, Attachment, prompt_content
-from hermes_tui.model.content import without_nul
+from hermes_tui.model.content import JOINER, Attachment, prompt_content, without_nul
 from tests.agents.homes import Claude
 from tests.hermes_engine.driver import TOOL_END, TOOL_START
 from tests.support.commands import cli

@@ -10,7 +10,7 @@ from hermes_tui.agent.attachments import read_attachments
 from hermes_tui.agent.earlier_turns import prompts_from_last
 from hermes_tui.agent.events import Steered, ToolStarted
 from hermes_tui.agent.request import FollowUp, FollowUps
-from hermes_tui.model.attached import JOINER, blocks_in
+from hermes_tui.model.content import JOINER, blocks_in
 from tests.agents.homes import Claude
 from tests.hermes_engine.driver import Driver, until
 from tests.interop.model import SUMMARY, call

@@ -14,7 +14,7 @@ from hermes_tui.api import trash
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.keeping import sync_now
 from hermes_tui.api.storage import active_profile
-from hermes_tui.index.conditions import Condition
+from hermes_tui.index.catalogue import Condition
 from tests.keeping.hermes import DAY, archive_path, merge_file, prune, replace, rewrite, snapshot
 from tests.support.damage import found, zero_page
 

@@ -3,7 +3,7 @@
 import pytest
 
 from hermes_tui.api import edit
-from hermes_tui.api.delegation import Delegations
+from hermes_tui.api.origins import Delegations
 from hermes_tui.errors import UserError
 from hermes_tui.model.records import ToolCall
 from tests.support.commands import cli

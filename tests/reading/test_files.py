@@ -92,7 +92,7 @@ def test_hermes_own_index_does_not_matter(history, harm):
 
 # Root may write anywhere. It gives up its rights after a first run has imported all that is needed.
 _AS_NOBODY = """
-import contextlib, io, os, sys
+import contextlib, io, os, sys, tempfile
 from hermes_tui.cli.main import main
 with contextlib.redirect_stdout(io.StringIO()):
     main(["search", "quince", "--json"])
@@ -167,7 +167,7 @@ def test_files_that_are_no_hermes_database(tmp_path, make, cause):
 
 
 def test_a_locked_database_is_named_and_read_again_afterwards(history, monkeypatch):
-    monkeypatch.setattr("hermes_tui.readers.database._PATIENCE_MS", 20)
+    monkeypatch.setattr("hermes_tui.readers.database._TIMEOUT_MS", 20)
     history.session("s", "hello")
     history.sql("PRAGMA journal_mode = DELETE")
     with history.archive() as archive:

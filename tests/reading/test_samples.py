@@ -8,8 +8,8 @@ import pytest
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.storage import active_profile
+from hermes_tui.model.content import loaded_content, replay
 from hermes_tui.model.decode import decode_summary, is_hidden, summary_parts
-from hermes_tui.model.replay import loaded_content, replay
 from tests.support.commands import cli
 from tests.support.samples import HOMES, expected
 

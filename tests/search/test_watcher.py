@@ -93,7 +93,7 @@ def test_an_idle_app_holds_no_connection(history):
 
 
 def test_a_lock_is_reported_and_outlasted(history, monkeypatch):
-    monkeypatch.setattr("hermes_tui.readers.database._PATIENCE_MS", 20)
+    monkeypatch.setattr("hermes_tui.readers.database._TIMEOUT_MS", 20)
     history.sql("PRAGMA journal_mode = DELETE")
     history.session("s", "word")
     with kept(history) as (archive, statuses):

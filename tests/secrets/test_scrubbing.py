@@ -13,7 +13,7 @@ from hermes_tui.config.profiles import own_profile
 from hermes_tui.index import secrets as scanning
 from hermes_tui.readers.hermes.layout import prepare_own_database
 from hermes_tui.secrets.masker import MASK
-from hermes_tui.secrets.places import Remover
+from hermes_tui.secrets.removing import Remover
 from hermes_tui.system.folders import data_folder
 from tests.agents.homes import Claude, Codex, OpenClaw, new_id
 from tests.keeping.hermes import _contents, files_holding, keep, merge, prune, replace, rewrite, snapshot, trashed

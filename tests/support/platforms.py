@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.builtin.tools.bash import windows_candidates
+from hermes_tui.agent.builtin.tools.terminal import windows_candidates
 
 WINDOWS = sys.platform == "win32"
 

@@ -11,7 +11,7 @@ import pytest
 from hermes_tui.api.pictures import read_picture
 from hermes_tui.config.profiles import hermes_root
 from hermes_tui.errors import UserError
-from hermes_tui.readers.hermes.hazards import shared_file_system
+from hermes_tui.readers.hermes.transaction import shared_file_system
 from hermes_tui.system.folders import cache_folder, data_folder, settings_file
 from hermes_tui.system.sqlite import sqlite_uri
 from tests.support.commands import PROGRAM, cli

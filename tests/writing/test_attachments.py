@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from hermes_tui.agent.attachments import MAX_IMAGE_BYTES, MAX_TEXT_BYTES, as_mention, mentions_in
-from hermes_tui.model.attached import JOINER, MARKER, blocks_in
+from hermes_tui.model.content import JOINER, MARKER, blocks_in
 from hermes_tui.model.decode import decode
 from hermes_tui.model.records import Row
 from tests.continuing.driver import texts

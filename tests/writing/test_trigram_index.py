@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from hermes_tui.config.profiles import Profile
-from hermes_tui.model.attached import Attachment, prompt_content
-from hermes_tui.model.content import content_with_pictures, without_nul
+from hermes_tui.model.content import Attachment, content_with_pictures, prompt_content, without_nul
 from hermes_tui.model.records import Row
 from hermes_tui.readers.hermes.layout import hermes_search_tables
 from tests.continuing.driver import Driver

@@ -7,8 +7,7 @@ import pytest
 
 from hermes_tui.errors import never_cancelled
 from hermes_tui.ui.actions import SCOPE_OF
-from hermes_tui.ui.panes.writer.commands import BY_NAME, COMMANDS, Doubtful, parse
-from hermes_tui.ui.panes.writer.completion import complete_path, files_under
+from hermes_tui.ui.panes.writer.completion import BY_NAME, COMMANDS, Doubtful, complete_path, files_under, parse
 from hermes_tui.ui.panes.writer.pane import WriterPane
 from tests.support.platforms import CAN_LINK, WINDOWS
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from hermes_tui.agent.asking.sources import CitableTools, Citation, Sources
 from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Context, Prepared, estimate_tokens
+from hermes_tui.agent.builtin.demo_model import ScriptedClient
 from hermes_tui.agent.builtin.loop import Loop, ManagedModel
-from hermes_tui.agent.builtin.scripted import ScriptedClient
 from hermes_tui.agent.builtin.storing import MemoryJournal
 from hermes_tui.agent.builtin.tools.registry import Registry
 from hermes_tui.agent.builtin.wire.client import Client
@@ -18,19 +18,18 @@ from hermes_tui.agent.builtin.wire.errors import Overflow, ProviderError
 from hermes_tui.agent.builtin.wire.protocol import Body
 from hermes_tui.agent.builtin.wire.reply import ModelReply
 from hermes_tui.agent.confirmations import confirm, confirm_training
-from hermes_tui.agent.endpoints import SCRIPTED, config_folder, provider_for
 from hermes_tui.agent.events import Host, Notice, RunEnded
+from hermes_tui.agent.providers import SCRIPTED, config_folder, provider_for
 from hermes_tui.agent.request import Refused
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.evidence import Evidence, evidence_for
 from hermes_tui.api.public_json import Json, usage_json
 from hermes_tui.api.tools import QUOTED
-from hermes_tui.config.endpoints import OnlyHermes
-from hermes_tui.config.prices import listed_context_window
-from hermes_tui.config.proxies import is_loopback
+from hermes_tui.config.endpoints import OnlyHermes, is_loopback
+from hermes_tui.config.models import listed_context_window
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import ReportProgress, UserError, unreported
-from hermes_tui.model.attached import CONVERSATION, Attachment, block_of
+from hermes_tui.model.content import CONVERSATION, Attachment, block_of
 from hermes_tui.model.records import Row
 from hermes_tui.model.usage import Usage, total
 from hermes_tui.model.wrappers import unwrap_reply

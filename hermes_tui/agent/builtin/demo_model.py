@@ -10,7 +10,7 @@ from hermes_tui.agent.builtin.wire.protocol import Body
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall
 from hermes_tui.agent.providers import SCRIPTED
 from hermes_tui.model.content import content_parts, text_of_part
-from hermes_tui.model.outcomes import outcome_of
+from hermes_tui.model.payload import outcome_of
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import one_line
 

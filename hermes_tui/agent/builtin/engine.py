@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from hermes_tui.agent import prompts
 from hermes_tui.agent.builtin.compression import text_of
-from hermes_tui.agent.builtin.context import ASSUMED_WINDOW
+from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, make_plan, plan_for
 from hermes_tui.agent.builtin.demo_model import ScriptedClient
 from hermes_tui.agent.builtin.loop import Loop, ManagedModel
-from hermes_tui.agent.builtin.planning import make_plan, plan_for
 from hermes_tui.agent.builtin.storing import GaveUp, Journal, MemoryJournal
 from hermes_tui.agent.builtin.tools.files import read_subject
 from hermes_tui.agent.builtin.wire.client import Client
@@ -20,12 +19,19 @@ from hermes_tui.agent.request import Refused, Request, Target, load_target
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.endpoints import Provider, without_password
-from hermes_tui.config.prices import listed_context_window
+from hermes_tui.config.models import listed_context_window
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.errors import UserError
-from hermes_tui.model.appending import LEASE_SECONDS, Moved, Unsafe, WriteBlocker, new_session_id
-from hermes_tui.model.runs import ConversationFacts, RunRecord
+from hermes_tui.model.runs import (
+    LEASE_SECONDS,
+    ConversationFacts,
+    Moved,
+    RunRecord,
+    Unsafe,
+    WriteBlocker,
+    new_session_id,
+)
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.running import to_completion

@@ -25,12 +25,12 @@ from hermes_tui.agent.builtin.wire.errors import (
 from hermes_tui.agent.builtin.wire.protocol import asked_limit
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall
 from hermes_tui.agent.events import CallFinished, Event, Notice, Progress, RunEnded, ToolFinished, ToolStarted
-from hermes_tui.config.prices import price_of
+from hermes_tui.config.models import price_of
 from hermes_tui.config.settings import Settings
-from hermes_tui.model.appending import Charge
 from hermes_tui.model.decode import tool_calls
 from hermes_tui.model.payload import gist
 from hermes_tui.model.records import Row, ToolCall
+from hermes_tui.model.runs import Charge
 from hermes_tui.model.usage import with_cost
 from hermes_tui.model.wrappers import unwrap_reply
 from hermes_tui.system.log import handled

@@ -9,10 +9,19 @@ from hermes_tui.api.append import Appender, conversation_lock
 from hermes_tui.api.archive import Archive, NoSession
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.errors import StoreError, UserError
-from hermes_tui.model.appending import PLAIN_CLOSES, Charge, Moved, NewSession, Position, Unsafe, new_session_id
 from hermes_tui.model.content import content_with_pictures
 from hermes_tui.model.records import Row
-from hermes_tui.model.runs import ConversationFacts, RunRecord
+from hermes_tui.model.runs import (
+    PLAIN_CLOSES,
+    Charge,
+    ConversationFacts,
+    Moved,
+    NewSession,
+    Position,
+    RunRecord,
+    Unsafe,
+    new_session_id,
+)
 from hermes_tui.model.usage import ModelUsage
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, sentences

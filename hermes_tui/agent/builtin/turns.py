@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hermes_tui.agent.prompts import TRY_AGAIN
-from hermes_tui.model.content import content_parts, image_url, text_of_part
+from hermes_tui.model.content import content_parts, image_url, loaded_content, replay, text_of_part
 from hermes_tui.model.decode import decode, text_and_images, tool_calls
 from hermes_tui.model.payload import parse_json
 from hermes_tui.model.records import Row, ToolCall
-from hermes_tui.model.replay import loaded_content, replay
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import N_
 

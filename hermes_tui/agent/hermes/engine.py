@@ -23,9 +23,8 @@ from hermes_tui.config.profiles import DATABASE_NAME
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.model.appending import Position
 from hermes_tui.model.records import MessageTally, Row
-from hermes_tui.model.runs import RunRecord
+from hermes_tui.model.runs import Position, RunRecord
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.running import to_completion
 from hermes_tui.text.i18n import _, sentences

@@ -26,6 +26,7 @@ from hermes_tui.text.safe import one_line
 if TYPE_CHECKING:
     from psutil import Process
 
+
 Payload = dict[str, Any]
 T = TypeVar("T")
 METHOD_NOT_FOUND = -32601

@@ -19,8 +19,7 @@ from hermes_tui.agent.request import MAX_ATTACHMENTS, FollowUp, FollowUps, Reque
 from hermes_tui.api.append import Appender
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import UserError
-from hermes_tui.model.attached import JOINER, Attachment, prompt_content, taken_apart
-from hermes_tui.model.content import content_with_pictures
+from hermes_tui.model.content import JOINER, Attachment, content_with_pictures, prompt_content, taken_apart
 from hermes_tui.model.decode import text_and_images
 from hermes_tui.model.runs import RunRecord
 from hermes_tui.system.folders import cannot_write

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hermes_tui.api.setup import profiles, schedule
-from hermes_tui.api.setup.launch import Launch, last_run
-from hermes_tui.api.setup.schedule import Change
+from hermes_tui.api.setup.schedule import Change, Launch, last_run
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError
 from hermes_tui.text.figures import local_time

@@ -10,8 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.api.setup.launch import Launch
-from hermes_tui.api.setup.schedule import Change
+from hermes_tui.api.setup.schedule import Change, Launch
 from hermes_tui.config.files import effective_config, read_config, table
 from hermes_tui.config.profiles import Profile, found_profiles, hermes_root
 from hermes_tui.config.pruning import PLUGIN, plugin_folder

@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from hermes_tui import __version__
-from hermes_tui.agent.endpoints import config_folder, provider_for
-from hermes_tui.agent.engines import choose_engine
 from hermes_tui.agent.hermes.locate import gateway_command
+from hermes_tui.agent.providers import config_folder, provider_for
+from hermes_tui.agent.sending import choose_engine
 from hermes_tui.api import health
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.edit import unprotected_pins
@@ -28,7 +28,7 @@ from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UserError
-from hermes_tui.system.clipboard import has_system_clipboard
+from hermes_tui.system.desktop import has_system_clipboard
 from hermes_tui.system.folders import settings_file
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.shells import typed_command

@@ -12,9 +12,8 @@ from hermes_tui.api.archive import Archive, NoSession
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.results import ListRequest
 from hermes_tui.cli.arguments import SESSION_HELP, add_all_profiles, add_flag, add_query
-from hermes_tui.cli.console import tell_problems
 from hermes_tui.cli.opening import opened_all, prepare
-from hermes_tui.cli.output import progress_bar, tell
+from hermes_tui.cli.output import progress_bar, tell, tell_problems
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
 from hermes_tui.export.batch import Batch, folder_of_profile

@@ -17,9 +17,8 @@ from hermes_tui.api.health import damaged_copies
 from hermes_tui.api.other_agents import first_keeping
 from hermes_tui.api.storage import has_history
 from hermes_tui.cli.arguments import add_flag, add_json, describe_actions
-from hermes_tui.cli.console import tell_problems
 from hermes_tui.cli.opening import chosen_profile, opened, profile_to_fill
-from hermes_tui.cli.output import BOLD, agrees, print_json, progress_bar, styled, tell
+from hermes_tui.cli.output import BOLD, agrees, print_json, progress_bar, styled, tell, tell_problems
 from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
@@ -67,7 +66,7 @@ def _sync(options: Namespace) -> int:
     """Sync, and with `--auto` record how it ended, for `doctor` and the app to report."""
     if not options.auto or options.demo:
         return tell_problems(_sync_profiles(options))
-    from hermes_tui.api.setup.launch import recording_run
+    from hermes_tui.api.setup.schedule import recording_run
 
     with recording_run(chosen_profile(options) if _names_a_profile(options) else None) as problems:
         problems += _sync_profiles(options)
@@ -135,8 +134,7 @@ def _tell_outcome(report: "ImportReport") -> int:
 def _import(options: Namespace) -> int:
     from hermes_tui.api.backups import is_backup
     from hermes_tui.api.importing import ImportReport, import_history
-    from hermes_tui.api.machines import machine_name, named_on
-    from hermes_tui.api.receiving import Source, merge_backup
+    from hermes_tui.api.machines import Source, machine_name, merge_backup, named_on
 
     paths, report = [Path(os.path.expanduser(name)) for name in options.names], ImportReport()
     machine = None if (name := getattr(options, "as")) is None else machine_name(name)

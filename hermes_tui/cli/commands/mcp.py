@@ -22,7 +22,7 @@ def add_arguments(command: ArgumentParser) -> None:
 def run(options: Namespace, settings: Settings) -> None:
     require_extra("mcp")
     from hermes_tui.api.tools import ArchiveTools
-    from hermes_tui.mcp.server import build_server
+    from hermes_tui.mcp import build_server
 
     options.read_only = True
     if options.entry is None:

@@ -16,8 +16,7 @@ from hermes_tui.cli.opening import opened_all
 from hermes_tui.cli.output import print_json, progress_bar, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
-from hermes_tui.query.description import parse_description
-from hermes_tui.query.places import AGENT_NAMES
+from hermes_tui.query.description import AGENT_NAMES, parse_description
 from hermes_tui.text.i18n import _
 
 

@@ -10,16 +10,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from hermes_tui.agent.attachments import read_attachments
-from hermes_tui.agent.enclosing import check_attachments, dropped_parts
-from hermes_tui.agent.endpoints import config_folder
-from hermes_tui.agent.engines import Engines, choose_engine
-from hermes_tui.agent.hermes.first_use import with_database
-from hermes_tui.agent.inspection import window_for
-from hermes_tui.agent.references import Reference, quoted
-from hermes_tui.agent.repeats import was_stored
-from hermes_tui.agent.request import MAX_INPUT, Request
-from hermes_tui.agent.resending import regenerating
-from hermes_tui.agent.target import working_folder
+from hermes_tui.agent.earlier_turns import regenerating
+from hermes_tui.agent.hermes.gateway import with_database
+from hermes_tui.agent.input_ids import was_stored
+from hermes_tui.agent.inspection import check_attachments, dropped_parts, window_for
+from hermes_tui.agent.providers import config_folder
+from hermes_tui.agent.quoting import Reference, quoted
+from hermes_tui.agent.request import MAX_INPUT, Request, working_folder
+from hermes_tui.agent.sending import Engines, choose_engine
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.health import large_wal
 from hermes_tui.api.other_agents import profile_for_new_chats

@@ -28,7 +28,7 @@ from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 
 if TYPE_CHECKING:
-    from hermes_tui.model.turn_costs import TurnCost
+    from hermes_tui.model.calls import TurnCost
 
 _GROUPINGS = [name for name in get_args(Grouping) if name not in ("part", "chat")]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")

@@ -13,7 +13,7 @@ from hermes_tui.index.catalogue import Catalogue
 from hermes_tui.index.recall.ranking import Candidate
 from hermes_tui.index.recall.vector_file import VectorFile
 from hermes_tui.index.text.documents import Scope
-from hermes_tui.query.matches import Hit
+from hermes_tui.query.terms import Hit
 from hermes_tui.query.wordforms import script_of
 
 Vectors = NDArray[np.float32]

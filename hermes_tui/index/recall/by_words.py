@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from math import exp, inf, log
 from typing import NamedTuple
 
-from hermes_tui.index.catalogue import Catalogue
-from hermes_tui.index.conditions import Condition
+from hermes_tui.index.catalogue import Catalogue, Condition
 from hermes_tui.index.recall.postings import Hits, Postings
 from hermes_tui.index.recall.ranking import Candidate, Ranking
 from hermes_tui.index.recall.vocabulary import ExpandedTerm, Vocabulary

@@ -10,12 +10,11 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from hermes_tui.index.conditions import Condition
+from hermes_tui.index.catalogue import Condition
 from hermes_tui.index.recall.vocabulary import ExpandedTerm, Vocabulary
 from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
-from hermes_tui.query.matches import SPOKEN_WEIGHT, Hit
-from hermes_tui.query.terms import Term
+from hermes_tui.query.terms import SPOKEN_WEIGHT, Hit, Term
 from hermes_tui.system.sqlite import AMONG
 
 _RARE_HITS = 6000

@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hermes_tui.archive.reading import Records
-from hermes_tui.index.catalogue import Catalogue
-from hermes_tui.index.conditions import Condition, among, any_of
+from hermes_tui.index.catalogue import Catalogue, Condition, among, any_of
 from hermes_tui.query.description import Description
-from hermes_tui.query.matches import Hit, Match
-from hermes_tui.query.terms import Term
+from hermes_tui.query.terms import Hit, Match, Term
 from hermes_tui.query.times import DAY, closeness
 
 _WEAK_BELOW = 0.31

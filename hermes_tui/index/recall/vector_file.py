@@ -17,7 +17,7 @@ from hermes_tui.index.file import cache_file
 from hermes_tui.index.text.documents import SearchedMessage
 from hermes_tui.model.decode import FIELD_SEPARATOR
 from hermes_tui.query.language import ROLES
-from hermes_tui.query.matches import SPOKEN_WEIGHT
+from hermes_tui.query.terms import SPOKEN_WEIGHT
 
 PASSAGE_BYTES = 900
 """Under 512 tokens in any script, but for text that is no language."""

@@ -8,7 +8,7 @@ from hermes_tui.model.decode import searched_text
 from hermes_tui.model.records import Message, ToolCall
 from hermes_tui.model.transcript import Entry, RowPart, Transcript
 from hermes_tui.query.language import ROLES, Query
-from hermes_tui.query.matches import SPOKEN_WEIGHT
+from hermes_tui.query.terms import SPOKEN_WEIGHT
 from hermes_tui.text.fold import fold
 
 PIECES: tuple[RowPart, ...] = ("whole", "summary", "carried")

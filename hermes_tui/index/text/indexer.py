@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hermes_tui.archive.reading import Records
 from hermes_tui.errors import ReportProgress
-from hermes_tui.index.activity.recording import Recorded, Recorder
+from hermes_tui.index.activity import Recorded, Recorder
 from hermes_tui.index.catalogue import Catalogue, Chain
 from hermes_tui.index.text.documents import PIECES, TOOL_SEPARATOR, with_documents
 from hermes_tui.index.text.fts import best_engine

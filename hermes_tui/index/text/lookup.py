@@ -8,16 +8,14 @@ from typing import NamedTuple
 
 from hermes_tui.archive.reading import Records
 from hermes_tui.errors import CancelCheck
-from hermes_tui.index.catalogue import Catalogue, Chain
-from hermes_tui.index.conditions import Condition, among
+from hermes_tui.index.catalogue import Catalogue, Chain, Condition, among
 from hermes_tui.index.text.documents import Scope
 from hermes_tui.index.text.fts import best_engine
 from hermes_tui.index.text.matching import COMMON_FROM, IndexReader, RowidRange, scan_chain
 from hermes_tui.index.text.ranking import Facts, Ranking, TermHits
 from hermes_tui.index.text.text_index import TextIndex
 from hermes_tui.query.language import Query
-from hermes_tui.query.matches import Hit, Match
-from hermes_tui.query.terms import Term
+from hermes_tui.query.terms import Hit, Match, Term
 
 _FIRST_PAGE_MESSAGES = 4000
 _FIRST_PAGE_TITLES = 2000

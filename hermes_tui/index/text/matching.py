@@ -14,8 +14,7 @@ from hermes_tui.index.text.text_index import SHARD_BITS, shard_table
 from hermes_tui.model.decode import searched_text
 from hermes_tui.model.records import Message
 from hermes_tui.model.transcript import decode_piece
-from hermes_tui.query.matches import Hit
-from hermes_tui.query.terms import Term
+from hermes_tui.query.terms import Hit, Term
 from hermes_tui.system.sqlite import AMONG
 from hermes_tui.text.fold import fold
 

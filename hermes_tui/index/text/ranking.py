@@ -5,7 +5,7 @@ from itertools import starmap
 from math import inf, log1p
 from sys import intern
 
-from hermes_tui.query.matches import SPOKEN_WEIGHT, Hit, Match
+from hermes_tui.query.terms import SPOKEN_WEIGHT, Hit, Match
 
 Facts = tuple[str, float | None, bool, str]
 """A conversation's id, its last activity, whether it is automated, and its source."""

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from hermes_tui.readers.hermes.schema import OWN_VERSION_TABLE
+from hermes_tui.readers.hermes.store import OWN_VERSION_TABLE
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import handled
 from hermes_tui.system.sqlite import explain, migrate

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from hermes_tui.model import cells
-from hermes_tui.model.appending import (
+from hermes_tui.model.decode import tool_calls
+from hermes_tui.model.records import Row
+from hermes_tui.model.runs import (
     END_REASON,
     LEASE_SECONDS,
     PLAIN_CLOSES,
@@ -18,13 +20,10 @@ from hermes_tui.model.appending import (
     Unsafe,
     WriteBlocker,
 )
-from hermes_tui.model.decode import tool_calls
-from hermes_tui.model.records import Row
 from hermes_tui.model.usage import Usage
-from hermes_tui.readers.hermes.hazards import schema_hazard, session_hazard
 from hermes_tui.readers.hermes.session_edits import free_title
 from hermes_tui.readers.hermes.store import Store
-from hermes_tui.readers.hermes.transaction import Transaction, file_hazard, writing
+from hermes_tui.readers.hermes.transaction import Transaction, file_hazard, schema_hazard, session_hazard, writing
 from hermes_tui.text.i18n import _
 
 _COPIED_COLUMNS = ("codex_reasoning_items", "platform_message_id", "effect_disposition")

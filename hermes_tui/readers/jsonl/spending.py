@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from hermes_tui.config.prices import price_of
+from hermes_tui.config.models import price_of
 from hermes_tui.config.settings import Price
 from hermes_tui.model.call_log import LoggedCall
 from hermes_tui.model.usage import COUNTER_COLUMNS

@@ -4,10 +4,9 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from hermes_tui.agent.carrying import carried_from
 from hermes_tui.agent.hermes import locate
-from hermes_tui.agent.references import Reference
-from hermes_tui.agent.target import working_folder
+from hermes_tui.agent.quoting import Reference, carried_from
+from hermes_tui.agent.request import working_folder
 from hermes_tui.api import other_agents, trash
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.errors import UserError
@@ -15,7 +14,7 @@ from hermes_tui.system.shells import find_program, typed_in_folder
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.base import Handover
 from hermes_tui.ui.browser.controller import Controller
-from hermes_tui.ui.dialogs.ask import if_confirmed, yes_or_no
+from hermes_tui.ui.dialogs.base import if_confirmed, yes_or_no
 from hermes_tui.ui.workers import run_blocking
 
 

@@ -70,7 +70,7 @@ class ConversationPane(Vertical):
     def close(self) -> None:
         if self.writer:
             self.writer.destination.run_loop.close()
-            self.writer.runs.add_parting_words(self._exit_messages)
+            self.writer.runs.add_exit_messages(self._exit_messages)
 
     def on_reader_pane_opened(self) -> None:
         self._point_writer()

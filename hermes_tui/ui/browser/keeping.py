@@ -14,7 +14,7 @@ from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.ui.browser.bars import Notice
 from hermes_tui.ui.browser.controller import Controller
-from hermes_tui.ui.dialogs.ask import confirm, yes_or_no
+from hermes_tui.ui.dialogs.base import confirm, yes_or_no
 from hermes_tui.ui.workers import background, in_thread, run_blocking
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ class Keeping(Controller):
     @background(quiet=True)
     async def _look_for_backups(self) -> None:
         def count(check_cancelled: CancelCheck) -> int:
-            from hermes_tui.api.backup_offer import sessions_to_offer
+            from hermes_tui.api.importing import sessions_to_offer
 
             return len(sessions_to_offer(self._archive, check_cancelled))
 
@@ -214,8 +214,7 @@ class Keeping(Controller):
 
     @background(exclusive=False)
     async def action_bring_back(self) -> None:
-        from hermes_tui.api.backup_offer import decline_offer
-        from hermes_tui.api.importing import import_history, importable_files
+        from hermes_tui.api.importing import decline_offer, import_history, importable_files
 
         archive = self._archive
         if not (files := await in_thread(partial(importable_files, archive.profile))):

@@ -11,7 +11,7 @@ from hermes_tui.ui.screens.stats import StatsLink, StatsScreen
 
 if TYPE_CHECKING:
     from hermes_tui.api.activity import FoundCall
-    from hermes_tui.api.secrets_found import Occurrence
+    from hermes_tui.api.secrets import Occurrence
 
 
 class Reports(Controller):

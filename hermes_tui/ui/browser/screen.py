@@ -14,7 +14,7 @@ from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text
-from hermes_tui.query.matches import Hit
+from hermes_tui.query.terms import Hit
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.base import BaseScreen
@@ -149,7 +149,7 @@ class BrowserScreen(BaseScreen[None]):
         if not self.is_busy:
             leave()
             return
-        from hermes_tui.ui.dialogs.ask import if_confirmed, yes_or_no  # Off the start-up path.
+        from hermes_tui.ui.dialogs.base import if_confirmed, yes_or_no  # Off the start-up path.
 
         text = _("A run or an export is still going on. What has arrived so far will be kept.")
         if_confirmed(self.app, yes_or_no(_("Stop it?"), text, _("Stop it and leave"), _("Stay")), leave)

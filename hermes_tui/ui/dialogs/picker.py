@@ -15,7 +15,7 @@ from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.dialogs.base import Dialog
 from hermes_tui.ui.spans import Spans, span, spread
 from hermes_tui.ui.widgets.rows import Rows
-from hermes_tui.ui.widgets.text_box import TextBox
+from hermes_tui.ui.widgets.text import TextBox
 
 _FILTER_ABOVE = 9
 _LETTERS_LOOKED_AT = 60

@@ -11,25 +11,23 @@ from textual.binding import BindingType
 from textual.widget import Widget
 
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.forks import Said, departures, openings
+from hermes_tui.api.origins import Said, departures, openings
 from hermes_tui.model.labels import whereabouts
 from hermes_tui.model.lineage import fork_title, unnumbered
 from hermes_tui.model.records import Link, Session
 from hermes_tui.model.usage import total
 from hermes_tui.text.cells import pad, width
+from hermes_tui.text.dates import period, short_time
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
-from hermes_tui.text.periods import period, short_time
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.screens.report import Report
-from hermes_tui.ui.spans import Spans, clipped, span, spread, text_of
+from hermes_tui.ui.spans import Colours, Spans, clipped, span, spread, text_of
 from hermes_tui.ui.tables import gauge, rule, session_facts
-from hermes_tui.ui.transcript.chunks import Chunk
-from hermes_tui.ui.transcript.markdown import chunk_lines
+from hermes_tui.ui.transcript.markdown import Chunk, chunk_lines
 from hermes_tui.ui.widgets.rows import Rows
-from hermes_tui.ui.widgets.text_view import TextView
+from hermes_tui.ui.widgets.text import TextView
 from hermes_tui.ui.workers import background, in_thread, run_blocking
 
 _DEEPEST_DRAWN = 8

@@ -16,14 +16,13 @@ from hermes_tui.api.review import Review, ReviewPeriod, period_in, review_of
 from hermes_tui.errors import CancelCheck
 from hermes_tui.export import review as words
 from hermes_tui.query.language import Query
+from hermes_tui.text.dates import day_name, range_of_days
 from hermes_tui.text.i18n import _
-from hermes_tui.text.periods import day_name, range_of_days
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.screens.activity import CallRow, call_line, file_history, file_line, shortened
 from hermes_tui.ui.screens.report import Report
-from hermes_tui.ui.spans import Spans, span, spread
+from hermes_tui.ui.spans import Colours, Spans, span, spread
 from hermes_tui.ui.tables import rule
 from hermes_tui.ui.widgets.bars import text_bar
 from hermes_tui.ui.workers import background, in_thread, run_blocking

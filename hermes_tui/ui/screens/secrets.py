@@ -10,7 +10,7 @@ from textual.widget import Widget
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.scrubbing import Scrub, everything_held, finish_if_killed
-from hermes_tui.api.secrets_found import Occurrence, Secret, dismiss, secrets_in
+from hermes_tui.api.secrets import Occurrence, Secret, dismiss, secrets_in
 from hermes_tui.errors import CancelCheck
 from hermes_tui.export.mirrors import scrub_mirrors
 from hermes_tui.text.cells import pad
@@ -18,13 +18,12 @@ from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.dialogs.ask import confirm
-from hermes_tui.ui.dialogs.base import TextDialog
+from hermes_tui.ui.dialogs.base import TextDialog, confirm
 from hermes_tui.ui.dialogs.picker import Choice, Picker
 from hermes_tui.ui.screens.report import Report
 from hermes_tui.ui.spans import Spans, span, spread
 from hermes_tui.ui.tables import rule
-from hermes_tui.ui.widgets.text_view import TextView
+from hermes_tui.ui.widgets.text import TextView
 from hermes_tui.ui.workers import background, in_thread
 
 _KIND_CELLS, _VALUE_CELLS = 24, 14

@@ -8,13 +8,12 @@ from typing import ClassVar, NamedTuple, get_args
 from textual.binding import BindingType
 from textual.widget import Widget
 
-from hermes_tui.api.stats import JointStats, Stats
-from hermes_tui.api.stats_changes import PeriodChange, compared
+from hermes_tui.api.stats import JointStats, PeriodChange, Stats, compared
 from hermes_tui.errors import UserError
 from hermes_tui.model.labels import cost_breakdown, shared_out_note
 from hermes_tui.model.transcript import RowPart
 from hermes_tui.model.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
-from hermes_tui.query.matches import Hit
+from hermes_tui.query.terms import Hit
 from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.ui.actions import bindings
@@ -32,7 +31,7 @@ from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.tables import rule, session_facts
 from hermes_tui.ui.widgets.bars import Bar, BarItem, tab_items, text_bar
 from hermes_tui.ui.widgets.chart import Chart
-from hermes_tui.ui.widgets.text_view import TextView
+from hermes_tui.ui.widgets.text import TextView
 from hermes_tui.ui.workers import FRAME_SECONDS, background, run_blocking
 
 _VIEWS: dict[Grouping, str] = {

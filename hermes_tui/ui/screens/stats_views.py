@@ -12,20 +12,18 @@ from rich.segment import Segment
 from rich.style import Style
 
 from hermes_tui.api.archive import Family
-from hermes_tui.api.stats import JointStats, Layer, Prices
-from hermes_tui.api.stats_changes import Mover, PeriodChange
+from hermes_tui.api.stats import JointStats, Layer, Mover, PeriodChange, Prices
+from hermes_tui.model.calls import LargeResult, TurnCost
 from hermes_tui.model.labels import link_name, turn_events
 from hermes_tui.model.periods import days_of, periods_between
 from hermes_tui.model.records import Link
-from hermes_tui.model.turn_costs import LargeResult, TurnCost
 from hermes_tui.model.usage import PERIODS, SHARED_OUT, UNKNOWN_KEY, Group, Grouping, Usage
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.dates import weekday_name
 from hermes_tui.text.figures import UNKNOWN, compact, dollars, local_time
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.colours import SERIES, Colours
-from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of
+from hermes_tui.ui.spans import SERIES, Colours, Spans, clipped, span, spread, width_of
 from hermes_tui.ui.tables import gauge, rule, stacked_gauge, usage_row
 from hermes_tui.ui.widgets.chart import ChartColumn, Stack
 

@@ -5,28 +5,26 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rich.style import Style
 
-from hermes_tui.model.attached import blocks_in
+from hermes_tui.model.content import blocks_in
 from hermes_tui.model.labels import speaker
 from hermes_tui.model.payload import gist
 from hermes_tui.model.pictures import picture_name, pictures_in
 from hermes_tui.model.records import Message, ToolCall
 from hermes_tui.model.transcript import Entry
 from hermes_tui.model.wrappers import IMAGE_PLACEHOLDER
+from hermes_tui.text.dates import short_time
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
-from hermes_tui.text.periods import short_time
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import clipped, restyled, span, width_of
-from hermes_tui.ui.transcript.chunks import Chunk, markdown_chunks, typed_chunks
+from hermes_tui.ui.spans import Colours, clipped, restyled, span, width_of
+from hermes_tui.ui.transcript.calls import call_line, count_lines, sections_of
 from hermes_tui.ui.transcript.items import Call
-from hermes_tui.ui.transcript.markdown import Line, chunk_lines, plain_lines
+from hermes_tui.ui.transcript.markdown import Chunk, Line, chunk_lines, markdown_chunks, plain_lines, typed_chunks
 from hermes_tui.ui.transcript.pieces import GAP, Piece, inset, one_row, paragraph, plain_pieces, rule
 from hermes_tui.ui.transcript.places import DrawOptions, Fold, PictureLink, SubagentLink
-from hermes_tui.ui.transcript.results import call_line, count_lines, sections_of
 
 if TYPE_CHECKING:
-    from hermes_tui.agent.recovery import Recovery
+    from hermes_tui.agent.earlier_turns import Recovery
     from hermes_tui.ui.run_state import RunState
 
 

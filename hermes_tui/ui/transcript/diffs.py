@@ -10,11 +10,9 @@ from rich.style import Style
 
 from hermes_tui.model.changes import FileChange
 from hermes_tui.text.safe import sanitise
-from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.highlighting import highlighted, language_of
-from hermes_tui.ui.spans import Spans, painted, span, text_of, width_of, wrapped
-from hermes_tui.ui.transcript.chunks import Slice, slices
-from hermes_tui.ui.transcript.markdown import Line
+from hermes_tui.ui.spans import Colours, Spans, painted, span, text_of, width_of, wrapped
+from hermes_tui.ui.transcript.markdown import Line, Slice, slices
 from hermes_tui.ui.transcript.pieces import Piece, slice_piece
 
 LINE_NUMBER = re.compile(r"^ {0,8}(\d{1,9})\|", re.MULTILINE)

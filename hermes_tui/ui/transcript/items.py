@@ -6,19 +6,17 @@ from datetime import date
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from hermes_tui.api.delegation import Delegations
+from hermes_tui.api.origins import Delegations
 from hermes_tui.model.activity import ActivityEntry, Step, entries_of, steps_of
 from hermes_tui.model.changes import FileChange, changes_of
 from hermes_tui.model.payload import readable
 from hermes_tui.model.pictures import pictures_in, pictures_of_call
 from hermes_tui.model.records import Message
-from hermes_tui.model.transcript import Entry, Transcript
-from hermes_tui.model.turns import ToolUse, split_group
+from hermes_tui.model.transcript import Entry, ToolUse, Transcript, split_group
 from hermes_tui.text.cells import width
+from hermes_tui.text.dates import day_of
 from hermes_tui.text.i18n import _, ngettext
-from hermes_tui.text.periods import day_of
-from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import span, width_of
+from hermes_tui.ui.spans import Colours, span, width_of
 from hermes_tui.ui.transcript.diffs import line_counts
 from hermes_tui.ui.transcript.markdown import Line
 from hermes_tui.ui.transcript.pieces import Piece, two_columns

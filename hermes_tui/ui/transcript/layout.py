@@ -9,26 +9,24 @@ from itertools import count, islice
 from typing import TYPE_CHECKING, get_args
 
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.delegation import Delegations
+from hermes_tui.api.origins import Delegations
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.model.records import UNDONE
-from hermes_tui.model.transcript import Entry, RowPart, Transcript
-from hermes_tui.model.turns import group_entries
-from hermes_tui.query.matches import Hit
+from hermes_tui.model.transcript import Entry, RowPart, Transcript, group_entries
 from hermes_tui.query.snippets import highlights
-from hermes_tui.query.terms import Term
+from hermes_tui.query.terms import Hit, Term
+from hermes_tui.text.dates import day_name, day_of, short_time
 from hermes_tui.text.i18n import _
-from hermes_tui.text.periods import day_name, day_of, short_time
 from hermes_tui.ui.spans import painted, span, text_of
+from hermes_tui.ui.transcript.calls import CallSection, sections_of, shown_name
 from hermes_tui.ui.transcript.composer import Composer, asides, recovery_check, streaming
 from hermes_tui.ui.transcript.items import ITEMS_KEPT, Call, Item, Items, SeriesFinder, trim
 from hermes_tui.ui.transcript.markdown import BLANK, Line
 from hermes_tui.ui.transcript.pieces import GAP, Piece, centred_rule, inset, paragraph, rule
 from hermes_tui.ui.transcript.places import DrawOptions, Fold, Place
-from hermes_tui.ui.transcript.results import CallSection, sections_of, shown_name
 
 if TYPE_CHECKING:
-    from hermes_tui.agent.recovery import Recovery
+    from hermes_tui.agent.earlier_turns import Recovery
     from hermes_tui.ui.run_state import RunState
 
 

@@ -9,8 +9,7 @@ from rich.style import Style
 from hermes_tui.text.cells import width
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of, wrapped
-from hermes_tui.ui.transcript.chunks import Slice, slices
-from hermes_tui.ui.transcript.markdown import Line, plain_lines
+from hermes_tui.ui.transcript.markdown import Line, Slice, plain_lines, slices
 from hermes_tui.ui.transcript.places import Fold
 
 _TWO_COLUMNS_FROM = 30

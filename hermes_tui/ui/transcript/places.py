@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from hermes_tui.query.terms import Term
 from hermes_tui.text.fold import fold as folded
-from hermes_tui.ui.colours import Colours
+from hermes_tui.ui.spans import Colours
 
 
 class Place(NamedTuple):

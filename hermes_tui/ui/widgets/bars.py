@@ -9,8 +9,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from hermes_tui.ui.base import BaseApp, BaseScreen
-from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import Spans, clipped, span, strip_of, width_of
+from hermes_tui.ui.spans import Colours, Spans, clipped, span, strip_of, width_of
 
 _ALWAYS_SHOWN = ("back", "quit", "help", "help_anywhere")
 

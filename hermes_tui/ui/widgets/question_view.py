@@ -22,8 +22,7 @@ from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.highlighting import highlighted
 from hermes_tui.ui.spans import Spans, clipped, span, strip_of, wrapped
 from hermes_tui.ui.widgets.rows import Rows
-from hermes_tui.ui.widgets.text_box import TextBox
-from hermes_tui.ui.widgets.text_view import TextView
+from hermes_tui.ui.widgets.text import TextBox, TextView
 
 # A digit is an answer only if it stands alone: with no key, and no new question, for this long before it and after it.
 QUIET_BEFORE_SECONDS = 0.4

@@ -9,7 +9,7 @@ from hermes_tui.agent.builtin.tools.registry import Arguments, ToolError
 from hermes_tui.agent.events import LONGEST_DETAIL, Host, Question
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.tool_rules import MissingSafeguard, ToolRules
-from hermes_tui.secrets.known import KnownValues
+from hermes_tui.secrets.finder import KnownValues
 from hermes_tui.secrets.masker import MASK, rewrite_value, with_masks
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line

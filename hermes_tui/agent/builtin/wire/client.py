@@ -42,7 +42,7 @@ from hermes_tui.agent.events import Progress
 from hermes_tui.config.endpoints import Provider, WireName, without_password
 from hermes_tui.config.files import table
 from hermes_tui.config.known_providers import vendor_variable
-from hermes_tui.config.model_facts import token_count
+from hermes_tui.config.models import token_count
 from hermes_tui.system import log
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, sentences

@@ -11,7 +11,7 @@ from hermes_tui.agent.builtin.wire import protocol
 from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, extend, number, word
 from hermes_tui.config.endpoints import Provider
 from hermes_tui.config.known_providers import is_hosted_at
-from hermes_tui.config.model_facts import family_output_limit, family_window
+from hermes_tui.config.models import family_output_limit, family_window
 from hermes_tui.model.payload import parse_json
 
 if TYPE_CHECKING:

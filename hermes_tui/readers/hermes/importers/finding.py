@@ -16,8 +16,16 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from hermes_tui.readers.hermes.importers import inputs
-from hermes_tui.readers.hermes.importers.databases import room_to_unpack, unpack
-from hermes_tui.readers.hermes.importers.inputs import BadInput, InputFile, NotHistory, Opener, ShowError, fault_in
+from hermes_tui.readers.hermes.importers.inputs import (
+    BadInput,
+    InputFile,
+    NotHistory,
+    Opener,
+    ShowError,
+    fault_in,
+    room_to_unpack,
+    unpack,
+)
 from hermes_tui.text.i18n import _
 
 T = TypeVar("T")

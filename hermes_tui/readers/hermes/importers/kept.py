@@ -10,8 +10,7 @@ from hermes_tui.model import cells
 from hermes_tui.model.incoming import IncomingSession
 from hermes_tui.readers.hermes.call_log import kept_calls
 from hermes_tui.readers.hermes.changes import digests, signs
-from hermes_tui.readers.hermes.schema import KEPT_VERSION_TABLE
-from hermes_tui.readers.hermes.store import Store
+from hermes_tui.readers.hermes.store import KEPT_VERSION_TABLE, Store
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 

@@ -22,11 +22,18 @@ from hermes_tui.model.payload import MULTIMODAL_PREFIX
 from hermes_tui.model.wrappers import BACKGROUND_REVIEW
 from hermes_tui.readers.hermes.call_log import kept_calls
 from hermes_tui.readers.hermes.importers import inputs
-from hermes_tui.readers.hermes.importers.databases import room_to_unpack, unpack
-from hermes_tui.readers.hermes.importers.inputs import BadInput, InputFile, NotHistory, ShowError, fault_in
+from hermes_tui.readers.hermes.importers.inputs import (
+    BadInput,
+    InputFile,
+    NotHistory,
+    ShowError,
+    fault_in,
+    room_to_unpack,
+    unpack,
+)
 from hermes_tui.readers.hermes.reader import HermesReader
 from hermes_tui.system.log import suppress_and_log
-from hermes_tui.text.clock import unix_time
+from hermes_tui.text.dates import unix_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 

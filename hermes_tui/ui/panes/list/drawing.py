@@ -17,17 +17,14 @@ from hermes_tui.model.labels import whereabouts
 from hermes_tui.model.records import Conversation, CronJob
 from hermes_tui.model.usage import Usage
 from hermes_tui.query.language import Order
-from hermes_tui.query.matches import Match
 from hermes_tui.query.snippets import Snippet, fit_snippet, highlights
-from hermes_tui.query.terms import Term
+from hermes_tui.query.terms import Match, Term
 from hermes_tui.text.cells import clip, pad, width
-from hermes_tui.text.clock import unix_time
-from hermes_tui.text.dates import column_date, month_name, weekday_name
+from hermes_tui.text.dates import column_date, month_name, unix_time, weekday_name
 from hermes_tui.text.figures import UNKNOWN, compact, dollars, local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.colours import Colours
-from hermes_tui.ui.spans import Spans, clipped, painted, span, width_of
+from hermes_tui.ui.spans import Colours, Spans, clipped, painted, span, width_of
 
 SOURCE_MARK = "▪"
 TITLE_CELLS = 42

@@ -20,7 +20,7 @@ from hermes_tui.api.results import ConversationKey, ListRequest, Results
 from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.model.records import AUTOMATED_SOURCES
 from hermes_tui.query.language import Order, Query
-from hermes_tui.query.matches import Hit
+from hermes_tui.query.terms import Hit
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import MINUTE
 from hermes_tui.text.i18n import N_, _, ngettext, sentences

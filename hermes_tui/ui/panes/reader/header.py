@@ -10,8 +10,8 @@ from rich.style import Style
 from hermes_tui.model.records import Conversation
 from hermes_tui.system.folders import shown_path
 from hermes_tui.text.cells import clip_start, width
+from hermes_tui.text.dates import period
 from hermes_tui.text.i18n import _, ngettext
-from hermes_tui.text.periods import period
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.panes.reader.view import GUTTER, text_width
 from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of

@@ -9,14 +9,14 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import CancelCheck
 from hermes_tui.query.language import Query
-from hermes_tui.query.matches import Hit
+from hermes_tui.query.terms import Hit
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.panes.reader.view import TranscriptView
 from hermes_tui.ui.transcript.places import DrawOptions, Place
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
 
 if TYPE_CHECKING:
-    from hermes_tui.agent.recovery import Recovery
+    from hermes_tui.agent.earlier_turns import Recovery
     from hermes_tui.ui.transcript.layout import TranscriptLayout
 
 
@@ -132,7 +132,7 @@ def _recovery(layout: "TranscriptLayout") -> "Recovery | None":
     last = layout.item(len(layout.groups) - 1) if layout.groups else None
     if not (last and layout.family) or last.is_finished_reply:
         return None
-    from hermes_tui.agent.recovery import check_recovery  # The agent is a third of the start-up time.
+    from hermes_tui.agent.earlier_turns import check_recovery  # The agent is a third of the start-up time.
 
     return check_recovery(layout.archive, layout.family)
 

@@ -26,7 +26,7 @@ def pick(view: TranscriptView, title: str, choices: list[Choice[str]], then: Cal
 
 def copy(view: TranscriptView) -> None:
     """Copy the selection, or else the current message's text, or else what its calls gave."""
-    from hermes_tui.ui.transcript.results import copied_text
+    from hermes_tui.ui.transcript.calls import copied_text
 
     message = view.current_item().message
     said, thought = (message.text, message.reasoning) if message else ("", "")
@@ -39,8 +39,8 @@ def copy(view: TranscriptView) -> None:
 
 def copy_code(view: TranscriptView) -> None:
     from hermes_tui.model.pictures import picture_name
-    from hermes_tui.ui.transcript.chunks import code_blocks
-    from hermes_tui.ui.transcript.results import count_lines
+    from hermes_tui.ui.transcript.calls import count_lines
+    from hermes_tui.ui.transcript.markdown import code_blocks
 
     message, calls = view.current_item().message, view.current()[0].call_sections(view.current_items())
     blocks = [("", block) for block in code_blocks(message.text)] if message else []
@@ -71,7 +71,7 @@ def open_picture(view: TranscriptView, address: str) -> None:
 
     def show(check_cancelled: CancelCheck) -> None:
         from hermes_tui.api.pictures import viewable_picture
-        from hermes_tui.system.viewer import show_picture
+        from hermes_tui.system.desktop import show_picture
 
         show_picture(*viewable_picture(layout.archive, family, address))
 

@@ -19,7 +19,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.model.labels import link_name, whereabouts
 from hermes_tui.model.records import Link
 from hermes_tui.query.language import Query
-from hermes_tui.query.matches import Hit
+from hermes_tui.query.terms import Hit
 from hermes_tui.system.log import handled
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
@@ -35,7 +35,7 @@ from hermes_tui.ui.transcript.places import DrawOptions, Place, SubagentLink
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
-    from hermes_tui.agent.recovery import Recovery
+    from hermes_tui.agent.earlier_turns import Recovery
     from hermes_tui.ui.run_state import RunState
     from hermes_tui.ui.transcript.layout import TranscriptLayout
 
@@ -301,7 +301,7 @@ class ReaderPane(Widget, can_focus=True):
         if self.trail and self.trail[-1].session == family.lineage.chain_start(parent) != family.conversation.id:
             self.open(self.trail.pop())
         elif family.lineage.links[session] is Link.BRANCH:
-            from hermes_tui.api.forks import departures  # Off the start-up path.
+            from hermes_tui.api.origins import departures  # Off the start-up path.
 
             found = await in_thread(partial(departures, layout.archive, family.lineage, [session]))
             self.open_relative(found[session].part)

@@ -5,12 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 from hermes_tui.agent.attachments import Mentions, mentions_in, read_attachment, read_attachments, tokens_of
+from hermes_tui.agent.earlier_turns import attachments_of
 from hermes_tui.agent.inspection import window_for
-from hermes_tui.agent.references import Reference, quoted
+from hermes_tui.agent.quoting import Reference, quoted
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Request, too_many_attachments
-from hermes_tui.agent.resending import attachments_of
 from hermes_tui.errors import CancelCheck, UserError
-from hermes_tui.model.attached import Attachment
+from hermes_tui.model.content import Attachment
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line

@@ -9,24 +9,23 @@ from pathlib import Path
 from textual.content import Content
 from textual.message import Message
 
-from hermes_tui.agent.endpoints import known_models
-from hermes_tui.agent.engines import Engines, choose_engine
 from hermes_tui.agent.hermes.locate import HermesUnavailable
 from hermes_tui.agent.inspection import Destination
+from hermes_tui.agent.providers import known_models
 from hermes_tui.agent.request import EngineName, Policy, Request, folder_for
+from hermes_tui.agent.sending import Engines, choose_engine
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.errors import UserError
-from hermes_tui.model.attached import Attachment
+from hermes_tui.model.content import Attachment
 from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.cells import clip_start
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.dialogs.inspector import inspector_dialog
 from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.dialogs.provider import ProviderForm
+from hermes_tui.ui.panes.writer.dialogs import ProviderForm, inspector_dialog
 from hermes_tui.ui.panes.writer.header import HeaderPart, HintsChanged, Notices
 from hermes_tui.ui.panes.writer.run_loop import RunLoop
 from hermes_tui.ui.spans import Spans, span, width_of

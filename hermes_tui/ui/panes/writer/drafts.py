@@ -16,7 +16,7 @@ from textual.binding import BindingType
 from textual.message import Message
 from textual.widgets import TextArea
 
-from hermes_tui.agent.resending import prompts_from_last, typed_words
+from hermes_tui.agent.earlier_turns import prompts_from_last, typed_words
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.files import read_config_text
 from hermes_tui.errors import UserError
@@ -30,7 +30,7 @@ from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.panes.writer.completion import CompletionMenu, Offer, Typed
 from hermes_tui.ui.panes.writer.header import Throttled
 from hermes_tui.ui.run_state import RunState
-from hermes_tui.ui.widgets.text_box import copy_selection, refuse_paste, with_priority
+from hermes_tui.ui.widgets.text import copy_selection, refuse_paste, with_priority
 from hermes_tui.ui.workers import run_blocking
 
 LONGEST_DRAFT = 200_000

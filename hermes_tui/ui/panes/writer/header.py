@@ -9,7 +9,7 @@ from textual.widget import Widget
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.spans import Spans, span
-from hermes_tui.ui.widgets.text_view import TextView
+from hermes_tui.ui.widgets.text import TextView
 
 
 class HintsChanged(Message, namespace="writer_pane"):

@@ -12,8 +12,7 @@ from textual.containers import Vertical, VerticalScroll
 from textual.message import Message
 
 from hermes_tui.agent import events
-from hermes_tui.agent.recovery import Recovery
-from hermes_tui.agent.resending import regenerating
+from hermes_tui.agent.earlier_turns import Recovery, regenerating
 from hermes_tui.api.archive import READ_ONLY, Archive, Family
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
@@ -21,11 +20,10 @@ from hermes_tui.model.records import ToolCall
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.ui.actions import SCOPE_OF, bindings
 from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.dialogs.ask import QuestionDialog
+from hermes_tui.ui.dialogs.base import QuestionDialog
 from hermes_tui.ui.dialogs.picker import Choice
 from hermes_tui.ui.panes.writer.attachments import AttachmentList
-from hermes_tui.ui.panes.writer.commands import COMPRESS, HAND_OFF, Doubtful, SlashCommand, parse
-from hermes_tui.ui.panes.writer.completion import CompletionMenu
+from hermes_tui.ui.panes.writer.completion import COMPRESS, HAND_OFF, CompletionMenu, Doubtful, SlashCommand, parse
 from hermes_tui.ui.panes.writer.destination import DestinationView
 from hermes_tui.ui.panes.writer.drafts import DraftBox, edit_externally, joined
 from hermes_tui.ui.panes.writer.header import HintsChanged, Notices, Throttled

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from textual.message import Message
 
-from hermes_tui.agent.engines import Engines
 from hermes_tui.agent.events import Event, Question
 from hermes_tui.agent.request import EngineName
+from hermes_tui.agent.sending import Engines
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import Settings

@@ -8,8 +8,7 @@ from textual.content import Content
 from textual.message import Message
 
 from hermes_tui.agent import events
-from hermes_tui.agent.follow_ups import FollowUp
-from hermes_tui.agent.request import EngineName, Request
+from hermes_tui.agent.request import EngineName, FollowUp, Request
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.model.usage import Usage
@@ -170,7 +169,7 @@ class Runs(HeaderPart):
         event.run.question = event.question
         self.announce(RunsChanged())
 
-    def add_parting_words(self, words: list[str]) -> None:
+    def add_exit_messages(self, words: list[str]) -> None:
         """Once the app has ended and its runs have stopped, tell of text that is not where it was meant to be."""
         for run, host in self.hosts.items():
             for event in host.take_events():

@@ -1,4 +1,4 @@
-"""The secrets in a history: each distinct value once, with the places where it lies."""
+"""The secrets in a history: each distinct value with its places, and whether Hermes still has a scrubbed one."""
 
 import hmac
 import json
@@ -19,12 +19,14 @@ from hermes_tui.config.known_secrets import known_secrets
 from hermes_tui.config.profiles import hermes_root
 from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.index.secrets import SecretScan, listed_texts
+from hermes_tui.model.records import Conversation
 from hermes_tui.notes.notes import Notes
 from hermes_tui.query.language import Query
-from hermes_tui.query.matches import Hit
+from hermes_tui.query.terms import Hit
 from hermes_tui.secrets.finder import merged, visible
 from hermes_tui.secrets.masker import MASK, Masker, find_in_field, is_random
-from hermes_tui.secrets.places import MAKERS_PREFIX, SHORTEST_PART
+from hermes_tui.secrets.removing import MAKERS_PREFIX, SHORTEST_PART
+from hermes_tui.sync.scrubbed import Scrubbed
 from hermes_tui.system.sqlite import AMONG
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -224,3 +226,19 @@ def dismiss(secrets: Sequence[Secret], *, undo: bool = False) -> None:
         notes.put("secrets", "dismissed", sorted(before - ids if undo else before | ids))
     for each in secrets:
         each.dismissed = not undo
+
+
+def holds_scrubbed_value(archive: Archive, conversation: Conversation) -> bool:
+    """Any of its parts counts, since a fork may start from an earlier one."""
+    if archive.profile.agent != "hermes" or not archive.has_database:
+        return False
+    scrubbed, columns_of = Scrubbed(archive.notes), archive.records.columns_of
+    try:
+        for session in archive.syncer.reader.read(dict.fromkeys(conversation.chain)):
+            clean = scrubbed.session(session := session._replace(messages=[*session.messages]), columns_of)
+            has_other_prompt = clean.columns.get("system_prompt") != session.columns.get("system_prompt")
+            if has_other_prompt or clean.messages != session.messages:
+                return True
+    finally:
+        archive.syncer.release()
+    return False

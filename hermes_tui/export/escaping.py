@@ -8,11 +8,8 @@ from itertools import groupby
 
 from markdown_it import MarkdownIt
 
-from hermes_tui.text.formulas import CODE_SPAN, FORMULA
-from hermes_tui.text.markdown import is_too_complex, parser
+from hermes_tui.text.markdown import CODE_SPAN, FORMULA, is_too_complex, parser, passages, with_whole_tables
 from hermes_tui.text.safe import sanitise
-from hermes_tui.text.tables import with_whole_tables
-from hermes_tui.text.typed import passages
 
 _BACKTICKS = re.compile(r"`+")
 _FENCE_OPENING = re.compile(r" {0,3}(`{3,})[^`]*|(?: {0,3})(~{3,}).*")

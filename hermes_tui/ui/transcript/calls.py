@@ -8,13 +8,12 @@ from rich.style import Style
 
 from hermes_tui.model.activity import ActivityEntry, Fields, Step, objects_in, paths_of, text_in, todos_of, without_cd
 from hermes_tui.model.payload import COLOUR_CODE, readable
-from hermes_tui.model.turns import ToolUse
+from hermes_tui.model.transcript import ToolUse
 from hermes_tui.text.cells import clip, clip_start, width
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.colours import Colours
 from hermes_tui.ui.highlighting import highlighted
-from hermes_tui.ui.spans import Spans, span, width_of
+from hermes_tui.ui.spans import Colours, Spans, span, width_of
 from hermes_tui.ui.transcript.diffs import LINE_NUMBER, diff_pieces, file_pieces, line_counts
 from hermes_tui.ui.transcript.items import Call
 from hermes_tui.ui.transcript.markdown import Line

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 from hermes_tui.config.files import read_config_text, table
 from hermes_tui.config.known_providers import KNOWN, is_hosted_at, provider_at
+from hermes_tui.config.settings import Price
 from hermes_tui.errors import UserError
-from hermes_tui.system.log import suppress_and_log
+from hermes_tui.system.log import handled, suppress_and_log
 
 # The first pattern that is found in the name counts. Dots and hyphens are the same.
 _WINDOWS = (
@@ -170,3 +171,55 @@ class HermesCaches:
         offered = _cache(self._folder / "provider_models_cache.json", _offered_names).get(self._provider, [])
         used = [key.removesuffix(f"@{url}") for key in self._learnt() for url in self._urls if key.endswith(f"@{url}")]
         return [*offered, *used, *self._catalogue()]
+
+
+_LIST_NAMES = {
+    "openai-api": "openai",
+    "kimi-coding": "moonshotai",
+    "kimi-coding-cn": "moonshotai",
+    "gemini": "google",
+    "xai": "x-ai",
+    "azure-foundry": "azure",
+}
+
+
+def _listed(tokens: Sequence[float], model: str, provider: str, base_url: str) -> Any:
+    import genai_prices  # 200 ms
+
+    uncached, output, cache_read, cache_write, *_others = tokens
+    usage = genai_prices.Usage(
+        input_tokens=uncached + cache_read + cache_write,
+        output_tokens=output,
+        cache_read_tokens=cache_read,
+        cache_write_tokens=cache_write,
+    )
+    try:
+        if provider and provider != "custom":
+            return genai_prices.calc_price(usage, model, provider_id=_LIST_NAMES.get(provider, provider))
+        if urlsplit(base_url).hostname:
+            # A local server may borrow a famous model's name; its price is not that model's.
+            return genai_prices.calc_price(usage, model, provider_api_url=base_url)
+        return genai_prices.calc_price(usage, model, provider_id="openrouter" if "/" in model else None)
+    except (LookupError, ValueError) as error:
+        handled(error)
+        return None
+
+
+def price_of(
+    tokens: Sequence[float], model: str, provider: str, base_url: str, own_prices: Mapping[str, Price]
+) -> float | None:
+    """Give the dollars for (uncached input, output, cache read, cache write)."""
+    if own := own_prices.get(model):
+        rates = (own.input if rate < 0 else rate for rate in own)
+        return sum(count * rate for count, rate in zip(tokens, rates, strict=False)) / 1e6
+    calculation = _listed(tokens, model, provider, base_url)
+    return None if calculation is None else float(calculation.total_price)
+
+
+def listed_context_window(model: str, provider: str, base_url: str) -> int | None:
+    """Guess the window of a model of which neither the profile nor Hermes' caches say anything."""
+    if usual := family_window(model):
+        return usual
+    calculation = _listed((1, 1, 0, 0), model, provider, base_url)
+    window: int | None = calculation and calculation.model.context_window
+    return window

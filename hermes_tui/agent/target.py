@@ -1,3 +1,0 @@
-"""Moved to `agent/request.py`."""
-
-from hermes_tui.agent.request import *  # noqa: F403

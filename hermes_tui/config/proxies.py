@@ -1,3 +1,0 @@
-"""Moved to `config/endpoints.py`."""
-
-from hermes_tui.config.endpoints import *  # noqa: F403

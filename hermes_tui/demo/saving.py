@@ -1,3 +1,0 @@
-"""Moved to `demo/sample.py`."""
-
-from hermes_tui.demo.sample import *  # noqa: F403

@@ -1,1 +1,0 @@
-"""What the agent did, as rows beside the text index."""
