@@ -18,10 +18,10 @@ def test_nothing_reaches_through_the_archive():
     reaches = [
         f"{path}:{node.lineno}"
         for path, tree in TREES.items()
-        if path.parts[0] in ("cli", "mcp", "ui", "agent", "export")
+        if path.parts[0] in ("cli", "mcp.py", "ui", "agent", "export")
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute)
-        and node.attr in ("store", "union", "cache")
+        and node.attr in ("store", "syncer", "catalogue")
         and "archive" in ast.unparse(node.value)
     ]
     assert reaches == []

@@ -24,7 +24,7 @@ def test_quick_commands_load_nothing_heavy(history, arguments):
 def test_the_first_frame_does_without_the_agent_the_writers_and_the_drawing_of_messages():
     command = [sys.executable, "-c", "import sys, hermes_tui.ui.app; print(*sys.modules)"]
     loaded = set(subprocess.check_output(command, text=True).split())
-    later = ["agent", "export", "keep", "store.transaction", "ui.transcript.markdown"]
+    later = ["agent", "export", "sync", "readers.hermes", "ui.transcript.markdown"]
     assert "hermes_tui.ui.panes.reader.pane" in loaded
     assert not loaded & {f"hermes_tui.{name}" for name in later}
 

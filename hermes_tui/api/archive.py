@@ -86,7 +86,7 @@ def notes_file_for(profile: Profile | None) -> NotesFile:
 class Archive:
     """One profile's part of the archive and of the index, opened for a front end.
 
-    `syncer`, `catalogue`, `records` and `store` are for this package alone.
+    `syncer`, `catalogue` and `store` are for this package alone.
     """
 
     def __init__(self, profile: Profile, *, read_only: bool = False, folders: Folders | None = None) -> None:

@@ -1,1 +1,1 @@
-"""Internal. The commands."""
+"""The command line: the parser, printing, and a file for each command in `commands/`."""

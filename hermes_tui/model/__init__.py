@@ -1,1 +1,1 @@
-"""Internal. Typed records and pure rules: decoding, lineage, transcripts, usage."""
+"""Typed records, and the pure rules for decoding messages and working out lineage, transcripts and usage."""

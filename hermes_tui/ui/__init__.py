@@ -1,1 +1,1 @@
-"""Internal. The Textual app."""
+"""The Textual app. `browser/` is its main screen, made of `panes/`; `screens/` and `dialogs/` open over it."""

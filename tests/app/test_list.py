@@ -71,7 +71,7 @@ async def test_search_covers_archived_and_cron_and_ranks_people_first(chats):
 
 async def test_an_empty_result_offers_a_spelling_and_history_keeps_the_query(chats):
     async with running(chats.home) as ui:
-        await ui.press("/", *"dokcer ", "enter")
+        await ui.press("/", *"dokcer ")
         await ui.see("Did you mean “docker”?")
         await ui.press("enter")
         await ui.until(lambda: len(ui.listed()) == 5)

@@ -166,7 +166,7 @@ def test_profiles_that_are_gone_or_renamed_and_a_file(chats, tmp_path):
         )
     shutil.rmtree(chats.home / "profiles" / "gone")
     (chats.home / "profiles" / "old").rename(chats.home / "profiles" / "new")
-    assert {each["name"] for each in cli("profiles", "--json").json} == {"default", "new", "gone"}
+    assert {each["name"] for each in cli("profiles", "--json").json} == {"default", "new", "gone", "any.db"}
     for name, choice in (("gone", ("-p", "gone")), ("old", ("-p", "new")), ("file", ("--db", made.path))):
         assert [each["id"] for each in cli("list", "--json", *choice).json] == [f"{name}-2", f"{name}-1"]
     assert set(listed()) == {*"abc"}

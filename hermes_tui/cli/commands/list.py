@@ -1,4 +1,4 @@
-"""`list`."""
+"""`list` prints the conversations that some filters leave, the latest first."""
 
 from argparse import ArgumentParser, Namespace
 from typing import get_args

@@ -1,4 +1,4 @@
-"""`search`."""
+"""`search` prints the conversations that match a query, each with a snippet."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -24,7 +24,8 @@ from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.browser.controller import Controller
-from hermes_tui.ui.dialogs.base import Dialog, QuestionDialog
+from hermes_tui.ui.dialogs.base import Dialog
+from hermes_tui.ui.dialogs.question import QuestionDialog
 from hermes_tui.ui.spans import Spans, clipped, span
 from hermes_tui.ui.widgets.rows import Rows
 from hermes_tui.ui.widgets.text import TextView

@@ -15,7 +15,7 @@ from hermes_tui.model.records import Conversation
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.browser.controller import Controller, JobThread
-from hermes_tui.ui.dialogs.base import QuestionDialog, if_confirmed, text_prompt, yes_or_no
+from hermes_tui.ui.dialogs.question import QuestionDialog, if_confirmed, text_prompt, yes_or_no
 from hermes_tui.ui.workers import run_blocking
 
 if TYPE_CHECKING:

@@ -22,7 +22,8 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.base import absolute_path
 from hermes_tui.ui.browser.controller import Controller, JobThread
-from hermes_tui.ui.dialogs.base import Dialog, text_prompt
+from hermes_tui.ui.dialogs.base import Dialog
+from hermes_tui.ui.dialogs.question import text_prompt
 from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.spans import Spans, clipped, span

@@ -14,7 +14,7 @@ from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.ui.browser.bars import Notice
 from hermes_tui.ui.browser.controller import Controller
-from hermes_tui.ui.dialogs.base import confirm, yes_or_no
+from hermes_tui.ui.dialogs.question import confirm, yes_or_no
 from hermes_tui.ui.workers import background, in_thread, run_blocking
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.browser.controller import Controller
-from hermes_tui.ui.dialogs.base import confirm
 from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.dialogs.question import confirm
 from hermes_tui.ui.workers import background, in_thread, run_blocking
 
 if TYPE_CHECKING:

@@ -149,7 +149,7 @@ class BrowserScreen(BaseScreen[None]):
         if not self.is_busy:
             leave()
             return
-        from hermes_tui.ui.dialogs.base import if_confirmed, yes_or_no  # Off the start-up path.
+        from hermes_tui.ui.dialogs.question import if_confirmed, yes_or_no  # Off the start-up path.
 
         text = _("A run or an export is still going on. What has arrived so far will be kept.")
         if_confirmed(self.app, yes_or_no(_("Stop it?"), text, _("Stop it and leave"), _("Stay")), leave)

@@ -18,8 +18,9 @@ from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.dialogs.base import TextDialog, confirm
+from hermes_tui.ui.dialogs.base import TextDialog
 from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.dialogs.question import confirm
 from hermes_tui.ui.screens.report import Report
 from hermes_tui.ui.spans import Spans, span, spread
 from hermes_tui.ui.tables import rule

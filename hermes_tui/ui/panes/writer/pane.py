@@ -20,8 +20,8 @@ from hermes_tui.model.records import ToolCall
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.ui.actions import SCOPE_OF, bindings
 from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.dialogs.base import QuestionDialog
 from hermes_tui.ui.dialogs.picker import Choice
+from hermes_tui.ui.dialogs.question import QuestionDialog
 from hermes_tui.ui.panes.writer.attachments import AttachmentList
 from hermes_tui.ui.panes.writer.completion import COMPRESS, HAND_OFF, CompletionMenu, Doubtful, SlashCommand, parse
 from hermes_tui.ui.panes.writer.destination import DestinationView
