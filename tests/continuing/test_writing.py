@@ -239,7 +239,7 @@ async def test_an_input_that_waits_for_the_write_lock_can_be_cancelled(agent, hi
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", HOMES)
-async def test_every_sample_conversation_is_continued_or_refused(sample_home, driver_for, name):
+async def test_every_sample_conversation_is_continued_or_forked(sample_home, driver_for, name):
     home = sample_home(name)
     path, known = home / "state.db", expected(home)
     if known.get("must_not_append") and query(path, "SELECT 1 FROM sqlite_master WHERE name = 'session_turn_leases'"):
@@ -250,10 +250,12 @@ async def test_every_sample_conversation_is_continued_or_refused(sample_home, dr
     rows = agent.archive.store.database.query("SELECT * FROM messages")
     journal_mode = [("wal" if before[18] == 2 else "delete",)]  # From the file's header.
     for conversation in known["conversations"]:
-        agent.answers = ["go"]
+        agent.answers, in_tip = ["go", "go"], "SELECT count(*) FROM messages WHERE session_id = ?"
+        had = agent.archive.store.database.query(in_tip, [conversation["tip"]])
         ended = await agent.send(session=conversation["root"], model="test-model")
         if conversation["tip"] in known.get("must_not_append", ()):
-            assert (ended.outcome, agent.questions[-1].choices[0][0]) == ("failed", "go")
+            assert "fork" in agent.questions[-1].choices[0][1] and agent.place.session != conversation["tip"]
+            assert agent.archive.store.database.query(in_tip, [conversation["tip"]]) == had
         else:
             assert ended.outcome == "delivered", ended.reason
             assert agent.place.session == conversation["tip"]
