@@ -20,6 +20,7 @@ from hermes_tui.readers.agents import AGENTS, stamp_of
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.sqlite import AMONG, FileFailure
 from hermes_tui.text.i18n import _, sentences
+from hermes_tui.text.safe import valid_unicode
 
 # With nothing new, a list needs neither the reader, the sync nor the blocks, and importing them would double its time.
 if TYPE_CHECKING:
@@ -264,9 +265,11 @@ class Syncer:
         return known[1]
 
     def refresh_near(self, session_ids: Collection[str]) -> None:
-        """Take in what has changed in these sessions' families."""
+        """Take in what has changed in these sessions' families. For a new one, wait out any other sync."""
         if self.has_changed():
-            self._try(lambda sync: sync.scan_near(session_ids, self.left_out()))
+            known = self._sessions("1", f"id {AMONG}", json.dumps([*map(valid_unicode, session_ids)]))
+            timeout = None if len(known) == len(session_ids) else WRITE_TIMEOUT
+            self._try(lambda sync: sync.scan_near(session_ids, self.left_out()), timeout)
 
     def _uncompared(self, columns: str, session_ids: Sequence[str]) -> list[Any]:
         """Select those of these sessions that were last compared before the agent's files changed."""

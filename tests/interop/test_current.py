@@ -71,7 +71,7 @@ async def test_a_chat_that_is_open_in_another_hermes_is_left_alone_until_that_is
         await first.engines.warm("hermes", session)
         await until(lambda: not gateway.is_running())
         for driver in (first, second):
-            driver.archive.store.database.close_if_idle(0)  # As the app does.
+            driver.archive.syncer.release()  # As the app does.
         await asyncio.to_thread(hermes.command, "sessions", "optimize")
         assert (await second.run(session, "in time")).outcome == "delivered"
 

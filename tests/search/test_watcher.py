@@ -4,6 +4,7 @@ import os
 import sqlite3
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 
 import pytest
@@ -177,3 +178,15 @@ def test_the_builders_command_leaves_nothing_to_index(history):
     with history.archive() as archive:
         subprocess.run(builder_command(archive), check=True, capture_output=True)
         assert archive.size() == 1 and not archive.is_indexing()
+
+
+def test_a_chat_that_has_just_begun_is_waited_for_while_another_sync_holds_the_archive(history):
+    history.session("old", "a walnut")
+    with history.archive() as archive, ThreadPoolExecutor(1) as pool:
+        archive.syncer.timeout = 0.01  # As in the app, which otherwise shows what the archive has.
+        history.session("new", "a quince")
+        with archive.syncer.file.locked():
+            assert archive.family("old").conversation.id == "old"
+            opening = pool.submit(archive.family, "new")
+            wait([opening], timeout=0.5)
+        assert opening.result().conversation.id == "new"
