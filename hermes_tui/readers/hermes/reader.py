@@ -19,7 +19,6 @@ from hermes_tui.readers.hermes.store import MessageCounts, Store, batches
 from hermes_tui.system.log import suppress_and_log
 
 PICTURE_FOLDERS = ("cache", "image_cache", "images", "browser_screenshots")
-_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".avif", ".bmp", ".heic")
 _ROWS_PER_STATEMENT = 2000
 """Few enough not to hold up Hermes' checkpoints."""
 _TAIL_ABOVE_ROWS = 200
@@ -161,11 +160,13 @@ class HermesReader(Reader):
     @cached_property
     def _picture_files(self) -> dict[str, list[Path]]:
         """List the profile's pictures by name, also as JSON spells it. A path in a message is never opened."""
+        from hermes_tui.model.pictures import SUFFIXES  # A sync that copies no message does without it.
+
         found: dict[str, list[Path]] = {}
         for folder, _folders, names in (
             step for name in PICTURE_FOLDERS for step in os.walk(self._profile.folder / name)
         ):
-            for path in (Path(folder, name) for name in names if name.lower().endswith(_PICTURE_SUFFIXES)):
+            for path in (Path(folder, name) for name in names if name.lower().endswith(SUFFIXES)):
                 once = json.dumps(path.name)[1:-1]
                 for spelling in (
                     {path.name, once, json.dumps(once)[1:-1]} if path.is_file() and not path.is_symlink() else ()
