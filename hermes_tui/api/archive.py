@@ -14,7 +14,7 @@ from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import CancelCheck, ReportProgress, StoreError, UserError, never_cancelled, unreported
 from hermes_tui.index.catalogue import Condition, Marks, Preview
 from hermes_tui.model.records import Conversation, Message, Session
-from hermes_tui.notes.file import NotesFile
+from hermes_tui.notes.file import NOTES_NAME, NotesFile
 from hermes_tui.notes.notes import Notes
 from hermes_tui.system.folders import data_folder, name_for, shown_path
 from hermes_tui.system.log import suppress_and_log
@@ -80,7 +80,7 @@ class Family(NamedTuple):
 
 def notes_file_for(profile: Profile | None) -> NotesFile:
     """Give the notes file. The demo has one of its own."""
-    return NotesFile((profile.folder if profile and profile.kind == "demo" else data_folder()) / "notes.db")
+    return NotesFile((profile.folder if profile and profile.kind == "demo" else data_folder()) / NOTES_NAME)
 
 
 class Archive:

@@ -124,8 +124,10 @@ def has_history(profile: Profile) -> bool:
 
 def _only_in_archive(file: ArchiveFile, found: Sequence[Profile]) -> list[ProfileRow]:
     """List the archive's profiles that are not among those found, once any that has only moved has been followed."""
-    locations, paths = {each.location for each in found}, {row.path for row in file.profiles()}
-    if paths - locations and any(each.exists and each.kind != "own" and each.location not in paths for each in found):
+    locations, rows = {each.location for each in found}, file.profiles()
+    paths = {row.path for row in rows}
+    unknown = {each.agent for each in found if each.exists and each.kind != "own" and each.location not in paths}
+    if any(row.agent in unknown and row.path not in locations and row.kind != "machine" for row in rows):
         from hermes_tui.sync.identity import follow_moves
 
         follow_moves(file, found)

@@ -197,7 +197,7 @@ def forget_profile(archive: Archive) -> None:
     with file.writing():
         forgetting.forget_profile(archive.records)
         if archive.profile.exists:
-            row = identity.claim(file, archive.profile, (), keeping=False)
+            row = identity.add_row(file, archive.profile, keeping=False)
             file.update_profile(row.number, announced=state.announced)
     forgetting.finish_erasing(file)
     archive.syncer.delete_index()

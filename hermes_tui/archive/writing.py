@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from hermes_tui.archive.blocks import BLOCK_BYTES, encode, pack, pack_encoded
 from hermes_tui.archive.file import WRITE_TIMEOUT
-from hermes_tui.archive.layout import SERIES_SIZE, MessageHeader, SessionRow
+from hermes_tui.archive.layout import IN_DOUBT, SERIES_SIZE, MessageHeader, ProfileRow, SessionRow
 from hermes_tui.archive.reading import Block, Records, SessionVersions
 from hermes_tui.model.columns import parent_of
 from hermes_tui.model.incoming import Record
@@ -182,6 +182,24 @@ class Writer:
                 self._add_ids(number, headers)
         self.set_state(series=self.state.series + 2, epoch=time.time_ns())
         return shift
+
+    def copy_from(self, origin: ProfileRow) -> None:
+        """Fill an empty profile with another's sessions and switches. The next sync reads every session again."""
+        columns = ", ".join(SessionRow._fields[2:])
+        for sql in (
+            f"INSERT INTO sessions SELECT NULL, ?1, {columns} FROM sessions WHERE profile = ?2",
+            "INSERT INTO blocks SELECT NULL, ?1, session, place, size, headers, records FROM blocks WHERE profile = ?2",
+            """INSERT INTO messages SELECT ?1, id, ours.number, position FROM messages m
+                JOIN blocks theirs ON theirs.number = m.block
+                JOIN blocks ours ON (ours.profile, ours.session, ours.place) = (?1, theirs.session, theirs.place)
+                WHERE m.profile = ?2""",
+            "INSERT INTO calls SELECT ?1, session, data FROM calls WHERE profile = ?2",
+            "INSERT INTO pictures SELECT ?1, session, path, file FROM pictures WHERE profile = ?2",
+        ):
+            self.connection.execute(sql, (self.profile, origin.number))
+        self.update_sessions(self.records.session_ids("1"), f"status = max(status, {IN_DOUBT}), version = NULL")
+        inherited = ("keeping", "left_out", "announced", "series", "last_id", "change", "generation")
+        self.set_state(**{name: getattr(origin, name) for name in inherited})
 
     def rename_session(self, old: str, new: str) -> None:
         for table, column in (("sessions", "id"), *((table, "session") for table in _TABLES_BY_SESSION)):

@@ -17,6 +17,7 @@ from hermes_tui.text.safe import valid_unicode
 
 T = TypeVar("T")
 _TIMEOUT_SECONDS = 30
+NOTES_NAME = "notes.db"
 VERSION_TABLE = "notes_version"
 MIGRATIONS = [
     [

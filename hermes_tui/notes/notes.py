@@ -140,6 +140,18 @@ class Notes:
         )
         self.file.rewrite()
 
+    def copy_from(self, database: str, *, without: Sequence[str]) -> None:
+        """Copy another profile's notes, but for those about some sessions."""
+        copied = {
+            "marks": "conversation, kind, value",
+            "memory": "kind, key, value",
+            "runs": ", ".join(RunRecord._fields),
+        }
+        sql = "INSERT OR IGNORE INTO {0} (database, {1}) SELECT ?, {1} FROM {0} WHERE database = ?"
+        if self.file.path.exists():
+            self.file.write(*((sql.format(*each), (self._database, database)) for each in copied.items()))
+            self.forget(without)
+
     def forget_all(self) -> None:
         if self.file.path.exists():
             self.file.write(

@@ -1,12 +1,16 @@
 """A profile is known by its sessions, and profiles stay apart."""
 
+import os
 import shutil
+import time
 from contextlib import closing
 
 import pytest
 
+from hermes_tui.api.storage import all_profiles
+from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.system.folders import data_folder
-from tests.keeping.hermes import files_holding, keep, prune, replace, snapshot, status
+from tests.keeping.hermes import aged, files_holding, keep, prune, replace, snapshot, spent, status, trashed
 from tests.support.commands import cli
 from tests.support.damage import listed, texts
 from tests.support.history import History
@@ -140,3 +144,105 @@ def test_forgetting_names_another_profile_that_has_a_copy(work, tmp_path):
     keep("import", tmp_path / "all.backup", "--as", "box")
     assert "forget it there: default@box." in keep("forget", "home", "--yes").err
     assert "forget it there" not in keep("forget", "home", "--yes", "-p", "default@box").err
+
+
+def rows(*options):
+    return sorted((each["id"], each["profile"]) for each in cli("list", "--json", *options).json)
+
+
+@pytest.mark.parametrize("opened", ["at once", "later"])
+@pytest.mark.parametrize("copy", ["another home", "a clone"])
+def test_a_copy_beside_its_original_has_a_history_of_its_own(history, tmp_path, monkeypatch, copy, opened):
+    history.clock = time.time() - 100_000
+    for key in ("both", "deleted here", "deleted there", "goes on"):
+        history.session(key, "a walnut", "yes", estimated_cost_usd=1)
+    keep()
+    with closing(History(tmp_path / "other" if copy == "another home" else history.home / "profiles" / "b")) as other:
+        history.db.backup(other.db)
+
+        def in_home(home):
+            monkeypatch.setenv("HERMES_HOME", str(home.home))
+            return set(listed()), trashed(), texts("goes on")
+
+        if opened == "at once":
+            in_home(other)
+        history.session("only here", "a plum", estimated_cost_usd=2), history.message("goes on", "user", "one way")
+        prune(history, "deleted here")
+        in_home(history)
+        other.clock = history.clock
+        other.session("only there", "a pear", estimated_cost_usd=4)
+        prune(other, "deleted there")
+        for _again in range(2):
+            here = {"both", "deleted there", "goes on", "only here"}, {"deleted here"}, ["a walnut", "yes", "one way"]
+            there = (
+                {"both", "deleted here", "goes on", "only there"},
+                {"deleted there"} if opened == "at once" else set(),
+            )
+            assert (in_home(other), in_home(history)) == ((*there, ["a walnut", "yes"]), here)
+    assert [key for key, _profile in rows("--all-profiles")] == sorted(here[0] | there[0])
+    assert spent("--all-profiles") == 10
+
+
+def test_a_copied_home_begins_with_the_past_that_it_shares(history, tmp_path, monkeypatch):
+    aged(history, "first", 100, "a quince", end_reason="compression")
+    aged(history, "second", 99, "quince jam", parent_session_id="first")
+    for key in ("forgotten", "deleted", "stays"):
+        aged(history, key, 2, f"all about the {key}")
+    keep()
+    cli("edit", "first", "--tag", "fruit"), keep("forget", "forgotten", "--yes")
+    prune(history, "first", "deleted")
+    keep()
+    copy = shutil.copytree(history.home, tmp_path / "copy")
+    history.session("later", "a plum"), history.session("later, and deleted", "a medlar")
+    history.message("stays", "assistant", "only in the original")
+    cli("edit", "stays", "--tag", "nut"), cli("edit", "later", "--tag", "plum")
+    prune(history, "later, and deleted")
+    keep("off")
+    listed()
+    monkeypatch.setenv("HERMES_HOME", str(copy))
+    assert (shown(), trashed()) == ({"first": ["fruit"], "stays": ["nut"]}, {"deleted"})
+    assert (texts("first"), texts("stays")) == (["a quince", "quince jam"], ["all about the stays"])
+    assert not status()["on"]
+    keep("forget", "--everything", "--yes")
+    assert shown() == {"second": [], "forgotten": [], "stays": []}
+    monkeypatch.setenv("HERMES_HOME", str(history.home))
+    assert shown() == {"first": ["fruit"], "stays": ["nut"], "later": ["plum"]}
+
+
+def test_a_profile_and_its_clone_do_not_change_places_when_their_home_moves(history, tmp_path, monkeypatch):
+    aged(history, "both", 2), aged(history, "deleted", 1)
+    with closing(History(history.home / "profiles" / "clone")) as clone:
+        history.db.backup(clone.db)
+    keep()
+    cli("edit", "both", "--tag", "original")
+    prune(history, "deleted")
+    keep()
+    history.close()
+    monkeypatch.setenv("HERMES_HOME", str(shutil.copytree(history.home, tmp_path / "elsewhere")))
+    shutil.rmtree(history.home)
+    assert (shown(), shown("-p", "clone")) == ({"both": ["original"]}, {"both": [], "deleted": []})
+
+
+@pytest.mark.parametrize("unopened", ["claude-code", "hermes"])
+def test_listing_profiles_takes_no_lock_unless_one_has_moved(history, work, user_folders, monkeypatch, unopened):
+    work.close()
+    shutil.rmtree(work.home)
+    if unopened == "hermes":
+        with closing(History(history.home / "profiles" / "new")) as new:
+            new.session("unrelated", "a fig")
+    else:
+        (user_folders / ".claude" / "projects").mkdir(parents=True)
+    monkeypatch.setattr(ArchiveFile, "locked", lambda *_arguments: pytest.fail("it took the lock"))
+    assert len(all_profiles()) == 3
+
+
+def test_a_users_home_that_is_copied_with_its_archive_leaves_nothing_behind(user_folders, tmp_path, monkeypatch):
+    monkeypatch.setenv("HERMES_HOME", str(user_folders / "hermes"))
+    with closing(History(user_folders / "hermes")) as history:
+        history.session("a", "a walnut")
+    keep()
+    copy = shutil.copytree(user_folders, tmp_path / "other user")
+    for name, value in os.environ.items():
+        if value.startswith(str(user_folders)):
+            monkeypatch.setenv(name, value.replace(str(user_folders), str(copy)))
+    assert shown() == {"a": []} and [each.name for each in all_profiles()] == ["default"]
