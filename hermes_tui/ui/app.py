@@ -22,7 +22,7 @@ from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.base import BaseApp, BaseScreen, Handover
 from hermes_tui.ui.browser.screen import BrowserScreen
-from hermes_tui.ui.dialogs.picker import Choice, Picker, ThemePicker
+from hermes_tui.ui.dialogs import Choice, Picker, ThemePicker
 
 if TYPE_CHECKING:
     from hermes_tui.ui.opening import Opening
@@ -164,7 +164,7 @@ class HermesApp(BaseApp):
             await self._opening().offer_profiles(self.browser)
 
     def action_help_anywhere(self) -> None:
-        from hermes_tui.ui.dialogs.help import Help
+        from hermes_tui.ui.screens.help import Help
 
         if isinstance(self.screen, Help):
             self.screen.answer(None)

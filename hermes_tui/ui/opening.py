@@ -24,8 +24,8 @@ from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.base import BaseApp, absolute_path
 from hermes_tui.ui.browser.screen import BrowserScreen
-from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.dialogs.question import confirm, text_prompt
+from hermes_tui.ui.dialogs import Choice, Picker
+from hermes_tui.ui.questions import confirm, text_prompt
 from hermes_tui.ui.spans import Spans, span
 from hermes_tui.ui.widgets.text import TextBox, TextView
 from hermes_tui.ui.workers import in_thread, start_worker

@@ -149,6 +149,11 @@ def spread(left: Sequence[Segment], right: Sequence[Segment], cells: int) -> Spa
     return [*shown, span(" " * max(0, room - width_of(shown))), *right]
 
 
+def rule(left: Spans, cells: int, colours: Colours, right: Sequence[Segment] = ()) -> Spans:
+    """Draw a horizontal line between two labels."""
+    return clipped([*left, span("─" * (cells - width_of([*left, *right])), colours.faint), *right], cells)
+
+
 def _is_wide(char: str) -> bool:
     if char < "\u2e80":
         return "\u0e00" <= char <= "\u0e7f"

@@ -3,16 +3,18 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from textual.dom import DOMNode
+from textual.message_pump import MessagePump
 from textual.worker import Worker
 
 from hermes_tui.errors import CancelCheck, Cancelled, UserError
 from hermes_tui.system.log import handled, suppress_and_log
-from hermes_tui.ui.base import BaseApp
+from hermes_tui.text.i18n import _, sentences
+from hermes_tui.ui.base import BaseApp, BaseScreen
 
 FRAME_SECONDS = 0.03
 """How long work that can wait should: Python runs one thread at a time, and the screen is about to be drawn."""
@@ -121,3 +123,51 @@ def shows_errors(
             cast(BaseApp, node.app).show_error(error)
 
     return guarded
+
+
+class Throttled:
+    """Calling it has `action` done a little later, once for all the calls until then."""
+
+    def __init__(self, node: MessagePump, seconds: float, action: Callable[[], object]) -> None:
+        self._node, self._seconds, self._action = node, seconds, action
+        self._is_due = False
+
+    def __call__(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            self._node.set_timer(self._seconds, self._fire)
+
+    def _fire(self) -> None:
+        self._is_due = False
+        self._action()
+
+
+class JobThread:
+    """Runs jobs in order and reports each one's end. Unlike a worker, it finishes them when the app is left."""
+
+    def __init__(self, screen: BaseScreen[Any], on_end: Callable[[], object]) -> None:
+        """`on_end` is called after each job, also one that failed."""
+        self.screen = screen
+        self._on_end = on_end
+        self._exit_messages = screen.app.exit_messages
+        self._thread = ThreadPoolExecutor(1, "jobs")
+        self.unreported: set[Future[Any]] = set()
+
+    def run(self, job: Callable[[], T], then: Callable[[T], object]) -> None:
+        self.unreported.add(future := self._thread.submit(job))
+        self._report(future, then)
+
+    @background(exclusive=False)
+    async def _report(self, future: Future[Any], then: Callable[[Any], object]) -> None:
+        with suppress_and_log(UserError):  # It is raised again below.
+            await asyncio.shield(asyncio.wrap_future(future))
+        self.unreported.remove(future)
+        self._on_end()
+        then(future.result())
+
+    def close(self) -> None:
+        """Wait for the jobs, and leave a message for the terminal about each that failed unseen."""
+        self._thread.shutdown()
+        for future in self.unreported:
+            if isinstance(error := future.exception(), UserError):
+                self._exit_messages.append(sentences(error, _("Your last change or export was not saved.")))

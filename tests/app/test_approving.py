@@ -7,8 +7,8 @@ import pytest
 
 from hermes_tui.errors import UserError
 from hermes_tui.notes.file import NotesFile
+from hermes_tui.ui import questions
 from hermes_tui.ui.panes.writer import drafts
-from hermes_tui.ui.widgets import question_view
 from tests.app.driver import running
 from tests.support.model_server import Step
 
@@ -22,8 +22,8 @@ def chat(history, server):
 
 async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_in_view(chat, server, monkeypatch):
     def quiet(before, after):
-        monkeypatch.setattr(question_view, "QUIET_BEFORE_SECONDS", before)
-        monkeypatch.setattr(question_view, "QUIET_AFTER_SECONDS", after)
+        monkeypatch.setattr(questions, "QUIET_BEFORE_SECONDS", before)
+        monkeypatch.setattr(questions, "QUIET_AFTER_SECONDS", after)
 
     Path("notes.txt").write_text("".join(f"old {number}\n" for number in range(40)))
     calls = [("terminal", {"command": command}) for command in ("echo > typed", "echo one", "echo two")]

@@ -18,9 +18,9 @@ from hermes_tui.query.terms import Hit, Term
 from hermes_tui.text.cells import width
 from hermes_tui.ui.spans import Colours, text_of
 from hermes_tui.ui.transcript.calls import copied_text, sections_of
-from hermes_tui.ui.transcript.diffs import change_lines, change_pieces
+from hermes_tui.ui.transcript.code import change_lines, change_pieces
 from hermes_tui.ui.transcript.layout import TranscriptLayout, reveal_hit, reveal_message
-from hermes_tui.ui.transcript.places import DrawOptions, Place
+from hermes_tui.ui.transcript.pieces import DrawOptions, Place
 from tests.support.history import call
 
 COLOURS = Colours(BUILTIN_THEMES["tokyo-night"].to_color_system().generate())
@@ -233,7 +233,7 @@ def test_any_stored_value_stays_text_and_within_the_pane(history, cells):
 
 def test_a_change_is_drawn_only_as_far_as_it_is_taken(monkeypatch):
     drawn = []
-    monkeypatch.setattr("hermes_tui.ui.transcript.diffs.language_of", lambda path: drawn.append(path) or "")
+    monkeypatch.setattr("hermes_tui.ui.transcript.code.language_of", lambda path: drawn.append(path) or "")
     lines = change_lines(FileChange("a.py", written="x = 1\n" * 100_000), 40, COLOURS)
     assert [*map(squeezed, islice(lines, 2))] == ["1 x = 1", "2 x = 1"] and len(drawn) == 1
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from textual.binding import BindingType
 from textual.widget import Widget
@@ -23,17 +23,13 @@ from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.browser.controller import Controller
-from hermes_tui.ui.dialogs.base import Dialog
-from hermes_tui.ui.dialogs.question import QuestionDialog
+from hermes_tui.ui.browser.screen import BrowserScreen, Controller
+from hermes_tui.ui.dialogs import Dialog
+from hermes_tui.ui.questions import QuestionDialog
 from hermes_tui.ui.spans import Spans, clipped, span
-from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.widgets.canvas import Rows
 from hermes_tui.ui.widgets.text import TextView
 from hermes_tui.ui.workers import background, in_thread
-
-if TYPE_CHECKING:
-    from hermes_tui.ui.browser.screen import BrowserScreen
-
 
 Chosen = Passage | Literal["go on", "again"]
 _REDRAW_SECONDS = 0.1
@@ -151,7 +147,7 @@ class _DialogHost:
 class Asking(Controller):
     """Holds the last answer, so that its other sources can be opened without paying again."""
 
-    def __init__(self, screen: "BrowserScreen") -> None:
+    def __init__(self, screen: BrowserScreen) -> None:
         super().__init__(screen)
         self._asked: tuple[str, tuple[Archive, ...]] = ("", ())
         self._answer: Answer | None = None

@@ -13,8 +13,8 @@ from hermes_tui.errors import UserError
 from hermes_tui.system.shells import find_program, typed_in_folder
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.base import Handover
-from hermes_tui.ui.browser.controller import Controller
-from hermes_tui.ui.dialogs.question import if_confirmed, yes_or_no
+from hermes_tui.ui.browser.screen import Controller
+from hermes_tui.ui.questions import if_confirmed, yes_or_no
 from hermes_tui.ui.workers import run_blocking
 
 

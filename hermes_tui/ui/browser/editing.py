@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from hermes_tui.agent.events import Question
 from hermes_tui.api import edit, trash
@@ -14,12 +13,9 @@ from hermes_tui.export.mirrors import notes_in_mirrors, remove_from_mirrors
 from hermes_tui.model.records import Conversation
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.browser.controller import Controller, JobThread
-from hermes_tui.ui.dialogs.question import QuestionDialog, if_confirmed, text_prompt, yes_or_no
-from hermes_tui.ui.workers import run_blocking
-
-if TYPE_CHECKING:
-    from hermes_tui.ui.browser.screen import BrowserScreen
+from hermes_tui.ui.browser.screen import BrowserScreen, Controller
+from hermes_tui.ui.questions import QuestionDialog, if_confirmed, text_prompt, yes_or_no
+from hermes_tui.ui.workers import JobThread, run_blocking
 
 Keys = Sequence[ConversationKey]
 Change = Callable[[Archive, Sequence[Conversation]], tuple[edit.Undo, str]]
@@ -28,9 +24,9 @@ _TITLES_NAMED = 6
 
 
 class Editing(Controller):
-    def __init__(self, screen: "BrowserScreen") -> None:
+    def __init__(self, screen: BrowserScreen) -> None:
         super().__init__(screen)
-        self.jobs = JobThread(screen)
+        self.jobs = JobThread(screen, partial(screen.status.show_activity, ""))
         self._undos: list[list[edit.Undo]] = []
         """Only the jobs' thread touches it."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from textual.binding import BindingType
 from textual.widget import Widget
@@ -21,16 +21,14 @@ from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.base import absolute_path
-from hermes_tui.ui.browser.controller import Controller, JobThread
-from hermes_tui.ui.dialogs.base import Dialog
-from hermes_tui.ui.dialogs.question import text_prompt
+from hermes_tui.ui.browser.screen import BrowserScreen, Controller
+from hermes_tui.ui.dialogs import Dialog
 from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.pane import ReaderPane
+from hermes_tui.ui.questions import text_prompt
 from hermes_tui.ui.spans import Spans, clipped, span
-from hermes_tui.ui.widgets.rows import Rows
-
-if TYPE_CHECKING:
-    from hermes_tui.ui.browser.screen import BrowserScreen
+from hermes_tui.ui.widgets.canvas import Rows
+from hermes_tui.ui.workers import JobThread
 
 _LONGEST_COPY = 20_000_000
 
@@ -202,9 +200,9 @@ def _as_text(subject: Subject, options: ExportOptions) -> str:
 
 
 class Exporting(Controller):
-    def __init__(self, screen: "BrowserScreen") -> None:
+    def __init__(self, screen: BrowserScreen) -> None:
         super().__init__(screen)
-        self.jobs = JobThread(screen)
+        self.jobs = JobThread(screen, partial(screen.status.show_activity, ""))
         self._is_stopping = False
 
     async def action_export(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.expiry import WARNING_DAYS, count_expiring
@@ -13,12 +13,9 @@ from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.ui.browser.bars import Notice
-from hermes_tui.ui.browser.controller import Controller
-from hermes_tui.ui.dialogs.question import confirm, yes_or_no
+from hermes_tui.ui.browser.screen import BrowserScreen, Controller
+from hermes_tui.ui.questions import confirm, yes_or_no
 from hermes_tui.ui.workers import background, in_thread, run_blocking
-
-if TYPE_CHECKING:
-    from hermes_tui.ui.browser.screen import BrowserScreen
 
 T = TypeVar("T")
 _LOOK_AROUND_AFTER_SECONDS = 1
@@ -29,7 +26,7 @@ _FILES_NAMED = 6
 class Keeping(Controller):
     """What writes to the archive is imported in threads or on request, since this is made at every launch."""
 
-    def __init__(self, screen: "BrowserScreen") -> None:
+    def __init__(self, screen: BrowserScreen) -> None:
         super().__init__(screen)
         self._archive = screen.archive
         self._show = screen.notices.show

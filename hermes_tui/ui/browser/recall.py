@@ -1,20 +1,16 @@
 """Recall in the browser: related conversations, turning on recall by meaning, and keeping its vectors up to date."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
-from hermes_tui.ui.browser.controller import Controller
-from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.dialogs.question import confirm
+from hermes_tui.ui.browser.screen import BrowserScreen, Controller
+from hermes_tui.ui.dialogs import Choice, Picker
+from hermes_tui.ui.questions import confirm
 from hermes_tui.ui.workers import background, in_thread, run_blocking
-
-if TYPE_CHECKING:
-    from hermes_tui.ui.browser.screen import BrowserScreen
 
 _REST_SECONDS = 30
 """A conversation is read whole for each update, so a busy one is not followed message by message."""
@@ -26,7 +22,7 @@ _FIRST_SECONDS = 5
 class Recall(Controller):
     """Recall itself is imported in threads or on request, since this is made at every launch."""
 
-    def __init__(self, screen: "BrowserScreen") -> None:
+    def __init__(self, screen: BrowserScreen) -> None:
         super().__init__(screen)
         self._settings = self.app.settings.recall.embeddings
         self._behind: set[Archive] = set()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.query.language import filter_text
 from hermes_tui.text.i18n import _
-from hermes_tui.ui.browser.controller import Controller
+from hermes_tui.ui.browser.screen import Controller
 from hermes_tui.ui.screens.report import Scope
 from hermes_tui.ui.screens.stats import StatsLink, StatsScreen
 

@@ -149,7 +149,7 @@ class BrowserScreen(BaseScreen[None]):
         if not self.is_busy:
             leave()
             return
-        from hermes_tui.ui.dialogs.question import if_confirmed, yes_or_no  # Off the start-up path.
+        from hermes_tui.ui.questions import if_confirmed, yes_or_no  # Off the start-up path.
 
         text = _("A run or an export is still going on. What has arrived so far will be kept.")
         if_confirmed(self.app, yes_or_no(_("Stop it?"), text, _("Stop it and leave"), _("Stay")), leave)
@@ -439,3 +439,13 @@ class BrowserScreen(BaseScreen[None]):
         await self.app.run_action(("", "dispatch", (event.action, *event.arguments)), self)
         if self.writer and self.writer.display:  # What is typed next is a message again.
             self.writer.take_focus()
+
+
+class Controller:
+    """Carries out the browser's actions on one subject. It is imported and made when the first of them is wanted."""
+
+    def __init__(self, screen: BrowserScreen) -> None:
+        self.screen = screen
+        self.app = screen.app
+        self.list = screen.list
+        self.reader = screen.reader

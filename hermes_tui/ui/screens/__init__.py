@@ -1,1 +1,1 @@
-"""The report screens, which open over the browser: stats, activity, review, lineage and secrets."""
+"""The screens that open over the browser: stats, activity, review, lineage, secrets and help."""

@@ -28,10 +28,9 @@ from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.screens.report import Report, Scope
-from hermes_tui.ui.spans import Colours, Spans, span, spread, width_of
-from hermes_tui.ui.tables import rule
+from hermes_tui.ui.spans import Colours, Spans, rule, span, spread, width_of
 from hermes_tui.ui.transcript.calls import use_lines
-from hermes_tui.ui.transcript.diffs import change_lines, line_counts
+from hermes_tui.ui.transcript.code import change_lines, line_counts
 from hermes_tui.ui.widgets.bars import Bar, BarItem, tab_items
 from hermes_tui.ui.widgets.text import TextView
 from hermes_tui.ui.workers import FRAME_SECONDS, background, in_thread, wait_briefly

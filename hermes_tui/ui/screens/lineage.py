@@ -22,11 +22,11 @@ from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.screens.report import Report
-from hermes_tui.ui.spans import Colours, Spans, clipped, span, spread, text_of
-from hermes_tui.ui.tables import gauge, rule, session_facts
+from hermes_tui.ui.screens.report import Report, session_facts
+from hermes_tui.ui.spans import Colours, Spans, clipped, rule, span, spread, text_of
 from hermes_tui.ui.transcript.markdown import Chunk, chunk_lines
-from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.widgets.canvas import Rows
+from hermes_tui.ui.widgets.figures import gauge
 from hermes_tui.ui.widgets.text import TextView
 from hermes_tui.ui.workers import background, in_thread, run_blocking
 

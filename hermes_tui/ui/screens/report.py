@@ -10,14 +10,19 @@ from textual.content import Content
 from textual.widget import Widget
 
 from hermes_tui.api.archive import Archive, Family
+from hermes_tui.model.labels import usage_header
+from hermes_tui.model.records import Session, latest
+from hermes_tui.model.usage import total
 from hermes_tui.query.language import Query
+from hermes_tui.text.cells import width
+from hermes_tui.text.figures import UNKNOWN, duration, local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.dialogs.base import Closable
-from hermes_tui.ui.spans import Spans
+from hermes_tui.ui.dialogs import Closable
+from hermes_tui.ui.spans import Colours, Spans, span
 from hermes_tui.ui.widgets.bars import Bar, KeyBar
-from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.widgets.canvas import Rows
 
 T = TypeVar("T")
 
@@ -69,3 +74,27 @@ class Report(Closable[T]):
 
     def on_rows_clicked(self) -> None:
         self.app.call_later(self.app.perform, "choose")
+
+
+def session_facts(sessions: Sequence[Session], colours: Colours, cells: int) -> list[Spans]:
+    """Draw the model, times, tokens and folder of one session, or of a chain taken together."""
+    first, last, usage = sessions[0], sessions[-1], total(session.usage for session in sessions)
+    facts = [
+        (_("Model"), last.model),
+        (_("Started"), local_time(first.started_at)),
+        (_("Duration"), duration(first.started_at, latest(last.last_active, last.ended_at))),
+        (_("End reason"), last.end_reason),
+        (_("Tool calls"), f"{sum(session.tool_calls for session in sessions):,}"),
+        *zip(usage_header(), [*(f"{count:,}" for count in usage.counts), usage.cost_label], strict=True),
+        (_("Folder"), last.cwd),
+    ]
+    lines: list[Spans] = [[]]
+    used = 0
+    for name, value in facts:
+        shown = one_line(value or UNKNOWN, 100)
+        size = width(f"{name} {shown}   ")
+        if used and used + size - 3 > cells:
+            lines, used = [*lines, []], 0
+        lines[-1] += [span(f"{'   ' if used else ''}{name} ", colours.quiet), span(shown)]
+        used += size
+    return lines

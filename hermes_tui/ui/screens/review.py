@@ -22,8 +22,7 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.screens.activity import CallRow, call_line, file_history, file_line, shortened
 from hermes_tui.ui.screens.report import Report
-from hermes_tui.ui.spans import Colours, Spans, span, spread
-from hermes_tui.ui.tables import rule
+from hermes_tui.ui.spans import Colours, Spans, rule, span, spread
 from hermes_tui.ui.widgets.bars import text_bar
 from hermes_tui.ui.workers import background, in_thread, run_blocking
 

@@ -18,12 +18,10 @@ from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.dialogs.base import TextDialog
-from hermes_tui.ui.dialogs.picker import Choice, Picker
-from hermes_tui.ui.dialogs.question import confirm
+from hermes_tui.ui.dialogs import Choice, Picker, TextDialog
+from hermes_tui.ui.questions import confirm
 from hermes_tui.ui.screens.report import Report
-from hermes_tui.ui.spans import Spans, span, spread
-from hermes_tui.ui.tables import rule
+from hermes_tui.ui.spans import Spans, rule, span, spread
 from hermes_tui.ui.widgets.text import TextView
 from hermes_tui.ui.workers import background, in_thread
 

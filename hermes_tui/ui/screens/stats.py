@@ -17,7 +17,7 @@ from hermes_tui.query.terms import Hit
 from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.screens.report import Report, Scope
+from hermes_tui.ui.screens.report import Report, Scope, session_facts
 from hermes_tui.ui.screens.stats_views import (
     PeriodDrawing,
     StatsDrawing,
@@ -27,10 +27,9 @@ from hermes_tui.ui.screens.stats_views import (
     share_label,
     table_of,
 )
-from hermes_tui.ui.spans import Spans, span
-from hermes_tui.ui.tables import rule, session_facts
+from hermes_tui.ui.spans import Spans, rule, span
 from hermes_tui.ui.widgets.bars import Bar, BarItem, tab_items, text_bar
-from hermes_tui.ui.widgets.chart import Chart
+from hermes_tui.ui.widgets.figures import Chart
 from hermes_tui.ui.widgets.text import TextView
 from hermes_tui.ui.workers import FRAME_SECONDS, background, run_blocking
 

@@ -23,9 +23,8 @@ from hermes_tui.text.dates import weekday_name
 from hermes_tui.text.figures import UNKNOWN, compact, dollars, local_time
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.spans import SERIES, Colours, Spans, clipped, span, spread, width_of
-from hermes_tui.ui.tables import gauge, rule, stacked_gauge, usage_row
-from hermes_tui.ui.widgets.chart import ChartColumn, Stack
+from hermes_tui.ui.spans import SERIES, Colours, Spans, clipped, rule, span, spread, width_of
+from hermes_tui.ui.widgets.figures import ChartColumn, Stack, gauge, stacked_gauge, usage_row
 
 _COSTLIEST = 100
 _RECENT_DAYS = 60

@@ -12,13 +12,20 @@ from hermes_tui.model.transcript import ToolUse
 from hermes_tui.text.cells import clip, clip_start, width
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.highlighting import highlighted
 from hermes_tui.ui.spans import Colours, Spans, span, width_of
-from hermes_tui.ui.transcript.diffs import LINE_NUMBER, diff_pieces, file_pieces, line_counts
+from hermes_tui.ui.transcript.code import LINE_NUMBER, diff_pieces, file_pieces, highlighted, line_counts
 from hermes_tui.ui.transcript.items import Call
-from hermes_tui.ui.transcript.markdown import Line
-from hermes_tui.ui.transcript.pieces import GAP, Piece, inset, paragraph, plain_pieces, styled_pieces, two_columns
-from hermes_tui.ui.transcript.places import Fold
+from hermes_tui.ui.transcript.pieces import (
+    GAP,
+    Fold,
+    Line,
+    Piece,
+    inset,
+    paragraph,
+    plain_pieces,
+    styled_pieces,
+    two_columns,
+)
 
 Role = Literal["asked", "answer", "remark"]
 _REMARKS = ("exit_code_meaning", "warning", "_warning", "hint", "_hint")

@@ -19,9 +19,22 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.spans import Colours, clipped, restyled, span, width_of
 from hermes_tui.ui.transcript.calls import call_line, count_lines, sections_of
 from hermes_tui.ui.transcript.items import Call
-from hermes_tui.ui.transcript.markdown import Chunk, Line, chunk_lines, markdown_chunks, plain_lines, typed_chunks
-from hermes_tui.ui.transcript.pieces import GAP, Piece, inset, one_row, paragraph, plain_pieces, rule
-from hermes_tui.ui.transcript.places import DrawOptions, Fold, PictureLink, SubagentLink
+from hermes_tui.ui.transcript.markdown import Chunk, chunk_lines, markdown_chunks, typed_chunks
+from hermes_tui.ui.transcript.pieces import (
+    GAP,
+    DrawOptions,
+    Fold,
+    Line,
+    PictureLink,
+    Piece,
+    SubagentLink,
+    inset,
+    one_row,
+    paragraph,
+    plain_lines,
+    plain_pieces,
+    rule,
+)
 
 if TYPE_CHECKING:
     from hermes_tui.agent.earlier_turns import Recovery

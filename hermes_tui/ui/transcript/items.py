@@ -17,10 +17,8 @@ from hermes_tui.text.cells import width
 from hermes_tui.text.dates import day_of
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.spans import Colours, span, width_of
-from hermes_tui.ui.transcript.diffs import line_counts
-from hermes_tui.ui.transcript.markdown import Line
-from hermes_tui.ui.transcript.pieces import Piece, two_columns
-from hermes_tui.ui.transcript.places import Fold
+from hermes_tui.ui.transcript.code import line_counts
+from hermes_tui.ui.transcript.pieces import Fold, Line, Piece, two_columns
 
 ITEMS_KEPT = 200
 _READ_AHEAD = 8

@@ -21,9 +21,19 @@ from hermes_tui.ui.spans import painted, span, text_of
 from hermes_tui.ui.transcript.calls import CallSection, sections_of, shown_name
 from hermes_tui.ui.transcript.composer import Composer, asides, recovery_check, streaming
 from hermes_tui.ui.transcript.items import ITEMS_KEPT, Call, Item, Items, SeriesFinder, trim
-from hermes_tui.ui.transcript.markdown import BLANK, Line
-from hermes_tui.ui.transcript.pieces import GAP, Piece, centred_rule, inset, paragraph, rule
-from hermes_tui.ui.transcript.places import DrawOptions, Fold, Place
+from hermes_tui.ui.transcript.pieces import (
+    BLANK,
+    GAP,
+    DrawOptions,
+    Fold,
+    Line,
+    Piece,
+    Place,
+    centred_rule,
+    inset,
+    paragraph,
+    rule,
+)
 
 if TYPE_CHECKING:
     from hermes_tui.agent.earlier_turns import Recovery

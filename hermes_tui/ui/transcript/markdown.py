@@ -5,20 +5,20 @@ Rich's renderer breaks Chinese only at spaces, drops text that looks like HTML, 
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from rich.style import Style
 
 from hermes_tui.text.markdown import LONGEST_FORMULA, passages
 from hermes_tui.text.safe import sanitise
-from hermes_tui.ui.highlighting import highlighted
 from hermes_tui.ui.spans import Colours, Spans, restyled, span, text_of, width_of, wrapped
+from hermes_tui.ui.transcript.code import code_lines
+from hermes_tui.ui.transcript.pieces import BLANK, CHUNK, Line, plain_lines, slices
 
 if TYPE_CHECKING:
     from markdown_it.token import Token
 
 
-CHUNK = 2000
 MARKDOWN_LIMIT = 1_000_000
 """Longer messages are shown as plain text."""
 _LARGEST_BLOCK = 12_000
@@ -32,26 +32,6 @@ class Chunk(NamedTuple):
     gap_after: bool = False
     literal: Literal["", "prose", "caption"] = ""
     """Set for text that is neither Markdown nor code."""
-
-
-class Slice(NamedTuple):
-    """Whole lines, but for one that is longer than a chunk."""
-
-    text: str
-    starts_line: bool
-    ends_line: bool
-
-
-def slices(text: str) -> Iterator[Slice]:
-    start, starts_line = 0, True
-    while len(text) - start > CHUNK:
-        end = text.rfind("\n", start, start + CHUNK)
-        if end < 0:
-            end = max(text.rfind(" ", start + CHUNK // 2, start + CHUNK) + 1, 0) or start + CHUNK
-        ends_line = text[end] == "\n"
-        yield Slice(text[start:end], starts_line, ends_line)
-        start, starts_line = end + ends_line, ends_line
-    yield Slice(text[start:], starts_line, True)
 
 
 def _block(whole: Chunk) -> list[Chunk]:
@@ -121,41 +101,6 @@ def code_blocks(text: str) -> list[str]:
 
 _EMPHASIS = {"strong": Style(bold=True), "em": Style(italic=True), "s": Style(strike=True)}
 _NARROWEST_COLUMN = 4
-
-
-class Line(NamedTuple):
-    spans: Spans
-    joiner: str = "\n"
-    """What stood between this line and the next before wrapping."""
-    indent: Spans | tuple[()] = ()
-    """Drawn before the spans, and never copied or searched."""
-    fill: Style | None = None
-    target: Any = None
-    """What a click on the line acts on."""
-    has_hit: bool = False
-
-    def drawn(self, cells: int) -> Spans:
-        spans = [*self.indent, *self.spans]
-        if not (fill := self.fill):
-            return spans
-        return [span(each.text, fill + each.style) for each in (*spans, span(" " * (cells - width_of(spans))))]
-
-
-BLANK = Line([])
-
-
-def code_lines(code: str, language: str, cells: int, colours: Colours) -> list[Line]:
-    return [
-        Line(spans, joiner, [span("↪" if at else " ", colours.quiet)], colours.code)
-        for line in highlighted(code, language, colours)
-        for at, (spans, joiner) in enumerate(wrapped(line, max(1, cells - 2), words=False))
-    ]
-
-
-def plain_lines(text: str, cells: int, style: Style | None = None) -> list[Line]:
-    return [
-        Line(*each) for line in sanitise(text).expandtabs(4).split("\n") for each in wrapped([span(line, style)], cells)
-    ]
 
 
 def chunk_lines(chunk: Chunk, cells: int, colours: Colours) -> list[Line]:

@@ -1,18 +1,119 @@
-"""The transcript is made of pieces, each of which is drawn only when it comes into view."""
+"""What a transcript is made of: places, folds, and pieces that become lines only when they come into view.
+
+An empty reader needs only this module, so the others are imported after the first frame.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
 
+from hermes_tui.query.terms import Term
 from hermes_tui.text.cells import width
+from hermes_tui.text.fold import fold as folded
 from hermes_tui.text.safe import sanitise
-from hermes_tui.ui.spans import Spans, clipped, span, spread, width_of, wrapped
-from hermes_tui.ui.transcript.markdown import Line, Slice, plain_lines, slices
-from hermes_tui.ui.transcript.places import Fold
+from hermes_tui.ui.spans import Colours, Spans, clipped, span, spread, width_of, wrapped
 
+CHUNK = 2000
+"""About the most characters that are drawn at once."""
 _TWO_COLUMNS_FROM = 30
+
+
+class Place(NamedTuple):
+    item: int = 0
+    piece: int = 0
+    line: int = 0
+
+
+class Fold(NamedTuple):
+    row_id: int
+    kind: Literal[
+        "context", "reasoning", "details", "attached", "tool", "raw", "matches", "series", "series with reasoning"
+    ]
+    """A call also has `raw` for its stored form, and `matches` for hits in fields that are not drawn."""
+    number: int = 0
+    """Of the call or attachment within its message."""
+
+    @property
+    def is_series(self) -> bool:
+        return self.kind.startswith("series")
+
+
+class SubagentLink(NamedTuple):
+    session_id: str
+
+
+class PictureLink(NamedTuple):
+    address: str
+
+
+class DrawOptions(NamedTuple):
+    """How a transcript is drawn: its colours and width, what is unfolded, and which terms are marked."""
+
+    colours: Colours
+    cells: int = 80
+    tools: bool = False
+    reasoning: bool = False
+    terms: tuple[Term, ...] = ()
+    picture_key: str = ""
+
+    def opens(self, fold: Fold) -> bool:
+        """Tell whether a fold is open by default."""
+        if self.tools and (fold.kind == "tool" or fold.is_series):
+            return True
+        return self.reasoning and fold.kind in ("reasoning", "series with reasoning")
+
+    def terms_in(self, text: str) -> set[Term]:
+        searched = folded(text) if self.terms else ""
+        return {term for term in self.terms if term.occurs_in(searched)}
+
+
+class Line(NamedTuple):
+    spans: Spans
+    joiner: str = "\n"
+    """What stood between this line and the next before wrapping."""
+    indent: Spans | tuple[()] = ()
+    """Drawn before the spans, and never copied or searched."""
+    fill: Style | None = None
+    target: Any = None
+    """What a click on the line acts on."""
+    has_hit: bool = False
+
+    def drawn(self, cells: int) -> Spans:
+        spans = [*self.indent, *self.spans]
+        if not (fill := self.fill):
+            return spans
+        return [span(each.text, fill + each.style) for each in (*spans, span(" " * (cells - width_of(spans))))]
+
+
+BLANK = Line([])
+
+
+def plain_lines(text: str, cells: int, style: Style | None = None) -> list[Line]:
+    return [
+        Line(*each) for line in sanitise(text).expandtabs(4).split("\n") for each in wrapped([span(line, style)], cells)
+    ]
+
+
+class Slice(NamedTuple):
+    """Whole lines, but for one that is longer than a chunk."""
+
+    text: str
+    starts_line: bool
+    ends_line: bool
+
+
+def slices(text: str) -> Iterator[Slice]:
+    start, starts_line = 0, True
+    while len(text) - start > CHUNK:
+        end = text.rfind("\n", start, start + CHUNK)
+        if end < 0:
+            end = max(text.rfind(" ", start + CHUNK // 2, start + CHUNK) + 1, 0) or start + CHUNK
+        ends_line = text[end] == "\n"
+        yield Slice(text[start:end], starts_line, ends_line)
+        start, starts_line = end + ends_line, ends_line
+    yield Slice(text[start:], starts_line, True)
 
 
 class Piece(NamedTuple):

@@ -26,13 +26,12 @@ from hermes_tui.text.figures import MINUTE
 from hermes_tui.text.i18n import N_, _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
-from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.dialogs import Choice, Picker
 from hermes_tui.ui.panes.list.drawing import SOURCE_MARK, ListDrawing, groups_of
 from hermes_tui.ui.panes.list.listing import Listing
-from hermes_tui.ui.spans import Spans, clipped, span
-from hermes_tui.ui.tables import rule
+from hermes_tui.ui.spans import Spans, clipped, rule, span
 from hermes_tui.ui.widgets.bars import BarItem, tab_items
-from hermes_tui.ui.widgets.rows import HEADING, Rows
+from hermes_tui.ui.widgets.canvas import HEADING, Rows
 from hermes_tui.ui.workers import FRAME_SECONDS, background, in_thread, run_blocking, wait_briefly
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from hermes_tui.query.language import Query
 from hermes_tui.query.terms import Hit
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.panes.reader.view import TranscriptView
-from hermes_tui.ui.transcript.places import DrawOptions, Place
+from hermes_tui.ui.transcript.pieces import DrawOptions, Place
 from hermes_tui.ui.workers import FRAME_SECONDS, in_thread
 
 if TYPE_CHECKING:

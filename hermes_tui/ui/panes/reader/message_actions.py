@@ -10,9 +10,9 @@ from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.dialogs.picker import Choice, Picker
+from hermes_tui.ui.dialogs import Choice, Picker
 from hermes_tui.ui.panes.reader.view import TranscriptView
-from hermes_tui.ui.transcript.places import Place
+from hermes_tui.ui.transcript.pieces import Place
 from hermes_tui.ui.workers import in_thread, start_worker
 
 

@@ -26,12 +26,12 @@ from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.dialogs.picker import Choice
+from hermes_tui.ui.dialogs import Choice
 from hermes_tui.ui.panes.reader import message_actions
 from hermes_tui.ui.panes.reader.header import ConversationHeader
 from hermes_tui.ui.panes.reader.loading import LINES_ABOVE_HIT, Bookmarks, Hits, Loaded, Loader, Visit
 from hermes_tui.ui.panes.reader.view import TranscriptView
-from hermes_tui.ui.transcript.places import DrawOptions, Place, SubagentLink
+from hermes_tui.ui.transcript.pieces import DrawOptions, Place, SubagentLink
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:

@@ -20,15 +20,14 @@ from hermes_tui.text.cells import fitting
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.spans import painted, span, text_of, width_of
-from hermes_tui.ui.transcript.places import DrawOptions, Fold, PictureLink, Place, SubagentLink
-from hermes_tui.ui.widgets.canvas import Canvas
-from hermes_tui.ui.widgets.rows import centred_line
+from hermes_tui.ui.transcript.pieces import DrawOptions, Fold, PictureLink, Place, SubagentLink
+from hermes_tui.ui.widgets.canvas import Canvas, centred_line
 from hermes_tui.ui.workers import FRAME_SECONDS, background, in_thread
 
 if TYPE_CHECKING:
     from hermes_tui.ui.transcript.items import Item
     from hermes_tui.ui.transcript.layout import TranscriptLayout
-    from hermes_tui.ui.transcript.markdown import Line
+    from hermes_tui.ui.transcript.pieces import Line
 
 GUTTER, _MARGIN, _WIDEST_TEXT = 2, 2, 120
 _RETRY_SECONDS = 0.3

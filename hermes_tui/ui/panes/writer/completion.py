@@ -26,7 +26,7 @@ from hermes_tui.ui.panes.writer.attachments import AttachmentList
 from hermes_tui.ui.panes.writer.destination import POLICIES, DestinationView
 from hermes_tui.ui.panes.writer.header import HintsChanged
 from hermes_tui.ui.spans import Spans, clipped, span
-from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.widgets.canvas import Rows
 from hermes_tui.ui.workers import background, in_thread
 
 Argument = Literal["", "text", "model", "engine", "policy", "conversation", "attachment"]

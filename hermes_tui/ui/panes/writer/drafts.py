@@ -28,10 +28,9 @@ from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.panes.writer.completion import CompletionMenu, Offer, Typed
-from hermes_tui.ui.panes.writer.header import Throttled
 from hermes_tui.ui.run_state import RunState
 from hermes_tui.ui.widgets.text import copy_selection, refuse_paste, with_priority
-from hermes_tui.ui.workers import run_blocking
+from hermes_tui.ui.workers import Throttled, run_blocking
 
 LONGEST_DRAFT = 200_000
 _MOST_ENTERED, _MOST_PROMPTS, _RECENT_CONVERSATIONS = 200, 200, 20

@@ -1,9 +1,6 @@
 """The lines above the draft: the base of the widgets that draw them, and the widget for problems and remarks."""
 
-from collections.abc import Callable
-
 from textual.message import Message
-from textual.message_pump import MessagePump
 from textual.widget import Widget
 
 from hermes_tui.text.i18n import _
@@ -14,23 +11,6 @@ from hermes_tui.ui.widgets.text import TextView
 
 class HintsChanged(Message, namespace="writer_pane"):
     """The footer should name other keys."""
-
-
-class Throttled:
-    """Calling it has `action` done a little later, once for all the calls until then."""
-
-    def __init__(self, node: MessagePump, seconds: float, action: Callable[[], object]) -> None:
-        self._node, self._seconds, self._action = node, seconds, action
-        self._is_due = False
-
-    def __call__(self) -> None:
-        if not self._is_due:
-            self._is_due = True
-            self._node.set_timer(self._seconds, self._fire)
-
-    def _fire(self) -> None:
-        self._is_due = False
-        self._action()
 
 
 class HeaderPart(TextView):

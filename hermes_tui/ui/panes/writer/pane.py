@@ -20,18 +20,17 @@ from hermes_tui.model.records import ToolCall
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.ui.actions import SCOPE_OF, bindings
 from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.dialogs.picker import Choice
-from hermes_tui.ui.dialogs.question import QuestionDialog
+from hermes_tui.ui.dialogs import Choice
 from hermes_tui.ui.panes.writer.attachments import AttachmentList
 from hermes_tui.ui.panes.writer.completion import COMPRESS, HAND_OFF, CompletionMenu, Doubtful, SlashCommand, parse
 from hermes_tui.ui.panes.writer.destination import DestinationView
 from hermes_tui.ui.panes.writer.drafts import DraftBox, edit_externally, joined
-from hermes_tui.ui.panes.writer.header import HintsChanged, Notices, Throttled
+from hermes_tui.ui.panes.writer.header import HintsChanged, Notices
 from hermes_tui.ui.panes.writer.run_loop import QuestionChanged, RunLoop
 from hermes_tui.ui.panes.writer.runs import Runs
+from hermes_tui.ui.questions import QuestionDialog, QuestionView
 from hermes_tui.ui.transcript.composer import call_name
-from hermes_tui.ui.widgets.question_view import QuestionView
-from hermes_tui.ui.workers import run_blocking
+from hermes_tui.ui.workers import Throttled, run_blocking
 
 _SAVE_SECONDS, _PREVIEW_SECONDS = 0.4, 0.15
 # In lines.

@@ -18,11 +18,11 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.panes.writer.attachments import AttachmentList
 from hermes_tui.ui.panes.writer.destination import DestinationView
 from hermes_tui.ui.panes.writer.drafts import DraftBox, Drafts, joined
-from hermes_tui.ui.panes.writer.header import HeaderPart, Notices, Throttled
+from hermes_tui.ui.panes.writer.header import HeaderPart, Notices
 from hermes_tui.ui.panes.writer.run_loop import EventsArrived, HermesWentOn, QuestionChanged
 from hermes_tui.ui.run_state import RunState
 from hermes_tui.ui.spans import Spans, clipped, span
-from hermes_tui.ui.workers import shows_errors
+from hermes_tui.ui.workers import Throttled, shows_errors
 
 _QUEUED_SHOWN = 3
 _FRAME_SECONDS = 0.05

@@ -1,6 +1,7 @@
-"""A chart of stacked columns that follows a table's cursor, with a curve above it if there is one to draw."""
+"""Drawing figures: as a row of tokens and cost, as a gauge, or as a chart."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from math import ceil
@@ -13,10 +14,12 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
+from hermes_tui.model.labels import USAGE_DROPPED_FIRST, usage_cells, usage_header
+from hermes_tui.model.usage import Usage
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import compact
 from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.spans import Spans, span, strip_of
+from hermes_tui.ui.spans import Colours, Spans, span, spread, strip_of
 
 Stack = Sequence[tuple[float, Style]]
 """From the bottom up."""
@@ -25,6 +28,48 @@ _AXIS = 10
 _WIDEST_COLUMN = 11
 _ROOMY = 100
 _CURVE_FROM = 6
+_BARS_FROM = 12
+_LONG_LABEL = 20
+
+
+def usage_row(
+    label: Spans,
+    usage: Usage | None,
+    cells: int,
+    style: Style | None = None,
+    *,
+    label_room: int = 34,
+    bar: Callable[[int], Spans] | None = None,
+    cost: str | None = None,
+    without: Collection[int] = (),
+) -> Spans:
+    """Draw a row of tokens and cost, or with no usage their headings. `bar` is drawn where there is room for it."""
+    widths = {at: max(6 if at < 6 else 10, width(title)) + 2 for at, title in enumerate(usage_header())}
+    for column in sorted(USAGE_DROPPED_FIRST, key=lambda column: column not in without):
+        if column in without or sum(widths.values()) > cells - label_room:
+            del widths[column]
+    texts = usage_header() if usage is None else usage_cells(usage)
+    texts[-1] = cost or texts[-1]
+    figures = [span(pad(texts[at], size, right=True), style) for at, size in widths.items()]
+    spare = cells - sum(widths.values()) - label_room
+    return spread(
+        label, [*(bar(max(spare // 2, spare - _LONG_LABEL)) if bar and spare >= _BARS_FROM else []), *figures], cells
+    )
+
+
+def gauge(share: float, cells: int, style: Style, colours: Colours) -> Spans:
+    return stacked_gauge([(share, style)], cells, colours)
+
+
+def stacked_gauge(shares: Sequence[tuple[float, Style]], cells: int, colours: Colours) -> Spans:
+    """Draw shares of a whole side by side. Anything above nothing shows."""
+    spans, filled, upto = [], 0, 0.0
+    for share, style in shares:
+        upto += share
+        end = min(cells, math.ceil(round(upto * cells, 9)))
+        spans.append(span("━" * (end - filled), style))
+        filled = end
+    return [*spans, span("─" * (cells - filled), colours.faint)]
 
 
 class ChartColumn(NamedTuple):
@@ -72,6 +117,8 @@ def _curve(before: int, now: int, height: int, step: int) -> Iterator[str]:
 
 
 class Chart(Widget):
+    """Stacked columns that follow a table's cursor, with a curve above them if there is one to draw."""
+
     app: BaseApp
 
     @dataclass

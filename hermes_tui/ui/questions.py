@@ -1,7 +1,7 @@
-"""A question with its choices, in the writer or in a dialog."""
+"""Asking for a line of text, a choice, or yes or no: in the writer, or in a dialog."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -12,6 +12,7 @@ from textual.containers import Vertical
 from textual.message import Message
 from textual.strip import Strip
 from textual.timer import Timer
+from textual.widget import Widget
 
 from hermes_tui.agent.events import LONGEST_DETAIL, Question
 from hermes_tui.text.cells import width
@@ -19,9 +20,10 @@ from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise
 from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.highlighting import highlighted
+from hermes_tui.ui.dialogs import Dialog
 from hermes_tui.ui.spans import Spans, clipped, span, strip_of, wrapped
-from hermes_tui.ui.widgets.rows import Rows
+from hermes_tui.ui.transcript.code import highlighted
+from hermes_tui.ui.widgets.canvas import Rows
 from hermes_tui.ui.widgets.text import TextBox, TextView
 
 # A digit is an answer only if it stands alone: with no key, and no new question, for this long before it and after it.
@@ -238,3 +240,45 @@ class QuestionView(Vertical, inherit_bindings=False):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Leave Home and End to the text box, if there is one."""
         return not (self.question.free_text and parameters in (("top",), ("bottom",)))
+
+
+class QuestionDialog(Dialog[str]):
+    def __init__(self, title: str, question: Question, initial: str = "", *, typing_replaces: bool = False) -> None:
+        super().__init__(title)
+        self._view = QuestionView(question, initial)
+        self._typing_replaces = typing_replaces
+
+    def body(self) -> Iterable[Widget]:
+        yield self._view
+
+    def on_resize(self) -> None:
+        self._view.fit(self.room)
+
+    def hints(self) -> dict[str, str]:
+        return {} if self._view.question.choices else {"choose": _("done")}
+
+    def on_mount(self) -> None:
+        self._view.take_focus()
+        if self._typing_replaces:
+            self._view.box.select_all()
+
+    def on_question_view_answered(self, event: QuestionView.Answered) -> None:
+        self.answer(event.answer)
+
+
+def text_prompt(title: str, text: str, initial: str = "", *, typing_replaces: bool = False) -> QuestionDialog:
+    return QuestionDialog(title, Question(text, free_text=True), initial, typing_replaces=typing_replaces)
+
+
+def yes_or_no(title: str, text: str, yes: str, no: str = "") -> QuestionDialog:
+    return QuestionDialog(title, Question(text, (("yes", yes), ("no", no or _("Cancel")))))
+
+
+def if_confirmed(app: BaseApp, question: QuestionDialog, then: Callable[[], object]) -> None:
+    app.ask(question, lambda answer: then() if answer == "yes" else None)
+
+
+async def confirm(app: BaseApp, title: str, text: str, yes: str, no: str = "") -> bool | None:
+    """Ask from a worker. None means that the dialog was closed with no answer."""
+    answer = await app.push_screen_wait(yes_or_no(title, text, yes, no))
+    return None if answer is None else answer == "yes"
