@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.measure import print_table
-from hermes_tui.agent.asking.asker import Asker
+from hermes_tui.agent.asking import Asker
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.recall import RecallRequest, meaning_of, recall
 from hermes_tui.config.embeddings import DEFAULT_MODEL

@@ -11,9 +11,8 @@ from hermes_tui.api.archive import Archive, Family
 from hermes_tui.model.content import Attachment, content_with_pictures, taken_apart
 from hermes_tui.model.decode import decode, summary_parts, text_and_images
 from hermes_tui.model.records import Message, Row, ToolCall
-from hermes_tui.model.summaries import is_bare_label
 from hermes_tui.model.transcript import Entry, ToolUse, Transcript, decode_piece, pair_calls, piece_of
-from hermes_tui.model.wrappers import IMAGE_PLACEHOLDER, without_memory
+from hermes_tui.model.wrappers import IMAGE_PLACEHOLDER, is_bare_label, without_memory
 from hermes_tui.text.i18n import _
 
 _READING_TOOLS = frozenset({"read_file", "search_files", "session_search", "web_search", "web_extract"})

@@ -24,15 +24,16 @@ from hermes_tui.model.activity import (
     ActivityEntry,
     ActivityKind,
     CallMark,
+    FileChange,
     LooseEnds,
+    changes_of,
     entries_of,
     repeated_calls,
     steps_of,
 )
-from hermes_tui.model.changes import FileChange, changes_of
-from hermes_tui.model.periods import Span
 from hermes_tui.model.records import Row
 from hermes_tui.model.transcript import RowPart, ToolUse, decode_piece
+from hermes_tui.model.usage import Span
 from hermes_tui.query.language import Query
 from hermes_tui.query.terms import Hit
 from hermes_tui.text.fold import fold

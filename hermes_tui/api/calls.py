@@ -13,9 +13,8 @@ from hermes_tui.index.file import FIGURES
 from hermes_tui.index.spending import Spending, time_zone
 from hermes_tui.index.usage import PlacedChain, UsageTable
 from hermes_tui.model.calls import PlacedCall, TurnCost, Turns, gathered, turn_costs
-from hermes_tui.model.periods import Days, Span
 from hermes_tui.model.records import Session
-from hermes_tui.model.usage import UNKNOWN_KEY, Caveats, day_of
+from hermes_tui.model.usage import UNKNOWN_KEY, Caveats, Days, Span, day_of
 from hermes_tui.text.fold import fold
 
 UsageRow = tuple[object, ...]

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import CancelCheck, ReportProgress, never_cancelled, unreported
 from hermes_tui.index.catalogue import NOTHING, Condition, Marks, among, condition_for, in_state
-from hermes_tui.model.periods import Span
+from hermes_tui.model.usage import Span
 from hermes_tui.query.language import ACTIVITY_STATES, DATE_FILTERS, PROFILE_FILTERS, SUBJECT_FILTERS, Filter, Query
 
 _TELLING_FILTERS = ("title", "cwd", "tag")

@@ -16,16 +16,19 @@ from hermes_tui.api.results import ConversationKey
 from hermes_tui.config.settings import Price
 from hermes_tui.index.catalogue import Condition, among, of_jobs
 from hermes_tui.index.spending import Spending, Sum, Unpriced, is_usage_current
-from hermes_tui.model.periods import Days, Span, days_before, days_of
 from hermes_tui.model.usage import (
     PERIODS,
     UNKNOWN_KEY,
+    Days,
     Group,
     Grouping,
     Report,
+    Span,
     Usage,
     all_caveats,
     by_cost_descending,
+    days_before,
+    days_of,
     total,
 )
 from hermes_tui.query.language import Query, filter_text

@@ -12,7 +12,7 @@ from hermes_tui.api.storage import remove_orphans
 from hermes_tui.errors import UserError
 from hermes_tui.index.catalogue import Condition
 from hermes_tui.readers.agents import stamp_of
-from hermes_tui.system.crash import report_crash
+from hermes_tui.system.log import report_crash
 
 _POLL_SECONDS = 0.25
 _INDEX_HERE_BELOW = 1000

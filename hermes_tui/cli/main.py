@@ -71,9 +71,7 @@ def main(arguments: Sequence[str]) -> int:
         tell("hermes-tui: " + _("There is not enough memory for this."))
         return 1
     except Exception as error:
-        from hermes_tui.system.crash import report_crash
-
-        tell(report_crash(error))
+        tell(log.report_crash(error))
         return 1
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from hermes_tui.demo.scripts import DemoStep, DemoTurn, Script
 from hermes_tui.model.lineage import DELEGATING_TOOL
 from hermes_tui.model.payload import MULTIMODAL_PREFIX
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 
 _STATUSES = {"-": "pending", ">": "in_progress", "x": "completed", "/": "cancelled"}
 _FROM_OUTSIDE = ("web_", "mcp_")

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from hermes_tui.index.catalogue import Catalogue, Condition
 from hermes_tui.index.file import FIGURES
-from hermes_tui.model.periods import Days, Span, period_of
-from hermes_tui.model.usage import Caveats, Usage
+from hermes_tui.model.usage import Caveats, Days, Span, Usage, period_of
 from hermes_tui.system.sqlite import AMONG
 
 _HALF_YEAR = 182 * 86400

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from hermes_tui.model import cells
 from hermes_tui.model.records import COMPACTED, LIVE, RECOVERED_SOURCE, UNDONE, MessageTally, Row, Session
 from hermes_tui.model.usage import COUNTER_COLUMNS, ModelUsage, Usage, with_cost
+from hermes_tui.model.wrappers import RESTATED_REQUEST, STEER_END, SUMMARY_MARKS
 from hermes_tui.system.log import suppress_and_log
 
 Columns = Mapping[str, Any]
@@ -123,3 +124,21 @@ def session_of(session_id: str, record: SessionRecord, tally: MessageTally) -> S
         activity=tally,
         twins=_twins(record.columns),
     )
+
+
+def may_be_special(role: str, columns: Columns) -> bool:
+    """Tell cheaply whether a row may be a summary, hidden, or more than one message.
+
+    The archive stores the answer with each message, so a new kind of such row needs a migration that asks again.
+    """
+    get = columns.get
+    content = cells.text(get("content")) or ""
+    if get("display_kind") == "hidden" or get("_compressed_summary") == 1:
+        return True
+    if get("author"):
+        return False
+    if "model_only" in (cells.text(get("display_metadata")) or ""):
+        return True
+    if role == "tool":
+        return STEER_END in content[-80:]
+    return content.startswith(RESTATED_REQUEST) or any(map(content[:160].__contains__, SUMMARY_MARKS))

@@ -5,8 +5,14 @@ import json
 from hermes_tui.model.content import content_parts, content_with_pictures, image_url, stored_content, text_of_part
 from hermes_tui.model.payload import DATA_IMAGE, MULTIMODAL_PREFIX, parse_json, searchable_values
 from hermes_tui.model.records import Message, Row, ToolCall
-from hermes_tui.model.summaries import split_summary
-from hermes_tui.model.wrappers import IMAGE_PLACEHOLDER, unwrap_prompt, unwrap_reply, unwrap_result, without_memory
+from hermes_tui.model.wrappers import (
+    IMAGE_PLACEHOLDER,
+    split_summary,
+    unwrap_prompt,
+    unwrap_reply,
+    unwrap_result,
+    without_memory,
+)
 from hermes_tui.text.safe import valid_unicode
 
 FIELD_SEPARATOR = "\x01"

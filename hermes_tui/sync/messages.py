@@ -10,11 +10,10 @@ from hermes_tui.archive.layout import LEFT, LEFT_COPY, SERIES_SIZE, STAYS, TAKEN
 from hermes_tui.archive.reading import Block, shown_state, transcript_of
 from hermes_tui.archive.writing import IdInUse, Writer
 from hermes_tui.model import cells
-from hermes_tui.model.columns import Columns, row_of, state_of
+from hermes_tui.model.columns import Columns, may_be_special, row_of, state_of
 from hermes_tui.model.incoming import Record
 from hermes_tui.model.payload import MULTIMODAL_PREFIX
 from hermes_tui.model.records import UNDONE, Row
-from hermes_tui.model.summaries import may_be_special
 from hermes_tui.sync.sessions import Overlap
 
 if TYPE_CHECKING:

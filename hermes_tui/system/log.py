@@ -1,12 +1,15 @@
-"""The debug log. It says what happened and where, and never holds a transcript, a title or a key."""
+"""The debug log and the log of a crash. They say what happened and where, and never hold a transcript or a key."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hermes_tui import __version__
 from hermes_tui.system.folders import cache_folder, cannot_write, make_private_file
+from hermes_tui.text.i18n import _
 
 if TYPE_CHECKING:
     import logging
@@ -57,3 +60,29 @@ def suppress_and_log(*kinds: type[BaseException]) -> Iterator[None]:
         yield
     except kinds as error:
         handled(error, callers_up=2)
+
+
+_MOST_CAUSES = 10
+
+
+def report_crash(error: BaseException) -> str:
+    """Write the log and return what to tell the user. Exception messages are left out: they can quote transcripts."""
+    import platform
+    import sqlite3
+    import traceback
+
+    versions = f"hermes-tui {__version__}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    lines = [f"{versions}, {platform.system()}\n"]
+    cause: BaseException | None = error
+    for _depth in range(_MOST_CAUSES):
+        if cause is None:
+            break
+        lines += [f"\n{type(cause).__module__}.{type(cause).__qualname__}\n", *traceback.format_tb(cause.__traceback__)]
+        cause = cause.__cause__ or cause.__context__
+    path = cache_folder() / "logs" / time.strftime("error-%Y%m%d-%H%M%S.log")
+    message = _("hermes-tui met an unexpected error ({kind}). The log is in {path}")
+    try:
+        make_private_file(path).write_text("".join(lines), encoding="utf-8", errors="replace")
+    except OSError:
+        message = _("hermes-tui met an unexpected error ({kind}), and could not write a log.")
+    return message.format(kind=type(error).__name__, path=path)

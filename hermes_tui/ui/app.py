@@ -16,7 +16,7 @@ from textual.worker import WorkerFailed
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.preferences import Preferences
 from hermes_tui.config.settings import Settings
-from hermes_tui.system.log import suppress_and_log
+from hermes_tui.system.log import report_crash, suppress_and_log
 from hermes_tui.system.waiting import leaving
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import bindings
@@ -106,8 +106,6 @@ class HermesApp(BaseApp):
 
     def _fatal_error(self) -> None:
         """Replace Textual's crash report, which prints local variables: they hold transcripts and keys."""
-        from hermes_tui.system.crash import report_crash
-
         with suppress_and_log(Exception):  # Whatever failed, the draft is worth a try.
             self._save_state()
         error = self._exception or RuntimeError()

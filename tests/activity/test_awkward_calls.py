@@ -1,8 +1,7 @@
 """Calls that are large, oddly written or answered late, and names that could mean two things."""
 
 from hermes_tui.api import activity
-from hermes_tui.model.activity import ResolvedPaths
-from hermes_tui.model.changes import FileChange
+from hermes_tui.model.activity import FileChange, ResolvedPaths
 from tests.support import deeds
 from tests.support.commands import cli
 from tests.support.history import History

@@ -6,8 +6,7 @@ import random
 import pytest
 
 from hermes_tui.index.activity import whole_path
-from hermes_tui.model.activity import activity_of, steps_of, todos_of, without_cd
-from hermes_tui.model.changes import changes_of
+from hermes_tui.model.activity import activity_of, changes_of, steps_of, todos_of, without_cd
 from hermes_tui.model.decode import decode
 from hermes_tui.model.records import Row
 from hermes_tui.model.transcript import ToolUse

@@ -10,8 +10,7 @@ import pytest
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.storage import named_profile
 from hermes_tui.errors import Busy
-from hermes_tui.model.activity import steps_of
-from hermes_tui.model.changes import FileChange, changes_of
+from hermes_tui.model.activity import FileChange, changes_of, steps_of
 from hermes_tui.model.transcript import split_group
 from hermes_tui.readers.jsonl import outline, reader
 from tests.agents.homes import Claude, calls, deeds, listed, said, spent

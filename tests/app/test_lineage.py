@@ -5,7 +5,7 @@ import pytest
 from hermes_tui.api.origins import departures
 from hermes_tui.errors import never_cancelled
 from hermes_tui.model.lineage import fork_title
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from tests.app.driver import running
 
 ONE, TWO = summary_content("So far one."), summary_content("So far two.")

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from hermes_tui.config.settings import Settings
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from tests.app.driver import running
 from tests.support.history import call
 from tests.support.samples import HOMES, expected

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 import time_machine
 
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from tests.app.driver import matches_snapshot
 from tests.support.deeds import patch, plan, run
 from tests.support.history import call

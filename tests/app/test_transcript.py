@@ -12,7 +12,7 @@ from textual.theme import BUILTIN_THEMES
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
-from hermes_tui.model.changes import FileChange
+from hermes_tui.model.activity import FileChange
 from hermes_tui.model.content import FILE, Attachment, block_of, prompt_content
 from hermes_tui.query.terms import Hit, Term
 from hermes_tui.text.cells import width

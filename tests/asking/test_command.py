@@ -103,7 +103,7 @@ def test_stored_text_cannot_pass_for_a_passage_or_for_the_question(history, serv
 
 
 def test_another_machine_gets_nothing_until_the_user_agrees(server, ids, monkeypatch):
-    monkeypatch.setattr("hermes_tui.agent.asking.asker.is_loopback", lambda url: False)
+    monkeypatch.setattr("hermes_tui.agent.asking.is_loopback", lambda url: False)
     refused = cli("ask", QUESTION)
     assert (refused.status, server.requests) == (1, [])
     assert server.url in refused.err and "--yes" in refused.err

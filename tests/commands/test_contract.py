@@ -10,7 +10,7 @@ import time
 import pytest
 
 from hermes_tui.cli.parser import COMMANDS, parse_arguments
-from hermes_tui.system.crash import report_crash
+from hermes_tui.system.log import report_crash
 from tests.support.commands import PROGRAM, cli
 from tests.support.damage import strict_json
 from tests.support.history import call

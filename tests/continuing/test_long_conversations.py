@@ -7,7 +7,7 @@ import pytest
 
 from hermes_tui.agent import prompts
 from hermes_tui.config.profiles import Profile, own_profile
-from hermes_tui.model.summaries import START
+from hermes_tui.model.wrappers import SUMMARY_START
 from tests.continuing.driver import extends, query, texts
 from tests.support.history import call
 from tests.support.model_server import Step
@@ -48,7 +48,7 @@ async def test_near_the_limit_hermes_database_is_compressed_in_place(agent, hist
     assert "will be summarised" in agent.inspect("go on").repairs[-1]
     assert (await agent.send()).outcome == "delivered"
     sent = texts(server.requests[-1])
-    assert (sent[0].startswith(START), "NOTES" in sent[0], sent[-1]) == (True, True, "go on")
+    assert (sent[0].startswith(SUMMARY_START), "NOTES" in sent[0], sent[-1]) == (True, True, "go on")
     assert "question 0" in json.dumps(server.requests[0])
     assert "question 0" not in json.dumps(server.requests[-1])
     assert said(agent) == [*before, ("user", "go on"), ("assistant", "Understood.")]

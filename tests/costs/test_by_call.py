@@ -13,7 +13,7 @@ import pytest
 from hermes_tui.api.stats import JointStats, Stats, compared
 from hermes_tui.index.usage import UsageTable
 from hermes_tui.model.calls import shared
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from hermes_tui.query.language import Query, parse_query
 from hermes_tui.system.folders import cache_folder
 from tests.costs.chats import COUNTERS, DAY, NOON, Chat, append, days, line, log_of, prompt_size, stats

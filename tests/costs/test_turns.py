@@ -8,7 +8,7 @@ import pytest
 from hermes_tui.api.tools import ArchiveTools
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from tests.app.driver import running
 from tests.costs.chats import DAY, NOON, Chat, days, prompt_size, stats
 from tests.support.commands import cli

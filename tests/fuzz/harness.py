@@ -8,7 +8,7 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["hermes_tui"]):
-    from hermes_tui.model.summaries import END, START
+    from hermes_tui.model.wrappers import SUMMARY_END, SUMMARY_START
     from tests.fuzz.properties import PROPERTIES
 
 # The fuzzer cannot see into regular expressions or the JSON parser, so the high bytes stand for whole words.
@@ -21,7 +21,16 @@ WORDS = {
     "content": [
         *('{"type":', '"text"', '"image_url"', '"url"', '"source"', '"data"', '"content"', '"function"', '"name"'),
         *('"arguments"', '"id"', '"output"', '"output_text"', '"\\ud800"', "null", "1e999", '{"password":', "[{", "}]"),
-        *(START, END, "<think>", "</think>", "<memory-context>", "</memory-context>", '[IMPORTANT: The "x"', "字"),
+        *(
+            SUMMARY_START,
+            SUMMARY_END,
+            "<think>",
+            "</think>",
+            "<memory-context>",
+            "</memory-context>",
+            '[IMPORTANT: The "x"',
+            "字",
+        ),
         *("data:image/png;base64,QUJDQUJDQUJDQUJD", "\n\n[New message]\n", '"sk-a1a1a1a1a1a1a1a1a1"', '{"output":'),
     ],
     "terminal": [*"\x85\x9b\u2028\u202e\u2066\ud800\u200d\ufe0f\u0301\u3099\u1100\u1161\u11a8\xadİßΣ㍿ﷺ字👨🇯ｶﾞ❤"],

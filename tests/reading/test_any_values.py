@@ -9,8 +9,8 @@ import pytest
 
 from hermes_tui.model.lineage import Lineage
 from hermes_tui.model.records import Session
-from hermes_tui.model.summaries import summary_content
 from hermes_tui.model.usage import Usage
+from hermes_tui.model.wrappers import summary_content
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, loosen, run_everything, texts, zero_page
 from tests.support.history import START, call

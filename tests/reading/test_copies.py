@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from hermes_tui.model.summaries import END, START, summary_content
+from hermes_tui.model.wrappers import SUMMARY_END, SUMMARY_START, summary_content
 from tests.support.commands import cli
 from tests.support.damage import found, texts
 from tests.support.history import call
@@ -74,7 +74,7 @@ def test_a_message_carried_through_three_compactions(history, in_place, keeps_ti
     (hit,) = cli("search", "walnut", "--json").json
     assert hit["message_ids"] == [1]
     body = cli("export", "s", "-o", "-").out
-    assert (body.count("walnut"), body.count("*Compressed "), body.count(START)) == (1, 3, 0)
+    assert (body.count("walnut"), body.count("*Compressed "), body.count(SUMMARY_START)) == (1, 3, 0)
 
 
 @pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 300), marks=pytest.mark.thorough)])
@@ -154,5 +154,5 @@ def test_undone_turns_are_left_out_until_they_are_asked_for(history):
 
 
 def test_a_pasted_summary_in_a_session_that_was_never_compressed_hides_nothing(history):
-    history.session("s", "again", "ok", "again", "ok", f"{START} x\nnotes\n{END}", "ok")
+    history.session("s", "again", "ok", "again", "ok", f"{SUMMARY_START} x\nnotes\n{SUMMARY_END}", "ok")
     assert texts("s") == ["again", "ok", "again", "ok", "notes", "ok"]

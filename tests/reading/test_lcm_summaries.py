@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_tui.model.summaries import SUMMARY_MARKS, split_summary
+from hermes_tui.model.wrappers import SUMMARY_MARKS, split_summary
 from tests.support.commands import cli
 
 RULE = "\n\n---\n\n"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from tests.support.commands import cli
 from tests.support.damage import listed, run_everything, texts
 

@@ -3,7 +3,7 @@
 import time
 
 from hermes_tui.api.search import Searcher
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from hermes_tui.query.language import parse_query
 from hermes_tui.system.folders import cache_folder
 from tests.support.commands import cli

@@ -4,7 +4,7 @@ import json
 import unicodedata
 from dataclasses import dataclass, field
 
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from tests.search.asking import compact, delete_session, undo
 from tests.support.history import call
 

@@ -9,7 +9,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import latest_conversations
 from hermes_tui.config.profiles import Profile
 from hermes_tui.index.text.indexer import Arriving
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from tests.search.asking import found, matched
 from tests.support.commands import cli
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from tests.continuing.driver import texts
 from tests.support.commands import cli
 

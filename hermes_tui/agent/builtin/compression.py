@@ -8,7 +8,7 @@ from hermes_tui.agent.builtin.wire.errors import Overflow
 from hermes_tui.model.decode import decode, summary_parts
 from hermes_tui.model.payload import readable
 from hermes_tui.model.records import Row
-from hermes_tui.model.summaries import summary_content
+from hermes_tui.model.wrappers import summary_content
 from hermes_tui.system.log import handled
 
 _TAIL_SHARE = 0.2

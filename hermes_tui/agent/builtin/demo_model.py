@@ -1,6 +1,7 @@
 """The demo's model. It follows a script in this process, so that a run can be tried with no key and no network."""
 
 import asyncio
+import json
 import re
 from secrets import token_hex
 from typing import Any
@@ -74,3 +75,22 @@ class ScriptedClient(Client):
 
     async def close(self) -> None:
         pass
+
+
+_QUOTED = 3
+
+
+class QuotingClient(ScriptedClient):
+    """The demo's model. It needs no key, and quotes what recall found."""
+
+    async def stream(self, body: Body, reply: ModelReply) -> None:
+        conversations = str(body["messages"][-1]["content"]).split("\nConversation ")[1:]
+        fitting = (each for each in conversations if not each.partition("\n")[0].endswith("a weak match)"))
+        lines = []
+        for each in fitting:
+            for number, day, text in re.findall(r'(?m)^(\[\d+\]) (\S+) \S+ assistant: (".*")$', each)[-1:]:
+                lines.append(f"- {day}: {one_line(json.loads(text), 240)} {number}")
+        opening = _("I am a scripted model, so I can only quote what the closest conversations say:")
+        reply.has_begun = True
+        reply.add_text("\n".join([opening, "", *lines[:_QUOTED]]) if lines else _("Nothing in the archive fits."))
+        reply.end("stop")

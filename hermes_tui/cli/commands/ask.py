@@ -3,7 +3,7 @@
 import asyncio
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.agent.asking.asker import Answer, Asker
+from hermes_tui.agent.asking import Answer, Asker
 from hermes_tui.agent.events import Event, TextDelta
 from hermes_tui.cli.arguments import add_all_profiles, add_flag, add_json
 from hermes_tui.cli.opening import opened_all, profile_to_fill

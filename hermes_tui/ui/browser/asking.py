@@ -10,7 +10,7 @@ from textual.binding import BindingType
 from textual.widget import Widget
 from textual.worker import Worker
 
-from hermes_tui.agent.asking.asker import Answer, Asker
+from hermes_tui.agent.asking import Answer, Asker
 from hermes_tui.agent.events import Event, Notice, Progress, Question, TextDelta, ToolStarted
 from hermes_tui.agent.request import Refused
 from hermes_tui.api.archive import Archive

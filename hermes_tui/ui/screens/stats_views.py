@@ -15,9 +15,8 @@ from hermes_tui.api.archive import Family
 from hermes_tui.api.stats import JointStats, Layer, Mover, PeriodChange, Prices
 from hermes_tui.model.calls import LargeResult, TurnCost
 from hermes_tui.model.labels import link_name, turn_events
-from hermes_tui.model.periods import days_of, periods_between
 from hermes_tui.model.records import Link
-from hermes_tui.model.usage import PERIODS, SHARED_OUT, UNKNOWN_KEY, Group, Grouping, Usage
+from hermes_tui.model.usage import PERIODS, SHARED_OUT, UNKNOWN_KEY, Group, Grouping, Usage, days_of, periods_between
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.dates import weekday_name
 from hermes_tui.text.figures import UNKNOWN, compact, dollars, local_time

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rich.style import Style
 
-from hermes_tui.model.changes import FileChange
+from hermes_tui.model.activity import FileChange
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.spans import Colours, Spans, painted, span, text_of, width_of, wrapped
 from hermes_tui.ui.transcript.pieces import Line, Piece, Slice, slice_piece, slices

@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from hermes_tui.api.origins import Delegations
-from hermes_tui.model.activity import ActivityEntry, Step, entries_of, steps_of
-from hermes_tui.model.changes import FileChange, changes_of
+from hermes_tui.model.activity import ActivityEntry, FileChange, Step, changes_of, entries_of, steps_of
 from hermes_tui.model.payload import readable
 from hermes_tui.model.pictures import pictures_in, pictures_of_call
 from hermes_tui.model.records import Message

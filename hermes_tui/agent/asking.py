@@ -1,30 +1,31 @@
-"""Answers one question: the user's consent, recall's passages, the agent loop, and the answer. Nothing is stored."""
+"""Answers a question from the archive: numbers recall's passages, runs the agent loop, and checks the citations."""
 
 import asyncio
+import inspect
 import json
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from hermes_tui.agent.asking.sources import CitableTools, Citation, Sources
+from pydantic import TypeAdapter
+
 from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Context, Prepared, estimate_tokens
-from hermes_tui.agent.builtin.demo_model import ScriptedClient
+from hermes_tui.agent.builtin.demo_model import QuotingClient
 from hermes_tui.agent.builtin.loop import Loop, ManagedModel
 from hermes_tui.agent.builtin.storing import MemoryJournal
-from hermes_tui.agent.builtin.tools.registry import Registry
+from hermes_tui.agent.builtin.tools.registry import Arguments, Registry, Tool, ToolError
 from hermes_tui.agent.builtin.wire.client import Client
 from hermes_tui.agent.builtin.wire.errors import Overflow, ProviderError
-from hermes_tui.agent.builtin.wire.protocol import Body
-from hermes_tui.agent.builtin.wire.reply import ModelReply
 from hermes_tui.agent.confirmations import confirm, confirm_training
 from hermes_tui.agent.events import Host, Notice, RunEnded
 from hermes_tui.agent.providers import SCRIPTED, config_folder, provider_for
 from hermes_tui.agent.request import Refused
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.evidence import Evidence, evidence_for
+from hermes_tui.api.evidence import Evidence, Passage, evidence_for, passage_of
 from hermes_tui.api.public_json import Json, usage_json
-from hermes_tui.api.tools import QUOTED
+from hermes_tui.api.tools import QUOTED, ArchiveTools, error_text
 from hermes_tui.config.endpoints import OnlyHermes, is_loopback
 from hermes_tui.config.models import listed_context_window
 from hermes_tui.config.settings import Settings
@@ -33,10 +34,129 @@ from hermes_tui.model.content import CONVERSATION, Attachment, block_of
 from hermes_tui.model.records import Row
 from hermes_tui.model.usage import Usage, total
 from hermes_tui.model.wrappers import unwrap_reply
-from hermes_tui.system.log import handled
+from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line
+
+_CODE = r"(?P<code>```.*?(?:```|\Z)|`[^`\n]*`)"
+_NUMBERS = r"\d{1,9}(?: ?[,，、;–-] ?\d{1,9})*"
+# `argv[0]` is no citation, since the numbers start at one.
+_CITATION = re.compile(rf"{_CODE}|(?P<space> ?)[\[【](?!0\])\^?(?P<numbers>{_NUMBERS})[\]】]", re.DOTALL)
+_LONGEST_RANGE = 100
+
+
+class Citation(NamedTuple):
+    number: int
+    passage: Passage
+
+
+def _quoted(text: str) -> str:
+    """Quote a text on one line, so that no stored text can pass for the next passage or for the question."""
+    return re.sub("[\x85\u2028\u2029]", " ", json.dumps(text, ensure_ascii=False))
+
+
+def _heading(passage: Passage) -> str:
+    where = f"session {_quoted(passage.conversation)}, profile {_quoted(passage.archive.profile.name)}"
+    return f"\nConversation {_quoted(passage.title)} ({where}{', a weak match' * passage.weak})"
+
+
+def _line(number: int, passage: Passage) -> str:
+    return f"[{number}] {local_time(passage.timestamp)} {passage.role}: {_quoted(passage.text)}"
+
+
+class Sources:
+    def __init__(self) -> None:
+        self.passages: list[Passage] = []
+
+    def add(self, passage: Passage) -> int:
+        self.passages.append(passage)
+        return len(self.passages)
+
+    def start_with(self, passages: Sequence[Passage], tokens: int) -> str:
+        """Number the most promising that fit, in place of any before, and give them as the model reads them."""
+        chosen: dict[tuple[object, str], list[Passage]] = {}
+        for each in passages:
+            key = each.archive, each.conversation
+            if (size := estimate_tokens(_line(999, each) + _heading(each) * (key not in chosen)) + 1) <= tokens:
+                tokens -= size
+                chosen.setdefault(key, []).append(each)
+        self.passages, lines = [], []
+        for own in chosen.values():
+            own.sort(key=lambda each: (each.timestamp or 0, each.hit.message_id))
+            lines += [_heading(own[0]), *(_line(self.add(each), each) for each in own)]
+        return "\n".join(lines)
+
+    def checked(self, answer: str) -> tuple[str, list[Citation], int]:
+        """Give the answer with only its real citations, those, and how many were made up."""
+        cited: set[int] = set()
+        made_up: set[int] = set()
+
+        def check(found: re.Match[str]) -> str:
+            if found["code"]:
+                return found[0]
+            numbers: list[int] = []
+            for first, last in re.findall(r"(\d+)(?: ?[–-] ?(\d+))?", found["numbers"]):
+                if int(last or first) - int(first) not in range(_LONGEST_RANGE):  # A date, as in [2026-03].
+                    return found[0]
+                numbers += range(int(first), int(last or first) + 1)
+            real = [number for number in dict.fromkeys(numbers) if 1 <= number <= len(self.passages)]
+            cited.update(real)
+            made_up.update(set(numbers) - cited)
+            return found["space"] + "".join(f"[{number}]" for number in real) if real else ""
+
+        text = _CITATION.sub(check, answer)
+        return text, [Citation(number, self.passages[number - 1]) for number in sorted(cited)], len(made_up)
+
+
+_MOST = {"max_chars": 12_000, "limit": 20}
+"""A result that the registry had to cut would hold numbers that the model never saw."""
+_TEXTS = ("quoted_passage", "quoted_text", "quoted_target")
+
+
+class CitableTools:
+    """MCP's read-only tools, and no others, with a number to cite on each message that they give."""
+
+    def __init__(self, archives: Sequence[Archive], settings: Settings, sources: Sources) -> None:
+        self._archives = {one_line(archive.profile.name): archive for archive in archives}
+        self._sources = sources
+        self.history = ArchiveTools(archives, settings, redact=True)
+        self.registry = Registry(self._tool(name, method) for name, method in self.history.by_name().items())
+
+    def _tool(self, name: str, method: Callable[..., Json]) -> Tool:
+        adapter: TypeAdapter[Json] = TypeAdapter(method)  # type: ignore[arg-type]
+        schema = adapter.json_schema()
+        parameters = {
+            key: (each["type"], each.get("description") or ", ".join(each.get("enum", [key])))
+            for key, each in schema["properties"].items()
+        }
+
+        def call(arguments: Arguments) -> Json:
+            arguments |= {key: min(arguments[key], most) for key, most in _MOST.items() if key in arguments}
+            try:
+                return self._numbered(adapter.validate_python(arguments))
+            except UserError as error:
+                raise ToolError(error_text(error)) from error
+
+        async def handle(arguments: Arguments) -> Arguments:
+            return await asyncio.to_thread(call, arguments)
+
+        return Tool(name, inspect.getdoc(method) or "", parameters, tuple(schema.get("required", ())), handle)
+
+    def _numbered(self, result: Arguments) -> Json:
+        lists = (key for key in ("results", "closest", "messages") if key in result)
+        return result | {key: [self._with_number(each, result) for each in result[key]] for key in lists}
+
+    def _with_number(self, item: Arguments, result: Arguments) -> Json:
+        facts = result | item
+        message_id, text = item.get("message_id", item.get("id")), next(filter(None, map(item.get, _TEXTS)), "")
+        if message_id is not None and text:
+            archive = self._archives[facts.get("profile") or next(iter(self._archives))]
+            with suppress_and_log(UserError):  # It may have gone since. It then has no number.
+                passage = passage_of(self.history.masking_of(archive), facts["session"], message_id, text)
+                return {"cite": f"[{self._sources.add(passage)}]", "time": local_time(passage.timestamp)} | item
+        return item
+
 
 _FIRST_REQUEST = 9000
 """In estimated tokens. Dates and numbers take more than the estimate says."""
@@ -210,22 +330,3 @@ class Asker:
                 else:
                     self._offers_tools = False
         raise AssertionError
-
-
-_QUOTED = 3
-
-
-class QuotingClient(ScriptedClient):
-    """The demo's model. It needs no key, and quotes what recall found."""
-
-    async def stream(self, body: Body, reply: ModelReply) -> None:
-        conversations = str(body["messages"][-1]["content"]).split("\nConversation ")[1:]
-        fitting = (each for each in conversations if not each.partition("\n")[0].endswith("a weak match)"))
-        lines = []
-        for each in fitting:
-            for number, day, text in re.findall(r'(?m)^(\[\d+\]) (\S+) \S+ assistant: (".*")$', each)[-1:]:
-                lines.append(f"- {day}: {one_line(json.loads(text), 240)} {number}")
-        opening = _("I am a scripted model, so I can only quote what the closest conversations say:")
-        reply.has_begun = True
-        reply.add_text("\n".join([opening, "", *lines[:_QUOTED]]) if lines else _("Nothing in the archive fits."))
-        reply.end("stop")
