@@ -42,8 +42,6 @@ def _run(section: str, bench: Bench) -> None:
     module = importlib.import_module(f"benchmarks.{section}")
     if section == "engine":
         module.main()
-    elif section == "app":
-        module.main(bench.home, dict(bench.environment))
     else:
         module.main(bench)
     sys.stdout.flush()

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from benchmarks.bench import Bench
 from benchmarks.measure import duration, megabytes, percentile, print_table
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.search import Searcher
@@ -33,7 +34,7 @@ ESCAPE, PAGE_DOWN, QUIT = "\x1b", "\x1b[6~", "\x11"
 LONG_ONE = 'title:"the long one" '
 QUERIES = ("docker deploy", "数据库", "the config error", "饕餮", "timeout source:cli")
 REPLY = "A paragraph with **bold** text and `code`.\n\n```python\ndef f(x):\n    return x + 1\n```\n\n" * 120
-A_COMMON_WORD = "docker"
+A_COMMON_WORD = "server"
 STARTS = 21
 A_COST = " $0."
 """Only a drawn row holds this."""
@@ -230,7 +231,15 @@ def _indexing(environment: dict[str, str]) -> Row:
     return _stall("indexing", notes, start, end)
 
 
-def main(home: Path, environment: dict[str, str]) -> None:
+def rows(bench: Bench) -> Iterator[Row]:
+    home, environment = bench.home, bench.environment
     subprocess.run([*PROGRAM, "index"], env=environment, check=True, capture_output=True)
-    rows = [*_starts(environment), *_browsing(home, environment), _unfolding(home, environment), _indexing(environment)]
-    print_table("The app", ["", "Measured", "Beside"], [*rows, *_working(home, environment)])
+    yield from _starts(environment)
+    yield from _browsing(home, environment)
+    yield _unfolding(home, environment)
+    yield _indexing(environment)
+    yield from _working(home, environment)
+
+
+def main(bench: Bench) -> None:
+    print_table("The app", ["", "Measured", "Beside"], rows(bench))

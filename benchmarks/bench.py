@@ -78,9 +78,10 @@ def generated_home(sessions: int, *, hermes_search: bool, text: Path | None = No
         if copies > 1 and not rest:
             _repeat(generated_home(_MOST_GENERATED, hermes_search=False) / "state.db", unfinished / "state.db", copies)
             return unfinished.rename(home)
+        longest = min(LONGEST, 25 * sessions)
         # In a process of its own: Linux counts a parent's memory towards the peak of the programs that it starts.
         with ProcessPoolExecutor(1) as worker:
-            worker.submit(generate, unfinished / "state.db", sessions, LONGEST, hermes_search, text=text).result()
+            worker.submit(generate, unfinished / "state.db", sessions, longest, hermes_search, text=text).result()
         unfinished.rename(home)
     return home
 
