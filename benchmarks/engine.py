@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from benchmarks.measure import duration
 from hermes_tui.agent.builtin.wire.client import WIRES, Client
-from hermes_tui.agent.builtin.wire.reply import ModelReply
+from hermes_tui.agent.builtin.wire.protocol import ModelReply
 from hermes_tui.agent.request import Request, load_target
 from hermes_tui.agent.sending import Engines
 from hermes_tui.api.append import Appender

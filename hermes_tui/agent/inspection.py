@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hermes_tui.agent.attachments import cannot_attach, tokens_of
-from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Prepared, RunPlan, estimate_tokens, plan_for
+from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Prepared, estimate_tokens
+from hermes_tui.agent.builtin.engine import RunPlan, plan_for
 from hermes_tui.agent.builtin.tools.file_worker import is_credential
 from hermes_tui.agent.confirmations import confirm
 from hermes_tui.agent.events import Host

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from hermes_tui.agent.allowed_commands import AllowingPrefixes
+from hermes_tui.agent.attachments import with_summary
 from hermes_tui.agent.builtin.engine import BuiltinEngine
 from hermes_tui.agent.builtin.loop import PartialSummary
 from hermes_tui.agent.builtin.storing import MemoryJournal
@@ -20,7 +21,6 @@ from hermes_tui.agent.hermes.locate import HermesUnavailable, hermes_launcher
 from hermes_tui.agent.input_ids import ONLY_RESET, earlier_run, place_of, run_key
 from hermes_tui.agent.inspection import Destination, Inspection, confirm_attachments, destination_of, inspect_request
 from hermes_tui.agent.providers import provider_for, provider_override
-from hermes_tui.agent.quoting import with_summary
 from hermes_tui.agent.request import EngineName, Refused, Request
 from hermes_tui.api.append import Appender, conversation_lock
 from hermes_tui.api.archive import Archive

@@ -9,8 +9,8 @@ from operator import le
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.model.copies import same_message
 from hermes_tui.model.records import Row, Session
+from hermes_tui.model.transcript import same_message
 
 _MOVED_AWAY = "adopted_by_profile"
 

@@ -24,7 +24,7 @@ from hermes_tui.model.activity import LooseEnds
 from hermes_tui.model.records import Conversation
 from hermes_tui.model.usage import Group
 from hermes_tui.query.language import Filter, Query, days_from
-from hermes_tui.text.dates import local_clock
+from hermes_tui.text.figures import local_clock
 from hermes_tui.text.i18n import _
 
 MOST_DAYS = 366

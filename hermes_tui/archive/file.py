@@ -11,8 +11,7 @@ from hermes_tui.archive.layout import MIGRATIONS, VERSION_TABLE, ProfileRow
 from hermes_tui.errors import Busy
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.system.log import suppress_and_log
-from hermes_tui.system.sqlite import FileFailure, SharedFile, migrate
-from hermes_tui.system.waiting import time_left
+from hermes_tui.system.sqlite import FileFailure, SharedFile, migrate, time_left
 from hermes_tui.text.i18n import _
 
 ARCHIVE_NAME = "archive.db"

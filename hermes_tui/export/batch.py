@@ -8,10 +8,9 @@ from pathlib import Path
 from hermes_tui.api.archive import Archive, Family, NoSession
 from hermes_tui.api.excerpt import read_whole, whole_text
 from hermes_tui.errors import ReportProgress, UserError, unreported
-from hermes_tui.export.document import Selection
+from hermes_tui.export.document import ExportItem, ExportOptions, Selection
 from hermes_tui.export.exporter import Exporter
 from hermes_tui.export.folder import Exists, ExportedFile, Folder, ReadInPart
-from hermes_tui.export.options import ExportItem, ExportOptions
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 

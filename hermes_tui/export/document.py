@@ -1,19 +1,46 @@
-"""A conversation as a stream of things to write, shared by Markdown and HTML."""
+"""What an export is asked for, and the conversation as a stream of things to write, which all formats share."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.masking import Masking
-from hermes_tui.export.options import ExportOptions
 from hermes_tui.model.labels import speaker
 from hermes_tui.model.records import Message
 from hermes_tui.model.transcript import Entry, ToolUse, Transcript, group_entries, split_group
 from hermes_tui.secrets.masker import MASK
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
+
+Format = Literal["md", "html", "jsonl"]
+FORMAT_NAMES: dict[Format, str] = {"md": "Markdown", "html": "HTML", "jsonl": "JSONL"}
+
+
+class ExportOptions(NamedTuple):
+    format: Format = "md"
+    tools: bool = True
+    reasoning: bool = True
+    subagents: bool = True
+    system_prompt: bool = False
+    redact: bool | None = None
+    """None leaves it to the mirror's earlier choice, and else to the format."""
+    force: bool = False
+
+    @property
+    def masks(self) -> bool:
+        """JSONL is for backups, so it stays whole unless masking is asked for."""
+        return self.format != "jsonl" if self.redact is None else self.redact
+
+
+class ExportItem(NamedTuple):
+    """A conversation, one part of it, or a range of its messages."""
+
+    archive: Archive
+    session: str
+    only_part: bool = False
+    message_range: tuple[int, int] | None = None
 
 
 class Selection(NamedTuple):

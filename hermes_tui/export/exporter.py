@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from hermes_tui import __version__
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.known_secrets import secrets_to_mask
-from hermes_tui.export.document import Document, Selection
+from hermes_tui.export.document import Document, ExportOptions, Format, Selection
 from hermes_tui.export.html_page import html_page
 from hermes_tui.export.jsonl import jsonl
 from hermes_tui.export.markdown import SaveImage, markdown
-from hermes_tui.export.options import ExportOptions, Format
 from hermes_tui.text.i18n import _
 
 FORMATS: dict[Format, Callable[[Document, SaveImage | None], Iterator[str]]] = {

@@ -13,11 +13,10 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from hermes_tui.errors import UserError
-from hermes_tui.export.document import Document, Selection
+from hermes_tui.export.document import Document, ExportOptions, Selection
 from hermes_tui.export.exporter import FORMATS, Exporter, rendering
 from hermes_tui.export.files import TEMPORARY, digest_of, file_stem, slug, staged
 from hermes_tui.export.manifest import MANIFEST, Manifest, MirroredFile, read_note, relinked, with_links
-from hermes_tui.export.options import ExportOptions
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import MASK, Masker
 from hermes_tui.secrets.removing import Remover

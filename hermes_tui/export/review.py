@@ -10,8 +10,8 @@ from hermes_tui.api.archive import PREVIEW_LENGTH, Archive
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.api.review import MOST_FAILURES, Review, ReviewDay
-from hermes_tui.export.escaping import code_span, plain
 from hermes_tui.export.files import digest_of, staged
+from hermes_tui.export.markdown import code_span, plain
 from hermes_tui.model.activity import LooseEnds, outcome_label
 from hermes_tui.system.folders import cannot_write, make_private_folder
 from hermes_tui.text.figures import local_time

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hermes_tui.model.usage import day_of
 from hermes_tui.system.log import suppress_and_log
-from hermes_tui.text.dates import unix_time
+from hermes_tui.text.figures import unix_time
 
 MARKER = b"API call #"
 _CLOCK = r"[12]\d{3}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3}"

@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import handled
-from hermes_tui.system.sqlite import explain, is_busy, migrate
-from hermes_tui.system.waiting import retrying
+from hermes_tui.system.sqlite import explain, is_busy, migrate, retrying
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 

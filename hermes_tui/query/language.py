@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from hermes_tui.errors import UserError
 from hermes_tui.query.terms import Term
-from hermes_tui.text.dates import local_clock, unix_time
+from hermes_tui.text.figures import local_clock, unix_time
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode

@@ -13,8 +13,7 @@ from hermes_tui.errors import Busy, Damaged, StoreError
 from hermes_tui.model.cells import lenient_text
 from hermes_tui.readers.connections import DamageRecord, FileStat, pool_for
 from hermes_tui.system.log import handled, suppress_and_log
-from hermes_tui.system.sqlite import explain, primary_code, quoted
-from hermes_tui.system.waiting import time_left
+from hermes_tui.system.sqlite import explain, primary_code, quoted, time_left
 from hermes_tui.text.i18n import _
 
 Cells = tuple[Any, ...]

@@ -1,20 +1,62 @@
-"""SQLite plumbing for our own files: errors in plain words, locks, migrations and a pool of connections."""
+"""SQLite plumbing: errors in plain words, locks and waiting for them, migrations and a pool of connections."""
 
 import errno
 import os
+import random
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hermes_tui.errors import Busy, Damaged, StoreError, UserError
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.system.log import handled, suppress_and_log
-from hermes_tui.system.waiting import time_left
 from hermes_tui.text.i18n import _
+
+T = TypeVar("T")
+_LEAVING_SECONDS = 2.0
+_leaving_at = inf
+
+
+@contextmanager
+def leaving() -> Iterator[None]:
+    """Give the waits of all threads, also those under way, two seconds between them."""
+    global _leaving_at
+    _leaving_at = time.monotonic() + _LEAVING_SECONDS
+    try:
+        yield
+    finally:
+        _leaving_at = inf
+
+
+def time_left(timeout: float) -> float:
+    """Shorten a timeout to what is left if the program is leaving. A wait cannot be cut short once it has begun."""
+    return max(0.0, min(timeout, _leaving_at - time.monotonic()))
+
+
+def retrying(
+    attempt: Callable[[], T],
+    is_locked: Callable[[Exception], bool],
+    timeout: float,
+    on_wait: Callable[[], None] = lambda: None,
+) -> T:
+    """Repeat `attempt` while it fails on a lock. After the first second, `on_wait` is called before each pause."""
+    start = time.monotonic()
+    while True:
+        try:
+            return attempt()
+        except Exception as error:
+            waited = time.monotonic() - start
+            if not is_locked(error) or not time_left(timeout - waited):
+                raise
+        if waited > 1:
+            on_wait()
+        time.sleep(random.uniform(0.02, 0.15))
+
 
 AMONG = "IN (SELECT value FROM json_each(?))"
 """Takes a JSON list as its one parameter, so that no limit on the number of parameters applies."""

@@ -17,7 +17,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.preferences import Preferences
 from hermes_tui.config.settings import Settings
 from hermes_tui.system.log import report_crash, suppress_and_log
-from hermes_tui.system.waiting import leaving
+from hermes_tui.system.sqlite import leaving
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.base import BaseApp, BaseScreen, Handover

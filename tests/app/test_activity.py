@@ -4,7 +4,7 @@ import time
 from datetime import date, datetime
 
 from hermes_tui.api.review import ReviewPeriod
-from hermes_tui.text.dates import range_of_days
+from hermes_tui.text.figures import range_of_days
 from tests.app.driver import running
 from tests.support.commands import cli
 from tests.support.deeds import diff_of, patch, plan, run, write

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from hermes_tui.system import waiting
+from hermes_tui.system import sqlite
 from tests.app.driver import running
 from tests.support.commands import PROGRAM, cli
 from tests.support.history import History
@@ -18,7 +18,7 @@ from tests.support.terminal import Terminal
 
 @pytest.fixture
 def chat(history, server, monkeypatch):
-    monkeypatch.setattr(waiting, "_LEAVING_SECONDS", 0.1)
+    monkeypatch.setattr(sqlite, "_LEAVING_SECONDS", 0.1)
     history.session("a", "hello", "hi", system_prompt="Be brief.", model="test-model")
     server.configure(history.home)
     return history

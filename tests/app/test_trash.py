@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.quoting import Reference, quoted
+from hermes_tui.agent.attachments import Reference, quoted
 from hermes_tui.api.archive import NoSession
 from hermes_tui.api.listing import filter_values
 from hermes_tui.export.batch import Batch
-from hermes_tui.export.options import ExportItem, ExportOptions
+from hermes_tui.export.document import ExportItem, ExportOptions
 from hermes_tui.system.folders import cache_folder, data_folder
 from tests.app.driver import running
 from tests.keeping.hermes import files_holding, keep, prune

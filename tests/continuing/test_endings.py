@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from hermes_tui.agent import prompts
-from hermes_tui.agent.builtin.wire.reply import ModelReply
+from hermes_tui.agent.builtin.wire.protocol import ModelReply
 from hermes_tui.agent.events import ToolStarted
 from tests.continuing.driver import texts
 from tests.continuing.test_long_conversations import grow, is_summary_request

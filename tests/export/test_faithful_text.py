@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from hermes_tui.export.escaping import as_typed, contained
+from hermes_tui.export.markdown import as_typed, contained
 from hermes_tui.text.markdown import parse
 from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.spans import Colours, text_of, width_of

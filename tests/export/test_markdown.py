@@ -11,7 +11,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from hermes_tui.export.escaping import contained
+from hermes_tui.export.markdown import contained
 from tests.support.commands import cli
 from tests.support.history import call
 

@@ -6,7 +6,7 @@ import re
 from markdown_it import MarkdownIt
 
 from hermes_tui.errors import UserError
-from hermes_tui.export.escaping import contained
+from hermes_tui.export.markdown import contained
 from hermes_tui.model.decode import decode, decode_summary, is_hidden, searched_text
 from hermes_tui.model.payload import MULTIMODAL_PREFIX, gist, outcome_of, readable
 from hermes_tui.model.records import Row

@@ -4,10 +4,9 @@ import tracemalloc
 
 import pytest
 
-from hermes_tui.export.document import Selection
-from hermes_tui.export.escaping import contained
+from hermes_tui.export.document import ExportOptions, Selection
 from hermes_tui.export.exporter import Exporter
-from hermes_tui.export.options import ExportOptions
+from hermes_tui.export.markdown import contained
 from hermes_tui.model.records import Message, ToolCall
 from hermes_tui.model.transcript import pair_calls
 from hermes_tui.text.cells import pad, width

@@ -10,7 +10,7 @@ import pytest
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
 from hermes_tui.export.batch import Batch
-from hermes_tui.export.options import ExportItem, ExportOptions
+from hermes_tui.export.document import ExportItem, ExportOptions
 from tests.keeping.hermes import (
     archive_path,
     everything,

@@ -57,7 +57,7 @@ def test_every_turn_is_sent_or_summarised_and_the_cost_is_stored(long_chat, hist
 def test_in_a_very_long_one_the_agents_summary_stands_for_earlier_turns(
     long_chat, server, monkeypatch, very_long, first
 ):
-    monkeypatch.setattr("hermes_tui.agent.quoting.VERY_LONG_TOKENS", very_long)
+    monkeypatch.setattr("hermes_tui.agent.attachments.VERY_LONG_TOKENS", very_long)
     long_chat.line("system", parentUuid=None, logicalParentUuid=long_chat.tip, subtype="compact_boundary")
     long_chat.user("What Claude Code had noted.", isCompactSummary=True)
     add_turns(long_chat, range(61, 91))

@@ -1,7 +1,7 @@
 import re
 
+from hermes_tui.agent.attachments import Reference, quoted
 from hermes_tui.agent.builtin.context import estimate_tokens
-from hermes_tui.agent.quoting import Reference, quoted
 from tests.continuing.driver import texts
 from tests.support.commands import cli
 from tests.support.history import call

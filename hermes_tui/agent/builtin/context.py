@@ -1,38 +1,24 @@
-"""Builds the next request from the stored rows, with its prompt and tools, for the real call and for the inspector."""
+"""Builds the next request from the stored rows. Older turns that do not fit are left out, or replaced by a summary."""
 
-import hashlib
 import json
-import os
+import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
 
-from hermes_tui.agent import prompts
-from hermes_tui.agent.builtin.tools.approvals import Approvals, KeyGuard
-from hermes_tui.agent.builtin.tools.files import Files
-from hermes_tui.agent.builtin.tools.registry import Registry, Tool, ToolDefinition
-from hermes_tui.agent.builtin.tools.session_search import SessionSearch
-from hermes_tui.agent.builtin.tools.terminal import Terminal, keyless_environment
+from hermes_tui.agent.builtin.tools.registry import ToolDefinition
 from hermes_tui.agent.builtin.turns import ModelTurn, opening_with_user, repaired
 from hermes_tui.agent.builtin.wire.client import WIRES
+from hermes_tui.agent.builtin.wire.errors import Overflow
 from hermes_tui.agent.builtin.wire.protocol import Body, ModelInput
-from hermes_tui.agent.events import Host
-from hermes_tui.agent.providers import config_folder, provider_for
-from hermes_tui.agent.request import Policy, Request, Target, load_target
-from hermes_tui.api.archive import Archive
+from hermes_tui.agent.request import Policy
 from hermes_tui.config.endpoints import Provider
-from hermes_tui.config.files import managed_folder, secrets_of
-from hermes_tui.config.known_providers import KNOWN, OAUTH_VARIABLES
-from hermes_tui.config.known_secrets import known_secrets
-from hermes_tui.config.models import listed_context_window
-from hermes_tui.config.profiles import hermes_root
-from hermes_tui.config.settings import AgentSettings, Settings
-from hermes_tui.config.tool_rules import tool_rules
+from hermes_tui.model.decode import decode, summary_parts
+from hermes_tui.model.payload import readable
 from hermes_tui.model.records import Row
-from hermes_tui.system.folders import cache_folder, data_folder
+from hermes_tui.model.wrappers import summary_content
+from hermes_tui.system.log import handled
 
 ASSUMED_WINDOW = 128_000
 _NEAR_LIMIT = 0.8
@@ -136,80 +122,88 @@ class Context:
         return start
 
 
-@dataclass(frozen=True)
-class RunPlan:
-    target: Target
-    context: Context
-    tools: Registry
-    window_is_known: bool
-    binding: str
-    """A digest of what precedes the history. Signed reasoning is void once it changes."""
-    extends_last_request: bool
-
-    def preview(self, text: str) -> Prepared:
-        """Build the request that this text would make."""
-        return self.context.prepare([*self.target.rows, *([Row(0, "user", text)] if text.strip() else [])])
+_TAIL_SHARE = 0.2
+_CHUNK_SHARE = 0.5
+_SMALLEST_CHUNK = 200
+_TOOL_TEXT = 1500
+_QUOTED_REQUEST = 2000
+_REQUEST_HEADING = "\n\n## The user's latest request, word for word\n"
 
 
-def make_plan(
-    archive: Archive,
-    settings: Settings,
-    request: Request,
-    target: Target,
-    provider: Provider,
-    host: Host | None = None,
-    place: Callable[[], tuple[Archive, str]] | None = None,
-) -> RunPlan:
-    """Plan a run. `host` is asked for approvals, and `place` says in which conversation the run is by then."""
-    conversation = target.family.conversation.id if target.family else ""
-    rules = tool_rules(config_folder(archive.profile), (request.chat or "cli").partition(":")[0])
-    approvals = Approvals(host, place or (lambda: (archive, conversation)), rules)
-    tools = Registry([])
-    if settings.agent.tools and (request.chat is None or settings.agent.chat_tools):
-        searching = [] if request.chat else [SessionSearch(archive, conversation, approvals).tool()]
-        tools = _toolbox(archive.profile.folder, target.folder, provider, settings.agent, approvals, searching)
-    system = target.system_prompt or prompts.system_prompt(provider.model, target.folder if tools.definitions else None)
-    prefix = ascii((provider.model, provider.base_url, system, tools.definitions))
-    binding = hashlib.sha256(prefix.encode()).hexdigest()[:16]
-    facts = archive.notes.facts(conversation)
-    same_model = facts.get("binding") == binding
-    extends = same_model and facts.get("last_id") == target.position.last_live_id and not request.forks
-    learnt = facts.get("window") if same_model else None
-    window = (
-        provider.context_length or learnt or listed_context_window(provider.model, provider.name, provider.base_url)
-    )
-    context = Context(
-        provider,
-        system,
-        tools.definitions,
-        request.policy or settings.agent.context,
-        window or ASSUMED_WINDOW,
-        reasoning_after=facts.get("reasoning_after", 0) if extends else target.position.seen_id,
-    )
-    return RunPlan(target, context, tools, bool(window), binding, extends)
+def _size(row: Row) -> int:
+    return estimate_tokens(f"{(row.api_content or row.content or '')[:400_000]}{row.tool_calls or ''}")
 
 
-_PRIVATE_IN_PROFILE = ("config.yaml", "sessions", "session-exports", "memories", "logs", "profiles")
+def split_for_compression(rows: Sequence[Row], window: int) -> tuple[Sequence[Row], Sequence[Row]]:
+    """Give the rows to summarise and the rows to keep. A call is never parted from its result."""
+    sizes = list(map(_size, rows))
+    budget = min(window * _TAIL_SHARE, sum(sizes) / 3)
+    starts: list[int] = []
+    used = 0
+    for position in range(len(rows) - 1, 0, -1):
+        used += sizes[position]
+        if used > budget and (starts or rows[-1].role != "user"):
+            break
+        if rows[position].role != "tool":
+            starts.append(position)
+    start = min((at for at in starts if rows[at].role == "user"), default=min(starts, default=len(rows)))
+    if start == len(rows) == 1:
+        return [], rows
+    return rows[:start], rows[start:]
 
 
-def _toolbox(
-    home: Path, folder: Path, provider: Provider, settings: AgentSettings, approvals: Approvals, others: list[Tool]
-) -> Registry:
-    """Gather the tools that work in `folder`, behind the guards on private files and keys."""
-    private = [data_folder(), cache_folder(), managed_folder() / "config.yaml"]
-    private += [each / name for each in (home, hermes_root()) for name in _PRIVATE_IN_PROFILE]
-    key_names = {name for known in KNOWN.values() for name in known.key_variables}
-    key_names |= {*OAUTH_VARIABLES, "ANTHROPIC_AUTH_TOKEN", provider.key.origin, *provider.key_variables}
-    environment = keyless_environment(key_names, [provider.key.value, *secrets_of(home)])
-    guard = KeyGuard(partial(known_secrets, home, key_names - {""}), approvals.host)
-    folder = Path(os.path.realpath(folder))
-    terminal = Terminal(folder, environment, settings.command_timeout, approvals)
-    files = Files(folder, [Path(os.path.realpath(path)) for path in private], environment, approvals, guard)
-    tools = (terminal.tool(), *files.tools(), *others)
-    return Registry((tool for tool in tools if tool.name not in approvals.rules.disabled), guard.screen)
+def shortened(text: str, limit: int = _TOOL_TEXT) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n[…]\n{text[-limit // 2 :]}"
 
 
-def plan_for(archive: Archive, settings: Settings, request: Request) -> RunPlan:
-    """Plan a request without running it, for showing or checking it."""
-    provider = provider_for(archive, settings, request.model)
-    return make_plan(archive, settings, request, load_target(archive, request), provider)
+def _as_text(row: Row) -> str:
+    if parts := summary_parts(row):
+        return "EARLIER NOTES:\n" + "\n\n".join(parts)
+    message = decode(row)
+    if row.role == "tool":
+        return f"TOOL RESULT: {shortened(readable(message.verbatim))}"
+    calls = [f"\nCALLS {call.name}: {shortened(call.arguments)}" for call in message.calls]
+    return f"{row.role.upper()}: {message.verbatim}{''.join(calls)}"
+
+
+def text_of(rows: Sequence[Row]) -> str:
+    return "\n\n".join(map(_as_text, rows))
+
+
+async def summarise(text: str, window: int, ask: Callable[[str], Awaitable[str]]) -> str:
+    """Have `ask` write notes on a text. One larger than the window is read in pieces, each with the notes so far."""
+    remaining, notes = text, ""
+    budget = int(window * _CHUNK_SHARE)
+    while remaining:
+        piece = start_of(remaining, max(budget, _SMALLEST_CHUNK))
+        earlier = f"NOTES SO FAR:\n{start_of(notes, budget // 2)}\n\n" if notes else ""
+        try:
+            notes = await ask(f"{earlier}CONVERSATION:\n{piece}\n\nWrite the notes now.")
+        except Overflow as error:
+            handled(error)
+            budget = min(budget, estimate_tokens(piece)) // 2
+            if budget < _SMALLEST_CHUNK:
+                raise
+            continue
+        remaining = remaining[len(piece) :]
+    return notes
+
+
+def _latest_request(rows: Sequence[Row]) -> str:
+    for row in reversed(rows):
+        if parts := summary_parts(row):  # A long run is compressed more than once.
+            summary, carried = parts
+            _notes, heading, quoted = summary.rpartition(_REQUEST_HEADING)
+            return carried or (quoted if heading else "")
+        if row.role == "user" and (message := decode(row)).is_prompt:
+            return message.text
+    return ""
+
+
+def new_generation(notes: str, older: Sequence[Row], kept: Sequence[Row]) -> list[Row]:
+    """Give the rows that follow a compression: the summary, then those that are kept."""
+    if not any(row.role == "user" for row in kept) and (latest := _latest_request(older)):
+        notes += _REQUEST_HEADING + shortened(latest, _QUOTED_REQUEST)
+    # Copies keep their times, and one release of Hermes replays by time, so the summary is dated before them.
+    moment = ((kept[0].timestamp if kept else None) or time.time()) - 0.001
+    return [Row(0, "user", summary_content(notes), moment, is_summary=True), *kept]

@@ -7,8 +7,7 @@ from secrets import token_hex
 from typing import Any
 
 from hermes_tui.agent.builtin.wire.client import Client
-from hermes_tui.agent.builtin.wire.protocol import Body
-from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall
+from hermes_tui.agent.builtin.wire.protocol import Body, ModelReply, StreamedCall
 from hermes_tui.agent.providers import SCRIPTED
 from hermes_tui.model.content import content_parts, text_of_part
 from hermes_tui.model.payload import outcome_of

@@ -7,8 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from hermes_tui.agent import prompts
-from hermes_tui.agent.builtin.compression import new_generation, split_for_compression, summarise, text_of
-from hermes_tui.agent.builtin.context import Context, Prepared
+from hermes_tui.agent.builtin.context import (
+    Context,
+    Prepared,
+    new_generation,
+    split_for_compression,
+    summarise,
+    text_of,
+)
 from hermes_tui.agent.builtin.storing import Journal, MemoryJournal
 from hermes_tui.agent.builtin.tools.registry import Registry
 from hermes_tui.agent.builtin.wire.client import DEFAULT_WINDOW, Client
@@ -22,8 +28,7 @@ from hermes_tui.agent.builtin.wire.errors import (
     Refusal,
     StaleThinking,
 )
-from hermes_tui.agent.builtin.wire.protocol import asked_limit
-from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall
+from hermes_tui.agent.builtin.wire.protocol import ModelReply, StreamedCall, asked_limit
 from hermes_tui.agent.events import CallFinished, Event, Notice, Progress, RunEnded, ToolFinished, ToolStarted
 from hermes_tui.config.models import price_of
 from hermes_tui.config.settings import Settings

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely
 from hermes_tui.api.public_json import activity_json
-from hermes_tui.cli.arguments import (
+from hermes_tui.cli.options import (
     add_all_profiles,
     add_flag,
     add_listing_options,
     add_subject,
+    opened_all,
     subject_of,
 )
-from hermes_tui.cli.opening import opened_all
 from hermes_tui.cli.output import Layout, print_json, print_table, progress_bar, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.model.activity import KINDS, outcome_label

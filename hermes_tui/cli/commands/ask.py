@@ -5,8 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from hermes_tui.agent.asking import Answer, Asker
 from hermes_tui.agent.events import Event, TextDelta
-from hermes_tui.cli.arguments import add_all_profiles, add_flag, add_json
-from hermes_tui.cli.opening import opened_all, profile_to_fill
+from hermes_tui.cli.options import add_all_profiles, add_flag, add_json, opened_all, profile_to_fill
 from hermes_tui.cli.output import DIM, print_json, progress_bar, styled, tell
 from hermes_tui.cli.terminal import Terminal
 from hermes_tui.config.settings import Settings

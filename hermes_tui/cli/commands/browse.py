@@ -13,8 +13,7 @@ from hermes_tui.api.across import holder_of, open_all
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.preferences import Preferences
 from hermes_tui.api.storage import has_history, named_profile
-from hermes_tui.cli.arguments import add_all_profiles
-from hermes_tui.cli.opening import chosen_profile, pointing_to_search
+from hermes_tui.cli.options import add_all_profiles, chosen_profile, pointing_to_search
 from hermes_tui.cli.output import tell
 from hermes_tui.config.profiles import NoProfile, Profile, other_profiles
 from hermes_tui.config.settings import Settings

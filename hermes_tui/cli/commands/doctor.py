@@ -20,9 +20,8 @@ from hermes_tui.api.keeping import count_conversations, keep_status, uncopied_co
 from hermes_tui.api.other_agents import size_of
 from hermes_tui.api.space import account, space_of, ways_to_free
 from hermes_tui.api.storage import all_profiles, has_history
-from hermes_tui.cli.arguments import add_json
 from hermes_tui.cli.findings import Finding, importable_findings, keeping_findings
-from hermes_tui.cli.opening import chosen_profile, profile_to_fill
+from hermes_tui.cli.options import add_json, chosen_profile, profile_to_fill
 from hermes_tui.cli.output import BOLD, DIM, print_json, styled
 from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.provider import ProfileConfig

@@ -3,8 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from hermes_tui.api import edit
-from hermes_tui.cli.arguments import SESSION_HELP
-from hermes_tui.cli.opening import opened
+from hermes_tui.cli.options import SESSION_HELP, opened
 from hermes_tui.cli.output import tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError

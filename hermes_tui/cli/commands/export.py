@@ -11,14 +11,13 @@ from hermes_tui.api.across import holder_of
 from hermes_tui.api.archive import Archive, NoSession
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.results import ListRequest
-from hermes_tui.cli.arguments import SESSION_HELP, add_all_profiles, add_flag, add_query
-from hermes_tui.cli.opening import opened_all, prepare
+from hermes_tui.cli.options import SESSION_HELP, add_all_profiles, add_flag, add_query, opened_all, prepare
 from hermes_tui.cli.output import progress_bar, tell, tell_problems
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
 from hermes_tui.export.batch import Batch, folder_of_profile
+from hermes_tui.export.document import FORMAT_NAMES, ExportItem, ExportOptions
 from hermes_tui.export.manifest import MANIFEST
-from hermes_tui.export.options import FORMAT_NAMES, ExportItem, ExportOptions
 from hermes_tui.query.language import PROFILE_FILTERS, Query, parse_query
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import sanitise

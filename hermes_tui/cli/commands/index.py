@@ -7,8 +7,7 @@ from contextlib import closing
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.health import delete_index, index_health
 from hermes_tui.api.recall import can_offer_meaning, meaning_of
-from hermes_tui.cli.arguments import add_all_profiles, add_flag
-from hermes_tui.cli.opening import chosen_profile, opened_all
+from hermes_tui.cli.options import add_all_profiles, add_flag, chosen_profile, opened_all
 from hermes_tui.cli.output import agrees, can_ask, progress_bar, tell
 from hermes_tui.config.settings import EmbeddingSettings, Settings
 from hermes_tui.errors import UserError

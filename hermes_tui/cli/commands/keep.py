@@ -16,8 +16,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.health import damaged_copies
 from hermes_tui.api.other_agents import first_keeping
 from hermes_tui.api.storage import has_history
-from hermes_tui.cli.arguments import add_flag, add_json, describe_actions
-from hermes_tui.cli.opening import chosen_profile, opened, profile_to_fill
+from hermes_tui.cli.options import add_flag, add_json, chosen_profile, describe_actions, opened, profile_to_fill
 from hermes_tui.cli.output import BOLD, agrees, print_json, progress_bar, styled, tell, tell_problems
 from hermes_tui.config.profiles import NoProfile
 from hermes_tui.config.settings import Settings

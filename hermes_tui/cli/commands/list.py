@@ -5,9 +5,8 @@ from typing import get_args
 
 from hermes_tui.api.listing import list_completely
 from hermes_tui.api.results import ListRequest
-from hermes_tui.cli.arguments import add_all_profiles, add_listing_options
 from hermes_tui.cli.conversations import advise, print_conversations
-from hermes_tui.cli.opening import opened_all
+from hermes_tui.cli.options import add_all_profiles, add_listing_options, opened_all
 from hermes_tui.cli.output import print_json, progress_bar, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.query.language import Order, parse_query

@@ -6,8 +6,7 @@ from functools import partial
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.storage import folders_for
-from hermes_tui.cli.arguments import add_all_profiles, add_flag
-from hermes_tui.cli.opening import opened_all
+from hermes_tui.cli.options import add_all_profiles, add_flag, opened_all
 from hermes_tui.config.settings import Settings
 from hermes_tui.system.extras import require_extra
 from hermes_tui.text.i18n import _

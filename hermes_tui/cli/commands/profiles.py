@@ -5,8 +5,7 @@ from argparse import ArgumentParser, Namespace
 from hermes_tui.api.other_agents import size_of
 from hermes_tui.api.public_json import profile_json
 from hermes_tui.api.storage import all_profiles
-from hermes_tui.cli.arguments import add_json
-from hermes_tui.cli.opening import chosen_profile
+from hermes_tui.cli.options import add_json, chosen_profile
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError

@@ -7,12 +7,12 @@ from hermes_tui.api.across import admitted, holder_of
 from hermes_tui.api.public_json import search_json
 from hermes_tui.api.recall import CLOSEST, RecallRequest, recall_completely, related
 from hermes_tui.api.results import ConversationKey
-from hermes_tui.cli.arguments import (
+from hermes_tui.cli.conversations import print_with_snippets
+from hermes_tui.cli.options import (
     add_all_profiles,
     add_listing_options,
+    opened_all,
 )
-from hermes_tui.cli.conversations import print_with_snippets
-from hermes_tui.cli.opening import opened_all
 from hermes_tui.cli.output import print_json, progress_bar, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError

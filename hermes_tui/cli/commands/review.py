@@ -5,8 +5,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from datetime import date
 
 from hermes_tui.api.review import ReviewPeriod, period_in, review_of
-from hermes_tui.cli.arguments import add_all_profiles, add_query, dated_query
-from hermes_tui.cli.opening import opened_all
+from hermes_tui.cli.options import add_all_profiles, add_query, dated_query, opened_all
 from hermes_tui.cli.output import progress_bar
 from hermes_tui.config.settings import Settings
 from hermes_tui.export.review import review_markdown

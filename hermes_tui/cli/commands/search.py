@@ -5,9 +5,8 @@ from argparse import ArgumentParser, Namespace
 from hermes_tui.api.public_json import search_json
 from hermes_tui.api.results import ListRequest
 from hermes_tui.api.search import hits_in, search_completely
-from hermes_tui.cli.arguments import add_all_profiles, add_listing_options
 from hermes_tui.cli.conversations import advise, print_with_snippets
-from hermes_tui.cli.opening import opened_all
+from hermes_tui.cli.options import add_all_profiles, add_listing_options, opened_all
 from hermes_tui.cli.output import print_json, progress_bar, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.query.language import parse_query

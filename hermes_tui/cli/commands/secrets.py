@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.scrubbing import SHORTEST_VALUE, Scrub, everything_held, finish_if_killed
 from hermes_tui.api.secrets import Secret, dismiss, secret_with_id, secrets_in
-from hermes_tui.cli.arguments import (
+from hermes_tui.cli.options import (
     add_all_profiles,
     add_flag,
     add_json,
     describe_actions,
+    opened,
+    opened_all,
 )
-from hermes_tui.cli.opening import opened, opened_all
 from hermes_tui.cli.output import Layout, agrees, print_json, print_table, progress_bar, tell, tell_problems
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError

@@ -9,20 +9,18 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import ExitStack
 from dataclasses import replace
 
-from hermes_tui.agent.attachments import read_attachments
+from hermes_tui.agent.attachments import Reference, quoted, read_attachments
 from hermes_tui.agent.earlier_turns import regenerating
 from hermes_tui.agent.hermes.gateway import with_database
 from hermes_tui.agent.input_ids import was_stored
 from hermes_tui.agent.inspection import check_attachments, dropped_parts, window_for
 from hermes_tui.agent.providers import config_folder
-from hermes_tui.agent.quoting import Reference, quoted
 from hermes_tui.agent.request import MAX_INPUT, Request, working_folder
 from hermes_tui.agent.sending import Engines, choose_engine
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.health import large_wal
 from hermes_tui.api.other_agents import profile_for_new_chats
-from hermes_tui.cli.arguments import add_flag
-from hermes_tui.cli.opening import chosen_profile, opened
+from hermes_tui.cli.options import add_flag, chosen_profile, opened
 from hermes_tui.cli.output import print_json, tell
 from hermes_tui.cli.terminal import Terminal
 from hermes_tui.config.profiles import NoProfile, Profile, active_hermes_profile, named_profile, own_profile

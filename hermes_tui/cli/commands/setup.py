@@ -7,8 +7,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.keeping import keep_status
 from hermes_tui.api.setup.plan import removing, setting_up
 from hermes_tui.api.setup.profiles import hermes_profiles
-from hermes_tui.cli.arguments import add_flag
-from hermes_tui.cli.opening import chosen_profile
+from hermes_tui.cli.options import add_flag, chosen_profile
 from hermes_tui.cli.output import agrees, tell, tell_problems
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings

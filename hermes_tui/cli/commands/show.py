@@ -10,13 +10,13 @@ from hermes_tui.api.across import holder_of
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.excerpt import DEFAULT_CHARACTERS, Bounds, Excerpted, excerpt, whole_text
 from hermes_tui.api.public_json import show_json
-from hermes_tui.cli.arguments import (
+from hermes_tui.cli.options import (
     SESSION_HELP,
     add_all_profiles,
     add_json,
+    opened_all,
     whole_number,
 )
-from hermes_tui.cli.opening import opened_all
 from hermes_tui.cli.output import BOLD, DIM, styled
 from hermes_tui.config.settings import Settings
 from hermes_tui.model.labels import speaker, whereabouts

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, get_args
 from hermes_tui.api.archive import PREVIEW_LENGTH, Archive
 from hermes_tui.api.public_json import details_json, stats_json, turn_json, usage_json
 from hermes_tui.api.stats import JointStats, Stats
-from hermes_tui.cli.arguments import (
+from hermes_tui.cli.options import (
     Subject,
     add_all_profiles,
     add_flag,
     add_json,
     add_subject,
+    opened_all,
+    prepare,
     subject_of,
 )
-from hermes_tui.cli.opening import opened_all, prepare
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError

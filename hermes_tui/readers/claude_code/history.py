@@ -22,10 +22,9 @@ from hermes_tui.readers.jsonl.lines import (
     tables,
 )
 from hermes_tui.readers.jsonl.messages import text_of
-from hermes_tui.readers.jsonl.outline import Outline, Place, time_of
+from hermes_tui.readers.jsonl.outline import Outline, Place, Table, time_of
 from hermes_tui.readers.jsonl.reader import AgentHistory, Stored
 from hermes_tui.readers.jsonl.spending import Call
-from hermes_tui.readers.jsonl.tables import Table
 from hermes_tui.system.log import suppress_and_log
 
 _CLEANUP_DAYS = 30

@@ -20,10 +20,9 @@ from hermes_tui.readers.codex.messages import CALLS, ITEMS, SCRIPT_TOOL, body_of
 from hermes_tui.readers.files import codex_files
 from hermes_tui.readers.jsonl.lines import Line, LinesFile, Source, json_file, parsed, string, table, tables
 from hermes_tui.readers.jsonl.messages import text_of
-from hermes_tui.readers.jsonl.outline import Outline, Place, time_of
+from hermes_tui.readers.jsonl.outline import Outline, Place, Table, time_of
 from hermes_tui.readers.jsonl.reader import AgentHistory, Stored
 from hermes_tui.readers.jsonl.spending import Call
-from hermes_tui.readers.jsonl.tables import Table
 from hermes_tui.system.log import suppress_and_log
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"

@@ -20,8 +20,7 @@ from hermes_tui.readers.database import Cells
 from hermes_tui.readers.hermes.store import Schema, Store
 from hermes_tui.system import log
 from hermes_tui.system.processes import is_running
-from hermes_tui.system.sqlite import is_busy, quoted
-from hermes_tui.system.waiting import retrying
+from hermes_tui.system.sqlite import is_busy, quoted, retrying
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 

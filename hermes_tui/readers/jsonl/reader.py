@@ -19,8 +19,7 @@ from hermes_tui.model.incoming import Changes, IncomingSession, Reader, Record, 
 from hermes_tui.model.records import MessageTally, latest
 from hermes_tui.readers.jsonl import spending
 from hermes_tui.readers.jsonl.lines import Source
-from hermes_tui.readers.jsonl.outline import RECENT, Counted, Outline, Slot
-from hermes_tui.readers.jsonl.tables import remove_saved
+from hermes_tui.readers.jsonl.outline import RECENT, Counted, Outline, Slot, remove_saved
 from hermes_tui.system.folders import cache_folder, name_for
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from functools import partial
 
+from hermes_tui.agent.attachments import Reference, carried_from
 from hermes_tui.agent.hermes import locate
-from hermes_tui.agent.quoting import Reference, carried_from
 from hermes_tui.agent.request import working_folder
 from hermes_tui.api import other_agents, trash
 from hermes_tui.api.archive import Archive, Family

@@ -14,7 +14,7 @@ from hermes_tui.api.listing import with_job_runs
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import Cancelled, ReportProgress, UserError
 from hermes_tui.export.batch import Batch
-from hermes_tui.export.options import FORMAT_NAMES, ExportItem, ExportOptions
+from hermes_tui.export.document import FORMAT_NAMES, ExportItem, ExportOptions
 from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.text.cells import pad
 from hermes_tui.text.i18n import _, ngettext

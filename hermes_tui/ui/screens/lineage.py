@@ -17,8 +17,7 @@ from hermes_tui.model.lineage import fork_title, unnumbered
 from hermes_tui.model.records import Link, Session
 from hermes_tui.model.usage import total
 from hermes_tui.text.cells import pad, width
-from hermes_tui.text.dates import period, short_time
-from hermes_tui.text.figures import compact
+from hermes_tui.text.figures import compact, period, short_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings

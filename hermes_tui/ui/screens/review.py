@@ -16,7 +16,7 @@ from hermes_tui.api.review import Review, ReviewPeriod, period_in, review_of
 from hermes_tui.errors import CancelCheck
 from hermes_tui.export import review as words
 from hermes_tui.query.language import Query
-from hermes_tui.text.dates import day_name, range_of_days
+from hermes_tui.text.figures import day_name, range_of_days
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings

@@ -18,8 +18,7 @@ from hermes_tui.model.labels import link_name, turn_events
 from hermes_tui.model.records import Link
 from hermes_tui.model.usage import PERIODS, SHARED_OUT, UNKNOWN_KEY, Group, Grouping, Usage, days_of, periods_between
 from hermes_tui.text.cells import pad, width
-from hermes_tui.text.dates import weekday_name
-from hermes_tui.text.figures import UNKNOWN, compact, dollars, local_time
+from hermes_tui.text.figures import UNKNOWN, compact, dollars, local_time, weekday_name
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.spans import SERIES, Colours, Spans, clipped, rule, span, spread, width_of

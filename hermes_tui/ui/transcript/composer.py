@@ -12,8 +12,7 @@ from hermes_tui.model.pictures import picture_name, pictures_in
 from hermes_tui.model.records import Message, ToolCall
 from hermes_tui.model.transcript import Entry
 from hermes_tui.model.wrappers import IMAGE_PLACEHOLDER
-from hermes_tui.text.dates import short_time
-from hermes_tui.text.figures import local_time
+from hermes_tui.text.figures import local_time, short_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.spans import Colours, clipped, restyled, span, width_of

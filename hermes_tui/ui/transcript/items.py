@@ -13,7 +13,7 @@ from hermes_tui.model.pictures import pictures_in, pictures_of_call
 from hermes_tui.model.records import Message
 from hermes_tui.model.transcript import Entry, ToolUse, Transcript, split_group
 from hermes_tui.text.cells import width
-from hermes_tui.text.dates import day_of
+from hermes_tui.text.figures import day_of
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.ui.spans import Colours, span, width_of
 from hermes_tui.ui.transcript.code import line_counts

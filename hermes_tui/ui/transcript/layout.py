@@ -15,7 +15,7 @@ from hermes_tui.model.records import UNDONE
 from hermes_tui.model.transcript import Entry, RowPart, Transcript, group_entries
 from hermes_tui.query.snippets import highlights
 from hermes_tui.query.terms import Hit, Term
-from hermes_tui.text.dates import day_name, day_of, short_time
+from hermes_tui.text.figures import day_name, day_of, short_time
 from hermes_tui.text.i18n import _
 from hermes_tui.ui.spans import painted, span, text_of
 from hermes_tui.ui.transcript.calls import CallSection, sections_of, shown_name

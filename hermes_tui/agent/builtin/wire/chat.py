@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 from hermes_tui.agent.builtin.turns import ModelTurn
 from hermes_tui.agent.builtin.wire import protocol
 from hermes_tui.agent.builtin.wire.errors import StreamError
-from hermes_tui.agent.builtin.wire.protocol import OpenAIWire
-from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, extend, number, word
+from hermes_tui.agent.builtin.wire.protocol import ModelReply, OpenAIWire, StreamedCall, extend, number, word
 from hermes_tui.config.endpoints import Provider
 from hermes_tui.config.known_providers import is_hosted_at
 from hermes_tui.model.payload import parse_json

@@ -32,11 +32,11 @@ from hermes_tui.agent.builtin.wire.protocol import (
     QUESTION_SECONDS,
     SILENCE_SECONDS,
     Body,
+    ModelReply,
     Wire,
     asked_limit,
     http_client,
 )
-from hermes_tui.agent.builtin.wire.reply import ModelReply
 from hermes_tui.agent.builtin.wire.responses import ResponsesWire
 from hermes_tui.agent.events import Progress
 from hermes_tui.config.endpoints import Provider, WireName, without_password

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from hermes_tui.agent.builtin.turns import ModelTurn
 from hermes_tui.agent.builtin.wire import protocol
-from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, extend, number, word
+from hermes_tui.agent.builtin.wire.protocol import ModelReply, StreamedCall, extend, number, word
 from hermes_tui.config.endpoints import Provider
 from hermes_tui.config.known_providers import is_hosted_at
 from hermes_tui.config.models import family_output_limit, family_window

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from hermes_tui.agent.builtin.turns import ModelTurn
 from hermes_tui.agent.builtin.wire import protocol
 from hermes_tui.agent.builtin.wire.errors import StreamError
-from hermes_tui.agent.builtin.wire.protocol import OpenAIWire
-from hermes_tui.agent.builtin.wire.reply import ModelReply, StreamedCall, number
+from hermes_tui.agent.builtin.wire.protocol import ModelReply, OpenAIWire, StreamedCall, number
 from hermes_tui.config.endpoints import Provider
 from hermes_tui.model.payload import parse_json
 from hermes_tui.model.usage import Usage

@@ -33,7 +33,7 @@ from hermes_tui.readers.hermes.importers.inputs import (
 )
 from hermes_tui.readers.hermes.reader import HermesReader
 from hermes_tui.system.log import suppress_and_log
-from hermes_tui.text.dates import unix_time
+from hermes_tui.text.figures import unix_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 

@@ -20,8 +20,16 @@ from hermes_tui.query.language import Order
 from hermes_tui.query.snippets import Snippet, fit_snippet, highlights
 from hermes_tui.query.terms import Match, Term
 from hermes_tui.text.cells import clip, pad, width
-from hermes_tui.text.dates import column_date, month_name, unix_time, weekday_name
-from hermes_tui.text.figures import UNKNOWN, compact, dollars, local_time
+from hermes_tui.text.figures import (
+    UNKNOWN,
+    column_date,
+    compact,
+    dollars,
+    local_time,
+    month_name,
+    unix_time,
+    weekday_name,
+)
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.spans import Colours, Spans, clipped, painted, span, width_of

@@ -10,7 +10,7 @@ from rich.style import Style
 from hermes_tui.model.records import Conversation
 from hermes_tui.system.folders import shown_path
 from hermes_tui.text.cells import clip_start, width
-from hermes_tui.text.dates import period
+from hermes_tui.text.figures import period
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.panes.reader.view import GUTTER, text_width

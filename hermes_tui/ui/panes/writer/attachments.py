@@ -4,10 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from hermes_tui.agent.attachments import Mentions, mentions_in, read_attachment, read_attachments, tokens_of
+from hermes_tui.agent.attachments import (
+    Mentions,
+    Reference,
+    mentions_in,
+    quoted,
+    read_attachment,
+    read_attachments,
+    tokens_of,
+)
 from hermes_tui.agent.earlier_turns import attachments_of
 from hermes_tui.agent.inspection import window_for
-from hermes_tui.agent.quoting import Reference, quoted
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Request, too_many_attachments
 from hermes_tui.errors import CancelCheck, UserError
 from hermes_tui.model.content import Attachment
