@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 from hermes_tui.api.across import leaving_out
 from hermes_tui.api.activity import ActivityRequest, activity_completely
@@ -10,14 +11,15 @@ from hermes_tui.api.filters import prepare_for
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.results import ListRequest, ResultRow
-from hermes_tui.api.search import Searcher
+from hermes_tui.api.search import Searcher, search
+from hermes_tui.index.catalogue import EXACT_IDS
 from hermes_tui.index.text.documents import PIECES, Scope
 from hermes_tui.model.decode import searched_text
 from hermes_tui.model.records import Conversation
 from hermes_tui.model.transcript import decode_piece
 from hermes_tui.query.language import SUBJECT_FILTERS, Filter, Query
 from hermes_tui.query.snippets import make_passage, passage_at
-from hermes_tui.query.terms import Hit, Term
+from hermes_tui.query.terms import Hit, Match, Term
 from hermes_tui.text.fold import fold
 
 _EDGE = r"[\s\x01，。、：！？]"
@@ -41,27 +43,29 @@ def _holds_any(terms: Sequence[Term], text: str) -> bool:
     return any(term.occurs_in(folded) for term in terms)
 
 
-def _readable(masking: Masking, conversation: Conversation, query: Query, hits: Sequence[Hit]) -> Iterator[str]:
+def _readable(masking: Masking, query: Query, match: Match) -> Iterator[str]:
     """Yield the masked texts that may hold the query's terms, the cheapest first."""
-    for _hit, text in _masked_texts(masking, hits[:1]):
+    for _hit, text in _masked_texts(masking, match.hits[:1]):
         yield "\x01".join(_NEVER_A_REPEAT.findall(fold(text)))
-    masking.learn(conversation)
-    yield from (text for _hit, text in _masked_texts(masking, hits))
-    if Scope.of(query).covers_titles:
-        yield _titles(masking, conversation)
-    yield from (text for _hit, text in _masked_texts(masking, Searcher(masking.archive).hits(query, [conversation.id])))
+    for conversation in masking.archive.conversations([match.id]):
+        masking.learn(conversation)
+        yield from (text for _hit, text in _masked_texts(masking, match.hits))
+        if Scope.of(query).covers_titles:
+            yield _titles(masking, conversation)
+        yield from (text for _hit, text in _masked_texts(masking, Searcher(masking.archive).hits(query, [match.id])))
+
+
+def _still_matches(masking: Masking, query: Query, match: Match) -> bool:
+    """Whether a conversation that has the query's terms still has them when it is masked."""
+    missing = list(query.required)
+    for text in _readable(masking, query, match):
+        if not (missing := [group for group in missing if not _holds_any(group, text)]):
+            return True
+    return False
 
 
 def _by_terms(masking: Masking, query: Query) -> dict[str, bool]:
-    """Give each conversation that has the query's terms, and whether it still has them when it is masked."""
-    matches, shown = {match.id: match for match in Searcher(masking.archive).find(query).matches}, {}
-    for conversation in masking.archive.conversations([*matches]):
-        missing = list(query.required)
-        for text in _readable(masking, conversation, query, matches[conversation.id].hits):
-            if not (missing := [group for group in missing if not _holds_any(group, text)]):
-                break
-        shown[conversation.id] = not missing
-    return shown
+    return {match.id: _still_matches(masking, query, match) for match in Searcher(masking.archive).find(query).matches}
 
 
 def _by_title(masking: Masking, wanted: Filter) -> dict[str, bool]:
@@ -114,6 +118,26 @@ def blind_to_secrets(masking: Masking, query: Query) -> Query:
     excluded = tuple(term for term in query.excluded if term not in replaced)
     filters = tuple(each for each in query.filters if each not in replaced)
     return leaving_out(Query(query.required, excluded, filters), ids)
+
+
+def first_matches(masking: Masking, request: ListRequest, most: int) -> Query:
+    """Narrow a search to its matches in the masked text, or to the first of them if there are more than `most`."""
+    archive, query = masking.archive, request.query
+    if not (masking.on and query.required):
+        return blind_to_secrets(masking, query)
+    prepare_for(archive, query)
+    # A secret must not keep a conversation out either, so the excluded words are checked in the masked text too.
+    wide = blind_to_secrets(masking, Query(filters=query.filters))._replace(required=query.required)
+    unwanted = [Query(((term,),)) for term in query.excluded]
+    holding = [{match.id: match for match in Searcher(archive).find(each).matches} for each in unwanted]
+
+    def is_shown(match: Match) -> bool:
+        found = ((each, own[match.id]) for each, own in zip(unwanted, holding, strict=True) if match.id in own)
+        return not any(_still_matches(masking, *each) for each in found) and _still_matches(masking, wide, match)
+
+    results = search([archive], request._replace(query=wide, limit=None))
+    shown = islice((key.id for key in results.keys if is_shown(results.matches[key])), most + 1)
+    return wide._replace(filters=(*wide.filters, Filter(EXACT_IDS, "", False, tuple(shown))))
 
 
 def masked_passage(

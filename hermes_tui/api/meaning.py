@@ -152,7 +152,7 @@ class Meaning:
         # A key that a tool printed by name may stand bare in a reply, so all is read once beforehand.
         for batch in records.batches(transcript.entries, lambda entry: [entry.id]):
             for row in _giving_way(records.rows([entry.id for entry in batch]).values(), check_cancelled):
-                masker.learn_row(row)
+                masker.learn_rows([row])
         return passages(_giving_way(documents(transcript), check_cancelled), masker.text)
 
     def _embed_chain(

@@ -1,6 +1,6 @@
 """The tools that a model reads the history with. Their docstrings and answers are for it, and so are not translated."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from operator import attrgetter
 from typing import Annotated, Any, Literal
@@ -12,21 +12,20 @@ from hermes_tui.api.across import admitted, holder_of, leaving_out, without_repe
 from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely
 from hermes_tui.api.archive import Ambiguous, Archive, Family
 from hermes_tui.api.excerpt import Bounds, Excerpt, excerpt, message_in, read_whole, speaker
-from hermes_tui.api.filters import narrowing_of, prepare_for, repeated_in
+from hermes_tui.api.filters import narrowing_of, repeated_in
 from hermes_tui.api.listing import list_conversations
-from hermes_tui.api.masked_search import blind_to_secrets, masked_passage, shows_subject
+from hermes_tui.api.masked_search import blind_to_secrets, first_matches, masked_passage, shows_subject
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.public_json import Json, turn_figures_json, usage_json
 from hermes_tui.api.recall import Recalled, RecallRequest, recall_completely
 from hermes_tui.api.results import ListRequest, ResultRow, Results
-from hermes_tui.api.search import search, search_completely
+from hermes_tui.api.search import search_completely
 from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.index.catalogue import EXACT_IDS
 from hermes_tui.model.records import Conversation, Message
 from hermes_tui.query.description import Description, description_of, parse_description
-from hermes_tui.query.language import SUBJECT_FILTERS, Filter, Query, filter_text, parse_query
+from hermes_tui.query.language import Query, filter_text, parse_query
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import with_masks
 from hermes_tui.text.figures import local_time
@@ -126,34 +125,6 @@ def _best_rows(answers: Sequence[Results], page: slice, *order: str) -> list[Res
     return [row for _rank, at, results in found[page] for row in results.load(at, at + 1)]
 
 
-def _only(query: Query, ids: Collection[str]) -> Query:
-    return query._replace(filters=(*query.filters, Filter(EXACT_IDS, "", False, tuple(ids))))
-
-
-def _first_matches(masking: Masking, request: ListRequest, most: int) -> Query:
-    """Narrow a search to its matches in the masked text, or to the first of them if there are more than `most`."""
-    archive, query = masking.archive, request.query
-    if not (masking.on and query.required):
-        return blind_to_secrets(masking, query)
-
-    def matching_masked(wanted: Query, ids: Collection[str]) -> set[str]:
-        return {key.id for key in search([archive], ListRequest(blind_to_secrets(masking, _only(wanted, ids)))).keys}
-
-    prepare_for(archive, query)
-    # A secret must not keep a conversation out either, so the exclusions that look into text wait for the check.
-    filters = (each for each in query.filters if not (each.negated and each.key in ("title", *SUBJECT_FILTERS)))
-    wide, shown = Query(query.required, (), tuple(filters)), list[str]()
-    unchecked, size = [key.id for key in search([archive], request._replace(query=wide, limit=None)).keys], most + _FEW
-    while unchecked and len(shown) <= most:
-        batch, unchecked, size = unchecked[:size], unchecked[size:], 2 * size
-        passed = set(batch)
-        for term in query.excluded:
-            passed -= matching_masked(Query(((term,),)), passed)
-        passed = matching_masked(query._replace(excluded=()), passed)
-        shown += [key for key in batch if key in passed]
-    return _only(wide, shown[: most + 1])
-
-
 class ArchiveTools:
     """The six tools, over the profiles that the model may read."""
 
@@ -227,7 +198,7 @@ class ArchiveTools:
         answers, most = {}, max(_MOST_COUNTED, page.stop)
         for archive, own in without_repeats(self._archives, parsed).items():
             request = ListRequest(own, newest_first=newest_first, limit=page.stop)
-            own = _first_matches(self.masking_of(archive), request, most)
+            own = first_matches(self.masking_of(archive), request, most)
             answers[archive] = search_completely([archive], request._replace(query=own))
 
         def passage_of(row: ResultRow) -> tuple[int | None, str] | None:

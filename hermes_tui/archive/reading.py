@@ -195,6 +195,11 @@ class Records:
     def ids(self, session_ids: Sequence[str]) -> list[int]:
         return [header[0] for session_id in session_ids for header in self._header_cells(session_id)]
 
+    def block_checksums(self, session_id: str) -> dict[int, str]:
+        """Give the number of each of a session's blocks, with the checksum that ends its records."""
+        sql = "SELECT number, hex(substr(records, -4)) FROM blocks WHERE profile = ? AND session = ?"
+        return dict(self.file.query(sql, (self.profile, session_id)))
+
     def block_records(self, number: int) -> list[Record]:
         """Unpack a block. Blocks never change: one that is written anew gets another number."""
         if cached := self._cache.get(key := (number, self.file.rollbacks)):

@@ -7,7 +7,7 @@ from pathlib import Path
 from hermes_tui.model.usage import Caveats, Usage
 from hermes_tui.system.sqlite import SharedFile, use_wal
 
-VERSION = 3
+VERSION = 4
 """Raise it with any change to what the index holds."""
 FIGURES = (*Usage._fields, *(f"caveat_{name}" for name in Caveats._fields))
 TABLES = (
@@ -59,6 +59,8 @@ TABLES = (
     "CREATE INDEX usage_by_day ON usage (profile, day)",
     # The price list takes 200 ms to load.
     "CREATE TABLE rates (provider TEXT, model TEXT, rates TEXT, PRIMARY KEY (provider, model))",
+    # Which messages of an archive's block hold a secret, once masking has read it.
+    "CREATE TABLE secret_places (block INTEGER PRIMARY KEY, checksum TEXT, positions TEXT)",
 )
 
 

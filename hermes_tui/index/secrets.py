@@ -13,7 +13,7 @@ from hermes_tui.index.file import cache_file
 from hermes_tui.secrets.masker import FieldText, suspects, texts_of
 
 _VERSION = 1
-"""Raise it when the finder finds more."""
+"""Raise it when the finder finds more, and the index's version too."""
 _TABLES = (
     "CREATE TABLE scans (profile INT PRIMARY KEY, archive TEXT, block INT, change INT, known TEXT, known_block INT)",
     "CREATE TABLE messages (profile INT, block INT, position INT, PRIMARY KEY (profile, block, position))",

@@ -21,6 +21,7 @@ from hermes_tui.model.call_records import (
     replies_in,
 )
 from hermes_tui.model.calls import CallEvidence, PlacedCall, Rates, added_up, caveats_of, gathered, placed_calls
+from hermes_tui.model.columns import row_of
 from hermes_tui.model.records import Conversation, Session
 from hermes_tui.model.runs import RunRecord
 from hermes_tui.model.transcript import Transcript
@@ -153,10 +154,13 @@ class UsageTable:
     def place(self, parts: Sequence[Session]) -> PlacedChain:
         """Put a time on each model call of a chain."""
         records, keys = self._records, [part.id for part in parts]
+        ids, measures = defaultdict[str, list[int]](list), dict[int, Measure]()
         with records.file.transaction():
-            transcript, ids = records.transcript(keys), {key: records.ids([key]) for key in keys}
-            batches = records.batches([key for own in ids.values() for key in own], lambda key: [key])
-            measures = {key: Measure.of(row) for batch in batches for key, row in records.rows(batch).items()}
+            transcript = records.transcript(keys)
+            for key in keys:
+                for header, record in records.messages(key, lambda _header: True):
+                    ids[key].append(header.id)
+                    measures[header.id] = Measure.of(row_of(header.id, records.columns_of(record)))
         replies = replies_in(parts, transcript, ids, measures)
         runs = self._runs.runs_of(keys[0]) if keys[0] in self._with_runs else ()
         recorded = records_of(parts, replies, [call for own in records.calls(keys).values() for call in own], runs)

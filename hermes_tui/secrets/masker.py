@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import accumulate
 from operator import attrgetter
 from typing import Any
@@ -187,23 +187,27 @@ class Masker:
                         self._remember(form)
         return found
 
-    def learn(self, cells: Iterable[str]) -> None:
-        """Take note of the secrets in these stored cells, before text that may repeat them is masked."""
-        batch, length = dict[str, None](), 0
+    def learn(self, cells: Iterable[str]) -> set[str]:
+        """Take note of the secrets in these stored cells, before text that may repeat them is masked.
+
+        Returns the cells that hold one.
+        """
+        holding, batch, length = set[str](), dict[str, None](), 0
         for cell in cells:
             if hash(cell) not in self._clean:
                 batch[cell], length = None, length + len(cell)
             if length > _BATCH_LENGTH:
-                self._learn_batch([*batch])
+                holding.update(self._learn_batch([*batch]))
                 batch, length = {}, 0
-        self._learn_batch([*batch])
+        return holding.union(self._learn_batch([*batch]))
 
-    def _learn_batch(self, cells: Sequence[str]) -> None:
+    def _learn_batch(self, cells: Sequence[str]) -> Iterator[str]:
         texts = [*map(texts_of, cells)]
-        doubtful = suspects(texts)
+        doubtful = suspects(texts) if cells else ()
         for position, cell in enumerate(cells):
-            found = position in doubtful and [each for text in texts[position] for each in self._find(*text)]
-            if not found and len(self._clean) < _MOST_CLEAN_CELLS:
+            if position in doubtful and [each for text in texts[position] for each in self._find(*text)]:
+                yield cell
+            elif len(self._clean) < _MOST_CLEAN_CELLS:
                 self._clean.add(hash(cell))
 
     def _masked(self, text: str, by_rule: Iterable[Finding] = ()) -> str:
@@ -220,8 +224,8 @@ class Masker:
             return rewrite_cell(text, self.text)
         return rewrite_cell(text, lambda inner, _name: self._masked(inner)) if self.values else text
 
-    def learn_row(self, row: Row) -> None:
-        self.learn(cell for cell in _shown_cells(row) if isinstance(cell, str))
+    def learn_rows(self, rows: Iterable[Row]) -> None:
+        self.learn(cell for row in rows for cell in _shown_cells(row) if isinstance(cell, str))
 
     def row(self, row: Row) -> Row:
         """Mask the cells that a transcript shows."""

@@ -1,17 +1,21 @@
 """The secrets here are made up, and assembled so that no scanner takes them for real."""
 
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from datetime import date
 from pathlib import Path
 
 import pytest
 
+from hermes_tui.api.masking import Masking
 from hermes_tui.api.review import ReviewPeriod, review_of
 from hermes_tui.export.review import write_review
 from hermes_tui.query.language import Query
 from hermes_tui.secrets.masker import MASK, Masker
+from hermes_tui.system.folders import cache_folder
 from tests.app.driver import running
 from tests.support.commands import cli
 from tests.support.history import call
@@ -97,6 +101,45 @@ def test_a_secret_is_masked_where_nothing_gives_it_away(history):
     done = cli("export", "s", "-o", "-")
     assert f"try {MASK} or {MASK}" in done.out
     assert done.err == "3 secrets were masked.\n"
+
+
+def _first_message(history):
+    """Mask only the first message, as a process that has learnt nothing yet."""
+    with history.archive() as archive:
+        archive.update_index()
+        archive.syncer.compare(["s"], surely=True)
+        masking = Masking(archive)
+        masking.learn(archive.conversations(["s"])[0])
+        return masking.rows([1])[1].content
+
+
+def _on_the_index(sql):
+    with closing(sqlite3.connect(cache_folder() / "index.db")) as connection, connection:
+        return connection.execute(sql).fetchall()
+
+
+@pytest.mark.parametrize(
+    "harm", ["block = block", "positions = '[1'", "positions = '7'", "positions = '[]', checksum = 'of another block'"]
+)
+def test_the_remembered_places_of_secrets_teach_a_later_process(history, harm):
+    history.session("s", "try Tr0ub4dor33", "what is that?", "mysql://ann:Tr0ub4dor33@db")
+    assert _first_message(history) == f"try {MASK}"
+    assert _on_the_index("SELECT positions FROM secret_places") == [("[2]",)]
+    _on_the_index(f"UPDATE secret_places SET {harm}")
+    assert _first_message(history) == f"try {MASK}"
+
+
+def test_a_message_that_is_edited_into_naming_a_secret_is_read_again(history):
+    history.session("s", "try Tr0ub4dor33", "what is that?")
+    with history.archive() as archive:
+        archive.update_index()
+        running_on = Masking(archive)
+        running_on.learn(conversation := archive.conversations(["s"])[0])
+        assert running_on.text("Tr0ub4dor33") == "Tr0ub4dor33"
+        history.sql("UPDATE messages SET content = 'mysql://ann:Tr0ub4dor33@db' WHERE id = 2")
+        assert _first_message(history) == f"try {MASK}"
+        running_on.learn(conversation)
+        assert running_on.text("Tr0ub4dor33") == MASK
 
 
 def test_jsonl_stays_whole_and_its_secrets_are_counted(history):
