@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hermes_tui.index.text.indexer import Arriving
 
 
-def command_for(syncer: Syncer, *, only_copying: bool = False) -> list[str]:
+def builder_command(syncer: Syncer, *, only_copying: bool = False) -> list[str]:
     """Give the command that runs `api/builder.py` on a profile."""
     (name, database, kind, agent), folders = syncer.profile, syncer.folders
     job = [name, str(database), kind, agent, str(folders.archive), str(folders.cache), only_copying]
@@ -25,7 +25,7 @@ def command_for(syncer: Syncer, *, only_copying: bool = False) -> list[str]:
 def start_builder(syncer: Syncer, *, only_copying: bool = False) -> Popen[str] | None:
     """Start the builder, which prints its progress. None if the work has to be done in this process."""
     if not (syncer.file.no_room or syncer.index_file.no_room):  # No other process can reach a file in memory.
-        command = command_for(syncer, only_copying=only_copying)
+        command = builder_command(syncer, only_copying=only_copying)
         with suppress_and_log(OSError):
             return Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, text=True)
     return None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.background import command_for, start_builder
+from hermes_tui.api.background import start_builder
 from hermes_tui.api.storage import remove_orphans
 from hermes_tui.errors import UserError
 from hermes_tui.index.catalogue import Condition
@@ -31,11 +31,6 @@ class WatchStatus(NamedTuple):
     problem: str | None = None
     deleted: int = 0
     """How many conversations are in the trash."""
-
-
-def builder_command(archive: Archive) -> list[str]:
-    """Give the command that syncs and indexes a profile in another process."""
-    return command_for(archive.syncer)
 
 
 class Watcher:

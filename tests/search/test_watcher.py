@@ -10,7 +10,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 from hermes_tui.api import watcher
-from hermes_tui.api.watcher import Watcher, builder_command
+from hermes_tui.api.background import builder_command
+from hermes_tui.api.watcher import Watcher
 from tests.search.asking import cache_files, delete_session, matched, wait_until
 from tests.support.history import History
 
@@ -176,7 +177,7 @@ def test_an_unexpected_error_is_reported_and_does_not_end_the_thread(history, mo
 def test_the_builders_command_leaves_nothing_to_index(history):
     history.session("a", "a quince")
     with history.archive() as archive:
-        subprocess.run(builder_command(archive), check=True, capture_output=True)
+        subprocess.run(builder_command(archive.syncer), check=True, capture_output=True)
         assert archive.size() == 1 and not archive.is_indexing()
 
 
