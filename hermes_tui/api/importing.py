@@ -1,6 +1,7 @@
 """Bringing history back from backups, exports and old transcript files, and offering those that would add some."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -127,6 +128,12 @@ def prepare_for_import(archive: Archive) -> int:
     return 0 if archive.syncer.state().problem else min(int(archive.records.cursor().get("given", 0)) + 1, SERIES_SIZE)
 
 
+def note_arrival(archive: Archive) -> None:
+    """Record that another machine's profile has been brought up to date, since no sync ever does that."""
+    if archive.profile.kind == "machine":
+        archive.syncer.file.update_profile(archive.records.profile, last_run=time.time())
+
+
 def _merge(
     archive: Archive, files: Sequence[InputFile], sessions: Iterator[IncomingSession], report: ImportReport
 ) -> None:
@@ -143,6 +150,7 @@ def _merge(
                 report.count(importer.merge(session))
         for session, repeated in sorted(reviews, key=lambda each: -len(each[1])):
             report.count(importer.merge_unless_held(session, repeated))
+        note_arrival(archive)
     finally:
         archive.syncer.derive()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.importing import ImportReport, prepare_for_import
+from hermes_tui.api.importing import ImportReport, note_arrival, prepare_for_import
 from hermes_tui.api.keeping import open_to_keep, switch
 from hermes_tui.api.storage import all_profiles, is_in_archive
 from hermes_tui.archive.backup import MAGIC, ProfileFrame, Start
@@ -266,6 +266,7 @@ class _Merge:
                     with writing(records) as writer:
                         writer.set_cursor(records.cursor() | {"seen": now})
         self._take(archive, receiver, batch)
+        note_arrival(archive)
         report.trashed += len(receiver.trashed)
         report.still_in_agent += len(receiver.still_in_agent)
 

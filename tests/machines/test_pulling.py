@@ -13,7 +13,7 @@ import pytest
 from hermes_tui.readers.hermes.importers import inputs
 from hermes_tui.system.folders import cache_folder
 from tests.app.driver import running
-from tests.keeping.hermes import keep, prune, replace
+from tests.keeping.hermes import keep, prune, replace, status
 from tests.machines.conftest import script
 from tests.machines.test_backups import backed_up, found_in, opened
 from tests.support.commands import cli
@@ -47,7 +47,9 @@ def test_only_what_is_new_comes_and_nothing_is_erased(far, ssh):
         archive.notes.set_marks("tag", [("a", "one", True), ("a", "two", True)])
     assert "3 new, 0 known" in keep("pull", "me@Server").err
     assert (profiles(), found_in("default@server")["a"]["tags"]) == ({"default@server"}, ["one", "two"])
+    first = status("-p", "default@server")["last_run"]
     assert "0 new, 0 known" in keep("pull", "me@Server").err
+    assert status("-p", "default@server")["last_run"] > first
     far.history.message("a", "user", "more")
     prune(far.history, "b", "c")
     with far.entered(), opened() as archive:
