@@ -36,11 +36,16 @@ def update_usage(archive: Archive) -> None:
     archive.run(lambda: UsageTable(archive.catalogue, archive.records, archive.notes).update(time_zone()))
 
 
-def _placed(archive: Archive, family: Family) -> tuple[PlacedChain, list[PlacedCall]]:
+def _placed(
+    archive: Archive, family: Family, copies: Mapping[str, CopiedSession]
+) -> tuple[PlacedChain, list[PlacedCall]]:
     """Put a time on the calls of the conversation's own chain, and on those of its sub-agents."""
     table, (conversation, lineage) = UsageTable(archive.catalogue, archive.records, archive.notes), family
     chains = [conversation.chain, *lineage.subagent_chains(conversation.id)]
-    own, *helpers = archive.run(lambda: [table.place([lineage.sessions[key] for key in chain]) for chain in chains])
+    rests = {key: copy.rest for chain in chains for key in chain if (copy := copies.get(key)) and copy.rest}
+    parts = [[rests.get(key) or lineage.sessions[key] for key in chain] for chain in chains]
+    after = {key: copies[key].until for key in rests}
+    own, *helpers = archive.run(lambda: [table.place(each, after) for each in parts])
     return own, [call for each in helpers for call in each.calls]
 
 
@@ -55,7 +60,7 @@ def _chooser(family: Family, own: PlacedChain, choice: CallChoice) -> Callable[[
 
     def is_chosen(call: PlacedCall) -> bool:
         copy = choice.copies.get(call.session)
-        if copy and call.task in copy.tasks and (call.at or 0) <= copy.until:
+        if copy and not copy.rest and call.task in copy.tasks and (call.at or 0) <= copy.until:
             return False
         return choice.span.holds(_time_of(call, family, choice)) and (not turns or turns.of_call(call) in wanted)
 
@@ -64,7 +69,7 @@ def _chooser(family: Family, own: PlacedChain, choice: CallChoice) -> Callable[[
 
 def turns_of(archive: Archive, family: Family, choice: CallChoice | None = None) -> list[TurnCost]:
     """Give what each turn cost. With a `choice`, only the turns that have one of its calls."""
-    own, delegated = _placed(archive, family)
+    own, delegated = _placed(archive, family, choice.copies if choice else {})
     return turn_costs(own.transcript, own.measures, own.calls, delegated, choice and _chooser(family, own, choice))
 
 
@@ -78,7 +83,7 @@ def usage_rows(archive: Archive, family: Family, choice: CallChoice) -> Iterator
     conversation, sessions = family.conversation, family.lineage.sessions
     if all(_is_counted_elsewhere(sessions[key], choice.copies) for key in conversation.chain + conversation.subagents):
         return
-    own, delegated = _placed(archive, family)
+    own, delegated = _placed(archive, family, choice.copies)
     is_chosen, begun = _chooser(family, own, choice), set()
     by_day = gathered([*own.calls, *delegated], lambda call: day_of(_time_of(call, family, choice)))
     for day, calls in by_day.items():

@@ -2,15 +2,17 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice, product
 from math import inf
 from operator import le
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
+from hermes_tui.model.columns import session_of
 from hermes_tui.model.records import Row, Session
 from hermes_tui.model.transcript import same_message
+from hermes_tui.sync.sessions import branched_by_import, less_spending, recorded_spending
 
 _MOVED_AWAY = "adopted_by_profile"
 
@@ -23,13 +25,25 @@ class CopiedSession(NamedTuple):
     """The time of the last message that they share, if both went on."""
     tasks: frozenset[str]
     """Those that the holder has too, with "" for the agent's own calls. Hermes moves a chat without its side tasks."""
+    rest: Session | None = None
+    """The session with only what it spent after `until`, if a sync has recorded what came before."""
+
+
+def _after_parting(archive: Archive, session: Session, holder: Archive, shared: int) -> Session | None:
+    """Take off a session's usage what its first messages cost, as either profile has recorded it."""
+    replies = sum(each.role == "assistant" for each in archive.records.headers(session.id)[:shared])
+    own, held = (each.records.versions(each.records.session_row(session.id)) for each in (archive, holder))
+    if not (spent := recorded_spending(own, replies) or recorded_spending(held, replies)):
+        return None
+    rest = session_of(session.id, less_spending(own.ours, spent), session.activity)
+    return session._replace(usage=rest.usage, model_usage=rest.model_usage)
 
 
 def _copy_of(archive: Archive, session: Session, holder: Archive, held: Session) -> CopiedSession | None:
     """Tell how much of a session the holder has too. None if it is another chat under the same id."""
-    if session.started_at != held.started_at:
+    if session.id == held.id and session.started_at != held.started_at:
         return None
-    own, others = archive.records.ids([session.id]), holder.records.ids([session.id])
+    own, others = archive.records.ids([session.id]), holder.records.ids([held.id])
 
     def row(at: int) -> Row | None:
         return archive.records.rows([own[at]]).get(own[at])
@@ -48,7 +62,10 @@ def _copy_of(archive: Archive, session: Session, holder: Archive, held: Session)
         is_contained = all(map(le, session.usage.counts, held.usage.counts))
         return CopiedSession(holder.profile.name, inf, tasks) if is_contained else None
     last = row(shared - 1) if 0 < shared < len(others) else None
-    return CopiedSession(holder.profile.name, last.timestamp, tasks) if last and last.timestamp else None
+    if not (last and last.timestamp):
+        return None
+    rest = _after_parting(archive, session, holder, shared) if session.id == held.id else None
+    return CopiedSession(holder.profile.name, last.timestamp, tasks, rest)
 
 
 def copied_conversations(archives: Sequence[Archive]) -> dict[Archive, list[str]]:
@@ -127,6 +144,27 @@ def _fullest_first(found: tuple[Archive, Session]) -> tuple[float, ...]:
     return -session.activity.rows, -session.usage.tokens, session.end_reason == _MOVED_AWAY
 
 
+def _copies_among(found: Sequence[tuple[Archive, Session]]) -> dict[Archive, CopiedSession]:
+    """Tell what each version of a session has in common with those before it."""
+    copies = {}
+    for at, (archive, session) in enumerate(found):
+        if matches := [copy for other in found[:at] if (copy := _copy_of(archive, session, *other))]:
+            copies[archive] = max(matches, key=lambda copy: copy.until)
+    return copies
+
+
+def _imported_branches(places: Mapping[str, Sequence[Archive]]) -> Iterator[tuple[Archive, str, CopiedSession]]:
+    """Find the branches that an import made of a version which is also there as another profile's session."""
+    for key, archives in places.items():
+        if (original := branched_by_import(key)) and original in places:
+            for archive, holder in product(archives, places[original]):
+                branch, held = archive.records.sessions([key]).get(key), holder.records.sessions([original])
+                if archive is not holder and branch and held and branch.branched_from == original:
+                    copy = _copy_of(archive, branch, holder, held[original])
+                    if copy and copy.until >= (branch.started_at or inf):
+                        yield archive, key, copy
+
+
 def copied_sessions(session_ids: Mapping[Archive, Iterable[str]]) -> dict[Archive, dict[str, CopiedSession]]:
     """Find, for each profile, those of its sessions whose usage counts in another."""
     places: dict[str, list[Archive]] = defaultdict(list)
@@ -140,9 +178,14 @@ def copied_sessions(session_ids: Mapping[Archive, Iterable[str]]) -> dict[Archiv
         found = sorted(
             ((each, sessions[each][key]) for each in places[key] if key in sessions[each]), key=_fullest_first
         )
-        for at, (archive, session) in enumerate(found):
-            if matches := [copy for other in found[:at] if (copy := _copy_of(archive, session, *other))]:
-                copies[archive][key] = max(matches, key=lambda copy: copy.until)
+        matches = _copies_among(found)
+        if matches and all(copy.until < inf for copy in matches.values()):
+            # All went on. One whose calls were logged can be split exactly, so the others count whole.
+            matches = _copies_among(sorted(found, key=lambda each: bool(each[0].records.calls([key]))))
+        for archive, copy in matches.items():
+            copies[archive][key] = copy
+    for archive, key, copy in _imported_branches(places):
+        copies[archive][key] = copy
     for shown, repeated in _twins([*session_ids]):
         # An agent that runs another may not know what that spent.
         counted, spare = (repeated, shown) if repeated.tokens and not shown.tokens else (shown, repeated)

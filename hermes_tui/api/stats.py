@@ -87,11 +87,16 @@ class Stats:
         in_full = self._where & ~among(self._in_part) if self._in_part else self._where
         is_narrowed = bool(days) or self.narrowing.narrows
         answers = [self._read_index(lambda spending: ask(_Table(self, spending, is_narrowed)), in_full, days)]
-        for are_copies in (False, True) if self._in_part else ():
+        parts: dict[tuple[bool, bool], list[UsageRow]] = defaultdict(list)
+        for row in self._calls if self._in_part else ():
+            copy = self.copies.get(str(row[0]))
+            # A copy that is cut at a time rests on when its calls were made, like a query with dates.
+            parts[is_narrowed or bool(copy and not copy.rest), row[0] in self.copies].append(row)
+        for kind, rows in parts.items():
             from hermes_tui.api.calls import spending_of
 
-            with spending_of((row for row in self._calls if (row[0] in self.copies) == are_copies), days) as spending:
-                answers.append(ask(_Table(self, spending, is_narrowed, are_copies)))
+            with spending_of(rows, days) as spending:
+                answers.append(ask(_Table(self, spending, *kind)))
         return answers
 
     def _read_index(self, ask: Callable[[Spending], T], chosen: Condition, days: Days | None = None) -> T:

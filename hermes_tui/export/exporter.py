@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from hermes_tui import __version__
 from hermes_tui.api.archive import Archive
@@ -24,12 +24,6 @@ _LAYOUT = 3
 
 def _short_digest(facts: str) -> str:
     return hashlib.sha256(facts.encode()).hexdigest()[:24]
-
-
-def _is_zeroed(row: Mapping[str, object]) -> bool:
-    """Tell a long row whose last page was zeroed, which SQLite does not notice."""
-    content = row.get("content")
-    return isinstance(content, str) and content.endswith("\0")
 
 
 def rendering() -> str:
@@ -62,9 +56,7 @@ class Exporter:
         conversation, stored = selection.family.conversation, self._archive.records
         members = conversation.chain + conversation.subagents
         rows = len(members) + len(stored.ids(members))
-        # A row's time lies after its text, so a row that ends in zeros has lost that too.
-        timeless = (record for key in members for _header, record in stored.messages(key, lambda each: not each.time))
-        if conversation.incomplete or any(_is_zeroed(stored.columns_of(record)) for record in timeless):
+        if conversation.incomplete:
             return rows, False
         # In a sound database, rows that are gone were deleted or compacted.
         lacks_rows = rows < rows_before or any("started_at" not in stored.session_columns(key) for key in members)

@@ -151,8 +151,8 @@ class UsageTable:
                     *(figure if figure < 2**63 else float(figure) for figure in (*usage, *caveats)),
                 )
 
-    def place(self, parts: Sequence[Session]) -> PlacedChain:
-        """Put a time on each model call of a chain."""
+    def place(self, parts: Sequence[Session], after: Mapping[str, float] = {}) -> PlacedChain:
+        """Put a time on each model call of a chain. Of a part in `after`, the usage is all from after that time."""
         records, keys = self._records, [part.id for part in parts]
         ids, measures = defaultdict[str, list[int]](list), dict[int, Measure]()
         with records.file.transaction():
@@ -171,6 +171,9 @@ class UsageTable:
         for part in parts:
             prompt_tokens = len(records.system_prompt(part.id) or "") // BYTES_PER_TOKEN
             evidence = CallEvidence(by_session[part.id], recorded[part.id], prompt_tokens)
+            if since := after.get(part.id):
+                later = [each for each in evidence.records if each.at > since]
+                evidence = CallEvidence([each for each in evidence.replies if each.at > since], later, prompt_tokens)
             calls += placed_calls(part, evidence, partial(self._rates, part.provider or ""))
         return PlacedChain(transcript, measures, calls)
 

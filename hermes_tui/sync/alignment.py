@@ -19,6 +19,8 @@ _MASKED_WITHIN_ROWS = 20
 
 
 def _is_masked_form(masked: str, whole: str) -> bool:
+    if masked.endswith("\0"):  # A zeroed page took its end, perhaps in the middle of a character.
+        return whole.startswith(masked.rstrip("\0")[:-4])
     first, *rest = _MASK.split(masked)
     if not (rest and (first or any(rest)) and whole.startswith(first)):
         return False
@@ -179,12 +181,13 @@ class Aligner:
             self._partners.update((old[left][0], new[right][0]) for left, right in _in_common(*words))
 
     def _pair_masked(self) -> None:
-        """Pair rows that differ only in masked secrets. Only the files that have no times are masked."""
+        """Pair rows that differ only in a zeroed end, or in secrets, which only the files that have no times mask."""
         for _anchor, old, new in self._readable_gaps():
             start = 0
             for key, row in new:
                 for at, (twin, other) in enumerate(old[start : start + _MASKED_WITHIN_ROWS], start):
-                    if not (row.timestamp and other.timestamp) and row.says(other):
+                    may_be_masked = not (row.timestamp and other.timestamp) or other.text.endswith("\0")
+                    if may_be_masked and row.says(other):
                         self._partners[twin], start = key, at + 1
                         break
 

@@ -1,7 +1,6 @@
 """Merging sessions from backups and exports. What the archive holds already is never overwritten."""
 
 import json
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,14 +8,14 @@ from typing import Any
 from hermes_tui.archive.layout import IN_DOUBT, LEFT, STAYS, MessageHeader, SessionRow
 from hermes_tui.archive.reading import Records, SessionVersions
 from hermes_tui.archive.writing import Writer, writing
-from hermes_tui.model.columns import Columns, SessionRecord, row_of, session_of
+from hermes_tui.model.columns import Columns, SessionRecord, parent_of, row_of, session_of
 from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutcome, Record
 from hermes_tui.model.lineage import Evidence, Lineage
 from hermes_tui.model.records import LIVE, MessageTally, Row, Session, latest
 from hermes_tui.sync import sessions
 from hermes_tui.sync.alignment import Alignment, MatchKey, is_within, key_of
 from hermes_tui.sync.forgetting import forgotten_in, message_checksum
-from hermes_tui.sync.messages import Arrival, MessageMerge, Stored
+from hermes_tui.sync.messages import Arrival, MessageMerge, Stored, ends_in_zeros
 from hermes_tui.sync.sessions import split_prompt
 
 _INHERITED = ("source", "title", "model", "system_prompt", "cwd", "ended_at", "end_reason")
@@ -45,6 +44,15 @@ def forgotten_among(records: Records, incoming: Iterable[IncomingSession]) -> se
 
 def _given(row: Columns) -> dict[str, Any]:
     return {name: cell for name, cell in row.items() if cell is not None and not name.startswith("kept_")}
+
+
+def is_ours_come_back(records: Records, session: IncomingSession) -> bool:
+    """Whether a session is the branch that another archive made of our own version of a chat."""
+    original = sessions.branched_by_import(session.id)
+    if original is None or original != parent_of(session.columns) or records.session_row(session.id).record:
+        return False
+    ours = [key_of(records.columns_of(each)) for _header, each in records.messages(original, lambda _each: True)]
+    return bool(ours) and is_within([key_of(records.columns_of(each)) for each in session.messages], ours)
 
 
 def store_whole(
@@ -110,6 +118,8 @@ class Importer:
         before = records.session_row(session.id)
         if before.forgotten:
             return MergedSession(session.id, "forgotten")
+        if is_ours_come_back(records, session):
+            return MergedSession(session.id, "known")
         merge, old = MessageMerge(writer, before), records.versions(before)
         new = [*merge.arrivals(session.messages)]
         alignment, gives_times = _aligned(merge, new)
@@ -122,16 +132,18 @@ class Importer:
         )
         theirs_record, prompt = split_prompt(session)
         if alignment.diverges_at is not None:
-            spent = sessions.shared_spending(old, theirs_record, overlap)
-            return self._branch(
-                writer, session, sessions.less_spending(theirs_record, spent), new[alignment.diverges_at :]
-            )
+            own = sessions.less_spending(theirs_record, sessions.shared_spending(old, theirs_record, overlap))
+            if sessions.known_shared_spending(old, theirs_record, overlap) is None:
+                own = sessions.as_estimate(own)
+            return self._branch(writer, session, own, new[alignment.diverges_at :])
         added = sum(pair.old is None for pair in alignment.pairs)
         is_newer = bool(added) and alignment.pairs[-1].old is None
         row = before._replace(lasting=None, prompt=before.prompt or writer.put_prompt(prompt))
-        if added or gives_times:
+        if added or gives_times or before.unread:
             stored = merge.write(self._messages(writer, before, merge, new, alignment, is_newer=is_newer))
             row = stored._replace(lasting=None, prompt=row.prompt)
+            if added or merge.edited:  # Whether the agent's damage hides still more shows at the next comparison.
+                row = row._replace(unread=merge.has_zeroed, compared=0 if before.unread else row.compared)
         if merge.old and not is_newer and not any(each.header.time for each in new):
             # The time of such a file only stands in for those of its messages.
             theirs_record = theirs_record._replace(columns={**theirs_record.columns, "last_activity_at": None})
@@ -153,10 +165,10 @@ class Importer:
     def _branch(
         self, writer: Writer, session: IncomingSession, own: SessionRecord, rest: Sequence[Arrival]
     ) -> MergedSession:
-        """Keep a version that went on differently. Its id follows from where it parts, so a later import finds it."""
+        """Keep a version that went on differently."""
         rows = ((each, row_of(0, self._records.columns_of(each.record))) for each in rest)
         first = next(each.record for each, row in rows if MatchKey.of(row, each.header.state).is_turn)
-        key = f"{session.id}_{zlib.crc32(ascii((session.id, first.get('role'), first.get('content'))).encode()):08x}"
+        key = sessions.branch_id(session.id, first)
         columns = {
             name: cell for name, cell in own.columns.items() if name in (*_INHERITED, *sessions.SPENDING_COLUMNS)
         } | {
@@ -184,7 +196,7 @@ class Importer:
         *,
         is_newer: bool,
     ) -> Iterator[Stored]:
-        """Give the merged messages. One of ours changes only by gaining its time, or its later state."""
+        """Give the merged messages. One of ours changes only by gaining its time, its lost end or its later state."""
         wanted = {new[theirs].header.id for ours, theirs in alignment.pairs if ours is None and theirs is not None}
         free = {key for key in wanted if 0 < key < self._free_below} - {each.id for each in merge.old}
         free -= self._records.owners(free).keys()
@@ -196,7 +208,8 @@ class Importer:
                 yield merge.arrived(arrival, key, LEFT if row.status <= IN_DOUBT else STAYS)
                 continue
             header = merge.old[ours or 0]
-            if arrival and header.time is None and arrival.header.time is not None:
+            is_zeroed = row.unread and ends_in_zeros(merge.stored(header))
+            if arrival and arrival.header.time is not None and (header.time is None or is_zeroed):
                 fuller: Record = {**merge.stored(header), **arrival.record}
                 merge.edited = True
                 yield arrival.header._replace(id=header.id, fate=header.fate), fuller

@@ -67,6 +67,11 @@ class Sync:
         self._step: _Step | None = None
         self.timeout = WRITE_TIMEOUT
 
+    @property
+    def _damage(self) -> str:
+        text = _("{path} is damaged, so rows may be missing here. Run “hermes doctor”.")
+        return text.format(path=self._profile.database)
+
     def scan(self, left_out: Sequence[str]) -> None:
         """Take in all changes but the messages of new sessions, which `copy` brings."""
         stamp, is_settled = stamp_of(self._profile)
@@ -93,10 +98,9 @@ class Sync:
         try:
             changes = self._reader.changes(self._records.cursor(), versions)
             note("sync: files %s, %d sessions changed", changes.files, len(changes.changed))
-            damage = _("{path} is damaged, so rows may be missing here. Run “hermes doctor”.")
             writer.set_state(
                 generation=writer.state.generation + (changes.files != "untouched" and changes.may_hide_edits),
-                problem=damage.format(path=self._profile.database) if changes.files == "damaged" else changes.problem,
+                problem=self._damage if changes.files == "damaged" else changes.problem,
             )
             if changes.files == "renumbered":
                 step.renumbering.begin_series()
@@ -197,6 +201,9 @@ class Sync:
             merger = Merger(step.writer, self._reader, self._profile.folder)
             for session in self._reader.read(versions):
                 step.renumbering.follow(merger.merge(rows.pop(session.id), session))
+            # A scan reads few pages, so most damage is first met here.
+            if self._records.session_ids(f"unread AND id {AMONG} LIMIT 1", json.dumps(ids)):
+                step.writer.set_state(problem=self._damage)
             if rows:  # They went a moment ago, which the next scan will see.
                 step.writer.update_sessions(rows, "version = NULL")
                 step.writer.set_state(stamp=None)

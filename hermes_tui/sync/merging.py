@@ -99,7 +99,7 @@ class Merger:
         first = [*islice(records, 1)] if session.is_tail and trust == "sound" else []
         messages = MessageMerge(writer, row, *first)
         row = messages.write(messages.following(chain(first, records), trust, is_tail=session.is_tail))
-        row = row._replace(unread=session.is_partial and row.rows < max(1, session.tally.rows))
+        row = row._replace(unread=messages.has_zeroed or (session.is_partial and row.rows < max(1, session.tally.rows)))
 
         old, (theirs, prompt) = self._records.versions(before), sessions.split_prompt(session)
         overlap, trust = messages.overlap(session.tally.last_time), _trust_in_row(old, theirs, trust)

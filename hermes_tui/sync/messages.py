@@ -24,10 +24,18 @@ Trust = Literal["sound", "doubtful", "damaged"]
 """How far the agent's version is believed where it differs from ours: wholly, unless it is poorer, or not at all."""
 
 _TEXTS = ("content", "tool_calls", "reasoning", "reasoning_content")
+_MANY_ZEROS = "\0" * 16
 
 
 def _ends_in_nul(cell: object) -> bool:
     return isinstance(cell, str | bytes) and cell[-1:] in ("\0", b"\0")
+
+
+def ends_in_zeros(columns: Columns) -> bool:
+    """Whether a message has lost its end to a zeroed page, judged with no other version to compare."""
+    # The time lies after the text and is lost with it, unless SQLite has taken it from an index.
+    zeros = "\0" if columns.get("timestamp") == 0 else _MANY_ZEROS
+    return any(type(cell := columns.get(name)) is str and cell.endswith(zeros) for name in _TEXTS)
 
 
 def is_zeroed(theirs: Columns, ours: Columns) -> bool:
@@ -112,6 +120,8 @@ class MessageMerge:
         """New ids, by the old."""
         self.edited = False
         """Whether any text changed or went."""
+        self.has_zeroed = bool(self._earlier_rows and row.unread)
+        """Whether damage has cost a stored message its end."""
         self._has_left = self._has_returned = False
 
     def _from(self, first: MessageHeader, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -140,9 +150,11 @@ class MessageMerge:
         """Store the merged messages, and give the session's row as it should then be."""
 
         def noted() -> Iterator[Stored]:
-            for message in messages:
-                self._tally.add(message[0])
-                yield message
+            for header, record in messages:
+                self._tally.add(header)
+                if record is not None or self._row.unread:
+                    self.has_zeroed |= ends_in_zeros(self.stored(header) if record is None else record)
+                yield header, record
 
         row = self._row
         changed = self._writer.put_messages(row.id, self._blocks, noted())

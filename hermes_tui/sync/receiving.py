@@ -22,7 +22,7 @@ from hermes_tui.readers.hermes.importers import inputs
 from hermes_tui.readers.hermes.importers.inputs import BadInput, require_believable, require_shallow, room_to_unpack
 from hermes_tui.sync.alignment import is_within, key_of
 from hermes_tui.sync.forgetting import Forgotten, forgotten_in
-from hermes_tui.sync.importing import Importer, store_whole
+from hermes_tui.sync.importing import Importer, is_ours_come_back, store_whole
 from hermes_tui.sync.messages import header_of
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.text.i18n import _
@@ -227,6 +227,8 @@ class Receiver:
         goes_on = frame.forgotten is not None and before.forgotten in (None, frame.forgotten)
         if (before.forgotten or frame.id in self._forgotten) and not goes_on:
             return MergedSession(frame.id, "forgotten")
+        if not self._is_mirror and is_ours_come_back(records, new.session):
+            return MergedSession(frame.id, "known")
         if not before.record or (self._is_mirror and self._loses_nothing(before, new)):
             merged = self._put(writer, before, new)
         elif before.forgotten:

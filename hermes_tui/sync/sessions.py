@@ -5,6 +5,8 @@ a richer one, and what was spent on both sides adds up. Ours then differs from t
 too, and later only what changes in it is followed.
 """
 
+import re
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +25,7 @@ _USAGE_KEY = ("model", "billing_provider", "billing_base_url", "billing_mode", "
 _ENDING = ("ended_at", "end_reason")
 _MARKS_KEPT = 50
 _OWN_ROW = ""
+_BRANCH_ID = re.compile(r"(.+)_[0-9a-f]{8}")
 
 Spending = dict[str, list[float]]
 """The figures of the session's own row, and of each of its usage rows."""
@@ -86,20 +89,46 @@ def _is_less(one: Sequence[float], other: Sequence[float]) -> bool:
     return (sum(one[: len(COUNTER_COLUMNS)]), _cost(one)) < (sum(other[: len(COUNTER_COLUMNS)]), _cost(other))
 
 
-def shared_spending(old: SessionVersions, theirs: SessionRecord, overlap: Overlap) -> Spending:
-    """Work out what had been spent where two versions part: as a sync recorded it, or else shared out by replies."""
-    ours = spending_of(old.ours)
+def recorded_spending(versions: SessionVersions, replies: int) -> Spending | None:
+    """Give what a session had spent at an earlier sync, if one saw it with just so many replies."""
+    return next((dict(spending) for count, spending in reversed(versions.spent) if count == replies), None)
+
+
+def known_shared_spending(old: SessionVersions, theirs: SessionRecord, overlap: Overlap) -> Spending | None:
+    """Give what had been spent where two versions part, if one of them ends there or a sync has recorded it."""
     if not overlap.shared:
         return {}
-    for replies, spending in reversed([*old.spent, (overlap.ours, ours)]):
-        if replies == overlap.shared:
-            return dict(spending)
-    other = spending_of(theirs)
-    shares = overlap.shared / overlap.ours, overlap.shared / (overlap.shared + overlap.new)
+    if overlap.shared == overlap.ours:
+        return spending_of(old.ours)
+    recorded = recorded_spending(old, overlap.shared)
+    return spending_of(theirs) if recorded is None and not overlap.new else recorded
+
+
+def shared_spending(old: SessionVersions, theirs: SessionRecord, overlap: Overlap) -> Spending:
+    """Work out what had been spent where two versions part. What no sync has recorded is shared out by replies."""
+    if (known := known_shared_spending(old, theirs, overlap)) is not None:
+        return known
+    start, base = next((each for each in reversed(old.spent) if each[0] < overlap.shared), (0, Spending()))
+    end, ours = next((each for each in old.spent if each[0] > overlap.shared), (overlap.ours, spending_of(old.ours)))
+    other, nothing = spending_of(theirs), [0.0] * len(_FIGURES)
+    shares = [(overlap.shared - start) / (last - start) for last in (end, overlap.shared + overlap.new)]
     return {
-        key: [min(a * shares[0], b * shares[1]) for a, b in zip(ours[key], other[key], strict=True)]
+        key: [
+            low + min((one - low) * shares[0], (two - low) * shares[1])
+            for low, one, two in zip(base.get(key, nothing), ours[key], other[key], strict=True)
+        ]
         for key in ours.keys() & other.keys()
     }
+
+
+def as_estimate(record: SessionRecord) -> SessionRecord:
+    """Turn what a provider charged into an estimate, for a session whose share of it was worked out."""
+
+    def estimated(row: Columns) -> Columns:
+        cost = cells.money(row.get("actual_cost_usd"))
+        return {**row, "actual_cost_usd": None, "estimated_cost_usd": cost, "cost_status": "estimated"} if cost else row
+
+    return _record({key: estimated(row) for key, row in _rows(record).items()})
 
 
 def less_spending(record: SessionRecord, spent: Spending) -> SessionRecord:
@@ -107,6 +136,16 @@ def less_spending(record: SessionRecord, spent: Spending) -> SessionRecord:
     return _record(
         {key: _with_figures(row, _plus(_figures(row), nothing, spent.get(key))) for key, row in _rows(record).items()}
     )
+
+
+def branch_id(session_id: str, first: Columns) -> str:
+    """Name a version that went on differently by its first own message, so that a later import finds it."""
+    return f"{session_id}_{zlib.crc32(ascii((session_id, first.get('role'), first.get('content'))).encode()):08x}"
+
+
+def branched_by_import(key: str) -> str | None:
+    """Give the session from whose id `branch_id` may have made this one."""
+    return found[1] if (found := _BRANCH_ID.fullmatch(key)) else None
 
 
 def is_placeholder(columns: Columns) -> bool:

@@ -72,6 +72,15 @@ def test_copies_that_both_went_on_share_only_their_start(history, work):
     assert spent() == (5, 1)
 
 
+@pytest.mark.parametrize("logged", ["default", "work"])
+def test_the_log_of_either_copy_tells_what_they_share(history, work, logged):
+    for home, name, size in ((history, "default", 1000), (work, "work", 3000)):
+        chat = Chat(home, "s")
+        chat.turn(NOON, 9000, 0, 0, 9.0, logged=name == logged)
+        chat.turn(NOON + size, size, 0, 0, size / 1000, text=name, logged=name == logged)
+    assert spent() == (13, 1)
+
+
 def test_two_chats_under_one_id_both_count(history, work):
     dollar_chat(history)
     dollar_chat(work, "something else")

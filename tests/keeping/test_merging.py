@@ -1,8 +1,13 @@
 """Sessions from backups and exports."""
 
+from contextlib import closing, contextmanager
+
+import pytest
+
 from tests.keeping.hermes import everything, ids, keep, merge, merge_file, prune, remove, replace, snapshot, spent
 from tests.support.commands import cli
 from tests.support.damage import listed, texts
+from tests.support.history import History
 
 
 def test_backups_in_any_order_double_and_shorten_nothing(history, tmp_path):
@@ -41,23 +46,62 @@ def test_an_end_that_diverges_becomes_one_branch(history):
     assert cli("show", branch, "--json").json["parts"][0]["link"] == "branch"
 
 
-def test_what_two_machines_spent_on_one_chat_adds_up(history, tmp_path):
-    def go_on(cost, *words):
-        for role, word in zip(("user", "assistant"), words, strict=True):
-            history.message("a", role, word)
-        history.sql("UPDATE sessions SET estimated_cost_usd = ?1, input_tokens = ?1", cost)
+def go_on(history, cost, word):
+    history.message("a", "user", word), history.message("a", "assistant", f"{word}!")
+    history.sql(
+        "UPDATE sessions SET actual_cost_usd = ifnull(actual_cost_usd, 0) + ?1, input_tokens = input_tokens + 100 * ?1",
+        cost,
+    )
 
-    history.session("a", cost_status="estimated")
-    go_on(1, "u1", "a1")
-    keep()
-    shared = snapshot(history, tmp_path / "shared.db")
-    go_on(4, "there", "far")
-    theirs = snapshot(history, tmp_path / "theirs.db")
-    replace(history, shared)
-    go_on(2, "here", "near")
-    for _again in range(2):
-        keep("import", theirs)
-        assert spent() == 5
+
+@contextmanager
+def parted(history, tmp_path, *, synced_after):
+    """A chat that costs 11, and then 2 more here and 4 more in the copy that this gives."""
+    history.session("a", cost_status="actual")
+    for word, cost in (("one", 10), ("two", 1)):
+        go_on(history, cost, word)
+        if word == synced_after:
+            keep()
+    with closing(History(tmp_path / "there")) as there:
+        history.db.backup(there.db)
+        go_on(history, 2, "here")
+        there.clock = history.clock
+        go_on(there, 4, "there")
+        yield there
+
+
+@pytest.mark.parametrize("ways", [[()], [("--as", "box")], [(), ("--as", "box")]])
+def test_what_two_machines_spent_on_one_chat_adds_up(history, tmp_path, ways):
+    with parted(history, tmp_path, synced_after="two") as there:
+        for total in (17, 20):
+            for options in ways:
+                keep("import", snapshot(there, tmp_path / "theirs.db"), *options)
+            found = cli("stats", "--json", "--all-profiles", "--by", "source").json
+            assert (found["totals"]["cost_usd"], found["totals"]["input_tokens"]) == (total, total * 100)
+            assert not found["apportioned"]
+            go_on(history, 1, "here again"), go_on(there, 2, "there again")
+
+
+def test_what_no_sync_has_recorded_of_a_shared_start_is_an_estimate(history, tmp_path):
+    with parted(history, tmp_path, synced_after="one") as there:
+        keep("import", theirs := snapshot(there, tmp_path / "theirs.db"))
+    found = cli("stats", "--json").json
+    assert (found["actual_cost_usd"], found["estimated_cost_usd"]) == (13, 3.5)
+    keep("import", theirs, "--as", "box")
+    assert cli("stats", "--json", "--all-profiles", "--by", "source").json["apportioned"]
+
+
+@pytest.mark.parametrize("form", ["backup", "export"])
+def test_our_version_adds_nothing_when_it_comes_back_as_the_other_machines_branch(history, tmp_path, monkeypatch, form):
+    with parted(history, tmp_path, synced_after="two") as there, monkeypatch.context() as patch:
+        patch.setenv("HERMES_HOME", str(there.home))
+        for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+            patch.setenv(name, str(tmp_path / "their" / name))
+        keep("import", snapshot(history, tmp_path / "ours.db"))
+        file = tmp_path / "theirs.jsonl"
+        keep("backup", file) if form == "backup" else cli("export", "--query", "", "--format", "jsonl", "-o", file)
+    keep("import", file)
+    assert (spent(), len(listed())) == (17, 2)
 
 
 def test_forgetting_one_conversation_keeps_out_all_of_it_and_no_other(history, tmp_path):

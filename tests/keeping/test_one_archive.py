@@ -22,6 +22,7 @@ from tests.keeping.hermes import (
     rewrite,
     snapshot,
     spent,
+    status,
     trashed,
 )
 from tests.support.commands import cli
@@ -233,6 +234,24 @@ def test_a_zeroed_end_of_a_long_text_is_no_edit(history):
     for _again in range(2):
         cli("keep", "--thorough")
         assert texts("a") == [text, "yes"]
+
+
+@pytest.mark.parametrize("lost", ["the middle", "the very end"])
+@pytest.mark.parametrize("command", ["keep", "list"])
+def test_a_long_text_that_was_damaged_before_the_first_sync_is_reported(history, tmp_path, lost, command):
+    history.session(
+        "a", "hello", "yes", text := "核桃 " * 2000 + "the middle" + " a walnut" * 2000 + "the very end", "ok"
+    )
+    history.session("b", *["later"] * 320)  # The scan itself reads the latest rows.
+    sound = snapshot(history, tmp_path / "sound.db")
+    history.close()
+    zero_page(history.path, history.path.read_bytes().index(lost.encode()) // 4096 + 1)
+    done = cli(command)
+    assert "is damaged" in done.err and done.status == (command == "keep")
+    assert status()["incomplete"] == 1
+    keep("import", sound)
+    assert texts("a") == ["hello", "yes", text, "ok"] and set(listed()) == {"a", "b"}
+    assert not status()["incomplete"]
 
 
 def test_a_damaged_database_overwrites_no_good_row(history):
