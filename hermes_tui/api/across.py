@@ -1,6 +1,6 @@
 """Asking several profiles one question."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from hermes_tui.api.archive import Archive, Family, NoSession
@@ -34,6 +34,10 @@ def open_all(
 def admitted(archives: Sequence[Archive], query: Query) -> list[Archive]:
     """Select the profiles that the query's `profile:` and `agent:` let through."""
     return [each for each in archives if query.admits(each.profile.name, each.profile.agent)]
+
+
+def only(query: Query, ids: Iterable[str]) -> Query:
+    return query._replace(filters=(*query.filters, Filter(EXACT_IDS, "", False, tuple(ids))))
 
 
 def leaving_out(query: Query, ids: Collection[str]) -> Query:

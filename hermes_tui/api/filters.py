@@ -51,7 +51,7 @@ def _active_on(archive: Archive, wanted: Filter, overlapping: Condition) -> Cond
     spanning = archive.conversations(archive.catalogue.ids(overlapping & ~edge))
     archive.syncer.copy([key for each in spanning for key in each.chain + each.subagents])
     busy = [c.id for c in spanning if archive.records.any_between(c.chain + c.subagents, wanted.low, wanted.high)]
-    return (overlapping & edge) | among(busy)
+    return overlapping & (edge | among(busy))
 
 
 def _by_activity(archive: Archive, wanted: Filter, check_cancelled: CancelCheck) -> Condition:

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
-from hermes_tui.api.across import leaving_out
+from hermes_tui.api.across import leaving_out, only
 from hermes_tui.api.activity import ActivityRequest, activity_completely
 from hermes_tui.api.filters import prepare_for
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.results import ListRequest, ResultRow
 from hermes_tui.api.search import Searcher, search
-from hermes_tui.index.catalogue import EXACT_IDS
 from hermes_tui.index.text.documents import PIECES, Scope
 from hermes_tui.model.decode import searched_text
 from hermes_tui.model.records import Conversation
@@ -136,8 +135,7 @@ def first_matches(masking: Masking, request: ListRequest, most: int) -> Query:
         return not any(_still_matches(masking, *each) for each in found) and _still_matches(masking, wide, match)
 
     results = search([archive], request._replace(query=wide, limit=None))
-    shown = islice((key.id for key in results.keys if is_shown(results.matches[key])), most + 1)
-    return wide._replace(filters=(*wide.filters, Filter(EXACT_IDS, "", False, tuple(shown))))
+    return only(wide, islice((key.id for key in results.keys if is_shown(results.matches[key])), most + 1))
 
 
 def masked_passage(

@@ -17,6 +17,7 @@ from hermes_tui.archive.layout import (
     IN_DOUBT,
     LEFT,
     LEFT_COPY,
+    MISSING,
     TAKEN_BACK,
     UNCOPIED,
     MessageHeader,
@@ -113,11 +114,15 @@ class Records:
 
     def agent_versions(self, ids: Iterable[str] | None = None) -> dict[str, str | None]:
         """Give the reader's version of each session that its files last had, which an emptied one in the trash is."""
-        in_files = f"status <= {IN_DOUBT} OR version NOT NULL OR pending"
-        sql = f"SELECT id, version FROM sessions WHERE profile = ? AND ({in_files})"
-        if ids is None:
-            return dict(self.file.query(sql, (self.profile,)))
-        return dict(self.file.query(f"{sql} AND id {AMONG}", (self.profile, json.dumps([*ids]))))
+        sql = f"SELECT id, version FROM sessions WHERE (status <= {IN_DOUBT} OR version NOT NULL OR pending)"
+        if ids is None:  # The plus sign has SQLite read the table in its own order, which is thrice as fast.
+            return dict(self.file.query(f"{sql} AND +profile = ?", (self.profile,)))
+        return dict(self.file.query(f"{sql} AND profile = ? AND id {AMONG}", (self.profile, json.dumps([*ids]))))
+
+    def missing_ids(self) -> list[str]:
+        """List the sessions whose loss is yet to be judged. The plus sign has SQLite read only a narrow index."""
+        sql = f"SELECT id FROM sessions WHERE +profile = ? AND status = {MISSING}"
+        return [key for (key,) in self.file.query(sql, (self.profile,))]
 
     def versions(self, row: SessionRow) -> SessionVersions:
         ours, agents, spent = self._unpacked(row.record, ((), None, ())) if row.record else ((), None, ())

@@ -21,8 +21,9 @@ TABLES = (
     "CREATE INDEX by_activity ON conversations (profile, last_active, id)",
     # Every keystroke of a search scans the titles, and this is narrower than the table.
     "CREATE INDEX by_titles ON conversations (profile, titles)",
-    "CREATE INDEX without_usage ON conversations (profile) WHERE NOT has_usage",
-    "CREATE INDEX in_trash ON conversations (profile) WHERE deleted",
+    # Without their second column these two would not cover, and SQLite would scan the table instead.
+    "CREATE INDEX without_usage ON conversations (profile, has_usage) WHERE NOT has_usage",
+    "CREATE INDEX in_trash ON conversations (profile, deleted) WHERE deleted",
     """CREATE TABLE records (
         profile INT, conversation TEXT, record TEXT, preview TEXT, preview_ids TEXT, preview_generation INT,
         PRIMARY KEY (profile, conversation))""",

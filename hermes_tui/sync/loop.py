@@ -11,7 +11,7 @@ from math import ceil
 from typing import NamedTuple, TypeVar
 
 from hermes_tui.archive.file import WRITE_TIMEOUT
-from hermes_tui.archive.layout import APPENDED, EDITED, IN_DOUBT, MISSING, PRESENT, UNCOPIED
+from hermes_tui.archive.layout import APPENDED, IN_DOUBT, PRESENT, UNCOPIED
 from hermes_tui.archive.reading import Records
 from hermes_tui.archive.writing import IdInUse, Writer, writing
 from hermes_tui.config.profiles import Profile
@@ -77,7 +77,7 @@ class Sync:
         stamp, is_settled = stamp_of(self._profile)
 
         def finish(step: _Step) -> None:
-            if missing := self._records.session_rows(f"status = {MISSING}"):
+            if missing := [*map(self._records.session_row, self._records.missing_ids())]:
                 # What was said long before the last sync is of a session that has been restored since.
                 aged, deleted = reported_deletions(self._profile.folder, (step.writer.state.last_run or 0) - 3600)
                 judge_missing(step.writer, missing, self._reader.retention(), aged=aged, deleted=deleted)
@@ -87,7 +87,7 @@ class Sync:
 
         self._run(lambda step: self._look(step, left_out))
         for _round in range(2):  # The first may find that all ids have changed.
-            self._merge(f"pending IN ({APPENDED}, {EDITED})")
+            self._merge(f"pending AND pending < {UNCOPIED}")
         self._run(finish)
 
     def _look(self, step: _Step, left_out: Sequence[str]) -> None:
@@ -127,7 +127,7 @@ class Sync:
 
         if changes := self._run(look):
             self._merge(f"pending AND pending < {UNCOPIED}", changes.changed)
-        if not changes or self._records.session_ids(f"status = {MISSING}"):
+        if not changes or self._records.missing_ids():
             self.scan(left_out)
 
     def switch(self, left_out: Sequence[str], *, keeping: bool) -> None:

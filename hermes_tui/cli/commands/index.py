@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import closing
 
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.calls import update_usage
 from hermes_tui.api.health import delete_index, index_health
 from hermes_tui.api.recall import can_offer_meaning, meaning_of
 from hermes_tui.cli.options import add_all_profiles, add_flag, chosen_profile, opened_all
@@ -53,6 +54,7 @@ def run(options: Namespace, settings: Settings) -> None:
         for archive in archives:
             with progress_bar(_("Indexing")) as progress:
                 archive.update_index(progress)
+                update_usage(archive)
             if (health := index_health(archive)).folder_problem:
                 raise UserError(health.folder_problem)
             tell(f"{archive.profile.name}: {health.summary}" if len(archives) > 1 else health.summary)
