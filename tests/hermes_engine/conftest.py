@@ -41,10 +41,12 @@ class ScriptedHermes:
         return [entry["params"] for entry in self.heard if entry.get("method") == method]
 
     def survivors(self):
-        pids = {entry["pid"] for entry in self.heard if "pid" in entry}
-        return [
-            each for each in psutil.process_iter(["status"]) if each.pid in pids and each.info["status"] != "zombie"
-        ]
+        """Windows gives a pid to the next process at once, so one that began after the entry is a stranger."""
+        slack = 0 if os.name == "nt" else 60  # Linux's start times move when the clock is set.
+        logged = {entry["pid"]: entry["logged_at"] + slack for entry in self.heard if "pid" in entry}
+        found = (each for each in psutil.process_iter(["status", "create_time"]) if each.pid in logged)
+        living = (each for each in found if each.info["status"] != "zombie")
+        return [each for each in living if (each.info["create_time"] or 0) <= logged[each.pid]]
 
 
 @pytest.fixture(autouse=True)

@@ -28,7 +28,7 @@ def script(key, default=None):
 
 def log(entry):
     with (HOME / "heard.jsonl").open("a") as file:
-        file.write(json.dumps(entry) + "\n")
+        file.write(json.dumps(entry | {"logged_at": time.time()} if "pid" in entry else entry) + "\n")
 
 
 def write(**message):

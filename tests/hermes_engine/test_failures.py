@@ -34,6 +34,17 @@ async def test_dying_at_start_shows_the_end_of_stderr_without_the_key(hermes, dr
     assert KEY not in ended.reason
 
 
+async def test_a_cancel_that_comes_with_a_reply_is_not_lost(driver):
+    await driver.engines.warm("hermes")
+    gateway = driver.engines._hermes.instances[0]._gateway
+    calling = asyncio.ensure_future(gateway.call("ping"))
+    await asyncio.sleep(0)
+    gateway._route({"id": max(gateway._replies), "result": {}})
+    calling.cancel()
+    await asyncio.wait([calling])
+    assert calling.cancelled()
+
+
 async def test_dying_in_a_command_leaves_no_process_and_the_next_send_starts_anew(hermes, driver):
     running = [["spawn"], ["event", "tool.start", {"name": "terminal"}], ["await_file", "gate"]]
     hermes.script(stores_late=True, turn=[*running, ["die", "MemoryError"]])

@@ -186,7 +186,9 @@ class Gateway:
         waiting = self._replies[request_id] = asyncio.get_running_loop().create_future()
         try:
             self.send({"id": request_id, "method": method, "params": params})
-            reply = await asyncio.wait_for(waiting, seconds or self.timeout) if self.alive else None
+            # Python 3.11's `wait_for` would swallow a cancel that comes together with the reply.
+            async with asyncio.timeout(seconds or self.timeout):
+                reply = await waiting if self.alive else None
         except TimeoutError:
             raise await self.failure(hung=True) from None
         finally:
@@ -225,7 +227,8 @@ class Gateway:
             kill_families(self._descendants)
             self.alive = False
         with suppress_and_log(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), 2)
+            async with asyncio.timeout(2):
+                await self._process.wait()
         note("gateway %d ended with status %s", self._process.pid, self._process.returncode)
         for reader in self._readers:
             reader.cancel()
