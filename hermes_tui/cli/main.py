@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from hermes_tui import __version__
-from hermes_tui.cli.output import progress_bar, tell
+from hermes_tui.cli.output import progress_bar, tell, tell_problems
 from hermes_tui.cli.parser import command_named, parse_arguments
 from hermes_tui.config.settings import Settings, load_settings
 from hermes_tui.errors import UsageError, UserError
@@ -24,8 +24,7 @@ def _upgrade() -> None:
 
     with progress_bar(_("Moving the kept history into the archive")) as progress:
         problems = take_over_old_files(progress)
-    for problem in problems:
-        tell(f"hermes-tui: {problem}")
+    tell_problems(problems)
 
 
 def _dispatch(arguments: Sequence[str]) -> int:
@@ -49,6 +48,12 @@ def _dispatch(arguments: Sequence[str]) -> int:
     return status or 0
 
 
+def _discard_output() -> None:
+    """Drop what is still to be printed, or Python would complain again when it flushes at exit."""
+    with suppress_and_log(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(arguments: Sequence[str]) -> int:
     try:
         return _dispatch(arguments)
@@ -56,16 +61,13 @@ def main(arguments: Sequence[str]) -> int:
         tell(f"hermes-tui: {error}")
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
-        # The reader has what it wanted. Python would complain again when it flushes at exit.
-        with suppress_and_log(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()  # The reader has what it wanted.
         return 0
     except KeyboardInterrupt:
         return _INTERRUPTED
     except OSError as error:
         tell(f"hermes-tui: {error}")
-        with suppress_and_log(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 1
     except MemoryError:
         tell("hermes-tui: " + _("There is not enough memory for this."))

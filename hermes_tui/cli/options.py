@@ -11,7 +11,7 @@ from hermes_tui.api.filters import prepare_for
 from hermes_tui.api.other_agents import first_keeping
 from hermes_tui.api.storage import active_profile, named_profile, remove_orphans
 from hermes_tui.cli.output import progress_bar, tell
-from hermes_tui.cli.parser import COMMANDS
+from hermes_tui.cli.parser import command_suggestion
 from hermes_tui.config.profiles import (
     NoProfile,
     Profile,
@@ -123,7 +123,7 @@ def chosen_profile(options: Namespace) -> Profile:
 
 
 def profile_to_fill(options: Namespace) -> Profile:
-    """Where no profile has history yet, the one that Hermes would open."""
+    """Give the chosen profile, or where none has history yet, the one that Hermes would open."""
     try:
         return chosen_profile(options)
     except NoProfile:
@@ -132,15 +132,12 @@ def profile_to_fill(options: Namespace) -> Profile:
 
 @contextmanager
 def pointing_to_search(name: str = "") -> Iterator[None]:
-    """With `name`, the session that was asked for may also have been a mistyped command."""
+    """Add advice to the error for an unknown session. With `name`, it may also have been a mistyped command."""
     try:
         yield
     except NoSession as error:
-        from difflib import get_close_matches
-
-        meant = get_close_matches(name, COMMANDS, n=1)
-        hint = _("Did you mean “{name}”?") if meant else _("“hermes-tui search” finds one by its text.")
-        raise UserError(sentences(error, hint.format(name=f"hermes-tui {''.join(meant)}"))) from error
+        hint = command_suggestion(name) or _("“hermes-tui search” finds one by its text.")
+        raise UserError(sentences(error, hint)) from error
 
 
 @contextmanager
@@ -156,7 +153,7 @@ def opened(options: Namespace, profile: Profile | None = None) -> Iterator[Archi
 
 @contextmanager
 def opened_all(options: Namespace, chosen: Profile | None = None) -> Iterator[list[Archive]]:
-    """The chosen profile, or with --all-profiles each one. Then one that cannot be opened costs only itself."""
+    """Open the chosen profile, or with --all-profiles each one. Then one that cannot be opened costs only itself."""
     with ExitStack() as stack:
         if not options.all_profiles:
             yield [stack.enter_context(opened(options, chosen))]

@@ -4,13 +4,14 @@ import argparse
 import importlib
 import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from hermes_tui import __version__
 from hermes_tui.config.settings import Settings
 from hermes_tui.text import cells
-from hermes_tui.text.i18n import N_, _
+from hermes_tui.text.i18n import N_, _, sentences
+from hermes_tui.text.safe import one_line
 
 BROWSE = "browse"
 """What runs when no command is named."""
@@ -127,7 +128,7 @@ _ARGPARSE_TEXTS = {
     N_("positional arguments"),
     N_("show this help message and exit"),
     N_("%(prog)s: error: %(message)s\n"),
-    N_("unrecognized arguments: %s"),
+    N_("argument %(argument_name)s: %(message)s"),
     N_("the following arguments are required: %s"),
     N_("invalid choice: %(value)r (choose from %(choices)s)"),
     N_("expected one argument"),
@@ -171,7 +172,9 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
         prog="hermes-tui",
         usage="hermes-tui [options] [SESSION]\n       hermes-tui [options] COMMAND ...",
         description=_(
-            "Keep, search and continue your conversations with AI agents.\nWith no command, the full-screen app opens."
+            "Keep, search and continue your conversations with AI agents.\n"
+            "With no command, the full-screen app opens: at SESSION (an id or a title)\n"
+            "if you give one, and on every agent's history with --all-profiles."
         ),
         epilog=_examples([*_BROWSE_EXAMPLES, *(COMMANDS[name].examples[0] for name in _OVERVIEW)]),
         formatter_class=_HelpFormatter,
@@ -182,7 +185,7 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
     if only == BROWSE:
         command_named(BROWSE).add_arguments(parser)
         return parser, {BROWSE: parser}
-    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", prog="hermes-tui")
+    subparsers = parser.add_subparsers(title=_("commands"), dest="command", metavar="COMMAND", prog="hermes-tui")
     commands = {}
     for name, (takes, about, examples) in COMMANDS.items():
         if only in (None, _OVERVIEW_ONLY, name):
@@ -209,26 +212,44 @@ def _command_position(arguments: Sequence[str]) -> int | None:
     return position if position < len(arguments) and arguments[position] in COMMANDS else None
 
 
-def _shielded(arguments: Sequence[str], command: str) -> list[str]:
+def _shielded(arguments: Sequence[str], *, takes_words: bool) -> list[str]:
     """Hide the minus of `-word` and `-source:cron` from argparse, which would take them for flags."""
     shielded, literal = [], False
     for before, argument in zip(["", *arguments], arguments, strict=False):
         if argument == "--" and not literal:
             literal = True
             continue
-        is_word = (
-            command in ("list", "search", "recall", "review", "send", "stats", "activity")
-            and argument not in ("-p", "-h")
-            and re.match(r"-[^-]", argument)
-        )
+        is_word = takes_words and argument not in ("-p", "-h") and re.match(r"-[^-]", argument)
         shielded.append("\0" + argument if literal or is_word or before == "--query" else argument)
     return shielded
 
 
-def _unshielded(value: object) -> object:
+def _unshielded(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_unshielded, value))
     return value.removeprefix("\0") if isinstance(value, str) else value
+
+
+def _suggestion(word: str, known: Iterable[str], before: str = "") -> str:
+    from difflib import get_close_matches
+
+    return "".join(_("Did you mean “{name}”?").format(name=before + each) for each in get_close_matches(word, known, 1))
+
+
+def command_suggestion(word: str) -> str:
+    """Ask whether a session's name was meant as a command that it resembles. Empty if there is none."""
+    return _suggestion(word, [*COMMANDS, "--help", "--version"], "hermes-tui ")
+
+
+def _not_understood(name: str, session: str | None, surplus: Sequence[str], flags: Iterable[str]) -> str:
+    """Name the arguments that a command does not take, and guess what was meant."""
+    advice = command_suggestion(session) if name == BROWSE and session else ""
+    if surplus[0].startswith("-"):
+        advice = advice or _suggestion(surplus[0].partition("=")[0], flags)
+    elif session:
+        advice = advice or _("Put a title of several words in quotes.")
+    problem = _("“{words}” is not understood.").format(words=one_line(" ".join(surplus)))
+    return sentences(problem, advice).strip()
 
 
 def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
@@ -237,19 +258,18 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
         build_parser(_OVERVIEW_ONLY)[0].parse_args(["--help"])
     name = BROWSE if position is None else arguments[position]
     command = build_parser(name)[1][name]
-    rest = list(arguments) if position is None else [*arguments[:position], *_shielded(arguments[position + 1 :], name)]
-    parsed = command.parse_intermixed_args(rest)
-    values = {
-        "profile": None,
-        "db": None,
-        "demo": False,
-        "read_only": False,
-        "debug": False,
-        **vars(parsed),
-        "command": name,
-    }
+    actions = command._actions  # noqa: SLF001
+    if position is not None:
+        takes_words = any(action.dest == "words" for action in actions)
+        arguments = [*arguments[:position], *_shielded(arguments[position + 1 :], takes_words=takes_words)]
+    parsed, surplus = command.parse_known_intermixed_args(arguments)
+    values: dict[str, Any] = {"profile": None, "db": None, "demo": False, "read_only": False, "debug": False}
+    values |= {key: _unshielded(value) for key, value in vars(parsed).items()}
+    if surplus:
+        flags = [flag for action in actions for flag in action.option_strings]
+        command.error(_not_understood(name, values.get("session"), _unshielded(surplus), flags))
     if sum(values[option] not in (None, False) for option in ("profile", "db", "demo")) > 1:
         command.error(_("Use only one of --profile, --db and --demo."))
     if values.get("all_profiles") and (values["profile"], values["db"]) != (None, None):
         command.error(_("--all-profiles covers every profile, so it cannot go with --profile or --db."))
-    return argparse.Namespace(**{key: _unshielded(value) for key, value in values.items()})
+    return Namespace(**values, command=name)

@@ -10,7 +10,7 @@ from hermes_tui.text.figures import DAY
 
 _SUBJECT = "<subject>"
 DemoStep = Mapping[str, Any]
-"""One tool call. tools.py has the kinds."""
+"""One tool call. sessions.py has the kinds."""
 
 
 class DemoTurn(NamedTuple):

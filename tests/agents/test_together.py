@@ -13,7 +13,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.storage import named_profile
 from hermes_tui.config.profiles import other_profiles
 from hermes_tui.config.settings import Settings
-from hermes_tui.system.folders import data_folder
+from hermes_tui.system.folders import cache_folder, data_folder
 from hermes_tui.ui.app import HermesApp
 from tests.agents.homes import Claude, Codex, OpenClaw, calls, listed, spent
 from tests.app.driver import Driver, running
@@ -26,6 +26,12 @@ KEY = "sk-ant-api03-" + "Zq7x" * 12
 
 def everything(*query):
     return {each["id"] for each in cli("list", "--all-profiles", "--json", *query).json}
+
+
+def test_the_index_is_rebuilt_and_cleared_without_hermes():
+    Claude("a")
+    assert cli("index", "--rebuild", "--all-profiles").status == cli("index", "--clear", "--all-profiles").status == 0
+    assert not list(cache_folder().rglob("index*.db"))
 
 
 def test_homes_are_found_by_their_names_and_variables(monkeypatch, tmp_path):

@@ -71,6 +71,8 @@ def test_negations_are_not_flags(chats):
     assert ids("search", "quince", "-source:cron") == ids("search", "-source:cron", "quince") == ["abc"]
     assert ids("list", "-source:cli") == ids("list", "-quince", "-pear") == ["abd"]
     assert cli("stats", "--query", "-source:cli", "--json").json["conversations"] == 2
+    assert cli("secrets", "-source:cli", "--json").json == []
+    assert parse_arguments(["ask", "why", "-source:cron"]).words == ["why", "-source:cron"]
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,20 @@ def test_a_mistyped_date_is_refused(history, command):
     assert cli(command, "on:yesterdy").status == cli(command, "--query", "after:lst-week").status == 2
 
 
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("serch quince", "“quince” is not understood. Did you mean “hermes-tui search”?"),
+        ("help search", "Did you mean “hermes-tui --help”?"),
+        ("list --jsno", "“--jsno” is not understood. Did you mean “--json”?"),
+        ("show Ledger migration", "Put a title of several words in quotes."),
+    ],
+)
+def test_wrong_usage_says_what_was_meant(line, advice):
+    done = cli(*line.split())
+    assert (done.status, done.err.endswith(f"{advice}\n")) == (2, True)
+
+
 @pytest.mark.parametrize("locale", ["C", "zh_CN.UTF-8"])
 def test_help_names_its_command_and_fits_eighty_columns(monkeypatch, locale):
     monkeypatch.setenv("COLUMNS", "80")

@@ -11,7 +11,7 @@ from hermes_tui.api.across import holder_of
 from hermes_tui.api.archive import Archive, NoSession
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.results import ListRequest
-from hermes_tui.cli.options import SESSION_HELP, add_all_profiles, add_flag, add_query, opened_all, prepare
+from hermes_tui.cli.options import SESSION_HELP, add_all_profiles, add_flag, opened_all, prepare
 from hermes_tui.cli.output import progress_bar, tell, tell_problems
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError
@@ -34,11 +34,13 @@ def _message_range(text: str) -> tuple[int, int]:
 
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("sessions", nargs="*", metavar="SESSION", help=_(SESSION_HELP))
-    add_query(command)
+    about = _("export all that match as a mirror: a folder that each later run brings up to date")
+    command.add_argument("--query", help=about)
     command.add_argument(
         "--format", choices=list(FORMAT_NAMES), default="md", help=_("the file format (default: %(default)s)")
     )
-    command.add_argument("-o", "--output", metavar="DIR|-", help=_("the folder to write to, or - for standard output"))
+    about = _("the folder to write to, or - for standard output (default: export_folder in the settings, or here)")
+    command.add_argument("-o", "--output", metavar="DIR|-", help=about)
     command.add_argument(
         "--range", type=_message_range, metavar="FIRST-LAST", help=_("export only the messages with these ids")
     )

@@ -3,7 +3,9 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
+from functools import partial
 
+from hermes_tui.api.across import open_all
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.calls import update_usage
 from hermes_tui.api.health import delete_index, index_health
@@ -20,7 +22,7 @@ def add_arguments(command: ArgumentParser) -> None:
     action = command.add_mutually_exclusive_group()
     add_flag(action, "--rebuild", _("delete the index and build it again"))
     add_flag(action, "--clear", _("delete the index"))
-    about = _("agree to recall by meaning, which downloads a model or sends text to your endpoint")
+    about = _("let “recall” find by meaning too, which downloads a model or sends text to your endpoint")
     add_flag(command, "--yes", about)
     add_all_profiles(command)
 
@@ -41,10 +43,20 @@ def _update_vectors(archive: Archive, settings: EmbeddingSettings, *, yes: bool)
     tell(_("Recall by meaning is up to date."))
 
 
+def _delete(options: Namespace) -> None:
+    open_one = partial(Archive, read_only=True)
+    if options.all_profiles:
+        archives = open_all(open_one, lambda error: tell(str(error)), chosen_profile(options) if options.demo else None)
+    else:
+        archives = [open_one(chosen_profile(options))]
+    for archive in archives:
+        with closing(archive):
+            delete_index(archive)
+
+
 def run(options: Namespace, settings: Settings) -> None:
     if options.clear or options.rebuild:
-        with closing(Archive(chosen_profile(options), read_only=True)) as archive:
-            delete_index(archive)
+        _delete(options)
     if options.clear:
         tell(_("The index was deleted."))
         return

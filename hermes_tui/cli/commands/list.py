@@ -14,7 +14,8 @@ from hermes_tui.text.i18n import _, ngettext
 
 
 def add_arguments(command: ArgumentParser) -> None:
-    command.add_argument("words", nargs="*", metavar="FILTERS", help="source: model: after: before: cost: tag: is: …")
+    about = _("such as {examples}").format(examples="source:cli model:gpt after:2w before:2026-08 tag:work is:pinned")
+    command.add_argument("words", nargs="*", metavar="FILTERS", help=about)
     command.add_argument("--all", action="store_true", help=_("also archived, hidden and automated conversations"))
     command.add_argument(
         "--sort", choices=get_args(Order), default="activity", help=_("the order; %(default)s by default")

@@ -53,7 +53,7 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument(
         "--engine",
         choices=("auto", "builtin", "hermes"),
-        help=_("what runs the turn; auto takes Hermes if it is installed"),
+        help=_("who answers: Hermes, or hermes-tui by itself; auto takes Hermes if it is installed"),
     )
     command.add_argument("--model", metavar="NAME", help=_("use this model of the profile's provider"))
     about = _("when the history is too long: summarise it, drop its start, or send it all")
@@ -63,7 +63,7 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("--attach", action="append", default=[], metavar="FILE", help=about)
     about = _("attach this other conversation; may be repeated")
     command.add_argument("--with", action="append", default=[], dest="references", metavar="SESSION", help=about)
-    add_flag(command, "--regenerate", _("send the last prompt again, in a fork; takes no text"))
+    add_flag(command, "--regenerate", _("send the last prompt again, in a copy; takes no text"))
     add_flag(command, "--fork", _("continue in a copy of the conversation"))
     add_flag(command, "--reset", _("with --chat, end its conversation and start the next"))
     add_flag(command, "--compress", _("summarise the older turns now; takes no text"))

@@ -19,6 +19,8 @@ from hermes_tui.text.safe import one_line
 
 
 def add_arguments(command: ArgumentParser) -> None:
+    about = _("It adds a plugin to each Hermes profile, and a daily job.\nYou are shown the changes first.")
+    command.description = f"{command.description}\n\n{about}"
     add_flag(command, "--yes", _("do not ask"))
     add_flag(command, "--mcp", _("also let each profile's agent search its own history"))
     add_flag(command, "--no-schedule", _("do not add or remove the daily job"))
