@@ -1,11 +1,12 @@
 """Every action, declared once. Bindings, the footer, help, the palette and remapping all come from this table.
 
-An action `x` is bound by `bindings()` on the node that has the method `action_x`. The browser passes some of its own
-on to its controllers.
+An action `x` is bound by `bindings()` on the node that has the method `action_x`. The browser, the reader and the
+writer `dispatch` theirs to whichever of their parts has it.
 """
 
+import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from textual.binding import Binding, BindingType
@@ -189,7 +190,7 @@ Movement = Literal["down", "up", "page_down", "page_up", "top", "bottom"]
 SCOPE_OF = {action.id: scope for scope, actions in ACTIONS.items() for action in actions}
 ACTION_BY_ID = {action.id: action for actions in ACTIONS.values() for action in actions}
 _DEFAULTS = {name: action.keys.split(",") for name, action in ACTION_BY_ID.items()}
-_CALLS = {"move": "move({!r})", "browse": "dispatch({!r})"}
+_CALLS = {"move": "move({!r})", **dict.fromkeys(("browse", "reader", "writer"), "dispatch({!r})")}
 """The scopes whose actions all go through one method."""
 _NEARLY_EVERYWHERE = {"move", "page", "global"}
 _TOGETHER = [{"browse", "list"}, {"browse", "reader"}, {"run", "writer"}]
@@ -208,6 +209,14 @@ def bindings(scope: str, *only: str, priority: bool = True) -> list[BindingType]
         for each in ACTIONS[scope]
         if each.id in only or not only
     ]
+
+
+async def dispatch(parts: Iterable[object], action: str, *arguments: object) -> bool:
+    """Run an action on the first of these parts that has a method for it. Return whether one had."""
+    method = next(filter(None, (getattr(part, f"action_{action}", None) for part in parts)), None)
+    if method and inspect.isawaitable(result := method(*arguments)):
+        await result
+    return method is not None
 
 
 def hints_of(*action_ids: str) -> dict[str, str]:

@@ -18,7 +18,7 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseScreen
 from hermes_tui.ui.spans import Spans, span, spread
-from hermes_tui.ui.widgets.bars import KeyBar
+from hermes_tui.ui.widgets.bars import Bar, KeyBar
 from hermes_tui.ui.widgets.canvas import Rows
 from hermes_tui.ui.widgets.text import TextBox, TextView
 
@@ -35,6 +35,10 @@ class Closable(BaseScreen[T | None]):
     def answer(self, result: T | None) -> None:
         if self.app.screen is self:  # The second click of a pair would close the screen below.
             self.dismiss(result)
+
+    def redraw_bars(self) -> None:
+        for bar in self.query(Bar):
+            bar.refresh()
 
     def action_back(self) -> None:
         self.answer(None)
@@ -56,9 +60,6 @@ class Dialog(Closable[T]):
         box.border_title = Content(one_line(self._title))
         yield box
         yield KeyBar()
-
-    def redraw_hints(self) -> None:
-        self.query_one("#keys").refresh()
 
     @property
     def room(self) -> int:

@@ -9,7 +9,7 @@ import pytest
 from hermes_tui.config.settings import Settings
 from hermes_tui.system.folders import settings_file
 from hermes_tui.ui.actions import ACTIONS
-from hermes_tui.ui.browser.screen import CONTROLLERS
+from hermes_tui.ui.browser.screen import CONTROLLERS, READERS_ACTIONS
 from tests.app.driver import default_keys, keys_shown, running
 from tests.support.commands import cli
 
@@ -94,12 +94,15 @@ async def test_a_previewed_theme_is_dropped_on_escape(chat):
         await ui.until(lambda: ui.app.theme == before)
 
 
-async def test_every_action_of_the_browser_has_exactly_one_method(chat):
+async def test_every_action_of_the_browser_and_its_panes_has_exactly_one_method(chat):
     async with running(chat.home) as ui:
         for action in ACTIONS["browse"]:
             listed = [ui.browser.controller(name) for name, own in CONTROLLERS.items() if action.id in own]
-            (owner,) = listed or [ui.browser]
+            (owner,) = listed or [ui.browser.reader if action.id in READERS_ACTIONS else ui.browser]
             assert hasattr(owner, f"action_{action.id}"), action.id
+        for scope, pane in (("reader", ui.browser.reader), ("writer", await ui.browser.conversation.need_writer())):
+            for action in ACTIONS[scope]:
+                assert sum(hasattr(part, f"action_{action.id}") for part in pane.parts) == 1, action.id
 
 
 async def test_help_opens_on_the_keys_of_the_place_and_leaves_the_rest_to_the_palette(chat):

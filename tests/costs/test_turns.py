@@ -111,7 +111,7 @@ async def test_the_screen_says_why_and_leads_there(history, prompts):
         await ui.until(lambda: ui.focus() == "reader")
         await ui.idle()
         reader = ui.browser.reader
-        assert reader.shown.entry(reader.cursor).id == prompts[1]
+        assert reader.shown.entry(reader.view.cursor).id == prompts[1]
 
         await ui.press("i", "right")
         await ui.see("Turn 3")

@@ -105,7 +105,7 @@ class AnswerDialog(Dialog[Chosen]):
     def show_answer(self, answer: Answer) -> None:
         self._answer = answer
         self._redraw()
-        self.redraw_hints()
+        self.redraw_bars()
 
     def action_move(self, movement: Movement) -> None:
         """The arrows choose a source, and the other keys scroll the answer."""

@@ -23,7 +23,7 @@ class Continuing(Controller):
         """Give the range that is chosen in the reader, if any, and end it there."""
         if not ((layout := self.reader.shown) and (messages := self.reader.chosen_range())):
             return []
-        self.reader.action_range()
+        self.reader.view.action_range()
         return [Reference(layout.archive, layout.key.id, messages)]
 
     def _take_chosen(self, *, continuing: bool = False) -> list[Reference]:
@@ -68,7 +68,7 @@ class Continuing(Controller):
             home = await run_blocking(self.screen.profiles.archive_of, profile)
         if self.list.shows_trash:
             self.list.set_marks([])
-            self.reader.drop_selection()
+            self.reader.view.drop_selection()
         await self._attach(self._take_chosen())
         self.screen.focus_pane(reader=True)
         self.reader.clear(_("A new conversation"), blank=home)

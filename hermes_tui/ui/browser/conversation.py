@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hermes_tui.ui.panes.writer.drafts import DraftBox
     from hermes_tui.ui.panes.writer.pane import WriterPane
     from hermes_tui.ui.panes.writer.runs import RunLocated
-    from hermes_tui.ui.run_state import RunState
+    from hermes_tui.ui.run_loop import RunState
 
 
 class ConversationPane(Vertical):

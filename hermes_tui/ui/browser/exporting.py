@@ -101,7 +101,7 @@ class ExportForm(Dialog[ExportChoice]):
         return clipped([span(pad(field.label, 16), colours.quiet), *value], cells)
 
     def on_rows_moved(self) -> None:
-        self.redraw_hints()
+        self.redraw_bars()
 
     def on_rows_clicked(self) -> None:
         self._change(1)

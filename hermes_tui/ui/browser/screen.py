@@ -1,7 +1,6 @@
 """The browser: where its panes are, which has the focus, and how each follows the others."""
 
 import importlib
-import inspect
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,14 +15,13 @@ from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text
 from hermes_tui.query.terms import Hit
 from hermes_tui.text.i18n import _
-from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.actions import bindings, dispatch
 from hermes_tui.ui.base import BaseScreen
 from hermes_tui.ui.browser.bars import TWO_PANES_FROM, Notice, Notices, ProfileButton, StatusBar, footer_of
 from hermes_tui.ui.browser.conversation import ConversationPane
 from hermes_tui.ui.browser.profiles import OpenProfiles
 from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.loading import Visit
-from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.panes.search import SearchPane
 from hermes_tui.ui.widgets.bars import Bar, KeyBar
 from hermes_tui.ui.workers import background, run_blocking, shows_errors
@@ -40,7 +38,9 @@ CONTROLLERS = {
     "Recall": ("related", "meaning"),
     "Reports": ("lineage", "stats", "details", "activity", "review", "secrets"),
 }
-"""The actions of each controller, whose module has its name. The other actions are the screen's own."""
+"""The actions of each controller, whose module has its name."""
+READERS_ACTIONS = ("next_hit", "previous_hit", "tools", "reasoning", "undone")
+"""These also work from the list. They bring the reader forward, or their effect would be out of sight."""
 # The reader loads after the list's own frame, and not at all while a key is held down.
 _FRAME_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
 _LOOK_FOR_PROFILES_SECONDS = 20
@@ -113,10 +113,13 @@ class BrowserScreen(BaseScreen[None]):
         return self._controllers[name]
 
     async def action_dispatch(self, action: str, *arguments: object) -> None:
-        """Run one of the browser's actions, here or in its controller."""
-        owner = next((self.controller(name) for name, own in CONTROLLERS.items() if action in own), self)
-        if inspect.isawaitable(result := getattr(owner, f"action_{action}")(*arguments)):
-            await result
+        """Run one of the browser's actions: in its controller, in the reader or here."""
+        controllers = [self.controller(name) for name, own in CONTROLLERS.items() if action in own]
+        if action in READERS_ACTIONS:
+            await self.reader.arrived.wait()
+            if self.reader.family and not self.conversation.display:
+                self.focus_pane(reader=True)
+        await dispatch([*controllers, self, self.reader], action, *arguments)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """The search box and the writer have keys of their own."""
@@ -209,7 +212,7 @@ class BrowserScreen(BaseScreen[None]):
         self._lay_out()
 
     def action_back(self) -> None:
-        if self._reader_in_front and self.reader.drop_selection():
+        if self._reader_in_front and self.reader.view.drop_selection():
             return
         if self.reader.trail:
             self.reader.open(self.reader.trail.pop())
@@ -394,28 +397,6 @@ class BrowserScreen(BaseScreen[None]):
         await self.reader.arrived.wait()
         if self.reader.family and self.reader.family.in_trash:
             raise UserError(_("It is in the trash. {key} takes it out.").format(key=self.app.keymap.shown("undelete")))
-
-    async def _shown_reader(self) -> ReaderPane:
-        """Give the reader, brought forward, for an action whose effect would otherwise be out of sight."""
-        await self.reader.arrived.wait()
-        if self.reader.family and not self.conversation.display:
-            self.focus_pane(reader=True)
-        return self.reader
-
-    async def action_next_hit(self) -> None:
-        (await self._shown_reader()).step_hit(1)
-
-    async def action_previous_hit(self) -> None:
-        (await self._shown_reader()).step_hit(-1)
-
-    async def action_tools(self) -> None:
-        (await self._shown_reader()).toggle_tools()
-
-    async def action_reasoning(self) -> None:
-        (await self._shown_reader()).toggle_reasoning()
-
-    async def action_undone(self) -> None:
-        (await self._shown_reader()).toggle_undone()
 
     async def action_child(self) -> None:
         await self.open_family()

@@ -21,7 +21,7 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs import Closable
 from hermes_tui.ui.spans import Colours, Spans, span
-from hermes_tui.ui.widgets.bars import Bar, KeyBar
+from hermes_tui.ui.widgets.bars import KeyBar
 from hermes_tui.ui.widgets.canvas import Rows
 
 T = TypeVar("T")
@@ -64,10 +64,6 @@ class Report(Closable[T]):
 
     def show_note(self, text: str) -> None:
         self._frame.border_subtitle = Content(text)
-
-    def redraw_bars(self) -> None:
-        for bar in self.query(Bar):
-            bar.refresh()
 
     def hints(self) -> dict[str, str]:
         return {"choose": _("read")}

@@ -1,6 +1,7 @@
 """Tokens and cost, for the profile, the current query or one conversation."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import ClassVar, NamedTuple, get_args
@@ -8,9 +9,11 @@ from typing import ClassVar, NamedTuple, get_args
 from textual.binding import BindingType
 from textual.widget import Widget
 
-from hermes_tui.api.stats import JointStats, PeriodChange, Stats, compared
+from hermes_tui.api.archive import Family
+from hermes_tui.api.stats import JointStats, Layer, PeriodChange, Prices, Stats, compared
 from hermes_tui.errors import UserError
-from hermes_tui.model.labels import cost_breakdown, shared_out_note
+from hermes_tui.model.labels import cost_breakdown, link_name, shared_out_note
+from hermes_tui.model.records import Link
 from hermes_tui.model.transcript import RowPart
 from hermes_tui.model.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
 from hermes_tui.query.terms import Hit
@@ -18,14 +21,12 @@ from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.screens.report import Report, Scope, session_facts
-from hermes_tui.ui.screens.stats_views import (
+from hermes_tui.ui.screens.stats_drawing import (
     PeriodDrawing,
     StatsDrawing,
     StatsTable,
-    StatsView,
     TurnDrawing,
     share_label,
-    table_of,
 )
 from hermes_tui.ui.spans import Spans, rule, span
 from hermes_tui.ui.widgets.bars import Bar, BarItem, tab_items, text_bar
@@ -53,6 +54,8 @@ _NOTES = {
     "source": N_("Sub-agents count towards the source of their conversation."),
     "tool": N_("Hermes records no tokens per tool: these are the totals of the conversations that called it."),
 }
+_COSTLIEST = 100
+_RECENT_DAYS = 60
 _FIXED_LINES = 8  # The border, the tabs, the legend, the heading, the total, the note and the footer.
 
 
@@ -64,6 +67,56 @@ class StatsLink(NamedTuple):
     """What each conversation of that list adds to the row, largest first."""
     session: str = ""
     turn: Hit | None = None
+
+
+def _series(days: Mapping[str, Mapping[str, Layer]]) -> list[str]:
+    """Order the models or sources. Those in use of late come first, since the chart opens there."""
+    recent = sorted(days.keys() - {UNKNOWN_KEY})[-_RECENT_DAYS:]
+    lately: Counter[str] = Counter()
+    ever: Counter[str] = Counter()
+    for counter, keys in ((lately, recent), (ever, days)):
+        for key in keys:
+            counter.update({name: int(layer.tokens) for name, layer in days[key].items()})
+    return sorted(ever, key=lambda name: (-lately[name], -ever[name], name))
+
+
+def _part_names(family: Family) -> dict[str, str]:
+    names = {}
+    for number, key in enumerate(family.conversation.chain + family.conversation.subagents, 1):
+        own = number <= len(family.conversation.chain)
+        names[key] = f"{_('Part {n}').format(n=number) if own else link_name(Link.SUBAGENT)}  {key}"
+        for row in family.lineage.sessions[key].side_tasks:
+            names[f"{key}:{row.task}"] = f"↳ {_('Side tasks')}: {row.task}"
+    return names
+
+
+def _table_of(
+    stats: JointStats, family: Family | None, grouping: Grouping, stacked_by: Grouping, prices: Prices | None
+) -> StatsTable:
+    """Add up what a view lists, with estimates if there are `prices`. This blocks."""
+    if grouping == "turn" and family:
+        own = stats.profiles[0]
+        (total, groups), turns = own.by_turn(own.archive.family(family.conversation.id), estimate_with=prices)
+        return StatsTable(total, groups, turns=turns)
+    if grouping in (*PERIODS, "model", "source"):
+        total, groups = stats.report(grouping, estimate_with=prices)
+        days = stats.layers("day", stacked_by if grouping in PERIODS else grouping)
+        if grouping not in PERIODS:
+            return StatsTable(total, groups, series=_series(days))
+        groups.sort(key=lambda group: (group.key != UNKNOWN_KEY, group.key), reverse=True)
+        layers = days if grouping == "day" else stats.layers(grouping, stacked_by)
+        return StatsTable(total, groups, layers=layers, series=_series(days))
+    total, groups = stats.report(grouping, estimate_with=prices, limit=_COSTLIEST if grouping == "session" else None)
+    names = {}
+    if grouping == "session":
+        names = {group.key: stats.heading(group) for group in groups}
+    elif grouping == "job":
+        names = {group.key: group.label for group in groups}
+    elif grouping == "part" and family:
+        names = _part_names(family)
+        order = {key: at for at, key in enumerate(names)}
+        groups.sort(key=lambda group: order.get(group.key, len(order)))
+    return StatsTable(total, groups, names)
 
 
 class StatsScreen(Report[StatsLink]):
@@ -133,7 +186,7 @@ class StatsScreen(Report[StatsLink]):
             self.on_resize()
             self._show(None)
         prices = self.app.settings.prices if self._estimating else None
-        self._add_up(scope, StatsView(self._grouping, self._stacked_by, prices))
+        self._add_up(scope, self._grouping, self._stacked_by, prices)
 
     def _stats_of(self, scope: Scope) -> JointStats:
         if scope.typed not in self._stats:
@@ -144,8 +197,8 @@ class StatsScreen(Report[StatsLink]):
         return self._stats[scope.typed]
 
     @background()
-    async def _add_up(self, scope: Scope, view: StatsView) -> None:
-        table = await run_blocking(lambda: table_of(self._stats_of(scope), scope.family, view))
+    async def _add_up(self, scope: Scope, grouping: Grouping, stacked_by: Grouping, prices: Prices | None) -> None:
+        table = await run_blocking(lambda: _table_of(self._stats_of(scope), scope.family, grouping, stacked_by, prices))
         self.rows.empty_text = _("There is nothing to count here.")
         self._show(table)
 
@@ -215,11 +268,7 @@ class StatsScreen(Report[StatsLink]):
         colours, drawing, family = self.app.colours, self._drawing, self._scopes[0].family
         if drawing is None:
             return []
-        lines: list[Spans] = []
-        if self._groups and isinstance(drawing, PeriodDrawing):
-            lines = drawing.why(self.rows.cursor, self._change, cells, self._why_lines)
-        elif self._groups and isinstance(drawing, TurnDrawing):
-            lines = drawing.why(self.rows.cursor, cells, self._why_lines)
+        lines = drawing.why(self.rows.cursor, self._change, cells, self._why_lines) if self._groups else []
         breakdown = cost_breakdown(drawing.table.total.usage, drawing.table.total.our_estimate)
         while self._chart.display and width(breakdown) > cells:  # The views without a chart have room for all of it.
             breakdown = breakdown.rpartition(" · ")[0]

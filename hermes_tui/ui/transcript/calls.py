@@ -6,14 +6,24 @@ from typing import Literal, NamedTuple
 
 from rich.style import Style
 
-from hermes_tui.model.activity import ActivityEntry, Fields, Step, objects_in, paths_of, text_in, todos_of, without_cd
+from hermes_tui.model.activity import (
+    ActivityEntry,
+    Fields,
+    FileChange,
+    Step,
+    objects_in,
+    paths_of,
+    text_in,
+    todos_of,
+    without_cd,
+)
 from hermes_tui.model.payload import COLOUR_CODE, readable
 from hermes_tui.model.transcript import ToolUse
 from hermes_tui.text.cells import clip, clip_start, width
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 from hermes_tui.ui.spans import Colours, Spans, span, width_of
-from hermes_tui.ui.transcript.code import LINE_NUMBER, diff_pieces, file_pieces, highlighted, line_counts
+from hermes_tui.ui.transcript.code import LINE_NUMBER, change_pieces, file_pieces, highlighted, line_counts
 from hermes_tui.ui.transcript.items import Call
 from hermes_tui.ui.transcript.pieces import (
     GAP,
@@ -102,14 +112,14 @@ def _changes(call: Call, step: Step, row_id: int) -> list[CallSection] | None:
     if not any(change.text for change in call.changes):
         return None
 
-    def section(path: str, text: str, is_diff: bool) -> CallSection:
+    def section(change: FileChange) -> CallSection:
         def pieces(colours: Colours) -> Iterator[Piece]:
-            yield from plain_pieces(path, row_id, colours.strong) if len(call.changes) > 1 else ()
-            yield from (diff_pieces if is_diff else file_pieces)(text, path, colours, row_id)
+            yield from plain_pieces(change.path, row_id, colours.strong) if len(call.changes) > 1 else ()
+            yield from change_pieces(change, colours, row_id)
 
-        return CallSection(path, text, pieces)
+        return CallSection(change.path, change.text, pieces)
 
-    return [section(change.path, change.text, change.written is None) for change in call.changes]
+    return [*map(section, call.changes)]
 
 
 def _todos(call: Call, step: Step, row_id: int) -> list[CallSection] | None:

@@ -37,7 +37,7 @@ from hermes_tui.ui.transcript.pieces import (
 
 if TYPE_CHECKING:
     from hermes_tui.agent.earlier_turns import Recovery
-    from hermes_tui.ui.run_state import RunState
+    from hermes_tui.ui.run_loop import RunState
 
 
 _PIECES_KEPT = 400

@@ -24,19 +24,19 @@ from hermes_tui.system.log import handled
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import Movement, bindings
+from hermes_tui.ui.actions import Movement, bindings, dispatch
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.dialogs import Choice
-from hermes_tui.ui.panes.reader import message_actions
 from hermes_tui.ui.panes.reader.header import ConversationHeader
 from hermes_tui.ui.panes.reader.loading import LINES_ABOVE_HIT, Bookmarks, Hits, Loaded, Loader, Visit
+from hermes_tui.ui.panes.reader.message_actions import MessageActions
 from hermes_tui.ui.panes.reader.view import TranscriptView
 from hermes_tui.ui.transcript.pieces import DrawOptions, Place, SubagentLink
 from hermes_tui.ui.workers import in_thread, shows_errors
 
 if TYPE_CHECKING:
     from hermes_tui.agent.earlier_turns import Recovery
-    from hermes_tui.ui.run_state import RunState
+    from hermes_tui.ui.run_loop import RunState
     from hermes_tui.ui.transcript.layout import TranscriptLayout
 
 
@@ -60,6 +60,7 @@ class ReaderPane(Widget, can_focus=True):
     def __init__(self) -> None:
         super().__init__(id="reader")
         self.header, self.view = ConversationHeader(), TranscriptView()
+        self._message = MessageActions(self.view)
         self.visit: Visit | None = None
         self.heading = ""
         self.recovery: Recovery | None = None
@@ -87,6 +88,10 @@ class ReaderPane(Widget, can_focus=True):
         self.view.refresh()
 
     @property
+    def parts(self) -> Sequence[object]:
+        return self, self.view, self._message
+
+    @property
     def takes_keys(self) -> bool:
         return self.screen.focused is self
 
@@ -97,10 +102,6 @@ class ReaderPane(Widget, can_focus=True):
     @property
     def family(self) -> Family | None:
         return self.shown.family if self.shown else None
-
-    @property
-    def cursor(self) -> int:
-        return self.view.cursor
 
     def current(self) -> tuple["TranscriptLayout", Family]:
         return self.view.current()
@@ -113,13 +114,10 @@ class ReaderPane(Widget, can_focus=True):
         first, last = (min(at, len(layout.groups) - 1) for at in (items[0], items[-1]))
         return layout.groups[first][0].id, layout.groups[layout.span(last)[-1]][-1].id
 
-    def drop_selection(self) -> bool:
-        return self.view.drop_selection()
-
     def current_session(self) -> str:
         """Return the part that the user is in. From the list, that is the root."""
         layout, family = self.current()
-        entry = layout.entry(self.cursor) if self.takes_keys else None
+        entry = layout.entry(self.view.cursor) if self.takes_keys else None
         return entry.session_id if entry else family.conversation.id
 
     def root_key(self) -> ConversationKey | None:
@@ -271,7 +269,7 @@ class ReaderPane(Widget, can_focus=True):
         if isinstance(event.link, SubagentLink):
             self.open_relative(event.link.session_id)
         else:
-            message_actions.open_picture(self.view, event.link.address)
+            self._message.open_picture(event.link.address)
 
     def open_relative(
         self,
@@ -286,7 +284,7 @@ class ReaderPane(Widget, can_focus=True):
             self.post_message(self.WentToRelative())
             if session_id not in family.conversation.chain:
                 self.bookmarks.save(even_unmoved=True)
-                entry = self.current()[0].entry(self.cursor)
+                entry = self.current()[0].entry(self.view.cursor)
                 back = Visit(visit.archive, family.conversation.id, visit.query, with_trash=visit.with_trash)
                 self.trail.append(back._replace(current_id=entry.id if entry else None))
             relative = Visit(
@@ -316,12 +314,12 @@ class ReaderPane(Widget, can_focus=True):
         if not children:
             raise UserError(_("There is no sub-agent, fork or later part to go to."))
         choices = [Choice(lineage.sessions[key].title or key, key, link_name(lineage.links[key])) for key in children]
-        message_actions.pick(self.view, _("Go to a sub-agent or a fork"), choices, self.open_relative)
+        self._message.pick(_("Go to a sub-agent or a fork"), choices, self.open_relative)
 
-    def toggle_tools(self) -> None:
+    def action_tools(self) -> None:
         self._set_options(self._options._replace(tools=not self._options.tools))
 
-    def toggle_reasoning(self) -> None:
+    def action_reasoning(self) -> None:
         self._set_options(self._options._replace(reasoning=not self._options.reasoning))
 
     def _set_options(self, options: DrawOptions) -> None:
@@ -330,7 +328,7 @@ class ReaderPane(Widget, can_focus=True):
             layout.reset_folds()
             self.view.set_options(options._replace(terms=layout.options.terms))
 
-    def toggle_undone(self) -> None:
+    def action_undone(self) -> None:
         self.with_undone = not self.with_undone
         self.app.say(_("Undone turns are shown.") if self.with_undone else _("Undone turns are hidden."))
         self.reload()
@@ -338,38 +336,14 @@ class ReaderPane(Widget, can_focus=True):
     def action_move(self, movement: Movement) -> None:
         self.view.action_move(movement)
 
-    def action_next_message(self) -> None:
-        self.view.step_message(1)
+    async def action_dispatch(self, action: str) -> None:
+        await dispatch(self.parts, action)
 
-    def action_previous_message(self) -> None:
-        self.view.step_message(-1)
+    def action_next_hit(self) -> None:
+        self.step_hit(1)
 
-    def action_next_prompt(self) -> None:
-        self.view.step_prompt(1)
-
-    def action_previous_prompt(self) -> None:
-        self.view.step_prompt(-1)
-
-    def action_unfold(self) -> None:
-        self.view.toggle_folds()
-
-    def action_raw(self) -> None:
-        self.view.toggle_raw()
-
-    def action_range(self) -> None:
-        self.view.toggle_range()
-
-    def action_copy(self) -> None:
-        message_actions.copy(self.view)
-
-    def action_copy_code(self) -> None:
-        message_actions.copy_code(self.view)
-
-    def action_outline(self) -> None:
-        message_actions.show_outline(self.view)
-
-    def action_picture(self) -> None:
-        message_actions.choose_picture(self.view)
+    def action_previous_hit(self) -> None:
+        self.step_hit(-1)
 
     def action_fork(self) -> None:
         if entry := self.current()[0].entry(max(self.view.current_items(), default=0)):

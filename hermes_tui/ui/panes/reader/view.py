@@ -22,7 +22,7 @@ from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.spans import painted, span, text_of, width_of
 from hermes_tui.ui.transcript.pieces import DrawOptions, Fold, PictureLink, Place, SubagentLink
 from hermes_tui.ui.widgets.canvas import Canvas, centred_line
-from hermes_tui.ui.workers import FRAME_SECONDS, background, in_thread
+from hermes_tui.ui.workers import FRAME_SECONDS, Throttled, background, in_thread
 
 if TYPE_CHECKING:
     from hermes_tui.ui.transcript.items import Item
@@ -63,7 +63,7 @@ class TranscriptView(Canvas, can_focus=False, inherit_bindings=False):
         self._frame: list[tuple[Place, Line]] = []
         self._anchor: Point | None = None
         self._selection: tuple[Point, Point] | None = None
-        self._will_retry = False
+        self._redraw_soon = Throttled(self, _RETRY_SECONDS, self.redraw)
 
     def current(self) -> tuple["TranscriptLayout", Family]:
         """Return the open conversation, or tell the user that there is none."""
@@ -144,13 +144,7 @@ class TranscriptView(Canvas, can_focus=False, inherit_bindings=False):
             yield
         except UserError as error:
             handled(error)
-            if not self._will_retry:
-                self._will_retry = True
-                self.set_timer(_RETRY_SECONDS, self._try_again)
-
-    def _try_again(self) -> None:
-        self._will_retry = False
-        self.redraw()
+            self._redraw_soon()
 
     def redraw(self) -> None:
         self._frame = []
@@ -275,19 +269,31 @@ class TranscriptView(Canvas, can_focus=False, inherit_bindings=False):
         else:
             self.scroll_lines(max(1, self.height - 2) * (1 if movement == "page_down" else -1))
 
-    def step_message(self, direction: int) -> None:
+    def _step_message(self, direction: int) -> None:
         if layout := self.shown:
             with self.retrying_if_locked():
                 self.go_to(self._next_stop(layout, direction))
 
-    def step_prompt(self, direction: int) -> None:
+    def _step_prompt(self, direction: int) -> None:
         if layout := self.shown:
             with self.retrying_if_locked():
                 onward = range(self.cursor + direction, len(layout.groups) if direction > 0 else -1, direction)
                 if (index := next(filter(layout.is_prompt, onward), None)) is not None:
                     self.go_to(Place(index))
 
-    def toggle_folds(self) -> None:
+    def action_next_message(self) -> None:
+        self._step_message(1)
+
+    def action_previous_message(self) -> None:
+        self._step_message(-1)
+
+    def action_next_prompt(self) -> None:
+        self._step_prompt(1)
+
+    def action_previous_prompt(self) -> None:
+        self._step_prompt(-1)
+
+    def action_unfold(self) -> None:
         """Unfold the current message, or fold it if all of it is unfolded."""
         if layout := self.shown:
             with self.retrying_if_locked():
@@ -295,7 +301,7 @@ class TranscriptView(Canvas, can_focus=False, inherit_bindings=False):
                 layout.set_open(self.cursor, folds, not all(map(layout.is_open, folds)))
                 self._after_folding(layout, folds)
 
-    def toggle_raw(self) -> None:
+    def action_raw(self) -> None:
         """Show the current message's calls as they are stored, or drawn again."""
         layout, _family = self.current()
         if not (calls := [*layout.call_folds(self.cursor)]):
@@ -347,7 +353,7 @@ class TranscriptView(Canvas, can_focus=False, inherit_bindings=False):
             parts += [text_of(line.spans)[slice(*extent)], line.joiner]
         return "".join(parts[:-1])
 
-    def toggle_range(self) -> None:
+    def action_range(self) -> None:
         self.range_start = self.cursor if self.range_start is None else None
         self.refresh()
 

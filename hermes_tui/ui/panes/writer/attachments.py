@@ -93,12 +93,12 @@ class AttachmentList(HeaderPart):
         self._show(_Preview())
         self.update_preview()
 
-    async def attach_by_name(self, name: str) -> None:
+    async def action_with(self, name: str) -> None:
         archive = self._destination.archive
         family, named = await run_blocking(archive.find, name)
         self.bring_along([Reference(archive, family.at(named).conversation.id)])
 
-    def detach(self, name: str) -> None:
+    def action_detach(self, name: str = "") -> None:
         if not name:
             self.clear()
             return

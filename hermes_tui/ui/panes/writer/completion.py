@@ -37,7 +37,7 @@ HAND_OFF = N_("Go on in a new conversation, with notes on this one")
 class SlashCommand(NamedTuple):
     name: str
     action: str
-    """The writer's `action_` method, which gets the argument; failing that, an action of the screen."""
+    """An action of the writer or one of its parts, which gets the argument; failing that, one of the screen."""
     label: str
     argument: Argument = ""
     needs_argument: bool = False

@@ -36,7 +36,7 @@ from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.dialogs import Choice, Dialog, Picker, TextDialog
 from hermes_tui.ui.panes.writer.header import HeaderPart, HintsChanged, Notices
-from hermes_tui.ui.panes.writer.run_loop import RunLoop
+from hermes_tui.ui.run_loop import RunLoop
 from hermes_tui.ui.spans import Colours, Spans, span, width_of
 from hermes_tui.ui.widgets.bars import text_bar
 from hermes_tui.ui.widgets.figures import gauge, usage_row
@@ -172,7 +172,7 @@ class DestinationView(HeaderPart):
                 roomy += [dot, *filling]
         return lines
 
-    def choose_engine(self, name: str) -> None:
+    def action_engine(self, name: str = "") -> None:
         _require_one_of(name or "builtin", ("builtin", "hermes"))
         self._wanted_engine = name or ("builtin" if self.engine == "hermes" else "hermes")
         self._notices.show_problem("")
@@ -195,7 +195,16 @@ class DestinationView(HeaderPart):
         choices += others if self.family else ()
         self.app.ask(Picker(_("Long conversations"), choices), lambda chosen: chosen())
 
-    def choose_model(self, model: str) -> None:
+    def action_fork_here(self) -> None:
+        self.require_history()
+        self.reset_fork(whole=True)
+        self.retitle()
+        self.resolve()
+
+    def action_model(self, name: str = "") -> None:
+        self._choose_model(name) if name else self.pick_model(self._choose_model)
+
+    def _choose_model(self, model: str) -> None:
         self.models[self.key] = model
         self.resolve()
 
@@ -219,7 +228,7 @@ class DestinationView(HeaderPart):
             if names and picker.is_attached:
                 picker.extend([Choice(name, name) for name in names])
 
-    def ask_for_provider(self) -> None:
+    def action_provider(self) -> None:
         self.app.ask(ProviderForm(self.engines.entered_provider()), self._enter_provider)
 
     def _enter_provider(self, entered: ProviderSettings) -> None:
@@ -335,7 +344,7 @@ class ProviderForm(Dialog[ProviderSettings]):
 
     def on_descendant_focus(self) -> None:
         self._match_key_to_host()
-        self.redraw_hints()
+        self.redraw_bars()
 
     def action_move(self, movement: Movement) -> None:
         (self.focus_next if movement == "down" else self.focus_previous)()

@@ -28,7 +28,7 @@ from hermes_tui.text.safe import sanitise
 from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.panes.writer.completion import CompletionMenu, Offer, Typed
-from hermes_tui.ui.run_state import RunState
+from hermes_tui.ui.run_loop import RunState
 from hermes_tui.ui.widgets.text import copy_selection, refuse_paste, with_priority
 from hermes_tui.ui.workers import Throttled, run_blocking
 
@@ -68,6 +68,12 @@ class DraftBox(TextArea):
             self.app.say(_("Nothing is selected. {key} quits.").format(key=self.app.keymap.shown("quit_now")))
         else:
             copy_selection(self.app, self.selected_text)
+
+    def action_newline(self) -> None:
+        self.insert("\n", maintain_selection_offset=False)
+
+    def action_editor(self) -> None:
+        self.put(edit_externally(self.app, self.text))
 
     def action_cursor_page_up(self) -> None:
         if self.max_scroll_y:

@@ -1,7 +1,7 @@
 """The writer: it opens under the reader, and turns what is entered into a message or a command."""
 
 import asyncio
-import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -12,25 +12,24 @@ from textual.containers import Vertical, VerticalScroll
 from textual.message import Message
 
 from hermes_tui.agent import events
-from hermes_tui.agent.earlier_turns import Recovery, regenerating
+from hermes_tui.agent.earlier_turns import Recovery
 from hermes_tui.api.archive import READ_ONLY, Archive, Family
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.model.records import ToolCall
 from hermes_tui.text.i18n import _, sentences
-from hermes_tui.ui.actions import SCOPE_OF, bindings
+from hermes_tui.ui.actions import SCOPE_OF, bindings, dispatch
 from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.dialogs import Choice
 from hermes_tui.ui.panes.writer.attachments import AttachmentList
-from hermes_tui.ui.panes.writer.completion import COMPRESS, HAND_OFF, CompletionMenu, Doubtful, SlashCommand, parse
+from hermes_tui.ui.panes.writer.completion import CompletionMenu, Doubtful, SlashCommand, parse
 from hermes_tui.ui.panes.writer.destination import DestinationView
-from hermes_tui.ui.panes.writer.drafts import DraftBox, edit_externally, joined
+from hermes_tui.ui.panes.writer.drafts import DraftBox, joined
 from hermes_tui.ui.panes.writer.header import HintsChanged, Notices
-from hermes_tui.ui.panes.writer.run_loop import QuestionChanged, RunLoop
 from hermes_tui.ui.panes.writer.runs import Runs
 from hermes_tui.ui.questions import QuestionDialog, QuestionView
+from hermes_tui.ui.run_loop import QuestionChanged, RunLoop
 from hermes_tui.ui.transcript.composer import call_name
-from hermes_tui.ui.workers import Throttled, run_blocking
+from hermes_tui.ui.workers import Throttled
 
 _SAVE_SECONDS, _PREVIEW_SECONDS = 0.4, 0.15
 # In lines.
@@ -150,6 +149,13 @@ class WriterPane(Vertical, inherit_bindings=False):
     def on_question_view_answered(self, event: QuestionView.Answered) -> None:
         if run := self.runs.current:
             self.runs.hosts[run].answer(event.question, event.answer)
+
+    @property
+    def parts(self) -> Sequence[object]:
+        return self, self.destination, self.attachments, self.runs, self.draft
+
+    async def action_dispatch(self, action: str) -> None:
+        await dispatch(self.parts, action)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Turn most keys off while a question has the focus, so that Enter and Esc answer it."""
@@ -329,80 +335,24 @@ class WriterPane(Vertical, inherit_bindings=False):
             await self._submit(argument, may_steer=False)
             return
         entered = self.draft.text
-        if (method := getattr(self, f"action_{command.action}", None)) is None:
-            self.post_message(self.ActionWanted(command.action, (argument,) if argument else ()))
-        elif inspect.isawaitable(result := method(argument) if command.argument else method()):
-            await result
+        arguments = (argument,) if argument else ()
+        if not await dispatch(self.parts, command.action, *arguments):
+            self.post_message(self.ActionWanted(command.action, arguments))
         if entered == self.draft.text:
             self.draft.take_input(self.destination.key)
             self.runs.save_draft()
 
-    def action_engine(self, name: str = "") -> None:
-        self.destination.choose_engine(name)
-
-    def action_model(self, name: str = "") -> None:
-        if name:
-            self.destination.choose_model(name)
-        else:
-            self.destination.pick_model(self.destination.choose_model)
-
-    def action_provider(self) -> None:
-        self.destination.ask_for_provider()
-
-    async def action_with(self, name: str) -> None:
-        await self.attachments.attach_by_name(name)
-
-    def action_detach(self, name: str = "") -> None:
-        self.attachments.detach(name)
-
     async def action_help(self) -> None:
         await self.app.run_action("help_anywhere")
 
-    def action_begin_anew(self, text: str) -> None:
+    def action_begin_anew(self, text: str = "") -> None:
         self._carried = self.destination.model, text
         self.post_message(self.ActionWanted("new_chat"))
-
-    def action_fork_here(self) -> None:
-        self.destination.require_history()
-        self.destination.reset_fork(whole=True)
-        self.destination.retitle()
-        self.destination.resolve()
-
-    async def action_regenerate(self, model: str = "") -> None:
-        where = self.destination
-        archive, request = where.archive, replace(where.request(), model=model or where.model)
-        self.runs.send(await run_blocking(regenerating, archive, request), is_typed=False)
-
-    def action_regenerate_with(self) -> None:
-        self.destination.require_history()
-        self.destination.pick_model(self.action_regenerate)
-
-    def action_compress(self) -> None:
-        self.destination.require_history()
-        self.runs.send(replace(self.destination.request(), action="compress"))
-
-    def action_hand_off(self) -> None:
-        self.destination.require_history()
-        self.runs.send(replace(self.destination.request(), action="hand_off"))
-
-    def action_context(self, name: str = "") -> None:
-        if name:
-            self.destination.choose_policy(name)
-        else:
-            self.destination.pick_policy(
-                [Choice(_(COMPRESS), self.action_compress), Choice(_(HAND_OFF), self.action_hand_off)]
-            )
 
     async def action_inspect(self) -> None:
         text = self.draft.text if parse(self.draft.text) is None else ""
         request = replace(self.destination.request(text), attachments=await self.attachments.gather(text))
         self.destination.inspect(request)
-
-    def action_newline(self) -> None:
-        self.draft.insert("\n", maintain_selection_offset=False)
-
-    def action_editor(self) -> None:
-        self.draft.put(edit_externally(self.app, self.draft.text))
 
     def action_leave_writer(self) -> None:
         if self.draft.text and self.screen.focused is not self.draft:  # From a question, back to the typing.

@@ -8,6 +8,7 @@ from textual.content import Content
 from textual.message import Message
 
 from hermes_tui.agent import events
+from hermes_tui.agent.earlier_turns import regenerating
 from hermes_tui.agent.request import EngineName, FollowUp, Request
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
@@ -15,14 +16,15 @@ from hermes_tui.model.usage import Usage
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
+from hermes_tui.ui.dialogs import Choice
 from hermes_tui.ui.panes.writer.attachments import AttachmentList
+from hermes_tui.ui.panes.writer.completion import COMPRESS, HAND_OFF
 from hermes_tui.ui.panes.writer.destination import DestinationView
 from hermes_tui.ui.panes.writer.drafts import DraftBox, Drafts, joined
 from hermes_tui.ui.panes.writer.header import HeaderPart, Notices
-from hermes_tui.ui.panes.writer.run_loop import EventsArrived, HermesWentOn, QuestionChanged
-from hermes_tui.ui.run_state import RunState
+from hermes_tui.ui.run_loop import EventsArrived, HermesWentOn, QuestionChanged, RunState
 from hermes_tui.ui.spans import Spans, clipped, span
-from hermes_tui.ui.workers import Throttled, shows_errors
+from hermes_tui.ui.workers import Throttled, run_blocking, shows_errors
 
 _QUEUED_SHOWN = 3
 _FRAME_SECONDS = 0.05
@@ -120,6 +122,31 @@ class Runs(HeaderPart):
         self.save_draft()
         self.reload()
         return True
+
+    async def action_regenerate(self, model: str = "") -> None:
+        where = self._destination
+        archive, request = where.archive, replace(where.request(), model=model or where.model)
+        self.send(await run_blocking(regenerating, archive, request), is_typed=False)
+
+    def action_regenerate_with(self) -> None:
+        self._destination.require_history()
+        self._destination.pick_model(self.action_regenerate)
+
+    def action_compress(self) -> None:
+        self._destination.require_history()
+        self.send(replace(self._destination.request(), action="compress"))
+
+    def action_hand_off(self) -> None:
+        self._destination.require_history()
+        self.send(replace(self._destination.request(), action="hand_off"))
+
+    def action_context(self, name: str = "") -> None:
+        if name:
+            self._destination.choose_policy(name)
+        else:
+            self._destination.pick_policy(
+                [Choice(_(COMPRESS), self.action_compress), Choice(_(HAND_OFF), self.action_hand_off)]
+            )
 
     def lines(self, cells: int) -> list[Spans]:
         """Draw the queued messages."""

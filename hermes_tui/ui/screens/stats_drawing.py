@@ -1,6 +1,5 @@
-"""What each view of the stats lists, and how it is drawn: as rows, as stacked bars, or as turns under a curve."""
+"""Drawing a view of the stats: as rows, as stacked bars, or as turns under a curve."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import date
 from functools import cached_property, partial
@@ -11,11 +10,9 @@ from typing import NamedTuple
 from rich.segment import Segment
 from rich.style import Style
 
-from hermes_tui.api.archive import Family
-from hermes_tui.api.stats import JointStats, Layer, Mover, PeriodChange, Prices
+from hermes_tui.api.stats import Layer, Mover, PeriodChange
 from hermes_tui.model.calls import LargeResult, TurnCost
-from hermes_tui.model.labels import link_name, turn_events
-from hermes_tui.model.records import Link
+from hermes_tui.model.labels import turn_events
 from hermes_tui.model.usage import PERIODS, SHARED_OUT, UNKNOWN_KEY, Group, Grouping, Usage, days_of, periods_between
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import UNKNOWN, compact, dollars, local_time, weekday_name
@@ -24,8 +21,6 @@ from hermes_tui.text.safe import one_line
 from hermes_tui.ui.spans import SERIES, Colours, Spans, clipped, rule, span, spread, width_of
 from hermes_tui.ui.widgets.figures import ChartColumn, Stack, gauge, stacked_gauge, usage_row
 
-_COSTLIEST = 100
-_RECENT_DAYS = 60
 _BEFORE = {"day": N_("from the day before"), "week": N_("from the week before"), "month": N_("from the month before")}
 _SO_FAR = {"week": N_("from the same days of the week before"), "month": N_("from the same days of the month before")}
 _KINDS = {"model": N_("Model"), "job": N_("Cron job"), "chat": N_("Conversation")}
@@ -44,62 +39,6 @@ class StatsTable(NamedTuple):
     series: Sequence[str] = ()
     """The models or sources, in the order in which they get colours."""
     turns: Sequence[TurnCost] = ()
-
-
-class StatsView(NamedTuple):
-    grouping: Grouping
-    stacked_by: Grouping
-    prices: Prices | None
-    """For estimates, if they are wanted."""
-
-
-def _series(days: Mapping[str, Mapping[str, Layer]]) -> list[str]:
-    """Order the models or sources. Those in use of late come first, since the chart opens there."""
-    recent = sorted(days.keys() - {UNKNOWN_KEY})[-_RECENT_DAYS:]
-    lately: Counter[str] = Counter()
-    ever: Counter[str] = Counter()
-    for counter, keys in ((lately, recent), (ever, days)):
-        for key in keys:
-            counter.update({name: int(layer.tokens) for name, layer in days[key].items()})
-    return sorted(ever, key=lambda name: (-lately[name], -ever[name], name))
-
-
-def _part_names(family: Family) -> dict[str, str]:
-    names = {}
-    for number, key in enumerate(family.conversation.chain + family.conversation.subagents, 1):
-        own = number <= len(family.conversation.chain)
-        names[key] = f"{_('Part {n}').format(n=number) if own else link_name(Link.SUBAGENT)}  {key}"
-        for row in family.lineage.sessions[key].side_tasks:
-            names[f"{key}:{row.task}"] = f"↳ {_('Side tasks')}: {row.task}"
-    return names
-
-
-def table_of(stats: JointStats, family: Family | None, view: StatsView) -> StatsTable:
-    """Add up what a view lists. This blocks."""
-    grouping, stacked_by, prices = view
-    if grouping == "turn" and family:
-        own = stats.profiles[0]
-        (total, groups), turns = own.by_turn(own.archive.family(family.conversation.id), estimate_with=prices)
-        return StatsTable(total, groups, turns=turns)
-    if grouping in (*PERIODS, "model", "source"):
-        total, groups = stats.report(grouping, estimate_with=prices)
-        days = stats.layers("day", stacked_by if grouping in PERIODS else grouping)
-        if grouping not in PERIODS:
-            return StatsTable(total, groups, series=_series(days))
-        groups.sort(key=lambda group: (group.key != UNKNOWN_KEY, group.key), reverse=True)
-        layers = days if grouping == "day" else stats.layers(grouping, stacked_by)
-        return StatsTable(total, groups, layers=layers, series=_series(days))
-    total, groups = stats.report(grouping, estimate_with=prices, limit=_COSTLIEST if grouping == "session" else None)
-    names = {}
-    if grouping == "session":
-        names = {group.key: stats.heading(group) for group in groups}
-    elif grouping == "job":
-        names = {group.key: group.label for group in groups}
-    elif grouping == "part" and family:
-        names = _part_names(family)
-        order = {key: at for at, key in enumerate(names)}
-        groups.sort(key=lambda group: order.get(group.key, len(order)))
-    return StatsTable(total, groups, names)
 
 
 def share_label(part: Group, whole: Group, *, by_tokens: bool) -> str:
@@ -149,6 +88,10 @@ class StatsDrawing:
         return []
 
     def legend(self, keys: Sequence[str], cells: int) -> Spans:
+        return []
+
+    def why(self, row: int, change: PeriodChange | None, cells: int, lines: int) -> list[Spans]:
+        """Draw what explains a row's figure."""
         return []
 
     def heading(self, cells: int) -> Spans:
@@ -393,7 +336,7 @@ class TurnDrawing(StatsDrawing):
             summary += [span(" · "), span(event, mark.style)]
         return [[span(_("This turn"), colours.quiet)], summary, *(self._result(each, cells) for each in turn.results)]
 
-    def why(self, row: int, cells: int, lines: int) -> list[Spans]:
+    def why(self, row: int, change: PeriodChange | None, cells: int, lines: int) -> list[Spans]:
         colours, turn = self.colours, self.table.turns[row]
         share = share_label(turn.group, self.table.total, by_tokens=self._by_tokens)
         title = [span(_("Turn {n}").format(n=row + 1), colours.strong), span(f"  {share}")]
