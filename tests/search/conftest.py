@@ -1,6 +1,6 @@
 import pytest
 
-from hermes_tui.index.text import shard_writer
+from hermes_tui.index.text import indexer
 from hermes_tui.index.text.fts import Fts4, Fts5, works
 
 ENGINES = {"fts5": Fts5(), "fts4": Fts4(), "scan": None}
@@ -28,7 +28,7 @@ def indexed(request, monkeypatch):
 
 @pytest.fixture
 def small_shards(monkeypatch):
-    monkeypatch.setattr(shard_writer, "SHARD_SIZE", 16)
+    monkeypatch.setattr(indexer, "SHARD_SIZE", 16)
     monkeypatch.setattr("hermes_tui.index.text.lookup._FIRST_PAGE_MESSAGES", 6)
     monkeypatch.setattr("hermes_tui.index.text.matching._ALL_CONFIRMED_BELOW", 2)
     monkeypatch.setattr("hermes_tui.index.text.matching._SKIPPED_FROM", 2)

@@ -22,9 +22,9 @@ import os, sys
 from pathlib import Path
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
-from hermes_tui.index.text import fts, indexer, shard_writer
+from hermes_tui.index.text import fts, indexer
 
-indexer.best_engine, shard_writer.SHARD_SIZE = getattr(fts, sys.argv[2]), 16
+indexer.best_engine, indexer.SHARD_SIZE = getattr(fts, sys.argv[2]), 16
 opened = Archive(Profile("default", Path(sys.argv[1]), "hermes"))
 opened.refresh()
 opened.update_index(lambda done, total: done > 90 and os._exit(9))

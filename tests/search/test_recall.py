@@ -7,7 +7,7 @@ import time_machine
 
 from hermes_tui.api.tools import ArchiveTools
 from hermes_tui.config.settings import Settings
-from hermes_tui.index.recall import by_words, postings
+from hermes_tui.index.recall import by_words
 from hermes_tui.query.times import take_times
 from hermes_tui.system.folders import cache_folder
 from hermes_tui.text.fold import fold
@@ -76,7 +76,7 @@ def test_the_passage_is_the_message_that_answers(history):
 
 @pytest.mark.parametrize("budget", [8000, 3], ids=["rare", "common"])
 def test_tool_output_and_cron_runs_do_not_drown_a_chat(history, indexed, monkeypatch, budget):
-    monkeypatch.setattr(postings, "_RARE_HITS", budget)
+    monkeypatch.setattr(by_words, "_RARE_HITS", budget)
     monkeypatch.setattr(by_words, "_SHORTLIST", 4)
     history.session("chat", "why is the backup disk failing?", "It is full.")
     for run in range(8):
@@ -197,7 +197,7 @@ def test_a_session_id_gives_its_conversation_first(history):
 
 def test_an_old_conversation_is_found_by_common_words_alone(history, indexed, monkeypatch):
     for name, most in (("_RARE_HITS", 5), ("_HITS_TOGETHER", 4), ("_FULLEST_PAIRS", 2)):
-        monkeypatch.setattr(postings, name, most)
+        monkeypatch.setattr(by_words, name, most)
     history.session("old", "the server is slow", "clear the cache and the log")
     for number in range(12):
         turns = ("server log", "slow cache", "server cache", "slow log", "cache log", "server slow")
