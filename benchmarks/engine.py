@@ -23,7 +23,7 @@ from hermes_tui.config.settings import ProviderSettings, Settings
 from hermes_tui.model.records import Row
 from hermes_tui.model.runs import Charge, NewSession
 from hermes_tui.model.usage import Usage
-from hermes_tui.readers.hermes.layout import prepare_own_database
+from hermes_tui.readers.hermes.own_profiles import prepare_own_database
 from tests.support.model_server import ModelServer, Step
 
 REPEATS = 15

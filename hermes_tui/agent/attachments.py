@@ -17,9 +17,9 @@ from typing import NamedTuple
 from hermes_tui.agent.builtin.context import estimate_tokens, shortened, start_of, turn_tokens
 from hermes_tui.agent.builtin.turns import ModelTurn
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Refused, too_many_attachments
+from hermes_tui.api.agents import agent_title
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.masking import Masking
-from hermes_tui.api.other_agents import agent_title
 from hermes_tui.errors import CancelCheck, never_cancelled
 from hermes_tui.model.content import CONVERSATION, FILE, Attachment, block_of, blocks_in
 from hermes_tui.model.decode import decode

@@ -77,7 +77,7 @@ def check_recovery(archive: Archive, family: Family) -> Recovery | None:
     rows = appender.live_rows(conversation.tip, last=_ROWS_READ)
     if not rows or not is_unfinished(rows[-1]) or family.is_subagent:
         return None
-    if appender.session_hazard(conversation.chain):
+    if appender.session_blocker(conversation.chain):
         return None
     record = archive.notes.last_run(conversation.id)
     if record and record.outcome is None:

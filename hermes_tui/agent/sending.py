@@ -150,9 +150,9 @@ class Engines:
         """Ask what has to be asked about a new input. Only then is a chat reset, or a summary paid for."""
         archive, settings = self._archive, self._settings
         if request.chat:
-            if hazard := await asyncio.to_thread(Appender(archive).hazard):  # A fork each time would have no memory.
+            if blocker := await asyncio.to_thread(Appender(archive).blocker):  # A fork each time would have no memory.
                 advice = _("Use a profile of hermes-tui's own for chats: -p {name}").format(name=own_profile().name)
-                raise Refused(sentences(hazard.reason, advice))
+                raise Refused(sentences(blocker.reason, advice))
             session = None if request.reset else await asyncio.to_thread(_chat_session, archive, request.chat)
             request = replace(request, session=session)
         if request.reset and not request.only_resets:  # A chat is not ended for a message that has nowhere to go.

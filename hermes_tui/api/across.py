@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from hermes_tui.api.agents import profiles_beside
 from hermes_tui.api.archive import Archive, Family, NoSession
 from hermes_tui.api.filters import repeated_in
-from hermes_tui.api.other_agents import profiles_beside
 from hermes_tui.api.storage import has_history
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import UserError

@@ -9,9 +9,31 @@ from hermes_tui.model.cells import among
 from hermes_tui.model.columns import model_config, row_of
 from hermes_tui.model.records import Row, Session
 from hermes_tui.model.runs import RunRecord, WriteBlocker
-from hermes_tui.readers.hermes.transaction import damage_hazard, lease_holder, session_hazard
-from hermes_tui.readers.hermes.writer import Writer, hazard_for
+from hermes_tui.readers.hermes.transaction import damage_blocker, lease_holder, session_blocker
+from hermes_tui.readers.hermes.writer import Writer, write_blocker
+from hermes_tui.system.log import suppress_and_log
+from hermes_tui.system.shells import typed_command
 from hermes_tui.system.sqlite import ProcessLock
+from hermes_tui.text.figures import megabytes
+from hermes_tui.text.i18n import _
+
+LARGE_WAL_BYTES = 20_000_000
+"""Five times the size at which SQLite would checkpoint by itself."""
+
+
+def large_wal(archive: Archive) -> tuple[str, str] | None:
+    """Give a finding and its remedy. We never checkpoint Hermes' file, so without Hermes its WAL only grows."""
+    profile, size = archive.profile, 0
+    with suppress_and_log(OSError):
+        size = os.stat(f"{os.path.realpath(profile.database)}-wal").st_size
+    if profile.kind in ("own", "demo") or size < LARGE_WAL_BYTES:
+        return None
+    text = _("{path}-wal has grown to {size}. Nothing is lost, but opening the history gets slower.")
+    by_sqlite = typed_command(["sqlite3", str(profile.database), "PRAGMA wal_checkpoint(TRUNCATE)"])
+    by_hermes = typed_command(["hermes", "-p", profile.name, "sessions", "stats"])
+    ways = _("{one}, or {other}").format(one=by_hermes, other=by_sqlite) if profile.kind == "hermes" else by_sqlite
+    remedy = _("Never delete it. To shrink it, close Hermes and hermes-tui, and run {command}").format(command=ways)
+    return text.format(path=profile.database, size=megabytes(size)), remedy
 
 
 def conversation_lock(archive: Archive, name: str) -> ProcessLock:
@@ -27,16 +49,16 @@ class Appender(Writer):
         super().__init__(archive.store, lease_holder(), on_wait)
         self._records = archive.records
 
-    def hazard(self, chain: Sequence[str] = ()) -> WriteBlocker | None:
+    def blocker(self, chain: Sequence[str] = ()) -> WriteBlocker | None:
         """Say why we must not append to `chain`, or with no chain, why we must not add a session."""
-        return hazard_for(self._store, chain)
+        return write_blocker(self._store, chain)
 
     def damage(self) -> WriteBlocker | None:
-        return damage_hazard(self._store)
+        return damage_blocker(self._store)
 
-    def session_hazard(self, chain: Sequence[str]) -> WriteBlocker | None:
+    def session_blocker(self, chain: Sequence[str]) -> WriteBlocker | None:
         """Say why nobody, Hermes included, should append to `chain` right now."""
-        return session_hazard(self._store.database.query, self._store.schema, chain)
+        return session_blocker(self._store.database.query, self._store.schema, chain)
 
     def highest_id(self) -> int:
         self._store.refresh()

@@ -14,8 +14,7 @@ from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import CancelCheck, ReportProgress, StoreError, UserError, never_cancelled, unreported
 from hermes_tui.index.catalogue import Condition, Marks, Preview
 from hermes_tui.model.records import Conversation, Message, Session
-from hermes_tui.notes.file import NOTES_NAME, NotesFile
-from hermes_tui.notes.notes import Notes
+from hermes_tui.notes.notes import NOTES_NAME, Notes, NotesFile
 from hermes_tui.system.folders import data_folder, name_for, shown_path
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import N_, _, sentences
@@ -94,7 +93,7 @@ class Archive:
         self.profile = profile
         self.read_only = read_only
         if profile.kind == "own" and not read_only:
-            from hermes_tui.readers.hermes.layout import prepare_own_database
+            from hermes_tui.readers.hermes.own_profiles import prepare_own_database
 
             prepare_own_database(profile.database)
         if not (folders or has_history(profile)):

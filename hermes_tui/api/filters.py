@@ -63,7 +63,7 @@ def _by_activity(archive: Archive, wanted: Filter, check_cancelled: CancelCheck)
 
 def _in_state(archive: Archive, state: str, marks: Marks, check_cancelled: CancelCheck) -> Condition:
     if state == "expiring":
-        from hermes_tui.api.expiry import expiring  # A plain list does without it.
+        from hermes_tui.api.agents import expiring  # A plain list does without it.
 
         return expiring(archive)
     if state in ACTIVITY_STATES:

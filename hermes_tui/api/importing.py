@@ -16,18 +16,17 @@ from hermes_tui.archive.layout import SERIES_SIZE
 from hermes_tui.config.profiles import OWN_PREFIX, Profile, hermes_root
 from hermes_tui.errors import CancelCheck, ReportProgress, StoreError, UserError, never_cancelled, unreported
 from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutcome
-from hermes_tui.readers.hermes.importers.finding import DEFAULT_PROFILE, Finder
-from hermes_tui.readers.hermes.importers.inputs import InputFile, remove_abandoned_copies
-from hermes_tui.readers.hermes.importers.sessions import before_review, sessions_of
+from hermes_tui.readers.hermes.input_sessions import before_review, sessions_of
+from hermes_tui.readers.hermes.inputs import DEFAULT_PROFILE, Finder, InputFile, remove_abandoned_copies
 from hermes_tui.sync.importing import Importer, forgotten_among
-from hermes_tui.sync.scrubbed import Scrubbed
+from hermes_tui.sync.scrubbing import Scrubbed
 from hermes_tui.system.folders import cache_folder, make_private_file, name_for
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 
 _MOST_NAMED = 1000
-_MOST_TELLING_FIRST: tuple[MergeOutcome, ...] = ("new", "branched", "extended", "forgotten", "known")
+_OUTCOMES_BY_PRIORITY: tuple[MergeOutcome, ...] = ("new", "branched", "extended", "forgotten", "known")
 
 
 class ImportReport:
@@ -52,7 +51,7 @@ class ImportReport:
 
     def count(self, merged: MergedSession) -> None:
         before = self.outcomes.get(merged.id, "known")
-        self.outcomes[merged.id] = min(before, merged.outcome, key=_MOST_TELLING_FIRST.index)
+        self.outcomes[merged.id] = min(before, merged.outcome, key=_OUTCOMES_BY_PRIORITY.index)
         self.added_messages += merged.added
 
     @property

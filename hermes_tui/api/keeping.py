@@ -7,10 +7,11 @@ from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_tui.api.agents import is_due, retention_of
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.expiry import is_due, retention_of
 from hermes_tui.api.storage import all_profiles, folder_of_file, folders_for, is_in_archive
 from hermes_tui.api.trash import finish_forgetting
+from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import ReportProgress, StoreError, UserError, unreported
 from hermes_tui.index.catalogue import Condition
@@ -18,6 +19,7 @@ from hermes_tui.model.columns import SessionRecord, row_of, session_of, state_of
 from hermes_tui.model.incoming import Retention
 from hermes_tui.model.lineage import Evidence, Lineage
 from hermes_tui.model.records import UNDONE, Conversation, Row
+from hermes_tui.system.folders import data_folder
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
@@ -93,9 +95,8 @@ def keep_status(archive: Archive) -> KeepStatus:
     exposed = [*uncopied, *archive.conversations(passing)]
     due = {each.id for each in exposed if is_due(each, retention)}
     at_risk = {each.id for each in exposed if is_due(each, Retention(retention.days_once_upgraded))}
-    pictures = sum(path.stat().st_size for path in syncer.file.pictures.glob("*"))
     return KeepStatus(
-        *(archive.is_keeping, syncer.file.path, syncer.file.size() + pictures, state.last_run),
+        *(archive.is_keeping, syncer.file.path, syncer.file.size_with_pictures(), state.last_run),
         archive.run(lambda: catalogue.count(Condition("copied AND NOT deleted") & ~changed)),
         count("kept AND NOT deleted"),
         len(due | at_risk if archive.is_keeping else due),
@@ -172,3 +173,8 @@ def sync_kept(
                     yield sync_now(archive, progress, thorough=thorough)
         except UserError as error:
             yield SyncReport(0, str(error))
+
+
+def damaged_copies(archive: Archive | None = None) -> list[Path]:
+    """List the damaged files that repairs have set aside."""
+    return (archive.syncer.file if archive else ArchiveFile(data_folder())).damaged_copies()

@@ -18,11 +18,11 @@ from hermes_tui.archive.layout import DELETED, SERIES_SIZE, ProfileRow
 from hermes_tui.archive.writing import IdInUse, writing
 from hermes_tui.config.profiles import DATABASE_NAME, OWN_PREFIX, Profile, hermes_root, own_profile
 from hermes_tui.errors import ReportProgress, UsageError, unreported
-from hermes_tui.notes import carrying
-from hermes_tui.readers.hermes.importers.inputs import BadInput, cut_short, fault_in
+from hermes_tui.notes import backup as notes_backup
+from hermes_tui.readers.hermes.inputs import BadInput, cut_short, fault_in
 from hermes_tui.sync.importing import forgotten_among
 from hermes_tui.sync.receiving import Marks, NotesFrame, Part, Received, Receiver, parts_of
-from hermes_tui.sync.scrubbed import Scrubbed
+from hermes_tui.sync.scrubbing import Scrubbed
 from hermes_tui.system.folders import data_folder
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext, sentences
@@ -47,10 +47,10 @@ def machine_profile(name: str, agent: str = "hermes") -> Profile:
         row = next((row for row in file.profiles() if (row.kind, row.name) == ("machine", name)), None)
         if row is None:
             row = file.add_profile(ProfileRow(0, agent, name, "machine", b"", b"", "", announced=True))
-            path = file.path_for_homeless(row.number)
+            path = file.placeholder_path(row.number)
             file.update_profile(row.number, path=path, notes_key=f"machine:{row.number}:{row.epoch}")
             row = row._replace(path=path)
-        return Profile(name, Path(os.fsdecode(row.path)), "machine", row.agent)
+        return row.as_profile()
 
 
 def named_on(machine: str, name: str) -> Profile:
@@ -58,7 +58,7 @@ def named_on(machine: str, name: str) -> Profile:
     return machine_profile(f"{plain_name(name).partition('@')[0]}@{machine}")
 
 
-class Seen(NamedTuple):
+class PullCursor(NamedTuple):
     """How far a profile of another archive has been taken in. It is the cursor of its profile here."""
 
     archive: str = ""
@@ -70,15 +70,15 @@ class Seen(NamedTuple):
     command: str = ""
 
     @classmethod
-    def of(cls, archive: Archive) -> "Seen":
+    def of(cls, archive: Archive) -> "PullCursor":
         return cls(*archive.records.cursor().get("seen", ()))
 
 
-def machines() -> dict[Profile, Seen]:
+def machines() -> dict[Profile, PullCursor]:
     found = {}
     for profile in (each for each in all_profiles() if each.kind == "machine"):
         with closing(Archive(profile)) as archive:
-            found[profile] = Seen.of(archive)
+            found[profile] = PullCursor.of(archive)
     return found
 
 
@@ -87,7 +87,7 @@ _MOST_PROFILES = 1000
 _ROWS_PER_STEP = 4000
 
 
-def _nowhere(name: str) -> Path:
+def _placeholder_path(name: str) -> Path:
     """Make up the path of a profile that has no files here."""
     return data_folder() / IMPORTED_FOLDER / name.encode().hex()[:200] / DATABASE_NAME
 
@@ -97,7 +97,7 @@ def _profile_here(start: Start, frame: ProfileFrame) -> Profile:
     with closing(ArchiveFile(data_folder())) as file:
         # This very archive wrote it, so also a profile that has been renamed since is known.
         if file.inode() and file.uid() == start.archive and (row := file.profile(frame.number)):
-            return Profile(row.name, Path(os.fsdecode(row.path)), row.kind, row.agent)  # type: ignore[arg-type]
+            return row.as_profile()
     name = plain_name(frame.name)
     if frame.kind == "machine" and "@" in name:
         return machine_profile(name, frame.agent)
@@ -106,13 +106,13 @@ def _profile_here(start: Start, frame: ProfileFrame) -> Profile:
         return found
     if frame.agent != "hermes":
         qualified = f"{frame.agent}:{name.removeprefix(f'{frame.agent}:')}"
-        return Profile(qualified, _nowhere(name), "other", frame.agent)
+        return Profile(qualified, _placeholder_path(name), "other", frame.agent)
     if name.startswith(OWN_PREFIX) and _HERMES_NAME.fullmatch(name.removeprefix(OWN_PREFIX)):
         return own_profile(name.removeprefix(OWN_PREFIX))
     if frame.kind == "hermes" and _HERMES_NAME.fullmatch(name):
         folder = hermes_root() if name == "default" else hermes_root() / "profiles" / name
         return Profile(name, folder / DATABASE_NAME, "hermes")
-    return Profile(name.replace(":", "-"), _nowhere(name), "hermes")
+    return Profile(name.replace(":", "-"), _placeholder_path(name), "hermes")
 
 
 class Source(NamedTuple):
@@ -199,7 +199,7 @@ class _Merge:
                     archive.run(archive.purge_index)
             self._report.profiles.append(profile.name)
 
-    def _trash_all(self, profile: Profile, seen: Seen) -> None:
+    def _trash_all(self, profile: Profile, seen: PullCursor) -> None:
         """Move to the trash all of a profile that was forgotten there."""
         with closing(Archive(profile)) as archive, writing(archive.records) as writer:
             receiver = Receiver(archive.records, 0, set(), is_mirror=True)
@@ -234,7 +234,7 @@ class _Merge:
         self, archive: Archive, start: Start, frame: ProfileFrame, parts: Iterator[Part], *, is_filed: bool
     ) -> None:
         """Merge one profile's parts, in transactions of some thousand messages."""
-        records, report, seen = archive.records, self._report, Seen.of(archive)
+        records, report, seen = archive.records, self._report, PullCursor.of(archive)
         free_below, is_empty = prepare_for_import(archive), not records.session_ids("1 LIMIT 1")
         is_same = (seen.archive, seen.number) == (start.archive, frame.number)
         # An older backup only fills gaps: it must not take back what has been followed since.
@@ -257,12 +257,14 @@ class _Merge:
                 receiver.take_marks(part)
             elif isinstance(part, NotesFrame) and part.are_preferences:
                 if self._source.machine is None:
-                    carrying.merge_preferences(archive.notes.file, part.notes)
+                    notes_backup.merge_preferences(archive.notes.file, part.notes)
             elif isinstance(part, NotesFrame):
                 marks = self._take_notes(archive, part.notes, seen.marks if is_mirror else ())
                 if is_mirror:
                     way = self._source if self._source.host else seen
-                    now = Seen(start.archive, frame.number, frame.epoch, frame.change, marks, way.host, way.command)
+                    now = PullCursor(
+                        start.archive, frame.number, frame.epoch, frame.change, marks, way.host, way.command
+                    )
                     with writing(records) as writer:
                         writer.set_cursor(records.cursor() | {"seen": now})
         self._take(archive, receiver, batch)
@@ -274,7 +276,7 @@ class _Merge:
         for merged in receiver.take(batch) if batch else ():
             self._report.count(merged._replace(id=f"{archive.profile.name}/{merged.id}"))
 
-    def _take_notes(self, archive: Archive, notes: Any, earlier: Sequence[Sequence[str]]) -> list[carrying.Mark]:
+    def _take_notes(self, archive: Archive, notes: Any, earlier: Sequence[Sequence[str]]) -> list[notes_backup.Mark]:
         """Merge the notes. Of another machine's marks only the changes are applied, so that those made here stay."""
         records, key = archive.records, archive.syncer.state().notes_key
         held = set(records.session_ids("record IS NOT NULL"))
@@ -284,12 +286,12 @@ class _Merge:
             return owner is not None and owner in records.relatives([conversation])
 
         before = {(conversation, kind, value) for conversation, kind, value in earlier}
-        now = {mark for mark in carrying.marks_in(notes) if mark[0] in held}
+        now = {mark for mark in notes_backup.marks_in(notes) if mark[0] in held}
         trashed = set(records.session_ids(f"status = {DELETED}"))  # Forgetting there takes the marks too.
-        carrying.change_marks(
+        notes_backup.change_marks(
             archive.notes.file, key, now - before, (each for each in before - now if each[0] not in trashed)
         )
-        carrying.merge_notes(archive.notes.file, key, notes, held.__contains__, is_same)
+        notes_backup.merge_notes(archive.notes.file, key, notes, held.__contains__, is_same)
         return sorted(now)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.archive.pictures import pictures_of
 from hermes_tui.errors import UserError
 from hermes_tui.model.pictures import has_picture_suffix, inline_picture, picture_name, picture_type
 from hermes_tui.text.figures import megabytes
@@ -33,7 +32,7 @@ def viewable_picture(archive: Archive, family: Family, address: str) -> tuple[by
 
 
 def _kept_copies(archive: Archive, family: Family, path: str) -> Iterator[Path]:
-    copies = pictures_of(archive.records, family.lineage.sessions)
+    copies = archive.records.pictures(family.lineage.sessions)
     return (copy for relative, copy in copies.items() if path.replace("\\", "/").endswith(f"/{relative}"))
 
 

@@ -5,8 +5,8 @@ from functools import cache
 from itertools import starmap
 from typing import TYPE_CHECKING
 
+from hermes_tui.api.agents import expires_at, retention_of
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.expiry import expires_at, retention_of
 from hermes_tui.api.results import ConversationKey, ResultRow
 from hermes_tui.config.profiles import Profile
 from hermes_tui.model.incoming import Retention

@@ -22,12 +22,11 @@ from hermes_tui.archive.reading import Records
 from hermes_tui.archive.writing import writing
 from hermes_tui.config.profiles import Profile, hermes_profiles, own_profile
 from hermes_tui.errors import ReportProgress, StoreError, UserError, unreported
-from hermes_tui.readers.hermes import scrubbing as own_database
-from hermes_tui.readers.hermes.importers.inputs import remove_abandoned_copies
+from hermes_tui.readers.hermes import own_profiles
+from hermes_tui.readers.hermes.inputs import remove_abandoned_copies
 from hermes_tui.secrets.removing import Holder, Remover
 from hermes_tui.sync.forgetting import finish_erasing
-from hermes_tui.sync.scrubbed import remember_places
-from hermes_tui.sync.scrubbing import SessionScrub, sessions_that_may_hold
+from hermes_tui.sync.scrubbing import SessionScrub, remember_places, sessions_that_may_hold
 from hermes_tui.system.folders import cannot_write, data_folder, make_private_file, old_folders, shown_path
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext
@@ -175,11 +174,11 @@ class Scrub:
             return remover.record(row) if remover.spellings.may_be_in(data) or b"\x1b" in data else row
 
         for profile in self._own:
-            if own_database.rewrite_rows(profile.database, in_row, write=write) and write:
+            if own_profiles.rewrite_rows(profile.database, in_row, write=write) and write:
                 self._compact(profile)
 
     def _compact(self, profile: Profile) -> None:
-        if not own_database.compact(profile.database):
+        if not own_profiles.compact(profile.database):
             self.problems.append(_still_read(profile.database))
 
     def run(self) -> None:
@@ -300,7 +299,7 @@ def finish(archives: Sequence[Archive], *, was_killed: bool) -> list[str]:
     problems = []
     archives[0].notes.file.rewrite()
     for profile in _own_profiles(archives[0]) if was_killed else ():
-        if not own_database.compact(profile.database):
+        if not own_profiles.compact(profile.database):
             problems.append(_still_read(profile.database))
     for group in _by_file(archives):
         for archive in group:

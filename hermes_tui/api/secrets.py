@@ -26,7 +26,7 @@ from hermes_tui.query.terms import Hit
 from hermes_tui.secrets.finder import merged, visible
 from hermes_tui.secrets.masker import MASK, Masker, find_in_field, is_random
 from hermes_tui.secrets.removing import MAKERS_PREFIX, SHORTEST_PART
-from hermes_tui.sync.scrubbed import Scrubbed
+from hermes_tui.sync.scrubbing import Scrubbed
 from hermes_tui.system.sqlite import AMONG
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line

@@ -31,7 +31,7 @@ class Folders(NamedTuple):
 
 
 @cache
-def _temporary_folder(_standing_in_for: Path) -> Path:
+def _temporary_folder(_replaced: Path) -> Path:
     import atexit
     import shutil
     import tempfile
@@ -52,7 +52,7 @@ def _unwritable(folder: Path, name: str) -> str | None:
     return None if os.access(folder, os.W_OK) and os.access(folder / name, os.W_OK) else os.strerror(errno.EACCES)
 
 
-def _standing_in(folder: Path, reason: str) -> Folders:
+def _temporary_copy(folder: Path, reason: str) -> Folders:
     """Work from a temporary copy of whatever archive there is."""
     temporary = _temporary_folder(folder)
     if os.path.exists(folder / ARCHIVE_NAME) and not (temporary / ARCHIVE_NAME).exists():
@@ -81,7 +81,7 @@ def folders_for(profile: Profile, *, to_keep: bool = False) -> Folders:
             make_private_file(folder / _SOURCE_FILE).write_bytes(profile.location)
         return Folders(folder, folder, lasts=False)
     if reason := _unwritable(data_folder(), ARCHIVE_NAME):
-        return _standing_in(data_folder(), reason)
+        return _temporary_copy(data_folder(), reason)
     if reason := _unwritable(cache_folder(), "index.db"):
         problem = _("The index is built anew each time: {path} cannot be written ({reason}).")
         return Folders(
@@ -144,7 +144,7 @@ def all_profiles() -> list[Profile]:
             is_of_another_home = row.kind == "hermes" and os.path.exists(row.path)
             if not (row.kind == "own" and is_taken):
                 name = f"{row.name.partition('~')[0]}~{row.number}" if is_taken or is_of_another_home else row.name
-                found.append(Profile(name, Path(os.fsdecode(row.path)), row.kind, row.agent))  # type: ignore[arg-type]
+                found.append(row.as_profile()._replace(name=name))
     return found
 
 

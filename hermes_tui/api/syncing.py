@@ -126,7 +126,7 @@ class Syncer:
 
     @property
     def _scrubbed_reader(self) -> "Reader":
-        from hermes_tui.sync.scrubbed import ScrubbedReader
+        from hermes_tui.sync.scrubbing import ScrubbedReader
 
         return cast("Reader", ScrubbedReader(self.reader, self.notes, self.records.columns_of))
 

@@ -75,10 +75,10 @@ def needs_restoring(archive: Archive, family: Family) -> bool:
 
 def _put_pictures_back(archive: Archive, members: Iterable[str]) -> None:
     """Copy the sessions' pictures to where Hermes had them, unless something is there."""
-    from hermes_tui.archive.pictures import copy_whole, pictures_of
+    from hermes_tui.archive.writing import copy_whole
     from hermes_tui.readers.hermes.reader import PICTURE_FOLDERS
 
-    for relative, copy in pictures_of(archive.records, members).items():
+    for relative, copy in archive.records.pictures(members).items():
         parts, target = Path(relative).parts, archive.profile.folder / relative
         if parts[0] in PICTURE_FOLDERS and ".." not in parts and not os.path.lexists(target) and copy.exists():
             make_private_folder(target.parent)
@@ -159,7 +159,7 @@ def _drop_cached_files(archive: Archive, session_ids: Sequence[str]) -> None:
 
 def forget(archive: Archive, conversation_ids: Sequence[str]) -> list[str]:
     """Erase a profile's conversations and their sub-agents from all of our files, and say where copies remain."""
-    from hermes_tui.readers.hermes.importers.inputs import remove_abandoned_copies
+    from hermes_tui.readers.hermes.inputs import remove_abandoned_copies
     from hermes_tui.sync.forgetting import forget_sessions
 
     _require_own_archive(archive)

@@ -13,8 +13,7 @@ from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.repair import repair
 from hermes_tui.config.profiles import DATABASE_NAME, Profile, found_profiles, hermes_root, own_profile
 from hermes_tui.errors import Busy, ReportProgress, UserError
-from hermes_tui.readers.hermes.importers.kept import KeptCopy
-from hermes_tui.sync.upgrade import Upgrade
+from hermes_tui.sync.upgrade import KeptCopy, Upgrade
 from hermes_tui.system.folders import data_folder, make_private_file, make_private_folder, name_for, old_folders
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.system.sqlite import ProcessLock

@@ -13,7 +13,6 @@ import msgpack
 
 from hermes_tui.archive.blocks import BadBlock, encode, pack, pack_encoded, unpack, zstd  # type: ignore[attr-defined]
 from hermes_tui.archive.layout import DELETED, UNCOPIED, SessionRow
-from hermes_tui.archive.pictures import pictures_of
 from hermes_tui.archive.reading import Records
 from hermes_tui.system.log import suppress_and_log
 
@@ -131,7 +130,7 @@ def _add_session(frames: FrameWriter, records: Records, row: SessionRow) -> None
             encoded, size = [], 0
     if encoded:
         frames.add_messages(encoded)
-    for relative, path in pictures_of(records, [row.id]).items():
+    for relative, path in records.pictures([row.id]).items():
         with suppress_and_log(FileNotFoundError):
             frames.add("picture", relative, path.read_bytes())
 

@@ -88,7 +88,7 @@ class ArchiveFile(SharedFile):
             return next((row for row in self.profiles() if (row.kind, row.name) == (kind, name)), None)
         return next((row for row in self.profiles() if (row.agent, row.path) == (agent, path)), None)
 
-    def path_for_homeless(self, number: int) -> bytes:
+    def placeholder_path(self, number: int) -> bytes:
         """Make up a path where nothing is, for a profile whose folder is unknown or has become another's."""
         return os.fsencode(self.path.with_name("gone") / str(number) / "state.db")
 
@@ -115,6 +115,13 @@ class ArchiveFile(SharedFile):
     def mark_damaged(self, damaged: bool = True) -> None:
         with suppress_and_log(OSError):
             make_private_file(self._damage_mark) if damaged else self._damage_mark.unlink()
+
+    def size_with_pictures(self) -> int:
+        size = self.size()
+        for path in self.pictures.glob("*"):
+            with suppress_and_log(OSError):
+                size += path.stat().st_size
+        return size
 
     def damaged_copies(self) -> list[Path]:
         """List the files that repairs have set aside."""

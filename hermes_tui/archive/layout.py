@@ -19,7 +19,11 @@ When the agent's ids start again, the earlier messages move up by an odd multipl
 whose id is taken gets one above an even multiple.
 """
 
+import os
+from pathlib import Path
 from typing import NamedTuple
+
+from hermes_tui.config.profiles import Profile
 
 VERSION_TABLE = "archive_version"
 MIGRATIONS = [
@@ -114,6 +118,9 @@ class ProfileRow(NamedTuple):
     last_compared: float | None = None
     holds_erased: bool = False
     """Whether the file has yet to be rewritten after something was forgotten."""
+
+    def as_profile(self) -> Profile:
+        return Profile(self.name, Path(os.fsdecode(self.path)), self.kind, self.agent)  # type: ignore[arg-type]
 
 
 class SessionRow(NamedTuple):

@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from hermes_tui.archive.blocks import BLOCK_BYTES, BadBlock, decompress, unpack
@@ -43,6 +45,7 @@ T = TypeVar("T")
 
 _CACHED_BYTES = 3_000_000
 _BATCH, _BATCH_BYTES = 500, 4_000_000
+_PICTURE_NAME = r"[0-9a-f]{64}\.[a-z]{3,4}"
 _SESSIONS = f"SELECT {', '.join(SessionRow._fields)} FROM sessions WHERE profile = ?"
 
 
@@ -177,6 +180,12 @@ class Records:
         sql = f"SELECT session, data FROM calls WHERE profile = ? AND session {AMONG}"
         rows = self.file.query(sql, (self.profile, json.dumps([*session_ids])))
         return {key: [LoggedCall(key, *call) for call in self._unpacked(data, ())] for key, data in rows}
+
+    def pictures(self, session_ids: Iterable[str]) -> dict[str, Path]:
+        """Give our copy of each picture, by its path in the profile's folder."""
+        sql = f"SELECT path, file FROM pictures WHERE profile = ? AND session {AMONG}"
+        rows = self.file.query(sql, (self.profile, json.dumps([*session_ids])))
+        return {path: self.file.pictures / name for path, name in rows if re.fullmatch(_PICTURE_NAME, name)}
 
     def blocks(self, session_id: str) -> list[Block]:
         return [*self.each_block(session_id)]

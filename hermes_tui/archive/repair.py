@@ -220,7 +220,7 @@ def _nameless_profile(new: sqlite3.Connection, file: ArchiveFile, number: int) -
     """Make up a profile that is known by its sessions alone, like one whose folder has moved."""
     ((highest,),) = new.execute("SELECT ifnull(max(id), 0) FROM messages WHERE profile = ?", (number,))
     series = highest // SERIES_SIZE // 2 * 2 + 2 * (highest >= SERIES_SIZE)
-    paths = file.path_for_homeless(number), os.fsencode(file.path)
+    paths = file.placeholder_path(number), os.fsencode(file.path)
     return ProfileRow(number, "hermes", f"recovered-{number}", "hermes", *paths, "", series=series)
 
 

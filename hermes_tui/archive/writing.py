@@ -1,20 +1,25 @@
-"""Changing one profile's sessions and messages in the archive."""
+"""Changing one profile's sessions, messages and pictures in the archive."""
 
 import hashlib
 import json
+import os
+import shutil
 import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hermes_tui.archive.blocks import BLOCK_BYTES, encode, pack, pack_encoded
-from hermes_tui.archive.file import WRITE_TIMEOUT
+from hermes_tui.archive.file import WRITE_TIMEOUT, ArchiveFile
 from hermes_tui.archive.layout import IN_DOUBT, SERIES_SIZE, MessageHeader, ProfileRow, SessionRow
 from hermes_tui.archive.reading import Block, Records, SessionVersions
 from hermes_tui.model.columns import parent_of
 from hermes_tui.model.incoming import Record
+from hermes_tui.system.folders import make_private_file
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.sqlite import AMONG
 
 if TYPE_CHECKING:
@@ -101,6 +106,18 @@ class Writer:
             self.connection.execute("REPLACE INTO calls VALUES (?, ?, ?)", (self.profile, key, data))
         if grown:
             self.update_sessions(grown, "edits = edits", shows=True)
+
+    def add_picture(self, session_id: str, relative: str, source: Path) -> None:
+        """Copy a picture, since agents empty their folders. `relative` is its path in the profile's folder."""
+        key, folder = (self.profile, session_id, relative), self.records.file.pictures
+        if self.connection.execute("SELECT 1 FROM pictures WHERE (profile, session, path) = (?, ?, ?)", key).fetchall():
+            return
+        with suppress_and_log(FileNotFoundError, PermissionError):
+            with source.open("rb") as picture:
+                name = hashlib.file_digest(picture, "sha256").hexdigest() + source.suffix.lower()
+            if not (folder / name).exists():
+                copy_whole(source, folder / name)
+            self.connection.execute("INSERT INTO pictures VALUES (?, ?, ?, ?)", (*key, name))
 
     def put_messages(
         self, session_id: str, old: Sequence[Block], messages: Iterable[tuple[MessageHeader, Record | None]]
@@ -232,3 +249,20 @@ def writing(records: Records, timeout: float = WRITE_TIMEOUT) -> Iterator[Writer
             name: new for name, old, new in zip(before._fields, before, writer.state, strict=True) if new != old
         }:
             records.file.update_profile(records.profile, **changed)
+
+
+def copy_whole(source: Path, target: Path) -> None:
+    """Copy a file so that a crash leaves all of it or nothing."""
+    unfinished = make_private_file(target.with_name(f"{target.name}.part"))
+    shutil.copyfile(source, unfinished)
+    with unfinished.open("r+b") as written:
+        os.fsync(written.fileno())
+    os.replace(unfinished, target)
+
+
+def drop_unused_pictures(file: ArchiveFile) -> None:
+    with file.writing(), suppress_and_log(FileNotFoundError):
+        used = {name for (name,) in file.query("SELECT file FROM pictures")}
+        for path in file.pictures.iterdir():
+            if path.name not in used:
+                path.unlink()

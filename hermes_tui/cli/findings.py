@@ -4,12 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hermes_tui.api.agents import WARNING_DAYS, agent_title, retention_of
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.expiry import WARNING_DAYS, retention_of
-from hermes_tui.api.health import damaged_copies
 from hermes_tui.api.importing import importable_files
-from hermes_tui.api.keeping import KeepStatus
-from hermes_tui.api.other_agents import agent_title
+from hermes_tui.api.keeping import KeepStatus, damaged_copies
 from hermes_tui.api.setup.plan import automation_of
 from hermes_tui.config.profiles import Profile
 from hermes_tui.system.shells import typed_command

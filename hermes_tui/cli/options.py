@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 from hermes_tui.api.across import admitted, holder_of, open_all
+from hermes_tui.api.agents import first_keeping
 from hermes_tui.api.archive import Archive, Family, NoSession
 from hermes_tui.api.filters import prepare_for
-from hermes_tui.api.other_agents import first_keeping
 from hermes_tui.api.storage import active_profile, named_profile, remove_orphans
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.cli.parser import command_suggestion

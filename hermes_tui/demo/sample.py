@@ -18,7 +18,7 @@ from hermes_tui.api.trash import trash_ids, undelete
 from hermes_tui.config.profiles import Profile
 from hermes_tui.demo.scripts import Script, diary, job_runs, read_table, template_scripts, written_scripts
 from hermes_tui.demo.sessions import DemoModel, DemoRow, DemoSession, DemoTools, ModelCall, performed
-from hermes_tui.readers.hermes.layout import prepare_own_database
+from hermes_tui.readers.hermes.own_profiles import prepare_own_database
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.system.sqlite import AMONG
 from hermes_tui.text.figures import DAY, MINUTE

@@ -20,9 +20,9 @@ class WriteBlocker(NamedTuple):
 
 
 class Unsafe(StoreError):
-    def __init__(self, hazard: WriteBlocker) -> None:
-        super().__init__(hazard.reason)
-        self.hazard = hazard
+    def __init__(self, blocker: WriteBlocker) -> None:
+        super().__init__(blocker.reason)
+        self.blocker = blocker
 
 
 class Moved(StoreError):

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from hermes_tui.archive.reading import Records
 from hermes_tui.model.columns import Columns, row_of, state_of
 from hermes_tui.model.decode import summary_parts, text_and_images, tool_calls
 from hermes_tui.model.records import LIVE, UNDONE, VANISHED, Row
@@ -227,6 +228,10 @@ class Aligner:
 
 def key_of(columns: Columns) -> MatchKey:
     return MatchKey.of(row_of(0, columns), state_of(columns))
+
+
+def keys_in(records: Records, session_id: str) -> list[MatchKey]:
+    return [key_of(records.columns_of(each)) for _header, each in records.messages(session_id, lambda _header: True)]
 
 
 def is_within(new: Sequence[MatchKey], old: Sequence[MatchKey]) -> bool:

@@ -8,15 +8,14 @@ from typing import NamedTuple
 from hermes_tui.archive.blocks import pack, unpack
 from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.layout import IN_DOUBT, SessionRow
-from hermes_tui.archive.pictures import drop_unused_pictures
 from hermes_tui.archive.reading import Records
-from hermes_tui.archive.writing import writing
+from hermes_tui.archive.writing import drop_unused_pictures, writing
 from hermes_tui.model import cells
 from hermes_tui.model.columns import Columns, row_of
 from hermes_tui.model.incoming import ColumnsOf, IncomingSession, Record
 from hermes_tui.model.records import Session
 
-_TELLING_LENGTH = 20
+_DISTINCTIVE_LENGTH = 20
 """People repeat shorter messages by chance."""
 
 
@@ -76,8 +75,8 @@ def without_forgotten(session: IncomingSession, mark: Forgotten, columns_of: Col
         is_opening = mark.is_own and not session.is_tail
         for record in session.messages:
             row = row_of(0, columns := columns_of(record))
-            is_telling = is_opening or len(row.content or "") + len(row.tool_calls or "") > _TELLING_LENGTH
-            is_repeated = is_telling and message_checksum(columns) in checksums
+            is_distinctive = is_opening or len(row.content or "") + len(row.tool_calls or "") > _DISTINCTIVE_LENGTH
+            is_repeated = is_distinctive and message_checksum(columns) in checksums
             if (row.timestamp or 0) > until and not is_repeated and not summary_parts(row):
                 is_opening = False
                 yield record

@@ -15,8 +15,7 @@ from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import Busy, StoreError, UserError
 from hermes_tui.model import cells
 from hermes_tui.model.incoming import Reader
-from hermes_tui.notes.file import NOTES_NAME, NotesFile
-from hermes_tui.notes.notes import Notes
+from hermes_tui.notes.notes import NOTES_NAME, Notes, NotesFile
 from hermes_tui.readers.agents import AGENTS
 from hermes_tui.sync.forgetting import forget_profile
 from hermes_tui.system.log import handled, note, suppress_and_log
@@ -36,10 +35,6 @@ def _keys_in_files(profile: Profile) -> SessionKeys:
         return set()
 
 
-def _at_last_path(row: ProfileRow) -> Profile:
-    return Profile(row.name, Path(os.fsdecode(row.path)), row.kind, row.agent)  # type: ignore[arg-type]
-
-
 def _records(file: ArchiveFile, row: ProfileRow) -> Records:
     return Records(file, row.number, AGENTS[row.agent].columns_of)
 
@@ -51,8 +46,8 @@ def _keys_in_archive(records: Records) -> SessionKeys:
 def _shared(row: ProfileRow, ours: SessionKeys, folder: Profile, theirs: SessionKeys) -> int:
     """Count the sessions in common. A few chats that moved between two profiles count only with another sign."""
     common = len(ours & theirs)
-    is_akin = row.file_id == folder.file_id or (row.name == folder.name and row.path != folder.location)
-    return common if is_akin or 2 * common >= min(len(ours), len(theirs)) else 0
+    has_other_sign = row.file_id == folder.file_id or (row.name == folder.name and row.path != folder.location)
+    return common if has_other_sign or 2 * common >= min(len(ours), len(theirs)) else 0
 
 
 def _move(file: ArchiveFile, row: ProfileRow, profile: Profile) -> None:
@@ -60,7 +55,7 @@ def _move(file: ArchiveFile, row: ProfileRow, profile: Profile) -> None:
     for other in file.profiles():
         if other.path == profile.location and other.number != row.number:
             if _records(file, other).session_ids("1 LIMIT 1"):
-                file.update_profile(other.number, path=file.path_for_homeless(other.number), file_id=0, stamp=None)
+                file.update_profile(other.number, path=file.placeholder_path(other.number), file_id=0, stamp=None)
             else:
                 forget_profile(_records(file, other))
     here = os.fsencode(file.path)
@@ -79,7 +74,7 @@ def _stays_behind(file: ArchiveFile, row: ProfileRow, folder: Profile) -> bool:
 
     A user's home that was copied with the archive in it has moved, whatever is left at the old place.
     """
-    earlier = _at_last_path(row)
+    earlier = row.as_profile()
     if not earlier.exists or os.path.samefile(earlier.database, folder.database):
         return False
     old_home, new_home = Path(os.fsdecode(row.archive_path)), file.path
@@ -182,18 +177,21 @@ def _begin_as_copy(file: ArchiveFile, origin: ProfileRow, row: ProfileRow, profi
     records = _records(file, row)
     with closing(AGENTS[profile.agent].reader(profile)) as reader, writing(records) as writer:
         writer.copy_from(origin)
-        for each in (dropped := _not_in_copy(records, reader, _keys_in_files(_at_last_path(origin)))):
+        for each in (dropped := _not_in_copy(records, reader, _keys_in_files(origin.as_profile()))):
             writer.erase(each)
         lacked = {each.id for each in dropped} - {each.id for each in reader.sessions()}
     with suppress_and_log(UserError), closing(NotesFile(file.path.with_name(NOTES_NAME))) as notes_file:
         Notes(notes_file, row.notes_key).copy_from(origin.notes_key, without=sorted(lacked))
 
 
+def notes_key_of(profile: Profile) -> str:
+    return profile.name if profile.kind == "own" else os.fsdecode(profile.location).encode(errors="replace").decode()
+
+
 def add_row(file: ArchiveFile, profile: Profile, *, keeping: bool) -> ProfileRow:
     """Add a profile to the archive, with nothing in it."""
     # The notes stay under the path at which the profile was first found, unless another has taken that along.
-    key = profile.name if profile.kind == "own" else os.fsdecode(profile.location).encode(errors="replace").decode()
-    taken = {each.notes_key for each in file.profiles()}
+    key, taken = notes_key_of(profile), {each.notes_key for each in file.profiles()}
     key = next(each for each in (key, *(f"{key}#{n}" for n in range(2, len(taken) + 3))) if each not in taken)
     place = profile.location, os.fsencode(file.path)
     return file.add_profile(

@@ -13,9 +13,9 @@ from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutco
 from hermes_tui.model.lineage import Evidence, Lineage
 from hermes_tui.model.records import LIVE, MessageTally, Row, Session, latest
 from hermes_tui.sync import sessions
-from hermes_tui.sync.alignment import Alignment, MatchKey, is_within, key_of
+from hermes_tui.sync.alignment import Alignment, MatchKey, is_within, key_of, keys_in
 from hermes_tui.sync.forgetting import forgotten_in, message_checksum
-from hermes_tui.sync.messages import Arrival, MessageMerge, Stored, ends_in_zeros
+from hermes_tui.sync.messages import MessageMerge, NewMessage, Stored, ends_in_zeros
 from hermes_tui.sync.sessions import split_prompt
 
 _INHERITED = ("source", "title", "model", "system_prompt", "cwd", "ended_at", "end_reason")
@@ -46,12 +46,12 @@ def _given(row: Columns) -> dict[str, Any]:
     return {name: cell for name, cell in row.items() if cell is not None and not name.startswith("kept_")}
 
 
-def is_ours_come_back(records: Records, session: IncomingSession) -> bool:
+def is_branch_of_ours(records: Records, session: IncomingSession) -> bool:
     """Whether a session is the branch that another archive made of our own version of a chat."""
     original = sessions.branched_by_import(session.id)
     if original is None or original != parent_of(session.columns) or records.session_row(session.id).record:
         return False
-    ours = [key_of(records.columns_of(each)) for _header, each in records.messages(original, lambda _each: True)]
+    ours = keys_in(records, original)
     return bool(ours) and is_within([key_of(records.columns_of(each)) for each in session.messages], ours)
 
 
@@ -99,8 +99,7 @@ class Importer:
                 return MergedSession(session.id, "forgotten")
             opening = key_of(prompts[0])
             for key in (key for key, first in self._openings.items() if first.says(opening)):
-                old = [key_of(records.columns_of(each)) for _header, each in records.messages(key, lambda _each: True)]
-                if is_within(new, old):
+                if is_within(new, keys_in(records, key)):
                     return MergedSession(session.id, "known")
             self._openings[session.id] = opening
         return self.merge(session)
@@ -118,7 +117,7 @@ class Importer:
         before = records.session_row(session.id)
         if before.forgotten:
             return MergedSession(session.id, "forgotten")
-        if is_ours_come_back(records, session):
+        if is_branch_of_ours(records, session):
             return MergedSession(session.id, "known")
         merge, old = MessageMerge(writer, before), records.versions(before)
         new = [*merge.arrivals(session.messages)]
@@ -163,7 +162,7 @@ class Importer:
         return MergedSession(session.id, outcome, added)
 
     def _branch(
-        self, writer: Writer, session: IncomingSession, own: SessionRecord, rest: Sequence[Arrival]
+        self, writer: Writer, session: IncomingSession, own: SessionRecord, rest: Sequence[NewMessage]
     ) -> MergedSession:
         """Keep a version that went on differently."""
         rows = ((each, row_of(0, self._records.columns_of(each.record))) for each in rest)
@@ -191,7 +190,7 @@ class Importer:
         writer: Writer,
         row: SessionRow,
         merge: MessageMerge,
-        new: Sequence[Arrival],
+        new: Sequence[NewMessage],
         alignment: Alignment,
         *,
         is_newer: bool,
@@ -219,7 +218,7 @@ class Importer:
                 yield header, None
 
 
-def _aligned(merge: MessageMerge, new: Sequence[Arrival]) -> tuple[Alignment, bool]:
+def _aligned(merge: MessageMerge, new: Sequence[NewMessage]) -> tuple[Alignment, bool]:
     """Pair the messages, and tell whether the new have the times that ours lack, from a `session_<id>.json`."""
     alignment = merge.align(merge.old, new, {}, "import")
     if not (merge.old and merge.old[0].time is None and any(each.header.time for each in new)):

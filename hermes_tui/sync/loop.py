@@ -6,27 +6,72 @@ several processes can take turns at it.
 
 import json
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from math import ceil
 from typing import NamedTuple, TypeVar
 
 from hermes_tui.archive.file import WRITE_TIMEOUT
-from hermes_tui.archive.layout import APPENDED, IN_DOUBT, PRESENT, UNCOPIED
+from hermes_tui.archive.layout import APPENDED, EDITED, IN_DOUBT, PRESENT, SERIES_SIZE, UNCOPIED
 from hermes_tui.archive.reading import Records
 from hermes_tui.archive.writing import IdInUse, Writer, writing
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.pruning import reported_deletions
-from hermes_tui.errors import Busy, ReportProgress, StoreError, unreported
+from hermes_tui.errors import Busy, ReportProgress, StoreError, UserError, unreported
 from hermes_tui.model.incoming import Changes, Reader
 from hermes_tui.notes.notes import Notes
 from hermes_tui.readers.agents import stamp_of
-from hermes_tui.sync.intake import Intake, apply_switches
-from hermes_tui.sync.losses import judge_missing
+from hermes_tui.sync.intake import Intake, apply_switches, judge_missing
 from hermes_tui.sync.merging import Merger
-from hermes_tui.sync.renumbering import Renumbering
 from hermes_tui.system.log import handled, note, suppress_and_log
 from hermes_tui.system.sqlite import AMONG, FileFailure
 from hermes_tui.text.i18n import _
+
+
+class _Origin(NamedTuple):
+    session: str
+    id_in_notes: int
+
+
+class Renumbering:
+    """The changes of id in one transaction, as far as the notes name those messages."""
+
+    def __init__(self, writer: Writer, notes: Notes) -> None:
+        self._writer = writer
+        self._notes = notes
+        self._origins: dict[int, _Origin] = {}
+        """By each message's present id."""
+
+    @cached_property
+    def _noted(self) -> set[int]:
+        return self._notes.message_ids()
+
+    def begin_series(self) -> None:
+        """Make room for an agent that gives out its ids anew, and have all its sessions read again."""
+        note("sync: the agent numbers its messages anew")
+        shift = self._writer.begin_series()
+        self.follow({key: key + shift for key in (*self._noted, *self._origins) if key < SERIES_SIZE})
+        present = self._writer.records.session_ids(f"status <= {IN_DOUBT}")
+        self._writer.update_sessions(present, f"status = {IN_DOUBT}, version = NULL, pending = max(pending, {EDITED})")
+
+    def follow(self, moved: Mapping[int, int]) -> None:
+        """Take in new ids, by the old."""
+        if not moved:
+            return
+        untouched = (self._noted & moved.keys()) - {each.id_in_notes for each in self._origins.values()}
+        owners = self._writer.records.owners(moved[key] for key in untouched)
+        self._origins |= {key: _Origin(owners[moved[key]], key) for key in untouched if moved[key] in owners}
+        self._origins = {moved.get(key, key): origin for key, origin in self._origins.items()}
+
+    def update_notes(self) -> None:
+        """Write the new ids to the notes, once the transaction is committed."""
+        if not self._origins:
+            return
+        lineage = self._writer.records.lineage(each.session for each in self._origins.values())
+        moves = {(lineage.chain_start(owner), old): new for new, (owner, old) in self._origins.items() if new != old}
+        with suppress_and_log(UserError):
+            self._notes.renumber(moves)
+
 
 T = TypeVar("T")
 
@@ -45,7 +90,8 @@ class _Step(NamedTuple):
     renumbering: Renumbering
 
 
-def _in_steps(sizes: dict[str, int]) -> Iterator[list[str]]:
+def in_steps(sizes: dict[str, int]) -> Iterator[list[str]]:
+    """Split sessions, given with their numbers of messages, into groups that fit in one transaction."""
     ids, rows = list[str](), 0
     for key, size in sizes.items():
         ids.append(key)
@@ -185,7 +231,7 @@ class Sync:
         narrowed, values = (condition, []) if among is None else (f"{condition} AND id {AMONG}", [json.dumps([*among])])
         sizes = self._sizes(f"{narrowed} ORDER BY last_time DESC", *values)
         done, total = 0, sum(sizes.values())
-        for ids in _in_steps(sizes):
+        for ids in in_steps(sizes):
             progress(done, total)
             self._merge_step(condition, ids, whole=whole)
             done += sum(sizes[key] for key in ids)

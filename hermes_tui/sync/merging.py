@@ -5,14 +5,13 @@ from itertools import chain, islice
 from pathlib import Path
 
 from hermes_tui.archive.layout import CURRENT, DELETED, IN_DOUBT, MISSING, PRESENT, SessionRow
-from hermes_tui.archive.pictures import keep_picture
 from hermes_tui.archive.reading import SessionVersions
 from hermes_tui.archive.writing import Writer
 from hermes_tui.model.columns import SessionRecord
 from hermes_tui.model.incoming import IncomingSession, Reader, Record
 from hermes_tui.sync import sessions
 from hermes_tui.sync.forgetting import forgotten_in, is_never_kept, without_forgotten
-from hermes_tui.sync.losses import judge_missing, set_aside, was_seen_in_agent
+from hermes_tui.sync.intake import judge_missing, set_aside, was_seen_in_agent
 from hermes_tui.sync.messages import MessageMerge, Trust, header_of, is_zeroed
 
 
@@ -39,7 +38,7 @@ class Merger:
         if self._may_have_started_again(before, session):
             session = session._replace(messages=[*session.messages])
             if not self._overlaps(before, session):
-                before = self._close_earlier_life(before, session)
+                before = self._retire_old_session(before, session)
                 if before.status == DELETED:  # Nothing has been said in it since.
                     self._writer.put_session(before, before._replace(pending=CURRENT, version=session.version))
                     return {}
@@ -73,7 +72,7 @@ class Merger:
             not ours.isdisjoint((each.id, each.uid)) or (each.time or 0) <= (before.last_time or 0) for each in theirs
         )
 
-    def _close_earlier_life(self, before: SessionRow, session: IncomingSession) -> SessionRow:
+    def _retire_old_session(self, before: SessionRow, session: IncomingSession) -> SessionRow:
         """Treat our messages as those of a session that has gone. Gives the row that the agent's are merged into."""
         writer = self._writer
         is_same_row = not sessions.starts_later(session.columns, self._records.versions(before).ours.columns)
@@ -119,7 +118,7 @@ class Merger:
     def _with_pictures(self, session: IncomingSession) -> Iterator[Record]:
         for record in session.messages:
             for path in self._reader.pictures([record]):
-                keep_picture(self._writer, session.id, path.relative_to(self._folder).as_posix(), path)
+                self._writer.add_picture(session.id, path.relative_to(self._folder).as_posix(), path)
             yield record
 
 

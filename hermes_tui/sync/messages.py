@@ -67,7 +67,7 @@ Stored = tuple[MessageHeader, Record | None]
 NO_ID = -(2**63)
 
 
-class Arrival(NamedTuple):
+class NewMessage(NamedTuple):
     """A message as it comes in."""
 
     header: MessageHeader
@@ -87,7 +87,7 @@ def header_of(columns: Columns) -> MessageHeader:
     )
 
 
-class _Tally:
+class _Totals:
     """What a session's row says of its messages, added up one by one."""
 
     def __init__(self) -> None:
@@ -109,11 +109,11 @@ class MessageMerge:
         self._writer = writer
         self._columns_of = writer.records.columns_of
         self._row = row
-        self._tally = _Tally()
+        self._totals = _Totals()
         self._earlier_replies = self._shared_replies = self._new_replies = 0
         blocks = writer.records.each_block(row.id)
         self._blocks = [*(self._from(header_of(self._columns_of(tail_from)), blocks) if tail_from else blocks)]
-        self._earlier_rows = self._tally.rows
+        self._earlier_rows = self._totals.rows
         self._places = {each.id: (block, at) for block in self._blocks for at, each in enumerate(block.headers)}
         self.old = [header for block in self._blocks for header in block.headers]
         self.moved: dict[int, int] = {}
@@ -133,7 +133,7 @@ class MessageMerge:
             and (later := next(blocks, None))
         ):
             for header in block.headers:
-                self._tally.add(header)
+                self._totals.add(header)
                 if header.role == "assistant":
                     self._earlier_replies += 1
                     self._shared_replies += header.fate == STAYS
@@ -143,15 +143,15 @@ class MessageMerge:
     def stored(self, header: MessageHeader) -> Record:
         return self._writer.stored_record(*self._places[header.id])
 
-    def arrivals(self, records: Iterable[Record]) -> Iterator[Arrival]:
-        return (Arrival(header_of(self._columns_of(record)), record) for record in records)
+    def arrivals(self, records: Iterable[Record]) -> Iterator[NewMessage]:
+        return (NewMessage(header_of(self._columns_of(record)), record) for record in records)
 
     def write(self, messages: Iterable[Stored]) -> SessionRow:
         """Store the merged messages, and give the session's row as it should then be."""
 
         def noted() -> Iterator[Stored]:
             for header, record in messages:
-                self._tally.add(header)
+                self._totals.add(header)
                 if record is not None or self._row.unread:
                     self.has_zeroed |= ends_in_zeros(self.stored(header) if record is None else record)
                 yield header, record
@@ -162,9 +162,9 @@ class MessageMerge:
         return row._replace(
             revision=row.revision + changed,
             edits=row.edits + self.edited,
-            rows=self._tally.rows,
-            last_time=self._tally.last_time or None,
-            only_here=self._tally.only_here,
+            rows=self._totals.rows,
+            last_time=self._totals.last_time or None,
+            only_here=self._totals.only_here,
         )
 
     def overlap(self, last_time: float | None) -> Overlap:
@@ -197,7 +197,7 @@ class MessageMerge:
             yield from self._aligned(old[at:], rest, trust, is_anchored=False)
 
     def align(
-        self, old: Sequence[MessageHeader], new: Sequence[Arrival], same: Mapping[int, int], origin: "Origin"
+        self, old: Sequence[MessageHeader], new: Sequence[NewMessage], same: Mapping[int, int], origin: "Origin"
     ) -> "Alignment":
         """Pair two versions, by their positions."""
         from hermes_tui.sync.alignment import Aligner, MatchKey  # An ordinary append does without it.
@@ -218,7 +218,7 @@ class MessageMerge:
         )
 
     def _aligned(
-        self, old: Sequence[MessageHeader], new: Sequence[Arrival], trust: Trust, *, is_anchored: bool
+        self, old: Sequence[MessageHeader], new: Sequence[NewMessage], trust: Trust, *, is_anchored: bool
     ) -> Iterator[Stored]:
         """Merge the rest, whose order differs. If it `is_anchored`, both open with a pair that is merged already."""
         same = _same_by_id(old, new, trust, skipped=int(is_anchored)) | ({0: 0} if is_anchored else {})
@@ -234,17 +234,17 @@ class MessageMerge:
                 fate = TAKEN_BACK if ours in alignment.undone else LEFT_COPY if old[ours].id in copies else LEFT
                 yield from self._left(old[ours], trust, fate)
 
-    def _added(self, new: Arrival) -> Stored:
+    def _added(self, new: NewMessage) -> Stored:
         return self.arrived(new, new.header.id if new.header.id != NO_ID else self._writer.new_id(imported=False))
 
-    def arrived(self, new: Arrival, key: int, fate: int = STAYS) -> Stored:
+    def arrived(self, new: NewMessage, key: int, fate: int = STAYS) -> Stored:
         """Give a message that we lack, to be stored under this id."""
         self._new_replies += new.header.role == "assistant"
         if (key, fate) == (new.header.id, STAYS):
             return new
         return new.header._replace(id=key, fate=fate), new.record
 
-    def _combined(self, old: MessageHeader, new: Arrival, trust: Trust) -> Stored:
+    def _combined(self, old: MessageHeader, new: NewMessage, trust: Trust) -> Stored:
         """Choose between the two versions of one message. It takes the agent's id either way."""
         self._shared_replies += old.role == "assistant"
         self._has_returned |= old.fate != STAYS
@@ -287,7 +287,7 @@ class MessageMerge:
         lasting = self._row.lasting
         if trust == "damaged":
             yield old, None
-        elif lasting is not None and old.id in self._passing:
+        elif lasting is not None and old.id in self._unkept_ids:
             self.edited = True
         elif old.fate != STAYS:
             yield old, None
@@ -296,11 +296,11 @@ class MessageMerge:
             yield old._replace(fate=fate), None
 
     @cached_property
-    def _passing(self) -> set[int]:
+    def _unkept_ids(self) -> set[int]:
         return {header.id for header in self.old[max(0, (self._row.lasting or 0) - self._earlier_rows) :]}
 
 
-def _same_by_id(old: Sequence[MessageHeader], new: Sequence[Arrival], trust: Trust, skipped: int) -> dict[int, int]:
+def _same_by_id(old: Sequence[MessageHeader], new: Sequence[NewMessage], trust: Trust, skipped: int) -> dict[int, int]:
     """Pair the positions whose ids show them to be one message, but for the first `skipped` of each version."""
     by_id = {each.header.id: at for at, each in enumerate(new) if each.header.id != NO_ID and at >= skipped}
     same = {}

@@ -8,7 +8,6 @@ from typing import IO, Any, NamedTuple
 from hermes_tui.archive.backup import VERSION, ProfileFrame, SessionFrame, Start, TooLarge, bounded, frames
 from hermes_tui.archive.blocks import BadBlock
 from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, LEFT_COPY, SERIES_SIZE, MessageHeader, SessionRow
-from hermes_tui.archive.pictures import keep_picture
 from hermes_tui.archive.reading import Records
 from hermes_tui.archive.writing import Writer, writing
 from hermes_tui.model import cells
@@ -18,11 +17,11 @@ from hermes_tui.model.incoming import IncomingSession, MergedSession, Record
 from hermes_tui.model.pictures import has_picture_suffix
 from hermes_tui.model.records import COMPACTED, LIVE, UNDONE
 from hermes_tui.readers.agents import AGENTS
-from hermes_tui.readers.hermes.importers import inputs
-from hermes_tui.readers.hermes.importers.inputs import BadInput, require_believable, require_shallow, room_to_unpack
-from hermes_tui.sync.alignment import is_within, key_of
+from hermes_tui.readers.hermes import inputs
+from hermes_tui.readers.hermes.inputs import BadInput, require_plausible_size, require_shallow, room_to_unpack
+from hermes_tui.sync.alignment import is_within, key_of, keys_in
 from hermes_tui.sync.forgetting import Forgotten, forgotten_in
-from hermes_tui.sync.importing import Importer, is_ours_come_back, store_whole
+from hermes_tui.sync.importing import Importer, is_branch_of_ours, store_whole
 from hermes_tui.sync.messages import header_of
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.text.i18n import _
@@ -139,7 +138,7 @@ def _parts(stream: IO[bytes], packed_size: int) -> Iterator[Part]:
     most, total, held = inputs.MOST_RECORD_CHARACTERS, 0, 0
     agent, current = "", None
     for number, (kind, values, size) in enumerate(frames(stream, most, inputs.MOST_RECORD_VALUES)):
-        require_believable(total := total + size, packed_size)
+        require_plausible_size(total := total + size, packed_size)
         _require((kind == "start") == (number == 0))
         if current and kind in ("messages", "picture"):
             if (held := held + size) > most * _RECORDS_IN_A_SESSION:
@@ -227,7 +226,7 @@ class Receiver:
         goes_on = frame.forgotten is not None and before.forgotten in (None, frame.forgotten)
         if (before.forgotten or frame.id in self._forgotten) and not goes_on:
             return MergedSession(frame.id, "forgotten")
-        if not self._is_mirror and is_ours_come_back(records, new.session):
+        if not self._is_mirror and is_branch_of_ours(records, new.session):
             return MergedSession(frame.id, "known")
         if not before.record or (self._is_mirror and self._loses_nothing(before, new)):
             merged = self._put(writer, before, new)
@@ -248,7 +247,7 @@ class Receiver:
         for relative, data in new.pictures:
             with room_to_unpack(len(data)) as folder:
                 make_private_file(path := folder / f"picture{Path(relative).suffix}").write_bytes(data)
-                keep_picture(writer, frame.id, relative, path)
+                writer.add_picture(frame.id, relative, path)
         return merged
 
     def _loses_nothing(self, before: SessionRow, new: Received) -> bool:
@@ -259,11 +258,9 @@ class Receiver:
             return False
         if all((each.id, each.role, each.time) in places for each in records.headers(before.id)):
             return True
-        old = (record for _header, record in records.messages(before.id, lambda _header: True))
-        ours, theirs = (
-            [key_of(records.columns_of(each)) for each in version] for version in (old, new.session.messages)
+        return is_within(
+            keys_in(records, before.id), [key_of(records.columns_of(each)) for each in new.session.messages]
         )
-        return is_within(ours, theirs)
 
     def _numbered(self, writer: Writer, new: Received) -> Iterator[tuple[MessageHeader, Record]]:
         """Give the messages under their own ids where those are free, and under new ones otherwise."""

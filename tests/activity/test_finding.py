@@ -7,7 +7,7 @@ import pytest
 import time_machine
 
 from hermes_tui.api.activity import ActivityRequest, files_touched, find_activity, load_activity, loose_ends, totals
-from hermes_tui.api.health import delete_index
+from hermes_tui.api.doctor import delete_index
 from hermes_tui.api.listing import filter_values
 from hermes_tui.query.language import Query, parse_query
 from hermes_tui.system.folders import cache_folder

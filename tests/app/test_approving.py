@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hermes_tui.errors import UserError
-from hermes_tui.notes.file import NotesFile
+from hermes_tui.notes.notes import NotesFile
 from hermes_tui.ui import questions
 from hermes_tui.ui.panes.writer import drafts
 from tests.app.driver import running

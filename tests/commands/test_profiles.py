@@ -5,7 +5,7 @@ import pytest
 
 from hermes_tui.api.storage import active_profile
 from hermes_tui.config.profiles import named_profile, own_profile
-from hermes_tui.readers.hermes.layout import prepare_own_database
+from hermes_tui.readers.hermes.own_profiles import prepare_own_database
 from tests.support.commands import cli
 
 

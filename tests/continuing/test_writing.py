@@ -84,7 +84,7 @@ async def test_a_compacted_message_forks_the_original_turns(agent, history, serv
     assert texts(server.requests[-1]) == ["hello", "hi", "instead"]
 
 
-HAZARDS = {
+BLOCKERS = {
     "compression": "UPDATE sessions SET end_reason = 'compression'",
     "compressing": f"INSERT INTO compression_locks VALUES ('a', 'hermes', 0, {FAR})",
     "turn lease": f"INSERT INTO session_turn_leases VALUES ('a', 'pid={os.getpid()}:turn=1:platform=cli', 0, {FAR})",
@@ -92,9 +92,9 @@ HAZARDS = {
 }
 
 
-@pytest.mark.parametrize("reason", HAZARDS)
+@pytest.mark.parametrize("reason", BLOCKERS)
 async def test_an_unsafe_append_says_why_and_offers_a_fork(agent, history, server, leases, reason):
-    history.sql(HAZARDS[reason])
+    history.sql(BLOCKERS[reason])
     assert (await agent.send()).outcome == "failed"
     assert (reason in agent.questions[0].text, server.requests) == (True, [])
     agent.answers = ["go"]

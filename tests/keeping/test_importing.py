@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.readers.hermes.importers import inputs
+from hermes_tui.readers.hermes import inputs
 from hermes_tui.system.folders import cache_folder, data_folder
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, texts, zero_page

@@ -11,9 +11,8 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.storage import named_profile
 from hermes_tui.archive import backup
 from hermes_tui.archive.backup import FrameWriter, ProfileFrame, SessionFrame
-from hermes_tui.archive.pictures import pictures_of
 from hermes_tui.config.settings import ProviderSettings
-from hermes_tui.readers.hermes.importers import inputs
+from hermes_tui.readers.hermes import inputs
 from hermes_tui.system.folders import data_folder
 from tests.keeping.hermes import everything, files_holding, ids, keep, prune, replace
 from tests.support.commands import cli
@@ -64,7 +63,7 @@ def test_all_of_it_comes_into_an_empty_machine(far):
     assert (set(found_in("default", "is:deleted")), set(found_in("work"))) == ({"b"}, {"w"})
     assert [cli("keep", "status", "--json", "-p", name).json["on"] for name in ("default", "work")] == [True, False]
     with opened() as archive:
-        assert [path.read_bytes() for path in pictures_of(archive.records, ["a"]).values()] == [b"png"]
+        assert [path.read_bytes() for path in archive.records.pictures(["a"]).values()] == [b"png"]
         assert (archive.notes.get("draft", "a"), archive.notes.get("position", "a")) == ("unsent", [2, 0])
         assert (archive.notes.approvals("a"), archive.notes.provider()) == (set(), ProviderSettings())
     assert "forgotten session stays out" in keep("import", "old.db").err

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.readers.hermes.importers import inputs
+from hermes_tui.readers.hermes import inputs
 from hermes_tui.system.folders import cache_folder
 from tests.app.driver import running
 from tests.keeping.hermes import keep, prune, replace, status

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.readers.hermes.layout import hermes_search_tables
+from hermes_tui.readers.hermes.own_profiles import hermes_search_tables
 from tests.support.commands import cli
 from tests.support.damage import found, leaf_pages, listed, run_everything, strict_json, texts, zero_page
 

@@ -9,9 +9,9 @@ import pytest
 from hermes_tui.errors import UserError
 from hermes_tui.model.runs import RunRecord
 from hermes_tui.model.usage import ModelUsage, Usage
-from hermes_tui.notes import file as notes_file
+from hermes_tui.notes import notes as notes_file
 from hermes_tui.notes.notes import Notes
-from hermes_tui.readers.hermes import layout
+from hermes_tui.readers.hermes import own_profiles
 from hermes_tui.system.folders import data_folder
 from tests.support.commands import cli
 
@@ -28,7 +28,7 @@ class OwnFile:
         self.kind, self.monkeypatch = kind, monkeypatch
         self.path = data_folder() / "deep" / f"{kind}.db"
         is_profile = kind == "profile"
-        self.steps = layout.migrations() if is_profile else notes_file.MIGRATIONS
+        self.steps = own_profiles.migrations() if is_profile else notes_file.MIGRATIONS
         self.table, self.versions = ("state_meta", "hermes_tui_version") if is_profile else ("memory", "notes_version")
         self.open()
         sql(self.path, f"INSERT INTO {self.table} VALUES ({'1, 2' if is_profile else '1, 2, 3, 4'})")
@@ -36,8 +36,8 @@ class OwnFile:
     def open(self, *later_steps):
         steps = [*self.steps, *later_steps]
         if self.kind == "profile":
-            self.monkeypatch.setattr(layout, "migrations", lambda hermes_search: steps)
-            layout.prepare_own_database(self.path)
+            self.monkeypatch.setattr(own_profiles, "migrations", lambda hermes_search: steps)
+            own_profiles.prepare_own_database(self.path)
         else:
             self.monkeypatch.setattr(notes_file, "MIGRATIONS", steps)
             with closing(notes_file.NotesFile(self.path)) as file:
@@ -77,7 +77,7 @@ def test_a_newer_file_is_refused(own):
 def test_a_hermes_database_is_never_migrated(history):
     history.close()
     before = history.path.read_bytes()
-    layout.prepare_own_database(history.path)
+    own_profiles.prepare_own_database(history.path)
     assert history.path.read_bytes() == before
 
 

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from hermes_tui.archive.writing import Writer
-from hermes_tui.readers.hermes.importers import kept as kept_reader
+from hermes_tui.sync import loop
 from hermes_tui.sync.upgrade import Upgrade
 from hermes_tui.system.folders import data_folder, name_for, old_folders
 from tests.keeping.hermes import files_holding, ids, prune, remove, replace
@@ -203,7 +203,7 @@ def test_one_that_is_stopped_loses_nothing_and_goes_on(chats, monkeypatch, failu
             raise failure
 
     with monkeypatch.context() as broken:
-        broken.setattr(kept_reader, "_SESSIONS_PER_STEP", 1)
+        broken.setattr(loop, "_SESSIONS_PER_STEP", 1)
         broken.setattr(Upgrade, "_put", failing)
         done = cli("list")
     assert (done.status == 130 or "is not shown yet" in done.err, path.read_bytes()) == (True, before)

@@ -11,7 +11,7 @@ import pytest
 
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.index import secrets as scanning
-from hermes_tui.readers.hermes.layout import prepare_own_database
+from hermes_tui.readers.hermes.own_profiles import prepare_own_database
 from hermes_tui.secrets.masker import MASK
 from hermes_tui.secrets.removing import Remover
 from hermes_tui.system.folders import data_folder
@@ -328,7 +328,7 @@ main(sys.argv[2:])
 @pytest.mark.parametrize(
     "at",
     [
-        *("export.folder:Folder._finish", "readers.hermes.scrubbing:compact", "sync.scrubbing:SessionScrub.write"),
+        *("export.folder:Folder._finish", "readers.hermes.own_profiles:compact", "sync.scrubbing:SessionScrub.write"),
         *("api.scrubbing:remember_places", "api.scrubbing:finish", "api.scrubbing:finish_erasing"),
     ],
 )

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from hermes_tui.api.setup import profiles
+from hermes_tui.api.setup import plan
 from hermes_tui.errors import UserError
 from hermes_tui.system.folders import data_folder
 from tests.app.driver import running
@@ -155,14 +155,14 @@ def test_each_profile_is_served_its_own_history_also_after_a_clone(history, monk
     def served(home, asking):
         server = yaml.safe_load((home / "config.yaml").read_text())["mcp_servers"]["history"]
         monkeypatch.setenv("HERMES_HOME", str(asking))
-        return profiles.profile_with_entry(server["args"][-1]).name
+        return plan.profile_with_entry(server["args"][-1]).name
 
     assert "Whoever can talk" in setup("--mcp", "--no-schedule").out
-    monkeypatch.setattr(profiles, "ancestors_words", lambda _generations: ["hermes", "chat"])
+    monkeypatch.setattr(plan, "ancestors_words", lambda _generations: ["hermes", "chat"])
     with closing(History(clone := history.home / "profiles" / "clone")):
         shutil.copy(history.home / "config.yaml", clone)
     assert (served(history.home, history.home), served(clone, clone)) == ("default", "clone")
-    monkeypatch.setattr(profiles, "ancestors_words", lambda _generations: ["hermes", "gateway", "run"])
+    monkeypatch.setattr(plan, "ancestors_words", lambda _generations: ["hermes", "gateway", "run"])
     with pytest.raises(UserError):
         served(clone, history.home)
     setup("--no-schedule")
@@ -188,7 +188,7 @@ async def test_the_app_offers_it_until_it_is_done_or_declined(history):
 
 
 def test_doctor_accounts_for_the_bytes_and_advises_a_prune_only_of_what_is_kept(history, monkeypatch):
-    monkeypatch.setattr("hermes_tui.api.space._WORTH_FREEING_BYTES", 100_000)
+    monkeypatch.setattr("hermes_tui.api.doctor._WORTH_FREEING_BYTES", 100_000)
     aged(history, "cron_digest_20260101_000000", 200, "word " * 24_000, source="cron", title="Digest")
     aged(history, "chat", 1, "x" * 10_000)
     report = cli("doctor", "--json").json

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.profiles import Profile
-from hermes_tui.readers.hermes.layout import migrations
+from hermes_tui.readers.hermes.own_profiles import migrations
 
 START = 1_780_000_000.0
 

@@ -8,7 +8,7 @@ import pytest
 from hermes_tui.config.profiles import Profile
 from hermes_tui.model.content import Attachment, content_with_pictures, prompt_content, without_nul
 from hermes_tui.model.records import Row
-from hermes_tui.readers.hermes.layout import hermes_search_tables
+from hermes_tui.readers.hermes.own_profiles import hermes_search_tables
 from tests.continuing.driver import Driver
 from tests.support.commands import cli
 from tests.support.model_server import Step

@@ -226,17 +226,17 @@ class BuiltinEngine:
         family = target.family
         if family is None or request.forks:
             return request
-        hazard = await asyncio.to_thread(Appender(self._archive).hazard, family.conversation.chain)
-        if hazard is None and family.is_subagent:
-            hazard = WriteBlocker(_("A sub-agent's session cannot be continued."), True)
-        if hazard is None:
+        blocker = await asyncio.to_thread(Appender(self._archive).blocker, family.conversation.chain)
+        if blocker is None and family.is_subagent:
+            blocker = WriteBlocker(_("A sub-agent's session cannot be continued."), True)
+        if blocker is None:
             if request.chat is None:
                 await confirm_shared(self._archive, family, host)
             return request
         elsewhere = _("Continue in a fork, in hermes-tui's own profile")
-        offer = _("Continue in a fork") if hazard.file_is_writable else elsewhere
+        offer = _("Continue in a fork") if blocker.file_is_writable else elsewhere
         refusal = _("Nothing was sent. A fork (--fork) can continue it safely.")
-        await confirm(host, hazard.reason, offer, yes_answers=False, refusal=refusal)
+        await confirm(host, blocker.reason, offer, yes_answers=False, refusal=refusal)
         return replace(request, fork=True)
 
 

@@ -142,12 +142,12 @@ class Journal:
                 self.charge(charge)
 
     def _move_where_writable(self, *, force: bool = False) -> None:
-        hazard = self._writer.hazard()
-        if (hazard or force) and self.archive.profile != own_profile():
+        blocker = self._writer.blocker()
+        if (blocker or force) and self.archive.profile != own_profile():
             self.archive = Archive(own_profile())
             self._writer = Appender(self.archive, self._waiting)
             moved = _("The conversation goes on in the profile “{name}”.").format(name=self.archive.profile.name)
-            self._emit(Notice(sentences(hazard.reason, moved) if hazard else moved))
+            self._emit(Notice(sentences(blocker.reason, moved) if blocker else moved))
 
     def _start(self, session: NewSession, rows: Sequence[Row], charge: Charge | None = None) -> None:
         # Locked first, so that nobody finds the new session without finding it taken.
@@ -178,7 +178,7 @@ class Journal:
             self.position, stored = self._writer.append(self.position, rows, charge)
             self.rows += stored
         except (Moved, Unsafe) as error:
-            self._fork(rows, charge, elsewhere=isinstance(error, Unsafe) and not error.hazard.file_is_writable)
+            self._fork(rows, charge, elsewhere=isinstance(error, Unsafe) and not error.blocker.file_is_writable)
             self._emit(
                 Notice(sentences(error, _("The conversation goes on in a fork, {id}.").format(id=self.position.tip)))
             )

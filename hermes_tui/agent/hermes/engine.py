@@ -229,8 +229,8 @@ class HermesInstance:
         if family.is_subagent:
             raise Refused(_("A sub-agent's session cannot be continued."))
         way_out = _("Nothing was sent. A fork (--fork) can continue it safely.")
-        if hazard := await asyncio.to_thread(Appender(archive).session_hazard, conversation.chain):
-            raise Refused(sentences(hazard.reason, way_out))
+        if blocker := await asyncio.to_thread(Appender(archive).session_blocker, conversation.chain):
+            raise Refused(sentences(blocker.reason, way_out))
         others = None if self._has_open(conversation.id) else open_chats(archive.profile.folder, conversation.chain)
         if others:
             raise Refused(sentences(others[0].description, way_out))
@@ -350,8 +350,8 @@ class HermesEngine:
         self.archive.require_writable()
         if self.archive.profile.database.name != DATABASE_NAME or self.archive.profile.kind == "demo":
             raise Refused(_("Hermes can open only a profile's own state.db. Use the built-in engine."))
-        if hazard := Appender(self.archive).damage():
-            raise Refused(hazard.reason)
+        if blocker := Appender(self.archive).damage():
+            raise Refused(blocker.reason)
         spare = (each for each in self.instances if not (each.is_running or each.has_work or each.commands))
         if instance := self.holding(conversation) or next(spare, None):
             return instance

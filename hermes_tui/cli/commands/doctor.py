@@ -13,12 +13,13 @@ from hermes_tui import __version__
 from hermes_tui.agent.hermes.locate import gateway_command
 from hermes_tui.agent.providers import config_folder, provider_for
 from hermes_tui.agent.sending import choose_engine
-from hermes_tui.api import health
+from hermes_tui.api import doctor
+from hermes_tui.api.agents import size_of
+from hermes_tui.api.append import large_wal
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.doctor import space_of, space_report, ways_to_free
 from hermes_tui.api.edit import unprotected_pins
 from hermes_tui.api.keeping import count_conversations, keep_status, uncopied_conversations
-from hermes_tui.api.other_agents import size_of
-from hermes_tui.api.space import account, space_of, ways_to_free
 from hermes_tui.api.storage import all_profiles, has_history
 from hermes_tui.cli.findings import Finding, importable_findings, keeping_findings
 from hermes_tui.cli.options import add_json, chosen_profile, profile_to_fill
@@ -107,7 +108,7 @@ def _check_machine(report: _Report) -> None:
 
 
 def _sqlite() -> Iterator[Finding]:
-    engine, version = health.full_text_version(), sqlite3.sqlite_version_info
+    engine, version = doctor.full_text_version(), sqlite3.sqlite_version_info
     yield Finding(f"SQLite {sqlite3.sqlite_version}" + (f", FTS{engine}" if engine else ""), is_detail=True)
     if engine is None:
         yield Finding(_("This SQLite has no full-text search."), _("Use a Python whose SQLite has FTS5."))
@@ -129,7 +130,7 @@ def _database(archive: Archive, how_to_repair: str) -> Iterator[Finding]:
         remedy = _("Hermes creates it when it first runs. If its folder has moved, set HERMES_HOME.")
         yield Finding(text.format(path=archive.profile.database), remedy)
         return
-    state, uncopied = health.database_health(archive), uncopied_conversations(archive)
+    state, uncopied = doctor.database_health(archive), uncopied_conversations(archive)
     count = count_conversations(archive, uncopied)
     yield Finding(f"{archive.profile.database}: " + ngettext("{n} conversation", "{n} conversations", count))
     features = ", ".join(state.features) or _("none")
@@ -141,7 +142,7 @@ def _database(archive: Archive, how_to_repair: str) -> Iterator[Finding]:
             len(exposed),
         )
         yield Finding(text, typed_command(["hermes-tui", "edit", "--pin", *(each.id for each in exposed)]))
-    if wal := health.large_wal(archive):
+    if wal := large_wal(archive):
         yield Finding(*wal)
     if state.damage:
         yield Finding(state.damage, how_to_repair)
@@ -158,14 +159,14 @@ def _check_profile(report: _Report, archive: Archive) -> None:
             with report.section(_("Space")) as found:
                 report.space = (space := space_of(archive)).json()
                 is_small = space.sizes.file < _LARGE_DATABASE_BYTES
-                found += (Finding(line.text, is_detail=is_small) for line in account(space))
+                found += (Finding(line.text, is_detail=is_small) for line in space_report(space))
                 found += (Finding(*line) for line in ways_to_free(archive, space, status))
     with report.section(_("Index"), _("Run “hermes-tui index --rebuild”.")) as found:
-        index = health.index_health(archive)
+        index = doctor.index_health(archive)
         found += (Finding(text, is_detail=True) for text in (index.summary, str(index.path)))
         if index.folder_problem:
             found.append(Finding(index.folder_problem, _("Make that folder writable.")))
-        if problem := health.notes_problem(archive):
+        if problem := doctor.notes_problem(archive):
             found.append(Finding(problem, _("Drafts, pins and tags cannot be saved until then.")))
 
 
@@ -202,7 +203,7 @@ def _open(report: _Report, options: Namespace) -> Archive | None:
     """Open the chosen profile, or report why not. A damaged archive stays closed, since opening would repair it."""
     try:
         profile = chosen_profile(options)
-        if not (path := has_history(profile) and health.damaged_archive(profile)):
+        if not (path := has_history(profile) and doctor.damaged_archive(profile)):
             return Archive(profile, read_only=True)
         report.archive_is_damaged = True
         remedy = _("Run “hermes-tui keep”. It saves what can be read, and takes the rest from the agent.")

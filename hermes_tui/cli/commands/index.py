@@ -8,7 +8,7 @@ from functools import partial
 from hermes_tui.api.across import open_all
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.calls import update_usage
-from hermes_tui.api.health import delete_index, index_health
+from hermes_tui.api.doctor import delete_index, index_health
 from hermes_tui.api.recall import can_offer_meaning, meaning_of
 from hermes_tui.cli.options import add_all_profiles, add_flag, chosen_profile, opened_all
 from hermes_tui.cli.output import agrees, can_ask, progress_bar, tell

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hermes_tui.api import keeping, trash
+from hermes_tui.api.agents import first_keeping
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.health import damaged_copies
-from hermes_tui.api.other_agents import first_keeping
+from hermes_tui.api.keeping import damaged_copies
 from hermes_tui.api.storage import has_history
 from hermes_tui.cli.options import add_flag, add_json, chosen_profile, describe_actions, opened, profile_to_fill
 from hermes_tui.cli.output import BOLD, agrees, print_json, progress_bar, styled, tell, tell_problems
@@ -164,21 +164,21 @@ def _backup(options: Namespace) -> int:
 
 
 def _pull(options: Namespace) -> int:
-    from hermes_tui.api import pulling
+    from hermes_tui.api import backups
 
     _refuse_a_profile(options)
     with progress_bar(_("Importing")) as progress:
-        report = pulling.pull(options.names[0], options.program, getattr(options, "as"), progress, tell)
+        report = backups.pull(options.names[0], options.program, getattr(options, "as"), progress, tell)
     return _tell_outcome(report)
 
 
 def _serve(options: Namespace) -> int:
-    from hermes_tui.api import pulling
+    from hermes_tui.api import backups
 
     _refuse_a_profile(options)
     if not sys.stdin or sys.stdin.isatty() or sys.stdout.isatty():
         raise UsageError(_("“keep serve” is only run by “keep pull” on another machine."))
-    return tell_problems(pulling.serve(sys.stdin.buffer, sys.stdout.buffer))
+    return tell_problems(backups.serve(sys.stdin.buffer, sys.stdout.buffer))
 
 
 def _conversations_named(archive: Archive, names: list[str]) -> list[Conversation]:

@@ -30,7 +30,7 @@ def run(options: Namespace, settings: Settings) -> None:
         # It keeps to the profile that it began with, whichever Hermes makes the active one.
         profile = None if options.all_profiles else archives[0].profile
     else:
-        from hermes_tui.api.setup.profiles import profile_with_entry
+        from hermes_tui.api.setup.plan import profile_with_entry
 
         profile, options.all_profiles = profile_with_entry(options.entry), False
         with closing(Archive(profile, folders=folders_for(profile))) as archive:  # It may have no history yet.

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.api.other_agents import size_of
+from hermes_tui.api.agents import size_of
 from hermes_tui.api.public_json import profile_json
 from hermes_tui.api.storage import all_profiles
 from hermes_tui.cli.options import add_json, chosen_profile

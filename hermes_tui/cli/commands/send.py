@@ -17,9 +17,9 @@ from hermes_tui.agent.inspection import check_attachments, dropped_parts, window
 from hermes_tui.agent.providers import config_folder
 from hermes_tui.agent.request import MAX_INPUT, Request, working_folder
 from hermes_tui.agent.sending import Engines, choose_engine
+from hermes_tui.api.agents import profile_for_new_chats
+from hermes_tui.api.append import large_wal
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.health import large_wal
-from hermes_tui.api.other_agents import profile_for_new_chats
 from hermes_tui.cli.options import add_flag, chosen_profile, opened
 from hermes_tui.cli.output import print_json, tell
 from hermes_tui.cli.terminal import Terminal

@@ -5,8 +5,7 @@ from contextlib import closing
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.keeping import keep_status
-from hermes_tui.api.setup.plan import removing, setting_up
-from hermes_tui.api.setup.profiles import hermes_profiles
+from hermes_tui.api.setup.plan import hermes_profiles, removing, setting_up
 from hermes_tui.cli.options import add_flag, chosen_profile
 from hermes_tui.cli.output import agrees, tell, tell_problems
 from hermes_tui.config.profiles import Profile

@@ -12,7 +12,7 @@ from hermes_tui.model.lineage import RESET_REASONS
 from hermes_tui.model.records import COMPACTED, LIVE, UNDONE, Conversation, Session
 from hermes_tui.model.runs import Unsafe
 from hermes_tui.readers.hermes.store import Store
-from hermes_tui.readers.hermes.transaction import Transaction, schema_hazard, session_hazard, writing
+from hermes_tui.readers.hermes.transaction import Transaction, schema_blocker, session_blocker, writing
 from hermes_tui.text.i18n import _
 
 Flags = Mapping[str, Mapping[str, object]]
@@ -119,9 +119,9 @@ class _Restorer:
         ids = [row["id"] for row in rows()]
         if ids and not is_new:
             if key == self._conversation.tip and (
-                hazard := session_hazard(transaction.query, transaction.schema, [key])
+                blocker := session_blocker(transaction.query, transaction.schema, [key])
             ):
-                raise Unsafe(hazard)
+                raise Unsafe(blocker)
             transaction.update_session(key, add={"message_count": len(ids)} if present else {})
         self._add_messages(session, rows(), same_ids=self._keeps_its_ids(key, ids))
         return is_new or bool(ids)
@@ -169,6 +169,6 @@ class _Restorer:
 def restore_sessions(store: Store, conversation: Conversation, parents_first: Sequence[Restorable]) -> int:
     """Put back what Hermes lacks of a conversation, and count the sessions that gained something."""
     with writing(store) as transaction:
-        if hazard := schema_hazard(transaction.schema):
-            raise Unsafe(hazard)
+        if blocker := schema_blocker(transaction.schema):
+            raise Unsafe(blocker)
         return sum(map(_Restorer(transaction, conversation).restore, parents_first))

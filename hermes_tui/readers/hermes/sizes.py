@@ -12,6 +12,7 @@ from hermes_tui.model.columns import SessionRecord, session_of
 from hermes_tui.model.records import MessageTally, Session
 from hermes_tui.readers.hermes.store import Store
 from hermes_tui.system.log import suppress_and_log
+from hermes_tui.system.sqlite import quoted
 
 _SEARCH_TABLES = "messages_fts"
 _SESSION_COLUMNS = ("id", "source", "title", "started_at", "ended_at", "last_activity_at", "pinned")
@@ -40,18 +41,17 @@ class Sizes(NamedTuple):
 
 def _row_bytes(store: Store, table: str) -> str:
     names = (name for (name,) in store.database.query("SELECT name FROM pragma_table_info(?)", [table]))
-    quoted = (cells.key(name).replace('"', '""') for name in names)
-    return " + ".join(f'coalesce(length(CAST("{name}" AS BLOB)), 0)' for name in quoted)
+    return " + ".join(f"coalesce(length(CAST({quoted(cells.key(name))} AS BLOB)), 0)" for name in names)
 
 
 def _sampled(store: Store, table: str, key: str, seconds: float) -> tuple[Counter[str], bool]:
     """Add up a table's cells by key. Where time runs out, the part that was read stands for the whole."""
     query, size, found = store.database.query, _row_bytes(store, table), Counter[str]()
-    ((first, last),) = query(f'SELECT (SELECT min(rowid) FROM "{table}"), (SELECT max(rowid) FROM "{table}")')
+    ((first, last),) = query("SELECT (SELECT min(rowid) FROM {0}), (SELECT max(rowid) FROM {0})".format(quoted(table)))
     step = max(_ROWS_AT_ONCE, ((last or 0) - (first or 0)) // 20_000)
     starts, deadline = [*range(first or 0, (last or 0) + 1, step)], time.monotonic() + seconds
     random.Random(0).shuffle(starts)
-    sql = f'SELECT {key}, total({size}) FROM "{table}" WHERE rowid >= ? AND rowid < ? GROUP BY 1'
+    sql = f"SELECT {key}, total({size}) FROM {quoted(table)} WHERE rowid >= ? AND rowid < ? GROUP BY 1"
     for done, start in enumerate(starts, 1):
         for name, total in query(sql, (start, start + step)):
             found[cells.key(name)] += int(total)
@@ -72,7 +72,7 @@ def _tables(store: Store, by_session: Counter[str]) -> tuple[Counter[str], bool]
         return found, False
     for table in {*objects.values()} - {"messages"}:
         with suppress_and_log(StoreError):  # It has no rowid.
-            found[table] = _sampled(store, table.replace('"', '""'), "''", _SECONDS_FOR_ROWS / 5)[0].total()
+            found[table] = _sampled(store, table, "''", _SECONDS_FOR_ROWS / 5)[0].total()
     return found + Counter(messages=by_session.total()), True
 
 

@@ -13,6 +13,7 @@ from hermes_tui.model.records import LIVE, MessageTally, Row, Session, latest
 from hermes_tui.readers.connections import FileStat
 from hermes_tui.readers.database import Cells, Database
 from hermes_tui.system.log import suppress_and_log
+from hermes_tui.system.sqlite import quoted
 from hermes_tui.text.i18n import _
 
 OWN_VERSION_TABLE = "hermes_tui_version"
@@ -41,7 +42,7 @@ class Schema(NamedTuple):
     def every_column(self, table: str, first: str = "id") -> tuple[list[str], str]:
         """Give the names of all columns, and their spelling for a SELECT."""
         names = [first, *sorted(self.columns[table] - {first})]
-        return names, ", ".join('"' + name.replace('"', '""') + '"' for name in names)
+        return names, ", ".join(map(quoted, names))
 
     @property
     def is_own(self) -> bool:

@@ -71,7 +71,7 @@ def _is_abandoned(holder: object) -> bool:
     return re.fullmatch(r"[1-9][0-9]{0,8}", pid) is not None and not is_running(int(pid))
 
 
-def schema_hazard(schema: Schema) -> WriteBlocker | None:
+def schema_blocker(schema: Schema) -> WriteBlocker | None:
     """Find what rules out adding rows anywhere in this file."""
     if "messages_fts_cjk_insert" in schema.objects:
         return WriteBlocker(_("This database uses Hermes' cjk_unicode61 tokenizer, which only Hermes can load."), False)
@@ -82,7 +82,7 @@ def schema_hazard(schema: Schema) -> WriteBlocker | None:
     return None
 
 
-def session_hazard(query: RunSql, schema: Schema, chain: Sequence[str], holder: str = "") -> WriteBlocker | None:
+def session_blocker(query: RunSql, schema: Schema, chain: Sequence[str], holder: str = "") -> WriteBlocker | None:
     """Find what rules out appending to the last session of `chain` right now. `holder` is our own lease."""
     tip, now, marks = chain[-1], time.time(), ",".join("?" * len(chain))
     rows = query(
@@ -114,17 +114,17 @@ _TIMEOUT_SECONDS = 120.0
 _CHECKPOINT_ABOVE_BYTES = 1_000_000
 
 
-def damage_hazard(store: Store) -> WriteBlocker | None:
+def damage_blocker(store: Store) -> WriteBlocker | None:
     """Refuse a damaged file, since any write spreads the damage."""
     message = _("{path} is damaged. Run “hermes doctor”.")
     return WriteBlocker(message.format(path=store.database.path), False) if store.database.is_damaged() else None
 
 
-def file_hazard(store: Store) -> WriteBlocker | None:
+def file_blocker(store: Store) -> WriteBlocker | None:
     """Find what rules out any write to this file."""
     path, real_path = store.database.path, os.path.realpath(store.database.path)
-    if hazard := damage_hazard(store):
-        return hazard
+    if blocker := damage_blocker(store):
+        return blocker
     if store.schema.is_kept:
         reason = _("{path} is an old copy made by hermes-tui, and cannot be written to.").format(path=path)
     elif not os.access(path, os.W_OK) or not os.access(os.path.dirname(real_path), os.W_OK):
@@ -193,8 +193,8 @@ def writing(
     database = store.database
     try:
         _refresh(store, timeout, on_wait)
-        if hazard := file_hazard(store):
-            raise Unsafe(hazard)
+        if blocker := file_blocker(store):
+            raise Unsafe(blocker)
         with database.pool.writer() as connection:
             connection.text_factory = lenient_text
             connection.execute("PRAGMA foreign_keys = ON")

@@ -23,16 +23,16 @@ from hermes_tui.model.runs import (
 from hermes_tui.model.usage import Usage
 from hermes_tui.readers.hermes.session_edits import free_title
 from hermes_tui.readers.hermes.store import Store
-from hermes_tui.readers.hermes.transaction import Transaction, file_hazard, schema_hazard, session_hazard, writing
+from hermes_tui.readers.hermes.transaction import Transaction, file_blocker, schema_blocker, session_blocker, writing
 from hermes_tui.text.i18n import _
 
 _COPIED_COLUMNS = ("codex_reasoning_items", "platform_message_id", "effect_disposition")
 
 
-def hazard_for(store: Store, chain: Sequence[str] = (), holder: str = "") -> WriteBlocker | None:
+def write_blocker(store: Store, chain: Sequence[str] = (), holder: str = "") -> WriteBlocker | None:
     """Find why a turn must not be appended to `chain`, or with no chain, why no session may be added."""
-    hazard = file_hazard(store) or schema_hazard(store.schema)
-    return hazard or (session_hazard(store.database.query, store.schema, chain, holder) if chain else None)
+    blocker = file_blocker(store) or schema_blocker(store.schema)
+    return blocker or (session_blocker(store.database.query, store.schema, chain, holder) if chain else None)
 
 
 class Writer:
@@ -44,8 +44,8 @@ class Writer:
     @contextmanager
     def _transaction(self) -> Iterator[Transaction]:
         with writing(self._store, on_wait=self._on_wait) as transaction:
-            if hazard := schema_hazard(transaction.schema):
-                raise Unsafe(hazard)
+            if blocker := schema_blocker(transaction.schema):
+                raise Unsafe(blocker)
             yield transaction
 
     @property
@@ -57,8 +57,8 @@ class Writer:
         if not self.has_leases:
             return
         with self._transaction() as transaction:
-            if hazard := session_hazard(transaction.query, transaction.schema, chain, self._holder):
-                raise Unsafe(hazard)
+            if blocker := session_blocker(transaction.query, transaction.schema, chain, self._holder):
+                raise Unsafe(blocker)
             # To Hermes, a chain whose first parts are only kept begins later.
             root = next(
                 (key for key in chain if transaction.query("SELECT 1 FROM sessions WHERE id = ?", [key])), chain[0]
@@ -182,8 +182,8 @@ class Writer:
 
     def _confirm(self, transaction: Transaction, at: Position, *, prompts_may_wait: bool = False) -> Position:
         """Check that the session still ends at `at`. A prompt of Hermes' that waits for our lease is no change."""
-        if hazard := session_hazard(transaction.query, transaction.schema, at.chain, self._holder):
-            raise Unsafe(hazard)
+        if blocker := session_blocker(transaction.query, transaction.schema, at.chain, self._holder):
+            raise Unsafe(blocker)
         live = transaction.schema.live
         # Both checks go by rowid, so that their cost does not grow with the session.
         newer = transaction.query(

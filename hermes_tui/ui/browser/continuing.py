@@ -7,7 +7,7 @@ from functools import partial
 from hermes_tui.agent.attachments import Reference, carried_from
 from hermes_tui.agent.hermes import locate
 from hermes_tui.agent.request import working_folder
-from hermes_tui.api import other_agents, trash
+from hermes_tui.api import agents, trash
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.errors import UserError
 from hermes_tui.system.shells import find_program, typed_in_folder
@@ -64,7 +64,7 @@ class Continuing(Controller):
     async def action_new_chat(self) -> None:
         home = self.screen.archive
         if home.profile.is_foreign:
-            profile = await run_blocking(other_agents.profile_for_new_chats, home.profile)
+            profile = await run_blocking(agents.profile_for_new_chats, home.profile)
             home = await run_blocking(self.screen.profiles.archive_of, profile)
         if self.list.shows_trash:
             self.list.set_marks([])
@@ -85,10 +85,10 @@ class Continuing(Controller):
         archive, family = await self.screen.open_family()
         if self.reader.current_session() not in family.lineage.parents:
             name, session = await run_blocking(lambda: carried_from(archive, family) or ("", ""))
-            for profile in await run_blocking(other_agents.profiles_beside, archive.profile) if name else ():
+            for profile in await run_blocking(agents.profiles_beside, archive.profile) if name else ():
                 if profile.name == name:
                     origin = await run_blocking(self.screen.profiles.archive_of, profile)
-                    if news := await run_blocking(other_agents.first_keeping, origin):
+                    if news := await run_blocking(agents.first_keeping, origin):
                         self.app.say(news)
                     self.reader.open_relative(session, archive=origin)
                     return
@@ -97,7 +97,7 @@ class Continuing(Controller):
     async def action_copy_resume(self) -> None:
         archive, family = await self.screen.open_family()
         if archive.profile.is_foreign:
-            command, variables = other_agents.resume_command(archive, family)
+            command, variables = agents.resume_command(archive, family)
             line = typed_in_folder(str(working_folder(family)), variables, command)
         else:
             line = locate.resume_line(archive.profile, family.conversation.tip, working_folder(family))
@@ -107,10 +107,10 @@ class Continuing(Controller):
         archive, family = await self.screen.open_family()
         archive.require_writable()
         if archive.profile.is_foreign:
-            (name, *arguments), variables = other_agents.resume_command(archive, family)
+            (name, *arguments), variables = agents.resume_command(archive, family)
             if not (program := find_program(name)):
                 text = _("{agent} is not installed: there is no “{program}” on the PATH.")
-                raise UserError(text.format(agent=other_agents.agent_title(archive.profile), program=name))
+                raise UserError(text.format(agent=agents.agent_title(archive.profile), program=name))
             command = [program, *arguments]
         elif locate.hermes_launcher():
             command, variables = locate.resume_command(archive.profile, family.conversation.tip)

@@ -5,9 +5,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from hermes_tui.api.agents import (
+    WARNING_DAYS,
+    agent_title,
+    count_expiring,
+    first_keeping,
+    profiles_beside,
+    titles_of_others,
+)
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.expiry import WARNING_DAYS, count_expiring
-from hermes_tui.api.other_agents import agent_title, first_keeping, profiles_beside, titles_of_others
 from hermes_tui.errors import CancelCheck, ReportProgress, UserError
 from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import suppress_and_log
@@ -238,7 +244,7 @@ class Keeping(Controller):
     @background()
     async def action_pull(self) -> None:
         """Pull each host that has been pulled before. One that fails does not stop the others."""
-        from hermes_tui.api.pulling import pull, pulled_hosts
+        from hermes_tui.api.backups import pull, pulled_hosts
 
         if not (hosts := await run_blocking(pulled_hosts)):
             self.app.say(

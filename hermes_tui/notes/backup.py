@@ -9,7 +9,7 @@ from typing import Any
 
 from hermes_tui.model.runs import RunRecord
 from hermes_tui.model.usage import Usage
-from hermes_tui.notes.file import NotesFile
+from hermes_tui.notes.notes import NotesFile
 
 Mark = tuple[str, str, str]
 _MARKS = ("pin", "archive", "tag")

@@ -20,9 +20,9 @@ from hermes_tui.model import cells
 from hermes_tui.model.incoming import IncomingSession, Record
 from hermes_tui.model.payload import MULTIMODAL_PREFIX
 from hermes_tui.model.wrappers import BACKGROUND_REVIEW
+from hermes_tui.readers.hermes import inputs
 from hermes_tui.readers.hermes.call_log import kept_calls
-from hermes_tui.readers.hermes.importers import inputs
-from hermes_tui.readers.hermes.importers.inputs import (
+from hermes_tui.readers.hermes.inputs import (
     BadInput,
     InputFile,
     NotHistory,

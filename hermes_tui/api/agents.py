@@ -1,15 +1,19 @@
-"""What the front ends need to know of an agent whose history we only read."""
+"""What the front ends need to know of an agent: its name and size, how it resumes a chat, and when it deletes one."""
 
+import time
 from collections.abc import Sequence
 
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.storage import active_profile, all_profiles
 from hermes_tui.config.profiles import NoProfile, Profile, demo_profiles, other_profiles, own_profile
 from hermes_tui.errors import StoreError, UserError
+from hermes_tui.index.catalogue import NOTHING, Condition
+from hermes_tui.model.incoming import Retention
+from hermes_tui.model.records import Conversation
 from hermes_tui.readers.agents import AGENTS
 from hermes_tui.system.folders import shown_path
 from hermes_tui.system.log import suppress_and_log
-from hermes_tui.text.figures import megabytes
+from hermes_tui.text.figures import DAY, megabytes
 from hermes_tui.text.i18n import _
 
 
@@ -72,3 +76,39 @@ def resume_command(archive: Archive, family: Family) -> tuple[list[str], dict[st
         raise UserError(_("This id has characters that cannot be passed to {agent} safely.").format(agent=agent.title))
     is_usual = profile.name.endswith(":default") and profile.folder.name.strip(".").count(".") == 0
     return [*agent.resume, name], {} if is_usual else {agent.home_variable: str(profile.folder)}
+
+
+WARNING_DAYS = 14
+
+
+def retention_of(archive: Archive) -> Retention:
+    try:
+        with suppress_and_log(StoreError):
+            return archive.syncer.reader.retention()
+        return Retention()
+    finally:
+        archive.syncer.release()
+
+
+def expires_at(conversation: Conversation, retention: Retention) -> float | None:
+    """Give the time from which the agent may delete it, whether or not we hold it."""
+    since: float | None = getattr(conversation, retention.counts_from)
+    return None if retention.days is None or since is None else since + retention.days * DAY
+
+
+def is_due(conversation: Conversation, retention: Retention) -> bool:
+    moment = expires_at(conversation, retention)
+    return moment is not None and moment <= time.time() + WARNING_DAYS * DAY
+
+
+def expiring(archive: Archive) -> Condition:
+    """Select the conversations that we do not keep, and that are due within the warning's days or overdue."""
+    if not archive.catalogue.count(Condition("NOT copied")) or (retention := retention_of(archive)).days is None:
+        return NOTHING
+    return Condition(
+        f"{retention.counts_from} <= ? AND NOT copied", (time.time() + (WARNING_DAYS - retention.days) * DAY,)
+    )
+
+
+def count_expiring(archive: Archive) -> int:
+    return archive.run(lambda: archive.catalogue.count(expiring(archive) & Condition("NOT deleted")))

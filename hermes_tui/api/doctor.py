@@ -1,25 +1,100 @@
-"""Where the bytes of a Hermes profile's history are, and what Hermes could free. Nothing is deleted or synced."""
+"""The state of a database and its index, where its bytes are, and what Hermes could free. Nothing is synced."""
 
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_tui.api.agents import retention_of
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.expiry import retention_of
 from hermes_tui.api.keeping import KeepStatus
+from hermes_tui.api.storage import folders_for
+from hermes_tui.archive.file import ArchiveFile
+from hermes_tui.config.profiles import Profile
+from hermes_tui.index.text.fts import best_engine
 from hermes_tui.model.lineage import Evidence, Lineage
 from hermes_tui.model.records import Session
 from hermes_tui.readers.hermes.sizes import Sizes, measure
+from hermes_tui.readers.hermes.transaction import damage_blocker
+from hermes_tui.readers.hermes.writer import write_blocker
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import with_masks
-from hermes_tui.sync.losses import PRUNED_BY_HAND_AFTER_DAYS
-from hermes_tui.system.log import suppress_and_log
+from hermes_tui.sync.intake import PRUNED_BY_HAND_AFTER_DAYS
 from hermes_tui.system.shells import typed_command
+from hermes_tui.system.sqlite import SharedFile
 from hermes_tui.text.figures import DAY, megabytes
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import one_line
+
+_NOTABLE_COLUMNS = (
+    ("messages", "active"),
+    ("messages", "compacted"),
+    ("messages", "message_uid"),
+    ("sessions", "archived"),
+    ("sessions", "pinned"),
+    ("session_model_usage", "task"),
+)
+_NOTABLE_TABLES = {"compression_locks", "session_turn_leases", "session_admissions", "system_prompts"}
+
+
+class DatabaseHealth(NamedTuple):
+    features: list[str]
+    damage: str | None
+    unwritable: str | None
+    """Why we would not append to it."""
+
+
+class IndexHealth(NamedTuple):
+    path: Path
+    size: int
+    unindexed: int
+    folder_problem: str | None
+
+    @property
+    def summary(self) -> str:
+        if self.unindexed:
+            return _("About {n} messages are not indexed yet.").format(n=f"{self.unindexed:,}")
+        return _("The index is up to date ({size}).").format(size=megabytes(self.size))
+
+
+def full_text_version() -> int | None:
+    return engine.number if (engine := best_engine()) else None
+
+
+def database_health(archive: Archive) -> DatabaseHealth:
+    store = archive.store
+    features = [f"{table}.{column}" for table, column in _NOTABLE_COLUMNS if store.schema.has(table, column)]
+    store.database.check_indexes()
+    damage, blocker = damage_blocker(store), write_blocker(store)
+    features += sorted(store.schema.objects & _NOTABLE_TABLES)
+    return DatabaseHealth(features, damage and damage.reason, blocker and blocker.reason)
+
+
+def index_health(archive: Archive) -> IndexHealth:
+    syncer = archive.syncer
+    unindexed = archive.run(lambda: archive.text_index(wait=False).backlog()) + syncer.uncopied()
+    return IndexHealth(syncer.index_file.path, syncer.index_file.size(), unindexed, syncer.folders.problem)
+
+
+def delete_index(archive: Archive) -> None:
+    """Delete the index, which all profiles share, and this profile's vectors."""
+    archive.syncer.delete_index()
+    _vectors(archive).delete()
+
+
+def damaged_archive(profile: Profile) -> Path | None:
+    """Check every page and block of the archive that holds a profile, before opening it would repair them."""
+    from hermes_tui.archive.repair import verify
+
+    with closing(ArchiveFile(folders_for(profile).archive)) as file:
+        return None if verify(file) and not file.is_damaged else file.path
+
+
+def notes_problem(archive: Archive) -> str | None:
+    return archive.notes.file.problem() if archive.notes.file.path.exists() else None
+
 
 _NAMED = 5
 _OLD_DAYS = 90
@@ -63,12 +138,8 @@ def _other(sizes: Sizes) -> int:
     return max(0, sizes.file - sizes.free - sizes.search - sizes.messages)
 
 
-def _size_of(*paths: Path) -> int:
-    size = 0
-    for path in paths:
-        with suppress_and_log(OSError):
-            size += path.stat().st_size
-    return size
+def _vectors(archive: Archive) -> SharedFile:
+    return SharedFile(archive.vectors_path, lambda _connection: None)
 
 
 def space_of(archive: Archive) -> Space:
@@ -90,7 +161,6 @@ def space_of(archive: Archive) -> Space:
     is_new = archive.syncer.state().last_run is None
     titles = {key: sizes.sessions[key].title for key in largest if is_new and key in sizes.sessions}
     titles |= {each.id: each.title for each in archive.conversations([*largest])}
-    file = archive.syncer.file
     runs = [session for session in sizes.sessions.values() if session.source == "cron"]
     jobs = {each.id: each.job for each in Lineage(runs, Evidence(lambda *_: ())).conversations()}
     return Space(
@@ -99,12 +169,12 @@ def space_of(archive: Archive) -> Space:
         dict(summed(lambda session: jobs.get(session.id)).most_common()),
         largest,
         {key: with_masks(title, find(title)) for key, title in titles.items() if title},
-        file.size() + _size_of(*file.pictures.glob("*")),
-        archive.syncer.index_file.size() + _size_of(archive.vectors_path),
+        archive.syncer.file.size_with_pictures(),
+        archive.syncer.index_file.size() + _vectors(archive).size(),
     )
 
 
-def account(space: Space) -> Iterator[Line]:
+def space_report(space: Space) -> Iterator[Line]:
     sizes = space.sizes
     about, roughly = "≈" * sizes.tables_are_estimated, "≈" * sizes.sessions_are_estimated
 

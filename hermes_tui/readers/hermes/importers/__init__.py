@@ -1,1 +1,0 @@
-"""Reading history from files other than the live database: backups, exports and old transcripts."""
