@@ -102,6 +102,7 @@ class Archive:
             message = _("{path} does not exist.") if profile.kind == "file" else message
             raise StoreError(message.format(name=profile.name, path=profile.database))
         self.syncer = Syncer(profile, folders or folders_for(profile), lambda key: Notes(notes_file_for(profile), key))
+        self.folders = self.syncer.folders
         self.notes = self.syncer.notes
         self.catalogue = self.syncer.catalogue
         try:
@@ -127,7 +128,7 @@ class Archive:
 
     @property
     def is_keeping(self) -> bool:
-        return bool(self.syncer.state().keeping) and self.syncer.folders.lasts
+        return bool(self.syncer.state().keeping) and self.folders.lasts
 
     @property
     def has_database(self) -> bool:
@@ -143,7 +144,7 @@ class Archive:
 
     @property
     def vectors_path(self) -> Path:
-        return self.syncer.folders.cache / "vectors" / f"{name_for(Path(os.sep, self.syncer.state().notes_key))}.db"
+        return self.folders.cache / "vectors" / f"{name_for(Path(os.sep, self.syncer.state().notes_key))}.db"
 
     def run(self, work: Callable[[], T]) -> T:
         """Do work that reads the index or the archive, mending either if it proves damaged."""

@@ -7,7 +7,9 @@ from itertools import chain
 from subprocess import DEVNULL, PIPE, Popen
 from typing import TYPE_CHECKING
 
+from hermes_tui.api.storage import Folders
 from hermes_tui.api.syncing import Syncer
+from hermes_tui.config.profiles import Profile
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.processes import helper_command
 
@@ -15,9 +17,9 @@ if TYPE_CHECKING:
     from hermes_tui.index.text.indexer import Arriving
 
 
-def builder_command(syncer: Syncer, *, only_copying: bool = False) -> list[str]:
+def builder_command(profile: Profile, folders: Folders, *, only_copying: bool = False) -> list[str]:
     """Give the command that runs `api/builder.py` on a profile."""
-    (name, database, kind, agent), folders = syncer.profile, syncer.folders
+    name, database, kind, agent = profile
     job = [name, str(database), kind, agent, str(folders.archive), str(folders.cache), only_copying]
     return [*helper_command("hermes_tui.api.builder"), json.dumps(job)]
 
@@ -25,7 +27,7 @@ def builder_command(syncer: Syncer, *, only_copying: bool = False) -> list[str]:
 def start_builder(syncer: Syncer, *, only_copying: bool = False) -> Popen[str] | None:
     """Start the builder, which prints its progress. None if the work has to be done in this process."""
     if not (syncer.file.no_room or syncer.index_file.no_room):  # No other process can reach a file in memory.
-        command = builder_command(syncer, only_copying=only_copying)
+        command = builder_command(syncer.profile, syncer.folders, only_copying=only_copying)
         with suppress_and_log(OSError):
             return Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, text=True)
     return None

@@ -167,8 +167,8 @@ def sync_kept(
     for profile in profiles:
         try:
             with closing(Archive(profile)) as archive:
-                if archive.syncer.folders.problem and not archive.syncer.folders.lasts:
-                    yield SyncReport(0, archive.syncer.folders.problem)
+                if archive.folders.problem and not archive.folders.lasts:
+                    yield SyncReport(0, archive.folders.problem)
                 elif archive.is_keeping and (archive.syncer.state().announced or not profile.is_foreign):
                     yield sync_now(archive, progress, thorough=thorough)
         except UserError as error:

@@ -42,8 +42,8 @@ def branches_of(archive: Archive, conversation_ids: Sequence[str]) -> list[str]:
 
 def _require_own_archive(archive: Archive) -> None:
     """Refuse to change a temporary archive. That would be reported as done, and be gone at the next start."""
-    if not archive.syncer.folders.lasts and archive.syncer.folders.problem:
-        raise UserError(archive.syncer.folders.problem)
+    if not archive.folders.lasts and archive.folders.problem:
+        raise UserError(archive.folders.problem)
 
 
 def undelete(archive: Archive, conversation_ids: Sequence[str]) -> None:

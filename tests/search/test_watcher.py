@@ -177,7 +177,7 @@ def test_an_unexpected_error_is_reported_and_does_not_end_the_thread(history, mo
 def test_the_builders_command_leaves_nothing_to_index(history):
     history.session("a", "a quince")
     with history.archive() as archive:
-        subprocess.run(builder_command(archive.syncer), check=True, capture_output=True)
+        subprocess.run(builder_command(archive.profile, archive.folders), check=True, capture_output=True)
         assert archive.size() == 1 and not archive.is_indexing()
 
 

@@ -54,7 +54,7 @@ class SessionSearch:
                 self._around, family.conversation.id, arguments.get("around_message_id"), arguments
             )
             return {"success": True, "mode": "read", "session_id": family.conversation.id, "messages": messages}
-        command = builder_command(self.archive.syncer)
+        command = builder_command(self.archive.profile, self.archive.folders)
         await run_process(
             command, folder=self.archive.profile.folder, environment=None, seconds=_INDEXING_SECONDS, limit=100
         )
