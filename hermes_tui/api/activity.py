@@ -176,17 +176,19 @@ def find_activity(
     request: ActivityRequest,
     check_cancelled: CancelCheck = never_cancelled,
     *,
-    patient: bool = True,
+    wait_for_index: bool = True,
 ) -> FoundActivity:
     """Find the calls in the index. One that lies in several of the profiles is given once."""
     calls, first_in = [], dict[IndexedCall, Archive]()
     for archive in archives:
-        for place in _ask(archive, request, lambda rows: rows.newest(request.limit), check_cancelled, wait=patient):
+        for place in _ask(
+            archive, request, lambda rows: rows.newest(request.limit), check_cancelled, wait=wait_for_index
+        ):
             # Hermes numbers the rows anew when it moves a chat.
             if first_in.setdefault(place._replace(message_id=0, result_id=0), archive) is archive:
                 calls.append(FoundCall(archive, place))
     calls.sort(key=lambda call: math.inf if call.place.time is None else -call.place.time)
-    return FoundActivity(calls[: request.limit], not patient and any(each.is_indexing() for each in archives))
+    return FoundActivity(calls[: request.limit], not wait_for_index and any(each.is_indexing() for each in archives))
 
 
 def _load(of_message: Sequence[FoundCall], rows: Mapping[int, Row]) -> Iterator[LoadedCall]:
@@ -263,14 +265,16 @@ def files_touched(
     request: ActivityRequest,
     check_cancelled: CancelCheck = never_cancelled,
     *,
-    patient: bool = True,
+    wait_for_index: bool = True,
 ) -> tuple[list[FileActivity], bool]:
     """List the changed files, then those only read, each latest first. Also says whether the answer is partial."""
     files: dict[str, FileActivity] = {}
     for archive, query in without_repeats(archives, request.query).items():
-        for file in _ask(archive, request._replace(query=query), ActivityTable.files, check_cancelled, wait=patient):
+        for file in _ask(
+            archive, request._replace(query=query), ActivityTable.files, check_cancelled, wait=wait_for_index
+        ):
             files[file.path] = files[file.path].plus(file) if file.path in files else file
-    is_partial = not patient and any(archive.is_indexing() for archive in archives)
+    is_partial = not wait_for_index and any(archive.is_indexing() for archive in archives)
     return sorted(files.values(), key=lambda file: (not file.changes, -(file.time or 0))), is_partial
 
 

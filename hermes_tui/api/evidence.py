@@ -61,7 +61,7 @@ def _part(text: str, start: int, characters: int) -> str:
     return "…" * bool(start) + text[start : start + characters] + "…" * (len(text) > start + characters)
 
 
-def _telling_part(message: Message, candidate: Candidate) -> str:
+def _matching_part(message: Message, candidate: Candidate) -> str:
     """Quote what was said, if that is what was found; otherwise the place in a tool's call or result."""
     terms = [term for term in candidate.terms if len(term.text) > 1] or candidate.terms
     if candidate.start is None:
@@ -93,7 +93,7 @@ def _passages_in(row: ResultRow, candidate: Candidate, masking: Masking) -> Iter
     centres = [positions[key] for hit in candidate.hits if (key := (hit.message_id, hit.piece)) in positions]
     for number, at in enumerate(centres):
         for entry, message in transcript.messages([entries[at]], masking.rows):
-            yield _OTHER_HIT * bool(number), passage(entry, message, _telling_part(message, candidate))
+            yield _OTHER_HIT * bool(number), passage(entry, message, _matching_part(message, candidate))
     around = [(_OTHER_HIT * bool(number), at) for number, at in enumerate(centres)] or [(-_STEP_ON, -1)]
     for behind, at in around:
         for step, way in ((_STEP_ON, range(at + 1, len(entries))), (_STEP_BACK, range(at - 1, -1, -1))):

@@ -12,7 +12,7 @@ from hermes_tui.index.catalogue import NOTHING, Condition, Marks, among, conditi
 from hermes_tui.model.usage import Span
 from hermes_tui.query.language import ACTIVITY_STATES, DATE_FILTERS, PROFILE_FILTERS, SUBJECT_FILTERS, Filter, Query
 
-_TELLING_FILTERS = ("title", "cwd", "tag")
+_FILTERS_ON_WORDS = ("title", "cwd", "tag")
 _NOT_DELETED = Condition("NOT deleted")
 
 TrashRule = Literal["hidden", "on request", "counted"]
@@ -80,7 +80,7 @@ def filter_condition(
     """
     if not query.admits(archive.profile.name, archive.profile.agent):
         return NOTHING
-    is_counted = trash == "counted" and not query.has_text and not query.filtered_by(*_TELLING_FILTERS)
+    is_counted = trash == "counted" and not query.has_text and not query.filtered_by(*_FILTERS_ON_WORDS)
     shows_trash = is_counted or (trash == "on request" and asks_for_trash(query))
     # No condition at all is quicker, and most profiles have an empty trash.
     marks, where = archive.marks(), Condition() if shows_trash or not archive.catalogue.has_trash() else _NOT_DELETED

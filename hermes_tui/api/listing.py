@@ -51,10 +51,10 @@ def list_conversations(
     results, wanted = Results(request), dict[int, Condition]()
 
     def choose(archive: Archive, repeated: Condition) -> None:
-        catalogue, (shelved, only_chats) = archive.catalogue, _left_out(archive, request)
+        catalogue, (hidden, only_chats) = archive.catalogue, _left_out(archive, request)
         matched = matching(archive, request.query, check_cancelled, request.trash)
         matched = matched if repeated == NOTHING else matched & ~repeated
-        where = matched & ~shelved
+        where = matched & ~hidden
         counts = dict(catalogue.count_by_source(where))
         found = sum(n for source, n in counts.items() if not (only_chats and source in AUTOMATED_SOURCES))
         total, left_out = catalogue.count(Condition("NOT deleted") & ~repeated), catalogue.count(matched) - found

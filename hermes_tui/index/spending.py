@@ -26,7 +26,7 @@ _KEYS = {
 _SUMS = ", ".join(
     f"total({name})" if name in ("actual", "estimated") else f"CAST(total({name}) AS INT)" for name in FIGURES
 )
-_DEAREST_FIRST = "total(actual) + total(estimated) DESC, total(input + output + cache_read + cache_write) DESC, 1"
+_COSTLIEST_FIRST = "total(actual) + total(estimated) DESC, total(input + output + cache_read + cache_write) DESC, 1"
 
 
 class Sum(NamedTuple):
@@ -102,7 +102,7 @@ class Spending:
     def sums(self, grouping: str, limit: int | None = None) -> Iterator[Sum]:
         """Add up each group, and give the costliest first."""
         return self._sums(
-            self._key(grouping), f"GROUP BY 1 HAVING key NOT NULL ORDER BY {_DEAREST_FIRST} LIMIT {limit or -1}"
+            self._key(grouping), f"GROUP BY 1 HAVING key NOT NULL ORDER BY {_COSTLIEST_FIRST} LIMIT {limit or -1}"
         )
 
     def cut_short(self, split_days: Sequence[str]) -> list[str]:
@@ -124,4 +124,4 @@ class Spending:
 
     def conversations_with(self, grouping: str, key: str) -> Iterator[Sum]:
         """Give each conversation's share of one group, costliest first."""
-        return self._sums("conversation", f"AND {self._key(grouping)} = ? GROUP BY 1 ORDER BY {_DEAREST_FIRST}", key)
+        return self._sums("conversation", f"AND {self._key(grouping)} = ? GROUP BY 1 ORDER BY {_COSTLIEST_FIRST}", key)

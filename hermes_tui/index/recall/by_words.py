@@ -176,7 +176,7 @@ class Postings:
         rows = self._index.query(sql, json.dumps([*self.by_chain]))
         return {number: IndexedChain(*rest) for number, *rest in rows}
 
-    def census(self) -> tuple[int, float]:
+    def chain_sizes(self) -> tuple[int, float]:
         """Give the number of the profile's chains, and their mean number of messages."""
         sql = "SELECT count(*), avg(rows) FROM chains WHERE profile = ? AND signature > ''"
         ((count, mean),) = self._index.query(sql, self._index.profile)
@@ -235,7 +235,7 @@ class WordScorer:
         self._postings = postings = Postings(index, terms, scope, allowed)
         self._chains = postings.chains()
         self._titles = _titles_holding(catalogue, where, terms) if scope.covers_titles else {}
-        chains, self._mean_rows = postings.census()
+        chains, self._mean_rows = postings.chain_sizes()
         weights = [
             _weight(term, postings.chains_holding.get(at), chains, index.messages) for at, term in enumerate(terms)
         ]

@@ -102,7 +102,7 @@ def _recent(store: Store, ids: Sequence[int]) -> dict[int, tuple[str, int]]:
     return {row[1]: (cells.key(row[0]), _checksum(row)) for row in rows}
 
 
-def _census(store: Store, after_id: int) -> tuple[int, list[float], list[float], set[str]]:
+def _row_counts(store: Store, after_id: int) -> tuple[int, list[float], list[float], set[str]]:
     """Give the highest id; the number of rows and the sum of inactive ids, of all and of the new; the new rows' owners.
 
     All come from one statement, so that they agree while Hermes writes.
@@ -146,10 +146,10 @@ def find_changes(store: Store, cursor: Mapping[str, Any], versions: Mapping[str,
         database.check_indexes(again=True)
     is_renumbered = _is_renumbered(store, cursor, given)
     before = {} if is_renumbered else cursor
-    highest, census, grown, is_counted = before.get("highest", 0), None, set[str](), False
+    highest, totals, grown, is_counted = before.get("highest", 0), None, set[str](), False
     with suppress_and_log(Damaged):
-        highest, census, added, grown = _census(store, before.get("highest", 2**63 - 1))
-        is_counted = [whole - new for whole, new in zip(census, added, strict=True)] == before.get("census")
+        highest, totals, added, grown = _row_counts(store, before.get("highest", 2**63 - 1))
+        is_counted = [whole - new for whole, new in zip(totals, added, strict=True)] == before.get("census")
     now = digests(store)
     changed = grown | {key for key, digest in now.items() if not (versions.get(key) or "").startswith(f"{digest} ")}
     present = now.keys() | grown
@@ -181,7 +181,7 @@ def find_changes(store: Store, cursor: Mapping[str, Any], versions: Mapping[str,
         "given": before.get("given", 0) if given is None else given,
         "highest": highest,
         "last_time": _time_of(store, "max"),
-        "census": census,
+        "census": totals,
         "placeholders": sorted(placeholders),
         "recent": {key: recent[key][1] for key in latest if key in recent},
         "samples": signs(store, [*latest[:_SAMPLES], *range(1, highest, highest // _SAMPLES + 1)]),

@@ -72,7 +72,7 @@ def list_calls(
     archives: Sequence[Archive], request: ActivityRequest, earlier: list[CallRow], check_cancelled: CancelCheck
 ) -> ActivityListing:
     """Load the calls that a request finds. The `earlier` rows are not read again."""
-    calls, partial = find_activity(archives, request, check_cancelled, patient=False)
+    calls, partial = find_activity(archives, request, check_cancelled, wait_for_index=False)
     rows = {row.found: row for row in earlier}
     new = [call for call in calls if call not in rows]
     headings = {
@@ -87,7 +87,7 @@ def list_calls(
 
 
 def list_files(archives: Sequence[Archive], request: ActivityRequest, check_cancelled: CancelCheck) -> ActivityListing:
-    files, partial = files_touched(archives, request, check_cancelled, patient=False)
+    files, partial = files_touched(archives, request, check_cancelled, wait_for_index=False)
     return ActivityListing(files, partial=partial)
 
 
@@ -256,7 +256,9 @@ class ActivityScreen(Report[FoundCall]):
         if isinstance(row, CallRow):
             return next(load_activity([row.found]), None)
         request = self._request._replace(path=row.path, kinds=("write",) if row.changes else (), limit=1)
-        return next(load_activity(find_activity(self._archives, request, check_cancelled, patient=False).calls), None)
+        return next(
+            load_activity(find_activity(self._archives, request, check_cancelled, wait_for_index=False).calls), None
+        )
 
     @background()
     async def _load_preview(self) -> None:
