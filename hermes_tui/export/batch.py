@@ -11,6 +11,7 @@ from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.export.document import ExportItem, ExportOptions, Selection
 from hermes_tui.export.exporter import Exporter
 from hermes_tui.export.folder import Exists, ExportedFile, Folder, ReadInPart
+from hermes_tui.export.mirrors import mask_the_rest
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 
@@ -60,7 +61,8 @@ class Batch:
 
     def _exporter(self, archive: Archive, folder: Folder | None = None) -> Exporter:
         if archive not in self._exporters:
-            self._exporters[archive] = Exporter(archive, folder.settled(self._options) if folder else self._options)
+            options = folder.with_masking_choice(self._options) if folder else self._options
+            self._exporters[archive] = Exporter(archive, options)
         return self._exporters[archive]
 
     def _rendered(self, item: ExportItem, family: Family) -> Iterator[str]:
@@ -100,7 +102,7 @@ class Batch:
             mended = [
                 file
                 for archive, exporter in self._exporters.items()
-                for file in folders[place_of(archive)].mask_the_rest(exporter)
+                for file in mask_the_rest(folders[place_of(archive)], exporter)
             ]
             for folder in folders.values():
                 mended += folder.relink()

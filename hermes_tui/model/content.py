@@ -1,4 +1,4 @@
-"""The parts of a row that has pictures, and how it is stored where there is a trigram index.
+"""A row's content: its text, pictures and attached blocks, and how it is stored where there is a trigram index.
 
 SQLite's trigram tokenizer stops at a NUL up to 3.47 and reads on from 3.48. If one version indexes such a row and the
 other deletes it, the index is corrupt, and we cannot know which version Hermes will run. A row with a picture opens

@@ -304,7 +304,7 @@ class _Run:
                     return RunEnded("delivered", _("The conversation was compressed."))
                 return RunEnded("failed", _("There is too little to compress."))
             case "resume":
-                await self._loop.settle(open_calls(self._journal.rows), self._request.rerun)
+                await self._loop.close_open_calls(open_calls(self._journal.rows), self._request.rerun)
         return await self._loop.run(self._settings.agent.max_steps)
 
     async def _hand_off(self) -> RunEnded:

@@ -255,7 +255,7 @@ class Loop:
             _("Stopped after {steps} steps, which is the limit set by agent.max_steps.").format(steps=max_steps),
         )
 
-    async def settle(self, waiting: Sequence[ToolCall], chosen: frozenset[int]) -> None:
+    async def close_open_calls(self, waiting: Sequence[ToolCall], chosen: frozenset[int]) -> None:
         """Close the calls that have no result as unknown, and run the chosen ones again as new, labelled calls."""
         rows = [
             _error_row(call, prompts.SUPERSEDED if at in chosen else prompts.SKIPPED) for at, call in enumerate(waiting)

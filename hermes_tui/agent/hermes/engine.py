@@ -1,7 +1,8 @@
 """Continues a conversation through the installed Hermes: starts it, opens the session, and closes both when idle."""
 
+from __future__ import annotations
+
 import asyncio
-import json
 import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,10 +11,10 @@ from pathlib import Path
 
 from hermes_tui.agent.confirmations import confirm, confirm_shared, open_chats
 from hermes_tui.agent.events import Host, InputStored, Located, Notice, RunEnded, StepStored
-from hermes_tui.agent.hermes.gateway import Gateway, Payload, launch
-from hermes_tui.agent.hermes.prompt import RecordedPrompt, Steering
-from hermes_tui.agent.hermes.run import HermesRun
-from hermes_tui.agent.hermes.session import OpenSession, until_idle
+from hermes_tui.agent.hermes.gateway import Gateway, launch
+from hermes_tui.agent.hermes.relay import Steering
+from hermes_tui.agent.hermes.run import HermesRun, RecordedPrompt
+from hermes_tui.agent.hermes.session import OpenSession, store_if_lost, until_idle
 from hermes_tui.agent.providers import foreign_endpoint
 from hermes_tui.agent.request import Refused, Request, Target, load_target, working_folder
 from hermes_tui.api.append import Appender, conversation_lock
@@ -23,20 +24,63 @@ from hermes_tui.config.profiles import DATABASE_NAME
 from hermes_tui.config.provider import ProfileConfig
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.model.records import MessageTally, Row
-from hermes_tui.model.runs import Position, RunRecord
+from hermes_tui.model.records import MessageTally
+from hermes_tui.model.runs import RunRecord
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.running import to_completion
 from hermes_tui.text.i18n import _, sentences
 
 
-def _resumable(family: Family) -> list[str]:
-    """List the tip and the unmarked sessions below it, which Hermes may take for its continuation."""
-    found, lineage = [family.conversation.tip], family.lineage
-    for parent in found:
-        children = (lineage.sessions[child] for child in lineage.children.get(parent, ()))
-        found.extend(child.id for child in children if not (child.delegate_from or child.branched_from))
-    return found
+@dataclass
+class HermesEngine:
+    """Gives each request to a `HermesInstance`, and keeps one for each conversation in which there is work."""
+
+    archive: Archive
+    settings: Settings
+    on_work: Callable[[str], object]
+    instances: list[HermesInstance] = field(default_factory=list)
+
+    def holding(self, conversation: str | None) -> HermesInstance | None:
+        """Find the Hermes that has a conversation open."""
+        return next((each for each in self.instances if each.holds(conversation)), None)
+
+    def _instance_for(self, conversation: str | None) -> HermesInstance:
+        """Give the Hermes that has a conversation open, else one that can drop its own without ending any work."""
+        self.archive.require_writable()
+        if self.archive.profile.database.name != DATABASE_NAME or self.archive.profile.kind == "demo":
+            raise Refused(_("Hermes can open only a profile's own state.db. Use the built-in engine."))
+        if blocker := Appender(self.archive).damage():
+            raise Refused(blocker.reason)
+        spare = (each for each in self.instances if not (each.is_running or each.has_work or each.commands))
+        if instance := self.holding(conversation) or next(spare, None):
+            return instance
+        self.instances.append(HermesInstance(self.archive, self.settings, self.on_work))
+        return self.instances[-1]
+
+    async def warm(self, conversation: str | None) -> None:
+        await self._instance_for(conversation).warm()
+
+    async def run(self, request: Request, host: Host, earlier: RunRecord | None) -> RunEnded:
+        """Run a request whose conversation is locked. With `earlier`, its input is stored already."""
+        return await self._instance_for(None if request.forks else request.session).run(request, host, earlier)
+
+    async def follow(self, request: Request, host: Host) -> RunEnded:
+        """Show the work that Hermes has started by itself. Its questions cannot wait for our lock, so neither do we."""
+        instance = self.holding(request.session)
+        if instance is None or request.session is None:
+            return RunEnded("delivered")
+        lock = conversation_lock(self.archive, request.session)
+        with suppress_and_log(OSError, sqlite3.Error):
+            lock.acquire()
+        try:
+            return await instance.run(request, host, None)
+        finally:
+            lock.release()
+
+    async def close(self) -> None:
+        for instance in self.instances:
+            with suppress_and_log(UserError):
+                await instance.close()
 
 
 class HermesInstance:
@@ -167,6 +211,7 @@ class HermesInstance:
                 self._listen()
 
     async def _session_for(self, request: Request, host: Host) -> OpenSession:
+        """Have Hermes open the request's conversation, a fork of it or a new one."""
         target = await asyncio.to_thread(load_target, self._archive, request)
         family = target.family
         if request.action == "compress":
@@ -174,7 +219,7 @@ class HermesInstance:
         elif self._open and self.has_work:  # The lease and the new rows are those of our own Hermes.
             return self._open
         if family and not request.forks:
-            await self._check(family, host)
+            await self._confirm_place(family, host)
         if self._switched and (request.forks or not family or not self._has_open(family.conversation.id)):
             await self._stop()  # 0.13 would give the switched model to every session that it opens later.
         gateway = await self._start()
@@ -187,6 +232,7 @@ class HermesInstance:
             raise
 
     async def _run_in(self, opened: OpenSession, request: Request, host: Host, earlier: RunRecord | None) -> RunEnded:
+        """Carry out the request, and close what a failure or a cancel has left unusable."""
         try:
             if request.model and request.model != opened.model:
                 await opened.wait_for_agent()
@@ -212,7 +258,7 @@ class HermesInstance:
             await opened.gateway.close(gently=False)
             raise
         finally:
-            await self._settle(opened, host)
+            await self._note_state(opened, host)
 
     async def _compress(self, opened: OpenSession) -> RunEnded:
         result = await opened.gateway.call_when_free("session.compress", session_id=opened.live_id)
@@ -221,10 +267,10 @@ class HermesInstance:
         try:
             await self._close_session()
         finally:
-            await to_completion(partial(_store_if_lost, self._archive, opened.stored_id, result.get("messages") or []))
+            await to_completion(partial(store_if_lost, self._archive, opened.stored_id, result.get("messages") or []))
         return RunEnded("delivered", _("The conversation was compressed."))
 
-    async def _check(self, family: Family, host: Host) -> None:
+    async def _confirm_place(self, family: Family, host: Host) -> None:
         archive, conversation = self._archive, family.conversation
         if family.is_subagent:
             raise Refused(_("A sub-agent's session cannot be continued."))
@@ -316,7 +362,7 @@ class HermesInstance:
         prompt.record_ending(ended)
         return ended
 
-    async def _settle(self, opened: OpenSession, host: Host) -> None:
+    async def _note_state(self, opened: OpenSession, host: Host) -> None:
         """Note where the session is after a run, and what still goes on in it."""
         with suppress_and_log(UserError):
             if opened is self._open and opened.gateway.alive:
@@ -332,81 +378,10 @@ class HermesInstance:
         host.emit(StepStored())
 
 
-@dataclass
-class HermesEngine:
-    """Keeps one Hermes for each conversation in which there is work."""
-
-    archive: Archive
-    settings: Settings
-    on_work: Callable[[str], object]
-    instances: list[HermesInstance] = field(default_factory=list)
-
-    def holding(self, conversation: str | None) -> HermesInstance | None:
-        """Find the Hermes that has a conversation open."""
-        return next((each for each in self.instances if each.holds(conversation)), None)
-
-    def _instance_for(self, conversation: str | None) -> HermesInstance:
-        """Give the Hermes that has a conversation open, else one that can drop its own without ending any work."""
-        self.archive.require_writable()
-        if self.archive.profile.database.name != DATABASE_NAME or self.archive.profile.kind == "demo":
-            raise Refused(_("Hermes can open only a profile's own state.db. Use the built-in engine."))
-        if blocker := Appender(self.archive).damage():
-            raise Refused(blocker.reason)
-        spare = (each for each in self.instances if not (each.is_running or each.has_work or each.commands))
-        if instance := self.holding(conversation) or next(spare, None):
-            return instance
-        self.instances.append(HermesInstance(self.archive, self.settings, self.on_work))
-        return self.instances[-1]
-
-    async def warm(self, conversation: str | None) -> None:
-        await self._instance_for(conversation).warm()
-
-    async def run(self, request: Request, host: Host, earlier: RunRecord | None) -> RunEnded:
-        """Run a request whose conversation is locked. With `earlier`, its input is stored already."""
-        return await self._instance_for(None if request.forks else request.session).run(request, host, earlier)
-
-    async def follow(self, request: Request, host: Host) -> RunEnded:
-        """Show the work that Hermes has started by itself. Its questions cannot wait for our lock, so neither do we."""
-        instance = self.holding(request.session)
-        if instance is None or request.session is None:
-            return RunEnded("delivered")
-        lock = conversation_lock(self.archive, request.session)
-        with suppress_and_log(OSError, sqlite3.Error):
-            lock.acquire()
-        try:
-            return await instance.run(request, host, None)
-        finally:
-            lock.release()
-
-    async def close(self) -> None:
-        for instance in self.instances:
-            with suppress_and_log(UserError):
-                await instance.close()
-
-
-def _compressed_row(message: Payload) -> Row:
-    content, calls = message.get("content"), message.get("tool_calls")
-    return Row(
-        0,
-        message["role"],
-        content if content is None or isinstance(content, str) else "\0json:" + json.dumps(content),
-        tool_calls=json.dumps(calls) if calls else None,
-        tool_call_id=message.get("tool_call_id"),
-        tool_name=message.get("tool_name") or message.get("name"),
-        reasoning=message.get("reasoning"),
-        reasoning_content=message.get("reasoning_content"),
-        finish_reason=message.get("finish_reason"),
-    )
-
-
-def _store_if_lost(archive: Archive, session_id: str, history: list[Payload]) -> None:
-    """Store the history that a compression left, if Hermes has not. It must have closed the session.
-
-    The gateways of 0.13 to 0.17 start an empty child session and keep the shortened history in memory only. The next
-    resume would then have no context at all.
-    """
-    appender = Appender(archive)
-    seen, chain = appender.highest_id(), archive.family(session_id).conversation.chain
-    if not appender.live_rows(chain[-1]):
-        rows = [_compressed_row(message) for message in history if message.get("role") in ("user", "assistant", "tool")]
-        appender.append(Position(chain, 0, seen), rows)
+def _resumable(family: Family) -> list[str]:
+    """List the tip and the unmarked sessions below it, which Hermes may take for its continuation."""
+    found, lineage = [family.conversation.tip], family.lineage
+    for parent in found:
+        children = (lineage.sessions[child] for child in lineage.children.get(parent, ()))
+        found.extend(child.id for child in children if not (child.delegate_from or child.branched_from))
+    return found

@@ -1,175 +1,121 @@
-"""One run in Hermes: submits our prompt, turns Hermes' events into ours, and waits for the turns that follow."""
+"""One run in Hermes: submits our prompt with its pictures, and waits for its turn and for those that follow."""
 
 import asyncio
+import base64
+import mimetypes
+import re
+import tempfile
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
+from hermes_tui.agent import prompts
 from hermes_tui.agent.events import (
     Host,
     Notice,
-    Progress,
-    ReasoningDelta,
     RunEnded,
-    StepStored,
-    TextDelta,
-    ToolFinished,
-    ToolStarted,
     Waiting,
 )
-from hermes_tui.agent.hermes.gateway import Incoming, Payload, RpcError, retry_while_busy
-from hermes_tui.agent.hermes.prompt import STEER, RecordedPrompt, Steering
-from hermes_tui.agent.hermes.questions import Questions
+from hermes_tui.agent.hermes.gateway import retry_while_busy
+from hermes_tui.agent.hermes.relay import Questions, Relay, Steering
 from hermes_tui.agent.hermes.session import OpenSession
-from hermes_tui.config.files import table
+from hermes_tui.agent.input_ids import ended_in_hermes, stored_input
+from hermes_tui.agent.request import MAX_ATTACHMENTS, Request
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive
 from hermes_tui.errors import UserError
+from hermes_tui.model.content import JOINER, Attachment, content_with_pictures, prompt_content, taken_apart
+from hermes_tui.model.runs import RunRecord
+from hermes_tui.system.folders import cannot_write
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _
 
-_PING_SECONDS = 20
-
 
 @dataclass
-class Relay:
-    """Shows the host every turn, whoever started it. `is_stored` tells whether the turn has reached the disk."""
+class RecordedPrompt:
+    """A prompt on its way to Hermes, and the record in our notes by which a repeat of it is recognised."""
 
+    archive: Archive
     session: OpenSession
-    host: Host
-    is_stored: Callable[[], Awaitable[bool]]
-    steering: Steering
-    questions: Questions
-    ending: RunEnded | None = None
-    """Of the latest turn that has ended."""
-    expects_our_turn: bool = False
-    command_since: float | None = None
-    """When the command began that Hermes is running now."""
-    _running_tools: int = 0
-    _streamed: str = ""
-    _heard_at: float = field(default_factory=time.monotonic)
-    _pinged_at: float = field(default_factory=time.monotonic)
+    request: Request
+    earlier: RunRecord | None
+    """With one, the input is stored already. Hermes answers only a prompt, so it gets a reminder."""
+    on_stored: Callable[[], None]
+    _record: RunRecord | None = None
+    _is_stored: bool = False
 
-    async def step(self) -> None:
-        """Pass on one message, or sit out a short silence. Raises if Hermes has died or hangs."""
-        gateway = self.session.gateway
-        ping_seconds = min(_PING_SECONDS, gateway.timeout)
-        if self._running_tools and not gateway.has_unread:
-            self.steering.offer()
-        message, now = await gateway.receive(), time.monotonic()
-        if message:
-            self._heard_at = self._pinged_at = now
-            await self._handle(message)
-            return
-        if self._running_tools or self.questions.waiting or self.session.work.delegated:
-            # A long command or an open question is silent too. The ping tells whether Hermes itself is there.
-            gateway.note_descendants()
-            self._heard_at = now
-        if now - self._heard_at >= gateway.timeout:
-            raise await gateway.failure(hung=True)
-        if now - self._pinged_at >= ping_seconds:
-            self._pinged_at = now
-            with suppress_and_log(RpcError):
-                await gateway.call("ping", ping_seconds)
+    @property
+    def text(self) -> str:
+        return prompts.TRY_AGAIN if self.earlier else prompt_text(self.request.text, self.request.attachments)
 
-    async def _handle(self, message: Incoming) -> None:
-        if message.request_id is not None:
-            self.questions.on_request(message)
-        elif message.kind == STEER:
-            self.steering.on_answer(message.payload)
-        elif self.session.owns(message):
-            self.questions.on_event(message.kind, message.payload)
-            await self._on_event(message.kind, message.payload)
+    async def attach_pictures(self, host: Host) -> None:
+        """Hand Hermes the pictures for the next turn: the prompt's, and earlier ones that its model has not seen."""
+        own = [] if self.earlier else [each for each in self.request.attachments if each.image]
+        lacking = await asyncio.to_thread(_pictures_hermes_lacks, self.archive, self.session)
+        if unseen := [each for each in lacking if all(each.image != picture.image for picture in own)]:
+            host.emit(Notice(_("The pictures that Hermes has not seen yet go along with this message.")))
+        for path in [_file_for(self.session, each) for each in (*unseen, *own)]:
+            await self.session.gateway.call("image.attach", session_id=self.session.live_id, path=path)
 
-    async def _on_event(self, kind: str, payload: Payload) -> None:
-        text, work = str(payload.get("text") or ""), self.session.work
-        match kind:
-            case "session.info":
-                self.session.take_info(self.host, payload)
-            case "message.start" if not work.in_turn:  # Hermes announces its own turns twice.
-                self._on_start()
-            case "message.delta":
-                self._streamed += text
-                self.host.emit(TextDelta(text))
-            case "reasoning.delta":
-                self.host.emit(ReasoningDelta(text))
-            case "tool.generating" if work.in_turn and not self.session.gateway.has_unread:
-                self.steering.offer()  # A quick tool may be done before we hear of its start.
-            case "tool.start":
-                await self._on_tool_start(payload)
-            case "tool.complete":
-                self._on_tool_complete(payload)
-            case "subagent.tool" if not work.in_turn:
-                doing = _("Sub-agent: {tool} {about}").format(tool=payload.get("tool_name") or "", about=text)
-                self.host.emit(Progress(doing))
-            case "status.update" if payload.get("kind") in ("process", "goal", "loop"):
-                work.may_go_on = True
-            case "status.update" if payload.get("kind") in ("lifecycle", "compacting"):
-                self.host.emit(Progress(self.session.gateway.printable(text)))
-            case "error" if not (work.in_turn or self.ending):
-                raise self.session.gateway.start_failure(payload.get("message"))
-            case "error":
-                await self._end_turn(self._failed(payload.get("message")))
-            case "message.complete" if work.in_turn:
-                if table(payload.get("usage")).get("active_subagents"):
-                    work.delegated = work.result_due = True
-                await self._end_turn(self._ending_of(payload, text))
-
-    def _on_start(self) -> None:
-        self.session.work.in_turn = True
-        if self.ending and self.ending.outcome == "failed":
-            self.host.emit(Notice(self.ending.reason))  # The run's own ending will be this turn's.
-        if self.expects_our_turn:
-            self.expects_our_turn = False
+    async def record(self) -> None:
+        session, after_id = self.session, Appender(self.archive).highest_id()
+        if self.earlier:
+            self._record = self.earlier._replace(outcome=None, reason="")
         else:
-            self.session.work.result_due = False
-            self.host.emit(Progress(_("Hermes has gone on by itself.")))
+            self._record = RunRecord(
+                self.request.input_id, session.conversation, session.stored_id, after_id, time.time(), "hermes"
+            )
+        await asyncio.to_thread(self.archive.notes.save_run, self._record)
 
-    async def _on_tool_start(self, payload: Payload) -> None:
-        streamed, self._streamed = self._streamed, ""
-        self._running_tools += 1
-        if payload.get("name") == "terminal":
-            self.command_since = time.monotonic()
-        if await self.is_stored():
-            self.host.emit(StepStored())
-        elif streamed:  # Old releases store a turn only at its end, so what was streamed has to stay on show.
-            self.host.emit(TextDelta("\n\n"))
-        self.host.emit(ToolStarted(str(payload.get("name")), str(payload.get("context") or "")))
+    async def is_stored(self) -> bool:
+        if self._record and not self._is_stored:
+            self._is_stored = await asyncio.to_thread(stored_input, self.archive, self._record) is not None
+            if self._is_stored:
+                await asyncio.to_thread(self.on_stored)
+        return self._is_stored
 
-    def _on_tool_complete(self, payload: Payload) -> None:
-        name, result = str(payload.get("name")), table(payload.get("result"))
-        self._running_tools = max(0, self._running_tools - 1)
-        if result.get("status") == "dispatched" and "delegation_id" in result:
-            self.session.work.delegated = self.session.work.result_due = True
-        if name == "terminal" or not self._running_tools:
-            self.command_since = None
-            self._withdraw_stale_questions()
-        self.steering.on_tool_result()
-        self.host.emit(ToolFinished(name))
+    def record_ending(self, ended: RunEnded) -> None:
+        if self._record:
+            with suppress_and_log(UserError):
+                self.archive.notes.save_run(ended_in_hermes(self.archive, self._record, ended))
+                for charge in self.request.spent if self._is_stored else ():
+                    Appender(self.archive).charge(self._record.session, charge)
 
-    def _withdraw_stale_questions(self) -> None:
-        """Close the open questions. Older releases drop one unannounced, and a late yes would go to the next."""
-        if not self.session.work.delegated:  # Otherwise it may be a sub-agent's.
-            self.questions.withdraw_all()
 
-    async def _end_turn(self, ending: RunEnded) -> None:
-        self.session.work.in_turn, self.ending = False, ending
-        self._running_tools, self._streamed = 0, ""
-        self.steering.on_turn_end()
-        self._withdraw_stale_questions()
-        await self.is_stored()
-        self.host.emit(StepStored())
+_ROWS_READ = 1000
+_HERMES_REFERENCE = re.compile(r"(?<![\w/])@(?=(?:diff|staged)\b|(?:file|folder|git|url):)")
 
-    def _ending_of(self, payload: Payload, text: str) -> RunEnded:
-        status = payload.get("status", "complete")
-        if status == "interrupted":
-            return RunEnded("cancelled", _("Hermes interrupted the turn."))
-        if status != "complete" or not (text or self._streamed):
-            return self._failed(payload.get("error") or text or _("The model gave an empty reply."))
-        if not self._streamed:
-            self.host.emit(TextDelta(text))
-        return RunEnded("delivered", reply=text or self._streamed)
 
-    def _failed(self, reason: object) -> RunEnded:
-        return RunEnded("failed", _("Hermes failed: {reason}").format(reason=self.session.gateway.printable(reason)))
+def prompt_text(words: str, attachments: Sequence[Attachment]) -> str:
+    """Join a prompt and its attached text. Hermes' `@` references are disarmed, or it would follow quoted ones too."""
+    blocks = [each for each in attachments if each.block]
+    return _HERMES_REFERENCE.sub(f"@{JOINER}", prompt_content(words, blocks)) if blocks else words
+
+
+def _file_for(session: OpenSession, picture: Attachment) -> str:
+    """Give a picture's own file if Hermes can take it, else a copy. It goes by the ending, and splits at spaces."""
+    kind, _marker, data = picture.image.removeprefix("data:").partition(";base64,")
+    if re.fullmatch(r"[\w./:\\-]+", picture.path) and mimetypes.guess_type(picture.path)[0] == kind:
+        return picture.path
+    try:
+        session.pictures = session.pictures or tempfile.TemporaryDirectory(prefix="hermes-tui-")
+        ending = "." + re.sub(r"\W", "", kind.removeprefix("image/"))
+        with tempfile.NamedTemporaryFile(suffix=ending, dir=session.pictures.name, delete=False) as file:
+            file.write(base64.b64decode(data))
+    except (OSError, ValueError) as error:
+        raise cannot_write(Path(tempfile.gettempdir()), error) from error
+    return file.name
+
+
+def _pictures_hermes_lacks(archive: Archive, session: OpenSession) -> list[Attachment]:
+    """Find the pictures that we stored beside their rows, where Hermes does not look, since it last answered."""
+    runs = archive.notes.runs_of(session.conversation)
+    seen = max((run.after_id for run in runs if run.engine == "hermes" and run.outcome == "delivered"), default=0)
+    rows = Appender(archive).live_rows(session.stored_id, last=_ROWS_READ)
+    new = (row for row in rows if row.id > seen and row.role == "user")
+    contents = (content for row in new if (content := content_with_pictures(row)) != row.content)
+    return [each for content in contents for each in taken_apart(content)[1] if each.image][-MAX_ATTACHMENTS:]
 
 
 _INTERRUPT_SECONDS = 10
@@ -203,8 +149,8 @@ class HermesRun:
     async def perform(self) -> RunEnded:
         try:
             if self.prompt:
-                await self._answer(self.prompt)
-            ended = await self._see_through()
+                await self._submit_and_wait(self.prompt)
+            ended = await self._stay_until_idle()
         except asyncio.CancelledError:
             self._relay.questions.withdraw_all()
             command_since = self._relay.command_since
@@ -213,7 +159,7 @@ class HermesRun:
                 self.session.gateway.end_strays(command_since)
         finally:
             self._relay.questions.withdraw_all()
-        await asyncio.to_thread(self.steering.settle)
+        await asyncio.to_thread(self.steering.check_stored)
         return ended
 
     async def _until_free(self) -> None:
@@ -234,7 +180,7 @@ class HermesRun:
         answer = await self.session.gateway.call("prompt.submit", session_id=self.session.live_id, text=prompt.text)
         return answer.get("status")
 
-    async def _answer(self, prompt: RecordedPrompt) -> None:
+    async def _submit_and_wait(self, prompt: RecordedPrompt) -> None:
         status = await retry_while_busy(lambda: self._submit(prompt))
         # If Hermes started a turn at the same moment, our text joins that turn or is queued behind it.
         self._is_queued = status == "queued"
@@ -243,7 +189,7 @@ class HermesRun:
             await self._relay.step()
         self._relay.expects_our_turn = self._is_queued
 
-    async def _see_through(self) -> RunEnded:
+    async def _stay_until_idle(self) -> RunEnded:
         """Stay until Hermes has nothing left to do. The last turn decides how the run ended."""
         relay, work = self._relay, self.session.work
         goals: tuple[str, ...] = ()

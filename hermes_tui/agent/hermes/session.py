@@ -1,6 +1,7 @@
-"""A session that Hermes has open: the work that goes on in it, listening between runs, and switching its model."""
+"""A session that Hermes has open: its work, its model, listening between runs, and keeping its compressed history."""
 
 import asyncio
+import json
 import os
 import time
 from collections.abc import Callable
@@ -9,7 +10,10 @@ from tempfile import TemporaryDirectory
 
 from hermes_tui.agent.events import Host, Notice
 from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Payload, RpcError
-from hermes_tui.model.records import MessageTally
+from hermes_tui.api.append import Appender
+from hermes_tui.api.archive import Archive
+from hermes_tui.model.records import MessageTally, Row
+from hermes_tui.model.runs import Position
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _
 
@@ -139,3 +143,31 @@ async def until_idle(gateway: Gateway, session: OpenSession | None, on_work: Cal
             # One more round after the last command has ended: that may start a turn.
             await session.learn_commands()
             deadline = time.monotonic() + IDLE_SECONDS
+
+
+def _compressed_row(message: Payload) -> Row:
+    content, calls = message.get("content"), message.get("tool_calls")
+    return Row(
+        0,
+        message["role"],
+        content if content is None or isinstance(content, str) else "\0json:" + json.dumps(content),
+        tool_calls=json.dumps(calls) if calls else None,
+        tool_call_id=message.get("tool_call_id"),
+        tool_name=message.get("tool_name") or message.get("name"),
+        reasoning=message.get("reasoning"),
+        reasoning_content=message.get("reasoning_content"),
+        finish_reason=message.get("finish_reason"),
+    )
+
+
+def store_if_lost(archive: Archive, session_id: str, history: list[Payload]) -> None:
+    """Store the history that a compression left, if Hermes has not. It must have closed the session.
+
+    The gateways of 0.13 to 0.17 start an empty child session and keep the shortened history in memory only. The next
+    resume would then have no context at all.
+    """
+    appender = Appender(archive)
+    seen, chain = appender.highest_id(), archive.family(session_id).conversation.chain
+    if not appender.live_rows(chain[-1]):
+        rows = [_compressed_row(message) for message in history if message.get("role") in ("user", "assistant", "tool")]
+        appender.append(Position(chain, 0, seen), rows)

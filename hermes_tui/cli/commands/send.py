@@ -142,6 +142,21 @@ async def _send(archive: Archive, settings: Settings, request: Request, options:
     return {"delivered": 0, "cancelled": 130}.get(ended.outcome, 1)
 
 
+def _request(options: Namespace, session: str | None, text: str) -> Request:
+    request = Request(
+        session=session,
+        text=text,
+        action="compress" if options.compress else "send",
+        source=options.chat.partition(":")[0] if options.chat else "cli",
+        model=options.model or "",
+        policy=options.context,
+        fork=options.fork,
+        chat=options.chat,
+        reset=options.reset,
+    )
+    return replace(request, input_id=options.input_id, repeatable=True) if options.input_id else request
+
+
 def _with_attachments(archive: Archive, settings: Settings, request: Request, options: Namespace) -> Request:
     try:
         attachments = read_attachments(archive, options.attach, working_folder(None))
@@ -171,19 +186,7 @@ def run(options: Namespace, settings: Settings) -> int:
             family, named = archive.find(name)
             # Naming a sub-agent must not send a turn to its parent unnoticed: the engine refuses, or forks it.
             conversation = family.at(named).conversation
-        request = Request(
-            session=conversation and conversation.id,
-            text=text,
-            action="compress" if options.compress else "send",
-            source=options.chat.partition(":")[0] if options.chat else "cli",
-            model=options.model or "",
-            policy=options.context,
-            fork=options.fork,
-            chat=options.chat,
-            reset=options.reset,
-        )
-        if options.input_id:
-            request = replace(request, input_id=options.input_id, repeatable=True)
+        request = _request(options, conversation and conversation.id, text)
         if options.regenerate:
             request = regenerating(archive, request)
         else:

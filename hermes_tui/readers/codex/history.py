@@ -181,7 +181,7 @@ class _Outline(Outline):
     def columns(self) -> dict[str, Any]:
         return self.facts | {"model": self._model}
 
-    def settle(self) -> None:
+    def find_undone(self) -> None:
         """Do nothing: Codex says what it takes back."""
 
     def _add(self, kind: str, place: Place, **details: Any) -> str:

@@ -261,7 +261,7 @@ class Outline:
         self._earlier_turns.append(self.turn)
         self.turn = self.nodes[prompt] = len(self._earlier_turns) - 1
 
-    def settle(self) -> None:
+    def find_undone(self) -> None:
         """Find the turns that were taken back: those that branch off the way to the tip."""
         standing, turn = set[int](), self.nodes.get(self.tip) if self.tip else 0
         while turn is not None and turn >= 0:
@@ -294,7 +294,7 @@ class Outline:
             self.begin(source)
             self._read[number], has_grown = [*now, self._take_all(number, lines) or last], True
         if has_grown:
-            self.settle()
+            self.find_undone()
         if has_grown and self.file:
             self._flush().save(saved_as, [__version__, self._state()])
         return True

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -85,13 +85,39 @@ class Seen(NamedTuple):
     """Whether its outline was saved."""
 
 
+class _HeldOutlines:
+    """The outlines that stay in memory, so that only new lines are parsed. The longest unused goes first."""
+
+    def __init__(self) -> None:
+        self._outlines: dict[str, Outline] = {}
+        self._slots = 0
+
+    @staticmethod
+    def _weight(outline: Outline) -> int:
+        return _SLOTS_FOR_A_FILE if outline.file else outline.slot_count
+
+    def take(self, key: str) -> Outline | None:
+        if outline := self._outlines.pop(key, None):
+            self._slots -= self._weight(outline)
+        return outline
+
+    def put(self, outline: Outline) -> None:
+        while self._slots > _SLOTS_HELD:
+            self.take(next(iter(self._outlines)))
+        self._outlines[outline.id] = outline
+        self._slots += self._weight(outline)
+
+    def keep_latest(self, count: int) -> None:
+        while len(self._outlines) > count:
+            self.take(next(iter(self._outlines)))
+
+
 class LinesReader(Reader):
     def __init__(self, profile: Profile, history: AgentHistory) -> None:
         self._profile = profile
         self._history = history
         self._load_cursor: Callable[[], Mapping[str, Any]] = dict
-        self._outlines: dict[str, Outline] = {}
-        self._slots_held = 0
+        self._held = _HeldOutlines()
         self._saved_in = cache_folder() / "outlines" / name_for(profile.database)
         self._has_copied = False
         self._lock = threading.RLock()
@@ -139,22 +165,15 @@ class LinesReader(Reader):
     def _extended(self, key: str, stored: Stored) -> Outline:
         with self._lock:
             sources, saved_as = [*stored.bases(), *stored.sources], self._saved_as(key)
-            if outline := self._outlines.pop(key, None):
-                self._slots_held -= _weight(outline)
+            if outline := self._held.take(key):
                 is_usable = outline.extend(sources, saved_as)
             else:
                 outline = self._history.outline(key)
                 is_usable = self._seen.get(key, Seen()).is_large and outline.restore(sources, saved_as)
             if not is_usable:
                 (outline := self._history.outline(key)).extend(sources, saved_as)
-            self._let_go(lambda: self._slots_held > _SLOTS_HELD)
-            self._outlines[key] = outline
-            self._slots_held += _weight(outline)
+            self._held.put(outline)
             return outline
-
-    def _let_go(self, has_too_many: Callable[[], bool]) -> None:
-        while self._outlines and has_too_many():
-            self._slots_held -= _weight(self._outlines.pop(next(iter(self._outlines))))
 
     def changes(self, cursor: Mapping[str, Any], versions: Mapping[str, str | None]) -> Changes:
         unreadable: list[str] = []
@@ -220,38 +239,39 @@ class LinesReader(Reader):
                     last_time=latest(was.last_time, outline.last_time),
                     is_large=outline.file is not None,
                 )
-        holders: dict[str, list[str]] = {}
-        for key, each in seen.items() if origins else ():
+        if origins:
+            self._find_originals(origins, known)
+        return dict.fromkeys(origins)
+
+    def _find_originals(self, origins: Mapping[str, str | None], known: Container[str]) -> None:
+        """Link each of these sessions to the one that it names, or else to the one whose opening it shares most."""
+        seen, holders = self._seen, dict[str, list[str]]()
+        for key, each in seen.items():
             for anchor in each.anchors:
                 holders.setdefault(anchor, []).append(key)
         for key, named in origins.items():
-            others = [each for each in holders.get(next(iter(seen[key].anchors), ""), ()) if each != key]
             if named in seen or named in self._stored:
                 self._link(key, named)
             elif seen[key].origin or key not in known:
+                others = [each for each in holders.get(next(iter(seen[key].anchors), ""), ()) if each != key]
                 earlier = [each for each in others if each in known or self._comes_first(each, key, origins)]
-                self._link(
-                    key, seen[key].origin or max(earlier, key=lambda each: self._shared(each, key), default=None)
-                )
-        return dict.fromkeys(origins)
+                origin = seen[key].origin or max(earlier, key=lambda each: self._shared(each, key), default=None)
+                self._link(key, origin)
 
     def _shared(self, origin: str, key: str) -> int:
         """Count the messages with which a session opens that another has too."""
         theirs, ours = self._outline(origin), self._outline(key)
-        return (
-            sum(1 for _slot in takewhile(lambda slot: theirs.slots.get(slot.uid), ours.slots.values()))
-            if theirs and ours
-            else 0
-        )
+        if not (theirs and ours):
+            return 0
+        return sum(1 for _slot in takewhile(lambda slot: theirs.slots.get(slot.uid), ours.slots.values()))
 
     def _comes_first(self, one: str, other: str, origins: Mapping[str, str | None]) -> bool:
         """Of two that open alike and do not say which is the copy, take the one that ended first for the original."""
 
         def rank(key: str) -> tuple[bool, bool, float, str]:
             outline = self._outline(key)
-            opens_with_summary = any(
-                slot.kind == "summary" for slot in islice(outline.slots.values() if outline else (), 1)
-            )
+            first = next(outline.slots.values(), None) if outline else None
+            opens_with_summary = first is not None and first.kind == "summary"
             return origins.get(key) is not None, opens_with_summary, self._seen[key].last_time or 0, key
 
         return rank(one) < rank(other)
@@ -294,9 +314,8 @@ class LinesReader(Reader):
         for key in self._stored if ids is None else ids:
             with self._lock:
                 outline = self._outline(key)
-                session = (
-                    self._session(outline, prices) if outline and (outline.slot_count or outline.call_count) else None
-                )
+                has_content = outline and (outline.slot_count or outline.call_count)
+                session = self._session(outline, prices) if outline and has_content else None
             if session:
                 yield session
 
@@ -366,7 +385,7 @@ class LinesReader(Reader):
         except (OSError, IndexError) as error:
             handled(error)
             with self._lock:
-                self._let_go(lambda: True)
+                self._held.keep_latest(0)
                 remove_saved(self._saved_as(outline.id))
             message = _("{path} keeps being replaced. Try again later.")
             raise Busy(message.format(path=os.path.dirname(outline.sources[0].name))) from error
@@ -385,7 +404,8 @@ class LinesReader(Reader):
         self._thread.__dict__.clear()
         self._history.close()
         with self._lock:
-            self._let_go(lambda: self._has_copied and len(self._outlines) > _OUTLINES_HELD_WHEN_DONE)
+            if self._has_copied:
+                self._held.keep_latest(_OUTLINES_HELD_WHEN_DONE)
             self._has_copied = False
 
 
@@ -396,10 +416,6 @@ def _seen_in(cursor: Mapping[str, Any]) -> dict[str, Seen]:
 def _unless_gone(stored: Stored) -> list[str]:
     """Name a session's first file, unless it was moved a moment ago, which is no problem."""
     return [each.name for each in stored.sources[:1] if not os.path.isabs(each.name) or os.path.exists(each.name)]
-
-
-def _weight(outline: Outline) -> int:
-    return _SLOTS_FOR_A_FILE if outline.file else outline.slot_count
 
 
 def _own_prices() -> Mapping[str, Price]:
