@@ -185,7 +185,8 @@ def build_parser(only: str | None = None) -> tuple[argparse.ArgumentParser, dict
     if only == BROWSE:
         command_named(BROWSE).add_arguments(parser)
         return parser, {BROWSE: parser}
-    subparsers = parser.add_subparsers(title=_("commands"), dest="command", metavar="COMMAND", prog="hermes-tui")
+    parser._positionals.title = _("commands")  # noqa: SLF001  # A group of their own would come after the options.
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", prog="hermes-tui")
     commands = {}
     for name, (takes, about, examples) in COMMANDS.items():
         if only in (None, _OVERVIEW_ONLY, name):
@@ -243,11 +244,12 @@ def command_suggestion(word: str) -> str:
 
 def _not_understood(name: str, session: str | None, surplus: Sequence[str], flags: Iterable[str]) -> str:
     """Name the arguments that a command does not take, and guess what was meant."""
-    advice = command_suggestion(session) if name == BROWSE and session else ""
-    if surplus[0].startswith("-"):
-        advice = advice or _suggestion(surplus[0].partition("=")[0], flags)
-    elif session:
-        advice = advice or _("Put a title of several words in quotes.")
+    if name == BROWSE and session and (advice := command_suggestion(session)):
+        surplus = [session, *surplus]
+    elif surplus[0].startswith("-"):
+        advice = _suggestion(surplus[0].partition("=")[0], flags)
+    else:
+        advice = _("Put a title of several words in quotes.") if session else ""
     problem = _("“{words}” is not understood.").format(words=one_line(" ".join(surplus)))
     return sentences(problem, advice).strip()
 

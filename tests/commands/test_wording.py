@@ -45,15 +45,24 @@ def test_a_mistyped_date_is_refused(history, command):
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
-        ("serch quince", "“quince” is not understood. Did you mean “hermes-tui search”?"),
+        ("serch quince", "“serch quince” is not understood. Did you mean “hermes-tui search”?"),
         ("help search", "Did you mean “hermes-tui --help”?"),
         ("list --jsno", "“--jsno” is not understood. Did you mean “--json”?"),
         ("show Ledger migration", "Put a title of several words in quotes."),
+        ("send a --compress now", "Write it as “hermes-tui send SESSION --compress”."),
     ],
 )
 def test_wrong_usage_says_what_was_meant(line, advice):
     done = cli(*line.split())
     assert (done.status, done.err.endswith(f"{advice}\n")) == (2, True)
+
+
+def test_a_range_without_messages_is_refused(history):
+    history.session("a", "quince")
+    assert [cli("export", "a", "--range", ids, "-o", "-").status for ids in ("900-", "0-900")] == [1, 0]
+        1,
+        0,
+    )
 
 
 @pytest.mark.parametrize("locale", ["C", "zh_CN.UTF-8"])

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hermes_tui.api.across import holder_of
-from hermes_tui.api.archive import Archive, NoSession
+from hermes_tui.api.archive import Archive, Family, NoSession
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.results import ListRequest
 from hermes_tui.cli.options import SESSION_HELP, add_all_profiles, add_flag, opened_all, prepare
 from hermes_tui.cli.output import progress_bar, tell, tell_problems
 from hermes_tui.config.settings import Settings
-from hermes_tui.errors import UsageError
+from hermes_tui.errors import UsageError, UserError
 from hermes_tui.export.batch import Batch, folder_of_profile
-from hermes_tui.export.document import FORMAT_NAMES, ExportItem, ExportOptions
+from hermes_tui.export.document import FORMAT_NAMES, ExportItem, ExportOptions, Selection
 from hermes_tui.export.manifest import MANIFEST
 from hermes_tui.query.language import PROFILE_FILTERS, Query, parse_query
 from hermes_tui.text.i18n import _
@@ -70,8 +70,14 @@ def _mirrored(archives: Sequence[Archive], folder: Path, query: Query) -> Sequen
     return [each for each in archives if origin(each) in begun]
 
 
+def _has_messages(archive: Archive, family: Family, message_range: tuple[int, int]) -> bool:
+    return bool(Selection(family, None, message_range).in_range(archive.records.ids(family.conversation.chain)))
+
+
 def _items(archives: Sequence[Archive], options: Namespace, folder: Path) -> list[ExportItem]:
     found = [holder_of(archives, name) for name in options.sessions]
+    if options.range and not any(_has_messages(archive, family, options.range) for archive, family, _named in found):
+        raise UserError(_("No message of that conversation lies in the range. “hermes-tui show” gives their ids."))
     keys = [(archive, named if options.part else family.conversation.id) for archive, family, named in found]
     if options.query is not None:
         query = parse_query(options.query)

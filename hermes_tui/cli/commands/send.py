@@ -84,7 +84,10 @@ def _session_and_text(options: Namespace) -> tuple[str | None, str]:
     if textless and (options.attach or options.references):
         raise UsageError(_("--attach and --with go with a text to send."))
     has_target = session is not None or options.chat or (options.new and not options.compress)
-    if bool(words) == bool(textless) or not has_target:
+    if (options.compress or options.regenerate) and (words or not has_target):
+        flag = "compress" if options.compress else "regenerate"
+        raise UsageError(_("Write it as “{command}”.").format(command=f"hermes-tui send SESSION --{flag}"))
+    if not (has_target and (words or textless)):
         raise UsageError(_("Give a session (or --new, or --chat) and the text to send."))
     return session, _piped_text() if words == ["-"] else valid_unicode(" ".join(words))
 
