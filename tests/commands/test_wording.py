@@ -60,9 +60,6 @@ def test_wrong_usage_says_what_was_meant(line, advice):
 def test_a_range_without_messages_is_refused(history):
     history.session("a", "quince")
     assert [cli("export", "a", "--range", ids, "-o", "-").status for ids in ("900-", "0-900")] == [1, 0]
-        1,
-        0,
-    )
 
 
 @pytest.mark.parametrize("locale", ["C", "zh_CN.UTF-8"])
