@@ -8,31 +8,37 @@ from math import inf
 from pathlib import Path
 
 from hermes_tui.archive.file import ArchiveFile
-from hermes_tui.archive.layout import DELETED, ProfileRow, SessionRow
+from hermes_tui.archive.layout import DELETED, STAYS, ProfileRow, SessionRow
 from hermes_tui.archive.reading import Records
 from hermes_tui.archive.writing import writing
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import Busy, StoreError, UserError
 from hermes_tui.model import cells
 from hermes_tui.model.incoming import Reader
+from hermes_tui.model.records import latest
 from hermes_tui.notes.notes import NOTES_NAME, Notes, NotesFile
 from hermes_tui.readers.agents import AGENTS
 from hermes_tui.sync.forgetting import forget_profile
 from hermes_tui.system.log import handled, note, suppress_and_log
 
-SessionKeys = set[tuple[str, float | None]]
-"""Each id with its start, since two different chats can have one id."""
+SessionKey = tuple[str, float | None]
+"""An id with its start, since two different chats can have one id."""
+SessionKeys = set[SessionKey]
 
 
-def _keys_in_files(profile: Profile) -> SessionKeys:
+def _versions_in_files(profile: Profile) -> dict[SessionKey, str | None]:
     try:
         with closing(AGENTS[profile.agent].reader(profile)) as reader:
-            return {(each.id, cells.moment(each.columns.get("started_at"))) for each in reader.sessions()}
+            return {(each.id, cells.moment(each.columns.get("started_at"))): each.version for each in reader.sessions()}
     except Busy:
         raise
     except StoreError as error:
         handled(error)
-        return set()
+        return {}
+
+
+def _keys_in_files(profile: Profile) -> SessionKeys:
+    return set(_versions_in_files(profile))
 
 
 def _records(file: ArchiveFile, row: ProfileRow) -> Records:
@@ -141,9 +147,17 @@ def _origin_of(file: ArchiveFile, profile: Profile, found: Sequence[Profile]) ->
     others = [row for row in file.profiles() if row.agent == profile.agent and row.path not in looked_at]
     if not (others := [*filter(_may_have_moved, others)]) or profile.kind not in ("hermes", "other"):
         return None
-    keys = _keys_in_files(profile)
-    counts = {row: _shared(row, _keys_in_archive(_records(file, row)), profile, keys) for row in others}
-    return max((row for row in others if counts[row]), key=counts.__getitem__, default=None)
+    versions = _versions_in_files(profile)
+
+    def similarity(row: ProfileRow) -> tuple[float, ...]:
+        """Rank a profile. Copies of copies share the same sessions, so how far each has come decides between them."""
+        records = _records(file, row)
+        held = records.agent_versions()
+        unchanged = sum(held.get(key) == version for (key, _start), version in versions.items())
+        return _shared(row, _keys_in_archive(records), profile, set(versions)), unchanged, row.last_run or 0
+
+    rank, best = max((similarity(row), row) for row in others)
+    return best if rank[0] else None
 
 
 def _not_in_copy(records: Records, reader: Reader, in_original: SessionKeys) -> list[SessionRow]:
@@ -161,12 +175,14 @@ def _not_in_copy(records: Records, reader: Reader, in_original: SessionKeys) -> 
     def is_in_copy(row: SessionRow) -> bool:
         if row.id not in theirs:
             return row.id not in original_ids and starts[row.id] < parted
-        if row.status == DELETED or starts[row.id] != their_starts[row.id]:
+        if row.id not in original_ids and row.status == DELETED:
             return False
-        if row.last_time == theirs[row.id].tally.last_time:
+        # What the original had lost, and only the archive has, is the past of both.
+        last = latest(*(each.time for each in records.headers(row.id) if each.fate == STAYS))
+        if last in (None, theirs[row.id].tally.last_time):
             return True
         messages = (records.columns_of(each) for session in reader.read({row.id: None}) for each in session.messages)
-        return any(cells.moment(each.get("timestamp")) == row.last_time for each in messages)
+        return any(cells.moment(each.get("timestamp")) == last for each in messages)
 
     return [row for row in rows if not is_in_copy(row)]
 

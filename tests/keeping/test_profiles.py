@@ -209,6 +209,22 @@ def test_a_copied_home_begins_with_the_past_that_it_shares(history, tmp_path, mo
     assert shown() == {"first": ["fruit"], "stays": ["nut"], "later": ["plum"]}
 
 
+def test_a_copy_of_a_copy_begins_with_what_only_the_archive_has_of_the_latest(history, tmp_path, monkeypatch):
+    history.session("a", "one", "two")
+    keep()
+    with closing(History(tmp_path / "second")) as second:
+        history.db.backup(second.db)
+        monkeypatch.setenv("HERMES_HOME", str(second.home))
+        second.clock = history.clock
+        second.message("a", "user", "three"), second.message("a", "assistant", "lost")
+        keep()
+        second.sql("DELETE FROM messages WHERE content = 'lost'")
+        replace(second, snapshot(second, tmp_path / "recovered.db"))
+        keep()
+    monkeypatch.setenv("HERMES_HOME", str(shutil.copytree(second.home, tmp_path / "third")))
+    assert texts("a") == ["one", "two", "three", "lost"]
+
+
 def test_a_profile_and_its_clone_do_not_change_places_when_their_home_moves(history, tmp_path, monkeypatch):
     aged(history, "both", 2), aged(history, "deleted", 1)
     with closing(History(history.home / "profiles" / "clone")) as clone:
