@@ -7,6 +7,7 @@ import random
 import shutil
 import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -21,6 +22,10 @@ from tests.support.damage import found, zero_page
 SEEDS = range(int(os.environ.get("KEEPING_SEEDS", "6")))
 
 
+def last_id_given(database):
+    return database.execute("SELECT ifnull(max(seq), 0) FROM sqlite_sequence").fetchall()[0][0]
+
+
 class World:
     """Hermes, and a plain account of what each file holds: by session, each text and whether it stands."""
 
@@ -31,7 +36,7 @@ class World:
         """Whether a session that leaves a sound file was deleted by a person."""
         history.clock = time.time() - (10 if self.is_recent else 100) * DAY
         self.trash = set()
-        self.numbers = itertools.count(1000)
+        self.numbers, self.links = itertools.count(1000), itertools.count()
         self.hermes, self.kept, self.roots, self.backup = {}, {}, {}, None
         self.has_uids = chance.random() < 0.5
         self.upgrade()
@@ -152,6 +157,10 @@ class World:
 
     def put_back(self):
         if self.backup:
+            with closing(sqlite3.connect(self.backup[0])) as backup:
+                if last_id_given(backup) >= last_id_given(self.history.db):
+                    # Under the old inode as well, nothing would tell it from a file in which chats were deleted.
+                    os.link(self.history.path, self.folder / f"inode{next(self.links)}")
             replace(self.history, self.backup[0])
             self.hermes = copy.deepcopy(self.backup[1])
 
