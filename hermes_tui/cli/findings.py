@@ -38,10 +38,12 @@ def keeping_findings(archive: Archive, status: KeepStatus) -> Iterator[Finding]:
     yield Finding(_("Keeping is on.") if status.on else _("Keeping is off. “hermes-tui keep” turns it on."))
     yield Finding(f"{_('Last sync')}: {local_time(status.last_run) if status.last_run else _('never')}")
     yield Finding(f"{_('Runs without the app')}: {automation.summary}")
+    # Without the agent's files, as on a new machine or for a pulled profile, nothing is known to have been deleted.
+    only_here = _("Deleted by {agent}, safe here") if archive.profile.exists else _("Not in {agent} on this machine")
     for label, value in (
         (_("Archive file"), f"{status.path} ({megabytes(status.size)})"),
         (_("Conversations in the archive"), f"{status.conversations:,}"),
-        (_("Deleted by {agent}, safe here").format(agent=agent), f"{status.only_kept:,}"),
+        (only_here.format(agent=agent), f"{status.only_kept:,}"),
         (_("In the trash"), f"{status.deleted:,}"),
         (_("Not copied yet"), f"{status.uncopied:,}"),
     ):

@@ -50,6 +50,7 @@ def test_only_what_is_new_comes_and_nothing_is_erased(far, ssh):
     first = status("-p", "default@server")["last_run"]
     assert "0 new, 0 known" in keep("pull", "me@Server").err
     assert status("-p", "default@server")["last_run"] > first
+    assert "Deleted by" not in keep("status", "-p", "default@server").out and "state.db" not in cli("profiles").out
     far.history.message("a", "user", "more")
     prune(far.history, "b", "c")
     with far.entered(), opened() as archive:

@@ -93,12 +93,12 @@ def _sync_profiles(options: Namespace) -> list[str]:
         profiles += keeping.profiles_to_sync()
     with progress_bar(_("Copying")) as progress:
         reports = [*keeping.sync_kept(dict.fromkeys(profiles), progress, thorough=options.thorough)]
-    if sys.stderr.isatty() and not options.auto:
-        count = sum(report.sessions for report in reports)
+    count, problems = sum(each.sessions for each in reports), [each.problem for each in reports if each.problem]
+    if sys.stderr.isatty() and not options.auto and (count or not problems):
         tell(ngettext("{n} session was copied.", "{n} sessions were copied.", count) if count else _("Up to date."))
     if damaged_copies() != damaged_before:
         tell(_("The archive was damaged and has been repaired. “hermes-tui doctor” says whether anything is lost."))
-    return [report.problem for report in reports if report.problem]
+    return problems
 
 
 def _status(options: Namespace) -> None:

@@ -7,8 +7,10 @@ from hermes_tui.api.public_json import profile_json
 from hermes_tui.api.storage import all_profiles
 from hermes_tui.cli.options import add_json, chosen_profile
 from hermes_tui.cli.output import Layout, print_json, print_table, tell
+from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
+from hermes_tui.system.folders import data_folder
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
@@ -17,6 +19,13 @@ from hermes_tui.text.safe import one_line
 
 def add_arguments(command: ArgumentParser) -> None:
     add_json(command)
+
+
+def _size_and_path(profile: Profile, size: int) -> list[str]:
+    """A profile that came by a pull or a backup has only a made-up path."""
+    if profile.kind != "own" and not profile.exists and profile.database.is_relative_to(data_folder()):
+        return ["", _("(only in the archive)")]
+    return [megabytes(size), one_line(str(profile.database))]
 
 
 def run(options: Namespace, settings: Settings) -> None:
@@ -28,7 +37,7 @@ def run(options: Namespace, settings: Settings) -> None:
         print_json([profile_json(profile, size, active=profile == active) for profile, size in sizes.items()])
         return
     rows = [
-        [profile.name, _("active") if profile == active else "", megabytes(size), one_line(str(profile.database))]
+        [profile.name, _("active") if profile == active else "", *_size_and_path(profile, size)]
         for profile, size in sizes.items()
     ]
     print_table([_("Profile"), "", _("Size"), _("Path")], rows, Layout(numeric=[2], flexible=3))
