@@ -20,6 +20,7 @@ class Said(NamedTuple):
     is_prompt: bool
     timestamp: float | None
     words: str
+    author: str
 
 
 class Departure(NamedTuple):
@@ -74,7 +75,7 @@ class _Trunk:
 
 def _opening(messages: Iterable[Message]) -> list[Said]:
     spoken = (message for message in messages if message.kind == "message" and message.text)
-    return [Said(each.is_prompt, each.timestamp, each.words[:_OPENING_LENGTH]) for each in spoken]
+    return [Said(each.is_prompt, each.timestamp, each.words[:_OPENING_LENGTH], each.author) for each in spoken]
 
 
 def departures(

@@ -80,10 +80,17 @@ class Dialog(Closable[T]):
 class TextDialog(Dialog[None]):
     def __init__(self, title: str, content: Callable[[int], Sequence[Spans]]) -> None:
         super().__init__(title)
-        self._content = content
+        self._text = TextView(content)
 
     def body(self) -> Iterable[Widget]:
-        yield TextView(self._content)
+        yield self._text
+
+    def on_mount(self) -> None:
+        for change in ("scroll_y", "show_vertical_scrollbar"):
+            self.watch(self._text, change, self.redraw_bars, init=False)
+
+    def hints(self) -> dict[str, str]:
+        return {"page_down": _("more")} if self._text.lines_below else {}
 
 
 class Choice(NamedTuple, Generic[T]):
@@ -129,7 +136,7 @@ class Picker(Dialog[T]):
         self._rows = _Choices(self._draw, one_click=True)
         self._rows.always_active = True
         self._rows.empty_text = _("Nothing matches.")
-        self._box = TextBox(placeholder=_("Type to filter"))
+        self._box = TextBox(placeholder=_("Type to filter, or type any name") if as_typed else _("Type to filter"))
 
     def body(self) -> Iterable[Widget]:
         yield from [self._box] if len(self._choices) > _FILTER_ABOVE or self._as_typed else ()

@@ -29,6 +29,7 @@ from hermes_tui.ui.widgets.text import TextBox, TextView
 # A digit is an answer only if it stands alone: with no key, and no new question, for this long before it and after it.
 QUIET_BEFORE_SECONDS = 0.4
 QUIET_AFTER_SECONDS = 0.35
+_SPACED_FROM = 12
 _DIGITS = "123456789"
 _INDENT = "  "
 _BESIDE_TEXT = 3
@@ -52,16 +53,12 @@ class _Detail(TextView, inherit_bindings=False):
         self.styles.max_height = 1  # Until it is told its room, it must not count what runs off the screen as shown.
 
     @property
-    def _lines_below(self) -> int:
-        return max(0, self.line_count - self.scroll_offset.y - self.size.height)
-
-    @property
     def has_shown_end(self) -> bool:
-        return self._has_shown_end or (self.size.height > 0 and not self._lines_below)
+        return self._has_shown_end or (self.size.height > 0 and not self.lines_below)
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
-        self._has_shown_end |= new_value > old_value and not self._lines_below
+        self._has_shown_end |= new_value > old_value and not self.lines_below
         self._on_change()
 
     def on_resize(self) -> None:
@@ -69,9 +66,9 @@ class _Detail(TextView, inherit_bindings=False):
         self._on_change()
 
     def render_line(self, y: int) -> Strip:
-        if not (self._lines_below and 0 < y == self.size.height - 1):
+        if not (self.lines_below and 0 < y == self.size.height - 1):
             return super().render_line(y)
-        text = ngettext("↓ {n} more line; {key} scrolls.", "↓ {n} more lines; {key} scrolls.", self._lines_below + 1)
+        text = ngettext("↓ {n} more line; {key} scrolls.", "↓ {n} more lines; {key} scrolls.", self.lines_below + 1)
         note = span(text.format(key=self.app.keymap.shown("page_down")), self.app.colours.warning)
         return strip_of([note], self.size.width, self.app.colours.plain)
 
@@ -153,7 +150,9 @@ class QuestionView(Vertical, inherit_bindings=False):
 
     def _paragraphs(self, cells: int) -> list[Spans]:
         colours, question = self.app.colours, self.question
-        lines = [[span(line, colours.strong)] for line in sanitise(question.text).expandtabs(4).split("\n")]
+        # In a dialog the title is the heading, and the text may be long.
+        style = None if isinstance(self.screen, QuestionDialog) else colours.strong
+        lines = [[span(line, style)] for line in sanitise(question.text).expandtabs(4).split("\n")]
         if len(question.detail) > LONGEST_DETAIL:
             note = _("This is too long to show whole, so it cannot be allowed.")
             lines.append([span(note, colours.error)])
@@ -252,7 +251,9 @@ class QuestionDialog(Dialog[str]):
         yield self._view
 
     def on_resize(self) -> None:
-        self._view.fit(self.room)
+        is_spaced = bool(self._view.question.choices) and self.room >= _SPACED_FROM
+        self.set_class(is_spaced, "spaced")
+        self._view.fit(self.room - is_spaced)
 
     def hints(self) -> dict[str, str]:
         return {} if self._view.question.choices else {"choose": _("done")}

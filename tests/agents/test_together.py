@@ -15,6 +15,7 @@ from hermes_tui.config.profiles import other_profiles
 from hermes_tui.config.settings import Settings
 from hermes_tui.system.folders import cache_folder, data_folder
 from hermes_tui.ui.app import HermesApp
+from hermes_tui.ui.browser.bars import Notices
 from tests.agents.homes import Claude, Codex, OpenClaw, calls, listed, spent
 from tests.app.driver import Driver, running
 from tests.support.commands import PROGRAM, cli
@@ -127,6 +128,31 @@ async def test_c_carries_it_on_and_the_new_chat_links_back(chat, history, server
         await ui.press("escape", "<")
         await ui.until(lambda: ui.browser.reader.family.conversation.id == "a")
     assert KEY not in repr(server.requests)
+
+
+async def test_a_narrow_app_announces_every_agent_and_names_it_in_the_tree(chat, history, monkeypatch):
+    history.session("h", "hello", "hi")
+    Codex().turn("one")
+    OpenClaw("b").turn("two")
+    drawn, lines = set(), Notices._lines
+
+    def noted(notices):
+        drawn.update(notice.text for _spans, notice in lines(notices))
+        return lines(notices)
+
+    monkeypatch.setattr(Notices, "_lines", noted)
+    monkeypatch.setattr("hermes_tui.ui.browser.keeping._ANNOUNCED_SECONDS", 0.05)
+    async with running(history.home, size=(80, 24)) as ui:
+        await ui.press("*")
+        await ui.until(lambda: sum("Keeping is on" in text for text in drawn) == 3)
+        await ui.lose("Keeping is on")
+        await ui.press("/", *"staging")
+        await ui.until(lambda: ui.listed()[:1] == ["a"])
+        await ui.press("enter", "ctrl+r")
+        await ui.see("Only Hermes' conversations")
+        await ui.press("l")
+        await ui.until(lambda: "Family tree" in ui.text() and "deployed to staging" in ui.text())
+        assert "Claude Code  deployed" in ui.text() and "Tool calls" not in ui.text()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is no Windows program")

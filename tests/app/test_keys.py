@@ -110,5 +110,8 @@ async def test_help_opens_on_the_keys_of_the_place_and_leaves_the_rest_to_the_pa
         await ui.press("enter", "?")
         await ui.see("Copy a code block")
         assert "Find any action" in ui.text() and "Rename" not in ui.text()
+        await ui.see("PgDn more")
+        await ui.press("G")
+        await ui.lose("PgDn more")
         await ui.press("escape", "ctrl+p", *"rena")
         await ui.see("Rename")

@@ -57,7 +57,10 @@ async def test_hits_are_stepped_through_folds_and_sub_agents(family):
 async def test_find_leaves_the_list_alone(family):
     family.session("other", "unrelated")
     async with running(family.home, "a") as ui:
-        await ui.press("f", *"hidden", "enter")
+        await ui.press("f", *"hidden", "ctrl+r")
+        await ui.see("previous hit")
+        assert "earlier searches" not in ui.text()
+        await ui.press("enter")
         await ui.see("hidden walnut")
         assert ui.listed() == ["other", "a"] and ui.focus() == "reader"
 
@@ -135,7 +138,9 @@ async def test_export_writes_the_whole_conversation_or_a_range(family, tmp_path)
         await ui.see("Exported to")
         (whole,) = (tmp_path / "work").iterdir()
         assert all(text in whole.read_text() for text in ("first walnut", "hidden walnut", "one walnut"))
-        await ui.press("g", "v", "J", "e", "j", "j", "space", "enter")
+        await ui.press("g", "v")
+        await ui.see("Esc unmark")
+        await ui.press("J", "e", "j", "j", "space", "enter")
         await ui.until(lambda: "first answer" in ui.app.clipboard)
         assert "count them" not in ui.app.clipboard
 

@@ -22,7 +22,7 @@ from hermes_tui.ui.widgets.bars import Bar, BarItem
 TWO_PANES_FROM = 100
 Topic = Literal["problem", "trash", "keeping", "agents", "expiry", "automatic", "backups", "setup"]
 """What a notice is about, the most urgent first."""
-_MOST_NOTICE_LINES = 3
+_NOTICE_LINES = 3
 _PROGRESS_CELLS = 8
 _SLOW_START_SECONDS = 1
 
@@ -95,6 +95,10 @@ class StatusBar(Bar):
 
 def footer_of(listing: ListPane, reader: ReaderPane, profiles: OpenProfiles) -> dict[str, str]:
     """Give the actions that matter in the list or the reader, the most useful first, each with its word."""
+    if reader.takes_keys and not reader.family and reader.arrived.is_set():
+        return hints_of(*["continue"] * bool(reader.shown), "search", "back", "help")
+    if reader.takes_keys and reader.view.chosen_items():
+        return hints_of("next_message", "export", "bring_along", "help") | {"back": _("unmark")}
     if reader.takes_keys:
         hits = ["next_hit"] if reader.visit and reader.visit.query.required else []
         writing = [] if listing.shows_trash else ["continue", "edit", "fork"]
@@ -102,13 +106,16 @@ def footer_of(listing: ListPane, reader: ReaderPane, profiles: OpenProfiles) -> 
         reports = ["export", "activity", "lineage", "stats", "search", "review"]
         return hints_of("unfold", *hits, *writing, *reading, *reports, "back", "help") | {"palette": _("actions")}
     if listing.shows_trash:
-        hints = hints_of("read", "undelete", "restore", "forget", "mark", "mark_all") if listing.count else {}
+        restore = [] if listing.key and listing.key.archive.profile.is_foreign else ["restore"]
+        hints = hints_of("read", "undelete", *restore, "forget", "mark", "mark_all") if listing.count else {}
     elif listing.marked:
         return hints_of("mark", "export", "archive", "pin", "tag", "bring_along", "help") | {"back": _("unmark")}
     elif listing.offer:
         hints = {"read": _("try this"), **hints_of("search")}
     elif profiles.are_listed and not (listing.results.total or listing.count):
         hints = hints_of("new_chat", "profile")
+    elif listing.results.final and not (listing.count or listing.request.query.is_empty):
+        hints = hints_of("search", "new_chat")
     else:
         hints = hints_of("read", "search") | ({"read": _("runs")} if listing.key in listing.results.jobs else {})
         if listing.request.query.has_text:
@@ -159,20 +166,22 @@ class Notices(Widget):
         fits = width_of([*text, *offer]) + 2 <= cells
         return [[*text, span("  "), *offer] if fits else clipped([*offer, span("  "), *text], cells)]
 
-    def _lines(self) -> list[tuple[Spans, str]]:
-        """Draw as many whole notices as there is room for, each line with its action."""
-        lines: list[tuple[Spans, str]] = []
+    def _lines(self) -> list[tuple[Spans, Notice]]:
+        """Draw the most urgent notices, until they fill their lines. One that has been begun is finished."""
+        lines: list[tuple[Spans, Notice]] = []
         for notice in (each for topic in get_args(Topic) for each in self._notices.get(topic, ())):
-            drawn = self._drawn(notice, max(10, self.app.size.width - 2))
-            if lines and len(lines) + len(drawn) > _MOST_NOTICE_LINES:
-                break
-            lines += [(spans, notice.action) for spans in drawn[:_MOST_NOTICE_LINES]]
+            if len(lines) < _NOTICE_LINES:
+                drawn = self._drawn(notice, max(10, self.app.size.width - 2))
+                lines += [(spans, notice) for spans in drawn[:_NOTICE_LINES]]
         return lines
 
+    def in_view(self) -> set[Notice]:
+        return {notice for _spans, notice in self._lines()}
+
     def render_line(self, y: int) -> Strip:
-        spans = [each for line, _action in self._lines()[y : y + 1] for each in line]
+        spans = [each for line, _notice in self._lines()[y : y + 1] for each in line]
         return strip_of([span(" "), *spans], self.size.width, self.app.colours.plain)
 
     def on_click(self, event: events.Click) -> None:
-        for _spans, action in self._lines()[event.y : event.y + 1]:
-            self.app.call_later(self.app.perform, action)
+        for _spans, notice in self._lines()[event.y : event.y + 1]:
+            self.app.call_later(self.app.perform, notice.action)

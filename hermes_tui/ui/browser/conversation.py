@@ -85,6 +85,9 @@ class ConversationPane(Vertical):
             raise UserError(text.format(key=self.app.keymap.shown("continue")))
         await (await self.need_writer()).open_fork(event.message_id, event.prompt)
 
+    def on_transcript_view_range_toggled(self) -> None:
+        self.post_message(self.Changed())
+
     def on_draft_box_paged(self, event: "DraftBox.Paged") -> None:
         self.reader.action_move(event.movement)
 

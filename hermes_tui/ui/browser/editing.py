@@ -133,6 +133,8 @@ class Editing(Controller):
     async def action_restore(self) -> None:
         self.screen.archive.require_writable()
         keys = await self._chosen()
+        if all(key.archive.profile.is_foreign for key in keys):
+            raise UserError(_("Only Hermes' conversations can be changed here."))
         text = _("Put {what} back into Hermes' database?").format(what=_counted(len(keys)))
         text += await run_blocking(_titles, keys)
         if_confirmed(

@@ -25,7 +25,7 @@ from hermes_tui.ui.workers import background, in_thread, run_blocking
 
 T = TypeVar("T")
 _LOOK_AROUND_AFTER_SECONDS = 1
-_ANNOUNCED_SECONDS = 60
+_ANNOUNCED_SECONDS = 30
 _FILES_NAMED = 6
 
 
@@ -48,12 +48,17 @@ class Keeping(Controller):
         with suppress_and_log(UserError):
             if notices := await run_blocking(lambda: [Notice(line) for line in lines if line]):
                 self._announced += notices
-                self._show("keeping", *self._announced)
-                self.screen.set_timer(_ANNOUNCED_SECONDS, self._drop_announcement)
+                self._show_announcements()
 
-    def _drop_announcement(self) -> None:
-        self._announced.clear()
-        self._show("keeping")
+    def _show_announcements(self) -> None:
+        """Show them for a while. Those that have no room get their turn afterwards, since each is said only once."""
+        self._show("keeping", *self._announced)
+        if self._announced:
+            self.screen.set_timer(_ANNOUNCED_SECONDS, partial(self._drop_announcements, self.screen.notices.in_view()))
+
+    def _drop_announcements(self, seen: set[Notice]) -> None:
+        self._announced = [each for each in self._announced if each not in seen]
+        self._show_announcements()
 
     @background(quiet=True)
     async def _name_other_agents(self, shown: Sequence[Archive]) -> None:

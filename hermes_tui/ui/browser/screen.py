@@ -131,7 +131,7 @@ class BrowserScreen(BaseScreen[None]):
         return super().footer()
 
     def hints(self) -> dict[str, str]:
-        return self.writer.hints() if self.writer and self.writer.takes_keys else {}
+        return self.writer.hints() if self.writer and self.writer.takes_keys else self.search.hints()
 
     def update_bars(self) -> None:
         for bar in self._bars:

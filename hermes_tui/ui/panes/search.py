@@ -26,6 +26,7 @@ from hermes_tui.query.language import (
     parse_query,
     unreadable_filter,
 )
+from hermes_tui.text.cells import width
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from hermes_tui.api.advice import Advice
 
 _DATES = (*PERIODS, "1w", "1mo")
+_ONLY_FOR_THE_LIST = ("ask", "search_meaning", "history")
 _FIXED = {"is": STATES, "role": ROLES, "after": _DATES, "before": _DATES, "on": _DATES}
 
 
@@ -104,12 +106,24 @@ class SearchPane(TextBox):
         """What a key or another screen last put here, if that has no words to search for."""
         self._set_aside: str | None = None
         """The list's query, while the box is used for finding."""
-        self._show_search_hint()
+        self._show_placeholder()
 
-    def _show_search_hint(self) -> None:
-        self.placeholder = f"{self.app.keymap.shown('search')} " + _(
-            "Search, describe it, or filter with source: after: ran:"
-        )
+    def _show_placeholder(self) -> None:
+        key = self.app.keymap.shown("search")
+        hint = f"{key} {_('Search, describe it, or filter with source: after: ran:')}"
+        if 0 < self.size.width <= width(hint):
+            hint = f"{key} {_('Search, or describe it')}"
+        self.placeholder = _("Find in this conversation") if self.is_finding else hint
+
+    def on_resize(self) -> None:
+        self._show_placeholder()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return not (self.is_finding and action in _ONLY_FOR_THE_LIST)
+
+    def hints(self) -> dict[str, str]:
+        finding = {"accept": _("done"), "complete": "", "result_down": _("next hit"), "result_up": _("previous hit")}
+        return finding if self.is_finding else {}
 
     @property
     def query_text(self) -> str:
@@ -160,13 +174,13 @@ class SearchPane(TextBox):
     def begin_finding(self) -> None:
         self._set_aside, self._applied = self.value, ""
         self.replace_all("")
-        self.placeholder = _("Find in this conversation")
+        self._show_placeholder()
 
     def end_finding(self) -> None:
         if self._set_aside is not None:
             self._applied, self._set_aside = self._set_aside, None
             self.replace_all(self._applied)
-            self._show_search_hint()
+            self._show_placeholder()
 
     def _leave(self, *, accepted: bool = False) -> None:
         self.on_input_changed()
@@ -192,7 +206,7 @@ class SearchPane(TextBox):
             self.app.save(partial(self.app.preferences.add_query, text))
 
     def action_ask(self) -> None:
-        if self.value.strip() and not self.is_finding:
+        if self.value.strip():
             self.post_message(self.Asked(self.value.strip()))
         else:
             self.app.say(_("Type a question into the search box first."))

@@ -39,7 +39,7 @@ _FIRST_PAGE = 100
 _FEWEST_LINES = 4
 _RETRY_SECONDS = 2
 _LONGEST_TARGET = 300
-_TIME_CELLS = 11
+_TIME_CELLS, _SHORTEST_PATH = 11, 14
 _HEADINGS_FROM = 90
 _MOST_LINES = 300
 
@@ -124,6 +124,8 @@ def file_line(file: FileActivity, colours: Colours, cells: int) -> Spans:
     ]
     right = [span(f"  {text}", style) for applies, text, style in facts if applies]
     left = _when(file.time, colours)
+    while right and cells - width_of([*left, *right]) < _SHORTEST_PATH:
+        right.pop()
     path = clip_start(one_line(file.path, _LONGEST_TARGET), max(0, cells - width_of(left) - width_of(right) - 1))
     name = max(path.rfind("/"), path.rfind("\\")) + 1
     return spread([*left, span(path[:name], colours.quiet), span(path[name:], colours.strong)], right, cells)

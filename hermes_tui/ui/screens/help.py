@@ -67,5 +67,4 @@ class Help(TextDialog):
         return [[*spread(one or [], [], cells // 2), *(other or [])] for one, other in zip_longest(left, right)]
 
     def hints(self) -> dict[str, str]:
-        has_more = self._right and self.app.size.width < _TWO_COLUMNS_FROM + 5
-        return {"page_down": _("more") if has_more else "", "help": ""}
+        return super().hints() | {"help": ""}

@@ -203,6 +203,8 @@ class LineageScreen(Report[str]):
         colours, session = self.app.colours, self._lineage.sessions[self._selected]
         opening = self._openings.get(session.id, [])[: self._facts.size.height or None]
         tasks = ", ".join(f"{one_line(row.task)} {row.usage.cost_label}" for row in session.side_tasks)
+        names = [_("You") if said.is_prompt else one_line(said.author) for said in opening]
+        names = [pad(name, max(map(width, names)) + 2) for name in names]
         return [
             rule([], cells, colours),
             [
@@ -212,14 +214,13 @@ class LineageScreen(Report[str]):
             *session_facts([session], colours, cells),
             *([[span(f"{_('Side tasks')} ", colours.quiet), span(tasks)]] if tasks else []),
             [],
-            *(self._said(said, min(cells, _WIDEST_ROW)) for said in opening),
+            *(self._said(*each, min(cells, _WIDEST_ROW)) for each in zip(names, opening, strict=True)),
         ]
 
-    def _said(self, said: Said, cells: int) -> Spans:
-        colours, names = self.app.colours, (_("You"), "Hermes")
-        name, voice = (names[0], colours.primary) if said.is_prompt else (names[1], colours.good)
+    def _said(self, name: str, said: Said, cells: int) -> Spans:
+        colours = self.app.colours
         when = "" if said.timestamp is None else f"{short_time(said.timestamp)}  "
-        who = span(pad(name, max(map(width, names)) + 2), voice + colours.strong)
+        who = span(name, (colours.primary if said.is_prompt else colours.good) + colours.strong)
         return clipped([span(when, colours.quiet), who, span(_words(said, colours))], cells)
 
     def action_to_parent(self) -> None:

@@ -75,12 +75,13 @@ class Report(Closable[T]):
 def session_facts(sessions: Sequence[Session], colours: Colours, cells: int) -> list[Spans]:
     """Draw the model, times, tokens and folder of one session, or of a chain taken together."""
     first, last, usage = sessions[0], sessions[-1], total(session.usage for session in sessions)
+    calls = sum(session.tool_calls for session in sessions)  # Only Hermes counts them.
     facts = [
         (_("Model"), last.model),
         (_("Started"), local_time(first.started_at)),
         (_("Duration"), duration(first.started_at, latest(last.last_active, last.ended_at))),
         (_("End reason"), last.end_reason),
-        (_("Tool calls"), f"{sum(session.tool_calls for session in sessions):,}"),
+        *([(_("Tool calls"), f"{calls:,}")] if calls else []),
         *zip(usage_header(), [*(f"{count:,}" for count in usage.counts), usage.cost_label], strict=True),
         (_("Folder"), last.cwd),
     ]

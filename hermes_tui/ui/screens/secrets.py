@@ -64,7 +64,10 @@ class SecretsScreen(Report[Occurrence]):
         self._load()
 
     def hints(self) -> dict[str, str]:
-        return super().hints() if self._shown else dict.fromkeys(("choose", "scrub", "false_alarm"), "")
+        hints = super().hints() if self._shown else dict.fromkeys(("choose", "scrub", "false_alarm"), "")
+        if self._with_dismissed:
+            return hints | {"dismissed": _("hide dismissed")}
+        return hints if len(self._found) > len(self._shown) else hints | {"dismissed": ""}
 
     @property
     def _selected(self) -> Secret | None:
@@ -88,8 +91,8 @@ class SecretsScreen(Report[Occurrence]):
         hidden = len(self._found) - len(self._shown)
         self.show_note(ngettext("{n} dismissed", "{n} dismissed", hidden) if hidden else "")
         self.rows.empty_text = _("No secrets were found.")
-        self.rows.styles.max_height = max(1, len(self._shown))
-        self.rows.show(len(self._shown), min(self.rows.cursor, max(0, len(self._shown) - 1)), keep_place=True)
+        self.rows.styles.max_height = len(self._shown) or None
+        self.rows.show(len(self._shown), self.rows.cursor, keep_place=True)
         self._details.reload()
         self.redraw_bars()
 
@@ -151,6 +154,7 @@ class SecretsScreen(Report[Occurrence]):
                 archives = await asyncio.to_thread(stack.enter_context, everything_held(self._archives[0]))
                 scrub = Scrub(archives, secret.value, scrub_mirrors, secret)
                 question = scrub.question(await asyncio.to_thread(scrub.count))
+                self.show_note("")
                 if not await confirm(self.app, f"{secret.kind} {secret.masked}", question, _("Scrub it")):
                     return
                 self.show_note(_("Scrubbing…"))

@@ -52,7 +52,7 @@ _OWN_VIEWS: dict[Grouping, str] = {
 }
 _NOTES = {
     "source": N_("Sub-agents count towards the source of their conversation."),
-    "tool": N_("Hermes records no tokens per tool: these are the totals of the conversations that called it."),
+    "tool": N_("Tokens are not recorded per tool: these are the totals of the conversations that called it."),
 }
 _COSTLIEST = 100
 _RECENT_DAYS = 60
@@ -179,7 +179,7 @@ class StatsScreen(Report[StatsLink]):
 
     def _load(self, *, keep_place: bool = False) -> None:
         scope = self._scopes[0]
-        self.show_title(_("Stats"), scope.title)
+        self.show_title(_("Stats"), scope.title, _("with our estimates") * self._estimating)
         if not keep_place:
             self.rows.empty_text = _("Adding up…")
             self._chart.display = self._legend.display = self._grouping in (*PERIODS, "turn")

@@ -61,7 +61,8 @@ class StatsDrawing:
         self._by_tokens = by_tokens
         # Many providers never report cache writes or reasoning, and a column of zeros says nothing.
         unused = [at for at, count in enumerate(table.total.usage.counts) if not count and at in _OPTIONAL_COLUMNS]
-        self._usage_row = partial(usage_row, without=unused, label_room=28 if grouping in PERIODS else 34)
+        label_room = 28 if grouping in PERIODS else 46 if grouping in ("job", "session") else 34
+        self._usage_row = partial(usage_row, without=unused, label_room=label_room)
         self._largest = max((group.measured(by_tokens) for group in table.groups), default=0) or 1
 
     @cached_property
@@ -103,12 +104,18 @@ class StatsDrawing:
         return self._usage_row([span(label, style)], total.usage, cells, style)
 
     def _label(self, group: Group) -> Spans:
-        label = [span(one_line(self.table.names.get(group.key, group.key)), self._tints.get(group.key))]
+        return [span(one_line(self.table.names.get(group.key, group.key)), self._tints.get(group.key))]
+
+    def _remark(self, group: Group) -> Spans:
+        remark = []
         if group.calls is not None:
-            label.append(span("  " + ngettext("{n} call", "{n} calls", group.calls), self.colours.quiet))
+            remark.append(span("  " + ngettext("{n} call", "{n} calls", group.calls), self.colours.quiet))
         elif self._grouping == "job":
-            label.append(span("  " + ngettext("{n} run", "{n} runs", group.conversations), self.colours.quiet))
-        return label
+            remark.append(span("  " + ngettext("{n} run", "{n} runs", group.conversations), self.colours.quiet))
+        if group.our_estimate is not None:
+            estimate = _("+ our estimate {amount}").format(amount=dollars(group.our_estimate))
+            remark.append(span(f"  {estimate}", self.colours.warning))
+        return remark
 
     def _stack(self, row: int) -> Stack:
         group = self.table.groups[row]
@@ -120,14 +127,9 @@ class StatsDrawing:
         )
 
     def row(self, row: int, cells: int) -> Spans:
-        group = self.table.groups[row]
-        label = self._label(group)
-        if group.our_estimate is not None:
-            estimate = _("+ our estimate {amount}").format(amount=dollars(group.our_estimate))
-            label.append(span(f"  {estimate}", self.colours.warning))
-        return self._usage_row(
-            label, group.usage, cells, bar=lambda room: self._gauge(row, room), cost=group.cost_label
-        )
+        group, bar = self.table.groups[row], partial(self._gauge, row)
+        label, remark = self._label(group), self._remark(group)
+        return self._usage_row(label, group.usage, cells, remark=remark, bar=bar, cost=group.cost_label)
 
     def _keyed(self, entries: Iterable[tuple[Segment, str]], cells: int) -> Spans:
         """Draw a legend, with its names cut so that all have a place."""

@@ -19,7 +19,7 @@ from hermes_tui.model.usage import Usage
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import compact
 from hermes_tui.ui.base import BaseApp
-from hermes_tui.ui.spans import Colours, Spans, span, spread, strip_of
+from hermes_tui.ui.spans import Colours, Spans, clipped, span, spread, strip_of, width_of
 
 Stack = Sequence[tuple[float, Style]]
 """From the bottom up."""
@@ -29,7 +29,7 @@ _WIDEST_COLUMN = 11
 _ROOMY = 100
 _CURVE_FROM = 6
 _BARS_FROM = 12
-_LONG_LABEL = 20
+_SHORTEST_LABEL, _LONG_LABEL = 10, 20
 
 
 def usage_row(
@@ -38,12 +38,16 @@ def usage_row(
     cells: int,
     style: Style | None = None,
     *,
+    remark: Sequence[Segment] = (),
     label_room: int = 34,
     bar: Callable[[int], Spans] | None = None,
     cost: str | None = None,
     without: Collection[int] = (),
 ) -> Spans:
-    """Draw a row of tokens and cost, or with no usage their headings. `bar` is drawn where there is room for it."""
+    """Draw a row of tokens and cost, or with no usage their headings.
+
+    A long label gives way to the `remark` after it. `bar` is drawn where there is room for it.
+    """
     widths = {at: max(6 if at < 6 else 10, width(title)) + 2 for at, title in enumerate(usage_header())}
     for column in sorted(USAGE_DROPPED_FIRST, key=lambda column: column not in without):
         if column in without or sum(widths.values()) > cells - label_room:
@@ -52,9 +56,9 @@ def usage_row(
     texts[-1] = cost or texts[-1]
     figures = [span(pad(texts[at], size, right=True), style) for at, size in widths.items()]
     spare = cells - sum(widths.values()) - label_room
-    return spread(
-        label, [*(bar(max(spare // 2, spare - _LONG_LABEL)) if bar and spare >= _BARS_FROM else []), *figures], cells
-    )
+    right = [*(bar(max(spare // 2, spare - _LONG_LABEL)) if bar and spare >= _BARS_FROM else []), *figures]
+    room = max(_SHORTEST_LABEL, cells - width_of([*remark, *right]) - 1)
+    return spread([*clipped(label, room), *remark], right, cells)
 
 
 def gauge(share: float, cells: int, style: Style, colours: Colours) -> Spans:

@@ -35,8 +35,8 @@ class TextView(ScrollView, can_focus=True, inherit_bindings=False):
         self._laid_out_for = 0
 
     @property
-    def line_count(self) -> int:
-        return len(self._lines)
+    def lines_below(self) -> int:
+        return max(0, len(self._lines) - self.scroll_offset.y - self.size.height)
 
     def _lay_out(self, cells: int) -> None:
         if cells != self._laid_out_for:

@@ -47,6 +47,9 @@ class TranscriptView(Canvas, can_focus=False, inherit_bindings=False):
     class LinkClicked(Message):
         link: SubagentLink | PictureLink
 
+    class RangeToggled(Message):
+        pass
+
     def __init__(self) -> None:
         super().__init__()
         self.shown: TranscriptLayout | None = None
@@ -355,12 +358,14 @@ class TranscriptView(Canvas, can_focus=False, inherit_bindings=False):
 
     def action_range(self) -> None:
         self.range_start = self.cursor if self.range_start is None else None
+        self.post_message(self.RangeToggled())
         self.refresh()
 
     def drop_selection(self) -> bool:
         """Drop the selected text and the range, and return whether there was any."""
         had = self._selection is not None or self.range_start is not None
         self._selection = self.range_start = None
+        self.post_message(self.RangeToggled())
         self.refresh()
         return had
 
