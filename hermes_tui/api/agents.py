@@ -40,7 +40,8 @@ def size_of(profile: Profile) -> int:
 def first_keeping(archive: Archive) -> str | None:
     """Name the size of another agent's profile, and the way to stop keeping it. Ask before its first sync."""
     profile, file = archive.profile, archive.syncer.file
-    if not profile.is_foreign or (state := archive.syncer.state()).announced or not archive.is_keeping:
+    state = archive.syncer.state()
+    if not (profile.is_foreign and profile.exists and archive.is_keeping) or state.announced:
         return None
     with suppress_and_log(StoreError), file.writing(timeout=1):
         file.update_profile(state.number, announced=True)

@@ -235,7 +235,7 @@ class Archive:
     def announcement(self) -> str | None:
         """Say that keeping is on, the first time that this is asked for one of an agent's profiles."""
         file, state = self.syncer.file, self.syncer.state()
-        if state.announced or self.profile.kind == "demo" or not self.is_keeping:
+        if state.announced or self.profile.kind == "demo" or self.profile.is_foreign or not self.is_keeping:
             return None
         with suppress_and_log(StoreError), file.writing(timeout=1):
             is_first = not any(row.announced for row in file.profiles() if row.agent == state.agent)

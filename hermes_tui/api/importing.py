@@ -1,6 +1,7 @@
 """Bringing history back from backups, exports and old transcript files, and offering those that would add some."""
 
 import json
+import re
 import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -12,8 +13,9 @@ from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.keeping import open_to_keep, switch
+from hermes_tui.api.storage import named_profile
 from hermes_tui.archive.layout import SERIES_SIZE
-from hermes_tui.config.profiles import OWN_PREFIX, Profile, hermes_root
+from hermes_tui.config.profiles import DATABASE_NAME, OWN_PREFIX, Profile, hermes_root
 from hermes_tui.errors import CancelCheck, ReportProgress, StoreError, UserError, never_cancelled, unreported
 from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutcome
 from hermes_tui.readers.hermes.input_sessions import before_review, sessions_of
@@ -25,6 +27,7 @@ from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 
+HERMES_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _MOST_NAMED = 1000
 _OUTCOMES_BY_PRIORITY: tuple[MergeOutcome, ...] = ("new", "branched", "extended", "forgotten", "known")
 
@@ -99,6 +102,25 @@ class ImportReport:
 def _name_in_backups(profile: Profile) -> str:
     name = profile.name.removeprefix(OWN_PREFIX).partition("@")[0]
     return name if profile.kind in ("hermes", "own", "machine") else DEFAULT_PROFILE
+
+
+def hermes_profile_named(name: str) -> Profile | None:
+    """Give the profile that Hermes has or would make under this name, if it is one that Hermes allows."""
+    folder = hermes_root() if name == DEFAULT_PROFILE else hermes_root() / "profiles" / name
+    return Profile(name, folder / DATABASE_NAME, "hermes") if HERMES_NAME.fullmatch(name) else None
+
+
+def profile_only_in(paths: Iterable[Path], name: str) -> Profile | None:
+    """Give a place for a profile that these files hold and this machine lacks. A mistyped name gets none."""
+    if not (profile := hermes_profile_named(name)):
+        return None
+    with suppress_and_log(UserError):
+        named_profile(name)
+        return None
+    with closing(Finder("", profile.database, lambda _problem: None)) as finder:
+        for path in paths:
+            finder.inputs(path)
+    return profile if any(name in names for names in finder.other_profiles.values()) else None
 
 
 def _fullest_first(file: InputFile) -> tuple[bool, bool, int]:

@@ -88,8 +88,8 @@ def keep_status(archive: Archive) -> KeepStatus:
     retention, state = retention_of(archive), syncer.state()
     changed = Condition("id IN (SELECT value FROM json_each(?))", (json.dumps([each.id for each in uncopied]),))
 
-    def count(condition: str) -> int:
-        return archive.run(lambda: catalogue.count(Condition(condition)))
+    def count(condition: str, among: Condition | None = None) -> int:
+        return archive.run(lambda: catalogue.count(Condition(condition) & (among or Condition())))
 
     passing = archive.run(lambda: catalogue.ids(Condition("NOT copied AND NOT deleted") & ~changed))
     exposed = [*uncopied, *archive.conversations(passing)]
@@ -97,8 +97,8 @@ def keep_status(archive: Archive) -> KeepStatus:
     at_risk = {each.id for each in exposed if is_due(each, Retention(retention.days_once_upgraded))}
     return KeepStatus(
         *(archive.is_keeping, syncer.file.path, syncer.file.size_with_pictures(), state.last_run),
-        archive.run(lambda: catalogue.count(Condition("copied AND NOT deleted") & ~changed)),
-        count("kept AND NOT deleted"),
+        count("copied AND NOT deleted", ~changed),
+        count("kept AND NOT deleted", ~changed) + sum(each.kept and not each.deleted for each in uncopied),
         len(due | at_risk if archive.is_keeping else due),
         *(len(uncopied), count("deleted"), len(at_risk), count("incomplete")),
     )
@@ -160,6 +160,12 @@ def profiles_to_sync() -> list[Profile]:
     return [each for each in all_profiles() if each.exists and (not each.is_foreign or is_in_archive(each))]
 
 
+def _was_asked_for(archive: Archive) -> bool:
+    """Another agent's profile is synced once the user has opened it, here or on the machine that a backup came from."""
+    is_known = archive.syncer.state().announced or archive.records.session_ids("record NOT NULL LIMIT 1")
+    return bool(is_known) or not archive.profile.is_foreign
+
+
 def sync_kept(
     profiles: Iterable[Profile], progress: ReportProgress = unreported, *, thorough: bool = False
 ) -> Iterator[SyncReport]:
@@ -169,7 +175,7 @@ def sync_kept(
             with closing(Archive(profile)) as archive:
                 if archive.folders.problem and not archive.folders.lasts:
                     yield SyncReport(0, archive.folders.problem)
-                elif archive.is_keeping and (archive.syncer.state().announced or not profile.is_foreign):
+                elif archive.is_keeping and _was_asked_for(archive):
                     yield sync_now(archive, progress, thorough=thorough)
         except UserError as error:
             yield SyncReport(0, str(error))

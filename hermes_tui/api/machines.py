@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.importing import ImportReport, note_arrival, prepare_for_import
+from hermes_tui.api.importing import HERMES_NAME, ImportReport, hermes_profile_named, note_arrival, prepare_for_import
 from hermes_tui.api.keeping import open_to_keep, switch
 from hermes_tui.api.storage import all_profiles, is_in_archive
 from hermes_tui.archive.backup import MAGIC, ProfileFrame, Start
 from hermes_tui.archive.file import IMPORTED_FOLDER, ArchiveFile
 from hermes_tui.archive.layout import DELETED, SERIES_SIZE, ProfileRow
 from hermes_tui.archive.writing import IdInUse, writing
-from hermes_tui.config.profiles import DATABASE_NAME, OWN_PREFIX, Profile, hermes_root, own_profile
+from hermes_tui.config.profiles import DATABASE_NAME, OWN_PREFIX, Profile, own_profile
 from hermes_tui.errors import ReportProgress, UsageError, unreported
 from hermes_tui.notes import backup as notes_backup
 from hermes_tui.readers.hermes.inputs import BadInput, cut_short, fault_in
@@ -82,7 +82,6 @@ def machines() -> dict[Profile, PullCursor]:
     return found
 
 
-_HERMES_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _MOST_PROFILES = 1000
 _ROWS_PER_STEP = 4000
 
@@ -107,11 +106,10 @@ def _profile_here(start: Start, frame: ProfileFrame) -> Profile:
     if frame.agent != "hermes":
         qualified = f"{frame.agent}:{name.removeprefix(f'{frame.agent}:')}"
         return Profile(qualified, _placeholder_path(name), "other", frame.agent)
-    if name.startswith(OWN_PREFIX) and _HERMES_NAME.fullmatch(name.removeprefix(OWN_PREFIX)):
+    if name.startswith(OWN_PREFIX) and HERMES_NAME.fullmatch(name.removeprefix(OWN_PREFIX)):
         return own_profile(name.removeprefix(OWN_PREFIX))
-    if frame.kind == "hermes" and _HERMES_NAME.fullmatch(name):
-        folder = hermes_root() if name == "default" else hermes_root() / "profiles" / name
-        return Profile(name, folder / DATABASE_NAME, "hermes")
+    if frame.kind == "hermes" and (profile := hermes_profile_named(name)):
+        return profile
     return Profile(name.replace(":", "-"), _placeholder_path(name), "hermes")
 
 

@@ -187,13 +187,16 @@ def test_with_no_hermes_the_app_opens_on_what_it_found(chat):
         terminal.wait_for("A new conversation")
 
 
-def test_a_backups_chats_join_the_agent_that_is_first_used_after_the_import(user_folders, tmp_path):
+@pytest.mark.parametrize("is_opened", [True, False])
+def test_a_backups_chats_join_the_agent_that_is_first_used_after_the_import(user_folders, tmp_path, is_opened):
     Claude("before").user("on the old machine")
     assert everything("profile:claude-code") == {"before"} and not everything("-profile:claude-code")
     cli("keep", "backup", tmp_path / "all.backup")
     for folder in (data_folder(), user_folders / ".claude"):
         shutil.rmtree(folder)
     cli("keep", "import", tmp_path / "all.backup")
-    assert "does not exist" not in cli("-p", "claude-code", "list").err
+    assert not is_opened or cli("-p", "claude-code", "list").err == ""
     Claude("after").user("on the new one")
+    cli("keep", "--auto")
+    shutil.rmtree(user_folders / ".claude")
     assert listed("claude-code").keys() == {"before", "after"}

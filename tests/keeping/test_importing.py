@@ -216,6 +216,15 @@ def test_from_a_zip_only_this_profiles_history_is_opened(elsewhere, history, mon
     assert [each["id"] for each in cli("list", "--json", "-p", "work").json] == ["theirs"]
 
 
+def test_a_profile_that_only_the_zip_has_can_be_imported(elsewhere, history):
+    theirs = json.dumps({"messages": CHAT})
+    path = zipped({"config.yaml": "", "profiles/work/sessions/session_theirs.json": theirs})
+    assert "There is no profile" in cli("keep", "import", path, "-p", "wrok").err
+    assert cli("keep", "import", path, "-p", "work").status == 0
+    assert [each["id"] for each in cli("list", "--json", "-p", "work").json] == ["theirs"]
+    assert not (history.home / "profiles").exists()
+
+
 def test_from_an_old_home_only_this_profiles_history_is_read(elsewhere):
     for name in ("profiles/work/sessions/theirs.jsonl", "skills/sample.jsonl", "sessions/ours.jsonl"):
         (elsewhere.home / name).parent.mkdir(parents=True)

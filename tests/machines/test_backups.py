@@ -14,7 +14,7 @@ from hermes_tui.archive.backup import FrameWriter, ProfileFrame, SessionFrame
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.readers.hermes import inputs
 from hermes_tui.system.folders import data_folder
-from tests.keeping.hermes import everything, files_holding, ids, keep, prune, replace
+from tests.keeping.hermes import everything, files_holding, ids, keep, prune, replace, status
 from tests.support.commands import cli
 from tests.support.damage import listed, run_everything, texts
 from tests.support.history import History
@@ -68,6 +68,14 @@ def test_all_of_it_comes_into_an_empty_machine(far):
         assert (archive.notes.approvals("a"), archive.notes.provider()) == (set(), ProviderSettings())
     assert "forgotten session stays out" in keep("import", "old.db").err
     assert "0 new, 3 known. Messages added: 0" in keep("import", path).err
+
+
+def test_what_hermes_has_again_is_not_counted_as_deleted_before_the_next_sync(far, tmp_path):
+    keep("import", backed_up(far))
+    assert status()["only_kept"] == 3
+    with closing(History(tmp_path / "hermes")) as history:
+        far.history.db.backup(history.db)
+    assert status()["only_kept"] == 0
 
 
 def test_hermes_may_start_afresh_after_it(far, tmp_path):

@@ -132,7 +132,7 @@ def _tell_outcome(report: "ImportReport") -> int:
 
 def _import(options: Namespace) -> int:
     from hermes_tui.api.backups import is_backup
-    from hermes_tui.api.importing import ImportReport, import_history
+    from hermes_tui.api.importing import ImportReport, import_history, profile_only_in
     from hermes_tui.api.machines import Source, machine_name, merge_backup, named_on
 
     paths, report = [Path(os.path.expanduser(name)) for name in options.names], ImportReport()
@@ -143,7 +143,10 @@ def _import(options: Namespace) -> int:
         for path in backups:
             merge_backup(Source(path, str(path), machine=machine), report, progress, salvage=options.salvage)
         if others := [path for path in paths if path not in backups]:
-            profile = named_on(machine, options.profile or "default") if machine else profile_to_fill(options)
+            if machine:
+                profile = named_on(machine, options.profile or "default")
+            else:
+                profile = profile_only_in(others, options.profile or "") or profile_to_fill(options)
             import_history(profile, others, progress, report)
             if report.turned_on:
                 tell(_(_NOW_ON).format(name=profile.name))
