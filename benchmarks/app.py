@@ -9,11 +9,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import cycle
 from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.measure import duration, megabytes, percentile, print_table
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.listing import list_conversations
+from hermes_tui.api.results import ListRequest
 from hermes_tui.api.search import Searcher
 from hermes_tui.config.profiles import Profile
 from hermes_tui.query.language import parse_query
@@ -91,8 +94,12 @@ def _starts(environment: dict[str, str]) -> Iterator[Row]:
         yield f"Start to a usable list, {name}", duration(statistics.median(times)), beside
 
 
-def _p95(name: str, terminal: Terminal, key: str, times: int) -> Row:
-    seconds = [_latency(terminal, key) for _press in range(times)]
+def _p95(name: str, terminal: Terminal, key: str, times: int, room: int = 1000) -> Row:
+    """Time a key that moves down. After `room` presses it goes to the top, since at the end nothing is drawn."""
+    seconds = []
+    for count in range(times):
+        _press(terminal, *["g"] * (count % room == 0))
+        seconds.append(_latency(terminal, key))
     return f"{name}, p95", duration(percentile(seconds, 0.95)), f"median {duration(statistics.median(seconds))}"
 
 
@@ -116,20 +123,23 @@ def _archive(home: Path) -> closing[Archive]:
 
 
 def _browsing(home: Path, environment: dict[str, str]) -> Iterator[Row]:
+    with _archive(home) as archive:
+        listed = list_conversations([archive], ListRequest()).found
+        messages = archive.find("the long one")[0].conversation.size
     with Terminal(PROGRAM, environment=environment) as terminal:
         terminal.wait_for("cron", 120)
         terminal.settle(2)
         yield "Open the stats screen, the first time", duration(_latency(terminal, "s", "Total")), ""
         _press(terminal, ESCAPE)
-        yield _p95("Down in the list", terminal, "j", 80)
-        yield _p95("Page down in the list", terminal, PAGE_DOWN, 40)
+        yield _p95("Down in the list", terminal, "j", 80, listed - 1)
+        yield _p95("Page down in the list", terminal, PAGE_DOWN, 40, max(1, listed // 40))
         yield "Open the stats screen after that", duration(_latency(terminal, "s", "Total")), ""
         _press(terminal, ESCAPE)
         yield "Open the long one at its end", duration(_open_long_one(terminal, home, "")), ""
         yield "Open the long one at a hit", duration(_open_long_one(terminal, home, A_COMMON_WORD)), ""
         _press(terminal, "\r", "g")
         yield _p95("Down in the reader", terminal, "j", 80)
-        yield _p95("Page down in the reader", terminal, PAGE_DOWN, 40)
+        yield _p95("Page down in the reader", terminal, PAGE_DOWN, 40, messages // 25)
         _press(terminal, ESCAPE, ESCAPE, "/", *QUERIES[0], ESCAPE)
         process = Path(f"/proc/{terminal.process.pid}")
         resident = int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
@@ -154,7 +164,7 @@ def _unfolding(home: Path, environment: dict[str, str]) -> Row:
             terminal.wait_for("tokens")
             seconds = _latency(terminal, "\r", "▾", pause=2)
         archive.notes.put("position", conversation.id, None)
-    return "Unfold its 4 MB result", duration(seconds), ""
+    return "Unfold its largest result", duration(seconds), ""
 
 
 @contextmanager
@@ -224,9 +234,9 @@ def _indexing(environment: dict[str, str]) -> Row:
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache,
         _probed({**environment, "XDG_CACHE_HOME": cache}, notes) as terminal,
     ):
-        start = time.monotonic()
+        start, keys = time.monotonic(), cycle("j" * 10 + "k" * 10)
         while time.monotonic() - start < 10:
-            _latency(terminal, "j")
+            _latency(terminal, next(keys))
         end = time.monotonic()
     return _stall("indexing", notes, start, end)
 
