@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from hermes_tui.api.across import admitted
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.excerpt import message_in, speaker
 from hermes_tui.api.masking import Masking
+from hermes_tui.api.reading import message_in, speaker
 from hermes_tui.api.recall import RecallRequest, recall_completely
 from hermes_tui.api.results import ResultRow
 from hermes_tui.config.settings import EmbeddingSettings

@@ -17,7 +17,7 @@ from hermes_tui.text.safe import to_json
 
 if TYPE_CHECKING:
     from hermes_tui.api.activity import ActivityItem
-    from hermes_tui.api.excerpt import Bounds
+    from hermes_tui.api.reading import Bounds
     from hermes_tui.model.calls import TurnCost
     from hermes_tui.model.transcript import Entry
 
@@ -134,7 +134,7 @@ def _message_json(entry: "Entry", message: Message) -> Json:
 
 def show_json(archive: Archive, family: Family, bounds: "Bounds | None" = None) -> Iterator[str]:
     """Yield a conversation's JSON in pieces, so that a long one is never in memory whole."""
-    from hermes_tui.api.excerpt import Excerpted, excerpt  # A list does without it.
+    from hermes_tui.api.reading import Excerpted, excerpt  # A list does without it.
 
     conversation, lineage = family.conversation, family.lineage
     parts = [

@@ -11,12 +11,12 @@ from pydantic.json_schema import SkipJsonSchema
 from hermes_tui.api.across import admitted, holder_of, leaving_out, without_repeats
 from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely
 from hermes_tui.api.archive import Ambiguous, Archive, Family
-from hermes_tui.api.excerpt import Bounds, Excerpt, excerpt, message_in, read_whole, speaker
 from hermes_tui.api.filters import narrowing_of, repeated_in
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.masked_search import blind_to_secrets, first_matches, masked_passage, shows_subject
 from hermes_tui.api.masking import Masking
 from hermes_tui.api.public_json import Json, turn_figures_json, usage_json
+from hermes_tui.api.reading import Bounds, Excerpt, excerpt, message_in, read_whole, speaker
 from hermes_tui.api.recall import Recalled, RecallRequest, recall_completely
 from hermes_tui.api.results import ListRequest, ResultRow, Results
 from hermes_tui.api.search import search_completely

@@ -87,7 +87,7 @@ def _put_pictures_back(archive: Archive, members: Iterable[str]) -> None:
 
 def restore(archive: Archive, session_id: str) -> bool:
     """Put a conversation back into Hermes' database, with its sub-agents. False if nothing could be added there."""
-    from hermes_tui.api.excerpt import read_whole
+    from hermes_tui.api.reading import read_whole
     from hermes_tui.readers.hermes.session_edits import Restorable, restore_sessions
 
     archive.require_writable()

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from hermes_tui.api.archive import Archive, Family, NoSession
-from hermes_tui.api.excerpt import read_whole, whole_text
+from hermes_tui.api.reading import read_whole, whole_text
 from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.export.document import ExportItem, ExportOptions, Selection
 from hermes_tui.export.exporter import Exporter

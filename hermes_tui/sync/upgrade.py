@@ -24,8 +24,8 @@ from hermes_tui.model.columns import model_config, session_of, usage_of
 from hermes_tui.model.incoming import IncomingSession, Record
 from hermes_tui.model.records import Session
 from hermes_tui.readers.agents import AGENTS
-from hermes_tui.readers.hermes.call_log import kept_calls
 from hermes_tui.readers.hermes.changes import digests, find_changes, signs
+from hermes_tui.readers.hermes.input_sessions import kept_calls
 from hermes_tui.readers.hermes.store import KEPT_VERSION_TABLE, Store
 from hermes_tui.sync.alignment import is_within, key_of
 from hermes_tui.sync.forgetting import Forgotten

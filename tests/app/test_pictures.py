@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.api.pictures import viewable_picture
+from hermes_tui.api.reading import viewable_picture
 from hermes_tui.errors import UserError
 from hermes_tui.system.desktop import show_picture
 from tests.app.driver import running
@@ -54,7 +54,7 @@ def test_only_a_picture_is_ever_opened(history, tmp_path, opened, monkeypatch):
     )
     refused |= dict.fromkeys([tmp_path / "gone.png", f"/{tmp_path}/real.png", "/nul\0.png"], "not on this machine")
     refused |= {"https://example.invalid/a.png": "address is stored", tmp_path / "real.png": "larger than"}
-    monkeypatch.setattr("hermes_tui.api.pictures.LARGEST_PICTURE", len(PNG) - 1)
+    monkeypatch.setattr("hermes_tui.api.reading.LARGEST_PICTURE", len(PNG) - 1)
     for address, reason in refused.items():
         with pytest.raises(UserError, match=reason):
             view(history, address)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from hermes_tui.model.call_log import LoggedCall, logged_call
-from hermes_tui.readers.hermes import call_log
+from hermes_tui.readers.hermes import reader
 from hermes_tui.system.folders import cache_folder
 from tests.costs.chats import DAY, NOON, Chat, append, days, line, log_of
 from tests.keeping.hermes import keep, prune
@@ -55,7 +55,7 @@ def test_torn_and_foreign_lines_are_skipped():
 def test_only_the_new_end_is_read_and_a_line_may_arrive_in_pieces(history, chat, monkeypatch):
     assert days() == {2: 9000, 3: 1000}
     parsed = []
-    monkeypatch.setattr(call_log, "logged_call", lambda text: parsed.append(text) or logged_call(text))
+    monkeypatch.setattr(reader, "logged_call", lambda text: parsed.append(text) or logged_call(text))
     chat.turn(NOON + 2 * DAY, 500, logged=False)
     late = line("s", NOON + 2 * DAY + 5, 500, number=3)
     with log_of(history).open("ab") as log:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.api.pictures import read_picture
+from hermes_tui.api.reading import read_picture
 from hermes_tui.config.profiles import hermes_root
 from hermes_tui.errors import UserError
 from hermes_tui.readers.hermes.transaction import shared_file_system

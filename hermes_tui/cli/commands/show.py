@@ -8,8 +8,8 @@ from textwrap import indent
 
 from hermes_tui.api.across import holder_of
 from hermes_tui.api.archive import Archive, Family
-from hermes_tui.api.excerpt import DEFAULT_CHARACTERS, Bounds, Excerpted, excerpt, whole_text
 from hermes_tui.api.public_json import show_json
+from hermes_tui.api.reading import DEFAULT_CHARACTERS, Bounds, Excerpted, excerpt, whole_text
 from hermes_tui.cli.options import (
     SESSION_HELP,
     add_all_profiles,

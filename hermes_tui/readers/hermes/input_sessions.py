@@ -7,7 +7,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import datetime
 from itertools import count
@@ -17,11 +17,11 @@ from typing import IO
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import StoreError
 from hermes_tui.model import cells
+from hermes_tui.model.call_log import LoggedCall, is_clock
 from hermes_tui.model.incoming import IncomingSession, Record
 from hermes_tui.model.payload import MULTIMODAL_PREFIX
 from hermes_tui.model.wrappers import BACKGROUND_REVIEW
 from hermes_tui.readers.hermes import inputs
-from hermes_tui.readers.hermes.call_log import kept_calls
 from hermes_tui.readers.hermes.inputs import (
     BadInput,
     InputFile,
@@ -32,6 +32,7 @@ from hermes_tui.readers.hermes.inputs import (
     unpack,
 )
 from hermes_tui.readers.hermes.reader import HermesReader
+from hermes_tui.readers.hermes.store import Store, batches
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import unix_time
 from hermes_tui.text.i18n import _
@@ -239,6 +240,19 @@ def _sessions_in_text(file: InputFile, stream: IO[bytes], show_error: ShowError)
     if not has_history and (held or not file.name.lower().endswith(".jsonl")):  # An empty export is no fault.
         raise NotHistory(str(held[0][1]) if held else "")
     yield from reader.of_loose_messages()
+
+
+def kept_calls(kept: Store, session_ids: Sequence[str]) -> Iterator[LoggedCall]:
+    """Read the calls in a kept copy of 0.2.0. The file may be an import's, so nothing in it is trusted."""
+    columns = "session_id, logged_at, number, model, prompt, output, cache_read, cache_write"
+    for batch in batches(session_ids) if "kept_calls" in kept.schema.objects else ():
+        rows = kept.database.salvage(columns, "kept_calls", *cells.among("session_id", batch))
+        for session, clock, number, model, *counters, written in rows:
+            prompt, output, read = map(cells.count, counters)
+            write = cells.count(written) or None
+            if is_clock(clock) and read + (write or 0) <= prompt:
+                name = cells.text(model) or ""
+                yield LoggedCall(cells.key(session), clock, cells.count(number), name, prompt, output, read, write)
 
 
 def _opened_database(file: InputFile, stack: ExitStack) -> HermesReader:

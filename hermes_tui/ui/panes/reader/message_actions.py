@@ -73,7 +73,7 @@ class MessageActions:
         layout, family = self._view.current()
 
         def show(check_cancelled: CancelCheck) -> None:
-            from hermes_tui.api.pictures import viewable_picture
+            from hermes_tui.api.reading import viewable_picture
             from hermes_tui.system.desktop import show_picture
 
             show_picture(*viewable_picture(layout.archive, family, address))
