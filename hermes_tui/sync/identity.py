@@ -193,6 +193,8 @@ def _begin_as_copy(file: ArchiveFile, origin: ProfileRow, row: ProfileRow, profi
     records = _records(file, row)
     with closing(AGENTS[profile.agent].reader(profile)) as reader, writing(records) as writer:
         writer.copy_from(origin)
+        # The cursor tells whether the copy is older, and so gives out message ids that the original has used.
+        writer.set_cursor(_records(file, origin).cursor() | {"stamp": None, "inode": None, "logs": []})
         for each in (dropped := _not_in_copy(records, reader, _keys_in_files(origin.as_profile()))):
             writer.erase(each)
         lacked = {each.id for each in dropped} - {each.id for each in reader.sessions()}

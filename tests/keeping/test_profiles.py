@@ -10,7 +10,7 @@ import pytest
 from hermes_tui.api.storage import all_profiles
 from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.system.folders import data_folder
-from tests.keeping.hermes import aged, files_holding, keep, prune, replace, snapshot, spent, status, trashed
+from tests.keeping.hermes import aged, files_holding, ids, keep, prune, replace, snapshot, spent, status, trashed
 from tests.support.commands import cli
 from tests.support.damage import listed, texts
 from tests.support.history import History
@@ -207,6 +207,21 @@ def test_a_copied_home_begins_with_the_past_that_it_shares(history, tmp_path, mo
     assert shown() == {"second": [], "forgotten": [], "stays": []}
     monkeypatch.setenv("HERMES_HOME", str(history.home))
     assert shown() == {"first": ["fruit"], "stays": ["nut"], "later": ["plum"]}
+
+
+def test_an_older_copy_may_give_out_the_ids_of_what_only_the_archive_has(history, tmp_path, monkeypatch):
+    history.session("a", "a walnut", "yes")
+    with closing(History(tmp_path / "copy")) as copy:
+        history.db.backup(copy.db)
+        aged(history, "old", 100, "a quince")
+        keep()
+        prune(history, "old")
+        keep()
+        monkeypatch.setenv("HERMES_HOME", str(copy.home))
+        keep()
+        (before,) = ids("old")
+        assert before not in copy.session("b", "a fig")
+        assert (ids("a"), ids("old"), ids("b")) == ([1, 2], [before], [3])
 
 
 def test_a_copy_of_a_copy_begins_with_what_only_the_archive_has_of_the_latest(history, tmp_path, monkeypatch):
