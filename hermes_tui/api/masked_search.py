@@ -1,6 +1,5 @@
 """Queries that see only what masking leaves. If a hit could lie in a secret, `sk-a*`, `sk-ab*` would spell it out."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -19,11 +18,8 @@ from hermes_tui.model.transcript import decode_piece
 from hermes_tui.query.language import SUBJECT_FILTERS, Filter, Query
 from hermes_tui.query.snippets import make_passage, passage_at
 from hermes_tui.query.terms import Hit, Match, Term
+from hermes_tui.secrets.named import FUNCTION_WORDS
 from hermes_tui.text.fold import fold
-
-_EDGE = r"[\s\x01，。、：！？]"
-# A repeat is masked from eight letters on, so no secret from elsewhere in the conversation can cover these.
-_NEVER_A_REPEAT = re.compile(rf"(?<![^\s\x01])[a-z]{{1,7}}(?=[,:?]?(?:{_EDGE}|$))|[\u3040-\u9fff]+(?={_EDGE}|$)")
 
 
 def _masked_texts(masking: Masking, hits: Iterable[Hit]) -> Iterator[tuple[Hit, str]]:
@@ -45,7 +41,8 @@ def _holds_any(terms: Sequence[Term], text: str) -> bool:
 def _readable(masking: Masking, query: Query, match: Match) -> Iterator[str]:
     """Yield the masked texts that may hold the query's terms, the cheapest first."""
     for _hit, text in _masked_texts(masking, match.hits[:1]):
-        yield "\x01".join(_NEVER_A_REPEAT.findall(fold(text)))
+        # Such a word is in nearly every conversation, and gives nothing away even as a part of a passphrase.
+        yield "\x01".join(FUNCTION_WORDS.intersection(fold(text).split()))
     for conversation in masking.archive.conversations([match.id]):
         masking.learn(conversation)
         yield from (text for _hit, text in _masked_texts(masking, match.hits))
@@ -56,6 +53,8 @@ def _readable(masking: Masking, query: Query, match: Match) -> Iterator[str]:
 
 def _still_matches(masking: Masking, query: Query, match: Match) -> bool:
     """Whether a conversation that has the query's terms still has them when it is masked."""
+    if match.is_by_id:
+        return True
     missing = list(query.required)
     for text in _readable(masking, query, match):
         if not (missing := [group for group in missing if not _holds_any(group, text)]):

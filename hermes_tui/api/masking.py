@@ -10,7 +10,7 @@ from hermes_tui import __version__
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.known_secrets import secrets_to_mask
 from hermes_tui.model.records import Conversation, Row
-from hermes_tui.secrets.masker import Masker
+from hermes_tui.secrets.masker import MASK, Masker
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.sqlite import AMONG, FileFailure
 
@@ -75,6 +75,10 @@ class Masking:
 
     def text(self, text: str) -> str:
         return self.masker.text(text) if self.on else text
+
+    def target(self, target: str) -> str:
+        """Mask a call's target, which may be an argument without its name."""
+        return MASK if target in self.masker.named else self.text(target)
 
     def rows(self, ids: Sequence[int]) -> dict[int, Row]:
         rows = self.archive.records.rows(ids)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date, timedelta
+from math import inf
 from typing import NamedTuple
 
 from hermes_tui.api.across import without_repeats
@@ -22,7 +23,7 @@ from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.errors import CancelCheck, UserError, never_cancelled
 from hermes_tui.model.activity import LooseEnds
 from hermes_tui.model.records import Conversation
-from hermes_tui.model.usage import Group
+from hermes_tui.model.usage import Group, Span
 from hermes_tui.query.language import Filter, Query, days_from
 from hermes_tui.text.figures import local_clock
 from hermes_tui.text.i18n import _
@@ -35,11 +36,6 @@ _COSTLIEST = 5
 class ReviewPeriod(NamedTuple):
     first: date
     days: int
-
-    @classmethod
-    def of(cls, on: Filter) -> "ReviewPeriod":
-        first = local_clock(on.low).date()
-        return cls(first, (local_clock(on.high).date() - first).days)
 
     @classmethod
     def week_of(cls, day: date) -> "ReviewPeriod":
@@ -101,11 +97,20 @@ class Review(NamedTuple):
         return f"{key.archive.profile.name} › " * (len(self.archives) > 1) + self.conversations[key].surface
 
 
-def period_in(query: Query) -> tuple[ReviewPeriod | None, Query]:
-    """Give the period that the query's `on:` names, and the rest of the query."""
-    named = next((each for each in query.filtered_by("on") if not each.negated), None)
-    rest = query._replace(filters=tuple(each for each in query.filters if each is not named))
-    return named and ReviewPeriod.of(named), rest
+def period_in(query: Query, today: date) -> tuple[ReviewPeriod, Query]:
+    """Give the days that the query's dates leave, or else this week; and the rest of the query.
+
+    With no end they run until today, and with no start for a week.
+    """
+    undated, span, _subjects = narrowing_of(query)
+    if span == Span():
+        return ReviewPeriod.week_of(today), query
+    last = today if span.high == inf else local_clock(span.high - 1).date()
+    first = last - timedelta(days=6) if span.low == -inf else local_clock(span.low).date()
+    period = ReviewPeriod(first, max(1, (last - first).days + 1))
+    # A date that cuts a day short still has to narrow it.
+    low, high = days_from(*period)
+    return period, undated if span.low <= low and high <= span.high else query
 
 
 def _during(query: Query, period: ReviewPeriod) -> Query:

@@ -20,7 +20,7 @@ from hermes_tui.api.storage import Folders, all_profiles, cached_files, folders_
 from hermes_tui.archive.file import ARCHIVE_NAME, ArchiveFile
 from hermes_tui.archive.reading import Records
 from hermes_tui.archive.writing import writing
-from hermes_tui.config.profiles import Profile, hermes_profiles, own_profile
+from hermes_tui.config.profiles import Profile, hermes_profiles, other_profiles, own_profile
 from hermes_tui.errors import ReportProgress, StoreError, UserError, unreported
 from hermes_tui.readers.hermes import own_profiles
 from hermes_tui.readers.hermes.inputs import remove_abandoned_copies
@@ -38,6 +38,8 @@ _BESIDE_HERMES = (
     *(".env", "config.yaml", "auth.json", ".hermes_history", "spawn-ledger.json", "logs/*", "pastes/*", "memories/*"),
     *("sessions/**/*.json*", "cache/spillover/**/*"),
 )
+_BESIDE_OTHERS = ("history.jsonl", "paste-cache/*")
+"""Where Claude Code and Codex note what was typed or pasted."""
 _HERMES_BACKUPS = ("state-snapshots", "backups", "state.db.*", "state.db-*.bak")
 _SETTINGS = (".env", "config.yaml", "auth.json")
 _LARGEST_READ = 200_000_000
@@ -237,6 +239,8 @@ class Scrub:
             return False
 
         files = [path for each in profiles for path in _files_in(each.folder, *_BESIDE_HERMES)]
+        others = other_profiles() if self._chosen.profile.kind != "demo" else []
+        files += [path for each in others for path in _files_in(each.folder, *_BESIDE_OTHERS)]
         files += [path for folder in notes.paths("exports") for path in _files_in(folder, "*.md", "*.html", "*.jsonl")]
         backups = [*notes.paths("backups"), *sorted(Path.home().glob("hermes-backup-*.zip"))]
         backups += [path for each in profiles for name in _HERMES_BACKUPS for path in sorted(each.folder.glob(name))]

@@ -111,7 +111,7 @@ class _SearchResults(WithSnippets):
             for _hit, message, text in messages_of(archive.records, [hit]):
                 if found := make_snippet(hit.message_id, text, query.terms, message=message):
                     return found
-        if not query.required or match.rank[-1] == inf:
+        if not query.required or match.is_by_id:
             return Snippet(None, archive.preview(conversation), [])
         sessions = archive.records.sessions(conversation.chain + conversation.subagents).values()
         for title in filter(None, (conversation.title, *(session.title for session in sessions))):

@@ -4,7 +4,7 @@ import hmac
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import matching
 from hermes_tui.api.results import ConversationKey
+from hermes_tui.api.search import Searcher
 from hermes_tui.archive.blocks import unpack
 from hermes_tui.archive.layout import DELETED, IN_DOUBT, STAYS, MessageHeader, SessionRow
 from hermes_tui.config.known_secrets import known_secrets
@@ -22,9 +23,10 @@ from hermes_tui.index.secrets import SecretScan, listed_texts
 from hermes_tui.model.records import Conversation
 from hermes_tui.notes.notes import Notes
 from hermes_tui.query.language import Query
-from hermes_tui.query.terms import Hit
-from hermes_tui.secrets.finder import merged, visible
+from hermes_tui.query.terms import Hit, Term
+from hermes_tui.secrets.finder import find, merged, visible
 from hermes_tui.secrets.masker import MASK, Masker, find_in_field, is_random
+from hermes_tui.secrets.named import is_plain_name
 from hermes_tui.secrets.removing import MAKERS_PREFIX, SHORTEST_PART
 from hermes_tui.sync.scrubbing import Scrubbed
 from hermes_tui.system.sqlite import AMONG
@@ -129,6 +131,13 @@ def _values_in(record: Any, known: Iterable[str]) -> dict[str, str]:
     }
 
 
+def _occurrence(archive: Archive, row: SessionRow, message: MessageHeader | None) -> Occurrence:
+    """Describe a place in a message, or else in the session itself. Its conversation is filled in later."""
+    key, time = (message.id, message.time) if message else (None, archive.records.session(row).started_at)
+    in_agent = is_in_agents_files(archive, row) and (message is None or message.fate == STAYS)
+    return Occurrence(archive, row.id, row.id, key, time, in_agent, row.status == DELETED)
+
+
 def _occurrences(
     archive: Archive, known: Sequence[str], progress: ReportProgress
 ) -> list[tuple[dict[str, str], Occurrence]]:
@@ -139,10 +148,6 @@ def _occurrences(
         suspects, sessions = scan.messages(), scan.sessions()
     row_of, prompts = cache(records.session_row), dict[bytes | None, dict[str, str]]()
 
-    def at(row: SessionRow, message_id: int | None, time: float | None, *, stays: bool = True) -> Occurrence:
-        in_agent = stays and is_in_agents_files(archive, row)
-        return Occurrence(archive, row.id, row.id, message_id, time, in_agent, row.status == DELETED)
-
     with records.file.transaction(), records.file.decoding():
         sql = f"SELECT number, session, headers FROM blocks WHERE number {AMONG}"
         for number, session, packed in records.file.query(sql, (json.dumps([*suspects]),)):
@@ -150,14 +155,30 @@ def _occurrences(
                 zip(unpack(packed), records.block_records(number), strict=False)
             ):
                 if position in suspects[number] and (values := _values_in(record, known)):
-                    header = MessageHeader._make(cells)
-                    found.append((values, at(row_of(session), header.id, header.time, stays=header.fate == STAYS)))
+                    found.append((values, _occurrence(archive, row_of(session), MessageHeader._make(cells))))
         for row in (row for row in map(row_of, sessions) if row.record):
             if row.prompt not in prompts:
                 prompts[row.prompt] = _values_in(records.system_prompt(row.id), known)
             if values := prompts[row.prompt] | _values_in(records.versions(row).ours, known):
-                found.append((values, at(row, None, records.session(row).started_at)))
+                found.append((values, _occurrence(archive, row, None)))
     return found
+
+
+def _repeats(archive: Archive, values: Iterable[str], progress: ReportProgress) -> Iterator[tuple[str, Occurrence]]:
+    """Search for the messages that repeat a password with nothing beside it to give it away."""
+    unusual = (each for each in values if len(each) >= _SHORTEST_BARE and not is_plain_name(each) and not find(each))
+    queries = {value: Query(((term,),)) for value in unusual if (term := Term.of(value)).tokens}
+    if queries:
+        archive.update_index(progress)
+    records, searcher = archive.records, Searcher(archive)
+    headers_of = cache(lambda session: {each.id: each for each in records.headers(session)})
+    for value, query in queries.items():
+        ids = [hit.message_id for hit in searcher.hits(query, [match.id for match in searcher.find(query).matches])]
+        with archive.snapshot():
+            owners = records.owners(ids)
+            for key, record in records.records(ids).items():
+                if any(value in text for text, _name in listed_texts(record)):  # A search ignores case.
+                    yield value, _occurrence(archive, records.session_row(owners[key]), headers_of(owners[key])[key])
 
 
 def _whole_values(kinds: Mapping[str, str]) -> dict[str, str]:
@@ -176,13 +197,16 @@ def secrets_in(
     known = {value: name for each in archives for value, name in known_secrets(each.profile.folder).items()}
     kinds, places = dict[str, str](), list[tuple[str, Occurrence]]()
     wanted: set[tuple[Archive, str]] = set()
+    found: dict[Archive, list[tuple[str, Occurrence]]] = {archive: [] for archive in archives}
     for archive in archives:
         archive.syncer.refresh(progress, backlog=float("inf"))
-        found = archive.run(partial(_occurrences, archive, [*known], progress))
-        owners = archive.run(partial(archive.catalogue.owners, [*{each.session for _values, each in found}]))
-        for values, each in found:
+        for values, each in archive.run(partial(_occurrences, archive, [*known], progress)):
             kinds |= {value: kind for value, kind in values.items() if kinds.get(value, _CONFIGURED) in _VAGUE_KINDS}
-            places += [(value, each._replace(conversation=owners.get(each.session, each.session))) for value in values]
+            found[archive] += [(value, each) for value in values]
+    for archive, own in found.items():
+        own += _repeats(archive, kinds.keys() - known.keys(), progress)
+        owners = archive.run(partial(archive.catalogue.owners, [*{each.session for _value, each in own}]))
+        places += [(value, each._replace(conversation=owners.get(each.session, each.session))) for value, each in own]
         if query and not query.is_empty:
             condition = matching(archive, query, trash="counted")
             wanted |= {(archive, key) for key in archive.run(partial(archive.catalogue.ids, condition))}

@@ -11,7 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 from hermes_tui.api.across import admitted, holder_of, leaving_out, without_repeats
 from hermes_tui.api.activity import ActivityItem, ActivityRequest, activity_completely
 from hermes_tui.api.archive import Ambiguous, Archive, Family
-from hermes_tui.api.filters import narrowing_of, repeated_in
+from hermes_tui.api.filters import asks_for_trash, narrowing_of, repeated_in
 from hermes_tui.api.listing import list_conversations
 from hermes_tui.api.masked_search import blind_to_secrets, first_matches, masked_passage, shows_subject
 from hermes_tui.api.masking import Masking
@@ -25,7 +25,7 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.model.records import Conversation, Message
 from hermes_tui.query.description import Description, description_of, parse_description
-from hermes_tui.query.language import Query, filter_text, parse_query
+from hermes_tui.query.language import Query, dated_query, filter_text, parse_query
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import with_masks
 from hermes_tui.text.figures import local_time
@@ -71,6 +71,12 @@ Around = Annotated[
 def error_text(error: UserError) -> str:
     """Mask an error by shape alone. To mask a known key in what the caller sent would confirm a guess at it."""
     return with_masks(str(error), find(str(error)))[:2000]
+
+
+def _parsed(text: str) -> Query:
+    if asks_for_trash(query := dated_query(text)):
+        raise UserError("The trash cannot be read here.")
+    return query
 
 
 def _page(offset: int, limit: int) -> slice:
@@ -192,7 +198,7 @@ class ArchiveTools:
 
     def search(self, query: QueryText, limit: Limit = 10, offset: Offset = 0) -> Json:
         """Find the user's past conversations that hold exactly these words. If unsure of the words, use recall."""
-        parsed, page = parse_query(query), _page(offset, limit)
+        parsed, page = _parsed(query), _page(offset, limit)
         # Of several alternatives, one that lies in a secret would still lift its conversation's rank.
         newest_first = self._first.on and any(len(group) > 1 for group in parsed.required)
         answers, most = {}, max(_MOST_COUNTED, page.stop)
@@ -268,7 +274,7 @@ class ArchiveTools:
         offset: Offset = 0,
     ) -> Json:
         """List the user's conversations, the latest first."""
-        queries, page = self._queries(parse_query(f"{filters} {query}")), _page(offset, limit)
+        queries, page = self._queries(_parsed(f"{filters} {query}")), _page(offset, limit)
         answers = [list_conversations([archive], ListRequest(own, limit=page.stop)) for archive, own in queries.items()]
         listed = [(moment or 0, at, each) for each in answers for at, moment in enumerate(each.moments)]
         listed.sort(key=lambda each: -each[0])
@@ -319,7 +325,7 @@ class ArchiveTools:
         offset: Offset = 0,
     ) -> Json:
         """What the agent did, the latest first: files read and written, commands, pages, and how each ended."""
-        parsed, page, items = parse_query(query), _page(offset, limit), list[ActivityItem]()
+        parsed, page, items = _parsed(query), _page(offset, limit), list[ActivityItem]()
         holder, family = self._find(session, parsed) if session else (None, None)
         subjects = [value for each in narrowing_of(parsed, whole=not only).subjects for value in each.values]
         for archive, own in self._queries(parsed, [holder] if holder else ()).items():
@@ -334,7 +340,7 @@ class ArchiveTools:
 
     def _call(self, item: ActivityItem) -> Json:
         place, entry = item.found.place, item.entry
-        target = self._first.text(entry.target)
+        target = self._first.target(entry.target)
         return {
             "session": one_line(place.session_id),
             **self._profile(item.found.archive),
@@ -365,7 +371,7 @@ class ArchiveTools:
         offset: Offset = 0,
     ) -> Json:
         """Tokens and cost in US dollars of the conversations that match, or of all. Periods come latest first."""
-        parsed, page, details = parse_query(query), _page(offset, limit), {}
+        parsed, page, details = _parsed(query), _page(offset, limit), {}
         holder, family = self._find(session, parsed) if session else (None, None)
         stats = [
             Stats(archive, own, family and family.conversation.id, by_start=not by_call, whole=not only)

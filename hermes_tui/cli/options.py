@@ -19,8 +19,8 @@ from hermes_tui.config.profiles import (
     no_history_in,
     profile_of_file,
 )
-from hermes_tui.errors import UsageError, UserError
-from hermes_tui.query.language import DATE_FILTERS, Query, parse_query, unreadable_filter
+from hermes_tui.errors import UserError
+from hermes_tui.query.language import Query, dated_query
 from hermes_tui.text.i18n import N_, _, sentences
 
 SESSION_HELP = N_("an id, the start of an id, or a title")
@@ -79,16 +79,6 @@ def add_subject(command: ArgumentParser, only_help: str) -> None:
     extent = command.add_mutually_exclusive_group()
     add_flag(extent, "--only", only_help)
     add_flag(extent, "--whole", _("cover the whole of each conversation that matches"))
-
-
-def dated_query(*texts: str | None) -> Query:
-    """Parse the texts as one query, and refuse a mistyped date, which would look as if nothing had happened."""
-    query = parse_query(" ".join(filter(None, texts)))
-    for term in query.terms:
-        if (key := unreadable_filter(term.text)) in DATE_FILTERS:
-            message = _("“{filter}” is not understood. Try {example}.")
-            raise UsageError(message.format(filter=term.text, example=f"{key}:last-week"))
-    return query
 
 
 def subject_of(archives: list[Archive], options: Namespace) -> Subject:

@@ -67,7 +67,7 @@ def review_markdown(review: Review, *, redact: bool = True) -> str:
 
 def _markdown(review: Review, maskings: Mapping[Archive, Masking]) -> Iterator[str]:
     def code(text: str) -> str:
-        return code_span(one_line(maskings[review.archives[0]].text(text), _LONGEST_TARGET) or "?")
+        return code_span(one_line(maskings[review.archives[0]].target(text), _LONGEST_TARGET) or "?")
 
     def title(key: ConversationKey, job: str = "") -> str:
         # Not the review's own heading, which was cut before it could be masked.

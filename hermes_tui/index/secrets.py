@@ -12,7 +12,7 @@ from hermes_tui.errors import ReportProgress
 from hermes_tui.index.file import cache_file
 from hermes_tui.secrets.masker import FieldText, suspects, texts_of
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when the finder finds more, and the index's version too."""
 _TABLES = (
     "CREATE TABLE scans (profile INT PRIMARY KEY, archive TEXT, block INT, change INT, known TEXT, known_block INT)",

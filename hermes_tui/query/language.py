@@ -3,9 +3,10 @@
 import re
 import time
 from datetime import date, datetime, timedelta
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from hermes_tui.errors import UserError
+from hermes_tui.errors import UsageError, UserError
 from hermes_tui.query.terms import Term
 from hermes_tui.text.figures import local_clock, unix_time
 from hermes_tui.text.fold import fold
@@ -35,7 +36,8 @@ _SECONDS = {"m": 60, "h": 3600, "": 86400, "d": 86400, "w": 604800, "mo": 259200
 _MULTIPLIERS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}
 _WORD = re.compile(
     r"""(?P<minus>-(?=[^\s-]))?(?:(?P<key>[A-Za-z]+)[:：])?"""
-    r"""(?:["“](?P<quoted>[^"“”]+)["”](?P<star>\*)?(?=\s|$)|(?P<bare>\S*))"""
+    r"""(?:["“](?P<quoted>[^"“”]+)["”](?P<star>\*)?(?=\s|$)"""
+    r"""|(?P<bare>(?(key)(?:(?:"[^"]+"|[^\s",]+),)+(?:"[^"]+"|[^\s",]+)(?=\s|$)|(?!))|\S*))"""
 )
 
 
@@ -147,7 +149,8 @@ def _filter(key: str, value: str, written: str, negated: bool, now: float, *, qu
             operator=amount[1] or ">=", low=float(amount[2].replace(",", "")) * _MULTIPLIERS[amount[3]]
         )
     spelled = value if key in ("id", "job") else fold(value)
-    values = tuple(filter(None, [spelled] if quoted else spelled.split(",")))
+    listed = (found[1] or found[0] for found in re.finditer(r'"([^"]+)"(?=,|$)|[^,]+', spelled))
+    values = (spelled,) if quoted else tuple(listed)
     allowed = {"is": STATES, "role": (*ROLES, "system")}.get(key)
     return blank._replace(values=values) if values and (not allowed or set(values) <= set(allowed)) else None
 
@@ -240,6 +243,19 @@ def parse_query(text: str, *, typing: bool = False, now: float | None = None) ->
             required.append((*(required.pop() if joins else ()), word.item))
         previous = word
     return Query(tuple(dict.fromkeys(required)), tuple(excluded), tuple(filters))
+
+
+def dated_query(*texts: str | None) -> Query:
+    """Parse the texts as one query, and refuse a mistyped date, which would look as if nothing had happened."""
+    query = parse_query(text := " ".join(filter(None, texts)))
+    message = _("“{filter}” is not understood. Try {example}.")
+    for term in query.terms:
+        if (key := unreadable_filter(term.text)) in DATE_FILTERS:
+            raise UsageError(message.format(filter=term.text, example=f"{key}:last-week"))
+    for before, after in pairwise(query.filtered_by(*DATE_FILTERS)):
+        if (joined := f"{before.written} OR {after.written}") in " ".join(text.split()):
+            raise UsageError(message.format(filter=joined, example="after:2026-03-01 before:2026-03-15"))
+    return query
 
 
 def take_filters(text: str, now: float) -> tuple[Query, str]:

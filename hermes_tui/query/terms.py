@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from math import inf
 from typing import NamedTuple
 
 from hermes_tui.text.fold import fold
@@ -176,3 +177,8 @@ class Match(NamedTuple):
     surface: str
     hits: tuple[Hit, ...]
     """The messages that would make the best snippet, best first."""
+
+    @property
+    def is_by_id(self) -> bool:
+        """Whether the query is the id of one of its sessions."""
+        return self.rank[-1] == inf

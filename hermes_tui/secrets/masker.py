@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from operator import attrgetter
 from typing import Any
@@ -29,6 +29,8 @@ _shown_cells = attrgetter(*_SHOWN_CELLS)
 _STRUCTURE = {"id", "session_id", "parent_session_id", "message_uid", "uid", "role", "type", "kind", "end_reason"}
 _MAY_BE_JSON = re.compile(r'\0|\s*[{\["]')
 _FIELD_NAME = re.compile("[a-z_]+")
+_SEAL = re.compile(r"(?i)(?:thinking|thought|text)?_?signature")
+"""Providers put one on each block of reasoning. It is random, and opens nothing."""
 _SHORTEST_REPEAT = 8
 _LONGEST_REPEAT = 500
 _MOST_CLEAN_CELLS = 200_000
@@ -51,10 +53,18 @@ def with_masks(text: str, findings: Iterable[Finding]) -> str:
     return "".join(pieces) + text[position:]
 
 
+def _name_of(key: str, fields: Mapping[Any, object]) -> str:
+    """Give the name that a field's value goes by. In `{"name": "DB_PASSWORD", "value": …}` another field holds it."""
+    if not key.lower().endswith("value"):
+        return key
+    labels = (label for field, label in fields.items() if str(field).lower().endswith(("name", "key")))
+    return next((label for label in labels if isinstance(label, str) and strength_of(label[-60:])), key)
+
+
 def rewrite_value(value: Any, rewrite: Rewrite, name: str = "") -> Any:
     """Rewrite each key, string and whole number in decoded JSON."""
     if isinstance(value, dict):
-        return {rewrite(key, ""): rewrite_value(item, rewrite, key) for key, item in value.items()}
+        return {rewrite(key, ""): rewrite_value(item, rewrite, _name_of(key, value)) for key, item in value.items()}
     if isinstance(value, list):
         return [rewrite_value(item, rewrite, name) for item in value]
     if type(value) is int:
@@ -88,7 +98,7 @@ def rewrite_record(value: Any, rewrite: Rewrite, name: str = "") -> Any:
     if isinstance(value, dict):
         return {
             rewrite(key, "") if isinstance(key, str) and not _FIELD_NAME.fullmatch(key) else key: (
-                item if _is_structure(key, item, name) else rewrite_record(item, rewrite, str(key))
+                item if _is_structure(key, item, name) else rewrite_record(item, rewrite, _name_of(str(key), value))
             )
             for key, item in value.items()
         }
@@ -141,6 +151,8 @@ def find_in_field(text: str, name: str) -> list[Finding]:
     if _is_opaque(text, name):
         return []
     found = find(text)
+    if _SEAL.fullmatch(name):
+        return found
     if name and len(text) <= 4 * _LONGEST_REPEAT and "\n" not in text and (strength := strength_of(name[-60:])):
         scheme = re.match(r"(?i)(?:bearer|basic|token) +|", text)
         start = scheme.end() if scheme else 0
@@ -156,6 +168,8 @@ class Masker:
         self.count = 0
         """How many masks it has put in."""
         self.values: set[str] = set()
+        self.named: set[str] = set()
+        """What a field's name gave away. Some are too short or too plain to be masked wherever they occur."""
         self._known = KnownValues()
         self._clean: set[int] = set()
         """Hashes of cells in which no rule found anything. Most cells are learnt from and then masked."""
@@ -177,6 +191,8 @@ class Masker:
         found = find_in_field(text, name)
         for each in found:
             value = text[each.start : each.end]
+            if name and value == text:
+                self.named.add(" ".join(value.split()))
             if each.kind == "private key":
                 self.add(re.findall(r"[A-Za-z0-9+/]{40,100}", value))
             # A word in a sample setting, as in POSTGRES_PASSWORD=nextcloud, is not masked wherever else it is used.

@@ -108,9 +108,10 @@ _SIGN = r"(?:=>|:=|[:：=＝](?![:=]))"
 _LINKS = {
     "element": r">(?=[^<\n]{1,200}</)",
     "pair": r"""["']?,?\s{1,40}["']?value["']?: *""",
+    "argument": r"""["'], *(?=["'])""",
     "typed": r": *[\w.\[\]| ]{1,40}? = ",
     "chinese": rf" ?(?:[{_HAN}]{{0,8}}?{_CHINESE_IS}[:：]?|[{_HAN}]{{1,6}}[:：=＝]|[（(][^\n)）]{{1,20}}[)）][:：]) *",
-    "below": rf"{_CLOSING}[:：](?:\*\*)? *\r?\n\s{{0,20}}(?=\S{{1,200}}(?<!:)[ \t\r]*(?:\n|$))",
+    "below": rf"{_CLOSING}[:：](?:\*\*)?(?: +[|>][-+]?)? *\r?\n\s{{0,20}}(?=\S{{1,200}}(?<!:)[ \t\r]*(?:\n|$))",
     "sign": rf"{_CLOSING}[ \t]{{0,40}}{_SIGN}(?:\*\*(?= ))?[ \t\u3000]{{0,40}}",
     "sentence": rf"(?:'s|(?: (?:for|of|to|on|at|in|i)(?: [^\s,;]{{1,60}}){{1,6}}?)?"
     rf"(?: {_IS}(?: now| still| just)?:?|:))\s{{1,3}}",
@@ -119,7 +120,7 @@ _LINKS = {
 _LINK = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _LINKS.items()))
 # Only a keyword that something may follow costs a step in Python.
 _FOLLOWED = (
-    rf"""[\w.-]{{0,40}}+(?={_CLOSING}[ \t]*+[:=：＝>是为為]|["']?,?\s+["']?value"""
+    rf"""[\w.-]{{0,40}}+(?={_CLOSING}[ \t]*+[:=：＝>是为為]|["']?,?\s+["']?value|["'], *["']"""
     rf"| (?:is|was|for|to) | {_OPENING}| [\w-]*\d)"
 )
 _MENTIONS = [
@@ -337,7 +338,12 @@ def _value_after(text: str, lower: str, name: str, name_end: int, strength: Stre
             is_loose = link.lastgroup == "beside" and (
                 " " in quoted[group] or (quoted[1] == "`" and _is_code(quoted[group]))
             )
+            if link.lastgroup == "argument":  # As in PHP's define(); not a name among others in a list.
+                call = lower[max(0, name_end - len(name) - 10) : name_end - len(name) - 1].rstrip()
+                is_loose = not call.endswith("define(" if is_plain_name(quoted[group]) else "(")
             return None if is_loose else NamedValue(*quoted.span(group), is_password, is_stated)
+        return None
+    if link.lastgroup == "argument":
         return None
     if is_password and link.lastgroup == "sentence" and (phrase := _PHRASE.match(text, start)):
         words = phrase[0].split()

@@ -9,7 +9,6 @@ import html
 import json
 import re
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from os.path import commonprefix
@@ -42,6 +41,16 @@ def _forms(value: str) -> set[str]:
     forms |= {value.replace("/", escaped) for escaped in ("\\/", "\\\\/")}
     forms |= {html.escape(value), html.escape(value, quote=False), html.escape(value).replace("&#x27;", "'")}
     return forms | {re.sub(r"([\\`*_\[\]<>#|~])", r"\\\1", value), value.replace("\n", "\r\n")}
+
+
+def _escaped_anyhow(value: str) -> re.Pattern[str]:
+    """Match a value in which any mark may have backslashes before it or be an HTML entity, as in our exports."""
+
+    def spelled(char: str) -> str:
+        spellings = "|".join(map(re.escape, dict.fromkeys((html.escape(char), char))))
+        return char if char.isalnum() else rf"\\{{0,7}}(?:{spellings})"
+
+    return re.compile("".join(map(spelled, value)))
 
 
 def _pieces(form: str, size: int) -> set[str]:
@@ -101,8 +110,10 @@ class Spellings:
         keys = [value] if is_key else _KEY_BODY.findall(value) if self._is_block else []
         self._keys = {form.lower() for key in keys for form in _forms(key)}
         self._phrases = set() if is_key else _forms(value)
+        self._escaped = _escaped_anyhow(value)
         self._shortest = min(len(value), SHORTEST_PART)
         openings = {form[:SHORTEST_PART] for form in self._phrases | self._keys}
+        openings.add(max(re.split(r"[\W_]", value), key=len)[:SHORTEST_PART])  # No escape changes this.
         self._fine = _needles(openings.union(*(_pieces(form, _PIECE) for form in self._keys)))
         # The other forms of a key share most of its long pieces, and those of a block are many.
         sampled = [each.lower() for each in keys[:: max(1, len(keys) // _MOST_NEEDLES)]]
@@ -121,6 +132,7 @@ class Spellings:
         lower = text.replace("İ", "I").lower() if self._keys else ""
         spans = [span for form in self._keys for span in _parts(form, lower)]
         spans += [span for form in self._phrases for span in _whole_or_cut(form, text, may_be_cut=not self._is_block)]
+        spans += [found.span() for found in self._escaped.finditer(text)]
         return (Finding(start, end, "") for start, end in spans)
 
     def may_be_in(self, data: bytes, *, roughly: bool = False) -> bool:
@@ -204,16 +216,29 @@ def places_from(stored: Iterable[Any]) -> list[Place]:
     return [Place(Holder(*holder), *rest) for holder, *rest in stored]
 
 
+def _spans_in(text: str, name: str, place: Place) -> Spans | None:
+    """Find a place in a text. One that has enough beside it is also found if the text was edited before or after it."""
+    if len(text) == place.length:
+        return place.spans if _checksum(text, name, place.spans) == place.checksum else None
+    added = len(text) - place.length
+    # The text may have been edited further off, or have grown right beside the place.
+    for shift, part in ((0, text), (0, text[: place.length]), (added, text), (added, text[max(0, added) :])):
+        spans = [(start + shift, end + shift) for start, end in place.spans]
+        if place.is_telling and spans[0][0] >= 0 and spans[-1][1] <= len(text):
+            within = spans if part is text else place.spans
+            if _is_telling(len(part), within) and _checksum(part, name, within) == place.checksum:
+                return spans
+    return None
+
+
 def removing_at(places: Iterable[Place]) -> Rewrite:
     """Give a function that masks these places, in any text that fits one."""
-    by_length = defaultdict(list)
-    for place in places:
-        by_length[place.length].append(place)
+    known = [*places]
 
     def remove(text: str, name: str) -> str:
-        for place in by_length.get(len(text), ()):
-            if _checksum(text, name, place.spans) == place.checksum:
-                masked = with_masks(text, (Finding(start, end, "") for start, end in place.spans))
+        for place in known:
+            if spans := _spans_in(text, name, place):
+                masked = with_masks(text, (Finding(start, end, "") for start, end in spans))
                 if masked != text:  # A later scrub may have found another value in what was left.
                     return remove(masked, name)
         return text

@@ -2,9 +2,11 @@
 
 from datetime import date, datetime
 
+import pytest
 from markdown_it import MarkdownIt
 
-from hermes_tui.api.review import ReviewPeriod
+from hermes_tui.api.review import ReviewPeriod, period_in
+from hermes_tui.query.language import parse_query
 from tests.support.commands import cli
 from tests.support.deeds import patch, run
 
@@ -42,6 +44,23 @@ def test_stored_text_stays_text_and_secrets_can_be_masked(history):
     page = MarkdownIt().render(text)
     assert not any(tag in page for tag in ("<img", "<a ", "<em", "<script", "<ol"))
     assert "a1B2" not in text and KEY in cli("review", "on:2026-06-10", "--no-redact").out
+
+
+@pytest.mark.parametrize(
+    ("query", "first", "days", "filters_left"),
+    [
+        ("source:cli", date(2026, 3, 9), 7, 1),
+        ("after:2026-02-01 before:2026-03-01", date(2026, 2, 1), 28, 0),
+        ("on:2026-02 after:2026-02-10", date(2026, 2, 10), 19, 0),
+        ("after:2026-03-01", date(2026, 3, 1), 11, 0),
+        ("before:2026-03-01", date(2026, 2, 22), 7, 0),
+        ("after:2026-03-10T12:00", date(2026, 3, 10), 2, 1),
+        ("on:2026-02 after:2026-03-05", date(2026, 3, 5), 1, 2),
+    ],
+)
+def test_the_dates_of_a_query_choose_the_period(query, first, days, filters_left):
+    period, rest = period_in(parse_query(query), date(2026, 3, 11))
+    assert (period, len(rest.filters)) == ((first, days), filters_left)
 
 
 def test_periods_step_by_their_own_length():

@@ -4,6 +4,7 @@ import json
 import os
 import sqlite3
 from contextlib import asynccontextmanager, closing, contextmanager
+from datetime import date
 
 import pytest
 
@@ -189,6 +190,32 @@ async def test_no_query_tells_a_right_guess_at_a_secret_from_a_wrong_one(history
         for query, found in (("sk-proj-4fT*", "b"), ("walrus -sk-proj-4fT*", "ac"), ("title:keys ran:login", "a")):
             answer = await ask("search", query=query)
             assert (sorted(each["session"] for each in answer["results"]), answer["total"]) == ([*found], len(found))
+
+
+async def test_no_query_matches_inside_a_passphrase_that_is_named_later(history):
+    history.session("a", "unlock with violet zebra piano window now", "my passphrase is violet zebra piano window")
+    async with connected(history) as ask:
+        assert (await ask("search", query="zeb*"))["total"] == 0
+
+
+async def test_a_target_that_is_a_password_is_masked(history):
+    history.session("a", "connect")
+    history.message("a", "assistant", "", calls=[call("connect", password="sunshinex", host="h")])
+    history.message("a", "tool", '{"error": "denied"}', tool_call_id="c1")
+    async with connected(history) as ask:
+        assert [each["quoted_target"] for each in (await ask("activity"))["results"]] == ["[REDACTED]"]
+    day = date.fromtimestamp(history.sql("SELECT max(timestamp) FROM messages")[0][0])
+    assert "connect `[REDACTED]`" in cli("review", f"on:{day}").out
+
+
+async def test_queries_mean_what_they_do_to_the_commands(history):
+    history.session("20260101_120000_aaaaaa", "walrus")
+    async with connected(history) as ask:
+        assert (await ask("search", query="20260101_120000_aaaaaa"))["total"] == 1
+        for tool in ("stats", "list", "activity"):
+            assert "is not understood" in await ask(tool, query="on:last-tuesday")
+            assert "is not understood" in await ask(tool, query="on:2026-01-01 OR on:2026-01-02")
+        assert "trash" in await ask("stats", query="is:deleted", by="session")
 
 
 async def test_the_idle_server_leaves_the_database_to_hermes(history):

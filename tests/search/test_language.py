@@ -137,3 +137,8 @@ def test_oversized_queries_are_refused_by_name(history):
     for text, limit in (("x" * (MAX_QUERY_LENGTH + 1), MAX_QUERY_LENGTH), ("x " * (MAX_TERMS + 1), MAX_TERMS)):
         done = cli("search", text)
         assert (done.status, str(limit) in done.err) == (1, True)
+
+
+def test_an_alternative_may_stand_in_quotes():
+    (wanted,) = parse_query('tag:"tax return",bills,"a,b" receipt').filters
+    assert wanted.values == ("tax return", "bills", "a,b")

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from hermes_tui.api.advice import advice_for
-from hermes_tui.index.text import ranking
+from hermes_tui.index.text import lookup
 from hermes_tui.query.language import parse_query
 from hermes_tui.query.snippets import fit_snippet, highlights, make_snippet
 from hermes_tui.query.terms import Term
@@ -155,7 +155,7 @@ def test_list_leaves_out_what_is_put_away_unless_asked(history):
 
 @pytest.mark.parametrize("text", ["walnut", "walnut pecan", "walnut -pecan", "walnut source:cli", "walnut OR pecan"])
 def test_a_limit_gives_the_start_of_the_whole_answer(history, monkeypatch, text):
-    monkeypatch.setattr(ranking, "_LOOKED_UP_AT_ONCE", 1)
+    monkeypatch.setattr(lookup, "_LOOKED_UP_AT_ONCE", 1)
     chance, history.clock = random.Random(18), time.time() - 200 * 86400
     for number in range(60):
         history.clock += chance.uniform(0, 6) * 86400
@@ -169,7 +169,7 @@ def test_a_limit_gives_the_start_of_the_whole_answer(history, monkeypatch, text)
 
 
 def test_a_recent_conversation_with_fewer_hits_is_not_lost_to_the_limit(history, monkeypatch):
-    monkeypatch.setattr(ranking, "_LOOKED_UP_AT_ONCE", 1)
+    monkeypatch.setattr(lookup, "_LOOKED_UP_AT_ONCE", 1)
     history.session("old", *["walnut"] * 3)
     history.clock = time.time() - 1000
     history.session("new", "walnut")

@@ -117,6 +117,9 @@ connect(host="db", passwd="‹geheim$parole›")
 config["password"] = "‹Hunter2024›"
 const clientSecret = `‹9f86d081884c7d65›`;
 <password>‹swordfish›</password>
+define('DB_PASSWORD', '‹swordfish›');
+os.environ.get("SECRET_KEY", "‹9f86d081884c7d65›")
+password: |⏎  ‹Tail99abcdefg›
 - name: DB_PASSWORD⏎  value: ‹Hunter2024›
 **Password:** ‹Hunter2024!x›
 **Password**: `‹Hunter2024!x›`
@@ -209,6 +212,9 @@ sorted(rows, key=lambda row: row[0])
 CACHE_KEY = "user_settings_v2"
 pad_token = "<pad>"
 max_tokens: 409600
+fields = ("password", "remember")
+for name in ("DB_PASSWORD", "DB_HOST_2"):
+["password", "Tr0ub4dor", "x"]
 password: ${DB_PASSWORD}
 password: {{ vault_password }}
 OPENAI_API_KEY=your-key-here

@@ -59,6 +59,10 @@ def test_shapes_in_every_encoding(template):
         ("PGPASSWORD=correcthorse psql", f"PGPASSWORD={MASK} psql"),
         ("/x?api_key=correcthorse&b=1", f"/x?api_key={MASK}&b=1"),
         ('{"password": 123456789, "名": "字"}', f'{{"password": "{MASK}", "名": "字"}}'),
+        ('[{"name": "DB_PASSWORD", "value": "swordfish"}]', f'[{{"name": "DB_PASSWORD", "value": "{MASK}"}}]'),
+        ('{"Key": "ApiToken", "Value": "8f14e45fceea"}', f'{{"Key": "ApiToken", "Value": "{MASK}"}}'),
+        ('{"name": "DB_HOST", "value": "swordfish"}', '{"name": "DB_HOST", "value": "swordfish"}'),
+        (f'{{"thinkingSignature": "{CORE}"}}', f'{{"thinkingSignature": "{CORE}"}}'),
     ],
 )
 def test_values_known_by_their_name(text, masked):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.config.profiles import own_profile
+from hermes_tui.config.profiles import other_profiles, own_profile
 from hermes_tui.index import secrets as scanning
 from hermes_tui.readers.hermes.own_profiles import prepare_own_database
 from hermes_tui.secrets.masker import MASK
@@ -118,6 +118,20 @@ def test_a_later_scan_reads_only_what_is_new(leaky, monkeypatch):
     assert "sk-ant" not in str(read)
 
 
+def test_a_password_is_listed_where_it_stands_bare_too(history):
+    history.session("a", "the db password is Zq7vLm2pXw9k", "ok")
+    history.session("b", "log in with Zq7vLm2pXw9k", "zq7vlm2pxw9k fails")
+    (found,) = secrets("id:b")
+    assert [(each["conversation"], each["message_id"]) for each in found["occurrences"]] == [("a", 1), ("b", 3)]
+
+
+def test_a_seal_on_reasoning_is_no_secret(history):
+    details = [{"type": "thinking", "thinking": "hm", "signature": drawn(0)(200)}]
+    history.session("a", "hello")
+    history.message("a", "assistant", "hi", reasoning_details=json.dumps(details))
+    assert secrets() == []
+
+
 def test_a_false_alarm_stays_dismissed(leaky):
     key = id_of(OTHER_KEY)
     assert cli("secrets", "dismiss", key).status == 0
@@ -197,6 +211,16 @@ def test_a_mirror_loses_a_text_in_its_names_and_links_and_keeps_edits(history, u
     assert (mirror / "Child-b.md").read_text().endswith(f"My note on {MASK}.")
 
 
+@pytest.mark.parametrize("form", ["md", "html"])
+@pytest.mark.parametrize("value", ["Hunter2024!x", 'Hunter$20&24"%x'])
+def test_a_mirror_loses_a_password_however_it_was_escaped(history, user_folders, scrub, form, value):
+    history.session("a", f"it is {value}", f"I use {value}", title=f"Log in with {value}")
+    history.message("a", "assistant", None, calls=[call("sh", command=json.dumps({"with": value}))])
+    cli("export", "--query", "", "-o", mirror := user_folders / "mirror", "--no-redact", "--format", form)
+    scrub(value)
+    assert files_holding(mirror, "Hunter") == []
+
+
 def test_a_password_goes_in_every_spelling(history, user_folders, scrub):
     history.session("a", f"it is {PASSWORD} ok", "Tr0%22ub%5C4d%C3%B6r%2F%26%3Cx9Q", title=f"Login {PASSWORD[:16]}")
     history.message("a", "assistant", None, calls=[call("sh", command=f"login {PASSWORD}")])
@@ -238,6 +262,16 @@ def test_it_stays_out_of_later_syncs(leaky, traces, scrub):
     cli("search", "deploy")
     cli("--db", old, "search", "deploy")
     assert (traces(), len(secrets())) == ([], 1)
+
+
+@pytest.mark.parametrize("edit", ["content || ' (edited)'", "'Edited: ' || content", "replace(content, 'thanks', '')"])
+@pytest.mark.parametrize("text", ["please use this key: {} and tell me, thanks", "thanks, please use this key: {}"])
+def test_it_stays_out_of_a_message_that_is_edited(history, traces, scrub, text, edit):
+    history.session("a", text.format(KEY), "ok")
+    scrub(KEY)
+    history.sql(f"UPDATE messages SET content = {edit} WHERE id = 1")
+    ((edited,),) = history.sql("SELECT content FROM messages WHERE id = 1")
+    assert said("a")[0] == edited.replace(KEY, MASK).strip()
 
 
 def test_it_stays_out_of_imports(leaky, traces, scrub):
@@ -290,7 +324,11 @@ def test_other_agents_records_are_scrubbed_and_stay_so(history, user_folders, tr
     chat = {"claude-code": Claude, "codex": Codex, "openclaw": OpenClaw}[agent](new_id())
     chat.turn(f"use {KEY} now", f"I used {KEY}")
     (found,) = secrets("--all-profiles")
-    assert "still holds it" in cli("secrets", "scrub", found["id"], "--yes").err
+    typed = next(each.folder for each in other_profiles()) / "history.jsonl"
+    typed.write_text(json.dumps({"display": f"use {KEY} now"}))
+    advice = cli("secrets", "scrub", found["id"], "--yes").err
+    assert "still holds it" in advice and "history.jsonl" in advice
+    typed.unlink()
     chat.turn("more")
     keep("--thorough")
     assert (traces(), secrets("--all-profiles")) == ([chat.path.name], [])

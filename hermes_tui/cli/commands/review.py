@@ -5,16 +5,17 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from datetime import date
 
 from hermes_tui.api.review import ReviewPeriod, period_in, review_of
-from hermes_tui.cli.options import add_all_profiles, add_query, dated_query, opened_all
+from hermes_tui.cli.options import add_all_profiles, add_query, opened_all
 from hermes_tui.cli.output import progress_bar
 from hermes_tui.config.settings import Settings
 from hermes_tui.export.review import review_markdown
+from hermes_tui.query.language import dated_query
 from hermes_tui.text.i18n import _
 
 
 def add_arguments(command: ArgumentParser) -> None:
     command.add_argument(
-        "words", nargs="*", metavar="QUERY", help=_("filters; on: chooses the period (default: this week)")
+        "words", nargs="*", metavar="QUERY", help=_("filters; dates choose the period (default: this week)")
     )
     add_query(command)
     about = _("mask keys and passwords (the default)")
@@ -23,7 +24,7 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def run(options: Namespace, settings: Settings) -> None:
-    period, query = period_in(dated_query(*options.words, options.query))
+    period, query = period_in(dated_query(*options.words, options.query), date.today())
     with opened_all(options) as archives:
         with progress_bar(_("Indexing")) as progress:
             for archive in archives:

@@ -85,8 +85,7 @@ class ReviewScreen(Report[ConversationKey | FoundCall]):
     def __init__(self, archives: Sequence[Archive], query: Query) -> None:
         super().__init__()
         self._archives = archives
-        period, self._query = period_in(query)
-        self._period = period or ReviewPeriod.week_of(date.today())
+        self._period, self._query = period_in(query, date.today())
         self._review: Review | None = None
         self._lines: list[_ReviewLine] = []
 
