@@ -214,7 +214,7 @@ class LooseEnds(NamedTuple):
     open_todos: int = 0
 
     def after_message(self, message: Message) -> "LooseEnds":
-        if message.is_prompt:
+        if message.is_prompt and message.label != "shell":  # No model answers that.
             return LooseEnds(True, self.open_todos)
         return LooseEnds(False, self.open_todos) if self.unanswered and is_final_reply(message) else self
 

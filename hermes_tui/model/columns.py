@@ -65,9 +65,10 @@ def usage_of(columns: Columns) -> Usage:
 
 
 def _model_usage(columns: Columns) -> ModelUsage:
-    task = cells.text(columns.get("task")) or ""
-    usage = usage_of(columns)._replace(unpriced=0)  # Only sessions count as unpriced.
-    return ModelUsage(cells.text(columns.get("model")) or "", "" if task == _VOICE_TASK else task, usage)
+    model, task = (cells.text(columns.get(name)) or "" for name in ("model", "task"))
+    if task in ("", _VOICE_TASK):
+        return ModelUsage(model, "", usage_of(columns))
+    return ModelUsage(model, task, usage_of(columns)._replace(unpriced=0))  # Only sessions count as unpriced.
 
 
 def model_config(columns: Columns) -> dict[str, object]:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _REMARKS = {
     "steer": N_("typed in mid-turn"),
+    "shell": N_("in the shell"),
     "observed": N_("overheard"),
     "queued": N_("queued"),
     "cut_off": N_("cut off"),
@@ -28,7 +29,7 @@ USAGE_DROPPED_FIRST = (4, 3, 5, 2, 1, 0)
 """The columns of `usage_cells` that go first when there is no room."""
 _LINKS = {
     Link.COMPRESSION: N_("continuation"),
-    Link.BRANCH: N_("branch"),
+    Link.BRANCH: N_("fork"),
     Link.SUBAGENT: N_("sub-agent"),
     Link.RESET: N_("reset"),
 }

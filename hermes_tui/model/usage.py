@@ -1,7 +1,7 @@
 """Tokens and cost, in Hermes' meaning, and the days, weeks and months by which they are grouped."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime, timedelta
 from math import inf
 from typing import Literal, NamedTuple
@@ -172,16 +172,19 @@ def with_cost(counters: Usage, actual: float, estimated: float, status: str | No
     return counters._replace(unpriced=1) if counters.tokens else counters
 
 
-def split_by_model(model: str, whole: Usage, rows: Iterable[ModelUsage]) -> list[tuple[str, Usage]]:
+def split_by_model(model: str, whole: Usage, rows: Sequence[ModelUsage]) -> list[tuple[str, Usage]]:
     """Share a session's counters among the models that it used, so that the shares add up to `whole` exactly."""
     others = [row for row in rows if not row.task and row.model != model]
     shares: list[tuple[str, Usage]] = []
     left = whole
+    own = [row.usage for row in rows if not row.task and row.model == model]
+    is_own_priced = bool(own) and not any(each.unpriced for each in own)
     for row in others:
         counters = [min(used, remaining) for used, remaining in zip(row.usage.counts, left.counts, strict=True)]
         cost = row.usage.cost or 0.0
         actual, estimated = min(cost, left.actual), min(cost, left.estimated)
         share = Usage(*counters)._replace(actual=actual, estimated=estimated, priced=int(actual + estimated > 0))
+        share = share._replace(unpriced=min(row.usage.unpriced, left.unpriced) * is_own_priced)
         shares.append((row.model, share))
         left = Usage._make(had - gave for had, gave in zip(left, share._replace(priced=0), strict=True))
     return [*shares, (model, left)]

@@ -25,6 +25,14 @@ def stored():
         return repr(archive.records.records(archive.records.ids(archive.records.session_ids("1"))))
 
 
+def test_a_shell_command_of_ones_own_awaits_no_reply():
+    (chat := Claude("a")).turn("hello")
+    chat.user("<bash-input>git status</bash-input>")
+    chat.user("<bash-stdout>clean</bash-stdout>")
+    Claude("b").user("hello?")
+    assert said(AGENT, "a", "user") == ["hello", "!git status"] and [*listed(AGENT, "is:unfinished")] == ["b"]
+
+
 def test_prompts_are_what_the_person_typed():
     chat = Claude("a")
     chat.turn("<ide_selection>line 3</ide_selection><system-reminder>rule</system-reminder>\nexplain this")

@@ -1,4 +1,5 @@
 import os
+import re
 import time
 from pathlib import Path
 
@@ -81,6 +82,41 @@ def test_a_database_or_folder_that_goes_missing_puts_nothing_in_the_trash(user_f
     assert listed(AGENT).keys() == {"stored", "other"}
     (user_folders / ".openclaw" / lost).rename(user_folders / "away")
     assert {key: each["kept"] for key, each in listed(AGENT).items()} == {"stored": True, "other": False}
+
+
+@pytest.mark.parametrize("is_seen_between", [False, True])
+def test_chats_that_had_one_file_name_in_turn_stay_apart(is_seen_between):
+    path = None
+    for number, key in enumerate(("first", "second", "third")):
+        (chat := OpenClaw(key)).turn(f"{key} words")
+        if path:
+            path.rename(f"{path}.reset.2026-01-0{number}T10-00-00.000Z")
+        path = chat.path.rename(path or chat.path)
+        if is_seen_between:
+            assert said(AGENT, key, "user") == [f"{key} words"]
+    assert {key: each["kept"] for key, each in listed(AGENT).items()} == dict.fromkeys(
+        ("first", "second", "third"), False
+    )
+    assert said(AGENT, "first", "user") == ["first words"] and spent(*CHOSEN) == calls(3)
+
+
+def test_a_chat_that_kept_its_id_over_a_reset_is_whole():
+    (before := OpenClaw("a")).turn("one")
+    assert said(AGENT, "a", "user") == ["one"]
+    before.path.rename(f"{before.path}.reset.2026-01-01T10-00-00.000Z")
+    OpenClaw("a").turn("two")
+    assert said(AGENT, "a", "user") == ["one", "two"] and spent(*CHOSEN) == calls(2)
+
+
+def test_only_the_model_without_a_price_is_marked_as_unpriced():
+    chat = OpenClaw("a")
+    chat.turn("one")
+    chat.turn("two")
+    chat.event("message", message={"role": "assistant", "model": "home-made", "content": [], "usage": {"input": 5}})
+    for flags in ((), ("--by-start",)):
+        rows = cli(*CHOSEN, "stats", "--by", "model", *flags).out
+        assert re.search(r"(?m)^m\t.*\$0.50(?!\+)", rows) and re.search(r"(?m)^home-made\t.*unpriced", rows), rows
+        assert "$0.50+" in rows
 
 
 def test_a_file_that_is_only_renamed_is_noticed():

@@ -73,12 +73,13 @@ def _notice(record: Record) -> Described:
     return messages.notice("\n".join(_plain(text_of(_content(line))) for line in record["lines"]))
 
 
-def _said(line: Line, content: object, *, mid_turn: bool = False) -> Described:
+def _said(line: Line, content: object, label: str | None = None) -> Described:
     words, context = _without_context(content)
     if not is_typed(line, words) or line.get("isMeta"):
         return messages.notice(_plain(words), context)
-    is_wrapped = words.startswith((*COMMAND, "<bash-input>"))
-    return messages.prompt(_plain(words) if is_wrapped else words, images_of(content), context, mid_turn=mid_turn)
+    if words.startswith("<bash-input>"):
+        return messages.prompt(_plain(words), (), context, "shell")
+    return messages.prompt(_plain(words) if words.startswith(COMMAND) else words, images_of(content), context, label)
 
 
 def _prompt(record: Record) -> Described:
@@ -88,7 +89,7 @@ def _prompt(record: Record) -> Described:
 
 def _queued(record: Record) -> Described:
     attachment = record["lines"][0]["attachment"]
-    return _said(attachment, attachment.get("prompt"), mid_turn=True)
+    return _said(attachment, attachment.get("prompt"), "steer")
 
 
 def _summary(record: Record) -> Described:

@@ -60,7 +60,7 @@ def _prompt(record: Record) -> Described:
         *map(string, [*(item.get("images") or ()), *(item.get("local_images") or ())]),
     ]
     return messages.prompt(
-        words if marker else text, images, context.strip() * bool(marker), mid_turn="mid_turn" in record
+        words if marker else text, images, context.strip() * bool(marker), "steer" if "mid_turn" in record else None
     )
 
 

@@ -63,11 +63,11 @@ def _content(text: str, images: Sequence[str] = ()) -> str:
     return MULTIMODAL_PREFIX + _as_json(parts)
 
 
-def prompt(words: str, images: Sequence[str] = (), context: str = "", *, mid_turn: bool = False) -> Described:
+def prompt(words: str, images: Sequence[str] = (), context: str = "", label: str | None = None) -> Described:
+    """Describe what the person typed. `label` is `steer` in mid-turn, and `shell` for a command of their own."""
     if not (words.strip() or images):
         return notice("", context)
-    kind = "steer" if mid_turn else None
-    return {"role": "user", "content": _content(words.strip(), images), "context": context, "display_kind": kind}
+    return {"role": "user", "content": _content(words.strip(), images), "context": context, "display_kind": label}
 
 
 def notice(text: str, context: str = "") -> Described:

@@ -13,7 +13,7 @@ from hermes_tui.errors import Busy, StoreError
 from hermes_tui.model import cells
 from hermes_tui.model.incoming import Record, Retention
 from hermes_tui.readers.database import Database
-from hermes_tui.readers.files import Found, named_files, openclaw_files
+from hermes_tui.readers.files import named_files, openclaw_files
 from hermes_tui.readers.jsonl.lines import Line, LinesFile, Source, json_file, parsed, string, table, unpacked
 from hermes_tui.readers.jsonl.outline import Outline, Place, time_of
 from hermes_tui.readers.jsonl.reader import AgentHistory, Stored
@@ -103,18 +103,16 @@ class History(AgentHistory):
     def __init__(self, home: Path) -> None:
         super().__init__(home, _Outline)
         self._databases: dict[str, Database] = {}
+        self._ids: dict[tuple[str, object, float], str] = {}
 
     def listing(self, unreadable: list[str]) -> dict[str, Stored]:
-        found: dict[str, Stored] = {}
+        files = [*openclaw_files(self.home, unreadable)]
+        found = self._list_files(LinesFile(*each) for each in files if ".jsonl" in os.path.basename(each[0]))
         entries: dict[str, Line] = {}
-        files = sorted(openclaw_files(self.home, unreadable), key=lambda each: ".deleted." not in each[0])
         stores = named_files(*self.home.glob("agents/*/sessions"), *self.home.glob("agents/*/agent/*.sqlite"))
         self.stores = {status.st_ino for _path, status in stores}
-        for path, status in files:
-            if (name := os.path.basename(path)) == "sessions.json":
-                entries |= {key: table(each) for key, each in json_file(path).items()}
-            elif ".jsonl" in name:
-                found[name.partition(".")[0].partition("-topic-")[0]] = _stored_file((path, status))
+        for path in (path for path, _status in files if os.path.basename(path) == "sessions.json"):
+            entries |= {key: table(each) for key, each in json_file(path).items()}
         for path in (path for path, _status in files if path.endswith(".sqlite")):
             try:
                 self._list_database(path, found, entries)
@@ -128,6 +126,16 @@ class History(AgentHistory):
             if (own := current[key]) in found:
                 found[own] = found[own]._replace(columns={**found[own].columns, **_columns(key, entry, current)})
         return found
+
+    def _list_files(self, files: Iterable[LinesFile]) -> dict[str, Stored]:
+        """Group the files by the session that each names in its first line. A reset can use a file's name again."""
+        known, self._ids = self._ids, {}
+        by_session = defaultdict(list)
+        for file in sorted(files, key=lambda each: (each.name.endswith(".jsonl"), each.name)):
+            state = file.name, file.identity, file.modified
+            self._ids[state] = known.get(state) or _session_of(file)
+            by_session[self._ids[state]].append(file)
+        return {key: _stored_files(own) for key, own in by_session.items()}
 
     def _list_database(self, path: str, found: dict[str, Stored], entries: dict[str, Line]) -> None:
         database = self._databases.get(path) or self._databases.setdefault(path, Database(Path(path), is_input=True))
@@ -182,9 +190,18 @@ class History(AgentHistory):
             database.close()
 
 
-def _stored_file(found: Found) -> Stored:
-    mark = _MARK.search(os.path.basename(found[0]))
-    return Stored([LinesFile(*found)], {}, mark and cells.moment("{}:{}:{}Z".format(*mark.groups())))
+def _session_of(file: LinesFile) -> str:
+    first = file.first_line()
+    named = string(first.get("id")) if first.get("type") == "session" else ""
+    return named or os.path.basename(file.name).partition(".")[0].partition("-topic-")[0]
+
+
+def _stored_files(files: list[LinesFile]) -> Stored:
+    """Make one session of its files. It was deleted only if all of them were."""
+    if standing := [each for each in files if not _MARK.search(os.path.basename(each.name))]:
+        return Stored(standing)
+    mark = _MARK.search(os.path.basename(files[-1].name))
+    return Stored(files, {}, mark and cells.moment("{}:{}:{}Z".format(*mark.groups())))
 
 
 def _earliest_first(ids: Iterable[str], windows: dict[str, Line]) -> Iterator[str]:
@@ -222,6 +239,11 @@ def _columns(key: str, entry: Line, current: dict[str, str]) -> dict[str, Any]:
 
 
 class _Outline(Outline):
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self._before_file: str | None = None
+        """The last event of the files before this one. A file's first event goes on from there."""
+
     def describe(self, line: Line) -> dict[str, Any]:
         return {"cwd": string(line.get("cwd")), "started_at": time_of(line)}
 
@@ -229,9 +251,11 @@ class _Outline(Outline):
         kind, node, at = line["type"], string(line.get("id")) or f"{place[0]}:{place[1]}", time_of(line)
         if kind == "session" and not self.facts:
             self.note("session", line, place)
+        if kind == "session" and isinstance(self.sources[place[0]], LinesFile):
+            self._before_file = self.tip
         if kind == "session" or self.nodes.get(node) is not None:
             return
-        self.follow(node, string(line["parentId"]) if "parentId" in line else self.tip)
+        self.follow(node, string(line["parentId"]) or self._before_file if "parentId" in line else self.tip)
         self.tip = (string(line.get("targetId")) or None) if kind == "leaf" else node
         uid, message = f"{node}:{line.get('timestamp')}", table(line.get("message"))  # Ids are short, and can recur.
         role = message.get("role")
