@@ -41,9 +41,10 @@ from hermes_tui.text.safe import one_line
 
 _CODE = r"(?P<code>```.*?(?:```|\Z)|`[^`\n]*`)"
 _NUMBERS = r"\d{1,9}(?: ?[,，、;–-] ?\d{1,9})*"
-# `argv[0]` is no citation, since the numbers start at one.
-_CITATION = re.compile(rf"{_CODE}|(?P<space> ?)[\[【](?!0\])\^?(?P<numbers>{_NUMBERS})[\]】]", re.DOTALL)
+_CITATION = re.compile(rf"{_CODE}|(?P<space> ?)[\[【]\^?(?P<numbers>{_NUMBERS})[\]】]", re.DOTALL)
 _LONGEST_RANGE = 100
+_MOST_MADE_UP = 100
+"""A number further than this beyond the last passage's is no slip, but something that the answer says."""
 
 
 class Citation(NamedTuple):
@@ -101,6 +102,10 @@ class Sources:
                     return found[0]
                 numbers += range(int(first), int(last or first) + 1)
             real = [number for number in dict.fromkeys(numbers) if 1 <= number <= len(self.passages)]
+            is_index = not found["space"] and re.fullmatch(r"\w", answer[found.start() - 1 : found.start()], re.ASCII)
+            is_data = min(numbers) == 0 or max(numbers) > len(self.passages) + _MOST_MADE_UP
+            if is_data or (is_index and not real):  # As in [8080, 8443] and jobs[70].
+                return found[0]
             cited.update(real)
             made_up.update(set(numbers) - cited)
             return found["space"] + "".join(f"[{number}]" for number in real) if real else ""
@@ -318,7 +323,9 @@ class Asker:
             size = context.prepare(self._journal.rows).tokens
             model = ManagedModel(client, context, self._journal, self._settings, host.emit)
             try:
-                return await Loop(model, tools, host.emit).run(_MOST_STEPS)
+                ended = await Loop(model, tools, host.emit).run(_MOST_STEPS)
+                gave_up = _("The model kept searching, and gave no answer. Try a narrower question.")
+                return RunEnded("limit", gave_up) if ended.outcome == "limit" else ended
             except ProviderError as error:
                 is_too_long = isinstance(error, Overflow)
                 refuses_tools = tools.definitions and "tool" in str(error).lower()

@@ -189,7 +189,7 @@ def space_report(space: Space) -> Iterator[Line]:
     )
     for label, size, mark in (
         (_("Hermes' search indexes"), sizes.search, about),
-        (_("Messages"), sizes.messages, about),
+        (_("The messages themselves"), sizes.messages, about),
         (_("Sessions, system prompts and the rest"), _other(sizes), about),
         (_("Free pages"), sizes.free, ""),
     ):

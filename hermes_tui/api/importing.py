@@ -77,8 +77,8 @@ class ImportReport:
         if n := counts["branched"]:
             lines.append(
                 ngettext(
-                    "{n} known session went on differently there, which is kept as a branch.",
-                    "{n} known sessions went on differently there, which is kept as branches.",
+                    "{n} known session went on differently there, which is kept as a fork.",
+                    "{n} known sessions went on differently there, which is kept as forks.",
                     n,
                 )
             )

@@ -138,6 +138,7 @@ class Folder:
             rendering=rendering(),
             redacted=options.masks,
             rows=rows,
+            profile=exporter.profile,
             # Hermes clears the parent's id when it prunes the parent, whose note stays.
             parent=_parent_key(selection, options) or earlier.parent,
         )
@@ -146,6 +147,9 @@ class Folder:
             if not is_whole:
                 raise self._salvage(key, wanted, exporter, selection)
             if earlier.name and (self.path / earlier.name).exists() and not options.force:
+                if earlier.profile not in ("", wanted.profile):
+                    message = _("{path} is from the profile “{name}”. Export each profile to a folder of its own.")
+                    raise Exists(message.format(path=self.path / earlier.name, name=earlier.profile))
                 if wanted == earlier:
                     return ExportedFile(self.path / earlier.name, written=False)
                 if not self.is_ours(key):

@@ -38,6 +38,8 @@ class MirroredFile(NamedTuple):
     """As we wrote them."""
     accepted: str = ""
     """The digest that an edited file would have had when it was last found to lack nothing."""
+    profile: str = ""
+    """Whose conversation it is. A profile's clone has the same ids."""
 
 
 def _file(fields: Mapping[str, Any]) -> MirroredFile:

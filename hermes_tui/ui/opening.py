@@ -94,12 +94,12 @@ class Opening:
         start_worker(self._app, ask, "opening", exclusive=False)
 
     async def offer_profiles(self, browser: BrowserScreen) -> None:
-        app = self._app
+        app, is_demo = self._app, browser.archive.profile.kind == "demo"
         choices: list[Choice[Callable[[], object]]] = [
             Choice(label, partial(browser.unless_busy, partial(self._open, opener)), remark)
-            for label, opener, remark, _aliases in await self._choices()
+            for label, opener, remark, _aliases in await self._choices(with_demo=not is_demo)
         ]
-        if self._found and browser.archive.profile.kind != "demo":
+        if self._found and not is_demo:
             show_all = partial(browser.show_all_profiles, True)
             forget = partial(self._open, partial(self._forget, browser.archive.profile))
             choices.insert(len(self._found), Choice(_("All profiles"), show_all, app.keymap.shown("all_profiles")))
@@ -129,10 +129,12 @@ class Opening:
 
         return with_database(active_hermes_profile(), self._app.settings.agent)
 
-    async def _choices(self) -> list[Choice[Opener]]:
+    async def _choices(self, *, with_demo: bool = True) -> list[Choice[Opener]]:
         found = self._found = await asyncio.to_thread(lambda: [*filter(has_history, all_profiles())])
         choices = [self._choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found]
-        choices.append(self._choice(_("Look around in the demo"), demo_profile, _("sample history, no key needed")))
+        if with_demo:
+            remark = _("sample history, no key needed")
+            choices.append(self._choice(_("Look around in the demo"), demo_profile, remark))
         has_hermes = self._app.settings.agent.hermes_python or shutil.which("hermes")
         if has_hermes and not self._read_only and not any(each.kind == "hermes" and each.exists for each in found):
             choices.append(self._choice(_("Start Hermes' history, for a first chat"), self._first_use))

@@ -50,6 +50,19 @@ def test_an_answer_cites_the_messages_that_the_model_was_shown(history, server, 
     assert history.sql("SELECT count(*) FROM messages") == before
 
 
+def test_numbers_in_brackets_that_are_no_citations_stay(server, ids):
+    text = "The ports were [8080, 8443], from ports[7] and the range [0, 1] [1]."
+    server.script = [Step(text)]
+    found = cli("ask", QUESTION, "--json").json
+    assert (found["answer"], [each["number"] for each in found["citations"]]) == (text, [1])
+
+
+def test_a_model_that_never_stops_searching_is_not_blamed_on_a_setting(server, ids):
+    server.answer = lambda body: Step(calls=[("recall", {"text": "lentil soup"})])
+    done = cli("ask", QUESTION)
+    assert done.status == 1 and "kept searching" in done.out and "max_steps" not in done.out + done.err
+
+
 def test_made_up_citations_are_dropped_and_code_is_left_alone(server, ids):
     server.script = [Step("Yes [1, 77] and 【2】 [99]; `jobs[3]`, argv[0] [2026-03]."), Step("It was Kafka [42].")]
     answer, *sources = cli("ask", QUESTION).out.split("\n\n")

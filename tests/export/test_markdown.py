@@ -160,3 +160,9 @@ def test_nothing_is_clipped(history):
             "END3",
             "END4",
         ]
+
+
+@pytest.mark.parametrize(("given", "named"), [("2-", [2, 3]), (":2", [1, 2])])
+def test_an_open_end_of_a_range_is_named_by_its_message(history, given, named):
+    history.session("a", "one", "two", "three")
+    assert f"message_range: {named}" in cli("export", "a", "--range", given, "-o", "-").out

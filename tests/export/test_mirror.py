@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from hermes_tui.export.folder import Folder
 from tests.export.test_folders import IMAGE, mirror, names
 from tests.support.commands import cli
 from tests.support.damage import leaf_pages, zero_page
+from tests.support.history import History
 
 KEY = "sk-proj-" + "Xw4Kp9Lm2" * 4
 
@@ -34,6 +36,16 @@ def edit(name):
 def links(name):
     front = next(yaml.safe_load_all(note(name).partition("\n---\n")[0]))
     return front.get("parent"), front.get("children")
+
+
+def test_a_clone_of_the_profile_replaces_no_note(history):
+    history.session("a", "walnut", title="Mine")
+    with closing(History(history.home / "profiles/work")) as clone:
+        clone.session("a", "quince", title="Theirs")
+    mirror()
+    done = cli("-p", "work", "export", "--query", "", "-o", "out")
+    assert (done.status, "“default”" in done.err) == (1, True)
+    assert [path.name for path in Path("out").glob("*.md")] == ["Mine-a.md"] and mirror().status == 0
 
 
 def reset(history, name, parent, **columns):

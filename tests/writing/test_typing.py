@@ -7,8 +7,12 @@ import pytest
 
 from hermes_tui.errors import never_cancelled
 from hermes_tui.ui.actions import SCOPE_OF
+from hermes_tui.ui.panes.writer.attachments import AttachmentList
 from hermes_tui.ui.panes.writer.completion import BY_NAME, COMMANDS, Doubtful, complete_path, files_under, parse
+from hermes_tui.ui.panes.writer.destination import DestinationView
+from hermes_tui.ui.panes.writer.drafts import DraftBox
 from hermes_tui.ui.panes.writer.pane import WriterPane
+from hermes_tui.ui.panes.writer.runs import Runs
 from tests.support.platforms import CAN_LINK, WINDOWS
 
 
@@ -29,9 +33,10 @@ def test_commands_and_slips_in_them():
 
 
 def test_every_command_leads_to_an_action():
+    parts = WriterPane, DestinationView, AttachmentList, Runs, DraftBox
     for command in COMMANDS:
-        known = hasattr(WriterPane, f"action_{command.action}") or SCOPE_OF.get(command.action) in ("browse", "page")
-        assert known or command.name == "queue", command
+        is_ours = any(hasattr(part, f"action_{command.action}") for part in parts)
+        assert is_ours or SCOPE_OF.get(command.action) in ("browse", "page") or command.name == "queue", command
 
 
 def test_paths_complete_by_their_start_and_from_deeper_down():

@@ -22,11 +22,13 @@ from hermes_tui.query.language import PROFILE_FILTERS, Query, parse_query
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import sanitise
 
+_NO_END = 10**18
+
 
 def _message_range(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"(\d{1,18})?[-:](\d{1,18})?", text)):
         raise ArgumentTypeError(_("write it as {form}").format(form="FIRST-LAST"))
-    first, last = int(found[1] or 0), int(found[2] or 10**18)
+    first, last = int(found[1] or 0), int(found[2] or _NO_END)
     if first > last:
         raise ArgumentTypeError(_("the first id is above the last"))
     return first, last
@@ -70,22 +72,26 @@ def _mirrored(archives: Sequence[Archive], folder: Path, query: Query) -> Sequen
     return [each for each in archives if origin(each) in begun]
 
 
-def _has_messages(archive: Archive, family: Family, message_range: tuple[int, int]) -> bool:
-    return bool(Selection(family, None, message_range).in_range(archive.records.ids(family.conversation.chain)))
+def _range_in(archive: Archive, family: Family, wanted: tuple[int, int]) -> tuple[int, int] | None:
+    """Give the range with a message's id for an end that was left open. None if it holds no message."""
+    chosen = Selection(family, None, wanted).in_range(archive.records.ids(family.conversation.chain))
+    return (wanted[0] or min(chosen), max(chosen) if wanted[1] == _NO_END else wanted[1]) if chosen else None
 
 
 def _items(archives: Sequence[Archive], options: Namespace, folder: Path) -> list[ExportItem]:
-    found = [holder_of(archives, name) for name in options.sessions]
-    if options.range and not any(_has_messages(archive, family, options.range) for archive, family, _named in found):
-        raise UserError(_("No message of that conversation lies in the range. “hermes-tui show” gives their ids."))
-    keys = [(archive, named if options.part else family.conversation.id) for archive, family, named in found]
+    items = []
+    for archive, family, named in (holder_of(archives, name) for name in options.sessions):
+        within = options.range and _range_in(archive, family, options.range)
+        if options.range and not within:
+            raise UserError(_("No message of that conversation lies in the range. “hermes-tui show” gives their ids."))
+        items.append(ExportItem(archive, named if options.part else family.conversation.id, options.part, within))
     if options.query is not None:
         query = parse_query(options.query)
         archives = _mirrored(archives, folder, query) if options.all_profiles and options.output != "-" else archives
         for archive in archives:
             prepare(archive, query)
-        keys += list_conversations(archives, ListRequest(query, everything=True)).keys
-    return [ExportItem(archive, key, options.part, options.range) for archive, key in dict.fromkeys(keys)]
+        items += (ExportItem(*key) for key in list_conversations(archives, ListRequest(query, everything=True)).keys)
+    return [*dict.fromkeys(items)]
 
 
 def _report(batch: Batch, folder: Path, *, just_one: bool) -> None:

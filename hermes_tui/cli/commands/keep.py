@@ -47,7 +47,7 @@ def add_arguments(command: ArgumentParser) -> None:
     group = command.add_argument_group("keep forget")
     add_flag(group, "--trash", _("forget all that is in the trash"))
     add_flag(group, "--everything", _("forget the whole profile"))
-    add_flag(group, "--branches", _("forget the conversation's branches too"))
+    add_flag(group, "--branches", _("forget the conversation's forks too"))
     add_flag(group, "--mirrors", _("delete its notes in mirrors too"))
     add_flag(group, "--yes", _("do not ask"))
 
@@ -249,7 +249,7 @@ def _forget(options: Namespace) -> None:
         counted = ngettext("{n} conversation", "{n} conversations", len(ids))
         _confirm_erasing(options, what := f"“{archive.heading(chosen[0])}”" if len(chosen) == 1 else counted)
         branches = trash.branches_of(archive, ids)
-        if _also_erase(options, "branches", _("Its branches have copies of its messages (--branches):"), branches):
+        if _also_erase(options, "branches", _("Its forks have copies of its messages (--branches):"), branches):
             ids += branches
             what = ngettext("{n} conversation", "{n} conversations", len(ids))
         if _also_erase(options, "mirrors", _("Mirrors have it too (--mirrors):"), notes_in_mirrors(archive, ids)):

@@ -223,9 +223,9 @@ def _forget_question(keys: Keys) -> Question:
     every = _with_branches(keys)
     has_branches = len(every) > len(keys)
     has_notes = any(notes_in_mirrors(archive, ids) for archive, ids in _by_profile(every).items())
-    choices = [("branches mirrors", _("Forget, with its branches and its notes in mirrors"))] * (
+    choices = [("branches mirrors", _("Forget, with its forks and its notes in mirrors"))] * (
         has_branches and has_notes
     )
-    choices += [("branches", _("Forget, with its branches"))] * has_branches
+    choices += [("branches", _("Forget, with its forks"))] * has_branches
     choices += [("mirrors", _("Forget, with its notes in mirrors"))] * has_notes
     return Question(text, (*choices, ("yes", _("Forget for good")), ("no", _("Cancel"))))
