@@ -272,11 +272,11 @@ class Archive:
     def has_session(self, session_id: str) -> bool:
         return bool(self.store.sessions([session_id]))
 
-    def family(self, session_id: str, *, exactly: bool = False) -> Family:
+    def family(self, session_id: str, *, exactly: bool = False, at_once: bool = False) -> Family:
         """Give the chain that holds this session, as the agent has it now. For a sub-agent that is its own chain.
 
-        Relatives that are in the trash are left out.
-        A long one is compared with the agent's files at most once a minute, unless it is wanted `exactly`.
+        Relatives that are in the trash are left out. A long chain is compared with the agent's files at most once a
+        minute: always if it is wanted `exactly`, and not now if it is wanted `at_once`.
         """
 
         def resolve() -> Family:
@@ -293,7 +293,8 @@ class Archive:
 
         self.syncer.refresh_near([session_id])
         family = self.run(resolve)
-        return self.run(resolve) if self.syncer.compare(family.members, surely=exactly) else family
+        has_changed = self.syncer.compare(family.members, surely=exactly, unless_long=at_once)
+        return self.run(resolve) if has_changed else family
 
     def find(self, name: str, *, with_trash: bool = False) -> tuple[Family, str]:
         """Find the conversation that an id, an id prefix or a title stands for, and the session that was named.

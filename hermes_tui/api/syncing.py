@@ -276,18 +276,18 @@ class Syncer:
         condition = f"id {AMONG} AND status <= {IN_DOUBT} AND (pending OR compared < ?)"
         return self._sessions(columns, condition, json.dumps(session_ids), self.state().generation + self.has_changed())
 
-    def compare(self, session_ids: Sequence[str], *, surely: bool = False) -> bool:
+    def may_differ(self, session_ids: Sequence[str]) -> bool:
+        return bool(self._uncompared("1", session_ids))
+
+    def compare(self, session_ids: Sequence[str], *, surely: bool = False, unless_long: bool = False) -> bool:
         """Compare a conversation's sessions with the agent's files if they may differ. True if any had changed."""
         state, is_unscanned = self.state(), self.has_changed()
         rows = self._uncompared("rows, pending", session_ids)
         is_pending = any(pending for _rows, pending in rows)
+        is_long = sum(size for size, _pending in rows) > _ALWAYS_COMPARED_BELOW_ROWS
         # The live view asks at every new message.
         is_fresh = time.monotonic() - self._compared_at.get(session_ids[0], -1e9) < _LONG_ONES_COMPARED_EVERY_SECONDS
-        if (
-            is_fresh
-            and not (surely or is_pending)
-            and sum(size for size, _pending in rows) > _ALWAYS_COMPARED_BELOW_ROWS
-        ):
+        if is_long and (is_fresh or unless_long) and not (surely or is_pending):
             return False
         if rows:
             self._compared_at[session_ids[0]] = time.monotonic()

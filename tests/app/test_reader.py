@@ -1,11 +1,14 @@
 import json
 import re
+import threading
 
 import pytest
 
 from hermes_tui.config.settings import Settings
 from hermes_tui.model.wrappers import summary_content
+from hermes_tui.sync.loop import Sync
 from tests.app.driver import running
+from tests.support.commands import cli
 from tests.support.history import call
 from tests.support.samples import HOMES, expected
 
@@ -116,6 +119,20 @@ async def test_it_reopens_where_the_user_left_off_and_reads_little(history):
         await ui.press("q")
     async with running(history.home, "a") as ui:
         await ui.see("turn 1001.")
+
+
+async def test_a_long_conversation_is_shown_before_it_is_compared_and_then_corrected(history, monkeypatch):
+    history.session("a", *(f"turn {number}." for number in range(2400)))
+    history.session("b", *["later"] * 400)
+    cli("keep")
+    history.sql("UPDATE messages SET content = 'mended' WHERE content = 'turn 2399.'")
+    allowed, compare = threading.Event(), Sync.compare
+    async with running(history.home) as ui:
+        monkeypatch.setattr(Sync, "compare", lambda *given, **named: allowed.wait(60) and compare(*given, **named))
+        await ui.press("j")
+        await ui.see("turn 2399.")
+        allowed.set()
+        await ui.see("mended")
 
 
 async def test_stored_text_is_shown_exactly_and_never_acts(history):

@@ -81,6 +81,8 @@ class Loaded(NamedTuple):
     cursor: Place | None
     heading: str
     recovery: "Recovery | None"
+    is_provisional: bool = False
+    """A long conversation is shown first, and compared with the agent's files afterwards."""
 
 
 class Loader(NamedTuple):
@@ -97,7 +99,7 @@ class Loader(NamedTuple):
         from hermes_tui.ui.transcript.layout import TranscriptLayout
 
         archive, before = self.visit.archive, self.before if self.visit.keep_place else None
-        family = archive.family(self.visit.chain)
+        family = archive.family(self.visit.chain, at_once=not self.visit.keep_place)
         family = family if self.visit.with_trash else family.outside_trash()
         heading = archive.heading(family.conversation)
         if before and before.shows(family, self.with_undone):
@@ -109,7 +111,8 @@ class Loader(NamedTuple):
         # Drawn here, so that the UI thread finds the first screen ready.
         for _line in islice(layout.walk(top) if top else layout.walk(layout.end(), -1), self.height):
             check_cancelled()
-        return Loaded(layout, top, cursor, heading, _recovery(layout))
+        is_provisional = not self.visit.keep_place and archive.syncer.may_differ(family.members)
+        return Loaded(layout, top, cursor, heading, _recovery(layout), is_provisional)
 
     def _opening_place(self, layout: "TranscriptLayout") -> tuple[Place | None, Place | None]:
         """Find the top of the screen and the current message."""

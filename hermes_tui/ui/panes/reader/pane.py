@@ -39,6 +39,9 @@ if TYPE_CHECKING:
     from hermes_tui.ui.run_loop import RunState
     from hermes_tui.ui.transcript.layout import TranscriptLayout
 
+_COMPARE_AFTER_SECONDS = 0.3
+"""By then, someone who is only passing through the list has moved on."""
+
 
 class ReaderPane(Widget, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [*bindings("reader"), *bindings("move")]
@@ -148,7 +151,7 @@ class ReaderPane(Widget, can_focus=True):
             self._arrive(visit, loaded)
 
     def _arrive(self, visit: Visit, loaded: Loaded) -> None:
-        layout, top, cursor, self.heading, self.recovery = loaded
+        layout, top, cursor, self.heading, self.recovery, is_provisional = loaded
         if visit.keep_place:
             self._open_layout(layout, *self.view.same_place_in(layout))
         else:
@@ -157,6 +160,8 @@ class ReaderPane(Widget, can_focus=True):
             self.bookmarks.note_opening()
         if visit.query.required:
             self._look_up_hits()
+        if is_provisional:
+            self.reload(delay=_COMPARE_AFTER_SECONDS)
 
     def _open_layout(
         self, layout: "TranscriptLayout | None", top: Place | None = None, cursor: Place | None = None
@@ -182,10 +187,10 @@ class ReaderPane(Widget, can_focus=True):
         self.view.empty_text = one_line(why)
         self._open_layout(TranscriptLayout(blank, None, self.view.fitted(self._options)) if blank else None)
 
-    def reload(self) -> None:
+    def reload(self, *, delay: float = 0) -> None:
         """Read the open conversation again, and keep the user's place."""
         if (visit := self.visit) and self.arrived.is_set():
-            self.open(visit._replace(session=visit.chain, hit=None, message_id=None, keep_place=True))
+            self.open(visit._replace(session=visit.chain, hit=None, message_id=None, keep_place=True), delay=delay)
         elif visit:
             self.open(visit)
 
