@@ -15,7 +15,7 @@ from hermes_tui.agent.builtin.wire.client import WIRES, Client
 from hermes_tui.agent.builtin.wire.protocol import ModelReply
 from hermes_tui.agent.request import Request, load_target
 from hermes_tui.agent.sending import Engines
-from hermes_tui.api.append import Appender
+from hermes_tui.api.append import HermesAppender
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.endpoints import Provider
 from hermes_tui.config.profiles import Profile
@@ -41,7 +41,7 @@ class _Silent:
 
 
 def _conversation(archive, name, messages):
-    Appender(archive).start(NewSession(name, "cli", "model", "Be brief."), TURN * (messages // 2))
+    HermesAppender(archive).start(NewSession(name, "cli", "model", "Be brief."), TURN * (messages // 2))
     return name
 
 
@@ -97,7 +97,7 @@ async def _collecting(server, protocol, deltas):
 
 def _storing(archive, sessions):
     """Median seconds to store an input and its reply in each session, measured in turn."""
-    writer, seconds = Appender(archive), {session: [] for session in sessions}
+    writer, seconds = HermesAppender(archive), {session: [] for session in sessions}
     positions = {session: load_target(archive, Request(session)).position for session in sessions}
     for _repeat in range(REPEATS * 2):
         for session in sessions:

@@ -1,4 +1,4 @@
-"""Serves the tools of `api/tools.py` over MCP."""
+"""Serves the tools of `api/mcp_tools.py` over MCP."""
 
 import inspect
 import threading
@@ -13,8 +13,8 @@ from mcp.types import ToolAnnotations
 
 from hermes_tui import __version__
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.mcp_tools import QUOTED, ArchiveTools, error_text
 from hermes_tui.api.public_json import Json
-from hermes_tui.api.tools import QUOTED, ArchiveTools, error_text
 from hermes_tui.errors import UserError
 from hermes_tui.text.safe import one_line, to_json
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from textual.binding import Binding
 from textual.dom import DOMNode
 
-from hermes_tui.ui.actions import SCOPE_OF
+from hermes_tui.ui.keys import SCOPE_OF
 
 PACKAGE = Path(__file__).parents[1] / "hermes_tui"
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}

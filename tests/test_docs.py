@@ -14,7 +14,7 @@ from hermes_tui.config.settings import (
     Settings,
 )
 from hermes_tui.query.language import FILTERS
-from hermes_tui.ui.actions import ACTIONS
+from hermes_tui.ui.keys import ACTIONS
 from tests.support.commands import cli
 from tests.support.history import call
 

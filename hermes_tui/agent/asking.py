@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Context, Prepared, estimate_tokens
 from hermes_tui.agent.builtin.demo_model import QuotingClient
 from hermes_tui.agent.builtin.loop import Loop, ManagedModel
-from hermes_tui.agent.builtin.storing import MemoryJournal
+from hermes_tui.agent.builtin.storing import MemoryStorage
 from hermes_tui.agent.builtin.tools.registry import Arguments, Registry, Tool, ToolError
 from hermes_tui.agent.builtin.wire.client import Client
 from hermes_tui.agent.builtin.wire.errors import Overflow, ProviderError
@@ -24,8 +24,8 @@ from hermes_tui.agent.providers import SCRIPTED, config_folder, provider_for
 from hermes_tui.agent.request import Refused
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.evidence import Evidence, Passage, evidence_for, passage_of
+from hermes_tui.api.mcp_tools import QUOTED, ArchiveTools, error_text
 from hermes_tui.api.public_json import Json, usage_json
-from hermes_tui.api.tools import QUOTED, ArchiveTools, error_text
 from hermes_tui.config.endpoints import OnlyHermes, is_loopback
 from hermes_tui.config.models import listed_context_window
 from hermes_tui.config.settings import Settings
@@ -242,7 +242,7 @@ class Asker:
         self._sources = Sources()
         self._tools = CitableTools(archives, settings, self._sources)
         self._offers_tools = True
-        self._journal = MemoryJournal()
+        self._storage = MemoryStorage()
         self._stays_here = provider == SCRIPTED or is_loopback(provider.base_url)
 
     @property
@@ -270,11 +270,11 @@ class Asker:
         taken = context.prepare([Row(1, "user", question)]).tokens + estimate_tokens(system) // 10
         room = min(_FIRST_REQUEST, int(self._window * _WINDOW_SHARE)) - taken
         passages = self._sources.start_with(evidence.passages, room)
-        self._journal.rows = [Row(1, "user", f"Passages:\n{passages or 'None were found.'}{question}")]
+        self._storage.rows = [Row(1, "user", f"Passages:\n{passages or 'None were found.'}{question}")]
         return context, tools
 
     def first_request(self, evidence: Evidence) -> Prepared:
-        return self._begin(evidence)[0].prepare(self._journal.rows)
+        return self._begin(evidence)[0].prepare(self._storage.rows)
 
     async def confirm(self, host: Host, *, always: bool = False) -> None:
         """Show the user where the text would go, and ask unless it stays on this machine."""
@@ -295,7 +295,7 @@ class Asker:
         except ProviderError as error:
             if not self._spent.tokens:
                 raise
-            last = self._journal.rows[-1]
+            last = self._storage.rows[-1]
             ended = RunEnded("failed", str(error), (last.content or "") if last.role == "assistant" else "")
         finally:
             await client.close()
@@ -310,7 +310,7 @@ class Asker:
 
     @property
     def _spent(self) -> Usage:
-        return total(each.usage for each in self._journal.charges)
+        return total(each.usage for each in self._storage.charges)
 
     def unfinished(self, streamed: str) -> str:
         """Give an answer that is still arriving as it may be shown."""
@@ -320,8 +320,8 @@ class Asker:
         """Run the loop. A refused first request is sent again with fewer passages or no tools, if that may help."""
         for tries_left in reversed(range(_SMALLER_TRIES + 1)):
             context, tools = self._begin(evidence)
-            size = context.prepare(self._journal.rows).tokens
-            model = ManagedModel(client, context, self._journal, self._settings, host.emit)
+            size = context.prepare(self._storage.rows).tokens
+            model = ManagedModel(client, context, self._storage, self._settings, host.emit)
             try:
                 ended = await Loop(model, tools, host.emit).run(_MOST_STEPS)
                 gave_up = _("The model kept searching, and gave no answer. Try a narrower question.")
@@ -329,7 +329,7 @@ class Asker:
             except ProviderError as error:
                 is_too_long = isinstance(error, Overflow)
                 refuses_tools = tools.definitions and "tool" in str(error).lower()
-                if len(self._journal.rows) > 1 or not tries_left or not (is_too_long or refuses_tools):
+                if len(self._storage.rows) > 1 or not tries_left or not (is_too_long or refuses_tools):
                     raise
                 handled(error)
                 if is_too_long:

@@ -1,4 +1,4 @@
-"""The questions that come before sending, for both engines."""
+"""Asks the user before a send, in the cases that both engines share, such as a chat that is open in Hermes."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hermes_tui.agent.events import Host, Question
 from hermes_tui.agent.request import Refused
-from hermes_tui.api.append import Appender
+from hermes_tui.api.append import HermesAppender
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.api.secrets import holds_scrubbed_value
 from hermes_tui.config.endpoints import Provider
@@ -77,14 +77,19 @@ async def confirm_shared(archive: Archive, family: Family, host: Host) -> None:
         return
     recent = tip.ended_at is None and time.time() - (tip.last_active or 0) < _LOOKS_OPEN_SECONDS
     # Older releases keep the list only if they are set to limit their sessions.
-    is_listed = windows is not None and Appender(archive).has_leases
+    is_listed = windows is not None and HermesAppender(archive).has_leases
     if not is_local:
         text = _(
             "This is a {source} chat. Your message and the reply will not appear in {source}. They are added to its "
             "history, so Hermes may use them when it next answers there."
         )
         await confirm(host, text.format(source=conversation.source))
-    elif not is_listed and recent and tip.activity.rows and facts.get("last_id") != Appender(archive).last_id(tip.id):
+    elif (
+        not is_listed
+        and recent
+        and tip.activity.rows
+        and facts.get("last_id") != HermesAppender(archive).last_id(tip.id)
+    ):
         # It is only a guess, and must not stop a script.
         await confirm(host, sentences(_("This conversation may be open in Hermes."), unseen), unattended=True)
     else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from hermes_tui.agent import prompts
 from hermes_tui.agent.request import Refused, Request
-from hermes_tui.api.append import Appender, conversation_lock
+from hermes_tui.api.append import HermesAppender, conversation_lock
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.model.content import Attachment, content_with_pictures, taken_apart
 from hermes_tui.model.decode import decode, summary_parts, text_and_images
@@ -73,7 +73,7 @@ def check_recovery(archive: Archive, family: Family) -> Recovery | None:
     """Describe the last run if it did not finish. Gives None if it did, or is still going on."""
     if not archive.has_database:
         return None
-    conversation, appender = family.conversation, Appender(archive)
+    conversation, appender = family.conversation, HermesAppender(archive)
     rows = appender.live_rows(conversation.tip, last=_ROWS_READ)
     if not rows or not is_unfinished(rows[-1]) or family.is_subagent:
         return None

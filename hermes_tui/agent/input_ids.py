@@ -6,7 +6,7 @@ from contextlib import closing
 
 from hermes_tui.agent.events import RunEnded
 from hermes_tui.agent.request import Request
-from hermes_tui.api.append import Appender
+from hermes_tui.api.append import HermesAppender
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.model.decode import decode
@@ -61,9 +61,9 @@ def _messages(archive: Archive, session: str, after: int, up_to: float = float("
 def stored_input(archive: Archive, record: RunRecord, text: str = "") -> int | None:
     """Find the id of a run's input row, if it was stored. `text` is for a run that left no end mark."""
     if record.engine == "builtin":
-        return Appender(archive).input_row(record)
+        return HermesAppender(archive).input_row(record)
     # Hermes stamps the row itself. We held the conversation, so it is the first prompt between our two marks.
-    if not record.session or not Appender(archive).session(record.session):
+    if not record.session or not HermesAppender(archive).session(record.session):
         return None
     later = archive.notes.run_after(record)
     limit = min(later.after_id if later else float("inf"), record.reply_id or float("inf"))
@@ -76,7 +76,7 @@ def stored_input(archive: Archive, record: RunRecord, text: str = "") -> int | N
 
 def place_of(archive: Archive, record: RunRecord) -> str | None:
     """Give the session in which a run was last, which is a fork if it had to leave."""
-    return next(filter(Appender(archive).session, (record.conversation, record.session)), None)
+    return next(filter(HermesAppender(archive).session, (record.conversation, record.session)), None)
 
 
 def _since_input(archive: Archive, record: RunRecord, text: str = "") -> list[Message] | None:
@@ -107,7 +107,7 @@ def ended_in_hermes(archive: Archive, record: RunRecord, ended: RunEnded) -> Run
         replies = list(_replies(_since_input(archive, record._replace(outcome="delivered", reply_id=0)) or []))
         mark = replies[-1].id if replies else 0
     else:
-        mark = Appender(archive).highest_id()
+        mark = HermesAppender(archive).highest_id()
     return record._replace(outcome=ended.outcome, reason=ended.reason, reply_id=mark, reply_timestamp=None)
 
 
@@ -115,7 +115,7 @@ def _marked_reply(archive: Archive, record: RunRecord) -> str | None:
     """Give the reply that the record names, if that row is still it: a new database uses the same ids again."""
     if record.outcome != "delivered" or not (place := place_of(archive, record)):
         return None
-    row = Appender(archive).row_in(archive.family(place).conversation.chain, record.reply_id)
+    row = HermesAppender(archive).row_in(archive.family(place).conversation.chain, record.reply_id)
     if row is None or row.role != "assistant" or (record.reply_timestamp or row.timestamp) != row.timestamp:
         return None
     return decode(row).text

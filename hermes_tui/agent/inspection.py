@@ -13,7 +13,7 @@ from hermes_tui.agent.confirmations import confirm
 from hermes_tui.agent.events import Host
 from hermes_tui.agent.providers import config_folder
 from hermes_tui.agent.request import EngineName, Refused, Request
-from hermes_tui.api.append import Appender
+from hermes_tui.api.append import HermesAppender
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.endpoints import without_password
 from hermes_tui.config.known_secrets import known_secrets
@@ -77,7 +77,7 @@ def destination_of(archive: Archive, settings: Settings, request: Request, engin
     if engine == "builtin" or session is None or request.forks:
         return found
     # Hermes prefers what the session's row names to what the profile does.
-    endpoint = without_password(Appender(archive).endpoint(session.id) or found.endpoint)
+    endpoint = without_password(HermesAppender(archive).endpoint(session.id) or found.endpoint)
     return replace(found, model=request.model or session.model or found.model, endpoint=endpoint)
 
 

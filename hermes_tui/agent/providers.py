@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from hermes_tui.api.append import Appender
+from hermes_tui.api.append import HermesAppender
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.endpoints import Provider, same_endpoint
 from hermes_tui.config.profiles import Profile, active_hermes_profile, own_profile
@@ -53,5 +53,5 @@ def known_models(archive: Archive, settings: Settings) -> list[str]:
 
 def foreign_endpoint(archive: Archive, session_id: str, config: ProfileConfig, *also_named: str) -> str | None:
     """Give the endpoint that a session asks for, if the profile does not name it."""
-    url = Appender(archive).endpoint(session_id)
+    url = HermesAppender(archive).endpoint(session_id)
     return None if not url or any(same_endpoint(url, named) for named in (*config.named_urls(), *also_named)) else url

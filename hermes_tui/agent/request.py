@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from hermes_tui.api.append import Appender
+from hermes_tui.api.append import HermesAppender
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.errors import UserError
 from hermes_tui.model.content import Attachment, prompt_content
@@ -201,12 +201,12 @@ def _history_until(archive: Archive, family: Family, live: list[Row], message_id
 def load_target(archive: Archive, request: Request) -> Target:
     """Read the conversation that a request continues from Hermes' database."""
     # Read first: a row that lands while the history is read then counts as news.
-    seen = Appender(archive).highest_id()
+    seen = HermesAppender(archive).highest_id()
     if request.session is None:
         return Target(None, Position((), 0, seen), [], None, folder_for(archive, None, request.attachments))
     family = archive.family(request.session)
     tip = family.conversation.tip
-    rows = Appender(archive).live_rows(tip)
+    rows = HermesAppender(archive).live_rows(tip)
     last = rows[-1].id if rows else 0
     if (cut := request.fork_after or request.fork_before) is not None:
         rows = _history_until(archive, family, rows, cut, inclusive=request.fork_before is None)

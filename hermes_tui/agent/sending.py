@@ -1,4 +1,4 @@
-"""The way in for every message: locks its conversation, asks what needs asking, and hands it to an engine."""
+"""The way in for every message: locks its conversation, gets the user's consent, and hands it to an engine."""
 
 import asyncio
 import sqlite3
@@ -12,7 +12,7 @@ from hermes_tui.agent.allowed_commands import AllowingPrefixes
 from hermes_tui.agent.attachments import with_summary
 from hermes_tui.agent.builtin.engine import BuiltinEngine
 from hermes_tui.agent.builtin.loop import PartialSummary
-from hermes_tui.agent.builtin.storing import MemoryJournal
+from hermes_tui.agent.builtin.storing import MemoryStorage
 from hermes_tui.agent.builtin.wire.errors import ProviderError
 from hermes_tui.agent.confirmations import confirm, confirm_scrubbed
 from hermes_tui.agent.events import Host, Notice, Progress, Question, RunEnded, TextDelta, ThinkingAsReasoning
@@ -22,7 +22,7 @@ from hermes_tui.agent.input_ids import ONLY_RESET, earlier_run, place_of, run_ke
 from hermes_tui.agent.inspection import Destination, Inspection, confirm_attachments, destination_of, inspect_request
 from hermes_tui.agent.providers import provider_for, provider_override
 from hermes_tui.agent.request import EngineName, Refused, Request
-from hermes_tui.api.append import Appender, conversation_lock
+from hermes_tui.api.append import HermesAppender, conversation_lock
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.trash import needs_restoring, restore
 from hermes_tui.config.endpoints import OnlyHermes, ProviderNotSet
@@ -116,7 +116,8 @@ class Engines:
         archive.require_writable()
         if request.action == "follow":
             return await self._hermes.follow(request, host)
-        if damage := await asyncio.to_thread(Appender(archive).damage):  # Neither engine writes to a damaged file.
+        # Neither engine writes to a damaged file.
+        if damage := await asyncio.to_thread(HermesAppender(archive).damage):
             request, engine = await _in_own_profile(request, damage.reason, host), "builtin"
         if not request.only_resets:
             request.check()
@@ -147,10 +148,11 @@ class Engines:
             return await self._builtin.run(request, host, earlier)
 
     async def _prepare(self, request: Request, engine: EngineName, host: Host) -> Request:
-        """Ask what has to be asked about a new input. Only then is a chat reset, or a summary paid for."""
+        """Ask about scrubbed secrets and about attachments. Only then is a chat reset, or a summary paid for."""
         archive, settings = self._archive, self._settings
         if request.chat:
-            if blocker := await asyncio.to_thread(Appender(archive).blocker):  # A fork each time would have no memory.
+            # A fork each time would have no memory.
+            if blocker := await asyncio.to_thread(HermesAppender(archive).blocker):
                 advice = _("Use a profile of hermes-tui's own for chats: -p {name}").format(name=own_profile().name)
                 raise Refused(sentences(blocker.reason, advice))
             session = None if request.reset else await asyncio.to_thread(_chat_session, archive, request.chat)
@@ -165,18 +167,18 @@ class Engines:
 
     async def _with_summaries(self, request: Request, host: Host) -> Request:
         """Summarise what does not fit of a chat that is carried on. If that fails, ask whether to go on without."""
-        journal, attachments = MemoryJournal(), list(request.attachments)
+        storage, attachments = MemoryStorage(), list(request.attachments)
         for at, chat in ((at, each) for at, each in enumerate(attachments) if each.to_summarise):
             host.emit(Progress(_("Summarising the earlier part of {name}.").format(name=chat.name)))
             try:
-                notes = await self._builtin.summarise(request, chat.to_summarise, host, journal)
+                notes = await self._builtin.summarise(request, chat.to_summarise, host, storage)
                 attachments[at] = with_summary(chat, notes)
             except (ProviderError, ProviderNotSet) as error:
                 cause = error.__cause__ if isinstance(error, PartialSummary) else error  # Its advice is not for this.
                 why = _("Only Hermes itself can reach this model.") if isinstance(error, OnlyHermes) else str(cause)
                 text = _("No summary could be made, so only the first prompt and the latest turns would be sent.")
                 await confirm(host, sentences(text, why), _("Send it without a summary"))
-        return replace(request, attachments=tuple(attachments), spent=tuple(journal.charges))
+        return replace(request, attachments=tuple(attachments), spent=tuple(storage.charges))
 
 
 class _Locks:
@@ -213,7 +215,10 @@ class _Locks:
 async def _lock_and_find_repeat(
     archive: Archive, request: Request, locks: _Locks
 ) -> tuple[Request, RunEnded | RunRecord | None]:
-    """Give the request with its conversation's id, and the earlier run of the same input, if there is one."""
+    """Give the request with its conversation's id, and any earlier run of the same input.
+
+    That is a `RunEnded` to repeat if the run was finished, and else a `RunRecord` to resume.
+    """
     family = await asyncio.to_thread(archive.family, request.session) if request.session else None
     session = family.conversation.id if family else None
     if request.chat:
@@ -242,7 +247,7 @@ async def _in_own_profile(request: Request, reason: str, host: Host) -> Request:
 
 async def _restore_if_only_here(archive: Archive, session: str, host: Host) -> None:
     """Offer to put a conversation back into Hermes' database, since both engines continue what is there."""
-    family, appender = await asyncio.to_thread(archive.family, session), Appender(archive)
+    family, appender = await asyncio.to_thread(archive.family, session), HermesAppender(archive)
     if not await asyncio.to_thread(needs_restoring, archive, family):
         return
     if await asyncio.to_thread(appender.damage):  # It goes on in a fork, in a profile of our own.
@@ -264,13 +269,13 @@ async def _restore_if_only_here(archive: Archive, session: str, host: Host) -> N
 def _chat_session(archive: Archive, chat: str) -> str | None:
     """Give the conversation of a bot's chat, if Hermes' database still has it."""
     session = archive.notes.chat_session(chat)
-    return archive.family(session).conversation.id if session and Appender(archive).session(session) else None
+    return archive.family(session).conversation.id if session and HermesAppender(archive).session(session) else None
 
 
 def _reset_chat(archive: Archive, request: Request) -> None:
     chat = request.chat or ""
     if session := _chat_session(archive, chat):
-        Appender(archive).end(archive.family(session).conversation.tip, "session_reset")
+        HermesAppender(archive).end(archive.family(session).conversation.tip, "session_reset")
         archive.notes.set_chat_session(chat, None)
     if request.only_resets and request.repeatable:  # A repeat must not end the conversation that came next.
         archive.notes.save_run(RunRecord(request.input_id, chat, chat, 0, time.time(), outcome=ONLY_RESET))

@@ -10,7 +10,7 @@ from hermes_tui.model.columns import model_config, row_of
 from hermes_tui.model.records import Row, Session
 from hermes_tui.model.runs import RunRecord, WriteBlocker
 from hermes_tui.readers.hermes.transaction import damage_blocker, lease_holder, session_blocker
-from hermes_tui.readers.hermes.writer import Writer, write_blocker
+from hermes_tui.readers.hermes.writer import HermesWriter, write_blocker
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.shells import typed_command
 from hermes_tui.system.sqlite import ProcessLock
@@ -42,7 +42,7 @@ def conversation_lock(archive: Archive, name: str) -> ProcessLock:
     return ProcessLock(archive.notes.file.path.parent / "locks" / digest)
 
 
-class Appender(Writer):
+class HermesAppender(HermesWriter):
     """Hermes' writer, with what has to be read before writing. Each one holds Hermes' turn lease under its own name."""
 
     def __init__(self, archive: Archive, on_wait: Callable[[], None] = lambda: None) -> None:

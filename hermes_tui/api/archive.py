@@ -163,7 +163,7 @@ class Archive:
         """Sync everything, and wait until all of it can be searched."""
         self.syncer.refresh(progress, backlog=SMALL_BACKLOG)
         if self.syncer.uncopied() and not self.syncer.behind:
-            from hermes_tui.api.background import copying_in_background
+            from hermes_tui.api.start_builder import copying_in_background
 
             with copying_in_background(self.syncer) as arriving:
                 self.run(lambda: self.index_text(progress, arriving))

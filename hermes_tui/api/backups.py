@@ -35,7 +35,7 @@ from hermes_tui.text.safe import one_line
 _UNFINISHED = ".hermes-tui-backup-"
 
 
-def write_archive(
+def write_backup_stream(
     stream: IO[bytes], progress: ReportProgress = unreported, known: Sequence[PullCursor] | None = None
 ) -> list[str]:
     """Sync, and write everything; or for a pull, what is new since `known` in this machine's own profiles.
@@ -104,7 +104,7 @@ def write_backup(path: Path, progress: ReportProgress = unreported) -> list[str]
         handle, name = mkstemp(".part", f"{_UNFINISHED}{os.getpid()}-", path.parent)
         try:
             with open(handle, "wb") as stream:
-                problems = write_archive(stream, progress)
+                problems = write_backup_stream(stream, progress)
                 os.fsync(handle)
             for _part in parts_of(Path(name), len(MAGIC)):
                 pass
@@ -132,7 +132,7 @@ def serve(request: IO[bytes], answer: IO[bytes]) -> list[str]:
         known = [PullCursor(str(uid), *map(int, (a, b, c))) for uid, a, b, c in json.loads(request.read(_MOST_REQUEST))]  # type: ignore[arg-type]
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise UsageError(_("“keep serve” is for “keep pull” on another machine to run.")) from error
-    return write_archive(answer, known=known)
+    return write_backup_stream(answer, known=known)
 
 
 def pulled_hosts() -> dict[str, str]:

@@ -21,7 +21,7 @@ from hermes_tui.readers.hermes.transaction import damage_blocker
 from hermes_tui.readers.hermes.writer import write_blocker
 from hermes_tui.secrets.finder import find
 from hermes_tui.secrets.masker import with_masks
-from hermes_tui.sync.intake import PRUNED_BY_HAND_AFTER_DAYS
+from hermes_tui.sync.arrivals_and_losses import PRUNED_BY_HAND_AFTER_DAYS
 from hermes_tui.system.shells import typed_command
 from hermes_tui.system.sqlite import SharedFile
 from hermes_tui.text.figures import DAY, megabytes

@@ -10,7 +10,7 @@ from hermes_tui.api.across import leaving_out
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.filters import filter_condition, repeated_in
 from hermes_tui.api.results import ConversationKey, ListRequest, ResultRow
-from hermes_tui.api.search import WithSnippets, hits_in
+from hermes_tui.api.search import VerifiedResults, hits_in
 from hermes_tui.config.embeddings import DEFAULT_MODEL, model_folder, source_folder
 from hermes_tui.config.settings import BY_WORDS_ALONE, EmbeddingSettings
 from hermes_tui.errors import CancelCheck, ReportProgress, UserError, never_cancelled, unreported
@@ -48,7 +48,7 @@ class RecallRequest(NamedTuple):
     embeddings: EmbeddingSettings = BY_WORDS_ALONE
 
 
-class Recalled(WithSnippets):
+class Recalled(VerifiedResults):
     """Each row's snippet is its passage."""
 
     def __init__(self, description: Description) -> None:

@@ -76,7 +76,7 @@ class Results:
         """All that the archive holds."""
         self.final = final
         """False for an early page, which holds true results but not all."""
-        self.partial = False
+        self.index_is_behind = False
         """Whether messages that the index still lacks were left out."""
         self.seconds = 0.0
 

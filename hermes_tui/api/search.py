@@ -49,8 +49,8 @@ class Searcher:
         def run() -> Found:
             self._archive.text_index(self._check_cancelled, wait=not early_page)
             where = filter_condition(self._archive, query, self._check_cancelled, self._trash)
-            with self._open(query) as search:
-                for found in search.run(
+            with self._open(query) as lookup:
+                for found in lookup.run(
                     query, where if without == NOTHING else where & ~without, early_pages=bool(early_page), limit=limit
                 ):
                     if early_page and not found.final:
@@ -73,8 +73,8 @@ class Searcher:
         """List each message of these conversations that holds a term."""
 
         def run() -> list[Hit]:
-            with self._open(query) as search:
-                return search.every_hit(query, conversation_ids)
+            with self._open(query) as lookup:
+                return lookup.every_hit(query, conversation_ids)
 
         return self._archive.run(run) if query.required else []
 
@@ -82,14 +82,14 @@ class Searcher:
         """Whether any conversation outside the trash holds a term."""
 
         def run() -> bool:
-            with self._open(Query()) as search:
-                pages = search.run(Query(required=((term,),)), Condition("NOT deleted"), early_pages=True)
+            with self._open(Query()) as lookup:
+                pages = lookup.run(Query(required=((term,),)), Condition("NOT deleted"), early_pages=True)
                 return any(page.matches for page in pages)
 
         return self._archive.run(run)
 
 
-class WithSnippets(Results):
+class VerifiedResults(Results):
     """Results whose snippets are compared with the agent's files before they are shown."""
 
     def load(
@@ -102,7 +102,7 @@ class WithSnippets(Results):
         return super().load(start, stop, check_cancelled)
 
 
-class _SearchResults(WithSnippets):
+class _SearchResults(VerifiedResults):
     def _snippet(self, archive: Archive, conversation: Conversation) -> Snippet | None:
         """Make a row's snippet from the archive. None if the text has gone since it was indexed."""
         query = self.request.query
@@ -135,7 +135,8 @@ def search(
             order = attrgetter("last_active") if request.newest_first else attrgetter("rank", "last_active")
             matches = dict(sorted(matches.items(), key=lambda each: order(each[1]), reverse=True))
         results = _SearchResults(request, final=found.final)
-        results.matches, results.partial = matches, earlier.partial or (bool(early_page) and archive.is_indexing())
+        results.matches = matches
+        results.index_is_behind = earlier.index_is_behind or (bool(early_page) and archive.is_indexing())
         results.found = earlier.found + len(found.matches) + found.left_off
         results.counts.update(match.surface for match in matches.values())
         results.keys = [key for key, match in matches.items() if request.source in ("", match.surface)][: request.limit]
@@ -158,7 +159,7 @@ def search(
     return results
 
 
-def search_completely(
+def sync_and_search(
     archives: Sequence[Archive], request: ListRequest, progress: ReportProgress = unreported
 ) -> Results:
     """Sync, search and load the rows. Those whose text has changed since it was indexed are left out."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.background import start_builder
+from hermes_tui.api.start_builder import start_builder
 from hermes_tui.api.storage import remove_orphans
 from hermes_tui.errors import UserError
 from hermes_tui.index.catalogue import Condition

@@ -35,7 +35,7 @@ class IdInUse(Exception):
     """A message came under an id that another session's message has."""
 
 
-class Writer:
+class ArchiveWriter:
     """Changes one profile within one transaction. `records` reads what it has written so far."""
 
     def __init__(self, records: Records, connection: sqlite3.Connection) -> None:
@@ -239,10 +239,10 @@ def _texts_differ(records: Records, before: SessionRow, versions: SessionVersion
 
 
 @contextmanager
-def writing(records: Records, timeout: float = WRITE_TIMEOUT) -> Iterator[Writer]:
+def writing(records: Records, timeout: float = WRITE_TIMEOUT) -> Iterator[ArchiveWriter]:
     """Change the profile in one transaction, under the archive's lock."""
     with records.file.writing(timeout) as connection:
-        writer = Writer(records, connection)
+        writer = ArchiveWriter(records, connection)
         before = writer.state
         yield writer
         if changed := {

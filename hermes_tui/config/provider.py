@@ -5,7 +5,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from hermes_tui.config.api_keys import ApiKeys, require_right_company
 from hermes_tui.config.endpoints import (
     OnlyHermes,
     Provider,
@@ -29,6 +28,7 @@ from hermes_tui.config.known_providers import (
 )
 from hermes_tui.config.model_config import ModelConfig, flag, models_of, slug
 from hermes_tui.config.models import HermesCaches
+from hermes_tui.config.provider_keys import ApiKeys, require_right_company
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.system.folders import settings_file
 from hermes_tui.text.i18n import _, sentences

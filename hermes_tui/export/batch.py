@@ -11,7 +11,7 @@ from hermes_tui.errors import ReportProgress, UserError, unreported
 from hermes_tui.export.document import ExportItem, ExportOptions, Selection
 from hermes_tui.export.exporter import Exporter
 from hermes_tui.export.folder import Exists, ExportedFile, Folder, ReadInPart
-from hermes_tui.export.mirrors import mask_the_rest
+from hermes_tui.export.mirror_cleaning import mask_the_rest
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
 

@@ -157,7 +157,8 @@ class Document:
         untitled = _("Conversation {id}").format(id=self.selection.chain[0])
         return one_line(self.masked(self._stored_title() or untitled))
 
-    def facts(self) -> dict[str, object]:
+    def metadata(self) -> dict[str, object]:
+        """Give the fields of Markdown's front matter, which the HTML page shows too."""
         family, part = self.selection.family, self.selection.part
         conversation, sessions = family.conversation, family.lineage.sessions
         first, last = sessions[self.selection.chain[0]], sessions[self.selection.chain[-1]]

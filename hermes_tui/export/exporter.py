@@ -70,7 +70,7 @@ class Exporter:
         for row in (row for key in members for row in stored.message_columns(key)):
             cells = [f"{name}\0{cell}\0" for name, cell in sorted(row.items()) if cell is not None]
             messages.update("".join(cells).encode(errors="surrogatepass"))
-        facts = Document(self._archive, selection, self.options._replace(redact=False), (), self._tags).facts()
+        facts = Document(self._archive, selection, self.options._replace(redact=False), (), self._tags).metadata()
         options = tuple(self.options._replace(redact=self.options.masks, force=False))
         sessions = [*map(stored.session_columns, members)]
         return _short_digest(ascii((options, facts, sessions, messages.hexdigest(), sorted(self.secrets))))

@@ -99,7 +99,7 @@ def _fact(label: str, value: object) -> str:
 
 
 def html_page(document: Document) -> Iterator[str]:
-    facts = document.facts()
+    facts = document.metadata()
     title, heading = _text(document.title()), _text(document.heading())
     style = (Path(__file__).parent / "page.css").read_text(encoding="utf-8")
     listed = "".join(_fact(_(label), facts[name]) for name, label in _FACT_LABELS.items() if facts[name])

@@ -75,7 +75,7 @@ def _turn(turn: Turn, save_image: SaveImage | None) -> Iterator[str]:
 
 
 def markdown(document: Document, save_image: SaveImage | None = None) -> Iterator[str]:
-    facts = document.facts()
+    facts = document.metadata()
     yield "---\n" + "".join(f"{name}: {_yaml(value)}\n" for name, value in facts.items()) + "---\n"
     yield f"\n# {plain(document.heading())}\n"
     if prompt := document.system_prompt():

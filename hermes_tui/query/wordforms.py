@@ -26,7 +26,7 @@ class Language(NamedTuple):
 
 @cache
 def languages() -> dict[str, Language]:
-    tables = tomllib.loads(Path(__file__).with_name("languages.toml").read_text(encoding="utf-8"))
+    tables = tomllib.loads(Path(__file__).with_name("recall_words.toml").read_text(encoding="utf-8"))
     return {
         name: Language(
             name,

@@ -1,4 +1,4 @@
-"""The agents that we read. A new one is a package beside this file, and a line in `AGENTS`."""
+"""The agents that we read, and whether their files have changed. docs/other-agents.md says how to add one."""
 
 import os
 import time

@@ -18,7 +18,7 @@ from hermes_tui.text.i18n import _
 
 Cells = tuple[Any, ...]
 _TIMEOUT_MS = 5000
-_FRAME_TIMEOUT_MS = 15
+_BRIEF_TIMEOUT_MS = 15
 _WALK_STEP = 4096
 _MOST_LOST_ROWS = 2000
 # With `-shm` read-only, we have to leave it to a writer to put that file in order.
@@ -94,8 +94,8 @@ class Database:
 
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
-        """Raise `Busy` at once in this thread instead of waiting for a lock: for reads that draw a frame."""
-        self._thread.timeout = _FRAME_TIMEOUT_MS
+        """Raise `Busy` at once in this thread instead of waiting for a lock: for checks that can be left out."""
+        self._thread.timeout = _BRIEF_TIMEOUT_MS
         try:
             yield
         finally:
@@ -112,7 +112,7 @@ class Database:
             raise self.explain(error) from error
 
     def _query(self, sql: str, parameters: Sequence[object]) -> list[Cells]:
-        timeout = max(_FRAME_TIMEOUT_MS, int(time_left(getattr(self._thread, "timeout", _TIMEOUT_MS) / 1000) * 1000))
+        timeout = max(_BRIEF_TIMEOUT_MS, int(time_left(getattr(self._thread, "timeout", _TIMEOUT_MS) / 1000) * 1000))
         deadline = time.monotonic() + timeout / 1000
         failures: list[FileStat] = []
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from hermes_tui.archive.layout import IN_DOUBT, LEFT, STAYS, MessageHeader, SessionRow
 from hermes_tui.archive.reading import Records, SessionVersions
-from hermes_tui.archive.writing import Writer, writing
+from hermes_tui.archive.writing import ArchiveWriter, writing
 from hermes_tui.model.columns import Columns, SessionRecord, parent_of, row_of, session_of
 from hermes_tui.model.incoming import IncomingSession, MergedSession, MergeOutcome, Record
 from hermes_tui.model.lineage import Evidence, Lineage
@@ -56,7 +56,7 @@ def is_branch_of_ours(records: Records, session: IncomingSession) -> bool:
 
 
 def store_whole(
-    writer: Writer, session: IncomingSession, messages: Sequence[tuple[MessageHeader, Record]], **row: Any
+    writer: ArchiveWriter, session: IncomingSession, messages: Sequence[tuple[MessageHeader, Record]], **row: Any
 ) -> MergedSession:
     """Store a session as another archive had it, in place of ours. `row` sets fields of its `SessionRow`."""
     before = writer.records.session_row(session.id)
@@ -111,7 +111,7 @@ class Importer:
         firsts = {key: next(records.rows_by(key, "user"), None) for key in records.session_ids("record IS NOT NULL")}
         return {key: MatchKey.of(row, LIVE) for key, row in firsts.items() if row}
 
-    def merge_in(self, writer: Writer, session: IncomingSession) -> MergedSession:
+    def merge_in(self, writer: ArchiveWriter, session: IncomingSession) -> MergedSession:
         """Merge one session inside a transaction that has begun."""
         records = self._records
         before = records.session_row(session.id)
@@ -162,7 +162,7 @@ class Importer:
         return MergedSession(session.id, outcome, added)
 
     def _branch(
-        self, writer: Writer, session: IncomingSession, own: SessionRecord, rest: Sequence[NewMessage]
+        self, writer: ArchiveWriter, session: IncomingSession, own: SessionRecord, rest: Sequence[NewMessage]
     ) -> MergedSession:
         """Keep a version that went on differently."""
         rows = ((each, row_of(0, self._records.columns_of(each.record))) for each in rest)
@@ -187,7 +187,7 @@ class Importer:
 
     def _messages(
         self,
-        writer: Writer,
+        writer: ArchiveWriter,
         row: SessionRow,
         merge: MessageMerge,
         new: Sequence[NewMessage],

@@ -14,14 +14,14 @@ from typing import NamedTuple, TypeVar
 from hermes_tui.archive.file import WRITE_TIMEOUT
 from hermes_tui.archive.layout import APPENDED, EDITED, IN_DOUBT, PRESENT, SERIES_SIZE, UNCOPIED
 from hermes_tui.archive.reading import Records
-from hermes_tui.archive.writing import IdInUse, Writer, writing
+from hermes_tui.archive.writing import ArchiveWriter, IdInUse, writing
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.pruning import reported_deletions
 from hermes_tui.errors import Busy, ReportProgress, StoreError, UserError, unreported
 from hermes_tui.model.incoming import Changes, Reader
 from hermes_tui.notes.notes import Notes
 from hermes_tui.readers.agents import stamp_of
-from hermes_tui.sync.intake import Intake, apply_switches, judge_missing
+from hermes_tui.sync.arrivals_and_losses import Intake, apply_switches, judge_missing
 from hermes_tui.sync.merging import Merger
 from hermes_tui.system.log import handled, note, suppress_and_log
 from hermes_tui.system.sqlite import AMONG, FileFailure
@@ -36,7 +36,7 @@ class _Origin(NamedTuple):
 class Renumbering:
     """The changes of id in one transaction, as far as the notes name those messages."""
 
-    def __init__(self, writer: Writer, notes: Notes) -> None:
+    def __init__(self, writer: ArchiveWriter, notes: Notes) -> None:
         self._writer = writer
         self._notes = notes
         self._origins: dict[int, _Origin] = {}
@@ -85,7 +85,7 @@ _FEWEST_ROWS_COMPARED = 5000
 class _Step(NamedTuple):
     """What works on the archive during one transaction."""
 
-    writer: Writer
+    writer: ArchiveWriter
     intake: Intake
     renumbering: Renumbering
 

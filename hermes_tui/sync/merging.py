@@ -6,19 +6,19 @@ from pathlib import Path
 
 from hermes_tui.archive.layout import CURRENT, DELETED, IN_DOUBT, MISSING, PRESENT, SessionRow
 from hermes_tui.archive.reading import SessionVersions
-from hermes_tui.archive.writing import Writer
+from hermes_tui.archive.writing import ArchiveWriter
 from hermes_tui.model.columns import SessionRecord
 from hermes_tui.model.incoming import IncomingSession, Reader, Record
 from hermes_tui.sync import sessions
+from hermes_tui.sync.arrivals_and_losses import judge_missing, set_aside, was_seen_in_agent
 from hermes_tui.sync.forgetting import forgotten_in, is_never_kept, without_forgotten
-from hermes_tui.sync.intake import judge_missing, set_aside, was_seen_in_agent
 from hermes_tui.sync.messages import MessageMerge, Trust, header_of, is_zeroed
 
 
 class Merger:
     """Merges the sessions that a reader gives, in one transaction."""
 
-    def __init__(self, writer: Writer, reader: Reader, folder: Path) -> None:
+    def __init__(self, writer: ArchiveWriter, reader: Reader, folder: Path) -> None:
         """`folder` is the profile's, where its pictures lie."""
         self._writer = writer
         self._records = writer.records

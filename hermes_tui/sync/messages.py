@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hermes_tui.archive.layout import LEFT, LEFT_COPY, SERIES_SIZE, STAYS, TAKEN_BACK, MessageHeader, SessionRow
 from hermes_tui.archive.reading import Block, shown_state, transcript_of
-from hermes_tui.archive.writing import IdInUse, Writer
+from hermes_tui.archive.writing import ArchiveWriter, IdInUse
 from hermes_tui.model import cells
 from hermes_tui.model.columns import Columns, may_be_special, row_of, state_of
 from hermes_tui.model.incoming import Record
@@ -104,7 +104,7 @@ class _Totals:
 class MessageMerge:
     """Merges one session's messages. After `write`, its fields say what came of it."""
 
-    def __init__(self, writer: Writer, row: SessionRow, tail_from: Record | None = None) -> None:
+    def __init__(self, writer: ArchiveWriter, row: SessionRow, tail_from: Record | None = None) -> None:
         """With `tail_from`, the blocks before the one that has this message are only counted, and are not held."""
         self._writer = writer
         self._columns_of = writer.records.columns_of

@@ -9,7 +9,7 @@ from hermes_tui.archive.backup import VERSION, ProfileFrame, SessionFrame, Start
 from hermes_tui.archive.blocks import BadBlock
 from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, LEFT_COPY, SERIES_SIZE, MessageHeader, SessionRow
 from hermes_tui.archive.reading import Records
-from hermes_tui.archive.writing import Writer, writing
+from hermes_tui.archive.writing import ArchiveWriter, writing
 from hermes_tui.model import cells
 from hermes_tui.model.call_log import LoggedCall, is_clock
 from hermes_tui.model.columns import row_of
@@ -196,7 +196,7 @@ class Receiver:
         self.still_in_agent: set[str] = set()
         """Those that would have gone to the trash, but for the agent here having them."""
 
-    def trash(self, writer: Writer, row: SessionRow) -> None:
+    def trash(self, writer: ArchiveWriter, row: SessionRow) -> None:
         if row.record and row.status <= IN_DOUBT:
             self.still_in_agent.add(row.id)
         elif row.record and row.status != DELETED:
@@ -219,7 +219,7 @@ class Receiver:
         with writing(self._records) as writer:
             return [self._take(writer, each) for each in batch]
 
-    def _take(self, writer: Writer, new: Received) -> MergedSession:
+    def _take(self, writer: ArchiveWriter, new: Received) -> MergedSession:
         records, frame = self._records, new.frame
         before = records.session_row(frame.id)
         # One that went on after it was forgotten there comes with that mark, and with the later turns alone.
@@ -262,7 +262,7 @@ class Receiver:
             keys_in(records, before.id), [key_of(records.columns_of(each)) for each in new.session.messages]
         )
 
-    def _numbered(self, writer: Writer, new: Received) -> Iterator[tuple[MessageHeader, Record]]:
+    def _numbered(self, writer: ArchiveWriter, new: Received) -> Iterator[tuple[MessageHeader, Record]]:
         """Give the messages under their own ids where those are free, and under new ones otherwise."""
         owners = self._records.owners(header.id for header, _record in new.messages if abs(header.id) < 2**62)
         used = {key for key, owner in owners.items() if owner != new.frame.id}
@@ -275,7 +275,7 @@ class Receiver:
             used.add(key)
             yield header._replace(id=key), record
 
-    def _put(self, writer: Writer, before: SessionRow, new: Received) -> MergedSession:
+    def _put(self, writer: ArchiveWriter, before: SessionRow, new: Received) -> MergedSession:
         frame, messages = new.frame, [*self._numbered(writer, new)]
         merged = store_whole(
             writer,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hermes_tui.archive.blocks import unpack
 from hermes_tui.archive.layout import MessageHeader, SessionRow
 from hermes_tui.archive.reading import Block, Records, SessionVersions
-from hermes_tui.archive.writing import Writer
+from hermes_tui.archive.writing import ArchiveWriter
 from hermes_tui.model import cells
 from hermes_tui.model.columns import Columns, SessionRecord
 from hermes_tui.model.incoming import ColumnsOf, IncomingSession, Reader, Record
@@ -176,7 +176,7 @@ class SessionScrub:
                 if remover.count > before:
                     yield header.id, clean
 
-    def write(self, writer: Writer) -> None:
+    def write(self, writer: ArchiveWriter) -> None:
         row = self._row
         messages: Iterator[tuple[MessageHeader, Any]] = (
             (header, self._messages.get(header.id)) for block in self._blocks for header in block.headers

@@ -16,7 +16,7 @@ from hermes_tui.archive.file import ArchiveFile
 from hermes_tui.archive.layout import GONE, IN_DOUBT, LEFT, PRESENT, SERIES_SIZE, STAYS, MessageHeader, ProfileRow
 from hermes_tui.archive.reading import Records
 from hermes_tui.archive.repair import verify
-from hermes_tui.archive.writing import Writer, writing
+from hermes_tui.archive.writing import ArchiveWriter, writing
 from hermes_tui.config.profiles import Profile
 from hermes_tui.errors import Damaged, ReportProgress, StoreError, UserError
 from hermes_tui.model import cells
@@ -258,7 +258,7 @@ class Upgrade:
         has_all = theirs.activity.rows and theirs.usage.tokens >= usage_of(session.columns).tokens
         return PRESENT if self._is_same_file and is_plain and has_all else IN_DOUBT
 
-    def _put(self, writer: Writer, session: IncomingSession, messages: Messages) -> None:
+    def _put(self, writer: ArchiveWriter, session: IncomingSession, messages: Messages) -> None:
         status, source = (
             self._status(session, messages),
             session_of(session.id, split_prompt(session)[0], session.tally).source,

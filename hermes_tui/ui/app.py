@@ -19,10 +19,10 @@ from hermes_tui.config.settings import Settings
 from hermes_tui.system.log import report_crash, suppress_and_log
 from hermes_tui.system.sqlite import leaving
 from hermes_tui.text.i18n import _
-from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.base import BaseApp, BaseScreen, Handover
 from hermes_tui.ui.browser.screen import BrowserScreen
 from hermes_tui.ui.dialogs import Choice, Picker, ThemePicker
+from hermes_tui.ui.keys import bindings
 
 if TYPE_CHECKING:
     from hermes_tui.ui.opening import Opening

@@ -29,7 +29,7 @@ from hermes_tui.errors import UserError
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise, valid_unicode
-from hermes_tui.ui.actions import ACTIONS, Action, Keymap, bindings
+from hermes_tui.ui.keys import ACTIONS, Action, Keymap, bindings
 from hermes_tui.ui.spans import Colours, default_theme, span, text_of, wrapped
 
 _WIDEST_TOAST = 72

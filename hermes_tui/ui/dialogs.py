@@ -15,8 +15,8 @@ from hermes_tui.text.cells import clip
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseScreen
+from hermes_tui.ui.keys import Movement, bindings
 from hermes_tui.ui.spans import Spans, span, spread
 from hermes_tui.ui.widgets.bars import Bar, KeyBar
 from hermes_tui.ui.widgets.canvas import Rows

@@ -18,9 +18,9 @@ from hermes_tui.agent.events import LONGEST_DETAIL, Question
 from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise
-from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.dialogs import Dialog
+from hermes_tui.ui.keys import Movement, bindings
 from hermes_tui.ui.spans import Spans, clipped, span, strip_of, wrapped
 from hermes_tui.ui.transcript.code import highlighted
 from hermes_tui.ui.widgets.canvas import Rows

@@ -22,8 +22,8 @@ async def test_it_is_bounded_and_masked_before_it_is_cut(history):
 
 
 async def test_a_common_word_is_counted_only_so_far_and_that_gives_no_secret_away(history, monkeypatch):
-    monkeypatch.setattr("hermes_tui.api.tools._MOST_COUNTED", 2)
-    monkeypatch.setattr("hermes_tui.api.tools._FEW", 0)
+    monkeypatch.setattr("hermes_tui.api.mcp_tools._MOST_COUNTED", 2)
+    monkeypatch.setattr("hermes_tui.api.mcp_tools._FEW", 0)
     for number in range(8):
         history.session(f"plain{number}", "walrus" + " seal" * (number > 1), "sk-proj-4fT is a start" * (number < 2))
         history.session(f"keyed{number}", f"otter {KEY}", f"again {KEY}", title=f"{number} {KEY}")

@@ -17,9 +17,9 @@ from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.ui import base, workers
-from hermes_tui.ui.actions import ACTIONS, Keymap
 from hermes_tui.ui.app import HermesApp
 from hermes_tui.ui.browser import keeping
+from hermes_tui.ui.keys import ACTIONS, Keymap
 from tests.support.waiting import pauses
 
 # Python to run before the program: “g” in the reader then raises an error that quotes the first message.
@@ -177,7 +177,7 @@ class Driver:
 
     def _is_complete(self):
         listed = self.browser.list
-        return listed.results.final and not listed.results.partial
+        return listed.results.final and not listed.results.index_is_behind
 
     async def listing_done(self):
         await self.until(lambda: self.browser and self.browser.profiles.are_listed and self._is_complete())

@@ -8,8 +8,8 @@ import pytest
 
 from hermes_tui.config.settings import Settings
 from hermes_tui.system.folders import settings_file
-from hermes_tui.ui.actions import ACTIONS
 from hermes_tui.ui.browser.screen import CONTROLLERS, READERS_ACTIONS
+from hermes_tui.ui.keys import ACTIONS
 from tests.app.driver import default_keys, keys_shown, running
 from tests.support.commands import cli
 

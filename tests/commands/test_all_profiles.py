@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.mcp_tools import ArchiveTools
 from hermes_tui.api.storage import named_profile
-from hermes_tui.api.tools import ArchiveTools
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from tests.support.commands import cli

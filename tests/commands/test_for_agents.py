@@ -9,7 +9,7 @@ from datetime import date
 import pytest
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.tools import MOST_CHARACTERS, ArchiveTools
+from hermes_tui.api.mcp_tools import MOST_CHARACTERS, ArchiveTools
 from hermes_tui.config.settings import Settings
 from tests.support.commands import PROGRAM, cli
 from tests.support.deeds import run

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from hermes_tui.config.api_keys import AuthStore
 from hermes_tui.config.endpoints import ProviderNotSet
 from hermes_tui.config.provider import ProfileConfig
+from hermes_tui.config.provider_keys import AuthStore
 from hermes_tui.config.settings import ProviderSettings
 
 

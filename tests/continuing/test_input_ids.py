@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tui.agent.builtin.storing import Journal
+from hermes_tui.agent.builtin.storing import RunStorage
 from hermes_tui.config.profiles import Profile, own_profile
 from hermes_tui.errors import StoreError
-from hermes_tui.readers.hermes.writer import Writer
+from hermes_tui.readers.hermes.writer import HermesWriter
 from hermes_tui.system.folders import data_folder
 from hermes_tui.system.shells import typed_command
 from tests.continuing.driver import Driver
@@ -63,7 +63,7 @@ async def test_a_run_that_forked_and_failed_is_finished_in_its_fork(agent, histo
 async def test_a_run_that_died_in_its_fork_is_finished_there_unless_it_was_overtaken(
     agent, history, server, monkeypatch
 ):
-    monkeypatch.setattr(Journal, "finish", lambda journal, *ending: journal._close())
+    monkeypatch.setattr(RunStorage, "finish", lambda storage, *ending: storage._close())
     server.script = [Step(calls=[("x", {})], before=stranger(history)), Step(status=401), Step(status=401)]
     await send(agent)
     fork = agent.place.conversation
@@ -76,7 +76,7 @@ async def test_a_run_that_died_in_its_fork_is_finished_there_unless_it_was_overt
 @pytest.mark.parametrize("dies", [False, True])
 async def test_another_programs_row_is_not_our_reply(agent, history, server, monkeypatch, dies):
     if dies:
-        monkeypatch.setattr(Journal, "finish", lambda journal, *ending: journal._close())
+        monkeypatch.setattr(RunStorage, "finish", lambda storage, *ending: storage._close())
     server.script = [Step(status=401)]
     await send(agent)
     stranger(history)()
@@ -104,7 +104,7 @@ async def test_a_run_that_moved_to_our_own_profile_is_found_there(agent, history
         raise StoreError("The disk is full.")
 
     with monkeypatch.context() as patched:
-        server.script = [Step(calls=[("x", {})], before=lambda: patched.setattr(Writer, "append", full))]
+        server.script = [Step(calls=[("x", {})], before=lambda: patched.setattr(HermesWriter, "append", full))]
         await send(agent)
     fork = agent.place.conversation
     stranger(history)()

@@ -16,7 +16,7 @@ from hermes_tui.config.profiles import Profile, own_profile
 from hermes_tui.model.records import Row
 from hermes_tui.model.runs import NewSession
 from hermes_tui.readers.hermes.transaction import lease_holder, shared_file_system
-from hermes_tui.readers.hermes.writer import Writer
+from hermes_tui.readers.hermes.writer import HermesWriter
 from tests.continuing.driver import query, texts, until
 from tests.support.commands import cli
 from tests.support.history import call, list_as_open
@@ -281,9 +281,9 @@ async def test_newer_columns_are_filled_without_their_triggers(agent, history):
 
 def test_our_own_profiles_wal_stays_bounded(driver_for):
     store = driver_for(own_profile()).archive.store
-    position, sizes = Writer(store).start(NewSession("a", "tui", "m", "System."))[0], []
+    position, sizes = HermesWriter(store).start(NewSession("a", "tui", "m", "System."))[0], []
     for number in range(150):
-        position = Writer(store).append(position, [Row(0, "user", f"message {number} " * 200)])[0]
+        position = HermesWriter(store).append(position, [Row(0, "user", f"message {number} " * 200)])[0]
         sizes.append(store.database.stamp().wal_size)
     assert max(sizes) < 2_000_000
     assert store.database.query("SELECT count(*) FROM messages") == [(150,)]

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from hermes_tui.api.tools import ArchiveTools
+from hermes_tui.api.mcp_tools import ArchiveTools
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
 from hermes_tui.model.wrappers import summary_content

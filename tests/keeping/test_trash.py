@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from hermes_tui.agent.builtin.tools.session_search import SessionSearch, ToolError
-from hermes_tui.api.tools import ArchiveTools
+from hermes_tui.api.mcp_tools import ArchiveTools
 from hermes_tui.config.settings import load_settings
 from hermes_tui.errors import UserError
 from tests.keeping.hermes import (

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tui.archive.writing import Writer
+from hermes_tui.archive.writing import ArchiveWriter
 from hermes_tui.sync import loop
 from hermes_tui.sync.upgrade import Upgrade
 from hermes_tui.system.folders import data_folder, name_for, old_folders
@@ -213,8 +213,8 @@ def test_one_that_is_stopped_loses_nothing_and_goes_on(chats, monkeypatch, failu
 
 
 def test_a_copy_that_does_not_read_back_is_not_deleted(chats, monkeypatch):
-    path, put = kept_copy(chats), Writer.put_messages
-    monkeypatch.setattr(Writer, "put_messages", lambda self, key, old, new: put(self, key, old, [*new][:1]))
+    path, put = kept_copy(chats), ArchiveWriter.put_messages
+    monkeypatch.setattr(ArchiveWriter, "put_messages", lambda self, key, old, new: put(self, key, old, [*new][:1]))
     assert ("does not hold what was written" in cli("profiles").err, path.exists()) == (True, True)
 
 

@@ -47,10 +47,10 @@ def test_a_killed_build_resumes_and_searches_say_that_they_are_partial(history, 
     with history.archive() as archive:
         assert 0 < archive.text_index(wait=False).backlog() <= 140
         hasty = search([archive], request, early_page=lambda page: None)
-        assert hasty.partial
+        assert hasty.index_is_behind
         assert {"s9", "s8"} <= {key.id for key in hasty.keys} <= stored.keys() - {"s0"}
         assert matched(archive, "word") == stored.keys()
-        assert not search([archive], request, early_page=lambda page: None).partial
+        assert not search([archive], request, early_page=lambda page: None).index_is_behind
         assert archive.catalogue.file.query("SELECT sum(size) FROM shards") == [(200,)]
     assert message_ids("word") == stored
 

@@ -32,7 +32,7 @@ def opened(history):
 def test_a_large_backlog_is_indexed_whole_and_once(history, monkeypatch, copier):
     commands = {"dies": [sys.executable, "-c", "1 / 0"], "cannot start": [str(history.home / "missing")]}
     if copier in commands:
-        monkeypatch.setattr("hermes_tui.api.background.helper_command", lambda module: commands[copier])
+        monkeypatch.setattr("hermes_tui.api.start_builder.helper_command", lambda module: commands[copier])
     else:
         monkeypatch.setattr(Archive, "copy_everything", lambda *arguments: None)
     monkeypatch.setattr("hermes_tui.api.archive.SMALL_BACKLOG", 10)

@@ -5,7 +5,7 @@ from datetime import date, datetime
 import pytest
 import time_machine
 
-from hermes_tui.api.tools import ArchiveTools
+from hermes_tui.api.mcp_tools import ArchiveTools
 from hermes_tui.config.settings import Settings
 from hermes_tui.index.recall import by_words
 from hermes_tui.query.times import take_times

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from hermes_tui.api import watcher
-from hermes_tui.api.background import builder_command
+from hermes_tui.api.start_builder import builder_command
 from hermes_tui.api.watcher import Watcher
 from tests.search.asking import cache_files, delete_session, matched, wait_until
 from tests.support.history import History
@@ -153,7 +153,7 @@ def test_large_work_and_purges_go_to_another_process(history, monkeypatch):
 
 def test_the_work_is_done_here_when_no_process_can_be_started(history, monkeypatch):
     monkeypatch.setattr(watcher, "_INDEX_HERE_BELOW", 10)
-    monkeypatch.setattr("hermes_tui.api.background.helper_command", lambda module: [str(history.home / "missing")])
+    monkeypatch.setattr("hermes_tui.api.start_builder.helper_command", lambda module: [str(history.home / "missing")])
     history.session("s", *(f"word {number}" for number in range(50)))
     history.session("gone", "deleted")
     with kept(history) as (archive, _statuses):

@@ -83,6 +83,13 @@ def test_the_cron_line_needs_nothing_of_its_environment(history, system, tmp_pat
     assert status()["uncopied"] == 0 and status()["automatic_last_run"] and not status()["automatic_problem"]
 
 
+@pytest.mark.parametrize("name", ["CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCLAW_STATE_DIR", "OPENCLAW_HOME"])
+def test_the_job_is_told_where_the_other_agents_are(history, system, tmp_path, monkeypatch, name):
+    monkeypatch.setenv(name, str(tmp_path / "elsewhere"))
+    setup()
+    assert f"{name}={tmp_path / 'elsewhere'}" in (system / "table").read_text()
+
+
 def test_a_timer_is_preferred_and_one_that_was_stopped_is_noticed(history, system, user_folders):
     (system / "systemd").touch()
     setup()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hermes_tui.errors import never_cancelled
-from hermes_tui.ui.actions import SCOPE_OF
+from hermes_tui.ui.keys import SCOPE_OF
 from hermes_tui.ui.panes.writer.attachments import AttachmentList
 from hermes_tui.ui.panes.writer.completion import BY_NAME, COMMANDS, Doubtful, complete_path, files_under, parse
 from hermes_tui.ui.panes.writer.destination import DestinationView

@@ -12,7 +12,7 @@ from hermes_tui.agent import prompts
 from hermes_tui.agent.builtin.context import ASSUMED_WINDOW, Context, Prepared, text_of
 from hermes_tui.agent.builtin.demo_model import ScriptedClient
 from hermes_tui.agent.builtin.loop import Loop, ManagedModel
-from hermes_tui.agent.builtin.storing import GaveUp, Journal, MemoryJournal
+from hermes_tui.agent.builtin.storing import GaveUp, MemoryStorage, RunStorage
 from hermes_tui.agent.builtin.tools.approvals import Approvals, KeyGuard
 from hermes_tui.agent.builtin.tools.files import Files, read_subject
 from hermes_tui.agent.builtin.tools.registry import Registry, Tool
@@ -24,7 +24,7 @@ from hermes_tui.agent.earlier_turns import is_unfinished, open_calls
 from hermes_tui.agent.events import Host, Notice, Question, RunEnded
 from hermes_tui.agent.providers import SCRIPTED, config_folder, foreign_endpoint, provider_for
 from hermes_tui.agent.request import Refused, Request, Target, load_target
-from hermes_tui.api.append import Appender
+from hermes_tui.api.append import HermesAppender
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.endpoints import Provider, without_password
 from hermes_tui.config.files import managed_folder, secrets_of
@@ -195,11 +195,11 @@ class BuiltinEngine:
                     raise
                 target = await asyncio.to_thread(load_target, self._archive, request)
 
-    async def summarise(self, request: Request, text: str, host: Host, journal: MemoryJournal) -> str:
-        """Have the request's model summarise a text. `journal` collects what that costs."""
+    async def summarise(self, request: Request, text: str, host: Host, storage: MemoryStorage) -> str:
+        """Have the request's model summarise a text. `storage` collects what that costs."""
         context = (await asyncio.to_thread(plan_for, self._archive, self._settings, request)).context
         client = await self._confirmed_client(context.provider, host)
-        return await ManagedModel(client, context, journal, self._settings, host.emit).notes_on(text)
+        return await ManagedModel(client, context, storage, self._settings, host.emit).notes_on(text)
 
     async def _confirmed_client(self, provider: Provider, host: Host) -> Client:
         if provider.model not in self._confirmed_models:
@@ -211,7 +211,7 @@ class BuiltinEngine:
         tip = target.tip
         if tip is None or request.model:
             return provider
-        if Appender(self._archive).endpoint(tip.id):
+        if HermesAppender(self._archive).endpoint(tip.id):
             config = ProfileConfig(config_folder(self._archive.profile))
             url = foreign_endpoint(self._archive, tip.id, config, provider.base_url)
             if url and await _prefers_session_endpoint(without_password(url), provider, host):
@@ -226,7 +226,7 @@ class BuiltinEngine:
         family = target.family
         if family is None or request.forks:
             return request
-        blocker = await asyncio.to_thread(Appender(self._archive).blocker, family.conversation.chain)
+        blocker = await asyncio.to_thread(HermesAppender(self._archive).blocker, family.conversation.chain)
         if blocker is None and family.is_subagent:
             blocker = WriteBlocker(_("A sub-agent's session cannot be continued."), True)
         if blocker is None:
@@ -258,19 +258,19 @@ class _Run:
         self._plan = make_plan(archive, settings, request, target, provider, host, self._place)
         folder = None if request.chat else str(target.folder)
         self._blank = target.new_session(request.source, provider.model, self._plan.context.system, folder)
-        self._journal = Journal(archive, target, request, self._blank, host.emit)
-        self._model = ManagedModel(client, self._plan.context, self._journal, settings, host.emit)
+        self._storage = RunStorage(archive, target, request, self._blank, host.emit)
+        self._model = ManagedModel(client, self._plan.context, self._storage, settings, host.emit)
         self._loop = Loop(self._model, self._plan.tools, host.emit)
 
     def _place(self) -> tuple[Archive, str]:
-        return self._journal.archive, self._journal.conversation
+        return self._storage.archive, self._storage.conversation
 
     async def perform(self, earlier: RunRecord | None) -> RunEnded:
         renewing, context, window = None, self._plan.context, self._plan.context.window
         try:
-            await to_completion(lambda: self._journal.begin(earlier), self._journal.give_up)
-            if self._journal.starts_session:
-                context.reasoning_after = self._journal.position.seen_id
+            await to_completion(lambda: self._storage.begin(earlier), self._storage.give_up)
+            if self._storage.starts_session:
+                context.reasoning_after = self._storage.position.seen_id
             renewing = asyncio.ensure_future(self._keep_lease())
             ended = await self._act()
         except (asyncio.CancelledError, GaveUp):
@@ -287,13 +287,13 @@ class _Run:
         learnt = None if window == ASSUMED_WINDOW else window
         facts = ConversationFacts(binding=self._plan.binding, reasoning_after=context.reasoning_after, window=learnt)
         with suppress_and_log(asyncio.CancelledError):
-            await to_completion(lambda: self._journal.finish(ended, facts))
+            await to_completion(lambda: self._storage.finish(ended, facts))
         return ended
 
     async def _keep_lease(self) -> None:
         while True:
             await asyncio.sleep(LEASE_SECONDS / 5)
-            await asyncio.to_thread(self._journal.renew_lease)
+            await asyncio.to_thread(self._storage.renew_lease)
 
     async def _act(self) -> RunEnded:
         match self._request.action:
@@ -304,13 +304,13 @@ class _Run:
                     return RunEnded("delivered", _("The conversation was compressed."))
                 return RunEnded("failed", _("There is too little to compress."))
             case "resume":
-                await self._loop.close_open_calls(open_calls(self._journal.rows), self._request.rerun)
+                await self._loop.close_open_calls(open_calls(self._storage.rows), self._request.rerun)
         return await self._loop.run(self._settings.agent.max_steps)
 
     async def _hand_off(self) -> RunEnded:
-        journal, session_id = self._journal, new_session_id()
-        notes = await self._model.notes_on(text_of(journal.rows))
-        path = journal.archive.notes.file.path.parent / "handoffs" / f"{session_id}.md"
+        storage, session_id = self._storage, new_session_id()
+        notes = await self._model.notes_on(text_of(storage.rows))
+        path = storage.archive.notes.file.path.parent / "handoffs" / f"{session_id}.md"
         try:
             make_private_file(path).write_text(notes + "\n", encoding="utf-8", errors="replace")
         except OSError as error:
@@ -318,8 +318,8 @@ class _Run:
         prompt = prompts.system_prompt(self._blank.model, self._plan.target.folder, path)
         title = (family := self._plan.target.family) and family.conversation.title
         fresh = self._blank._replace(id=session_id, system_prompt=prompt, parent_id=None, title=title)
-        await to_completion(lambda: journal.start_afresh(fresh))
-        journal.archive.notes.approve(session_id, [read_subject(path)])
+        await to_completion(lambda: storage.start_afresh(fresh))
+        storage.archive.notes.approve(session_id, [read_subject(path)])
         return RunEnded(
             "delivered", _("A new conversation has begun. The summary of the old one is in {path}.").format(path=path)
         )

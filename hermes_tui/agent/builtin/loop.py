@@ -15,7 +15,7 @@ from hermes_tui.agent.builtin.context import (
     summarise,
     text_of,
 )
-from hermes_tui.agent.builtin.storing import Journal, MemoryJournal
+from hermes_tui.agent.builtin.storing import MemoryStorage, RunStorage
 from hermes_tui.agent.builtin.tools.registry import Registry
 from hermes_tui.agent.builtin.wire.client import DEFAULT_WINDOW, Client
 from hermes_tui.agent.builtin.wire.errors import (
@@ -60,7 +60,7 @@ class ManagedModel:
 
     client: Client
     context: Context
-    journal: Journal | MemoryJournal
+    storage: RunStorage | MemoryStorage
     settings: Settings
     emit: Callable[[Event], None]
     _underestimate: float = 1.0
@@ -71,7 +71,7 @@ class ManagedModel:
     """The server would cut a longer prompt without an error."""
 
     async def _prepare(self) -> Prepared:
-        return await asyncio.to_thread(self.context.prepare, self.journal.rows)
+        return await asyncio.to_thread(self.context.prepare, self.storage.rows)
 
     async def _ask_for_window(self) -> bool:
         """Replace a guessed window by what the endpoint states, once, and say whether it changed."""
@@ -108,7 +108,7 @@ class ManagedModel:
         if context.wants_compression(prepared, self._underestimate):
             await self._compress_ahead(fits=prepared.tokens * self._underestimate < context.window)
             prepared = await self._prepare()
-        prepared = await self._stream(context, lambda: self.journal.rows, prepared, reply)
+        prepared = await self._stream(context, lambda: self.storage.rows, prepared, reply)
         self._underestimate = max(1.0, min(1.5, reply.usage.prompt_tokens / max(1, prepared.tokens)))
 
     async def _compress_ahead(self, *, fits: bool) -> None:
@@ -158,7 +158,7 @@ class ManagedModel:
             context.provider = context.provider._replace(takes_images=False)
             return _("{model} reads only text, so it is not sent the pictures.").format(model=context.provider.model)
         if isinstance(error, StaleThinking):
-            context.reasoning_after = self.journal.position.seen_id
+            context.reasoning_after = self.storage.position.seen_id
         elif isinstance(error, Overflow):
             self._has_asked_for_window = True
             context.window = min(context.window, error.window or context.window, int(prepared.tokens * 0.9))
@@ -178,9 +178,9 @@ class ManagedModel:
 
     async def add(self, rows: Sequence[Row], reply: ModelReply | None = None) -> None:
         """Store rows, with the cost of the reply that they came from."""
-        await to_completion(lambda: self.journal.add(rows, self._charge(reply) if reply else None))
+        await to_completion(lambda: self.storage.add(rows, self._charge(reply) if reply else None))
         if reply and rows:
-            self.context.block_order[self.journal.rows[-1].id] = reply.block_order
+            self.context.block_order[self.storage.rows[-1].id] = reply.block_order
 
     def _show_waits(self, event: Event) -> None:
         if isinstance(event, Progress):
@@ -201,7 +201,7 @@ class ManagedModel:
                 raise PartialSummary(error) from error
             finally:
                 if reply.ending or reply.spent.tokens:
-                    await to_completion(lambda: self.journal.charge(self._charge(reply, "compression")))
+                    await to_completion(lambda: self.storage.charge(self._charge(reply, "compression")))
             if not (said := unwrap_reply(reply.text)).words:
                 raise ProviderError(_("The model gave an empty summary, so nothing was compressed."))
             return said.words if said.thoughts else reply.text
@@ -211,14 +211,14 @@ class ManagedModel:
     async def compress(self) -> bool:
         """Replace the older rows by a summary, and say whether there were any."""
         await self._ask_for_window()
-        older, kept = split_for_compression(self.journal.rows, self.context.window)
+        older, kept = split_for_compression(self.storage.rows, self.context.window)
         if not older:
             return False
         self.emit(Notice(_("Compressing the older turns into a summary.")))
         generation = new_generation(await self.notes_on(text_of(older)), older, kept)
         in_place = self.settings.agent.own_compression == "in_place"
-        await to_completion(lambda: self.journal.replace_context(generation, own_in_place=in_place))
-        self.context.reasoning_after = self.journal.position.seen_id
+        await to_completion(lambda: self.storage.replace_context(generation, own_in_place=in_place))
+        self.context.reasoning_after = self.storage.position.seen_id
         return True
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from hermes_tui.agent.events import Event, InputStored, Located, Notice, RunEnded, StepStored
 from hermes_tui.agent.request import Request, Target
-from hermes_tui.api.append import Appender, conversation_lock
+from hermes_tui.api.append import HermesAppender, conversation_lock
 from hermes_tui.api.archive import Archive, NoSession
 from hermes_tui.config.profiles import own_profile
 from hermes_tui.errors import StoreError, UserError
@@ -31,11 +31,11 @@ class GaveUp(UserError):
     """The user cancelled while the input was waiting for the write lock."""
 
 
-class Journal:
+class RunStorage:
     """Stores one run, and keeps `rows` equal to the stored context. Every method blocks, so call them in a thread."""
 
     def __init__(
-        self, archive: Archive, target: Target, request: Request, blank: NewSession, emit: Callable[[Event], None]
+        self, archive: Archive, target: Target, request: Request, new_session: NewSession, emit: Callable[[Event], None]
     ) -> None:
         self.archive = self._origin = archive
         self.position = target.position
@@ -43,15 +43,15 @@ class Journal:
         self.starts_session = target.family is None or request.forks
         self._target = target
         self._request = request
-        self._blank = blank
+        self._new_session = new_session
         self._emit = emit
-        self._writer = self._origin_writer = Appender(archive, self._waiting)
+        self._writer = self._origin_writer = HermesAppender(archive, self._waiting)
         self._record: RunRecord | None = None
         self._told_of_wait = False
         self._giving_up = False
         self._has_begun = False
         self._leased = False
-        self._own_lock = conversation_lock(archive, blank.id)
+        self._own_lock = conversation_lock(archive, new_session.id)
         """Taken on a conversation that this run starts; the caller could lock only one that existed."""
         self._ends_session = target.tip is not None and target.tip.end_reason in PLAIN_CLOSES
 
@@ -68,7 +68,7 @@ class Journal:
 
     @property
     def conversation(self) -> str:
-        return self.position.chain[0] if self.position.chain else self._blank.id
+        return self.position.chain[0] if self.position.chain else self._new_session.id
 
     def _located(self) -> None:
         self._emit(Located(self.archive.profile, self.conversation, self.position.tip))
@@ -110,7 +110,7 @@ class Journal:
         else:
             self._writer.claim_lease(self.position.chain)
             self._leased = True
-        session = self._blank.id if new_session else self.position.tip
+        session = self._new_session.id if new_session else self.position.tip
         moment = max(
             self._writer.next_timestamp(session),
             max((row.timestamp or 0 for row in self.rows[-50:]), default=0) + 0.001,
@@ -128,10 +128,10 @@ class Journal:
         if new_session:
             if request.chat:
                 self._origin.notes.set_chat_session(request.chat, session)
-            self._start(self._blank, rows)
+            self._start(self._new_session, rows)
         else:
             if self._target.system_prompt is None:
-                self._writer.store_system_prompt(session, self._blank.system_prompt)
+                self._writer.store_system_prompt(session, self._new_session.system_prompt)
             self.position, stored = self._writer.append(self.position, rows)
             self.rows += stored
             self._located()
@@ -145,7 +145,7 @@ class Journal:
         blocker = self._writer.blocker()
         if (blocker or force) and self.archive.profile != own_profile():
             self.archive = Archive(own_profile())
-            self._writer = Appender(self.archive, self._waiting)
+            self._writer = HermesAppender(self.archive, self._waiting)
             moved = _("The conversation goes on in the profile “{name}”.").format(name=self.archive.profile.name)
             self._emit(Notice(sentences(blocker.reason, moved) if blocker else moved))
 
@@ -163,7 +163,7 @@ class Journal:
 
     def _fork(self, rows: Sequence[Row], charge: Charge | None = None, *, elsewhere: bool = False) -> None:
         self._move_where_writable(force=elsewhere)
-        self._start(self._blank._replace(id=new_session_id(), parent_id=self.position.tip), rows, charge)
+        self._start(self._new_session._replace(id=new_session_id(), parent_id=self.position.tip), rows, charge)
         with suppress_and_log(UserError):
             if self._record:  # A repeat goes on here, where the model can see which calls have run.
                 self._save(self._record._replace(conversation=self.conversation))
@@ -208,7 +208,9 @@ class Journal:
         moved = None
         with suppress_and_log(Moved, Unsafe, NoSession):
             conversation = self.archive.family(self.position.tip).conversation
-            child = self._blank._replace(id=new_session_id(), source=conversation.source, title=conversation.title)
+            child = self._new_session._replace(
+                id=new_session_id(), source=conversation.source, title=conversation.title
+            )
             if not (moved := self._writer.compress(self.position, child, generation, own_in_place=own_in_place)):
                 self._end_session()
         if moved:
@@ -263,8 +265,8 @@ class Journal:
             self.archive.close()
 
 
-class MemoryJournal:
-    """Stands in for a `Journal` where model calls belong to no stored conversation."""
+class MemoryStorage:
+    """Stands in for a `RunStorage` where model calls belong to no stored conversation."""
 
     def __init__(self) -> None:
         self.rows: list[Row] = []

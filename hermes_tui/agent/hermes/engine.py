@@ -17,7 +17,7 @@ from hermes_tui.agent.hermes.run import HermesRun, RecordedPrompt
 from hermes_tui.agent.hermes.session import OpenSession, store_if_lost, until_idle
 from hermes_tui.agent.providers import foreign_endpoint
 from hermes_tui.agent.request import Refused, Request, Target, load_target, working_folder
-from hermes_tui.api.append import Appender, conversation_lock
+from hermes_tui.api.append import HermesAppender, conversation_lock
 from hermes_tui.api.archive import Archive, Family
 from hermes_tui.config.endpoints import without_password
 from hermes_tui.config.profiles import DATABASE_NAME
@@ -49,7 +49,7 @@ class HermesEngine:
         self.archive.require_writable()
         if self.archive.profile.database.name != DATABASE_NAME or self.archive.profile.kind == "demo":
             raise Refused(_("Hermes can open only a profile's own state.db. Use the built-in engine."))
-        if blocker := Appender(self.archive).damage():
+        if blocker := HermesAppender(self.archive).damage():
             raise Refused(blocker.reason)
         spare = (each for each in self.instances if not (each.is_running or each.has_work or each.commands))
         if instance := self.holding(conversation) or next(spare, None):
@@ -195,7 +195,7 @@ class HermesInstance:
             self._make_way.clear()
 
     def _state(self, stored_id: str) -> MessageTally | None:
-        session = Appender(self._archive).session(stored_id)
+        session = HermesAppender(self._archive).session(stored_id)
         return session.activity if session else None
 
     async def run(self, request: Request, host: Host, earlier: RunRecord | None) -> RunEnded:
@@ -275,7 +275,7 @@ class HermesInstance:
         if family.is_subagent:
             raise Refused(_("A sub-agent's session cannot be continued."))
         way_out = _("Nothing was sent. A fork (--fork) can continue it safely.")
-        if blocker := await asyncio.to_thread(Appender(archive).session_blocker, conversation.chain):
+        if blocker := await asyncio.to_thread(HermesAppender(archive).session_blocker, conversation.chain):
             raise Refused(sentences(blocker.reason, way_out))
         others = None if self._has_open(conversation.id) else open_chats(archive.profile.folder, conversation.chain)
         if others:
@@ -298,7 +298,7 @@ class HermesInstance:
         """Store the copy that Hermes then resumes. Its gateway can branch only from the end, and ends the parent."""
         model = request.model or ProfileConfig(self._archive.profile.folder).model
         fork = target.new_session(request.source, model, target.system_prompt or "", family.conversation.cwd)
-        Appender(self._archive).start(fork, target.rows)
+        HermesAppender(self._archive).start(fork, target.rows)
         self._archive.notes.add_facts(fork.id, ours=True)
         return self._archive.family(fork.id)
 
@@ -335,7 +335,7 @@ class HermesInstance:
         return opened
 
     def _locate(self, opened: OpenSession, host: Host) -> None:
-        known = Appender(self._archive).session(opened.stored_id)
+        known = HermesAppender(self._archive).session(opened.stored_id)
         opened.conversation = self._archive.family(opened.stored_id).conversation.id if known else opened.stored_id
         host.emit(Located(self._archive.profile, opened.conversation, opened.stored_id))
 
@@ -370,7 +370,7 @@ class HermesInstance:
                 await opened.learn_commands()
             else:
                 self._open = None
-                if Appender(self._archive).session(opened.stored_id):
+                if HermesAppender(self._archive).session(opened.stored_id):
                     opened.stored_id = self._archive.family(opened.stored_id).conversation.tip
             opened.state = await asyncio.to_thread(self._state, opened.stored_id)
             await asyncio.to_thread(self._locate, opened, host)

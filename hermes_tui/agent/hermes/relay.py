@@ -23,7 +23,7 @@ from hermes_tui.agent.events import (
 from hermes_tui.agent.hermes.gateway import METHOD_NOT_FOUND, Gateway, Incoming, Payload, RpcError
 from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.agent.request import FollowUp, FollowUps
-from hermes_tui.api.append import Appender
+from hermes_tui.api.append import HermesAppender
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.files import table
 from hermes_tui.errors import UserError
@@ -169,7 +169,7 @@ class Steering:
     def offer(self) -> None:
         while follow_up := self.follow_ups.claim():
             if self._after_id is None:
-                self._after_id = Appender(self.archive).highest_id()
+                self._after_id = HermesAppender(self.archive).highest_id()
             self._offered.append(follow_up)
             self.session.gateway.post(_STEER, session_id=self.session.live_id, text=follow_up.text)
 
@@ -199,7 +199,7 @@ class Steering:
 
     def check_stored(self) -> None:
         """Check in the stored rows, once the run is over, which steers have arrived. It blocks."""
-        if self._after_id is None or not Appender(self.archive).session(self.session.stored_id):
+        if self._after_id is None or not HermesAppender(self.archive).session(self.session.stored_id):
             return
         stored, chain = self.archive.records, self.archive.family(self.session.stored_id).conversation.chain
         rows = stored.rows([key for key in stored.ids(chain) if key > self._after_id]).values()

@@ -22,7 +22,7 @@ from hermes_tui.agent.hermes.relay import Questions, Relay, Steering
 from hermes_tui.agent.hermes.session import OpenSession
 from hermes_tui.agent.input_ids import ended_in_hermes, stored_input
 from hermes_tui.agent.request import MAX_ATTACHMENTS, Request
-from hermes_tui.api.append import Appender
+from hermes_tui.api.append import HermesAppender
 from hermes_tui.api.archive import Archive
 from hermes_tui.errors import UserError
 from hermes_tui.model.content import JOINER, Attachment, content_with_pictures, prompt_content, taken_apart
@@ -59,7 +59,7 @@ class RecordedPrompt:
             await self.session.gateway.call("image.attach", session_id=self.session.live_id, path=path)
 
     async def record(self) -> None:
-        session, after_id = self.session, Appender(self.archive).highest_id()
+        session, after_id = self.session, HermesAppender(self.archive).highest_id()
         if self.earlier:
             self._record = self.earlier._replace(outcome=None, reason="")
         else:
@@ -80,7 +80,7 @@ class RecordedPrompt:
             with suppress_and_log(UserError):
                 self.archive.notes.save_run(ended_in_hermes(self.archive, self._record, ended))
                 for charge in self.request.spent if self._is_stored else ():
-                    Appender(self.archive).charge(self._record.session, charge)
+                    HermesAppender(self.archive).charge(self._record.session, charge)
 
 
 _ROWS_READ = 1000
@@ -112,7 +112,7 @@ def _pictures_hermes_lacks(archive: Archive, session: OpenSession) -> list[Attac
     """Find the pictures that we stored beside their rows, where Hermes does not look, since it last answered."""
     runs = archive.notes.runs_of(session.conversation)
     seen = max((run.after_id for run in runs if run.engine == "hermes" and run.outcome == "delivered"), default=0)
-    rows = Appender(archive).live_rows(session.stored_id, last=_ROWS_READ)
+    rows = HermesAppender(archive).live_rows(session.stored_id, last=_ROWS_READ)
     new = (row for row in rows if row.id > seen and row.role == "user")
     contents = (content for row in new if (content := content_with_pictures(row)) != row.content)
     return [each for content in contents for each in taken_apart(content)[1] if each.image][-MAX_ATTACHMENTS:]

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from hermes_tui.agent.events import Host, Notice
 from hermes_tui.agent.hermes.gateway import Gateway, Incoming, Payload, RpcError
-from hermes_tui.api.append import Appender
+from hermes_tui.api.append import HermesAppender
 from hermes_tui.api.archive import Archive
 from hermes_tui.model.records import MessageTally, Row
 from hermes_tui.model.runs import Position
@@ -166,7 +166,7 @@ def store_if_lost(archive: Archive, session_id: str, history: list[Payload]) -> 
     The gateways of 0.13 to 0.17 start an empty child session and keep the shortened history in memory only. The next
     resume would then have no context at all.
     """
-    appender = Appender(archive)
+    appender = HermesAppender(archive)
     seen, chain = appender.highest_id(), archive.family(session_id).conversation.chain
     if not appender.live_rows(chain[-1]):
         rows = [_compressed_row(message) for message in history if message.get("role") in ("user", "assistant", "tool")]

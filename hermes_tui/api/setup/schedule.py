@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from hermes_tui.config.profiles import Profile, hermes_root, installation_roots
 from hermes_tui.errors import UserError
+from hermes_tui.readers.agents import AGENTS
 from hermes_tui.system.folders import cache_folder, data_folder, make_private_file, name_for, settings_file, shown_path
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.system.processes import helper_command
@@ -23,7 +24,7 @@ from hermes_tui.system.shells import typed_command
 from hermes_tui.text.figures import DAY
 from hermes_tui.text.i18n import _
 
-_PASSED_ON = ("HERMES_MANAGED_DIR", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCLAW_STATE_DIR")
+_PASSED_ON = ("HERMES_MANAGED_DIR", "OPENCLAW_HOME", *filter(None, (each.home_variable for each in AGENTS.values())))
 
 
 class Launch(NamedTuple):

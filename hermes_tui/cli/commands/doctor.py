@@ -90,8 +90,8 @@ def _check_machine(report: _Report) -> None:
     with report.section(_("Settings"), _("Correct or remove that line.")) as found:
         settings = load_settings()
         if settings.theme or settings.keys:
-            from hermes_tui.ui.actions import Keymap  # Textual takes 150 ms to import.
             from hermes_tui.ui.base import require_theme
+            from hermes_tui.ui.keys import Keymap  # Textual takes 150 ms to import.
 
             require_theme(settings)
             Keymap(settings.keys)

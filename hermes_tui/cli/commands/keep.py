@@ -235,7 +235,7 @@ def _forget_profile(options: Namespace) -> None:
 
 
 def _forget(options: Namespace) -> None:
-    from hermes_tui.export.mirrors import notes_in_mirrors, remove_from_mirrors
+    from hermes_tui.export.mirror_cleaning import notes_in_mirrors, remove_from_mirrors
 
     if bool(options.names) + options.trash + options.everything != 1:
         raise UsageError(_("Give sessions, or --trash, or --everything."))

@@ -20,7 +20,7 @@ def add_arguments(command: ArgumentParser) -> None:
 
 def run(options: Namespace, settings: Settings) -> None:
     require_extra("mcp")
-    from hermes_tui.api.tools import ArchiveTools
+    from hermes_tui.api.mcp_tools import ArchiveTools
     from hermes_tui.mcp import build_server
 
     options.read_only = True

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from hermes_tui.api.public_json import search_json
 from hermes_tui.api.results import ListRequest
-from hermes_tui.api.search import hits_in, search_completely
+from hermes_tui.api.search import hits_in, sync_and_search
 from hermes_tui.cli.conversations import advise, print_with_snippets
 from hermes_tui.cli.options import add_all_profiles, add_listing_options, opened_all
 from hermes_tui.cli.output import print_json, progress_bar, tell
@@ -29,7 +29,7 @@ def run(options: Namespace, settings: Settings) -> None:
     request = ListRequest(query, newest_first=options.sort == "newest", limit=options.limit or None, with_trash=True)
     with opened_all(options) as archives:
         with progress_bar(_("Indexing")) as progress:
-            results = search_completely(archives, request, progress)
+            results = sync_and_search(archives, request, progress)
         rows = results.load()
         if options.json:
             print_json(search_json(rows, hits_in(results.keys, query)))

@@ -19,7 +19,7 @@ from hermes_tui.cli.options import (
 from hermes_tui.cli.output import Layout, agrees, print_json, print_table, progress_bar, tell, tell_problems
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
-from hermes_tui.export.mirrors import scrub_mirrors
+from hermes_tui.export.mirror_cleaning import scrub_mirrors
 from hermes_tui.query.language import Query, parse_query
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import local_time

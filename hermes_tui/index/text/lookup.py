@@ -37,6 +37,7 @@ _SCAN_REPORT_SECONDS = (0.02, 0.4)
 _RANKED_AT_ONCE = 2000
 
 _Wanted = tuple[tuple[Term, ...], Scope]
+"""Terms that one message must hold together, and the messages to look in."""
 
 
 class TermHits:
@@ -162,19 +163,19 @@ class Lookup:
     def run(self, query: Query, where: Condition, *, early_pages: bool, limit: int | None = None) -> Iterator[Found]:
         """Yield the complete answer, and with `early_pages` some true results before it."""
         blank = _QueryHits(query, lambda term: frozenset())
-        unserved = [key for key in blank if not self._reader or not all(term.tokens for term in key[0])]
+        unindexed = [key for key in blank if not self._reader or not all(term.tokens for term in key[0])]
         if query.excluded and self._reader:  # An excluded word may be in the messages that the index still lacks.
             where &= ~among(TextIndex(self._catalogue).unindexed())
         few = self._few_allowed(where)
-        is_wide = early_pages and query.required and not unserved and few is None
+        is_wide = early_pages and query.required and not unindexed and few is None
         if is_wide and (page := self._first_page(query, where)):
             yield Found(page, final=False)
         self._check_cancelled()
         query_hits = _QueryHits(query, self._catalogue.titled)
-        possible = self._consult_index(query_hits, unserved, self._shards, few)
-        if unserved:
+        possible = self._consult_index(query_hits, unindexed, self._shards, few)
+        if unindexed:
             allowed = self._catalogue.ids(where if possible is None else where & among(possible))
-            for scanned in self._scan(self._catalogue.chains_of(allowed), query_hits, unserved):
+            for scanned in self._scan(self._catalogue.chains_of(allowed), query_hits, unindexed):
                 if early_pages and (page := self._rank(query_hits, where, scanned)):
                     yield Found(page, final=False)
         if limit and (found := query_hits.satisfying(query_hits.groups)) and len(found) > limit:
@@ -218,7 +219,11 @@ class Lookup:
         return newest
 
     def _consult_index(
-        self, query_hits: _QueryHits, unserved: list[_Wanted], shards: list[RowidRange], allowed: set[str] | None = None
+        self,
+        query_hits: _QueryHits,
+        unindexed: list[_Wanted],
+        shards: list[RowidRange],
+        allowed: set[str] | None = None,
     ) -> set[str] | None:
         """Look the terms up, and give the conversations that can still match. None stands for all.
 
@@ -226,13 +231,13 @@ class Lookup:
         """
         if self._reader is None:
             return None
-        served = [key for key in query_hits if key not in unserved]
+        indexed = [key for key in query_hits if key not in unindexed]
         # The very newest shard may hold only a few appended messages, which tell nothing.
-        sample = self._newest_shards(_FIRST_PAGE_MESSAGES) if len(served) > 1 or allowed else []
-        frequency = {key: self._reader.frequency(key[0], sample) for key in served}
+        sample = self._newest_shards(_FIRST_PAGE_MESSAGES) if len(indexed) > 1 or allowed else []
+        frequency = {key: self._reader.frequency(key[0], sample) for key in indexed}
         possible = allowed
         done: set[_Wanted] = set()
-        for key in sorted(served, key=lambda key: (key not in query_hits.terms, frequency[key])):
+        for key in sorted(indexed, key=lambda key: (key not in query_hits.terms, frequency[key])):
             # An exclusion has to be complete even on an early page, or the page could hold a wrong result.
             ranges = self._shards if key in query_hits.excluded else shards
             limit = None if ranges == self._shards else _FIRST_PAGE_CONFIRMATIONS
@@ -254,7 +259,7 @@ class Lookup:
     ) -> Iterable[Hit]:
         return self._reader.hits(*key, ranges, within=within, confirm_at_most=limit) if self._reader else ()
 
-    def _scan(self, chains: Iterable[Chain], query_hits: _QueryHits, unserved: list[_Wanted]) -> Iterator[set[str]]:
+    def _scan(self, chains: Iterable[Chain], query_hits: _QueryHits, unindexed: list[_Wanted]) -> Iterator[set[str]]:
         """Read chains, newest first. Now and then, yields the conversations that have been read whole."""
         by_conversation: dict[str, list[Chain]] = {}
         for chain in chains:
@@ -264,8 +269,8 @@ class Lookup:
         report_at = time.monotonic() + _SCAN_REPORT_SECONDS[0]
         for conversation, own_chains in by_conversation.items():
             for chain in own_chains:
-                for position, hit in scan_chain(self._records, chain, unserved, self._check_cancelled):
-                    query_hits[unserved[position]].add([hit])
+                for position, hit in scan_chain(self._records, chain, unindexed, self._check_cancelled):
+                    query_hits[unindexed[position]].add([hit])
             scanned.add(conversation)
             if time.monotonic() > report_at:
                 yield scanned
@@ -286,11 +291,11 @@ class Lookup:
     def every_hit(self, query: Query, conversations: Collection[str]) -> list[Hit]:
         """List each message of these conversations that holds a term of the query."""
         scope, conversations = Scope.of(query), set(conversations)
-        served = [term for term in query.terms if self._reader and term.tokens]
-        hits = [hit for term in served if self._reader for hit in self._reader.every_hit(term, scope, conversations)]
-        unserved = [((term,), scope) for term in query.terms if term not in served]
-        for chain in self._catalogue.chains_of(conversations) if unserved else ():
-            hits += (hit for _position, hit in scan_chain(self._records, chain, unserved, self._check_cancelled))
+        indexed = [term for term in query.terms if self._reader and term.tokens]
+        hits = [hit for term in indexed if self._reader for hit in self._reader.every_hit(term, scope, conversations)]
+        unindexed = [((term,), scope) for term in query.terms if term not in indexed]
+        for chain in self._catalogue.chains_of(conversations) if unindexed else ():
+            hits += (hit for _position, hit in scan_chain(self._records, chain, unindexed, self._check_cancelled))
         once_each = {(hit.message_id, hit.piece): hit for hit in hits}.values() if len(query.terms) > 1 else hits
         return sorted(once_each, key=attrgetter("message_id"))
 

@@ -35,7 +35,7 @@ def write_blocker(store: Store, chain: Sequence[str] = (), holder: str = "") -> 
     return blocker or (session_blocker(store.database.query, store.schema, chain, holder) if chain else None)
 
 
-class Writer:
+class HermesWriter:
     def __init__(self, store: Store, holder: str = "", on_wait: Callable[[], None] = lambda: None) -> None:
         self._store = store
         self._holder = holder

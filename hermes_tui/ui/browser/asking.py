@@ -21,10 +21,10 @@ from hermes_tui.system.log import handled
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise
-from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.browser.screen import BrowserScreen, Controller
 from hermes_tui.ui.dialogs import Dialog
+from hermes_tui.ui.keys import Movement, bindings
 from hermes_tui.ui.questions import QuestionDialog
 from hermes_tui.ui.spans import Spans, clipped, span
 from hermes_tui.ui.widgets.canvas import Rows

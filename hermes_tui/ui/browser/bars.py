@@ -11,9 +11,9 @@ from textual.widget import Widget
 from hermes_tui.text.cells import clip, pad, width
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import hints_of
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.browser.profiles import OpenProfiles
+from hermes_tui.ui.keys import hints_of
 from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.spans import Spans, clipped, span, strip_of, width_of, wrapped
@@ -80,7 +80,7 @@ class StatusBar(Bar):
             found = f"{results.found:,}" if results.final else f"{results.found:,}…"
             if results.final and not self._list.shows_trash:
                 found = _("{position} of {total}").format(position=found, total=f"{results.total:,}")
-            parts += [found, _("partial") if results.partial else ""]
+            parts += [found, _("partial") if results.index_is_behind else ""]
             if results.seconds and self.app.size.width >= TWO_PANES_FROM:
                 parts.append(f"{results.seconds * 1000:.0f} ms")
         elif self._profiles.home.profile.kind == "demo":

@@ -9,7 +9,7 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.listing import with_job_runs
 from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
-from hermes_tui.export.mirrors import notes_in_mirrors, remove_from_mirrors
+from hermes_tui.export.mirror_cleaning import notes_in_mirrors, remove_from_mirrors
 from hermes_tui.model.records import Conversation
 from hermes_tui.text.i18n import _, ngettext, sentences
 from hermes_tui.text.safe import one_line

@@ -19,10 +19,10 @@ from hermes_tui.system.folders import cannot_write, make_private_file
 from hermes_tui.text.cells import pad
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.base import absolute_path
 from hermes_tui.ui.browser.screen import BrowserScreen, Controller
 from hermes_tui.ui.dialogs import Dialog
+from hermes_tui.ui.keys import bindings
 from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.pane import ReaderPane
 from hermes_tui.ui.questions import text_prompt

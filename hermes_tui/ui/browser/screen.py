@@ -15,11 +15,11 @@ from hermes_tui.errors import UserError
 from hermes_tui.query.language import filter_text
 from hermes_tui.query.terms import Hit
 from hermes_tui.text.i18n import _
-from hermes_tui.ui.actions import bindings, dispatch
 from hermes_tui.ui.base import BaseScreen
 from hermes_tui.ui.browser.bars import TWO_PANES_FROM, Notice, Notices, ProfileButton, StatusBar, footer_of
 from hermes_tui.ui.browser.conversation import ConversationPane
 from hermes_tui.ui.browser.profiles import OpenProfiles
+from hermes_tui.ui.keys import bindings, dispatch
 from hermes_tui.ui.panes.list.pane import ListPane
 from hermes_tui.ui.panes.reader.loading import Visit
 from hermes_tui.ui.panes.search import SearchPane
@@ -42,7 +42,7 @@ CONTROLLERS = {
 READERS_ACTIONS = ("next_hit", "previous_hit", "tools", "reasoning", "undone")
 """These also work from the list. They bring the reader forward, or their effect would be out of sight."""
 # The reader loads after the list's own frame, and not at all while a key is held down.
-_FRAME_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
+_FIRST_KEY_SECONDS, _HELD_KEY_SECONDS = 0.006, 0.08
 _LOOK_FOR_PROFILES_SECONDS = 20
 
 
@@ -304,7 +304,7 @@ class BrowserScreen(BaseScreen[None]):
         visit = Visit(key.archive, key.id, query, hit, with_trash=self.list.shows_trash)
         since_last, self._followed_at = time.monotonic() - self._followed_at, time.monotonic()
         more_keys_likely = since_last < _HELD_KEY_SECONDS or self.focused is self.search
-        self.reader.open(visit, delay=_HELD_KEY_SECONDS if more_keys_likely else _FRAME_SECONDS)
+        self.reader.open(visit, delay=_HELD_KEY_SECONDS if more_keys_likely else _FIRST_KEY_SECONDS)
 
     def _follow_list_again(self) -> None:
         """Bring the reader back from a relative, or from wherever else it has gone."""

@@ -30,8 +30,8 @@ from hermes_tui.text.cells import width
 from hermes_tui.text.fold import fold
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs import Choice, Picker
+from hermes_tui.ui.keys import bindings
 from hermes_tui.ui.widgets.text import TextBox
 from hermes_tui.ui.workers import background, run_blocking, wait_briefly
 

@@ -26,7 +26,7 @@ from hermes_tui.text.cells import clip, clip_start, pad
 from hermes_tui.text.figures import DAY, local_time
 from hermes_tui.text.i18n import N_, _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.keys import bindings
 from hermes_tui.ui.screens.report import Report, Scope
 from hermes_tui.ui.spans import Colours, Spans, rule, span, spread, width_of
 from hermes_tui.ui.transcript.calls import use_lines

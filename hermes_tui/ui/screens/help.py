@@ -5,9 +5,9 @@ from itertools import zip_longest
 
 from hermes_tui.text.cells import pad, width
 from hermes_tui.text.i18n import N_, _
-from hermes_tui.ui.actions import ACTION_BY_ID, SCOPE_OF
 from hermes_tui.ui.base import BaseScreen
 from hermes_tui.ui.dialogs import TextDialog
+from hermes_tui.ui.keys import ACTION_BY_ID, SCOPE_OF
 from hermes_tui.ui.spans import Colours, Spans, span, spread, wrapped
 
 _QUERIES = (

@@ -20,7 +20,7 @@ from hermes_tui.text.cells import pad, width
 from hermes_tui.text.figures import compact, period, short_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.keys import bindings
 from hermes_tui.ui.screens.report import Report, session_facts
 from hermes_tui.ui.spans import Colours, Spans, clipped, rule, span, spread, text_of
 from hermes_tui.ui.transcript.markdown import Chunk, chunk_lines

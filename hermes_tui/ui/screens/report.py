@@ -18,8 +18,8 @@ from hermes_tui.text.cells import width
 from hermes_tui.text.figures import UNKNOWN, duration, local_time
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs import Closable
+from hermes_tui.ui.keys import bindings
 from hermes_tui.ui.spans import Colours, Spans, span
 from hermes_tui.ui.widgets.bars import KeyBar
 from hermes_tui.ui.widgets.canvas import Rows

@@ -19,7 +19,7 @@ from hermes_tui.query.language import Query
 from hermes_tui.text.figures import day_name, range_of_days
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.keys import bindings
 from hermes_tui.ui.screens.activity import CallRow, call_line, file_history, file_line, shortened
 from hermes_tui.ui.screens.report import Report
 from hermes_tui.ui.spans import Colours, Spans, rule, span, spread

@@ -12,13 +12,13 @@ from hermes_tui.api.archive import Archive
 from hermes_tui.api.scrubbing import Scrub, everything_held, finish_if_killed
 from hermes_tui.api.secrets import Occurrence, Secret, dismiss, secrets_in
 from hermes_tui.errors import CancelCheck
-from hermes_tui.export.mirrors import scrub_mirrors
+from hermes_tui.export.mirror_cleaning import scrub_mirrors
 from hermes_tui.text.cells import pad
 from hermes_tui.text.figures import local_time
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line, sanitise
-from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs import Choice, Picker, TextDialog
+from hermes_tui.ui.keys import bindings
 from hermes_tui.ui.questions import confirm
 from hermes_tui.ui.screens.report import Report
 from hermes_tui.ui.spans import Spans, rule, span, spread

@@ -19,7 +19,7 @@ from hermes_tui.model.usage import PERIODS, UNKNOWN_KEY, Group, Grouping
 from hermes_tui.query.terms import Hit
 from hermes_tui.text.cells import width
 from hermes_tui.text.i18n import N_, _
-from hermes_tui.ui.actions import bindings
+from hermes_tui.ui.keys import bindings
 from hermes_tui.ui.screens.report import Report, Scope, session_facts
 from hermes_tui.ui.screens.stats_drawing import (
     PeriodDrawing,

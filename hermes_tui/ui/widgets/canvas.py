@@ -13,8 +13,8 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from hermes_tui.ui.actions import Movement, bindings, lines_moved
 from hermes_tui.ui.base import BaseApp
+from hermes_tui.ui.keys import Movement, bindings, lines_moved
 from hermes_tui.ui.spans import Spans, clipped, span, width_of, wrapped
 
 _STRIPS_KEPT = 200

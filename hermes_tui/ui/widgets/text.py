@@ -15,8 +15,8 @@ from textual.widgets import Input
 from hermes_tui.query.language import MAX_QUERY_LENGTH
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import one_line, sanitise
-from hermes_tui.ui.actions import Movement, bindings, lines_moved
 from hermes_tui.ui.base import BaseApp
+from hermes_tui.ui.keys import Movement, bindings, lines_moved
 from hermes_tui.ui.spans import Spans, strip_of, wrapped
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from hermes_tui.agent.builtin.tools.approvals import Approvals
 from hermes_tui.agent.builtin.tools.registry import Arguments, Tool, ToolError
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.background import builder_command
 from hermes_tui.api.recall import RecallRequest, recall
 from hermes_tui.api.results import ConversationKey, ListRequest
 from hermes_tui.api.search import search
+from hermes_tui.api.start_builder import builder_command
 from hermes_tui.query.description import description_of
 from hermes_tui.query.language import parse_query
 from hermes_tui.system.running import run_process

@@ -62,7 +62,7 @@ class Listing(NamedTuple):
     @property
     def _is_whole_search(self) -> bool:
         results = self.results
-        return results.final and not (results.partial or asks_for_trash(results.request.query))
+        return results.final and not (results.index_is_behind or asks_for_trash(results.request.query))
 
     @property
     def wants_advice(self) -> bool:

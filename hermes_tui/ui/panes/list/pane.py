@@ -25,8 +25,8 @@ from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import MINUTE
 from hermes_tui.text.i18n import N_, _, ngettext, sentences
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import bindings
 from hermes_tui.ui.dialogs import Choice, Picker
+from hermes_tui.ui.keys import bindings
 from hermes_tui.ui.panes.list.drawing import SOURCE_MARK, ListDrawing, groups_of
 from hermes_tui.ui.panes.list.listing import Listing
 from hermes_tui.ui.spans import Spans, clipped, rule, span
@@ -146,14 +146,14 @@ class ListPane(Rows):
     def shows_trash(self) -> bool:
         return asks_for_trash(self.results.request.query)
 
-    # Asking
+    # Choosing what to list
 
     def search_for(self, query: Query) -> None:
         self.show_problem("")
-        self._ask(self.request._replace(query=query))
+        self._set_request(self.request._replace(query=query))
 
     def show_source(self, source: str) -> None:
-        self._ask(self.request._replace(source=source))
+        self._set_request(self.request._replace(source=source))
 
     def show_profiles(self, archives: Sequence[Archive]) -> None:
         self.archives = archives
@@ -165,7 +165,7 @@ class ListPane(Rows):
         self._shares = shares
         self._reload()
 
-    def _ask(self, request: ListRequest) -> None:
+    def _set_request(self, request: ListRequest) -> None:
         if request._replace(source=self.request.source) != self.request:
             self._shares = {}
         fold_jobs = request.source == "cron" and not request.query.filtered_by("job", "id")
@@ -202,7 +202,7 @@ class ListPane(Rows):
                 self._answered.set()
                 continue
             await self._show_in_steps(Listing(results))
-            if results.partial:
+            if results.index_is_behind:
                 self.set_timer(_PARTIAL_RETRY_SECONDS, partial(self._retry, results))
             if self.is_out_of_date and results.seconds > _SLOW_SECONDS:  # A busy agent must not keep a core at it.
                 await asyncio.sleep(min(_LONGEST_REST_SECONDS, 2 * results.seconds))
@@ -216,7 +216,7 @@ class ListPane(Rows):
         is_filling, places = self._is_filling(), {key: place for place, key in enumerate(self._shares)}
 
         def with_rows(results: Results) -> Results:
-            results.partial |= is_filling
+            results.index_is_behind |= is_filling
             if places:
                 results.keys.sort(key=lambda key: places.get(key.id, len(places)))
             centre = results.keys.index(around) if around and around in results.keys else 0
@@ -301,7 +301,7 @@ class ListPane(Rows):
         self.post_message(self.Changed())
         if results.final or results.keys:
             self._answered.set()
-        if self._reads_next and (self.count or (is_complete and not results.partial)):
+        if self._reads_next and (self.count or (is_complete and not results.index_is_behind)):
             self._reads_next = False
             if self.takes_keys and not listing.advice:
                 self.action_read()
@@ -310,7 +310,7 @@ class ListPane(Rows):
 
     def _why_empty(self) -> str:
         results, query, key = self.results, self.request.query, self.app.keymap.shown
-        if results.partial:
+        if results.index_is_behind:
             return _("Nothing so far: the index is still being built.")
         if self.shows_trash and len(query.filters) == 1 and not query.has_text:
             return _("The trash is empty.")
@@ -465,11 +465,11 @@ class ListPane(Rows):
         self._rank(not self.request.newest_first)
 
     def _rank(self, newest_first: bool) -> None:
-        self._ask(self.request._replace(newest_first=newest_first))
+        self._set_request(self.request._replace(newest_first=newest_first))
 
     def _sort(self, order: Order) -> None:
         self.app.prefer("order", order)
-        self._ask(self.request._replace(order=order))
+        self._set_request(self.request._replace(order=order))
 
     def action_sort(self) -> None:
         if self.request.query.has_text:

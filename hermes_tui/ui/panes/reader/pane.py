@@ -24,9 +24,9 @@ from hermes_tui.system.log import handled
 from hermes_tui.text.figures import compact
 from hermes_tui.text.i18n import _, ngettext
 from hermes_tui.text.safe import one_line
-from hermes_tui.ui.actions import Movement, bindings, dispatch
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.dialogs import Choice
+from hermes_tui.ui.keys import Movement, bindings, dispatch
 from hermes_tui.ui.panes.reader.header import ConversationHeader
 from hermes_tui.ui.panes.reader.loading import LINES_ABOVE_HIT, Bookmarks, Hits, Loaded, Loader, Visit
 from hermes_tui.ui.panes.reader.message_actions import MessageActions

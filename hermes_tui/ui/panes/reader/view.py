@@ -18,7 +18,7 @@ from hermes_tui.model.records import UNDONE
 from hermes_tui.system.log import handled
 from hermes_tui.text.cells import fitting
 from hermes_tui.text.i18n import _
-from hermes_tui.ui.actions import Movement
+from hermes_tui.ui.keys import Movement
 from hermes_tui.ui.spans import painted, span, text_of, width_of
 from hermes_tui.ui.transcript.pieces import DrawOptions, Fold, PictureLink, Place, SubagentLink
 from hermes_tui.ui.widgets.canvas import Canvas, centred_line

@@ -32,9 +32,9 @@ from hermes_tui.text.cells import clip, clip_start, pad
 from hermes_tui.text.figures import dollars
 from hermes_tui.text.i18n import N_, _
 from hermes_tui.text.safe import one_line, sanitise, to_json
-from hermes_tui.ui.actions import Movement, bindings
 from hermes_tui.ui.base import BaseApp
 from hermes_tui.ui.dialogs import Choice, Dialog, Picker, TextDialog
+from hermes_tui.ui.keys import Movement, bindings
 from hermes_tui.ui.panes.writer.header import HeaderPart, HintsChanged, Notices
 from hermes_tui.ui.run_loop import RunLoop
 from hermes_tui.ui.spans import Colours, Spans, span, width_of

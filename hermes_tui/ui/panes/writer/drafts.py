@@ -25,8 +25,8 @@ from hermes_tui.system.log import handled
 from hermes_tui.system.shells import command_words, find_program
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import sanitise
-from hermes_tui.ui.actions import Movement
 from hermes_tui.ui.base import BaseApp
+from hermes_tui.ui.keys import Movement
 from hermes_tui.ui.panes.writer.completion import CompletionMenu, Offer, Typed
 from hermes_tui.ui.run_loop import RunState
 from hermes_tui.ui.widgets.text import copy_selection, refuse_paste, with_priority

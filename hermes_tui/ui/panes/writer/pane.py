@@ -18,8 +18,8 @@ from hermes_tui.api.results import ConversationKey
 from hermes_tui.errors import UserError
 from hermes_tui.model.records import ToolCall
 from hermes_tui.text.i18n import _, sentences
-from hermes_tui.ui.actions import SCOPE_OF, bindings, dispatch
 from hermes_tui.ui.base import BaseApp
+from hermes_tui.ui.keys import SCOPE_OF, bindings, dispatch
 from hermes_tui.ui.panes.writer.attachments import AttachmentList
 from hermes_tui.ui.panes.writer.completion import CompletionMenu, Doubtful, SlashCommand, parse
 from hermes_tui.ui.panes.writer.destination import DestinationView

@@ -27,7 +27,7 @@ from hermes_tui.ui.spans import Spans, clipped, span
 from hermes_tui.ui.workers import Throttled, run_blocking, shows_errors
 
 _QUEUED_SHOWN = 3
-_FRAME_SECONDS = 0.05
+_REDRAW_SECONDS = 0.05
 _STEERED = N_("Hermes has passed your message on to the model.")
 
 
@@ -61,7 +61,7 @@ class Runs(HeaderPart):
         self._destination, self._attachments, self._notices, self._draft = destination, attachments, notices, box
         self.hosts = destination.run_loop.hosts
         self.drafts = Drafts(self.app, self.hosts)
-        self._progressed = Throttled(self, _FRAME_SECONDS, lambda: self.announce(RunsProgressed()))
+        self._progressed = Throttled(self, _REDRAW_SECONDS, lambda: self.announce(RunsProgressed()))
 
     def _latest_in(self, key: ConversationKey | None) -> RunState | None:
         return next((run for run in reversed(self.hosts) if run.key == key), None)

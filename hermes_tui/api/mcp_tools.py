@@ -19,7 +19,7 @@ from hermes_tui.api.public_json import Json, turn_figures_json, usage_json
 from hermes_tui.api.reading import Bounds, Excerpt, excerpt, message_in, read_whole, speaker
 from hermes_tui.api.recall import Recalled, RecallRequest, recall_completely
 from hermes_tui.api.results import ListRequest, ResultRow, Results
-from hermes_tui.api.search import search_completely
+from hermes_tui.api.search import sync_and_search
 from hermes_tui.api.stats import JointStats, Stats
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
@@ -205,7 +205,7 @@ class ArchiveTools:
         for archive, own in without_repeats(self._archives, parsed).items():
             request = ListRequest(own, newest_first=newest_first, limit=page.stop)
             own = first_matches(self.masking_of(archive), request, most)
-            answers[archive] = search_completely([archive], request._replace(query=own))
+            answers[archive] = sync_and_search([archive], request._replace(query=own))
 
         def passage_of(row: ResultRow) -> tuple[int | None, str] | None:
             results = answers[row.archive]

@@ -20,7 +20,7 @@ from hermes_tui.archive.layout import (
     SessionRow,
 )
 from hermes_tui.archive.reading import Records, SessionVersions
-from hermes_tui.archive.writing import Writer
+from hermes_tui.archive.writing import ArchiveWriter
 from hermes_tui.model.columns import parent_of
 from hermes_tui.model.incoming import Changes, Reader, Retention
 from hermes_tui.model.lineage import Evidence, Lineage
@@ -40,7 +40,7 @@ def _age_counts_from(session: Session, chain: Conversation, retention: Retention
     return (session.started_at if by_start else chain.last_active) or session.last_active or 0
 
 
-def _oldest_left(writer: Writer, retention: Retention) -> dict[str, float]:
+def _oldest_left(writer: ArchiveWriter, retention: Retention) -> dict[str, float]:
     """Give, for each source, the time of the oldest session that a prune could have taken and did not."""
     present = set(writer.records.session_ids(f"status <= {IN_DOUBT} AND record IS NOT NULL"))
     lineage, oldest = writer.records.lineage(present), dict[str, float]()
@@ -74,7 +74,7 @@ def was_seen_in_agent(records: Records, row: SessionRow) -> bool:
     return not row.only_here or any(header.fate == STAYS for header in records.headers(row.id))
 
 
-def drop_unkept(writer: Writer, row: SessionRow) -> SessionRow | None:
+def drop_unkept(writer: ArchiveWriter, row: SessionRow) -> SessionRow | None:
     """Erase what was only held while the agent had it. Returns the row, unless that was all of it."""
     if row.lasting == 0:
         writer.erase(row)
@@ -89,7 +89,7 @@ def drop_unkept(writer: Writer, row: SessionRow) -> SessionRow | None:
 
 
 def judge_missing(
-    writer: Writer,
+    writer: ArchiveWriter,
     rows: Sequence[SessionRow],
     retention: Retention,
     *,
@@ -116,7 +116,7 @@ def judge_missing(
             writer.put_session(records.session_row(row.id), kept._replace(status=status, pending=CURRENT, version=None))
 
 
-def set_aside(writer: Writer, row: SessionRow, *, with_spending: bool) -> SessionRow:
+def set_aside(writer: ArchiveWriter, row: SessionRow, *, with_spending: bool) -> SessionRow:
     """Give a session in the trash another id, since the agent goes on under its own. Returns an empty row for that."""
     records = writer.records
     key = next(key for n in count(1) if records.session_row(key := f"{row.id}_deleted{n}").number is None)
@@ -145,7 +145,7 @@ _HAS_NO_BLOCKS = "NOT EXISTS (SELECT 1 FROM blocks WHERE (profile, session) = (s
 class Intake:
     """Notes a reader's changes in one transaction."""
 
-    def __init__(self, writer: Writer, reader: Reader, copy: Callable[[Sequence[str]], None]) -> None:
+    def __init__(self, writer: ArchiveWriter, reader: Reader, copy: Callable[[Sequence[str]], None]) -> None:
         """`copy` brings the messages of sessions that cannot wait."""
         self._writer = writer
         self._records = writer.records
@@ -236,7 +236,7 @@ class Intake:
         return self._records.rows_by(session_id, role)
 
 
-def unwanted_among(writer: Writer, ids: Collection[str]) -> list[str]:
+def unwanted_among(writer: ArchiveWriter, ids: Collection[str]) -> list[str]:
     """Find the sessions that are not to be kept. A sub-agent or a continuation goes the way of its conversation."""
     sources = json.loads(writer.state.left_out)
     if not (writer.state.keeping and sources):
@@ -246,7 +246,7 @@ def unwanted_among(writer: Writer, ids: Collection[str]) -> list[str]:
     return [key for key in found if lineage.sessions[lineage.root_of(key)].source in sources]
 
 
-def apply_switches(writer: Writer, left_out: Sequence[str], keeping: bool | None = None) -> None:
+def apply_switches(writer: ArchiveWriter, left_out: Sequence[str], keeping: bool | None = None) -> None:
     """Store the switches. What is wanted now stays for good, and what no longer is stays as far as it has come."""
     records, before = writer.records, writer.state
     writer.set_state(left_out=json.dumps(sorted(left_out)), keeping=before.keeping if keeping is None else keeping)
