@@ -296,6 +296,10 @@ class Archive:
         has_changed = self.syncer.compare(family.members, surely=exactly, unless_long=at_once)
         return self.run(resolve) if has_changed else family
 
+    def may_differ(self, family: Family) -> bool:
+        """Whether the agent's files have changed since this chain was last compared with them."""
+        return self.syncer.may_differ(family.members)
+
     def find(self, name: str, *, with_trash: bool = False) -> tuple[Family, str]:
         """Find the conversation that an id, an id prefix or a title stands for, and the session that was named.
 

@@ -111,7 +111,7 @@ class Loader(NamedTuple):
         # Drawn here, so that the UI thread finds the first screen ready.
         for _line in islice(layout.walk(top) if top else layout.walk(layout.end(), -1), self.height):
             check_cancelled()
-        is_provisional = not self.visit.keep_place and archive.syncer.may_differ(family.members)
+        is_provisional = not self.visit.keep_place and archive.may_differ(family)
         return Loaded(layout, top, cursor, heading, _recovery(layout), is_provisional)
 
     def _opening_place(self, layout: "TranscriptLayout") -> tuple[Place | None, Place | None]:
