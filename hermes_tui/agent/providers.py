@@ -18,7 +18,7 @@ SCRIPTED = Provider("scripted", "scripted-demo", "demo://offline", context_lengt
 
 def config_folder(profile: Profile) -> Path:
     """Give the folder with a profile's provider settings. One of ours that has none borrows Hermes'."""
-    if profile.is_foreign:  # Its logins are never read.
+    if profile.is_foreign or profile.kind == "machine":  # Their logins are never read.
         return config_folder(own_profile())
     if profile.kind == "own" and not any(os.path.exists(profile.folder / name) for name in ("config.yaml", ".env")):
         with suppress_and_log(UserError):

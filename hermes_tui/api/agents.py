@@ -11,7 +11,7 @@ from hermes_tui.index.catalogue import NOTHING, Condition
 from hermes_tui.model.incoming import Retention
 from hermes_tui.model.records import Conversation
 from hermes_tui.readers.agents import AGENTS
-from hermes_tui.system.folders import shown_path
+from hermes_tui.system.folders import data_folder, shown_path
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import DAY, megabytes
 from hermes_tui.text.i18n import _
@@ -30,10 +30,20 @@ def profiles_beside(profile: Profile | None) -> list[Profile]:
     return demo_profiles(profile.folder) if profile and profile.kind == "demo" else all_profiles()
 
 
+def has_made_up_path(profile: Profile) -> bool:
+    """Whether it came by a pull or a backup, and never had files here."""
+    return profile.kind != "own" and not profile.exists and profile.database.is_relative_to(data_folder())
+
+
+def shown_place(profile: Profile) -> str:
+    return _("(only in the archive)") if has_made_up_path(profile) else shown_path(profile.folder)
+
+
 def size_of(profile: Profile) -> int:
     """Give the bytes of an agent's own history."""
     if profile.is_foreign:
-        return sum(status.st_size for _path, status in AGENTS[profile.agent].watched(profile))
+        watched = AGENTS[profile.agent].watched(profile)
+        return sum(status.st_size for path, status in watched if path.startswith(str(profile.folder)))
     return profile.database.stat().st_size if profile.exists else 0
 
 

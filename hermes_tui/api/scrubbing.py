@@ -260,8 +260,9 @@ class Scrub:
         if profile.kind == "file":
             return [_("{path} may still hold it.").format(**where)]
         if profile.agent != "hermes":
-            message = _("{path} still holds it. Delete these sessions there, then run “hermes-tui keep undelete”:")
-            return [message.format(**where), *_named(held)] if held else []
+            message = _("{path} still holds it. Delete these sessions there, then run “{command}”:")
+            command = f"hermes-tui -p {shlex.quote(profile.name)} keep undelete ID"
+            return [message.format(**where, command=command), *_named(held)] if held else []
         hermes, ours = (f"{program} -p {shlex.quote(profile.name)}" for program in ("hermes", "hermes-tui"))
         optimize = f"  {hermes} sessions optimize"
         if not held:

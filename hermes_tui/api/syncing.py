@@ -121,7 +121,7 @@ class Syncer:
     @cached_property
     def reader(self) -> "Reader":
         reader = AGENTS[self.profile.agent].reader(self.profile)
-        reader.attach(lambda: self.records.cursor())
+        reader.attach(lambda: self.records.cursor(), lambda key: self.records.session_record(key).columns)
         return reader
 
     @property

@@ -107,6 +107,9 @@ class ArchiveWriter:
         if grown:
             self.update_sessions(grown, "edits = edits", shows=True)
 
+    def drop_calls(self, session_id: str) -> None:
+        self.connection.execute("DELETE FROM calls WHERE profile = ? AND session = ?", (self.profile, session_id))
+
     def add_picture(self, session_id: str, relative: str, source: Path) -> None:
         """Copy a picture, since agents empty their folders. `relative` is its path in the profile's folder."""
         key, folder = (self.profile, session_id, relative), self.records.file.pictures
@@ -238,13 +241,23 @@ def _texts_differ(records: Records, before: SessionRow, versions: SessionVersion
     return any(isinstance(cell, str) and cell != new.get(name) for name, cell in old.items())
 
 
+_open_writers: dict[tuple[sqlite3.Connection, int], ArchiveWriter] = {}
+
+
 @contextmanager
 def writing(records: Records, timeout: float = WRITE_TIMEOUT) -> Iterator[ArchiveWriter]:
-    """Change the profile in one transaction, under the archive's lock."""
+    """Change the profile in one transaction, under the archive's lock, or join the change that is under way."""
     with records.file.writing(timeout) as connection:
-        writer = ArchiveWriter(records, connection)
+        # A second writer would give out the first one's message ids again.
+        if outer := _open_writers.get(key := (connection, records.profile)):
+            yield outer
+            return
+        writer = _open_writers[key] = ArchiveWriter(records, connection)
         before = writer.state
-        yield writer
+        try:
+            yield writer
+        finally:
+            del _open_writers[key]
         if changed := {
             name: new for name, old, new in zip(before._fields, before, writer.state, strict=True) if new != old
         }:

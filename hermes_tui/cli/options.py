@@ -9,7 +9,7 @@ from hermes_tui.api.across import admitted, holder_of, open_all
 from hermes_tui.api.agents import first_keeping
 from hermes_tui.api.archive import Archive, Family, NoSession
 from hermes_tui.api.filters import prepare_for
-from hermes_tui.api.storage import active_profile, named_profile, remove_orphans
+from hermes_tui.api.storage import active_profile, all_profiles, has_history, named_profile, remove_orphans
 from hermes_tui.cli.output import progress_bar, tell
 from hermes_tui.cli.parser import command_suggestion
 from hermes_tui.config.profiles import (
@@ -155,6 +155,13 @@ def opened_all(options: Namespace, chosen: Profile | None = None) -> Iterator[li
         if not archives:
             raise no_history_in(active_hermes_profile())
         yield archives
+
+
+def mention_other_profiles(options: Namespace) -> None:
+    """Say that an answer which may pass for an all-clear covers only one of several profiles."""
+    is_chosen = options.all_profiles or options.demo or (options.profile, options.db) != (None, None)
+    if not is_chosen and sum(map(has_history, all_profiles())) > 1:
+        tell(_("This covers one profile. Add --all-profiles for the others."))
 
 
 def prepare(archive: Archive, query: Query) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from hermes_tui.api.archive import Archive
+from hermes_tui.api.storage import all_profiles
 from hermes_tui.errors import UserError
 from hermes_tui.export.exporter import Exporter
 from hermes_tui.export.files import file_stem, slug, staged
@@ -153,9 +154,13 @@ def scrub_mirrors(archive: Archive, remover: Remover, write: bool) -> list[str]:
     return problems
 
 
-def _keys_in(files: Collection[str], session_ids: Collection[str]) -> list[str]:
-    names = set(map(name_of_session, session_ids))
-    return [key for key in files if key.rpartition(".")[0] in names]
+def _keys_in(files: Mapping[str, MirroredFile], archive: Archive, session_ids: Collection[str]) -> list[str]:
+    """Select the files of these conversations, but not those that another profile has under the same ids."""
+    names, others = (
+        set(map(name_of_session, session_ids)),
+        {each.name for each in all_profiles()} - {archive.profile.name},
+    )
+    return [key for key, file in files.items() if key.rpartition(".")[0] in names and file.profile not in others]
 
 
 def notes_in_mirrors(archive: Archive, session_ids: Collection[str]) -> list[Path]:
@@ -164,11 +169,11 @@ def notes_in_mirrors(archive: Archive, session_ids: Collection[str]) -> list[Pat
     for path in _known(archive):
         with suppress_and_log(OSError):
             files = Manifest(path).files
-            found += [path / files[key].name for key in _keys_in(files, session_ids)]
+            found += [path / files[key].name for key in _keys_in(files, archive, session_ids)]
     return [each for each in found if each.is_file()]
 
 
 def remove_from_mirrors(archive: Archive, session_ids: Collection[str]) -> None:
     for path in {each.parent for each in notes_in_mirrors(archive, session_ids)}:
         with _opened(path) as folder:
-            _remove(folder, _keys_in(Manifest(path).files, session_ids))
+            _remove(folder, _keys_in(Manifest(path).files, archive, session_ids))

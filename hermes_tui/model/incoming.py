@@ -67,8 +67,8 @@ class Retention(NamedTuple):
 class Reader(Protocol):
     """One profile's files. It opens them when first asked, and raises `StoreError` if it cannot."""
 
-    def attach(self, load_cursor: Callable[[], Mapping[str, Any]]) -> None:
-        """Take a way to the stored cursor, for a reader that needs it in `sessions` and `read` too."""
+    def attach(self, load_cursor: Callable[[], Mapping[str, Any]], held_columns: Callable[[str], Columns]) -> None:
+        """Take ways to the stored cursor and to a session's stored row, for what the files no longer say."""
         return
 
     def changes(self, cursor: Mapping[str, Any], versions: Mapping[str, str | None]) -> Changes:

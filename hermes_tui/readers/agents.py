@@ -5,12 +5,14 @@ import time
 import zlib
 from collections.abc import Callable, Iterable
 from importlib import import_module
+from itertools import chain
 from typing import NamedTuple
 
 from hermes_tui.config.profiles import Profile
 from hermes_tui.model.columns import Columns
 from hermes_tui.model.incoming import ColumnsOf, Reader, Record
 from hermes_tui.readers import files
+from hermes_tui.system.folders import settings_file
 
 _MANY_FILES, _BUSIEST_FILES = 500, 50
 _LISTED_EVERY_SECONDS = 2.0
@@ -57,7 +59,10 @@ def _appending(
             loaded.append(import_module(f"{__package__}.{package}.messages").columns_of)
         return loaded[0](record)
 
-    return Agent(title, lambda profile: listed(profile.folder), reader, columns_of, (*resume.split(),), home_variable)
+    def watched(profile: Profile) -> Iterable[files.Found]:
+        return chain(listed(profile.folder), files.named_files(settings_file()))  # The user's prices are in there.
+
+    return Agent(title, watched, reader, columns_of, (*resume.split(),), home_variable)
 
 
 AGENTS = {

@@ -24,7 +24,7 @@ from hermes_tui.archive.writing import ArchiveWriter
 from hermes_tui.model.columns import parent_of
 from hermes_tui.model.incoming import Changes, Reader, Retention
 from hermes_tui.model.lineage import Evidence, Lineage
-from hermes_tui.model.records import Conversation, Row, Session
+from hermes_tui.model.records import Conversation, Link, Row, Session
 from hermes_tui.sync.forgetting import inherited_from, is_never_kept
 from hermes_tui.sync.messages import MessageMerge
 from hermes_tui.sync.sessions import less_spending, spending_of, split_prompt
@@ -103,7 +103,9 @@ def judge_missing(
 
     def verdict(key: str) -> int:
         is_old = key not in deleted and (key in aged or _age_took(lineage, key, retention, oldest_left))
-        return GONE if is_old else DELETED
+        # Only Hermes lets a person delete a sub-agent alone. With the others it shares its parent's fate.
+        is_cleared = writer.state.agent != "hermes" and lineage.links.get(key) is Link.SUBAGENT
+        return GONE if is_old or is_cleared else DELETED
 
     verdicts = {row.id: verdict(row.id) for row in rows if row.id in lineage.sessions}
     for row in rows:

@@ -262,7 +262,9 @@ class MessageMerge:
             if old.role != header.role or (old.time != header.time and has_other_text and not old.poorer):
                 raise IdInUse
         checksum = text_checksum(theirs)
-        if is_damaged or old.poorer == checksum or (trust == "doubtful" and is_poorer(theirs, ours)):
+        has_lost_its_file = theirs.get("is_preview") and not ours.get("is_preview")
+        is_worse = has_lost_its_file or (trust == "doubtful" and is_poorer(theirs, ours))
+        if is_damaged or is_worse or old.poorer == checksum:
             state = old.state if is_damaged else header.state
             poorer = 0 if checksum == text_checksum(ours) else checksum
             return old._replace(id=header.id, state=state, fate=STAYS, poorer=poorer), our_record

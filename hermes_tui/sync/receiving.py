@@ -7,8 +7,17 @@ from typing import IO, Any, NamedTuple
 
 from hermes_tui.archive.backup import VERSION, ProfileFrame, SessionFrame, Start, TooLarge, bounded, frames
 from hermes_tui.archive.blocks import BadBlock
-from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, LEFT_COPY, SERIES_SIZE, MessageHeader, SessionRow
-from hermes_tui.archive.reading import Records
+from hermes_tui.archive.layout import (
+    CURRENT,
+    DELETED,
+    GONE,
+    IN_DOUBT,
+    LEFT_COPY,
+    SERIES_SIZE,
+    MessageHeader,
+    SessionRow,
+)
+from hermes_tui.archive.reading import Records, SessionVersions
 from hermes_tui.archive.writing import ArchiveWriter, writing
 from hermes_tui.model import cells
 from hermes_tui.model.call_log import LoggedCall, is_clock
@@ -23,6 +32,7 @@ from hermes_tui.sync.alignment import is_within, key_of, keys_in
 from hermes_tui.sync.forgetting import Forgotten, forgotten_in
 from hermes_tui.sync.importing import Importer, is_branch_of_ours, store_whole
 from hermes_tui.sync.messages import header_of
+from hermes_tui.sync.sessions import split_prompt
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
@@ -241,6 +251,8 @@ class Receiver:
             merged = Importer(records, set(), min(self._free_below, SERIES_SIZE)).merge(
                 new.session._replace(messages=rows)
             )
+            if frame.columns.get("last_copied_call") and before.status <= IN_DOUBT:
+                self._count_as_fork(writer, new)
             holds_forgotten = (mark := forgotten_in(before._replace(forgotten=frame.forgotten))) and mark.is_own
             if frame.deleted or holds_forgotten:
                 self.trash(writer, records.session_row(frame.id))
@@ -249,6 +261,18 @@ class Receiver:
                 make_private_file(path := folder / f"picture{Path(relative).suffix}").write_bytes(data)
                 writer.add_picture(frame.id, relative, path)
         return merged
+
+    def _count_as_fork(self, writer: ArchiveWriter, new: Received) -> None:
+        """Have a fork read again, if it was read here without its original and so paid for their common past."""
+        row = self._records.session_row(new.frame.id)
+        if not (self._records.versions(row).agents or self._records.session_record(row.id)).columns.get(
+            "last_copied_call"
+        ):
+            writer.drop_calls(row.id)
+            theirs = SessionVersions(split_prompt(new.session)[0])
+            writer.put_session(row, row._replace(version=None, pending=CURRENT), theirs)
+            writer.add_calls(new.session.calls)
+            writer.set_state(stamp=None)
 
     def _loses_nothing(self, before: SessionRow, new: Received) -> bool:
         """Whether each of our messages is still there, perhaps edited."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from textual.widget import Widget
 
+from hermes_tui.api.agents import shown_place
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.importing import import_history, importable_files
 from hermes_tui.api.storage import all_profiles, has_history
@@ -131,7 +132,7 @@ class Opening:
 
     async def _choices(self, *, with_demo: bool = True) -> list[Choice[Opener]]:
         found = self._found = await asyncio.to_thread(lambda: [*filter(has_history, all_profiles())])
-        choices = [self._choice(each.name, partial(Profile, *each), shown_path(each.folder)) for each in found]
+        choices = [self._choice(each.name, partial(Profile, *each), shown_place(each)) for each in found]
         if with_demo:
             remark = _("sample history, no key needed")
             choices.append(self._choice(_("Look around in the demo"), demo_profile, remark))
@@ -144,7 +145,7 @@ class Opening:
 
     async def _forget(self, last: Profile) -> Archive | None:
         """Ask which profile to forget, forget it, and open the `last` one or else another."""
-        choices = [Choice(each.name, each, shown_path(each.folder)) for each in self._found]
+        choices = [Choice(each.name, each, shown_place(each)) for each in self._found]
         if not (profile := await self._app.push_screen_wait(Picker[Profile](_("Forget a profile…"), choices))):
             return None
         text = _("Erase all of the profile “{name}” from hermes-tui? The agent's own files are not changed.")
@@ -153,17 +154,24 @@ class Opening:
             return None
         await self._browse(None)  # Its next sync would bring the profile back.
 
-        def erase() -> None:
-            with closing(Archive(profile)) as archive:
-                forget_profile(archive)
-
-        self._app.say(f"{_('Forgetting')}…")
-        await asyncio.to_thread(erase)
+        with closing(await asyncio.to_thread(Archive, profile)) as archive:
+            await self._offer_mirrors(archive)
+            self._app.say(f"{_('Forgetting')}…")
+            await asyncio.to_thread(forget_profile, archive)
         done = _("The profile “{name}” is forgotten.").format(name=profile.name)
         remark = _("Its agent still has its own files. They are shown when you open it, and keeping is off.")
         self._app.say(sentences(done, remark) if profile.exists else done)
         others = [each for each in (last, *self._found) if each != profile]
         return await self._archive(lambda: others[0]) if others else None
+
+    async def _offer_mirrors(self, archive: Archive) -> None:
+        from hermes_tui.export.mirror_cleaning import notes_in_mirrors, remove_from_mirrors
+
+        ids = await asyncio.to_thread(archive.records.session_ids, "1")
+        if await asyncio.to_thread(notes_in_mirrors, archive, ids):
+            text = sentences(_("Mirrors have notes of it."), _("Remove those too?"))
+            if await confirm(self._app, _("Forget"), text, _("Forget, with its notes in mirrors")):
+                await asyncio.to_thread(remove_from_mirrors, archive, ids)
 
     async def _backups(self) -> list[Choice[Opener]]:
         """Offer the backups that a database which is gone has left behind."""

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import time
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +14,7 @@ from hermes_tui.errors import Busy
 from hermes_tui.model.activity import FileChange, changes_of, steps_of
 from hermes_tui.model.transcript import split_group
 from hermes_tui.readers.jsonl import outline, reader
+from hermes_tui.system.folders import settings_file
 from tests.agents.homes import Claude, calls, deeds, listed, said, spent
 from tests.support.commands import cli
 
@@ -126,6 +128,30 @@ def test_sub_agents_belong_to_their_chat_and_warm_ups_only_cost():
     Claude("agent-3").block({"type": "text", "text": "ready"}, isSidechain=True, sessionId="empty")
     assert [*listed(AGENT, "quince")] == [*listed(AGENT, "--all")] == ["a"] and not listed(AGENT, "ready")
     assert spent(*CHOSEN) == calls(4)
+
+
+def test_a_spilled_result_stays_whole_when_its_file_goes():
+    chat, folder = Claude("a"), Path.home() / ".claude/projects/-work/a/tool-results"
+    folder.mkdir(parents=True)
+    (folder / "big.txt").write_text("faraway")
+    chat.user("go")
+    chat.tool("Bash", {"command": "ls"}, "<persisted-output>\nSaved to: /old/tool-results/big.txt\n</persisted-output>")
+    assert listed(AGENT, "faraway")
+    (folder / "big.txt").unlink()
+    chat.turn("more")
+    cli(*CHOSEN, "keep", "--thorough")
+    assert listed(AGENT, "faraway")
+
+
+def test_a_price_that_is_set_later_reaches_earlier_chats():
+    (chat := Claude("a")).user("go")
+    chat.block({"type": "text", "text": "done"}, model="home-made")
+    os.utime(chat.path, (time.time() - 60,) * 2)
+    assert "unpriced" in cli(*CHOSEN, "list").out
+    settings_file().parent.mkdir(parents=True, exist_ok=True)
+    settings_file().write_text("[prices.home-made]\ninput = 10000\noutput = 0\ncache_read = 0\n")
+    assert "$1.00" in cli(*CHOSEN, "list").out and "$1.00" in cli(*CHOSEN, "stats", "--by", "day").out
+    assert spent(*CHOSEN) == calls(1)
 
 
 def test_edits_have_diffs_and_a_spilled_result_is_read_whole_but_never_from_elsewhere(tmp_path):

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import time
@@ -10,6 +11,10 @@ from tests.support.commands import cli
 
 AGENT = "openclaw"
 CHOSEN = "-p", AGENT
+
+
+def deletion_mark():
+    return time.strftime(".deleted.%Y-%m-%dT%H-%M-%S.000Z", time.gmtime())
 
 
 def test_a_rewind_stays_one_chat_and_copies_count_once(user_folders):
@@ -63,7 +68,7 @@ def test_wrappers_heartbeats_and_outcomes():
 
 
 def test_its_own_mark_of_deletion_means_the_trash_unless_age_was_due():
-    mark = time.strftime(".deleted.%Y-%m-%dT%H-%M-%S.000Z", time.gmtime())
+    mark = deletion_mark()
     OpenClaw("deleted", mark).turn("one")
     OpenClaw("pruned", mark, days_ago=40).turn("two")
     assert [*listed(AGENT)] == ["pruned"] and [*listed(AGENT, "is:deleted")] == ["deleted"]
@@ -119,9 +124,31 @@ def test_only_the_model_without_a_price_is_marked_as_unpriced():
         assert "$0.50+" in rows
 
 
+@pytest.mark.parametrize("leaves_a_file", [True, False])
+def test_clearing_a_sub_agent_away_deletes_no_chat(leaves_a_file):
+    (main := OpenClaw("main")).turn("plan")
+    (helper := OpenClaw("helper")).turn("quince")
+    entries = {"agent:main:main": {"sessionId": "main"}}
+    spawned = {"agent:main:subagent:x": {"sessionId": "helper", "spawnedBy": "agent:main:main"}}
+    main.path.with_name("sessions.json").write_text(json.dumps(entries | spawned))
+    assert [*listed(AGENT, "quince")] == ["main"]
+    helper.path.rename(f"{helper.path}{deletion_mark()}") if leaves_a_file else helper.path.unlink()
+    main.path.with_name("sessions.json").write_text(json.dumps(entries))
+    assert [*listed(AGENT, "quince")] == [*listed(AGENT)] == ["main"] and not listed(AGENT, "is:deleted")
+
+
+def test_a_cron_run_that_is_cleared_away_stays_a_cron_run():
+    (run := OpenClaw("run")).turn("report")
+    (entries := run.path.with_name("sessions.json")).write_text(json.dumps({"agent:main:cron:j": {"sessionId": "run"}}))
+    assert [*listed(AGENT, "source:cron")] == ["run"]
+    run.path.rename(f"{run.path}{deletion_mark()}")
+    entries.write_text("{}")
+    assert [*listed(AGENT, "source:cron")] == ["run"]
+
+
 def test_a_file_that_is_only_renamed_is_noticed():
     (chat := OpenClaw("a")).turn("one")
     os.utime(chat.path, (time.time() - 60,) * 2)
     assert [*listed(AGENT)] == ["a"]
-    chat.path.rename(f"{chat.path}{time.strftime('.deleted.%Y-%m-%dT%H-%M-%S.000Z', time.gmtime())}")
+    chat.path.rename(f"{chat.path}{deletion_mark()}")
     assert [*listed(AGENT, "is:deleted")] == ["a"]

@@ -200,3 +200,20 @@ def test_a_backups_chats_join_the_agent_that_is_first_used_after_the_import(user
     cli("keep", "--auto")
     shutil.rmtree(user_folders / ".claude")
     assert listed("claude-code").keys() == {"before", "after"}
+
+
+def test_keep_needs_no_hermes_and_can_cover_every_agent():
+    Claude("c").turn("one")
+    Codex().turn("two")
+    assert cli("keep", "--all-profiles").status == cli("keep").status == 0
+    found = cli("keep", "status", "--all-profiles", "--json").json
+    assert {each["profile"]: each["conversations"] for each in found} == {"claude-code:default": 1, "codex:default": 1}
+    assert cli("keep", "off", "--all-profiles").status == 2
+
+
+@pytest.mark.parametrize("command", [["secrets"], ["keep", "status"]])
+def test_an_all_clear_says_when_it_covers_only_one_profile(history, command):
+    history.session("a", "hello")
+    assert "--all-profiles" not in cli(*command).err
+    Claude("c").turn("one")
+    assert "--all-profiles" in cli(*command).err and "Add --all" not in cli(*command, "--all-profiles").err

@@ -14,6 +14,7 @@ from hermes_tui.archive.backup import FrameWriter, ProfileFrame, SessionFrame
 from hermes_tui.config.settings import ProviderSettings
 from hermes_tui.readers.hermes import inputs
 from hermes_tui.system.folders import data_folder
+from tests.agents.homes import Claude, calls, spent
 from tests.keeping.hermes import everything, files_holding, ids, keep, prune, replace, status
 from tests.support.commands import cli
 from tests.support.damage import listed, run_everything, texts
@@ -95,6 +96,42 @@ def test_merging_adds_and_never_erases(far, history):
     assert "2 sessions went to the trash" in keep("import", backed_up(far)).err
     assert (set(listed()), texts("a")[-1], ids("here")) == ({"a", "here"}, "more", [1, 2])
     assert (set(found_in("default", "is:deleted")), texts("c")[1]) == ({"b", "c"}, "c!")
+
+
+def test_a_later_backup_extends_one_chat_and_adds_another(far, history):
+    history.session("own", "a pear")
+    keep("import", backed_up(far))
+    far.history.message("a", "user", "more")
+    far.history.session("0", "a newer one")
+    keep("import", backed_up(far))
+    assert (texts("a")[-1], texts("0")) == ("more", ["a newer one"])
+
+
+@pytest.mark.parametrize("imports_first", [True, False])
+def test_a_fork_whose_original_is_only_in_the_backup_does_not_pay_for_its_past(far, imports_first):
+    with far.entered():
+        (original := Claude("a", days_ago=40)).turn("one")
+        original.turn("two")
+        original.fork("b").turn("three")
+        keep("-p", "claude-code")
+        original.path.unlink()
+    backup = backed_up(far)
+    if imports_first:
+        keep("import", backup)
+    shutil.copytree(far.root / ".claude", Path.home() / ".claude")
+    assert spent("-p", "claude-code") == calls(3)
+    keep("import", backup)
+    assert spent("-p", "claude-code") == calls(3)
+    keep("-p", "claude-code", "--thorough")
+    assert spent("-p", "claude-code") == calls(3)
+
+
+def test_a_backup_names_the_agents_that_are_not_kept(history):
+    history.session("a", "a pear")
+    Claude("c").turn("one")
+    assert "lacks claude-code:default" in keep("backup", "file").err
+    keep("--all-profiles")
+    assert keep("backup", "file").err == ""
 
 
 def test_what_was_forgotten_here_stays_out(far):

@@ -1,5 +1,7 @@
 """The screen of secrets, the question before sending, past searches, and what `keep forget` offers."""
 
+from contextlib import closing
+
 import pytest
 
 from hermes_tui.api.preferences import Preferences
@@ -9,6 +11,7 @@ from tests.keeping.hermes import files_holding, keep, prune
 from tests.secrets.test_scrubbing import KEY, OTHER_KEY, id_of, secrets
 from tests.support.commands import cli
 from tests.support.damage import listed
+from tests.support.history import History
 
 
 async def test_the_screen_opens_dismisses_and_scrubs(history, user_folders):
@@ -80,6 +83,14 @@ def test_forgetting_names_branches_and_mirrors_and_takes_them_only_if_asked(bran
     assert (sorted(listed()), len([*user_folders.glob("mirror/*.md")])) == (["a", "c", "d"], 4)
 
 
+def test_forgetting_a_profile_takes_its_notes_and_not_those_of_its_clone(branched, user_folders):
+    with closing(History(branched.home / "profiles/work")) as clone:
+        clone.session("a", "about a plum", title="Plum")
+    cli("-p", "work", "export", "--query", "", "-o", user_folders / "other")
+    keep("forget", "--everything", "--yes", "--mirrors")
+    assert [path.parent.name for path in user_folders.glob("*/*.md")] == ["other"]
+
+
 def test_forgetting_with_branches_and_mirrors(branched, user_folders):
     keep("forget", "a", "--yes", "--branches", "--mirrors")
     assert ([*listed()], files_holding(user_folders, "plum") + files_holding(user_folders, "Plum")) == (["d"], [])
@@ -91,7 +102,7 @@ async def test_the_app_offers_the_same(branched, user_folders):
     async with running(branched.home, "a") as ui:
         await ui.see("about a plum")
         await ui.press("D")
-        await ui.see("with its branches and its notes in mirrors")
+        await ui.see("with its forks and its notes in mirrors")
         await ui.press("up", "up", "up", "up", "enter")
         await ui.see("Forgotten: 3 conversations")
     assert files_holding(user_folders, "plum") == []

@@ -15,10 +15,19 @@ from hermes_tui.api import keeping, trash
 from hermes_tui.api.agents import first_keeping
 from hermes_tui.api.archive import Archive
 from hermes_tui.api.keeping import damaged_copies
-from hermes_tui.api.storage import has_history
-from hermes_tui.cli.options import add_flag, add_json, chosen_profile, describe_actions, opened, profile_to_fill
+from hermes_tui.api.storage import all_profiles, has_history, is_in_archive
+from hermes_tui.cli.options import (
+    add_all_profiles,
+    add_flag,
+    add_json,
+    chosen_profile,
+    describe_actions,
+    mention_other_profiles,
+    opened,
+    profile_to_fill,
+)
 from hermes_tui.cli.output import BOLD, agrees, print_json, progress_bar, styled, tell, tell_problems
-from hermes_tui.config.profiles import NoProfile
+from hermes_tui.config.profiles import NoProfile, Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.model.records import Conversation
@@ -39,6 +48,7 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("names", nargs="*", metavar="NAME", help=_("the sessions, files or host for that action"))
     add_flag(command, "--auto", _("sync without a word unless something is wrong, and turn nothing on"))
     add_flag(command, "--thorough", _("also verify the archive, and check every message for edits"))
+    add_all_profiles(command)
     add_json(command.add_argument_group("keep status"))
     group = command.add_argument_group("keep import, keep pull")
     group.add_argument("--as", metavar="MACHINE", help=_("name the profiles PROFILE@MACHINE"))
@@ -72,23 +82,33 @@ def _sync(options: Namespace) -> int:
     return tell_problems(problems)
 
 
+def _profiles(options: Namespace) -> list[Profile]:
+    """Give the chosen profile, or with --all-profiles each one that has history."""
+    found = [*filter(has_history, all_profiles())] if options.all_profiles and not options.demo else []
+    return found or [chosen_profile(options)]
+
+
+def _turn_on(profile: Profile) -> None:
+    if not has_history(profile):
+        Archive(profile)  # It raises an error that says what is missing.
+    with closing(keeping.open_to_keep(profile)) as archive:
+        if keeping.switch(archive, on=True):
+            tell(_(_NOW_ON).format(name=profile.name))
+        if line := first_keeping(archive) or archive.announcement():
+            tell(line)
+
+
 def _sync_profiles(options: Namespace) -> list[str]:
     """Sync and return the problems. Success is reported only on a terminal, so that cron sends no mail."""
     damaged_before = damaged_copies()
     try:
-        profiles = [chosen_profile(options)]
+        profiles = [each for each in _profiles(options) if each.exists or not options.all_profiles]
     except NoProfile:
-        if not options.auto:
+        if not (options.auto or keeping.profiles_to_sync()):
             raise
         profiles = []
-    if not options.auto:
-        if not has_history(profile := profiles[0]):
-            Archive(profile)  # It raises an error that says what is missing.
-        with closing(keeping.open_to_keep(profile)) as archive:
-            if keeping.switch(archive, on=True):
-                tell(_(_NOW_ON).format(name=profile.name))
-            if line := first_keeping(archive) or archive.announcement():
-                tell(line)
+    for profile in () if options.auto else profiles:
+        _turn_on(profile)
     if not _names_a_profile(options):
         profiles += keeping.profiles_to_sync()
     with progress_bar(_("Copying")) as progress:
@@ -105,16 +125,26 @@ def _status(options: Namespace) -> None:
     from hermes_tui.api.setup.plan import automation_of
     from hermes_tui.cli.findings import importable_findings, keeping_findings
 
-    with closing(Archive(profile := chosen_profile(options), read_only=True)) as archive:
-        status = keeping.keep_status(archive)
-        if problem := archive.damage_report():
-            tell(problem)
-        if options.json:
-            print_json(status._asdict() | {"path": str(status.path)} | automation_of(profile).json())
-        else:
-            print(styled(f"{_('Profile')}: {one_line(profile.name)}", BOLD))
-            for finding in (*keeping_findings(archive, status), *importable_findings(profile)):
-                finding.print()
+    answers = {}
+    for profile in _profiles(options):
+        with closing(Archive(profile, read_only=True)) as archive:
+            status = keeping.keep_status(archive)
+            for line in filter(None, (options.all_profiles and first_keeping(archive), archive.damage_report())):
+                tell(line)
+            if options.json:
+                answers[profile.name] = status._asdict() | {"path": str(status.path)} | automation_of(profile).json()
+            else:
+                print(styled(f"{_('Profile')}: {one_line(profile.name)}", BOLD))
+                for finding in (*keeping_findings(archive, status), *importable_findings(profile)):
+                    finding.print()
+    if options.json:
+        print_json(
+            [{"profile": name, **each} for name, each in answers.items()]
+            if options.all_profiles
+            else answers[profile.name]
+        )
+    else:
+        mention_other_profiles(options)
 
 
 def _off(options: Namespace) -> None:
@@ -163,6 +193,9 @@ def _backup(options: Namespace) -> int:
         problems = write_backup(path := Path(os.path.expanduser(options.names[0])), progress)
     if sys.stderr.isatty() or problems:
         tell(_("Written and verified: {path} ({size}).").format(path=path, size=megabytes(path.stat().st_size)))
+    if unkept := [each.name for each in all_profiles() if each.is_foreign and not is_in_archive(each)]:
+        message = _("It lacks {profiles}, which you do not keep yet. “hermes-tui keep --all-profiles” starts that.")
+        tell(message.format(profiles=", ".join(unkept)))
     return tell_problems(problems)
 
 
@@ -225,9 +258,17 @@ def _also_erase(options: Namespace, flag: str, fact: str, names: Sequence[object
     return not options.yes and agrees(_("Remove those too?"))
 
 
+def _offer_mirrors(options: Namespace, archive: Archive, ids: Sequence[str]) -> None:
+    from hermes_tui.export.mirror_cleaning import notes_in_mirrors, remove_from_mirrors
+
+    if _also_erase(options, "mirrors", _("Mirrors have it too (--mirrors):"), notes_in_mirrors(archive, ids)):
+        remove_from_mirrors(archive, ids)
+
+
 def _forget_profile(options: Namespace) -> None:
     with closing(Archive(profile := chosen_profile(options))) as archive:
         _confirm_erasing(options, _("the whole profile “{name}”").format(name=profile.name))
+        _offer_mirrors(options, archive, archive.records.session_ids("1"))
         trash.forget_profile(archive)
     tell(_("The profile “{name}” is forgotten.").format(name=profile.name))
     if profile.exists:
@@ -235,8 +276,6 @@ def _forget_profile(options: Namespace) -> None:
 
 
 def _forget(options: Namespace) -> None:
-    from hermes_tui.export.mirror_cleaning import notes_in_mirrors, remove_from_mirrors
-
     if bool(options.names) + options.trash + options.everything != 1:
         raise UsageError(_("Give sessions, or --trash, or --everything."))
     if options.everything:
@@ -252,8 +291,7 @@ def _forget(options: Namespace) -> None:
         if _also_erase(options, "branches", _("Its forks have copies of its messages (--branches):"), branches):
             ids += branches
             what = ngettext("{n} conversation", "{n} conversations", len(ids))
-        if _also_erase(options, "mirrors", _("Mirrors have it too (--mirrors):"), notes_in_mirrors(archive, ids)):
-            remove_from_mirrors(archive, ids)
+        _offer_mirrors(options, archive, ids)
         remarks = trash.forget(archive, ids)
     tell(_("Forgotten: {what}. It will not be copied or imported again.").format(what=what))
     for remark in remarks:
@@ -286,6 +324,7 @@ _ACTIONS = {
 }
 _ACTIONS_OF_FLAG = {
     "auto": [""],
+    "all_profiles": ["", "status"],
     "json": ["status"],
     "as": ["import", "pull"],
     "program": ["pull"],
@@ -300,6 +339,6 @@ def run(options: Namespace, settings: Settings) -> int | None:
         raise UsageError(_("Write it as “{command}”.").format(command=f"hermes-tui keep {name} {action.takes}".strip()))
     for option, names in _ACTIONS_OF_FLAG.items():
         if getattr(options, option) not in (None, False) and name not in names:
-            flag, command = "command" if option == "program" else option, f"keep {names[0]}".strip()
+            flag, command = "command" if option == "program" else option.replace("_", "-"), f"keep {names[0]}".strip()
             raise UsageError(_("--{flag} goes with “{command}”.").format(flag=flag, command=command))
     return action.run(options)

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from hermes_tui.api.agents import size_of
+from hermes_tui.api.agents import has_made_up_path, shown_place, size_of
 from hermes_tui.api.public_json import profile_json
 from hermes_tui.api.storage import all_profiles
 from hermes_tui.cli.options import add_json, chosen_profile
@@ -10,7 +10,6 @@ from hermes_tui.cli.output import Layout, print_json, print_table, tell
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UserError
-from hermes_tui.system.folders import data_folder
 from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import _
@@ -22,9 +21,8 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def _size_and_path(profile: Profile, size: int) -> list[str]:
-    """A profile that came by a pull or a backup has only a made-up path."""
-    if profile.kind != "own" and not profile.exists and profile.database.is_relative_to(data_folder()):
-        return ["", _("(only in the archive)")]
+    if has_made_up_path(profile):
+        return ["", shown_place(profile)]
     return [megabytes(size), one_line(str(profile.database))]
 
 

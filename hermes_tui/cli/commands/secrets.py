@@ -13,6 +13,7 @@ from hermes_tui.cli.options import (
     add_flag,
     add_json,
     describe_actions,
+    mention_other_profiles,
     opened,
     opened_all,
 )
@@ -75,7 +76,7 @@ def _list(options: Namespace) -> None:
         tell(_("No secrets were found."))
     elif sys.stdout.isatty():
         tell(_("“hermes-tui secrets scrub ID” removes one, and “hermes-tui secrets dismiss ID” hides a false alarm."))
-    return None
+    return mention_other_profiles(options)
 
 
 def _find(archives: Sequence[Archive], name: str) -> Secret:

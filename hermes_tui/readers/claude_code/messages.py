@@ -159,7 +159,8 @@ def _result(record: Record) -> Described:
         fields["diff"] = _diff(details)
     elif text.startswith("[Subagent hand-back]"):
         fields = {"output": text.partition("\n")[2].strip() or text}
-    return messages.result(block.get("tool_use_id"), tool, fields, images_of(block.get("content")))
+    described = messages.result(block.get("tool_use_id"), tool, fields, images_of(block.get("content")))
+    return described | {"is_preview": "whole" in record and not record["whole"]}
 
 
 columns_of = messages.describer(

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Price, load_settings
 from hermes_tui.errors import Busy, StoreError, UserError
-from hermes_tui.model.columns import Columns
+from hermes_tui.model import cells
+from hermes_tui.model.columns import Columns, model_config
 from hermes_tui.model.incoming import Changes, IncomingSession, Reader, Record, Retention
 from hermes_tui.model.records import MessageTally, latest
 from hermes_tui.readers.jsonl import spending
@@ -117,6 +118,7 @@ class LinesReader(Reader):
         self._profile = profile
         self._history = history
         self._load_cursor: Callable[[], Mapping[str, Any]] = dict
+        self._stored_row: Callable[[str], Columns] = lambda key: {}
         self._held = _HeldOutlines()
         self._saved_in = cache_folder() / "outlines" / name_for(profile.database)
         self._has_copied = False
@@ -124,8 +126,8 @@ class LinesReader(Reader):
         self._thread = threading.local()
         """The listing and the cursor, for one sync."""
 
-    def attach(self, load_cursor: Callable[[], Mapping[str, Any]]) -> None:
-        self._load_cursor = load_cursor
+    def attach(self, load_cursor: Callable[[], Mapping[str, Any]], held_columns: Callable[[str], Columns]) -> None:
+        self._load_cursor, self._stored_row = load_cursor, held_columns
 
     def _list(self, unreadable: list[str]) -> dict[str, Stored]:
         if not self._profile.exists:
@@ -179,10 +181,11 @@ class LinesReader(Reader):
         unreadable: list[str] = []
         stored, before = self._list(unreadable), _seen_in(cursor)
         seen = self._thread.seen = dict(before)
+        prices = zlib.crc32(ascii(_own_prices()).encode())
 
         def is_current(key: str, stamp: str) -> bool:
             known = before.get(key)
-            if not known or known.stamp != stamp:
+            if not known or known.stamp != stamp or cursor.get("prices") != prices:
                 return False
             is_left_out = stored[key].deleted_at or not (known.messages or known.calls)
             return bool(is_left_out) or (versions.get(key) or "").partition(" ")[0] == stamp
@@ -202,7 +205,7 @@ class LinesReader(Reader):
             remove_saved(self._saved_as(key))
         problem = _("{path} cannot be read, so history may be missing here.")
         return Changes(
-            {"sessions": seen, "folder": self._profile.file_id, "stores": [*self._history.stores]},
+            {"sessions": seen, "folder": self._profile.file_id, "stores": [*self._history.stores], "prices": prices},
             present,
             changed,
             files="replaced" if is_replaced else "same" if changed or present != versions.keys() else "untouched",
@@ -218,7 +221,9 @@ class LinesReader(Reader):
         """Tell a person's deletion from the agent's own pruning, which leaves the same mark."""
         if (deleted_at := self._stored[key].deleted_at) is None:
             return False
-        days = self.retention().days
+        held, days = self._stored_row(key), self.retention().days
+        if held.get("source") == "cron" or _is_subagent(held):  # These are cleared away within hours.
+            return False
         return days is None or deleted_at - (self._seen[key].last_time or deleted_at) < days * 86400
 
     def _look_at(self, ids: Sequence[str]) -> dict[str, None]:
@@ -227,6 +232,8 @@ class LinesReader(Reader):
         for key in ids:
             if outline := self._outline(key):
                 stored, was = self._stored[key], seen.get(key, Seen())
+                if not was.origin and (held := self._stored_row(key)).get("last_copied_call"):
+                    was = _as_fork(was, held)
                 origins[key] = stored.columns.get("origin") or outline.origin
                 last_call = next(outline.calls.values(max(0, outline.call_count - 1)), None)
                 seen[key] = was._replace(
@@ -341,9 +348,10 @@ class LinesReader(Reader):
         times = (
             times or [each.call.at for each in outline.calls.values(copied) if each.call.at] or [self._modified(key)]
         )
+        held = self._stored_row(key)
         columns = {
             "id": key,
-            "source": "cli",
+            "source": held.get("source") or "cli",
             "started_at": seen.own_since or times[0],
             "ended_at": max(times),
             "hidden": int(not outline.slot_count),
@@ -352,8 +360,12 @@ class LinesReader(Reader):
         }
         origin = columns.pop("origin", None) or outline.origin or seen.origin
         marker = columns.pop("link", None) or "_branched_from"
+        if copied:  # The original may be gone by the time that another archive reads this file.
+            columns["last_copied_call"] = seen.last_copied_call
         if parent := columns.get("parent_session_id") or origin:
             columns |= {"parent_session_id": parent, "model_config": json.dumps({marker: parent})}
+        elif _is_subagent(held):
+            columns |= {name: held.get(name) for name in ("parent_session_id", "model_config")}
         columns = {name: valid_unicode(cell) if type(cell) is str else cell for name, cell in columns.items()}
         start = max(0, outline.slot_count - RECENT)
         version = f"{stored.stamp} {start} {self._checksum(outline, start, prices)}"
@@ -407,6 +419,16 @@ class LinesReader(Reader):
             if self._has_copied:
                 self._held.keep_latest(_OUTLINES_HELD_WHEN_DONE)
             self._has_copied = False
+
+
+def _is_subagent(columns: Columns) -> bool:
+    return "_delegate_from" in model_config(columns)
+
+
+def _as_fork(seen: Seen, held: Columns) -> Seen:
+    """Take over what another archive knew of a fork, from the row that its backup brought."""
+    origin, last_copied = cells.text(held.get("parent_session_id")), cells.text(held.get("last_copied_call"))
+    return seen._replace(origin=origin, last_copied_call=last_copied, own_since=cells.moment(held.get("started_at")))
 
 
 def _seen_in(cursor: Mapping[str, Any]) -> dict[str, Seen]:
