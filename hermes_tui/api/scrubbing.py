@@ -207,6 +207,9 @@ class Scrub:
                 self._sessions[archive].add(key)
                 scrub.write(writer)
 
+    def without_value(self, text: str) -> str:
+        return Remover(self._value).text(text)
+
     def question(self, counts: PlaceCounts) -> str:
         lines = [ngettext("The value is in {n} place:", "The value is in {n} places:", sum(counts))]
         places = _("in the archive"), _("in drafts, notes and hermes-tui's own profiles"), _("in mirrors")

@@ -18,7 +18,7 @@ from hermes_tui.index.file import TABLES, VERSION, cache_file
 from hermes_tui.notes.notes import Notes
 from hermes_tui.readers.agents import AGENTS, stamp_of
 from hermes_tui.system.log import handled, suppress_and_log
-from hermes_tui.system.sqlite import AMONG, FileFailure
+from hermes_tui.system.sqlite import AMONG, FileFailure, is_busy
 from hermes_tui.text.i18n import _, sentences
 from hermes_tui.text.safe import valid_unicode
 
@@ -240,13 +240,17 @@ class Syncer:
 
     def unless_full(self, work: Callable[[], bool]) -> bool:
         """Write to the index. If the disk does not let us, what it has will have to do."""
+        lagging = _("The index is behind, so results may be missing.")
         try:
-            return work()
+            done = work()
         except FileFailure as failure:
             if failure.damaged:
                 raise
-            self.behind = sentences(_("The index is behind, so results may be missing."), failure)
+            self.behind, self.was_put_off = sentences(lagging, failure), is_busy(failure.__cause__)
             return False
+        if done and (self.behind or "").startswith(lagging):
+            self.behind, self.was_put_off = None, False
+        return done
 
     def delete_index(self) -> None:
         try:

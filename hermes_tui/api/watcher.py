@@ -108,7 +108,9 @@ class Watcher:
                 self._seen, self._appending_since = (now if not syncer.was_put_off else None), None
             self._indexed = self._index()
             self._publish()
-        self._indexed = self._indexed or self._index()
+        if not self._indexed and self._index():
+            self._indexed = True
+            self._publish()
         if self._indexed and time.monotonic() - self._compared_at > _COMPARE_EVERY_SECONDS:
             self._compared_at = time.monotonic()
             syncer.compare_share()
@@ -155,7 +157,7 @@ class Watcher:
         if done and archive.run(text.holds_deleted_text):
             self._start_builder()
             return False
-        return done or bool(archive.syncer.behind)
+        return done or bool(archive.syncer.behind and not archive.syncer.was_put_off)
 
     def _progress(self, done: int, total: int) -> None:
         if total:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from hermes_tui.agent.prompts import NOT_RUN
 from hermes_tui.errors import UserError
 from hermes_tui.notes.notes import NotesFile
 from hermes_tui.ui import questions
+from hermes_tui.ui.browser.bars import Notice
 from hermes_tui.ui.panes.writer import drafts
 from tests.app.driver import running
 from tests.support.model_server import Step
@@ -58,6 +60,16 @@ async def test_one_key_answers_but_not_in_typing_and_not_before_the_change_was_i
     results = [json.loads(text) for role, text in chat.rows("a") if role == "tool"]
     assert [result["output"].split()[-1] for result in results[1:3]] == ["one", "two"]
     assert Path("notes.txt").read_text() == "new\n"
+
+
+async def test_every_answer_is_in_view_above_the_notices_and_leaving_runs_nothing(chat, server):
+    server.script = [Step(calls=[("write_file", {"path": "new.txt", "content": "line\n" * 60})])]
+    async with running(chat.home, size=(80, 24)) as ui:
+        await ui.press("c", *"go", "enter")
+        await ui.see("Allow once")
+        ui.browser.notices.show("expiry", *[Notice("mind this")] * 3)
+        await ui.until(lambda: "mind this" in ui.text() and "Deny" in ui.text())
+    assert [json.loads(text) for role, text in chat.rows("a") if role == "tool"] == [{"error": NOT_RUN}]
 
 
 @pytest.mark.quick_cases("meanwhile", "never")

@@ -11,6 +11,7 @@ from hermes_tui.cli.commands import browse
 from hermes_tui.system.folders import cache_folder, data_folder
 from tests.app.driver import running
 from tests.keeping.hermes import files_holding, keep, remove
+from tests.support.commands import cli
 from tests.support.deeds import run
 from tests.support.history import History
 
@@ -50,6 +51,16 @@ async def test_all_profiles_are_listed_followed_and_counted_together(history, wo
         await ui.until(lambda: ui.listed() == ["later", "job"])
         await ui.press("tab", "escape", "*")
         await ui.until(lambda: ui.listed() == ["home"])
+
+
+async def test_a_mixed_choice_from_several_profiles_is_pinned_as_one(history, work):
+    cli("edit", "home", "--pin")
+    async with running(history.home) as ui:
+        await ui.press("*")
+        await ui.until(lambda: len(ui.listed()) == 2)
+        await ui.press("ctrl+a", "p")
+        await ui.see("Pinned: 2 conversations")
+    assert len(cli("list", "--all-profiles", "--json", "is:pinned").json) == 2
 
 
 async def test_the_app_opens_where_it_was_left_unless_a_profile_is_named(history, work, monkeypatch, user_folders):

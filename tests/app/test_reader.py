@@ -60,7 +60,10 @@ async def test_hits_are_stepped_through_folds_and_sub_agents(family):
 async def test_find_leaves_the_list_alone(family):
     family.session("other", "unrelated")
     async with running(family.home, "a") as ui:
-        await ui.press("f", *"hidden", "ctrl+r")
+        await ui.press("f", *"tok")
+        await ui.idle()
+        assert "tokens:" not in ui.text()
+        await ui.press(*["backspace"] * 3, *"hidden", "ctrl+r")
         await ui.see("previous hit")
         assert "earlier searches" not in ui.text()
         await ui.press("enter")

@@ -99,10 +99,10 @@ def test_merging_adds_and_never_erases(far, history):
 
 
 def test_a_later_backup_extends_one_chat_and_adds_another(far, history):
-    history.session("own", "a pear")
+    history.session("own", *["a pear"] * 10)
     keep("import", backed_up(far))
-    far.history.message("a", "user", "more")
     far.history.session("0", "a newer one")
+    far.history.message("a", "user", "more")
     keep("import", backed_up(far))
     assert (texts("a")[-1], texts("0")) == ("more", ["a newer one"])
 

@@ -12,6 +12,9 @@ import pytest
 from hermes_tui.api import watcher
 from hermes_tui.api.start_builder import builder_command
 from hermes_tui.api.watcher import Watcher
+from hermes_tui.index.text.indexer import Indexer
+from hermes_tui.readers import files
+from hermes_tui.system.sqlite import FileFailure, SharedFile
 from tests.search.asking import cache_files, delete_session, matched, wait_until
 from tests.support.history import History
 
@@ -64,6 +67,25 @@ def test_appended_messages_appear_and_the_wal_still_starts_over(history, engine,
     assert len({status.version for status in statuses}) > 1
     # A checkpoint that meets a reader is put off to a later commit. One held snapshot would make this 12 times.
     assert with_us <= without_us * 3
+
+
+def test_an_index_that_was_locked_for_a_while_catches_up_and_stops_complaining(history, monkeypatch):
+    history.session("s", "word")
+    locked, run = [True], Indexer.run
+
+    def run_unless_locked(indexer, *given, **named):
+        if not locked:
+            return run(indexer, *given, **named)
+        busy = sqlite3.OperationalError("database is locked")
+        busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
+        raise FileFailure(SharedFile(history.path, print), busy) from busy
+
+    monkeypatch.setattr(Indexer, "run", run_unless_locked)
+    monkeypatch.setattr(files, "SETTLING_SECONDS", 0)
+    with kept(history) as (archive, statuses):
+        wait_until(lambda: statuses[-1].problem)
+        locked.clear()
+        wait_until(lambda: is_indexed(archive, 1) and not statuses[-1].problem)
 
 
 def test_other_changes_are_seen_while_messages_keep_coming(history):

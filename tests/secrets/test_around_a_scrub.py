@@ -38,6 +38,23 @@ async def test_the_screen_opens_dismisses_and_scrubs(history, user_folders):
     assert files_holding(user_folders, KEY[13:]) == []
 
 
+async def test_the_writer_does_not_bring_a_scrubbed_value_back(history, user_folders):
+    history.session("a", f"use {KEY}", "ok")
+    async with running(history.home) as ui:
+        await ui.press("c")
+        await ui.until(lambda: ui.browser.writer and ui.browser.writer.takes_keys)
+        ui.browser.writer.draft.put(f"and {KEY}")
+        await ui.press("ctrl+o", "!")
+        await ui.see(f"sk-ant-…{KEY[-4:]}")
+        await ui.press("D")
+        await ui.see("The value is in")
+        await ui.press("up", "enter")
+        await ui.see("First revoke")
+        await ui.press("escape", "escape", "c", "x")
+        await ui.until(lambda: ui.draft() == f"and {MASK}x")
+    assert files_holding(user_folders, KEY[13:]) == []
+
+
 async def test_a_secret_is_not_remembered_as_a_search_and_searches_can_be_cleared(history, user_folders):
     history.session("a", "hello")
     (history.home / ".env").write_text("DB_PASSWORD=correcthorsebattery\n")

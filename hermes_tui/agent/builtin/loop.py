@@ -16,7 +16,7 @@ from hermes_tui.agent.builtin.context import (
     text_of,
 )
 from hermes_tui.agent.builtin.storing import MemoryStorage, RunStorage
-from hermes_tui.agent.builtin.tools.registry import Registry
+from hermes_tui.agent.builtin.tools.registry import CancelledBeforeStart, Registry
 from hermes_tui.agent.builtin.wire.client import DEFAULT_WINDOW, Client
 from hermes_tui.agent.builtin.wire.errors import (
     Curable,
@@ -284,9 +284,10 @@ class Loop:
             self.emit(ToolStarted(call.name, gist(call.arguments)))
             try:
                 result = await self.tools.run(call)
-            except asyncio.CancelledError:
+            except asyncio.CancelledError as error:
+                fate = prompts.NOT_RUN if isinstance(error, CancelledBeforeStart) else prompts.INTERRUPTED
                 not_run = [_error_row(rest, prompts.NOT_RUN) for rest in calls[position + 1 :]]
-                await self.model.add([_error_row(call, prompts.INTERRUPTED), *not_run])
+                await self.model.add([_error_row(call, fate), *not_run])
                 raise
             await self.model.add([_result_row(call, result)])
             self.emit(ToolFinished(call.name))

@@ -48,6 +48,10 @@ class ConversationPane(Vertical):
     def runs(self) -> "Sequence[RunState]":
         return [*self.writer.runs.hosts] if self.writer else []
 
+    def on_resize(self) -> None:
+        if self.writer:
+            self.writer.fit()
+
     async def need_writer(self) -> "WriterPane":
         if self.writer is None:
             from hermes_tui.ui.panes.writer.pane import WriterPane  # The agent is a third of the start-up time.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 
 from hermes_tui.agent.events import Question
 from hermes_tui.api import edit, trash
@@ -18,8 +19,8 @@ from hermes_tui.ui.questions import QuestionDialog, if_confirmed, text_prompt, y
 from hermes_tui.ui.workers import JobThread, run_blocking
 
 Keys = Sequence[ConversationKey]
-Change = Callable[[Archive, Sequence[Conversation]], tuple[edit.Undo, str]]
-"""Changes some conversations of one profile, and gives a word for what it did."""
+Change = Callable[[Archive, Sequence[Conversation], Sequence[Conversation]], tuple[edit.Undo, str]]
+"""Changes one profile's share of the chosen conversations, which come third, and gives a word for what it did."""
 _TITLES_NAMED = 6
 
 
@@ -63,10 +64,13 @@ class Editing(Controller):
     async def _change_chosen(self, change: Change) -> None:
         def apply(keys: Keys) -> str:
             undos: list[edit.Undo] = []
+            shares = {}
+            for archive, ids in _by_profile(keys).items():
+                archive.refresh()
+                shares[archive] = archive.conversations(ids)
             try:
-                for archive, ids in _by_profile(keys).items():
-                    archive.refresh()
-                    undo, what = change(archive, archive.conversations(ids))
+                for archive, share in shares.items():
+                    undo, what = change(archive, share, [*chain(*shares.values())])
                     undos.append(undo)
                     archive.refresh()
             finally:
@@ -76,9 +80,11 @@ class Editing(Controller):
         self._save_chosen(apply, await self._chosen())
 
     async def action_archive(self) -> None:
-        def toggle(archive: Archive, chosen: Sequence[Conversation]) -> tuple[edit.Undo, str]:
+        def toggle(
+            archive: Archive, share: Sequence[Conversation], chosen: Sequence[Conversation]
+        ) -> tuple[edit.Undo, str]:
             archiving = not all(each.archived for each in chosen)
-            return edit.set_archived(archive, chosen, archiving), _("Archived") if archiving else _("Unarchived")
+            return edit.set_archived(archive, share, archiving), _("Archived") if archiving else _("Unarchived")
 
         one_row = self.list.takes_keys and not self.list.marked
         await self._change_chosen(toggle)
@@ -86,18 +92,22 @@ class Editing(Controller):
             self.list.action_move("down")
 
     async def action_pin(self) -> None:
-        def toggle(archive: Archive, chosen: Sequence[Conversation]) -> tuple[edit.Undo, str]:
+        def toggle(
+            archive: Archive, share: Sequence[Conversation], chosen: Sequence[Conversation]
+        ) -> tuple[edit.Undo, str]:
             pinning = not all(each.pinned for each in chosen)
             if pinning and (warning := edit.pin_warning(archive)):
                 self.app.call_later(self.app.say, warning, "warning")
-            return edit.set_pinned(archive, chosen, pinning), _("Pinned") if pinning else _("Unpinned")
+            return edit.set_pinned(archive, share, pinning), _("Pinned") if pinning else _("Unpinned")
 
         await self._change_chosen(toggle)
 
     def action_tag(self) -> None:
         async def tag(words: str) -> None:
             if words.strip():
-                await self._change_chosen(lambda archive, chosen: (edit.edit_tags(archive, chosen, words), _("Tagged")))
+                await self._change_chosen(
+                    lambda archive, share, _all: (edit.edit_tags(archive, share, words), _("Tagged"))
+                )
 
         self.app.ask(text_prompt(_("Tags"), _("Type tags, separated by spaces. -word removes one.")), tag)
 

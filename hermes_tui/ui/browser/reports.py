@@ -1,5 +1,6 @@
 """Opening the report screens on what the browser shows, and going where their rows lead."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hermes_tui.api.results import ConversationKey
@@ -65,7 +66,13 @@ class Reports(Controller):
     def action_secrets(self) -> None:
         from hermes_tui.ui.screens.secrets import SecretsScreen
 
-        self.app.ask(SecretsScreen(self.list.archives, self.screen.reload), self._read)
+        self.app.ask(SecretsScreen(self.list.archives, self._after_scrub), self._read)
+
+    def _after_scrub(self, without_value: Callable[[str], str]) -> None:
+        if writer := self.screen.writer:  # It would save the value again with the next key.
+            writer.draft.rewrite(without_value)
+            writer.runs.drafts.rewrite(without_value)
+        self.screen.reload()
 
     def _read(self, place: "ConversationKey | FoundCall | Occurrence") -> None:
         if isinstance(place, ConversationKey):

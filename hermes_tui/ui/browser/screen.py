@@ -178,8 +178,6 @@ class BrowserScreen(BaseScreen[None]):
     def on_resize(self) -> None:
         self._lay_out()
         self.update_bars()
-        if self.writer:
-            self.writer.fit()
 
     def on_descendant_focus(self) -> None:
         if self.focused is None:

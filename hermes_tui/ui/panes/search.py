@@ -173,12 +173,14 @@ class SearchPane(TextBox):
 
     def begin_finding(self) -> None:
         self._set_aside, self._applied = self.value, ""
+        self.suggester = None
         self.replace_all("")
         self._show_placeholder()
 
     def end_finding(self) -> None:
         if self._set_aside is not None:
             self._applied, self._set_aside = self._set_aside, None
+            self.suggester = self._completer
             self.replace_all(self._applied)
             self._show_placeholder()
 

@@ -25,7 +25,7 @@ from hermes_tui.ui.spans import Spans, rule, span, spread
 from hermes_tui.ui.widgets.text import TextView
 from hermes_tui.ui.workers import background, in_thread
 
-_KIND_CELLS, _VALUE_CELLS = 24, 14
+_KIND_CELLS, _VALUE_CELLS, _WITH_DATE_FROM_CELLS = 24, 14, 100
 _PLACES_SHOWN = 50
 
 
@@ -45,7 +45,8 @@ class SecretsScreen(Report[Occurrence]):
 
     BINDINGS: ClassVar[list[BindingType]] = bindings("secrets")
 
-    def __init__(self, archives: Sequence[Archive], after_scrub: Callable[[], object]) -> None:
+    def __init__(self, archives: Sequence[Archive], after_scrub: Callable[[Callable[[str], str]], object]) -> None:
+        """`after_scrub` is given a function that takes the value out of a text."""
         super().__init__()
         self._archives = archives
         self._after_scrub = after_scrub
@@ -99,10 +100,11 @@ class SecretsScreen(Report[Occurrence]):
     def draw_row(self, row: int, line: int, cells: int) -> Spans:
         secret, colours = self._shown[row], self.app.colours
         left = [span(f" {pad(secret.kind, _KIND_CELLS)} ", colours.strong), span(pad(secret.masked, _VALUE_CELLS))]
-        left += [span(f" {_('in use')}", colours.warning)] * bool(secret.in_use)
-        left += [span(f" {_('dismissed')}", colours.quiet)] * secret.dismissed
+        marks = [span(f"{_('in use')}  ", colours.warning)] * bool(secret.in_use)
+        marks += [span(f"{_('dismissed')}  ", colours.quiet)] * secret.dismissed
         count = ngettext("{n} conversation", "{n} conversations", len(secret.conversations))
-        return spread(left, [span(f"{count}  {_when(secret.last_seen)} ", colours.quiet)], cells)
+        facts = f"{count}  {_when(secret.last_seen)} " if cells >= _WITH_DATE_FROM_CELLS else f"{count} "
+        return spread(left, [*marks, span(facts, colours.quiet)], cells)
 
     def _describe(self, cells: int) -> list[Spans]:
         if not (secret := self._selected):
@@ -162,7 +164,7 @@ class SecretsScreen(Report[Occurrence]):
                 await asyncio.to_thread(scrub.run)
                 lines = [*await asyncio.to_thread(scrub.advice), *scrub.problems]
             self._found.remove(secret)
-            self._after_scrub()
+            self._after_scrub(scrub.without_value)
         finally:
             self._is_busy = False
             self._show()

@@ -232,7 +232,7 @@ def recovery_check(recovery: "Recovery", key: str, colours: Colours) -> Iterator
     last = recovery.last_confirmed
     yield from (GAP, rule(_("This run did not finish"), colours.warning))
     yield from [paragraph(recovery.reason, colours.warning)] if recovery.reason else []
-    yield paragraph(_("It would go on in the session {id}.").format(id=recovery.session), colours.quiet)
+    yield paragraph(_("Session: {id}").format(id=recovery.session), colours.quiet)
     confirmed = _("Last saved message: {who}, {when}").format(who=speaker(last), when=local_time(last.timestamp))
     yield paragraph(confirmed, colours.quiet)
     for title, calls, style in (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hermes_tui.agent.allowed_commands import CommandQuestion
-from hermes_tui.agent.builtin.tools.registry import Arguments, ToolError
+from hermes_tui.agent.builtin.tools.registry import Arguments, CancelledBeforeStart, ToolError
 from hermes_tui.agent.events import LONGEST_DETAIL, Host, Question
 from hermes_tui.api.archive import Archive
 from hermes_tui.config.tool_rules import MissingSafeguard, ToolRules
@@ -55,7 +55,10 @@ class Approvals:
         asked = Question("\n".join([*(each.warning for each in missing), question]), choices, detail, language)
         if runs_in and not missing:
             asked = CommandQuestion(question, choices, detail, language, place=runs_in)
-        answer = self.host and await self.host.ask(asked)
+        try:
+            answer = self.host and await self.host.ask(asked)
+        except asyncio.CancelledError as error:
+            raise CancelledBeforeStart from error
         if answer == "always":
             archive.notes.approve(conversation, subjects)
         elif answer != "once":

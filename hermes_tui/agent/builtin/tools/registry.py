@@ -1,5 +1,6 @@
 """Defines tools, and dispatches the model's calls to them by name. Whatever a tool does, the model gets a result."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,10 @@ _TYPES: dict[str, type] = {"string": str, "integer": int, "boolean": bool}
 
 class ToolError(Exception):
     """A failure that the model is given as the call's result."""
+
+
+class CancelledBeforeStart(asyncio.CancelledError):
+    """The run was cancelled while a call was waiting for approval."""
 
 
 class ToolDefinition(TypedDict):

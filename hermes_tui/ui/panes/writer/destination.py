@@ -174,7 +174,10 @@ class DestinationView(HeaderPart):
 
     def action_engine(self, name: str = "") -> None:
         _require_one_of(name or "builtin", ("builtin", "hermes"))
-        self._wanted_engine = name or ("builtin" if self.engine == "hermes" else "hermes")
+        wanted = name or ("builtin" if self.engine == "hermes" else "hermes")
+        if wanted == "hermes" and self.archive.profile.kind == "demo":
+            raise UserError(_("The demo has only the built-in engine."))
+        self._wanted_engine = wanted
         self._notices.show_problem("")
         self.resolve()
         self.warm()

@@ -4,7 +4,7 @@ import os
 import subprocess
 import tempfile
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -102,6 +102,12 @@ class DraftBox(TextArea):
         self._menu.forget_loaded()
         self._recalled = None
         self.put(text)
+
+    def rewrite(self, change: Callable[[str], str]) -> None:
+        """Change the draft and the inputs that are remembered."""
+        self._entered = deque(((key, change(text)) for key, text in self._entered), _MOST_ENTERED)
+        self._edited = None
+        self.start_afresh(change(self.written))
 
     def put_old_prompt(self, prompt: str) -> None:
         """Put a stored prompt in front of the draft, to be edited."""
@@ -250,6 +256,11 @@ class Drafts:
         self._texts[key] = text
         unsent = [each for run in self._runs if run.draft_key == key for each in run.unsent]
         self._app.saving.submit(self._write, {key: joined(*unsent, text)})
+
+    def rewrite(self, change: Callable[[str], str]) -> None:
+        for key, text in [*self._texts.items()]:
+            if (changed := change(text)) != text:
+                self.store(key, changed)
 
     def release(self, run: RunState) -> None:
         """Take a run's input out of the saved draft, now that it is in the database."""

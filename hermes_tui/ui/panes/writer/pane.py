@@ -10,6 +10,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Vertical, VerticalScroll
 from textual.message import Message
+from textual.widget import Widget
 
 from hermes_tui.agent import events
 from hermes_tui.agent.earlier_turns import Recovery
@@ -92,7 +93,8 @@ class WriterPane(Vertical, inherit_bindings=False):
 
     def fit(self) -> None:
         """Share out the column's height. A question's answers come first, then its text, the header and the reader."""
-        lines = max(1, self.app.size.height - _BARS - _BORDER)
+        column = self.parent.outer_size.height if isinstance(self.parent, Widget) else 0
+        lines = max(1, (column or self.app.size.height - _BARS) - _BORDER)  # A hidden column has no height yet.
         question = self.question
         inside = (lines if question else max(min(lines, _SMALLEST), lines * 3 // 4)) - _BORDER
         menu = min(self.menu.count, _TALLEST_MENU, max(1, inside // 2))
