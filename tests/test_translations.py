@@ -37,7 +37,7 @@ def test_a_locale_picks_its_catalogue(locale, language):
 def test_the_setting_wins_over_the_locale(history, monkeypatch):
     monkeypatch.setenv("LANG", "zh_CN.UTF-8")
     assert "没有会话" in cli("show", "nope").err
-    settings_file().parent.mkdir(parents=True)
+    settings_file().parent.mkdir(parents=True, exist_ok=True)
     settings_file().write_text('language = "zh_TW"')
     assert "沒有工作階段" in cli("show", "nope").err
 

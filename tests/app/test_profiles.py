@@ -14,6 +14,7 @@ from tests.keeping.hermes import files_holding, keep, remove
 from tests.support.commands import cli
 from tests.support.deeds import run
 from tests.support.history import History
+from tests.support.platforms import needs_links
 
 
 @pytest.fixture
@@ -63,6 +64,7 @@ async def test_a_mixed_choice_from_several_profiles_is_pinned_as_one(history, wo
     assert len(cli("list", "--all-profiles", "--json", "is:pinned").json) == 2
 
 
+@needs_links
 async def test_the_app_opens_where_it_was_left_unless_a_profile_is_named(history, work, monkeypatch, user_folders):
     (user_folders / ".hermes").symlink_to(history.home, target_is_directory=True)
     monkeypatch.delenv("HERMES_HOME")

@@ -44,10 +44,11 @@ async def test_no_tool_runs_after_a_stop_that_voids_the_calls(agent, history, se
 )
 async def test_leaving_the_sandbox_needs_an_approval_that_says_so(agent, configure, lines, name):
     for answer in ("always", "prefix"):
-        await agent.call("terminal", {"command": f"touch {answer}"}, answer)
+        await agent.call("terminal", {"command": f"echo {answer}"}, answer)
     configure(lines, name)
     for tool, arguments in (
-        ("terminal", {"command": "touch always"}),
+        ("terminal", {"command": "echo always"}),
+        ("terminal", {"command": "echo prefix"}),
         ("terminal", TOUCH),
         ("write_file", WRITE),
         ("read_file", {"path": "always"}),
@@ -56,7 +57,7 @@ async def test_leaving_the_sandbox_needs_an_approval_that_says_so(agent, configu
         assert "denied" in (await agent.call(tool, arguments))["error"]
         assert "leaves the profile's sandbox (docker)" in agent.questions[0].text
     assert not Path("made").exists()
-    assert (await agent.call("terminal", TOUCH, "once"))["exit_code"] == 0
+    assert (await agent.call("terminal", {"command": "echo > made"}, "once"))["exit_code"] == 0
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ def test_without_hermes_a_new_conversation_starts_in_our_own_profile(server, tmp
 
 def test_a_dry_run_loads_no_sdk(home):
     command = [PROGRAM[0], "-X", "importtime", *PROGRAM[1:], "send", "a", "x", "--dry-run"]
-    lines = subprocess.run(command, capture_output=True, check=True, text=True).stderr.splitlines()
+    lines = subprocess.run(command, capture_output=True, check=True, encoding="utf-8").stderr.splitlines()
     loaded = {line.rpartition("|")[2].strip() for line in lines}
     assert "hermes_tui.agent.sending" in loaded
     assert not loaded & {"openai", "anthropic"}

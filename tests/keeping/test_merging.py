@@ -95,7 +95,7 @@ def test_what_no_sync_has_recorded_of_a_shared_start_is_an_estimate(history, tmp
 def test_our_version_adds_nothing_when_it_comes_back_as_the_other_machines_branch(history, tmp_path, monkeypatch, form):
     with parted(history, tmp_path, synced_after="two") as there, monkeypatch.context() as patch:
         patch.setenv("HERMES_HOME", str(there.home))
-        for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+        for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
             patch.setenv(name, str(tmp_path / "their" / name))
         keep("import", snapshot(history, tmp_path / "ours.db"))
         file = tmp_path / "theirs.jsonl"

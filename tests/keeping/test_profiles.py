@@ -109,6 +109,7 @@ def test_a_file_inherits_nothing_and_lasts_only_if_it_is_kept(work, tmp_path):
     assert WINDOWS or not files_holding(data_folder(), "medlar")  # There the cache lies inside the data folder.
     assert not status("--db", loose.path)["on"]
     keep("--db", loose.path), keep("--db", tmp_path / "copy.db")
+    work.close()
     loose.path.unlink(), shutil.rmtree(work.home)
     assert shown("--db", loose.path) == {"loose": []} and shown() == {"home": []}
     assert shown("--db", tmp_path / "copy.db") == {"new": []} and shown("-p", "work") == WORK

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import NamedTuple
 
 from hermes_tui.config.profiles import Profile, hermes_root, installation_roots
@@ -114,9 +115,9 @@ def _run(*words: str, stdin: bytes = b"") -> bytes:
 
 
 def _succeeds(*words: str) -> bool:
-    with suppress_and_log(UserError):
-        _run(*words)
-        return True
+    # Without pipes: a service that the command starts may inherit them, and on Windows no timeout ends that wait.
+    with suppress_and_log(OSError, subprocess.SubprocessError):
+        return not subprocess.call(words, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, timeout=_SECONDS)
     return False
 
 
