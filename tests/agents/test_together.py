@@ -105,6 +105,24 @@ def test_send_carries_it_on_masked_and_only_once_the_destination_is_agreed(chat,
     assert history.sql("SELECT cwd FROM sessions") == [(chat.cwd,)]
 
 
+async def test_a_question_from_a_chat_with_no_row_yet_is_not_forgotten(chat, history, server):
+    history.session("h", "hello", "hi")
+    server.configure(history.home)
+    async with running(history.home) as ui:
+        await ui.press("*")
+        await ui.until(lambda: len(ui.listed()) == 2)
+        await ui.press("g")
+        await ui.see("deployed to staging")
+        await ui.press("c")
+        await ui.until(lambda: ui.browser.writer and ui.browser.writer.takes_keys)
+        await ui.press(*"go", "enter")
+        await ui.see("Send it (1)")
+        await ui.press("ctrl+o", "escape", "j")
+        await ui.see("A new conversation is waiting for your answer.")
+        await ui.press("ctrl+n")
+        await ui.until(lambda: "Send it (1)" in ui.text() and "is waiting for your answer" not in ui.text())
+
+
 @pytest.mark.thorough
 async def test_c_carries_it_on_and_the_new_chat_links_back(chat, history, server):
     history.session("h", "hello", "hi")

@@ -20,7 +20,7 @@ from hermes_tui.ui.spans import Spans, clipped, span, strip_of, width_of, wrappe
 from hermes_tui.ui.widgets.bars import Bar, BarItem
 
 TWO_PANES_FROM = 100
-Topic = Literal["problem", "trash", "keeping", "agents", "expiry", "automatic", "backups", "setup"]
+Topic = Literal["problem", "question", "trash", "keeping", "agents", "expiry", "automatic", "backups", "setup"]
 """What a notice is about, the most urgent first."""
 _NOTICE_LINES = 3
 _PROGRESS_CELLS = 8

@@ -409,6 +409,11 @@ class BrowserScreen(BaseScreen[None]):
 
     def on_conversation_pane_changed(self, event: ConversationPane.Changed) -> None:
         self.list.show_badges({run.key: "?" if run.question else "●" for run in self.conversation.runs})
+        # A conversation that is not stored yet has no row to carry the badge.
+        shown = self.reader.shown and self.reader.shown.key
+        is_unseen = any(run.question and not run.key.id and run.key != shown for run in self.conversation.runs)
+        waiting = Notice(_("A new conversation is waiting for your answer."), "warning", "new_chat", _("go there"))
+        self.notices.show("question", *[waiting] * is_unseen)
         if event.moved_to:
             self.list.select(event.moved_to)
         self.update_bars()
