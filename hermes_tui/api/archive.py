@@ -82,6 +82,10 @@ def notes_file_for(profile: Profile | None) -> NotesFile:
     return NotesFile((profile.folder if profile and profile.kind == "demo" else data_folder()) / NOTES_NAME)
 
 
+def _identity(notes_key: str) -> str:
+    return name_for(Path(os.sep, notes_key))
+
+
 class Archive:
     """One profile's part of the archive and of the index, opened for a front end.
 
@@ -144,7 +148,7 @@ class Archive:
 
     @property
     def vectors_path(self) -> Path:
-        return self.folders.cache / "vectors" / f"{name_for(Path(os.sep, self.syncer.state().notes_key))}.db"
+        return self.folders.cache / "vectors" / f"{self.identity}.db"
 
     def run(self, work: Callable[[], T]) -> T:
         """Do work that reads the index or the archive, mending either if it proves damaged."""
@@ -248,6 +252,16 @@ class Archive:
         if not (self.is_keeping and (rows := self.syncer.uncopied())):
             return None
         return _("About {n} messages are not in the archive yet. “hermes-tui keep” copies them.").format(n=f"{rows:,}")
+
+    @property
+    def identity(self) -> str:
+        """A short name for the profile, which outlasts a move or a new name."""
+        return _identity(self.syncer.state().notes_key)
+
+    def other_identities(self) -> dict[str, str]:
+        """Give the name of each other profile in this archive, by its identity."""
+        rows = self.syncer.file.profiles()
+        return {_identity(row.notes_key): row.name for row in rows if row.number != self.catalogue.profile}
 
     def tags(self) -> Mapping[str, Sequence[str]]:
         return self.notes.marks("tag")

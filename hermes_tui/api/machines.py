@@ -267,6 +267,8 @@ class _Merge:
                         writer.set_cursor(records.cursor() | {"seen": now})
         self._take(archive, receiver, batch)
         note_arrival(archive)
+        if receiver.needs_sync:
+            archive.refresh()
         report.trashed += len(receiver.trashed)
         report.still_in_agent += len(receiver.still_in_agent)
 

@@ -165,7 +165,9 @@ def forget(archive: Archive, conversation_ids: Sequence[str]) -> list[str]:
     _require_own_archive(archive)
     if not (members := _members(archive, conversation_ids)):
         return []
-    in_agent = any(archive.records.session_row(key).status <= IN_DOUBT for key in members)
+    # Another agent's sub-agents go with their parents, whatever we last saw of them.
+    asked = conversation_ids if archive.profile.is_foreign else members
+    in_agent = any(archive.records.session_row(key).status <= IN_DOUBT for key in asked)
     archive.syncer.compare(members, surely=True)  # So that the marks cover all that has been said.
     archive.notes.forget(members)
     _drop_cached_files(archive, members)

@@ -37,7 +37,7 @@ class Exporter:
     def __init__(self, archive: Archive, options: ExportOptions) -> None:
         self._archive = archive
         self.options = options
-        self.profile = archive.profile.name
+        self.profile, self.other_profiles = archive.identity, archive.other_identities()
         self.secrets_found = 0
         """In what it has written: masked, or else left in JSONL."""
         self.secrets = secrets_to_mask(archive.profile.folder)

@@ -147,9 +147,9 @@ class Folder:
             if not is_whole:
                 raise self._salvage(key, wanted, exporter, selection)
             if earlier.name and (self.path / earlier.name).exists() and not options.force:
-                if earlier.profile not in ("", wanted.profile):
+                if owner := exporter.other_profiles.get(earlier.profile):
                     message = _("{path} is from the profile “{name}”. Export each profile to a folder of its own.")
-                    raise Exists(message.format(path=self.path / earlier.name, name=earlier.profile))
+                    raise Exists(message.format(path=self.path / earlier.name, name=owner))
                 if wanted == earlier:
                     return ExportedFile(self.path / earlier.name, written=False)
                 if not self.is_ours(key):

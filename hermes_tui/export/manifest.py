@@ -39,7 +39,7 @@ class MirroredFile(NamedTuple):
     accepted: str = ""
     """The digest that an edited file would have had when it was last found to lack nothing."""
     profile: str = ""
-    """Whose conversation it is. A profile's clone has the same ids."""
+    """The identity of its profile. A profile's clone has the same ids."""
 
 
 def _file(fields: Mapping[str, Any]) -> MirroredFile:

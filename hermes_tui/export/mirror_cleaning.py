@@ -9,7 +9,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 from hermes_tui.api.archive import Archive
-from hermes_tui.api.storage import all_profiles
 from hermes_tui.errors import UserError
 from hermes_tui.export.exporter import Exporter
 from hermes_tui.export.files import file_stem, slug, staged
@@ -156,10 +155,7 @@ def scrub_mirrors(archive: Archive, remover: Remover, write: bool) -> list[str]:
 
 def _keys_in(files: Mapping[str, MirroredFile], archive: Archive, session_ids: Collection[str]) -> list[str]:
     """Select the files of these conversations, but not those that another profile has under the same ids."""
-    names, others = (
-        set(map(name_of_session, session_ids)),
-        {each.name for each in all_profiles()} - {archive.profile.name},
-    )
+    names, others = set(map(name_of_session, session_ids)), archive.other_identities()
     return [key for key, file in files.items() if key.rpartition(".")[0] in names and file.profile not in others]
 
 

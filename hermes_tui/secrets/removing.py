@@ -224,7 +224,9 @@ def _spans_in(text: str, name: str, place: Place) -> Spans | None:
     # The text may have been edited further off, or have grown right beside the place.
     for shift, part in ((0, text), (0, text[: place.length]), (added, text), (added, text[max(0, added) :])):
         spans = [(start + shift, end + shift) for start, end in place.spans]
-        if place.is_telling and spans[0][0] >= 0 and spans[-1][1] <= len(text):
+        # A mask makes a short value's text longer, and must not be taken for that value again.
+        is_masked = any(MASK in text[max(0, start - len(MASK) + 1) : end + len(MASK) - 1] for start, end in spans)
+        if place.is_telling and spans[0][0] >= 0 and spans[-1][1] <= len(text) and not is_masked:
             within = spans if part is text else place.spans
             if _is_telling(len(part), within) and _checksum(part, name, within) == place.checksum:
                 return spans

@@ -8,7 +8,6 @@ from typing import IO, Any, NamedTuple
 from hermes_tui.archive.backup import VERSION, ProfileFrame, SessionFrame, Start, TooLarge, bounded, frames
 from hermes_tui.archive.blocks import BadBlock
 from hermes_tui.archive.layout import (
-    CURRENT,
     DELETED,
     GONE,
     IN_DOUBT,
@@ -21,7 +20,7 @@ from hermes_tui.archive.reading import Records, SessionVersions
 from hermes_tui.archive.writing import ArchiveWriter, writing
 from hermes_tui.model import cells
 from hermes_tui.model.call_log import LoggedCall, is_clock
-from hermes_tui.model.columns import row_of
+from hermes_tui.model.columns import SessionRecord, row_of
 from hermes_tui.model.incoming import IncomingSession, MergedSession, Record
 from hermes_tui.model.pictures import has_picture_suffix
 from hermes_tui.model.records import COMPACTED, LIVE, UNDONE
@@ -32,13 +31,14 @@ from hermes_tui.sync.alignment import is_within, key_of, keys_in
 from hermes_tui.sync.forgetting import Forgotten, forgotten_in
 from hermes_tui.sync.importing import Importer, is_branch_of_ours, store_whole
 from hermes_tui.sync.messages import header_of
-from hermes_tui.sync.sessions import split_prompt
+from hermes_tui.sync.sessions import SPENDING_COLUMNS
 from hermes_tui.system.folders import make_private_file
 from hermes_tui.text.i18n import _
 from hermes_tui.text.safe import valid_unicode
 
 _RELATIVE_PATH = re.compile(r"(?:(?!\.\./)[^/\\:\0]+/)+[^/\\:\0]+")
 _CELLS = (str, bytes, int, float, type(None))
+_OF_A_FORK = (*SPENDING_COLUMNS, "last_copied_call", "parent_session_id", "model_config", "started_at")
 _MOST_SERIES = 1000
 _MARK_BYTES = 2**22
 _RECORDS_IN_A_SESSION = 8
@@ -202,6 +202,7 @@ class Receiver:
         self._free_below = free_below
         self._forgotten = forgotten
         self._is_mirror = is_mirror
+        self.needs_sync = False
         self.trashed: set[str] = set()
         self.still_in_agent: set[str] = set()
         """Those that would have gone to the trash, but for the agent here having them."""
@@ -251,8 +252,8 @@ class Receiver:
             merged = Importer(records, set(), min(self._free_below, SERIES_SIZE)).merge(
                 new.session._replace(messages=rows)
             )
-            if frame.columns.get("last_copied_call") and before.status <= IN_DOUBT:
-                self._count_as_fork(writer, new)
+            if frame.columns.get("last_copied_call") and before.status <= IN_DOUBT and merged.outcome != "branched":
+                self._count_as_fork(writer, before, new)
             holds_forgotten = (mark := forgotten_in(before._replace(forgotten=frame.forgotten))) and mark.is_own
             if frame.deleted or holds_forgotten:
                 self.trash(writer, records.session_row(frame.id))
@@ -262,17 +263,22 @@ class Receiver:
                 writer.add_picture(frame.id, relative, path)
         return merged
 
-    def _count_as_fork(self, writer: ArchiveWriter, new: Received) -> None:
-        """Have a fork read again, if it was read here without its original and so paid for their common past."""
-        row = self._records.session_row(new.frame.id)
-        if not (self._records.versions(row).agents or self._records.session_record(row.id)).columns.get(
-            "last_copied_call"
-        ):
-            writer.drop_calls(row.id)
-            theirs = SessionVersions(split_prompt(new.session)[0])
-            writer.put_session(row, row._replace(version=None, pending=CURRENT), theirs)
-            writer.add_calls(new.session.calls)
-            writer.set_state(stamp=None)
+    def _count_as_fork(self, writer: ArchiveWriter, before: SessionRow, new: Received) -> None:
+        """Take the spending of a fork that was read here without its original, and so paid for their common past.
+
+        What it spent here afterwards comes back when its file is read again.
+        """
+        records, theirs = self._records, new.frame.columns
+        if records.versions(before).ours.columns.get("last_copied_call"):
+            return
+        row = records.session_row(before.id)
+        columns = {**records.versions(row).ours.columns, **{name: theirs.get(name) for name in _OF_A_FORK}}
+        writer.drop_calls(row.id)
+        versions = SessionVersions(SessionRecord(columns, new.frame.usage))
+        writer.put_session(row, row._replace(status=IN_DOUBT, version=None), versions)
+        writer.add_calls(new.session.calls)
+        writer.set_state(stamp=None)
+        self.needs_sync = True
 
     def _loses_nothing(self, before: SessionRow, new: Received) -> bool:
         """Whether each of our messages is still there, perhaps edited."""

@@ -111,6 +111,15 @@ def test_a_chat_that_kept_its_id_over_a_reset_is_whole():
     before.path.rename(f"{before.path}.reset.2026-01-01T10-00-00.000Z")
     OpenClaw("a").turn("two")
     assert said(AGENT, "a", "user") == ["one", "two"] and spent(*CHOSEN) == calls(2)
+    before.path.rename(f"{before.path}{deletion_mark()}")
+    assert [*listed(AGENT, "is:deleted")] == ["a"]
+
+
+def test_an_entry_may_name_its_chat_by_the_file():
+    (chat := OpenClaw("inside")).turn("one")
+    chat.path.rename(chat.path.with_name("outside.jsonl"))
+    chat.path.with_name("sessions.json").write_text(json.dumps({"main": {"sessionId": "outside", "label": "Trip"}}))
+    assert listed(AGENT)["inside"]["title"] == "Trip"
 
 
 def test_only_the_model_without_a_price_is_marked_as_unpriced():

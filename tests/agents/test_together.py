@@ -235,3 +235,12 @@ def test_an_all_clear_says_when_it_covers_only_one_profile(history, command):
     assert "--all-profiles" not in cli(*command).err
     Claude("c").turn("one")
     assert "--all-profiles" in cli(*command).err and "Add --all" not in cli(*command, "--all-profiles").err
+
+
+def test_a_profile_that_cannot_be_read_costs_keep_only_itself(tmp_path):
+    (tmp_path / "hermes").mkdir()
+    (tmp_path / "hermes/state.db").write_text("not a database" * 100)
+    Claude("c").turn("one")
+    assert cli("keep", "--all-profiles").status == 1
+    done = cli("keep", "status", "--all-profiles", "--json")
+    assert (done.status, [each["conversations"] for each in json.loads(done.out)]) == (1, [1])

@@ -67,7 +67,7 @@ async def test_every_answer_is_in_view_above_the_notices_and_leaving_runs_nothin
     async with running(chat.home, size=(80, 24)) as ui:
         await ui.press("c", *"go", "enter")
         await ui.see("Allow once")
-        ui.browser.notices.show("expiry", *[Notice("mind this")] * 3)
+        ui.browser.notices.show("backups", *[Notice("mind this")] * 3)
         await ui.until(lambda: "mind this" in ui.text() and "Deny" in ui.text())
     assert [json.loads(text) for role, text in chat.rows("a") if role == "tool"] == [{"error": NOT_RUN}]
 

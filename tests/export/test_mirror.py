@@ -48,6 +48,16 @@ def test_a_clone_of_the_profile_replaces_no_note(history):
     assert [path.name for path in Path("out").glob("*.md")] == ["Mine-a.md"] and mirror().status == 0
 
 
+def test_a_mirror_follows_a_profile_that_is_renamed(history):
+    with closing(History(history.home / "profiles/work")) as work:
+        work.session("a", "quince", title="Mine")
+    assert cli("-p", "work", "export", "--query", "", "-o", "out").status == 0
+    work.home.rename(work.home.with_name("job"))
+    assert cli("-p", "job", "export", "--query", "", "-o", "out").status == 0
+    cli("-p", "job", "keep", "forget", "a", "--yes", "--mirrors")
+    assert not [*Path("out").glob("*.md")]
+
+
 def reset(history, name, parent, **columns):
     config = json.dumps({"_reset_from": parent})
     history.session(name, "hello", title=name.upper(), parent_session_id=parent, model_config=config, **columns)

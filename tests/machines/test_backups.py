@@ -126,6 +126,24 @@ def test_a_fork_whose_original_is_only_in_the_backup_does_not_pay_for_its_past(f
     assert spent("-p", "claude-code") == calls(3)
 
 
+@pytest.mark.parametrize("ahead", ["here", "there"])
+def test_such_a_fork_keeps_what_either_machine_added(far, ahead):
+    with far.entered():
+        (original := Claude("a", days_ago=40)).turn("one")
+        (theirs := original.fork("b")).turn("two")
+    ours = theirs.fork("b")
+    (further := ours if ahead == "here" else theirs).turn("three")
+    further.write({"type": "custom-title", "customTitle": "Mine"})
+    with far.entered():
+        keep("-p", "claude-code")
+    keep("-p", "claude-code")
+    keep("import", backed_up(far))
+    ours.path.unlink()
+    assert spent("-p", "claude-code") == calls(3)
+    cli("-p", "claude-code", "keep", "undelete", "b")
+    assert found_in("claude-code")["b"]["title"] == "Mine"
+
+
 def test_a_backup_names_the_agents_that_are_not_kept(history):
     history.session("a", "a pear")
     Claude("c").turn("one")

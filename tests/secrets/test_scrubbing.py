@@ -274,6 +274,13 @@ def test_it_stays_out_of_a_message_that_is_edited(history, traces, scrub, text, 
     assert said("a")[0] == edited.replace(KEY, MASK).strip()
 
 
+def test_a_mask_is_never_taken_for_the_value_that_it_replaced(history, scrub):
+    history.session("a", "the wifi password is hunter548", "ok")  # Its short checksum is that of the mask's start.
+    scrub("hunter548")
+    history.message("a", "user", "more")
+    assert said("a") == [f"the wifi password is {MASK}", "ok", "more"]
+
+
 def test_it_stays_out_of_imports(leaky, traces, scrub):
     with leaky.archive() as archive:
         archive.notes.put("draft", "a", f"and {KEY}")

@@ -7,7 +7,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,12 +31,14 @@ from hermes_tui.config.profiles import NoProfile, Profile
 from hermes_tui.config.settings import Settings
 from hermes_tui.errors import UsageError, UserError
 from hermes_tui.model.records import Conversation
+from hermes_tui.system.log import suppress_and_log
 from hermes_tui.text.figures import megabytes
 from hermes_tui.text.i18n import N_, _, ngettext, sentences
 from hermes_tui.text.safe import one_line
 
 if TYPE_CHECKING:
     from hermes_tui.api.importing import ImportReport
+    from hermes_tui.api.public_json import Json
 
 _NOW_ON = N_("Keeping is on for “{name}”.")
 
@@ -108,7 +110,9 @@ def _sync_profiles(options: Namespace) -> list[str]:
             raise
         profiles = []
     for profile in () if options.auto else profiles:
-        _turn_on(profile)
+        # With several, one that cannot be opened costs only itself, and the sync reports it.
+        with suppress_and_log(UserError) if options.all_profiles else nullcontext():
+            _turn_on(profile)
     if not _names_a_profile(options):
         profiles += keeping.profiles_to_sync()
     with progress_bar(_("Copying")) as progress:
@@ -121,30 +125,35 @@ def _sync_profiles(options: Namespace) -> list[str]:
     return problems
 
 
-def _status(options: Namespace) -> None:
+def _status(options: Namespace) -> int:
     from hermes_tui.api.setup.plan import automation_of
     from hermes_tui.cli.findings import importable_findings, keeping_findings
 
-    answers = {}
-    for profile in _profiles(options):
+    def report(profile: Profile) -> "Json":
         with closing(Archive(profile, read_only=True)) as archive:
             status = keeping.keep_status(archive)
             for line in filter(None, (options.all_profiles and first_keeping(archive), archive.damage_report())):
                 tell(line)
             if options.json:
-                answers[profile.name] = status._asdict() | {"path": str(status.path)} | automation_of(profile).json()
-            else:
-                print(styled(f"{_('Profile')}: {one_line(profile.name)}", BOLD))
-                for finding in (*keeping_findings(archive, status), *importable_findings(profile)):
-                    finding.print()
+                return status._asdict() | {"path": str(status.path)} | automation_of(profile).json()
+            print(styled(f"{_('Profile')}: {one_line(profile.name)}", BOLD))
+            for finding in (*keeping_findings(archive, status), *importable_findings(profile)):
+                finding.print()
+            return {}
+
+    if not options.all_profiles:
+        answer = report(chosen_profile(options))
+        print_json(answer) if options.json else mention_other_profiles(options)
+        return 0
+    answers, problems = [], []
+    for profile in _profiles(options):
+        try:
+            answers.append({"profile": profile.name, **report(profile)})
+        except UserError as error:
+            problems.append(str(error))
     if options.json:
-        print_json(
-            [{"profile": name, **each} for name, each in answers.items()]
-            if options.all_profiles
-            else answers[profile.name]
-        )
-    else:
-        mention_other_profiles(options)
+        print_json(answers)
+    return tell_problems(problems)
 
 
 def _off(options: Namespace) -> None:

@@ -121,7 +121,10 @@ class History(AgentHistory):
             except StoreError as error:
                 handled(error)
                 unreadable.append(path)
-        current = {key: string(entry.get("sessionId")) for key, entry in entries.items()}
+        # An entry may name its chat as the file is named, and not as the file's first line does.
+        by_name = {_id_in_name(name): key for (name, *_state), key in self._ids.items()}
+        named = {key: string(entry.get("sessionId")) for key, entry in entries.items()}
+        current = {key: own if own in found else by_name.get(own, own) for key, own in named.items()}
         for key, entry in entries.items():
             if (own := current[key]) in found:
                 found[own] = found[own]._replace(columns={**found[own].columns, **_columns(key, entry, current)})
@@ -131,7 +134,7 @@ class History(AgentHistory):
         """Group the files by the session that each names in its first line. A reset can use a file's name again."""
         known, self._ids = self._ids, {}
         by_session = defaultdict(list)
-        for file in sorted(files, key=lambda each: (each.name.endswith(".jsonl"), each.name)):
+        for file in sorted(files, key=_oldest_first):
             state = file.name, file.identity, file.modified
             self._ids[state] = known.get(state) or _session_of(file)
             by_session[self._ids[state]].append(file)
@@ -190,18 +193,27 @@ class History(AgentHistory):
             database.close()
 
 
+def _oldest_first(file: LinesFile) -> tuple[bool, str, bool]:
+    """Order files by the time of the reset or the deletion that their names end in. One in use comes last."""
+    name = os.path.basename(file.name)
+    return name.endswith(".jsonl"), re.sub(r"\.(reset|deleted)\.", ".", name), ".deleted." in name
+
+
 def _session_of(file: LinesFile) -> str:
     first = file.first_line()
     named = string(first.get("id")) if first.get("type") == "session" else ""
-    return named or os.path.basename(file.name).partition(".")[0].partition("-topic-")[0]
+    return named or _id_in_name(file.name)
+
+
+def _id_in_name(path: str) -> str:
+    return os.path.basename(path).partition(".")[0].partition("-topic-")[0]
 
 
 def _stored_files(files: list[LinesFile]) -> Stored:
-    """Make one session of its files. It was deleted only if all of them were."""
-    if standing := [each for each in files if not _MARK.search(os.path.basename(each.name))]:
-        return Stored(standing)
-    mark = _MARK.search(os.path.basename(files[-1].name))
-    return Stored(files, {}, mark and cells.moment("{}:{}:{}Z".format(*mark.groups())))
+    """Make one session of its files, which come oldest first. It was deleted if the last of them was."""
+    if mark := _MARK.search(os.path.basename(files[-1].name)):
+        return Stored(files, {}, cells.moment("{}:{}:{}Z".format(*mark.groups())))
+    return Stored([each for each in files if not _MARK.search(os.path.basename(each.name))])
 
 
 def _earliest_first(ids: Iterable[str], windows: dict[str, Line]) -> Iterator[str]:
