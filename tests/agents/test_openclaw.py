@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from hermes_tui.system.folders import settings_file
 from tests.agents.homes import OpenClaw, calls, deeds, listed, said, spent
 from tests.support.commands import cli
 
@@ -74,6 +75,8 @@ def test_its_own_mark_of_deletion_means_the_trash_unless_age_was_due():
     assert [*listed(AGENT)] == ["pruned"] and [*listed(AGENT, "is:deleted")] == ["deleted"]
     cli(*CHOSEN, "keep", "undelete", "deleted")
     OpenClaw("new").turn("three")
+    settings_file().parent.mkdir(parents=True, exist_ok=True)
+    settings_file().write_text("[prices.m]\ninput = 1\noutput = 1\n")  # This has the other chats read again.
     assert listed(AGENT).keys() == {"pruned", "deleted", "new"}
 
 

@@ -84,8 +84,9 @@ async def test_the_app_opens_where_it_was_left_unless_a_profile_is_named(history
     assert (place(), place(all_profiles=True)) == (("default", 0), ("default", 2))
 
 
-async def test_a_whole_profile_is_forgotten(history, work):
+async def test_a_whole_profile_is_forgotten(history, work, tmp_path):
     keep()
+    cli("-p", "work", "export", "--query", "", "-o", mirror := tmp_path / "mirror")
     remove(work)
     async with running(history.home) as ui:
         await ui.press("*")
@@ -97,9 +98,11 @@ async def test_a_whole_profile_is_forgotten(history, work):
         await ui.press("down", "enter")
         await ui.see("Erase all of the profile “work”")
         await ui.press("up", "enter")
+        await ui.see("Mirrors have notes of it.")
+        await ui.press("up", "enter")
         await ui.see("is forgotten")
         await ui.until(lambda: ui.listed() == ["home"])
-    assert not files_holding(data_folder(), "quince") + files_holding(cache_folder(), "quince")
+    assert not files_holding(data_folder(), "quince") + files_holding(cache_folder(), "quince") + [*mirror.glob("*.md")]
 
 
 async def test_only_the_first_launch_says_that_keeping_is_on(history):

@@ -185,10 +185,11 @@ class LinesReader(Reader):
 
         def is_current(key: str, stamp: str) -> bool:
             known = before.get(key)
-            if not known or known.stamp != stamp or cursor.get("prices") != prices:
+            if not known or known.stamp != stamp:
                 return False
-            is_left_out = stored[key].deleted_at or not (known.messages or known.calls)
-            return bool(is_left_out) or (versions.get(key) or "").partition(" ")[0] == stamp
+            if stored[key].deleted_at or not (known.messages or known.calls):
+                return True
+            return (versions.get(key) or "").partition(" ")[0] == stamp and cursor.get("prices") == prices
 
         differing = sorted((key for key, each in stored.items() if not is_current(key, each.stamp)), key=self._modified)
         read = self._look_at(differing)
