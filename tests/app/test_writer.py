@@ -64,6 +64,8 @@ async def test_a_run_goes_on_elsewhere_and_quitting_asks_first(chat, server):
         await ui.press("tab", "escape", "j", "q")
         await ui.see("still going on")
         await ui.press("enter")
+        await ui.until(lambda: "elsewhere" in ui.reader_text())
+        await ui.idle()
         hold.set()
         await ui.see("A reply has arrived")
     assert chat.rows("a")[-1] == ("assistant", "slow reply")
