@@ -166,3 +166,10 @@ def test_nothing_is_clipped(history):
 def test_an_open_end_of_a_range_is_named_by_its_message(history, given, named):
     history.session("a", "one", "two", "three")
     assert f"message_range: {named}" in cli("export", "a", "--range", given, "-o", "-").out
+
+
+def test_a_range_need_not_reach_into_every_named_conversation(history):
+    history.session("a", "one", "two")
+    history.session("b", "three")
+    done = cli("export", "a", "b", "--range", "1-2", "-o", "-")
+    assert (done.status, "two" in done.out, "\nthree" in done.out) == (0, True, False)

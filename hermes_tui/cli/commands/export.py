@@ -79,12 +79,14 @@ def _range_in(archive: Archive, family: Family, wanted: tuple[int, int]) -> tupl
 
 
 def _items(archives: Sequence[Archive], options: Namespace, folder: Path) -> list[ExportItem]:
-    items = []
-    for archive, family, named in (holder_of(archives, name) for name in options.sessions):
-        within = options.range and _range_in(archive, family, options.range)
-        if options.range and not within:
-            raise UserError(_("No message of that conversation lies in the range. “hermes-tui show” gives their ids."))
-        items.append(ExportItem(archive, named if options.part else family.conversation.id, options.part, within))
+    found = [holder_of(archives, name) for name in options.sessions]
+    ranges = [options.range and _range_in(archive, family, options.range) for archive, family, _named in found]
+    if options.range and not any(ranges):
+        raise UserError(_("No message of that conversation lies in the range. “hermes-tui show” gives their ids."))
+    items = [
+        ExportItem(archive, named if options.part else family.conversation.id, options.part, within or options.range)
+        for (archive, family, named), within in zip(found, ranges, strict=True)
+    ]
     if options.query is not None:
         query = parse_query(options.query)
         archives = _mirrored(archives, folder, query) if options.all_profiles and options.output != "-" else archives
