@@ -5,22 +5,21 @@ import os
 import sqlite3
 import threading
 import zlib
-from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from itertools import islice, takewhile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_tui.config.profiles import Profile
 from hermes_tui.config.settings import Price, load_settings
 from hermes_tui.errors import Busy, StoreError, UserError
-from hermes_tui.model import cells
 from hermes_tui.model.columns import Columns, model_config
 from hermes_tui.model.incoming import Changes, IncomingSession, Reader, Record, Retention
 from hermes_tui.model.records import MessageTally, latest
 from hermes_tui.readers.jsonl import spending
+from hermes_tui.readers.jsonl.forks import Forks, Seen, as_fork
 from hermes_tui.readers.jsonl.lines import Source
-from hermes_tui.readers.jsonl.outline import RECENT, Counted, Outline, Slot, remove_saved
+from hermes_tui.readers.jsonl.outline import RECENT, Outline, Slot, remove_saved
 from hermes_tui.system.folders import cache_folder, name_for
 from hermes_tui.system.log import handled, suppress_and_log
 from hermes_tui.text.i18n import _
@@ -66,24 +65,6 @@ class AgentHistory:
 
     def close(self) -> None:
         pass
-
-
-class Seen(NamedTuple):
-    """What the cursor remembers of a session, also after its files have gone. It holds no text."""
-
-    stamp: str = ""
-    anchors: Sequence[str] = ()
-    messages: int = 0
-    calls: int = 0
-    last_call: str | None = None
-    last_time: float | None = None
-    origin: str | None = None
-    last_copied_call: str | None = None
-    own_since: float | None = None
-    later_ids: Sequence[str] = ()
-    """Those under which it went on. One of them may be left by itself, once the agent has deleted the others."""
-    is_large: bool = False
-    """Whether its outline was saved."""
 
 
 class _HeldOutlines:
@@ -234,7 +215,7 @@ class LinesReader(Reader):
             if outline := self._outline(key):
                 stored, was = self._stored[key], seen.get(key, Seen())
                 if not was.origin and (held := self._stored_row(key)).get("last_copied_call"):
-                    was = _as_fork(was, held)
+                    was = as_fork(was, held)
                 origins[key] = stored.columns.get("origin") or outline.origin
                 last_call = next(outline.calls.values(max(0, outline.call_count - 1)), None)
                 seen[key] = was._replace(
@@ -248,63 +229,8 @@ class LinesReader(Reader):
                     is_large=outline.file is not None,
                 )
         if origins:
-            self._find_originals(origins, known)
+            Forks(seen, self._stored, self._outline).find_originals(origins, known)
         return dict.fromkeys(origins)
-
-    def _find_originals(self, origins: Mapping[str, str | None], known: Container[str]) -> None:
-        """Link each of these sessions to the one that it names, or else to the one whose opening it shares most."""
-        seen, holders = self._seen, dict[str, list[str]]()
-        for key, each in seen.items():
-            for anchor in each.anchors:
-                holders.setdefault(anchor, []).append(key)
-        for key, named in origins.items():
-            if named in seen or named in self._stored:
-                self._link(key, named)
-            elif seen[key].origin or key not in known:
-                others = [each for each in holders.get(next(iter(seen[key].anchors), ""), ()) if each != key]
-                earlier = [each for each in others if each in known or self._comes_first(each, key, origins)]
-                origin = seen[key].origin or max(earlier, key=lambda each: self._shared(each, key), default=None)
-                self._link(key, origin)
-
-    def _shared(self, origin: str, key: str) -> int:
-        """Count the messages with which a session opens that another has too."""
-        theirs, ours = self._outline(origin), self._outline(key)
-        if not (theirs and ours):
-            return 0
-        return sum(1 for _slot in takewhile(lambda slot: theirs.slots.get(slot.uid), ours.slots.values()))
-
-    def _comes_first(self, one: str, other: str, origins: Mapping[str, str | None]) -> bool:
-        """Of two that open alike and do not say which is the copy, take the one that ended first for the original."""
-
-        def rank(key: str) -> tuple[bool, bool, float, str]:
-            outline = self._outline(key)
-            first = next(outline.slots.values(), None) if outline else None
-            opens_with_summary = first is not None and first.kind == "summary"
-            return origins.get(key) is not None, opens_with_summary, self._seen[key].last_time or 0, key
-
-        return rank(one) < rank(other)
-
-    def _link(self, key: str, origin: str | None) -> None:
-        """Note that a session opens with copies from another: its last copied call, and when its own part begins."""
-        seen, ours, ancestor = self._seen, self._outline(key), origin
-        for _step in seen:
-            if ancestor in (None, key):
-                break
-            ancestor = seen.get(ancestor or "", Seen()).origin
-        if origin is None or ours is None or ancestor == key:
-            return
-        if key not in seen.get(origin, Seen()).later_ids and (theirs := self._outline(origin)):
-            copied: Iterable[Counted] = takewhile(lambda each: theirs.calls.get(each.key), ours.calls.values())
-            own = ours.slots.values(self._shared(origin, key))
-        elif seen[key].origin:
-            return
-        else:  # The original has gone since it was last read.
-            last, until = seen.get(origin, Seen()).last_call, seen.get(origin, Seen()).last_time or 0
-            copied = (each for each in ours.calls.values() if each.key == last or (each.call.at or until + 1) <= until)
-            own = (slot for slot in ours.slots.values() if (slot.at or 0) > until)
-        last_copied = next((each.key for each in deque(copied, 1)), seen[key].last_copied_call)
-        own_since = next((slot.at for slot in own), None)
-        seen[key] = seen[key]._replace(origin=origin, last_copied_call=last_copied, own_since=own_since)
 
     def changes_near(self, cursor: Mapping[str, Any], versions: Mapping[str, str | None]) -> Changes | None:
         return None  # Finding one session's files takes the same listing as finding all.
@@ -424,12 +350,6 @@ class LinesReader(Reader):
 
 def _is_subagent(columns: Columns) -> bool:
     return "_delegate_from" in model_config(columns)
-
-
-def _as_fork(seen: Seen, held: Columns) -> Seen:
-    """Take over what another archive knew of a fork, from the row that its backup brought."""
-    origin, last_copied = cells.text(held.get("parent_session_id")), cells.text(held.get("last_copied_call"))
-    return seen._replace(origin=origin, last_copied_call=last_copied, own_since=cells.moment(held.get("started_at")))
 
 
 def _seen_in(cursor: Mapping[str, Any]) -> dict[str, Seen]:
