@@ -207,8 +207,9 @@ class Scrub:
                 self._sessions[archive].add(key)
                 scrub.write(writer)
 
-    def without_value(self, text: str) -> str:
-        return Remover(self._value).text(text)
+    def cleaner(self) -> Callable[[str], str]:
+        """Give a function that takes the value out of a text."""
+        return Remover(self._value).text
 
     def question(self, counts: PlaceCounts) -> str:
         lines = [ngettext("The value is in {n} place:", "The value is in {n} places:", sum(counts))]

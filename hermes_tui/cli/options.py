@@ -98,6 +98,10 @@ def subject_of(archives: list[Archive], options: Namespace) -> Subject:
     return Subject([holder], query, family)
 
 
+def names_a_profile(options: Namespace) -> bool:
+    return options.profile is not None or options.db is not None or options.demo
+
+
 def chosen_profile(options: Namespace) -> Profile:
     if options.demo:
         from hermes_tui.demo.home import demo_profile
@@ -159,8 +163,7 @@ def opened_all(options: Namespace, chosen: Profile | None = None) -> Iterator[li
 
 def mention_other_profiles(options: Namespace) -> None:
     """Say that an answer which may pass for an all-clear covers only one of several profiles."""
-    is_chosen = options.all_profiles or options.demo or (options.profile, options.db) != (None, None)
-    if not is_chosen and sum(map(has_history, all_profiles())) > 1:
+    if not (options.all_profiles or names_a_profile(options)) and sum(map(has_history, all_profiles())) > 1:
         tell(_("This covers one profile. Add --all-profiles for the others."))
 
 

@@ -220,13 +220,15 @@ def _spans_in(text: str, name: str, place: Place) -> Spans | None:
     """Find a place in a text. One that has enough beside it is also found if the text was edited before or after it."""
     if len(text) == place.length:
         return place.spans if _checksum(text, name, place.spans) == place.checksum else None
+    if not place.is_telling:
+        return None
     added = len(text) - place.length
     # The text may have been edited further off, or have grown right beside the place.
     for shift, part in ((0, text), (0, text[: place.length]), (added, text), (added, text[max(0, added) :])):
         spans = [(start + shift, end + shift) for start, end in place.spans]
         # A mask makes a short value's text longer, and must not be taken for that value again.
         is_masked = any(MASK in text[max(0, start - len(MASK) + 1) : end + len(MASK) - 1] for start, end in spans)
-        if place.is_telling and spans[0][0] >= 0 and spans[-1][1] <= len(text) and not is_masked:
+        if spans[0][0] >= 0 and spans[-1][1] <= len(text) and not is_masked:
             within = spans if part is text else place.spans
             if _is_telling(len(part), within) and _checksum(part, name, within) == place.checksum:
                 return spans

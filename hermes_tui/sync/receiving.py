@@ -7,15 +7,7 @@ from typing import IO, Any, NamedTuple
 
 from hermes_tui.archive.backup import VERSION, ProfileFrame, SessionFrame, Start, TooLarge, bounded, frames
 from hermes_tui.archive.blocks import BadBlock
-from hermes_tui.archive.layout import (
-    DELETED,
-    GONE,
-    IN_DOUBT,
-    LEFT_COPY,
-    SERIES_SIZE,
-    MessageHeader,
-    SessionRow,
-)
+from hermes_tui.archive.layout import DELETED, GONE, IN_DOUBT, LEFT_COPY, SERIES_SIZE, MessageHeader, SessionRow
 from hermes_tui.archive.reading import Records, SessionVersions
 from hermes_tui.archive.writing import ArchiveWriter, writing
 from hermes_tui.model import cells

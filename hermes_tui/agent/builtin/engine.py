@@ -257,8 +257,8 @@ class _Run:
         self._request = request
         self._plan = make_plan(archive, settings, request, target, provider, host, self._place)
         folder = None if request.chat else str(target.folder)
-        self._blank = target.new_session(request.source, provider.model, self._plan.context.system, folder)
-        self._storage = RunStorage(archive, target, request, self._blank, host.emit)
+        self._new_session = target.new_session(request.source, provider.model, self._plan.context.system, folder)
+        self._storage = RunStorage(archive, target, request, self._new_session, host.emit)
         self._model = ManagedModel(client, self._plan.context, self._storage, settings, host.emit)
         self._loop = Loop(self._model, self._plan.tools, host.emit)
 
@@ -315,9 +315,9 @@ class _Run:
             make_private_file(path).write_text(notes + "\n", encoding="utf-8", errors="replace")
         except OSError as error:
             raise cannot_write(path, error) from error
-        prompt = prompts.system_prompt(self._blank.model, self._plan.target.folder, path)
+        prompt = prompts.system_prompt(self._new_session.model, self._plan.target.folder, path)
         title = (family := self._plan.target.family) and family.conversation.title
-        fresh = self._blank._replace(id=session_id, system_prompt=prompt, parent_id=None, title=title)
+        fresh = self._new_session._replace(id=session_id, system_prompt=prompt, parent_id=None, title=title)
         await to_completion(lambda: storage.start_afresh(fresh))
         storage.archive.notes.approve(session_id, [read_subject(path)])
         return RunEnded(

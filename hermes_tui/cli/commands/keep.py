@@ -23,6 +23,7 @@ from hermes_tui.cli.options import (
     chosen_profile,
     describe_actions,
     mention_other_profiles,
+    names_a_profile,
     opened,
     profile_to_fill,
 )
@@ -64,12 +65,8 @@ def add_arguments(command: ArgumentParser) -> None:
     add_flag(group, "--yes", _("do not ask"))
 
 
-def _names_a_profile(options: Namespace) -> bool:
-    return options.profile is not None or options.db is not None or options.demo
-
-
 def _refuse_a_profile(options: Namespace) -> None:
-    if _names_a_profile(options):
+    if names_a_profile(options):
         raise UsageError(_("A backup or a pull covers all profiles, so it takes no --profile, --db or --demo."))
 
 
@@ -79,7 +76,7 @@ def _sync(options: Namespace) -> int:
         return tell_problems(_sync_profiles(options))
     from hermes_tui.api.setup.schedule import recording_run
 
-    with recording_run(chosen_profile(options) if _names_a_profile(options) else None) as problems:
+    with recording_run(chosen_profile(options) if names_a_profile(options) else None) as problems:
         problems += _sync_profiles(options)
     return tell_problems(problems)
 
@@ -113,7 +110,7 @@ def _sync_profiles(options: Namespace) -> list[str]:
         # With several, one that cannot be opened costs only itself, and the sync reports it.
         with suppress_and_log(UserError) if options.all_profiles else nullcontext():
             _turn_on(profile)
-    if not _names_a_profile(options):
+    if not names_a_profile(options):
         profiles += keeping.profiles_to_sync()
     with progress_bar(_("Copying")) as progress:
         reports = [*keeping.sync_kept(dict.fromkeys(profiles), progress, thorough=options.thorough)]

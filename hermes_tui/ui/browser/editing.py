@@ -19,8 +19,10 @@ from hermes_tui.ui.questions import QuestionDialog, if_confirmed, text_prompt, y
 from hermes_tui.ui.workers import JobThread, run_blocking
 
 Keys = Sequence[ConversationKey]
-Change = Callable[[Archive, Sequence[Conversation], Sequence[Conversation]], tuple[edit.Undo, str]]
-"""Changes one profile's share of the chosen conversations, which come third, and gives a word for what it did."""
+Change = Callable[[Archive, Sequence[Conversation]], edit.Undo]
+"""Changes some conversations of one profile."""
+Decide = Callable[[Sequence[Conversation]], tuple[Change, str]]
+"""Looks at all the chosen conversations, and gives the change for each profile's share and a word for it."""
 _TITLES_NAMED = 6
 
 
@@ -61,17 +63,17 @@ class Editing(Controller):
     def _with_undo_hint(self, what: str) -> str:
         return _("{what}. {key} undoes it.").format(what=what, key=self.app.keymap.shown("undo"))
 
-    async def _change_chosen(self, change: Change) -> None:
+    async def _change_chosen(self, decide: Decide) -> None:
         def apply(keys: Keys) -> str:
             undos: list[edit.Undo] = []
             shares = {}
             for archive, ids in _by_profile(keys).items():
                 archive.refresh()
                 shares[archive] = archive.conversations(ids)
+            change, what = decide([*chain(*shares.values())])
             try:
                 for archive, share in shares.items():
-                    undo, what = change(archive, share, [*chain(*shares.values())])
-                    undos.append(undo)
+                    undos.append(change(archive, share))
                     archive.refresh()
             finally:
                 self._undos += [undos] if undos else []
@@ -80,11 +82,10 @@ class Editing(Controller):
         self._save_chosen(apply, await self._chosen())
 
     async def action_archive(self) -> None:
-        def toggle(
-            archive: Archive, share: Sequence[Conversation], chosen: Sequence[Conversation]
-        ) -> tuple[edit.Undo, str]:
+        def toggle(chosen: Sequence[Conversation]) -> tuple[Change, str]:
             archiving = not all(each.archived for each in chosen)
-            return edit.set_archived(archive, share, archiving), _("Archived") if archiving else _("Unarchived")
+            what = _("Archived") if archiving else _("Unarchived")
+            return partial(edit.set_archived, archived=archiving), what
 
         one_row = self.list.takes_keys and not self.list.marked
         await self._change_chosen(toggle)
@@ -92,22 +93,22 @@ class Editing(Controller):
             self.list.action_move("down")
 
     async def action_pin(self) -> None:
-        def toggle(
-            archive: Archive, share: Sequence[Conversation], chosen: Sequence[Conversation]
-        ) -> tuple[edit.Undo, str]:
-            pinning = not all(each.pinned for each in chosen)
-            if pinning and (warning := edit.pin_warning(archive)):
+        def pin(archive: Archive, share: Sequence[Conversation]) -> edit.Undo:
+            if warning := edit.pin_warning(archive):
                 self.app.call_later(self.app.say, warning, "warning")
-            return edit.set_pinned(archive, share, pinning), _("Pinned") if pinning else _("Unpinned")
+            return edit.set_pinned(archive, share, True)
+
+        def toggle(chosen: Sequence[Conversation]) -> tuple[Change, str]:
+            if all(each.pinned for each in chosen):
+                return partial(edit.set_pinned, pinned=False), _("Unpinned")
+            return pin, _("Pinned")
 
         await self._change_chosen(toggle)
 
     def action_tag(self) -> None:
         async def tag(words: str) -> None:
             if words.strip():
-                await self._change_chosen(
-                    lambda archive, share, _all: (edit.edit_tags(archive, share, words), _("Tagged"))
-                )
+                await self._change_chosen(lambda _chosen: (partial(edit.edit_tags, words=words), _("Tagged")))
 
         self.app.ask(text_prompt(_("Tags"), _("Type tags, separated by spaces. -word removes one.")), tag)
 

@@ -164,7 +164,7 @@ class SecretsScreen(Report[Occurrence]):
                 await asyncio.to_thread(scrub.run)
                 lines = [*await asyncio.to_thread(scrub.advice), *scrub.problems]
             self._found.remove(secret)
-            self._after_scrub(scrub.without_value)
+            self._after_scrub(scrub.cleaner())
         finally:
             self._is_busy = False
             self._show()
